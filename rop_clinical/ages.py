@@ -1,0 +1,24 @@
+"""Gestational and postmenstrual age, counted in days and shown as weeks+days."""
+
+from dataclasses import dataclass
+from datetime import date
+
+
+@dataclass(frozen=True, order=True)
+class Age:
+    days: int
+
+    @classmethod
+    def of(cls, weeks: int, days: int = 0) -> "Age":
+        if weeks < 0 or not 0 <= days <= 6:
+            raise ValueError(f"{weeks}+{days} is not an age in weeks+days")
+        return cls(weeks * 7 + days)
+
+    def __str__(self) -> str:
+        return f"{self.days // 7}+{self.days % 7}"
+
+
+def postmenstrual_age(gestational_age: Age, born: date, on: date) -> Age:
+    if on < born:
+        raise ValueError("the examination is dated before the birth")
+    return Age(gestational_age.days + (on - born).days)

@@ -1,0 +1,99 @@
+"""What one photograph shows. Positions are (column, row) in the pixels of the source frame."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from rop_clinical.grades import Grade, Laterality, Plus, Severity, Stage, Zone, not_assessed
+
+Point = tuple[float, float]
+
+_NO_STAGE = not_assessed(Stage)
+_NO_PLUS = not_assessed(Plus)
+_NO_ZONE = not_assessed(Zone)
+_NO_SEVERITY = not_assessed(Severity)
+
+
+class Refusal(StrEnum):
+    """Why an image was not graded. The values are few and fixed, so they can label a metric."""
+
+    UNDECODABLE = "undecodable"
+    VIDEO = "video"
+    OVER_LIMIT = "over-limit"
+    FAILED = "failed"
+    TOO_SMALL = "too-small"
+    GREYSCALE = "greyscale"
+    WRONG_COLOUR = "wrong-colour"
+    NOT_INFANT_FUNDUS = "not-infant-fundus"
+    BLURRED = "blurred"
+    DARK = "dark"
+    GLARE = "glare"
+
+    @property
+    def text(self) -> str:
+        """The reason, with what to do about it."""
+        return _REFUSAL_TEXT[self]
+
+
+_REFUSAL_TEXT = {
+    Refusal.UNDECODABLE: "The image could not be decoded; send it again",
+    Refusal.VIDEO: "Video is not graded; send still frames",
+    Refusal.OVER_LIMIT: "The image or the exam is over the size limit",
+    Refusal.FAILED: "Grading failed on this image; it must be read by eye",
+    Refusal.TOO_SMALL: "The image is too small to grade; export it at full size",
+    Refusal.GREYSCALE: "The image is not in colour; export it in colour",
+    Refusal.WRONG_COLOUR: "The colours are not those of a retina; check the camera's export settings",
+    Refusal.NOT_INFANT_FUNDUS: "Not recognised as a wide-field view of an infant retina (an iris view, for example)",
+    Refusal.BLURRED: "Blurred; refocus, check the coupling gel and retake",
+    Refusal.DARK: "Too dark; raise the light, check dilation and retake",
+    Refusal.GLARE: "Glare; lower the light, centre the lens and retake",
+}
+
+
+@dataclass(frozen=True)
+class Circle:
+    centre: Point
+    radius: float
+
+
+@dataclass(frozen=True)
+class Vascular:
+    """The vessels around the disc, as one score and its place among normal infants."""
+
+    score: float  # In standard deviations above the mean of normal infants.
+    percentile: float  # 0-100.
+
+
+@dataclass(frozen=True)
+class ImageFindings:
+    source: str  # A path or a frame's key; unique within an exam.
+    laterality: Laterality | None  # As the header or the file name states it.
+    refusal: Refusal | None = None
+    rop_probability: float | None = None
+    looks_normal: bool = False  # Positive evidence of health, never the mere lack of a finding.
+    stage: Grade[Stage] = _NO_STAGE
+    plus: Grade[Plus] = _NO_PLUS
+    zone: Grade[Zone] = _NO_ZONE  # Of the ROP in this image.
+    predicted_severity: Grade[Severity] = _NO_SEVERITY  # From a model that predicts it directly.
+    vascular: Vascular | None = None
+    quality: float | None = None  # The usable share of the field, 0-1.
+    disc: Circle | None = None
+    fovea: Point | None = None
+    zone_one: Circle | None = None
+    ridge: tuple[tuple[Point, ...], ...] = ()  # Outlines; the first point is not repeated.
+    clock_hours: frozenset[int] = frozenset()  # 1-12, as the examiner faces the eye.
+    shows_temporal: bool = False
+    implied_laterality: Laterality | None = None  # From the disc and the fovea.
+    fingerprint: int = 0  # A perceptual hash: copies of one photograph differ in few bits.
+
+    @property
+    def gradable(self) -> bool:
+        return self.refusal is None
+
+    @property
+    def shows_rop(self) -> bool:
+        return self.gradable and Stage.NONE not in self.stage.candidates
+
+    @property
+    def side_conflict(self) -> bool:
+        sides = {self.laterality, self.implied_laterality}
+        return self.gradable and sides == {Laterality.RIGHT, Laterality.LEFT}

@@ -1,0 +1,119 @@
+"""From eyes to the patient: severity, priority, its reasons and the advice."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye
+from rop_clinical.findings import ImageFindings
+from rop_clinical.grades import Etrop, Grade, Laterality, Plus, Priority, Severity, Zone, not_assessed, rank, worst
+from rop_clinical.severity import is_clear
+
+ADVICE = {
+    Priority.URGENT: "Bedside examination now; type 1 is treated within 48-72 hours",
+    Priority.REVIEW: "An ophthalmologist reads it within 24 hours",
+    Priority.INCOMPLETE: "Image again within 24 hours, or examine at the bedside",
+    Priority.ROUTINE: "No ROP seen; the ophthalmologist sets the next examination",
+}
+NOT_ASSESSED_NOTICE = "The extent of vascularisation was not assessed."
+PRELIMINARY_NOTICE = "Preliminary, for an ophthalmologist to confirm. rop-worker is not a certified medical device."
+
+
+class Cause(Enum):
+    """Why an exam is not routine, with the priority that this demands."""
+
+    TYPE_1 = (Priority.URGENT, "ETROP type 1")
+    SEVERE = (Priority.URGENT, "severity semi-urgent or worse")
+    ZONE_ONE = (Priority.URGENT, "ROP in zone I")
+    ROP = (Priority.REVIEW, "ROP seen")
+    PRE_PLUS = (Priority.REVIEW, "pre-plus")
+    UNLIKE_NORMAL = (
+        Priority.REVIEW,
+        "retina unlike normal: stage 4-5, aggressive ROP, immature retina or earlier treatment not excluded",
+    )
+    NOTHING_GRADABLE = (Priority.REVIEW, "no gradable fundus view, which may be a detachment")
+    EYE_MISSING = (Priority.INCOMPLETE, "no images")
+    TOO_FEW_VIEWS = (Priority.INCOMPLETE, "too few distinct gradable views")
+    NO_DISC_VIEW = (Priority.INCOMPLETE, "no gradable view of the optic disc")
+    NO_TEMPORAL_VIEW = (Priority.INCOMPLETE, "no gradable view of the temporal retina")
+    SIDE_UNKNOWN = (Priority.INCOMPLETE, "images that do not say which eye they show")
+    SIDE_CONFLICT = (Priority.INCOMPLETE, "the disc and fovea suggest the other eye")
+
+    def __init__(self, priority: Priority, text: str) -> None:
+        self.priority = priority
+        self.text = text
+
+
+@dataclass(frozen=True)
+class Reason:
+    laterality: Laterality | None
+    cause: Cause
+
+    @property
+    def text(self) -> str:
+        return f"{eye_name(self.laterality)}: {self.cause.text}"
+
+
+@dataclass(frozen=True)
+class ExamResult:
+    priority: Priority
+    severity: Grade[Severity]
+    eyes: tuple[EyeResult, ...]  # Those with images, in the order right, left, unknown side.
+    reasons: tuple[Reason, ...]  # Most pressing first; none when routine.
+
+    @property
+    def advice(self) -> str:
+        return ADVICE[self.priority]
+
+    def eye(self, laterality: Laterality | None) -> EyeResult | None:
+        return next((eye for eye in self.eyes if eye.laterality is laterality), None)
+
+
+def eye_name(laterality: Laterality | None) -> str:
+    return "Unknown side" if laterality is None else f"{laterality.name.capitalize()} eye"
+
+
+def assess_exam(images: Iterable[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS) -> ExamResult:
+    """Grade a patient by the worse eye. Images of unknown side count for the patient and for neither eye."""
+    by_side: dict[Laterality | None, list[ImageFindings]] = {side: [] for side in (*Laterality, None)}
+    for image in images:
+        by_side[image.laterality].append(image)
+    eyes = tuple(assess_eye(side, group, min_views) for side, group in by_side.items() if group)
+    missing = [side for side in Laterality if not by_side[side]]
+    both_seen = all(any(image.gradable for image in by_side[side]) for side in Laterality)
+
+    reasons = [Reason(eye.laterality, cause) for eye in eyes for cause in _causes(eye, both_seen=both_seen)]
+    reasons += [Reason(side, Cause.EYE_MISSING) for side in missing]
+    reasons.sort(key=lambda reason: -rank(reason.cause.priority))
+    severities = [eye.severity for eye in eyes if eye.laterality or eye.gradable_images]
+    return ExamResult(
+        priority=reasons[0].cause.priority if reasons else Priority.ROUTINE,
+        severity=worst(Severity, severities + [not_assessed(Severity) for _ in missing]),
+        eyes=eyes,
+        reasons=tuple(reasons),
+    )
+
+
+def _causes(eye: EyeResult, *, both_seen: bool) -> Iterator[Cause]:
+    gradable = eye.gradable_images
+    if eye.etrop.estimate is Etrop.TYPE_1:
+        yield Cause.TYPE_1
+    if eye.severity.estimate in (Severity.SEMI_URGENT, Severity.URGENT):
+        yield Cause.SEVERE
+    if eye.zone.candidates == {Zone.ONE}:
+        yield Cause.ZONE_ONE
+    if eye.shows_rop:
+        yield Cause.ROP
+    elif not all(is_clear(image) or (image.looks_normal and image.plus.estimate in _ABNORMAL) for image in gradable):
+        yield Cause.UNLIKE_NORMAL
+    if eye.plus.estimate is Plus.PRE_PLUS:
+        yield Cause.PRE_PLUS
+    # An ungradable image of unknown side may be all there is of an eye that was not otherwise seen.
+    if (not gradable) if eye.laterality else (not both_seen and len(gradable) < len(eye.images)):
+        yield Cause.NOTHING_GRADABLE
+    if gradable:
+        yield from (_GAP_CAUSES[gap] for gap in eye.gaps)
+
+
+_ABNORMAL = (Plus.PRE_PLUS, Plus.PLUS)
+_GAP_CAUSES = {gap: Cause[gap.name] for gap in Gap}
