@@ -1,0 +1,60 @@
+"""Findings in, bytes out: the PDF report and its DICOM objects."""
+
+from dataclasses import dataclass
+
+from reports.identity import Kind, instance_uid, is_own_object, series_uid
+from reports.report import Birth, EarlierReport, ImageReference, Paper, Picture, Report, SourceImage
+
+__all__ = [
+    "Birth",
+    "DicomObject",
+    "EarlierReport",
+    "ImageReference",
+    "Kind",
+    "Paper",
+    "Picture",
+    "Rendered",
+    "Report",
+    "SourceImage",
+    "instance_uid",
+    "is_own_object",
+    "render",
+    "render_pdf",
+    "series_uid",
+]
+
+
+@dataclass(frozen=True)
+class DicomObject:
+    kind: Kind
+    sop_class_uid: str
+    sop_instance_uid: str
+    content: bytes  # A Part 10 file in explicit VR little endian.
+
+
+@dataclass(frozen=True)
+class Rendered:
+    pdf: bytes
+    objects: tuple[DicomObject, ...]  # The PDF first. Empty when the report has no header.
+
+
+def render_pdf(report: Report) -> bytes:
+    """The PDF alone."""
+    from reports.pdf import write_pdf
+
+    return write_pdf(report)
+
+
+def render(report: Report) -> Rendered:
+    """The PDF and, for a report with a header, the Encapsulated PDF and the SR to file in the source study."""
+    # Imported here, so that a listener can ask `is_own_object` without loading reportlab and highdicom.
+    from reports.encapsulated import encapsulate
+    from reports.filing import encode
+    from reports.sr import structured_report
+
+    pdf = render_pdf(report)
+    if report.header is None:
+        return Rendered(pdf, ())
+    datasets = {Kind.PDF: encapsulate(report, pdf), Kind.SR: structured_report(report)}
+    objects = (DicomObject(kind, ds.SOPClassUID, ds.SOPInstanceUID, encode(ds)) for kind, ds in datasets.items())
+    return Rendered(pdf, tuple(objects))
