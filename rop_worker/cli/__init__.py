@@ -1,0 +1,33 @@
+"""The `rop` command. Commands import what is slow to load inside their functions, so `rop --help` is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from rop_worker import __version__
+from rop_worker.errors import UserError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rop-worker {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _rop(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Screen retinal photographs of premature infants for ROP, from camera to PACS."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="rop")
+    except UserError as error:
+        sys.exit(f"rop: {' '.join(str(error).splitlines())}")

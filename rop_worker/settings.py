@@ -1,0 +1,119 @@
+"""Every setting, from a command's options, `ROP_*` variables and one TOML file, in that order of precedence."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StringConstraints, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+
+from rop_clinical import DEFAULT_MIN_VIEWS
+from rop_worker.errors import UserError
+from rop_worker.grading.results import OperatingPoint
+
+_PREFIX = "ROP_"
+_CONFIG_VARIABLE = "ROP_CONFIG"
+
+
+def _split(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "rop-worker"
+
+
+_AnyCase = BeforeValidator(_lower)
+_Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+_List = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+_Port = Annotated[int, Field(ge=1, le=65535)]
+_Seconds = Annotated[float, Field(gt=0, le=86_400)]
+
+
+class Settings(BaseSettings):
+    """docs/configuration.md describes each of these."""
+
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True)
+
+    data_dir: _Folder = Field(default_factory=_default_data_dir)
+    database_url: SecretStr | None = None
+
+    host: str = "127.0.0.1"
+    port: _Port = 11112
+    ae_title: Annotated[str, StringConstraints(strip_whitespace=True)] = "ROP"
+    allowed_callers: _List = ()
+    quiet_seconds: Annotated[float, Field(ge=0, le=86_400)] = 60
+    hold_seconds: _Seconds = 900
+
+    model: _Folder | None = None
+    operating_point: Annotated[OperatingPoint, _AnyCase] = OperatingPoint.BALANCED
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), _AnyCase] = "auto"
+    threads: Annotated[int, Field(ge=1)] | None = None
+    min_views: Annotated[int, Field(ge=1)] = DEFAULT_MIN_VIEWS
+    frame_timeout_seconds: _Seconds = 60
+
+    site_name: str = ""
+    paper: Annotated[Literal["a4", "letter"], _AnyCase] = "a4"
+    send_to: _List = ()
+    max_retry_seconds: _Seconds = 30
+
+    http_host: str = "127.0.0.1"
+    http_port: _Port = 9112
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _AnyCase] = "info"
+
+
+def load_settings(config_file: Path | None = None, **overrides: Any) -> Settings:
+    """Read and check the settings. An override of None is an option that was not given."""
+    if config_file is None and os.environ.get(_CONFIG_VARIABLE):
+        config_file = Path(os.environ[_CONFIG_VARIABLE])
+    _refuse_unknown_variables()
+    in_file = {} if config_file is None else _read_file(config_file)
+    in_environment = EnvSettingsSource(Settings)()
+    given = {name: value for name, value in overrides.items() if value is not None}
+    try:
+        return Settings(**(in_file | in_environment | given))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = str(fault["loc"][0])
+        if name in given:
+            where = f"--{name.replace('_', '-')}"
+        elif name in in_environment:
+            where = _PREFIX + name.upper()
+        else:
+            where = f"{name} in {config_file}"
+        raise UserError(f"{where}: {fault['msg'].removeprefix('Value error, ')}") from None
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"cannot read the settings in {path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from None
+    for key in values:
+        if key not in Settings.model_fields:
+            raise UserError(f"unknown setting {key} in {path}{_hint(key.lower(), Settings.model_fields)}")
+    for key in ("data_dir", "model"):  # The file means the same from whichever folder a command is run.
+        if isinstance(values.get(key), str):
+            values[key] = path.parent / Path(values[key]).expanduser()
+    return values
+
+
+def _refuse_unknown_variables() -> None:
+    known = [_CONFIG_VARIABLE, *(_PREFIX + name.upper() for name in Settings.model_fields)]
+    for variable in map(str.upper, os.environ):
+        if variable.startswith(_PREFIX) and variable not in known and not variable.startswith("ROP_TEST_"):
+            raise UserError(f"unknown setting {variable} in the environment{_hint(variable, known)}")
+
+
+def _hint(name: str, known: Iterable[str]) -> str:
+    closest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.7)
+    return f"; did you mean {closest[0]}?" if closest else ""
