@@ -1,0 +1,34 @@
+"""The ledger: the one record of what arrived, what is due and what was delivered."""
+
+from rop_worker.pipeline.ledger.database import Ledger, open_ledger
+from rop_worker.pipeline.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
+from rop_worker.pipeline.ledger.tables import (
+    Delivery,
+    DeliveryState,
+    Exam,
+    ExamState,
+    Hold,
+    Image,
+    Outbox,
+    Revision,
+    now,
+)
+
+__all__ = [
+    "LEASE",
+    "Delivery",
+    "DeliveryState",
+    "Exam",
+    "ExamState",
+    "Hold",
+    "Image",
+    "Lease",
+    "LeaseLost",
+    "Ledger",
+    "Outbox",
+    "Revision",
+    "is_free",
+    "leased",
+    "now",
+    "open_ledger",
+]

@@ -1,0 +1,190 @@
+"""The ledger's tables. A change here needs the same change in migrations/; a test compares the two."""
+
+from datetime import UTC, date, datetime
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Enum,
+    ForeignKey,
+    Index,
+    MetaData,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from rop_clinical import Priority
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class ExamState(StrEnum):
+    WAITING = "waiting"  # For its quiet period to end, or for a worker.
+    GRADING = "grading"
+    REPORTED = "reported"  # The latest revision covers every image.
+    FAILED = "failed"  # No report could be written after several tries. The tries go on.
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    PARKED = "parked"  # Refused for good; someone must act.
+    MOVED = "moved"  # Its destination left the settings, and another took the object over.
+
+
+class _Instant(TypeDecorator[datetime]):
+    """Stored as UTC without a zone, which is all that SQLite can hold."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def _words(kind: type[StrEnum]) -> Enum:
+    return Enum(kind, native_enum=False, length=16, values_callable=lambda members: [m.value for m in members])
+
+
+class Table(DeclarativeBase):
+    # SQLite can alter only constraints that have names.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map = {  # noqa: RUF012
+        datetime: _Instant,
+        dict[str, Any]: JSON,
+        ExamState: _words(ExamState),
+        DeliveryState: _words(DeliveryState),
+        Priority: _words(Priority),
+    }
+
+
+class Leasable(Table):
+    """A row that one task at a time works on. Its id is all that the broker sees."""
+
+    __abstract__ = True
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    lease: Mapped[str | None]
+    leased_until: Mapped[datetime | None]
+
+
+class Exam(Leasable):
+    """One visit of one patient in one study. Its id is random, and is what logs and paths show."""
+
+    __tablename__ = "exams"
+    __table_args__ = (
+        UniqueConstraint("study_uid", "patient_id", "issuer", "visit"),
+        Index(None, "state", "priority"),
+    )
+
+    study_uid: Mapped[str]
+    patient_id: Mapped[str] = mapped_column(index=True)
+    issuer: Mapped[str]
+    visit: Mapped[date]
+    taken_at: Mapped[datetime]  # Of the first image received, by the camera's clock.
+    last_received_at: Mapped[datetime] = mapped_column(index=True)
+    image_count: Mapped[int] = mapped_column(default=0)
+
+    state: Mapped[ExamState] = mapped_column(default=ExamState.WAITING)
+    due_at: Mapped[datetime | None] = mapped_column(index=True)  # None once every image is in a report.
+    attempts: Mapped[int] = mapped_column(default=0)  # Since the latest revision; counted before the work.
+    error: Mapped[str | None]
+    revision: Mapped[int] = mapped_column(default=0)  # The latest.
+    priority: Mapped[Priority | None]  # Of the latest revision.
+
+    images: Mapped[list["Image"]] = relationship(order_by="Image.id")
+    revisions: Mapped[list["Revision"]] = relationship(order_by="Revision.number", back_populates="exam")
+
+
+class Image(Table):
+    """One received DICOM object, of any number of frames."""
+
+    __tablename__ = "images"
+    __table_args__ = (UniqueConstraint("exam_id", "digest"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"))
+    sop_instance_uid: Mapped[str] = mapped_column(index=True)
+    digest: Mapped[str]  # SHA-256 of the data set, which also names the file in the spool.
+    size: Mapped[int] = mapped_column(BigInteger)
+    sender: Mapped[str]
+    received_at: Mapped[datetime]
+    attempts: Mapped[int] = mapped_column(default=0)  # Gradings begun and not finished.
+
+
+class Hold(Table):
+    """An open association that has sent images of an exam, and so keeps it from being graded."""
+
+    __tablename__ = "holds"
+
+    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"), primary_key=True)
+    association: Mapped[str] = mapped_column(primary_key=True)
+    until: Mapped[datetime]  # However long the association lasts.
+    leased_until: Mapped[datetime]  # Renewed by the listener, so the hold dies with it.
+
+
+class Revision(Table):
+    """A report as issued. It never changes."""
+
+    __tablename__ = "revisions"
+    __table_args__ = (UniqueConstraint("exam_id", "number"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"))
+    number: Mapped[int]
+    created_at: Mapped[datetime]
+    last_image_id: Mapped[int] = mapped_column(ForeignKey("images.id"))  # It covers the exam's images up to this.
+    model_version: Mapped[str]
+    priority: Mapped[Priority]
+    result: Mapped[dict[str, Any]]  # As in the JSON file beside the PDF.
+
+    exam: Mapped[Exam] = relationship(back_populates="revisions")
+    deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id", back_populates="revision")
+
+
+class Outbox(Leasable):
+    """The deliveries to one destination. One task sends them all, so urgent reports can overtake the rest."""
+
+    __tablename__ = "outboxes"
+
+    destination: Mapped[str] = mapped_column(unique=True)
+
+
+class Delivery(Table):
+    """One object of one revision, for one destination."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (
+        UniqueConstraint("revision_id", "kind", "outbox_id"),
+        Index(None, "state", "outbox_id", "due_at"),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    revision_id: Mapped[int] = mapped_column(ForeignKey("revisions.id"))
+    kind: Mapped[str]
+    outbox_id: Mapped[str] = mapped_column(ForeignKey("outboxes.id"))
+    state: Mapped[DeliveryState] = mapped_column(default=DeliveryState.PENDING)
+    due_at: Mapped[datetime] = mapped_column(default=now)
+    attempts: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str | None]
+    delivered_at: Mapped[datetime | None]
+
+    revision: Mapped[Revision] = relationship(back_populates="deliveries")
+    outbox: Mapped[Outbox] = relationship()
