@@ -1,0 +1,53 @@
+"""Receive, read and send DICOM photographs."""
+
+from dicom_node.addresses import AllowedCaller, Destination
+from dicom_node.dataset import read_dataset
+from dicom_node.errors import (
+    CannotUnderstandError,
+    DicomError,
+    ListenError,
+    OutOfResourcesError,
+    OverLimitError,
+    UndecodableError,
+    UnreadableError,
+)
+from dicom_node.header import Header, Kind, read_header
+from dicom_node.laterality import Side
+from dicom_node.limits import MAX_FRAME_PIXELS, MAX_FRAMES, MAX_OBJECT_BYTES
+from dicom_node.listener import Association, Listener, Received
+from dicom_node.photograph import ophthalmic_photograph
+from dicom_node.pixels import read_frames
+from dicom_node.privacy import silence_libraries
+from dicom_node.sender import Outcome, Result, Timeouts, echo, store
+
+silence_libraries()
+
+__all__ = [
+    "MAX_FRAMES",
+    "MAX_FRAME_PIXELS",
+    "MAX_OBJECT_BYTES",
+    "AllowedCaller",
+    "Association",
+    "CannotUnderstandError",
+    "Destination",
+    "DicomError",
+    "Header",
+    "Kind",
+    "ListenError",
+    "Listener",
+    "OutOfResourcesError",
+    "Outcome",
+    "OverLimitError",
+    "Received",
+    "Result",
+    "Side",
+    "Timeouts",
+    "UndecodableError",
+    "UnreadableError",
+    "echo",
+    "ophthalmic_photograph",
+    "read_dataset",
+    "read_frames",
+    "read_header",
+    "store",
+]

@@ -1,0 +1,57 @@
+"""The SOP classes and transfer syntaxes that this node accepts, and the decoder for each syntax."""
+
+from pydicom import uid
+from pydicom.uid import UID
+
+IMPLEMENTATION_CLASS_UID = UID("2.25.313561988567310426387271474127676610204")
+IMPLEMENTATION_VERSION_NAME = "DICOM_NODE_1"
+
+STILL_CLASSES = (
+    uid.OphthalmicPhotography8BitImageStorage,
+    uid.OphthalmicPhotography16BitImageStorage,
+    uid.WideFieldOphthalmicPhotographyStereographicProjectionImageStorage,
+    uid.WideFieldOphthalmicPhotography3DCoordinatesImageStorage,
+    uid.VLPhotographicImageStorage,
+    uid.SecondaryCaptureImageStorage,
+    uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
+)
+VIDEO_CLASSES = (uid.VideoPhotographicImageStorage,)
+
+# A router that forwards whole studies sends these too, and many retry for ever what is refused.
+DOCUMENT_CLASSES = (
+    uid.EncapsulatedPDFStorage,
+    uid.BasicTextSRStorage,
+    uid.EnhancedSRStorage,
+    uid.ComprehensiveSRStorage,
+    uid.Comprehensive3DSRStorage,
+    uid.KeyObjectSelectionDocumentStorage,
+    uid.GrayscaleSoftcopyPresentationStateStorage,
+    uid.ColorSoftcopyPresentationStateStorage,
+    uid.RawDataStorage,
+)
+
+# Naming pydicom's plug-in keeps the pixels independent of what else is installed. Uncompressed data needs none.
+DECODERS: dict[UID, str] = {
+    uid.ImplicitVRLittleEndian: "",
+    uid.ExplicitVRLittleEndian: "",
+    uid.ExplicitVRBigEndian: "",
+    uid.DeflatedExplicitVRLittleEndian: "",
+    uid.JPEGBaseline8Bit: "pillow",
+    uid.JPEGExtended12Bit: "pillow",
+    uid.JPEGLossless: "gdcm",
+    uid.JPEGLosslessSV1: "gdcm",
+    uid.JPEGLSLossless: "pyjpegls",
+    uid.JPEGLSNearLossless: "pyjpegls",
+    uid.JPEG2000Lossless: "pylibjpeg",
+    uid.JPEG2000: "pylibjpeg",
+    uid.HTJ2KLossless: "pylibjpeg",
+    uid.HTJ2KLosslessRPCL: "pylibjpeg",
+    uid.HTJ2K: "pylibjpeg",
+    uid.RLELossless: "pydicom",
+}
+VIDEO_SYNTAXES = tuple(uid.MPEGTransferSyntaxes)
+
+ACCEPTED_CLASSES = (*STILL_CLASSES, *VIDEO_CLASSES, *DOCUMENT_CLASSES)
+ACCEPTED_SYNTAXES = (*DECODERS, *VIDEO_SYNTAXES)

@@ -1,0 +1,16 @@
+"""Real photographs and other people's DICOM files, which are not part of the repository."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+
+def data_path(*parts):
+    """A file or folder under ROP_TEST_DATA. Skips the test if it is absent."""
+    path = Path(os.environ.get("ROP_TEST_DATA") or REPOSITORY.parent / "shared" / "data", *parts).resolve()
+    if not path.exists():
+        pytest.skip(f"{path} is missing: set ROP_TEST_DATA to the folder of test data")
+    return path

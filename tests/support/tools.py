@@ -1,0 +1,63 @@
+"""Other people's programs, and the ports that they run on."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sysconfig
+import time
+from pathlib import Path
+
+import pytest
+
+
+def require(name):
+    """The full path of a system program. Skips the test if it is not installed.
+
+    Python environments are passed over: pynetdicom installs its own `storescu` and `storescp` there, and a test
+    against DCMTK must not get those.
+    """
+    folders = [*os.get_exec_path(), "/usr/sbin", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)]
+    for folder in map(Path, folders):
+        is_python = folder == Path(sysconfig.get_path("scripts")) or (folder.parent / "pyvenv.cfg").exists()
+        if not is_python and folder.name != "shims" and (found := shutil.which(name, path=folder)):
+            return found
+    return pytest.skip(f"{name} is not installed: scripts/test-tools installs it")
+
+
+def run(name, *arguments, check=True, timeout=60):
+    """Run a system program. Its standard output and error are together in the result's `stdout`."""
+    result = subprocess.run(
+        [require(name), *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        timeout=timeout,
+    )
+    assert not check or result.returncode == 0, f"{name} exited with {result.returncode}:\n{result.stdout}"
+    return result
+
+
+def dciodvfy_errors(path):
+    """The errors that dicom3tools finds in an object."""
+    return [line for line in run("dciodvfy", path, check=False).stdout.splitlines() if "Error" in line]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_for(condition, timeout=30, what="the condition"):
+    """Poll until `condition()` is true, and return its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
+        time.sleep(0.02)
+    return value
