@@ -2,7 +2,7 @@
 
 from rop_clinical.ages import Age, postmenstrual_age
 from rop_clinical.etrop import etrop_grade, etrop_type
-from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye
+from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, reading_order
 from rop_clinical.findings import Circle, ImageFindings, Point, Refusal, Vascular
 from rop_clinical.grades import (
     Basis,
@@ -68,6 +68,7 @@ __all__ = [
     "not_assessed",
     "postmenstrual_age",
     "rank",
+    "reading_order",
     "severity_of",
     "summarise",
     "worst",

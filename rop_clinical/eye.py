@@ -51,13 +51,14 @@ def assess_eye(
     laterality: Laterality | None, images: Iterable[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS
 ) -> EyeResult:
     """The highest stage, most posterior zone and worst plus of the gradable images, and the severity they add up to."""
-    ordered = tuple(sorted(images, key=_reading_order))
+    ordered = tuple(sorted(images, key=reading_order))
     gradable = [image for image in ordered if image.gradable]
     views = _count_distinct(gradable)
     gaps = _gaps(laterality, gradable, enough=views >= min_views)
 
     stage = worst(Stage, (image.stage for image in gradable))
-    if gaps and stage.assessed:  # Retina that was not seen may hold anything.
+    unexplained = any(not image.looks_normal and not image.shows_rop for image in gradable)
+    if (gaps or unexplained) and stage.assessed:  # Retina that was not seen, or is unlike normal, may hold anything.
         estimate = None if stage.estimate is Stage.NONE else stage.estimate
         stage = Grade(estimate, at_least(min(stage.possible)), stage.basis)
     plus = worst(Plus, (image.plus for image in gradable if image.plus.assessed))
@@ -80,10 +81,13 @@ def assess_eye(
     )
 
 
-def _reading_order(image: ImageFindings) -> tuple[bool, int, bool, float, str]:
+def reading_order(image: ImageFindings) -> tuple[bool, int, bool, int, bool, float, str]:
+    """A sort key that puts first the image which best shows why the eye has its grade."""
     estimate = image_severity(image).estimate
     severity = 0 if estimate is None else rank(estimate)
-    return (not image.gradable, -severity, is_clear(image), -(image.rop_probability or 0.0), image.source)
+    zone_one = image.shows_rop and image.zone.candidates == {Zone.ONE}
+    stage, probability = min(image.stage.candidates), image.rop_probability or 0.0
+    return (not image.gradable, -severity, not zone_one, -stage, is_clear(image), -probability, image.source)
 
 
 def _count_distinct(images: Iterable[ImageFindings]) -> int:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from math import isfinite
 
 from rop_clinical.grades import Grade, Laterality, Plus, Severity, Stage, Zone, not_assessed
 
@@ -84,6 +85,13 @@ class ImageFindings:
     shows_temporal: bool = False
     implied_laterality: Laterality | None = None  # From the disc and the fovea.
     fingerprint: int = 0  # A perceptual hash: copies of one photograph differ in few bits.
+
+    def __post_init__(self) -> None:
+        numbers = [self.rop_probability or 0.0, self.quality or 0.0, *(self.fovea or ())]
+        numbers += [self.vascular.score, self.vascular.percentile] if self.vascular else []
+        numbers += [n for circle in (self.disc, self.zone_one) if circle for n in (*circle.centre, circle.radius)]
+        if not all(map(isfinite, numbers)):  # NaN passes every threshold unnoticed.
+            raise ValueError("a finding holds a number that is not finite")
 
     @property
     def gradable(self) -> bool:

@@ -32,6 +32,7 @@ class Cause(Enum):
         "retina unlike normal: stage 4-5, aggressive ROP, immature retina or earlier treatment not excluded",
     )
     NOTHING_GRADABLE = (Priority.REVIEW, "no gradable fundus view, which may be a detachment")
+    UNGRADABLE_OF_UNKNOWN_SIDE = (Priority.REVIEW, "an ungradable image may be the only view of a detached retina")
     EYE_MISSING = (Priority.INCOMPLETE, "no images")
     TOO_FEW_VIEWS = (Priority.INCOMPLETE, "too few distinct gradable views")
     NO_DISC_VIEW = (Priority.INCOMPLETE, "no gradable view of the optic disc")
@@ -110,7 +111,7 @@ def _causes(eye: EyeResult, *, both_seen: bool) -> Iterator[Cause]:
         yield Cause.PRE_PLUS
     # An ungradable image of unknown side may be all there is of an eye that was not otherwise seen.
     if (not gradable) if eye.laterality else (not both_seen and len(gradable) < len(eye.images)):
-        yield Cause.NOTHING_GRADABLE
+        yield Cause.UNGRADABLE_OF_UNKNOWN_SIDE if gradable else Cause.NOTHING_GRADABLE
     if gradable:
         yield from (_GAP_CAUSES[gap] for gap in eye.gaps)
 
