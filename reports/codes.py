@@ -1,0 +1,82 @@
+"""The SR's vocabulary: verified standard codes where they exist, and a private scheme for the rest."""
+
+from enum import Enum
+from typing import Any
+
+from pydicom.sr.coding import Code
+
+from reports.wording import name_of, sentence
+from rop_clinical import Basis, Etrop, Laterality, Plus, Priority, Severity, Stage, Zone
+
+SCHEME = "99ROPWORKER"
+SCHEME_VERSION = "1"
+
+
+def _private(value: str, meaning: str) -> Code:
+    return Code(value, SCHEME, meaning)
+
+
+DEVICE = Code("121007", "DCM", "Device")
+PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
+RETINA = Code("5665001", "SCT", "Retina")
+OPTIC_DISC = Code("81016008", "SCT", "Optic nerve head")
+FOVEA = Code("67046006", "SCT", "Fovea centralis")
+SIDES = {Laterality.RIGHT: Code("24028007", "SCT", "Right"), Laterality.LEFT: Code("7771000", "SCT", "Left")}
+ROP = Code("415297005", "SCT", "Retinopathy of prematurity")
+PRESENT = Code("52101004", "SCT", "Present")
+UNDETERMINED = Code("373068000", "SCT", "Undetermined")
+STAGE = Code("258214002", "SCT", "Stage")
+SEVERITY = Code("246112005", "SCT", "Severity")
+FOLLOW_UP = Code("111053", "DCM", "Recommended Follow-up")
+IMAGE_QUALITY = Code("111101", "DCM", "Image Quality")
+PROBABILITY = Code("122157", "DCM", "Probability")
+COMMENT = Code("121106", "DCM", "Comment")
+GESTATION = Code("76516-4", "LN", "Gestational age at birth")
+BIRTH_WEIGHT = Code("8339-4", "LN", "Birth weight")
+
+NO_UNITS = Code("1", "UCUM", "no units")
+PERCENT = Code("%", "UCUM", "percent")
+DAYS = Code("d", "UCUM", "day")
+GRAMS = Code("g", "UCUM", "gram")
+
+PATIENT_RESULT = _private("PATIENT", "Patient result")
+EYE_RESULT = _private("EYE", "Eye result")
+IMAGE_RESULT = _private("IMAGE", "Image result")
+REGION = _private("REGION", "Image region")
+STATUS = _private("STATUS", "Report status")
+CURRENT = _private("CURRENT", "Preliminary result")
+WITHDRAWN = _private("WITHDRAWN", "Withdrawn")
+REVISION = _private("REVISION", "Report revision")
+FLAG = _private("FLAG", "Flag")
+PRIORITY = _private("PRIORITY", "Priority")
+REASON = _private("REASON", "Reason")
+PLUS = _private("PLUS", "Plus disease")
+ZONE = _private("ZONE", "Zone")
+ETROP = _private("ETROP", "ETROP type")
+BASIS = _private("BASIS", "Basis")
+POSSIBLE = _private("POSSIBLE", "Possible value")
+ADEQUATE = _private("ADEQUATE", "Adequate set of views")
+INADEQUATE = _private("INADEQUATE", "Inadequate set of views")
+GRADED = _private("GRADED", "Graded")
+NOT_GRADED = _private("NOT-GRADED", "Not graded")
+SIDE_CONFLICT = _private("SIDE-CONFLICT", "Anatomy suggests the other eye")
+VIEWS = _private("VIEWS", "Distinct gradable views")
+USABLE = _private("USABLE", "Usable share of the field")
+VASCULAR_SCORE = _private("VASC-SCORE", "Vascular score")
+VASCULAR_PERCENTILE = _private("VASC-PERCENTILE", "Vascular percentile among normal infants")
+EXTENT = _private("EXTENT", "Extent in clock hours")
+CLOCK_HOURS = _private("CLOCK-HOURS", "Clock hours involved")
+POSTMENSTRUAL_AGE = _private("PMA", "Postmenstrual age")
+RIDGE = _private("RIDGE", "Ridge or demarcation line")
+
+_STAGES = dict(zip(list(Stage)[1:], ("408847006", "408848001", "408849009", "408850009", "408851008"), strict=True))
+_PREFIXES = {Stage: "STAGE", Plus: "PLUS", Zone: "ZN", Severity: "SEV", Etrop: "ETROP", Priority: "PRI", Basis: "B"}
+
+
+def code_of(value: Enum) -> Code:
+    """The code for a value on any of the clinical scales."""
+    if isinstance(value, Stage) and value in _STAGES:
+        return Code(_STAGES[value], "SCT", f"Retinopathy of prematurity stage {value.value}")
+    scale: Any = type(value)
+    meaning = sentence(value.value) if scale in (Priority, Basis) else name_of(value)
+    return _private(f"{_PREFIXES[scale]}-{str(value.value).removesuffix('-labelled')}".upper(), meaning)

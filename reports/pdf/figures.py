@@ -1,0 +1,218 @@
+"""Photographs, their overlays, and the zone and clock-hour diagram."""
+
+import math
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+
+from PIL import Image
+from reportlab.lib.colors import Color, HexColor, black
+from reportlab.lib.utils import ImageReader
+from reportlab.pdfgen.canvas import Canvas
+
+from reports.pdf import fonts
+from reports.pdf.layout import INK, MUTED, NOTE, RULE, WASH, WHITE, Block, Style, box, row, space, stack, text
+from reports.report import Picture, SourceImage
+from rop_clinical import Circle, EyeResult, ImageFindings, Laterality, Point, Zone
+
+ASPECT = 0.75
+_RIDGE = HexColor("#FFE14D")
+_VESSELS = HexColor("#4DE1FF")
+_DISEASE = HexColor("#A8201A")
+_VESSEL_OPACITY = 0.55
+# Schematic radii as shares of the diagram's: inner and outer edge of each zone.
+_BANDS = {Zone.ONE: (0.12, 0.36), Zone.POSTERIOR_TWO: (0.36, 0.47), Zone.TWO: (0.47, 0.8), Zone.THREE: (0.8, 0.88)}
+
+
+def key_image(source: SourceImage, findings: ImageFindings, width: float) -> Block:
+    def draw(canvas: Canvas, x: float, top: float) -> None:
+        picture = source.load_picture() if source.load_picture else None
+        _photograph(canvas, picture, findings, x, top, width, vessels=False)
+
+    return Block(width * ASPECT, draw)
+
+
+def image_pair(source: SourceImage, findings: ImageFindings, width: float, gap: float) -> Block:
+    """The photograph unmarked and, if it was graded, again with its overlay."""
+
+    def draw(canvas: Canvas, x: float, top: float) -> None:
+        picture = source.load_picture() if source.load_picture else None
+        _photograph(canvas, picture, None, x, top, width, vessels=False)
+        if picture and findings.gradable:
+            _photograph(canvas, picture, findings, x + width + gap, top, width, vessels=True)
+        else:
+            placeholder("No overlay", width).draw(canvas, x + width + gap, top)
+
+    return Block(width * ASPECT, draw)
+
+
+def placeholder(message: str, width: float) -> Block:
+    label = text(message, width, Style(8.5, MUTED, align=0.5))
+    return box(label, width, (0, (width * ASPECT - label.height) / 2), WASH)
+
+
+def legend() -> Block:
+    def swatch(name: str) -> Block:
+        def draw(canvas: Canvas, x: float, top: float) -> None:
+            canvas.saveState()
+            canvas.setFillColor(MUTED)
+            canvas.rect(x, top - 10, 20, 10, stroke=False, fill=True)
+            centre, line = (x + 10, top - 5), [(x + 2, top - 5), (x + 18, top - 5)]
+            if name == "Optic disc":
+                _stroke(canvas, _ring(Circle(centre, 3.2)), WHITE, 0.7)
+            elif name == "Fovea":
+                _cross(canvas, centre, 3)
+            else:
+                colour = {"Ridge": _RIDGE, "Vessels": _VESSELS}.get(name, WHITE)
+                _stroke(canvas, line, colour, 0.9, dashed=name.startswith("Zone"))
+            canvas.restoreState()
+
+        return row((0, Block(10, draw)), (24, text(name, 100, NOTE)))
+
+    cells, offset = [], 0.0
+    for name in ("Ridge", "Vessels", "Optic disc", "Fovea", "Zone I (approximate)"):
+        cells.append((offset, swatch(name)))
+        offset += 38 + fonts.width(name, NOTE.size)
+    return row(*cells)
+
+
+def zone_diagram(eye: EyeResult, width: float) -> Block:
+    """The retina as the examiner faces it. The ROP is solid in its estimated zone and pale over a range of zones."""
+    temporal = -1 if eye.laterality is Laterality.RIGHT else 1
+    radius = width / 2 - 7
+
+    def draw(canvas: Canvas, x: float, top: float) -> None:
+        middle, y = x + width / 2, top - width / 2
+        disc = middle - temporal * 0.1 * radius
+        canvas.saveState()
+        canvas.setLineWidth(0.5)
+        for hour, inner, outer in _sectors(eye):
+            canvas.setFillColor(_DISEASE, alpha=1 if len(eye.zone.candidates) == 1 else 0.4)
+            _sector(canvas, (disc, y), inner * radius, outer * radius, hour)
+        canvas.setFillAlpha(1)
+        canvas.setStrokeColor(RULE)
+        for hour in range(12):
+            dx, dy = _direction(hour + 0.5)
+            canvas.line(disc, y, disc + 0.8 * radius * dx, y + 0.8 * radius * dy)
+        canvas.setStrokeColor(INK)
+        canvas.circle(middle, y, 0.9 * radius)
+        canvas.circle(disc, y, 0.8 * radius)
+        canvas.circle(disc, y, 0.36 * radius)
+        canvas.setFillColor(WHITE)
+        canvas.circle(disc, y, 1.8, fill=True)
+        canvas.setFillColor(INK)
+        canvas.circle(disc + temporal * 0.18 * radius, y, 0.8, stroke=False, fill=True)
+        canvas.setDash(1, 1.5)
+        canvas.circle(disc, y, 0.47 * radius)
+        canvas.restoreState()
+        for hour in (12, 3, 6, 9):
+            dx, dy = _direction(hour)
+            left = (middle if hour in (3, 9) else disc) + (radius + 2) * dx - 10
+            text(str(hour), 20, Style(6, MUTED, align=0.5)).draw(canvas, left, y + (radius + 2) * dy + 4)
+
+    if eye.shows_rop and not eye.clock_hours:
+        caption = "ROP seen, but its position is not known"
+    elif eye.clock_hours:
+        caption = "Ridge by clock hour" + ("" if len(eye.zone.candidates) == 1 else "; zone uncertain")
+    else:
+        caption = "No ridge to place"
+    return stack(Block(width, draw), space(2), text(caption, width, Style(7, MUTED, align=0.5)))
+
+
+def _sectors(eye: EyeResult) -> Iterator[tuple[int, float, float]]:
+    inner = min(_BANDS[zone][0] for zone in eye.zone.candidates)
+    outer = min(0.8, max(_BANDS[zone][1] for zone in eye.zone.candidates)) if inner < 0.8 else _BANDS[Zone.THREE][1]
+    return ((hour, inner, outer) for hour in sorted(eye.clock_hours))
+
+
+def _direction(hour: float) -> Point:
+    return math.sin(hour * math.pi / 6), math.cos(hour * math.pi / 6)
+
+
+def _sector(canvas: Canvas, centre: Point, inner: float, outer: float, hour: int) -> None:
+    arc = [_direction(hour - 0.5 + step / 4) for step in range(5)]
+    edges = [(outer, direction) for direction in arc] + [(inner, direction) for direction in reversed(arc)]
+    points = [(centre[0] + r * dx, centre[1] + r * dy) for r, (dx, dy) in edges]
+    _trace(canvas, points, fill=True)
+
+
+def _photograph(
+    canvas: Canvas,
+    picture: Picture | None,
+    findings: ImageFindings | None,
+    x: float,
+    top: float,
+    width: float,
+    *,
+    vessels: bool,
+) -> None:
+    if picture is None:
+        placeholder("No picture", width).draw(canvas, x, top)
+        return
+    height = width * ASPECT
+    scale = min(width / picture.size[0], height / picture.size[1])
+    size = picture.size[0] * scale, picture.size[1] * scale
+    left, bottom = x + (width - size[0]) / 2, top - (height + size[1]) / 2
+    canvas.saveState()
+    canvas.setFillColor(black)
+    canvas.rect(x, top - height, width, height, stroke=False, fill=True)
+    canvas.drawImage(ImageReader(BytesIO(picture.preview)), left, bottom, *size)
+    if vessels and picture.masks:
+        canvas.drawImage(ImageReader(_vessel_layer(picture.masks)), left, bottom, *size, mask="auto")
+    if findings and findings.gradable:
+        frame = canvas.beginPath()
+        frame.rect(left, bottom, *size)
+        canvas.clipPath(frame, stroke=False)
+        _marks(canvas, findings, (left, bottom + size[1]), scale)
+    canvas.restoreState()
+
+
+def _vessel_layer(masks: bytes) -> Image.Image:
+    with Image.open(BytesIO(masks)) as image:
+        alpha = image.convert("RGB").getchannel("G").point(lambda value: round(value * _VESSEL_OPACITY))
+    layer = Image.new("RGB", alpha.size, _VESSELS.bitmap_rgb())
+    layer.putalpha(alpha)
+    return layer
+
+
+def _marks(canvas: Canvas, findings: ImageFindings, corner: Point, scale: float) -> None:
+    """Told apart by shape as well as colour, for a black and white printer."""
+
+    def placed(points: Sequence[Point]) -> list[Point]:
+        return [(corner[0] + column * scale, corner[1] - line * scale) for column, line in points]
+
+    if findings.zone_one:
+        _stroke(canvas, placed(_ring(findings.zone_one)), WHITE, 0.7, dashed=True)
+    if findings.disc:
+        _stroke(canvas, placed(_ring(findings.disc)), WHITE, 0.7)
+    if findings.fovea:
+        _cross(canvas, placed([findings.fovea])[0], 2.5)
+    for outline in filter(None, findings.ridge):
+        _stroke(canvas, placed([*outline, outline[0]]), _RIDGE, 0.9)
+
+
+def _ring(circle: Circle) -> list[Point]:
+    (x, y), radius = circle.centre, circle.radius
+    return [(x + radius * dx, y + radius * dy) for dx, dy in (_direction(step / 5) for step in range(61))]
+
+
+def _cross(canvas: Canvas, centre: Point, arm: float) -> None:
+    x, y = centre
+    _stroke(canvas, [(x - arm, y), (x + arm, y), centre, (x, y - arm), (x, y + arm)], WHITE, 0.7)
+
+
+def _stroke(canvas: Canvas, points: Sequence[Point], colour: Color, weight: float, *, dashed: bool = False) -> None:
+    """A line with a dark edge, which shows on any retina."""
+    canvas.setDash([3, 2.5] if dashed else [])
+    canvas.setLineJoin(1)
+    for ink, thickness in ((INK, weight + 0.6), (colour, weight)):
+        canvas.setStrokeColor(ink)
+        canvas.setLineWidth(thickness)
+        _trace(canvas, points, fill=False)
+
+
+def _trace(canvas: Canvas, points: Sequence[Point], *, fill: bool) -> None:
+    path = canvas.beginPath()
+    path.moveTo(*points[0])
+    for point in points[1:]:
+        path.lineTo(*point)
+    canvas.drawPath(path, stroke=not fill, fill=fill)

@@ -1,0 +1,212 @@
+"""The findings as a TID 1500 structured report: a measurement group per patient, eye, image and region."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from highdicom import sr
+from highdicom.coding_schemes import CodingSchemeIdentificationItem
+from pydicom import Dataset
+from pydicom.sr.coding import Code
+from pydicom.uid import SecondaryCaptureImageStorage
+
+from reports import codes, wording
+from reports.filing import file_in_study, references, study_uid
+from reports.identity import PRODUCT, Kind, derive_uid, instance_uid, series_uid
+from reports.report import ImageReference, Report
+from reports.subject import one_line, subject_of
+from rop_clinical import (
+    NOT_ASSESSED_NOTICE,
+    PRELIMINARY_NOTICE,
+    Circle,
+    EyeResult,
+    Grade,
+    ImageFindings,
+    Laterality,
+    Point,
+    eye_name,
+    image_severity,
+)
+
+_MAX_OUTLINE_POINTS = 2000  # Graphic Data has a 16-bit length in explicit VR.
+_BLANK = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID")
+
+Items = Iterable[sr.ContentItem]
+
+
+def structured_report(report: Report) -> Dataset:
+    device = sr.DeviceObserverIdentifyingAttributes(uid=derive_uid("device"), name=PRODUCT)
+    content = sr.MeasurementReport(
+        observation_context=sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DEVICE, device)),
+        procedure_reported=codes.PROCEDURE,
+        imaging_measurements=list(_groups(report)),
+    )
+    # highdicom takes the patient from its first evidence and refuses much that cameras write: give it a blank one.
+    blank = ImageReference(derive_uid("blank series"), SecondaryCaptureImageStorage, derive_uid("blank"))
+    dataset = sr.ComprehensiveSR(
+        evidence=[_evidence(report, reference) for reference in (blank, *references(report))],
+        content=content,
+        series_instance_uid=series_uid(report.id, report.revision, Kind.SR),
+        series_number=1,
+        sop_instance_uid=instance_uid(report.id, report.revision, Kind.SR),
+        instance_number=1,
+        is_complete=True,
+        record_evidence=False,
+        coding_schemes=[CodingSchemeIdentificationItem(codes.SCHEME, f"{PRODUCT} codes", codes.SCHEME_VERSION)],
+    )
+    dataset.pop("ContributingEquipmentSequence", None)  # It holds the time of day, which a retry would change.
+    file_in_study(dataset, report, Kind.SR)
+    return dataset
+
+
+def _evidence(report: Report, reference: ImageReference) -> Dataset:
+    dataset = Dataset()
+    dataset.update(dict.fromkeys((*_BLANK, "StudyDate", "StudyTime")))
+    dataset.StudyInstanceUID = study_uid(report)
+    dataset.SeriesInstanceUID = reference.series_uid
+    dataset.SOPClassUID = reference.sop_class_uid
+    dataset.SOPInstanceUID = reference.sop_instance_uid
+    return dataset
+
+
+def _groups(report: Report) -> Iterator[Any]:
+    yield _group(report, "Patient", codes.PATIENT_RESULT, _patient(report))
+    if report.withdrawn:
+        return
+    for side in (*Laterality, None):
+        eye = report.exam.eye(side)
+        if eye or side:
+            items = (
+                _eye(eye) if eye else [_coded(codes.IMAGE_QUALITY, codes.INADEQUATE), _text(codes.REASON, "No images")]
+            )
+            yield _group(report, eye_name(side), codes.EYE_RESULT, items, finding_sites=_site(side))
+    names = wording.numbered_images(report.exam)
+    for image in (image for eye in report.exam.eyes for image in eye.images):
+        name, reference = f"Image {names[image.source]}", report.image(image).reference
+        sources = [sr.SourceImageForMeasurementGroup(*_pointer(reference))] if reference else None
+        site = _site(image.laterality)
+        yield _group(report, name, codes.IMAGE_RESULT, _image(image), finding_sites=site, source_images=sources)
+        if reference and image.gradable:
+            yield from _regions(report, name, image, reference)
+
+
+def _group(report: Report, name: str, category: Code, items: Items, **more: Any) -> Any:
+    planar = "referenced_region" in more
+    template = sr.PlanarROIMeasurementsAndQualitativeEvaluations if planar else sr.MeasurementsAndQualitativeEvaluations
+    group = template(
+        tracking_identifier=sr.TrackingIdentifier(derive_uid("group", report.id, report.revision, name), name),
+        finding_category=category,
+        algorithm_id=sr.AlgorithmIdentification(PRODUCT, one_line(report.model_version) or "unknown"),
+        **more,
+    )
+    # The template takes neither text nor modifiers as arguments, though TID 1501 allows both.
+    group[0].ContentSequence.extend(sorted(items, key=lambda item: ("NUM", "CODE", "TEXT").index(item.ValueType)))
+    return group
+
+
+def _patient(report: Report) -> Items:
+    yield _number(codes.REVISION, report.revision)
+    yield _coded(codes.STATUS, codes.WITHDRAWN if report.withdrawn else codes.CURRENT)
+    yield from (_text(codes.FLAG, flag) for flag in report.flags if one_line(flag))
+    if report.replaces:
+        yield _text(codes.COMMENT, wording.replacement(report))
+    if report.withdrawal is not None:
+        yield _text(codes.REASON, one_line(report.withdrawal) or "Not given")
+        return
+    exam = report.exam
+    yield _coded(codes.PRIORITY, codes.code_of(exam.priority))
+    yield _grade(codes.SEVERITY, exam.severity)
+    yield _text(codes.FOLLOW_UP, exam.advice)
+    yield from (_text(codes.REASON, reason.text) for reason in exam.reasons)
+    yield from (_text(codes.COMMENT, notice) for notice in (NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE))
+    if report.birth.gestational_age:
+        yield _number(codes.GESTATION, report.birth.gestational_age.days, codes.DAYS)
+    if report.birth.weight_grams:
+        yield _number(codes.BIRTH_WEIGHT, report.birth.weight_grams, codes.GRAMS)
+    if age := subject_of(report).postmenstrual_age:
+        yield _number(codes.POSTMENSTRUAL_AGE, age.days, codes.DAYS)
+
+
+def _eye(eye: EyeResult) -> Items:
+    yield from _findings(eye)
+    yield _grade(codes.SEVERITY, eye.severity)
+    yield _grade(codes.ETROP, eye.etrop)
+    yield _number(codes.VIEWS, eye.distinct_views)
+    yield _coded(codes.IMAGE_QUALITY, codes.INADEQUATE if eye.gaps else codes.ADEQUATE)
+    if eye.gaps:
+        yield _text(codes.FOLLOW_UP, wording.retake(eye))
+
+
+def _image(image: ImageFindings) -> Items:
+    yield _coded(codes.IMAGE_QUALITY, codes.GRADED if image.gradable else codes.NOT_GRADED)
+    if image.quality is not None:
+        yield _number(codes.USABLE, 100 * image.quality, codes.PERCENT)
+    if image.refusal:
+        yield _text(codes.REASON, image.refusal.text)
+        return
+    yield from _findings(image)
+    yield _grade(codes.SEVERITY, image_severity(image))
+    if image.side_conflict:
+        yield _coded(codes.SIDE_CONFLICT, codes.PRESENT)
+
+
+def _findings(result: EyeResult | ImageFindings) -> Items:
+    yield _grade(codes.STAGE, result.stage)
+    yield _grade(codes.ZONE, result.zone)
+    yield _grade(codes.PLUS, result.plus)
+    if result.rop_probability is not None:
+        yield _number(codes.PROBABILITY, result.rop_probability)
+    if result.vascular:
+        yield _number(codes.VASCULAR_SCORE, result.vascular.score)
+        yield _number(codes.VASCULAR_PERCENTILE, result.vascular.percentile, codes.PERCENT)
+    if result.clock_hours:
+        yield _number(codes.EXTENT, len(result.clock_hours))
+        yield _text(codes.CLOCK_HOURS, ", ".join(map(str, sorted(result.clock_hours))))
+    if result.shows_rop:
+        yield _coded(codes.ROP, codes.PRESENT)
+
+
+def _regions(report: Report, name: str, image: ImageFindings, reference: ImageReference) -> Iterator[Any]:
+    shapes: list[tuple[str, Code, str, Sequence[Point]]] = []
+    for number, outline in enumerate((outline for outline in image.ridge if len(outline) > 1), 1):
+        points = outline[:: -(-len(outline) // _MAX_OUTLINE_POINTS)]
+        shapes.append((f"ridge {number}", codes.RIDGE, "POLYLINE", (*points, points[0])))
+    if image.disc:
+        shapes.append(("disc", codes.OPTIC_DISC, "CIRCLE", _centre_and_rim(image.disc)))
+    if image.fovea and min(image.fovea) >= 0:
+        shapes.append(("fovea", codes.FOVEA, "POINT", [image.fovea]))
+    for part, finding, shape, vertices in shapes:
+        region = sr.ImageRegion(shape, np.array(vertices, float), sr.SourceImageForRegion(*_pointer(reference)))
+        yield _group(report, f"{name} {part}", codes.REGION, [], finding_type=finding, referenced_region=region)
+
+
+def _centre_and_rim(circle: Circle) -> list[Point]:
+    return [circle.centre, (circle.centre[0] + circle.radius, circle.centre[1])]
+
+
+def _pointer(reference: ImageReference) -> tuple[str, str, list[int] | None]:
+    return reference.sop_class_uid, reference.sop_instance_uid, [reference.frame] if reference.frame else None
+
+
+def _site(side: Laterality | None) -> list[sr.FindingSite]:
+    return [sr.FindingSite(codes.RETINA, codes.SIDES[side] if side else None)]
+
+
+def _grade(name: Code, grade: Grade[Any]) -> sr.ContentItem:
+    """The estimate, modified by its basis and by every value that is possible."""
+    item = _coded(name, codes.UNDETERMINED if grade.estimate is None else codes.code_of(grade.estimate))
+    modifiers = [(codes.BASIS, grade.basis), *((codes.POSSIBLE, value) for value in grade.ordered if grade.assessed)]
+    item.ContentSequence = [sr.CodeContentItem(n, codes.code_of(value), "HAS CONCEPT MOD") for n, value in modifiers]
+    return item
+
+
+def _coded(name: Code, value: Code) -> sr.ContentItem:
+    return sr.CodeContentItem(name, value, "CONTAINS")
+
+
+def _text(name: Code, text: str) -> sr.ContentItem:
+    return sr.TextContentItem(name, one_line(text), "CONTAINS")
+
+
+def _number(name: Code, value: float, unit: Code = codes.NO_UNITS) -> sr.ContentItem:
+    return sr.NumContentItem(name, round(float(value), 4), unit, relationship_type="CONTAINS")

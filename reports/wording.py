@@ -1,0 +1,153 @@
+"""Findings in plain words, shared by the PDF and the SR so that they say the same."""
+
+from collections.abc import Iterable
+from enum import Enum
+from itertools import groupby
+from typing import Any
+
+from reports.report import Report
+from reports.subject import one_line
+from rop_clinical import (
+    Basis,
+    Etrop,
+    ExamResult,
+    EyeResult,
+    Gap,
+    Grade,
+    ImageFindings,
+    Plus,
+    Severity,
+    Stage,
+    Vascular,
+    Zone,
+    eye_name,
+)
+
+TITLE = "ROP screening report"
+
+_NAMES: dict[type[Enum], dict[Any, str]] = {
+    Stage: {stage: f"stage {stage.value}" if stage else "no ROP seen" for stage in Stage},
+    Plus: {Plus.NORMAL: "no plus", Plus.PRE_PLUS: "pre-plus", Plus.PLUS: "plus"},
+    Zone: {Zone.THREE: "zone III", Zone.TWO: "zone II", Zone.POSTERIOR_TWO: "posterior zone II", Zone.ONE: "zone I"},
+    Severity: {severity: severity.value for severity in Severity},
+    Etrop: {Etrop.NEITHER: "neither type", Etrop.TYPE_2: "type 2", Etrop.REFER: "refer", Etrop.TYPE_1: "type 1"},
+    Basis: {
+        Basis.EXPERT_LABELLED: "learnt from expert labels",
+        Basis.MODEL_LABELLED: "learnt from model labels, not experts'",
+        Basis.MEASURED: "measured in the image",
+        Basis.NOT_ASSESSED: "not assessed",
+    },
+}
+_GAPS = {
+    Gap.TOO_FEW_VIEWS: "take more distinct views",
+    Gap.NO_DISC_VIEW: "take a view of the disc",
+    Gap.NO_TEMPORAL_VIEW: "take a temporal view",
+    Gap.SIDE_UNKNOWN: "label each image right or left",
+    Gap.SIDE_CONFLICT: "check which eye was imaged",
+}
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def name_of(value: Enum) -> str:
+    return sentence(_NAMES[type(value)][value])
+
+
+def verdict(grade: Grade[Any]) -> str:
+    """The estimate or, without one, the range that is left."""
+    if not grade.assessed:
+        return "Not assessed"
+    if grade.estimate is not None:
+        return name_of(grade.estimate)
+    best = grade.ordered[0]
+    return "Undetermined" if best is next(iter(type(best))) else sentence(_listing(grade.ordered, " or "))
+
+
+def not_excluded(grade: Grade[Any]) -> str:
+    """What the verdict leaves open and does not itself say."""
+    if not grade.assessed or (grade.estimate is None and verdict(grade) != "Undetermined"):
+        return ""
+    others = [value for value in grade.ordered if value is not grade.estimate and not _all_clear(value)]
+    return f"Not excluded: {_listing(others, ', ')}" if others else ""
+
+
+def basis(grade: Grade[Any]) -> str:
+    return name_of(grade.basis) if grade.assessed else ""
+
+
+def clock_hours(hours: frozenset[int]) -> str:
+    return f"{count(len(hours), 'clock hour')} ({_ranges(sorted(hours), ', ')})"
+
+
+def probability(value: float) -> str:
+    """Never 0.00 or 1.00, which would read as certainty."""
+    return "< 0.01" if value < 0.005 else "> 0.99" if value >= 0.995 else f"{value:.2f}"
+
+
+def vascular(value: Vascular) -> str:
+    return f"Vascular score {value.score:+.1f} SD, percentile {min(value.percentile, 99):.0f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def views(eye: EyeResult) -> str:
+    graded = f"{len(eye.gradable_images)} of {count(len(eye.images), 'image')} graded"
+    return f"{graded}, {count(eye.distinct_views, 'distinct view')}"
+
+
+def retake(eye: EyeResult) -> str:
+    return sentence("; ".join(_GAPS[gap] for gap in eye.gaps))
+
+
+def reasons(exam: ExamResult) -> list[str]:
+    """One line for each eye, the most pressing first."""
+    by_eye: dict[str, list[str]] = {}
+    for reason in exam.reasons:
+        by_eye.setdefault(eye_name(reason.laterality), []).append(reason.cause.text)
+    return [f"{eye}: {'; '.join(causes)}" for eye, causes in by_eye.items()]
+
+
+def status(report: Report) -> str:
+    return "WITHDRAWN" if report.withdrawn else report.exam.priority.value.upper()
+
+
+def replacement(report: Report) -> str:
+    """What this report does to an earlier one, if anything."""
+    earlier = report.replaces
+    if earlier is None:
+        return ""
+    name = f"revision {earlier.revision}" + ("" if earlier.id == report.id else f" of report {one_line(earlier.id)}")
+    return f"Do not act on {name}: it is withdrawn" if report.withdrawn else f"This report replaces {name}"
+
+
+def numbered_images(exam: ExamResult) -> dict[str, str]:
+    """The short name of each image, by its source: R1 is the right eye's worst."""
+    return {
+        image.source: f"{eye.laterality or 'U'}{number}"
+        for eye in exam.eyes
+        for number, image in enumerate(eye.images, 1)
+    }
+
+
+def image_label(report: Report, image: ImageFindings) -> str:
+    source = report.image(image)
+    return one_line(source.label or (source.reference.sop_instance_uid if source.reference else image.source))
+
+
+def _all_clear(value: Enum) -> bool:
+    return any(value is clear for clear in (Stage.NONE, Plus.NORMAL, Severity.NORMAL, Etrop.NEITHER))
+
+
+def _listing(values: list[Any], separator: str) -> str:
+    if isinstance(values[0], Stage):
+        return f"stage {_ranges(values, separator)}"
+    return separator.join(_NAMES[type(value)][value] for value in values)
+
+
+def _ranges(numbers: Iterable[int], separator: str) -> str:
+    runs = ([int(n) for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return separator.join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

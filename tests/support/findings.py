@@ -1,0 +1,134 @@
+"""Made-up findings and reports, for tests that need no model."""
+
+import hashlib
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from io import BytesIO
+
+from PIL import Image, ImageDraw
+from pydicom import Dataset
+from pydicom.uid import OphthalmicPhotography8BitImageStorage
+
+from reports import ImageReference, Picture, Report, SourceImage
+from rop_clinical import (
+    Basis,
+    Circle,
+    Grade,
+    ImageFindings,
+    Laterality,
+    Plus,
+    Refusal,
+    Stage,
+    Vascular,
+    Zone,
+    assess_exam,
+    at_least,
+)
+
+R, L = Laterality.RIGHT, Laterality.LEFT
+SIZE = (1600, 1200)
+RIDGE = ((300.0, 300.0), (230.0, 600.0), (300.0, 900.0), (330.0, 890.0), (265.0, 600.0), (330.0, 310.0))
+
+
+def exactly(value, basis=Basis.EXPERT_LABELLED):
+    return Grade(value, frozenset({value}), basis)
+
+
+def one_of(*values, estimate=None, basis=Basis.MODEL_LABELLED):
+    return Grade(estimate, frozenset(values), basis)
+
+
+def fingerprint(name):
+    return int.from_bytes(hashlib.sha256(name.encode()).digest())
+
+
+def normal(source, side, **changes):
+    """A healthy view of the disc and the temporal retina, unlike any other source's."""
+    image = ImageFindings(
+        source,
+        side,
+        rop_probability=0.02,
+        looks_normal=True,
+        stage=exactly(Stage.NONE),
+        plus=Grade(Plus.NORMAL, frozenset(Plus), Basis.MEASURED),
+        vascular=Vascular(0.2, 58.0),
+        quality=0.93,
+        disc=Circle((900.0, 600.0), 35.0),
+        fovea=(680.0, 610.0),
+        zone_one=Circle((900.0, 600.0), 440.0),
+        shows_temporal=True,
+        fingerprint=fingerprint(source),
+    )
+    return replace(image, **changes)
+
+
+def ridge(source, side, stage=Stage.TWO, zone=Zone.TWO, **changes):
+    found = {
+        "rop_probability": 0.97,
+        "looks_normal": False,
+        "stage": Grade(stage, at_least(Stage.ONE), Basis.MODEL_LABELLED),
+        "zone": exactly(zone, Basis.MEASURED),
+        "ridge": (RIDGE,),
+        "clock_hours": frozenset({8, 9, 10}),
+    }
+    return normal(source, side, **(found | changes))
+
+
+def refused(source, side, refusal=Refusal.BLURRED):
+    return ImageFindings(source, side, refusal=refusal)
+
+
+def healthy_eye(side, views=3):
+    return [normal(f"{side}-{number}", side) for number in range(views)]
+
+
+def header(**changes):
+    dataset = Dataset()
+    dataset.PatientName = "Synthetic^Infant"
+    dataset.PatientID = "TEST-0042"
+    dataset.IssuerOfPatientID = "NICU"
+    dataset.PatientBirthDate = "20260105"
+    dataset.PatientSex = "F"
+    dataset.StudyInstanceUID = "2.25.1"
+    dataset.StudyDate = "20260219"
+    dataset.StudyTime = "093000"
+    dataset.StudyID = "7"
+    dataset.AccessionNumber = "A1001"
+    dataset.InstitutionName = "Example Children's Hospital"
+    dataset.update(changes)
+    return dataset
+
+
+@cache
+def picture():
+    preview, masks = Image.new("RGB", (640, 480)), Image.new("RGB", (640, 480))
+    ImageDraw.Draw(preview).ellipse((40, -40, 600, 520), (190, 90, 50))
+    for image, colour in ((preview, (120, 30, 20)), (masks, (0, 255, 0))):
+        ImageDraw.Draw(image).line([(180, 130), (300, 140), (360, 240), (300, 340), (180, 350)], colour, 3)
+    jpeg, png = BytesIO(), BytesIO()
+    preview.save(jpeg, "JPEG")
+    masks.save(png, "PNG")
+    return Picture(SIZE, jpeg.getvalue(), png.getvalue())
+
+
+def report_of(images, **changes):
+    sources = {
+        image.source: SourceImage(
+            ImageReference("2.25.2", OphthalmicPhotography8BitImageStorage, f"2.25.{100 + number}"),
+            None if image.refusal is Refusal.UNDECODABLE else picture,
+            f"Series 1, image {number}",
+        )
+        for number, image in enumerate(sorted(images, key=lambda image: image.source), 1)
+    }
+    report = Report(
+        id="0b6f6c1e-7d1c-4f0a-8a55-3c2f9e1d4b77",
+        revision=1,
+        created=datetime(2026, 2, 19, 9, 41, 7, tzinfo=UTC),
+        software_version="0.1.0",
+        model_version="test-1",
+        exam=assess_exam(images),
+        header=header(),
+        images=sources,
+    )
+    return replace(report, **changes)
