@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StringConstraints, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from rop_clinical import DEFAULT_MIN_VIEWS
@@ -26,8 +26,31 @@ def _lower(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
+# Importing dicom_node takes most of a second, which a command that names no DICOM node need not spend.
+
+
+def _ae_title(title: str) -> str:
+    from dicom_node.addresses import checked_ae_title
+
+    return checked_ae_title(title)
+
+
+def _callers(callers: tuple[str, ...]) -> tuple[str, ...]:
+    from dicom_node import AllowedCaller
+
+    for caller in callers:
+        AllowedCaller.parse(caller)
+    return callers
+
+
+def _destinations(urls: tuple[str, ...]) -> tuple[str, ...]:
+    from dicom_node import Destination
+
+    return tuple(dict.fromkeys(str(Destination.parse(url)) for url in urls))
+
+
 def _default_data_dir() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "rop-worker"
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser().absolute() / "rop-worker"
 
 
 _AnyCase = BeforeValidator(_lower)
@@ -40,15 +63,18 @@ _Seconds = Annotated[float, Field(gt=0, le=86_400)]
 class Settings(BaseSettings):
     """docs/configuration.md describes each of these."""
 
-    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, validate_default=False
+    )
 
     data_dir: _Folder = Field(default_factory=_default_data_dir)
     database_url: SecretStr | None = None
+    min_free_megabytes: Annotated[int, Field(ge=0)] = 500
 
     host: str = "127.0.0.1"
     port: _Port = 11112
-    ae_title: Annotated[str, StringConstraints(strip_whitespace=True)] = "ROP"
-    allowed_callers: _List = ()
+    ae_title: Annotated[str, AfterValidator(_ae_title)] = "ROP"
+    allowed_callers: Annotated[_List, AfterValidator(_callers)] = ()
     quiet_seconds: Annotated[float, Field(ge=0, le=86_400)] = 60
     hold_seconds: _Seconds = 900
 
@@ -61,7 +87,7 @@ class Settings(BaseSettings):
 
     site_name: str = ""
     paper: Annotated[Literal["a4", "letter"], _AnyCase] = "a4"
-    send_to: _List = ()
+    send_to: Annotated[_List, AfterValidator(_destinations)] = ()
     max_retry_seconds: _Seconds = 30
 
     http_host: str = "127.0.0.1"

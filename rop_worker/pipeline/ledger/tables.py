@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import (
     JSON,
     BigInteger,
+    ColumnElement,
     DateTime,
     Dialect,
     Enum,
@@ -35,7 +36,7 @@ class ExamState(StrEnum):
 class DeliveryState(StrEnum):
     PENDING = "pending"
     DELIVERED = "delivered"
-    PARKED = "parked"  # Refused for good; someone must act.
+    PARKED = "parked"  # Refused: someone must act. Tried again only rarely.
     MOVED = "moved"  # Its destination left the settings, and another took the object over.
 
 
@@ -188,3 +189,7 @@ class Delivery(Table):
 
     revision: Mapped[Revision] = relationship(back_populates="deliveries")
     outbox: Mapped[Outbox] = relationship()
+
+    @classmethod
+    def undelivered(cls) -> ColumnElement[bool]:
+        return cls.state.in_((DeliveryState.PENDING, DeliveryState.PARKED))
