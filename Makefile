@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help setup demo test lint
+
+help:
+	@echo 'make setup               build .venv and fetch the model'
+	@echo 'make demo [FOLDER=DIR]   send an exam through the service to a throwaway PACS'
+	@echo 'make test                run the tests; as root, first install the programs they need'
+	@echo 'make lint                check style, types and import directions'
+
+.venv/installed: pyproject.toml scripts/constraints.txt
+	@test -x $(BIN)/pip || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: run make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --disable-pip-version-check --constraint scripts/constraints.txt --editable '.[dev]'
+	@touch $@
+
+setup: .venv/installed
+	$(BIN)/rop model fetch
+
+# make puts FOLDER in the environment. Reading it from there keeps a path with spaces or quotes whole.
+demo: setup
+	@case "$$FOLDER" in "~/"*) FOLDER="$$HOME/$${FOLDER#??}";; esac; $(BIN)/rop demo $${FOLDER:+"$$FOLDER"}
+
+test: setup
+	@scripts/test-tools
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
