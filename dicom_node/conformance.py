@@ -32,7 +32,8 @@ DOCUMENT_CLASSES = (
     uid.RawDataStorage,
 )
 
-# Naming pydicom's plug-in keeps the pixels independent of what else is installed. Uncompressed data needs none.
+# Naming the decoder, as pydicom names its plug-ins, keeps the pixels independent of what else is installed.
+# Uncompressed data needs none.
 DECODERS: dict[UID, str] = {
     uid.ImplicitVRLittleEndian: "",
     uid.ExplicitVRLittleEndian: "",

@@ -5,7 +5,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-from pydicom import Dataset, dcmread, uid
+from pydicom import Dataset, FileDataset, dcmread, uid
 from pydicom.filereader import read_dataset as read_elements
 from pydicom.filereader import read_preamble
 
@@ -35,8 +35,7 @@ def parse(source: Source, *, pixels: bool) -> Dataset:
         try:
             if _transfer_syntax(file) == uid.DeflatedExplicitVRLittleEndian:
                 _check_inflated_size(file)
-            file.seek(0)
-            dataset = dcmread(file, stop_before_pixels=not pixels, force=True)
+            dataset = _read(file, pixels)
         except (OverLimitError, MemoryError):
             raise
         except Exception:  # noqa: BLE001 - pydicom raises a dozen types on damaged input, and they quote values
@@ -71,6 +70,19 @@ def _transfer_syntax(file: BinaryIO) -> str:
     read_preamble(file, force=True)
     meta = read_elements(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2)
     return text(meta, "TransferSyntaxUID")
+
+
+def _read(file: BinaryIO, pixels: bool) -> FileDataset:
+    file.seek(0)
+    try:
+        return dcmread(file, stop_before_pixels=not pixels, force=True)
+    except (ValueError, TypeError, AttributeError):
+        # The character set is the one attribute that pydicom interprets while parsing. Hide it under an unused tag.
+        file.seek(0)
+        content = file.read().replace(b"\x08\0\x05\0", b"\x08\0\x04\0", 1)
+        dataset = dcmread(BytesIO(content), stop_before_pixels=not pixels, force=True)
+        del dataset[_CHARACTER_SET - 1]
+        return dataset
 
 
 def _check_size(size: int) -> None:

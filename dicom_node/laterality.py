@@ -36,8 +36,12 @@ _NOT_A_SIDE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-# In lower case the abbreviations are words in other languages (os, od, le, ou), but none that ends a phrase.
-_SIDE_WORD = re.compile(r"\b(?:(?i:right|left|both|bilateral)|O[DSU]|[RL]E|(?i:O[DSU]|[RL]E)(?!\W*[^\W\d]))\b")
+# In lower case the abbreviations are words in other languages (os, od, le, ou), so they must end the phrase or
+# stand before the name of a view.
+_VIEW = r"eye|fundus|retina|temporal|nasal|superior|inferior|posterior|anterior|central|disc|macula|iris"
+_SIDE_WORD = re.compile(
+    rf"\b(?:(?i:right|left|both|bilateral)|O[DSU]|[RL]E|(?i:(?:O[DSU]|[RL]E)(?=\W*$|\W+(?:{_VIEW})\b)))\b"
+)
 _PRIVATE_VALUES = {"OD": _RIGHT, "RIGHT EYE": _RIGHT, "OS": _LEFT, "LEFT EYE": _LEFT}
 
 
@@ -53,7 +57,8 @@ def frame_lateralities(dataset: Dataset, frames: int) -> tuple[Side | None, ...]
     groups = items(dataset, "PerFrameFunctionalGroupsSequence")
 
     def side(frame: int) -> Side | None:
-        own = named | _of_group(groups[frame]) if frame < len(groups) else named
+        of_frame = _of_group(groups[frame]) if frame < len(groups) else frozenset()
+        own = of_frame if of_frame and named == _BOTH and frames > 1 else of_frame | named
         sides = own | one_sided if own else frozenset[str]().union(*series)
         return "R" if sides == _RIGHT else "L" if sides == _LEFT else None
 

@@ -3,6 +3,7 @@
 import errno
 import logging
 import socket
+import sys
 import threading
 import time
 import traceback
@@ -13,9 +14,10 @@ from ipaddress import ip_address
 from socketserver import BaseServer
 from typing import Self
 
-import pynetdicom
 from pydicom import Dataset
 from pynetdicom import evt
+from pynetdicom.association import Association as Link
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.events import Event
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
@@ -29,7 +31,8 @@ from dicom_node.transport import application_entity, hang_up, tune
 log = logging.getLogger(__name__)
 
 _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-_CALLING_TITLE_UNKNOWN, _CALLED_TITLE_UNKNOWN = 0x03, 0x07
+# The result, source and reason of an A-ASSOCIATE-RJ.
+_CALLING_TITLE_UNKNOWN, _CALLED_TITLE_UNKNOWN, _LOCAL_LIMIT_EXCEEDED = (1, 1, 3), (1, 1, 7), (2, 3, 2)
 _A_ASSOCIATE_RQ = b"\x01"
 _GREETING_SECONDS = 10
 
@@ -94,12 +97,14 @@ class Listener:
         self.host, self.port = host, port
         self._on_store, self._on_open, self._on_close = on_store, on_open, on_close
         self._allowed = tuple(allowed)
+        self._max_associations = max_associations
         self._idle_seconds = idle_seconds
         self._max_object_bytes = max_object_bytes
-        self._open: dict[pynetdicom.Association, _Open] = {}
+        self._open: dict[Link, _Open] = {}
         self._server: _Server | None = None
         self._entity = application_entity(ae_title)
-        self._entity.maximum_associations = max_associations
+        # pynetdicom would count connections that have not yet asked for an association, and may never.
+        self._entity.maximum_associations = sys.maxsize
         self._entity.acse_timeout = _GREETING_SECONDS
         self._entity.network_timeout = idle_seconds
         self._entity.add_supported_context(Verification)
@@ -125,7 +130,7 @@ class Listener:
             server = self._entity.make_server(
                 (address, self.port),
                 evt_handlers=[
-                    (evt.EVT_CONN_OPEN, lambda event: tune(event.assoc, self._idle_seconds)),
+                    (evt.EVT_CONN_OPEN, lambda event: tune(event.assoc, _GREETING_SECONDS)),
                     (evt.EVT_REQUESTED, self._requested),
                     (evt.EVT_ESTABLISHED, self._established),
                     (evt.EVT_PDU_RECV, self._discard_oversized),
@@ -175,11 +180,15 @@ class Listener:
         elif self._allowed and called != self.ae_title:
             log.warning("Rejected %r at %s: it called %r, and this node is %r", calling, host, called, self.ae_title)
             _reject(event.assoc, _CALLED_TITLE_UNKNOWN)
+        elif len(self._open) >= self._max_associations:
+            log.warning("Rejected %r at %s: %d associations are open", calling, host, self._max_associations)
+            _reject(event.assoc, _LOCAL_LIMIT_EXCEEDED)
         else:
+            tune(event.assoc, self._idle_seconds)
             # Take the caller's first choice. pynetdicom would take ours, and make the caller transcode.
             for context in request.presentation_context_definition_list:
                 usable = [syntax for syntax in context.transfer_syntax if syntax in ACCEPTED_SYNTAXES]
-                context.transfer_syntax = usable[:1] or context.transfer_syntax
+                context.transfer_syntax = [*(usable[:1] or context.transfer_syntax)]
 
     def _established(self, event: Event) -> None:
         caller = event.assoc.requestor
@@ -187,9 +196,13 @@ class Listener:
         called = caller.primitive.called_ae_title
         association = Association(uuid.uuid4().hex, caller.ae_title, called, caller.address, caller.port)
         self._open[event.assoc] = _Open(association)
+        if not event.assoc.accepted_contexts:
+            log.warning(
+                "%r at %s offered no SOP class and syntax that this node takes", caller.ae_title, caller.address
+            )
         _notify(self._on_open, association)
 
-    def _ended(self, association: pynetdicom.Association) -> None:
+    def _ended(self, association: Link) -> None:
         if state := self._open.get(association):
             _notify(self._on_close, state.association)
             del self._open[association]
@@ -225,6 +238,7 @@ class Listener:
 
     def _received(self, event: Event, association: Association, oversized: bool) -> Received:
         request = event.request
+        assert isinstance(request, C_STORE) and request.DataSet is not None
         if oversized or request.DataSet.getbuffer().nbytes > self._max_object_bytes:
             raise CannotUnderstandError(
                 f"the object is larger than the limit of {self._max_object_bytes / 2**20:g} MiB"
@@ -241,7 +255,7 @@ class Listener:
 class _Server(ThreadedAssociationServer):
     daemon_threads = True
     request_queue_size = 128
-    ended: Callable[[pynetdicom.Association], None]
+    ended: Callable[[Link], None]
 
     def shutdown(self) -> None:
         # pynetdicom's own also removes the server from a list that only AE.start_server adds it to.
@@ -253,7 +267,7 @@ class _Connection(RequestHandler):
     server: _Server
 
     def handle(self) -> None:
-        """Give a connection one of the limited association slots only once it has begun to speak DICOM."""
+        """Spend pynetdicom's two polling threads on a connection only once it has begun to speak DICOM."""
         try:
             self.request.settimeout(_GREETING_SECONDS)
             greeting = self.request.recv(1, socket.MSG_PEEK)
@@ -270,8 +284,8 @@ class _Connection(RequestHandler):
         self.server.ended(association)
 
 
-def _reject(association: pynetdicom.Association, reason: int) -> None:
-    association.acse.send_reject(result=0x01, source=0x01, diagnostic=reason)
+def _reject(association: Link, reason: tuple[int, int, int]) -> None:
+    association.acse.send_reject(*reason)
     association.kill()
 
 

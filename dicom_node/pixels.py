@@ -1,20 +1,26 @@
 """Decode an object's frames to 8-bit RGB."""
 
-from collections.abc import Iterator
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
-from pydicom.pixels import apply_color_lut, get_decoder
-from pydicom.uid import UID
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.uid import UID, RLELossless
 
+from dicom_node.codestream import declared_size, decode_lossy_jpeg
 from dicom_node.conformance import DECODERS
-from dicom_node.dataset import Source, parse
-from dicom_node.errors import OverLimitError, UndecodableError
+from dicom_node.dataset import Source, parse, text
+from dicom_node.errors import DicomError, OverLimitError, UndecodableError
 from dicom_node.header import Header, Kind, header_of
 from dicom_node.limits import MAX_FRAME_PIXELS, MAX_FRAMES
+
+Options = dict[str, Any]
+Decoded = tuple[NDArray[Any], Options]
+Frame = TypeVar("Frame")
 
 
 def read_frames(source: Source) -> Iterator[NDArray[np.uint8]]:
@@ -27,21 +33,66 @@ def read_frames(source: Source) -> Iterator[NDArray[np.uint8]]:
     header = header_of(dataset)
     _check(header, dataset)
     syntax = UID(header.transfer_syntax_uid)
-    dataset.add_new("NumberOfFrames", "IS", header.frames)
-    if "PlanarConfiguration" not in dataset or dataset["PlanarConfiguration"].is_empty:
-        dataset.PlanarConfiguration = 0
-    decoded = 0
     try:
-        frames = get_decoder(syntax).iter_array(dataset, decoding_plugin=DECODERS[syntax])
-        for array, properties in islice(frames, header.frames):
+        options = _options(dataset, header)
+        decode = _compressed_frames if syntax.is_encapsulated else _native_frames
+        for array, properties in decode(dataset.PixelData, syntax, options):
             yield _to_rgb(array, properties, dataset)
-            decoded += 1
-    except (UndecodableError, MemoryError):
+    except (DicomError, MemoryError):
         raise
     except Exception:  # noqa: BLE001 - each decoder has its own errors, and some quote the header
         raise UndecodableError(f"the pixel data ({syntax.name}) is damaged or does not match its header") from None
-    if decoded < header.frames:
-        raise UndecodableError(f"only {decoded} of {header.frames} frames are present")
+
+
+def _options(dataset: Dataset, header: Header) -> Options:
+    """The Image Pixel module, with the usual value where a camera left an attribute out."""
+    return {
+        "pixel_keyword": "PixelData",
+        "pixel_vr": dataset["PixelData"].VR,
+        "rows": header.rows,
+        "columns": header.columns,
+        "number_of_frames": header.frames,
+        "samples_per_pixel": dataset.SamplesPerPixel,
+        "photometric_interpretation": text(dataset, "PhotometricInterpretation").upper(),
+        "planar_configuration": dataset.get("PlanarConfiguration") or 0,
+        "bits_allocated": dataset.BitsAllocated,
+        "bits_stored": dataset.get("BitsStored") or dataset.BitsAllocated,
+        "pixel_representation": dataset.get("PixelRepresentation") or 0,
+    }
+
+
+def _native_frames(data: bytes, syntax: UID, options: Options) -> Iterator[Decoded]:
+    frames = get_decoder(syntax).iter_array(data, allow_excess_frames=True, **options)
+    yield from _counted(frames, options["number_of_frames"])
+
+
+def _compressed_frames(data: bytes, syntax: UID, options: Options) -> Iterator[Decoded]:
+    count = options["number_of_frames"]
+    # A codestream has its own layout, whatever Planar Configuration says.
+    one_frame: Options = options | {"number_of_frames": 1, "planar_configuration": 0}
+    for stream in _counted(generate_frames(data, number_of_frames=count), count):
+        if syntax != RLELossless:
+            rows, columns = declared_size(stream)
+            _check_frame_size(rows, columns)
+            if (rows, columns) != (options["rows"], options["columns"]):
+                raise UndecodableError("the compressed picture's size does not match its header")
+        if DECODERS[syntax] == "pillow":
+            array = decode_lossy_jpeg(stream, labelled_rgb=options["photometric_interpretation"] == "RGB")
+            colour = "RGB" if array.ndim == 3 else options["photometric_interpretation"]
+            yield array, {"photometric_interpretation": colour, "bits_stored": 8}
+        else:
+            yield get_decoder(syntax).as_array(encapsulate([stream]), decoding_plugin=DECODERS[syntax], **one_frame)
+
+
+def _counted(frames: Iterable[Frame], declared: int) -> Iterator[Frame]:
+    """A frame that is missing, or that the header leaves out, may be the one with the finding."""
+    count = 0
+    for count, frame in enumerate(frames, 1):
+        if count > declared:
+            raise UndecodableError(f"there are more frames than the {declared} that the header declares")
+        yield frame
+    if count < declared:
+        raise UndecodableError(f"only {count} of {declared} frames are present")
 
 
 def _check(header: Header, dataset: Dataset) -> None:
@@ -65,8 +116,8 @@ def _check_frame_size(rows: int, columns: int) -> None:
         )
 
 
-def _to_rgb(array: NDArray[Any], properties: dict[str, Any], dataset: Dataset) -> NDArray[np.uint8]:
-    """pydicom has already turned YBR into RGB; `properties` describes the array as it now is."""
+def _to_rgb(array: NDArray[Any], properties: Options, dataset: Dataset) -> NDArray[np.uint8]:
+    """The decoder has already turned YBR into RGB; `properties` describes the array as it now is."""
     colour = properties["photometric_interpretation"]
     if colour == "PALETTE COLOR":
         array = apply_color_lut(array, dataset)[..., :3]
