@@ -40,7 +40,7 @@ def one_of(*values, estimate=None, basis=Basis.MODEL_LABELLED):
 
 
 def fingerprint(name):
-    return int.from_bytes(hashlib.sha256(name.encode()).digest())
+    return int.from_bytes(hashlib.sha256(ascii(name).encode()).digest())
 
 
 def normal(source, side, **changes):
@@ -112,7 +112,7 @@ def picture():
     return Picture(SIZE, jpeg.getvalue(), png.getvalue())
 
 
-def report_of(images, **changes):
+def report_of(images, /, **changes):
     sources = {
         image.source: SourceImage(
             ImageReference("2.25.2", OphthalmicPhotography8BitImageStorage, f"2.25.{100 + number}"),
