@@ -39,6 +39,22 @@ def instance_reference(sop_class_uid: str, sop_instance_uid: str) -> Dataset:
     return item
 
 
+def study_reference(report: Report, objects: Iterable[ImageReference]) -> Dataset:
+    """Objects of the report's study, listed by series."""
+    by_series: dict[str, list[Dataset]] = {}
+    for item in objects:
+        by_series.setdefault(item.series_uid, []).append(instance_reference(item.sop_class_uid, item.sop_instance_uid))
+    study = Dataset()
+    study.StudyInstanceUID = study_uid(report)
+    study.ReferencedSeriesSequence = []
+    for uid, instances in by_series.items():
+        series = Dataset()
+        series.SeriesInstanceUID = uid
+        series.ReferencedSOPSequence = instances
+        study.ReferencedSeriesSequence.append(series)
+    return study
+
+
 def file_in_study(dataset: Dataset, report: Report, kind: Kind) -> None:
     """Set patient, study, series, equipment and times, all from the report and none from the clock."""
     header = report.header or Dataset()
@@ -64,9 +80,9 @@ def file_in_study(dataset: Dataset, report: Report, kind: Kind) -> None:
     dataset.ManufacturerModelName = MODEL_NAME
     dataset.SoftwareVersions = _long_strings([report.software_version, f"model {report.model_version}"])
     if report.replaces:
-        dataset.PredecessorDocumentsSequence = [
-            _predecessor(dataset, report.replaces.id, report.replaces.revision, kind)
-        ]
+        earlier = report.replaces.id, report.replaces.revision, kind
+        predecessor = ImageReference(series_uid(*earlier), dataset.SOPClassUID, instance_uid(*earlier))
+        dataset.PredecessorDocumentsSequence = [study_reference(report, [predecessor])]
 
 
 def encode(dataset: Dataset) -> bytes:
@@ -100,13 +116,3 @@ def _copy(dataset: Dataset, keyword: str, text: str) -> None:
 
 def _long_strings(texts: Iterable[str]) -> list[str]:
     return [one_line(text).replace("\\", "/")[:64] for text in texts]
-
-
-def _predecessor(dataset: Dataset, report_id: str, revision: int, kind: Kind) -> Dataset:
-    series = Dataset()
-    series.SeriesInstanceUID = series_uid(report_id, revision, kind)
-    series.ReferencedSOPSequence = [instance_reference(dataset.SOPClassUID, instance_uid(report_id, revision, kind))]
-    study = Dataset()
-    _copy(study, "StudyInstanceUID", dataset.StudyInstanceUID)
-    study.ReferencedSeriesSequence = [series]
-    return study

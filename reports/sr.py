@@ -11,7 +11,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from reports import codes, wording
-from reports.filing import file_in_study, references, study_uid
+from reports.filing import file_in_study, references, study_reference
 from reports.identity import PRODUCT, Kind, derive_uid, instance_uid, series_uid
 from reports.report import ImageReference, Report
 from reports.subject import one_line, subject_of
@@ -36,15 +36,15 @@ Items = Iterable[sr.ContentItem]
 
 def structured_report(report: Report) -> Dataset:
     device = sr.DeviceObserverIdentifyingAttributes(uid=derive_uid("device"), name=PRODUCT)
+    observer = sr.ObserverContext(sr.CodedConcept.from_code(codes.DEVICE), device)
+    patient, *others = _groups(report)
     content = sr.MeasurementReport(
-        observation_context=sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DEVICE, device)),
+        observation_context=sr.ObservationContext(observer_device_context=observer),
         procedure_reported=codes.PROCEDURE,
-        imaging_measurements=list(_groups(report)),
+        imaging_measurements=[patient],
     )
-    # highdicom takes the patient from its first evidence and refuses much that cameras write: give it a blank one.
-    blank = ImageReference(derive_uid("blank series"), SecondaryCaptureImageStorage, derive_uid("blank"))
     dataset = sr.ComprehensiveSR(
-        evidence=[_evidence(report, reference) for reference in (blank, *references(report))],
+        evidence=[_blank_evidence()],
         content=content,
         series_instance_uid=series_uid(report.id, report.revision, Kind.SR),
         series_number=1,
@@ -54,18 +54,22 @@ def structured_report(report: Report) -> Dataset:
         record_evidence=False,
         coding_schemes=[CodingSchemeIdentificationItem(codes.SCHEME, f"{PRODUCT} codes", codes.SCHEME_VERSION)],
     )
+    # Added afterwards: the constructor copies and searches its whole tree, which would double the time taken.
+    dataset.ContentSequence[-1].ContentSequence.extend([group[0] for group in others])
+    if sources := references(report):
+        dataset.CurrentRequestedProcedureEvidenceSequence = [study_reference(report, sources)]
     dataset.pop("ContributingEquipmentSequence", None)  # It holds the time of day, which a retry would change.
     file_in_study(dataset, report, Kind.SR)
     return dataset
 
 
-def _evidence(report: Report, reference: ImageReference) -> Dataset:
+def _blank_evidence() -> Dataset:
+    """highdicom copies the patient from its evidence, and refuses much that cameras write. Filing sets it instead."""
     dataset = Dataset()
-    dataset.update(dict.fromkeys((*_BLANK, "StudyDate", "StudyTime")))
-    dataset.StudyInstanceUID = study_uid(report)
-    dataset.SeriesInstanceUID = reference.series_uid
-    dataset.SOPClassUID = reference.sop_class_uid
-    dataset.SOPInstanceUID = reference.sop_instance_uid
+    for keyword in (*_BLANK, "StudyDate", "StudyTime"):
+        setattr(dataset, keyword, None)
+    dataset.StudyInstanceUID = dataset.SeriesInstanceUID = dataset.SOPInstanceUID = derive_uid("blank")
+    dataset.SOPClassUID = SecondaryCaptureImageStorage
     return dataset
 
 
@@ -196,7 +200,9 @@ def _grade(name: Code, grade: Grade[Any]) -> sr.ContentItem:
     """The estimate, modified by its basis and by every value that is possible."""
     item = _coded(name, codes.UNDETERMINED if grade.estimate is None else codes.code_of(grade.estimate))
     modifiers = [(codes.BASIS, grade.basis), *((codes.POSSIBLE, value) for value in grade.ordered if grade.assessed)]
-    item.ContentSequence = [sr.CodeContentItem(n, codes.code_of(value), "HAS CONCEPT MOD") for n, value in modifiers]
+    item.ContentSequence = sr.ContentSequence(
+        [sr.CodeContentItem(n, codes.code_of(value), "HAS CONCEPT MOD") for n, value in modifiers]
+    )
     return item
 
 

@@ -33,7 +33,7 @@ _NAMES: dict[type[Enum], dict[Any, str]] = {
     Etrop: {Etrop.NEITHER: "neither type", Etrop.TYPE_2: "type 2", Etrop.REFER: "refer", Etrop.TYPE_1: "type 1"},
     Basis: {
         Basis.EXPERT_LABELLED: "learnt from expert labels",
-        Basis.MODEL_LABELLED: "learnt from model labels, not experts'",
+        Basis.MODEL_LABELLED: "learnt from model-made labels",
         Basis.MEASURED: "measured in the image",
         Basis.NOT_ASSESSED: "not assessed",
     },
@@ -61,8 +61,8 @@ def verdict(grade: Grade[Any]) -> str:
         return "Not assessed"
     if grade.estimate is not None:
         return name_of(grade.estimate)
-    best = grade.ordered[0]
-    return "Undetermined" if best is next(iter(type(best))) else sentence(_listing(grade.ordered, " or "))
+    open_ended = _all_clear(grade.ordered[0]) or grade.possible == set(Zone)
+    return "Undetermined" if open_ended else sentence(_listing(grade.ordered, " or "))
 
 
 def not_excluded(grade: Grade[Any]) -> str:

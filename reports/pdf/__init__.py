@@ -82,7 +82,8 @@ def _foot(report: Report, subject: Subject, width: float, page: str) -> Block:
     name = subject.names[0] if subject.names else f"Name {NOT_PROVIDED}"
     patient = row(
         (0, text(name, width * 0.4 - 6, Style(7.5), 1)),
-        (width * 0.4, text(f"ID {subject.id or NOT_PROVIDED}", width * 0.45, Style(7.5), 1)),
+        (width * 0.4, text("ID", 12, Style(7.5))),
+        (width * 0.4 + 11, text(subject.id or NOT_PROVIDED, width * 0.43, Style(7.5), 1)),
         (0, text(page, width, Style(7.5, align=1))),
     )
     origin = (

@@ -6,7 +6,7 @@ from typing import Any
 from reportlab.lib.colors import HexColor
 
 from reports import wording
-from reports.pdf import figures
+from reports.pdf import figures, fonts
 from reports.pdf.layout import (
     BODY,
     INK,
@@ -27,11 +27,11 @@ from reports.pdf.layout import (
 )
 from reports.report import Report
 from reports.subject import Subject
-from rop_clinical import NOT_ASSESSED_NOTICE, EyeResult, Grade, Laterality, Priority, eye_name
+from rop_clinical import NOT_ASSESSED_NOTICE, EyeResult, Grade, Laterality, Priority, Severity, eye_name, image_severity
 
 NOT_PROVIDED = "not provided"
 _GUTTER = 16
-_LABEL = 54
+_LABEL = 48
 _SEXES = {"M": "Male", "F": "Female", "O": "Other"}
 # Edge, fill and lettering. Only urgent is dark, so that it stands out in black and white too.
 _BANNERS = {
@@ -148,28 +148,37 @@ def _eye_lines(report: Report, side: Laterality, eye: EyeResult | None, width: f
 
 
 def _unknown_side(report: Report, eye: EyeResult, width: float) -> Block:
-    title = stack(space(8), heading(eye_name(None), "Counts for the patient, and for neither eye", width), space(4))
+    title = stack(space(6), heading(eye_name(None), "Counts for the patient, and for neither eye", width), space(4))
     if not eye.gradable_images:
-        return stack(title, text(f"{wording.views(eye)}. The reasons stand beside the images.", width))
-    column = (width - _GUTTER) / 2
-    return stack(
-        title, row((0, _key_image(report, eye, column * 0.8)), (column + _GUTTER, stack(*_grades(eye, column))))
+        return stack(title, text(f"{wording.count(len(eye.images), 'image')}, not graded; the reasons follow.", width))
+    photo = width * 0.28
+    column = (width - photo - _GUTTER) / 2
+    grades = _grades(eye, column)
+    cells = row(
+        (0, _key_image(report, eye, photo)),
+        (photo + _GUTTER / 2, stack(*grades[:3])),
+        (width - column, stack(*grades[3:])),
     )
+    return stack(title, cells)
 
 
 def _key_image(report: Report, eye: EyeResult, width: float) -> Block:
     image = eye.images[0]
+    if image_severity(image).estimate is Severity.SEMI_URGENT:  # Plus has no outline to show, and a ridge has.
+        image = next((other for other in eye.images if other.shows_rop), image)
     name = wording.numbered_images(report.exam)[image.source]
     caption = (
-        f"Key image {name}" + (", ridge outlined" if image.ridge else "") if image.gradable else f"{name}, not graded"
+        f"Key image {name}{', ridge outlined' if image.ridge else ''}" if image.gradable else f"{name}, not graded"
     )
     return stack(figures.key_image(report.image(image), image, width), space(1), text(caption, width, NOTE))
 
 
 def _grades(eye: EyeResult, width: float) -> list[Block]:
     def graded(label: str, grade: Grade[Any], *more: str) -> Block:
-        caveat = ". ".join(filter(None, [wording.not_excluded(grade), wording.basis(grade)]))
-        return line(label, wording.verdict(grade), *more, caveat)
+        caveats = [wording.not_excluded(grade), wording.basis(grade)]
+        joined = ". ".join(filter(None, caveats))
+        fits = fonts.width(joined, NOTE.size) <= width - _LABEL
+        return line(label, wording.verdict(grade), *more, *([joined] if fits else caveats))
 
     def line(label: str, value: str, *notes: str) -> Block:
         rest = width - _LABEL
