@@ -68,14 +68,20 @@ def test_the_callers_first_syntax_is_taken(photograph, picture, tmp_path, tool, 
     assert np.array_equal(next(read_frames(received[0].data)), picture)
 
 
-def test_every_sample_is_received_unless_it_is_an_ultrasound(data_dir):
-    files, received = sorted((data_dir / "dicom").glob("*.dcm")), []
+@pytest.mark.filterwarnings("ignore:::pydicom")
+def test_every_sample_arrives_untouched_unless_it_is_an_ultrasound(data_dir, monkeypatch):
+    monkeypatch.setattr("pynetdicom._config.STORE_SEND_CHUNKED_DATASET", True)  # send files as they are, faults and all
+    headers, received = {file: read_header(file) for file in (data_dir / "dicom").glob("*.dcm")}, []
+    wanted = [file for file in headers if not file.name.startswith("us_")]
     with Listener(received.append, port=0) as listener:
-        outcomes = send(listener, *files)
-    expected = {file.name: Result.REFUSED if file.name.startswith("us_") else Result.DELIVERED for file in files}
-    assert {file.name: outcome.result for file, outcome in zip(files, outcomes, strict=True)} == expected
-    sent = [read_header(file) for file in files if expected[file.name] is Result.DELIVERED]
-    assert [read_header(item.data) for item in received] == sent
+        association = associate(listener, *{(h.sop_class_uid, h.transfer_syntax_uid) for h in headers.values()})
+        statuses = {association.send_c_store(file).Status for file in wanted}
+        association.release()
+    assert statuses == {0}
+    assert [data_set(item.data) for item in received] == [data_set(file.read_bytes()) for file in wanted]
+    assert [read_header(item.data) for item in received] == [headers[file] for file in wanted]
+    declined = {context.abstract_syntax for context in association.rejected_contexts}
+    assert declined == {header.sop_class_uid for file, header in headers.items() if file not in wanted}
 
 
 def test_an_unknown_class_or_syntax_is_declined_alone():
