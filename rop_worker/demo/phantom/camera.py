@@ -1,0 +1,113 @@
+"""A contact wide-field camera: where it is aimed, its uneven light, the eye's haze, and its sensor."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from rop_clinical import Laterality, Point
+from rop_worker.demo.phantom.eye import Array, Eye
+from rop_worker.demo.phantom.lens import COLUMNS, PIXELS, ROWS, Lens
+from rop_worker.demo.phantom.retina import paint_retina
+from rop_worker.demo.phantom.texture import Texture, absorb, bell, blur, coat, ramp
+
+_FIELD_RADIUS = 308  # Pixels: the frame cuts off the top and bottom of the circle.
+
+
+class Aim(StrEnum):
+    """The fundus views of the imaging protocol, in its order."""
+
+    DISC = "disc"
+    TEMPORAL = "temporal"
+    NASAL = "nasal"
+    SUPERIOR = "superior"
+    INFERIOR = "inferior"
+
+
+_TARGETS = {Aim.DISC: 2.5, Aim.TEMPORAL: 9.8, Aim.NASAL: -4.5, Aim.SUPERIOR: 2.5 - 4.4j, Aim.INFERIOR: 2.5 + 4.4j}
+
+
+@dataclass(frozen=True)
+class Phantom:
+    """A photograph, and the truth about it. Points are (column, row), and None when outside the field."""
+
+    rgb: NDArray[np.uint8]  # 480 x 640 x 3.
+    disc: Point | None
+    fovea: Point | None
+    pixels_per_mm: float  # At the centre of the field; the lens squeezes its edge by about a tenth.
+    field_mask: NDArray[np.bool_]
+    disc_mask: NDArray[np.bool_]
+    vessel_mask: NDArray[np.bool_]  # Leaves out twigs narrower than about a pixel.
+    ridge_mask: NDArray[np.bool_]
+    scar_mask: NDArray[np.bool_]
+
+
+def photograph(eye: Eye, aim: Aim = Aim.DISC, take: int = 0) -> Phantom:
+    """One view of the eye. Another `take` is the same view with the camera held a little differently."""
+    random = eye.random(f"{aim} {take}")
+    lens = Lens(
+        target=_TARGETS[aim] + complex(*random.uniform(-0.5, 0.5, 2)),
+        centre=complex(COLUMNS / 2 + random.uniform(0, 20), ROWS / 2 + random.uniform(-8, 8)),
+        scale=eye.random("magnification").uniform(36, 41),
+        roll=random.uniform(-0.1, 0.1),
+        mirrored=eye.side == Laterality.RIGHT,
+    )
+    retina = paint_retina(eye, lens)
+    offsets = (PIXELS - lens.centre) / _FIELD_RADIUS
+    outwards = float(np.angle(lens.centre - lens.project(np.array(0))))
+    field = (np.abs(offsets) < 1) & (PIXELS.real < COLUMNS - 7)
+
+    def locate(place: complex) -> Point | None:
+        pixel = lens.project(np.array(place))
+        column, row = float(pixel.real), float(pixel.imag)
+        in_frame = 0 <= column <= COLUMNS - 1 and 0 <= row <= ROWS - 1
+        return (column, row) if in_frame and field[round(row), round(column)] else None
+
+    return Phantom(
+        rgb=_record(_light(retina.rgb, eye, offsets, outwards, random), field, random),
+        disc=locate(0),
+        fovea=locate(eye.fovea),
+        pixels_per_mm=lens.scale,
+        field_mask=field,
+        disc_mask=retina.disc & field,
+        vessel_mask=retina.vessels & field,
+        ridge_mask=retina.ridge & field,
+        scar_mask=retina.scars & field,
+    )
+
+
+def _light(retina: Array, eye: Eye, offsets: Array, outwards: float, random: np.random.Generator) -> Array:
+    """A ring of light, partly shaded by the pupil, and scattered back as a veil on the side it is tilted to.
+
+    `offsets` are in field radii, and `outwards` is the bearing in the frame that leads away from the disc.
+    """
+
+    def towards(reach: float, spread: float = np.pi) -> Array:
+        return np.abs(offsets - complex(reach * np.exp(1j * (outwards + random.uniform(-spread, spread)))))
+
+    radii = np.abs(offsets)
+    softness = ramp(towards(0.25), 0.45, 1.2)
+    rgb = np.stack([plane + (blur(plane, 1.5) - plane) * softness for plane in (blur(plane, 0.55) for plane in retina)])
+    unevenness = Texture(random)
+    offsets = offsets + 0.05 * (unevenness.blots(offsets, 0.5) + 1j * unevenness.blots(offsets, 0.45))
+    shade = random.uniform(0.5, 1.1) * ramp(towards(0.15), 0.45, 1.3)
+    shade += random.uniform(0.1, 0.25) * bell(towards(0.15), 0.35)
+    absorb(rgb, (1.0, 1.1, 1.0), shade - random.uniform(0.1, 0.25) * bell(towards(0.55), 0.45))
+    clouding = random.uniform(0.06, 0.16)
+    veil = clouding + random.uniform(0.35, 0.65) * ramp(towards(0.95, 1.3), random.uniform(0.9, 1.4), 0.15)
+    coat(rgb, eye.colours.haze * random.uniform(0.95, 1.2), veil)
+    coat(rgb, (255, 225, 180), random.uniform(0.2, 0.9) * bell(radii - 0.996, 0.005) * bell(towards(1), 0.9))
+    return rgb * random.uniform(0.9, 1.02)
+
+
+def _record(light: Array, field: Array, random: np.random.Generator) -> NDArray[np.uint8]:
+    """Video noise, mostly in brightness, and colour at a lower resolution than brightness."""
+    luma, *chroma = cv2.split(cv2.cvtColor(cv2.merge(list(light)), cv2.COLOR_RGB2YCrCb))
+    noise = random.standard_normal((3, ROWS, COLUMNS), np.float32)
+    luma += 1.5 * blur(noise[0], 0.45) + 0.1 * random.standard_normal((ROWS, 1), np.float32)
+    chroma = [blur(plane + 2.3 * speckle, 1.0) for plane, speckle in zip(chroma, noise[1:], strict=True)]
+    rgb = cv2.cvtColor(cv2.merge([luma, *chroma]), cv2.COLOR_YCrCb2RGB)
+    rgb *= blur(field.astype(np.float32), 0.6)[..., None]
+    return np.clip(rgb + 0.5, 0, 255).astype(np.uint8)
