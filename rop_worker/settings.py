@@ -49,6 +49,12 @@ def _destinations(urls: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(Destination.parse(url)) for url in urls))
 
 
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("a number is needed")
+    return value
+
+
 def _default_data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser().absolute() / "rop-worker"
 
@@ -56,8 +62,9 @@ def _default_data_dir() -> Path:
 _AnyCase = BeforeValidator(_lower)
 _Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 _List = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
-_Port = Annotated[int, Field(ge=1, le=65535)]
-_Seconds = Annotated[float, Field(gt=0, le=86_400)]
+_Number = BeforeValidator(_not_boolean)  # pydantic would read true as 1.
+_Port = Annotated[int, Field(ge=1, le=65535), _Number]
+_Seconds = Annotated[float, Field(gt=0, le=86_400), _Number]
 
 
 class Settings(BaseSettings):
@@ -69,20 +76,20 @@ class Settings(BaseSettings):
 
     data_dir: _Folder = Field(default_factory=_default_data_dir)
     database_url: SecretStr | None = None
-    min_free_megabytes: Annotated[int, Field(ge=0)] = 500
+    min_free_megabytes: Annotated[int, Field(ge=0), _Number] = 500
 
     host: str = "127.0.0.1"
     port: _Port = 11112
     ae_title: Annotated[str, AfterValidator(_ae_title)] = "ROP"
     allowed_callers: Annotated[_List, AfterValidator(_callers)] = ()
-    quiet_seconds: Annotated[float, Field(ge=0, le=86_400)] = 60
+    quiet_seconds: Annotated[float, Field(ge=0, le=86_400), _Number] = 60
     hold_seconds: _Seconds = 900
 
     model: _Folder | None = None
     operating_point: Annotated[OperatingPoint, _AnyCase] = OperatingPoint.BALANCED
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), _AnyCase] = "auto"
-    threads: Annotated[int, Field(ge=1)] | None = None
-    min_views: Annotated[int, Field(ge=1)] = DEFAULT_MIN_VIEWS
+    threads: Annotated[int, Field(ge=1), _Number] | None = None
+    min_views: Annotated[int, Field(ge=1), _Number] = DEFAULT_MIN_VIEWS
     frame_timeout_seconds: _Seconds = 60
 
     site_name: str = ""

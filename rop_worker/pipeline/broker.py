@@ -76,7 +76,12 @@ class Worker:
             without_gossip=True,
             ready_callback=lambda _consumer: consuming.set(),
         )
-        self._thread = threading.Thread(target=self._controller.start, name=queue.value, daemon=True)
+
+        def consume() -> None:
+            app.set_current()  # For this thread only. The solo pool looks its tasks up there.
+            self._controller.start()
+
+        self._thread = threading.Thread(target=consume, name=queue.value, daemon=True)
         self._thread.start()
         consuming.wait(timeout=10)  # Celery's start-up is not safe in two threads at once.
 

@@ -131,6 +131,7 @@ class GradeTask:
         uids = Counter(image.sop_instance_uid for image in images)
         flags = {
             _NOT_ALL_GRADED: any(entry.findings.refusal is Refusal.FAILED for entry in entries),
+            f"The model could not be run: {self.supervisor.fault}.": bool(self.supervisor.fault),
             _SHARED_UID: max(uids.values()) > 1,
             _SHARED_STUDY: bool(exam.study_uid and shared_study),
             _NO_PATIENT_ID: not exam.patient_id,

@@ -22,12 +22,13 @@ class _Formatter(logging.Formatter):
 
 
 def configure_logging(level: str) -> None:
-    """Log to standard error. Only this product's own messages pass: other libraries quote the data they handle."""
+    """Log to standard error. Libraries quote the data they handle, so only Celery, which sees none, may speak."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[logging.NullHandler()], force=True)
     logging.captureWarnings(True)
-    for package in ("rop_worker", "dicom_node", "reports"):
+    levels = dict.fromkeys(("rop_worker", "dicom_node", "reports"), level.upper()) | {"celery": "ERROR"}
+    for package, threshold in levels.items():
         logger = logging.getLogger(package)
         logger.handlers = [handler]
-        logger.setLevel(level.upper())
+        logger.setLevel(threshold)

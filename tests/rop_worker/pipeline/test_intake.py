@@ -1,0 +1,116 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
+
+import pytest
+from sqlalchemy import update
+
+from dicom_node import OutOfResourcesError
+from rop_worker.pipeline.ledger import Exam, Hold, Image, now
+from rop_worker.settings import Settings
+from tests.support.pipeline import association, encoded, open_pipeline, photograph
+
+
+def image_counts(pipeline):
+    return sorted(exam["images"] for exam in pipeline.exams())
+
+
+def test_an_image_is_kept_byte_for_byte_under_a_name_that_the_sender_cannot_choose(pipeline):
+    data = encoded(photograph(patient_id="../../SECRET"))
+    pipeline.receive(data)
+    (file,) = pipeline.spool.root.rglob("*.dcm")
+    assert file.read_bytes() == data
+    assert "SECRET" not in str(file)
+    assert file.stat().st_mode & 0o077 == pipeline.spool.root.stat().st_mode & 0o077 == 0
+
+
+def test_an_exam_is_one_study_patient_issuer_and_visit(pipeline):
+    pipeline.receive(photograph(), photograph("L", acquired_at=datetime(2026, 2, 19, 18, 0)))
+    others = [{"study_uid": "2.25.2"}, {"patient_id": "TWIN"}, {"issuer": "B"}, {"acquired_at": datetime(2026, 2, 20)}]
+    pipeline.receive(*(photograph(**other) for other in others))
+    assert image_counts(pipeline) == [1, 1, 1, 1, 2]
+
+
+def test_midnight_does_not_split_an_exam(pipeline):
+    pipeline.receive(photograph(acquired_at=datetime(2026, 2, 19, 23, 58)))
+    pipeline.receive(photograph(acquired_at=datetime(2026, 2, 20, 0, 3)))
+    assert image_counts(pipeline) == [2]
+
+
+def test_images_with_no_study_and_no_patient_are_not_taken_for_one_infant(pipeline):
+    images = [photograph(patient_id="", series_uid=series) for series in ("2.25.5", "2.25.6")]
+    for image in images:
+        del image.StudyInstanceUID
+    pipeline.receive(*images)
+    assert image_counts(pipeline) == [1, 1]
+
+
+def test_senders_racing_with_one_exam_make_one_exam_and_count_each_image_once(pipeline):
+    images = [encoded(photograph()) for _ in range(4)]
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda n: pipeline.receive(*images, caller=str(n)), range(6)))
+    assert image_counts(pipeline) == [4]
+    assert len(pipeline.rows(Image)) == 4
+    assert pipeline.metric("rop_images_received_total", outcome="duplicate") == 20
+
+
+def test_each_image_restarts_the_quiet_period(settings):
+    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60})) as pipeline:
+        pipeline.receive(photograph())
+        assert pipeline.due() == []
+        pipeline.skip_waits()
+        assert len(pipeline.due()) == 1
+        pipeline.receive(photograph())
+        assert pipeline.due() == []
+
+
+def test_an_exam_waits_for_every_association_that_has_sent_to_it(pipeline):
+    pipeline.receive(photograph(), close=False, caller="slow")
+    pipeline.receive(photograph(), caller="quick")
+    assert pipeline.due() == []
+    pipeline.intake.on_close(association("slow"))
+    assert len(pipeline.due()) == 1
+
+
+@pytest.mark.parametrize("expired", ["until", "leased_until"], ids=["never released", "listener died"])
+def test_a_hold_does_not_last_for_ever(pipeline, expired):
+    pipeline.receive(photograph(), close=False)
+    with pipeline.ledger.write() as session:
+        session.execute(update(Hold).values({expired: now() - timedelta(seconds=1)}))
+    assert len(pipeline.due()) == 1
+
+
+def test_our_own_reports_start_nothing(pipeline):
+    pipeline.receive(photograph())
+    pipeline.grade()
+    pipeline.receive(*(path.read_bytes() for path in pipeline.spool.reports.rglob("*.dcm")))
+    assert pipeline.metric("rop_images_received_total", outcome="ignored") == 2
+    assert pipeline.due() == []
+
+
+def test_a_full_disk_is_out_of_resources(settings):
+    with open_pipeline(settings.model_copy(update={"min_free_megabytes": 10**12})) as pipeline:
+        with pytest.raises(OutOfResourcesError, match="nearly full"):
+            pipeline.receive(photograph())
+        assert pipeline.metric("rop_images_received_total", outcome="refused") == 1
+
+
+def test_a_file_that_cannot_be_written_is_refused_and_leaves_no_row(pipeline):
+    shutil.rmtree(pipeline.spool.root / "exams")
+    with pytest.raises(OutOfResourcesError):
+        pipeline.receive(photograph())
+    assert pipeline.rows(Exam) == []
+    assert list((pipeline.spool.root / "drafts").iterdir()) == []
+
+
+def test_images_are_refused_while_the_database_is_away_and_taken_when_it_returns(postgres, tmp_path):
+    with open_pipeline(Settings(data_dir=tmp_path, database_url=postgres.new_database())) as pipeline:
+        postgres.stop()
+        try:
+            with pytest.raises(OutOfResourcesError, match="ledger"):
+                pipeline.receive(photograph())
+            assert pipeline.metric("rop_ledger_up") == 0
+        finally:
+            postgres.start()
+        pipeline.receive(photograph())
+        assert image_counts(pipeline) == [1]

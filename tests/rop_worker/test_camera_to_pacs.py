@@ -1,0 +1,85 @@
+"""The whole job: real photographs, DCMTK as the camera, the shipped model, and Orthanc as the PACS."""
+
+import csv
+from datetime import datetime
+from io import BytesIO
+
+from pydicom.uid import ComprehensiveSRStorage, EncapsulatedPDFStorage
+from pypdf import PdfReader
+
+from dicom_node import ophthalmic_photograph
+from rop_worker.grading.photographs import read_photograph
+from tests.support.service import Service, rop
+from tests.support.tools import dciodvfy_errors, free_port, wait_for
+
+STUDY = "2.25.4242"
+ROP = "415297005"  # SNOMED CT
+
+
+def write_exam(source, folder):
+    """The first six healthy RetCam photographs of fold 0 as a right eye, and the first six with a ridge as a left."""
+    with (source / "manifest.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if (row["camera"], row["fold"]) == ("retcam", "0")]
+    eyes = {"R": [row for row in rows if row["rop"] == "no"], "L": [row for row in rows if row["ridge"]]}
+    paths = {}
+    for series, (side, views) in enumerate(eyes.items(), 1):
+        for number, row in enumerate(views[:6], 1):
+            dataset = ophthalmic_photograph(
+                read_photograph(source / row["image"]),
+                laterality=side,
+                patient_id="NICU-0042",
+                patient_name="Müller^Baby",
+                study_uid=STUDY,
+                series_number=series,
+                instance_number=number,
+                acquired_at=datetime(2026, 2, 19, 9, 30),
+            )
+            paths[dataset.SOPInstanceUID] = folder / f"{side}{number}.dcm"
+            dataset.save_as(paths[dataset.SOPInstanceUID])
+    return paths
+
+
+def eyes_with_rop(sr):
+    groups = [group.ContentSequence for group in sr.ContentSequence[-1].ContentSequence]
+    named = {items[0].TextValue: {item.ConceptNameCodeSequence[0].CodeValue for item in items} for items in groups}
+    return {eye: ROP in named[eye] for eye in ("Right eye", "Left eye")}
+
+
+def test_twelve_photographs_come_back_as_a_report_on_the_eye_with_the_ridge(tmp_path, data_dir, orthanc):
+    images = write_exam(data_dir / "hvdropdb", tmp_path)
+    assert len(images) == 12
+    with Service(tmp_path, "--send-to", orthanc.url) as service:
+        service.send(*images.values())
+        stored = {dataset.SOPClassUID: dataset for dataset in orthanc.wait_for_datasets(2, timeout=180)}
+        wait_for(lambda: service.metric("rop_undelivered") == 0)
+        assert service.metric("rop_frames_total") == 12
+        assert service.stop() == 0
+        (exam,) = service.status()["exams"]
+
+    pdf, sr = stored[EncapsulatedPDFStorage], stored[ComprehensiveSRStorage]
+    for dataset in (pdf, sr):
+        assert (dataset.StudyInstanceUID, dataset.PatientID, dataset.PatientName) == (STUDY, "NICU-0042", "Müller^Baby")
+        dataset.save_as(tmp_path / "back.dcm")
+        assert dciodvfy_errors(tmp_path / "back.dcm") == []
+
+    assert eyes_with_rop(sr) == {"Right eye": False, "Left eye": True}
+    evidence = sr.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence
+    assert {item.ReferencedSOPInstanceUID for s in evidence for item in s.ReferencedSOPSequence} == images.keys()
+
+    text = " ".join(PdfReader(BytesIO(pdf.EncapsulatedDocument)).pages[0].extract_text().split())
+    assert "NICU-0042" in text
+    assert "Left eye: ROP seen" in text
+    assert "Right eye: ROP seen" not in text
+
+    assert (exam["state"], exam["revision"], exam["images"]) == ("delivered", 1, 12)
+    assert exam["priority"] in ("review", "urgent")
+    assert not any(detail in service.log for detail in ("NICU-0042", "Müller", STUDY))
+
+
+def test_a_damaged_bundle_stops_start_up_with_one_line(tmp_path):
+    (tmp_path / "bundle").mkdir()
+    ports = ["--port", free_port(), "--http-port", free_port()]
+    result = rop("serve", "--data-dir", tmp_path / "data", "--model", tmp_path / "bundle", *ports)
+    (line,) = (result.stdout + result.stderr).splitlines()
+    assert result.returncode == 1
+    assert str(tmp_path / "bundle") in line

@@ -1,0 +1,67 @@
+"""A grader that does what a picture's first pixel says. `python -m tests.support.fake_grader` is `rop` with it."""
+
+import os
+import signal
+import time
+from enum import IntEnum
+from io import BytesIO
+
+import numpy as np
+from PIL import Image
+
+from rop_clinical import Stage
+from rop_worker.errors import UserError
+from rop_worker.grading.results import GradedImage
+from tests.support.findings import normal, ridge
+
+
+class Shows(IntEnum):
+    NORMAL = 0
+    RIDGE = 1
+    STAGE_THREE = 2
+    CRASH = 3
+    HANG = 4
+    ERROR = 5
+    SLOW = 6
+
+
+def picture(shows=Shows.NORMAL, seed=0):
+    rgb = np.random.default_rng(seed).integers(0, 256, (48, 64, 3), dtype=np.uint8)
+    rgb[0, 0] = shows
+    return rgb
+
+
+class FakeGrader:
+    """Fails to load while the file `broken` exists."""
+
+    version = "fake-1"
+
+    def __init__(self, broken=None):
+        if broken and broken.exists():
+            raise UserError("the bundle is damaged")
+
+    def grade(self, rgb, source, laterality):
+        shows = rgb[0, 0, 0]
+        if shows == Shows.CRASH:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if shows == Shows.ERROR:
+            raise ValueError("an error that quotes Secret^Infant")
+        time.sleep({Shows.HANG: 600, Shows.SLOW: 1}.get(shows, 0))
+        view = {"fingerprint": int.from_bytes(rgb[1].tobytes()[:32])}
+        stage = {Shows.RIDGE: Stage.TWO, Shows.STAGE_THREE: Stage.THREE}.get(shows)
+        findings = ridge(source, laterality, stage, **view) if stage else normal(source, laterality, **view)
+        preview = BytesIO()
+        Image.fromarray(rgb).save(preview, "JPEG")
+        return GradedImage(findings, (1600, 1200), preview.getvalue(), None)
+
+
+def load_grader(_settings):
+    return FakeGrader()
+
+
+if __name__ == "__main__":
+    from rop_worker.cli import main
+    from rop_worker.pipeline import supervisor
+
+    supervisor.load_grader = load_grader
+    main()

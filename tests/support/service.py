@@ -1,0 +1,96 @@
+"""`rop serve` as its user runs it: a process, two ports and a data folder."""
+
+import json
+import os
+import subprocess
+import sys
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.data import REPOSITORY
+from tests.support.tools import free_port, run, wait_for
+
+
+def rop(*arguments, env=None):
+    """Run a `rop` command to its end."""
+    command = [sys.executable, "-m", "rop_worker", *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=120)
+
+
+class Service:
+    """Keeps its ports and data across `stop` and `start`. `settings` are passed as ROP_* variables."""
+
+    def __init__(self, folder, *options, fake_grader=False, quiet_seconds=0.2, **settings):
+        self.data_dir = folder / "data"
+        self.port = free_port()
+        self.http_port = next(port for port in iter(free_port, None) if port != self.port)
+        self.options = ["--quiet-seconds", str(quiet_seconds), *options]
+        self.process = None
+        self._module = "tests.support.fake_grader" if fake_grader else "rop_worker"
+        self._log = folder / "serve.log"
+        self._env = {f"ROP_{name.upper()}": str(value) for name, value in settings.items()}
+
+    def start(self):
+        own = ["--data-dir", self.data_dir, "--port", str(self.port), "--http-port", str(self.http_port)]
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", self._module, "serve", *own, *self.options],
+                cwd=REPOSITORY,
+                env=os.environ | self._env,
+                stdout=log,
+                stderr=log,
+            )
+        wait_for(lambda: self.process.poll() is not None or self._is_ready(), 180, "rop serve to be ready")
+        assert self.process.poll() is None, self.log
+
+    def stop(self):
+        """Send SIGTERM, and return the exit status."""
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        print(self.log)  # pytest shows it when the test has failed.
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def send(self, *paths, check=True):
+        """Send files in one association, with DCMTK."""
+        return run("storescu", "-v", "-R", "-aec", "ROP", "127.0.0.1", self.port, *paths, check=check)
+
+    def get(self, path):
+        # Plain HTTP needs no certificates, and loading them for each poll is slow.
+        return httpx.get(f"http://127.0.0.1:{self.http_port}{path}", trust_env=False, verify=False)
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = [s for f in families for s in f.samples if s.name == name and labels.items() <= s.labels.items()]
+        assert samples, f"there is no {name} with {labels}"
+        return sum(sample.value for sample in samples)
+
+    def status(self):
+        result = rop("status", "--json", "--data-dir", self.data_dir, env=self._env)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def _is_ready(self):
+        try:
+            return self.get("/readyz").is_success
+        except httpx.TransportError:
+            return False
