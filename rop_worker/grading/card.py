@@ -1,0 +1,82 @@
+"""The card of a model bundle: everything about a model except its weights."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rop_clinical import Basis
+from rop_worker.grading.results import OperatingPoint
+
+FORMAT_VERSION: Literal[1] = 1
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class BackbonePin(_Frozen):
+    architecture: str = Field(pattern=r"^\w+$")  # A name in timm.
+    repository: str  # On the Hugging Face hub.
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+
+
+class Preprocessing(_Frozen):
+    view_size: int
+    illumination_sigma: float
+    backbone_grid: int
+
+
+class Linear(_Frozen):
+    weights: list[float]
+    bias: float
+
+    def __call__(self, values: list[float]) -> float:
+        return sum(weight * value for weight, value in zip(self.weights, values, strict=True)) + self.bias
+
+
+class Spread(_Frozen):
+    mean: float
+    deviation: float = Field(gt=0)
+
+    def z(self, value: float) -> float:
+        return (value - self.mean) / self.deviation
+
+
+class VascularNorms(_Frozen):
+    """Vessels around the disc in normal infants."""
+
+    tortuosity: Spread
+    calibre: Spread
+    combined: Spread
+    pre_plus_percentile: float
+    plus_percentile: float
+
+
+class Staging(_Frozen):
+    score: Linear  # Over the ridge's look.
+    stage_2: float
+    stage_3: float
+
+
+class Calibration(_Frozen):
+    """What turns measurements into grades. All of it is fitted to out-of-fold measurements."""
+
+    rop_logit: Linear  # Over the witnesses.
+    normal_below: dict[OperatingPoint, float] = Field(min_length=len(OperatingPoint))  # ROP probabilities.
+    ridge_above: float
+    unfamiliar_above: float  # Graded, but never called normal.
+    foreign_above: float  # Not graded.
+    vascular: VascularNorms
+    staging: Staging
+
+
+class Card(_Frozen):
+    format_version: Literal[1]
+    version: str
+    weights_sha256: str
+    backbone: BackbonePin
+    preprocessing: Preprocessing
+    assesses: dict[str, Basis]
+    thresholds: Calibration
+    data: dict[str, Any]
+    figures: dict[str, Any]

@@ -1,0 +1,132 @@
+"""The camera's circular field, cut from its frame and scaled to one size.
+
+Everything downstream sees only the view, so frame size, borders and captions cannot sway a grade.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from rop_clinical import Point
+
+Array = NDArray[Any]
+
+SIZE = 512  # The field's diameter in a view.
+ILLUMINATION_SIGMA = 20.0
+_SEARCH_SIZE = 640
+_TALLEST_LETTER = 32
+_RIM = 4  # The outermost pixels of the field hold the lens's edge, not retina.
+
+
+@dataclass(frozen=True)
+class View:
+    rgb: Array  # SIZE x SIZE x 3 bytes, black outside the field.
+    field: Array  # SIZE x SIZE booleans.
+    origin: Point  # The view's top left corner in the source frame.
+    scale: float  # Source pixels per view pixel.
+
+    def to_source(self, point: Point) -> Point:
+        x, y = (corner + (value + 0.5) * self.scale - 0.5 for corner, value in zip(self.origin, point, strict=True))
+        return round(float(x), 1), round(float(y), 1)
+
+    def from_source(self, point: Point) -> Point:
+        x, y = ((value - corner + 0.5) / self.scale - 0.5 for corner, value in zip(self.origin, point, strict=True))
+        return x, y
+
+    def cut(self, layer: Array) -> Array:
+        """A layer of the source frame, such as a drawn mask, in this view's geometry."""
+        return _cut(layer, self.origin, self.scale)
+
+    def paste(self, layer: Array, size: tuple[int, int], zoom: float = 1.0) -> Array:
+        """A layer of this view on a frame of `size`: the source frame, resized by `zoom`."""
+        scale = self.scale * zoom
+        x, y = (corner * zoom + (scale - 1) / 2 for corner in self.origin)
+        return cv2.warpAffine(layer, np.array([[scale, 0, x], [0, scale, y]]), size)
+
+    @cached_property
+    def illumination(self) -> Array:
+        return smooth_within(self.rgb.astype(np.float32), self.field, ILLUMINATION_SIGMA)
+
+    @cached_property
+    def relief(self) -> Array:
+        """Each channel's departure from its surroundings, as a share of the local brightness."""
+        brightness = self.illumination.mean(axis=2, keepdims=True) + 10
+        return (self.rgb - self.illumination) / brightness * self.field[..., None]
+
+    @cached_property
+    def flat(self) -> Array:
+        """The relief at one contrast, however hazy the eye: the segmenter's input."""
+        spread = np.abs(self.relief[::2, ::2, 1][self.field[::2, ::2]]).mean() + 0.004
+        return np.arcsinh(self.relief / (1.5 * spread)).astype(np.float32)
+
+
+def find_view(rgb: Array) -> View | None:
+    """The view in a frame, or None if nothing in the frame is lit."""
+    shrink = max(1.0, max(rgb.shape[:2]) / _SEARCH_SIZE)
+    size = (max(1, round(rgb.shape[1] / shrink)), max(1, round(rgb.shape[0] / shrink)))
+    outline = _field_outline(cv2.resize(rgb, size, interpolation=cv2.INTER_AREA))
+    if outline is None:
+        return None
+    outline = ((outline + 0.5) * shrink).astype(np.float32)
+    (x, y), radius = cv2.minEnclosingCircle(outline)
+    side = round(2 * radius)
+    origin, scale = (round(x - radius), round(y - radius)), side / SIZE
+
+    field = np.zeros((SIZE, SIZE), np.uint8)
+    cv2.fillConvexPoly(field, np.round((outline - origin) / scale - 0.5).astype(np.int32), 1)
+    field = cv2.erode(field, disk(_RIM), borderValue=0)
+    if field.mean() < 0.05:
+        return None
+    return View(_erase_captions(_cut(rgb, origin, scale), field) * field[..., None], field > 0, origin, scale)
+
+
+def smooth_within(layer: Array, region: Array, sigma: float) -> Array:
+    """A wide Gaussian blur that takes in nothing from outside `region`."""
+    weight = region.astype(np.float32)
+    if layer.ndim == 3:
+        weight = cv2.merge([weight] * layer.shape[2])
+    total, share = (
+        cv2.GaussianBlur(cv2.resize(part, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA), (0, 0), sigma / 4)
+        for part in (layer * weight, weight)
+    )
+    return cv2.resize(total / (share + 1e-6), region.shape[::-1])
+
+
+def disk(radius: int) -> Array:
+    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1, 2 * radius + 1))
+
+
+def brightest_channel(rgb: Array) -> Array:
+    return np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
+
+
+def _field_outline(rgb: Array) -> Array | None:
+    brightness = brightest_channel(rgb)
+    black = min(float(np.percentile(brightness[::4, ::4], 3)), 20.0)
+    lit = (brightness > black + 9).astype(np.uint8)
+    # Captions and the camera's orientation mark are thinner than this; the field is not.
+    lit = cv2.morphologyEx(lit, cv2.MORPH_OPEN, disk(max(2, round(np.sqrt(lit.sum()) / 28))))
+    contours, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return cv2.convexHull(max(contours, key=cv2.contourArea))[:, 0] if contours else None
+
+
+def _cut(layer: Array, origin: Point, scale: float) -> Array:
+    side = round(scale * SIZE)
+    shift = np.array([[1.0, 0, -origin[0]], [0, 1.0, -origin[1]]])
+    square = cv2.warpAffine(layer, shift, (side, side), flags=cv2.INTER_NEAREST)
+    return cv2.resize(square, (SIZE, SIZE), interpolation=cv2.INTER_AREA if side >= SIZE else cv2.INTER_CUBIC)
+
+
+def _erase_captions(rgb: Array, field: Array) -> Array:
+    """Paint over burned-in text: short, thin strokes that stand out far more than anything in a retina does."""
+    contrast = cv2.morphologyEx(rgb, cv2.MORPH_TOPHAT, np.ones((9, 9), np.uint8))
+    strokes = (np.maximum(contrast[..., 1], contrast[..., 2]) > 70) & (brightest_channel(rgb) > 170)
+    if (strokes & (cv2.erode(field, disk(8), borderValue=0) > 0)).sum() < 20:  # A glint on the rim is no caption.
+        return rgb
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(strokes.astype(np.uint8))
+    letters = strokes & (stats[:, cv2.CC_STAT_HEIGHT] <= _TALLEST_LETTER)[labels]
+    return cv2.inpaint(rgb, cv2.dilate(letters.astype(np.uint8), disk(3)), 3, cv2.INPAINT_TELEA)

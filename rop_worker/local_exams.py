@@ -1,0 +1,126 @@
+"""Grading files on disk, with no ledger and no PACS: what `rop grade` does."""
+
+import io
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from uuid import uuid4
+
+from PIL import Image
+
+from dicom_node import Header, Kind, OverLimitError, UnreadableError, read_dataset, read_header
+from reports import Paper, Picture, Report, SourceImage, is_own_object
+from rop_clinical import assess_exam
+from rop_worker import __version__
+from rop_worker.errors import UserError
+from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES, find_files, side_from_name, side_of_folder
+from rop_worker.grading.results import GradedImage
+from rop_worker.pipeline.supervisor import Supervisor
+from rop_worker.settings import Settings
+
+_MASKS = ("ridge", "vessels", "disc")
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    path: Path
+    header: Header | None  # None for a photograph, or a file that cannot be read.
+    stem: str  # Unique among the files of one command, so that outputs never overwrite each other.
+
+
+def group_into_exams(paths: Sequence[Path], *, each: bool) -> list[list[LocalFile]]:
+    """DICOM files go by study, patient and day. Other files go by folder, or together if named one by one."""
+    exams: dict[Hashable, list[LocalFile]] = {}
+    strays: list[tuple[Hashable, LocalFile]] = []
+    by_place: dict[Hashable, set[Hashable]] = {}
+    stems: set[str] = set()
+    named = set(paths)
+    for path in find_files(paths):
+        header = _header(path)
+        if header and (header.kind is Kind.NOT_AN_IMAGE or is_own_object(read_dataset(path))):
+            continue
+        file = LocalFile(path, header, _unused(path.stem, stems))
+        folder = path.parent.parent if side_of_folder(path.parent) else path.parent
+        place = None if path in named else folder
+        if each:
+            exams[path] = [file]
+        elif header or path.suffix.lower() in PHOTOGRAPH_SUFFIXES:
+            key = _identity(header) if header else place
+            exams.setdefault(key, []).append(file)
+            by_place.setdefault(place, set()).add(key)
+        else:
+            strays.append((place, file))
+    for place, file in strays:  # An unreadable file belongs to the exam beside it, if there is just one.
+        beside = by_place.get(place, set())
+        exams.setdefault(next(iter(beside)) if len(beside) == 1 else place, []).append(file)
+    if not exams:
+        raise UserError("none of these files is an image to grade")
+    return list(exams.values())
+
+
+def grade_exam(
+    files: Iterable[LocalFile], supervisor: Supervisor, settings: Settings, *, scratch: Path, masks: Path | None
+) -> Report:
+    """Pictures wait in `scratch` until the report is drawn."""
+    findings, images, header = [], {}, None
+    for file in files:
+        if file.header:
+            header = read_dataset(file.path)
+        for frame in supervisor.grade_file(file.path, str(file.path), side_from_name(file.path)):
+            stem = file.stem if frame.number is None else f"{file.stem}.{frame.number}"
+            load = None
+            if frame.graded:
+                (scratch / f"{stem}.jpg").write_bytes(frame.graded.preview)
+                (scratch / f"{stem}.png").write_bytes(frame.graded.masks or b"")
+                load = partial(_load_picture, scratch, stem, frame.graded.size)
+                if masks:
+                    _write_masks(frame.graded, masks, stem)
+            findings.append(frame.findings)
+            label = file.path.name if frame.number is None else f"{file.path.name}, frame {frame.number}"
+            images[frame.findings.source] = SourceImage(load_picture=load, label=label)
+    return Report(
+        id=uuid4().hex,
+        revision=1,
+        created=datetime.now().astimezone(),
+        software_version=__version__,
+        model_version=supervisor.version,
+        exam=assess_exam(findings, settings.min_views),
+        header=header,
+        images=images,
+        site_name=settings.site_name,
+        paper=Paper(settings.paper),
+    )
+
+
+def _header(path: Path) -> Header | None:
+    try:
+        return None if path.suffix.lower() in PHOTOGRAPH_SUFFIXES else read_header(path)
+    except (UnreadableError, OverLimitError, OSError):
+        return None
+
+
+def _identity(header: Header) -> Hashable:
+    return header.study_uid, header.patient_id, header.issuer, header.acquisition_date or header.study_date
+
+
+def _unused(stem: str, used: set[str]) -> str:
+    name, number = stem, 1
+    while name.casefold() in used:
+        number += 1
+        name = f"{stem}-{number}"
+    used.add(name.casefold())
+    return name
+
+
+def _load_picture(scratch: Path, stem: str, size: tuple[int, int]) -> Picture:
+    return Picture(size, (scratch / f"{stem}.jpg").read_bytes(), (scratch / f"{stem}.png").read_bytes() or None)
+
+
+def _write_masks(graded: GradedImage, folder: Path, stem: str) -> None:
+    """White on black, at the source's size. An image that was not graded gets empty masks."""
+    layers = Image.open(io.BytesIO(graded.masks)) if graded.masks else Image.new("RGB", (1, 1))
+    for name, layer in zip(_MASKS, layers.split(), strict=True):
+        mask = layer.resize(graded.size, Image.Resampling.BILINEAR).point(lambda value: 255 * (value > 127))
+        mask.save(folder / f"{stem}.{name}.png")

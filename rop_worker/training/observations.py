@@ -1,0 +1,46 @@
+"""What a model that never saw a photograph measures in it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rop_clinical import Refusal
+from rop_worker.grading.evidence import Evidence, gather_evidence
+from rop_worker.grading.grader import plain_refusal
+from rop_worker.grading.heads import Heads
+from rop_worker.grading.segmenter import MASKS, Segmenter
+from rop_worker.grading.structures import Structures, find_structures
+from rop_worker.grading.view import View
+from rop_worker.training.descriptions import Descriptions, Variant, variant_view
+from rop_worker.training.manifest import Row
+from rop_worker.training.samples import Sample, read_mask
+
+
+@dataclass(frozen=True)
+class Observation:
+    row: Row
+    variant: Variant
+    plain_refusal: Refusal | None
+    evidence: Evidence
+    dice: Mapping[str, float]  # For each mask that was drawn, at the photograph's own size.
+
+
+def observe(sample: Sample, segmenter: Segmenter, heads: Heads, descriptions: Descriptions) -> Iterator[Observation]:
+    for variant in Variant:
+        view, description = variant_view(sample, variant), descriptions.of_sample(sample, variant)
+        if view and description:
+            structures = find_structures(segmenter.segment(view))
+            dice = _dice(sample.row, view, structures) if variant is Variant.ORIGINAL else {}
+            evidence = gather_evidence(view, structures, description, heads)
+            yield Observation(sample.row, variant, plain_refusal(view), evidence, dice)
+
+
+def _dice(row: Row, view: View, structures: Structures) -> dict[str, float]:
+    scores = {}
+    for name in MASKS:
+        if name in row.masks:
+            drawn = read_mask(row.masks[name])
+            found = view.paste(getattr(structures, name).astype(np.uint8) * 255, drawn.shape[::-1]) > 127
+            scores[name] = float(2 * (drawn & found).sum() / max(1, drawn.sum() + found.sum()))
+    return scores
