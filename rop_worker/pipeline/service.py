@@ -1,9 +1,11 @@
 """The whole pipeline in one process, with the grading child beside it."""
 
+import importlib
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from sqlalchemy import select
@@ -81,7 +83,9 @@ def serving(settings: Settings, supervisor: Supervisor) -> Iterator[Callable[[],
         stopping = threading.Event()
         stack.callback(stopping.set)
         health.parts.append(("listener's timer", _start_thread(intake.renew_holds_until, stopping).is_alive))
-        stack.enter_context(supervisor)
+        with ThreadPoolExecutor(1) as meanwhile:  # Or the first exam would wait a second or two for these.
+            meanwhile.map(importlib.import_module, ("reports.pdf", "reports.sr"))
+            stack.enter_context(supervisor)
 
         outboxes = open_outboxes(ledger, [Destination.parse(url) for url in settings.send_to])
         metrics.build.info({"version": __version__, "model": supervisor.version})

@@ -29,7 +29,8 @@ def has_ended(process):
 
 def test_an_exam_survives_a_kill_and_reaches_a_pacs_that_was_down(tmp_path, orthanc):
     orthanc.stop()
-    with Service(tmp_path, "--send-to", orthanc.url, fake_grader=True, quiet_seconds=3, max_retry_seconds=1) as service:
+    brief = {"quiet_seconds": 3, "hold_seconds": 1, "max_retry_seconds": 1}
+    with Service(tmp_path, "--send-to", orthanc.url, fake_grader=True, **brief) as service:
         run("echoscu", "-aec", "ROP", "127.0.0.1", service.port)
         children = psutil.Process(service.process.pid).children()
         service.send(*saved(tmp_path, photograph("R", Shows.STAGE_THREE), photograph("L")))

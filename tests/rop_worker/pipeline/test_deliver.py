@@ -1,10 +1,13 @@
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from pydicom.uid import EncapsulatedPDFStorage
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 from sqlalchemy import update
 
+from dicom_node import Timeouts, store
+from rop_worker.pipeline import deliver
 from rop_worker.pipeline.broker import Queue
 from rop_worker.pipeline.ledger import Delivery, now
 from tests.support.fake_grader import Shows
@@ -81,7 +84,8 @@ def test_a_refused_sr_is_parked_without_holding_back_the_pdf_and_is_tried_again_
     assert pacs.stored == [("A", "DOC"), ("A", "SR")]
 
 
-def test_a_report_that_makes_the_pacs_hang_up_holds_back_no_other(pipeline, pacs):
+def test_a_report_that_makes_the_pacs_hang_up_holds_back_no_other(pipeline, pacs, monkeypatch):
+    monkeypatch.setattr(deliver, "store", partial(store, timeouts=Timeouts(response=3)))
     pacs.answer = lambda event: (event.assoc.abort() or 0xA700) if event.dataset.PatientID == "A" else 0
     pacs.start()
     pipeline.send_to(pacs.url)
