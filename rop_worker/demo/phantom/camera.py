@@ -84,21 +84,26 @@ def _light(retina: Array, eye: Eye, offsets: Array, outwards: float, random: np.
     `offsets` are in field radii, and `outwards` is the bearing in the frame that leads away from the disc.
     """
 
-    def towards(reach: float, spread: float = np.pi) -> Array:
-        return np.abs(offsets - complex(reach * np.exp(1j * (outwards + random.uniform(-spread, spread)))))
-
-    radii = np.abs(offsets)
-    softness = ramp(towards(0.25), 0.45, 1.2)
-    rgb = np.stack([plane + (blur(plane, 1.5) - plane) * softness for plane in (blur(plane, 0.55) for plane in retina)])
+    coarse = offsets[2::4, 2::4]  # All of it is smooth but the glint on the rim.
     unevenness = Texture(random)
-    offsets = offsets + 0.05 * (unevenness.blots(offsets, 0.5) + 1j * unevenness.blots(offsets, 0.45))
+    coarse = coarse + 0.05 * (unevenness.blots(coarse, 0.5) + 1j * unevenness.blots(coarse, 0.45))
+
+    def towards(reach: float, spread: float = np.pi) -> Array:
+        return np.abs(coarse - complex(reach * np.exp(1j * (outwards + random.uniform(-spread, spread)))))
+
+    def enlarge(layer: Array) -> Array:
+        return cv2.resize(layer, (COLUMNS, ROWS))
+
+    softness = enlarge(ramp(towards(0.25), 0.45, 1.2))
+    rgb = np.stack([plane + (blur(plane, 1.5) - plane) * softness for plane in (blur(plane, 0.55) for plane in retina)])
     shade = random.uniform(0.5, 1.1) * ramp(towards(0.15), 0.45, 1.3)
     shade += random.uniform(0.1, 0.25) * bell(towards(0.15), 0.35)
-    absorb(rgb, (1.0, 1.1, 1.0), shade - random.uniform(0.1, 0.25) * bell(towards(0.55), 0.45))
-    clouding = random.uniform(0.06, 0.16)
-    veil = clouding + random.uniform(0.35, 0.65) * ramp(towards(0.95, 1.3), random.uniform(0.9, 1.4), 0.15)
-    coat(rgb, eye.colours.haze * random.uniform(0.95, 1.2), veil)
-    coat(rgb, (255, 225, 180), random.uniform(0.2, 0.9) * bell(radii - 0.996, 0.005) * bell(towards(1), 0.9))
+    shade -= random.uniform(0.1, 0.25) * bell(towards(0.55), 0.45)
+    absorb(rgb, (1.0, 1.1, 1.0), enlarge(shade))
+    veil = random.uniform(0.35, 0.65) * ramp(towards(0.95, 1.3), random.uniform(0.9, 1.4), 0.15)
+    coat(rgb, eye.colours.haze * random.uniform(0.95, 1.2), enlarge(veil + random.uniform(0.06, 0.16)))
+    glint = enlarge(random.uniform(0.2, 0.9) * bell(towards(1), 0.9))
+    coat(rgb, (255, 225, 180), glint * bell(np.abs(offsets) - 0.996, 0.005))
     return rgb * random.uniform(0.9, 1.02)
 
 

@@ -57,7 +57,10 @@ class _Painter:
         random = eye.random("choroid")
         outwards = places - 0.2 * eye.fovea
         radii = np.abs(outwards) + 0.1
-        bearings = np.angle(outwards) + (0.16 * self._broad + 0.05 * self._patches + 0.012 * self._mottle) / radii
+        bearings = (
+            cv2.phase(outwards.real, outwards.imag)
+            + (0.16 * self._broad + 0.05 * self._patches + 0.012 * self._mottle) / radii
+        )
         radii += 0.5 * self._patches + 0.9 * self._broad  # Hides the pattern's repeats.
         streaks = 0.024 * texture.spokes(radii, bearings, 3, 0.6) * ramp(self._from_fovea, 0.5, 5) * ramp(radii, 0.5, 3)
         streaks += 0.026 * texture.spokes(radii, bearings, 7, 0.3) * ramp(radii, 0.5, 4)
@@ -85,14 +88,14 @@ class _Painter:
         """The foveal pit, and the sheen of the young retina around it."""
         random = self._eye.random("macula")
         pit = bell(self._from_fovea, 0.42) * (1 + 0.25 * self._mottle) + 0.5 * bell(self._from_fovea, 1.2)
-        absorb(self.rgb, (0.07, 0.09, 0.08), pit)
+        absorb(self.rgb, (0.1, 0.14, 0.12), pit)
         ring = bell(self._from_fovea + 0.12 * self._patches - random.uniform(1.0, 1.9), 0.3)
         glints = ramp(0.7 * self._patches + 0.5 * self._mottle + 0.7 * self._grain, 0, 3)
         coat(self.rgb, (255, 205, 140), random.uniform(0.06, 0.18) * ring * glints)
 
     def disc(self) -> Array:
         places, random = self._places, self._eye.random("disc")
-        radii = np.hypot(places.real / (DISC_WIDTH / 2), places.imag / (DISC_HEIGHT / 2))
+        radii = np.sqrt((places.real / (DISC_WIDTH / 2)) ** 2 + (places.imag / (DISC_HEIGHT / 2)) ** 2)
         rough = radii + 0.015 * self._mottle
         halo = bell(rough - 1.15, 0.5) * (1 + 0.35 * np.tanh(places.real) + 0.15 * self._patches)
         absorb(self.rgb, _MELANIN, random.uniform(0.08, 0.24) * halo)
@@ -129,7 +132,7 @@ class _Painter:
     def ridge(self) -> Array:
         """Stage 1 is a thin line, 2 a broad ridge with a flush behind it, and 3 a ragged one with a red fringe."""
         eye, beyond = self._eye, self._beyond
-        if eye.stage == Stage.NONE:
+        if eye.stage == Stage.NONE or beyond.max() < -2:
             return np.zeros((ROWS, COLUMNS), bool)
         random = eye.random("ridge")
         extent = random.uniform(0.42, 0.7)

@@ -111,7 +111,8 @@ class _Growth:
             return None
         # It leaves at a wider angle than the chord, then bends back towards the periphery.
         bow = np.sign((chord / self._headings[parent]).imag) * self._random.uniform(-0.1, 0.4)
-        share = np.linspace(0, 1, round(abs(chord) / _STEP))
+        steps = round(abs(chord) / _STEP)
+        share = np.arange(steps + 1) / steps
         course = start + chord * (share + 1j * bow * share * (1 - share))
         # Only a vessel that ends in the macula may enter it.
         if np.abs(course - self._eye.fovea).min() < min(0.85 * abs(site - self._eye.fovea), _MACULA_RADIUS):
@@ -121,7 +122,7 @@ class _Growth:
 
     def _add(self, course: Array, parent: int) -> None:
         count, random = len(course), self._random
-        headings = np.diff(course, append=2 * course[-1] - course[-2])
+        headings = np.append(course[1:] - course[:-1], course[-1] - course[-2])
         headings /= np.abs(headings)
         along = np.arange(count) * _STEP
         slow, pace, swell = (self._noise[first : first + count] for first in random.integers(_NOISE // 2, size=3))

@@ -1,0 +1,78 @@
+"""The exam that the demo sends, as DICOM files: drawn, or made of a user's photographs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL.Image import DecompressionBombError
+from pydicom.uid import generate_uid
+
+from dicom_node import Side, ophthalmic_photograph
+from rop_clinical import Laterality, Stage, eye_name
+from rop_worker.demo.phantom import Aim, Colouring, Eye, photograph
+from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES, read_photograph, side_from_name
+
+SYNTHETIC_EYES = (
+    Eye(Laterality.RIGHT, seed=1, stage=Stage.TWO, colouring=Colouring.ORANGE),
+    Eye(Laterality.LEFT, seed=2, colouring=Colouring.ORANGE),
+)
+SYNTHETIC_TRUTH = "a stage 2 ridge in zone II of the right eye, and a healthy left eye"
+
+_SIDES: dict[Laterality | None, Side | None] = {Laterality.RIGHT: "R", Laterality.LEFT: "L", None: None}
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    path: Path
+    label: str
+
+
+def draw_exam(scratch: Path) -> Iterator[Outgoing]:
+    """The protocol's five fundus views of each eye."""
+    now, study = datetime.now(), generate_uid(None)
+    for series, eye in enumerate(SYNTHETIC_EYES, 1):
+        for number, aim in enumerate(Aim, 1):
+            path = scratch / f"{series}-{number}.dcm"
+            ophthalmic_photograph(
+                photograph(eye, aim).rgb,
+                laterality=_SIDES[eye.side],
+                patient_id="SYNTHETIC",
+                patient_name="SYNTHETIC^Phantom",
+                patient_birth_date=now.date() - timedelta(weeks=6),
+                study_uid=study,
+                study_description="Synthetic ROP screening exam",
+                series_number=series,
+                instance_number=number,
+                acquired_at=now,
+                image_comments="Synthetic: drawn, not photographed",
+            ).save_as(path)
+            yield Outgoing(path, f"{eye_name(eye.side)}, {aim} view")
+
+
+def wrap_files(files: Sequence[Path], scratch: Path) -> Iterator[Outgoing]:
+    """DICOM files go as they are. JPEG and PNG files become one exam, each of the eye that its name states."""
+    wrap = partial(
+        ophthalmic_photograph,
+        patient_id="DEMO",
+        patient_name="DEMO^Photographs",
+        study_uid=generate_uid(None),
+        acquired_at=datetime.now(),
+    )
+    number = 0
+    for file in files:
+        if file.suffix.lower() not in PHOTOGRAPH_SUFFIXES:
+            yield Outgoing(file, file.name)
+            continue
+        number += 1
+        side = side_from_name(file)
+        try:
+            dataset = wrap(read_photograph(file), laterality=_SIDES[side], instance_number=number)
+        except (OSError, DecompressionBombError):  # Sent without pixels, so that the report lists it as not graded.
+            dataset = wrap(np.zeros((1, 1, 3), np.uint8), laterality=_SIDES[side], instance_number=number)
+            del dataset.PixelData
+        path = scratch / f"{number}.dcm"
+        dataset.save_as(path)
+        yield Outgoing(path, f"{file.name}, as image {number} ({eye_name(side).lower()})")

@@ -1,0 +1,57 @@
+"""An exam's result on the terminal, in the report's own words."""
+
+from collections import Counter
+from enum import Enum
+from typing import Any
+
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from reports import wording
+from rop_clinical import Basis, Grade, Laterality, Plus, Severity, Stage, Zone, eye_name
+
+_SCALES: dict[str, type[Enum]] = {"severity": Severity, "stage": Stage, "zone": Zone, "plus": Plus}
+_STYLES = {"urgent": "bold red", "review": "bold yellow", "incomplete": "bold yellow", "routine": "bold green"}
+
+
+def describe(patient_id: str, result: dict[str, Any]) -> Group:
+    """`result` has the shape that `rop grade --json` prints."""
+    priority = result["priority"]
+    notes = [*result["reasons"], *result.get("flags", ())]
+    for eye in result["eyes"]:
+        refusals = Counter(image["reason"] for image in eye["images"] if not image["gradable"])
+        notes += [f"{_name(eye)}: {wording.count(n, 'image')} not graded. {reason}" for reason, n in refusals.items()]
+    return Group(
+        Text.assemble(f"Patient {printable(patient_id) or '(no ID)'}: ", (priority.upper(), _STYLES[priority])),
+        Text(f"Severity: {_verdict(Severity, result['severity'])}"),
+        Text(f"Advice: {result['advice']}"),
+        Text(),
+        _eyes(result["eyes"]),
+        Text(),
+        *(Text(f"- {note}") for note in notes),
+    )
+
+
+def printable(text: str) -> str:
+    """A file name or a header value, without anything that a terminal would obey."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _eyes(eyes: list[dict[str, Any]]) -> Table:
+    table = Table("", *map(_name, eyes), box=None, pad_edge=False, padding=(0, 2))
+    for key, scale in _SCALES.items():
+        table.add_row(key.capitalize(), *(_verdict(scale, eye[key]) for eye in eyes))
+    probabilities = (eye["rop_probability"] for eye in eyes)
+    table.add_row("ROP probability", *("-" if p is None else wording.probability(p) for p in probabilities))
+    table.add_row("Images graded", *(f"{sum(i['gradable'] for i in e['images'])} of {len(e['images'])}" for e in eyes))
+    return table
+
+
+def _name(eye: dict[str, Any]) -> str:
+    return eye_name(eye["laterality"] and Laterality(eye["laterality"]))
+
+
+def _verdict(scale: type[Enum], grade: dict[str, Any]) -> str:
+    estimate = None if grade["estimate"] is None else scale(grade["estimate"])
+    return wording.verdict(Grade(estimate, frozenset(map(scale, grade["possible"])), Basis(grade["basis"])))

@@ -1,0 +1,102 @@
+"""`rop serve` as a subprocess, on free loopback ports and a data folder of its own."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from http import HTTPStatus
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any, Self
+
+from dicom_node import Destination
+from rop_worker.errors import UserError
+from rop_worker.pipeline.ledger import open_ledger
+from rop_worker.pipeline.spool import Spool
+from rop_worker.pipeline.status import read_status
+from rop_worker.settings import Settings
+
+_HOST = "127.0.0.1"
+_QUIET_SECONDS = 1
+_POLL_SECONDS = 0.2
+_START_SECONDS = 330  # Longer than the service gives its model to load, so that its own message comes first.
+_STOP_SECONDS = 5
+# Any other setting is dropped: on a configured machine it could name the real ledger or PACS.
+_INHERITED = ("ROP_DEVICE", "ROP_THREADS")
+
+
+class Service:
+    """Runs for the length of a `with` block. Any wait ends in a UserError if the service stops or gives up."""
+
+    def __init__(self, scratch: Path, pacs: Destination) -> None:
+        self._data_dir, self._log, self._pacs = scratch / "data", scratch / "serve.log", pacs
+        with socket.create_server((_HOST, 0)) as dicom, socket.create_server((_HOST, 0)) as http:
+            self.address = Destination("ROP", _HOST, dicom.getsockname()[1])
+            self._http_port = http.getsockname()[1]
+
+    def __enter__(self) -> Self:
+        options = {
+            "data-dir": self._data_dir,
+            "port": self.address.port,
+            "http-port": self._http_port,
+            "send-to": self._pacs,
+            "quiet-seconds": _QUIET_SECONDS,
+        }
+        inherited = {k: v for k, v in os.environ.items() if not k.upper().startswith("ROP_") or k in _INHERITED}
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "rop_worker", "serve", *(f"--{k}={v}" for k, v in options.items())],
+                env=inherited | {"ROP_MIN_FREE_MEGABYTES": "0"},  # A temporary folder may be small.
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_STOP_SECONDS)
+        finally:
+            self._process.kill()
+            self._process.wait()
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while fault := self._unreadiness():
+            if time.monotonic() > deadline:
+                raise UserError(f"the service did not become ready: {fault}")
+            self._pause()
+
+    def wait_for_reports(self, limit: int) -> list[dict[str, Any]]:
+        """The exams, as `rop status --json` gives them, once the PACS has every report."""
+        with open_ledger(Settings.model_construct(data_dir=self._data_dir), upgrade=False) as ledger:
+            while True:
+                exams = read_status(ledger, Spool(self._data_dir), limit)["exams"]
+                if all(exam["state"] == "delivered" for exam in exams):
+                    return exams
+                for exam in exams:
+                    if exam["state"] == "failed":
+                        raise UserError(f"the exam could not be reported: {exam['error']}")
+                    if errors := [delivery["error"] for delivery in exam["deliveries"] if delivery["error"]]:
+                        raise UserError(f"the report did not reach the PACS: {errors[0]}")
+                self._pause()
+
+    def _unreadiness(self) -> str | None:
+        try:
+            with closing(HTTPConnection(_HOST, self._http_port, timeout=10)) as connection:
+                connection.request("GET", "/readyz")
+                response = connection.getresponse()
+                return None if response.status == HTTPStatus.OK else response.read().decode()
+        except OSError:
+            return "it does not answer"
+
+    def _pause(self) -> None:
+        time.sleep(_POLL_SECONDS)
+        if (status := self._process.poll()) is not None:
+            lines = self._log.read_text(errors="replace").splitlines()
+            cause = lines[-1].removeprefix("rop: ") if lines and status > 0 else f"exit status {status}"
+            raise UserError(f"the service stopped: {cause}")
