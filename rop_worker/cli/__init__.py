@@ -6,15 +6,13 @@ from typing import Annotated
 import typer
 
 from rop_worker import __version__
-from rop_worker.cli.demo import demo
-from rop_worker.cli.serve import serve
-from rop_worker.cli.status import status
+from rop_worker.cli import demo, grade, model, serve, status, train
 from rop_worker.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo)
-app.command()(serve)
-app.command()(status)
+for command in (demo.demo, serve.serve, status.status, grade.grade, train.train):
+    app.command()(command)
+app.add_typer(model.app, name="model")
 
 
 def _print_version(asked: bool) -> None:
