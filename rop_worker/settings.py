@@ -2,10 +2,13 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
@@ -49,6 +52,15 @@ def _destinations(urls: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(Destination.parse(url)) for url in urls))
 
 
+def _redis_url(url: SecretStr) -> SecretStr:
+    with suppress(ValueError):  # Its message could quote part of the password.
+        parts = urlsplit(url.get_secret_value())
+        named = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
+        if named and re.fullmatch(r"/?\d*", parts.path):
+            return url
+    raise ValueError("it must look like redis://:PASSWORD@HOST:PORT/NUMBER, or rediss://... for TLS")
+
+
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("a number is needed")
@@ -76,7 +88,9 @@ class Settings(BaseSettings):
 
     data_dir: _Folder = Field(default_factory=_default_data_dir)
     database_url: SecretStr | None = None
+    broker_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
     min_free_megabytes: Annotated[int, Field(ge=0), _Number] = 500
+    retention_days: Annotated[float, Field(gt=0, le=36_500), _Number] | None = None
 
     host: str = "127.0.0.1"
     port: _Port = 11112

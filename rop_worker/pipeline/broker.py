@@ -4,13 +4,18 @@ import logging
 import threading
 from collections.abc import Callable
 from enum import StrEnum
+from urllib.parse import urlsplit
 
 from celery import Celery
 from celery.worker import WorkController
+from redis import Redis, RedisError
+
+from rop_worker.settings import Settings
 
 log = logging.getLogger(__name__)
 
 EMBEDDED = "memory://"
+_TIMEOUT = 5
 
 
 class Queue(StrEnum):
@@ -18,6 +23,24 @@ class Queue(StrEnum):
 
     GRADE = "grade"  # Takes an exam's id.
     DELIVER = "deliver"  # Takes an outbox's id.
+
+
+def broker_fault(settings: Settings) -> str | None:
+    """Why the broker does not answer, without its password. None if it does, or if it is the embedded one."""
+    if settings.broker_url is None:
+        return None
+    url = settings.broker_url.get_secret_value()
+    try:
+        with Redis.from_url(url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT, retry=None) as redis:
+            redis.ping()
+    except (RedisError, TypeError, ValueError) as error:  # The last two: an option in the URL that it does not know.
+        return f"the broker {broker_name(url)} does not answer: {error}"
+    return None
+
+
+def broker_name(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def _app(broker_url: str) -> Celery:
