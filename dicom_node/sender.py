@@ -74,7 +74,10 @@ def echo(destination: Destination, *, ae_title: str = "ROP", timeouts: Timeouts 
         with _associate(destination, [build_context(Verification)], ae_title, timeouts) as association:
             if not association.accepted_contexts:
                 return Outcome(Result.REFUSED, "the destination does not accept C-ECHO")
-            return _outcome(association.send_c_echo())
+            outcome = _outcome(association.send_c_echo())
+            if outcome is _LOST:
+                raise _NoAssociationError(_LOST.detail)  # There is nothing left to release.
+            return outcome
     except _NoAssociationError as error:
         return Outcome(Result.RETRY, str(error))
     except RuntimeError:
@@ -111,8 +114,11 @@ def store(
             with _associate(destination, contexts, ae_title, timeouts) as association:
                 for index, header in headers.items():
                     outcomes[index] = _send(association, sources[index], header)
+                    if outcomes[index] is _LOST:
+                        # pynetdicom may not have seen the abort yet, and would wait out a timeout on each request.
+                        raise _NoAssociationError(_LOST.detail)
         except _NoAssociationError as error:
-            outcomes |= dict.fromkeys(headers, Outcome(Result.RETRY, str(error)))
+            outcomes = dict.fromkeys(headers, Outcome(Result.RETRY, str(error))) | outcomes
     return [outcomes[index] for index in range(len(sources))]
 
 

@@ -106,6 +106,9 @@ class Settings(BaseSettings):
     min_views: Annotated[int, Field(ge=1), _Number] = DEFAULT_MIN_VIEWS
     frame_timeout_seconds: _Seconds = 60
 
+    role: Annotated[Literal["grade", "deliver", "both"], _AnyCase] = "both"
+    task_timeout_seconds: _Seconds = 300
+
     site_name: str = ""
     paper: Annotated[Literal["a4", "letter"], _AnyCase] = "a4"
     send_to: Annotated[_List, AfterValidator(_destinations)] = ()

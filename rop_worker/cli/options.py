@@ -15,3 +15,22 @@ DataDir = Annotated[
         show_default="~/.local/share/rop-worker",
     ),
 ]
+Port = Annotated[int | None, typer.Option("--port", metavar="N", help="The DICOM port.", show_default="11112")]
+AeTitle = Annotated[str | None, typer.Option("--ae-title", metavar="AE", help="Our AE title.", show_default="ROP")]
+HttpPort = Annotated[
+    int | None,
+    typer.Option("--http-port", metavar="N", help="The port for /metrics, /healthz and /readyz.", show_default="9112"),
+]
+SendTo = Annotated[
+    list[str] | None,
+    typer.Option("--send-to", metavar="URL", help="Where reports go, as dicom://AE@HOST:PORT. May be repeated."),
+]
+QuietSeconds = Annotated[
+    float | None,
+    typer.Option(
+        "--quiet-seconds", metavar="N", help="An exam is complete after this long without an image.", show_default="60"
+    ),
+]
+Model = Annotated[
+    Path | None, typer.Option("--model", metavar="DIR", help="A model bundle.", show_default="the shipped model")
+]

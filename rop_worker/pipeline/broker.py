@@ -1,18 +1,19 @@
 """Celery: the broker only wakes workers. A message holds one id, and losing or repeating it does no harm."""
 
-import logging
+import ssl
 import threading
 from collections.abc import Callable
 from enum import StrEnum
 from urllib.parse import urlsplit
 
+import kombu
 from celery import Celery
 from celery.worker import WorkController
+from kombu.exceptions import KombuError
 from redis import Redis, RedisError
 
+from rop_worker.pipeline.logs import describe
 from rop_worker.settings import Settings
-
-log = logging.getLogger(__name__)
 
 EMBEDDED = "memory://"
 _TIMEOUT = 5
@@ -23,6 +24,10 @@ class Queue(StrEnum):
 
     GRADE = "grade"  # Takes an exam's id.
     DELIVER = "deliver"  # Takes an outbox's id.
+
+
+class BrokerAway(Exception):
+    pass
 
 
 def broker_fault(settings: Settings) -> str | None:
@@ -44,11 +49,26 @@ def broker_name(url: str) -> str:
 
 
 def _app(broker_url: str) -> Celery:
+    redis_options = {
+        "global_keyprefix": "rop:",
+        "ack_emulation": False,  # Leases take the place of acknowledgements and of the visibility timeout.
+        "socket_timeout": _TIMEOUT,
+        "socket_connect_timeout": _TIMEOUT,
+        "socket_keepalive": True,
+        "max_retries": 0,
+    }
     app = Celery("rop", set_as_current=False)
     app.conf.update(
         broker_read_url=broker_url,
         broker_write_url=broker_url,
-        broker_transport_options={"polling_interval": 0.05},
+        broker_transport_options={"polling_interval": 0.05} if broker_url == EMBEDDED else redis_options,
+        # Left alone, Celery would accept any certificate.
+        broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if broker_url.startswith("rediss:") else None,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        task_queues=[kombu.Queue(queue.value, routing_key=queue.value, no_ack=True) for queue in Queue],
+        task_default_queue=Queue.GRADE.value,
         task_ignore_result=True,
         task_publish_retry=False,  # The next sweep is the retry.
         worker_prefetch_multiplier=1,
@@ -58,65 +78,51 @@ def _app(broker_url: str) -> Celery:
 
 
 class Publisher:
+    """Both methods raise BrokerAway, within seconds, if the broker does not answer."""
+
     def __init__(self, broker_url: str) -> None:
         self._app = _app(broker_url)
 
     def is_empty(self, queue: Queue) -> bool:
-        with self._app.pool.acquire(block=True) as connection:
-            return connection.default_channel.queue_declare(queue=queue.value).message_count == 0
+        try:
+            with self._app.pool.acquire(block=True) as connection:
+                return connection.default_channel.queue_declare(queue=queue.value).message_count == 0
+        except (KombuError, RedisError, OSError) as error:
+            raise BrokerAway(describe(error)) from None
 
     def publish(self, queue: Queue, row_id: str) -> None:
-        self._app.send_task(queue.value, args=(row_id,), queue=queue.value)
+        try:
+            self._app.send_task(queue.value, args=(row_id,), queue=queue.value)
+        except (KombuError, RedisError, OSError) as error:
+            raise BrokerAway(describe(error)) from None
 
 
-class Worker:
-    """A Celery worker on a thread of this process, running one task at a time. Nothing forks."""
+def consume(broker_url: str, queue: Queue, task: Callable[[str], None]) -> threading.Thread:
+    """Run a Celery worker on a thread, one task at a time, for as long as the process lasts. Nothing forks."""
+    app = _app(broker_url)
 
-    def __init__(self, broker_url: str, queue: Queue, task: Callable[[str], None]) -> None:
-        self.queue = queue
-        self._busy = threading.Lock()
-        self._stopping = False
-        app = _app(broker_url)
+    def receive(row_id: str) -> None:  # Celery wants a plain function.
+        task(row_id)
 
-        def run(row_id: str) -> None:
-            with self._busy:
-                try:
-                    if not self._stopping:
-                        task(row_id)
-                except Exception:  # The row is still due, so the sweeper will publish it again.
-                    log.exception("%s %s failed", queue, row_id)
+    app.task(receive, name=queue.value, shared=False)
+    consuming = threading.Event()
+    controller = WorkController(
+        app=app,
+        pool="solo",
+        concurrency=1,
+        queues=[queue.value],
+        use_eventloop=False,
+        without_heartbeat=True,
+        without_mingle=True,
+        without_gossip=True,
+        ready_callback=lambda _consumer: consuming.set(),
+    )
 
-        app.task(run, name=queue.value, shared=False)
-        consuming = threading.Event()
-        self._controller = WorkController(
-            app=app,
-            pool="solo",
-            concurrency=1,
-            queues=[queue.value],
-            use_eventloop=False,
-            without_heartbeat=True,
-            without_mingle=True,
-            without_gossip=True,
-            ready_callback=lambda _consumer: consuming.set(),
-        )
+    def run() -> None:
+        app.set_current()  # For this thread only. The solo pool looks its tasks up there.
+        controller.start()
 
-        def consume() -> None:
-            app.set_current()  # For this thread only. The solo pool looks its tasks up there.
-            self._controller.start()
-
-        self._thread = threading.Thread(target=consume, name=queue.value, daemon=True)
-        self._thread.start()
-        consuming.wait(timeout=10)  # Celery's start-up is not safe in two threads at once.
-
-    def is_alive(self) -> bool:
-        return self._thread.is_alive()
-
-    def stop(self) -> None:
-        """Begin no more tasks."""
-        self._stopping = True
-
-    def join(self, seconds: float) -> None:
-        """Wait for the task in hand. One that takes longer is abandoned, and taken up again when its lease ends."""
-        if self._busy.acquire(timeout=max(seconds, 0)):
-            self._busy.release()
-            self._controller.stop()
+    thread = threading.Thread(target=run, name=queue.value, daemon=True)
+    thread.start()
+    consuming.wait(_TIMEOUT)  # Celery's start-up is not safe in two threads at once.
+    return thread

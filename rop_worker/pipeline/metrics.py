@@ -1,9 +1,9 @@
 """Prometheus metrics. Events are counted in this process; backlogs are read from the ledger at each scrape."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Info, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import func, select
@@ -30,6 +30,7 @@ class Metrics:
         self.deliveries = Counter(
             "rop_deliveries", "Attempts to deliver an object", ["destination", "outcome"], registry=registry
         )
+        self.tasks = Counter("rop_tasks", "Times a worker was woken", ["queue", "woken_by"], registry=registry)
         self.step_seconds = Histogram(
             "rop_step_seconds", "Time per step", ["step"], buckets=_SECONDS, registry=registry
         )
@@ -40,6 +41,12 @@ class Metrics:
             self.frames.labels(outcome)
         for priority in Priority:
             self.reports.labels(priority)
+        for queue in ("grade", "deliver"):
+            for woken_by in ("broker", "clock"):
+                self.tasks.labels(queue, woken_by)
+
+    def watch_broker(self, answers: Callable[[], bool]) -> None:
+        Gauge("rop_broker_up", "Whether Redis answered this scrape", registry=self.registry).set_function(answers)
 
 
 class _Backlog(Collector):
@@ -48,7 +55,11 @@ class _Backlog(Collector):
         self._spool = spool
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("rop_spool_free_bytes", "Free space in the data folder", self._spool.free_bytes())
+        try:
+            free = self._spool.free_bytes()
+        except OSError:  # A shared volume that has gone has no room either.
+            free = 0
+        yield GaugeMetricFamily("rop_spool_free_bytes", "Free space in the data folder", free)
         try:
             gauges = list(self._from_ledger())
         except SQLAlchemyError:

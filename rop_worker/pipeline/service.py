@@ -1,145 +1,216 @@
-"""The whole pipeline in one process, with the grading child beside it."""
+"""One process of the service: all of it for `rop serve`, or the part of `rop listener` or `rop worker`."""
 
 import importlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from enum import Flag, auto
+from functools import partial
 
 from sqlalchemy import select
-from sqlalchemy.exc import SQLAlchemyError
 
 from dicom_node import AllowedCaller, Destination, Listener, ListenError, Result
 from rop_worker import __version__
 from rop_worker.errors import UserError
-from rop_worker.pipeline.broker import EMBEDDED, Publisher, Queue, Worker
+from rop_worker.pipeline.broker import EMBEDDED, Publisher, Queue, broker_fault
 from rop_worker.pipeline.deliver import DeliverTask, open_outboxes
 from rop_worker.pipeline.grade import GradeTask
+from rop_worker.pipeline.health import Health
 from rop_worker.pipeline.intake import Intake
 from rop_worker.pipeline.ledger import Ledger, Outbox, open_ledger
 from rop_worker.pipeline.metrics import Metrics
-from rop_worker.pipeline.probes import serve_probes
+from rop_worker.pipeline.probes import Check, serve_probes
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.supervisor import Supervisor
-from rop_worker.pipeline.sweeper import Sweeper
+from rop_worker.pipeline.sweeper import Sweeper, due_exams, due_outboxes, remove_expired_until
+from rop_worker.pipeline.worker import Worker
 from rop_worker.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 20
+_LEFT_TO_OTHERS = timedelta(seconds=60)
 
 
-class _Health:
-    """Healthy: a restart would not help. Ready: an exam sent now would be stored and graded."""
-
-    def __init__(self, ledger: Ledger, intake: Intake, supervisor: Supervisor) -> None:
-        self._ledger = ledger
-        self._intake = intake
-        self._supervisor = supervisor
-        self.parts: list[tuple[str, Callable[[], bool]]] = []
-        self.phase: str | None = "starting"
-
-    def health(self) -> str | None:
-        if self.phase == "stopping":
-            return None
-        return next((f"the {name} has stopped" for name, alive in self.parts if not alive()), None)
-
-    def readiness(self) -> str | None:
-        try:
-            with self._ledger.read() as session:
-                session.execute(select(Outbox.id).limit(1))
-        except SQLAlchemyError:
-            return "the ledger does not answer"
-        return self._supervisor.fault or self.phase or self._intake.fault() or self.health()
+class Part(Flag):
+    LISTEN = auto()  # And sweep.
+    GRADE = auto()
+    DELIVER = auto()
+    ALL = LISTEN | GRADE | DELIVER
 
 
 @contextmanager
-def serving(settings: Settings, supervisor: Supervisor) -> Iterator[Callable[[], str | None]]:
-    """Run the service for the length of the block, then drain it. Yields its health check.
+def serving(settings: Settings, parts: Part) -> Iterator[Check]:
+    """Run these parts for the length of the block, then drain them. Yields a health check, to be called every second.
 
     Quick faults are looked for before the model loads, and nothing is logged until all is well, so a start that
     fails prints only its cause.
     """
+    broker_url = _broker_url(settings, parts)
     spool = Spool(settings.data_dir)
     spool.prepare()
     with ExitStack() as stack:
         ledger = stack.enter_context(open_ledger(settings, upgrade=True))
-        metrics = Metrics(ledger, spool)
-        intake = Intake(settings, ledger, spool, metrics)
-        health = _Health(ledger, intake, supervisor)
-        listener = _listener(settings, intake)
-        stack.callback(listener.stop)
-        stack.enter_context(
-            serve_probes(
-                settings.http_host,
-                settings.http_port,
-                metrics.registry,
-                health=health.health,
-                readiness=health.readiness,
-            )
+        service = _Service(settings, parts, broker_url, ledger, spool, stack)
+        service.start()
+        try:
+            yield service.health.health
+        finally:
+            service.drain()
+
+
+def _broker_url(settings: Settings, parts: Part) -> str:
+    if parts is Part.ALL:
+        return EMBEDDED
+    if settings.broker_url is None or settings.database_url is None:
+        raise UserError("set both broker_url (Redis) and database_url (PostgreSQL), or use rop serve on one machine")
+    return settings.broker_url.get_secret_value()
+
+
+class _Service:
+    def __init__(
+        self, settings: Settings, parts: Part, broker_url: str, ledger: Ledger, spool: Spool, stack: ExitStack
+    ) -> None:
+        self._settings, self._parts, self._broker_url = settings, parts, broker_url
+        self._ledger, self._spool, self._stack = ledger, spool, stack
+        self._metrics = Metrics(ledger, spool)
+        self._stopping = threading.Event()
+        self._listener: Listener | None = None
+        self._supervisor = Supervisor.from_settings(settings)
+        self._workers: list[Worker] = []
+        self.health = Health(ledger)
+
+    def start(self) -> None:
+        settings, parts = self._settings, self._parts
+        self._stack.callback(self._stopping.set)
+        if Part.LISTEN in parts:
+            self._listen()
+        elif fault := self._lacks_destinations():
+            raise UserError(fault)
+        checks = {"health": self.health.health, "readiness": self.health.readiness}
+        self._stack.enter_context(
+            serve_probes(settings.http_host, settings.http_port, self._metrics.registry, **checks)
         )
-        stopping = threading.Event()
-        stack.callback(stopping.set)
-        health.parts.append(("listener's timer", _start_thread(intake.renew_holds_until, stopping).is_alive))
+        if Part.GRADE in parts:
+            self._load_model()
+        self._metrics.build.info({"version": __version__, "model": self._supervisor.version})
+
+        outboxes = None
+        if parts is not Part.LISTEN:
+            outboxes = open_outboxes(self._ledger, [Destination.parse(url) for url in settings.send_to])
+            if Part.GRADE in parts:
+                self._workers.append(self._grader(list(outboxes)))
+            if Part.DELIVER in parts:  # One for each, so that a stalled PACS holds up no other.
+                self._workers += [self._deliverer(outboxes) for _ in outboxes]
+        for worker in self._workers:
+            worker.start(self._broker_url)
+            self.health.vital.append(worker.fault)
+        if Part.LISTEN in parts:
+            self._start_thread("sweeper", Sweeper(self._ledger, Publisher(self._broker_url), outboxes).run_until)
+            self._start_thread("retention timer", partial(remove_expired_until, settings, self._ledger, self._spool))
+        if parts is not Part.ALL:
+            self._metrics.watch_broker(lambda: broker_fault(settings) is None)
+        self._announce()
+        self.health.phase = None
+
+    def drain(self) -> None:
+        self.health.phase = "stopping"
+        log.info("stopping: finishing the work in hand")
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        for worker in self._workers:
+            worker.stop()
+        self._stopping.set()
+        if self._listener:
+            self._listener.stop()
+        for worker in self._workers:
+            worker.join(deadline - time.monotonic())
+
+    def _listen(self) -> None:
+        settings = self._settings
+        intake = Intake(settings, self._ledger, self._spool, self._metrics)
+        self._listener = Listener(
+            intake.on_store,
+            on_close=intake.on_close,
+            ae_title=settings.ae_title,
+            host=settings.host,
+            port=settings.port,
+            allowed=[AllowedCaller.parse(caller) for caller in settings.allowed_callers],
+        )
+        try:
+            self._listener.start()
+        except ListenError as error:
+            raise UserError(f"{error}; see host, port and allowed_callers") from None
+        self._stack.callback(self._listener.stop)
+        self.health.needed.append(intake.fault)
+        self._start_thread("listener's timer", intake.renew_holds_until)
+
+    def _load_model(self) -> None:
+        self.health.needed.insert(0, lambda: self._supervisor.fault)
         with ThreadPoolExecutor(1) as meanwhile:  # Or the first exam would wait a second or two for these.
             meanwhile.map(importlib.import_module, ("reports.pdf", "reports.sr"))
-            stack.enter_context(supervisor)
+            self._stack.enter_context(self._supervisor)
 
-        outboxes = open_outboxes(ledger, [Destination.parse(url) for url in settings.send_to])
-        metrics.build.info({"version": __version__, "model": supervisor.version})
+    def _grader(self, outbox_ids: list[str]) -> Worker:
+        settings, ledger, supervisor = self._settings, self._ledger, self._supervisor
+        grade = GradeTask(settings, ledger, self._spool, supervisor, self._metrics, outbox_ids)
+
+        def grade_if_fit(exam_id: str) -> None:
+            if fault := self._lacks_destinations():
+                self.health.vital.append(lambda: fault)
+            # With no model it fails fast, and so would take every exam from the workers that can grade them.
+            elif not supervisor.fault or exam_id in due_exams(ledger, overdue=_LEFT_TO_OTHERS):
+                grade(exam_id)
+
+        return Worker(
+            Queue.GRADE,
+            grade if self._parts is Part.ALL else grade_if_fit,
+            partial(due_exams, ledger),
+            self._metrics,
+            timeout_seconds=settings.task_timeout_seconds,
+            upkeep=supervisor.revive,
+        )
+
+    def _deliverer(self, outboxes: Mapping[str, Destination]) -> Worker:
         for destination in outboxes.values():
             for result in Result:
-                metrics.deliveries.labels(str(destination), result)
-        deliver = DeliverTask(settings, ledger, spool, metrics, outboxes, stopping)
-        workers = [Worker(EMBEDDED, Queue.GRADE, GradeTask(settings, ledger, spool, supervisor, metrics, [*outboxes]))]
-        workers += [Worker(EMBEDDED, Queue.DELIVER, deliver) for _ in outboxes]  # A stalled PACS holds up no other.
-        sweeper = _start_thread(Sweeper(ledger, Publisher(EMBEDDED), outboxes).run_until, stopping)
-        health.parts += [("sweeper", sweeper.is_alive), *((f"{w.queue} worker", w.is_alive) for w in workers)]
-        _announce(settings, spool, supervisor)
-        health.phase = None
-        try:
-            yield health.health
-        finally:
-            health.phase = "stopping"
-            log.info("stopping: finishing the work in hand")
-            deadline = time.monotonic() + _DRAIN_SECONDS
-            listener.stop()
-            stopping.set()
-            for worker in workers:
-                worker.stop()
-            for worker in workers:
-                worker.join(deadline - time.monotonic())
+                self._metrics.deliveries.labels(str(destination), result)
+        return Worker(
+            Queue.DELIVER,
+            DeliverTask(self._settings, self._ledger, self._spool, self._metrics, outboxes, self._stopping),
+            partial(due_outboxes, self._ledger, list(outboxes)),
+            self._metrics,
+            timeout_seconds=self._settings.task_timeout_seconds,
+        )
 
+    def _lacks_destinations(self) -> str | None:
+        """The worker that grades an exam addresses its report. One left without `send_to` would send it nowhere."""
+        if self._settings.send_to:
+            return None
+        with self._ledger.read() as session:
+            known = session.scalar(select(Outbox.destination).limit(1))
+        return known and f"this ledger's reports go to {known}; give every worker the same send_to"
 
-def _listener(settings: Settings, intake: Intake) -> Listener:
-    listener = Listener(
-        intake.on_store,
-        on_close=intake.on_close,
-        ae_title=settings.ae_title,
-        host=settings.host,
-        port=settings.port,
-        allowed=[AllowedCaller.parse(caller) for caller in settings.allowed_callers],
-    )
-    try:
-        listener.start()
-    except ListenError as error:
-        raise UserError(f"{error}; see host, port and allowed_callers") from None
-    return listener
+    def _start_thread(self, name: str, loop: Callable[[threading.Event], None]) -> None:
+        thread = threading.Thread(target=loop, args=(self._stopping,), name=name, daemon=True)
+        thread.start()
+        self.health.watch(thread)
 
-
-def _start_thread(loop: Callable[[threading.Event], None], stop: threading.Event) -> threading.Thread:
-    thread = threading.Thread(target=loop, args=(stop,), daemon=True)
-    thread.start()
-    return thread
-
-
-def _announce(settings: Settings, spool: Spool, supervisor: Supervisor) -> None:
-    log.info("rop-worker %s with model %s, data in %s", __version__, supervisor.version, spool.root)
-    if settings.send_to:
-        log.info("reports go to %s", ", ".join(settings.send_to))
-    else:
-        log.warning("no destination is set (--send-to), so reports stay in %s", spool.reports)
-    log.info("metrics and probes at http://%s:%d/metrics", settings.http_host, settings.http_port)
-    log.info("ready: listening as %s on %s:%d", settings.ae_title, settings.host, settings.port)
+    def _announce(self) -> None:
+        settings, parts = self._settings, self._parts
+        model = f" with model {self._supervisor.version}" if Part.GRADE in parts else ""
+        log.info("rop-worker %s%s, data in %s", __version__, model, self._spool.root)
+        if parts is not Part.ALL and (fault := broker_fault(settings)):
+            log.warning("starting all the same, though %s", fault)
+        if parts is not Part.LISTEN and settings.send_to:
+            log.info("reports go to %s", ", ".join(settings.send_to))
+        elif parts is not Part.LISTEN:
+            log.warning("no destination is set (--send-to), so reports stay in %s", self._spool.reports)
+        log.info("metrics and probes at http://%s:%d/metrics", settings.http_host, settings.http_port)
+        if Part.LISTEN in parts:
+            log.info("ready: listening as %s on %s:%d", settings.ae_title, settings.host, settings.port)
+        else:
+            log.info("ready to %s", " and ".join(str(part.name).lower() for part in parts))

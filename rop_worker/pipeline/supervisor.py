@@ -6,6 +6,7 @@ with Supervisor.from_settings(settings) as supervisor:
 
 import logging
 import multiprocessing
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,12 +21,14 @@ from rop_worker.errors import UserError
 from rop_worker.grading.results import GradedImage
 from rop_worker.pipeline import child
 from rop_worker.pipeline.child import FrameGrader, Reply, Request
+from rop_worker.pipeline.watchdog import progressed
 from rop_worker.settings import Settings
 
 log = logging.getLogger(__name__)
 
 PHOTOGRAPH_SUFFIXES = (".jpg", ".jpeg", ".png")
 _LOAD_SECONDS = 300
+_RELOAD_SECONDS = 30
 _TRIES_PER_FRAME = 2
 _FAILED_FRAMES_PER_FILE = 2  # A frame that kills the decoder also bars the way to those after it.
 
@@ -66,6 +69,7 @@ class Supervisor:
         self._timeout = frame_timeout_seconds
         self._child: tuple[BaseProcess, Connection] | None = None
         self._closed = False
+        self._next_load = 0.0
         self.version = ""  # Of the model.
         self.fault: str | None = "the model is loading"  # Why nothing can be graded now.
 
@@ -81,6 +85,19 @@ class Supervisor:
     def __exit__(self, *_: object) -> None:
         self._closed = True
         self._kill()
+
+    def revive(self) -> None:
+        """Replace a child that has died, or try again to load the model, without waiting for an exam to need it."""
+        if time.monotonic() < self._next_load:
+            return
+        earlier = self.fault
+        try:
+            self._connection()
+        except GraderUnavailable as error:
+            log.error("nothing can be graded: %s", error)
+        else:
+            if earlier:
+                log.info("the model has loaded again")
 
     def grade_file(self, path: Path, source: str, laterality: Laterality | None = None) -> Iterator[Frame]:
         """A result for each frame of a DICOM, JPEG or PNG file, whatever is wrong with it.
@@ -152,6 +169,7 @@ class Supervisor:
         if reply is None or reply.version is None:
             self._kill()
             self.fault = (reply and reply.fault) or "the grading process died or hung while it loaded the model"
+            self._next_load = time.monotonic() + _RELOAD_SECONDS
             raise GraderUnavailable(self.fault)
         self.version, self.fault = reply.version, None
         return ours
@@ -159,6 +177,7 @@ class Supervisor:
     def _ask(self, connection: Connection, request: Request | None, seconds: float) -> Reply | None:
         """The child's next reply. If none comes, for whatever reason, the child is ended."""
         reply = None
+        progressed(seconds)
         try:
             if request:
                 connection.send(request)
@@ -167,6 +186,7 @@ class Supervisor:
         except (EOFError, OSError):
             pass
         finally:
+            progressed()
             if reply is None:
                 self._kill()
         return reply

@@ -55,8 +55,8 @@ class FakeGrader:
         return GradedImage(findings, (1600, 1200), preview.getvalue(), None)
 
 
-def load_grader(_settings):
-    return FakeGrader()
+def load_grader(settings):
+    return FakeGrader(settings.data_dir / "broken")
 
 
 if __name__ == "__main__":

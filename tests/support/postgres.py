@@ -6,8 +6,10 @@ import signal
 import subprocess
 import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 
 from tests.support.tools import free_port, require, wait_for
@@ -45,6 +47,15 @@ class Postgres:
 
     def stop(self):
         self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+
+    def kill(self):
+        """SIGKILL for the server and all its backends, so that the next start has to recover."""
+        server = psutil.Process(self._process.pid)
+        server.suspend()  # Or it could fork a backend that this misses.
+        for process in (*server.children(), server):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         self._process.wait()
 
     def new_database(self):

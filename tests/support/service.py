@@ -1,9 +1,10 @@
-"""`rop serve` as its user runs it: a process, two ports and a data folder."""
+"""`rop serve`, `rop listener` or `rop worker` as its user runs it: a process, two ports and a data folder."""
 
 import json
 import os
 import subprocess
 import sys
+import time
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -21,28 +22,37 @@ def rop(*arguments, env=None):
 class Service:
     """Keeps its ports and data across `stop` and `start`. `settings` are passed as ROP_* variables."""
 
-    def __init__(self, folder, *options, fake_grader=False, quiet_seconds=0.2, **settings):
+    def __init__(self, folder, *options, command="serve", fake_grader=False, quiet_seconds=0.2, **settings):
+        self.command = command
         self.data_dir = folder / "data"
         self.port = free_port()
         self.http_port = next(port for port in iter(free_port, None) if port != self.port)
-        self.options = ["--quiet-seconds", str(quiet_seconds), *options]
+        self.options = list(options)
+        if command != "worker":
+            self.options[:0] = ["--port", str(self.port), "--quiet-seconds", str(quiet_seconds)]
         self.process = None
-        self._module = "tests.support.fake_grader" if fake_grader else "rop_worker"
-        self._log = folder / "serve.log"
-        self._env = {f"ROP_{name.upper()}": str(value) for name, value in settings.items()}
+        self.module = "tests.support.fake_grader" if fake_grader else "rop_worker"
+        self._log = folder / f"{command}-{self.http_port}.log"
+        self.env = {f"ROP_{name.upper()}": str(value) for name, value in settings.items()}
 
-    def start(self):
-        own = ["--data-dir", self.data_dir, "--port", str(self.port), "--http-port", str(self.http_port)]
+    def launch(self):
+        own = ["--data-dir", self.data_dir, "--http-port", str(self.http_port)]
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", self._module, "serve", *own, *self.options],
+                [sys.executable, "-m", self.module, self.command, *own, *self.options],
                 cwd=REPOSITORY,
-                env=os.environ | self._env,
+                env=os.environ | self.env,
                 stdout=log,
                 stderr=log,
             )
-        wait_for(lambda: self.process.poll() is not None or self._is_ready(), 180, "rop serve to be ready")
+
+    def wait_until_ready(self):
+        wait_for(lambda: self.process.poll() is not None or self._is_ready(), 180, f"rop {self.command} to be ready")
         assert self.process.poll() is None, self.log
+
+    def start(self):
+        self.launch()
+        self.wait_until_ready()
 
     def stop(self):
         """Send SIGTERM, and return the exit status."""
@@ -85,11 +95,12 @@ class Service:
         return sum(sample.value for sample in samples)
 
     def status(self):
-        result = rop("status", "--json", "--data-dir", self.data_dir, env=self._env)
+        result = rop("status", "--json", "--data-dir", self.data_dir, env=self.env)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
     def _is_ready(self):
+        time.sleep(0.1)  # Leave the processor to the start-up.
         try:
             return self.get("/readyz").is_success
         except httpx.TransportError:

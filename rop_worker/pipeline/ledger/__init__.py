@@ -1,6 +1,6 @@
 """The ledger: the one record of what arrived, what is due and what was delivered."""
 
-from rop_worker.pipeline.ledger.database import Ledger, open_ledger
+from rop_worker.pipeline.ledger.database import Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.pipeline.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
 from rop_worker.pipeline.ledger.tables import (
     Delivery,
@@ -25,6 +25,7 @@ __all__ = [
     "Lease",
     "LeaseLost",
     "Ledger",
+    "LedgerNotSetUp",
     "Outbox",
     "Revision",
     "is_free",

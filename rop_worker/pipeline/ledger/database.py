@@ -3,19 +3,31 @@
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
 from rop_worker.errors import UserError
 from rop_worker.settings import Settings
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+# A server that vanishes without closing its connections is given up on in half a minute, not the kernel's hours.
+_POSTGRES_TIMEOUTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 4,
+    "tcp_user_timeout": 30_000,
+}
+# Likewise a client: the rows that a frozen machine has locked must come free for those that take its work over.
+_ABANDON_IF_IDLE = text("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+
+
+class LedgerNotSetUp(UserError):
+    """The service has yet to create the ledger, or to upgrade it."""
 
 
 class Ledger:
@@ -26,7 +38,7 @@ class Ledger:
             url,
             hide_parameters=True,  # They hold patient ids, and would be quoted in errors.
             pool_pre_ping=not self._sqlite,
-            connect_args={"timeout": 20} if self._sqlite else {"connect_timeout": 10},
+            connect_args={"timeout": 20} if self._sqlite else _POSTGRES_TIMEOUTS,
         )
         if self._sqlite:
             event.listen(self._engine, "connect", _prepare_sqlite)
@@ -43,30 +55,33 @@ class Ledger:
         with Session(self._engine, expire_on_commit=False) as session, session.begin():
             if self._sqlite:  # All writers take turns. One that began as a reader could not wait for its own.
                 session.connection().exec_driver_sql("BEGIN IMMEDIATE")
-            elif lock is not None:
-                session.execute(select(func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
+            else:
+                session.execute(_ABANDON_IF_IDLE)
+                if lock is not None:
+                    session.execute(select(func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
             yield session
 
     def upgrade(self) -> None:
         with self.write(lock="schema") as session:
-            config = _alembic(session.connection())
-            self._is_current(config)
-            command.upgrade(config, "head")
+            if not self._is_current(session.connection()):
+                _migrate(session.connection())
 
     def require_current(self) -> None:
         with self.read() as session:
-            if not self._is_current(_alembic(session.connection())):
-                raise UserError(f"the ledger {self.name} is not set up for this release; start rop serve first")
+            if not self._is_current(session.connection()):
+                raise LedgerNotSetUp(f"the ledger {self.name} is not set up for this release; start the service first")
 
     def close(self) -> None:
         self._engine.dispose()
 
-    def _is_current(self, config: Config) -> bool:
-        found = MigrationContext.configure(config.attributes["connection"]).get_current_revision()
-        scripts = ScriptDirectory.from_config(config)
-        if found is not None and found not in {script.revision for script in scripts.walk_revisions()}:
+    def _is_current(self, connection: Connection) -> bool:
+        if not inspect(connection).has_table("alembic_version"):
+            return False
+        found = connection.scalar(text("SELECT version_num FROM alembic_version"))
+        known = sorted(script.name[:4] for script in _MIGRATIONS.glob("versions/[0-9]*.py"))  # Named by revision.
+        if found is not None and found not in known:
             raise UserError(f"the ledger {self.name} was written by a newer release of rop-worker; upgrade to use it")
-        return found == scripts.get_current_head()
+        return found == known[-1]
 
 
 @contextmanager
@@ -76,9 +91,11 @@ def open_ledger(settings: Settings, *, upgrade: bool) -> Iterator[Ledger]:
     try:
         try:
             if upgrade:
+                if settings.database_url is None:
+                    _keep_private(Path(ledger.name))
                 ledger.upgrade()
             elif settings.database_url is None and not Path(ledger.name).exists():
-                raise UserError(f"there is no ledger in {settings.data_dir}; give the --data-dir of rop serve")
+                raise LedgerNotSetUp(f"there is no ledger in {settings.data_dir}; give the --data-dir of rop serve")
             else:
                 ledger.require_current()
         except DBAPIError as error:
@@ -88,6 +105,14 @@ def open_ledger(settings: Settings, *, upgrade: bool) -> Iterator[Ledger]:
         yield ledger
     finally:
         ledger.close()
+
+
+def _keep_private(path: Path) -> None:
+    """SQLite gives its -wal and -shm files the same mode."""
+    if not path.exists():
+        path.touch(0o600)
+    with suppress(PermissionError):  # On a mounted volume it may belong to another user.
+        path.chmod(0o600)
 
 
 def _url(settings: Settings) -> URL:
@@ -109,7 +134,10 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
-def _alembic(connection: Connection) -> Config:
+def _migrate(connection: Connection) -> None:
+    from alembic import command  # Slow to load, and needed once for each release.
+    from alembic.config import Config
+
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", f"{__package__}:migrations")
-    return config
+    command.upgrade(config, "head")

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,11 +13,11 @@ from sqlalchemy.orm import Session
 
 from rop_worker.pipeline.ledger.database import Ledger
 from rop_worker.pipeline.ledger.tables import Leasable, now
+from rop_worker.pipeline.watchdog import progressed
 
 log = logging.getLogger(__name__)
 
 LEASE = timedelta(seconds=30)
-STALL_SECONDS = 900  # A task that writes nothing for this long is taken to hang, and its lease is left to run out.
 
 
 class LeaseLost(Exception):
@@ -35,12 +34,11 @@ class Lease:
         self._table = table
         self._row_id = row_id
         self._token = uuid.uuid4().hex
-        self._progressed = time.monotonic()
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         """A transaction that locks the row, and begins only if the lease is still ours."""
-        self._progressed = time.monotonic()
+        progressed()
         with self._ledger.write() as session:
             if not self._update(session, self._ours(), leased_until=now() + LEASE):
                 raise LeaseLost
@@ -52,8 +50,6 @@ class Lease:
 
     def renew_until(self, done: threading.Event) -> None:
         while not done.wait(LEASE.total_seconds() / 4):
-            if time.monotonic() - self._progressed > STALL_SECONDS:
-                continue
             try:
                 with self._ledger.write() as session:
                     self._update(session, self._ours(), leased_until=now() + LEASE)

@@ -1,0 +1,79 @@
+"""`rop` as the harness runs it: with a light grader and, on request, short leases or a deliberate defect."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from io import BytesIO
+
+SABOTAGE, LEASE_SECONDS = "FAULTS_SABOTAGE", "FAULTS_LEASE_SECONDS"
+
+
+def load_grader(_settings: object) -> object:
+    from tests.support.fake_grader import FakeGrader
+
+    class Unhurried(FakeGrader):
+        def grade(self, *arguments):
+            time.sleep(0.1)  # So that a kill often finds an image in hand.
+            return super().grade(*arguments)
+
+    return Unhurried()
+
+
+def _set_lease(seconds: float) -> None:
+    from rop_worker.pipeline import ledger
+
+    ledger.LEASE = ledger.leases.LEASE = timedelta(seconds=seconds)
+
+
+def _answer_before_storing() -> None:
+    from rop_worker.pipeline.intake import Intake
+
+    store = Intake.on_store
+    Intake.on_store = lambda self, received: threading.Timer(3, store, (self, received)).start()
+
+
+def _give_up_on_the_pacs() -> None:
+    from dicom_node import Outcome, Result
+    from rop_worker.pipeline import deliver
+
+    store = deliver.store
+    deliver.store = lambda *a, **k: [Outcome(Result.DELIVERED, "") for _ in store(*a, **k)]
+
+
+def _new_uid_for_each_try() -> None:
+    from pydicom import dcmread
+    from pydicom.uid import generate_uid
+
+    from rop_worker.pipeline import deliver
+
+    def renamed(path):
+        dataset, file = dcmread(path), BytesIO()
+        dataset.SOPInstanceUID = generate_uid()
+        dataset.save_as(file)
+        return file.getvalue()
+
+    store = deliver.store
+    deliver.store = lambda to, paths, **k: store(to, [renamed(path) for path in paths], **k)
+
+
+SABOTAGES: dict[str, Callable[[], None]] = {
+    "early-success": _answer_before_storing,
+    "give-up": _give_up_on_the_pacs,
+    "new-uids": _new_uid_for_each_try,
+    "endless-lease": lambda: _set_lease(86_400),
+}
+
+if __name__ == "__main__":
+    from rop_worker.cli import main
+
+    if seconds := os.environ.get(LEASE_SECONDS):
+        _set_lease(float(seconds))
+    if sabotage := os.environ.get(SABOTAGE):
+        SABOTAGES[sabotage]()
+
+    from rop_worker.pipeline import supervisor
+
+    supervisor.load_grader = load_grader
+    main()

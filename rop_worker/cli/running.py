@@ -1,0 +1,22 @@
+"""What `rop serve`, `rop listener` and `rop worker` do once they have their settings."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+from rop_worker.errors import UserError
+from rop_worker.pipeline.logs import configure_logging
+from rop_worker.pipeline.service import Part, serving
+from rop_worker.settings import Settings
+
+
+def run_until_stopped(settings: Settings, parts: Part) -> None:
+    configure_logging(settings.log_level)
+    os.umask(0o077)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), serving(settings, parts) as health:
+        while not (fault := health()):
+            time.sleep(1)
+        raise UserError(fault)  # Better to exit, and be restarted, than to accept images that nothing will grade.
