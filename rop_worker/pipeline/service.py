@@ -21,7 +21,7 @@ from rop_worker.pipeline.deliver import DeliverTask, open_outboxes
 from rop_worker.pipeline.grade import GradeTask
 from rop_worker.pipeline.health import Health
 from rop_worker.pipeline.intake import Intake
-from rop_worker.pipeline.ledger import Ledger, Outbox, open_ledger
+from rop_worker.pipeline.ledger import Exam, Ledger, Outbox, open_ledger
 from rop_worker.pipeline.metrics import Metrics
 from rop_worker.pipeline.probes import Check, serve_probes
 from rop_worker.pipeline.spool import Spool
@@ -55,6 +55,8 @@ def serving(settings: Settings, parts: Part) -> Iterator[Check]:
     spool.prepare()
     with ExitStack() as stack:
         ledger = stack.enter_context(open_ledger(settings, upgrade=True))
+        if settings.database_url:
+            _require_shared_folder(ledger, spool)
         service = _Service(settings, parts, broker_url, ledger, spool, stack)
         service.start()
         try:
@@ -69,6 +71,14 @@ def _broker_url(settings: Settings, parts: Part) -> str:
     if settings.broker_url is None or settings.database_url is None:
         raise UserError("set both broker_url (Redis) and database_url (PostgreSQL), or use rop serve on one machine")
     return settings.broker_url.get_secret_value()
+
+
+def _require_shared_folder(ledger: Ledger, spool: Spool) -> None:
+    """A listener with a folder of its own would acknowledge images that no worker can read."""
+    with ledger.read() as session:
+        earliest = session.scalars(select(Exam.id).order_by(Exam.last_received_at).limit(20)).all()
+    if earliest and not any(spool.image(exam_id, "").parent.exists() for exam_id in earliest):
+        raise UserError(f"{spool.root} lacks this ledger's exams; data_dir must be the folder that all processes share")
 
 
 class _Service:

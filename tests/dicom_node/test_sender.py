@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pydicom import uid
 from pynetdicom import AE, evt
+from pynetdicom.association import Association
 
 from dicom_node import Destination, Result, Timeouts, echo, read_frames, read_header, store
 from tests.support.tools import free_port
@@ -78,6 +79,15 @@ def test_an_abort_keeps_what_was_delivered(photograph):
     answers = iter([lambda _: 0, lambda event: event.assoc.abort()])
     with pacs(lambda event: next(answers)(event)) as destination:
         assert results(store(destination, [photograph] * 3)) == [Result.DELIVERED, Result.RETRY, Result.RETRY]
+
+
+def test_nothing_more_is_asked_of_an_association_that_was_aborted(photograph, monkeypatch):
+    """Whether pynetdicom then waits out its timeout is a race, so this counts the requests."""
+    requests, send = [], Association.send_c_store
+    monkeypatch.setattr(Association, "send_c_store", lambda *arguments: requests.append(1) or send(*arguments))
+    with pacs(lambda event: event.assoc.abort()) as destination:
+        assert results(store(destination, [photograph] * 3)) == [Result.RETRY] * 3
+    assert len(requests) == 1
 
 
 def test_a_destination_that_never_greets_times_out(photograph):

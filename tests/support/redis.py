@@ -2,6 +2,8 @@
 
 import subprocess
 
+import redis
+
 from tests.support.tools import free_port, is_listening, require, wait_for
 
 
@@ -29,3 +31,7 @@ class Redis:
     def kill(self):
         self._process.kill()
         self._process.wait()
+
+    def waiting_clients(self):
+        with redis.Redis.from_url(self.url) as client:
+            return client.info("clients")["blocked_clients"]

@@ -1,13 +1,10 @@
 from datetime import timedelta
-from functools import partial
 
 import pytest
 from pydicom.uid import EncapsulatedPDFStorage
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 from sqlalchemy import update
 
-from dicom_node import Timeouts, store
-from rop_worker.pipeline import deliver
 from rop_worker.pipeline.broker import Queue
 from rop_worker.pipeline.ledger import Delivery, now
 from tests.support.fake_grader import Shows
@@ -84,8 +81,7 @@ def test_a_refused_sr_is_parked_without_holding_back_the_pdf_and_is_tried_again_
     assert pacs.stored == [("A", "DOC"), ("A", "SR")]
 
 
-def test_a_report_that_makes_the_pacs_hang_up_holds_back_no_other(pipeline, pacs, monkeypatch):
-    monkeypatch.setattr(deliver, "store", partial(store, timeouts=Timeouts(response=3)))
+def test_a_report_that_makes_the_pacs_hang_up_holds_back_no_other(pipeline, pacs):
     pacs.answer = lambda event: (event.assoc.abort() or 0xA700) if event.dataset.PatientID == "A" else 0
     pacs.start()
     pipeline.send_to(pacs.url)
@@ -93,6 +89,39 @@ def test_a_report_that_makes_the_pacs_hang_up_holds_back_no_other(pipeline, pacs
     report(pipeline, "B")
     pipeline.deliver()
     assert pacs.stored == [("B", "DOC"), ("B", "SR")]
+
+
+def test_a_pdf_that_makes_the_pacs_hang_up_does_not_hold_back_its_sr(pipeline, pacs):
+    pacs.answer = lambda event: (event.assoc.abort() or 0xA700) if event.dataset.Modality == "DOC" else 0
+    pacs.start()
+    pipeline.send_to(pacs.url)
+    report(pipeline)
+    pipeline.deliver()
+    assert pacs.stored == [("A", "SR")]
+
+
+def test_an_unexplained_failure_is_parked_only_once_it_repeats_and_is_still_tried_soon(pipeline, pacs):
+    pacs.answer = lambda _event: 0x0110
+    pacs.start()
+    pipeline.send_to(pacs.url)
+    report(pipeline)
+    with pipeline.ledger.write() as session:  # As after a long outage.
+        session.execute(update(Delivery).values(attempts=500, error="cannot connect"))
+    for state in ("delivering", "parked"):
+        pipeline.skip_waits()
+        pipeline.deliver()
+        assert pipeline.exam()["state"] == state
+        assert all(delivery.due_at <= now() + timedelta(seconds=30) for delivery in pipeline.rows(Delivery))
+
+
+def test_what_waits_for_a_destination_that_was_removed_says_so(pipeline, pacs):
+    pacs.start()
+    pipeline.send_to(f"dicom://OLD@127.0.0.1:{free_port()}", pacs.url)
+    report(pipeline)
+    pipeline.send_to(pacs.url)
+    pipeline.deliver()
+    errors = {delivery["error"] for delivery in pipeline.exam()["deliveries"] if delivery["state"] == "pending"}
+    assert errors == {"this destination is no longer in send_to"}
 
 
 def test_a_destination_that_is_down_holds_back_no_other(pipeline, pacs):

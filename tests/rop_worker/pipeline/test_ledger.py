@@ -7,7 +7,7 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text, true, update
 
 from rop_worker.errors import UserError
-from rop_worker.pipeline.ledger import Exam, LeaseLost, leased, leases, now, open_ledger
+from rop_worker.pipeline.ledger import Exam, LeaseLost, database, leased, leases, now, open_ledger
 from rop_worker.pipeline.ledger.tables import Table
 from rop_worker.settings import Settings
 from tests.support.pipeline import photograph
@@ -27,6 +27,26 @@ def test_a_ledger_from_a_newer_release_is_refused_untouched(pipeline):
             pass
     with pipeline.ledger.read() as session:
         assert session.scalar(text("SELECT version_num FROM alembic_version")) == "9999"
+
+
+def test_processes_that_start_together_migrate_once(postgres, tmp_path, monkeypatch):
+    runs, migrate = [], database._migrate
+    monkeypatch.setattr(database, "_migrate", lambda connection: runs.append(migrate(connection)))
+    settings = Settings(data_dir=tmp_path, database_url=postgres.new_database())
+
+    def start(_):
+        with open_ledger(settings, upgrade=True) as ledger:
+            ledger.require_current()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(start, range(4)))
+    assert len(runs) == 1
+
+
+def test_a_ledger_restored_with_open_permissions_is_made_private(tmp_path):
+    (tmp_path / "ledger.sqlite").touch(0o644)
+    with open_ledger(Settings(data_dir=tmp_path), upgrade=True):
+        assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
 
 
 def test_an_unreachable_database_is_named_without_its_password():

@@ -83,3 +83,18 @@ def test_a_model_that_does_not_load_is_a_user_error_and_leaves_no_process(tmp_pa
     with pytest.raises(UserError, match="the bundle is damaged"), Supervisor(partial(FakeGrader, tmp_path)):
         pass
     assert set(multiprocessing.active_children()) == before
+
+
+def test_a_model_that_failed_to_reload_comes_back_without_an_exam(tmp_path, monkeypatch):
+    monkeypatch.setattr("rop_worker.pipeline.supervisor._RELOAD_SECONDS", 0)
+    broken, others = tmp_path / "broken", set(multiprocessing.active_children())
+    with Supervisor(partial(FakeGrader, broken)) as supervisor:
+        broken.touch()
+        (child,) = set(multiprocessing.active_children()) - others
+        child.kill()
+        child.join()
+        supervisor.revive()
+        assert supervisor.fault == "the bundle is damaged"
+        broken.unlink()
+        supervisor.revive()
+        assert supervisor.fault is None
