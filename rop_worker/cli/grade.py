@@ -54,16 +54,15 @@ def grade(
 def _describe(exam: ExamResult, pdf: str | None) -> str:
     lines = [f"{exam.priority.upper()}: {exam.advice}", *(f"  - {reason.text}" for reason in exam.reasons)]
     for eye in exam.eyes:
-        grades = {"severity": eye.severity, "stage": eye.stage, "plus": eye.plus}
+        grades: dict[str, Grade[Any]] = {"severity": eye.severity, "stage": eye.stage, "plus": eye.plus}
         grades |= {"zone": eye.zone} if eye.shows_rop else {}
         lines.append(f"{eye_name(eye.laterality)}: " + ", ".join(f"{name} {_word(g)}" for name, g in grades.items()))
         for image in eye.images:
             if image.refusal:
                 verdict = f"not graded. {image.refusal.text}"
             else:
-                verdict = (
-                    f"{image_severity(image).estimate or 'unlike normal'}, ROP probability {image.rop_probability:.2f}"
-                )
+                severity = image_severity(image).estimate or "not clear"
+                verdict = f"{severity}, ROP probability {image.rop_probability:.2f}"
             lines.append(f"  {image.source}: {verdict}")
     return "\n".join([*lines, *([f"Report: {pdf}"] if pdf else []), ""])
 

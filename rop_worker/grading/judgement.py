@@ -25,14 +25,19 @@ def judge(
     evidence: Evidence, calibration: Calibration, point: OperatingPoint, source: str, laterality: Laterality | None
 ) -> ImageFindings:
     probability = float(expit(calibration.rop_logit(evidence.witnesses)))
-    suspicious = probability >= calibration.normal_below[point]
+    suspicious = (
+        probability >= calibration.normal_below[point]
+        or evidence.whole_score > calibration.whole_above
+        or evidence.ridge_strength > calibration.clear_ridge_above
+    )
     ridge = evidence.ridge if suspicious and evidence.ridge_strength > calibration.ridge_above else None
 
     if evidence.adult_score > 0 or evidence.novelty > calibration.foreign_above:
         # A spoiled retina is unfamiliar too, and then the fault is what the nurse needs to hear.
         spoiled = evidence.quality.refusal if evidence.adult_score <= 0 else None
         return ImageFindings(source, laterality, spoiled or Refusal.NOT_INFANT_FUNDUS)
-    if evidence.quality.refusal and not ridge:  # A poor image still counts when it shows disease.
+    # A poor image still counts when it shows disease. Blur and glare mimic a ridge, so every witness must agree.
+    if evidence.quality.refusal and not (ridge and min(evidence.whole_score, evidence.patch_score) > 0):
         return ImageFindings(source, laterality, evidence.quality.refusal, quality=round(evidence.quality.usable, 2))
 
     looks_normal = not suspicious and evidence.novelty <= calibration.unfamiliar_above
@@ -71,8 +76,8 @@ def stage_grade(look: list[float], staging: Staging) -> Grade[Stage]:
 
 
 def combine_signs(vessels: Vessels, tortuosity: Spread, calibre: Spread) -> float:
-    """Tortuosity counts twice: calibre, a few pixels scaled by one disc, is the noisier sign."""
-    return 2 * tortuosity.z(vessels.log_tortuosity) + calibre.z(vessels.log_calibre)
+    """Plus disease is both signs together, and they count equally."""
+    return tortuosity.z(vessels.log_tortuosity) + calibre.z(vessels.log_calibre)
 
 
 def vascular_score(vessels: Vessels, norms: VascularNorms) -> Vascular:

@@ -7,19 +7,25 @@ from skimage.morphology import skeletonize
 
 from rop_worker.grading.view import Array
 
+_AROUND = ((-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1))
+
 
 def centre_lines(mask: Array, shortest: int) -> list[Array]:
     """The unbranched stretches of a mask's skeleton, each as (column, row) points one pixel apart."""
     skeleton = skeletonize(mask).astype(np.uint8)
-    neighbours = cv2.filter2D(skeleton, -1, np.ones((3, 3), np.float32), borderType=cv2.BORDER_CONSTANT)
-    contours, _ = cv2.findContours(skeleton * (neighbours <= 3), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    # At a fork, a walk around the pixel meets the skeleton three times or more. A mere corner meets it twice.
+    around = [np.roll(skeleton, step, axis=(0, 1)) for step in _AROUND]
+    meetings = sum(after > before for before, after in zip(around, around[1:] + around[:1], strict=True))
+    forks = cv2.dilate(skeleton * (meetings >= 3), np.ones((3, 3), np.uint8))
+    contours, _ = cv2.findContours(skeleton * (forks == 0), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
     lines = []
     for contour in contours:
         # The contour of a thin line runs to one end, to the other and back: keep the part between the ends.
         points = contour[:, 0].astype(float)
         ends = np.flatnonzero((np.roll(points, 1, axis=0) == np.roll(points, -1, axis=0)).all(axis=1))
-        if len(ends) == 2 and ends[1] - ends[0] >= 0.7 * shortest:
-            line = _evenly_spaced(smooth(points[ends[0] : ends[1] + 1], 1.5))
+        longest = max(np.split(np.roll(points, -ends[0], axis=0), ends[1:] - ends[0]), key=len) if len(ends) else []
+        if len(longest) >= 0.7 * shortest:
+            line = _evenly_spaced(smooth(np.asarray(longest), 1.5))
             if len(line) >= shortest:
                 lines.append(line)
     return lines
@@ -32,18 +38,14 @@ def smooth(line: Array, sigma: float) -> Array:
     return gaussian_filter1d(padded, sigma, axis=0)[pad:-pad]
 
 
-def length(line: Array) -> float:
-    return float(np.hypot(*np.diff(line, axis=0).T).sum())
-
-
-def normals(line: Array) -> Array:
+def _normals(line: Array) -> Array:
     direction = np.gradient(line, axis=0)
     return direction[:, ::-1] * [1, -1] / (np.hypot(*direction.T)[:, None] + 1e-9)
 
 
 def cross_sections(layer: Array, line: Array, offsets: Array) -> Array:
     """One row for each point of the line, sampled at `offsets` to either side."""
-    points = line[:, None] + normals(line)[:, None] * offsets[:, None]
+    points = line[:, None] + _normals(line)[:, None] * offsets[:, None]
     return map_coordinates(layer, [points[..., 1], points[..., 0]], order=1, mode="nearest")
 
 

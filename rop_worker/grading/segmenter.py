@@ -1,5 +1,7 @@
 """The first witness: a small U-Net that draws the ridge, the vessels and the optic disc."""
 
+from typing import Any
+
 import numpy as np
 import timm
 import torch
@@ -10,6 +12,7 @@ from rop_worker.grading.view import SIZE, Array, View
 
 MASKS = ("ridge", "vessels", "disc")
 ENCODER = "mobilenetv3_large_100.ra_in1k"
+CROP = 192  # The side of a training crop.
 _STRIDE = 16
 _WIDTHS = (16, 32, 48, 96)
 
@@ -19,13 +22,38 @@ def _conv(inputs: int, outputs: int, size: int = 3, dilation: int = 1) -> nn.Seq
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
+class LocalExcitation(nn.Module):
+    """Squeeze-and-excitation that, on a whole view, averages over no more than a training crop's area.
+
+    The stock block averages over all of its input, and a whole view's averages are unlike any crop's.
+    """
+
+    def __init__(self, block: Any, crop_size: int) -> None:
+        super().__init__()
+        self.conv_reduce, self.conv_expand = block.conv_reduce, block.conv_expand
+        self._cell = crop_size // 6
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            return x * self._gate(x.mean((2, 3), keepdim=True))
+        cells = functional.avg_pool2d(x, self._cell, ceil_mode=True)
+        local = functional.avg_pool2d(cells, 7, stride=1, padding=3, count_include_pad=False)
+        return x * functional.interpolate(self._gate(local), size=x.shape[2:], mode="bilinear")
+
+    def _gate(self, averages: Tensor) -> Tensor:
+        return functional.hardsigmoid(self.conv_expand(self.conv_reduce(averages).relu()))
+
+
 class Segmenter(nn.Module):
     """Flattened views in, one logit map per mask out, at half the resolution."""
 
     def __init__(self, *, pretrained: bool = False) -> None:
         super().__init__()
         encoder = timm.create_model(ENCODER, pretrained=pretrained)
-        blocks = list(encoder.get_submodule("blocks").children())
+        blocks: list[Any] = list(encoder.get_submodule("blocks").children())
+        for stage, stride in ((2, 8), (4, 16)):
+            for block in blocks[stage]:
+                block.se = LocalExcitation(block.se, CROP // stride)
         stem = nn.Sequential(encoder.get_submodule("conv_stem"), encoder.get_submodule("bn1"), blocks[0])
         self.encoder = nn.ModuleList([stem, blocks[1], blocks[2], nn.Sequential(blocks[3], blocks[4])])
         self.context = nn.Sequential(_conv(112, _WIDTHS[3], dilation=2), _conv(_WIDTHS[3], _WIDTHS[3]))

@@ -8,9 +8,11 @@ import numpy as np
 from rop_clinical import Circle
 from rop_worker.grading.view import Array
 
-_CUT = 0.4
+_CUT = 0.45
+_DISC_CUT = 0.7
 _SMALLEST_DISC = 120  # Pixels of a view; a whole infant disc covers about 1,200.
 _SMALLEST_RIDGE_PIECE = 100
+_SPECK = 0.25  # Of the largest piece. A smaller one is most often a macular reflex, and would read as zone I.
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,9 @@ class Structures:
 def find_structures(probabilities: Array) -> Structures:
     ridge, vessels, disc = cv2.split(probabilities)
     pieces = _pieces(ridge, _CUT, _SMALLEST_RIDGE_PIECE)
-    discs = _pieces(disc, 0.5, _SMALLEST_DISC)
+    largest = max((piece.sum() for piece in pieces), default=0)
+    pieces = [piece for piece in pieces if piece.sum() >= _SPECK * largest]
+    discs = _pieces(disc, _DISC_CUT, _SMALLEST_DISC)
     nothing = np.zeros(ridge.shape, bool)
     return Structures(
         ridge=np.any([nothing, *pieces], axis=0),

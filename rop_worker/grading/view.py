@@ -73,7 +73,7 @@ def find_view(rgb: Array) -> View | None:
         return None
     outline = ((outline + 0.5) * shrink).astype(np.float32)
     (x, y), radius = cv2.minEnclosingCircle(outline)
-    side = round(2 * radius)
+    side = max(1, round(2 * radius))
     origin, scale = (round(x - radius), round(y - radius)), side / SIZE
 
     field = np.zeros((SIZE, SIZE), np.uint8)

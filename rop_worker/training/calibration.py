@@ -17,7 +17,7 @@ from rop_worker.training.observations import Observation
 
 # The share of ROP photographs that each operating point lets pass as normal. An exam is flagged by the worst of a
 # dozen images, so every needless step towards sensitivity costs many healthy exams: take the highest such threshold.
-MISSED = {OperatingPoint.SENSITIVE: 0.005, OperatingPoint.BALANCED: 0.025, OperatingPoint.SPECIFIC: 0.06}
+MISSED = {OperatingPoint.SENSITIVE: 0.005, OperatingPoint.BALANCED: 0.02, OperatingPoint.SPECIFIC: 0.06}
 PRE_PLUS_PERCENTILE = 97.5
 PLUS_PERCENTILE = 99.9
 _UNFAMILIAR = 1.25  # Times the novelty of the least familiar infant photographs.
@@ -33,12 +33,15 @@ def calibrate(observations: Sequence[Observation]) -> Calibration:
     )
     rop_logit = Linear(weights=head[:-1].tolist(), bias=float(head[-1]))
     diseased = [rop_logit(seen.evidence.witnesses) for seen in originals if seen.row.rop]
-    false_ridges = [seen.evidence.ridge_strength for seen in observations if seen.row.rop is False]
+    normals = [seen.evidence for seen in observations if seen.row.rop is False]
+    false_ridges = [evidence.ridge_strength for evidence in normals]
     novel = float(np.quantile([seen.evidence.novelty for seen in observations], 0.99))
     return Calibration(
         rop_logit=rop_logit,
         normal_below={point: float(expit(np.quantile(diseased, share))) for point, share in MISSED.items()},
+        whole_above=float(np.quantile([evidence.whole_score for evidence in normals], 0.96)),
         ridge_above=float(np.quantile(false_ridges, 0.97)),
+        clear_ridge_above=float(np.quantile(false_ridges, 0.995)),
         unfamiliar_above=_UNFAMILIAR * novel,
         foreign_above=_FOREIGN * novel,
         vascular=_vascular_norms(originals),

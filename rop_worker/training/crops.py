@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from rop_worker.grading.segmenter import MASKS
+from rop_worker.grading.segmenter import CROP, MASKS
 from rop_worker.grading.view import SIZE, Array
 from rop_worker.training.samples import Sample
 
-CROP = 192
 # What a crop is centred on, and how often. "normal" crops teach what is not a ridge.
 _SHARES = {"ridge": 0.36, "vessels": 0.34, "disc": 0.14, "normal": 0.16}
 

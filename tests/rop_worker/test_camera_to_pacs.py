@@ -1,6 +1,7 @@
 """The whole job: real photographs, DCMTK as the camera, the shipped model, and Orthanc as the PACS."""
 
 import csv
+import re
 from datetime import datetime
 from io import BytesIO
 
@@ -68,8 +69,9 @@ def test_twelve_photographs_come_back_as_a_report_on_the_eye_with_the_ridge(tmp_
 
     text = " ".join(PdfReader(BytesIO(pdf.EncapsulatedDocument)).pages[0].extract_text().split())
     assert "NICU-0042" in text
-    assert "Left eye: ROP seen" in text
-    assert "Right eye: ROP seen" not in text
+    reasons = dict(re.findall(r"(Left|Right) eye: (.*?)(?=(?:Left|Right) eye|$)", text))
+    assert "ROP seen" in reasons["Left"]
+    assert "ROP seen" not in reasons.get("Right", "")
 
     assert (exam["state"], exam["revision"], exam["images"]) == ("delivered", 1, 12)
     assert exam["priority"] in ("review", "urgent")

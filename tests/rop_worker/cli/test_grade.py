@@ -1,0 +1,45 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from pypdf import PdfReader
+
+
+def rop(*arguments):
+    command = [sys.executable, "-m", "rop_worker", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def test_a_folder_is_graded_as_one_exam_whatever_else_is_in_it(tmp_path, data_dir):
+    for side, name in (("OD", "neo_091"), ("OS", "retcam_003")):
+        (tmp_path / "exam" / side).mkdir(parents=True)
+        shutil.copy(data_dir / "hvdropdb" / "images" / f"{name}.jpg", tmp_path / "exam" / side / "1.jpg")
+    (tmp_path / "exam" / "OS" / "broken.png").write_bytes(b"not a picture")
+
+    done = rop("grade", tmp_path / "exam", "--json", "--masks", tmp_path / "masks", "--out", tmp_path / "out")
+
+    assert done.returncode == 0, done.stderr
+    (result,) = map(json.loads, done.stdout.splitlines())
+    right, left = result["eyes"]
+    assert result["priority"] in ("review", "urgent")
+    assert (right["laterality"], left["laterality"]) == ("R", "L")
+    assert right["stage"]["estimate"] in (1, 2, 3)
+    assert [(image["severity"]["estimate"], image["refusal"]) for image in left["images"]] == [
+        ("normal", None),
+        (None, "undecodable"),
+    ]
+    ridge, no_ridge = (np.asarray(Image.open(tmp_path / "masks" / f"{stem}.ridge.png")) for stem in ("1", "1-2"))
+    assert (ridge.shape, ridge.any(), no_ridge.shape, no_ridge.any()) == ((1020, 1020), True, (480, 640), False)
+    assert "could not be decoded" in " ".join(page.extract_text() for page in PdfReader(result["report"]).pages)
+
+
+@pytest.mark.parametrize(("option", "cause"), [("missing.jpg", "does not exist"), ("--model=/", "model bundle")])
+def test_a_mistake_is_one_line(tmp_path, option, cause):
+    (tmp_path / "a.jpg").touch()
+    done = rop("grade", tmp_path, option)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert cause in done.stderr

@@ -1,0 +1,14 @@
+import pytest
+
+from rop_worker.grading.grader import Grader
+from rop_worker.grading.photographs import read_photograph
+
+
+@pytest.fixture(scope="session")
+def grader():
+    return Grader(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def infant(data_dir):
+    return lambda name: read_photograph(data_dir / "hvdropdb" / "images" / f"{name}.jpg")

@@ -1,0 +1,123 @@
+"""The shipped model on real photographs. It was trained on the infants', so these guard behaviour, not accuracy."""
+
+import io
+from functools import cache, partial
+
+import numpy as np
+import pytest
+from PIL import Image
+from skimage import data as sample_pictures
+
+from dicom_node import read_frames
+from rop_clinical import Basis, Laterality, Plus, Priority, Refusal, Severity, Stage, assess_exam, image_severity
+from rop_clinical.eye import SAME_VIEW_BITS
+from rop_worker.grading.photographs import read_photograph
+from tests.support import alterations as alter
+
+NORMAL, RIDGE = "retcam_003", "retcam_021"  # The first is a left eye.
+
+
+@pytest.fixture(scope="module")
+def grade(grader):
+    return lambda rgb, side=None: grader.grade(rgb, "image", side).findings
+
+
+@pytest.fixture(scope="module")
+def graded(grade, infant):
+    return cache(lambda name: grade(infant(name)))
+
+
+@pytest.fixture(scope="module")
+def panel(grade, data_dir):
+    return cache(lambda name: grade(read_photograph(data_dir / "atlas" / f"{name}.png")))
+
+
+def test_a_normal_view_is_normal_yet_plus_is_never_excluded(graded):
+    found = graded(NORMAL)
+    assert image_severity(found).estimate is Severity.NORMAL
+    assert (found.plus.estimate, found.plus.basis) == (Plus.NORMAL, Basis.MEASURED)
+    assert Plus.PLUS in found.plus.possible
+    assert found.implied_laterality is Laterality.LEFT
+
+
+def test_a_ridge_is_staged_with_higher_stages_open_and_plus_needs_the_disc(graded):
+    found = graded(RIDGE)
+    assert found.shows_rop and found.ridge
+    assert found.stage.basis is Basis.MODEL_LABELLED
+    assert {Stage.THREE, Stage.FOUR, Stage.FIVE} <= found.stage.possible
+    assert found.disc is None and not found.plus.assessed and found.zone.estimate is None
+
+
+def test_masks_land_on_the_drawn_ridge_inside_a_border(grader, infant, data_dir):
+    result = grader.grade(alter.bordered(infant(RIDGE)), "image", None)
+    drawn = alter.bordered(read_photograph(data_dir / "hvdropdb" / "ridge" / f"{RIDGE}.png"))[..., 0] > 127
+    found = np.asarray(Image.open(io.BytesIO(result.masks)).resize(result.size))[..., 0] > 127
+    assert 2 * (drawn & found).sum() / (drawn.sum() + found.sum()) > 0.6
+
+
+def test_a_side_that_contradicts_the_landmarks_is_a_conflict(grade, infant):
+    assert grade(alter.mirrored(infant(NORMAL)), Laterality.LEFT).side_conflict
+
+
+@pytest.mark.parametrize("name", [NORMAL, RIDGE])
+@pytest.mark.parametrize("change", [alter.bordered, alter.captioned, partial(alter.resized, factor=2.5)])
+def test_framing_does_not_change_a_grade_or_make_a_new_view(grade, graded, infant, name, change):
+    before, after = graded(name), grade(change(infant(name)))
+    assert (after.stage, after.plus, after.looks_normal) == (before.stage, before.plus, before.looks_normal)
+    assert after.rop_probability == pytest.approx(before.rop_probability, abs=0.05)
+    assert (after.fingerprint ^ before.fingerprint).bit_count() <= SAME_VIEW_BITS
+
+
+def test_different_photographs_are_different_views(graded):
+    assert (graded(NORMAL).fingerprint ^ graded(RIDGE).fingerprint).bit_count() > SAME_VIEW_BITS
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [(alter.blurred, Refusal.BLURRED), (alter.darkened, Refusal.DARK), (alter.dazzled, Refusal.GLARE)],
+)
+def test_a_spoiled_view_is_refused_with_what_to_change(grade, infant, spoil, reason):
+    assert grade(spoil(infant(NORMAL))).refusal is reason
+
+
+@pytest.mark.parametrize("name", alter.WRONG_COLOURS)
+def test_misread_colour_is_refused(grade, infant, name):
+    assert grade(alter.WRONG_COLOURS[name](infant(NORMAL))).refusal in (Refusal.GREYSCALE, Refusal.WRONG_COLOUR)
+
+
+def test_what_is_not_an_infant_retina_is_refused(grade, data_dir):
+    card = next(read_frames(data_dir / "dicom" / "pattern_rgb_reference.dcm"))
+    for rgb in (card, sample_pictures.retina(), sample_pictures.chelsea()):
+        assert grade(rgb).refusal is Refusal.NOT_INFANT_FUNDUS
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (200, 9000), (480, 640)])
+@pytest.mark.parametrize("value", [0, 255])
+def test_blank_frames_of_any_shape_are_refused(grade, shape, value):
+    assert not grade(np.full((*shape, 3), value, np.uint8)).gradable
+
+
+@pytest.mark.parametrize("change", [alter.warped, alter.widened])
+def test_the_vascular_score_rises_with_each_known_step(grade, graded, infant, change):
+    scores = [graded(NORMAL).vascular.score, *(grade(change(infant(NORMAL), n)).vascular.score for n in (3, 6))]
+    assert scores[0] < scores[1] < scores[2]
+
+
+@pytest.mark.parametrize(
+    "change", [alter.mirrored, partial(alter.rotated, degrees=30), partial(alter.jpeg, quality=75)]
+)
+def test_the_vascular_score_ignores_how_the_picture_was_kept(grade, graded, infant, change):
+    assert grade(change(infant(NORMAL))).vascular.score == pytest.approx(graded(NORMAL).vascular.score, abs=0.5)
+
+
+@pytest.mark.parametrize(
+    "name", ["plus", "zone1_stage2", "zone2_stage3", "zone3_stage1", "zone3_stage2", "stage4", "stage5"]
+)
+def test_the_plus_panel_and_every_staged_panel_reach_an_ophthalmologist(panel, name):
+    assert image_severity(panel(name)).estimate is not Severity.NORMAL
+    assert assess_exam([panel(name)]).priority in (Priority.REVIEW, Priority.URGENT)
+
+
+def test_the_plus_panel_has_the_worst_vessels(panel):
+    assert panel("plus").vascular.score > max(panel(name).vascular.score for name in ("pre-plus", "normal"))
+    assert panel("plus").plus.estimate is Plus.PLUS

@@ -1,0 +1,29 @@
+import numpy as np
+
+from dicom_node import ophthalmic_photograph
+from rop_worker.local_exams import group_into_exams
+
+
+def names(exams):
+    return sorted(sorted(file.path.name for file in files) for files in exams)
+
+
+def test_photographs_of_two_folders_are_never_one_infant(tmp_path):
+    for name in ("one/left/a.jpg", "one/right/b.jpg", "two/c.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    assert names(group_into_exams([tmp_path], each=False)) == [["a.jpg", "b.jpg"], ["c.jpg"]]
+    assert names(group_into_exams([tmp_path], each=True)) == [["a.jpg"], ["b.jpg"], ["c.jpg"]]
+    assert names(group_into_exams([tmp_path / "one/left/a.jpg", tmp_path / "two/c.jpg"], each=False)) == [
+        ["a.jpg", "c.jpg"]
+    ]
+
+
+def test_dicom_files_go_by_patient_and_an_unreadable_one_joins_its_neighbours(tmp_path):
+    for name, patient in (("x/a.dcm", "1"), ("y/b.dcm", "1"), ("y/c.dcm", "2")):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        image = ophthalmic_photograph(np.zeros((8, 8, 3), np.uint8), laterality="R")
+        image.PatientID, image.StudyInstanceUID = patient, "1.2.3"
+        image.save_as(tmp_path / name, enforce_file_format=True)
+    (tmp_path / "x" / "broken.dcm").write_bytes(b"junk")
+    assert names(group_into_exams([tmp_path], each=False)) == [["a.dcm", "b.dcm", "broken.dcm"], ["c.dcm"]]

@@ -1,0 +1,77 @@
+"""Known changes to a photograph: some must not move a grade, some must."""
+
+import io
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw
+
+
+def resized(rgb, factor):
+    return cv2.resize(rgb, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC)
+
+
+def bordered(rgb):
+    return np.pad(rgb, ((40, 130), (210, 90), (0, 0)))
+
+
+def captioned(rgb):
+    image = Image.fromarray(rgb)
+    draw, size = ImageDraw.Draw(image), rgb.shape[1] // 40
+    draw.text((8, 6), "DOE, BABY  ID 0012345\n2024-03-01 10:42  OD", fill="white", font_size=size)
+    draw.text(
+        (8, rgb.shape[0] - 2 * size), "Lens 130  Intensity 42  Gain 12  Frame 3/12", fill="yellow", font_size=size
+    )
+    return np.asarray(image)
+
+
+def jpeg(rgb, quality):
+    buffer = io.BytesIO()
+    Image.fromarray(rgb).save(buffer, "JPEG", quality=quality)
+    return np.asarray(Image.open(buffer))
+
+
+def mirrored(rgb):
+    return np.ascontiguousarray(rgb[:, ::-1])
+
+
+def rotated(rgb, degrees):
+    return np.asarray(Image.fromarray(rgb).rotate(degrees, Image.Resampling.BICUBIC, expand=True))
+
+
+def warped(rgb, amount):
+    """Waves of `amount` thousandths of the frame's width, which make every vessel more tortuous."""
+    width = rgb.shape[1]
+    rows, columns = np.mgrid[: rgb.shape[0], :width].astype(np.float32)
+    height, turn = amount * width / 1000, 2 * np.pi / (0.07 * width)
+    return cv2.remap(
+        rgb, columns + height * np.sin(turn * rows), rows + height * np.sin(turn * columns), cv2.INTER_CUBIC
+    )
+
+
+def widened(rgb, amount):
+    """Every dark line wider by `amount` thousandths of the frame's width."""
+    large = resized(rgb, 2000 / rgb.shape[1])
+    large = cv2.erode(large, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * amount + 1, 2 * amount + 1)))
+    return cv2.resize(large, rgb.shape[1::-1], interpolation=cv2.INTER_AREA)
+
+
+def blurred(rgb):
+    return cv2.GaussianBlur(rgb, (0, 0), rgb.shape[1] / 110)
+
+
+def darkened(rgb):
+    return (rgb * (24 / np.median(rgb.max(axis=2)))).astype(np.uint8)
+
+
+def dazzled(rgb):
+    return np.clip(rgb * (300 / np.median(rgb[..., 1])), 0, 255).astype(np.uint8)
+
+
+WRONG_COLOURS = {
+    "greyscale": lambda rgb: np.repeat(rgb[..., 1:2], 3, axis=2),
+    "red and blue swapped": lambda rgb: np.ascontiguousarray(rgb[..., ::-1]),
+    "YBR read as RGB": lambda rgb: np.asarray(Image.fromarray(rgb).convert("YCbCr")),
+    "RGB read as YBR": lambda rgb: np.asarray(Image.frombytes("YCbCr", rgb.shape[1::-1], rgb.tobytes()).convert("RGB")),
+    "planes read as pixels": lambda rgb: rgb.transpose(2, 0, 1).reshape(rgb.shape),
+}
