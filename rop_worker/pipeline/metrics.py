@@ -39,7 +39,7 @@ class Metrics:
             self.received.labels(outcome)
         for outcome in ("graded", *Refusal):
             self.frames.labels(outcome)
-        for priority in Priority:
+        for priority in (*Priority, "withdrawn"):
             self.reports.labels(priority)
         for queue in ("grade", "deliver"):
             for woken_by in ("broker", "clock"):
