@@ -43,7 +43,7 @@ def group_into_exams(paths: Sequence[Path], *, each: bool) -> list[list[LocalFil
             continue
         file = LocalFile(path, header, _unused(path.stem, stems))
         folder = path.parent.parent if side_of_folder(path.parent) else path.parent
-        place = None if path in named else folder
+        place: Hashable = None if path in named else folder
         if each:
             exams[path] = [file]
         elif header or path.suffix.lower() in PHOTOGRAPH_SUFFIXES:

@@ -23,9 +23,11 @@ def centre_lines(mask: Array, shortest: int) -> list[Array]:
         # The contour of a thin line runs to one end, to the other and back: keep the part between the ends.
         points = contour[:, 0].astype(float)
         ends = np.flatnonzero((np.roll(points, 1, axis=0) == np.roll(points, -1, axis=0)).all(axis=1))
-        longest = max(np.split(np.roll(points, -ends[0], axis=0), ends[1:] - ends[0]), key=len) if len(ends) else []
+        if not len(ends):
+            continue
+        longest = max(np.split(np.roll(points, -ends[0], axis=0), ends[1:] - ends[0]), key=len)
         if len(longest) >= 0.7 * shortest:
-            line = _evenly_spaced(smooth(np.asarray(longest), 1.5))
+            line = _evenly_spaced(smooth(longest, 1.5))
             if len(line) >= shortest:
                 lines.append(line)
     return lines

@@ -76,7 +76,7 @@ def find_view(rgb: Array) -> View | None:
     side = max(1, round(2 * radius))
     origin, scale = (round(x - radius), round(y - radius)), side / SIZE
 
-    field = np.zeros((SIZE, SIZE), np.uint8)
+    field: Array = np.zeros((SIZE, SIZE), np.uint8)
     cv2.fillConvexPoly(field, np.round((outline - origin) / scale - 0.5).astype(np.int32), 1)
     field = cv2.erode(field, disk(_RIM), borderValue=0)
     if field.mean() < 0.05:
@@ -86,7 +86,7 @@ def find_view(rgb: Array) -> View | None:
 
 def smooth_within(layer: Array, region: Array, sigma: float) -> Array:
     """A wide Gaussian blur that takes in nothing from outside `region`."""
-    weight = region.astype(np.float32)
+    weight: Array = region.astype(np.float32)
     if layer.ndim == 3:
         weight = cv2.merge([weight] * layer.shape[2])
     total, share = (
@@ -107,7 +107,7 @@ def brightest_channel(rgb: Array) -> Array:
 def _field_outline(rgb: Array) -> Array | None:
     brightness = brightest_channel(rgb)
     black = min(float(np.percentile(brightness[::4, ::4], 3)), 20.0)
-    lit = (brightness > black + 9).astype(np.uint8)
+    lit: Array = (brightness > black + 9).astype(np.uint8)
     # Captions and the camera's orientation mark are thinner than this; the field is not.
     lit = cv2.morphologyEx(lit, cv2.MORPH_OPEN, disk(max(2, round(np.sqrt(lit.sum()) / 28))))
     contours, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
@@ -128,5 +128,5 @@ def _erase_captions(rgb: Array, field: Array) -> Array:
     if (strokes & (cv2.erode(field, disk(8), borderValue=0) > 0)).sum() < 20:  # A glint on the rim is no caption.
         return rgb
     _, labels, stats, _ = cv2.connectedComponentsWithStats(strokes.astype(np.uint8))
-    letters = strokes & (stats[:, cv2.CC_STAT_HEIGHT] <= _TALLEST_LETTER)[labels]
+    letters = strokes & (stats[:, cv2.CC_STAT_HEIGHT] <= _TALLEST_LETTER)[labels.astype(int)]
     return cv2.inpaint(rgb, cv2.dilate(letters.astype(np.uint8), disk(3)), 3, cv2.INPAINT_TELEA)

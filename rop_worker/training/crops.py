@@ -60,5 +60,5 @@ def _vary_camera(flat: Array, rng: np.random.Generator) -> Array:
     if rng.random() < 0.25:
         flat = cv2.GaussianBlur(flat, (0, 0), rng.uniform(0.5, 1.3))
     if rng.random() < 0.25:
-        flat += rng.standard_normal(flat.shape, dtype=np.float32) * np.float32(rng.uniform(0.03, 0.2))
+        flat = flat + rng.standard_normal(flat.shape, dtype=np.float32) * np.float32(rng.uniform(0.03, 0.2))
     return flat * inside

@@ -1,7 +1,7 @@
 """The card's figures. Each fold is judged by networks, and by thresholds, fitted to the other folds."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -80,7 +80,7 @@ def share(outcomes: Sequence[bool]) -> dict[str, Any] | None:
     return {"count": count, "of": len(outcomes)} | _rounded(count / len(outcomes), interval)
 
 
-def _rounded(value: float, interval: Sequence[float]) -> dict[str, Any]:
+def _rounded(value: float, interval: Iterable[float]) -> dict[str, Any]:
     return {"value": round(float(value), 3), "interval": [round(float(end), 3) for end in interval]}
 
 
