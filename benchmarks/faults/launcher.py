@@ -31,7 +31,12 @@ def _answer_before_storing() -> None:
     from rop_worker.pipeline.intake import Intake
 
     store = Intake.on_store
-    Intake.on_store = lambda self, received: threading.Timer(3, store, (self, received)).start()
+
+    def store_late(intake, received):
+        store(intake, received)
+        intake.on_close(received.association)  # It has closed by now, and must not hold the exam open.
+
+    Intake.on_store = lambda intake, received: threading.Timer(3, store_late, (intake, received)).start()
 
 
 def _give_up_on_the_pacs() -> None:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from enum import StrEnum
 from urllib.parse import urlsplit
 
-import kombu
 from celery import Celery
 from celery.worker import WorkController
+from kombu.entity import Queue as BrokerQueue
 from kombu.exceptions import KombuError
 from redis import Redis, RedisError
 
@@ -67,7 +67,7 @@ def _app(broker_url: str) -> Celery:
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_channel_error_retry=True,
-        task_queues=[kombu.Queue(queue.value, routing_key=queue.value, no_ack=True) for queue in Queue],
+        task_queues=[BrokerQueue(queue.value, routing_key=queue.value, no_ack=True) for queue in Queue],
         task_default_queue=Queue.GRADE.value,
         task_ignore_result=True,
         task_publish_retry=False,  # The next sweep is the retry.
