@@ -52,7 +52,12 @@ def strangers(grade: Grade) -> None:
 
 
 def framing(grade: Grade) -> None:
-    changes = {"border": alter.bordered, "caption": alter.captioned, "x2.5": partial(alter.resized, factor=2.5)}
+    changes = {
+        "border": alter.bordered,
+        "grey border": partial(alter.bordered, shade=45),
+        "caption": alter.captioned,
+        "x2.5": partial(alter.resized, factor=2.5),
+    }
     photographs = [(rgb, grade(rgb)) for rgb in infants(12, lambda row: row["rop"])]
     for name, change in (changes | {"JPEG 90": partial(alter.jpeg, quality=90)}).items():
         pairs = [(before, grade(change(rgb))) for rgb, before in photographs]

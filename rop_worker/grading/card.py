@@ -63,7 +63,9 @@ class Calibration(_Frozen):
 
     rop_logit: Linear  # Over the witnesses.
     normal_below: dict[OperatingPoint, float] = Field(min_length=len(OperatingPoint))  # ROP probabilities.
-    whole_above: float  # The whole-image score alone can withhold normal: plus or a detachment has no ridge.
+    # The whole-image score alone can withhold normal, since plus or a detachment has no ridge.
+    whole_above: dict[OperatingPoint, float] = Field(min_length=len(OperatingPoint))
+    alarming_above: float  # A whole-image score that must reach a reader, however poor the image.
     ridge_above: float  # A ridge this strong is reported in a suspicious image,
     clear_ridge_above: float  # and one this strong whatever the other witness says.
     unfamiliar_above: float  # Graded, but never called normal.

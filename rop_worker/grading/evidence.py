@@ -9,7 +9,7 @@ from rop_clinical import Circle, Grade, Laterality, Point, Zone
 from rop_worker.grading.backbone import Description
 from rop_worker.grading.geometry import Landmarks
 from rop_worker.grading.heads import Heads
-from rop_worker.grading.quality import Quality, assess_quality
+from rop_worker.grading.quality import Quality, assess_quality, is_lit
 from rop_worker.grading.ridge import measure_ridge
 from rop_worker.grading.structures import Structures
 from rop_worker.grading.vessels import Vessels, measure_vessels
@@ -64,7 +64,7 @@ def gather_evidence(view: View, structures: Structures, description: Description
         fovea=landmarks.fovea and view.to_source(landmarks.fovea),
         zone_one=_in_source(view, landmarks.zone_one),
         side=landmarks.side,
-        shows_temporal=landmarks.shows_temporal,
+        shows_temporal=is_lit(view, landmarks.temporal_point),
         fingerprint=fingerprint(view),
     )
 

@@ -62,13 +62,15 @@ class Landmarks:
         return Laterality.RIGHT if across > 0 else Laterality.LEFT
 
     @property
-    def shows_temporal(self) -> bool:
-        """Whether the field reaches beyond zone I on the far side of the fovea."""
+    def temporal_point(self) -> Point | None:
+        """A point in the field beyond posterior zone II, level with the fovea and on its far side, if there is one."""
         if not self.fovea:
-            return False
-        disc = self._disc_positions().mean(axis=0)
-        outward = (self.fovea - disc) / (np.hypot(*(self.fovea - disc)) + 1e-6)
-        return bool(self._inside((self.fovea + 1.2 * self.fovea_distance * outward)[None])[0])
+            return None
+        across, down = self.fovea - self._disc_positions().mean(axis=0)
+        if abs(across) <= abs(down):
+            return None
+        x, y = self.fovea + 1.6 * self.fovea_distance * np.array([across, down]) / np.hypot(across, down)
+        return (x, y) if self._inside(np.array([[x, y]]))[0] else None
 
     def zone(self, ridge: Array) -> Grade[Zone]:
         """The zone of the ridge's most posterior part: an estimate with the disc in view, else only a range."""
@@ -77,7 +79,8 @@ class Landmarks:
             return Grade(None, frozenset(Zone), Basis.MEASURED)
         points = np.argwhere(ridge)[::5, ::-1]
         reach = np.percentile(np.linalg.norm(points - discs[:, None], axis=2), 2, axis=1) / self.fovea_distance
-        nearest, furthest = _zone_at(reach.min() * (1 - _TOLERANCE)), _zone_at(reach.max() * (1 + _TOLERANCE))
+        tolerance = _TOLERANCE if self.fovea else 2 * _TOLERANCE  # Discs vary in size more than eyes do.
+        nearest, furthest = _zone_at(reach.min() * (1 - tolerance)), _zone_at(reach.max() * (1 + tolerance))
         zones = list(Zone)
         # Zone III begins where the nasal retina ends, which no photograph here shows.
         first = 0 if furthest is Zone.TWO else zones.index(furthest)

@@ -19,6 +19,7 @@ ASSESSES = {
     "laser-scars": Basis.NOT_ASSESSED,
     "vascularisation": Basis.NOT_ASSESSED,
 }
+_BENEFIT_OF_DOUBT = 1.2
 
 
 def judge(
@@ -27,17 +28,22 @@ def judge(
     probability = float(expit(calibration.rop_logit(evidence.witnesses)))
     suspicious = (
         probability >= calibration.normal_below[point]
-        or evidence.whole_score > calibration.whole_above
+        or evidence.whole_score > calibration.whole_above[point]
         or evidence.ridge_strength > calibration.clear_ridge_above
     )
     ridge = evidence.ridge if suspicious and evidence.ridge_strength > calibration.ridge_above else None
 
-    if evidence.adult_score > 0 or evidence.novelty > calibration.foreign_above:
+    # Blur and glare mimic a ridge, so in a poor image every witness must agree on one.
+    if evidence.quality.refusal and min(evidence.whole_score, evidence.patch_score) <= 0:
+        ridge = None
+    # A poor or strange image still counts when it shows disease.
+    alarming = suspicious and evidence.whole_score > calibration.alarming_above
+    if evidence.adult_score > 0:
+        return ImageFindings(source, laterality, Refusal.NOT_INFANT_FUNDUS)
+    if evidence.novelty > calibration.foreign_above * (_BENEFIT_OF_DOUBT if alarming else 1):
         # A spoiled retina is unfamiliar too, and then the fault is what the nurse needs to hear.
-        spoiled = evidence.quality.refusal if evidence.adult_score <= 0 else None
-        return ImageFindings(source, laterality, spoiled or Refusal.NOT_INFANT_FUNDUS)
-    # A poor image still counts when it shows disease. Blur and glare mimic a ridge, so every witness must agree.
-    if evidence.quality.refusal and not (ridge and min(evidence.whole_score, evidence.patch_score) > 0):
+        return ImageFindings(source, laterality, evidence.quality.refusal or Refusal.NOT_INFANT_FUNDUS)
+    if evidence.quality.refusal and not ridge and not alarming:
         return ImageFindings(source, laterality, evidence.quality.refusal, quality=round(evidence.quality.usable, 2))
 
     looks_normal = not suspicious and evidence.novelty <= calibration.unfamiliar_above

@@ -12,14 +12,21 @@ from rop_clinical import Laterality
 from rop_worker.errors import UserError
 
 PHOTOGRAPH_SUFFIXES = {".jpg", ".jpeg", ".png"}
-_DICOM_SUFFIXES = {".dcm", ".dicom"}
+# Pictures in other formats are found too, so that they are listed as not graded and never pass unmentioned.
+_OTHER_SUFFIXES = {".dcm", ".dicom", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".heic", ".avi", ".mov", ".mp4"}
 _SIDES = {Laterality.RIGHT: {"r", "od", "re", "right"}, Laterality.LEFT: {"l", "os", "le", "left"}}
 
 
 def read_photograph(path: Path) -> NDArray[np.uint8]:
     """The picture as a viewer shows it. Raises OSError if it cannot be decoded."""
-    with Image.open(path) as image:
-        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+    try:
+        with Image.open(path) as image:
+            upright = ImageOps.exif_transpose(image)
+            if upright.has_transparency_data:
+                upright = Image.alpha_composite(Image.new("RGBA", upright.size, "black"), upright.convert("RGBA"))
+            return np.asarray(upright.convert("RGB"))
+    except (SyntaxError, ValueError) as error:  # Pillow's words for some kinds of damage.
+        raise OSError(str(error)) from error
 
 
 def find_files(paths: Iterable[Path]) -> list[Path]:
@@ -39,7 +46,10 @@ def find_files(paths: Iterable[Path]) -> list[Path]:
 def side_from_name(path: Path) -> Laterality | None:
     """The side that a whole word of the file's name gives, or its folder's whole name: `OD_1.jpg`, `left/2.png`."""
     stem = path.stem.lower()
-    words = {*re.split(r"[\W_]+", stem), *re.findall(r"^(od|os|right|left)\d", stem)}
+    words = {
+        *re.findall(r"(?<![a-z])(od|os|right|left)(?:eye)?(?![a-z])", stem),
+        *re.findall(r"(?:^|_)([rl])(?=[_\d]|$)", stem),  # Between spaces, a lone letter is an initial.
+    }
     sides = {side for side, names in _SIDES.items() if words & names or side is side_of_folder(path.parent)}
     return sides.pop() if len(sides) == 1 else None
 
@@ -52,7 +62,7 @@ def side_of_folder(folder: Path) -> Laterality | None:
 def _is_image(path: Path) -> bool:
     if not path.is_file() or path.name.startswith(".") or path.name.upper() == "DICOMDIR":
         return False
-    if path.suffix.lower() in PHOTOGRAPH_SUFFIXES | _DICOM_SUFFIXES:
+    if path.suffix.lower() in PHOTOGRAPH_SUFFIXES | _OTHER_SUFFIXES:
         return True
     with path.open("rb") as file:
         return file.read(132)[128:] == b"DICM"

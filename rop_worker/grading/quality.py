@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from rop_clinical import Refusal
+from rop_clinical import Point, Refusal
 from rop_worker.grading.view import SIZE, Array, View, brightest_channel, disk
 
 SMALLEST_FIELD = 240  # Source pixels across.
 _LEAST_USABLE = 0.4
+_DARKEST = 32
 _CELL = SIZE // 4
 _REGIONS = [
     np.s_[top : top + _CELL, left : left + _CELL]
@@ -48,8 +49,12 @@ def assess_quality(view: View) -> Quality:
     return Quality(usable, None if usable >= _LEAST_USABLE else Counter(filter(None, faults)).most_common(1)[0][0])
 
 
+def is_lit(view: View, point: Point | None) -> bool:
+    return point is not None and bool(view.illumination[round(point[1]), round(point[0])].max() >= _DARKEST)
+
+
 def _fault(pixels: Array, fine: Array, coarse: Array) -> Refusal | None:
-    if np.median(brightest_channel(pixels)) < 32:
+    if np.median(brightest_channel(pixels)) < _DARKEST:
         return Refusal.DARK
     if (pixels[:, 1] > 235).mean() > 0.35:  # Vessels show in green; red saturates in many good photographs.
         return Refusal.GLARE

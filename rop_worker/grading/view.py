@@ -5,6 +5,7 @@ Everything downstream sees only the view, so frame size, borders and captions ca
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import cv2
@@ -105,13 +106,22 @@ def brightest_channel(rgb: Array) -> Array:
 
 
 def _field_outline(rgb: Array) -> Array | None:
-    brightness = brightest_channel(rgb)
+    brightness = brightest_channel(_without_margins(rgb))
     black = min(float(np.percentile(brightness[::4, ::4], 3)), 20.0)
     lit: Array = (brightness > black + 9).astype(np.uint8)
     # Captions and the camera's orientation mark are thinner than this; the field is not.
     lit = cv2.morphologyEx(lit, cv2.MORPH_OPEN, disk(max(2, round(np.sqrt(lit.sum()) / 28))))
     contours, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     return cv2.convexHull(max(contours, key=cv2.contourArea))[:, 0] if contours else None
+
+
+def _without_margins(rgb: Array) -> Array:
+    """Black out a white or grey margin, banner or surround: one flat, neutral colour that reaches a corner."""
+    rgb = rgb.copy()
+    for row, column in product((0, rgb.shape[0] - 1), (0, rgb.shape[1] - 1)):
+        if rgb[row, column].min() > 24 and np.ptp(rgb[row, column]) <= 6:
+            cv2.floodFill(rgb, None, (column, row), (0, 0, 0), (10, 10, 10), (10, 10, 10), cv2.FLOODFILL_FIXED_RANGE)
+    return rgb
 
 
 def _cut(layer: Array, origin: Point, scale: float) -> Array:

@@ -18,6 +18,8 @@ from rop_worker.training.observations import Observation
 # The share of ROP photographs that each operating point lets pass as normal. An exam is flagged by the worst of a
 # dozen images, so every needless step towards sensitivity costs many healthy exams: take the highest such threshold.
 MISSED = {OperatingPoint.SENSITIVE: 0.005, OperatingPoint.BALANCED: 0.02, OperatingPoint.SPECIFIC: 0.06}
+# The share of normal views that the whole-image score may flag by itself.
+_FLAGGED = {OperatingPoint.SENSITIVE: 0.08, OperatingPoint.BALANCED: 0.04, OperatingPoint.SPECIFIC: 0.01}
 PRE_PLUS_PERCENTILE = 97.5
 PLUS_PERCENTILE = 99.9
 _UNFAMILIAR = 1.25  # Times the novelty of the least familiar infant photographs.
@@ -34,12 +36,14 @@ def calibrate(observations: Sequence[Observation]) -> Calibration:
     rop_logit = Linear(weights=head[:-1].tolist(), bias=float(head[-1]))
     diseased = [rop_logit(seen.evidence.witnesses) for seen in originals if seen.row.rop]
     normals = [seen.evidence for seen in observations if seen.row.rop is False]
+    wholes = [evidence.whole_score for evidence in normals]
     false_ridges = [evidence.ridge_strength for evidence in normals]
     novel = float(np.quantile([seen.evidence.novelty for seen in observations], 0.99))
     return Calibration(
         rop_logit=rop_logit,
         normal_below={point: float(expit(np.quantile(diseased, share))) for point, share in MISSED.items()},
-        whole_above=float(np.quantile([evidence.whole_score for evidence in normals], 0.96)),
+        whole_above={point: float(np.quantile(wholes, 1 - share)) for point, share in _FLAGGED.items()},
+        alarming_above=float(np.quantile(wholes, 0.99)),
         ridge_above=float(np.quantile(false_ridges, 0.97)),
         clear_ridge_above=float(np.quantile(false_ridges, 0.995)),
         unfamiliar_above=_UNFAMILIAR * novel,

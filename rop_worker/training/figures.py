@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.stats import binomtest
-from sklearn.metrics import cohen_kappa_score, roc_auc_score
+from sklearn.metrics import cohen_kappa_score
 
 from rop_clinical import ImageFindings, Laterality, Priority, Severity, assess_exam, image_severity
 from rop_worker.grading.judgement import judge
@@ -99,16 +100,26 @@ def _resampled(items: Sequence[Judged], statistic: Callable[[Any], float]) -> di
     return {"of": len(items)} | _rounded(statistic(np.arange(len(items))), np.nanpercentile(values, [2.5, 97.5]))
 
 
+def _auc(truth: Any, score: Any) -> float:
+    """The Mann-Whitney form, which is quick enough to resample."""
+    if truth.all() or not truth.any():
+        return np.nan
+    return float((1 + np.sign(score[truth, None] - score[~truth]).mean()) / 2)
+
+
 def _detection(items: Sequence[Judged]) -> dict[str, Any]:
     scored = [item for item in items if item.seen.row.rop is not None and item.findings.gradable]
     truth = np.array([item.seen.row.rop for item in scored])
-    score = np.array([item.findings.rop_probability for item in scored])
+
+    def auc(values: Sequence[float | None]) -> dict[str, Any] | None:
+        score = np.array(values)
+        return _resampled(scored, lambda at: _auc(truth[at], score[at]))
+
     diseased = [item for item in items if item.seen.row.rop]
     normal = [item for item in items if item.seen.row.rop is False]
     return {
-        "auc": _resampled(
-            scored, lambda at: roc_auc_score(truth[at], score[at]) if len(set(truth[at])) > 1 else np.nan
-        ),
+        "auc": auc([item.findings.rop_probability for item in scored]),
+        "auc_of_whole_image_score": auc([item.seen.evidence.whole_score for item in scored]),
         "rop_called_normal": share([item.called_normal for item in diseased]),
         "ridge_called_normal": share([item.called_normal for item in diseased if "ridge" in item.seen.row.masks]),
         "normal_called_normal": share([item.called_normal for item in normal]),
@@ -121,7 +132,8 @@ def _detection(items: Sequence[Judged]) -> dict[str, Any]:
 def _masks(items: Sequence[Judged]) -> dict[str, Any]:
     def mean_dice(name: str) -> dict[str, Any] | None:
         drawn = [item for item in items if name in item.seen.dice]
-        scores = np.array([item.seen.dice[name] for item in drawn])
+        # A ridge that was not reported scores nothing, whatever the network drew.
+        scores = np.array([i.seen.dice[name] if name != "ridge" or i.findings.ridge else 0 for i in drawn])
         return _resampled(drawn, lambda at: scores[at].mean())
 
     return {f"dice_{name}": mean_dice(name) for name in MASKS}
@@ -130,8 +142,8 @@ def _masks(items: Sequence[Judged]) -> dict[str, Any]:
 def _healthy_exams(judged: Sequence[Judged]) -> dict[str, Any]:
     """Priorities of simulated healthy exams.
 
-    Each eye is three normal photographs of one camera and two cut-outs without the disc, drawn from different
-    infants. An image whose landmarks imply a side is used only for that side, as a real eye's would be.
+    An eye has the protocol's five fundus views: three normal photographs and two cut-outs without the disc, drawn
+    at random from one camera and, where the landmark labels tell it, from that side.
     """
     rng = np.random.default_rng(0)
     normal = [item for item in judged if item.seen.row.rop is False]
@@ -145,11 +157,18 @@ def _healthy_exams(judged: Sequence[Judged]) -> dict[str, Any]:
                     item.findings
                     for item in _only(normal, variant)
                     if item.seen.row.camera == cameras[exam % len(cameras)]
-                    and item.findings.implied_laterality in (side, None)
+                    and _labelled_side(item.seen.row.image) in (side, None)
                 ]
                 images += [replace(pool[at], laterality=side) for at in rng.permutation(len(pool))[:count]]
         priorities[assess_exam(images).priority] += 1
     return {priority: round(priorities[priority] / _EXAMS, 3) for priority in Priority}
+
+
+def _labelled_side(image: Path) -> Laterality | None:
+    disc, fovea = (landmark(image, name).position for name in ("disc", "fovea"))
+    if not disc or not fovea:
+        return None
+    return Laterality.RIGHT if disc[0] > fovea[0] else Laterality.LEFT
 
 
 def _staging(originals: Sequence[Judged]) -> dict[str, Any]:
@@ -178,9 +197,9 @@ def _landmarks(originals: Sequence[Judged]) -> dict[str, Any]:
         if seen.disc and seen.fovea and label
     ]
     sides = [
-        (seen.side is Laterality.RIGHT) == (disc.position[0] > fovea[0])
-        for (seen, disc), (_, fovea) in zip(discs, foveas, strict=True)
-        if seen.side and disc.position and fovea
+        item.seen.evidence.side is side
+        for item in originals
+        if item.seen.evidence.side and (side := _labelled_side(item.seen.row.image))
     ]
     return {
         "disc_found": share([bool(seen.disc) for seen, label in discs if label.in_view]),

@@ -11,8 +11,8 @@ def resized(rgb, factor):
     return cv2.resize(rgb, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC)
 
 
-def bordered(rgb):
-    return np.pad(rgb, ((40, 130), (210, 90), (0, 0)))
+def bordered(rgb, shade=0):
+    return np.pad(rgb, ((40, 130), (210, 90), (0, 0)), constant_values=shade)
 
 
 def captioned(rgb):

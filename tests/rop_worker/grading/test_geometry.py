@@ -57,6 +57,8 @@ def test_an_impossible_fovea_is_dropped():
     assert Landmarks.checked(FIELD, None, (256, 256)).fovea is None  # The disc would be in view.
 
 
-def test_a_nasal_view_does_not_show_the_temporal_side():
-    assert LEFT_EYE.shows_temporal
-    assert not Landmarks.checked(FIELD, Circle((350, 256), 18), (470, 256)).shows_temporal
+def test_nasal_central_and_inferior_views_do_not_show_the_temporal_side():
+    assert LEFT_EYE.temporal_point == (372, 256)
+    assert not Landmarks.checked(FIELD, Circle((350, 256), 18), (470, 256)).temporal_point
+    assert not Landmarks.checked(FIELD, Circle((236, 256), 18), (356, 256)).temporal_point
+    assert not Landmarks.checked(FIELD, None, (256, 60)).temporal_point

@@ -60,7 +60,9 @@ def test_a_side_that_contradicts_the_landmarks_is_a_conflict(grade, infant):
 
 
 @pytest.mark.parametrize("name", [NORMAL, RIDGE])
-@pytest.mark.parametrize("change", [alter.bordered, alter.captioned, partial(alter.resized, factor=2.5)])
+@pytest.mark.parametrize(
+    "change", [alter.bordered, partial(alter.bordered, shade=255), alter.captioned, partial(alter.resized, factor=2.5)]
+)
 def test_framing_does_not_change_a_grade_or_make_a_new_view(grade, graded, infant, name, change):
     before, after = graded(name), grade(change(infant(name)))
     assert (after.stage, after.plus, after.looks_normal) == (before.stage, before.plus, before.looks_normal)
@@ -78,6 +80,11 @@ def test_different_photographs_are_different_views(graded):
 )
 def test_a_spoiled_view_is_refused_with_what_to_change(grade, infant, spoil, reason):
     assert grade(spoil(infant(NORMAL))).refusal is reason
+
+
+def test_blur_does_not_hide_plus_disease(grade, data_dir):
+    found = grade(alter.blurred(read_photograph(data_dir / "atlas" / "plus.png")))
+    assert found.gradable and not found.looks_normal
 
 
 @pytest.mark.parametrize("name", alter.WRONG_COLOURS)
