@@ -1,7 +1,10 @@
 """`rop status`."""
 
 import json
+from collections.abc import Iterator
 from datetime import datetime
+from itertools import groupby
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,33 +12,72 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rop_clinical import Priority
 from rop_worker.cli.options import Config, DataDir
+from rop_worker.errors import UserError
+from rop_worker.pipeline.states import State
 
 _STYLES = {"urgent": "bold red", "review": "yellow", "failed": "bold red", "parked": "bold red"}
+_CORRECTS = {
+    "side": ", correcting the side",
+    "details": ", correcting the name, birth date or sex",
+    "identity": ", first sent as another exam's",
+}
+_SUPERSEDED = {
+    "none": "; duplicate",
+    "side": "; side corrected since",
+    "details": "; details corrected since",
+    "identity": "; moved to another exam since",
+}
 
 
 def status(
-    config: Config = None,
-    data_dir: DataDir = None,
+    exam: Annotated[
+        str | None, typer.Argument(metavar="[EXAM]", help="An exam's id, or its start: show that exam's history.")
+    ] = None,
+    state: Annotated[State | None, typer.Option(case_sensitive=False, help="Only exams in this state.")] = None,
+    priority: Annotated[Priority | None, typer.Option(case_sensitive=False, help="Only this priority.")] = None,
+    patient: Annotated[str | None, typer.Option(metavar="ID", help="Only this patient ID.")] = None,
+    study: Annotated[str | None, typer.Option(metavar="UID", help="Only this study.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only exams with an image since 2026-02-19, or 2026-02-19T09:30.")
+    ] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="List at most this many exams.")] = 20,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with each exam's result.")] = False,
+    config: Config = None,
+    data_dir: DataDir = None,
 ) -> None:
-    """Show where each exam is: first those not yet delivered, then the latest."""
+    """Show where each exam is, first those not yet delivered and then the latest; or one exam's history."""
     from rop_worker.pipeline.ledger import open_ledger
     from rop_worker.pipeline.spool import Spool
-    from rop_worker.pipeline.status import read_status
+    from rop_worker.pipeline.status import Filter, read_history, read_status
     from rop_worker.settings import load_settings
 
+    only = Filter(state, priority, patient and patient.strip(), study and study.strip(), _moment(since))
+    if exam is not None and only != Filter():
+        raise UserError("give an exam or filters, not both")
     settings = load_settings(config, data_dir=data_dir)
     spool = Spool(settings.data_dir)
     with open_ledger(settings, upgrade=False) as ledger:
-        found = read_status(ledger, spool, limit)
+        found = read_status(ledger, spool, limit, only) if exam is None else read_history(ledger, spool, exam)
     if as_json:
         print(json.dumps(found))
-        return
-    if not found["exams"]:
-        print("No exams have arrived yet.")
-        return
+    elif exam is not None:
+        print(*map(_printable, _history(found)), sep="\n")
+    elif found["exams"]:
+        _print_list(found, spool.reports)
+    else:
+        print("No exams have arrived yet." if only == Filter() else "No exam matches.")
+
+
+def _moment(typed: str | None) -> datetime | None:
+    try:
+        return None if typed is None else datetime.fromisoformat(typed.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise UserError("--since needs the year first, as in 2026-02-19 or 2026-02-19T09:30") from None
+
+
+def _print_list(found: dict[str, Any], reports: Path) -> None:
     Console().print(_table(found["exams"]))
     print()
     for exam in found["exams"]:
@@ -44,7 +86,7 @@ def status(
     for name, totals in found["totals"].items():
         if counts := [f"{count} {state}" for state, count in totals.items() if count]:
             print(f"{name.capitalize()}: {', '.join(counts)}")
-    print(f"Reports: {spool.reports}")
+    print(f"Reports: {reports}")
 
 
 def _table(exams: list[dict[str, Any]]) -> Table:
@@ -56,8 +98,8 @@ def _table(exams: list[dict[str, Any]]) -> Table:
         priority = exam["priority"] or "-"
         table.add_row(
             exam["id"][:8],
-            Text("".join(c if c.isprintable() else "?" for c in exam["patient_id"]) or "(none)"),
-            f"{datetime.fromisoformat(exam['last_received_at']).astimezone():%Y-%m-%d %H:%M}",
+            Text(_printable(exam["patient_id"]) or "(none)"),
+            _local(exam["last_received_at"])[:-3],
             str(exam["images"]),
             Text(exam["state"], _STYLES.get(exam["state"], "")),
             Text(priority, _STYLES.get(priority, "")),
@@ -67,10 +109,54 @@ def _table(exams: list[dict[str, Any]]) -> Table:
 
 
 def _problems(exam: dict[str, Any]) -> list[str]:
-    problems = [f"no report yet: {exam['error']}"] if exam["error"] else []
+    problems = [f"grading will be tried again: {exam['error']}"] if exam["error"] else []
     objects: dict[tuple[str, str, str], dict[str, None]] = {}
     for delivery in exam["deliveries"]:
         if delivery["error"]:
             fate = (delivery["state"], delivery["destination"], delivery["error"])
             objects.setdefault(fate, {})[delivery["object"].upper()] = None
     return problems + [f"{' and '.join(kinds)} {state} for {to}: {why}" for (state, to, why), kinds in objects.items()]
+
+
+def _history(exam: dict[str, Any]) -> Iterator[str]:
+    yield f"Exam     {exam['id']}"
+    yield f"Patient  {exam['patient_id'] or '(none)'}"
+    yield f"Study    {exam['study_uid'] or '(none)'}, visit {exam['visit']}"
+    yield f"State    {', '.join(filter(None, (exam['state'], exam['priority'], exam['error'])))}"
+    if exam["report"]:
+        yield f"Report   {exam['report']}"
+    yield ""
+    events = sorted(_events(exam), key=lambda event: event[0])
+    for text, run in groupby(events, key=lambda event: event[1]):
+        times = [moment for moment, _ in run]
+        count = f"{len(times)} image{'s' * (len(times) > 1)} " if text.startswith("from ") else ""
+        yield f"{_local(times[0])}  {count}{text}"
+
+
+def _events(exam: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for image in exam["received"]:
+        notes = _CORRECTS.get(image["corrects"], "") + _SUPERSEDED.get(image["superseded"], "")
+        yield image["received_at"], f"from {image['sender']}{notes}"
+    for revision in exam["revisions"]:
+        issued, name = revision["created_at"], f"revision {revision['revision']}"
+        yield issued, f"{name}: {revision['priority'] or 'withdrawal'}, model {revision['model_version']}"
+        for flag in revision["result"]["flags"]:
+            yield issued, f"{name}: flag: {flag}"
+        for delivery in revision["deliveries"]:
+            what, to = f"{name}: {delivery['object'].upper()} {delivery['state']}", delivery["destination"]
+            if delivery["state"] == "delivered":
+                yield delivery["delivered_at"], f"{what} to {to}"
+            else:
+                why = f" after try {delivery['attempts']}: {delivery['error']}" if delivery["error"] else ""
+                yield issued, f"{what} for {to}{why}"
+    if exam["removed_at"]:
+        yield exam["removed_at"], "images and reports removed after the retention period"
+
+
+def _local(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _printable(text: str) -> str:
+    """A sender's control characters must not reach the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

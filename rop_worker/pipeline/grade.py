@@ -1,45 +1,58 @@
 """The `grade` task: from a complete exam to a revision of its report, waiting in the outboxes."""
 
+import hashlib
 import json
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
 
-from sqlalchemy import exists, select, update
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session, selectinload
 
-from dicom_node import MAX_FRAMES, Header, UnreadableError, read_dataset, read_header
-from reports import EarlierReport, ImageReference, Paper, Rendered, Report, SourceImage, render
-from rop_clinical import ImageFindings, Refusal, assess_exam, summarise
+from reports import Rendered, Report, SourceImage, render
+from rop_clinical import summarise
 from rop_worker import __version__
+from rop_worker.pipeline.compose import compose, history_flags
+from rop_worker.pipeline.corrections import merge_transcoded
+from rop_worker.pipeline.grade_images import TRIES, GradedObject, ImageGrading, picture_digest
 from rop_worker.pipeline.ledger import Delivery, Exam, ExamState, Image, Lease, LeaseLost, Ledger, Revision, leased, now
 from rop_worker.pipeline.logs import describe
 from rop_worker.pipeline.metrics import Metrics
-from rop_worker.pipeline.saved_grades import SavedFrame, load_grades, load_picture, save_grades
 from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.supervisor import GraderUnavailable, Supervisor, refused_object
+from rop_worker.pipeline.supervisor import GraderUnavailable, Supervisor
 from rop_worker.pipeline.sweeper import exam_is_due
 from rop_worker.settings import Settings
 
 log = logging.getLogger(__name__)
 
 RESULT_FORMAT = 1
-_TRIES = 3  # Then an image is left out, or an exam is reported with whatever there is.
 _MAX_WAIT_SECONDS = 300
-
-_NOT_ALL_GRADED = "Grading failed on some images, which must be read by eye."
-_SHARED_UID = "Different images were sent under one SOP Instance UID. All were graded; the PACS may hold only one."
-_SHARED_STUDY = "This study also holds images of another patient ID. Check that these images are of this infant."
-_NO_PATIENT_ID = "The images carry no patient ID."
+_UNFINISHED = "the latest attempt has not finished"
 _NO_PICTURES = "The pictures could not be put in this report. See the images in the PACS."
 
 
 @dataclass(frozen=True)
-class _Entry:
-    findings: ImageFindings
-    origin: SourceImage
+class _Draft:
+    """What is to be reported."""
+
+    exam: Exam
+    objects: list[GradedObject]
+    flags: list[str]
+    changes: int  # The exam's count of changes that it covers.
+
+    @property
+    def basis(self) -> str:
+        images = [(graded.image.id, graded.image.correction) for graded in self.objects]
+        facts = [images, self.exam.shared_study, self.exam.regrades]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+    @property
+    def is_news(self) -> bool:
+        latest = self.exam.revisions[-1] if self.exam.revisions else None
+        if not self.objects:
+            return latest is not None and not latest.withdrawn
+        return latest is None or latest.basis != self.basis
 
 
 @dataclass(frozen=True)
@@ -55,173 +68,132 @@ class GradeTask:
         with leased(self.ledger, Exam, exam_id, exam_is_due()) as lease:
             if lease is None:
                 return
-            exam, images = _begin(lease, exam_id)
+            exam, cut_short = _begin(lease, exam_id)
             try:
                 with self.metrics.step_seconds.labels("grade").time():
-                    entries = self._grade_images(lease, exam, images)
-                with self.metrics.step_seconds.labels("render").time():
-                    report, rendered = _render(exam, self._compose(exam, images, entries))
-                self._issue(lease, report, rendered, images)
+                    draft = self._grade(lease, exam)
+                if draft.is_news:
+                    self._report(lease, draft, pictures=not cut_short)
+                else:
+                    with lease.write() as session:
+                        _finish(session.get_one(Exam, exam_id), draft)
             except LeaseLost:
                 raise
             except Exception as error:  # Whatever it was, it must show in the ledger, and be tried again.
                 log.exception("exam %s: attempt %d failed", exam_id, exam.attempts)
-                state = ExamState.FAILED if exam.attempts > _TRIES else ExamState.WAITING
+                state = ExamState.FAILED if exam.attempts > TRIES else ExamState.WAITING
                 cause = str(error) if isinstance(error, GraderUnavailable) else describe(error)
                 with lease.write() as session:
                     session.execute(update(Exam).where(Exam.id == exam_id).values(state=state, error=cause))
 
-    def _grade_images(self, lease: Lease, exam: Exam, images: Sequence[Image]) -> list[_Entry]:
-        entries: list[_Entry] = []
-        last_resort = exam.attempts > _TRIES
-        grader_up = True
-        for position, image in enumerate(images, start=1):
-            source = f"image-{position:04}"
-            try:
-                header = read_header(self.spool.image(exam.id, image.digest))
-            except (OSError, UnreadableError):
-                if not last_resort:
-                    raise
-                entries.append(_Entry(ImageFindings(source, None, Refusal.FAILED), SourceImage(label=source)))
-                continue
-            saved = self.spool.grades(exam.id, image.digest)
-            frames = load_grades(saved, self._grader)
-            if frames and any(frame.findings.refusal is Refusal.FAILED for frame in frames) and exam.attempts == 1:
-                frames = None  # A new revision is a new chance.
-            if frames is None and len(entries) + header.frames > MAX_FRAMES:
-                frames = _refused(source, header, Refusal.OVER_LIMIT)
-            if frames is None and grader_up and image.attempts < _TRIES:
-                try:
-                    frames = self._grade_image(lease, image, source)
-                except GraderUnavailable:
-                    _count_attempts(lease, image, image.attempts)
-                    if not last_resort:
-                        raise
-                    grader_up = False
-            for frame in frames or _refused(source, header, Refusal.FAILED):
-                reference = ImageReference(
-                    header.series_uid, header.sop_class_uid, header.sop_instance_uid, frame.number
-                )
-                label = _label(header, position, frame.number)
-                origin = SourceImage(reference, partial(load_picture, saved, frame), label)
-                entries.append(_Entry(frame.findings, origin))
-        return entries
+    def _grade(self, lease: Lease, begun: Exam) -> _Draft:
+        grader = f"{__version__} {self.supervisor.version} {self.settings.operating_point} {begun.regrades}"
+        grading = ImageGrading(self.spool, self.supervisor, self.metrics, lease, begun, grader)
+        objects = grading.grade([image for image in begun.images if not image.superseded])
+        with lease.write() as session:
+            undisturbed = session.scalar(select(Exam.changes).where(Exam.id == begun.id)) == begun.changes
+            for graded in objects:
+                if (picture := picture_digest(graded.frames)) and picture != graded.image.picture:
+                    session.execute(update(Image).where(Image.id == graded.image.id).values(picture=picture))
+            merge_transcoded(session, begun.id, now() + timedelta(seconds=self.settings.quiet_seconds))
+            exam = _whole(session, begun.id)
+            flags = history_flags(session, exam)
+        counted = {image.id: image for image in exam.images if not image.superseded}
+        objects = [replace(graded, image=counted[graded.image.id]) for graded in objects if graded.image.id in counted]
+        if undisturbed:
+            return _Draft(exam, objects, flags, exam.changes)
+        exam.regrades = begun.regrades  # One that was asked for meanwhile is still to be done.
+        return _Draft(exam, objects, flags, begun.changes)
 
-    def _grade_image(self, lease: Lease, image: Image, source: str) -> list[SavedFrame]:
-        _count_attempts(lease, image, image.attempts + 1)  # First, in case this image takes the worker down.
-        try:
-            graded = self.supervisor.grade_file(self.spool.image(image.exam_id, image.digest), source)
-            frames = save_grades(self.spool, self.spool.grades(image.exam_id, image.digest), self._grader, graded)
-        except OSError:  # A full disk is not the image's fault.
-            _count_attempts(lease, image, image.attempts)
-            raise
-        _count_attempts(lease, image, 0)
-        for frame in frames:
-            self.metrics.frames.labels(frame.findings.refusal or "graded").inc()
-        return frames
-
-    @property
-    def _grader(self) -> str:
-        return f"{__version__} {self.supervisor.version} {self.settings.operating_point}"
-
-    def _compose(self, exam: Exam, images: Sequence[Image], entries: Sequence[_Entry]) -> Report:
-        another_patient = (Exam.patient_id != exam.patient_id) | (Exam.issuer != exam.issuer)
-        with self.ledger.read() as session:
-            shared_study = session.scalar(select(exists().where(Exam.study_uid == exam.study_uid, another_patient)))
-        uids = Counter(image.sop_instance_uid for image in images)
-        flags = {
-            _NOT_ALL_GRADED: any(entry.findings.refusal is Refusal.FAILED for entry in entries),
-            f"The model could not be run: {self.supervisor.fault}.": bool(self.supervisor.fault),
-            _SHARED_UID: max(uids.values()) > 1,
-            _SHARED_STUDY: bool(exam.study_uid and shared_study),
-            _NO_PATIENT_ID: not exam.patient_id,
-        }
-        readable = [path for image in images if (path := self.spool.image(exam.id, image.digest)).exists()]
-        if not readable:
-            raise FileNotFoundError(0, "the exam's images are missing from the data folder")
-        return Report(
-            id=exam.id,
-            revision=exam.revision + 1,
-            created=now().astimezone(),
-            software_version=__version__,
-            model_version=self.supervisor.version,
-            exam=assess_exam((entry.findings for entry in entries), self.settings.min_views),
-            header=read_dataset(readable[-1]),  # The latest, which would hold any correction.
-            images={entry.findings.source: entry.origin for entry in entries},
-            flags=tuple(flag for flag, raised in flags.items() if raised),
-            replaces=EarlierReport(exam.id, exam.revision) if exam.revision else None,
-            site_name=self.settings.site_name,
-            paper=Paper(self.settings.paper),
+    def _report(self, lease: Lease, draft: _Draft, *, pictures: bool) -> None:
+        with self.metrics.step_seconds.labels("render").time():
+            composed = compose(self.settings, self.spool, self.supervisor, draft.exam, draft.objects, draft.flags)
+            report, rendered = _render(draft.exam, composed.report, pictures)
+        outcome = {"withdrawn": report.withdrawal} if report.withdrawn else summarise(report.exam)
+        revision = Revision(
+            exam_id=report.id,
+            number=report.revision,
+            created_at=report.created,
+            last_image_id=(draft.objects[-1].image if draft.objects else draft.exam.images[-1]).id,
+            model_version=report.model_version,
+            priority=draft.exam.revisions[-1].priority if report.withdrawn else report.exam.priority,
+            result={"format": RESULT_FORMAT, **outcome, "flags": list(report.flags)},
+            withdrawn=report.withdrawn,
+            basis=draft.basis,
+            objects=[o.kind for o in rendered.objects],
+            key_images=composed.key_images,
+            deliveries=[Delivery(kind=o.kind, outbox_id=i) for i in self.outbox_ids for o in rendered.objects],
         )
-
-    def _issue(self, lease: Lease, report: Report, rendered: Rendered, images: Sequence[Image]) -> None:
-        priority = report.exam.priority
-        result = {"format": RESULT_FORMAT, **summarise(report.exam), "flags": list(report.flags)}
         files = {
             self.spool.report(report.id, report.revision): rendered.pdf,
-            self.spool.report(report.id, report.revision, "json"): json.dumps(result).encode(),
+            self.spool.report(report.id, report.revision, "json"): json.dumps(revision.result).encode(),
             **{self.spool.report_object(report.id, report.revision, o.kind): o.content for o in rendered.objects},
         }
         with lease.write() as session:
-            for path, content in files.items():  # Under the lease, so no rival's files can stand for this revision.
-                with self.spool.draft(content) as draft:
-                    draft.keep_as(path)
-            session.add(
-                Revision(
-                    exam_id=report.id,
-                    number=report.revision,
-                    created_at=report.created,
-                    last_image_id=images[-1].id,
-                    model_version=report.model_version,
-                    priority=priority,
-                    result=result,
-                    deliveries=[Delivery(kind=o.kind, outbox_id=i) for i in self.outbox_ids for o in rendered.objects],
-                )
-            )
             exam = session.get_one(Exam, report.id)
-            exam.revision, exam.priority, exam.attempts, exam.error = report.revision, priority, 0, None
-            if exam.image_count == len(images):
-                exam.state, exam.due_at = ExamState.REPORTED, None
-            else:  # More arrived meanwhile, and set their own deadline.
-                exam.state = ExamState.WAITING
-        self.metrics.reports.labels(priority).inc()
-        log.info("exam %s: revision %d issued, %d images, %s", report.id, report.revision, len(images), priority)
+            if exam.changes != draft.changes and _is_overtaken(exam, draft):
+                _finish(exam, draft)
+                return
+            for path, content in files.items():  # Under the lease, so no rival's files can stand for this revision.
+                self.spool.write(path, content)
+            session.add(revision)
+            exam.unsent = not revision.deliveries
+            exam.revision, exam.priority = report.revision, None if report.withdrawn else revision.priority
+            _finish(exam, draft)
+        self.metrics.reports.labels(exam.priority or "withdrawn").inc()
+        log.info(
+            "exam %s: revision %d issued, %d images, %s",
+            exam.id,
+            exam.revision,
+            len(draft.objects),
+            exam.priority or "withdrawn",
+        )
 
 
-def _begin(lease: Lease, exam_id: str) -> tuple[Exam, list[Image]]:
-    """Count the attempt and schedule the next before any work, so that both survive a killed worker."""
+def _begin(lease: Lease, exam_id: str) -> tuple[Exam, bool]:
+    """Count the attempt and schedule the next before any work, so that both survive a killed worker.
+
+    Also returns whether an attempt of last resort has just taken its worker down.
+    """
     with lease.write() as session:
-        exam = session.get_one(Exam, exam_id)
+        exam = _whole(session, exam_id)
         exam.attempts += 1
         exam.due_at = now() + timedelta(seconds=min(2 ** (exam.attempts - 1), _MAX_WAIT_SECONDS))
-        exam.state = ExamState.FAILED if exam.attempts > _TRIES + 1 else ExamState.GRADING
-        return exam, list(exam.images)
+        exam.state = ExamState.FAILED if exam.attempts > TRIES + 1 else ExamState.GRADING
+        cut_short = exam.error == _UNFINISHED
+        if exam.attempts > TRIES:
+            exam.error = _UNFINISHED
+        return exam, cut_short
 
 
-def _count_attempts(lease: Lease, image: Image, attempts: int) -> None:
-    with lease.write() as session:
-        session.execute(update(Image).where(Image.id == image.id).values(attempts=attempts))
+def _whole(session: Session, exam_id: str) -> Exam:
+    loaded = selectinload(Exam.images), selectinload(Exam.revisions)
+    return session.scalars(select(Exam).where(Exam.id == exam_id).options(*loaded)).one()
 
 
-def _refused(source: str, header: Header, refusal: Refusal) -> list[SavedFrame]:
-    return [SavedFrame(None, frame.findings) for frame in refused_object(source, header, refusal)]
+def _is_overtaken(exam: Exam, draft: _Draft) -> bool:
+    """Whether what arrived meanwhile makes the report wrong. One that only lacks a late image is worth sending."""
+    if not draft.objects:
+        return exam.image_count > 0
+    counted = {image.id for image in exam.images if not image.superseded}
+    corrected = any(image.correction and image.id > draft.objects[-1].image.id for image in exam.images)
+    return corrected or any(graded.image.id not in counted for graded in draft.objects)
 
 
-def _label(header: Header, position: int, frame: int | None) -> str:
-    if header.instance_number is None:
-        label = f"Image {position} as received"
-    elif header.series_number is None:
-        label = f"Image {header.instance_number}"
-    else:
-        label = f"Series {header.series_number}, image {header.instance_number}"
-    return label if frame is None else f"{label}, frame {frame}"
+def _finish(exam: Exam, draft: _Draft) -> None:
+    exam.attempts, exam.error = 0, None
+    if exam.changes == draft.changes:
+        exam.state, exam.due_at = ExamState.REPORTED, None
+    else:  # Whatever changed it has set a deadline.
+        exam.state = ExamState.WAITING
 
 
-def _render(exam: Exam, report: Report) -> tuple[Report, Rendered]:
+def _render(exam: Exam, report: Report, pictures: bool) -> tuple[Report, Rendered]:
     try:
-        return report, render(report)
+        if pictures:
+            return report, render(report)
     except Exception:  # The findings matter more than their pictures.
-        if exam.attempts <= _TRIES:
+        if exam.attempts <= TRIES:
             raise
         log.exception("exam %s: reporting without pictures", exam.id)
     images = {source: SourceImage(label=image.label) for source, image in report.images.items()}

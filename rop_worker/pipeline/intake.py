@@ -1,19 +1,21 @@
 """What the listener does with an object: into the spool, into its exam, and only then Success."""
 
-import hashlib
 import logging
 import threading
 import uuid
 from datetime import UTC, datetime, time, timedelta
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from dicom_node import Association, Header, Kind, OutOfResourcesError, Received, read_dataset
 from dicom_node.header import header_of
 from reports import is_own_object
-from rop_worker.pipeline.ledger import LEASE, Exam, ExamState, Hold, Image, Ledger, now
+from rop_worker.pipeline.copies import describe_copy, difference
+from rop_worker.pipeline.corrections import lock_copies, mark_twins, supersede
+from rop_worker.pipeline.ledger import LEASE, Exam, Hold, Image, Ledger, now
+from rop_worker.pipeline.ledger.tables import Correction
 from rop_worker.pipeline.logs import describe
 from rop_worker.pipeline.metrics import Metrics
 from rop_worker.pipeline.spool import Spool
@@ -73,36 +75,40 @@ class Intake:
             return "ignored"
         if fault := self.fault():
             raise OutOfResourcesError(fault)
-        digest = _digest(received.data)
+        image = describe_copy(received.data, dataset, header)
+        image.sender = received.association.calling_ae_title
         # With neither a study nor a patient, nothing but the series says that two images show one infant.
-        study = header.study_uid or ("" if header.patient_id else header.series_uid or digest)
+        study = header.study_uid or ("" if header.patient_id else header.series_uid or image.pixels)
         self._holding.add(received.association.id)
         with self._spool.draft(received.data) as draft, self._ledger.write(lock=f"study {study}") as session:
-            exam, duplicate = _find_exam(session, study, header, digest)
-            draft.keep_as(self._spool.image(exam.id, digest))
-            if not duplicate:
-                self._add_image(session, exam, received, header, digest)
-            if exam.state is not ExamState.REPORTED:
-                self._keep_open(session, exam, received.association)
-        if exam.image_count == 1 and not duplicate:
+            moment = image.received_at = now()
+            exams, copies = lock_copies(session, study, header.patient_id, image)
+            exam = _exam_of_copy(exams, copies, study, header) or _exam_for(session, exams, study, header)
+            image.exam_id = exam.id
+            same = next((copy for copy in copies if difference(copy, image) is Correction.NONE), None)
+            if same:
+                same.resent_at = moment
+                if not (path := self._spool.image(exam.id, same.digest)).exists():  # Lost, or removed by retention.
+                    draft.keep_as(path)
+                    exam.removed_at = None
+                # A sender that starts again is waited for, but one that never stops must not hold the report back.
+                if exam.due_at and moment - exam.last_received_at < timedelta(seconds=self._settings.hold_seconds):
+                    self._keep_open(session, exam, received.association)
+                return "duplicate"
+            draft.keep_as(self._spool.image(exam.id, image.digest))
+            session.add(image)
+            exam.image_count += 1
+            exam.last_received_at = moment
+            exam.reopen(moment)
+            changed: set[Exam] = set()
+            for copy in copies:
+                changed |= supersede(session, copy, image)
+            # This exam is due first: decoding may show that what looks like a twin is a correction.
+            for other in (exam, *(changed | mark_twins(exams)) - {exam}):
+                self._keep_open(session, other, received.association)
+        if exam.changes == 1:
             log.info("exam %s: receiving from %r", exam.id, received.association.calling_ae_title)
-        return "duplicate" if duplicate else "stored"
-
-    def _add_image(self, session: Session, exam: Exam, received: Received, header: Header, digest: str) -> None:
-        exam.image_count += 1
-        exam.last_received_at = now()
-        if exam.state is ExamState.REPORTED:
-            exam.state = ExamState.WAITING
-        session.add(
-            Image(
-                exam_id=exam.id,
-                sop_instance_uid=header.sop_instance_uid,
-                digest=digest,
-                size=len(received.data),
-                sender=received.association.calling_ae_title,
-                received_at=exam.last_received_at,
-            )
-        )
+        return "stored"
 
     def _keep_open(self, session: Session, exam: Exam, association: Association) -> None:
         moment = now()
@@ -111,32 +117,49 @@ class Intake:
         session.merge(Hold(exam_id=exam.id, association=association.id, until=until, leased_until=moment + LEASE))
 
 
-def _find_exam(session: Session, study: str, header: Header, digest: str) -> tuple[Exam, bool]:
-    """The image's exam, locked or new, and whether it has this image already."""
-    identity = {"study_uid": study, "patient_id": header.patient_id, "issuer": header.issuer}
-    visits = session.scalars(select(Exam).filter_by(**identity).order_by(Exam.visit).with_for_update()).all()
-    known = session.scalar(select(Image.exam_id).where(Image.exam_id.in_(v.id for v in visits), Image.digest == digest))
-    if known:
-        return session.get_one(Exam, known), True
+def _exam_of_copy(exams: list[Exam], copies: list[Image], study: str, header: Header) -> Exam | None:
+    """The exam that has this photograph already, unless the header now says that it belongs elsewhere."""
     taken = _taken_at(header)
-    for exam in sorted(visits, key=lambda visit: abs(visit.taken_at - taken)):
-        if exam.visit == taken.date() or abs(exam.taken_at - taken) < _ACROSS_MIDNIGHT:
-            return exam, False
-    exam = Exam(id=uuid.uuid4().hex, **identity, visit=taken.date(), taken_at=taken, last_received_at=now())
+    for exam in exams:
+        if (
+            any(copy.exam_id == exam.id for copy in copies)
+            and (exam.study_uid, exam.patient_id) == (study, header.patient_id)
+            and (exam.issuer == header.issuer or not (exam.issuer and header.issuer))  # A PACS may add or drop it.
+            and (taken is None or _is_visit(exam, taken))
+        ):
+            return exam
+    return None
+
+
+def _exam_for(session: Session, exams: list[Exam], study: str, header: Header) -> Exam:
+    """The exam that the header names. A new one joins `exams`."""
+    identity = (study, header.patient_id, header.issuer)
+    taken = _taken_at(header) or datetime.now().replace(tzinfo=UTC)
+    for exam in sorted(exams, key=lambda visit: abs(visit.taken_at - taken)):
+        if (exam.study_uid, exam.patient_id, exam.issuer) == identity and _is_visit(exam, taken):
+            return exam
+    exam = Exam(
+        id=uuid.uuid4().hex,
+        study_uid=study,
+        patient_id=header.patient_id,
+        issuer=header.issuer,
+        visit=taken.date(),
+        taken_at=taken,
+        last_received_at=now(),
+    )
     session.add(exam)
     session.flush()
-    return exam, False
+    exams.append(exam)
+    return exam
 
 
-def _taken_at(header: Header) -> datetime:
+def _is_visit(exam: Exam, taken: datetime) -> bool:
+    return exam.visit == taken.date() or abs(exam.taken_at - taken) < _ACROSS_MIDNIGHT
+
+
+def _taken_at(header: Header) -> datetime | None:
     """By the wall clock. The zone is a formality: these times are only compared with each other."""
     for day, clock in ((header.acquisition_date, header.acquisition_time), (header.study_date, header.study_time)):
         if day:
             return datetime.combine(day, clock or time(12), UTC)
-    return datetime.now().replace(tzinfo=UTC)
-
-
-def _digest(file: bytes) -> str:
-    """Of the data set alone: the file meta before it is the receiver's, and changes with its version."""
-    meta_end = 144 + int.from_bytes(file[140:144], "little")
-    return hashlib.sha256(memoryview(file)[meta_end:]).hexdigest()
+    return None

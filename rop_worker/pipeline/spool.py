@@ -24,11 +24,13 @@ class Spool:
     def prepare(self) -> None:
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not any(self.root.iterdir()):
+            if all(map(_is_ours, self.root.iterdir())):  # A folder with other uses keeps its mode.
                 with suppress(PermissionError):  # A mounted volume may belong to another user.
                     self.root.chmod(0o700)
             for folder in (self.reports, self._exams, self._drafts):
                 folder.mkdir(mode=0o700, exist_ok=True)
+                with suppress(PermissionError):  # A restored backup may have lost its modes.
+                    folder.chmod(0o700)
             with self.draft():
                 _sync_folder(self.root)
             for draft in self._drafts.iterdir():
@@ -41,6 +43,14 @@ class Spool:
     def image(self, exam_id: str, digest: str) -> Path:
         return self._exams / exam_id / f"{digest}.dcm"
 
+    def header(self, exam_id: str, digest: str) -> Path:
+        """What retention leaves of an image."""
+        return self._exams / exam_id / f"{digest}.header.dcm"
+
+    def image_or_header(self, exam_id: str, digest: str) -> Path:
+        image, header = self.image(exam_id, digest), self.header(exam_id, digest)
+        return header if header.exists() and not image.exists() else image
+
     def grades(self, exam_id: str, digest: str) -> Path:
         return self._exams / exam_id / f"{digest}.grades.zip"
 
@@ -52,6 +62,10 @@ class Spool:
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free
+
+    def write(self, path: Path, content: bytes) -> None:
+        with self.draft(content) as draft:
+            draft.keep_as(path)
 
     @contextmanager
     def draft(self, content: bytes = b"") -> Iterator["Draft"]:
@@ -85,6 +99,10 @@ class Draft:
             _sync_folder(path.parent.parent)
         self._path.replace(path)
         _sync_folder(path.parent)
+
+
+def _is_ours(path: Path) -> bool:
+    return path.name in ("reports", "exams", "drafts", "lost+found") or path.name.startswith("ledger.sqlite")
 
 
 def _sync_folder(path: Path) -> None:

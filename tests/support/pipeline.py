@@ -1,11 +1,14 @@
 """The pipeline's parts in the test's own process, driven one step at a time."""
 
+import copy
 import itertools
 import threading
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from io import BytesIO
 
+from pydicom.uid import RLELossless
+from pypdf import PdfReader
 from sqlalchemy import select, update
 
 from dicom_node import Association, Destination, Received, ophthalmic_photograph
@@ -13,7 +16,7 @@ from rop_worker.pipeline.broker import Queue
 from rop_worker.pipeline.deliver import DeliverTask, open_outboxes
 from rop_worker.pipeline.grade import GradeTask
 from rop_worker.pipeline.intake import Intake
-from rop_worker.pipeline.ledger import Delivery, Exam, now, open_ledger
+from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, now, open_ledger
 from rop_worker.pipeline.metrics import Metrics
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.status import read_status
@@ -31,6 +34,24 @@ def photograph(side="R", shows=Shows.NORMAL, **fields):
         "acquired_at": datetime(2026, 2, 19, 9, 30),
     }
     return ophthalmic_photograph(picture(shows, next(_seeds)), laterality=side, **(usual | fields))
+
+
+def changed(dataset, **attributes):
+    """The same object, as a PACS sends it after an edit."""
+    edited = copy.deepcopy(dataset)
+    for keyword, value in attributes.items():
+        setattr(edited, keyword, value)
+    return edited
+
+
+def transcoded(dataset, syntax=RLELossless):
+    edited = copy.deepcopy(dataset)
+    edited.compress(syntax, generate_instance_uid=False)
+    return edited
+
+
+def pdf_text(exam):
+    return " ".join(" ".join(page.extract_text() for page in PdfReader(exam["report"]).pages).split())
 
 
 def encoded(dataset):
@@ -91,6 +112,13 @@ class Pipeline:
             session.execute(update(Exam).where(Exam.due_at.is_not(None)).values(due_at=past))
             session.execute(update(Delivery).values(due_at=past))
 
+    def deliver_unseen(self, days_ago=0):
+        """Mark everything as delivered, with no PACS, and move the whole past back."""
+        then = now() - timedelta(days=days_ago)
+        with self.ledger.write() as session:
+            session.execute(update(Delivery).values(state=DeliveryState.DELIVERED, delivered_at=then))
+            session.execute(update(Exam).values(last_received_at=then))
+
     def rows(self, table):
         with self.ledger.read() as session:
             return session.scalars(select(table)).all()
@@ -98,8 +126,8 @@ class Pipeline:
     def exams(self):
         return read_status(self.ledger, self.spool, 100)["exams"]
 
-    def exam(self):
-        (only,) = self.exams()
+    def exam(self, patient_id=None):
+        (only,) = (exam for exam in self.exams() if patient_id in (None, exam["patient_id"]))
         return only
 
     def metric(self, name, **labels):

@@ -40,6 +40,15 @@ class DeliveryState(StrEnum):
     MOVED = "moved"  # Its destination left the settings, and another took the object over.
 
 
+class Correction(StrEnum):
+    """How two copies of one photograph differ."""
+
+    NONE = "none"
+    SIDE = "side"
+    DETAILS = "details"  # The patient's name, birth date or sex.
+    IDENTITY = "identity"  # The patient id, study or visit, so that it belongs to another exam.
+
+
 class _Instant(TypeDecorator[datetime]):
     """Stored as UTC without a zone, which is all that SQLite can hold."""
 
@@ -70,6 +79,8 @@ class Table(DeclarativeBase):
     type_annotation_map = {  # noqa: RUF012
         datetime: _Instant,
         dict[str, Any]: JSON,
+        list[str]: JSON,
+        Correction: _words(Correction),
         ExamState: _words(ExamState),
         DeliveryState: _words(DeliveryState),
         Priority: _words(Priority),
@@ -93,6 +104,9 @@ class Exam(Leasable):
     __table_args__ = (
         UniqueConstraint("study_uid", "patient_id", "issuer", "visit"),
         Index(None, "state", "priority"),
+        Index(None, "priority", "last_received_at"),
+        Index(None, "unsent", "last_received_at"),
+        Index(None, "removed_at", "last_received_at"),
     )
 
     study_uid: Mapped[str]
@@ -101,33 +115,52 @@ class Exam(Leasable):
     visit: Mapped[date]
     taken_at: Mapped[datetime]  # Of the first image received, by the camera's clock.
     last_received_at: Mapped[datetime] = mapped_column(index=True)
-    image_count: Mapped[int] = mapped_column(default=0)
+    image_count: Mapped[int] = mapped_column(default=0)  # Without the superseded ones.
+    shared_study: Mapped[bool] = mapped_column(default=False)  # Another patient has images in this study.
+    changes: Mapped[int] = mapped_column(default=0)  # Shows a worker that the exam changed while it was graded.
+    regrades: Mapped[int] = mapped_column(default=0)  # Asked for with `rop retry`.
+    removed_at: Mapped[datetime | None]  # When retention removed its files. None again once there are new ones.
 
     state: Mapped[ExamState] = mapped_column(default=ExamState.WAITING)
     due_at: Mapped[datetime | None] = mapped_column(index=True)  # None once every image is in a report.
     attempts: Mapped[int] = mapped_column(default=0)  # Since the latest revision; counted before the work.
     error: Mapped[str | None]
     revision: Mapped[int] = mapped_column(default=0)  # The latest.
-    priority: Mapped[Priority | None]  # Of the latest revision.
+    priority: Mapped[Priority | None]  # Of the latest revision; None if that is a withdrawal.
+    unsent: Mapped[bool] = mapped_column(default=False)  # The latest revision has no deliveries.
 
     images: Mapped[list["Image"]] = relationship(order_by="Image.id")
     revisions: Mapped[list["Revision"]] = relationship(order_by="Revision.number", back_populates="exam")
+
+    def reopen(self, due_at: datetime) -> None:
+        """Have a worker see whether it needs a new revision. The caller holds the row's lock."""
+        self.changes += 1
+        self.due_at, self.removed_at = due_at, None
+        if self.state is ExamState.REPORTED:
+            self.state = ExamState.WAITING
 
 
 class Image(Table):
     """One received DICOM object, of any number of frames."""
 
     __tablename__ = "images"
-    __table_args__ = (UniqueConstraint("exam_id", "digest"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"))
+    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"), index=True)
     sop_instance_uid: Mapped[str] = mapped_column(index=True)
     digest: Mapped[str]  # SHA-256 of the data set, which also names the file in the spool.
     size: Mapped[int] = mapped_column(BigInteger)
     sender: Mapped[str]
     received_at: Mapped[datetime]
+    resent_at: Mapped[datetime | None]  # When a duplicate of it last came.
     attempts: Mapped[int] = mapped_column(default=0)  # Gradings begun and not finished.
+
+    pixels: Mapped[str] = mapped_column(default="")  # SHA-256 of the pixel data as it is encoded,
+    coding: Mapped[str] = mapped_column(default="")  # how it is encoded,
+    picture: Mapped[str | None]  # and SHA-256 of what it shows, once a worker has decoded it.
+    labels: Mapped[dict[str, Any]] = mapped_column(default=dict)  # What a sender may correct.
+    correction: Mapped[Correction | None]  # What it put right in an earlier copy.
+    superseded: Mapped[Correction | None]  # How the copy that counts in its place differs. None while it counts.
 
 
 class Hold(Table):
@@ -142,7 +175,7 @@ class Hold(Table):
 
 
 class Revision(Table):
-    """A report as issued. It never changes."""
+    """A report as issued. What it says never changes."""
 
     __tablename__ = "revisions"
     __table_args__ = (UniqueConstraint("exam_id", "number"),)
@@ -153,8 +186,13 @@ class Revision(Table):
     created_at: Mapped[datetime]
     last_image_id: Mapped[int] = mapped_column(ForeignKey("images.id"))  # It covers the exam's images up to this.
     model_version: Mapped[str]
-    priority: Mapped[Priority]
+    priority: Mapped[Priority]  # A withdrawal is as pressing as the report that it withdraws.
     result: Mapped[dict[str, Any]]  # As in the JSON file beside the PDF.
+    withdrawn: Mapped[bool] = mapped_column(default=False)  # It is a notice that withdraws those before it.
+    basis: Mapped[str] = mapped_column(default="")  # A digest of what it was made from.
+    objects: Mapped[list[str]] = mapped_column(default=list)  # The kinds of its DICOM objects.
+    key_images: Mapped[dict[str, Any]] = mapped_column(default=dict)  # By side: a list of digest and frame.
+    removed: Mapped[bool] = mapped_column(default=False)  # Retention has removed its files.
 
     exam: Mapped[Exam] = relationship(back_populates="revisions")
     deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id", back_populates="revision")
@@ -175,6 +213,7 @@ class Delivery(Table):
     __table_args__ = (
         UniqueConstraint("revision_id", "kind", "outbox_id"),
         Index(None, "state", "outbox_id", "due_at"),
+        Index(None, "state", "revision_id"),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)

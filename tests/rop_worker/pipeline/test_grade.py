@@ -3,15 +3,14 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from pypdf import PdfReader
 from sqlalchemy import update
 
-from rop_worker.pipeline import grade
+from rop_worker.pipeline import compose, grade, grade_images
 from rop_worker.pipeline.ledger import Image, Revision
 from rop_worker.pipeline.supervisor import Supervisor
 from rop_worker.settings import Settings
 from tests.support.fake_grader import FakeGrader, Shows
-from tests.support.pipeline import open_pipeline, photograph
+from tests.support.pipeline import open_pipeline, pdf_text, photograph
 
 
 def healthy():
@@ -20,10 +19,6 @@ def healthy():
 
 def refusals(exam):
     return sorted(image["refusal"] or "" for eye in exam["result"]["eyes"] for image in eye["images"])
-
-
-def pdf_text(exam):
-    return " ".join(" ".join(page.extract_text() for page in PdfReader(exam["report"]).pages).split())
 
 
 def fail_until_reported(pipeline):
@@ -93,7 +88,7 @@ def test_an_image_that_has_taken_three_workers_down_is_left_out(pipeline):
 
 
 def test_frames_past_the_limit_of_an_exam_are_listed_as_not_graded(pipeline, monkeypatch):
-    monkeypatch.setattr(grade, "MAX_FRAMES", 2)
+    monkeypatch.setattr(grade_images, "MAX_FRAMES", 2)
     pipeline.receive(*(photograph() for _ in range(3)))
     pipeline.grade()
     assert refusals(pipeline.exam()) == ["", "", "over-limit"]
@@ -125,7 +120,7 @@ def test_an_exam_that_cannot_be_graded_gets_a_report_that_says_so(tmp_path):
 
 
 def test_pictures_that_cannot_be_drawn_do_not_hold_back_the_findings(pipeline, monkeypatch):
-    monkeypatch.setattr(grade, "load_picture", lambda *_: 1 / 0)
+    monkeypatch.setattr(compose, "load_picture", lambda *_: 1 / 0)
     pipeline.receive(photograph("R", Shows.STAGE_THREE))
     fail_until_reported(pipeline)
     assert pipeline.exam()["priority"] == "urgent"
@@ -143,3 +138,24 @@ def test_an_exam_with_no_report_shows_as_failed_and_is_tried_until_it_has_one(pi
     monkeypatch.undo()
     assert fail_until_reported(pipeline) == ["reported"]
     assert pipeline.exam()["result"]["flags"] == []
+
+
+def test_a_report_whose_pictures_take_every_worker_down_goes_without_them(pipeline, monkeypatch):
+    def die(*_):
+        raise SystemExit
+
+    monkeypatch.setattr(compose, "load_picture", die)
+    pipeline.receive(photograph("R", Shows.STAGE_THREE))
+    for _ in range(4):
+        with pytest.raises(SystemExit):
+            fail_until_reported(pipeline)
+    assert fail_until_reported(pipeline) == ["reported"]
+    assert pipeline.exam()["priority"] == "urgent"
+
+
+def test_a_damaged_file_does_not_hold_back_the_report_of_the_others(pipeline):
+    pipeline.receive(photograph("R", Shows.STAGE_THREE), photograph("L"))
+    last = max(pipeline.rows(Image), key=lambda image: image.id)
+    pipeline.spool.image(last.exam_id, last.digest).write_bytes(b"damaged")
+    fail_until_reported(pipeline)
+    assert (pipeline.exam()["priority"], refusals(pipeline.exam())) == ("urgent", ["", "failed"])

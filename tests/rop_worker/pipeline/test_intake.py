@@ -114,3 +114,21 @@ def test_images_are_refused_while_the_database_is_away_and_taken_when_it_returns
             postgres.start()
         pipeline.receive(photograph())
         assert image_counts(pipeline) == [1]
+
+
+def test_a_sender_that_repeats_one_image_for_ever_does_not_hold_back_the_report(settings):
+    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60})) as pipeline:
+        image = photograph()
+        pipeline.receive(image)
+        with pipeline.ledger.write() as session:
+            session.execute(update(Exam).values(last_received_at=now() - timedelta(seconds=901), due_at=now()))
+        pipeline.receive(image, close=False)
+        assert len(pipeline.due()) == 1
+
+
+def test_a_restored_data_folder_is_closed_to_others_again(pipeline):
+    folders = [pipeline.spool.root, pipeline.spool.reports]
+    for folder in folders:
+        folder.chmod(0o755)
+    pipeline.spool.prepare()
+    assert [folder.stat().st_mode & 0o777 for folder in folders] == [0o700, 0o700]

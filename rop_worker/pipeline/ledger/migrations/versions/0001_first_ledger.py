@@ -17,12 +17,17 @@ def upgrade() -> None:
         sa.Column("taken_at", sa.DateTime(), nullable=False),
         sa.Column("last_received_at", sa.DateTime(), nullable=False),
         sa.Column("image_count", sa.Integer(), nullable=False),
+        sa.Column("shared_study", sa.Boolean(), nullable=False),
+        sa.Column("changes", sa.Integer(), nullable=False),
+        sa.Column("regrades", sa.Integer(), nullable=False),
+        sa.Column("removed_at", sa.DateTime()),
         sa.Column("state", sa.String(16), nullable=False),
         sa.Column("due_at", sa.DateTime()),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("error", sa.String()),
         sa.Column("revision", sa.Integer(), nullable=False),
         sa.Column("priority", sa.String(16)),
+        sa.Column("unsent", sa.Boolean(), nullable=False, server_default=sa.false()),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("lease", sa.String()),
         sa.Column("leased_until", sa.DateTime()),
@@ -34,6 +39,9 @@ def upgrade() -> None:
     op.create_index("ix_exams_due_at", "exams", ["due_at"])
     op.create_index("ix_exams_last_received_at", "exams", ["last_received_at"])
     op.create_index("ix_exams_patient_id", "exams", ["patient_id"])
+    op.create_index("ix_exams_priority_last_received_at", "exams", ["priority", "last_received_at"])
+    op.create_index("ix_exams_removed_at_last_received_at", "exams", ["removed_at", "last_received_at"])
+    op.create_index("ix_exams_unsent_last_received_at", "exams", ["unsent", "last_received_at"])
     op.create_index("ix_exams_state_priority", "exams", ["state", "priority"])
     op.create_table(
         "outboxes",
@@ -62,11 +70,18 @@ def upgrade() -> None:
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("sender", sa.String(), nullable=False),
         sa.Column("received_at", sa.DateTime(), nullable=False),
+        sa.Column("resent_at", sa.DateTime()),
         sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("pixels", sa.String(), nullable=False),
+        sa.Column("coding", sa.String(), nullable=False),
+        sa.Column("picture", sa.String()),
+        sa.Column("labels", sa.JSON(), nullable=False),
+        sa.Column("correction", sa.String(16)),
+        sa.Column("superseded", sa.String(16)),
         sa.ForeignKeyConstraint(["exam_id"], ["exams.id"], name="fk_images_exam_id"),
         sa.PrimaryKeyConstraint("id", name="pk_images"),
-        sa.UniqueConstraint("exam_id", "digest", name="uq_images_exam_id_digest"),
     )
+    op.create_index("ix_images_exam_id", "images", ["exam_id"])
     op.create_index("ix_images_sop_instance_uid", "images", ["sop_instance_uid"])
     op.create_table(
         "revisions",
@@ -78,6 +93,11 @@ def upgrade() -> None:
         sa.Column("model_version", sa.String(), nullable=False),
         sa.Column("priority", sa.String(16), nullable=False),
         sa.Column("result", sa.JSON(), nullable=False),
+        sa.Column("withdrawn", sa.Boolean(), nullable=False),
+        sa.Column("basis", sa.String(), nullable=False),
+        sa.Column("objects", sa.JSON(), nullable=False),
+        sa.Column("key_images", sa.JSON(), nullable=False),
+        sa.Column("removed", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["exam_id"], ["exams.id"], name="fk_revisions_exam_id"),
         sa.ForeignKeyConstraint(["last_image_id"], ["images.id"], name="fk_revisions_last_image_id"),
         sa.PrimaryKeyConstraint("id", name="pk_revisions"),
@@ -100,3 +120,4 @@ def upgrade() -> None:
         sa.UniqueConstraint("revision_id", "kind", "outbox_id", name="uq_deliveries_revision_id_kind_outbox_id"),
     )
     op.create_index("ix_deliveries_state_outbox_id_due_at", "deliveries", ["state", "outbox_id", "due_at"])
+    op.create_index("ix_deliveries_state_revision_id", "deliveries", ["state", "revision_id"])

@@ -1,0 +1,39 @@
+"""`rop check`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rop_worker.cli.options import Config, DataDir
+
+
+def check(
+    config: Config = None,
+    data_dir: DataDir = None,
+    ae_title: Annotated[str | None, typer.Option(metavar="AE", help="Our AE title.", show_default="ROP")] = None,
+    send_to: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="A destination, as dicom://AE@HOST:PORT. May be repeated.")
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A model bundle.", show_default="the shipped model")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Test the settings, data folder, database, broker, destinations and model. Exits with 1 if one fails."""
+    from rop_worker.pipeline.checks import run_checks
+    from rop_worker.settings import load_settings
+
+    settings = load_settings(config, data_dir=data_dir, ae_title=ae_title, send_to=send_to or None, model=model)
+    checks = []
+    for done in run_checks(settings):
+        checks.append(done)
+        if not as_json:
+            print(f"{'ok' if done.ok else 'FAILED':6}  {done.name:11}  {done.detail}", flush=True)
+    passed = all(done.ok for done in checks)
+    if as_json:
+        print(json.dumps({"ok": passed, "checks": [asdict(done) for done in checks]}))
+    if not passed:
+        raise typer.Exit(1)

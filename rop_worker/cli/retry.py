@@ -1,0 +1,44 @@
+"""`rop retry`."""
+
+from typing import Annotated
+
+import typer
+
+from rop_worker.cli.options import Config, DataDir
+from rop_worker.errors import UserError
+
+
+def retry(
+    exam: Annotated[
+        str | None, typer.Argument(metavar="[EXAM]", help="An exam's id, or its start, from rop status.")
+    ] = None,
+    resend: Annotated[bool, typer.Option("--resend", help="Send its latest report again.")] = False,
+    regrade: Annotated[bool, typer.Option("--regrade", help="Grade its images again, for a new revision.")] = False,
+    complete: Annotated[bool, typer.Option("--complete", help="Wait for no more images; grade it now.")] = False,
+    send_to: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="With --resend: one of the service's destinations.")
+    ] = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Try failed exams and undelivered reports now, or resend, regrade or complete one exam."""
+    from rop_worker.pipeline import retry as requests
+    from rop_worker.pipeline.ledger import open_ledger
+    from rop_worker.settings import load_settings
+
+    if resend + regrade + complete > 1:
+        raise UserError("give only one of --resend, --regrade and --complete")
+    if exam is None and (resend or regrade or complete):
+        raise UserError("name the exam by its id, as rop status shows it")
+    if send_to and not resend:
+        raise UserError("--send-to needs --resend")
+    settings = load_settings(config, data_dir=data_dir, send_to=send_to or None)
+    with open_ledger(settings, upgrade=False) as ledger:
+        if exam is not None and resend:
+            print(requests.resend(ledger, exam, settings.send_to))
+        elif exam is not None and regrade:
+            print(requests.regrade(ledger, exam))
+        elif exam is not None and complete:
+            print(requests.complete(ledger, exam))
+        else:
+            print(requests.try_now(ledger, exam))

@@ -1,0 +1,82 @@
+"""What `rop check` tests. It changes nothing, so it can run before the first start or beside the service."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from dicom_node import Destination, Result, Timeouts, echo
+from rop_worker.errors import UserError
+from rop_worker.pipeline.broker import broker_fault, broker_name
+from rop_worker.pipeline.ledger import LedgerNotSetUp, open_ledger
+from rop_worker.pipeline.supervisor import Supervisor
+from rop_worker.settings import Settings
+
+_PATIENCE = Timeouts(connect=5, association=10, response=10, network=10)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+def run_checks(settings: Settings) -> Iterator[Check]:
+    """A failure does not stop the rest. The model, which is slowest, comes last."""
+    checks: list[tuple[str, Callable[[Settings], str]]] = [
+        ("settings", _settings),
+        ("data folder", _data_folder),
+        ("database", _database),
+        ("broker", _broker),
+        *(("destination", partial(_destination, url)) for url in settings.send_to),
+        ("model", _model),
+    ]
+    for name, check in checks:
+        try:
+            yield Check(name, True, check(settings))
+        except UserError as error:
+            yield Check(name, False, " ".join(str(error).splitlines()))
+
+
+def _settings(settings: Settings) -> str:
+    unsent = "" if settings.send_to else "; no destination is set, so reports stay in the data folder"
+    return f"{settings.ae_title} on {settings.host}:{settings.port}{unsent}"
+
+
+def _data_folder(settings: Settings) -> str:
+    folder = settings.data_dir
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110 - never raises
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UserError(f"{nearest} is not a folder that this user can write to")
+    free = shutil.disk_usage(nearest).free // 10**6
+    if free < settings.min_free_megabytes:
+        raise UserError(f"{folder} has {free:,} MB free, less than min_free_megabytes, so images are refused")
+    return f"{folder}, {free:,} MB free{'' if nearest == folder else '; made at the first start'}"
+
+
+def _database(settings: Settings) -> str:
+    try:
+        with open_ledger(settings, upgrade=False) as ledger:
+            return ledger.name
+    except LedgerNotSetUp:
+        return f"{'PostgreSQL answers' if settings.database_url else 'SQLite'}; the ledger is set up at the next start"
+
+
+def _broker(settings: Settings) -> str:
+    if fault := broker_fault(settings):
+        raise UserError(fault)
+    return broker_name(settings.broker_url.get_secret_value()) if settings.broker_url else "embedded"
+
+
+def _destination(url: str, settings: Settings) -> str:
+    outcome = echo(Destination.parse(url), ae_title=settings.ae_title, timeouts=_PATIENCE)
+    if outcome.result is not Result.DELIVERED:
+        raise UserError(f"{url}: {outcome.detail}")
+    return f"{url} answers C-ECHO"
+
+
+def _model(settings: Settings) -> str:
+    with Supervisor.from_settings(settings) as supervisor:
+        return f"{supervisor.version} loads"

@@ -1,0 +1,14 @@
+"""Where an exam is, as users see it. Free of SQLAlchemy, so that `rop --help` can list the states."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    GRADING = "grading"
+    FAILED = "failed"
+    DELIVERING = "delivering"
+    PARKED = "parked"
+    DELIVERED = "delivered"
+    REPORTED = "reported"  # With no destination to send it to.
+    WITHDRAWN = "withdrawn"  # All its images were sent again as another exam's.

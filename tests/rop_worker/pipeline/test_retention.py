@@ -1,0 +1,97 @@
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+from sqlalchemy import update
+
+from rop_worker.errors import UserError
+from rop_worker.pipeline import retry
+from rop_worker.pipeline.ledger import Delivery, DeliveryState, Revision, now
+from rop_worker.pipeline.retention import remove_expired
+from tests.support.fake_grader import Shows
+from tests.support.pipeline import changed, pdf_text, photograph
+
+PACS = "dicom://PACS@127.0.0.1:1"
+
+
+def remove(pipeline, days=30):
+    settings = pipeline.settings.model_copy(update={"retention_days": days})
+    return remove_expired(settings, pipeline.ledger, pipeline.spool)
+
+
+@pytest.fixture
+def images(pipeline):
+    """Of an exam delivered 31 days ago."""
+    sent = [photograph("R"), photograph("R", Shows.STAGE_THREE)]
+    pipeline.send_to(PACS)
+    pipeline.receive(*sent)
+    pipeline.grade()
+    pipeline.deliver_unseen(days_ago=31)
+    return sent
+
+
+def test_nothing_is_removed_by_default_early_or_undelivered(pipeline, images):
+    assert remove(pipeline, None) == remove(pipeline, 32) == 0
+    for fate in ({"state": DeliveryState.PENDING}, {"state": DeliveryState.PARKED}, {"delivered_at": now()}):
+        pipeline.deliver_unseen(days_ago=31)
+        with pipeline.ledger.write() as session:
+            session.execute(update(Delivery).where(Delivery.kind == "sr").values(fate))
+        assert remove(pipeline) == 0
+    pipeline.receive(photograph())
+    pipeline.deliver_unseen(days_ago=31)
+    assert remove(pipeline) == 0
+
+
+def test_a_report_that_was_never_sent_stays(pipeline):
+    pipeline.receive(photograph())
+    pipeline.grade()
+    first = Path(pipeline.exam()["report"])
+    pipeline.deliver_unseen(days_ago=31)
+    assert remove(pipeline) == 0
+    pipeline.send_to(PACS)
+    pipeline.receive(photograph())
+    pipeline.grade()
+    pipeline.deliver_unseen(days_ago=31)
+    assert remove(pipeline) == 1
+    assert list(first.parent.glob("*.pdf")) == [first]
+
+
+def test_the_result_and_the_key_picture_stay(pipeline, images):
+    assert (remove(pipeline), remove(pipeline)) == (1, 0)
+    exam = pipeline.exam()
+    assert (exam["state"], exam["result"]["priority"], exam["report"]) == ("delivered", "urgent", None)
+    assert list(pipeline.spool.reports.iterdir()) == []
+    assert all(file.name.endswith(".header.dcm") for file in pipeline.spool.root.rglob("*.dcm"))
+    (key,) = pipeline.rows(Revision)[0].key_images["R"]
+    with_pictures = [path for path in pipeline.spool.root.rglob("*.zip") if "1.jpg" in ZipFile(path).namelist()]
+    assert with_pictures == [pipeline.spool.grades(exam["id"], key["digest"])]
+
+
+def test_a_late_image_does_not_hide_what_the_removed_ones_showed_even_under_a_new_model(pipeline, images, monkeypatch):
+    remove(pipeline)
+    monkeypatch.setattr(pipeline.supervisor, "version", "fake-2")
+    pipeline.receive(photograph("L"))
+    pipeline.grade()
+    assert (pipeline.exam()["revision"], pipeline.exam()["priority"]) == (2, "urgent")
+    assert "past the retention period" in pdf_text(pipeline.exam())
+
+
+def test_a_correction_after_removal_still_withdraws_the_report(pipeline, images):
+    remove(pipeline)
+    pipeline.receive(*(changed(image, PatientID="OTHER") for image in images))
+    pipeline.grade()
+    assert all(words in pdf_text(pipeline.exam("SECRET-42")) for words in ("WITHDRAWN", "Secret, Infant"))
+
+
+def test_a_removed_exam_can_be_graded_again_once_its_images_are_resent(pipeline, images):
+    remove(pipeline)
+    exam_id = pipeline.exam()["id"]
+    with pytest.raises(UserError, match="retention"):
+        retry.regrade(pipeline.ledger, exam_id)
+    with pytest.raises(UserError, match="retention"):
+        retry.resend(pipeline.ledger, exam_id, [])
+    pipeline.receive(*images)
+    assert pipeline.due() == []
+    retry.regrade(pipeline.ledger, exam_id)
+    pipeline.grade()
+    assert (pipeline.exam()["revision"], pipeline.exam()["result"]["flags"]) == (2, [])
