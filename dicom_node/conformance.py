@@ -6,6 +6,10 @@ from pydicom.uid import UID
 IMPLEMENTATION_CLASS_UID = UID("2.25.313561988567310426387271474127676610204")
 IMPLEMENTATION_VERSION_NAME = "DICOM_NODE_1"
 
+VERIFICATION = UID("1.2.840.10008.1.1")
+STORAGE_COMMITMENT = UID("1.2.840.10008.1.20.1")
+ENCAPSULATED_UNCOMPRESSED = UID("1.2.840.10008.1.2.1.98")
+
 STILL_CLASSES = (
     uid.OphthalmicPhotography8BitImageStorage,
     uid.OphthalmicPhotography16BitImageStorage,
@@ -39,8 +43,9 @@ DECODERS: dict[UID, str] = {
     uid.ExplicitVRLittleEndian: "",
     uid.ExplicitVRBigEndian: "",
     uid.DeflatedExplicitVRLittleEndian: "",
+    ENCAPSULATED_UNCOMPRESSED: "",
     uid.JPEGBaseline8Bit: "pillow",
-    uid.JPEGExtended12Bit: "pillow",
+    uid.JPEGExtended12Bit: "pillow",  # At 8 bits. GDCM reads 12.
     uid.JPEGLossless: "gdcm",
     uid.JPEGLosslessSV1: "gdcm",
     uid.JPEGLSLossless: "pyjpegls",

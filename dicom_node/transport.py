@@ -23,7 +23,7 @@ def application_entity(ae_title: str) -> AE:
     return entity
 
 
-def tune(association: Association, stall_seconds: float) -> None:
+def tune(association: Association, stall_seconds: float, largest_read: int = _LARGEST_READ) -> None:
     """Prepare a newly connected socket.
 
     pynetdicom leaves Nagle's algorithm on, which stalls each object for 40 ms; reads 4 KiB at a time; and blocks
@@ -33,7 +33,7 @@ def tune(association: Association, stall_seconds: float) -> None:
     assert wrapper is not None and wrapper.socket is not None
     wrapper.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     wrapper.socket.settimeout(stall_seconds)
-    wrapper.recv = partial(_receive, wrapper.socket)  # type: ignore[method-assign]
+    wrapper.recv = partial(_receive, wrapper.socket, largest_read)  # type: ignore[method-assign]
 
 
 def hang_up(association: Association) -> None:
@@ -41,11 +41,11 @@ def hang_up(association: Association) -> None:
     wrapper = association.dul.socket
     if wrapper and (connection := wrapper.socket):
         with suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)  # A TLS socket's own first turns encryption off.
 
 
-def _receive(connection: socket.socket, size: int) -> bytearray:
-    if size > _LARGEST_READ:
+def _receive(connection: socket.socket, largest: int, size: int) -> bytearray:
+    if size > largest:
         raise ConnectionError("the PDU is too long")
     data = bytearray()
     while len(data) < size:
