@@ -16,12 +16,21 @@ def declared_size(stream: bytes) -> tuple[int, int]:
     if not stream.startswith(_JPEG_START):
         right, bottom, left, top = struct.unpack_from(">4L", stream, stream.index(_JPEG_2000_START) + 8)
         return bottom - top, right - left
+    rows, columns = struct.unpack_from(">2H", stream, _frame_header(stream) + 4)
+    return rows, columns
+
+
+def jpeg_precision(stream: bytes) -> int:
+    """Bits in each sample."""
+    return stream[_frame_header(stream) + 3]
+
+
+def _frame_header(stream: bytes) -> int:
     position = 2
     while True:
         position = stream.index(b"\xff", position) + 1
         if stream[position] in _START_OF_FRAME:
-            rows, columns = struct.unpack_from(">2H", stream, position + 4)
-            return rows, columns
+            return position
         if stream[position] != 0xFF:  # 0xFF is padding; anything else begins a segment that states its length
             position += 1 + int.from_bytes(stream[position + 1 : position + 3])
 

@@ -9,6 +9,7 @@ from pydicom import Dataset, FileDataset, dcmread, uid
 from pydicom.filereader import read_dataset as read_elements
 from pydicom.filereader import read_preamble
 
+from dicom_node.charset import add_missing_character_sets, codecs_for
 from dicom_node.errors import OverLimitError, UnreadableError
 from dicom_node.limits import MAX_OBJECT_BYTES
 
@@ -17,6 +18,8 @@ Source = Path | str | bytes
 
 _CHARACTER_SET = 0x00080005
 _CHUNK = 2**16
+
+add_missing_character_sets()
 
 
 def read_dataset(source: Source) -> Dataset:
@@ -98,17 +101,21 @@ def _check_inflated_size(file: BinaryIO) -> None:
         _check_size(size)
 
 
-def _decode(dataset: Dataset) -> None:
+def _decode(dataset: Dataset, codecs: list[str] | None = None) -> None:
     """Convert every raw element now, so that no later reader meets a malformed one."""
-    for tag in list(dataset.keys()):
+    for tag in sorted(dataset.keys()):
+        if codecs:
+            dataset.set_original_encoding(*dataset.original_encoding, codecs)
         try:
             element = dataset[tag]
         except Exception:  # noqa: BLE001 - as above; one bad attribute must not lose the object
             del dataset[tag]
             continue
-        if element.VR == "SQ":
+        if tag == _CHARACTER_SET:
+            codecs = codecs_for(text(dataset, "SpecificCharacterSet"))
+        elif element.VR == "SQ":
             for item in element.value:
-                _decode(item)
+                _decode(item, codecs)
                 item.pop(_CHARACTER_SET, None)
         elif element.VR == "PN" and not element.is_empty:
             # A name remembers its original bytes, and would be written with them under another character set.

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels.decoders.base import get_decoder
-from pydicom.pixels.processing import apply_color_lut
-from pydicom.uid import UID, RLELossless
+from pydicom.pixels.processing import apply_color_lut, convert_color_space
+from pydicom.uid import UID, ExplicitVRLittleEndian, JPEGLossless, RLELossless
 
-from dicom_node.codestream import declared_size, decode_lossy_jpeg
-from dicom_node.conformance import DECODERS
+from dicom_node.codestream import declared_size, decode_lossy_jpeg, jpeg_precision
+from dicom_node.conformance import DECODERS, ENCAPSULATED_UNCOMPRESSED
 from dicom_node.dataset import Source, parse, text
 from dicom_node.errors import DicomError, OverLimitError, UndecodableError
 from dicom_node.header import Header, Kind, header_of
@@ -35,6 +35,8 @@ def read_frames(source: Source) -> Iterator[NDArray[np.uint8]]:
     syntax = UID(header.transfer_syntax_uid)
     try:
         options = _options(dataset, header)
+        if not syntax.is_little_endian:
+            _swap_palette(dataset)
         decode = _compressed_frames if syntax.is_encapsulated else _native_frames
         for array, properties in decode(dataset.PixelData, syntax, options):
             yield _to_rgb(array, properties, dataset)
@@ -47,6 +49,7 @@ def read_frames(source: Source) -> Iterator[NDArray[np.uint8]]:
 def _options(dataset: Dataset, header: Header) -> Options:
     """The Image Pixel module, with the usual value where a camera left an attribute out."""
     return {
+        "raw": True,  # pydicom would convert YBR itself, but only at 8 bits.
         "pixel_keyword": "PixelData",
         "pixel_vr": dataset["PixelData"].VR,
         "rows": header.rows,
@@ -61,6 +64,13 @@ def _options(dataset: Dataset, header: Header) -> Options:
     }
 
 
+def _swap_palette(dataset: Dataset) -> None:
+    """pydicom reads a palette's words as little endian, whatever the transfer syntax."""
+    for colour in ("Red", "Green", "Blue"):
+        if table := dataset.get(keyword := f"{colour}PaletteColorLookupTableData"):
+            dataset[keyword].value = np.frombuffer(table, np.uint16).byteswap().tobytes()
+
+
 def _native_frames(data: bytes, syntax: UID, options: Options) -> Iterator[Decoded]:
     frames = get_decoder(syntax).iter_array(data, allow_excess_frames=True, **options)
     yield from _counted(frames, options["number_of_frames"])
@@ -71,12 +81,18 @@ def _compressed_frames(data: bytes, syntax: UID, options: Options) -> Iterator[D
     # A codestream has its own layout, whatever Planar Configuration says.
     one_frame: Options = options | {"number_of_frames": 1, "planar_configuration": 0}
     for stream in _counted(generate_frames(data, number_of_frames=count), count):
+        if syntax == ENCAPSULATED_UNCOMPRESSED:
+            yield from _native_frames(stream, ExplicitVRLittleEndian, options | {"number_of_frames": 1})
+            continue
         if syntax != RLELossless:
             rows, columns = declared_size(stream)
             _check_frame_size(rows, columns)
             if (rows, columns) != (options["rows"], options["columns"]):
                 raise UndecodableError("the compressed picture's size does not match its header")
-        if DECODERS[syntax] == "pillow":
+        if DECODERS[syntax] == "pillow" and jpeg_precision(stream) > 8:
+            # pydicom withholds 12-bit JPEG from GDCM, which goes by the codestream whatever the syntax is called.
+            yield get_decoder(JPEGLossless).as_array(encapsulate([stream]), decoding_plugin="gdcm", **one_frame)
+        elif DECODERS[syntax] == "pillow":
             array = decode_lossy_jpeg(stream, labelled_rgb=options["photometric_interpretation"] == "RGB")
             colour = "RGB" if array.ndim == 3 else options["photometric_interpretation"]
             yield array, {"photometric_interpretation": colour, "bits_stored": 8}
@@ -117,7 +133,7 @@ def _check_frame_size(rows: int, columns: int) -> None:
 
 
 def _to_rgb(array: NDArray[Any], properties: Options, dataset: Dataset) -> NDArray[np.uint8]:
-    """The decoder has already turned YBR into RGB; `properties` describes the array as it now is."""
+    """`properties` describes the array as the decoder left it."""
     colour = properties["photometric_interpretation"]
     if colour == "PALETTE COLOR":
         array = apply_color_lut(array, dataset)[..., :3]
@@ -128,6 +144,8 @@ def _to_rgb(array: NDArray[Any], properties: Options, dataset: Dataset) -> NDArr
     frame = _to_8_bits(array, properties["bits_stored"])
     if colour == "RGB" and frame.ndim == 3:
         return frame
+    if colour in ("YBR_FULL", "YBR_FULL_422") and frame.ndim == 3:
+        return convert_color_space(frame, "YBR_FULL", "RGB")
     if colour in ("MONOCHROME1", "MONOCHROME2") and frame.ndim == 2:
         return np.repeat((255 - frame if colour == "MONOCHROME1" else frame)[..., None], 3, axis=2)
     raise UndecodableError("the colour space is not supported")

@@ -89,13 +89,13 @@ def test_a_name_survives_being_copied_into_a_utf8_object(data_dir, file, name):
     assert dcmread(BytesIO(written.getvalue()), force=True).PatientName == name
 
 
-@pytest.mark.parametrize("label", [b"ISO IR 192", b"ISO-IR 192", b"UTF-8     "])
+@pytest.mark.parametrize("label", [b"ISO IR 192", b"ISO-IR 192", b"UTF-8     ", b"ISO_IR192 ", b"iso_ir_192"])
 def test_a_misspelt_character_set_still_decodes(encode, label):
     assert read_dataset(encode(PatientName="Müller").replace(b"ISO_IR 192", label)).PatientName == "Müller"
 
 
 @pytest.mark.parametrize(
-    "label", [b"nonsense!!", b"ISO_IR192 ", b"\\\\\\\\\\\\\\\\\\\\", b"\xff\0" * 5, b"hex       ", b" " * 10]
+    "label", [b"nonsense!!", b"ISO_IR 999", b"\\\\\\\\\\\\\\\\\\\\", b"\xff\0" * 5, b"hex       ", b" " * 10]
 )
 def test_a_junk_character_set_loses_nothing(encode, label):
     assert read_header(encode(PatientName="Müller").replace(b"ISO_IR 192", label)).patient_id == "P-1"

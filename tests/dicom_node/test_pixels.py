@@ -3,12 +3,12 @@ from io import BytesIO
 import numpy as np
 import pytest
 from PIL import Image
-from pydicom import uid
+from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate
 from pydicom.pixels import get_decoder
 
 from dicom_node import Kind, OverLimitError, UndecodableError, read_frames, read_header
-from dicom_node.conformance import DECODERS
+from dicom_node.conformance import DECODERS, ENCAPSULATED_UNCOMPRESSED
 from tests.support.tools import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
@@ -57,6 +57,37 @@ def test_every_chosen_decoder_is_installed():
 def test_copies_transcoded_by_other_toolkits(photograph, picture, tmp_path, command, tolerance):
     run(*command.split(), photograph, tmp_path / "copy.dcm")
     assert difference(only_frame(tmp_path / "copy.dcm"), picture) <= tolerance
+
+
+@pytest.mark.parametrize(
+    ("command", "tolerance"),
+    [
+        *((command, 0) for command in ("dcmconv +tb", "dcmcjpeg +e1", "dcmcjpls", "dcmcrle", "gdcmconv --j2k")),
+        *((f"dcmcjpeg +ee +bt {option}", 2) for option in ("+cy", "+cr")),
+    ],
+)
+def test_transcoded_copies_of_two_12_bit_frames(photograph, picture, tmp_path, command, tolerance):
+    dataset, frames = dcmread(photograph), np.stack([picture, picture[::-1]])
+    dataset.update({"BitsAllocated": 16, "BitsStored": 12, "HighBit": 11, "NumberOfFrames": 2})
+    dataset.add_new("PixelData", "OW", (frames.astype("<u2") << 4).tobytes())
+    dataset.save_as(photograph)
+    run(*command.split(), photograph, tmp_path / "copy.dcm")
+    assert difference(np.stack(list(read_frames(tmp_path / "copy.dcm"))), frames) <= tolerance
+
+
+@pytest.mark.parametrize("entries", [[], ["+pe"]], ids=["8-bit", "16-bit"])
+@pytest.mark.parametrize("command", ["dcmconv +te", "dcmconv +tb", "dcmconv +ti", "dcmcrle"])
+def test_transcoded_copies_with_a_palette(photograph, picture, tmp_path, entries, command):
+    run("dcmquant", *entries, photograph, tmp_path / "palette.dcm")
+    run(*command.split(), tmp_path / "palette.dcm", tmp_path / "copy.dcm")
+    assert difference(only_frame(tmp_path / "copy.dcm"), picture) < 2
+
+
+def test_uncompressed_frames_may_be_encapsulated(encode, picture):
+    frames = [picture, picture[::-1]]
+    pixels = encapsulate([frame.tobytes() for frame in frames])
+    data = encode(TransferSyntaxUID=ENCAPSULATED_UNCOMPRESSED, PixelData=pixels, NumberOfFrames=2)
+    assert np.array_equal(list(read_frames(data)), frames)
 
 
 def test_every_sample_image_decodes_as_its_header_says(data_dir):
