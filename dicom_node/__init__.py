@@ -15,10 +15,11 @@ from dicom_node.header import Header, Kind, read_header
 from dicom_node.laterality import Side
 from dicom_node.limits import MAX_FRAME_PIXELS, MAX_FRAMES, MAX_OBJECT_BYTES
 from dicom_node.listener import Association, Listener, Received
+from dicom_node.outcomes import Outcome, Result, Timeouts
 from dicom_node.photograph import ophthalmic_photograph
 from dicom_node.pixels import read_frames
 from dicom_node.privacy import silence_libraries
-from dicom_node.sender import Outcome, Result, Timeouts, echo, store
+from dicom_node.sender import echo, store
 
 silence_libraries()
 

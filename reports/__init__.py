@@ -19,6 +19,7 @@ __all__ = [
     "instance_uid",
     "is_own_object",
     "render",
+    "render_key_image",
     "render_pdf",
     "series_uid",
 ]
@@ -43,6 +44,15 @@ def render_pdf(report: Report) -> bytes:
     from reports.pdf import write_pdf
 
     return write_pdf(report)
+
+
+def render_key_image(report: Report) -> DicomObject:
+    """The Secondary Capture, to file beside the objects of `render`."""
+    from reports.filing import encode
+    from reports.key_image import key_image_object
+
+    dataset = key_image_object(report)
+    return DicomObject(Kind.KEY, dataset.SOPClassUID, dataset.SOPInstanceUID, encode(dataset))
 
 
 def render(report: Report) -> Rendered:

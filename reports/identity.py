@@ -16,6 +16,7 @@ class Kind(StrEnum):
 
     PDF = "pdf"
     SR = "sr"
+    KEY = "key"
 
 
 def derive_uid(*parts: object) -> UID:

@@ -21,6 +21,7 @@ from rop_clinical import (
     Vascular,
     Zone,
     eye_name,
+    image_severity,
 )
 
 TITLE = "ROP screening report"
@@ -131,6 +132,14 @@ def numbered_images(exam: ExamResult) -> dict[str, str]:
         for eye in exam.eyes
         for number, image in enumerate(eye.images, 1)
     }
+
+
+def key_image(eye: EyeResult) -> ImageFindings:
+    """The image that stands for the eye."""
+    worst = eye.images[0]
+    if image_severity(worst).estimate is Severity.SEMI_URGENT:  # Plus has no outline to show, and a ridge has.
+        return next((other for other in eye.images if other.shows_rop), worst)
+    return worst
 
 
 def image_label(report: Report, image: ImageFindings) -> str:

@@ -19,10 +19,19 @@ from rop_worker.grading.results import OperatingPoint
 
 _PREFIX = "ROP_"
 _CONFIG_VARIABLE = "ROP_CONFIG"
+_NOT_SETTINGS = ("ROP_TEST_", "ROP_SECRET_")  # The second is for a destination's password_env and token_env.
+_PATHS = ("data_dir", "model", "tls_certificate", "tls_key", "tls_ca", "database_url_file", "broker_url_file")
 
 
 def _split(value: object) -> object:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _split_urls(value: object) -> object:
+    """A comma inside a URL's options separates nothing."""
+    if not isinstance(value, str):
+        return value
+    return [part.strip() for part in re.split(r",(?=[^,?&=]*://)", value.strip(", ")) if part.strip()]
 
 
 def _lower(value: object) -> object:
@@ -47,9 +56,13 @@ def _callers(callers: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _destinations(urls: tuple[str, ...]) -> tuple[str, ...]:
-    from dicom_node import Destination
+    from rop_worker.routes import Route
 
-    return tuple(dict.fromkeys(str(Destination.parse(url)) for url in urls))
+    routes: dict[str, Route] = {}
+    for route in map(Route.parse, urls):
+        if routes.setdefault(route.address, route) != route:
+            raise ValueError(f"{route.address} is named twice, with different options")
+    return tuple(map(str, routes.values()))
 
 
 def _redis_url(url: SecretStr) -> SecretStr:
@@ -72,7 +85,7 @@ def _default_data_dir() -> Path:
 
 
 _AnyCase = BeforeValidator(_lower)
-_Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+_Path = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 _List = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 _Number = BeforeValidator(_not_boolean)  # pydantic would read true as 1.
 _Port = Annotated[int, Field(ge=1, le=65535), _Number]
@@ -86,8 +99,10 @@ class Settings(BaseSettings):
         env_prefix=_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, validate_default=False
     )
 
-    data_dir: _Folder = Field(default_factory=_default_data_dir)
+    data_dir: _Path = Field(default_factory=_default_data_dir)
     database_url: SecretStr | None = None
+    database_url_file: _Path | None = None
+    broker_url_file: _Path | None = None
     broker_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
     min_free_megabytes: Annotated[int, Field(ge=0), _Number] = 500
     retention_days: Annotated[float, Field(gt=0, le=36_500), _Number] | None = None
@@ -99,7 +114,13 @@ class Settings(BaseSettings):
     quiet_seconds: Annotated[float, Field(ge=0, le=86_400), _Number] = 60
     hold_seconds: _Seconds = 900
 
-    model: _Folder | None = None
+    listen_tls: bool = False
+    require_client_certificate: bool = False
+    tls_certificate: _Path | None = None
+    tls_key: _Path | None = None
+    tls_ca: _Path | None = None
+
+    model: _Path | None = None
     operating_point: Annotated[OperatingPoint, _AnyCase] = OperatingPoint.BALANCED
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), _AnyCase] = "auto"
     threads: Annotated[int, Field(ge=1), _Number] | None = None
@@ -111,8 +132,9 @@ class Settings(BaseSettings):
 
     site_name: str = ""
     paper: Annotated[Literal["a4", "letter"], _AnyCase] = "a4"
-    send_to: Annotated[_List, AfterValidator(_destinations)] = ()
+    send_to: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_urls), AfterValidator(_destinations)] = ()
     max_retry_seconds: _Seconds = 30
+    commitment_seconds: _Seconds = 600
 
     http_host: str = "127.0.0.1"
     http_port: _Port = 9112
@@ -128,17 +150,33 @@ def load_settings(config_file: Path | None = None, **overrides: Any) -> Settings
     in_environment = EnvSettingsSource(Settings)()
     given = {name: value for name, value in overrides.items() if value is not None}
     try:
-        return Settings(**(in_file | in_environment | given))
+        return Settings(**(_with_secrets(in_file) | _with_secrets(in_environment) | given))
     except ValidationError as error:
         fault = error.errors()[0]
         name = str(fault["loc"][0])
         if name in given:
             where = f"--{name.replace('_', '-')}"
+        elif f"{name}_file" in in_environment | in_file and name not in in_environment:
+            where = f"{name}_file"
         elif name in in_environment:
             where = _PREFIX + name.upper()
         else:
             where = f"{name} in {config_file}"
         raise UserError(f"{where}: {fault['msg'].removeprefix('Value error, ')}") from None
+
+
+def _with_secrets(values: dict[str, Any]) -> dict[str, Any]:
+    """With the URLs that these values name by their files."""
+    secrets = {}
+    for name in ("database_url", "broker_url"):
+        if isinstance(file := values.get(f"{name}_file"), str | Path):
+            if name in values:
+                raise UserError(f"give {name} or {name}_file, not both")
+            try:
+                secrets[name] = Path(file).expanduser().read_text(encoding="utf-8-sig").strip()
+            except (OSError, UnicodeDecodeError):
+                raise UserError(f"the file that {name}_file names cannot be read as text") from None
+    return values | secrets
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -151,7 +189,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     for key in values:
         if key not in Settings.model_fields:
             raise UserError(f"unknown setting {key} in {path}{_hint(key.lower(), Settings.model_fields)}")
-    for key in ("data_dir", "model"):  # The file means the same from whichever folder a command is run.
+    for key in _PATHS:  # The file means the same from whichever folder a command is run.
         if isinstance(values.get(key), str):
             values[key] = path.parent / Path(values[key]).expanduser()
     return values
@@ -160,7 +198,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 def _refuse_unknown_variables() -> None:
     known = [_CONFIG_VARIABLE, *(_PREFIX + name.upper() for name in Settings.model_fields)]
     for variable in map(str.upper, os.environ):
-        if variable.startswith(_PREFIX) and variable not in known and not variable.startswith("ROP_TEST_"):
+        if variable.startswith(_PREFIX) and variable not in known and not variable.startswith(_NOT_SETTINGS):
             raise UserError(f"unknown setting {variable} in the environment{_hint(variable, known)}")
 
 

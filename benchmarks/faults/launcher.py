@@ -41,17 +41,17 @@ def _answer_before_storing() -> None:
 
 def _give_up_on_the_pacs() -> None:
     from dicom_node import Outcome, Result
-    from rop_worker.pipeline import deliver
+    from rop_worker.pipeline import channels
 
-    store = deliver.store
-    deliver.store = lambda *a, **k: [Outcome(Result.DELIVERED, "") for _ in store(*a, **k)]
+    store = channels.store
+    channels.store = lambda *a, **k: [Outcome(Result.DELIVERED, "") for _ in store(*a, **k)]
 
 
 def _new_uid_for_each_try() -> None:
     from pydicom import dcmread
     from pydicom.uid import generate_uid
 
-    from rop_worker.pipeline import deliver
+    from rop_worker.pipeline import channels
 
     def renamed(path):
         dataset, file = dcmread(path), BytesIO()
@@ -59,8 +59,8 @@ def _new_uid_for_each_try() -> None:
         dataset.save_as(file)
         return file.getvalue()
 
-    store = deliver.store
-    deliver.store = lambda to, paths, **k: store(to, [renamed(path) for path in paths], **k)
+    store = channels.store
+    channels.store = lambda to, paths, **k: store(to, [renamed(path) for path in paths], **k)
 
 
 SABOTAGES: dict[str, Callable[[], None]] = {

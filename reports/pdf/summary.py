@@ -27,7 +27,7 @@ from reports.pdf.layout import (
 )
 from reports.report import Report
 from reports.subject import Subject
-from rop_clinical import NOT_ASSESSED_NOTICE, EyeResult, Grade, Laterality, Priority, Severity, eye_name, image_severity
+from rop_clinical import NOT_ASSESSED_NOTICE, EyeResult, Grade, Laterality, Priority, eye_name
 
 NOT_PROVIDED = "not provided"
 _GUTTER = 16
@@ -163,9 +163,7 @@ def _unknown_side(report: Report, eye: EyeResult, width: float) -> Block:
 
 
 def _key_image(report: Report, eye: EyeResult, width: float) -> Block:
-    image = eye.images[0]
-    if image_severity(image).estimate is Severity.SEMI_URGENT:  # Plus has no outline to show, and a ridge has.
-        image = next((other for other in eye.images if other.shows_rop), image)
+    image = wording.key_image(eye)
     name = wording.numbered_images(report.exam)[image.source]
     caption = (
         f"Key image {name}{', ridge outlined' if image.ridge else ''}" if image.gradable else f"{name}, not graded"

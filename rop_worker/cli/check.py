@@ -15,7 +15,7 @@ def check(
     data_dir: DataDir = None,
     ae_title: Annotated[str | None, typer.Option(metavar="AE", help="Our AE title.", show_default="ROP")] = None,
     send_to: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="A destination, as dicom://AE@HOST:PORT. May be repeated.")
+        list[str] | None, typer.Option(metavar="URL", help="A destination, as for rop serve. May be repeated.")
     ] = None,
     model: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A model bundle.", show_default="the shipped model")

@@ -23,7 +23,11 @@ HttpPort = Annotated[
 ]
 SendTo = Annotated[
     list[str] | None,
-    typer.Option("--send-to", metavar="URL", help="Where reports go, as dicom://AE@HOST:PORT. May be repeated."),
+    typer.Option(
+        "--send-to",
+        metavar="URL",
+        help="Where reports go: dicom://AE@HOST:PORT, dicom+tls://..., https://... or file:///... May be repeated.",
+    ),
 ]
 QuietSeconds = Annotated[
     float | None,

@@ -15,8 +15,11 @@ def retry(
     resend: Annotated[bool, typer.Option("--resend", help="Send its latest report again.")] = False,
     regrade: Annotated[bool, typer.Option("--regrade", help="Grade its images again, for a new revision.")] = False,
     complete: Annotated[bool, typer.Option("--complete", help="Wait for no more images; grade it now.")] = False,
+    give_up: Annotated[
+        bool, typer.Option("--give-up", help="Stop trying to deliver what waits for --send-to.")
+    ] = False,
     send_to: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="With --resend: one of the service's destinations.")
+        list[str] | None, typer.Option(metavar="URL", help="With --resend or --give-up: a destination.")
     ] = None,
     config: Config = None,
     data_dir: DataDir = None,
@@ -26,16 +29,21 @@ def retry(
     from rop_worker.pipeline.ledger import open_ledger
     from rop_worker.settings import load_settings
 
-    if resend + regrade + complete > 1:
-        raise UserError("give only one of --resend, --regrade and --complete")
+    if resend + regrade + complete + give_up > 1:
+        raise UserError("give only one of --resend, --regrade, --complete and --give-up")
     if exam is None and (resend or regrade or complete):
         raise UserError("name the exam by its id, as rop status shows it")
-    if send_to and not resend:
-        raise UserError("--send-to needs --resend")
+    if send_to and not (resend or give_up):
+        raise UserError("--send-to needs --resend or --give-up")
+    if give_up and not send_to:
+        raise UserError("--give-up needs the destination, as --send-to URL")
     settings = load_settings(config, data_dir=data_dir, send_to=send_to or None)
+    addresses = [url.partition("?")[0] for url in settings.send_to]
     with open_ledger(settings, upgrade=False) as ledger:
-        if exam is not None and resend:
-            print(requests.resend(ledger, exam, settings.send_to))
+        if give_up:
+            print(requests.give_up(ledger, exam, addresses))
+        elif exam is not None and resend:
+            print(requests.resend(ledger, exam, addresses))
         elif exam is not None and regrade:
             print(requests.regrade(ledger, exam))
         elif exam is not None and complete:

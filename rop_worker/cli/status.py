@@ -17,6 +17,9 @@ from rop_worker.cli.options import Config, DataDir
 from rop_worker.errors import UserError
 from rop_worker.pipeline.states import State
 
+_MOST_EXAMS = 10_000
+_AUDIT_ENTRIES = 200
+_INBOUND = ("received", "duplicate", "ignored", "declined")
 _STYLES = {"urgent": "bold red", "review": "yellow", "failed": "bold red", "parked": "bold red"}
 _CORRECTS = {
     "side": ", correcting the side",
@@ -42,12 +45,19 @@ def status(
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only exams with an image since 2026-02-19, or 2026-02-19T09:30.")
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="List at most this many exams.")] = 20,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Show who sent each object, from where, and where each went.")
+    ] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, max=1_000_000, metavar="N", help="List at most this many.", show_default="20 exams"),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with each exam's result.")] = False,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
     """Show where each exam is, first those not yet delivered and then the latest; or one exam's history."""
+    from rop_worker.pipeline.audit import read_audit
     from rop_worker.pipeline.ledger import open_ledger
     from rop_worker.pipeline.spool import Spool
     from rop_worker.pipeline.status import Filter, read_history, read_status
@@ -56,10 +66,17 @@ def status(
     only = Filter(state, priority, patient and patient.strip(), study and study.strip(), _moment(since))
     if exam is not None and only != Filter():
         raise UserError("give an exam or filters, not both")
+    if audit and (state or priority):
+        raise UserError("--audit takes an exam, --patient, --study or --since")
+    if not audit and limit and limit > _MOST_EXAMS:
+        raise UserError(f"--limit can be at most {_MOST_EXAMS} exams")
     settings = load_settings(config, data_dir=data_dir)
     spool = Spool(settings.data_dir)
     with open_ledger(settings, upgrade=False) as ledger:
-        found = read_status(ledger, spool, limit, only) if exam is None else read_history(ledger, spool, exam)
+        if audit:
+            _print_audit(read_audit(ledger, limit or _AUDIT_ENTRIES, exam, only), limit or _AUDIT_ENTRIES, as_json)
+            return
+        found = read_status(ledger, spool, limit or 20, only) if exam is None else read_history(ledger, spool, exam)
     if as_json:
         print(json.dumps(found))
     elif exam is not None:
@@ -75,6 +92,20 @@ def _moment(typed: str | None) -> datetime | None:
         return None if typed is None else datetime.fromisoformat(typed.strip()).astimezone()
     except (ValueError, OverflowError):
         raise UserError("--since needs the year first, as in 2026-02-19 or 2026-02-19T09:30") from None
+
+
+def _print_audit(entries: list[dict[str, Any]], limit: int, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"audit": entries, "full": len(entries) == limit}))
+        return
+    for entry in entries:
+        way = f"{entry['what']} {'from' if entry['action'] in _INBOUND else 'to'} {entry['peer']}"
+        start = f"{_local(entry['at'])}  {(entry['exam'] or '-')[:8]:8}  {entry['action']:11}  {way}"
+        print(_printable("  ".join(filter(None, (start, entry["sop_instance_uid"], entry["detail"])))))
+    if len(entries) == limit:
+        print(f"These are the latest {limit}; --limit shows more.")
+    elif not entries:
+        print("No entry matches.")
 
 
 def _print_list(found: dict[str, Any], reports: Path) -> None:
@@ -112,8 +143,8 @@ def _problems(exam: dict[str, Any]) -> list[str]:
     problems = [f"grading will be tried again: {exam['error']}"] if exam["error"] else []
     objects: dict[tuple[str, str, str], dict[str, None]] = {}
     for delivery in exam["deliveries"]:
-        if delivery["error"]:
-            fate = (delivery["state"], delivery["destination"], delivery["error"])
+        if delivery["error"] or delivery["awaits_commitment"]:
+            fate = (delivery["state"], delivery["destination"], delivery["error"] or "awaiting commitment")
             objects.setdefault(fate, {})[delivery["object"].upper()] = None
     return problems + [f"{' and '.join(kinds)} {state} for {to}: {why}" for (state, to, why), kinds in objects.items()]
 
@@ -130,7 +161,8 @@ def _history(exam: dict[str, Any]) -> Iterator[str]:
     for text, run in groupby(events, key=lambda event: event[1]):
         times = [moment for moment, _ in run]
         count = f"{len(times)} image{'s' * (len(times) > 1)} " if text.startswith("from ") else ""
-        yield f"{_local(times[0])}  {count}{text}"
+        again = f" ({len(times)} of them)" if len(times) > 1 and not count else ""
+        yield f"{_local(times[0])}  {count}{text}{again}"
 
 
 def _events(exam: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -148,7 +180,7 @@ def _events(exam: dict[str, Any]) -> Iterator[tuple[str, str]]:
                 yield delivery["delivered_at"], f"{what} to {to}"
             else:
                 why = f" after try {delivery['attempts']}: {delivery['error']}" if delivery["error"] else ""
-                yield issued, f"{what} for {to}{why}"
+                yield issued, f"{what} for {to}{', awaiting commitment' * delivery['awaits_commitment']}{why}"
     if exam["removed_at"]:
         yield exam["removed_at"], "images and reports removed after the retention period"
 

@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from dicom_node import Destination, Result, Timeouts, echo
+from dicom_node import Timeouts
 from rop_worker.errors import UserError
+from rop_worker.pipeline.access import listener_tls
 from rop_worker.pipeline.broker import broker_fault, broker_name
+from rop_worker.pipeline.channels import open_channel
 from rop_worker.pipeline.ledger import LedgerNotSetUp, open_ledger
 from rop_worker.pipeline.supervisor import Supervisor
+from rop_worker.routes import Route
 from rop_worker.settings import Settings
 
 _PATIENCE = Timeouts(connect=5, association=10, response=10, network=10)
@@ -42,7 +45,8 @@ def run_checks(settings: Settings) -> Iterator[Check]:
 
 def _settings(settings: Settings) -> str:
     unsent = "" if settings.send_to else "; no destination is set, so reports stay in the data folder"
-    return f"{settings.ae_title} on {settings.host}:{settings.port}{unsent}"
+    secured = " with TLS" if listener_tls(settings) else ""
+    return f"{settings.ae_title} on {settings.host}:{settings.port}{secured}{unsent}"
 
 
 def _data_folder(settings: Settings) -> str:
@@ -71,10 +75,13 @@ def _broker(settings: Settings) -> str:
 
 
 def _destination(url: str, settings: Settings) -> str:
-    outcome = echo(Destination.parse(url), ae_title=settings.ae_title, timeouts=_PATIENCE)
-    if outcome.result is not Result.DELIVERED:
-        raise UserError(f"{url}: {outcome.detail}")
-    return f"{url} answers C-ECHO"
+    route = Route.parse(url)
+    channel = open_channel(route, settings, _PATIENCE)
+    try:
+        found = channel.check()
+    except UserError as error:
+        raise UserError(f"{route.address}: {error}") from None
+    return f"{route.address} {found}{'' if route.verifies else '; its certificate is NOT checked'}"
 
 
 def _model(settings: Settings) -> str:

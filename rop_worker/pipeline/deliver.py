@@ -2,17 +2,38 @@
 
 import logging
 import threading
+import time
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from pydicom.errors import InvalidDicomError
 from sqlalchemy import case, select, update
+from sqlalchemy.orm import Session, joinedload
 
-from dicom_node import Destination, Outcome, Result, echo, store
+from dicom_node import DicomError, Outcome, Result, read_header
+from dicom_node.commitment import Commitment
+from reports import Kind
+from reports.older_sr import as_enhanced_sr
 from rop_clinical import Priority, rank
-from rop_worker.pipeline.ledger import Delivery, DeliveryState, Lease, Ledger, Outbox, Revision, leased, now
+from rop_worker.pipeline.channels import Channel, DimseChannel, Parcel
+from rop_worker.pipeline.commitments import await_commitment, is_unanswered, record_commitment, record_failed_request
+from rop_worker.pipeline.ledger import (
+    Action,
+    AuditEntry,
+    Delivery,
+    DeliveryState,
+    Image,
+    Lease,
+    Ledger,
+    Outbox,
+    Revision,
+    leased,
+    now,
+)
 from rop_worker.pipeline.metrics import Metrics
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.sweeper import delivery_is_due, outbox_is_due
@@ -23,34 +44,10 @@ log = logging.getLogger(__name__)
 
 _PARKED_RETRY = timedelta(hours=1)  # Someone may have put the destination right.
 _TRIES_IN_DOUBT = 20  # For a failure that may or may not pass, before it is parked.
-_ASSOCIATION_SECONDS = 300  # More than the sender's own time limits add up to.
-
-
-def open_outboxes(ledger: Ledger, destinations: Sequence[Destination]) -> dict[str, Destination]:
-    """The destinations by outbox id, with everything undelivered made due, since the settings may have been put right.
-
-    What was waiting for a destination that is gone moves to those that lack it: correcting a mistyped address must
-    not strand the reports written meanwhile.
-    """
-    with ledger.write(lock="outboxes") as session:
-        known = {outbox.destination: outbox.id for outbox in session.scalars(select(Outbox))}
-        outboxes = {known.get(str(to)) or uuid.uuid4().hex: to for to in dict.fromkeys(destinations)}
-        session.add_all(Outbox(id=key, destination=str(to)) for key, to in outboxes.items() if str(to) not in known)
-        session.execute(update(Delivery).where(Delivery.undelivered()).values(due_at=now()))
-        for stranded in session.scalars(
-            select(Delivery).where(Delivery.undelivered(), Delivery.outbox_id.not_in(outboxes))
-        ).all():
-            stranded.error = "this destination is no longer in send_to"
-            siblings = stranded.revision.deliveries
-            served = {d.outbox_id for d in siblings if d.kind == stranded.kind and d.state is not DeliveryState.MOVED}
-            for outbox_id in outboxes.keys() - served:
-                stranded.state = DeliveryState.MOVED
-                returning = [d for d in siblings if (d.kind, d.outbox_id) == (stranded.kind, outbox_id)]
-                if returning:
-                    returning[0].state, returning[0].error = DeliveryState.PENDING, None
-                else:
-                    siblings.append(Delivery(kind=stranded.kind, outbox_id=outbox_id))
-    return outboxes
+_BATCH = 16  # Objects at a time, so that an urgent report can overtake a large exam's images.
+_ASSOCIATION_SECONDS = 300  # More than the sender's own time limits add up to, for a report.
+_IMAGE_SECONDS = 60  # And for each image, beside a second for each megabyte.
+_SAME_ASSOCIATION_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -59,69 +56,119 @@ class DeliverTask:
     ledger: Ledger
     spool: Spool
     metrics: Metrics
-    outboxes: Mapping[str, Destination]
+    channels: Mapping[str, Channel]  # By outbox id.
     stopping: threading.Event
 
     def __call__(self, outbox_id: str) -> None:
-        if outbox_id not in self.outboxes:
+        if outbox_id not in self.channels:
             return
         with leased(self.ledger, Outbox, outbox_id, outbox_is_due()) as lease:
             while lease and not self.stopping.is_set() and (batch := self._begin(lease, outbox_id)):
-                self._send(lease, self.outboxes[outbox_id], *batch)
+                self._send(lease, self.channels[outbox_id], batch)
 
-    def _begin(self, lease: Lease, outbox_id: str) -> tuple[Revision, Sequence[Delivery]] | None:
-        """The due objects of the most pressing revision, with this attempt counted."""
+    def _begin(self, lease: Lease, outbox_id: str) -> Sequence[Delivery]:
+        """Due objects of the most pressing revision, with this attempt counted. Every report goes before any image."""
         due = (Delivery.outbox_id == outbox_id) & delivery_is_due()
         urgency = case({priority.value: rank(priority) for priority in Priority}, value=Revision.priority)
+        is_image = Delivery.image_id.is_not(None)
         with lease.write() as session:
-            most_pressing = select(Revision).join(Delivery).where(due).order_by(urgency.desc(), Revision.id).limit(1)
-            revision = session.scalar(most_pressing)
-            if revision is None:
-                return None
-            deliveries = session.scalars(
-                select(Delivery).where(due, Delivery.revision_id == revision.id).order_by(Delivery.id)
-            ).all()
+            # A PACS keeps the first copy of a UID that it gets, so one that has been corrected must not go.
+            corrected = select(Image.id).where(Image.id == Delivery.image_id, Image.superseded.is_not(None)).exists()
+            replaced = {"state": DeliveryState.MOVED, "error": "a corrected copy goes in its place"}
+            session.execute(update(Delivery).where(due, corrected).values(replaced))
+            waiting = select(Delivery).join(Revision).where(due)
+            first = session.scalar(waiting.order_by(is_image, urgency.desc(), Revision.id).limit(1))
+            if first is None:
+                return ()
+            batch = waiting.where(Revision.id == first.revision_id, is_image if first.image_id else ~is_image)
+            batch = batch.options(joinedload(Delivery.revision), joinedload(Delivery.image)).order_by(Delivery.id)
+            batch = batch.limit(_BATCH).with_for_update(of=Delivery).execution_options(populate_existing=True)
+            deliveries = session.scalars(batch).all()
             for delivery in deliveries:
                 delivery.attempts += 1
                 delivery.due_at = self._next_try(delivery)
-            return revision, deliveries
+            return deliveries
 
-    def _send(self, lease: Lease, destination: Destination, revision: Revision, deliveries: Sequence[Delivery]) -> None:
-        paths = [self.spool.report_object(revision.exam_id, revision.number, d.kind) for d in deliveries]
+    def _send(self, lease: Lease, channel: Channel, deliveries: Sequence[Delivery]) -> None:
+        route = channel.route
+        patience = _ASSOCIATION_SECONDS + sum(_IMAGE_SECONDS + d.image.size / 10**6 for d in deliveries if d.image)
+        parcels = [self._parcel(delivery) for delivery in deliveries]
+        srs = [index for index, delivery in enumerate(deliveries) if delivery.kind == Kind.SR]
+        for index in srs:
+            if route.options.get("sr") == "enhanced":
+                parcels[index] = _older(parcels[index])
         with self.metrics.step_seconds.labels("deliver").time():
-            outcomes, away = self._store(destination, paths)
+            outcomes, away = self._store(channel, parcels, patience)
+            for index in srs:
+                if outcomes[index].class_refused and (older := _older(parcels[index])) is not parcels[index]:
+                    progressed(patience)
+                    parcels[index], (outcomes[index],) = older, channel.store([older])
+        transaction_uid = f"2.25.{uuid.uuid4().int}" if route.commits else None
+        entries = [_entry(route.address, *pair) for pair in zip(deliveries, parcels, strict=True)]
         with lease.write() as session:
-            for delivery, outcome in zip(deliveries, outcomes, strict=True):
-                self._record(session.get_one(Delivery, delivery.id), outcome, destination, revision)
+            for delivery, entry, outcome in zip(deliveries, entries, outcomes, strict=True):
+                current = session.get_one(Delivery, delivery.id, with_for_update=True)
+                self._record(session, current, entry, outcome, transaction_uid)
             if away:
-                waiting = (Delivery.state == DeliveryState.PENDING) | delivery_is_due()
+                queued = (Delivery.state == DeliveryState.PENDING) & Delivery.transaction_uid.is_(None)
                 session.execute(
                     update(Delivery)
-                    .where(Delivery.outbox_id == deliveries[0].outbox_id, waiting)
+                    .where(Delivery.outbox_id == deliveries[0].outbox_id, queued | delivery_is_due())
                     .values(due_at=self._next_try(deliveries[0]), error=outcomes[0].detail)
                 )
+        # Only now, since the answer may come before the request returns.
+        stored = [(entry.sop_class_uid, entry.sop_instance_uid) for entry in entries if entry.transaction_uid]
+        if transaction_uid and stored and isinstance(channel, DimseChannel):
+            self._ask_for_commitment(lease, channel, transaction_uid, stored)
 
-    def _store(self, destination: Destination, paths: Sequence[Path]) -> tuple[list[Outcome], bool]:
+    def _parcel(self, delivery: Delivery) -> Parcel:
+        exam_id, number = delivery.revision.exam_id, delivery.revision.number
+        if image := delivery.image:
+            return Parcel(f"{exam_id}-image-{image.id}.dcm", self.spool.image(exam_id, image.digest))
+        name = f"{exam_id}-revision-{number}-{delivery.kind}.dcm"
+        return Parcel(name, self.spool.report_object(exam_id, number, delivery.kind))
+
+    def _store(self, channel: Channel, parcels: Sequence[Parcel], patience: float) -> tuple[list[Outcome], bool]:
         """Each object's outcome, and whether the destination is away altogether."""
-        progressed(_ASSOCIATION_SECONDS)
-        outcomes = store(destination, paths, ae_title=self.settings.ae_title)
-        if not all(outcome.result is Result.RETRY and outcome.status is None for outcome in outcomes):
-            return outcomes, False
-        # Silence may be about the first object alone. Only if C-ECHO fails too is everything else made to wait.
-        progressed(_ASSOCIATION_SECONDS)
-        if echo(destination, ae_title=self.settings.ae_title).result is Result.RETRY:
-            return outcomes, True
-        progressed(_ASSOCIATION_SECONDS)
-        return [outcomes[0], *store(destination, paths[1:], ae_title=self.settings.ae_title)], False
+        settled: list[Outcome] = []
+        while len(settled) < len(parcels):
+            progressed(patience)
+            outcomes = channel.store(parcels[len(settled) :])
+            if self.stopping.is_set() or not all(outcome.is_unanswered for outcome in outcomes):
+                return settled + outcomes, False
+            # Silence may be about the first object alone. Only if a probe fails too is everything else made to wait.
+            progressed(patience)
+            if (probe := channel.probe()).result is Result.RETRY:
+                # Its cause is the clearer: a web server hangs up on a large request that it will not let in.
+                return settled + [replace(probe, status=None)] * len(outcomes), True
+            settled.append(outcomes[0])
+        return settled, False
 
-    def _record(self, delivery: Delivery, outcome: Outcome, destination: Destination, revision: Revision) -> None:
-        self.metrics.deliveries.labels(str(destination), outcome.result).inc()
-        what = f"exam {revision.exam_id}: revision {revision.number} {delivery.kind}"
+    def _record(
+        self, session: Session, delivery: Delivery, entry: AuditEntry, outcome: Outcome, transaction_uid: str | None
+    ) -> None:
+        if transaction_uid and outcome.is_duplicate:  # Commitment will show whether it does have the object.
+            outcome = replace(outcome, result=Result.DELIVERED)
+        self.metrics.deliveries.labels(entry.peer, outcome.result).inc()
+        what, destination = f"exam {entry.exam_id}: {entry.what}", entry.peer
+        if delivery.state in (DeliveryState.DELIVERED, DeliveryState.MOVED):  # Committed or given up meanwhile.
+            if outcome.result is Result.DELIVERED:
+                session.add(entry.followed_by(Action.DELIVERED, outcome.detail))
+            return
+        if outcome.result is Result.DELIVERED and transaction_uid:
+            entry.action, entry.detail, entry.transaction_uid = Action.SENT, outcome.detail, transaction_uid
+            await_commitment(session, delivery, entry, self.settings.commitment_seconds)
+            log.info("%s sent to %s, and awaits commitment", what, destination)
+            return
         if outcome.result is Result.DELIVERED:
-            delivery.state, delivery.delivered_at, delivery.error = DeliveryState.DELIVERED, now(), None
+            delivery.settle()
+            session.add(entry.followed_by(Action.DELIVERED, outcome.detail))
             log.info("%s delivered to %s", what, destination)
             return
         repeated = delivery.error == outcome.detail
+        if not repeated:  # An outage is one entry, however long it lasts.
+            action = Action.REFUSED if outcome.result is Result.REFUSED else Action.POSTPONED
+            session.add(entry.followed_by(action, outcome.detail))
         if outcome.result is Result.REFUSED:
             delivery.state, delivery.due_at = DeliveryState.PARKED, now() + _PARKED_RETRY
             log.error("%s parked, refused by %s: %s", what, destination, outcome.detail)
@@ -133,7 +180,44 @@ class DeliverTask:
             delivery.state, delivery.due_at = DeliveryState.PENDING, self._next_try(delivery)
             if not repeated:
                 log.warning("%s waits for %s: %s", what, destination, outcome.detail)
-        delivery.error = outcome.detail
+        delivery.error, delivery.transaction_uid = outcome.detail, None
+
+    def _ask_for_commitment(
+        self, lease: Lease, channel: DimseChannel, transaction_uid: str, stored: Sequence[tuple[str, str]]
+    ) -> None:
+        hold = _SAME_ASSOCIATION_SECONDS if channel.route.options["commit"] == "same" else 0
+        deadline = time.monotonic() + min(hold, self.settings.commitment_seconds)
+
+        def on_answer(answer: Commitment) -> None:
+            record_commitment(self.ledger, answer)
+
+        def is_worth_waiting() -> bool:
+            in_time = time.monotonic() < deadline and not self.stopping.is_set()
+            return in_time and is_unanswered(self.ledger, transaction_uid)
+
+        progressed(_ASSOCIATION_SECONDS)
+        outcome = channel.request_commitment(transaction_uid, stored, on_answer, is_worth_waiting)
+        if outcome.result is not Result.DELIVERED:
+            with lease.write() as session:
+                refused = outcome.result is Result.REFUSED
+                record_failed_request(session, transaction_uid, outcome.detail, refused=refused)
 
     def _next_try(self, delivery: Delivery) -> datetime:
         return now() + timedelta(seconds=min(2 ** (delivery.attempts - 1), self.settings.max_retry_seconds))
+
+
+def _older(sr: Parcel) -> Parcel:
+    """The same parcel if it is converted already, or cannot be read: sending it will then name the fault."""
+    with suppress(OSError, InvalidDicomError, AttributeError, ValueError):
+        if isinstance(sr.source, Path):
+            return replace(sr, source=as_enhanced_sr(sr.source.read_bytes()))
+    return sr
+
+
+def _entry(destination: str, delivery: Delivery, parcel: Parcel) -> AuditEntry:
+    entry = AuditEntry(peer=destination, what=delivery.what, exam_id=delivery.revision.exam_id, delivery_id=delivery.id)
+    entry.sop_class_uid = entry.sop_instance_uid = ""
+    with suppress(OSError, DicomError):
+        header = read_header(parcel.source)
+        entry.sop_class_uid, entry.sop_instance_uid = header.sop_class_uid, header.sop_instance_uid
+    return entry

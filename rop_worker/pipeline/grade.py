@@ -10,15 +10,16 @@ from datetime import timedelta
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session, selectinload
 
-from reports import Rendered, Report, SourceImage, render
+from reports import Kind, Rendered, Report, SourceImage, render, render_key_image
 from rop_clinical import summarise
 from rop_worker import __version__
 from rop_worker.pipeline.compose import compose, history_flags
 from rop_worker.pipeline.corrections import merge_transcoded
 from rop_worker.pipeline.grade_images import TRIES, GradedObject, ImageGrading, picture_digest
-from rop_worker.pipeline.ledger import Delivery, Exam, ExamState, Image, Lease, LeaseLost, Ledger, Revision, leased, now
+from rop_worker.pipeline.ledger import Exam, ExamState, Image, Lease, LeaseLost, Ledger, Revision, leased, now
 from rop_worker.pipeline.logs import describe
 from rop_worker.pipeline.metrics import Metrics
+from rop_worker.pipeline.outboxes import address, wanted_objects
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.supervisor import GraderUnavailable, Supervisor
 from rop_worker.pipeline.sweeper import exam_is_due
@@ -106,9 +107,11 @@ class GradeTask:
         return _Draft(exam, objects, flags, begun.changes)
 
     def _report(self, lease: Lease, draft: _Draft, *, pictures: bool) -> None:
+        with self.ledger.read() as session:
+            key_image = any(Kind.KEY in wanted for wanted in wanted_objects(session, self.outbox_ids).values())
         with self.metrics.step_seconds.labels("render").time():
             composed = compose(self.settings, self.spool, self.supervisor, draft.exam, draft.objects, draft.flags)
-            report, rendered = _render(draft.exam, composed.report, pictures)
+            report, rendered = _render(draft.exam, composed.report, pictures, key_image)
         outcome = {"withdrawn": report.withdrawal} if report.withdrawn else summarise(report.exam)
         revision = Revision(
             exam_id=report.id,
@@ -122,7 +125,6 @@ class GradeTask:
             basis=draft.basis,
             objects=[o.kind for o in rendered.objects],
             key_images=composed.key_images,
-            deliveries=[Delivery(kind=o.kind, outbox_id=i) for i in self.outbox_ids for o in rendered.objects],
         )
         files = {
             self.spool.report(report.id, report.revision): rendered.pdf,
@@ -136,6 +138,8 @@ class GradeTask:
                 return
             for path, content in files.items():  # Under the lease, so no rival's files can stand for this revision.
                 self.spool.write(path, content)
+            originals = [graded.image for graded in draft.objects if graded.header and not graded.removed]
+            revision.deliveries = address(session, revision, originals, self.outbox_ids)
             session.add(revision)
             exam.unsent = not revision.deliveries
             exam.revision, exam.priority = report.revision, None if report.withdrawn else revision.priority
@@ -188,14 +192,25 @@ def _finish(exam: Exam, draft: _Draft) -> None:
         exam.state = ExamState.WAITING
 
 
-def _render(exam: Exam, report: Report, pictures: bool) -> tuple[Report, Rendered]:
+def _render(exam: Exam, report: Report, pictures: bool, key_image: bool) -> tuple[Report, Rendered]:
+    def everything(report: Report) -> tuple[Report, Rendered]:
+        rendered = render(report)
+        try:
+            more = (render_key_image(report),) if key_image else ()
+        except Exception:  # It must not cost the report.
+            if exam.attempts <= TRIES:
+                raise
+            log.exception("exam %s: reporting without a key image", exam.id)
+            more = ()
+        return report, replace(rendered, objects=(*rendered.objects, *more))
+
     try:
         if pictures:
-            return report, render(report)
+            return everything(report)
     except Exception:  # The findings matter more than their pictures.
         if exam.attempts <= TRIES:
             raise
         log.exception("exam %s: reporting without pictures", exam.id)
     images = {source: SourceImage(label=image.label) for source, image in report.images.items()}
     plain = replace(report, images=images, flags=(*report.flags, _NO_PICTURES))
-    return plain, render(plain)
+    return everything(plain)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import update
 
-from dicom_node import MAX_FRAMES, DicomError, Header, read_header
+from dicom_node import MAX_FRAMES, DicomError, Header, Kind, read_header
 from rop_clinical import ImageFindings, Refusal
 from rop_worker.pipeline.ledger import Exam, Image, Lease
 from rop_worker.pipeline.metrics import Metrics
@@ -54,7 +54,7 @@ class ImageGrading:
                 header = None
             frames = self._saved(image, can_grade=header is not None and not removed)
             if frames is None and header and not removed:
-                if header.frames > room:
+                if header.kind is Kind.STILL_IMAGE and header.frames > room:
                     frames = _refused(header, Refusal.OVER_LIMIT)
                 elif grader_up and image.attempts < TRIES:
                     try:

@@ -3,18 +3,31 @@
 import logging
 import threading
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 
+from pydicom import Dataset
 from sqlalchemy import delete, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from dicom_node import Association, Header, Kind, OutOfResourcesError, Received, read_dataset
+from dicom_node import (
+    Association,
+    CannotUnderstandError,
+    DicomError,
+    Header,
+    Kind,
+    OutOfResourcesError,
+    Received,
+    read_dataset,
+)
+from dicom_node.commitment import Commitment
 from dicom_node.header import header_of
 from reports import is_own_object
+from rop_worker.pipeline.commitments import record_commitment
 from rop_worker.pipeline.copies import describe_copy, difference
 from rop_worker.pipeline.corrections import lock_copies, mark_twins, supersede
-from rop_worker.pipeline.ledger import LEASE, Exam, Hold, Image, Ledger, now
+from rop_worker.pipeline.ledger import LEASE, Action, AuditEntry, Exam, Hold, Image, Ledger, now
 from rop_worker.pipeline.ledger.tables import Correction
 from rop_worker.pipeline.logs import describe
 from rop_worker.pipeline.metrics import Metrics
@@ -39,12 +52,21 @@ class Intake:
         try:
             with self._metrics.step_seconds.labels("store").time():
                 outcome = self._store(received)
+        except (DicomError, OutOfResourcesError) as error:
+            self._note_declined(received, str(error))
+            raise
         except OSError as error:
+            self._note_declined(received, describe(error))
             raise OutOfResourcesError(f"cannot write to the data folder: {describe(error)}") from None
         except SQLAlchemyError as error:
             raise OutOfResourcesError(f"cannot write to the ledger: {describe(error)}") from None
         finally:
             self._metrics.received.labels(outcome).inc()
+
+    def on_commitment(self, association: Association, information: Dataset) -> None:
+        """Only the destination that was asked knows the transaction's random UID, whatever title it calls with."""
+        if not record_commitment(self._ledger, Commitment.read(information)):
+            raise CannotUnderstandError("no commitment was asked for under this transaction")
 
     def on_close(self, association: Association) -> None:
         if association.id in self._holding:
@@ -68,15 +90,22 @@ class Intake:
             return "the data folder's disk is nearly full"
         return None
 
+    def _note_declined(self, received: Received, why: str) -> None:
+        with suppress(SQLAlchemyError), self._ledger.write() as session:
+            session.add(_arrival(received, Action.DECLINED, detail=why))
+
     def _store(self, received: Received) -> str:
         dataset = read_dataset(received.data)
         header = header_of(dataset)
         if header.kind is Kind.NOT_AN_IMAGE or is_own_object(dataset):
+            why = "no image" if header.kind is Kind.NOT_AN_IMAGE else "one of our own"
+            with self._ledger.write() as session:
+                session.add(_arrival(received, Action.IGNORED, header, detail=why))
             return "ignored"
         if fault := self.fault():
             raise OutOfResourcesError(fault)
         image = describe_copy(received.data, dataset, header)
-        image.sender = received.association.calling_ae_title
+        image.sender = _caller(received.association)
         # With neither a study nor a patient, nothing but the series says that two images show one infant.
         study = header.study_uid or ("" if header.patient_id else header.series_uid or image.pixels)
         self._holding.add(received.association.id)
@@ -86,6 +115,7 @@ class Intake:
             exam = _exam_of_copy(exams, copies, study, header) or _exam_for(session, exams, study, header)
             image.exam_id = exam.id
             same = next((copy for copy in copies if difference(copy, image) is Correction.NONE), None)
+            session.add(_arrival(received, Action.DUPLICATE if same else Action.RECEIVED, header, exam.id))
             if same:
                 same.resent_at = moment
                 if not (path := self._spool.image(exam.id, same.digest)).exists():  # Lost, or removed by retention.
@@ -115,6 +145,30 @@ class Intake:
         exam.due_at = moment + timedelta(seconds=self._settings.quiet_seconds)
         until = moment + timedelta(seconds=self._settings.hold_seconds)
         session.merge(Hold(exam_id=exam.id, association=association.id, until=until, leased_until=moment + LEASE))
+
+
+def _caller(association: Association) -> str:
+    return f"{association.calling_ae_title}@{association.host}"
+
+
+def _arrival(
+    received: Received,
+    action: Action,
+    header: Header | None = None,
+    exam_id: str | None = None,
+    detail: str | None = None,
+) -> AuditEntry:
+    named = header or received
+    sop_class, sop_instance = (uid.replace("\0", "")[:256] for uid in (named.sop_class_uid, named.sop_instance_uid))
+    return AuditEntry(
+        action=action,
+        peer=_caller(received.association),
+        what="image" if exam_id else "object",
+        sop_class_uid=sop_class,
+        sop_instance_uid=sop_instance,
+        detail=detail,
+        exam_id=exam_id,
+    )
 
 
 def _exam_of_copy(exams: list[Exam], copies: list[Image], study: str, header: Header) -> Exam | None:

@@ -39,7 +39,7 @@ def remove_expired(settings: Settings, ledger: Ledger, spool: Spool) -> int:
             with ledger.write() as session:  # Committed first, so that the ledger never offers a file that is gone.
                 if exam := _lock(session, exam_id, expired):
                     for revision in exam.revisions:
-                        revision.removed = bool(revision.deliveries)  # One that was never sent is the only copy.
+                        revision.removed = any(map(_holds_report, revision.deliveries))  # Or this is the only copy.
             with ledger.write() as session:
                 if exam := _lock(session, exam_id, expired):
                     _clear(spool, exam)
@@ -48,6 +48,10 @@ def remove_expired(settings: Settings, ledger: Ledger, spool: Spool) -> int:
         except (OSError, DicomError, ValueError) as error:
             log.error("exam %s: cannot be removed after the retention period: %s", exam_id, describe(error))
     return cleared
+
+
+def _holds_report(delivery: Delivery) -> bool:
+    return delivery.state is DeliveryState.DELIVERED and delivery.kind in ("pdf", "sr")
 
 
 def _lock(session: Session, exam_id: str, expired: ColumnElement[bool]) -> Exam | None:

@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from rop_worker.errors import UserError
 from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, ExamState, Hold, Ledger, Outbox, Revision, now
+from rop_worker.pipeline.ledger.tables import ORIGINAL
 from rop_worker.pipeline.status import find_exam
 
 
@@ -26,7 +27,10 @@ def try_now(ledger: Ledger, exam_id: str | None) -> str:
 
 
 def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
-    """Send the latest revision again, under the same UIDs. With no `destinations`, to those that it was meant for."""
+    """Send the latest revision again under the same UIDs, and the images where they are wanted.
+
+    With no `destinations`, to those that it was meant for.
+    """
     with ledger.write() as session:
         exam = _lock(session, exam_id)
         if not exam.revisions:
@@ -43,17 +47,33 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
         outboxes = outboxes or {d.outbox for d in revision.deliveries if d.state is not DeliveryState.MOVED}
         if not outboxes:
             raise UserError(f"exam {exam.id[:8]} was reported while no destination was set; name one with --send-to")
-        known = {(delivery.kind, delivery.outbox_id): delivery for delivery in revision.deliveries}
-        for outbox in outboxes:
-            for kind in revision.objects:
-                if delivery := known.get((kind, outbox.id)):
-                    delivery.state, delivery.due_at = DeliveryState.PENDING, now()
-                    delivery.attempts, delivery.error = 0, None
-                else:
-                    revision.deliveries.append(Delivery(kind=kind, outbox_id=outbox.id))
+        current = (d for of in exam.revisions for d in of.deliveries if d.image_id or of is revision)
+        known = {(d.kind, d.image_id, d.outbox_id): d for d in current}
+        images = [] if exam.removed_at else [image.id for image in exam.images if not image.superseded]
+        objects = [*((kind, None) for kind in revision.objects), *((ORIGINAL, image_id) for image_id in images)]
+        wanted = [(kind, image_id, to.id) for to in outboxes for kind, image_id in objects if kind in to.objects]
+        if not wanted:
+            raise UserError(f"exam {exam.id[:8]} has none of the objects that are wanted there; use --regrade")
+        for kind, image_id, outbox_id in wanted:
+            if delivery := known.get((kind, image_id, outbox_id)):
+                delivery.restart()
+            else:
+                revision.deliveries.append(Delivery(kind=kind, image_id=image_id, outbox_id=outbox_id))
         exam.unsent = False
         names = ", ".join(sorted(outbox.destination for outbox in outboxes))
         return f"Revision {revision.number} of exam {exam.id[:8]} will be sent to {names}."
+
+
+def give_up(ledger: Ledger, exam_id: str | None, destinations: Collection[str]) -> str:
+    """Stop trying to deliver to these destinations what waits now, of one exam or of all."""
+    with ledger.write() as session:
+        waiting = select(Delivery).join(Outbox).where(Delivery.undelivered(), Outbox.destination.in_(destinations))
+        if exam_id is not None:
+            waiting = waiting.join(Revision, Delivery.revision).where(Revision.exam_id == _lock(session, exam_id).id)
+        deliveries = session.scalars(waiting.with_for_update(of=Delivery)).all()
+        for delivery in deliveries:
+            session.add(delivery.drop("given up with rop retry"))
+    return f"{_count(len(deliveries), 'object')} will not be delivered to {', '.join(destinations)}."
 
 
 def regrade(ledger: Ledger, exam_id: str) -> str:

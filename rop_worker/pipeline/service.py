@@ -13,21 +13,25 @@ from functools import partial
 
 from sqlalchemy import select
 
-from dicom_node import AllowedCaller, Destination, Listener, ListenError, Result
+from dicom_node import AllowedCaller, Listener, ListenError, Result
 from rop_worker import __version__
 from rop_worker.errors import UserError
+from rop_worker.pipeline.access import listener_tls
 from rop_worker.pipeline.broker import EMBEDDED, Publisher, Queue, broker_fault
-from rop_worker.pipeline.deliver import DeliverTask, open_outboxes
+from rop_worker.pipeline.channels import Channel, open_channel
+from rop_worker.pipeline.deliver import DeliverTask
 from rop_worker.pipeline.grade import GradeTask
 from rop_worker.pipeline.health import Health
 from rop_worker.pipeline.intake import Intake
 from rop_worker.pipeline.ledger import Exam, Ledger, Outbox, open_ledger
 from rop_worker.pipeline.metrics import Metrics
+from rop_worker.pipeline.outboxes import open_outboxes
 from rop_worker.pipeline.probes import Check, serve_probes
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.supervisor import Supervisor
 from rop_worker.pipeline.sweeper import Sweeper, due_exams, due_outboxes, remove_expired_until
 from rop_worker.pipeline.worker import Worker
+from rop_worker.routes import Route
 from rop_worker.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -88,6 +92,7 @@ class _Service:
         self._settings, self._parts, self._broker_url = settings, parts, broker_url
         self._ledger, self._spool, self._stack = ledger, spool, stack
         self._metrics = Metrics(ledger, spool)
+        self._routes = [Route.parse(url) for url in settings.send_to]
         self._stopping = threading.Event()
         self._listener: Listener | None = None
         self._supervisor = Supervisor.from_settings(settings)
@@ -97,6 +102,8 @@ class _Service:
     def start(self) -> None:
         settings, parts = self._settings, self._parts
         self._stack.callback(self._stopping.set)
+        # Only a process that delivers needs the certificates and secrets.
+        channels = [open_channel(route, settings) for route in self._routes if Part.DELIVER in parts]
         if Part.LISTEN in parts:
             self._listen()
         elif fault := self._lacks_destinations():
@@ -111,11 +118,12 @@ class _Service:
 
         outboxes = None
         if parts is not Part.LISTEN:
-            outboxes = open_outboxes(self._ledger, [Destination.parse(url) for url in settings.send_to])
+            outboxes = open_outboxes(self._ledger, self._routes)
             if Part.GRADE in parts:
                 self._workers.append(self._grader(list(outboxes)))
             if Part.DELIVER in parts:  # One for each, so that a stalled PACS holds up no other.
-                self._workers += [self._deliverer(outboxes) for _ in outboxes]
+                by_outbox = dict(zip(outboxes, channels, strict=True))
+                self._workers += [self._deliverer(by_outbox) for _ in outboxes]
         for worker in self._workers:
             worker.start(self._broker_url)
             self.health.vital.append(worker.fault)
@@ -145,6 +153,9 @@ class _Service:
         self._listener = Listener(
             intake.on_store,
             on_close=intake.on_close,
+            on_commitment=intake.on_commitment,
+            ssl_context=listener_tls(settings),
+            scratch_folder=self._spool.drafts,
             ae_title=settings.ae_title,
             host=settings.host,
             port=settings.port,
@@ -184,10 +195,10 @@ class _Service:
             upkeep=supervisor.revive,
         )
 
-    def _deliverer(self, outboxes: Mapping[str, Destination]) -> Worker:
-        for destination in outboxes.values():
+    def _deliverer(self, outboxes: Mapping[str, Channel]) -> Worker:
+        for channel in outboxes.values():
             for result in Result:
-                self._metrics.deliveries.labels(str(destination), result)
+                self._metrics.deliveries.labels(channel.route.address, result)
         return Worker(
             Queue.DELIVER,
             DeliverTask(self._settings, self._ledger, self._spool, self._metrics, outboxes, self._stopping),
@@ -216,11 +227,15 @@ class _Service:
         if parts is not Part.ALL and (fault := broker_fault(settings)):
             log.warning("starting all the same, though %s", fault)
         if parts is not Part.LISTEN and settings.send_to:
-            log.info("reports go to %s", ", ".join(settings.send_to))
+            log.info("reports go to %s", ", ".join(route.address for route in self._routes))
+            for route in self._routes:
+                if not route.verifies:
+                    log.warning("the certificate of %s is not checked (verify=no)", route.address)
         elif parts is not Part.LISTEN:
             log.warning("no destination is set (--send-to), so reports stay in %s", self._spool.reports)
         log.info("metrics and probes at http://%s:%d/metrics", settings.http_host, settings.http_port)
         if Part.LISTEN in parts:
-            log.info("ready: listening as %s on %s:%d", settings.ae_title, settings.host, settings.port)
+            secured = " with TLS" if settings.listen_tls else ""
+            log.info("ready: listening as %s on %s:%d%s", settings.ae_title, settings.host, settings.port, secured)
         else:
             log.info("ready to %s", " and ".join(str(part.name).lower() for part in parts))

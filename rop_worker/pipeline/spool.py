@@ -19,7 +19,7 @@ class Spool:
         self.root = root
         self.reports = root / "reports"
         self._exams = root / "exams"
-        self._drafts = root / "drafts"
+        self.drafts = root / "drafts"
 
     def prepare(self) -> None:
         try:
@@ -27,13 +27,13 @@ class Spool:
             if all(map(_is_ours, self.root.iterdir())):  # A folder with other uses keeps its mode.
                 with suppress(PermissionError):  # A mounted volume may belong to another user.
                     self.root.chmod(0o700)
-            for folder in (self.reports, self._exams, self._drafts):
+            for folder in (self.reports, self._exams, self.drafts):
                 folder.mkdir(mode=0o700, exist_ok=True)
                 with suppress(PermissionError):  # A restored backup may have lost its modes.
                     folder.chmod(0o700)
             with self.draft():
                 _sync_folder(self.root)
-            for draft in self._drafts.iterdir():
+            for draft in self.drafts.iterdir():
                 with suppress(FileNotFoundError):
                     if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
                         draft.unlink()
@@ -70,7 +70,7 @@ class Spool:
     @contextmanager
     def draft(self, content: bytes = b"") -> Iterator["Draft"]:
         """A file that vanishes at the end of the block, unless it has been kept."""
-        descriptor, name = tempfile.mkstemp(dir=self._drafts)
+        descriptor, name = tempfile.mkstemp(dir=self.drafts)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(content)

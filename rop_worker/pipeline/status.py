@@ -109,7 +109,10 @@ def _queries(only: Filter) -> list[Select[Any]]:
         """One row for each exam, however many of its deliveries are in this state."""
         earlier, of = aliased(Delivery), aliased(Revision)
         before = exists().where(
-            of.exam_id == Exam.id, earlier.revision_id == of.id, earlier.id < Delivery.id, _Unindexed(earlier.state) == state.value
+            of.exam_id == Exam.id,
+            earlier.revision_id == of.id,
+            earlier.id < Delivery.id,
+            _Unindexed(earlier.state) == state.value,
         )
         found = exams.join(Revision).join(Delivery).where(Delivery.state == state, ~before)
         return found.order_by(Delivery.revision_id)
@@ -143,7 +146,9 @@ def _is_in(state: State) -> ColumnElement[bool]:
         return _Unindexed(Exam.state) == state.value
     delivery, of = aliased(Delivery), aliased(Revision)
     has = exists().where(of.exam_id == Exam.id, delivery.revision_id == of.id)
-    parked, pending = (has.where(_Unindexed(delivery.state) == fate.value) for fate in (DeliveryState.PARKED, DeliveryState.PENDING))
+    parked, pending = (
+        has.where(_Unindexed(delivery.state) == fate.value) for fate in (DeliveryState.PARKED, DeliveryState.PENDING)
+    )
     return (_Unindexed(Exam.state) == ExamState.REPORTED.value) & {
         State.PARKED: parked,
         State.DELIVERING: pending & ~parked,
@@ -185,6 +190,7 @@ def _describe_delivery(revision: Revision, delivery: Delivery) -> dict[str, Any]
         "object": delivery.kind,
         "destination": delivery.outbox.destination,
         "state": delivery.state.value,
+        "awaits_commitment": delivery.transaction_uid is not None and delivery.state is not DeliveryState.MOVED,
         "attempts": delivery.attempts,
         "error": delivery.error,
         "delivered_at": _instant(delivery.delivered_at),

@@ -108,7 +108,7 @@ def test_a_retry_in_another_process_repeats_every_byte():
 
 
 def test_a_revision_names_the_objects_that_it_replaces():
-    for kind, earlier, later in zip(Kind, objects(MILD), objects(REVISED), strict=True):
+    for kind, earlier, later in zip((Kind.PDF, Kind.SR), objects(MILD), objects(REVISED), strict=True):
         series = later.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0]
         assert series.SeriesInstanceUID == earlier.SeriesInstanceUID
         assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == earlier.SOPInstanceUID

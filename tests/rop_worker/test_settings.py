@@ -68,5 +68,7 @@ def test_a_mistake_in_a_variable_is_named(monkeypatch, name, value, message):
 
 
 def test_the_manual_lists_every_setting():
-    listed = re.findall(r"^\| `(\w+)` \|", (REPOSITORY / "docs" / "configuration.md").read_text(), re.MULTILINE)
+    blocks = (REPOSITORY / "docs" / "configuration.md").read_text().split("\n\n")
+    tables = "\n".join(block for block in blocks if block.startswith("| Key |"))
+    listed = re.findall(r"^\| `(\w+)` \|", tables, re.MULTILINE)
     assert sorted(listed) == sorted(Settings.model_fields)

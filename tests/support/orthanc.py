@@ -3,11 +3,21 @@
 import json
 import subprocess
 from io import BytesIO
+from pathlib import Path
 
 import httpx
+import pytest
 from pydicom import dcmread
 
 from tests.support.tools import free_port, is_listening, require, wait_for
+
+
+def dicomweb():
+    """The settings that add the DICOMweb plug-in, at /dicom-web."""
+    plugin = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+    if not plugin.exists():
+        pytest.skip("Orthanc's DICOMweb plug-in is not installed: scripts/test-tools installs it")
+    return {"Plugins": [str(plugin)], "DicomWeb": {"Enable": True}}
 
 
 class Orthanc:
@@ -27,6 +37,7 @@ class Orthanc:
         self.http_port = next(port for port in iter(free_port, None) if port != self.port)
         self.url = f"dicom://{self.ae_title}@{self.host}:{self.port}"
         self.http_url = f"http://{self.host}:{self.http_port}"
+        self.client_options = {"verify": False}  # Plain HTTP needs no certificates, and loading them is slow.
         self.settings = {
             "StorageDirectory": str(folder / "storage"),
             "IndexDirectory": str(folder / "storage"),
@@ -69,7 +80,9 @@ class Orthanc:
 
     def request(self, method, path, **options):
         """Call the REST API."""
-        return httpx.request(method, self.http_url + path, trust_env=False, **options).raise_for_status()
+        return httpx.request(
+            method, self.http_url + path, trust_env=False, **self.client_options | options
+        ).raise_for_status()
 
     def instances(self):
         """Orthanc's ids of all that it holds."""

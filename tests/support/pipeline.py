@@ -11,16 +11,19 @@ from pydicom.uid import RLELossless
 from pypdf import PdfReader
 from sqlalchemy import select, update
 
-from dicom_node import Association, Destination, Received, ophthalmic_photograph
+from dicom_node import Association, Received, ophthalmic_photograph
 from rop_worker.pipeline.broker import Queue
-from rop_worker.pipeline.deliver import DeliverTask, open_outboxes
+from rop_worker.pipeline.channels import open_channel
+from rop_worker.pipeline.deliver import DeliverTask
 from rop_worker.pipeline.grade import GradeTask
 from rop_worker.pipeline.intake import Intake
 from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, now, open_ledger
 from rop_worker.pipeline.metrics import Metrics
+from rop_worker.pipeline.outboxes import open_outboxes
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.status import read_status
 from rop_worker.pipeline.sweeper import Sweeper
+from rop_worker.routes import Route
 from tests.support.fake_grader import Shows, picture
 
 _seeds = itertools.count()
@@ -73,7 +76,7 @@ class Pipeline:
         self.outboxes = {}
 
     def send_to(self, *urls):
-        self.outboxes = open_outboxes(self.ledger, [Destination.parse(url) for url in urls])
+        self.outboxes = open_outboxes(self.ledger, [Route.parse(url) for url in urls])
 
     def receive(self, *datasets, close=True, caller="only"):
         for dataset in datasets:
@@ -102,7 +105,8 @@ class Pipeline:
             task(exam_id)
 
     def deliver(self):
-        task = DeliverTask(self.settings, self.ledger, self.spool, self.metrics, self.outboxes, threading.Event())
+        channels = {key: open_channel(route, self.settings) for key, route in self.outboxes.items()}
+        task = DeliverTask(self.settings, self.ledger, self.spool, self.metrics, channels, threading.Event())
         for outbox_id in self.due(Queue.DELIVER):
             task(outbox_id)
 

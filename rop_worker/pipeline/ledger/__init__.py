@@ -3,6 +3,8 @@
 from rop_worker.pipeline.ledger.database import Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.pipeline.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
 from rop_worker.pipeline.ledger.tables import (
+    Action,
+    AuditEntry,
     Delivery,
     DeliveryState,
     Exam,
@@ -16,6 +18,8 @@ from rop_worker.pipeline.ledger.tables import (
 
 __all__ = [
     "LEASE",
+    "Action",
+    "AuditEntry",
     "Delivery",
     "DeliveryState",
     "Exam",

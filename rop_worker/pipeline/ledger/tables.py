@@ -21,6 +21,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from rop_clinical import Priority
 
+ORIGINAL = "image"  # The kind of a delivery that passes on an image as it was received.
+
 
 def now() -> datetime:
     return datetime.now(UTC)
@@ -34,10 +36,26 @@ class ExamState(StrEnum):
 
 
 class DeliveryState(StrEnum):
-    PENDING = "pending"
+    PENDING = "pending"  # Not yet stored or, where that is asked for, not yet committed.
     DELIVERED = "delivered"
     PARKED = "parked"  # Refused: someone must act. Tried again only rarely.
-    MOVED = "moved"  # Its destination left the settings, and another took the object over.
+    MOVED = "moved"  # Another destination or a corrected copy took its place, or it is no longer wanted.
+
+
+class Action(StrEnum):
+    """What an entry of the audit trail records."""
+
+    RECEIVED = "received"
+    DUPLICATE = "duplicate"  # Received before.
+    IGNORED = "ignored"  # Acknowledged and not kept.
+    DECLINED = "declined"  # We answered with a failure.
+    DELIVERED = "delivered"
+    POSTPONED = "postponed"
+    REFUSED = "refused"  # By the destination.
+    SENT = "sent"  # Stored by a destination that has yet to commit it.
+    COMMITTED = "committed"
+    UNCOMMITTED = "uncommitted"
+    DROPPED = "dropped"  # No more tries will be made.
 
 
 class Correction(StrEnum):
@@ -80,6 +98,7 @@ class Table(DeclarativeBase):
         datetime: _Instant,
         dict[str, Any]: JSON,
         list[str]: JSON,
+        Action: _words(Action),
         Correction: _words(Correction),
         ExamState: _words(ExamState),
         DeliveryState: _words(DeliveryState),
@@ -127,7 +146,7 @@ class Exam(Leasable):
     error: Mapped[str | None]
     revision: Mapped[int] = mapped_column(default=0)  # The latest.
     priority: Mapped[Priority | None]  # Of the latest revision; None if that is a withdrawal.
-    unsent: Mapped[bool] = mapped_column(default=False)  # The latest revision has no deliveries.
+    unsent: Mapped[bool] = mapped_column(default=False)  # The latest revision has no deliveries, or all were dropped.
 
     images: Mapped[list["Image"]] = relationship(order_by="Image.id")
     revisions: Mapped[list["Revision"]] = relationship(order_by="Revision.number", back_populates="exam")
@@ -150,7 +169,7 @@ class Image(Table):
     sop_instance_uid: Mapped[str] = mapped_column(index=True)
     digest: Mapped[str]  # SHA-256 of the data set, which also names the file in the spool.
     size: Mapped[int] = mapped_column(BigInteger)
-    sender: Mapped[str]
+    sender: Mapped[str]  # As AE@ADDRESS.
     received_at: Mapped[datetime]
     resent_at: Mapped[datetime | None]  # When a duplicate of it last came.
     attempts: Mapped[int] = mapped_column(default=0)  # Gradings begun and not finished.
@@ -203,15 +222,16 @@ class Outbox(Leasable):
 
     __tablename__ = "outboxes"
 
-    destination: Mapped[str] = mapped_column(unique=True)
+    destination: Mapped[str] = mapped_column(unique=True)  # Its address, without options.
+    objects: Mapped[list[str]] = mapped_column(default=list)  # The kinds that it wants.
 
 
 class Delivery(Table):
-    """One object of one revision, for one destination."""
+    """One object of one revision, or one image that the revision covers, for one destination."""
 
     __tablename__ = "deliveries"
     __table_args__ = (
-        UniqueConstraint("revision_id", "kind", "outbox_id"),
+        UniqueConstraint("revision_id", "kind", "outbox_id", "image_id"),
         Index(None, "state", "outbox_id", "due_at"),
         Index(None, "state", "revision_id"),
     )
@@ -219,16 +239,72 @@ class Delivery(Table):
     id: Mapped[int] = mapped_column(primary_key=True)
     revision_id: Mapped[int] = mapped_column(ForeignKey("revisions.id"))
     kind: Mapped[str]
+    image_id: Mapped[int | None] = mapped_column(ForeignKey("images.id"))  # For an ORIGINAL.
     outbox_id: Mapped[str] = mapped_column(ForeignKey("outboxes.id"))
     state: Mapped[DeliveryState] = mapped_column(default=DeliveryState.PENDING)
     due_at: Mapped[datetime] = mapped_column(default=now)
     attempts: Mapped[int] = mapped_column(default=0)
     error: Mapped[str | None]
     delivered_at: Mapped[datetime | None]
+    transaction_uid: Mapped[str | None]  # Of the commitment that it awaits.
+    uncommitted: Mapped[int] = mapped_column(default=0)  # Times stored with no commitment to follow, so far.
 
     revision: Mapped[Revision] = relationship(back_populates="deliveries")
     outbox: Mapped[Outbox] = relationship()
+    image: Mapped[Image | None] = relationship()
 
     @classmethod
     def undelivered(cls) -> ColumnElement[bool]:
         return cls.state.in_((DeliveryState.PENDING, DeliveryState.PARKED))
+
+    def restart(self) -> None:
+        self.state, self.due_at, self.attempts, self.error = DeliveryState.PENDING, now(), 0, None
+        self.transaction_uid, self.uncommitted = None, 0
+
+    @property
+    def what(self) -> str:
+        return "image" if self.image_id else f"revision {self.revision.number} {self.kind}"
+
+    def drop(self, why: str) -> "AuditEntry":
+        """Make no more tries. The caller adds the entry that says so."""
+        self.state, self.error = DeliveryState.MOVED, why
+        exam = self.revision.exam
+        exam.unsent = all(delivery.state is DeliveryState.MOVED for delivery in exam.revisions[-1].deliveries)
+        return AuditEntry(
+            action=Action.DROPPED,
+            peer=self.outbox.destination,
+            what=self.what,
+            sop_class_uid="",
+            sop_instance_uid=self.image.sop_instance_uid if self.image else "",
+            detail=why,
+            exam_id=exam.id,
+            delivery_id=self.id,
+        )
+
+    def settle(self) -> None:
+        self.state, self.delivered_at, self.error = DeliveryState.DELIVERED, now(), None
+        self.transaction_uid, self.uncommitted = None, 0
+
+
+class AuditEntry(Table):
+    """One object coming in or going out. An entry is never changed or removed."""
+
+    __tablename__ = "audit"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[datetime] = mapped_column(default=now, index=True)
+    action: Mapped[Action]
+    peer: Mapped[str]  # A caller as AE@ADDRESS, or a destination.
+    what: Mapped[str]
+    sop_class_uid: Mapped[str]
+    sop_instance_uid: Mapped[str]
+    detail: Mapped[str | None]
+    # No foreign key: checking it would wait for the exam's lock, and could deadlock with `rop retry`.
+    exam_id: Mapped[str | None] = mapped_column(index=True)
+    delivery_id: Mapped[int | None] = mapped_column(ForeignKey("deliveries.id"))
+    transaction_uid: Mapped[str | None] = mapped_column(index=True)
+
+    def followed_by(self, action: Action, detail: str | None = None) -> "AuditEntry":
+        """A new entry about the same object and peer."""
+        same = ("peer", "what", "sop_class_uid", "sop_instance_uid", "exam_id", "delivery_id", "transaction_uid")
+        return AuditEntry(action=action, detail=detail, **{name: getattr(self, name) for name in same})

@@ -146,6 +146,23 @@ def test_complete_regrade_and_resend(pipeline, rop):
         pipeline.deliver_unseen()
 
 
+def test_giving_up_on_a_destination_ends_its_tries_and_is_in_the_audit_trail(pipeline, rop):
+    pipeline.send_to(PACS)
+    pipeline.receive(photograph(patient_id="A"), photograph(patient_id="B", study_uid="2.25.2"))
+    pipeline.grade()
+    exam_id = pipeline.exam("A")["id"]
+    with pytest.raises(UserError, match="needs the destination"):
+        rop("retry", "--give-up")
+    assert rop("retry", exam_id, "--give-up", "--send-to", PACS).startswith("2 objects")
+    assert (patients(rop, "--state", "reported"), patients(rop, "--state", "delivering")) == (["A"], ["B"])
+    rop("retry", "--give-up", "--send-to", PACS)
+    assert pipeline.due(Queue.DELIVER) == []
+    trail = rop("status", "--audit", exam_id, "--json")["audit"]
+    assert [entry["action"] for entry in trail] == ["received", "dropped", "dropped"]
+    rop("retry", exam_id, "--resend", "--send-to", PACS)
+    assert patients(rop, "--state", "delivering") == ["A"]
+
+
 def test_check_names_each_fault_and_creates_nothing(settings, rop, monkeypatch):
     monkeypatch.setattr(supervisor, "load_grader", load_grader)
     port, nobody = free_port(), f"dicom://PACS@127.0.0.1:{free_port()}"

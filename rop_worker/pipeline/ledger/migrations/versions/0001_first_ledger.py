@@ -46,6 +46,7 @@ def upgrade() -> None:
     op.create_table(
         "outboxes",
         sa.Column("destination", sa.String(), nullable=False),
+        sa.Column("objects", sa.JSON(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("lease", sa.String()),
         sa.Column("leased_until", sa.DateTime()),
@@ -108,16 +109,40 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("revision_id", sa.Integer(), nullable=False),
         sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("image_id", sa.Integer()),
         sa.Column("outbox_id", sa.String(), nullable=False),
         sa.Column("state", sa.String(16), nullable=False),
         sa.Column("due_at", sa.DateTime(), nullable=False),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("error", sa.String()),
         sa.Column("delivered_at", sa.DateTime()),
+        sa.Column("transaction_uid", sa.String()),
+        sa.Column("uncommitted", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["image_id"], ["images.id"], name="fk_deliveries_image_id"),
         sa.ForeignKeyConstraint(["outbox_id"], ["outboxes.id"], name="fk_deliveries_outbox_id"),
         sa.ForeignKeyConstraint(["revision_id"], ["revisions.id"], name="fk_deliveries_revision_id"),
         sa.PrimaryKeyConstraint("id", name="pk_deliveries"),
-        sa.UniqueConstraint("revision_id", "kind", "outbox_id", name="uq_deliveries_revision_id_kind_outbox_id"),
+        sa.UniqueConstraint(
+            "revision_id", "kind", "outbox_id", "image_id", name="uq_deliveries_revision_id_kind_outbox_id_image_id"
+        ),
     )
     op.create_index("ix_deliveries_state_outbox_id_due_at", "deliveries", ["state", "outbox_id", "due_at"])
     op.create_index("ix_deliveries_state_revision_id", "deliveries", ["state", "revision_id"])
+    op.create_table(
+        "audit",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("action", sa.String(16), nullable=False),
+        sa.Column("peer", sa.String(), nullable=False),
+        sa.Column("what", sa.String(), nullable=False),
+        sa.Column("sop_class_uid", sa.String(), nullable=False),
+        sa.Column("sop_instance_uid", sa.String(), nullable=False),
+        sa.Column("detail", sa.String()),
+        sa.Column("exam_id", sa.String()),
+        sa.Column("delivery_id", sa.Integer()),
+        sa.Column("transaction_uid", sa.String()),
+        sa.ForeignKeyConstraint(["delivery_id"], ["deliveries.id"], name="fk_audit_delivery_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_audit"),
+    )
+    for column in ("at", "exam_id", "transaction_uid"):
+        op.create_index(f"ix_audit_{column}", "audit", [column])

@@ -1,0 +1,76 @@
+"""What became of an object that was sent, whichever way it went."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
+
+PROCESSING_FAILURE = 0x0110
+CLASS_NOT_SUPPORTED = 0x0122
+
+
+class Result(StrEnum):
+    DELIVERED = "delivered"
+    RETRY = "retry"
+    REFUSED = "refused"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`detail` is short, and holds neither patient data nor a secret."""
+
+    result: Result
+    detail: str
+    status: int | None = None
+    """The DIMSE status, or the nearest to it, if the destination answered about this object."""
+
+    @property
+    def may_be_permanent(self) -> bool:
+        """The destination failed on this very object without saying why, so retries should be bounded."""
+        return self.result is Result.RETRY and self.status in (PROCESSING_FAILURE, 0xC211)
+
+    @property
+    def is_unanswered(self) -> bool:
+        return self.result is Result.RETRY and self.status is None
+
+    @property
+    def class_refused(self) -> bool:
+        """The destination may yet take the same content in another SOP class."""
+        return self.status == CLASS_NOT_SUPPORTED or (self.status or 0) >> 8 == 0xA9
+
+    @property
+    def is_duplicate(self) -> bool:
+        """The destination says that it has an object with this UID already."""
+        return self.status == 0x0111
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """In seconds."""
+
+    connect: float = 10
+    association: float = 30
+    """For the answer to an association or release request."""
+    response: float = 60
+    """For the answer to each request, after a second for each megabyte that it sends."""
+    network: float = 60
+    """For any progress on the socket."""
+
+
+DEFAULT_TIMEOUTS = Timeouts()
+UNSENDABLE = Outcome(Result.REFUSED, "the file is not a valid DICOM object")
+
+
+def outcome_of(status: int) -> Outcome:
+    if status in (0x0000, 0x0001, 0x0107, 0x0116) or status >> 12 == 0xB:
+        result = Result.DELIVERED
+    elif status in (PROCESSING_FAILURE, 0x0213, 0xC211) or status >> 8 == 0xA7:
+        result = Result.RETRY
+    else:
+        result = Result.REFUSED
+    category, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("Unknown status", ""))
+    return Outcome(result, f"0x{status:04X} {meaning or category}", status)
+
+
+def unopened(error: OSError) -> Outcome:
+    return Outcome(Result.RETRY, f"the file cannot be opened: {error.strerror}")

@@ -1,0 +1,176 @@
+"""The three ways to a destination, behind one face."""
+
+import base64
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydicom import uid
+
+from dicom_node import Outcome, Result, Timeouts, echo, store
+from dicom_node.calling import NoAssociationError
+from dicom_node.commitment import Commitment, request_commitment
+from dicom_node.conformance import STORAGE_COMMITMENT
+from dicom_node.folder import probe_folder, store_in_folder
+from dicom_node.outcomes import DEFAULT_TIMEOUTS
+from dicom_node.sender import accepted_classes
+from dicom_node.stow import WebService
+from dicom_node.tls import TlsError, client_context
+from rop_worker.errors import UserError
+from rop_worker.routes import Route, Way
+from rop_worker.settings import Settings
+
+
+@dataclass(frozen=True)
+class Parcel:
+    name: str  # For a folder. Made of our own ids.
+    source: Path | bytes
+
+
+@dataclass(frozen=True)
+class Channel(ABC):
+    route: Route
+
+    @abstractmethod
+    def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
+        """An outcome for each, in order."""
+
+    @abstractmethod
+    def probe(self) -> Outcome:
+        """RETRY if the destination is away altogether. Nothing is stored."""
+
+    @abstractmethod
+    def check(self) -> str:
+        """What `rop check` has found to work. Raises UserError."""
+
+    def _require_answer(self) -> None:
+        if (outcome := self.probe()).result is not Result.DELIVERED:
+            raise UserError(outcome.detail)
+
+
+@dataclass(frozen=True)
+class DimseChannel(Channel):
+    ae_title: str
+    tls: ssl.SSLContext | None
+    timeouts: Timeouts
+
+    def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
+        sources = [parcel.source for parcel in parcels]
+        return store(self.route.node, sources, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls)
+
+    def probe(self) -> Outcome:
+        return echo(self.route.node, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls)
+
+    def request_commitment(
+        self,
+        transaction_uid: str,
+        objects: Iterable[tuple[str, str]],
+        on_answer: Callable[[Commitment], None],
+        wait_while: Callable[[], bool],
+    ) -> Outcome:
+        return request_commitment(
+            self.route.node,
+            transaction_uid,
+            objects,
+            on_answer,
+            wait_while=wait_while,
+            ae_title=self.ae_title,
+            timeouts=self.timeouts,
+            tls=self.tls,
+        )
+
+    def check(self) -> str:
+        self._require_answer()
+        newer = [] if self.route.options.get("sr") == "enhanced" else [uid.ComprehensiveSRStorage]
+        classes = {
+            "pdf": [uid.EncapsulatedPDFStorage],
+            "sr": [*newer, uid.EnhancedSRStorage],
+            "key": [uid.SecondaryCaptureImageStorage],
+        }
+        needs = [classes[kind] for kind in self.route.objects if kind in classes]  # The camera picks the images'.
+        needs += [[STORAGE_COMMITMENT]] * self.route.commits
+        if not needs:
+            return "answers C-ECHO"
+        try:
+            offered = [sop_class for choices in needs for sop_class in choices]
+            taken = accepted_classes(
+                self.route.node, offered, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls
+            )
+        except NoAssociationError as error:
+            raise UserError(str(error)) from None
+        if refused := [choices[-1] for choices in needs if taken.isdisjoint(choices)]:
+            raise UserError(f"it does not accept {_names(refused)}")
+        return f"answers C-ECHO and accepts {_names(next(filter(taken.__contains__, need)) for need in needs)}"
+
+
+@dataclass(frozen=True)
+class WebChannel(Channel):
+    tls: ssl.SSLContext
+    timeouts: Timeouts
+
+    def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
+        try:
+            return self.service().store([parcel.source for parcel in parcels])
+        except UserError as error:
+            return [Outcome(Result.RETRY, str(error))] * len(parcels)
+
+    def probe(self) -> Outcome:
+        try:
+            return self.service().probe()
+        except UserError as error:
+            return Outcome(Result.RETRY, str(error))
+
+    def check(self) -> str:
+        self._require_answer()
+        return "answers an empty STOW-RS request"
+
+    def service(self) -> WebService:
+        """Raises UserError if its secret cannot be read."""
+        authorization = None
+        if token := self.route.secret("token"):
+            authorization = f"Bearer {token.strip()}"
+        elif password := self.route.secret("password"):
+            authorization = "Basic " + base64.b64encode(f"{self.route.options['user']}:{password}".encode()).decode()
+        return WebService(self.route.address, self.tls, authorization, self.timeouts)
+
+
+class FolderChannel(Channel):
+    def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
+        return [store_in_folder(self.route.folder, parcel.name, parcel.source) for parcel in parcels]
+
+    def probe(self) -> Outcome:
+        return probe_folder(self.route.folder)
+
+    def check(self) -> str:
+        self._require_answer()
+        return "can be written to"
+
+
+def open_channel(route: Route, settings: Settings, timeouts: Timeouts = DEFAULT_TIMEOUTS) -> Channel:
+    """Calls nobody. Raises UserError if a certificate or secret cannot be read."""
+    try:
+        tls = _tls(route, settings) if route.uses_tls else None
+        if route.way is Way.FOLDER:
+            return FolderChannel(route)
+        if route.way is Way.DIMSE:
+            return DimseChannel(route, settings.ae_title, tls, timeouts)
+        channel = WebChannel(route, tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), timeouts)
+        channel.service()
+        return channel
+    except (TlsError, UserError) as error:
+        raise UserError(f"{route.address}: {error}") from None
+
+
+def _tls(route: Route, settings: Settings) -> ssl.SSLContext:
+    own = route.file("certificate")
+    certificate, key = (own, route.file("key")) if own else (settings.tls_certificate, settings.tls_key)
+    context = client_context(certificate, key, route.file("ca") or settings.tls_ca)
+    if not route.verifies:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def _names(classes: Iterable[uid.UID]) -> str:
+    return ", ".join(name.name.removesuffix(" Storage").removesuffix(" Push Model SOP Class") for name in classes)
