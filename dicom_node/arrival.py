@@ -23,7 +23,7 @@ class Arrival(BytesIO):
         self.size = 0
         self.error: OSError | None = None
         self._limit = limit
-        self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder and str(folder))  # noqa: SIM115
+        self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder) if folder else None)  # noqa: SIM115
         self.write(beginning)
 
     def write(self, fragment: Any) -> int:

@@ -103,9 +103,10 @@ def _check_inflated_size(file: BinaryIO) -> None:
 
 def _decode(dataset: Dataset, codecs: list[str] | None = None) -> None:
     """Convert every raw element now, so that no later reader meets a malformed one."""
+    implicit, little_endian = dataset.original_encoding
     for tag in sorted(dataset.keys()):
         if codecs:
-            dataset.set_original_encoding(*dataset.original_encoding, codecs)
+            dataset.set_original_encoding(implicit, little_endian, codecs)
         try:
             element = dataset[tag]
         except Exception:  # noqa: BLE001 - as above; one bad attribute must not lose the object
