@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from reports.identity import Kind, instance_uid, is_own_object, series_uid
-from reports.report import Birth, EarlierReport, ImageReference, Paper, Picture, Report, SourceImage
+from reports.report import Birth, EarlierReport, ImageReference, OtherExam, Paper, Picture, Report, SourceImage
+from reports.result import result_of
 
 __all__ = [
     "Birth",
@@ -11,6 +12,7 @@ __all__ = [
     "EarlierReport",
     "ImageReference",
     "Kind",
+    "OtherExam",
     "Paper",
     "Picture",
     "Rendered",
@@ -21,6 +23,7 @@ __all__ = [
     "render",
     "render_key_image",
     "render_pdf",
+    "result_of",
     "series_uid",
 ]
 

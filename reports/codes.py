@@ -67,6 +67,13 @@ VASCULAR_PERCENTILE = _private("VASC-PERCENTILE", "Vascular percentile among nor
 EXTENT = _private("EXTENT", "Extent in clock hours")
 CLOCK_HOURS = _private("CLOCK-HOURS", "Clock hours involved")
 POSTMENSTRUAL_AGE = _private("PMA", "Postmenstrual age")
+GUIDELINE = _private("GUIDELINE", "Guideline that the advice follows")
+WORSENING = _private("WORSENING", "Worsening since an earlier exam")
+LATER_EXAM = _private("LATER-EXAM", "Later exam of this infant")
+KEY_IMAGE = _private("KEY-IMAGE", "Key image")
+APPROXIMATE = _private("HOURS-APPROX", "Clock hours approximate, disc not in view")
+BOX = _private("BOX", "Detected region")
+LABEL = _private("LABEL", "Detector label")
 RIDGE = _private("RIDGE", "Ridge or demarcation line")
 
 _STAGES = dict(zip(list(Stage)[1:], ("408847006", "408848001", "408849009", "408850009", "408851008"), strict=True))

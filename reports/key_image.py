@@ -11,9 +11,11 @@ from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from reports import wording
+from reports.course import course_of
 from reports.filing import file_in_study, instance_reference
 from reports.identity import Kind
 from reports.report import Report
+from reports.subject import one_line
 from rop_clinical import (
     NOT_ASSESSED_NOTICE,
     PRELIMINARY_NOTICE,
@@ -71,7 +73,11 @@ def _picture(report: Report) -> Image.Image:
         parts.append(Image.new("RGB", (width, max(panel.height for panel in panels))))
         for column, panel in enumerate(panels):
             parts[-1].paste(panel, (_MARGIN + column * (_PHOTO[0] + _MARGIN), 0))
-        notes = [*wording.reasons(report.exam), *report.flags, wording.replacement(report), NOT_ASSESSED_NOTICE]
+        notes = wording.reasons(report.exam)
+        if course := course_of(report):  # The sentences themselves hold dates, which stay out of the pixels.
+            notes += ["Worse than an earlier exam: see the report."] * bool(course.worse)
+            notes += ["This is not the latest exam: see the report."] * bool(course.later)
+        notes += [*report.flags, wording.replacement(report), NOT_ASSESSED_NOTICE]
     footer = [*((note, 22, _INK) for note in notes), (PRELIMINARY_NOTICE, 18, _MUTED)]
     parts.append(_lines(width, footer, _WASH, _MARGIN))
     return _stacked(parts)
@@ -116,6 +122,10 @@ def _photograph(report: Report, findings: ImageFindings) -> Image.Image:
             _ring(draw, findings.disc, scale)
         for outline in filter(None, findings.ridge):
             _outline(draw, outline, scale)
+        for box in findings.boxes:
+            _outline(draw, box.corners, scale)
+            corner = box.top_left[0] * scale + 8, box.top_left[1] * scale + 4
+            draw.text(corner, one_line(box.label), _INK, _font(32), stroke_width=3, stroke_fill="black")
     return ImageOps.pad(photo, double).reduce(2)
 
 

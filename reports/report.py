@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from enum import StrEnum
 
 from pydicom import Dataset
 
-from rop_clinical import Age, ExamResult, ImageFindings
+from rop_clinical import Age, ExamResult, ImageFindings, Laterality, Visit
 
 
 class Paper(StrEnum):
@@ -19,7 +19,8 @@ class Paper(StrEnum):
 class Picture:
     size: tuple[int, int]  # Columns and rows of the source frame, in which the findings give their positions.
     preview: bytes  # JPEG of the whole frame, at any size.
-    masks: bytes | None = None  # PNG of the preview's size: ridge in red, vessels in green, disc in blue.
+    # PNG of the preview's size: ridge in red, vessels in green, disc in blue. A fourth channel, if any, is a heat map.
+    masks: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,16 @@ class EarlierReport:
 class Birth:
     gestational_age: Age | None = None
     weight_grams: int | None = None
+    born: date | None = None  # Printed if the header has no birth date.
+
+
+@dataclass(frozen=True)
+class OtherExam:
+    """Another exam of the same infant, earlier or later."""
+
+    visit: Visit
+    key_images: Mapping[Laterality, tuple[SourceImage, ImageFindings]] = field(default_factory=dict)
+    doubt: str = ""  # Why it may be another infant's, though its identifiers agree.
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,8 @@ class Report:
     replaces: EarlierReport | None = None
     withdrawal: str | None = None  # Why `replaces` no longer stands. Such a report shows nothing of `exam`.
     birth: Birth = Birth()
+    history: tuple[OtherExam, ...] = ()  # In any order.
+    logo: bytes | None = None  # PNG or JPEG.
     site_name: str = ""  # Empty: the header's institution.
     paper: Paper = Paper.A4
 

@@ -11,6 +11,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from reports import codes, wording
+from reports.course import course_of
 from reports.filing import file_in_study, references, study_reference
 from reports.identity import PRODUCT, Kind, derive_uid, instance_uid, series_uid
 from reports.report import ImageReference, Report
@@ -77,14 +78,14 @@ def _groups(report: Report) -> Iterator[Any]:
     yield _group(report, "Patient", codes.PATIENT_RESULT, _patient(report))
     if report.withdrawn:
         return
+    names = wording.numbered_images(report.exam)
     for side in (*Laterality, None):
         eye = report.exam.eye(side)
         if eye or side:
-            items = (
-                _eye(eye) if eye else [_coded(codes.IMAGE_QUALITY, codes.INADEQUATE), _text(codes.REASON, "No images")]
-            )
+            items = [_coded(codes.IMAGE_QUALITY, codes.INADEQUATE), _text(codes.REASON, "No images")]
+            if eye:
+                items = [*_eye(eye), _text(codes.KEY_IMAGE, f"Image {names[wording.key_image(eye).source]}")]
             yield _group(report, eye_name(side), codes.EYE_RESULT, items, finding_sites=_site(side))
-    names = wording.numbered_images(report.exam)
     for image in (image for eye in report.exam.eyes for image in eye.images):
         name, reference = f"Image {names[image.source]}", report.image(image).reference
         sources = [sr.SourceImageForMeasurementGroup(*_pointer(reference))] if reference else None
@@ -121,6 +122,10 @@ def _patient(report: Report) -> Items:
     yield _coded(codes.PRIORITY, codes.code_of(exam.priority))
     yield _grade(codes.SEVERITY, exam.severity)
     yield _text(codes.FOLLOW_UP, exam.advice)
+    yield _text(codes.GUIDELINE, exam.guideline)
+    if course := course_of(report):
+        yield from (_text(codes.WORSENING, line) for line in course.worse)
+        yield from (_text(codes.LATER_EXAM, line) for line in course.overtaken)
     yield from (_text(codes.REASON, reason.text) for reason in exam.reasons)
     yield from (_text(codes.COMMENT, notice) for notice in (NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE))
     if report.birth.gestational_age:
@@ -166,6 +171,8 @@ def _findings(result: EyeResult | ImageFindings) -> Items:
     if result.clock_hours:
         yield _number(codes.EXTENT, len(result.clock_hours))
         yield _text(codes.CLOCK_HOURS, ", ".join(map(str, sorted(result.clock_hours))))
+    if result.clock_hours_approximate:
+        yield _coded(codes.APPROXIMATE, codes.PRESENT)
     if result.shows_rop:
         yield _coded(codes.ROP, codes.PRESENT)
 
@@ -182,6 +189,13 @@ def _regions(report: Report, name: str, image: ImageFindings, reference: ImageRe
     for part, finding, shape, vertices in shapes:
         region = sr.ImageRegion(shape, np.array(vertices, float), sr.SourceImageForRegion(*_pointer(reference)))
         yield _group(report, f"{name} {part}", codes.REGION, [], finding_type=finding, referenced_region=region)
+    for number, box in enumerate(image.boxes, 1):
+        corners = np.array([*box.corners, box.top_left], float)
+        region = sr.ImageRegion("POLYLINE", corners, sr.SourceImageForRegion(*_pointer(reference)))
+        items = [_number(codes.PROBABILITY, box.probability), _text(codes.LABEL, box.label)]
+        yield _group(
+            report, f"{name} box {number}", codes.REGION, items, finding_type=codes.BOX, referenced_region=region
+        )
 
 
 def _centre_and_rim(circle: Circle) -> list[Point]:

@@ -31,8 +31,8 @@ class Subject:
 
 def subject_of(report: Report) -> Subject:
     header = report.header or Dataset()
-    born = parse_date(header_text(header, "PatientBirthDate"))
-    exam_date, exam_time = _examined(header)
+    born = birth_date(header) or report.birth.born
+    exam_date, exam_time = examined(header)
     gestation = report.birth.gestational_age
     age = None
     if gestation and born and exam_date and born <= exam_date:
@@ -81,7 +81,11 @@ def parse_sex(text: str) -> str:
     return {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}.get(text.upper(), "")
 
 
-def _examined(header: Dataset) -> tuple[date | None, time | None]:
+def birth_date(header: Dataset) -> date | None:
+    return parse_date(header_text(header, "PatientBirthDate"))
+
+
+def examined(header: Dataset) -> tuple[date | None, time | None]:
     stamp = header_text(header, "AcquisitionDateTime")
     pairs = [(stamp[:8], stamp[8:])]
     pairs += [(header_text(header, f"{name}Date"), header_text(header, f"{name}Time")) for name in _EXAM_TIMES]

@@ -1,6 +1,6 @@
 """Findings in plain words, shared by the PDF and the SR so that they say the same."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from itertools import groupby
 from typing import Any
@@ -11,6 +11,7 @@ from rop_clinical import (
     Basis,
     Etrop,
     ExamResult,
+    EyeGrades,
     EyeResult,
     Gap,
     Grade,
@@ -31,13 +32,25 @@ _NAMES: dict[type[Enum], dict[Any, str]] = {
     Plus: {Plus.NORMAL: "no plus", Plus.PRE_PLUS: "pre-plus", Plus.PLUS: "plus"},
     Zone: {Zone.THREE: "zone III", Zone.TWO: "zone II", Zone.POSTERIOR_TWO: "posterior zone II", Zone.ONE: "zone I"},
     Severity: {severity: severity.value for severity in Severity},
-    Etrop: {Etrop.NEITHER: "neither type", Etrop.TYPE_2: "type 2", Etrop.REFER: "refer", Etrop.TYPE_1: "type 1"},
+    Etrop: {
+        Etrop.NEITHER: "neither type",
+        Etrop.TYPE_2: "type 2",
+        Etrop.REFER: "bedside referral",
+        Etrop.TYPE_1: "type 1",
+    },
     Basis: {
         Basis.EXPERT_LABELLED: "learnt from expert labels",
         Basis.MODEL_LABELLED: "learnt from model-made labels",
         Basis.MEASURED: "measured in the image",
         Basis.NOT_ASSESSED: "not assessed",
     },
+}
+_ZONE_RANGES = {
+    frozenset({Zone.THREE, Zone.TWO}): "Zone II or III",
+    frozenset({Zone.THREE, Zone.TWO, Zone.POSTERIOR_TWO}): "Zone II (possibly posterior) or III",
+    frozenset({Zone.TWO, Zone.POSTERIOR_TWO}): "Zone II, possibly posterior",
+    frozenset({Zone.TWO, Zone.POSTERIOR_TWO, Zone.ONE}): "Zone I or II",
+    frozenset({Zone.POSTERIOR_TWO, Zone.ONE}): "Zone I or posterior II",
 }
 _GAPS = {
     Gap.TOO_FEW_VIEWS: "take more distinct views",
@@ -62,15 +75,19 @@ def verdict(grade: Grade[Any]) -> str:
         return "Not assessed"
     if grade.estimate is not None:
         return name_of(grade.estimate)
-    open_ended = _all_clear(grade.ordered[0]) or grade.possible == set(Zone)
-    return "Undetermined" if open_ended else sentence(_listing(grade.ordered, " or "))
+    if _undetermined(grade):
+        return "Undetermined"
+    if _has_only_a_floor(grade):
+        return f"{name_of(grade.ordered[0])} or worse"
+    return _ZONE_RANGES.get(grade.possible) or sentence(_listing(grade.ordered, " or "))
 
 
 def not_excluded(grade: Grade[Any]) -> str:
     """What the verdict leaves open and does not itself say."""
-    if not grade.assessed or (grade.estimate is None and verdict(grade) != "Undetermined"):
+    if not grade.assessed or (grade.estimate is None and not _undetermined(grade) and not _has_only_a_floor(grade)):
         return ""
-    others = [value for value in grade.ordered if value is not grade.estimate and not _all_clear(value)]
+    said = grade.ordered[0] if _has_only_a_floor(grade) else grade.estimate
+    others = [value for value in grade.ordered if value is not said and not _all_clear(value)]
     return f"Not excluded: {_listing(others, ', ')}" if others else ""
 
 
@@ -78,8 +95,26 @@ def basis(grade: Grade[Any]) -> str:
     return name_of(grade.basis) if grade.assessed else ""
 
 
-def clock_hours(hours: frozenset[int]) -> str:
-    return f"{count(len(hours), 'clock hour')} ({_ranges(sorted(hours), ', ')})"
+def extent(result: EyeResult | ImageFindings) -> str:
+    if not result.clock_hours:
+        return ""
+    hours = f"{count(len(result.clock_hours), 'clock hour')} ({_ranges(sorted(result.clock_hours), ', ')})"
+    return f"Extent: about {hours}; disc not in view" if result.clock_hours_approximate else f"Extent: {hours}"
+
+
+def grades_in_brief(eye: EyeGrades) -> str:
+    """Stage, zone and plus on one line."""
+    if not eye.stage.assessed and not eye.plus.assessed:
+        return "Not graded"
+    grades: dict[str, Grade[Any]] = {
+        "stage": eye.stage,
+        **({"zone": eye.zone} if eye.shows_rop else {}),
+        "plus": eye.plus,
+    }
+    words = (
+        f"{name} {verdict(grade).lower()}" if _undetermined(grade) else verdict(grade) for name, grade in grades.items()
+    )
+    return sentence(", ".join(word[0].lower() + word[1:] for word in words))
 
 
 def probability(value: float) -> str:
@@ -136,9 +171,13 @@ def numbered_images(exam: ExamResult) -> dict[str, str]:
 
 def key_image(eye: EyeResult) -> ImageFindings:
     """The image that stands for the eye."""
-    worst = eye.images[0]
+    return key_among(eye.images)
+
+
+def key_among(worst_first: Sequence[ImageFindings]) -> ImageFindings:
+    worst = worst_first[0]
     if image_severity(worst).estimate is Severity.SEMI_URGENT:  # Plus has no outline to show, and a ridge has.
-        return next((other for other in eye.images if other.shows_rop), worst)
+        return next((other for other in worst_first if other.shows_rop), worst)
     return worst
 
 
@@ -151,10 +190,21 @@ def _all_clear(value: Enum) -> bool:
     return any(value is clear for clear in (Stage.NONE, Plus.NORMAL, Severity.NORMAL, Etrop.NEITHER))
 
 
+def _undetermined(grade: Grade[Any]) -> bool:
+    return grade.estimate is None and (_all_clear(grade.ordered[0]) or grade.possible == set(Zone))
+
+
+def _has_only_a_floor(grade: Grade[Any]) -> bool:
+    """A range too long to list in a verdict. Stages and zones have short forms of their own."""
+    named = isinstance(grade.ordered[0], Etrop | Severity)
+    return named and grade.estimate is None and len(grade.possible) > 2 and not _undetermined(grade)
+
+
 def _listing(values: list[Any], separator: str) -> str:
+    """Stages in their order, and anything else worst first."""
     if isinstance(values[0], Stage):
         return f"stage {_ranges(values, separator)}"
-    return separator.join(_NAMES[type(value)][value] for value in values)
+    return separator.join(_NAMES[type(value)][value] for value in reversed(values))
 
 
 def _ranges(numbers: Iterable[int], separator: str) -> str:

@@ -46,6 +46,11 @@ class EyeResult:
     def shows_rop(self) -> bool:
         return any(image.shows_rop for image in self.images)
 
+    @property
+    def clock_hours_approximate(self) -> bool:
+        """Whether any hour rests only on views without the disc."""
+        return self.clock_hours != {hour for image in self.gradable_images if image.disc for hour in image.clock_hours}
+
 
 def assess_eye(
     laterality: Laterality | None, images: Iterable[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS

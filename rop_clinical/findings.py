@@ -57,6 +57,21 @@ class Circle:
 
 
 @dataclass(frozen=True)
+class Box:
+    """What a detector found."""
+
+    label: str
+    probability: float
+    top_left: Point
+    bottom_right: Point
+
+    @property
+    def corners(self) -> tuple[Point, ...]:
+        (left, top), (right, bottom) = self.top_left, self.bottom_right
+        return (left, top), (right, top), (right, bottom), (left, bottom)
+
+
+@dataclass(frozen=True)
 class Vascular:
     """The vessels around the disc, as one score and its place among normal infants."""
 
@@ -81,6 +96,7 @@ class ImageFindings:
     fovea: Point | None = None
     zone_one: Circle | None = None
     ridge: tuple[tuple[Point, ...], ...] = ()  # Outlines; the first point is not repeated.
+    boxes: tuple[Box, ...] = ()
     clock_hours: frozenset[int] = frozenset()  # 1-12, as the examiner faces the eye.
     shows_temporal: bool = False
     implied_laterality: Laterality | None = None  # From the disc and the fovea.
@@ -90,6 +106,7 @@ class ImageFindings:
         numbers = [self.rop_probability or 0.0, self.quality or 0.0, *(self.fovea or ())]
         numbers += [self.vascular.score, self.vascular.percentile] if self.vascular else []
         numbers += [n for circle in (self.disc, self.zone_one) if circle for n in (*circle.centre, circle.radius)]
+        numbers += [n for box in self.boxes for n in (box.probability, *box.top_left, *box.bottom_right)]
         if not all(map(isfinite, numbers)):  # NaN passes every threshold unnoticed.
             raise ValueError("a finding holds a number that is not finite")
 
@@ -100,6 +117,11 @@ class ImageFindings:
     @property
     def shows_rop(self) -> bool:
         return self.gradable and Stage.NONE not in self.stage.candidates
+
+    @property
+    def clock_hours_approximate(self) -> bool:
+        """Without the disc in view, its place is inferred from the fovea."""
+        return bool(self.clock_hours) and self.disc is None
 
     @property
     def side_conflict(self) -> bool:

@@ -1,10 +1,12 @@
 """An exam's result as plain JSON values: the documented shape of `rop grade --json`."""
 
+from datetime import datetime
 from typing import Any
 
 from rop_clinical.eye import EyeResult
 from rop_clinical.findings import ImageFindings, Vascular
-from rop_clinical.grades import Grade
+from rop_clinical.grades import Basis, Grade, Laterality, Plus, Priority, Stage, T, Zone
+from rop_clinical.history import EyeGrades, Visit
 from rop_clinical.severity import image_severity
 from rop_clinical.triage import ExamResult
 
@@ -13,10 +15,31 @@ def summarise(exam: ExamResult) -> dict[str, Any]:
     return {
         "priority": exam.priority.value,
         "advice": exam.advice,
+        "guideline": exam.guideline,
         "reasons": [reason.text for reason in exam.reasons],
         "severity": _grade(exam.severity),
         "eyes": [_eye(eye) for eye in exam.eyes],
     }
+
+
+def read_visit(summary: dict[str, Any], when: datetime, model_version: str) -> Visit:
+    """From what `summarise` gave."""
+    eyes = (
+        EyeGrades(
+            eye["laterality"] and Laterality(eye["laterality"]),
+            _read_grade(Stage, eye["stage"]),
+            _read_grade(Zone, eye["zone"]),
+            _read_grade(Plus, eye["plus"]),
+            eye["vascular"] and Vascular(**eye["vascular"]),
+        )
+        for eye in summary["eyes"]
+    )
+    return Visit(when, model_version, Priority(summary["priority"]), tuple(eyes))
+
+
+def _read_grade(scale: type[T], grade: dict[str, Any]) -> Grade[T]:
+    estimate = None if grade["estimate"] is None else scale(grade["estimate"])
+    return Grade(estimate, frozenset(map(scale, grade["possible"])), Basis(grade["basis"]))
 
 
 def _grade(grade: Grade[Any]) -> dict[str, Any]:
@@ -42,6 +65,7 @@ def _eye(eye: EyeResult) -> dict[str, Any]:
         "rop_probability": eye.rop_probability,
         "vascular": _vascular(eye.vascular),
         "clock_hours": sorted(eye.clock_hours),
+        "clock_hours_approximate": eye.clock_hours_approximate,
         "distinct_views": eye.distinct_views,
         "gaps": [gap.value for gap in eye.gaps],
         "images": [_image(image) for image in eye.images],
@@ -62,6 +86,11 @@ def _image(image: ImageFindings) -> dict[str, Any]:
         "severity": _grade(image_severity(image)),
         "vascular": _vascular(image.vascular),
         "clock_hours": sorted(image.clock_hours),
+        "clock_hours_approximate": image.clock_hours_approximate,
+        "boxes": [
+            {"label": box.label, "probability": box.probability, "edges": [*box.top_left, *box.bottom_right]}
+            for box in image.boxes
+        ],
         "disc": image.disc and {"centre": list(image.disc.centre), "radius": image.disc.radius},
         "fovea": image.fovea and list(image.fovea),
         "implied_laterality": image.implied_laterality and image.implied_laterality.value,

@@ -15,6 +15,7 @@ ADVICE = {
     Priority.INCOMPLETE: "Image again within 24 hours, or examine at the bedside",
     Priority.ROUTINE: "No ROP seen; the ophthalmologist sets the next examination",
 }
+GUIDELINE = "AAP/AAO telemedicine report (2015), ETROP (2004), Chinese screening guideline (2014)"
 NOT_ASSESSED_NOTICE = "The extent of vascularisation was not assessed."
 PRELIMINARY_NOTICE = "Preliminary, for an ophthalmologist to confirm. rop-worker is not a certified medical device."
 
@@ -61,10 +62,8 @@ class ExamResult:
     severity: Grade[Severity]
     eyes: tuple[EyeResult, ...]  # Those with images, in the order right, left, unknown side.
     reasons: tuple[Reason, ...]  # Most pressing first; none when routine.
-
-    @property
-    def advice(self) -> str:
-        return ADVICE[self.priority]
+    advice: str
+    guideline: str  # What the advice follows.
 
     def eye(self, laterality: Laterality | None) -> EyeResult | None:
         return next((eye for eye in self.eyes if eye.laterality is laterality), None)
@@ -87,11 +86,14 @@ def assess_exam(images: Iterable[ImageFindings], min_views: int = DEFAULT_MIN_VI
     reasons += [Reason(side, Cause.EYE_MISSING) for side in missing]
     reasons.sort(key=lambda reason: -rank(reason.cause.priority))
     severities = [eye.severity for eye in eyes if eye.laterality or eye.gradable_images]
+    priority = reasons[0].cause.priority if reasons else Priority.ROUTINE
     return ExamResult(
-        priority=reasons[0].cause.priority if reasons else Priority.ROUTINE,
+        priority=priority,
         severity=worst(Severity, severities + [not_assessed(Severity) for _ in missing]),
         eyes=eyes,
         reasons=tuple(reasons),
+        advice=ADVICE[priority],
+        guideline=GUIDELINE,
     )
 
 

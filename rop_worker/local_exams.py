@@ -2,8 +2,8 @@
 
 import io
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
@@ -11,12 +11,13 @@ from uuid import uuid4
 from PIL import Image
 
 from dicom_node import Header, Kind, OverLimitError, UnreadableError, read_dataset, read_header
-from reports import Paper, Picture, Report, SourceImage, is_own_object
-from rop_clinical import assess_exam
+from reports import OtherExam, Picture, Report, SourceImage, is_own_object, wording
+from rop_clinical import Visit, assess_exam
 from rop_worker import __version__
 from rop_worker.errors import UserError
 from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES, find_files, side_from_name, side_of_folder
 from rop_worker.grading.results import GradedImage
+from rop_worker.infants import Sighting
 from rop_worker.pipeline.supervisor import Supervisor
 from rop_worker.settings import Settings
 
@@ -57,7 +58,7 @@ def group_into_exams(paths: Sequence[Path], *, each: bool) -> list[list[LocalFil
         exams.setdefault(next(iter(beside)) if len(beside) == 1 else place, []).append(file)
     if not exams:
         raise UserError("none of these files is an image to grade")
-    return list(exams.values())
+    return list(exams.values()) if each else _oldest_first(list(exams.values()))
 
 
 def grade_exam(
@@ -89,9 +90,46 @@ def grade_exam(
         exam=assess_exam(findings, settings.min_views),
         header=header,
         images=images,
-        site_name=settings.site_name,
-        paper=Paper(settings.paper),
     )
+
+
+class ExamsSoFar:
+    """The exams that one command has graded, as the history of those that follow."""
+
+    def __init__(self) -> None:
+        self._by_infant: dict[Hashable, list[tuple[Sighting, OtherExam]]] = {}
+
+    def add(self, report: Report) -> Report:
+        """The report with its history."""
+        ours = Sighting.of(report.header)
+        if ours is None:
+            return report
+        known = self._by_infant.setdefault(ours.infant, [])
+        history = tuple(replace(exam, doubt=ours.doubt(theirs)) for theirs, exam in known)
+        keys = {eye.laterality: wording.key_image(eye) for eye in report.exam.eyes if eye.laterality}
+        pictures = {side: (_in_memory(report.image(image)), image) for side, image in keys.items()}
+        known.append((ours, OtherExam(Visit.of(report.exam, ours.when, report.model_version), pictures)))
+        return replace(report, history=history)
+
+
+def _in_memory(source: SourceImage) -> SourceImage:
+    picture = source.load_picture() if source.load_picture else None
+    return SourceImage(load_picture=lambda: picture)
+
+
+def _oldest_first(exams: list[list[LocalFile]]) -> list[list[LocalFile]]:
+    """Each patient's exams, in the places that they hold among the rest."""
+    by_patient: dict[Hashable, list[tuple[date, time, int]]] = {}
+    for place, files in enumerate(exams):
+        header = files[0].header
+        if header and header.patient_id and (day := header.acquisition_date or header.study_date):
+            clock = header.acquisition_time or header.study_time or time()
+            by_patient.setdefault((header.patient_id, header.issuer), []).append((day, clock, place))
+    ordered = list(exams)
+    for visits in by_patient.values():
+        for (*_, place), (*_, source) in zip(visits, sorted(visits), strict=True):
+            ordered[place] = exams[source]
+    return ordered
 
 
 def _header(path: Path) -> Header | None:
@@ -121,6 +159,6 @@ def _load_picture(scratch: Path, stem: str, size: tuple[int, int]) -> Picture:
 def _write_masks(graded: GradedImage, folder: Path, stem: str) -> None:
     """White on black, at the source's size. An image that was not graded gets empty masks."""
     layers = Image.open(io.BytesIO(graded.masks)) if graded.masks else Image.new("RGB", (1, 1))
-    for name, layer in zip(_MASKS, layers.split(), strict=True):
+    for name, layer in zip(_MASKS, layers.convert("RGB").split(), strict=True):
         mask = layer.resize(graded.size, Image.Resampling.BILINEAR).point(lambda value: 255 * (value > 127))
         mask.save(folder / f"{stem}.{name}.png")

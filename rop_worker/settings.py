@@ -20,7 +20,18 @@ from rop_worker.grading.results import OperatingPoint
 _PREFIX = "ROP_"
 _CONFIG_VARIABLE = "ROP_CONFIG"
 _NOT_SETTINGS = ("ROP_TEST_", "ROP_SECRET_")  # The second is for a destination's password_env and token_env.
-_PATHS = ("data_dir", "model", "tls_certificate", "tls_key", "tls_ca", "database_url_file", "broker_url_file")
+_PATHS = (
+    "data_dir",
+    "model",
+    "tls_certificate",
+    "tls_key",
+    "tls_ca",
+    "database_url_file",
+    "broker_url_file",
+    "logo",
+    "advice",
+    "roster",
+)
 
 
 def _split(value: object) -> object:
@@ -131,6 +142,9 @@ class Settings(BaseSettings):
     task_timeout_seconds: _Seconds = 300
 
     site_name: str = ""
+    logo: _Path | None = None
+    advice: _Path | None = None
+    roster: _Path | None = None
     paper: Annotated[Literal["a4", "letter"], _AnyCase] = "a4"
     send_to: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_urls), AfterValidator(_destinations)] = ()
     max_retry_seconds: _Seconds = 30

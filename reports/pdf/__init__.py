@@ -1,4 +1,4 @@
-"""The PDF: a summary page, then the evidence."""
+"""The PDF: a summary page, the change over time, then the evidence."""
 
 from io import BytesIO
 from threading import Lock
@@ -8,9 +8,11 @@ from reportlab.lib.pagesizes import A4, LETTER
 from reportlab.pdfgen.canvas import Canvas
 
 from reports import wording
+from reports.course import course_of
 from reports.identity import PRODUCT
-from reports.pdf import fonts
+from reports.pdf import figures, fonts
 from reports.pdf.evidence import evidence, evidence_heading
+from reports.pdf.history import history, history_heading
 from reports.pdf.layout import MUTED, NAVY, NOTE, Block, Style, paginate, row, rule, space, stack, text
 from reports.pdf.summary import NOT_PROVIDED, summary
 from reports.report import Paper, Report
@@ -38,7 +40,11 @@ def _write(report: Report) -> bytes:
     foot_height = _foot(report, subject, width, "Page").height
     height = page_height - 2 * _END_MARGIN - head.height - foot_height - 4
 
-    pages = paginate(summary(report, subject, width), height)
+    course = course_of(report)
+    pages = [[summary(report, subject, course, width, height)]]
+    if course:
+        title = history_heading(width)
+        pages += [[title, *page] for page in paginate(history(report, subject, course, width), height - title.height)]
     if report.exam.eyes and not report.withdrawn:
         title = evidence_heading(width)
         pages += [[title, *page] for page in paginate(evidence(report, width), height - title.height)]
@@ -69,10 +75,14 @@ def _write(report: Report) -> bytes:
 def _head(report: Report, subject: Subject, width: float) -> Block:
     aside = Style(8, MUTED, align=1)
     state = f"{wording.status(report)}  ·  Preliminary  ·  Revision {report.revision}"
-    site = text(subject.site, width / 2, Style(9, align=1), 1) if subject.site else space(11)
+    logo, logo_width = figures.logo(report.logo, 96, 23) if report.logo else (space(0), 0)
+    start = width * 0.36
+    rest = width - start - (logo_width and logo_width + 8)
+    site = text(subject.site, rest, Style(9, align=1), 1) if subject.site else space(11)
     cells = row(
         (0, stack(space(1), text(wording.TITLE, width / 2, Style(16, NAVY, bold=True)))),
-        (width / 2, stack(site, text(state, width / 2, aside))),
+        (start, stack(site, text(state, rest, aside))),
+        (width - logo_width, logo),
     )
     return stack(cells, rule(width, 3, NAVY, 1.2), space(3))
 

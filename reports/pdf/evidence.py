@@ -58,13 +58,14 @@ def _findings(image: ImageFindings, width: float) -> Iterator[Block]:
     shown = [name for name, seen in (("disc", image.disc), ("temporal retina", image.shows_temporal)) if seen]
     notes = [
         wording.not_excluded(image.stage),
-        f"Extent: {wording.clock_hours(image.clock_hours)}" if image.clock_hours else "",
+        wording.extent(image),
         "  ·  ".join(chance + usable),
         wording.vascular(image.vascular) if image.vascular else "",
+        "; ".join(map(figures.box_label, image.boxes)),
         f"Shows the {' and '.join(shown)}" if shown else "",
     ]
     yield space(1)
-    yield from (text(note, width, NOTE) for note in notes)
+    yield from (text(note, width, NOTE, 3) for note in notes)
 
 
 def _headline(image: ImageFindings) -> str:

@@ -9,16 +9,19 @@ from reportlab.lib.colors import Color, HexColor, black
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
+from reports import wording
 from reports.pdf import fonts
 from reports.pdf.layout import INK, MUTED, NOTE, RULE, WASH, WHITE, Block, Style, box, row, space, stack, text
 from reports.report import Picture, SourceImage
-from rop_clinical import Circle, EyeResult, ImageFindings, Laterality, Point, Zone
+from rop_clinical import Box, Circle, EyeResult, ImageFindings, Laterality, Point, Zone
 
 ASPECT = 0.75
 _RIDGE = HexColor("#FFE14D")
 _VESSELS = HexColor("#4DE1FF")
 _DISEASE = HexColor("#A8201A")
-_VESSEL_OPACITY = 0.55
+_HEAT = HexColor("#E9FFD6")  # Lighter than any retina, so that it shows without colour.
+_OPACITY = 0.55
+_TAG = Style(6, WHITE)
 # Schematic radii as shares of the diagram's: inner and outer edge of each zone.
 _BANDS = {Zone.ONE: (0.12, 0.36), Zone.POSTERIOR_TWO: (0.36, 0.47), Zone.TWO: (0.47, 0.8), Zone.THREE: (0.8, 0.88)}
 
@@ -45,6 +48,22 @@ def image_pair(source: SourceImage, findings: ImageFindings, width: float, gap: 
     return Block(width * ASPECT, draw)
 
 
+def logo(picture: bytes, width: float, height: float) -> tuple[Block, float]:
+    """As large as fits, with the width that it takes."""
+    reader = ImageReader(BytesIO(picture))
+    columns, rows = reader.getSize()
+    scale = min(width / columns, height / rows)
+
+    def draw(canvas: Canvas, x: float, top: float) -> None:
+        canvas.drawImage(reader, x, top - (height + rows * scale) / 2, columns * scale, rows * scale, mask="auto")
+
+    return Block(height, draw), columns * scale
+
+
+def box_label(found: Box) -> str:
+    return f"{found.label} ({wording.probability(found.probability)})"
+
+
 def placeholder(message: str, width: float) -> Block:
     label = text(message, width, Style(8.5, MUTED, align=0.5))
     return box(label, width, (0, (width * ASPECT - label.height) / 2), WASH)
@@ -61,8 +80,11 @@ def legend() -> Block:
                 _stroke(canvas, _ring(Circle(centre, 3.2)), WHITE, 0.7)
             elif name == "Fovea":
                 _cross(canvas, centre, 3)
+            elif name == "Ridge":
+                corners = [(x + 3, top - 3), (x + 17, top - 4), (x + 17, top - 7), (x + 3, top - 6)]
+                _stroke(canvas, [*corners, corners[0]], _RIDGE, 0.9)
             else:
-                colour = {"Ridge": _RIDGE, "Vessels": _VESSELS}.get(name, WHITE)
+                colour = _VESSELS if name == "Vessels" else WHITE
                 _stroke(canvas, line, colour, 0.9, dashed=name.startswith("Zone"))
             canvas.restoreState()
 
@@ -112,7 +134,8 @@ def zone_diagram(eye: EyeResult, width: float) -> Block:
     if eye.shows_rop and not eye.clock_hours:
         caption = "ROP seen, but its position is not known"
     elif eye.clock_hours:
-        caption = "Ridge by clock hour" + ("" if len(eye.zone.candidates) == 1 else "; zone uncertain")
+        caption = "Ridge by approximate clock hour" if eye.clock_hours_approximate else "Ridge by clock hour"
+        caption += "" if len(eye.zone.candidates) == 1 else "; zone uncertain"
     else:
         caption = "No ridge to place"
     return stack(Block(width, draw), space(2), text(caption, width, Style(7, MUTED, align=0.5)))
@@ -155,23 +178,42 @@ def _photograph(
     canvas.saveState()
     canvas.setFillColor(black)
     canvas.rect(x, top - height, width, height, stroke=False, fill=True)
-    canvas.drawImage(ImageReader(BytesIO(picture.preview)), left, bottom, *size)
-    if vessels and picture.masks:
-        canvas.drawImage(ImageReader(_vessel_layer(picture.masks)), left, bottom, *size, mask="auto")
+    preview = ImageReader(BytesIO(picture.preview))
+    canvas.drawImage(preview, left, bottom, *size)
+    vars(preview).clear()  # It refers to itself, so its decoded pixels would stay until a full collection.
+    layers = _layers(picture.masks) if vessels and picture.masks else {}
+    for layer in layers.values():
+        canvas.drawImage(ImageReader(layer), left, bottom, *size, mask="auto")
+    if "heat" in layers:
+        _tag(canvas, "Heat map: pale where the model looked", (left, bottom + _TAG.size * 1.32), size[0])
     if findings and findings.gradable:
         frame = canvas.beginPath()
         frame.rect(left, bottom, *size)
         canvas.clipPath(frame, stroke=False)
         _marks(canvas, findings, (left, bottom + size[1]), scale)
+        for found in findings.boxes:
+            corners = [(left + column * scale, bottom + size[1] - line * scale) for column, line in found.corners]
+            _stroke(canvas, [*corners, corners[0]], WHITE, 0.7)
+            start = max(left, min(corners[0][0], left + size[0] - fonts.width(box_label(found), _TAG.size) - 4))
+            _tag(canvas, box_label(found), (start, min(corners[0][1] + 8, bottom + size[1])), size[0])
     canvas.restoreState()
 
 
-def _vessel_layer(masks: bytes) -> Image.Image:
+def _layers(masks: bytes) -> dict[str, Image.Image]:
     with Image.open(BytesIO(masks)) as image:
-        alpha = image.convert("RGB").getchannel("G").point(lambda value: round(value * _VESSEL_OPACITY))
-    layer = Image.new("RGB", alpha.size, _VESSELS.bitmap_rgb())
-    layer.putalpha(alpha)
+        heat = {"heat": _tint(image.getchannel("A"), _HEAT)} if image.mode == "RGBA" else {}
+        return heat | {"vessels": _tint(image.convert("RGB").getchannel("G"), _VESSELS)}
+
+
+def _tint(strength: Image.Image, colour: Color) -> Image.Image:
+    layer = Image.new("RGB", strength.size, colour.bitmap_rgb())
+    layer.putalpha(strength.point(lambda value: round(value * _OPACITY)))
     return layer
+
+
+def _tag(canvas: Canvas, words: str, corner: Point, room: float) -> None:
+    width = min(fonts.width(words, _TAG.size) + 4, room)
+    box(text(words, width - 3, _TAG, 1), width, (2, 0), INK).draw(canvas, *corner)
 
 
 def _marks(canvas: Canvas, findings: ImageFindings, corner: Point, scale: float) -> None:

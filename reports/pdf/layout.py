@@ -100,6 +100,17 @@ def box(content: Block, width: float, padding: tuple[float, float], fill: Color,
     return Block(height, draw)
 
 
+def scaled(block: Block, factor: float) -> Block:
+    def draw(canvas: Canvas, x: float, top: float) -> None:
+        canvas.saveState()
+        canvas.translate(x, top)
+        canvas.scale(factor, factor)
+        block.draw(canvas, 0, 0)
+        canvas.restoreState()
+
+    return Block(block.height * factor, draw)
+
+
 def paginate(blocks: Iterable[Block], height: float) -> list[Sequence[Block]]:
     pages: list[list[Block]] = [[]]
     left = height

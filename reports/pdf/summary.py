@@ -1,11 +1,12 @@
 """Page one: who, how pressing, and both eyes side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from reportlab.lib.colors import HexColor
 
 from reports import wording
+from reports.course import Course
 from reports.pdf import figures, fonts
 from reports.pdf.layout import (
     BODY,
@@ -21,6 +22,7 @@ from reports.pdf.layout import (
     box,
     row,
     rule,
+    scaled,
     space,
     stack,
     text,
@@ -32,6 +34,7 @@ from rop_clinical import NOT_ASSESSED_NOTICE, EyeResult, Grade, Laterality, Prio
 NOT_PROVIDED = "not provided"
 _GUTTER = 16
 _LABEL = 48
+_PHOTO_WIDTHS = (160, 124)  # In points: the usual key image, and that of a full page.
 _SEXES = {"M": "Male", "F": "Female", "O": "Other"}
 # Edge, fill and lettering. Only urgent is dark, so that it stands out in black and white too.
 _BANNERS = {
@@ -42,18 +45,32 @@ _BANNERS = {
 }
 
 
-def summary(report: Report, subject: Subject, width: float) -> Iterator[Block]:
+def summary(report: Report, subject: Subject, course: Course | None, width: float, height: float) -> Block:
+    """Always one page, with nothing left out. If it is too full, the pictures shrink first and then everything."""
+    for photo in _PHOTO_WIDTHS:
+        page = stack(*_blocks(report, subject, course, width, photo))
+        if page.height <= height:
+            return page
+    factor = height / page.height
+    return scaled(stack(*_blocks(report, subject, course, width / factor, photo)), factor)  # Wider is never taller.
+
+
+def _blocks(report: Report, subject: Subject, course: Course | None, width: float, photo: float) -> Iterator[Block]:
     yield _patient(report, subject, width)
     yield _banner(report, width)
-    yield from (_notice("FLAG", flag, width) for flag in report.flags)
+    notices = [("WORSE", line) for line in (course.worse if course else ())]
+    notices += [("LATER", line) for line in (course.overtaken if course else ())]
+    notices += [("FLAG", flag) for flag in report.flags]
+    if report.replaces and not report.withdrawn:
+        notices.append(("REVISED", wording.replacement(report)))
+    if notices:
+        yield _notices(notices, width)
     if report.withdrawn:
         return
-    if report.replaces:
-        yield _notice("REVISED", wording.replacement(report), width)
-    yield _both_eyes(report, width)
+    yield _both_eyes(report, width, photo)
     if unknown := report.exam.eye(None):
-        yield _unknown_side(report, unknown, width)
-    yield _closing(width)
+        yield _unknown_side(report, unknown, width, photo * 0.9)
+    yield _closing(report, course, width)
 
 
 def heading(title: str, aside: str, width: float) -> Block:
@@ -118,21 +135,24 @@ def _banner(report: Report, width: float) -> Block:
     return stack(box(row((0, stack(*status)), (left, stack(*body))), width, (10, 7), fill, edge), space(5))
 
 
-def _notice(label: str, message: str, width: float) -> Block:
-    cells = row((0, text(label, _LABEL, Style(8.5, bold=True))), (_LABEL, text(message, width - _LABEL - 20, BODY, 20)))
-    return stack(box(cells, width, (10, 3), WHITE, INK), space(5))
+def _notices(notices: Sequence[tuple[str, str]], width: float) -> Block:
+    lines = (
+        row((0, text(label, _LABEL, Style(8.5, bold=True))), (_LABEL, text(message, width - _LABEL - 20, BODY, 6)))
+        for label, message in notices
+    )
+    return stack(box(stack(*lines), width, (10, 3), WHITE, INK), space(5))
 
 
-def _both_eyes(report: Report, width: float) -> Block:
+def _both_eyes(report: Report, width: float, photo: float) -> Block:
     column = (width - _GUTTER) / 2
     eyes = [report.exam.eye(side) for side in Laterality]
-    lines = [_eye_lines(report, side, eye, column) for side, eye in zip(Laterality, eyes, strict=True)]
+    lines = [_eye_lines(report, side, eye, column, photo) for side, eye in zip(Laterality, eyes, strict=True)]
     if all(eyes):  # Line by line, so that like stands beside like.
         return stack(space(3), *(row((0, a), (column + _GUTTER, b)) for a, b in zip(*lines, strict=True)))
     return stack(space(3), row((0, stack(*lines[0])), (column + _GUTTER, stack(*lines[1]))))
 
 
-def _eye_lines(report: Report, side: Laterality, eye: EyeResult | None, width: float) -> list[Block]:
+def _eye_lines(report: Report, side: Laterality, eye: EyeResult | None, width: float, photo: float) -> list[Block]:
     title = stack(heading(eye_name(side), "OD" if side is Laterality.RIGHT else "OS", width), space(4))
     if eye is None:
         note = "Nothing is known of this eye."
@@ -140,18 +160,19 @@ def _eye_lines(report: Report, side: Laterality, eye: EyeResult | None, width: f
             note = "No image is labelled as this eye. See the images of unknown side."
         message = stack(text("No images", width - 16, Style(11, bold=True)), text(note, width - 16))
         return [title, box(message, width, (8, 8), WASH)]
-    photo = width * 0.64
     pictures = [(0.0, _key_image(report, eye, photo))]
     if eye.gradable_images:
-        pictures.append((photo + 4, stack(space(8), figures.zone_diagram(eye, width - photo - 4))))
+        diagram = photo * 0.3 + 39
+        pictures.append(
+            ((width + photo + 4 - diagram) / 2, stack(space(photo / 20), figures.zone_diagram(eye, diagram)))
+        )
     return [title, row(*pictures), *_grades(eye, width)]
 
 
-def _unknown_side(report: Report, eye: EyeResult, width: float) -> Block:
+def _unknown_side(report: Report, eye: EyeResult, width: float, photo: float) -> Block:
     title = stack(space(6), heading(eye_name(None), "Counts for the patient, and for neither eye", width), space(4))
     if not eye.gradable_images:
         return stack(title, text(f"{wording.count(len(eye.images), 'image')}, not graded; the reasons follow.", width))
-    photo = width * 0.28
     column = (width - photo - _GUTTER) / 2
     grades = _grades(eye, column)
     cells = row(
@@ -183,12 +204,11 @@ def _grades(eye: EyeResult, width: float) -> list[Block]:
         cell = stack(text(value, rest, STRONG), *(text(note, rest, NOTE) for note in notes))
         return stack(rule(width), row((0, stack(space(0.5), text(label, _LABEL, Style(8.5, MUTED)))), (_LABEL, cell)))
 
-    extent = f"Extent: {wording.clock_hours(eye.clock_hours)}" if eye.clock_hours else ""
     chance = "" if eye.rop_probability is None else f"ROP probability {wording.probability(eye.rop_probability)}"
     vessels = wording.vascular(eye.vascular) if eye.vascular else ""
     return [
         graded("Stage", eye.stage, chance),
-        graded("Zone", eye.zone, extent),
+        graded("Zone", eye.zone, wording.extent(eye)),
         graded("Plus", eye.plus, vessels),
         graded("Severity", eye.severity),
         graded("ETROP", eye.etrop),
@@ -196,7 +216,7 @@ def _grades(eye: EyeResult, width: float) -> list[Block]:
     ]
 
 
-def _closing(width: float) -> Block:
+def _closing(report: Report, course: Course | None, width: float) -> Block:
     def blank(label: str, length: float) -> Block:
         return stack(rule(length, 1, INK), text(label, length, NOTE))
 
@@ -206,4 +226,8 @@ def _closing(width: float) -> Block:
         (width * 0.41, blank("Signature", width * 0.34)),
         (width * 0.78, blank("Date and time", width * 0.22)),
     )
-    return stack(space(4), rule(width), space(2), text(note, width, Style(8)), space(22), signature)
+    notes = [text(note, width, Style(8)), text(f"Advice follows: {report.exam.guideline}", width, NOTE, 2)]
+    if course:
+        others = wording.count(len(course.visits) - 1, "other exam")
+        notes.append(text(f"Page 2 compares this exam with {others} of this infant.", width, NOTE))
+    return stack(space(4), rule(width), space(2), *notes, space(22), signature)

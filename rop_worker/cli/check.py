@@ -22,7 +22,7 @@ def check(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Test the settings, data folder, database, broker, destinations and model. Exits with 1 if one fails."""
+    """Test the settings, data folder, database, broker, destinations, site files and model. Exits 1 if one fails."""
     from rop_worker.pipeline.checks import run_checks
     from rop_worker.settings import load_settings
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rop_clinical import PRELIMINARY_NOTICE, ExamResult, Grade, eye_name, image_severity, summarise
+from rop_clinical import PRELIMINARY_NOTICE, ExamResult, Grade, eye_name, image_severity
 from rop_worker.cli.options import Config
 from rop_worker.errors import UserError
 
@@ -22,12 +22,14 @@ def grade(
     config: Config = None,
 ) -> None:
     """Grade photographs on disk, with no PACS."""
-    from reports import render_pdf
-    from rop_worker.local_exams import grade_exam, group_into_exams
+    from reports import render_pdf, result_of
+    from rop_worker.local_exams import ExamsSoFar, grade_exam, group_into_exams
     from rop_worker.pipeline.supervisor import Supervisor
     from rop_worker.settings import load_settings
+    from rop_worker.site import Site
 
     settings = load_settings(config, model=model)
+    site, so_far = Site.from_settings(settings), ExamsSoFar()
     try:
         exams = group_into_exams(paths, each=each)
         for folder in filter(None, (out, masks)):
@@ -35,14 +37,15 @@ def grade(
         with Supervisor.from_settings(settings) as supervisor:
             for files in exams:
                 with tempfile.TemporaryDirectory() as scratch:
-                    report = grade_exam(files, supervisor, settings, scratch=Path(scratch), masks=masks)
-                    result = summarise(report.exam) | {"model": report.model_version}
+                    report = site.apply(grade_exam(files, supervisor, settings, scratch=Path(scratch), masks=masks))
+                    report = report if each else so_far.add(report)
+                    result = result_of(report) | {"model": report.model_version}
                     if out:
                         pdf = out / f"{files[0].stem}.pdf"
                         pdf.write_bytes(render_pdf(report))
                         result["report"] = str(pdf)
                         pdf.with_suffix(".json").write_text(json.dumps(result) + "\n")
-                print(json.dumps(result) if as_json else _describe(report.exam, result.get("report")), flush=True)
+                print(json.dumps(result) if as_json else _describe(report.exam, result), flush=True)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -51,8 +54,10 @@ def grade(
         print(PRELIMINARY_NOTICE)
 
 
-def _describe(exam: ExamResult, pdf: str | None) -> str:
+def _describe(exam: ExamResult, result: dict[str, Any]) -> str:
+    pdf = result.get("report")
     lines = [f"{exam.priority.upper()}: {exam.advice}", *(f"  - {reason.text}" for reason in exam.reasons)]
+    lines += [f"  - Worse: {line}" for line in result["worsening"]] + [f"  - {flag}" for flag in result["flags"]]
     for eye in exam.eyes:
         grades: dict[str, Grade[Any]] = {"severity": eye.severity, "stage": eye.stage, "plus": eye.plus}
         grades |= {"zone": eye.zone} if eye.shows_rop else {}

@@ -36,19 +36,21 @@ def draw_exam(scratch: Path) -> Iterator[Outgoing]:
     for series, eye in enumerate(SYNTHETIC_EYES, 1):
         for number, aim in enumerate(Aim, 1):
             path = scratch / f"{series}-{number}.dcm"
-            ophthalmic_photograph(
+            dataset = ophthalmic_photograph(
                 photograph(eye, aim).rgb,
                 laterality=_SIDES[eye.side],
                 patient_id="SYNTHETIC",
                 patient_name="SYNTHETIC^Phantom",
-                patient_birth_date=now.date() - timedelta(weeks=6),
+                patient_birth_date=now.date() - timedelta(weeks=8),
                 study_uid=study,
                 study_description="Synthetic ROP screening exam",
                 series_number=series,
                 instance_number=number,
                 acquired_at=now,
                 image_comments="Synthetic: drawn, not photographed",
-            ).save_as(path)
+            )
+            dataset.PatientComments = "GA 26+3, BW 840 g"
+            dataset.save_as(path)
             yield Outgoing(path, f"{eye_name(eye.side)}, {aim} view")
 
 

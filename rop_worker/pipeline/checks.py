@@ -5,8 +5,10 @@ import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from dicom_node import Timeouts
+from rop_worker.birth.roster import read_roster, roster_faults
 from rop_worker.errors import UserError
 from rop_worker.pipeline.access import listener_tls
 from rop_worker.pipeline.broker import broker_fault, broker_name
@@ -15,6 +17,7 @@ from rop_worker.pipeline.ledger import LedgerNotSetUp, open_ledger
 from rop_worker.pipeline.supervisor import Supervisor
 from rop_worker.routes import Route
 from rop_worker.settings import Settings
+from rop_worker.site import read_advice, read_logo
 
 _PATIENCE = Timeouts(connect=5, association=10, response=10, network=10)
 
@@ -26,6 +29,10 @@ class Check:
     detail: str
 
 
+class _BadRows(Exception):
+    """Each argument is one fault."""
+
+
 def run_checks(settings: Settings) -> Iterator[Check]:
     """A failure does not stop the rest. The model, which is slowest, comes last."""
     checks: list[tuple[str, Callable[[Settings], str]]] = [
@@ -34,11 +41,15 @@ def run_checks(settings: Settings) -> Iterator[Check]:
         ("database", _database),
         ("broker", _broker),
         *(("destination", partial(_destination, url)) for url in settings.send_to),
-        ("model", _model),
     ]
+    files = {"logo": (settings.logo, _logo), "advice": (settings.advice, _advice), "roster": (settings.roster, _roster)}
+    checks += [(name, partial(read, path)) for name, (path, read) in files.items() if path]
+    checks.append(("model", _model))
     for name, check in checks:
         try:
             yield Check(name, True, check(settings))
+        except _BadRows as error:
+            yield from (Check(name, False, fault) for fault in error.args)
         except UserError as error:
             yield Check(name, False, " ".join(str(error).splitlines()))
 
@@ -82,6 +93,24 @@ def _destination(url: str, settings: Settings) -> str:
     except UserError as error:
         raise UserError(f"{route.address}: {error}") from None
     return f"{route.address} {found}{'' if route.verifies else '; its certificate is NOT checked'}"
+
+
+def _logo(path: Path, _: Settings) -> str:
+    read_logo(path)
+    return str(path)
+
+
+def _advice(path: Path, _: Settings) -> str:
+    return f"{path} follows {read_advice(path).guideline}"
+
+
+def _roster(path: Path, _: Settings) -> str:
+    rows = read_roster(path)
+    if faults := list(roster_faults(rows)):
+        raise _BadRows(*faults)
+    entries = [row.read() for row in rows]
+    ages, weights = sum(bool(e.gestational_age) for e in entries), sum(bool(e.weight_grams) for e in entries)
+    return f"{path}; rows: {len(rows):,}, with a gestational age: {ages:,}, with a birth weight: {weights:,}"
 
 
 def _model(settings: Settings) -> str:

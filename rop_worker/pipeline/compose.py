@@ -1,21 +1,19 @@
 """What an exam's next revision says: its findings and flags, or that the earlier ones are withdrawn."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from pydicom import Dataset
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session, aliased
 
-from dicom_node import DicomError, Header, read_dataset
-from reports import EarlierReport, ImageReference, Paper, Report, SourceImage
+from dicom_node import Header
+from reports import EarlierReport, ImageReference, Report, SourceImage
 from rop_clinical import EyeResult, ImageFindings, Refusal, assess_exam
 from rop_worker import __version__
 from rop_worker.pipeline.grade_images import GradedObject
+from rop_worker.pipeline.headers import believed_header
 from rop_worker.pipeline.ledger import Exam, Image, now
 from rop_worker.pipeline.ledger.tables import Correction
 from rop_worker.pipeline.saved_grades import load_picture
@@ -113,13 +111,11 @@ def compose(
         software_version=__version__,
         model_version=supervisor.version,
         exam=assess_exam(findings, settings.min_views),
-        header=_first_readable(spool.image_or_header(exam.id, image.digest) for image in _believed_first(images)),
+        header=believed_header(spool, exam.id, images),
         images=origins,
         flags=(*flags, *(flag for flag, raised in grading_flags.items() if raised)),
         replaces=EarlierReport(exam.id, exam.revision) if exam.revision else None,
         withdrawal=None if objects else _WITHDRAWAL,
-        site_name=settings.site_name,
-        paper=Paper(settings.paper),
     )
     keys = {eye.laterality or "unknown": [frames[source] for source in _key_sources(eye)] for eye in report.exam.eyes}
     return Composed(report, keys)
@@ -129,18 +125,6 @@ def _key_sources(eye: EyeResult) -> Iterable[str]:
     """The worst image and the worst that shows ROP. A report shows one of them."""
     worst = eye.images[0]
     return dict.fromkeys((worst.source, next((image for image in eye.images if image.shows_rop), worst).source))
-
-
-def _believed_first(images: Iterable[Image]) -> list[Image]:
-    """A late image from the camera may still carry the details that the PACS has corrected."""
-    return sorted(images, key=lambda image: (image.correction is Correction.DETAILS, image.id), reverse=True)
-
-
-def _first_readable(files: Iterable[Path]) -> Dataset:
-    for file in files:
-        with suppress(OSError, DicomError):
-            return read_dataset(file)
-    raise FileNotFoundError(0, "the exam's images are missing from the data folder")
 
 
 def _reference(header: Header | None, frame: int | None) -> ImageReference | None:

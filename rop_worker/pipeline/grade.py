@@ -10,12 +10,12 @@ from datetime import timedelta
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session, selectinload
 
-from reports import Kind, Rendered, Report, SourceImage, render, render_key_image
-from rop_clinical import summarise
+from reports import Kind, Rendered, Report, SourceImage, render, render_key_image, result_of
 from rop_worker import __version__
 from rop_worker.pipeline.compose import compose, history_flags
 from rop_worker.pipeline.corrections import merge_transcoded
 from rop_worker.pipeline.grade_images import TRIES, GradedObject, ImageGrading, picture_digest
+from rop_worker.pipeline.history import exams_with_same_id, with_history
 from rop_worker.pipeline.ledger import Exam, ExamState, Image, Lease, LeaseLost, Ledger, Revision, leased, now
 from rop_worker.pipeline.logs import describe
 from rop_worker.pipeline.metrics import Metrics
@@ -24,6 +24,7 @@ from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.supervisor import GraderUnavailable, Supervisor
 from rop_worker.pipeline.sweeper import exam_is_due
 from rop_worker.settings import Settings
+from rop_worker.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ class GradeTask:
     supervisor: Supervisor
     metrics: Metrics
     outbox_ids: Sequence[str]
+    site: Site
 
     def __call__(self, exam_id: str) -> None:
         with leased(self.ledger, Exam, exam_id, exam_is_due()) as lease:
@@ -109,10 +111,11 @@ class GradeTask:
     def _report(self, lease: Lease, draft: _Draft, *, pictures: bool) -> None:
         with self.ledger.read() as session:
             key_image = any(Kind.KEY in wanted for wanted in wanted_objects(session, self.outbox_ids).values())
+            others = exams_with_same_id(session, draft.exam)
         with self.metrics.step_seconds.labels("render").time():
             composed = compose(self.settings, self.spool, self.supervisor, draft.exam, draft.objects, draft.flags)
-            report, rendered = _render(draft.exam, composed.report, pictures, key_image)
-        outcome = {"withdrawn": report.withdrawal} if report.withdrawn else summarise(report.exam)
+            report = with_history(self.site.apply(composed.report), self.spool, others)
+            report, rendered = _render(draft.exam, report, pictures, key_image)
         revision = Revision(
             exam_id=report.id,
             number=report.revision,
@@ -120,7 +123,7 @@ class GradeTask:
             last_image_id=(draft.objects[-1].image if draft.objects else draft.exam.images[-1]).id,
             model_version=report.model_version,
             priority=draft.exam.revisions[-1].priority if report.withdrawn else report.exam.priority,
-            result={"format": RESULT_FORMAT, **outcome, "flags": list(report.flags)},
+            result={"format": RESULT_FORMAT, **result_of(report)},
             withdrawn=report.withdrawn,
             basis=draft.basis,
             objects=[o.kind for o in rendered.objects],
@@ -212,5 +215,6 @@ def _render(exam: Exam, report: Report, pictures: bool, key_image: bool) -> tupl
             raise
         log.exception("exam %s: reporting without pictures", exam.id)
     images = {source: SourceImage(label=image.label) for source, image in report.images.items()}
-    plain = replace(report, images=images, flags=(*report.flags, _NO_PICTURES))
+    history = tuple(replace(other, key_images={}) for other in report.history)
+    plain = replace(report, images=images, history=history, flags=(*report.flags, _NO_PICTURES))
     return everything(plain)

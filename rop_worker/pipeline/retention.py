@@ -93,7 +93,8 @@ def _header_alone(image: Path) -> bytes:
     """Its standard text attributes, which name the patient and the study and hold no thumbnail."""
     header = Dataset()
     for element in read_dataset(image):
-        if element.VR in STR_VR and not element.is_private and element.tag.group > 2:
+        textual = element.VR in STR_VR or element.keyword == "AcquisitionContextSequence"  # It may hold birth data.
+        if textual and not element.is_private and element.tag.group > 2:
             header.add(element)
     header.preamble = bytes(128)
     header.file_meta = FileMetaDataset()

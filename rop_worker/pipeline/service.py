@@ -33,6 +33,7 @@ from rop_worker.pipeline.sweeper import Sweeper, due_exams, due_outboxes, remove
 from rop_worker.pipeline.worker import Worker
 from rop_worker.routes import Route
 from rop_worker.settings import Settings
+from rop_worker.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -177,7 +178,9 @@ class _Service:
 
     def _grader(self, outbox_ids: list[str]) -> Worker:
         settings, ledger, supervisor = self._settings, self._ledger, self._supervisor
-        grade = GradeTask(settings, ledger, self._spool, supervisor, self._metrics, outbox_ids)
+        grade = GradeTask(
+            settings, ledger, self._spool, supervisor, self._metrics, outbox_ids, Site.from_settings(settings)
+        )
 
         def grade_if_fit(exam_id: str) -> None:
             if fault := self._lacks_destinations():

@@ -14,7 +14,7 @@ from pydicom.uid import MultiFrameTrueColorSecondaryCaptureImageStorage
 from reports import Birth, EarlierReport, ImageReference, Kind, SourceImage, codes, instance_uid, is_own_object, render
 from reports.encapsulated import encapsulate
 from reports.filing import encode
-from rop_clinical import Age, Basis, Etrop, Plus, Priority, Refusal, Severity, Stage, Zone, summarise
+from rop_clinical import Age, Basis, Box, Etrop, Plus, Priority, Refusal, Severity, Stage, Zone, summarise
 from tests.support.findings import RIDGE, L, R, header, healthy_eye, normal, refused, report_of, ridge
 from tests.support.tools import dciodvfy_errors, run
 
@@ -36,6 +36,7 @@ REPORTS = {
     "withdrawn": replace(REVISED, withdrawal="Sent again under another patient."),
     "empty header": replace(MILD, header=Dataset()),
     "frames": report_of([ridge("a", R), refused("b", R)], images=FRAMES),
+    "boxes": report_of([ridge("a", R, disc=None, boxes=(Box("stage 2", 0.9, (10, 20), (300, 400)),))]),
     "long outline": report_of([ridge("a", R, ridge=(tuple((n / 20, n % 7) for n in range(20000)),))]),
 }
 
@@ -170,7 +171,7 @@ def test_highdicom_finds_the_ridge_on_its_image_and_the_evidence_is_complete():
 
 def test_codes_are_unique_short_and_documented():
     used = [code for code in vars(codes).values() if isinstance(code, Code)] + list(map(codes.code_of, ALL_SCALES))
-    guide = (Path(__file__).parents[2] / "docs" / "report.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs" / "structured-report.md").read_text()
     assert len({code.value for code in used}) == len(used)
     assert all(len(code.value) <= 16 and len(code.meaning) <= 64 for code in used)
     assert [c.value for c in used if c.scheme_designator == codes.SCHEME and f"`{c.value}`" not in guide] == []

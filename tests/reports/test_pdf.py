@@ -11,10 +11,22 @@ import pytest
 from PIL import Image
 from pypdf import PdfReader
 
-from reports import Birth, EarlierReport, Paper, SourceImage, render, render_pdf
+from reports import Birth, EarlierReport, Paper, SourceImage, render, render_pdf, wording
 from reports.pdf import fonts
-from rop_clinical import NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE, Age, Plus, Refusal, Stage
-from tests.support.findings import L, R, exactly, header, healthy_eye, normal, picture, refused, report_of, ridge
+from rop_clinical import NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE, Age, Box, Etrop, Plus, Refusal, Stage, Zone
+from tests.support.findings import (
+    L,
+    R,
+    exactly,
+    header,
+    healthy_eye,
+    normal,
+    one_of,
+    picture,
+    refused,
+    report_of,
+    ridge,
+)
 from tests.support.tools import run
 
 MILD = [*healthy_eye(R), *healthy_eye(L), ridge("x", L)]
@@ -67,6 +79,45 @@ def test_a_busy_summary_fits_one_page(paper):
     images = [ridge("a", R, Stage.THREE, plus=exactly(Plus.PLUS)), ridge("b", L), refused("c", None)]
     report = report_of(images, paper=paper, revision=2, flags=("A flag.",))
     assert "Signature" in pages(replace(report, replaces=EarlierReport(report.id, 1)))[0]
+
+
+def test_the_fullest_summary_is_still_one_page_and_loses_nothing(poppler):
+    flags = tuple(f"Flag {number} says {'a lot ' * 30}and ends." for number in range(12))
+    images = [ridge("a", R, Stage.THREE), ridge("b", L), ridge("c", None)]
+    report = report_of(images, paper=Paper.LETTER, flags=flags, header=header(PatientName="Long " * 12))
+    above_the_foot = " ".join(poppler(report, "-l", 1, "-W", 612, "-H", 733).split())
+    assert (above_the_foot.count("and ends."), "Signature" in above_the_foot) == (12, True)
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict", "rest"),
+    [
+        ((Zone.THREE, Zone.TWO, Zone.POSTERIOR_TWO), "Zone II (possibly posterior) or III", ""),
+        ((Zone.POSTERIOR_TWO, Zone.ONE), "Zone I or posterior II", ""),
+        ((Etrop.TYPE_2, Etrop.TYPE_1), "Type 1 or type 2", ""),
+        ((Etrop.TYPE_2, Etrop.REFER, Etrop.TYPE_1), "Type 2 or worse", "Not excluded: type 1, bedside referral"),
+        ((Stage.ONE, Stage.TWO, Stage.THREE), "Stage 1-3", ""),
+    ],
+)
+def test_a_range_reads_plainly(values, verdict, rest):
+    assert (wording.verdict(one_of(*values)), wording.not_excluded(one_of(*values))) == (verdict, rest)
+
+
+def test_clock_hours_are_approximate_unless_a_view_with_the_disc_shows_them():
+    assert "about 3 clock hours (8-10); disc not in view" in pages(report_of([ridge("a", R, disc=None)]))[0]
+    assert "Extent: 3 clock hours" in pages(report_of([ridge("a", R, disc=None), ridge("b", R)]))[0]
+
+
+def test_boxes_a_heat_map_and_a_logo_are_drawn_when_given():
+    file = BytesIO()
+    Image.new("RGBA", (640, 480), (0, 0, 0, 200)).save(file, "PNG")
+    warm = SourceImage(load_picture=lambda: replace(picture(), masks=file.getvalue()))
+    plain = report_of([ridge("a", R)])
+    full = report_of([ridge("a", R, boxes=(Box("laser scar", 0.6, (5, 5), (90, 90)),))], images={"a": warm})
+    for words in ("laser scar (0.60)", "Heat map"):
+        assert (words in pages(plain)[1], words in pages(full)[1]) == (False, True)
+    (page,) = PdfReader(BytesIO(render_pdf(report_of([], logo=file.getvalue())))).pages
+    assert [found.image.size for found in page.images] == [(640, 480)]
 
 
 def test_the_ridge_is_outlined_where_it_lies(tmp_path):

@@ -1,7 +1,11 @@
+from datetime import datetime
+
 import numpy as np
 
 from dicom_node import ophthalmic_photograph
-from rop_worker.local_exams import group_into_exams
+from reports import result_of
+from rop_worker.local_exams import ExamsSoFar, group_into_exams
+from tests.support.findings import R, header, healthy_eye, report_of, ridge
 
 
 def names(exams):
@@ -27,3 +31,19 @@ def test_dicom_files_go_by_patient_and_an_unreadable_one_joins_its_neighbours(tm
         image.save_as(tmp_path / name, enforce_file_format=True)
     (tmp_path / "x" / "broken.dcm").write_bytes(b"junk")
     assert names(group_into_exams([tmp_path], each=False)) == [["a.dcm", "b.dcm", "broken.dcm"], ["c.dcm"]]
+
+
+def test_an_infants_exams_are_graded_oldest_first_and_become_each_others_history(tmp_path):
+    for name, day in (("a.dcm", 19), ("b.dcm", 5)):
+        image = ophthalmic_photograph(
+            np.zeros((8, 8, 3), np.uint8), laterality="R", patient_id="1", acquired_at=datetime(2026, 2, day)
+        )
+        image.save_as(tmp_path / name, enforce_file_format=True)
+    assert [files[0].path.name for files in group_into_exams([tmp_path], each=False)] == ["b.dcm", "a.dcm"]
+
+    so_far = ExamsSoFar()
+    so_far.add(report_of(healthy_eye(R), header=header(StudyDate="20260205")))
+    assert so_far.add(report_of([ridge("a", R)], header=header(PatientID="TWIN"))).history == ()
+    assert result_of(so_far.add(report_of([ridge("a", R)])))["worsening"] == [
+        "Right eye, since 2026-02-05: from no ROP seen to stage 2"
+    ]

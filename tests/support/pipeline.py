@@ -24,6 +24,7 @@ from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.status import read_status
 from rop_worker.pipeline.sweeper import Sweeper
 from rop_worker.routes import Route
+from rop_worker.site import Site
 from tests.support.fake_grader import Shows, picture
 
 _seeds = itertools.count()
@@ -100,7 +101,8 @@ class Pipeline:
         return published
 
     def grade(self, *exam_ids):
-        task = GradeTask(self.settings, self.ledger, self.spool, self.supervisor, self.metrics, list(self.outboxes))
+        outboxes, site = list(self.outboxes), Site.from_settings(self.settings)
+        task = GradeTask(self.settings, self.ledger, self.spool, self.supervisor, self.metrics, outboxes, site)
         for exam_id in exam_ids or self.due():
             task(exam_id)
 

@@ -1,0 +1,70 @@
+"""Birth data as people write it. An error says what is wrong and never quotes the value."""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime
+
+from rop_clinical import Age
+
+_WEEKS = range(20, 45)
+_GRAMS = range(200, 7001)
+_WEEK, _DAY = r"(?:weeks?|wks?|w)\b\.?|w(?=\d)", r"(?:days?|d)\b\.?"
+_GESTATION = rf"(\d\d)(?:\s*(?:{_WEEK}))?(?:\s*(?:\+|,|and)?\s*(?<!\d)(\d)(?:\s*(?:/\s*7|{_DAY}))?)?(?:\s*(?:{_WEEK}))?"
+UNITS = {
+    **dict.fromkeys(("g", "gm", "gms", "gr", "gram", "grams", "gramme", "grammes"), "g"),
+    **dict.fromkeys(("kg", "kgs", "kilogram", "kilograms"), "kg"),
+    **dict.fromkeys(("lb", "lbs", "pounds", "oz", "ounces"), "lb"),
+}
+_DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d")
+_NAMED_DATES = tuple(order.format(month) for order in ("%d {} %Y", "%d {} %y", "{} %d %Y") for month in ("%b", "%B"))
+_EXCEL_EPOCH = date(1899, 12, 30)
+
+
+def read_gestation(text: str) -> Age:
+    text = re.sub(r"[.,]0+$", "", text.strip().casefold())
+    if re.fullmatch(r"\d+[.,]\d+", text):
+        raise ValueError("the gestational age is a decimal, which may mean days or a fraction; write weeks+days")
+    match = re.fullmatch(_GESTATION, text)
+    if not match or int(match[2] or 0) > 6:
+        raise ValueError("the gestational age is not written as weeks+days")
+    return gestation_of(int(match[1]) * 7 + int(match[2] or 0))
+
+
+def gestation_of(days: int) -> Age:
+    if days // 7 not in _WEEKS:
+        raise ValueError(f"the gestational age is not between {_WEEKS[0]} and {_WEEKS[-1]} weeks")
+    return Age(days)
+
+
+def read_weight(text: str, unit: str | None) -> int:
+    """In grams. `unit` applies unless the text has its own."""
+    match = re.fullmatch(r"([\d.,'’]*\d)([a-z]*)", "".join(text.casefold().split()))  # noqa: RUF001
+    if not match or (match[2] and match[2] not in UNITS):
+        raise ValueError("the birth weight is not a number of grams or kilograms")
+    number, unit = match[1], UNITS.get(match[2], unit)
+    if unit == "lb":
+        raise ValueError("the birth weight is not in grams or kilograms")
+    if unit != "kg":  # No infant weighs 1.250 g, so the mark separates thousands.
+        number = re.sub(r"^(\d)\D(?=\d{3}(\D|$))" if unit else r"^(\d),(?=\d{3}\.)", r"\1", number)
+    if not re.fullmatch(r"\d{0,9}([.,]\d+)?", number):
+        raise ValueError("the birth weight is not a number of grams or kilograms")
+    grams = round(float(number.replace(",", ".")) * (1000 if unit == "kg" else 1))
+    if grams not in _GRAMS:
+        hint = "check its unit" if unit else "name its unit, g or kg"
+        raise ValueError(f"the birth weight is not between {_GRAMS[0]} and {_GRAMS[-1]} g; {hint}")
+    return grams
+
+
+def read_dates(text: str) -> frozenset[date]:
+    """Every date that the text may mean: 01/02/2026 has two."""
+    text = re.sub(r"[T ,]+\d{1,2}:\d\d.*", "", text.strip())
+    if re.fullmatch(r"[3-7]\d{4}(\.\d+)?", text):  # A spreadsheet's day number.
+        return frozenset({date.fromordinal(_EXCEL_EPOCH.toordinal() + int(text[:5]))})
+    words = re.findall(r"\d+|[^\W\d]+", re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", text))
+    found = set()
+    for layout in (*_DATES, *_NAMED_DATES):
+        with suppress(ValueError):
+            found.add(datetime.strptime(" ".join(words), layout).date())
+    if not found:
+        raise ValueError("the birth date cannot be read; write it as year-month-day")
+    return frozenset(found)

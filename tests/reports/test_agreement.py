@@ -1,0 +1,92 @@
+"""The PDF, the SR and the JSON, each read back from its bytes, tell one story."""
+
+import json
+from datetime import datetime
+from io import BytesIO
+
+import pytest
+from pydicom import dcmread
+
+from reports import Birth, OtherExam, render, result_of
+from rop_clinical import Age, Plus, Stage, Vascular, Visit, Zone, assess_exam
+from tests.support.findings import L, R, exactly, healthy_eye, refused, report_of, ridge
+from tests.support.tools import dciodvfy_errors, run
+
+HEALTHY = [*healthy_eye(R), *healthy_eye(L)]
+EXAMS = {
+    "routine": HEALTHY,
+    "urgent": [
+        *HEALTHY,
+        ridge("a", R, Stage.THREE, Zone.ONE, plus=exactly(Plus.PLUS), vascular=Vascular(3.4, 99.9)),
+        ridge("b", L, Stage.ONE, rop_probability=0.71),
+    ],
+    "ungradable eye": [*healthy_eye(R), refused("b", L)],
+}
+# Each value as the JSON, the SR and the PDF give it, written out here so that no table of the product's is trusted.
+SAID = {
+    "stage": ("258214002", "Stage", {0: "STAGE-0 No ROP seen", 1: "408847006 Stage 1", 3: "408849009 Stage 3"}),
+    "zone": ("ZONE", "Zone", {"I": "ZN-I Zone I", "II": "ZN-II Zone II"}),
+    "plus": ("PLUS", "Plus", {"normal": "PLUS-NORMAL No plus", "plus": "PLUS-PLUS Plus"}),
+    "severity": (
+        "246112005",
+        "Severity",
+        {"normal": "SEV-NORMAL Normal", "mild": "SEV-MILD Mild", "urgent": "SEV-URGENT Urgent"},
+    ),
+    "etrop": ("ETROP", "ETROP", {"neither": "ETROP-NEITHER Neither type", "type-1": "ETROP-TYPE-1 Type 1"}),
+}
+
+
+def values(group, concept):
+    found = []
+    for item in group.ContentSequence:
+        if item.ConceptNameCodeSequence[0].CodeValue == concept:
+            if item.ValueType == "NUM":
+                found.append(float(item.MeasuredValueSequence[0].NumericValue))
+            else:
+                found.append(item.TextValue if item.ValueType == "TEXT" else item.ConceptCodeSequence[0].CodeValue)
+    return found
+
+
+@pytest.mark.parametrize("name", EXAMS)
+def test_pdf_sr_and_json_agree(name, tmp_path):
+    earlier = OtherExam(Visit.of(assess_exam(HEALTHY), datetime(2026, 2, 12), "test-1"))
+    report = report_of(EXAMS[name], birth=Birth(Age.of(26, 3), 840), history=(earlier,), flags=("Check the ID.",))
+    line = json.loads(json.dumps(result_of(report)))
+    objects = render(report).objects
+    pdf, sr = (dcmread(BytesIO(item.content)) for item in objects)
+    groups = {group.ContentSequence[0].TextValue: group for group in sr.ContentSequence[-1].ContentSequence}
+    (tmp_path / "report.pdf").write_bytes(pdf.EncapsulatedDocument)
+    (tmp_path / "sr.dcm").write_bytes(objects[1].content)
+    assert dciodvfy_errors(tmp_path / "sr.dcm") == []
+
+    def page_one(left=0, width=600):
+        options = ("-layout", "-l", 1, "-x", left, "-W", width, "-H", 850)
+        return " ".join(run("pdftotext", *options, tmp_path / "report.pdf", "-").stdout.split())
+
+    page, patient, priority = page_one(), groups["Patient"], line["priority"].upper()
+    assert values(patient, "PRIORITY") == [f"PRI-{priority}"]
+    assert all(priority in text for text in (page, pdf.SeriesDescription, sr.SeriesDescription))
+    assert len(line["worsening"]) == 2 * (name == "urgent")
+    sentences = {"111053": [line["advice"]], "GUIDELINE": [line["guideline"]]}
+    for concept, expected in (sentences | {"FLAG": line["flags"], "WORSENING": line["worsening"]}).items():
+        assert values(patient, concept) == expected
+        assert [sentence for sentence in expected if sentence not in page] == []
+    for key, concept, number, printed in (
+        ("gestational_age_days", "76516-4", 185, "26+3 weeks"),
+        ("postmenstrual_age_days", "PMA", 230, "32+6 weeks"),
+        ("birth_weight_grams", "8339-4", 840, "840 g"),
+    ):
+        assert (line[key], values(patient, concept), printed in page) == (number, [number], True)
+
+    for eye, title, left in zip(line["eyes"], ("Right eye", "Left eye"), (0, 298), strict=True):
+        column, group = page_one(left, 297), groups[title]
+        for key, (concept, label, said) in SAID.items():
+            code, words = (said | {None: "373068000 Not assessed"})[eye[key]["estimate"]].split(" ", 1)
+            assert (values(group, concept), f"{label} {words} " in column) == ([code], True), (title, key)
+        if (probability := eye["rop_probability"]) is not None:
+            assert (values(group, "122157"), f"ROP probability {probability:.2f}" in column) == ([probability], True)
+            score = eye["vascular"]["score"]
+            assert (values(group, "VASC-SCORE"), f"score {score:+.1f} SD" in column) == ([score], True)
+        adequacy = ("INADEQUATE", "Not adequate") if eye["gaps"] else ("ADEQUATE", "Adequate")
+        assert (values(group, "111101"), f"Images {adequacy[1]}" in column) == ([adequacy[0]], True)
+        assert values(group, "KEY-IMAGE") == [f"Image {eye['laterality']}1"]

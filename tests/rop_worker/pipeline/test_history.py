@@ -1,0 +1,105 @@
+import json
+import shutil
+from datetime import date, datetime
+from pathlib import Path
+
+import pytest
+from pypdf import PdfReader
+
+from rop_worker.pipeline.retention import remove_expired
+from rop_worker.settings import Settings
+from tests.support.fake_grader import Shows
+from tests.support.pipeline import changed, photograph
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(data_dir=tmp_path / "data", quiet_seconds=0, min_free_megabytes=1, retention_days=30)
+
+
+def taken(day, shows=Shows.RIDGE, **fields):
+    usual = {"patient_birth_date": date(2026, 1, 5), "study_uid": f"2.25.{day}", "acquired_at": datetime(2026, 2, day)}
+    return photograph("R", shows, **(usual | fields))
+
+
+def report(pipeline, dataset):
+    """The new exam's JSON, and the pages of its PDF."""
+    known = {exam["id"] for exam in pipeline.exams()}
+    pipeline.receive(dataset)
+    pipeline.grade()
+    (path,) = (Path(exam["report"]) for exam in pipeline.exams() if exam["id"] not in known)
+    return json.loads(path.with_suffix(".json").read_text()), PdfReader(path).pages
+
+
+def words(page):
+    return " ".join(page.extract_text().split())
+
+
+def test_exams_are_compared_in_the_order_taken_whatever_their_order_of_arrival(pipeline, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline.supervisor, "version", "fake-0")
+        report(pipeline, taken(5))
+    result, pages = report(pipeline, changed(taken(19, Shows.STAGE_THREE), PatientComments="GA 26+3"))
+    worse = "Right eye, since 2026-02-05: from stage 2 to stage 3 (graded by another model version)"
+    assert (result["worsening"], worse in words(pages[0])) == ([worse], True)
+    assert "2026-02-05 30+6 REVIEW" in words(pages[1])
+    assert "another model version: fake-0" in words(pages[1])
+
+    result, pages = report(pipeline, taken(12))
+    assert result["worsening"] == []
+    assert result["later_exams"] == [
+        "This is not the latest exam: that of 2026-02-19 is URGENT.",
+        "Worse on 2026-02-19: Right eye, since 2026-02-12: from stage 2 to stage 3",
+    ]
+    assert "Earlier: 2026-02-05" in words(pages[1])
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [
+        ({"patient_id": "TWIN", "study_uid": "2.25.12"}, {}),
+        ({"issuer": "ELSEWHERE"}, {}),
+        ({"patient_birth_date": date(2026, 1, 6)}, {}),
+        ({"patient_birth_date": None}, {"patient_birth_date": None}),
+        ({"patient_id": ""}, {"patient_id": ""}),
+    ],
+)
+def test_id_issuer_and_birth_date_must_be_present_and_agree(pipeline, before, now):
+    report(pipeline, taken(5, **before))
+    assert "Over time" not in words(report(pipeline, taken(12, Shows.STAGE_THREE, **now))[1][1])
+
+
+def test_another_name_under_one_id_may_be_a_twin(pipeline):
+    report(pipeline, taken(5, patient_name="Secret^Twin B"))
+    result, pages = report(pipeline, taken(12, Shows.STAGE_THREE))
+    assert "check that both exams are of this infant" in result["worsening"][0]
+    assert "Filed under another name" in words(pages[1])
+
+
+@pytest.mark.parametrize("correction", [{"PatientID": "OTHER"}, {"PatientBirthDate": "20260106"}])
+def test_an_exam_corrected_to_another_infant_leaves_the_history(pipeline, correction):
+    first = taken(5)
+    report(pipeline, first)
+    pipeline.receive(changed(first, **correction))
+    pipeline.grade()
+    assert "Over time" not in words(report(pipeline, taken(12))[1][1])
+
+
+def test_an_exam_whose_correction_awaits_its_report_is_not_compared(pipeline):
+    first = taken(5)
+    report(pipeline, first)
+    pipeline.receive(changed(first, ImageLaterality="L"), close=False, caller="still sending")
+    assert report(pipeline, taken(12, Shows.STAGE_THREE))[0]["worsening"] == []
+
+
+def test_the_earlier_key_image_outlasts_retention_and_lost_files_cost_no_report(pipeline):
+    pipeline.send_to("dicom://PACS@127.0.0.1:1")
+    report(pipeline, taken(5))
+    first = pipeline.exam()["id"]
+    pipeline.deliver_unseen(days_ago=40)
+    assert remove_expired(pipeline.settings, pipeline.ledger, pipeline.spool) == 1
+    assert len(report(pipeline, taken(12))[1][1].images) == 2
+
+    shutil.rmtree(pipeline.spool.image(first, "0" * 64).parent)
+    result, _ = report(pipeline, taken(19, Shows.STAGE_THREE))
+    assert (len(result["worsening"]), "could not be read" in result["flags"][0]) == (1, True)
