@@ -1,6 +1,7 @@
 """The findings as a TID 1500 structured report: a measurement group per patient, eye, image and region."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -214,10 +215,14 @@ def _grade(name: Code, grade: Grade[Any]) -> sr.ContentItem:
     """The estimate, modified by its basis and by every value that is possible."""
     item = _coded(name, codes.UNDETERMINED if grade.estimate is None else codes.code_of(grade.estimate))
     modifiers = [(codes.BASIS, grade.basis), *((codes.POSSIBLE, value) for value in grade.ordered if grade.assessed)]
-    item.ContentSequence = sr.ContentSequence(
-        [sr.CodeContentItem(n, codes.code_of(value), "HAS CONCEPT MOD") for n, value in modifiers]
-    )
+    item.ContentSequence = sr.ContentSequence([_modifier(n, codes.code_of(value)) for n, value in modifiers])
     return item
+
+
+@cache
+def _modifier(name: Code, value: Code) -> sr.ContentItem:
+    """Shared and never changed: a few distinct ones make up a third of the tree, and each is slow to build."""
+    return sr.CodeContentItem(name, value, "HAS CONCEPT MOD")
 
 
 def _coded(name: Code, value: Code) -> sr.ContentItem:

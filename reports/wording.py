@@ -86,6 +86,8 @@ def not_excluded(grade: Grade[Any]) -> str:
     """What the verdict leaves open and does not itself say."""
     if not grade.assessed or (grade.estimate is None and not _undetermined(grade) and not _has_only_a_floor(grade)):
         return ""
+    if grade.candidates == set(Zone):
+        return "Not excluded: any zone, including zone I"
     said = grade.ordered[0] if _has_only_a_floor(grade) else grade.estimate
     others = [value for value in grade.ordered if value is not said and not _all_clear(value)]
     return f"Not excluded: {_listing(others, ', ')}" if others else ""

@@ -8,7 +8,7 @@ from pydicom.uid import EnhancedSRStorage
 
 from reports import EarlierReport, is_own_object, render, render_key_image
 from reports.older_sr import as_enhanced_sr
-from rop_clinical import Refusal
+from rop_clinical import Box, Refusal
 from tests.support.findings import L, R, healthy_eye, refused, report_of, ridge
 from tests.support.tools import dciodvfy_errors, run
 
@@ -40,6 +40,11 @@ def test_the_key_image_is_valid_filed_in_the_study_and_known_as_ours(description
     )
     dataset.ManufacturerModelName = "rewritten by the PACS"
     assert is_own_object(dataset)
+
+
+def test_a_box_is_outlined_too():
+    found = ridge("a", R, ridge=(), boxes=(Box("stage 2", 0.9, (200, 200), (500, 900)),))
+    assert outlined(report_of([found, *healthy_eye(L)])) == [True, False]
 
 
 def test_the_ridge_is_outlined_on_its_own_eye_and_a_withdrawal_shows_none():

@@ -93,6 +93,7 @@ def test_the_fullest_summary_is_still_one_page_and_loses_nothing(poppler):
     ("values", "verdict", "rest"),
     [
         ((Zone.THREE, Zone.TWO, Zone.POSTERIOR_TWO), "Zone II (possibly posterior) or III", ""),
+        (tuple(Zone), "Undetermined", "Not excluded: any zone, including zone I"),
         ((Zone.POSTERIOR_TWO, Zone.ONE), "Zone I or posterior II", ""),
         ((Etrop.TYPE_2, Etrop.TYPE_1), "Type 1 or type 2", ""),
         ((Etrop.TYPE_2, Etrop.REFER, Etrop.TYPE_1), "Type 2 or worse", "Not excluded: type 1, bedside referral"),

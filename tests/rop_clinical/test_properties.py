@@ -1,4 +1,5 @@
 from dataclasses import replace
+from datetime import datetime
 
 import pytest
 from hypothesis import given
@@ -12,11 +13,13 @@ from rop_clinical import (
     Refusal,
     Severity,
     Stage,
+    Visit,
     Zone,
     assess_exam,
     image_severity,
     not_assessed,
     rank,
+    worsening,
     worst,
 )
 from tests.support.findings import L, R, healthy_eye, normal, refused
@@ -69,6 +72,12 @@ def level(grade):
 @given(exams(), st.randoms(use_true_random=False))
 def test_image_order_is_irrelevant(found, random):
     assert assess_exam(random.sample(found, len(found))) == assess_exam(found)
+
+
+@given(exams(), exams())
+def test_the_same_findings_again_are_never_worse_whatever_came_before(first, found):
+    visits = [Visit.of(assess_exam(e), datetime(2026, 2, day), "1") for day, e in enumerate((first, found, found), 1)]
+    assert worsening(visits, visits[2]) == []
 
 
 @given(exams(), images())
