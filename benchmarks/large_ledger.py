@@ -1,6 +1,7 @@
 """python -m benchmarks.large_ledger: a sweep, a scrape and `rop status` with 100,000 exams, on both databases."""
 
 import hashlib
+import itertools
 import random
 import statistics
 import tempfile
@@ -26,6 +27,7 @@ from rop_worker.pipeline.ledger import (
     now,
     open_ledger,
 )
+from rop_worker.pipeline.ledger.tables import SenderDay
 from rop_worker.pipeline.metrics import Metrics
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.status import read_status
@@ -42,6 +44,8 @@ def fill(ledger: Ledger) -> None:
     rng, moment = random.Random(1), now()
     with ledger.write() as session:
         session.add(Outbox(id="pacs", destination="dicom://PACS@pacs.invalid:104"))
+        for sender, at in itertools.product(range(20), (moment - timedelta(days=day) for day in range(365))):
+            session.add(SenderDay(day=at.date(), sender=f"C{sender}", frames=900, ungradable=90, last_received_at=at))
     for start in range(1, EXAMS + 1, 5_000):
         rows: dict[type, list[dict[str, object]]] = {Exam: [], Image: [], Revision: [], Delivery: []}
         for n in range(start, start + 5_000):

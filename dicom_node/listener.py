@@ -81,7 +81,8 @@ class Listener:
     second, and any other error as the first, so that the caller keeps the object and tries again.
 
     `on_open` runs before an association's first object, and `on_close` once after its last, however it ends.
-    Different associations call them concurrently, from their own threads.
+    Different associations call them concurrently, from their own threads. `on_reject` hears of a caller that is
+    turned away, and `on_decline` of an object that is refused before it can reach `on_store`.
 
     `on_commitment` gets the Event Information of a Storage Commitment result that a PACS brings on an association
     of its own. It raises CannotUnderstandError for a transaction that it does not know.
@@ -103,6 +104,8 @@ class Listener:
         allowed: Sequence[AllowedCaller] = (),
         on_open: Callable[[Association], None] | None = None,
         on_close: Callable[[Association], None] | None = None,
+        on_reject: Callable[[Association], None] | None = None,
+        on_decline: Callable[[Association], None] | None = None,
         on_commitment: Callable[[Association, Dataset], None] | None = None,
         ssl_context: ssl.SSLContext | None = None,
         scratch_folder: Path | None = None,
@@ -112,7 +115,7 @@ class Listener:
     ) -> None:
         self.host, self.port = host, port
         self._on_store, self._on_open, self._on_close = on_store, on_open, on_close
-        self._on_commitment = on_commitment
+        self._on_reject, self._on_decline, self._on_commitment = on_reject, on_decline, on_commitment
         self._ssl_context = ssl_context
         self._scratch_folder = scratch_folder
         self._allowed = tuple(allowed)
@@ -217,6 +220,7 @@ class Listener:
             _notify(self._on_open, association)
             return
         server.warn(f"Rejected {calling!r} at {caller.address}: {cause}")
+        _notify(self._on_reject, association)
         _reject(link, reason)
 
     def _admit(self, link: Link, association: Association) -> bool:
@@ -292,6 +296,7 @@ class Listener:
             request.DataSet = self._arrival(request.DataSet.getvalue())
         arrival = request.DataSet
         if arrival.size > self._max_object_bytes:
+            _notify(self._on_decline, association)
             raise CannotUnderstandError(
                 f"the object is larger than the limit of {self._max_object_bytes / 2**20:g} MiB"
             )
@@ -299,6 +304,7 @@ class Listener:
             try:
                 data = event.encoded_dataset() + arrival.content()  # pynetdicom has only the file meta to give.
             except OSError as error:
+                _notify(self._on_decline, association)
                 raise OutOfResourcesError(f"cannot write a temporary file: {error.strerror}") from None
             finally:
                 arrival.discard()

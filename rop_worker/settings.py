@@ -153,6 +153,7 @@ class Settings(BaseSettings):
     http_host: str = "127.0.0.1"
     http_port: _Port = 9112
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _AnyCase] = "info"
+    log_format: Annotated[Literal["text", "json"], _AnyCase] = "text"
 
 
 def load_settings(config_file: Path | None = None, **overrides: Any) -> Settings:

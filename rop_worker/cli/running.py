@@ -1,5 +1,6 @@
 """What `rop serve`, `rop listener` and `rop worker` do once they have their settings."""
 
+import logging
 import os
 import signal
 import time
@@ -10,12 +11,24 @@ from rop_worker.pipeline.logs import configure_logging
 from rop_worker.pipeline.service import Part, serving
 from rop_worker.settings import Settings
 
+log = logging.getLogger(__name__)
+
 
 def run_until_stopped(settings: Settings, parts: Part) -> None:
-    configure_logging(settings.log_level)
+    configure_logging(settings.log_level, settings.log_format)
     os.umask(0o077)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    try:
+        _run(settings, parts)
+    except UserError as error:
+        if settings.log_format == "text":
+            raise
+        log.critical("%s", error)  # A log collector must get the last line too.
+        raise SystemExit(1) from None
+
+
+def _run(settings: Settings, parts: Part) -> None:
     with suppress(KeyboardInterrupt), serving(settings, parts) as health:
         while not (fault := health()):
             time.sleep(1)

@@ -48,7 +48,7 @@ class Grader:
         if threads:
             torch.set_num_threads(threads)
         cv2.setNumThreads(1)  # Its threads would fight torch's for the same cores.
-        where = choose_device(device)
+        where = self._device = choose_device(device)
         pin = self.card.backbone
         self._backbone = Backbone(pin.architecture, backbone_path(pin, model_dir), where)
         self._segmenter = Segmenter().eval().to(where)
@@ -58,6 +58,10 @@ class Grader:
             self._heads = Heads(**{name: head.numpy() for name, head in _under("heads.", weights).items()})
         except (SafetensorError, RuntimeError, TypeError) as error:
             raise UserError(f"model bundle {folder} is damaged: {WEIGHTS} does not fit the network") from error
+
+    @property
+    def gpu_bytes(self) -> int:
+        return torch.cuda.memory_reserved(self._device) if self._device.type == "cuda" else 0
 
     def grade(self, rgb: Array, source: str, laterality: Laterality | None) -> GradedImage:
         size = (rgb.shape[1], rgb.shape[0])

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol
@@ -22,7 +22,7 @@ from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError
 from rop_worker.grading.photographs import read_photograph
 from rop_worker.grading.results import GradedImage
-from rop_worker.pipeline.logs import configure_logging
+from rop_worker.pipeline.logs import configure_logging, current_exam
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,9 @@ log = logging.getLogger(__name__)
 class FrameGrader(Protocol):
     @property
     def version(self) -> str: ...
+
+    @property
+    def gpu_bytes(self) -> int: ...
 
     def grade(self, rgb: NDArray[np.uint8], source: str, laterality: Laterality | None) -> GradedImage: ...
 
@@ -40,6 +43,7 @@ class Request:
     is_dicom: bool
     index: int
     laterality: Laterality | None
+    exam: str | None = field(default_factory=current_exam.get)  # For the log.
 
 
 class Reply(BaseModel):
@@ -51,14 +55,15 @@ class Reply(BaseModel):
     fault: str | None = None  # or why it has not.
     graded: GradedImage | None = None  # To a request: the result,
     refusal: Refusal | None = None  # or why there is none.
+    gpu_bytes: int = 0
 
 
-def run(connection: Connection, load_grader: Callable[[], FrameGrader]) -> None:
+def run(connection: Connection, load_grader: Callable[[], FrameGrader], log_format: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # Both reach the whole process group, and the parent must drain.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A decoder's chatter must not end up in a command's output.
-    configure_logging("warning")
+    configure_logging("warning", log_format)
     Image.MAX_IMAGE_PIXELS = MAX_FRAME_PIXELS // 2  # Pillow refuses at twice this.
 
     def send(reply: Reply) -> None:
@@ -69,15 +74,16 @@ def run(connection: Connection, load_grader: Callable[[], FrameGrader]) -> None:
     except UserError as error:
         send(Reply(fault=str(error)))
         return
-    send(Reply(version=grader.version))
+    send(Reply(version=grader.version, gpu_bytes=grader.gpu_bytes))
     decoder = _Decoder()
     while True:
         try:
             request: Request = connection.recv()
         except (EOFError, ConnectionError):
             return
+        current_exam.set(request.exam)
         try:
-            send(_answer(request, decoder, grader))
+            send(_answer(request, decoder, grader).model_copy(update={"gpu_bytes": grader.gpu_bytes}))
         except Exception:  # The parent takes this as a crash, and starts afresh: CUDA's state may be spoilt.
             log.exception("grading a frame failed")
             return

@@ -109,6 +109,8 @@ class DeliverTask:
             for delivery, entry, outcome in zip(deliveries, entries, outcomes, strict=True):
                 current = session.get_one(Delivery, delivery.id, with_for_update=True)
                 self._record(session, current, entry, outcome, transaction_uid)
+            if all(outcome.result is Result.DELIVERED for outcome in outcomes):
+                self._time_exam(session, deliveries[0])
             if away:
                 queued = (Delivery.state == DeliveryState.PENDING) & Delivery.transaction_uid.is_(None)
                 session.execute(
@@ -120,6 +122,12 @@ class DeliverTask:
         stored = [(entry.sop_class_uid, entry.sop_instance_uid) for entry in entries if entry.transaction_uid]
         if transaction_uid and stored and isinstance(channel, DimseChannel):
             self._ask_for_commitment(lease, channel, transaction_uid, stored)
+
+    def _time_exam(self, session: Session, before: Delivery) -> None:
+        """Only a first report's first arrival: a regrade or a resend says nothing of how long exams take."""
+        if before.revision.number == 1 and not (before.image_id or before.delivered_at or before.uncommitted):
+            received = session.get_one(Image, before.revision.last_image_id).received_at
+            self.metrics.exam_seconds.labels("delivered").observe((now() - received).total_seconds())
 
     def _parcel(self, delivery: Delivery) -> Parcel:
         exam_id, number = delivery.revision.exam_id, delivery.revision.number

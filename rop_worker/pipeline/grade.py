@@ -148,6 +148,8 @@ class GradeTask:
             exam.revision, exam.priority = report.revision, None if report.withdrawn else revision.priority
             _finish(exam, draft)
         self.metrics.reports.labels(exam.priority or "withdrawn").inc()
+        if exam.revision == 1:
+            self.metrics.exam_seconds.labels("issued").observe((now() - draft.exam.last_received_at).total_seconds())
         log.info(
             "exam %s: revision %d issued, %d images, %s",
             exam.id,

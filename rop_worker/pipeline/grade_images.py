@@ -12,6 +12,7 @@ from rop_clinical import ImageFindings, Refusal
 from rop_worker.pipeline.ledger import Exam, Image, Lease
 from rop_worker.pipeline.metrics import Metrics
 from rop_worker.pipeline.saved_grades import SavedFrame, load_grades, save_grades
+from rop_worker.pipeline.sender_metrics import tally
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.supervisor import GraderUnavailable, Supervisor, refused_object
 
@@ -75,16 +76,21 @@ class ImageGrading:
         return None if failed and can_grade and self.exam.attempts == 1 else frames  # A new revision is a new chance.
 
     def _grade_image(self, image: Image) -> list[SavedFrame]:
+        path = self.spool.grades(image.exam_id, image.digest)
+        is_new = not path.exists()
         self._count_attempts(image, image.attempts + 1)  # First, in case this image takes the worker down.
         try:
             graded = self.supervisor.grade_file(self.spool.image(image.exam_id, image.digest), "")
-            frames = save_grades(self.spool, self.spool.grades(image.exam_id, image.digest), self.grader, graded)
+            frames = save_grades(self.spool, path, self.grader, graded)
         except (OSError, GraderUnavailable):  # A full disk or a missing model is not the image's fault.
             self._count_attempts(image, image.attempts)
             raise
-        self._count_attempts(image, 0)
+        with self.lease.write() as session:
+            session.execute(update(Image).where(Image.id == image.id).values(attempts=0))
+            if is_new:
+                tally(session, image, (frame.findings for frame in frames))
         for frame in frames:
-            self.metrics.frames.labels(frame.findings.refusal or "graded").inc()
+            self.metrics.count_frame(frame.findings)
         return frames
 
     def _count_attempts(self, image: Image, attempts: int) -> None:

@@ -1,106 +1,104 @@
-"""Prometheus metrics. Events are counted in this process; backlogs are read from the ledger at each scrape."""
+"""Prometheus metrics. Events are counted in this process; what must outlast it is read from the ledger."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
-from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.metrics_core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlalchemy import func, select
-from sqlalchemy.exc import SQLAlchemyError
 
-from rop_clinical import Priority, Refusal
-from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, ExamState, Ledger, Outbox, Revision, now
+from rop_clinical import ImageFindings, Priority, Refusal
+from rop_worker import __version__
+from rop_worker.pipeline.ledger import Ledger
+from rop_worker.pipeline.ledger_metrics import LedgerMetrics
 from rop_worker.pipeline.spool import Spool
 
-_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
-_UNDELIVERED = (DeliveryState.PENDING, DeliveryState.PARKED)
-_UNREPORTED = (ExamState.WAITING, ExamState.GRADING, ExamState.FAILED)
+_STEP_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
+_EXAM_SECONDS = (1, 5, 15, 30, 60, 65, 75, 90, 120, 180, 300, 600, 1200, 3600, 14_400, 86_400)  # 60 are quiet.
+_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
+_DEVIATIONS = (-3, -2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
 class Metrics:
     def __init__(self, ledger: Ledger, spool: Spool) -> None:
         registry = self.registry = CollectorRegistry()
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(name, meaning, labels, buckets=buckets, registry=registry)
+
         ProcessCollector(registry=registry)
-        registry.register(_Backlog(ledger, spool))
-        self.build = Info("rop_build", "Versions of the software and the model", registry=registry)
-        self.received = Counter("rop_images_received", "Objects received", ["outcome"], registry=registry)
-        self.frames = Counter("rop_frames", "Frames graded or refused", ["outcome"], registry=registry)
-        self.reports = Counter("rop_reports", "Revisions issued", ["priority"], registry=registry)
-        self.deliveries = Counter(
-            "rop_deliveries", "Attempts to deliver an object", ["destination", "outcome"], registry=registry
+        registry.register(LedgerMetrics(ledger))
+        registry.register(_Disk(spool))
+        self.associations = counter("rop_associations", "Associations asked for", "outcome")
+        self.received = counter("rop_images_received", "Objects received", "outcome")
+        self.reports = counter("rop_reports", "Revisions issued", "priority")
+        self.deliveries = counter("rop_deliveries", "Attempts to deliver an object", "destination", "outcome")
+        self.tasks = counter("rop_tasks", "Times a worker was woken", "queue", "woken_by")
+        self.step_seconds = histogram("rop_step_seconds", "Time per step", _STEP_SECONDS, "step")
+        self.exam_seconds = histogram(
+            "rop_exam_seconds", "Time from an exam's last image to its first report", _EXAM_SECONDS, "until"
         )
-        self.tasks = Counter("rop_tasks", "Times a worker was woken", ["queue", "woken_by"], registry=registry)
-        self.step_seconds = Histogram(
-            "rop_step_seconds", "Time per step", ["step"], buckets=_SECONDS, registry=registry
-        )
+        self._frames = counter("rop_frames", "Frames graded or refused", "outcome")
+        self._probability = histogram("rop_frame_probability", "Probability of ROP in a frame", _SHARES)
+        self._vascular = histogram("rop_frame_vascular_score", "Standard deviations above normal", _DEVIATIONS)
+        self._quality = histogram("rop_frame_quality", "Usable share of a frame's field", _SHARES)
+        self._roles = Gauge("rop_role", "Whether this process can do a part that it has", ["role"], registry=registry)
+
         # A series that first appears at 1 shows no increase, and an alert on it would miss the first event.
-        for outcome in ("stored", "duplicate", "ignored", "refused"):
-            self.received.labels(outcome)
-        for outcome in ("graded", *Refusal):
-            self.frames.labels(outcome)
-        for priority in (*Priority, "withdrawn"):
-            self.reports.labels(priority)
+        for family, values in (
+            (self.associations, ("accepted", "rejected")),
+            (self.received, ("stored", "duplicate", "ignored", "refused")),
+            (self._frames, ("graded", *Refusal)),
+            (self.reports, (*Priority, "withdrawn")),
+            (self.step_seconds, ("store", "grade", "render", "deliver")),
+            (self.exam_seconds, ("issued", "delivered")),
+        ):
+            for value in values:
+                family.labels(value)
         for queue in ("grade", "deliver"):
             for woken_by in ("broker", "clock"):
                 self.tasks.labels(queue, woken_by)
 
-    def watch_broker(self, answers: Callable[[], bool]) -> None:
-        Gauge("rop_broker_up", "Whether Redis answered this scrape", registry=self.registry).set_function(answers)
+    def count_frame(self, findings: ImageFindings) -> None:
+        self._frames.labels(findings.refusal or "graded").inc()
+        if findings.rop_probability is not None:
+            self._probability.observe(findings.rop_probability)
+        if findings.vascular:
+            self._vascular.observe(findings.vascular.score)
+        if findings.quality is not None:
+            self._quality.observe(findings.quality)
+
+    def watch(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        """Add a gauge that is read at each scrape."""
+        Gauge(name, meaning, registry=self.registry).set_function(read)
+
+    def watch_role(self, role: str, is_able: Callable[[], bool]) -> None:
+        self._roles.labels(role).set_function(is_able)
+
+    def watch_model(self, version: Callable[[], str]) -> None:
+        """Read at each scrape, since a grading process that is replaced loads whatever bundle is there then."""
+        self.registry.register(_Build(version))
 
 
-class _Backlog(Collector):
-    def __init__(self, ledger: Ledger, spool: Spool) -> None:
-        self._ledger = ledger
+class _Build(Collector):
+    def __init__(self, model: Callable[[], str]) -> None:
+        self._model = model
+
+    def collect(self) -> Iterator[Metric]:
+        versions = {"version": __version__, "model": self._model()}
+        yield InfoMetricFamily("rop_build", "Versions of the software and the model", versions)
+
+
+class _Disk(Collector):
+    def __init__(self, spool: Spool) -> None:
         self._spool = spool
 
     def collect(self) -> Iterator[Metric]:
         try:
-            free = self._spool.free_bytes()
+            free, size = self._spool.free_bytes(), self._spool.size_bytes()
         except OSError:  # A shared volume that has gone has no room either.
-            free = 0
+            free = size = 0
         yield GaugeMetricFamily("rop_spool_free_bytes", "Free space in the data folder", free)
-        try:
-            gauges = list(self._from_ledger())
-        except SQLAlchemyError:
-            gauges = []
-        yield GaugeMetricFamily("rop_ledger_up", "Whether the ledger answered this scrape", bool(gauges))
-        yield from gauges
-
-    def _from_ledger(self) -> Iterator[Metric]:
-        with self._ledger.read() as session:
-            exams = GaugeMetricFamily("rop_exams", "Exams in the ledger", labels=["state", "priority"])
-            by_state = select(Exam.state, Exam.priority, func.count()).group_by(Exam.state, Exam.priority)
-            counts = {(state, priority): count for state, priority, count in session.execute(by_state)}
-            for state in ExamState:
-                for priority in (*Priority, None):
-                    exams.add_metric([state, priority or "none"], counts.get((state, priority), 0))
-            yield exams
-
-            outbox = GaugeMetricFamily("rop_undelivered", "Objects not delivered", labels=["destination", "state"])
-            for outbox_id, destination in session.execute(select(Outbox.id, Outbox.destination)):
-                for fate in _UNDELIVERED:
-                    count = select(func.count()).where(Delivery.state == fate, Delivery.outbox_id == outbox_id)
-                    outbox.add_metric([destination, fate], session.scalar(count) or 0)
-            yield outbox
-
-            yield GaugeMetricFamily(
-                "rop_oldest_waiting_exam_seconds",
-                "Time since the last image of the oldest exam that awaits a report",
-                _age(session.scalar(select(func.min(Exam.last_received_at)).where(Exam.state.in_(_UNREPORTED)))),
-            )
-            oldest = select(func.min(Revision.created_at)).join(Delivery).where(Delivery.undelivered())
-            yield GaugeMetricFamily(
-                "rop_oldest_undelivered_report_seconds",
-                "Age of the oldest report that a destination lacks",
-                _age(session.scalar(oldest)),
-            )
-            yield GaugeMetricFamily(
-                "rop_oldest_undelivered_urgent_report_seconds",
-                "Age of the oldest urgent report that a destination lacks",
-                _age(session.scalar(oldest.where(Revision.priority == Priority.URGENT))),
-            )
-
-
-def _age(since: datetime | None) -> float:
-    return 0.0 if since is None else (now() - since).total_seconds()
+        yield GaugeMetricFamily("rop_spool_size_bytes", "Size of the data folder's disk", size)

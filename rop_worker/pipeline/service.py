@@ -109,13 +109,15 @@ class _Service:
             self._listen()
         elif fault := self._lacks_destinations():
             raise UserError(fault)
+        self._metrics.watch_model(lambda: self._supervisor.version)
+        for part in parts:
+            self._metrics.watch_role(str(part.name).lower(), partial(self._can_do, part))
         checks = {"health": self.health.health, "readiness": self.health.readiness}
         self._stack.enter_context(
             serve_probes(settings.http_host, settings.http_port, self._metrics.registry, **checks)
         )
         if Part.GRADE in parts:
             self._load_model()
-        self._metrics.build.info({"version": __version__, "model": self._supervisor.version})
 
         outboxes = None
         if parts is not Part.LISTEN:
@@ -132,7 +134,7 @@ class _Service:
             self._start_thread("sweeper", Sweeper(self._ledger, Publisher(self._broker_url), outboxes).run_until)
             self._start_thread("retention timer", partial(remove_expired_until, settings, self._ledger, self._spool))
         if parts is not Part.ALL:
-            self._metrics.watch_broker(lambda: broker_fault(settings) is None)
+            self._metrics.watch("rop_broker_up", "Whether Redis answered", lambda: broker_fault(settings) is None)
         self._announce()
         self.health.phase = None
 
@@ -148,11 +150,17 @@ class _Service:
         for worker in self._workers:
             worker.join(deadline - time.monotonic())
 
+    def _can_do(self, part: Part) -> bool:
+        return not (self.health.phase or (part is Part.GRADE and self._supervisor.fault))
+
     def _listen(self) -> None:
-        settings = self._settings
-        intake = Intake(settings, self._ledger, self._spool, self._metrics)
-        self._listener = Listener(
+        settings, metrics = self._settings, self._metrics
+        intake = Intake(settings, self._ledger, self._spool, metrics)
+        listener = self._listener = Listener(
             intake.on_store,
+            on_open=lambda _: metrics.associations.labels("accepted").inc(),
+            on_reject=lambda _: metrics.associations.labels("rejected").inc(),
+            on_decline=lambda _: metrics.received.labels("refused").inc(),
             on_close=intake.on_close,
             on_commitment=intake.on_commitment,
             ssl_context=listener_tls(settings),
@@ -167,11 +175,15 @@ class _Service:
         except ListenError as error:
             raise UserError(f"{error}; see host, port and allowed_callers") from None
         self._stack.callback(self._listener.stop)
+        metrics.watch("rop_open_associations", "Associations open now", lambda: len(listener.associations))
+        reserve = settings.min_free_megabytes * 10**6
+        metrics.watch("rop_spool_reserve_bytes", "Free space below which images are refused", lambda: reserve)
         self.health.needed.append(intake.fault)
         self._start_thread("listener's timer", intake.renew_holds_until)
 
     def _load_model(self) -> None:
         self.health.needed.insert(0, lambda: self._supervisor.fault)
+        self._metrics.watch("rop_gpu_memory_bytes", "GPU memory held by the model", lambda: self._supervisor.gpu_bytes)
         with ThreadPoolExecutor(1) as meanwhile:  # Or the first exam would wait a second or two for these.
             meanwhile.map(importlib.import_module, ("reports.pdf", "reports.sr"))
             self._stack.enter_context(self._supervisor)

@@ -63,6 +63,9 @@ class Spool:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free
 
+    def size_bytes(self) -> int:
+        return shutil.disk_usage(self.root).total
+
     def write(self, path: Path, content: bytes) -> None:
         with self.draft(content) as draft:
             draft.keep_as(path)

@@ -64,18 +64,23 @@ def refused_object(source: str, header: Header, refusal: Refusal) -> list[Frame]
 class Supervisor:
     """For one thread at a time. `load` runs in the child, so it must be importable, or a partial of such."""
 
-    def __init__(self, load: Callable[[], FrameGrader], *, frame_timeout_seconds: float = 60) -> None:
+    def __init__(
+        self, load: Callable[[], FrameGrader], *, frame_timeout_seconds: float = 60, log_format: str = "text"
+    ) -> None:
         self._load = load
         self._timeout = frame_timeout_seconds
+        self._log_format = log_format
         self._child: tuple[BaseProcess, Connection] | None = None
         self._closed = False
         self._next_load = 0.0
         self.version = ""  # Of the model.
+        self.gpu_bytes = 0  # Held by the child, as of its latest reply.
         self.fault: str | None = "the model is loading"  # Why nothing can be graded now.
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
-        return cls(partial(load_grader, settings), frame_timeout_seconds=settings.frame_timeout_seconds)
+        load = partial(load_grader, settings)
+        return cls(load, frame_timeout_seconds=settings.frame_timeout_seconds, log_format=settings.log_format)
 
     def __enter__(self) -> Self:
         """Waits for the model to load. Raises GraderUnavailable if it does not."""
@@ -161,7 +166,7 @@ class Supervisor:
             raise GraderUnavailable("the grader has been stopped")
         context = multiprocessing.get_context("spawn")  # CUDA cannot start after a fork, nor is one safe in threads.
         ours, theirs = context.Pipe()
-        process = context.Process(target=child.run, args=(theirs, self._load), name="rop-grader")
+        process = context.Process(target=child.run, args=(theirs, self._load, self._log_format), name="rop-grader")
         process.start()
         theirs.close()
         self._child = (process, ours)
@@ -189,6 +194,7 @@ class Supervisor:
             progressed()
             if reply is None:
                 self._kill()
+        self.gpu_bytes = reply.gpu_bytes if reply else 0
         return reply
 
     def _kill(self) -> None:

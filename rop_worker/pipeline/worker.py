@@ -9,7 +9,7 @@ from functools import partial
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from rop_worker.pipeline.broker import Queue, consume
-from rop_worker.pipeline.logs import describe
+from rop_worker.pipeline.logs import about_exam, describe
 from rop_worker.pipeline.metrics import Metrics
 from rop_worker.pipeline.watchdog import Watchdog
 
@@ -63,7 +63,7 @@ class Worker:
 
     def _wake(self, row_id: str) -> None:
         self._metrics.tasks.labels(self.queue, "broker").inc()
-        self._run(partial(self._task, row_id), row_id)
+        self._run_task(row_id)
         self._woken = time.monotonic()
         if self._stopping.is_set():
             threading.Event().wait()  # Returning would take more messages from workers that can use them.
@@ -80,10 +80,14 @@ class Worker:
             for row_id in ids:
                 if self._is_unwoken():
                     self._metrics.tasks.labels(self.queue, "clock").inc()
-                    self._run(partial(self._task, row_id), row_id)
+                    self._run_task(row_id)
 
     def _is_unwoken(self) -> bool:
         return not self._busy.locked() and time.monotonic() - self._woken > POLL_SECONDS
+
+    def _run_task(self, row_id: str) -> None:
+        with about_exam(row_id if self.queue is Queue.GRADE else None):
+            self._run(partial(self._task, row_id), row_id)
 
     def _run(self, work: Callable[[], None], name: str) -> None:
         """After a failure the row is still due, so it comes round again."""

@@ -35,6 +35,7 @@ class FakeGrader:
     """Fails to load while the file `broken` exists."""
 
     version = "fake-1"
+    gpu_bytes = 2**20
 
     def __init__(self, broken=None):
         if broken and broken.exists():

@@ -182,6 +182,18 @@ class Image(Table):
     superseded: Mapped[Correction | None]  # How the copy that counts in its place differs. None while it counts.
 
 
+class SenderDay(Table):
+    """What one AE title sent on one day (UTC), counted as it is graded. It spares each scrape the images table."""
+
+    __tablename__ = "sender_days"
+
+    day: Mapped[date] = mapped_column(primary_key=True)
+    sender: Mapped[str] = mapped_column(primary_key=True)
+    frames: Mapped[int]
+    ungradable: Mapped[int]
+    last_received_at: Mapped[datetime]
+
+
 class Hold(Table):
     """An open association that has sent images of an exam, and so keeps it from being graded."""
 
@@ -197,7 +209,7 @@ class Revision(Table):
     """A report as issued. What it says never changes."""
 
     __tablename__ = "revisions"
-    __table_args__ = (UniqueConstraint("exam_id", "number"),)
+    __table_args__ = (UniqueConstraint("exam_id", "number"), Index(None, "priority", "withdrawn", "created_at"))
 
     id: Mapped[int] = mapped_column(primary_key=True)
     exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"))

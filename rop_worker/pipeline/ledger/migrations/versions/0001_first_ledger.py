@@ -104,6 +104,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_revisions"),
         sa.UniqueConstraint("exam_id", "number", name="uq_revisions_exam_id_number"),
     )
+    op.create_index("ix_revisions_priority_withdrawn_created_at", "revisions", ["priority", "withdrawn", "created_at"])
+    op.create_table(
+        "sender_days",
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("sender", sa.String(), nullable=False),
+        sa.Column("frames", sa.Integer(), nullable=False),
+        sa.Column("ungradable", sa.Integer(), nullable=False),
+        sa.Column("last_received_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("day", "sender", name="pk_sender_days"),
+    )
     op.create_table(
         "deliveries",
         sa.Column("id", sa.Integer(), nullable=False),
