@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+_FROM_CONDA_FORGE = "/opt/rop-test-tools/bin"  # Where scripts/test-tools puts what Debian lacks.
+
 
 def require(name):
     """The full path of a system program. Skips the test if it is not installed.
@@ -17,7 +19,8 @@ def require(name):
     Python environments are passed over: pynetdicom installs its own `storescu` and `storescp` there, and a test
     against DCMTK must not get those.
     """
-    folders = [*os.get_exec_path(), "/usr/sbin", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)]
+    postgresql = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    folders = [_FROM_CONDA_FORGE, *os.get_exec_path(), "/usr/sbin", *postgresql]
     for folder in map(Path, folders):
         is_python = folder == Path(sysconfig.get_path("scripts")) or (folder.parent / "pyvenv.cfg").exists()
         if not is_python and folder.name != "shims" and (found := shutil.which(name, path=folder)):

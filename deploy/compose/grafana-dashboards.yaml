@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: rop-worker, type: file, options: {path: /trial}}

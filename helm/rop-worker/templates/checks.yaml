@@ -1,0 +1,78 @@
+{{- /* What values.schema.json cannot say in words: missing values, and faults that involve several. */ -}}
+{{- $v := .Values -}}
+{{- if not $v.image.repository -}}
+  {{- fail "set image.repository: no image is published, so build the Dockerfile and push it to your own registry" -}}
+{{- end -}}
+{{- if eq $v.image.tag "latest" -}}
+  {{- fail "image.tag latest lets a restarted pod run another release or model than the rest; name a version" -}}
+{{- end -}}
+{{- if not $v.settings.allowed_callers -}}
+  {{- fail "set settings.allowed_callers to those who may send images, such as [RETCAM@192.0.2.7]" -}}
+{{- end -}}
+{{- if not $v.settings.send_to -}}
+  {{- fail "set settings.send_to, such as [dicom://PACS@pacs.example.org:104]; without it no report reaches anyone" -}}
+{{- end -}}
+{{- range $v.settings.send_to -}}
+  {{- if regexMatch `(?i)^https?://[^/]*@|[?&](password|token)=` . -}}
+    {{- fail "settings.send_to holds a password, which a ConfigMap would show; use destinationsSecret and password_file" -}}
+  {{- end -}}
+  {{- if regexMatch `(?i)[?&]verify=no` . -}}
+    {{- fail "verify=no in settings.send_to would send reports to any impostor; give the certificate in tls.caSecret" -}}
+  {{- end -}}
+  {{- if and (hasPrefix "file:" .) (not $v.extraVolumeMounts) -}}
+    {{- fail "a file:// destination needs its folder in extraVolumes and extraVolumeMounts" -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $ranges := include "rop.callerRanges" . | fromJsonArray -}}
+{{- $open := empty $ranges -}}
+{{- range $ranges }}{{ if hasSuffix "/0" . }}{{ $open = true }}{{ end }}{{ end -}}
+{{- if and $open $v.settings.allowed_callers (ne $v.service.type "ClusterIP") (not $v.tls.requireClientCertificate) -}}
+  {{- fail "anyone who reaches the DICOM port could send images: give each of settings.allowed_callers an address (AE@192.0.2.7), or set service.sourceRanges or tls.requireClientCertificate" -}}
+{{- end -}}
+{{- if and $v.service.nodePort (eq $v.service.type "ClusterIP") -}}
+  {{- fail "service.nodePort needs service.type NodePort or LoadBalancer" -}}
+{{- end -}}
+
+{{- if and $v.tls.listen (not $v.tls.secret) }}{{ fail "tls.listen needs tls.secret" }}{{ end -}}
+{{- if and $v.tls.requireClientCertificate (not (and $v.tls.listen $v.tls.caSecret)) -}}
+  {{- fail "tls.requireClientCertificate needs tls.listen and tls.caSecret" -}}
+{{- end -}}
+{{- if and $v.model.path (not $v.model.existingClaim) }}{{ fail "model.path needs model.existingClaim" }}{{ end -}}
+{{- if ne (empty $v.site.configMap) (empty (or $v.site.logo $v.site.advice)) -}}
+  {{- fail "site.configMap goes with site.logo or site.advice, which name its keys" -}}
+{{- end -}}
+{{- if and $v.site.roster.secret $v.site.roster.existingClaim -}}
+  {{- fail "give site.roster.secret or site.roster.existingClaim, not both" -}}
+{{- end -}}
+
+{{- if eq $v.mode "single" -}}
+  {{- if or $v.keda.enabled (gt (max $v.listener.replicas $v.grade.replicas $v.deliver.replicas) 1) -}}
+    {{- fail "mode single is one pod; replicas and keda need mode scaled" -}}
+  {{- end -}}
+  {{- if or $v.postgresql.urlSecret $v.redis.urlSecret -}}
+    {{- fail "mode single uses neither PostgreSQL nor Redis; a urlSecret needs mode scaled" -}}
+  {{- end -}}
+  {{- if eq $v.spool.accessMode "ReadWriteMany" -}}
+    {{- fail "mode single keeps SQLite in the spool, which a network file system can damage; use spool.accessMode ReadWriteOnce" -}}
+  {{- end -}}
+{{- else if eq $v.spool.accessMode "ReadWriteOnce" -}}
+  {{- if or $v.grade.nodeSelector $v.grade.tolerations (and $v.grade.gpus (not $v.nodeSelector)) -}}
+    {{- fail "with a ReadWriteOnce spool all pods share a node: choose it with the top-level nodeSelector and tolerations, or use spool.accessMode ReadWriteMany" -}}
+  {{- end -}}
+{{- end -}}
+{{- if $v.keda.enabled -}}
+  {{- if not $v.keda.prometheusUrl }}{{ fail "keda.enabled needs keda.prometheusUrl" }}{{ end -}}
+  {{- if gt (int $v.keda.minReplicas) (int $v.keda.maxReplicas) }}{{ fail "keda.minReplicas is above keda.maxReplicas" }}{{ end -}}
+{{- end -}}
+
+{{- /* The claim remembers after an uninstall, and the ConfigMap when the claim is not ours. */ -}}
+{{- $claim := lookup "v1" "PersistentVolumeClaim" .Release.Namespace (include "rop.spool" .) -}}
+{{- $settings := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-settings" (include "rop.name" .)) -}}
+{{- $ledger := include "rop.ledger" . -}}
+{{- range list $claim $settings -}}
+  {{- $before := dig "metadata" "annotations" "rop-worker/ledger" $ledger . -}}
+  {{- if ne $before $ledger -}}
+    {{- fail (printf "this installation's ledger is in %s, and these values would move to %s without its unreported exams; see \"Changing the ledger\" in docs/deploy.md" $before $ledger) -}}
+  {{- end -}}
+{{- end -}}

@@ -1,0 +1,137 @@
+# docs/deploy.md is the guide. Three values have no default: image.repository, settings.allowed_callers and
+# settings.send_to. The files in ci/ are whole examples.
+
+image:
+  repository: ""  # No image is published: build the Dockerfile and push it to your own registry.
+  tag: ""  # The chart's appVersion.
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # Names of Secrets.
+
+# scaled: a listener, grade workers and deliver workers, on PostgreSQL and Redis.
+# single: one pod on SQLite, sized and placed by `grade`. The spool must not be a network file system.
+mode: scaled
+
+# Keys of docs/configuration.md. The chart itself sets addresses, ports, paths, TLS and the role.
+settings:
+  allowed_callers: []  # Such as RETCAM@192.0.2.7
+  send_to: []  # Such as dicom://PACS@pacs.example.org:104
+  ae_title: ROP
+  threads: 2  # PyTorch would start one for each of the node's cores.
+  log_format: json
+
+# The DICOM port. Callers' source addresses are kept.
+service:
+  type: LoadBalancer  # Or NodePort, or ClusterIP for callers inside the cluster.
+  port: 11112
+  nodePort: 0  # 0 lets Kubernetes choose.
+  annotations: {}
+  sourceRanges: []  # CIDR ranges that may connect. By default, the addresses in allowed_callers.
+
+listener:
+  replicas: 1
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
+grade:
+  replicas: 1
+  gpus: 0  # 1 needs an image built with TORCH=cuda.
+  runtimeClassName: ""
+  nodeSelector: {}  # Added to the one below.
+  tolerations: []
+  resources:
+    requests: {cpu: "1", memory: 2Gi}
+    limits: {memory: 6Gi}
+
+deliver:
+  replicas: 1
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
+# Images and reports. Uninstalling keeps the claim.
+spool:
+  accessMode: ReadWriteOnce  # Keeps all pods on one node. ReadWriteMany lets them spread.
+  size: 100Gi
+  storageClass: ""
+  existingClaim: ""
+
+# The ledger, in scaled mode. Uninstalling keeps the claim.
+postgresql:
+  urlSecret: ""  # For your own server: a Secret whose key `url` is postgresql://USER:PASSWORD@HOST:PORT/NAME.
+  image: postgres:15-bookworm  # Its major version must not change under existing data.
+  size: 10Gi
+  storageClass: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+# The broker, in scaled mode. It holds nothing that needs keeping.
+redis:
+  urlSecret: ""  # For your own server: a Secret whose key `url` is redis://:PASSWORD@HOST:PORT/NUMBER.
+  image: redis:7.2-bookworm
+  resources:
+    requests: {cpu: 25m, memory: 32Mi}
+    limits: {memory: 256Mi}
+
+# A Secret with the keys `postgresql` and `redis`, in letters and digits, for the bundled servers. By default the
+# chart makes one and keeps it. Set this with Argo CD or `helm template`, which cannot read the existing one.
+passwordsSecret: ""
+
+# A Secret whose keys appear in /run/rop/destinations, for password_file, token_file and the like in send_to.
+destinationsSecret: ""
+
+tls:
+  secret: ""  # A Secret with tls.crt and tls.key: our certificate, as listener and as sender.
+  caSecret: ""  # A Secret with ca.crt, against which callers and destinations are checked.
+  listen: false
+  requireClientCertificate: false
+
+# A model bundle in place of the shipped one.
+model:
+  existingClaim: ""
+  path: ""  # The bundle's folder in the volume.
+
+# The files of docs/site.md.
+site:
+  configMap: ""
+  logo: ""  # A key of that ConfigMap, such as logo.png.
+  advice: ""  # Likewise, such as advice.toml.
+  roster:  # It names patients, so it comes from a Secret or a volume.
+    secret: ""
+    existingClaim: ""
+    file: roster.csv
+
+networkPolicy:
+  enabled: true
+  dicomFrom: []  # More peers for the DICOM port, such as a PACS in the cluster.
+  metricsFrom:
+    - namespaceSelector: {}
+  egress: []  # If given, pods reach only DNS, the bundled servers and these. List each destination.
+
+disruptionBudgets:
+  enabled: true
+
+monitoring:
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+  prometheusRule: {enabled: false, labels: {}}
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+
+# Scales the grade workers on the backlog, in place of grade.replicas.
+keda:
+  enabled: false
+  prometheusUrl: ""
+  minReplicas: 1
+  maxReplicas: 4
+  examsPerWorker: 3
+
+# For every pod.
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+podAnnotations: {}
+
+# For rop's pods, as for a file:// destination.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

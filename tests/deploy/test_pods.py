@@ -1,0 +1,103 @@
+"""An exam through the commands, settings and probes that the chart renders."""
+
+import json
+from io import BytesIO
+
+import httpx
+import psycopg
+import pytest
+from PIL import Image
+from pypdf import PdfReader
+
+from rop_worker.grading.bundle import SHIPPED
+from tests.support.certificates import Authority
+from tests.support.chart import render
+from tests.support.fake_grader import Shows
+from tests.support.pipeline import photograph
+from tests.support.pods import Pods
+from tests.support.postgres import Postgres
+from tests.support.redis import Redis
+from tests.support.tools import run, wait_for
+
+
+def local(orthanc):
+    return {
+        "settings.allowed_callers": ["RETCAM@127.0.0.0/8"],
+        "settings.send_to": [orthanc.url],
+        "settings.quiet_seconds": 0.2,
+        "settings.min_free_megabytes": 1,
+    }
+
+
+def pass_an_exam(release, orthanc, folder, *tls):
+    """Returns the text of the report that reaches the PACS."""
+    photograph(shows=Shows.RIDGE, patient_id="N-1042").save_as(folder / "image.dcm")
+    [dicom] = release.endpoints("rop-dicom")
+    run("storescu", "-R", "-aet", "RETCAM", "-aec", "ROP", *tls, *dicom, folder / "image.dcm")
+    stored = {dataset.Modality: dataset for dataset in orthanc.wait_for_datasets(2)}
+    assert stored.pop("SR").PatientID == "N-1042"
+    [pdf] = stored.values()
+    return " ".join(PdfReader(BytesIO(pdf.EncapsulatedDocument)).pages[0].extract_text().split())
+
+
+def test_scaled_with_the_bundled_servers(orthanc, tmp_path):
+    with Pods(render("default", local(orthanc))) as release:
+        release.start()
+        assert "N-1042" in pass_an_exam(release, orthanc, tmp_path)
+        listener = release.pods["rop-listener"]
+        wait_for(lambda: json.loads(listener.exec("status", "--json"))["exams"][0]["state"] == "delivered")
+
+        targets = release.endpoints("rop-metrics")
+        assert len(targets) == 3
+        for host, port in targets:
+            metrics = httpx.get(f"http://{host}:{port}/metrics", trust_env=False, verify=False).text
+            assert "\nrop_broker_up 1.0" in metrics
+            assert "\nrop_exams_due " in metrics, "KEDA scales on it"
+        assert [release.pods[f"rop-{name}"].terminate() for name in ("listener", "grade", "deliver")] == [0, 0, 0]
+
+        # The database starts again on its data, and follows a change of password.
+        database, passwords = release.pods["rop-postgresql"], release.files["rop-passwords"]
+        old, passwords["postgresql"] = passwords["postgresql"].decode(), b"it's new"
+        database.kill()
+        database.launch(database.container)
+        database.wait_for_probes()
+        url = f"postgresql://rop@{database.address}/rop"
+        with psycopg.connect(url, password="it's new") as connection:
+            assert connection.execute("SELECT count(*) FROM exams").fetchone() == (1,)
+        with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
+            psycopg.connect(url, password=old)
+
+
+def test_scaled_with_external_servers(orthanc, tmp_path):
+    with Postgres() as postgres, Redis() as redis:
+        provided = {
+            "rop-database": {"url": postgres.url.encode()},
+            "rop-broker": {"url": redis.url.encode()},
+            "rop-destinations": {"web": b"hunter2"},
+            "ward-share": {"neonatal/roster.csv": b"MRN,GA,Birth weight\nN-1042,26+3,840\n"},
+        }
+        with Pods(render("large", local(orthanc) | {"grade.gpus": 0}), provided) as release:
+            release.start()
+            assert "840" in pass_an_exam(release, orthanc, tmp_path)
+
+
+def test_single_with_tls_and_the_sites_files(orthanc, tmp_path):
+    authority = Authority(tmp_path)
+    ours, camera, logo = authority.issue("rop"), authority.issue("camera"), BytesIO()
+    Image.new("RGB", (60, 20), "navy").save(logo, "PNG")
+    advice = 'guideline = "Ours"\n[priority]\n' + "".join(
+        f'{each} = "Ring the ward"\n' for each in ("urgent", "review", "incomplete", "routine")
+    )
+    provided = {
+        "rop-tls": {"tls.crt": ours.certificate.read_bytes(), "tls.key": ours.key.read_bytes()},
+        "hospital-ca": {"ca.crt": ours.ca.read_bytes()},
+        "models": {f"site/{path.name}": path.read_bytes() for path in SHIPPED.iterdir()},
+        "rop-site": {"logo.png": logo.getvalue(), "advice.toml": advice.encode()},
+        "rop-roster": {"roster.csv": b"MRN,GA,Birth weight\nN-1042,26+3,840\n"},
+    }
+    with Pods(render("single", local(orthanc)), provided) as release:
+        release.start()
+        text = pass_an_exam(release, orthanc, tmp_path, "+tls", camera.key, camera.certificate, "+cf", camera.ca)
+        for words in ('St Mary\'s "Neonatal" Unit & Clinic', "Ring the ward", "840"):
+            assert words in text
+        assert release.pods["rop-all"].terminate() == 0
