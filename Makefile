@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup demo test lint
+.PHONY: help setup demo test lint model
 
 help:
 	@echo 'make setup               build .venv and fetch the model'
 	@echo 'make demo [FOLDER=DIR]   send an exam through the service to a throwaway PACS'
 	@echo 'make test                run the tests; as root, first install the programs they need'
 	@echo 'make lint                check style, types and import directions'
+	@echo 'make model               train the shipped model again (about two core-hours)'
 
 .venv/installed: pyproject.toml scripts/constraints.txt
 	@test -x $(BIN)/pip || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: run make PYTHON=python3.11")'
@@ -31,3 +32,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+DATA := $(or $(ROP_TEST_DATA),../shared/data)
+CREDIT := HVDROPDB (Agrawal et al., Data in Brief 2024); adults from IDRiD (Porwal et al., 2018) and HRF (Budai et al., 2013); all CC BY 4.0
+model: .venv/installed
+	$(BIN)/rop train $(DATA)/hvdropdb --adults $(DATA)/adult/images --work runs/hvdropdb \
+	    --out rop_worker/grading/bundles/default --name hvdropdb --credit "$(CREDIT)"

@@ -33,8 +33,9 @@ def judge(
     )
     ridge = evidence.ridge if suspicious and evidence.ridge_strength > calibration.ridge_above else None
 
-    # Blur and glare mimic a ridge, so in a poor image every witness must agree on one.
-    if evidence.quality.refusal and min(evidence.whole_score, evidence.patch_score) <= 0:
+    # A macular reflex mimics a ridge, so another witness must agree before one is staged. Blur and glare do too,
+    # so in a poor image both must. An unconfirmed ridge still leaves the image suspicious.
+    if (evidence.whole_score > 0) + (evidence.patch_score > 0) < (2 if evidence.quality.refusal else 1):
         ridge = None
     # A poor or strange image still counts when it shows disease.
     alarming = suspicious and evidence.whole_score > calibration.alarming_above
