@@ -79,7 +79,9 @@ def _at_a_glance() -> list[stat.Panel]:
         for what in ("undelivered_urgent_report", "undelivered_report", "due_exam")
     )
     needs_delivery = f"(group({_of('rop_undelivered')}) or vector(0))"
+    refused = "sum(increase(" + _of("rop_images_received_total", 'outcome="refused"') + "[30m]))"
     conditions = [
+        f"({refused} or vector(0)) == bool 0",
         f"{failed} + {parked} == bool 0",
         f"{urgent} < bool 300",
         f"{report} < bool 900",
@@ -91,7 +93,7 @@ def _at_a_glance() -> list[stat.Panel]:
     ]
     verdict = _stat(
         "Is everything getting through?",
-        "Yes if images can be taken, graded and delivered, nothing has failed or is parked, and nothing is late.",
+        "Yes if images can be taken, graded and delivered and nothing is refused, failed, parked or late.",
         " * ".join(f"({condition})" for condition in conditions) + " or vector(0)",
         {None: "red", 1: "green"},
         span=6,

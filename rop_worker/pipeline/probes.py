@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -22,6 +22,10 @@ def serve_probes(
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
+
+        def handle(self) -> None:
+            with suppress(ConnectionError):  # A scraper or a probe that has given up waiting.
+                super().handle()
 
         def do_GET(self) -> None:
             path = urlsplit(self.path).path

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from itertools import pairwise
+from typing import Any
 
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
-from sqlalchemy import case, select
+from sqlalchemy import Row, case, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
@@ -64,10 +65,10 @@ def sender_metrics(session: Session) -> Iterator[Metric]:
     yield from (last, active, gap, frames, share)
 
 
-def _by_sender(session: Session) -> dict[str, list[SenderDay]]:
+def _by_sender(session: Session) -> dict[str, list[Row[Any]]]:
     """Callers choose their own titles, so only the most regular get a label each."""
     senders = defaultdict(list)
-    for row in session.scalars(select(SenderDay).where(SenderDay.day > now().date() - _KNOWN)):
+    for row in session.execute(select(SenderDay.__table__).where(SenderDay.day > now().date() - _KNOWN)):
         senders[row.sender].append(row)
     ranked = sorted(senders, key=lambda sender: (-len(senders[sender]), sender))
     others = [row for sender in ranked[MAX_SENDERS:] for row in senders.pop(sender)]

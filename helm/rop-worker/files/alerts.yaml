@@ -90,6 +90,15 @@ groups:
         annotations:
           summary: No listener can take images.
           runbook: docs/monitoring.md#roplistenerdown
+      - alert: RopListenerRefusing
+        expr: |
+          sum by (namespace) (increase(rop_images_received_total{outcome="refused"}[30m])) >= 3
+          unless sum by (namespace) (increase(rop_images_received_total{outcome="stored"}[30m])) > 0
+        for: 5m
+        labels: {severity: critical, audience: ops}
+        annotations:
+          summary: Every image of the last 30 minutes was refused.
+          runbook: docs/monitoring.md#roplistenerrefusing
       - alert: RopImagesRefused
         expr: sum by (namespace) (increase(rop_images_received_total{outcome="refused"}[30m])) > 0
         labels: {severity: warning, audience: ops}

@@ -1,0 +1,401 @@
+# promtool test rules monitoring/alerts.test.yaml
+# Samples are a minute apart. Each alert has a case in which it fires, and one in which it stays quiet.
+rule_files: [../helm/rop-worker/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: each urgent result is a new alert, which a restart neither repeats nor ends
+    interval: 1m
+    input_series:
+      - {series: 'rop_urgent_reports_total{pod="a"}', values: '0x9 1x9 stale _x2 2x400'}
+      - {series: 'rop_last_urgent_report_timestamp_seconds{pod="a"}', values: '-86400x9 600x9 stale _x2 1380x400'}
+    alert_rule_test:
+      - {alertname: RopUrgentResultIssued, eval_time: 9m, exp_alerts: []}
+      - alertname: RopUrgentResultIssued
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {number: '1', severity: critical, audience: clinicians}
+            exp_annotations:
+              summary: An ROP screening result is urgent. An infant needs a bedside examination now.
+              action: Open the newest urgent ROP reports in the PACS; there may be several. If none is there, call IT.
+              runbook: docs/monitoring.md#ropurgentresultissued
+      - alertname: RopUrgentResultIssued
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {number: '1', severity: critical, audience: clinicians}
+            exp_annotations:
+              summary: An ROP screening result is urgent. An infant needs a bedside examination now.
+              action: Open the newest urgent ROP reports in the PACS; there may be several. If none is there, call IT.
+              runbook: docs/monitoring.md#ropurgentresultissued
+      - alertname: RopUrgentResultIssued
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {number: '2', severity: critical, audience: clinicians}
+            exp_annotations:
+              summary: An ROP screening result is urgent. An infant needs a bedside examination now.
+              action: Open the newest urgent ROP reports in the PACS; there may be several. If none is there, call IT.
+              runbook: docs/monitoring.md#ropurgentresultissued
+      - {alertname: RopUrgentResultIssued, eval_time: 6h30m, exp_alerts: []}
+
+  - name: an urgent report is late in one installation, and two processes say so
+    interval: 1m
+    input_series:
+      - {series: 'rop_oldest_undelivered_urgent_report_seconds{namespace="a",pod="1"}', values: '0+60x10 0'}
+      - {series: 'rop_oldest_undelivered_urgent_report_seconds{namespace="a",pod="2"}', values: '0+60x10 0'}
+      - {series: 'rop_oldest_undelivered_urgent_report_seconds{namespace="b"}', values: '0 60 120 0x9'}
+    alert_rule_test:
+      - {alertname: RopUrgentReportUndelivered, eval_time: 5m, exp_alerts: []}
+      - alertname: RopUrgentReportUndelivered
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {namespace: a, severity: critical, audience: ops}
+            exp_annotations:
+              summary: An urgent report has not reached a destination for over 5 minutes.
+              runbook: docs/monitoring.md#ropurgentreportundelivered
+      - {alertname: RopUrgentReportUndelivered, eval_time: 11m, exp_alerts: []}
+
+  - name: a PACS that is down warns, and wakes someone only after four hours
+    interval: 1m
+    input_series:
+      - {series: 'rop_failing_deliveries{destination="pacs"}', values: '2x260'}
+      - {series: 'rop_failing_deliveries{destination="rebooted"}', values: '2x10 0x250'}
+      - {series: 'rop_oldest_undelivered_report_seconds', values: '0+60x260'}
+    alert_rule_test:
+      - {alertname: RopDestinationRefusing, eval_time: 14m, exp_alerts: []}
+      - alertname: RopDestinationRefusing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {destination: pacs, severity: warning, audience: ops}
+            exp_annotations:
+              summary: pacs has been down or refusing for 15 minutes.
+              runbook: docs/monitoring.md#ropdestinationrefusing
+      - {alertname: RopReportUndelivered, eval_time: 4h, exp_alerts: []}
+      - alertname: RopReportUndelivered
+        eval_time: 4h10m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: ops}
+            exp_annotations:
+              summary: A report has not reached a destination for over 4 hours.
+              runbook: docs/monitoring.md#ropreportundelivered
+
+  - name: an exam fails and an object is parked
+    interval: 1m
+    input_series:
+      - {series: 'rop_exams{state="reported",priority="routine"}', values: '90x30'}
+      - {series: 'rop_exams{state="failed",priority="none"}', values: '0 1 1 0x9 1x15'}
+      - {series: 'rop_undelivered{destination="pacs",state="pending"}', values: '4x30'}
+      - {series: 'rop_undelivered{destination="pacs",state="parked"}', values: '0x12 1x15'}
+    alert_rule_test:
+      - {alertname: RopExamFailed, eval_time: 12m, exp_alerts: []}
+      - alertname: RopExamFailed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: ops}
+            exp_annotations:
+              summary: No report can be written for an exam.
+              runbook: docs/monitoring.md#ropexamfailed
+      - {alertname: RopDeliveryParked, eval_time: 12m, exp_alerts: []}
+      - alertname: RopDeliveryParked
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {destination: pacs, severity: warning, audience: ops}
+            exp_annotations:
+              summary: pacs has refused an object, which is now parked.
+              runbook: docs/monitoring.md#ropdeliveryparked
+
+  - name: a busy morning is no stall
+    interval: 1m
+    input_series:
+      - {series: 'rop_oldest_due_exam_seconds', values: '0+60x12 300x7 0+60x20'}
+    alert_rule_test:
+      - {alertname: RopBacklogStalled, eval_time: 19m, exp_alerts: []}
+      - alertname: RopBacklogStalled
+        eval_time: 38m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: ops}
+            exp_annotations:
+              summary: A complete exam has waited 15 minutes for its report.
+              runbook: docs/monitoring.md#ropbacklogstalled
+
+  - name: one process is enough, but an installation whose pods are gone is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="rop-worker",namespace="a",pod="1"}', values: '1x30'}
+      - {series: 'up{job="rop-worker",namespace="a",pod="2"}', values: '0x30'}
+      - {series: 'up{job="rop-worker",namespace="b"}', values: '1x9 stale'}
+    alert_rule_test:
+      - {alertname: RopDown, eval_time: 14m, exp_alerts: []}
+      - alertname: RopDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {namespace: b, severity: critical, audience: ops}
+            exp_annotations:
+              summary: No rop-worker process answers Prometheus.
+              runbook: docs/monitoring.md#ropdown
+
+  - name: nothing was ever scraped
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other"}', values: '1x10'}
+    alert_rule_test:
+      - alertname: RopDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: ops}
+            exp_annotations:
+              summary: No rop-worker process answers Prometheus.
+              runbook: docs/monitoring.md#ropdown
+
+  - name: a ledger that is down is one alert
+    interval: 1m
+    input_series:
+      - {series: 'rop_ledger_up', values: '1x9 0x20'}
+      - {series: 'rop_role{role="listen"}', values: '1x30'}
+      - {series: 'rop_role{role="grade"}', values: '1x30'}
+    alert_rule_test:
+      - {alertname: RopLedgerDown, eval_time: 14m, exp_alerts: []}
+      - alertname: RopLedgerDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: ops}
+            exp_annotations:
+              summary: The ledger does not answer, so images are refused and nothing is reported.
+              runbook: docs/monitoring.md#ropledgerdown
+      - {alertname: RopListenerDown, eval_time: 29m, exp_alerts: []}
+      - {alertname: RopNoWorker, eval_time: 29m, exp_alerts: []}
+
+  - name: the listener goes, first for a restart
+    interval: 1m
+    input_series:
+      - {series: 'rop_ledger_up{pod="w"}', values: '1x30'}
+      - {series: 'rop_role{pod="w",role="grade"}', values: '1x30'}
+      - {series: 'rop_ledger_up{pod="l"}', values: '1 stale _ 1x9 stale'}
+      - {series: 'rop_role{pod="l",role="listen"}', values: '1 stale _ 1x9 stale'}
+    alert_rule_test:
+      - {alertname: RopListenerDown, eval_time: 12m, exp_alerts: []}
+      - alertname: RopListenerDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: ops}
+            exp_annotations:
+              summary: No listener can take images.
+              runbook: docs/monitoring.md#roplistenerdown
+      - {alertname: RopNoWorker, eval_time: 29m, exp_alerts: []}
+
+  - name: the only listener cannot reach the ledger
+    interval: 1m
+    input_series:
+      - {series: 'rop_ledger_up{pod="w"}', values: '1x10'}
+      - {series: 'rop_ledger_up{pod="l"}', values: '0x10'}
+      - {series: 'rop_role{pod="l",role="listen"}', values: '1x10'}
+    alert_rule_test:
+      - alertname: RopListenerDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: ops}
+            exp_annotations:
+              summary: No listener can take images.
+              runbook: docs/monitoring.md#roplistenerdown
+      - {alertname: RopLedgerDown, eval_time: 6m, exp_alerts: []}
+
+  - name: the model does not load, and nothing delivers
+    interval: 1m
+    input_series:
+      - {series: 'rop_ledger_up', values: '1x20'}
+      - {series: 'rop_role{role="grade"}', values: '0x20'}
+      - {series: 'rop_undelivered{destination="pacs",state="pending"}', values: '0x20'}
+    alert_rule_test:
+      - {alertname: RopNoWorker, eval_time: 9m, exp_alerts: []}
+      - alertname: RopNoWorker
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {role: grade, severity: critical, audience: ops}
+            exp_annotations:
+              summary: No worker can grade.
+              runbook: docs/monitoring.md#ropnoworker
+          - exp_labels: {role: deliver, severity: critical, audience: ops}
+            exp_annotations:
+              summary: No worker can deliver.
+              runbook: docs/monitoring.md#ropnoworker
+
+  - name: one refusal counts, and a restart is none
+    interval: 1m
+    input_series:
+      - {series: 'rop_images_received_total{outcome="stored"}', values: '0+9x60'}
+      - {series: 'rop_images_received_total{outcome="refused"}', values: '3x4 0x4 1x50'}
+      - {series: 'rop_associations_total{outcome="accepted"}', values: '0+1x60'}
+      - {series: 'rop_associations_total{outcome="rejected"}', values: '3x4 0x4 1x50'}
+    alert_rule_test:
+      - {alertname: RopImagesRefused, eval_time: 9m, exp_alerts: []}
+      - alertname: RopImagesRefused
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, audience: ops}
+            exp_annotations:
+              summary: An image was refused in the last 30 minutes.
+              runbook: docs/monitoring.md#ropimagesrefused
+      - {alertname: RopImagesRefused, eval_time: 45m, exp_alerts: []}
+      - {alertname: RopCallerRejected, eval_time: 9m, exp_alerts: []}
+      - alertname: RopCallerRejected
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, audience: ops}
+            exp_annotations:
+              summary: A DICOM caller was turned away in the last 30 minutes.
+              runbook: docs/monitoring.md#ropcallerrejected
+
+  - name: every image is refused, or only some
+    interval: 1m
+    input_series:
+      - {series: 'rop_images_received_total{namespace="all",outcome="stored"}', values: '50x10'}
+      - {series: 'rop_images_received_total{namespace="all",outcome="refused"}', values: '0 12x9'}
+      - {series: 'rop_images_received_total{namespace="some",outcome="stored"}', values: '50+5x10'}
+      - {series: 'rop_images_received_total{namespace="some",outcome="refused"}', values: '0 12x9'}
+    alert_rule_test:
+      - {alertname: RopListenerRefusing, eval_time: 3m, exp_alerts: []}
+      - alertname: RopListenerRefusing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {namespace: all, severity: critical, audience: ops}
+            exp_annotations:
+              summary: Every image of the last 30 minutes was refused.
+              runbook: docs/monitoring.md#roplistenerrefusing
+
+  - name: Redis stays away
+    interval: 1m
+    input_series:
+      - {series: 'rop_broker_up', values: '0x5 1 0x20'}
+    alert_rule_test:
+      - {alertname: RopBrokerDown, eval_time: 16m, exp_alerts: []}
+      - alertname: RopBrokerDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, audience: ops}
+            exp_annotations:
+              summary: Redis does not answer. Reports still go out, a few seconds later.
+              runbook: docs/monitoring.md#ropbrokerdown
+
+  - name: disks that are nearly full, or fill fast
+    interval: 1m
+    input_series:
+      - {series: 'rop_spool_free_bytes{namespace="low"}', values: '90x60'}
+      - {series: 'rop_spool_size_bytes{namespace="low"}', values: '1000x60'}
+      - {series: 'rop_spool_free_bytes{namespace="falling"}', values: '290-1x60'}
+      - {series: 'rop_spool_size_bytes{namespace="falling"}', values: '1000x60'}
+      - {series: 'rop_spool_free_bytes{namespace="steady"}', values: '200x60'}
+      - {series: 'rop_spool_size_bytes{namespace="steady"}', values: '1000x60'}
+      - {series: 'rop_spool_free_bytes{namespace="roomy"}', values: '900-1x60'}
+      - {series: 'rop_spool_size_bytes{namespace="roomy"}', values: '1000x60'}
+    alert_rule_test:
+      - {alertname: RopDiskFilling, eval_time: 20m, exp_alerts: []}
+      - alertname: RopDiskFilling
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {namespace: low, severity: warning, audience: ops}
+            exp_annotations:
+              summary: The data folder's disk is over 90% full, or will be full within four days.
+              runbook: docs/monitoring.md#ropdiskfilling
+          - exp_labels: {namespace: falling, severity: warning, audience: ops}
+            exp_annotations:
+              summary: The data folder's disk is over 90% full, or will be full within four days.
+              runbook: docs/monitoring.md#ropdiskfilling
+
+  - name: free space falls below the reserve
+    interval: 1m
+    input_series:
+      - {series: 'rop_spool_free_bytes', values: '600x9 400x9'}
+      - {series: 'rop_spool_reserve_bytes', values: '500x20'}
+    alert_rule_test:
+      - {alertname: RopDiskFull, eval_time: 9m, exp_alerts: []}
+      - alertname: RopDiskFull
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: ops}
+            exp_annotations:
+              summary: The data folder is full or gone, so every image is refused.
+              runbook: docs/monitoring.md#ropdiskfull
+
+  - name: silence is judged by each sender's habit
+    interval: 1m
+    input_series:
+      - {series: 'rop_sender_last_image_timestamp_seconds{sender="DAILY"}', values: '-345600x40'}
+      - {series: 'rop_sender_longest_gap_seconds{sender="DAILY"}', values: '86400x40'}
+      - {series: 'rop_sender_active_days{sender="DAILY"}', values: '50x40'}
+      - {series: 'rop_sender_last_image_timestamp_seconds{sender="WEEKLY"}', values: '-691200x40'}
+      - {series: 'rop_sender_longest_gap_seconds{sender="WEEKLY"}', values: '604800x40'}
+      - {series: 'rop_sender_active_days{sender="WEEKLY"}', values: '7x40'}
+      - {series: 'rop_sender_last_image_timestamp_seconds{sender="VISITOR"}', values: '-1728000x40'}
+      - {series: 'rop_sender_longest_gap_seconds{sender="VISITOR"}', values: '86400x40'}
+      - {series: 'rop_sender_active_days{sender="VISITOR"}', values: '2x40'}
+    alert_rule_test:
+      - {alertname: RopSenderSilent, eval_time: 20m, exp_alerts: []}
+      - alertname: RopSenderSilent
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {sender: DAILY, severity: warning, audience: ops}
+            exp_annotations:
+              summary: DAILY has been silent two days longer than its longest recent pause.
+              runbook: docs/monitoring.md#ropsendersilent
+
+  - name: a camera is judged against its own past, on enough frames
+    interval: 1m
+    input_series:
+      - {series: 'rop_sender_ungradable_ratio{sender="WORSE",window="recent"}', values: '0.4x40'}
+      - {series: 'rop_sender_frames{sender="WORSE",window="recent"}', values: '48x40'}
+      - {series: 'rop_sender_ungradable_ratio{sender="WORSE",window="baseline"}', values: '0.17x40'}
+      - {series: 'rop_sender_frames{sender="WORSE",window="baseline"}', values: '400x40'}
+      - {series: 'rop_sender_ungradable_ratio{sender="NEW",window="recent"}', values: '0.6x40'}
+      - {series: 'rop_sender_frames{sender="NEW",window="recent"}', values: '48x40'}
+      - {series: 'rop_sender_ungradable_ratio{sender="USUAL",window="recent"}', values: '0.3x40'}
+      - {series: 'rop_sender_frames{sender="USUAL",window="recent"}', values: '48x40'}
+      - {series: 'rop_sender_ungradable_ratio{sender="USUAL",window="baseline"}', values: '0.17x40'}
+      - {series: 'rop_sender_frames{sender="USUAL",window="baseline"}', values: '400x40'}
+      - {series: 'rop_sender_ungradable_ratio{sender="FEW",window="recent"}', values: '0.9x40'}
+      - {series: 'rop_sender_frames{sender="FEW",window="recent"}', values: '10x40'}
+      - {series: 'rop_sender_ungradable_ratio{sender="FEW",window="baseline"}', values: '0.17x40'}
+      - {series: 'rop_sender_frames{sender="FEW",window="baseline"}', values: '400x40'}
+    alert_rule_test:
+      - {alertname: RopCameraUngradable, eval_time: 20m, exp_alerts: []}
+      - alertname: RopCameraUngradable
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {sender: WORSE, severity: warning, audience: ops}
+            exp_annotations:
+              summary: 40% of the recent images from WORSE are ungradable.
+              runbook: docs/monitoring.md#ropcameraungradable
+          - exp_labels: {sender: NEW, severity: warning, audience: ops}
+            exp_annotations:
+              summary: 60% of the recent images from NEW are ungradable.
+              runbook: docs/monitoring.md#ropcameraungradable
+
+  - name: the positive rate moves either way, by more than chance
+    interval: 1m
+    input_series:
+      - {series: 'rop_reported_exams{namespace="up",window="recent",priority="review"}', values: '24x70'}
+      - {series: 'rop_reported_exams{namespace="up",window="recent",priority="routine"}', values: '16x70'}
+      - {series: 'rop_reported_exams{namespace="up",window="baseline",priority="review"}', values: '80x70'}
+      - {series: 'rop_reported_exams{namespace="up",window="baseline",priority="routine"}', values: '240x70'}
+      - {series: 'rop_reported_exams{namespace="down",window="recent",priority="review"}', values: '0x70'}
+      - {series: 'rop_reported_exams{namespace="down",window="recent",priority="routine"}', values: '40x70'}
+      - {series: 'rop_reported_exams{namespace="down",window="baseline",priority="review"}', values: '80x70'}
+      - {series: 'rop_reported_exams{namespace="down",window="baseline",priority="routine"}', values: '240x70'}
+      - {series: 'rop_reported_exams{namespace="chance",window="recent",priority="review"}', values: '8x70'}
+      - {series: 'rop_reported_exams{namespace="chance",window="recent",priority="routine"}', values: '12x70'}
+      - {series: 'rop_reported_exams{namespace="chance",window="baseline",priority="review"}', values: '40x70'}
+      - {series: 'rop_reported_exams{namespace="chance",window="baseline",priority="routine"}', values: '120x70'}
+      - {series: 'rop_reported_exams{namespace="new",window="recent",priority="review"}', values: '30x70'}
+      - {series: 'rop_reported_exams{namespace="new",window="recent",priority="routine"}', values: '10x70'}
+      - {series: 'rop_reported_exams{namespace="new",window="baseline",priority="review"}', values: '0x70'}
+      - {series: 'rop_reported_exams{namespace="new",window="baseline",priority="routine"}', values: '0x70'}
+    alert_rule_test:
+      - {alertname: RopPositiveRateDrifting, eval_time: 30m, exp_alerts: []}
+      - alertname: RopPositiveRateDrifting
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {namespace: up, severity: warning, audience: ops}
+            exp_annotations:
+              summary: The share of urgent and review results this week differs from the eight weeks before.
+              runbook: docs/monitoring.md#roppositiveratedrifting
+          - exp_labels: {namespace: down, severity: warning, audience: ops}
+            exp_annotations:
+              summary: The share of urgent and review results this week differs from the eight weeks before.
+              runbook: docs/monitoring.md#roppositiveratedrifting
