@@ -85,9 +85,8 @@ def test_single_with_tls_and_the_sites_files(orthanc, tmp_path):
     authority = Authority(tmp_path)
     ours, camera, logo = authority.issue("rop"), authority.issue("camera"), BytesIO()
     Image.new("RGB", (60, 20), "navy").save(logo, "PNG")
-    advice = 'guideline = "Ours"\n[priority]\n' + "".join(
-        f'{each} = "Ring the ward"\n' for each in ("urgent", "review", "incomplete", "routine")
-    )
+    rows = [f'{priority} = "Ring the ward"' for priority in ("urgent", "review", "incomplete", "routine")]
+    advice = "\n".join(['guideline = "Ours"', "[priority]", *rows])
     provided = {
         "rop-tls": {"tls.crt": ours.certificate.read_bytes(), "tls.key": ours.key.read_bytes()},
         "hospital-ca": {"ca.crt": ours.ca.read_bytes()},

@@ -9,12 +9,20 @@
 {{- if not $v.settings.allowed_callers -}}
   {{- fail "set settings.allowed_callers to those who may send images, such as [RETCAM@192.0.2.7]" -}}
 {{- end -}}
+{{- range $v.settings.allowed_callers -}}
+  {{- if not (regexMatch `^([^@\\,]{1,16}|([^@\\,]{1,16}@)?([0-9]+(\.[0-9]+){3}|[0-9a-fA-F]*:[0-9a-fA-F:.]+)(/[0-9]{1,3})?)$` .) -}}
+    {{- fail (printf "%q in settings.allowed_callers must look like AE, AE@192.0.2.7 or *@192.0.2.0/24, with no host name" .) -}}
+  {{- end -}}
+{{- end -}}
 {{- if not $v.settings.send_to -}}
   {{- fail "set settings.send_to, such as [dicom://PACS@pacs.example.org:104]; without it no report reaches anyone" -}}
 {{- end -}}
 {{- range $v.settings.send_to -}}
   {{- if regexMatch `(?i)^https?://[^/]*@|[?&](password|token)=` . -}}
     {{- fail "settings.send_to holds a password, which a ConfigMap would show; use destinationsSecret and password_file" -}}
+  {{- end -}}
+  {{- if not (regexMatch `(?i)^(dicom(\+tls)?://[^@]+@[^/?]+:[0-9]+/?(\?.*)?|https?://.+|file:///.+)$` .) -}}
+    {{- fail "each of settings.send_to must look like dicom://AE@HOST:PORT, dicom+tls://AE@HOST:PORT, https://HOST/ROOT or file:///FOLDER" -}}
   {{- end -}}
   {{- if regexMatch `(?i)[?&]verify=no` . -}}
     {{- fail "verify=no in settings.send_to would send reports to any impostor; give the certificate in tls.caSecret" -}}
