@@ -46,7 +46,8 @@ class FakeGrader:
         if shows == Shows.CRASH:
             os.kill(os.getpid(), signal.SIGKILL)
         if shows == Shows.ERROR:
-            raise ValueError("an error that quotes Secret^Infant")
+            message = "an error that quotes Secret^Infant"  # Apart, since a traceback shows the line that raises.
+            raise ValueError(message)
         time.sleep({Shows.HANG: 600, Shows.SLOW: 1}.get(shows, 0))
         view = {"fingerprint": int.from_bytes(rgb[1].tobytes()[:32])}
         stage = {Shows.RIDGE: Stage.TWO, Shows.STAGE_THREE: Stage.THREE}.get(shows)
