@@ -21,12 +21,17 @@ T = TypeVar("T")
 _GESTATION_CODES = ("76516-4", "18185-9")
 _WEIGHT_CODES = ("8339-4",)
 _COMMENTS = ("PatientComments", "AdditionalPatientHistory", "ImageComments", "StudyComments")
-_TODAYS = r"(?<!corrected )(?<!corr )(?<!corr\. )(?<!current )(?<!adjusted )"
+_TODAY = ("corrected", "corr", r"corr\.", "current", "adjusted", "postmenstrual", "post-menstrual")
+_TODAYS = "".join(rf"(?<!{word}[ -])" for word in _TODAY) + r"(?<!\bc\.)"
+# Unless the word begins the next statement, as in "GA 26+3 corrected GA 34+1".
+_TODAYS_AFTER = r"(?! ?\(?(?:corrected|corr|adjusted)\b(?![ .:=-]*(?:\d|ga\b|gest|age\b|to\b)))"
 _IS = r"(?: at birth)?\s*[:=]?\s*"
 # Taken whole or not at all, so that the "26" of "26.5" or of "26+9" is never read as 26+0.
 _WEEKS, _DAYS = r"(?: ?(?:weeks?|wks?|w))?", r"(?: ?(?:days?|d|/7)\b)"
 _AGE = rf"\d\d{_WEEKS}(?: ?\+ ?\d{_DAYS}?|(?:,| and)? ?\d{_DAYS}|(?<=w)\d)?(?: ?(?:weeks|wks))?"
-_GESTATION = re.compile(rf"{_TODAYS}\b(?:ga|gestational age|gestation){_IS}((?>{_AGE}))(?!\w|[.,/-]\d| ?\+)")
+_GESTATION = re.compile(
+    rf"{_TODAYS}\b(?:ga|gestational age|gestation){_IS}((?>{_AGE}))(?!\w|[.,/-]\d| ?\+){_TODAYS_AFTER}"
+)
 _WEIGHT = re.compile(rf"\b(?:bw|birth ?weight){_IS}((?>(?:\d (?=\d{{3}}))?[\d.,]*\d(?:\s*(?:{'|'.join(UNITS)})\b)?))")
 
 

@@ -19,14 +19,16 @@ _MAX_TITLE_LINES = 50
 _END = "\x1a"  # Added as a last line, which an open quotation mark would swallow.
 _BLANKS = ("", "-", "?", "n/a", "na", "#n/a", "null", "none", "unknown")
 _UNIT = rf"(in)?({'|'.join(UNITS)})?"
-_GESTATION = r"(birth)?(ga|gest|gestation|gestage|gestationalage)(atbirth)?"
-# By the letters of a column's name. Of two patterns, the second counts only if no column has the first.
+_GA = r"(ga|gest|gestation|gestage|gestationalage)"
+# Beside a column that says "at birth", a bare "GA" is today's.
+_GESTATIONS = (rf"(birth{_GA}|{_GA}atbirth)", rf"(birth)?{_GA}(atbirth)?")
+# By the letters of a column's name. A pattern counts only if no column has an earlier one.
 _COLUMNS = {
     "id": (r"(patient|pat|pt|infant|baby|hospital|(medical)?record)(id|no|number)|mrn", r"id|patient"),
     "issuer": (r"issuer(ofpatientid)?",),
     "born": (r"(patient)?(birthdate|dateofbirth)|dob|born",),
-    "gestation": (rf"{_GESTATION}(in)?((weeks?|wks?|w)(days?|d)?)?",),
-    "days": (rf"{_GESTATION}(in)?(days?|d)", r"days"),
+    "gestation": tuple(rf"{name}(in)?((weeks?|wks?|w)(days?|d)?)?" for name in _GESTATIONS),
+    "days": (*(rf"{name}(in)?(days?|d)" for name in _GESTATIONS), r"days"),
     "weight": (rf"(birthweight|birthwt|bw|bwt|weightatbirth){_UNIT}", rf"(weight|wt){_UNIT}"),
 }
 

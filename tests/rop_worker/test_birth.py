@@ -32,6 +32,8 @@ def look_up(tmp_path):
         "id,weight (kg),Birth weight,Gestation\nTEST-0042,2.1,1.04 kg,26 weeks 3 days\nOTHER,x,y,z\n",
         "id;ga_days;weight_g;issuer\nTEST-0042;185;1.040;NICU\nTEST-0042;200;900;ELSEWHERE\n",
         "id,ga,bw kg,days\nTEST-0042,26+3,\uff11\uff0e04,5\n",
+        "id,GA,GA at birth,bw\nTEST-0042,34+1,26+3,1040\n",
+        "id,GA weeks,GA days,Birth GA weeks,Birth GA days,bw\nTEST-0042,34,1,26,3,1040\n",
         "id,ga,bw\nTEST-0042,26+3,n/a\nTEST-0042,26+3 wks,1 040 g\n",
     ],
 )
@@ -57,6 +59,14 @@ def test_a_bad_row_is_named_without_its_values(look_up, caplog, rows, expected, 
     birth, (flag,) = look_up(f"id,ga,bw_g,dob\n{rows}\n")
     assert (birth, fault in flag, fault in caplog.text) == (expected, True, True)
     assert not any(detail in caplog.messages[0] for detail in ("0042", "26", "840"))
+
+
+@pytest.mark.parametrize(
+    "todays", ["GA 34+1 corrected", "GA 34 weeks (corrected)", "corrected-GA 34", "c.GA 34+1", "postmenstrual GA 34"]
+)
+def test_todays_age_in_a_comment_is_not_the_age_at_birth(todays):
+    assert find_birth(header(PatientComments=todays), None)[0] == Birth()
+    assert find_birth(header(PatientComments=f"GA 26+3 {todays}"), None)[0] == Birth(AGE)
 
 
 def test_a_roster_that_cannot_be_read_is_a_flag(look_up, tmp_path):
