@@ -12,6 +12,7 @@ from dicom_node import Header
 from reports import EarlierReport, ImageReference, Report, SourceImage
 from rop_clinical import EyeResult, ImageFindings, Refusal, assess_exam
 from rop_worker import __version__
+from rop_worker.pipeline.copies import DETAILS
 from rop_worker.pipeline.grade_images import GradedObject
 from rop_worker.pipeline.headers import believed_header
 from rop_worker.pipeline.ledger import Exam, Image, now
@@ -24,6 +25,7 @@ from rop_worker.settings import Settings
 _NOT_ALL_GRADED = "Grading failed on some images, which must be read by eye."
 _SHARED_UID = "Different images were sent under one SOP Instance UID. All were kept; the PACS may hold only one."
 _SHARED_STUDY = "This study also holds images of another patient ID. Check that these images are of this infant."
+_MIXED_DETAILS = "The images differ in name, birth date or sex. Check that they are all of this infant."
 _NO_PATIENT_ID = "The images carry no patient ID."
 _REMOVED = "Some images are past the retention period. Their earlier findings count here; see them in the PACS."
 _EARLIER_WITHDRAWN = "Any report from before the correction is withdrawn."
@@ -70,6 +72,7 @@ def history_flags(session: Session, exam: Exam) -> list[str]:
         _MOVED_IN: Correction.IDENTITY in corrections,
         _SHARED_UID: bool(session.scalar(select(shared_uid))),
         _SHARED_STUDY: exam.shared_study,
+        _MIXED_DETAILS: any(len({image.labels[detail] for image in counted} - {""}) > 1 for detail in DETAILS),
         _NO_PATIENT_ID: not exam.patient_id,
     }
     return [flag for flag, raised in flags.items() if raised]

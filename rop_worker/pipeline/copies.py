@@ -12,6 +12,8 @@ from dicom_node import DicomError, Header
 from dicom_node.dataset import parse, text
 from rop_worker.pipeline.ledger.tables import Correction, Image
 
+DETAILS = ("name", "born", "sex")  # The labels that describe the infant.
+
 
 def describe_copy(file: bytes, dataset: Dataset, header: Header) -> Image:
     """A row for the object, as yet in no exam."""
@@ -39,7 +41,7 @@ def difference(earlier: Image, later: Image) -> Correction:
         return Correction.IDENTITY
     if earlier.labels["sides"] != later.labels["sides"]:
         return Correction.SIDE
-    pairs = ((earlier.labels[detail], later.labels[detail]) for detail in ("name", "born", "sex"))
+    pairs = ((earlier.labels[detail], later.labels[detail]) for detail in DETAILS)
     return Correction.DETAILS if any(old and new and old != new for old, new in pairs) else Correction.NONE
 
 

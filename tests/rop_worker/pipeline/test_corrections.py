@@ -146,6 +146,19 @@ def test_a_correction_before_or_during_grading_sends_nothing_under_the_old_ident
     assert pipeline.exam("C")["revision"] == 1
 
 
+@pytest.mark.parametrize("detail", ["PatientName", "PatientBirthDate", "PatientSex"])
+def test_two_infants_under_one_id_in_one_study_are_flagged(pipeline, detail):
+    first = {"PatientName": "Secret^One", "PatientBirthDate": "20260101", "PatientSex": "F"}
+    second = {"PatientName": "Secret^Two", "PatientBirthDate": "20260102", "PatientSex": "M"}
+    report(pipeline, changed(photograph(), **first), changed(photograph(), **first | {detail: second[detail]}))
+    assert "differ in name, birth date or sex" in flags(pipeline.exam())
+
+
+def test_a_last_image_without_a_name_leaves_the_name_in_the_report(pipeline):
+    report(pipeline, photograph(), photograph(patient_name=""))
+    assert ("Secret, Infant" in pdf_text(pipeline.exam()), flags(pipeline.exam())) == (True, "")
+
+
 def test_the_twin_reported_first_gets_one_flagged_revision(pipeline):
     report(pipeline, photograph(patient_id="A"))
     twin = photograph(patient_id="B")
