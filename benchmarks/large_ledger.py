@@ -96,8 +96,8 @@ def measure(folder: Path, url: str | None) -> None:
         show("rop status as a process, empty ledger", command, 3)
         fill(ledger)
         if url:
-            with ledger.write() as session:  # As autovacuum would have done, over the years that this stands for.
-                session.execute(text("ANALYZE"))
+            with ledger.read() as session:  # As autovacuum would have done, over the years that this stands for.
+                session.connection(execution_options={"isolation_level": "AUTOCOMMIT"}).execute(text("VACUUM ANALYZE"))
         metrics = Metrics(ledger, spool)
         assert metrics.registry.get_sample_value("rop_exams", {"state": "waiting", "priority": "none"}) == WAITING
         show("sweep", Sweeper(ledger, Publisher(EMBEDDED), None).sweep)

@@ -105,13 +105,12 @@ def _results(session: Session) -> Iterator[Metric]:
         "rop_reported_exams", "Exams of the last week, and of the eight before", labels=["window", "priority"]
     )
     start = now() - _RECENT
-    within = Exam.priority.in_(Priority) & (Exam.last_received_at >= start - _BASELINE)
-    counts = select(Exam.priority, func.count(), func.count().filter(Exam.last_received_at >= start)).where(within)
-    found = {priority: (both, recent) for priority, both, recent in session.execute(counts.group_by(Exam.priority))}
-    for priority in Priority:
-        both, recent = found.get(priority, (0, 0))
-        reported.add_metric(["recent", priority], recent)
-        reported.add_metric(["baseline", priority], both - recent)
+    received = Exam.last_received_at
+    windows = {"recent": received >= start, "baseline": (received >= start - _BASELINE) & (received < start)}
+    for window, within in windows.items():
+        for priority in Priority:  # Each is one range of an index, which is quicker than grouping.
+            count = select(func.count()).where(Exam.priority == priority, within)
+            reported.add_metric([window, priority], session.execute(count).scalar_one())
     yield reported
 
 

@@ -114,9 +114,10 @@ def test_refusals(photograph, caplog, error, status):
 
 @pytest.mark.parametrize("size", [2**20, 5 * 2**20])
 def test_an_oversized_object_is_refused_and_the_next_is_stored(encode, size):
-    received, small = [], encode()
-    with Listener(received.append, port=0, max_object_bytes=2**20) as listener:
+    received, declined, small = [], [], encode()
+    with Listener(received.append, port=0, on_decline=declined.append, max_object_bytes=2**20) as listener:
         outcomes = send(listener, encode(PixelData=bytes(size)), small)
+    assert len(declined) == 1
     assert [outcome.status for outcome in outcomes] == [0xC000, 0]
     assert [data_set(item.data) for item in received] == [data_set(small)]
 
