@@ -32,7 +32,8 @@ _AGE = rf"\d\d{_WEEKS}(?: ?\+ ?\d{_DAYS}?|(?:,| and)? ?\d{_DAYS}|(?<=w)\d)?(?: ?
 _GESTATION = re.compile(
     rf"{_TODAYS}\b(?:ga|gestational age|gestation){_IS}((?>{_AGE}))(?!\w|[.,/-]\d| ?\+){_TODAYS_AFTER}"
 )
-_WEIGHT = re.compile(rf"\b(?:bw|birth ?weight){_IS}((?>(?:\d (?=\d{{3}}))?[\d.,]*\d(?:\s*(?:{'|'.join(UNITS)})\b)?))")
+_AMOUNT = rf"(?:\d (?=\d{{3}}))?[\d.,]*\d(?:\s*(?:{'|'.join(UNITS)})\b)?"
+_WEIGHT = re.compile(rf"\b(?:bw|birth ?weight){_IS}((?>{_AMOUNT}))(?!(?<=kg) ?\d)")  # Not the "1kg" of "1kg 200g".
 
 
 def birth_in_header(header: Dataset) -> Birth:

@@ -49,6 +49,8 @@ def find_birth(header: Dataset | None, roster: Path | None) -> tuple[Birth, list
 
 def _entries(rows: Sequence[Row], header: Dataset) -> list[Entry]:
     patient, issuer = (header_text(header, keyword).casefold() for keyword in ("PatientID", "IssuerOfPatientID"))
+    if not patient:
+        return []
     near = [row for row in rows if row.id and _as_number(row.id) == _as_number(patient) and row.issuer in ("", issuer)]
     if exact := [row.read() for row in near if row.id == patient]:
         return exact

@@ -77,6 +77,7 @@ def test_a_roster_that_cannot_be_read_is_a_flag(look_up, tmp_path):
 
 def test_the_birth_date_confirms_an_id_without_its_zeros_and_is_never_guessed(look_up):
     assert look_up("id,ga,dob\n42,26+3,05/01/2026\n", PatientID="0042") == (Birth(AGE), [])
+    assert look_up("id,ga,dob\n0,26+3,05/01/2026\n", PatientID="") == (Birth(), [])
     birth, (flag,) = look_up("id,ga\n1 042.0,26+3\n", PatientID="01042")
     assert (birth, "reformatted" in flag) == (Birth(), True)
     assert look_up("id,ga,dob\nTEST-0042,26+3,5 Jan 2026\n", PatientBirthDate="")[0].born == date(2026, 1, 5)
@@ -93,6 +94,7 @@ def test_the_birth_date_confirms_an_id_without_its_zeros_and_is_never_guessed(lo
         ("corrected GA 32+6, weight 1800 g", Birth()),
         ("GA 26.3 BW 2 lb", Birth()),
         ("GA 26+9", Birth()),
+        ("BW 1kg 200g", Birth()),
         ("GA 26+3 GA 32+6", Birth()),
     ],
 )
