@@ -25,7 +25,7 @@ demo: setup
 
 test: setup
 	@scripts/test-tools
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,11 +1,13 @@
 """Other people's programs, and the ports that they run on."""
 
+import itertools
 import os
 import shutil
 import socket
 import subprocess
 import sysconfig
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -46,10 +48,17 @@ def dciodvfy_errors(path):
     return [line for line in run("dciodvfy", path, check=False).stdout.splitlines() if "Error" in line]
 
 
+# Below the ports that the kernel hands out, and apart for each process, so nothing takes one before its server does.
+_FIRST_PORT = 12_000 + os.getpid() % 40 * 500
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 500))
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in itertools.islice(_PORTS, 500):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("no port is free")
 
 
 def is_listening(port):

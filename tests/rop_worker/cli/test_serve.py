@@ -67,7 +67,7 @@ def test_sigterm_finishes_the_exam_in_hand_and_with_no_destination_its_report_st
     [
         (["--port", "BUSY"], {}, "cannot listen for DICOM"),
         (["--http-port", "BUSY"], {}, "cannot serve HTTP"),
-        (["--send-to", "pacs"], {}, "--send-to: 'pacs'"),
+        (["--send-to", "pacs"], {}, "--send-to: write a destination as dicom://"),
         (["--config", "missing.toml"], {}, "cannot read the settings in missing.toml"),
         (["--data-dir", __file__], {}, "as the data folder"),
         ([], {"ROP_QUIET": "5"}, "unknown setting ROP_QUIET"),

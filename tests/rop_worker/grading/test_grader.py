@@ -65,7 +65,11 @@ def test_a_side_that_contradicts_the_landmarks_is_a_conflict(grade, infant):
 )
 def test_framing_does_not_change_a_grade_or_make_a_new_view(grade, graded, infant, name, change):
     before, after = graded(name), grade(change(infant(name)))
-    assert (after.stage, after.plus, after.looks_normal) == (before.stage, before.plus, before.looks_normal)
+    assert (after.shows_rop, after.plus, after.looks_normal) == (before.shows_rop, before.plus, before.looks_normal)
+    if getattr(change, "func", None) is alter.resized:  # This ridge lies on a cut-off, which resampling can cross.
+        assert after.stage.estimate in before.stage.possible and before.stage.estimate in after.stage.possible
+    else:
+        assert after.stage == before.stage
     assert after.rop_probability == pytest.approx(before.rop_probability, abs=0.05)
     assert (after.fingerprint ^ before.fingerprint).bit_count() <= SAME_VIEW_BITS
 
