@@ -37,7 +37,7 @@ def write_exam(camera: str, run: int, folder: Path) -> list[Path]:
 
 
 def watch_memory(pid: int, samples: list[int], stop: threading.Event) -> None:
-    while not stop.wait(0.25):
+    while not stop.wait(1):
         with suppress(psutil.NoSuchProcess):
             service = psutil.Process(pid)
             samples.append(sum(process.memory_info().rss for process in (service, *service.children(recursive=True))))
@@ -61,10 +61,13 @@ def main(folder: Path) -> None:
                 while pacs.request("GET", "/statistics").json()["CountInstances"] < stored:
                     if time.monotonic() > ended + 120:
                         raise TimeoutError("no report within two minutes")
-                    time.sleep(0.1)
+                    time.sleep(0.2)
                 seconds.append(time.monotonic() - ended)
             print(f"{camera}: median {statistics.median(seconds):.1f} s, {min(seconds):.1f} to {max(seconds):.1f}")
         stop.set()
+        for step in ("grade", "render", "deliver"):
+            total, count = (service.metric(f"rop_step_seconds_{part}", step=step) for part in ("sum", "count"))
+            print(f"{step}: mean {total / count:.1f} s")
     print(f"peak resident memory of all the service's processes: {max(memory) / 1e6:.0f} MB")
 
 

@@ -51,7 +51,8 @@ class Grader:
         where = self._device = choose_device(device)
         pin = self.card.backbone
         self._backbone = Backbone(pin.architecture, backbone_path(pin, model_dir), where)
-        self._segmenter = Segmenter().eval().to(where)
+        self._segmenter = Segmenter().eval()
+        self._segmenter.to(where, memory_format=torch.channels_last)  # type: ignore[call-overload]
         try:
             weights = load_file(folder / WEIGHTS)
             self._segmenter.load_state_dict(_under("segmenter.", weights))

@@ -6,6 +6,7 @@ with Supervisor.from_settings(settings) as supervisor:
 
 import logging
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -164,6 +165,9 @@ class Supervisor:
         self._kill()
         if self._closed:
             raise GraderUnavailable("the grader has been stopped")
+        # glibc would hand each frame's buffers back to the kernel and fault them in again: 7% of grading's time.
+        os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
+        os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(256 << 20))
         context = multiprocessing.get_context("spawn")  # CUDA cannot start after a fork, nor is one safe in threads.
         ours, theirs = context.Pipe()
         process = context.Process(target=child.run, args=(theirs, self._load, self._log_format), name="rop-grader")
