@@ -19,6 +19,7 @@ from typing import Self
 from dicom_node import MAX_FRAMES, Header, Kind, OverLimitError, UnreadableError, read_header
 from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.errors import UserError
+from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES
 from rop_worker.grading.results import GradedImage
 from rop_worker.pipeline import child
 from rop_worker.pipeline.child import FrameGrader, Reply, Request
@@ -27,7 +28,6 @@ from rop_worker.settings import Settings
 
 log = logging.getLogger(__name__)
 
-PHOTOGRAPH_SUFFIXES = (".jpg", ".jpeg", ".png")
 _LOAD_SECONDS = 300
 _RELOAD_SECONDS = 30
 _TRIES_PER_FRAME = 2

@@ -1,17 +1,12 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 from pypdf import PdfReader
 
-
-def rop(*arguments):
-    command = [sys.executable, "-m", "rop_worker", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+from tests.support.service import rop
 
 
 def test_a_folder_is_graded_as_one_exam_whatever_else_is_in_it(tmp_path, data_dir):
