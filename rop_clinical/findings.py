@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from math import isfinite
 
-from rop_clinical.grades import Grade, Laterality, Plus, Severity, Stage, Zone, not_assessed
+from rop_clinical.grades import Grade, Laterality, Plus, Severity, Sign, Stage, Zone, not_assessed
 
 Point = tuple[float, float]
 
 _NO_STAGE = not_assessed(Stage)
 _NO_PLUS = not_assessed(Plus)
+_NO_SIGN = not_assessed(Sign)
 _NO_ZONE = not_assessed(Zone)
 _NO_SEVERITY = not_assessed(Severity)
 
@@ -90,6 +91,12 @@ class ImageFindings:
     plus: Grade[Plus] = _NO_PLUS
     zone: Grade[Zone] = _NO_ZONE  # Of the ROP in this image.
     predicted_severity: Grade[Severity] = _NO_SEVERITY  # From a model that predicts it directly.
+    aggressive: Grade[Sign] = _NO_SIGN  # Aggressive ROP.
+    laser: Grade[Sign] = _NO_SIGN  # Laser scars.
+    aggressive_probability: float | None = None
+    laser_probability: float | None = None
+    plus_probability: float | None = None  # Of plus, as against normal or pre-plus.
+    plus_score: float | None = None  # The vascular severity scale: 1-3 normal, 4-6 pre-plus, 7-9 plus.
     vascular: Vascular | None = None
     quality: float | None = None  # The usable share of the field, 0-1.
     disc: Circle | None = None
@@ -104,6 +111,8 @@ class ImageFindings:
 
     def __post_init__(self) -> None:
         numbers = [self.rop_probability or 0.0, self.quality or 0.0, *(self.fovea or ())]
+        numbers += [self.aggressive_probability or 0.0, self.laser_probability or 0.0]
+        numbers += [self.plus_probability or 0.0, self.plus_score or 0.0]
         numbers += [self.vascular.score, self.vascular.percentile] if self.vascular else []
         numbers += [n for circle in (self.disc, self.zone_one) if circle for n in (*circle.centre, circle.radius)]
         numbers += [n for box in self.boxes for n in (box.probability, *box.top_left, *box.bottom_right)]

@@ -29,6 +29,11 @@ class Plus(StrEnum):
     PLUS = "plus"
 
 
+class Sign(StrEnum):
+    ABSENT = "absent"
+    PRESENT = "present"
+
+
 class Zone(StrEnum):
     THREE = "III"
     TWO = "II"

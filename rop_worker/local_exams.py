@@ -16,12 +16,10 @@ from rop_clinical import Visit, assess_exam
 from rop_worker import __version__
 from rop_worker.errors import UserError
 from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES, find_files, side_from_name, side_of_folder
-from rop_worker.grading.results import GradedImage
+from rop_worker.grading.results import MASKS, GradedImage
 from rop_worker.infants import Sighting
 from rop_worker.pipeline.supervisor import Supervisor
 from rop_worker.settings import Settings
-
-_MASKS = ("ridge", "vessels", "disc")
 
 
 @dataclass(frozen=True)
@@ -159,6 +157,6 @@ def _load_picture(scratch: Path, stem: str, size: tuple[int, int]) -> Picture:
 def _write_masks(graded: GradedImage, folder: Path, stem: str) -> None:
     """White on black, at the source's size. An image that was not graded gets empty masks."""
     layers = Image.open(io.BytesIO(graded.masks)) if graded.masks else Image.new("RGB", (1, 1))
-    for name, layer in zip(_MASKS, layers.convert("RGB").split(), strict=True):
+    for name, layer in zip(MASKS, layers.split(), strict=False):
         mask = layer.resize(graded.size, Image.Resampling.BILINEAR).point(lambda value: 255 * (value > 127))
         mask.save(folder / f"{stem}.{name}.png")

@@ -74,6 +74,16 @@ class Calibration(_Frozen):
     staging: Staging
 
 
+class SitePoint(_Frozen):
+    """An operating point that a site chose on its own infants. It takes the place of `balanced`."""
+
+    normal_below: float = Field(ge=0, le=1)  # An ROP probability.
+    wanted_sensitivity: float
+    level: Literal["image", "eye", "patient"]
+    positives: int
+    negatives: int
+
+
 class Card(_Frozen):
     format_version: Literal[1]
     version: str
@@ -82,5 +92,6 @@ class Card(_Frozen):
     preprocessing: Preprocessing
     assesses: dict[str, Basis]
     thresholds: Calibration
-    data: dict[str, Any]
+    site_point: SitePoint | None = None
+    data: dict[str, Any]  # With the `sha256` and `fingerprints` of every training photograph, in hexadecimal.
     figures: dict[str, Any]

@@ -7,13 +7,14 @@ import numpy as np
 
 from rop_clinical import Circle, Grade, Laterality, Point, Zone
 from rop_worker.grading.backbone import Description
+from rop_worker.grading.fingerprint import fingerprint
 from rop_worker.grading.geometry import Landmarks
 from rop_worker.grading.heads import Heads
 from rop_worker.grading.quality import Quality, assess_quality, is_lit
 from rop_worker.grading.ridge import measure_ridge
 from rop_worker.grading.structures import Structures
 from rop_worker.grading.vessels import Vessels, measure_vessels
-from rop_worker.grading.view import View, disk
+from rop_worker.grading.view import View
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,6 @@ def gather_evidence(view: View, structures: Structures, description: Description
         shows_temporal=is_lit(view, landmarks.temporal_point),
         fingerprint=fingerprint(view),
     )
-
-
-def fingerprint(view: View) -> int:
-    """256 signs of the fine pattern away from the rim, which survive resizing and compression."""
-    inner = cv2.erode(view.field.astype(np.uint8), disk(24), borderValue=0)
-    spectrum = cv2.dct(cv2.resize(view.flat[..., 1] * inner, (64, 64), interpolation=cv2.INTER_AREA))
-    return int.from_bytes(np.packbits(spectrum[4:20, 4:20] > 0).tobytes())
 
 
 def _ridge(view: View, structures: Structures, landmarks: Landmarks) -> Ridge | None:

@@ -42,6 +42,10 @@ class Grader:
         self.card = read_card(model_dir)
         self.version = self.card.version
         self._point = operating_point
+        self._thresholds = thresholds = self.card.thresholds
+        if site := self.card.site_point:
+            normal_below = thresholds.normal_below | {OperatingPoint.BALANCED: site.normal_below}
+            self._thresholds = thresholds.model_copy(update={"normal_below": normal_below})
         folder = model_dir or SHIPPED
         if self.card.preprocessing != PREPROCESSING:
             raise UserError(f"model bundle {folder} needs preprocessing that this release does not have")
@@ -76,7 +80,7 @@ class Grader:
             return GradedImage(ImageFindings(source, laterality, refusal), size, preview, None)
         structures = find_structures(self._segmenter.segment(view))
         evidence = gather_evidence(view, structures, self._backbone.describe(view), self._heads)
-        findings = judge(evidence, self.card.thresholds, self._point, source, laterality)
+        findings = judge(evidence, self._thresholds, self._point, source, laterality)
         if not findings.gradable:
             return GradedImage(findings, size, preview, None)
 

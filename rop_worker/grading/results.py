@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from rop_clinical import ImageFindings
 
+MASKS = ("ridge", "vessels", "disc")
+
 
 class OperatingPoint(StrEnum):
     """How much evidence an image needs to be called normal."""

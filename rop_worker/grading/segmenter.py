@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rop_worker.grading.results import MASKS
 from rop_worker.grading.view import SIZE, Array, View
 
-MASKS = ("ridge", "vessels", "disc")
 ENCODER = "mobilenetv3_large_100.ra_in1k"
 CROP = 192  # The side of a training crop.
 _STRIDE = 16

@@ -1,0 +1,1 @@
+"""Labelled sets: fetching and importing them, the manifest that they become, duplicates and splits."""

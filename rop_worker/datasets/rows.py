@@ -1,0 +1,48 @@
+"""One photograph of a labelled set, and what is known about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rop_clinical import Basis, Laterality, Plus, Severity, Stage, Zone
+
+Edges = tuple[float, float, float, float]  # Left, top, right, bottom, in the pixels of the source frame.
+
+# The published detector's nine classes, and `ridge` for stages 1-3 undivided.
+BOX_CLASSES = ("stage-1", "stage-2", "stage-3", "stage-4", "stage-5", "plus", "disc", "fovea", "laser", "ridge")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """None is not labelled. A label that the others settle is filled in: stage 2 gives `rop`, for example."""
+
+    rop: bool | None = None
+    stage: Stage | None = None
+    plus: Plus | None = None
+    plus_score: float | None = None  # 1-9.
+    zone: Zone | None = None
+    severity: Severity | None = None
+    aggressive: bool | None = None
+    laser: bool | None = None
+    gradable: bool | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    image: Path
+    patient: str  # Unique across sets. Where a set names no patients, a group of photographs that may show one.
+    frame: int = 1  # Of a multi-frame DICOM file.
+    exam: str = ""  # One of the patient's visits.
+    eye: Laterality | None = None
+    site: str = ""
+    camera: str = ""
+    fold: int | None = None
+    held_out: bool = False  # Kept for testing: training never reads it.
+    labels: Labels = Labels()  # Of this photograph.
+    eye_labels: Labels = Labels()  # Of its eye at this exam: the worst that any of its photographs shows.
+    exam_labels: Labels = Labels()  # Of the worse eye at this exam.
+    basis: Basis = Basis.EXPERT_LABELLED  # Or model-labelled.
+    readers: Mapping[str, Labels] = field(default_factory=dict)  # Human readers, to compare a model with.
+    masks: Mapping[str, Path] = field(default_factory=dict)  # A missing mask was not drawn.
+    boxes: Mapping[str, tuple[Edges, ...]] = field(default_factory=dict)  # Each class that was looked for.
+    line: int = field(default=0, compare=False)  # In the manifest, for messages.
