@@ -1,22 +1,18 @@
 """The ward's CSV roster. No message holds anything from it but line numbers."""
 
-import csv
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from io import StringIO
-from itertools import islice
 from pathlib import Path
 
 from rop_clinical import Age
 from rop_worker.birth.values import UNITS, gestation_of, read_dates, read_gestation, read_weight
 from rop_worker.errors import UserError
+from rop_worker.tables import csv_readings, find_header
 
 _MAX_MEGABYTES = 20
-_MAX_TITLE_LINES = 50
-_END = "\x1a"  # Added as a last line, which an open quotation mark would swallow.
 _BLANKS = ("", "-", "?", "n/a", "na", "#n/a", "null", "none", "unknown")
 _UNIT = rf"(in)?({'|'.join(UNITS)})?"
 _GA = r"(ga|gest|gestation|gestage|gestationalage)"
@@ -86,21 +82,10 @@ class Row:
 
 
 def read_roster(path: Path) -> list[Row]:
-    try:
-        if path.stat().st_size > _MAX_MEGABYTES * 10**6:
-            raise UserError(f"the roster is larger than {_MAX_MEGABYTES} MB")
-        text = path.read_text(encoding="utf-8-sig", errors="replace")  # Names are not used, so any code page does.
-        if "\0" in text:
-            raise UserError("the roster is a workbook or UTF-16 text; save it as CSV UTF-8")
-        for separator in ",;\t|":
-            lines = _lines(text, separator)
-            for _, titles in islice(lines, _MAX_TITLE_LINES):
-                if columns := _columns(titles):
-                    return list(_rows(lines, titles, columns))
-    except OSError as error:
-        raise UserError(f"the roster cannot be read: {error.strerror}") from None
-    except csv.Error:
-        raise UserError("the roster is not CSV, or has a quotation mark that is never closed") from None
+    # Names are not used, so any code page does.
+    if found := find_header(csv_readings(path, "the roster", _MAX_MEGABYTES, errors="replace"), _columns):
+        titles, columns, lines = found
+        return list(_rows(lines, titles, columns))
     raise UserError(
         "the roster has no line that names a patient ID column and a gestational age or birth weight column; "
         "check the columns' names"
@@ -124,21 +109,12 @@ def disagree(entries: Sequence[Entry]) -> bool:
     )
 
 
-def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True)
-    line = 1
-    for written in reader:
-        if written and written[-1].endswith(_END):
-            if written != [_END]:
-                raise UserError(f"the roster has a quotation mark that is never closed, on line {line}")
-            return
-        if any(cells := [unicodedata.normalize("NFKC", cell).strip() for cell in written]):
-            yield line, cells
-        line = reader.line_num + 1
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip()
 
 
 def _letters(title: str) -> str:
-    return re.sub(r"[\W_]", "", title.casefold())
+    return re.sub(r"[\W_]", "", _plain(title).casefold())
 
 
 def _columns(titles: Sequence[str]) -> dict[str, int]:
@@ -169,7 +145,7 @@ def _rows(lines: Iterator[tuple[int, list[str]]], titles: list[str], columns: di
         named = re.search(rf"({'|'.join(UNITS)})$", _letters(titles[columns["weight"]]))
         unit = UNITS[named[1]] if named else None
     for line, cells in lines:
-        values = {name: cells[place] for name, place in columns.items() if place < len(cells)}
+        values = {name: _plain(cells[place]) for name, place in columns.items() if place < len(cells)}
         values = {name: value for name, value in values.items() if value.casefold() not in _BLANKS}
         if values and cells != titles:
             yield Row(line, values, unit, overflows=any(cells[len(titles) :]))

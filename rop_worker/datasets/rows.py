@@ -45,4 +45,5 @@ class Row:
     readers: Mapping[str, Labels] = field(default_factory=dict)  # Human readers, to compare a model with.
     masks: Mapping[str, Path] = field(default_factory=dict)  # A missing mask was not drawn.
     boxes: Mapping[str, tuple[Edges, ...]] = field(default_factory=dict)  # Each class that was looked for.
+    original: str = ""  # Where it came from: its names in a published set, for example.
     line: int = field(default=0, compare=False)  # In the manifest, for messages.

@@ -1,0 +1,164 @@
+"""One cell of a label file, as people type it. An empty cell gives None; nonsense raises ValueError."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from rop_clinical import Basis, Laterality, Plus, Severity, Stage, Zone
+from rop_worker.datasets.rows import Edges
+
+T = TypeVar("T")
+
+_BLANKS = {"", "-", "--", "\u2013", "\u2014", "?", "n/a", "na", "#n/a", "nan", "null", "unknown", "not graded"}
+_NUMBER = r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?"
+
+
+def _words(meanings: Mapping[T, str]) -> dict[str, T]:
+    return {word: meaning for meaning, words in meanings.items() for word in words.split()}
+
+
+_ANSWERS = _words({True: "yes y true t 1 present positive", False: "no n false f 0 absent negative none"})
+_STAGES = _words(
+    {
+        Stage.NONE: "0 no none normal",
+        Stage.ONE: "1 i one",
+        Stage.TWO: "2 ii two",
+        Stage.THREE: "3 iii three",
+        Stage.FOUR: "4 4a 4b iv iva ivb four",
+        Stage.FIVE: "5 5a 5b 5c v va vb vc five",
+    }
+)
+_PLUS = _words(
+    {
+        Plus.NORMAL: "normal no n none false absent noplus notplus",
+        Plus.PRE_PLUS: "preplus pre",
+        Plus.PLUS: "plus yes y true present +",
+    }
+)
+_ZONES = _words(
+    {
+        Zone.ONE: "1 i one posteriori posterior1",
+        Zone.POSTERIOR_TWO: "posteriorii posterior2 iiposterior 2posterior postii post2 iip 2p pii p2",
+        Zone.TWO: "2 ii two anteriorii anterior2 iianterior 2anterior",
+        Zone.THREE: "3 iii three",
+    }
+)
+_SEVERITIES = {str(severity).replace("-", ""): severity for severity in Severity}
+_SIDES = _words({Laterality.RIGHT: "r od re right", Laterality.LEFT: "l os le left"})
+_BASES = _words(
+    {
+        Basis.EXPERT_LABELLED: "expert experts expertlabelled expertlabeled",
+        Basis.MODEL_LABELLED: "model modellabelled modellabeled",
+    }
+)
+
+
+def is_blank(text: str) -> bool:
+    return _plain(text) in _BLANKS
+
+
+def read_answer(text: str) -> bool | None:
+    return _look_up(text, _ANSWERS, "yes or no")
+
+
+def read_stage(text: str) -> Stage | None:
+    return _look_up(text, _STAGES, "a stage from 0 to 5", ignore=r"stage|rop|^st?(?=\d)")
+
+
+def read_plus(text: str) -> Plus | None:
+    """Numbers are refused: 1 is normal in one published set, pre-plus in another, and plus as a yes."""
+    return _look_up(text, _PLUS, "normal, pre-plus or plus", ignore="disease")
+
+
+def read_zone(text: str) -> Zone | None:
+    return _look_up(text, _ZONES, "zone I, posterior II, II or III", ignore="zone|^z")
+
+
+def read_severity(text: str) -> Severity | None:
+    return _look_up(text, _SEVERITIES, "normal, mild, semi-urgent or urgent")
+
+
+def read_side(text: str) -> Laterality | None:
+    return _look_up(text, _SIDES, "an eye: R or OD, L or OS", ignore="eye")
+
+
+def read_basis(text: str) -> Basis | None:
+    return _look_up(text, _BASES, "expert or model")
+
+
+def read_number(text: str) -> float | None:
+    """With a decimal point or comma. Nothing here reaches a thousand, so a comma never groups digits."""
+    if is_blank(text):
+        return None
+    plain = _plain(text)
+    if not re.fullmatch(_NUMBER, plain) or not math.isfinite(number := float(plain.replace(",", "."))):
+        raise ValueError(f"{_quoted(text)} is not a number")
+    return number
+
+
+def read_whole_number(text: str) -> int | None:
+    if is_blank(text):
+        return None
+    if not (match := re.fullmatch(r"\+?(\d{1,9})([.,]0{1,2})?", _plain(text))):
+        raise ValueError(f"{_quoted(text)} is not a whole number")
+    return int(match[1])
+
+
+def read_plus_score(text: str) -> float | None:
+    score = read_number(text)
+    if score is not None and not 1 <= score <= 9:
+        raise ValueError(f"{_quoted(text)} is not between 1 and 9")
+    return score
+
+
+def read_boxes(text: str) -> tuple[Edges, ...] | None:
+    """`left top right bottom; ...`, or `none` for looked for and absent."""
+    if is_blank(text):
+        return None
+    if _plain(text) == "none":
+        return ()
+    return tuple(read_box(part) for part in text.split(";") if part.strip())
+
+
+def read_box(text: str) -> Edges:
+    parts = re.split(r",?\s+", text.strip(" ()[]"))
+    numbers = [read_number(part) for part in (parts[0].split(",") if len(parts) == 1 else parts)]
+    if len(numbers) == 4 and None not in numbers:
+        left, top, right, bottom = (number or 0.0 for number in numbers)
+        if 0 <= left < right and 0 <= top < bottom:
+            return left, top, right, bottom
+    raise ValueError(f"{_quoted(text.strip())} is not a box: left top right bottom, in pixels")
+
+
+# By the fields of `Labels`.
+LABEL_READERS: Mapping[str, Callable[[str], Any]] = {
+    "rop": read_answer,
+    "stage": read_stage,
+    "plus": read_plus,
+    "plus_score": read_plus_score,
+    "zone": read_zone,
+    "severity": read_severity,
+    "aggressive": read_answer,
+    "laser": read_answer,
+    "gradable": read_answer,
+}
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
+def _quoted(text: str) -> str:
+    return repr(text if len(text) <= 40 else f"{text[:40]}...")
+
+
+def _look_up(text: str, meanings: Mapping[str, T], expected: str, ignore: str = "") -> T | None:
+    if is_blank(text):
+        return None
+    word = re.sub(r"(?<=\d)[.,]0+$", "", _plain(text))
+    word = re.sub(ignore, "", re.sub(r"[\s_.\u2010-\u2014]|-(?!\d)|(?<=[a-z])-", "", word))
+    if word not in meanings:
+        raise ValueError(f"{_quoted(text)} is not {expected}")
+    return meanings[word]

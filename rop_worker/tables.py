@@ -1,0 +1,157 @@
+"""Tables as people save them: any separator, heading case, title lines and empty rows. No message quotes a cell."""
+
+import csv
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, time
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile, ZipFile
+
+from rop_worker.errors import UserError
+
+T = TypeVar("T")
+Lines = Iterator[tuple[int, list[str]]]  # The number and cells of each line that is not empty.
+
+MAX_MEGABYTES = 200
+_MAX_TITLE_LINES = 50
+_END = "\x1a"  # Added as a last line, which an open quotation mark would swallow.
+_HINT = re.compile(r"[(\[][^)\]]*(/|\d\s*-\s*\d|yy)[^)\]]*[)\]]")  # As in "Stage (0-5)" and "Eye (OD/OS)".
+
+
+class Record(NamedTuple):
+    line: int
+    cells: dict[str, str]  # By `column_name`. Every column of the table is a key.
+
+    def read(self, path: Path, column: str, parse: Callable[[str], T]) -> T:
+        """A cell, or an empty one if there is no such column. A ValueError is told with its line and column."""
+        try:
+            return parse(self.cells.get(column, ""))
+        except ValueError as error:
+            raise UserError(f"{path} line {self.line}, column {column}: {error}") from None
+
+
+def read_table(
+    path: Path, required: Collection[str], aliases: Mapping[str, Sequence[str]] | None = None, *, errors: str = "strict"
+) -> list[Record]:
+    """The rows of a CSV or XLSX file, under the first line that names every `required` column.
+
+    `aliases` gives a column's other names, best first; they count only where it does not go by its own.
+    """
+    spellings = {name: [name] for name in required} | {name: [name, *more] for name, more in (aliases or {}).items()}
+
+    def names_of(titles: Sequence[str]) -> list[str]:
+        names = _renamed([column_name(title) for title in titles], spellings)
+        return names if set(required) <= set(names) else []
+
+    found = find_header(readings(path, errors=errors), names_of)
+    if found is None:
+        raise UserError(f"{path}: no line names the columns {', '.join(required)}; check the columns' names")
+    titles, names, lines = found
+    return [_record(path, line, names, cells) for line, cells in lines if cells != titles]
+
+
+def column_name(title: str) -> str:
+    """`Plus score (1-9)` is `plus_score`."""
+    return "_".join(re.findall(r"[^\W_]+", _HINT.sub("", unicodedata.normalize("NFKC", title).casefold())))
+
+
+def find_header(candidates: Iterable[Lines], recognise: Callable[[list[str]], T]) -> tuple[list[str], T, Lines] | None:
+    """The first line that `recognise` makes something of, what it made, and the lines below."""
+    for lines in candidates:
+        for _, titles in islice(lines, _MAX_TITLE_LINES):
+            if columns := recognise(titles):
+                return titles, columns, lines
+    return None
+
+
+def readings(path: Path, *, errors: str = "strict") -> Iterator[Lines]:
+    """Each place that a table may be: a workbook's sheets, or a CSV file cut at each separator."""
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return map(iter, _sheets(path))
+    return csv_readings(path, str(path), MAX_MEGABYTES, errors)
+
+
+def csv_readings(path: Path, name: str, max_megabytes: int, errors: str) -> Iterator[Lines]:
+    """Messages call the file `name`."""
+    try:
+        if path.stat().st_size > max_megabytes * 10**6:
+            raise UserError(f"{name} is larger than {max_megabytes} MB")
+        text = path.read_text(encoding="utf-8-sig", errors=errors)
+    except OSError as error:
+        raise UserError(f"{name} cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from None
+    if "\0" in text:
+        raise UserError(f"{name} is a workbook or UTF-16 text; save it as CSV UTF-8")
+    return (_csv_lines(text, separator, name) for separator in ",;\t|")
+
+
+def _csv_lines(text: str, separator: str, name: str) -> Lines:
+    reader = csv.reader(StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for written in reader:
+            if written and written[-1].endswith(_END):
+                if written != [_END]:
+                    raise UserError(f"{name} has a quotation mark that is never closed, on line {line}")
+                return
+            if any(cells := [cell.strip() for cell in written]):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise UserError(f"{name} is not CSV, or has a quotation mark that is never closed, on line {line}") from None
+
+
+def _sheets(path: Path) -> Iterator[list[tuple[int, list[str]]]]:
+    from openpyxl import load_workbook  # Of the `train` extra, which CSV files do not need.
+
+    try:
+        with path.open("rb") as file:
+            with ZipFile(file) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MAX_MEGABYTES * 10**6:
+                    raise UserError(f"{path} unpacks to more than {MAX_MEGABYTES} MB")
+            with warnings.catch_warnings(action="ignore"):  # About styles and drop-down lists.
+                sheets = []
+                for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
+                    sheet.reset_dimensions()  # Some writers declare too few rows, or a million.
+                    rows = enumerate(([_text(value) for value in row] for row in sheet.values), 1)
+                    sheets.append([(line, cells) for line, cells in rows if any(cells)])
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror or error}") from None
+    except (BadZipFile, KeyError, ValueError, ParseError):
+        raise UserError(f"{path} is damaged, locked with a password, or not an XLSX workbook") from None
+    return iter(sheets)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else str(value).strip()
+
+
+def _renamed(names: list[str], spellings: Mapping[str, Sequence[str]]) -> list[str]:
+    letters = [name.replace("_", "") for name in names]
+    for name, others in spellings.items():
+        best = next((word for other in others if (word := column_name(other).replace("_", "")) in letters), None)
+        names = [name if word == best else old for old, word in zip(names, letters, strict=True)]
+    return names
+
+
+def _record(path: Path, line: int, names: list[str], written: list[str]) -> Record:
+    if any(written[len(names) :]):
+        raise UserError(f"{path} line {line}: it has more cells than there are columns")
+    cells = dict.fromkeys(filter(None, names), "")
+    for name, cell in zip(names, written, strict=False):
+        if name and cell:
+            if cells[name] not in ("", cell):
+                raise UserError(f"{path} line {line}, column {name}: two columns have this name, and they differ")
+            cells[name] = cell
+    return Record(line, cells)
