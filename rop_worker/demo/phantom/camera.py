@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from rop_clinical import Laterality, Point
+from rop_clinical import Laterality, Point, Stage
 from rop_worker.demo.phantom.eye import Array, Eye
 from rop_worker.demo.phantom.lens import COLUMNS, PIXELS, ROWS, Lens
 from rop_worker.demo.phantom.retina import paint_retina
@@ -31,7 +31,7 @@ _TARGETS = {Aim.DISC: 2.5, Aim.TEMPORAL: 9.8, Aim.NASAL: -4.5, Aim.SUPERIOR: 2.5
 
 @dataclass(frozen=True)
 class Phantom:
-    """A photograph, and the truth about it. Points are (column, row), and None when outside the field."""
+    """A photograph, and the truth about it. Points are (column, row), and None when out of sight."""
 
     rgb: NDArray[np.uint8]  # 480 x 640 x 3.
     disc: Point | None
@@ -42,13 +42,18 @@ class Phantom:
     vessel_mask: NDArray[np.bool_]  # Leaves out twigs narrower than about a pixel.
     ridge_mask: NDArray[np.bool_]
     scar_mask: NDArray[np.bool_]
+    detachment_mask: NDArray[np.bool_]  # Stages 4 and 5, which have no `ridge_mask`.
+    aggressive_mask: NDArray[np.bool_]  # The flat new vessels, loops and haemorrhages.
 
 
-def photograph(eye: Eye, aim: Aim = Aim.DISC, take: int = 0) -> Phantom:
-    """One view of the eye. Another `take` is the same view with the camera held a little differently."""
+def photograph(eye: Eye, aim: Aim = Aim.DISC, take: int = 0, shift: complex = 0) -> Phantom:
+    """One view of the eye. Another `take` is the same view with the camera held a little differently.
+
+    `shift` moves the aim by so many millimetres: temporally, plus `1j` times inferiorly.
+    """
     random = eye.random(f"{aim} {take}")
     lens = Lens(
-        target=_TARGETS[aim] + complex(*random.uniform(-0.5, 0.5, 2)),
+        target=_TARGETS[aim] + shift + complex(*random.uniform(-0.5, 0.5, 2)),
         centre=complex(COLUMNS / 2 + random.uniform(0, 20), ROWS / 2 + random.uniform(-8, 8)),
         scale=eye.random("magnification").uniform(36, 41),
         roll=random.uniform(-0.1, 0.1),
@@ -67,14 +72,16 @@ def photograph(eye: Eye, aim: Aim = Aim.DISC, take: int = 0) -> Phantom:
 
     return Phantom(
         rgb=_record(_light(retina.rgb, eye, offsets, outwards, random), field, random),
-        disc=locate(0),
-        fovea=locate(eye.fovea),
+        disc=None if eye.disc_hidden else locate(0),
+        fovea=None if eye.stage == Stage.FIVE else locate(eye.fovea),
         pixels_per_mm=lens.scale,
         field_mask=field,
         disc_mask=retina.disc & field,
         vessel_mask=retina.vessels & field,
         ridge_mask=retina.ridge & field,
         scar_mask=retina.scars & field,
+        detachment_mask=retina.detachment & field,
+        aggressive_mask=retina.aggressive & field,
     )
 
 

@@ -44,16 +44,17 @@ class Eye:
 
     side: Laterality = Laterality.RIGHT
     seed: int = 0
-    stage: Stage = Stage.NONE  # Of a temporal ridge: none, 1, 2 or 3.
+    stage: Stage = Stage.NONE  # 1-3 are a temporal ridge, 4 a detachment behind it, and 5 a total one.
     ridge_distance: float = 12.5  # Millimetres from the disc to the ridge's nearest point. Zone I ends at 8.8.
     tortuosity: float = 1.0  # Scales the vessels' meanders: 1 is normal, and about 4 looks like plus disease.
     calibre: float = 1.0  # Scales the vessels' widths: 1 is normal, and about 1.6 looks like plus disease.
     laser_scars: bool = False  # On the avascular retina, which then begins at `ridge_distance`.
     colouring: Colouring | None = None  # None leaves it to the seed.
+    aggressive: bool = False  # Flat new vessels at `ridge_distance`, and severe plus whatever the values above.
 
     def __post_init__(self) -> None:
-        if self.stage > Stage.THREE:
-            raise ValueError("a phantom cannot show a detachment: stages 0 to 3 are drawn")
+        if self.aggressive and self.stage != Stage.NONE:
+            raise ValueError("aggressive ROP is drawn flat, without a stage")
         for name, low, high in (("ridge_distance", 6, 15), ("tortuosity", 0, 8), ("calibre", 0.5, 3)):
             if not low <= getattr(self, name) <= high:
                 raise ValueError(f"{name} must be between {low} and {high}")
@@ -64,8 +65,8 @@ class Eye:
 
     @property
     def zone(self) -> Zone | None:
-        """Where the ridge lies, if there is one."""
-        if self.stage == Stage.NONE:
+        """Where the ridge or the aggressive ROP lies, if there is any."""
+        if self.stage in (Stage.NONE, Stage.FIVE) and not self.aggressive:
             return None
         beyond_zone_one = self.ridge_distance - 2 * FOVEA_DISTANCE
         if beyond_zone_one < 0:
@@ -84,7 +85,12 @@ class Eye:
     @property
     def arrested(self) -> bool:
         """Whether the vessels stop short at `ridge_distance`."""
-        return self.stage != Stage.NONE or self.laser_scars
+        return self.stage != Stage.NONE or self.laser_scars or self.aggressive
+
+    @cached_property
+    def disc_hidden(self) -> bool:
+        """Whether scar tissue has closed the funnel of a total detachment, as in stage 5B."""
+        return self.stage == Stage.FIVE and self.random("closure").random() < 0.5
 
     def beyond_front(self, places: Array) -> Array:
         """How far each place lies past the end of the vessels; negative where the retina is vascular."""
@@ -101,7 +107,7 @@ class Eye:
         off_raphe = _BEARINGS - np.angle(self.fovea) - random.uniform(-0.08, 0.08)
         front = 0.14 * meander(random, len(_BEARINGS), 12) - 0.7 * np.exp(-np.abs(np.hypot(off_raphe, 0.03)) / 0.16)
         front += 0.5 * np.sin(off_raphe) ** 2
-        if self.stage == Stage.THREE:
+        if self.stage >= Stage.THREE:
             front += 0.05 * meander(random, len(_BEARINGS), 3)
         nearest = self.ridge_distance if self.arrested else _HEALTHY_REACH
         return nearest + np.maximum(front - front[np.abs(off_raphe) < 0.5].min(), 0)

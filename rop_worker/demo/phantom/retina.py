@@ -6,10 +6,11 @@ import cv2
 import numpy as np
 
 from rop_clinical import Stage
+from rop_worker.demo.phantom.detachment import detach_partly, detach_totally
 from rop_worker.demo.phantom.eye import DISC_HEIGHT, DISC_WIDTH, Array, Eye
 from rop_worker.demo.phantom.lens import COLUMNS, ROWS, Lens
 from rop_worker.demo.phantom.texture import Texture, absorb, bell, blur, coat, ramp
-from rop_worker.demo.phantom.vessels import Tree, grow_vessels
+from rop_worker.demo.phantom.vessels import Tree, grow_shunts, grow_vessels
 
 _BLOOD = (0.2, 0.62, 0.42)  # Its absorbance of red, green and blue.
 _MELANIN = (1.0, 0.9, 0.7)
@@ -26,6 +27,8 @@ class Retina:
     vessels: Array
     ridge: Array
     scars: Array
+    detachment: Array
+    aggressive: Array
 
 
 def paint_retina(eye: Eye, lens: Lens) -> Retina:
@@ -33,9 +36,16 @@ def paint_retina(eye: Eye, lens: Lens) -> Retina:
     painter.macula()
     scars = painter.scars()
     disc = painter.disc()
+    nothing = np.zeros((ROWS, COLUMNS), bool)
+    if eye.stage <= Stage.THREE:
+        vessels = painter.vessels()
+        aggressive = painter.aggressive() if eye.aggressive else nothing
+        return Retina(painter.rgb, disc, vessels, painter.ridge(), scars, nothing, aggressive)
+    detach = detach_partly if eye.stage == Stage.FOUR else detach_totally
+    detachment = detach(painter.rgb, eye, lens.places)
     vessels = painter.vessels()
-    ridge = painter.ridge()
-    return Retina(painter.rgb, disc, vessels, ridge, scars)
+    hidden = detachment.finish(painter.rgb)
+    return Retina(painter.rgb, disc & ~hidden, vessels & ~hidden, nothing, scars & ~hidden, detachment.mask, nothing)
 
 
 class _Painter:
@@ -159,6 +169,25 @@ class _Painter:
             fringe = bell(ragged + 0.75 * half, 0.55 * half) * ramp(self._mottle + 0.6 * self._grain, -2, 1.5)
             absorb(self.rgb, _BLOOD, 0.32 * strength * fringe)
         return (np.abs(self._beyond) < half) & (presence > 0.5)
+
+    def aggressive(self) -> Array:
+        """No ridge: loops and a flat red lace of new vessels where the vessels end, and blots of blood."""
+        eye, beyond, places = self._eye, self._beyond, self._places
+        random = eye.random("aggressive")
+        absorb(self.rgb, _BLOOD, 0.6 * blur(self._draw(grow_shunts(eye), shaded=True), 0.6))
+        depth = random.uniform(0.55, 0.85) * np.exp(0.25 * self._patches)
+        sheet = bell(beyond + 0.6, depth) * ramp(self._texture.blots(places, 1.7), -1.6, 0.4)
+        lace = bell(self._texture.blots(places, 0.17), 0.35) + 0.6 * bell(self._texture.blots(places, 0.11), 0.4)
+        absorb(self.rgb, _BLOOD, sheet * (0.16 + 0.2 * lace))
+        blood = np.zeros((ROWS, COLUMNS), np.float32)
+        for bearing in np.linspace(-1.5, 1.5, 9) + random.normal(0, 0.12, 9):
+            centre = complex((eye.reach(bearing) - random.exponential(0.6) - 0.2) * np.exp(1j * bearing))
+            size = random.uniform(0.15, 0.5)
+            blood += random.uniform(0.4, 1) * ramp(
+                np.abs(places - centre) / size + 0.3 * self._patches + 0.1 * self._mottle, 1.3, 0.5
+            )
+        absorb(self.rgb, (0.25, 0.85, 0.6), np.minimum(blood, 1))
+        return ((beyond > -1.4) & (beyond < 0.1)) | (blood > 0.3)
 
     def scars(self) -> Array:
         """Rows of pale burns, many of them with a clump of pigment, over all the avascular retina."""

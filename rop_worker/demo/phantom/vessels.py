@@ -17,6 +17,7 @@ _SITES = 1000  # Places that a branch may grow to.
 _BRANCHES = 100
 _FOVEAL_CLEARING, _MACULA_RADIUS = 0.7, 2.0
 _NOISE = 8000  # The length of the random sequence from which each vessel takes its bends.
+_SEVERE_TORTUOSITY, _SEVERE_CALIBRE = 5.5, 1.9  # The least that aggressive ROP has.
 _RIM = 22.0  # Trunks are drawn this far, and cut where the vessels end.
 
 # The courses of the upper half's trunks, with the fovea on the real axis. The lower half mirrors them.
@@ -38,6 +39,20 @@ def grow_vessels(eye: Eye) -> tuple[Tree, Tree]:
         _Growth(eye, "arteries", arch=0.86, wavelength=1.5).tree(end_width=0.0115),
         _Growth(eye, "veins", arch=1.0, wavelength=2.1).tree(end_width=0.018),
     )
+
+
+def grow_shunts(eye: Eye) -> Tree:
+    """The loops of aggressive ROP: vessels that run along the vascular front, or turn back from it."""
+    random, courses, widths = eye.random("shunts"), [], []
+    for bearing in np.linspace(-np.pi, np.pi, 44, endpoint=False) + random.normal(0, 0.05, 44):
+        turn = np.linspace(-1, 1, 60) * random.uniform(1.6, 3.1)
+        bearings = bearing + random.uniform(0.35, 1.1) / eye.ridge_distance * np.sin(turn)
+        behind = random.uniform(0.05, 0.5) + random.uniform(0.25, 0.7) * (1 - np.cos(turn))
+        course = (eye.reach(bearings) - behind) * np.exp(1j * bearings)
+        course += 0.06 * (meander(random, 60, 2.5) + 1j * meander(random, 60, 2.5))
+        courses.append(np.stack([course[:-1], course[1:]], axis=1))
+        widths.append(np.full(59, random.uniform(0.04, 0.085)))
+    return Tree(np.vstack(courses), np.concatenate(widths))
 
 
 class _Growth:
@@ -63,10 +78,13 @@ class _Growth:
             ends[first:last] = np.cumsum(ends[first:last][::-1])[::-1] + unseen_twigs
             if parent >= 0:
                 ends[parent] += ends[first]
-        places = self._places + self._eye.tortuosity * self._meanders
+        tortuosity, calibre = self._eye.tortuosity, self._eye.calibre
+        if self._eye.aggressive:
+            tortuosity, calibre = max(tortuosity, _SEVERE_TORTUOSITY), max(calibre, _SEVERE_CALIBRE)
+        places = self._places + tortuosity * self._meanders
         starts = np.concatenate([np.arange(first, last - 1) for first, last, _ in self._vessels])
         starts = starts[self._eye.beyond_front(places[starts + 1]) < 0]
-        widths = end_width * self._eye.calibre * ends[starts] ** 0.42
+        widths = end_width * calibre * ends[starts] ** 0.42
         return Tree(np.stack([places[starts], places[starts + 1]], axis=1), widths)
 
     def _add_trunk(self, knots: Array) -> None:

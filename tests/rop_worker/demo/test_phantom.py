@@ -5,10 +5,11 @@ import cv2
 import numpy as np
 import pytest
 
-from rop_clinical import Laterality, Stage, Zone
+from rop_clinical import Laterality, Plus, Severity, Stage, Zone
 from rop_worker.demo.phantom import Aim, Eye, photograph
 from rop_worker.demo.phantom.vessels import grow_vessels
 from rop_worker.grading.view import disk, find_view
+from tests.support.phantom_set import PUBLISHED_CLASSES, labelled_phantom, phantom_rows
 
 shot = cache(photograph)
 
@@ -104,9 +105,60 @@ def test_laser_scars_cover_only_avascular_retina():
     assert not (phantom.scar_mask & phantom.vessel_mask).any()
 
 
+def saturation(phantom, mask):
+    return cv2.cvtColor(phantom.rgb, cv2.COLOR_RGB2HSV)[mask, 1].mean()
+
+
+def test_a_partial_detachment_is_grey_and_spares_the_fovea_and_a_total_one_fills_the_field():
+    partial, total = (shot(Eye(stage=stage, ridge_distance=9)) for stage in (Stage.FOUR, Stage.FIVE))
+    attached = partial.field_mask & ~partial.detachment_mask
+    assert 0.1 < partial.detachment_mask[partial.field_mask].mean() < 0.5
+    assert attached[round(partial.fovea[1]), round(partial.fovea[0])]
+    assert saturation(partial, partial.detachment_mask) < 0.7 * saturation(partial, attached)
+    assert np.array_equal(total.detachment_mask, total.field_mask)
+    assert saturation(total, total.field_mask) < 0.7 * saturation(partial, attached)
+    assert total.fovea is None
+    assert (total.disc is None) == (not total.disc_mask.any())
+
+
+def test_aggressive_rop_is_red_and_flat_with_severe_plus():
+    phantom = shot(Eye(aggressive=True, ridge_distance=7))
+    assert green_contrast(phantom, phantom.aggressive_mask) < 0.97
+    assert not phantom.ridge_mask.any()
+    assert phantom.vessel_mask.sum() > 1.5 * shot(Eye(stage=Stage.ONE, ridge_distance=7)).vessel_mask.sum()
+
+
+def test_the_labelled_set_holds_every_kind_with_boxes_to_match(tmp_path):
+    rows = phantom_rows(tmp_path, range(8))
+    assert [row.labels.stage for row in rows[:6]] == list(Stage)
+    assert {row.labels.plus for row in rows} >= set(Plus)
+    for row in rows[:7]:
+        assert tuple(row.boxes) == PUBLISHED_CLASSES
+        assert [name for name in row.boxes if "stage" in name and row.boxes[name]] == (
+            [f"stage-{row.labels.stage.value}"] if row.labels.stage else []
+        )
+        assert bool(row.boxes["plus"]) == (row.labels.plus is Plus.PLUS)
+        assert row.boxes["disc"] or row.labels.plus is None
+    assert (rows[6].labels.aggressive, rows[6].labels.severity) == (True, Severity.URGENT)
+    assert (rows[7].labels.gradable, rows[7].labels.laser, rows[7].boxes) == (False, None, {})
+    written = rows[0].image.stat().st_mtime_ns
+    assert phantom_rows(tmp_path, range(8)) == rows
+    assert rows[0].image.stat().st_mtime_ns == written
+
+
+def test_a_lasered_phantom_has_no_stage():
+    _, labels, boxes = labelled_phantom(7, laser=True, plus=Plus.PLUS)
+    assert (labels.laser, labels.plus, labels.stage, labels.rop, labels.severity) == (True, Plus.PLUS, None, None, None)
+    assert {name for name in boxes if boxes[name]} == {"laser", "plus", "disc", "fovea"}
+
+
 @pytest.mark.parametrize(
     ("values", "named"),
-    [({"stage": Stage.FOUR}, "stage"), ({"ridge_distance": 2}, "ridge_distance"), ({"calibre": 0}, "calibre")],
+    [
+        ({"stage": Stage.TWO, "aggressive": True}, "stage"),
+        ({"ridge_distance": 2}, "ridge_distance"),
+        ({"calibre": 0}, "calibre"),
+    ],
 )
 def test_what_cannot_be_drawn_is_refused(values, named):
     with pytest.raises(ValueError, match=named):
