@@ -1,0 +1,64 @@
+"""`evaluation.json`, and `evaluation.html`: one file that needs no network."""
+
+import base64
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader
+from PIL import Image
+
+from rop_worker.datasets.pixels import read_row
+from rop_worker.datasets.rows import Row
+from rop_worker.errors import UserError
+from rop_worker.evaluation import plots
+from rop_worker.evaluation.intervals import Json
+from rop_worker.grading.view import find_view
+
+RESULT = "evaluation.json"
+PAGE = "evaluation.html"
+
+
+def write_evaluation(folder: Path, result: Json, rows: Sequence[Row] = ()) -> None:
+    """The page shows the photographs of the worst errors, if `rows` leads to them."""
+    by_line = {row.line: row for row in rows}
+    environment = Environment(
+        loader=PackageLoader("rop_worker.evaluation"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "extract": lambda name, mapping: mapping.get(name),
+        "number": _number,
+        "svg": lambda svg: _inline(svg, "svg+xml"),
+    }
+    page = environment.get_template(PAGE).render(
+        result, plots=plots, picture=lambda line: line in by_line and _picture(by_line[line])
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / RESULT).write_text(json.dumps(result, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    (folder / PAGE).write_text(page, encoding="utf-8")
+
+
+def figure_text(figure: Json) -> str:
+    return "{} ({} to {})".format(*map(_number, (figure["value"], *figure["interval"])))
+
+
+def _number(value: float) -> str:
+    return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}" if abs(value) < 1000 else f"{value:.0f}"
+
+
+def _picture(row: Row) -> str | None:
+    """The camera's field alone: burned-in captions, which may name the infant, are cut away or painted over."""
+    try:
+        view = find_view(read_row(row))
+    except UserError:
+        return None
+    if view is None:
+        return None
+    buffer = io.BytesIO()
+    Image.fromarray(view.rgb).save(buffer, "JPEG", quality=88)
+    return _inline(buffer.getvalue(), "jpeg")
+
+
+def _inline(picture: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"

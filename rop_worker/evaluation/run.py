@@ -1,0 +1,156 @@
+"""What `rop evaluate` does with a manifest."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rop_worker.datasets.manifest import manifest_file, read_manifest
+from rop_worker.datasets.rows import Row
+from rop_worker.errors import UserError
+from rop_worker.evaluation import bundle_run, site_point
+from rop_worker.evaluation.bundle_run import Graded, Track
+from rop_worker.evaluation.intervals import Json
+from rop_worker.evaluation.matching import line_list, refuse_repeats
+from rop_worker.evaluation.measure import Options, compact, evaluate, in_order
+from rop_worker.evaluation.page import write_evaluation
+from rop_worker.evaluation.predictions import Prediction, read_predictions, write_predictions
+from rop_worker.evaluation.units import SCALES, Level, truth_of, units_of
+from rop_worker.grading.bundle import SHIPPED, read_card
+from rop_worker.grading.card import Card, SitePoint
+from rop_worker.grading.results import OperatingPoint
+from rop_worker.settings import Settings
+
+PREDICTIONS = "predictions.csv"
+
+
+@dataclass(frozen=True)
+class Job:
+    manifest: Path
+    out: Path
+    options: Options
+    every_row: bool = False  # Not only the held-out ones.
+    sensitivity: float | None = None
+    level: Level | None = None  # Of the wanted sensitivity. None is the highest that is labelled.
+    save_to: Path | None = None
+
+
+def evaluate_file(job: Job, path: Path) -> Json:
+    """A CSV of predictions. The photographs need not be at hand."""
+    listed = read_manifest(job.manifest, require_files=False)
+    is_manifest = path.resolve() == manifest_file(job.manifest).resolve()
+    given, notes = read_predictions(path, listed, is_manifest=is_manifest)
+    predicted = {(prediction.image, prediction.frame) for prediction in given}
+    if any(row.held_out and (row.image, row.frame) in predicted for row in listed) or not given:
+        rows, said = _test_set(listed, job)
+    else:
+        rows = [row for row in listed if not row.held_out]
+        said = ["The held-out rows have no predictions, so the other rows are the test set."] * (
+            len(rows) < len(listed)
+        )
+    predictions = in_order(rows, given)
+    options = replace(job.options, model=path.name, notes=[*said, *notes])
+    result = evaluate(rows, predictions, options)
+    if job.sensitivity:
+        point = site_point.choose_point(rows, predictions, _level(rows, job), job.sensitivity)
+        by_probability = [
+            Prediction(p.image, p.frame, p.gradable, p.refusal, rop_probability=p.rop_probability) for p in predictions
+        ]
+        result["operating_point"] = _at_point(point, rows, by_probability, options)
+    write_evaluation(job.out, result, rows)
+    return result
+
+
+def evaluate_bundle(job: Job, settings: Settings, track: Track) -> Json:
+    """Whatever can be refused is refused before the first photograph is graded."""
+    card = read_card(settings.model)
+    rows, notes = _test_set(read_manifest(job.manifest), job)
+    refuse_repeats(rows)
+    if not any(
+        _labelled(rows, level, name) for level in Level for name in (*SCALES, "plus_score", "gradable")
+    ) and not any(row.masks or row.boxes for row in rows):
+        raise UserError(f"{job.manifest} has no labels to compare the model with")
+    if job.sensitivity:
+        if settings.operating_point is not OperatingPoint.BALANCED:
+            raise UserError("a site's point takes the place of `balanced`, so choose it at that operating point")
+        site_point.labelled_units(rows, _level(rows, job), job.sensitivity)
+    if job.save_to:
+        if job.save_to.exists() or job.save_to.resolve() in (job.out.resolve(), *job.out.resolve().parents):
+            raise UserError(f"{job.save_to} exists already, or would hold --out; name a new folder for the bundle")
+        if job.save_to.resolve().is_relative_to((settings.model or SHIPPED).resolve()):
+            raise UserError(f"{job.save_to} is inside the bundle that it would copy")
+        job.save_to.parent.mkdir(parents=True, exist_ok=True)
+    job.out.mkdir(parents=True, exist_ok=True)
+    identities = bundle_run.identify_rows(rows, track)
+    bundle_run.refuse_training_images(card, identities)
+
+    digests = [digest for digest, _ in identities.values()]
+    if undecodable := [row.line for row in rows if row.line not in identities]:
+        notes.append(f"Counted as ungradable, since they cannot be decoded: the manifest's {line_list(undecodable)}.")
+    if tuned := len(set(digests) & set(card.data.get("site_point_sha256", ()))):
+        notes.append(f"The model's operating point was chosen on {tuned} of these photographs: expect less elsewhere.")
+    graded = bundle_run.grade_rows(bundle_run.load_grader(settings.model, settings), rows, track)
+    predictions = bundle_run.predictions_of(rows, graded, settings.min_views)
+    write_predictions(job.out / PREDICTIONS, predictions)
+    options = replace(job.options, model=f"{card.version}, {settings.operating_point}", notes=notes)
+    result = evaluate(rows, predictions, options)
+    write_evaluation(job.out, result, rows)  # Kept even if no point can be chosen.
+    if job.sensitivity:
+        point = site_point.choose_point(rows, predictions, _level(rows, job), job.sensitivity, card)
+        doubtful = [row for row, p in zip(rows, predictions, strict=True) if site_point.may_change(p, card, point)]
+        new_card = site_point.with_point(card, point, digests)
+        result["operating_point"] = _try_point(job, settings, new_card, point, rows, graded, doubtful, track)
+        write_evaluation(job.out, result, rows)
+    return result
+
+
+def _try_point(
+    job: Job,
+    settings: Settings,
+    card: Card,
+    point: SitePoint,
+    rows: Sequence[Row],
+    graded: dict[int, Graded],
+    doubtful: Sequence[Row],
+    track: Track,
+) -> Json:
+    """What the new bundle itself does. It is saved only once that is known."""
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=job.save_to and job.save_to.parent) as scratch:
+        draft = Path(scratch) / "bundle"
+        site_point.copy_bundle(settings.model or SHIPPED, card, draft)
+        again = bundle_run.grade_rows(bundle_run.load_grader(draft, settings), doubtful, track)
+        predictions = bundle_run.predictions_of(rows, graded | again, settings.min_views)
+        found = _at_point(point, rows, predictions, job.options)
+        if job.save_to:
+            site_point.write_card(draft, card.model_copy(update={"figures": card.figures | {"site_point": found}}))
+            site_point.publish(draft, job.save_to)
+            found |= {"saved_as": card.version}
+    return found
+
+
+def _at_point(point: SitePoint, rows: Sequence[Row], predictions: Sequence[Prediction], options: Options) -> Json:
+    plain = [replace(row, readers={}, site="", camera="") for row in rows]
+    levels = compact(evaluate(plain, predictions, replace(options, threshold=point.normal_below)))["levels"]
+    kept = {
+        level: {name: found[name] for name in ("rop", "priority") if name in found} for level, found in levels.items()
+    }
+    return point.model_dump() | {"levels": kept}
+
+
+def _test_set(rows: list[Row], job: Job) -> tuple[list[Row], list[str]]:
+    held_out = [row for row in rows if row.held_out]
+    if job.every_row or len(held_out) in (0, len(rows)):
+        return rows, []
+    notes = [f"The test set is the manifest's {len(held_out)} held-out rows, of {len(rows)}."]
+    others = {row.patient for row in rows if not row.held_out}
+    if leaking := [row.line for row in held_out if row.patient in others]:
+        raise UserError(f"manifest {line_list(leaking)}, column held_out: other rows of the patient are not held out")
+    return held_out, notes
+
+
+def _level(rows: Sequence[Row], job: Job) -> Level:
+    return job.level or next((level for level in reversed(Level) if _labelled(rows, level, "rop")), Level.PATIENT)
+
+
+def _labelled(rows: Sequence[Row], level: Level, name: str) -> bool:
+    return any(getattr(truth_of([rows[at] for at in unit], level), name) is not None for unit in units_of(rows, level))

@@ -1,0 +1,99 @@
+"""What hospitals send each other to pool: their `evaluation.json`, or a table of counts."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from rop_worker import __version__
+from rop_worker.datasets.cells import read_whole_number
+from rop_worker.errors import UserError
+from rop_worker.evaluation.columns import NOT_STATED
+from rop_worker.evaluation.intervals import Json
+from rop_worker.evaluation.measure import FORMAT
+from rop_worker.evaluation.page import RESULT
+from rop_worker.evaluation.pooling import Site, pool, sites_of
+from rop_worker.evaluation.units import Level
+from rop_worker.tables import read_table
+
+_COUNTS = {"tp": "true_positive", "fp": "false_positive", "fn": "false_negative", "tn": "true_negative"}
+_ALIASES = {name: (long, f"{long}s") for name, long in _COUNTS.items()} | {"site": ("study", "hospital", "name")}
+_SITES = TypeAdapter(list[Site])
+
+
+def pool_files(paths: Sequence[Path], level: Level | None) -> Json:
+    """Without a level, the highest that every evaluation has."""
+    paths = [path / RESULT if path.is_dir() else path for path in paths]
+    evaluations = {path: _read_evaluation(path) for path in paths if path.suffix.lower() == ".json"}
+    if evaluations and not level:
+        shared = (at for at in reversed(Level) if all(sites[at] for _, sites, _ in evaluations.values()))
+        level = next(shared, Level.PATIENT)
+    sites: list[Site] = []
+    for path in paths:
+        found = evaluations[path][1][level] if level and path in evaluations else _read_counts(path)
+        if not found:
+            raise UserError(
+                f"{path} has no counts of ROP against normal" + f" at {level} level" * (path in evaluations)
+            )
+        if repeated := next((site for site in found if site in sites), None):
+            raise UserError(f"{path}: the counts of {repeated.name} are given twice")
+        sites += found
+    pooled = pool(_told_apart(sites), level)
+    if "measures" not in pooled:
+        raise UserError("pooling needs two or more sites that each have cases with and without ROP")
+    models = sorted({model for model, _, _ in evaluations.values() if model})
+    notes = ["The sites evaluated different models or operating points."] * (len(models) > 1)
+    if any(tuned for _, _, tuned in evaluations.values()):
+        notes.append("Some sites also chose an operating point. These counts are from before it, at the model's own.")
+    return {"format": FORMAT, "software": __version__, "model": ", ".join(models), "notes": notes, "pooled": pooled}
+
+
+def _read_evaluation(path: Path) -> tuple[str, dict[Level, list[Site]], bool]:
+    """The model, the sites at each level, and whether a point was chosen. An unnamed site is named after the file."""
+    name = path.absolute().parent.name if path.name == RESULT else path.stem
+    try:
+        result = json.loads(path.read_bytes())
+        if result["format"] > FORMAT:
+            raise UserError(f"{path} has format {result['format']}, which needs a newer rop-worker")
+        result["subgroups"].setdefault("site", {NOT_STATED: result["levels"]})
+        sites = {
+            level: [replace(site, name=name) if site.name == NOT_STATED else site for site in sites_of(result, level)]
+            for level in Level
+        }
+        checked = {level: _SITES.validate_python(list(map(vars, found))) for level, found in sites.items()}
+        return str(result["model"]), checked, "operating_point" in result
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is not the evaluation of a test set, as `rop evaluate` writes it") from None
+
+
+def _read_counts(path: Path) -> list[Site]:
+    sites = []
+    for record in read_table(path, tuple(_COUNTS), _ALIASES):
+        name = record.cells.get("site") or f"{path.stem}, line {record.line}"
+        if name.casefold() in ("total", "totals", "sum", "all", "overall", "pooled"):
+            raise UserError(f"{path} line {record.line}, column site: a total is no site; remove the line")
+        site = Site(name, *(record.read(path, column, _read_count) for column in _COUNTS))
+        if site in sites:
+            raise UserError(f"{path} line {record.line}: it repeats an earlier line")
+        sites.append(site)
+    return sites
+
+
+def _read_count(text: str) -> int:
+    if (count := read_whole_number(text)) is None:
+        raise ValueError("it is empty")
+    return count
+
+
+def _told_apart(sites: Sequence[Site]) -> list[Site]:
+    seen: Counter[str] = Counter()
+    named = []
+    for site in sites:
+        seen[site.name] += 1
+        named.append(replace(site, name=f"{site.name} ({seen[site.name]})") if seen[site.name] > 1 else site)
+    return named

@@ -1,0 +1,114 @@
+"""An operating point chosen on a site's own infants, and a copy of a bundle that uses it."""
+
+import hashlib
+import math
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from rop_worker.datasets.rows import Row
+from rop_worker.errors import UserError
+from rop_worker.evaluation.predictions import Prediction
+from rop_worker.evaluation.units import Level, answer_of, truth_of, units_of
+from rop_worker.grading.bundle import CARD
+from rop_worker.grading.card import Card, SitePoint
+from rop_worker.grading.results import OperatingPoint
+
+FEWEST_POSITIVES = 10
+_ROUNDING = 0.00005  # A bundle reports four decimals, but compares the whole number.
+_SUFFIX = "-site-"
+
+
+def labelled_units(rows: Sequence[Row], level: Level, wanted: float) -> tuple[list[list[int]], list[list[int]]]:
+    """The units with ROP and those without. Raises UserError if they cannot support the wanted sensitivity."""
+    units = [(unit, truth_of([rows[at] for at in unit], level).rop) for unit in units_of(rows, level)]
+    positives, negatives = ([unit for unit, rop in units if rop is truth] for truth in (True, False))
+    patients = len({rows[unit[0]].patient for unit in positives})
+    needed = max(FEWEST_POSITIVES, math.ceil(round(wanted / (1 - wanted), 9)))
+    if patients < needed:
+        raise UserError(
+            f"a sensitivity of {wanted} needs at least {needed} patients labelled with ROP at {level} level, "
+            f"and the test set has {patients}"
+        )
+    if not negatives:
+        raise UserError(f"the test set has nothing labelled as free of ROP at {level} level, to show the point's cost")
+    return positives, negatives
+
+
+def choose_point(
+    rows: Sequence[Row], predictions: Sequence[Prediction], level: Level, wanted: float, card: Card | None = None
+) -> SitePoint:
+    """The highest threshold that is expected to reach the wanted sensitivity on the next patients, not just on these.
+
+    A new case is as likely to rank anywhere among n known ones, so it falls below the k-th lowest k times in n + 1.
+    """
+    positives, negatives = labelled_units(rows, level, wanted)
+    present = min(thresholds_of(card)) if card else 0.0
+
+    def score(unit: list[int]) -> float | None:
+        images = [predictions[at] for at in unit]
+        if any(p.flagged and p.rop_probability is not None and p.rop_probability < present - _ROUNDING for p in images):
+            return math.inf  # Another witness flags it, whatever the threshold.
+        return answer_of([rows[at] for at in unit], images, level).rop_probability
+
+    # What is ungradable reaches a reader anyway, but is no evidence about a threshold.
+    scored = [unit for unit in positives if score(unit) is not None]
+    scores = sorted(score(unit) or 0.0 for unit in scored)
+    place = math.floor(round((len(scores) + 1) * (1 - wanted), 9))
+    if place < 1 or len({rows[unit[0]].patient for unit in scored}) < FEWEST_POSITIVES:
+        raise UserError(
+            f"only {len(scores)} of the {len(positives)} cases of ROP have a rop_probability, "
+            f"too few to support a sensitivity of {wanted}"
+        )
+    lowest = scores[place - 1]
+    threshold = present if math.isinf(lowest) else max(0.0, round(lowest - _ROUNDING, 8)) if card else lowest
+    return SitePoint(
+        normal_below=threshold,
+        wanted_sensitivity=wanted,
+        level=level.value,
+        positives=len(positives),
+        negatives=len(negatives),
+    )
+
+
+def thresholds_of(card: Card) -> list[float]:
+    """Those in force that a site's point replaces."""
+    card = card.at_site_point()
+    return [
+        part.normal_below[OperatingPoint.BALANCED] for part in (card.thresholds, card.experts, card.classifier) if part
+    ]
+
+
+def may_change(prediction: Prediction, card: Card, point: SitePoint) -> bool:
+    """A refusal may, since suspicion earns a poor photograph a grade. So may a second network below the highest."""
+    present = thresholds_of(card)
+    low, high = min(*present, point.normal_below), max(*present, point.normal_below) if len(present) == 1 else 1
+    return prediction.rop_probability is None or low - _ROUNDING <= prediction.rop_probability <= high + _ROUNDING
+
+
+def with_point(card: Card, point: SitePoint, digests: Sequence[str]) -> Card:
+    """The version changes, so that no grade saved under the old point is taken for one of the new."""
+    mark = hashlib.sha256(f"{card.weights_sha256} {point.normal_below}".encode()).hexdigest()[:8]
+    version = f"{card.version.rpartition(_SUFFIX)[0] if card.site_point else ''}" or card.version
+    data = card.data | {"site_point_sha256": sorted(digests)}
+    return card.model_copy(update={"site_point": point, "version": f"{version}{_SUFFIX}{mark}", "data": data})
+
+
+def copy_bundle(source: Path, card: Card, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    for file in source.glob("*.safetensors"):
+        shutil.copyfile(file, target / file.name)
+    write_card(target, card)
+
+
+def write_card(folder: Path, card: Card) -> None:
+    (folder / CARD).write_text(card.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def publish(draft: Path, target: Path) -> None:
+    """All or nothing."""
+    for file in draft.iterdir():
+        with file.open("rb") as written:
+            os.fsync(written.fileno())
+    draft.rename(target)
