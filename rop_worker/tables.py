@@ -37,9 +37,14 @@ class Record(NamedTuple):
 
 
 def read_table(
-    path: Path, required: Collection[str], aliases: Mapping[str, Sequence[str]] | None = None, *, errors: str = "strict"
+    path: Path,
+    required: Collection[str],
+    aliases: Mapping[str, Sequence[str]] | None = None,
+    *,
+    one_of: Collection[str] = (),
+    errors: str = "strict",
 ) -> list[Record]:
-    """The rows of a CSV or XLSX file, under the first line that names every `required` column.
+    """The rows of a CSV or XLSX file, under the first line that names every `required` column and `one_of`.
 
     `aliases` gives a column's other names, best first; they count only where it does not go by its own.
     """
@@ -47,11 +52,12 @@ def read_table(
 
     def names_of(titles: Sequence[str]) -> list[str]:
         names = _renamed([column_name(title) for title in titles], spellings)
-        return names if set(required) <= set(names) else []
+        return names if set(required) <= set(names) and (not one_of or set(one_of) & set(names)) else []
 
     found = find_header(readings(path, errors=errors), names_of)
     if found is None:
-        raise UserError(f"{path}: no line names the columns {', '.join(required)}; check the columns' names")
+        wanted = ", ".join(filter(None, [*required, " or ".join(one_of)]))
+        raise UserError(f"{path}: no line names the columns {wanted}; check the columns' names")
     titles, names, lines = found
     return [_record(path, line, names, cells) for line, cells in lines if cells != titles]
 

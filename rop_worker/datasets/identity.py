@@ -2,7 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +20,7 @@ Identity = tuple[str, int | None]
 
 _BITS = 256
 _BLOCK = 1024
+_SMALLEST_SIDE = 96  # A thumbnail has too little detail to tell two photographs apart.
 
 
 def identify(row: Row, rgb: NDArray[np.uint8] | None = None) -> Identity:
@@ -23,14 +28,20 @@ def identify(row: Row, rgb: NDArray[np.uint8] | None = None) -> Identity:
 
     A later frame of a file has the digest of the file and its number.
     """
-    view = find_view(read_row(row) if rgb is None else rgb)
-    with row.image.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
+    view = _fingerprint(read_row(row) if rgb is None else rgb)
+    status = row.image.stat()
+    digest = _file_digest(row.image, status.st_mtime_ns, status.st_size).copy()
     if row.frame > 1:
         digest.update(f"frame {row.frame}".encode())
-    # Without detail, the signs would be those of the field's outline, which a camera's photographs share.
-    detailed = view is not None and view.rgb[view.field][:, 1].std() > 1
-    return digest.hexdigest(), fingerprint(view) if view and detailed else None
+    return digest.hexdigest(), view
+
+
+def unsquashed_fingerprint(rgb: NDArray[np.uint8]) -> int | None:
+    """The fingerprint that a square picture would have had as a 4:3 frame: sets are often published squashed."""
+    rows, columns = rgb.shape[:2]
+    if rows != columns or rows < _SMALLEST_SIDE:
+        return None
+    return _fingerprint(np.asarray(cv2.resize(rgb, (columns, rows * 3 // 4), interpolation=cv2.INTER_AREA), np.uint8))
 
 
 def match_fingerprints(wanted: Sequence[int | None], known: Sequence[int | None]) -> list[list[int]]:
@@ -56,3 +67,15 @@ def _signs(fingerprints: Sequence[int | None]) -> NDArray[np.float32]:
     signs = np.unpackbits(packed).reshape(-1, _BITS).astype(np.float32) * 2 - 1
     signs[np.array([value is None for value in fingerprints], bool)] = 0
     return signs
+
+
+def _fingerprint(rgb: NDArray[np.uint8]) -> int | None:
+    view = find_view(rgb) if min(rgb.shape[:2]) >= _SMALLEST_SIDE else None
+    # Without detail, the signs would be those of the field's outline, which a camera's photographs share.
+    return fingerprint(view) if view and view.rgb[..., 1][view.field].std() > 1 else None
+
+
+@lru_cache(maxsize=32)  # A file's frames come one after another.
+def _file_digest(path: Path, modified: int, size: int) -> Any:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256")

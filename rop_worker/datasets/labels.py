@@ -85,7 +85,7 @@ def _fitting(known: dict[str, Any], treated: bool) -> list[dict[str, Any]]:
     if "stage" in known:  # Whoever stages an aggressive eye also says that it is one.
         known = {"aggressive": False} | known if known["stage"] < Stage.THREE else known
     eyes = [eye for eye in _possible_eyes(treated) if known.items() <= eye.items()]
-    if known.get("stage") is Stage.NONE and not treated and not known.keys() & {"rop", "plus", "severity"}:
+    if known.get("stage") is Stage.NONE and not treated and not known.keys() & {"plus", "severity"}:
         return [eye for eye in eyes if eye["rop"] == eye["aggressive"]]  # Stage 0 alone is how people write no ROP.
     return eyes
 

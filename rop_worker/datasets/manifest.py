@@ -154,6 +154,7 @@ class _RowReader:
             readers=read_readers(path, record),
             masks={name: record.read(path, name, self._file) for name in drawn},
             boxes={name: found for name, found in boxes.items() if found is not None},
+            joined=self._name(record, "joined"),
             original=_unguarded(record.cells.get("original", "")),
             line=record.line,
         )
@@ -209,7 +210,7 @@ def _cells_of(row: Row, folder: Path) -> dict[str, str]:
         record[f"box_{name}"] = "; ".join(" ".join(map(spell, box)) for box in boxes) or "none"
     for reader, labels in row.readers.items():
         record |= {f"reader_{column_name(reader)}_{name}": spell(value) for name, value in given(labels).items()}
-    return record | {"original": _guarded(row.original)}
+    return record | {"joined": _guarded(row.joined), "original": _guarded(row.original)}
 
 
 def _relative(file: Path, folder: Path) -> str:

@@ -1,6 +1,6 @@
 """The pixels of a row."""
 
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,19 +17,26 @@ PICTURE_SUFFIXES = PHOTOGRAPH_SUFFIXES | {".bmp", ".tif", ".tiff"}  # Any other 
 
 def read_row(row: Row) -> NDArray[np.uint8]:
     """Rows x columns x RGB, as a viewer shows it. Raises UserError."""
-    where = f"manifest line {row.line}, column image" if row.line else str(row.image)
-    try:
-        if row.image.suffix.lower() in PICTURE_SUFFIXES:
-            frame = read_photograph(row.image) if row.frame == 1 else None
-        else:
-            frame = next(islice(read_frames(row.image), row.frame - 1, None), None)
-    except (DicomError, Image.DecompressionBombError) as error:
-        raise UserError(f"{where}: {error}") from None
-    except OSError as error:
-        raise UserError(f"{where}: {error.strerror or 'the picture is damaged, or is not JPEG or PNG'}") from None
-    if frame is None:
-        raise UserError(f"{where}: the file has no frame {row.frame}")
-    return frame
+    return next(read_rows([row]))
+
+
+def read_rows(rows: Sequence[Row]) -> Iterator[NDArray[np.uint8]]:
+    """Rows of one file, in the order of their frames, in one pass over it."""
+    frames, number, frame = _frames(rows[0].image), 0, None
+    for row in rows:
+        where = f"manifest line {row.line}, column image" if row.line else str(row.image)
+        try:
+            while number < row.frame:
+                number, frame = number + 1, next(frames, None)
+                if frame is None:
+                    break
+        except (DicomError, Image.DecompressionBombError) as error:
+            raise UserError(f"{where}: {error}") from None
+        except OSError as error:
+            raise UserError(f"{where}: {error.strerror or 'the picture is damaged, or is not JPEG or PNG'}") from None
+        if frame is None:
+            raise UserError(f"{where}: the file has no frame {row.frame}")
+        yield frame
 
 
 def read_mask(path: Path) -> NDArray[np.bool_]:
@@ -39,3 +46,7 @@ def read_mask(path: Path) -> NDArray[np.bool_]:
     except (OSError, Image.DecompressionBombError):
         raise UserError(f"the mask {path} is missing, damaged, or is not JPEG or PNG") from None
     return level > level.max() // 2
+
+
+def _frames(path: Path) -> Iterator[NDArray[np.uint8]]:
+    yield from [read_photograph(path)] if path.suffix.lower() in PICTURE_SUFFIXES else read_frames(path)

@@ -1,9 +1,17 @@
 """Folds and a held-out share that no patient crosses."""
 
-from collections.abc import Hashable, Iterable
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
+from rop_worker.datasets.groups import connected
+from rop_worker.datasets.labels import given
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
+
+Strata = Counter[Hashable]
 
 
 def check_split(rows: Iterable[Row]) -> None:
@@ -11,11 +19,71 @@ def check_split(rows: Iterable[Row]) -> None:
     sides: dict[Hashable, Row] = {}
     folds: dict[Hashable, Row] = {}
     for row in rows:
-        for key in (("patient", row.patient.casefold()), ("file", row.image.resolve())):
+        for key in _ties(row):
             if (first := sides.setdefault(key, row)).held_out != row.held_out:
                 raise _leak(row, first, "held_out", f"the same {key[0]} is both held out and not")
             if row.fold is not None and not row.held_out and (first := folds.setdefault(key, row)).fold != row.fold:
                 raise _leak(row, first, "fold", f"the same {key[0]} is in two folds, {first.fold} and {row.fold}")
+
+
+def split(rows: Sequence[Row], *, folds: int = 5, hold_out: float = 0.0, seed: int = 0) -> list[Row]:
+    """Deal whole patients, so that each part has its share of every site, camera and label.
+
+    Whoever was held out stays so, and counts towards `hold_out`. With few patients there are fewer folds.
+    """
+    groups = connected([list(_ties(row)) for row in rows])
+    strata = [_strata(rows[place] for place in group) for group in groups]
+    held = {number for number, group in enumerate(groups) if any(rows[place].held_out for place in group)}
+    generator = random.Random(seed)
+    if hold_out:
+        sides = _deal(strata, [1 - hold_out, hold_out], generator, dict.fromkeys(held, 1))
+        held = {number for number, side in enumerate(sides) if side}
+        if not 0 < len(held) < len(groups):
+            raise UserError(f"{len(groups)} patients are too few to hold out a share of {hold_out:g}")
+    rest = [number for number in range(len(groups)) if number not in held]
+    dealt = _deal([strata[number] for number in rest], [1.0] * folds, generator, {})
+    fold_of = dict(zip(rest, dealt, strict=True))
+    group_of = {place: number for number, group in enumerate(groups) for place in group}
+    return [replace(row, fold=fold_of.get(group_of[n]), held_out=group_of[n] in held) for n, row in enumerate(rows)]
+
+
+def _ties(row: Row) -> Iterator[tuple[str, Hashable]]:
+    yield "patient", row.patient.casefold()
+    yield "file", row.image.resolve()
+    if row.joined:
+        yield "patient", row.joined.casefold()
+
+
+def _strata(rows: Iterable[Row]) -> Strata:
+    strata: Strata = Counter({"patients": 1})
+    for row in rows:
+        labels = given(row.exam_labels) | given(row.eye_labels) | given(row.labels)
+        labels.pop("plus_score", None)
+        traits = [*labels.items(), *row.masks, *(name for name, boxes in row.boxes.items() if boxes)]
+        strata.update(["images", (row.site, row.camera, None), *((row.site, row.camera, trait) for trait in traits)])
+    return strata
+
+
+def _deal(strata: list[Strata], shares: list[float], generator: random.Random, fixed: dict[int, int]) -> list[int]:
+    """Each group goes where it least unbalances the parts. Those that hold most of some rare stratum go first."""
+    totals: Strata = Counter()
+    for counts in strata:
+        totals.update(counts)
+    portions = [{stratum: count / totals[stratum] for stratum, count in counts.items()} for counts in strata]
+    order = generator.sample(range(len(strata)), len(strata))
+    order.sort(key=lambda n: (n not in fixed, -math.floor(math.log2(max(portions[n].values())))))
+    filled: list[defaultdict[Hashable, float]] = [defaultdict(float) for _ in shares]
+    parts = [0] * len(strata)
+    for number in order:
+        portion = portions[number].items()
+        costs = [
+            sum(size * (2 * part[stratum] + size) for stratum, size in portion) / share
+            for part, share in zip(filled, shares, strict=True)
+        ]
+        parts[number] = fixed.get(number, costs.index(min(costs)))
+        for stratum, size in portion:
+            filled[parts[number]][stratum] += size
+    return parts
 
 
 def _leak(row: Row, first: Row, column: str, fault: str) -> UserError:

@@ -1,0 +1,245 @@
+"""`rop data`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rop_worker.cli.extras import require_train_extra
+from rop_worker.datasets.credit import read_credit
+from rop_worker.datasets.notes import Notes
+from rop_worker.datasets.rows import Row
+from rop_worker.errors import UserError
+
+if TYPE_CHECKING:
+    from rop_worker.datasets.importers.source import Source
+
+app = typer.Typer(no_args_is_help=True, help="Fetch, import, check and split labelled sets.")
+
+
+class PublicSet(StrEnum):
+    ROP_VL = "rop-vl"
+    SHENZHEN = "shenzhen"
+    FARFUM = "farfum"
+    OSTRAVA = "ostrava"
+
+
+class Layout(StrEnum):
+    ROP_VL = "rop-vl"
+    SHENZHEN = "shenzhen"
+    FARFUM = "farfum"
+    OSTRAVA = "ostrava"
+    HVDROPDB = "hvdropdb"
+    FOLDERS = "folders"
+    DICOM = "dicom"
+    COCO = "coco"
+
+
+class DateOrder(StrEnum):
+    DAY_FIRST = "day-first"
+    MONTH_FIRST = "month-first"
+
+
+Manifests = Annotated[list[Path], typer.Argument(metavar="MANIFEST...", help="Files, or folders with manifest.csv.")]
+Out = Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The manifest to write.")]
+Folds = Annotated[int, typer.Option(min=2, max=100, metavar="N", help="How many folds to deal the patients into.")]
+HoldOut = Annotated[float, typer.Option(min=0, max=0.9, metavar="SHARE", help="The share to keep for testing.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same split.")]
+
+
+@app.command()
+def fetch(
+    sets: Annotated[list[PublicSet], typer.Argument(metavar="SET...", help=", ".join(PublicSet) + ".")],
+    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the sets go.")] = Path("rop-sets"),
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show licences and sizes, and stop.")] = False,
+    folds: Folds = 5,
+    hold_out: HoldOut = 0.0,
+    seed: Seed = 0,
+    api: Annotated[str, typer.Option(metavar="URL", help="A mirror's API.")] = "https://api.figshare.com/v2",
+) -> None:
+    """Download public sets, and make one manifest of them that is ready for training."""
+    require_train_extra()
+    from rop_worker.datasets import fetch as fetching
+    from rop_worker.datasets.figshare import Figshare, open_client
+    from rop_worker.datasets.importers.published import PUBLISHED
+    from rop_worker.datasets.importers.source import open_source
+
+    wanted, notes, offers = [PUBLISHED[name] for name in dict.fromkeys(sets)], Notes(), []
+    with _file_errors(), open_client() as client:
+        host = Figshare(client, api)
+        for published in wanted:
+            if fetching.is_fetched(published, out) and not dry_run:
+                print(f"{published.title} is already in {out / published.name}\n")
+                continue
+            with _progress(f"Asking for {published.name}", None):
+                offers.append(offer := fetching.look_up(host, published))
+            print(f"{offer.credit(most_citations=3)}\nDownload: {offer.size / 10**6:,.1f} MB\n", flush=True)
+            if unchecked := [file.name for _, file in offer.files if not file.md5]:
+                notes.add("Downloads checked by size alone, because the host gives no checksum", *unchecked)
+        if dry_run:
+            return
+        with fetching.sole_use(out):
+            for offer in offers:
+                with _progress(f"Downloading {offer.published.name}", offer.size, in_bytes=True) as show:
+                    fetching.fetch(host, offer, out, show)
+            rows = [row for one in wanted for row in one.read(open_source(out / one.name, out / "unpacked"), notes)]
+            credits = [read_credit(out / published.name) for published in wanted]
+            _write(rows, out / "manifest.csv", notes, credits, folds, hold_out, seed)
+
+
+@app.command("import")
+def import_(
+    layout: Annotated[Layout, typer.Argument(metavar="SET", help=", ".join(Layout) + ".")],
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder, an archive, or COCO's JSON file.")],
+    out: Out = Path("manifest.csv"),
+    grades: Annotated[Path | None, typer.Option(metavar="FILE", help="dicom: a CSV or XLSX sheet of grades.")] = None,
+    dates: Annotated[DateOrder | None, typer.Option(help="dicom: how the sheet writes 01/02/2026.")] = None,
+    patient: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="folders, coco: finds the patient in a file's name.")
+    ] = None,
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="The site of every image.")] = None,
+    camera: Annotated[str | None, typer.Option(metavar="NAME", help="The camera of every image.")] = None,
+    folds: Folds = 5,
+    hold_out: HoldOut = 0.0,
+    seed: Seed = 0,
+) -> None:
+    """Make a manifest of a set on disk."""
+    require_train_extra()
+    from rop_worker.datasets.importers.source import open_source
+
+    if (grades or dates) and layout is not Layout.DICOM:
+        raise UserError("--grades and --dates are for `rop data import dicom`")
+    if patient and layout not in (Layout.FOLDERS, Layout.COCO):
+        raise UserError("--patient is for `rop data import folders` and `coco`")
+    if grades and grades.resolve() == out.resolve():
+        raise UserError("--out would overwrite the sheet of grades")
+    notes = Notes()
+    with _file_errors():
+        source = open_source(path, out.parent / "unpacked")
+        rows = (
+            _graded(source, grades, dates, notes) if layout is Layout.DICOM else _read(layout, source, patient, notes)
+        )
+        rows = [replace(row, site=site or row.site, camera=camera or row.camera) for row in rows]
+        _write(rows, out, notes, [read_credit(path) or _credit(layout)], folds, hold_out, seed)
+
+
+@app.command()
+def check(manifests: Manifests) -> None:
+    """Find duplicates, contradictory labels, leaks and unreadable images. Exits with 1 on any but a plain duplicate."""
+    require_train_extra()
+    from rop_worker.datasets.collection import contents, findings, read_manifests
+
+    with _file_errors():
+        sets = read_manifests(manifests)
+        for path, rows in sets.items():
+            print(f"{path}:", "\n".join(contents(rows)), flush=True)
+        with _counting(sum(map(len, sets.values()))) as advance:
+            found = list(findings(sets, advance))
+    faults = sum(is_fault for is_fault, _ in found)
+    print(*(text for _, text in found), f"Faults: {faults}. Other duplicates: {len(found) - faults}.", sep="\n")
+    if faults:
+        raise typer.Exit(1)
+
+
+@app.command()
+def split(manifests: Manifests, out: Out, folds: Folds = 5, hold_out: HoldOut = 0.0, seed: Seed = 0) -> None:
+    """Merge manifests and their duplicates, and deal the patients into stratified folds."""
+    require_train_extra()
+    from rop_worker.datasets.collection import pooled, read_manifests
+
+    notes = Notes()
+    with _file_errors():
+        sets = read_manifests(manifests)
+        if out.resolve() in map(Path.resolve, sets):
+            raise UserError("--out must be a new file: merged copies and unknown columns would be lost from this one")
+        _write(pooled(sets, notes), out, notes, [read_credit(path.parent) for path in sets], folds, hold_out, seed)
+
+
+def _read(layout: Layout, source: Source, patient: str | None, notes: Notes) -> list[Row]:
+    from rop_worker.datasets.importers import coco, folders, hvdropdb, published
+
+    if layout is Layout.HVDROPDB:
+        return hvdropdb.read_hvdropdb(source, notes)
+    if layout is Layout.FOLDERS:
+        return folders.read_folders(source, notes, patient)
+    if layout is Layout.COCO:
+        return coco.read_coco(source, notes, patient)
+    return published.PUBLISHED[layout].read(source, notes)
+
+
+def _graded(source: Source, sheet: Path | None, dates: DateOrder | None, notes: Notes) -> list[Row]:
+    from rop_worker.datasets.importers import dicom, grades, join
+
+    if sheet is None:
+        return [frame.row for frame in dicom.read_export(source, notes)]
+    graded = grades.read_grades(sheet, None if dates is None else dates is DateOrder.DAY_FIRST, notes)
+    return join.join_grades(dicom.read_export(source, notes), graded, sheet, notes)
+
+
+def _credit(layout: Layout) -> str:
+    from rop_worker.datasets.importers import hvdropdb, published
+
+    if layout in published.PUBLISHED:
+        return f"{published.PUBLISHED[layout].title}\nImported from a copy: its licence and citation are on figshare."
+    return hvdropdb.CREDIT if layout is Layout.HVDROPDB else ""
+
+
+def _write(
+    rows: Sequence[Row], out: Path, notes: Notes, credits: Sequence[str], folds: int, hold_out: float, seed: int
+) -> None:
+    from rop_worker.datasets.assembly import distinct_rows, notes_file, save
+    from rop_worker.datasets.collection import contents
+    from rop_worker.datasets.splits import split
+
+    with _counting(len(rows)) as advance:
+        merged = distinct_rows(rows, out, notes, advance)
+    dealt = split(merged, folds=folds, hold_out=hold_out, seed=seed)
+    for before, row in zip(merged, dealt, strict=True):
+        if row.held_out and not before.held_out and not hold_out:
+            notes.add("Images now held out, because others of their patient were", row.image)
+    save(dealt, out, notes, credits)
+    print(f"{out}:", "\n".join([*contents(dealt), *notes.summary()]))
+    if any(notes.cases.values()):
+        print(f"Each case is listed in {notes_file(out)}")
+
+
+@contextmanager
+def _file_errors() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(f"{error.filename or 'a file'}: {error.strerror}") from None
+
+
+@contextmanager
+def _progress(title: str, total: int | None, *, in_bytes: bool = False) -> Iterator[Callable[[int], None]]:
+    """A bar on standard error, and the function that says how much is done."""
+    from rich import progress
+    from rich.console import Console
+
+    count = progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn()
+    columns = (title, progress.BarColumn(), *([count, progress.TimeRemainingColumn()] if total else []))
+    console = Console(stderr=True)
+    with progress.Progress(*columns, console=console, disable=not (console.is_terminal or in_bytes)) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)
+
+
+@contextmanager
+def _counting(total: int) -> Iterator[Callable[[int], None]]:
+    done = 0
+
+    def advance(more: int) -> None:
+        nonlocal done
+        show(done := done + more)
+
+    with _progress("Comparing photographs", total) as show:
+        yield advance

@@ -1,0 +1,42 @@
+"""From the rows that were read to a manifest, with its credit and notes beside it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rop_worker.datasets.credit import add_credit
+from rop_worker.datasets.duplicates import Advance, find_copies, merge_copies, survey
+from rop_worker.datasets.manifest import reconcile, write_manifest
+from rop_worker.datasets.notes import Notes
+from rop_worker.datasets.rows import Row
+from rop_worker.datasets.splits import check_split
+from rop_worker.errors import UserError
+
+
+def distinct_rows(rows: Sequence[Row], out: Path, notes: Notes, advance: Advance) -> list[Row]:
+    """One for each photograph that can be read."""
+    photographs = []
+    for row, found in zip(rows, survey(rows, advance), strict=True):
+        if isinstance(found, UserError):
+            notes.add("Images left out, because they cannot be read", f"{row.image} ({found})" if row.line else found)
+        else:
+            photographs.append(found)
+    merged = merge_copies(find_copies(photographs), notes)
+    if not merged:
+        raise UserError(f"no image is left for {out}. {'. '.join(notes.summary())}")
+    return reconcile(out, merged)
+
+
+def save(rows: Sequence[Row], out: Path, notes: Notes, credits: Sequence[str]) -> None:
+    """The manifest comes last, so it never stands without its credit."""
+    check_split(rows)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    add_credit(out.parent, *credits)
+    if notes.cases:
+        notes_file(out).write_text(notes.text(), encoding="utf-8", errors="backslashreplace")
+    else:
+        notes_file(out).unlink(missing_ok=True)
+    write_manifest(out, rows)
+
+
+def notes_file(manifest: Path) -> Path:
+    return manifest.with_suffix(".notes.txt")

@@ -1,0 +1,109 @@
+"""Several manifests as one: what is wrong with them, and what they hold."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rop_worker.datasets.duplicates import Advance, Photograph, contradictory, describe, find_copies, survey
+from rop_worker.datasets.labels import LABELS, given, spell
+from rop_worker.datasets.manifest import manifest_file, read_manifest, reconcile
+from rop_worker.datasets.notes import Notes
+from rop_worker.datasets.pixels import read_mask
+from rop_worker.datasets.rows import Row
+from rop_worker.datasets.splits import check_split
+from rop_worker.errors import UserError
+
+Manifests = Mapping[Path, Sequence[Row]]
+
+
+def read_manifests(paths: Sequence[Path]) -> dict[Path, list[Row]]:
+    files = {manifest_file(path).resolve(): manifest_file(path) for path in paths}
+    return {file: read_manifest(file) for file in files.values()}
+
+
+def pooled(manifests: Manifests, notes: Notes) -> list[Row]:
+    """A name in two manifests is one patient, unless their sites differ. Either way a split keeps them together."""
+    homes: dict[str, dict[Path, Row]] = {}
+    for path, rows in manifests.items():
+        for row in rows:
+            homes.setdefault(row.patient.casefold(), {}).setdefault(path, row)
+    names: dict[tuple[Path, str], str] = {}
+    for key, firsts in homes.items():
+        if len(firsts) > 1:
+            first, apart = next(iter(firsts.values())), len({row.site.casefold() for row in firsts.values()} - {""}) > 1
+            if not apart:
+                notes.add("Patients named in more than one manifest, each taken for one infant", first.patient)
+            names |= {(at, key): f"{row.site}:{row.patient}" if apart else first.patient for at, row in firsts.items()}
+    together = []
+    for path, rows in manifests.items():
+        for row in rows:
+            name = names.get((path, row.patient.casefold()), row.patient)
+            together.append(
+                row if name == row.patient else replace(row, patient=name, joined=row.joined or row.patient)
+            )
+    return reconcile(Path(" + ".join(map(str, manifests))), together)
+
+
+def findings(manifests: Manifests, advance: Advance) -> Iterator[tuple[bool, str]]:
+    """Whether each is a fault, and what it is. Rows are named by their lines alone."""
+    places = {id(row): f"{path} line {row.line}" for path, rows in manifests.items() for row in rows}
+    homes = {id(row): path for path, rows in manifests.items() for row in rows}
+    photographs = []
+    for path, rows in manifests.items():
+        try:
+            check_split(rows)
+        except UserError as error:
+            yield True, f"{path}: {error}"
+        for found in survey(rows, advance):
+            if isinstance(found, UserError):
+                yield True, f"{path}: {found}"
+            else:
+                photographs.append(found)
+                yield from ((True, f"{places[id(found.row)]}, {fault}") for fault in _drawing_faults(found))
+    for copies in find_copies(photographs):
+        if len(copies) == 1:
+            continue
+        same = [copy.row for copy in copies]
+        kind = "the same file" if len({copy.digest for copy in copies}) == 1 else "the same photograph"
+        listed = f"{' and '.join(places[id(row)] for row in same)} are {kind}"
+        folds = {(homes[id(row)], row.fold) for row in same if row.fold is not None}  # Each manifest numbers its own.
+        leaks = len({row.held_out for row in same}) > 1 or len(folds) > len({home for home, _ in folds})
+        if disputed := contradictory(same):
+            yield True, f"Contradiction: {listed}, labelled {' / '.join(describe(row) or 'nothing' for row in same)}"
+        if leaks:
+            yield True, f"Leak: {listed}, on two sides of the split"
+        if not disputed and not leaks:
+            yield False, f"Duplicate: {listed}"
+
+
+def contents(rows: Sequence[Row]) -> list[str]:
+    """A few lines of counts."""
+    lines = [f"{len(rows):,} images of {len({row.patient for row in rows}):,} patients"]
+    tallies = {"site": Counter(row.site for row in rows if row.site)}
+    tallies["fold"] = Counter("held out" if row.held_out else spell(row.fold) or "none" for row in rows)
+    for prefix in ("", "eye_", "exam_"):
+        known = [given(getattr(row, f"{prefix}labels")) for row in rows]
+        for name in LABELS:
+            values = (labels[name] for labels in known if name in labels)
+            tallies[prefix + name] = Counter("given" if name == "plus_score" else spell(value) for value in values)
+    tallies["masks"] = Counter(name for row in rows for name in row.masks)
+    tallies["boxes"] = Counter(name for row in rows for name, boxes in row.boxes.items() if boxes)
+    tallies["readers"] = Counter(name for row in rows for name in row.readers)
+    for name, tally in tallies.items():
+        if tally:
+            lines.append(f"  {name:<16} " + "  ".join(f"{value}: {count:,}" for value, count in sorted(tally.items())))
+    return lines
+
+
+def _drawing_faults(photograph: Photograph) -> Iterator[str]:
+    columns, rows = photograph.size
+    for name, path in photograph.row.masks.items():
+        try:
+            if read_mask(path).shape != (rows, columns):
+                yield f"column {name}: the mask is not of its image's size, {columns} x {rows}"
+        except UserError:
+            yield f"column {name}: the mask is damaged, or is not JPEG or PNG"
+    for name, boxes in photograph.row.boxes.items():
+        if any(right > columns + 1 or bottom > rows + 1 for _, _, right, bottom in boxes):
+            yield f"column box_{name}: a box reaches outside the image, which is {columns} x {rows}"

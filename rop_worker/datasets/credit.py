@@ -1,0 +1,18 @@
+"""`CREDIT.txt`, beside a manifest: whose photographs it lists, and under which licence. One paragraph for each."""
+
+from pathlib import Path
+
+CREDIT = "CREDIT.txt"
+
+
+def read_credit(folder: Path) -> str:
+    file = folder / CREDIT
+    return file.read_text(encoding="utf-8", errors="replace").strip() if file.is_file() else ""
+
+
+def add_credit(folder: Path, *credits: str) -> None:
+    """What the file already says stays: another manifest in the folder may rest on it."""
+    known = read_credit(folder)
+    text = "\n\n".join(dict.fromkeys(part for credit in (known, *credits) for part in credit.split("\n\n") if part))
+    if text != known:
+        (folder / CREDIT).write_text(f"{text}\n", encoding="utf-8")

@@ -1,0 +1,146 @@
+"""Rows that show one photograph: finding them, and making one row of them."""
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rop_clinical import Basis
+from rop_worker.datasets.groups import connected
+from rop_worker.datasets.identity import identify, match_fingerprints, unsquashed_fingerprint
+from rop_worker.datasets.labels import Contradiction, combine, excess, given, settle, spell
+from rop_worker.datasets.notes import Notes
+from rop_worker.datasets.pixels import read_rows
+from rop_worker.datasets.rows import Labels, Row
+from rop_worker.errors import UserError
+
+Advance = Callable[[int], None]  # Told of each further piece of work that is done.
+
+_MAX_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Photograph:
+    row: Row
+    size: tuple[int, int]  # Columns and rows.
+    digest: str
+    fingerprints: tuple[int, ...]
+
+
+def survey(rows: Sequence[Row], advance: Advance = lambda _: None) -> list[Photograph | UserError]:
+    """Read every row's pixels once. Where that fails, the error stands in its place."""
+    files: dict[Path, list[int]] = {}
+    for place in sorted(range(len(rows)), key=lambda place: rows[place].frame):
+        files.setdefault(rows[place].image, []).append(place)
+    found: dict[int, Photograph | UserError] = {}
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+        results = pool.map(_survey_file, ([rows[place] for place in places] for places in files.values()))
+        try:
+            for places, photographs in zip(files.values(), results, strict=True):
+                found.update(zip(places, photographs, strict=True))
+                advance(len(places))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return [found[place] for place in range(len(rows))]
+
+
+def find_copies(photographs: Sequence[Photograph]) -> list[list[Photograph]]:
+    """Each distinct photograph, as the list of its copies."""
+    values = list({value for photograph in photographs for value in photograph.fingerprints})
+    alike = connected(match_fingerprints(values, values))
+    view_of = {values[place]: view for view, places in enumerate(alike) for place in places}
+    keys: list[list[Hashable]] = [[one.digest, *(view_of[value] for value in one.fingerprints)] for one in photographs]
+    return [[photographs[place] for place in places] for places in connected(keys)]
+
+
+def contradictory(rows: Sequence[Row]) -> bool:
+    return _agreed(row.labels for row in rows) is None or _wholes_disagree(rows)
+
+
+def describe(row: Row) -> str:
+    levels = (("", row.labels), ("eye_", row.eye_labels), ("exam_", row.exam_labels))
+    return ", ".join(f"{at}{name} {spell(value)}" for at, labels in levels for name, value in given(labels).items())
+
+
+def merge_copies(distinct: Sequence[Sequence[Photograph]], notes: Notes) -> list[Row]:
+    """One row for each photograph. A label in dispute is dropped, and patients who share a photograph are joined."""
+    joined = _joined_patients([[copy.row for copy in copies] for copies in distinct])
+    merged = (_merge(copies, notes) if len(copies) > 1 else copies[0].row for copies in distinct)
+    return [replace(row, joined=joined.get(row.patient, "")) for row in merged if row]
+
+
+def _survey_file(rows: list[Row]) -> list[Photograph | UserError]:
+    found: list[Photograph | UserError] = []
+    try:
+        for row, rgb in zip(rows, read_rows(rows), strict=True):
+            digest, view = identify(row, rgb)
+            views = tuple(value for value in (view, unsquashed_fingerprint(rgb)) if value is not None)
+            found.append(Photograph(row, (rgb.shape[1], rgb.shape[0]), digest, views))
+    except UserError as error:
+        found += [error] * (len(rows) - len(found))
+    return found
+
+
+def _agreed(descriptions: Iterable[Labels]) -> Labels | None:
+    try:
+        return combine(descriptions)
+    except Contradiction:
+        return None
+
+
+def _undisputed(descriptions: Sequence[Labels]) -> Labels:
+    """If they disagree, only what all of them say: stage 1 and stage 2 still make ROP."""
+    if agreed := _agreed(descriptions):
+        return agreed
+    said = [set(given(labels).items()) for labels in descriptions if given(labels)]
+    return settle(Labels(**dict(set.intersection(*said))))
+
+
+def _wholes_disagree(rows: Sequence[Row]) -> bool:
+    eye, exam = _agreed(row.eye_labels for row in rows), _agreed(row.exam_labels for row in rows)
+    if eye is None or exam is None:
+        return True
+    return bool(excess(eye, exam)) or any(excess(row.labels, whole) for row in rows for whole in (eye, exam))
+
+
+def _merge(copies: Sequence[Photograph], notes: Notes) -> Row | None:
+    rows = [copy.row for copy in copies]
+    case = " = ".join(f"{row.image} ({describe(row) or 'no labels'})" for row in rows)
+    if _wholes_disagree(rows):
+        notes.add("Photographs left out, because their copies are in eyes or exams with contradictory labels", case)
+        return None
+    if contradictory(rows):
+        notes.add("Photographs whose copies have contradictory labels, which were emptied", case)
+    else:
+        notes.add("Photographs whose copies were merged", case)
+    kept = max(copies, key=_worth)
+    masks, boxes = dict(kept.row.masks), dict(kept.row.boxes)
+    for copy in copies:
+        if copy.size == kept.size:
+            masks, boxes = {**copy.row.masks, **masks}, {**copy.row.boxes, **boxes}
+        elif copy.row.masks.keys() - masks.keys() or copy.row.boxes.keys() - boxes.keys():
+            notes.add("Masks or boxes left out, because they were drawn on a copy of another size", copy.row.image)
+    readers = dict.fromkeys(name for row in rows for name in row.readers)
+    return replace(
+        kept.row,
+        labels=_undisputed([row.labels for row in rows]),
+        held_out=any(row.held_out for row in rows),
+        basis=Basis.MODEL_LABELLED if any(row.basis is Basis.MODEL_LABELLED for row in rows) else kept.row.basis,
+        readers={name: _undisputed([row.readers[name] for row in rows if name in row.readers]) for name in readers},
+        masks=masks,
+        boxes=boxes,
+        original=";".join(dict.fromkeys(row.original for row in rows if row.original)),
+    )
+
+
+def _worth(copy: Photograph) -> tuple[int, int, int]:
+    """What only this copy can carry comes before its size."""
+    row = copy.row
+    return len(row.masks) + len(row.boxes), len(given(row.eye_labels) | given(row.exam_labels)), min(copy.size)
+
+
+def _joined_patients(distinct: list[list[Row]]) -> dict[str, str]:
+    names = [[name for row in rows for name in (row.patient, row.joined) if name] for rows in distinct]
+    circles = ({name for place in places for name in names[place]} for places in connected(names))
+    return {name: first for circle in circles if len(circle) > 1 for first in [min(circle)] for name in circle}

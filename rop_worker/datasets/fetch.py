@@ -1,0 +1,99 @@
+"""Downloading a published set. Its folder appears only when all of it is there and can be read."""
+
+import fcntl
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from rop_worker.datasets.archives import is_archive, unpack
+from rop_worker.datasets.credit import CREDIT, add_credit
+from rop_worker.datasets.figshare import Article, Figshare, File
+from rop_worker.datasets.importers.published import Published
+from rop_worker.datasets.importers.source import open_source
+from rop_worker.datasets.notes import Notes
+from rop_worker.errors import UserError
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What the host has of a set."""
+
+    published: Published
+    files: tuple[tuple[Article, File], ...]
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for _, file in self.files)
+
+    def credit(self, most_citations: int | None = None) -> str:
+        citations: dict[str, dict[str, None]] = {}
+        for article, _ in self.files:
+            citations.setdefault(article.licence, {})[article.citation] = None
+        lines = [self.published.title]
+        for licence, cited in citations.items():
+            shown = list(cited)[:most_citations]
+            lines += [f"Licence: {licence}", *(f"Cite: {citation}" for citation in shown)]
+            lines += [f"and {len(cited) - len(shown)} more, which go into {CREDIT}"] * (len(cited) > len(shown))
+        return "\n".join(lines)
+
+
+def look_up(host: Figshare, published: Published) -> Offer:
+    articles = host.articles(published.kind, published.number)
+    files = tuple((article, file) for article in articles for file in article.files or ())
+    if published.only:
+        files = tuple((article, file) for article, file in files if file.name.lower() == published.only)
+    withheld = [article.id for article in articles if article.files is None]
+    if withheld and not (published.only and files):
+        raise UserError(f"{published.name} cannot be fetched yet: figshare article {withheld[0]} is under embargo")
+    if not files:
+        raise UserError(f"{published.title} has no {published.only or 'files'}")
+    return Offer(published, files)
+
+
+def is_fetched(published: Published, folder: Path) -> bool:
+    return (folder / published.name / CREDIT).is_file()
+
+
+def fetch(host: Figshare, offer: Offer, folder: Path, show: Callable[[int], None]) -> None:
+    """Into `folder/<set>`. `show` is told the bytes so far."""
+    name = offer.published.name
+    downloads, draft = folder / f".{name}.download", folder / f".{name}.draft"
+    if (folder / name).exists():
+        raise UserError(f"{folder / name} is in the way; move it, or read it with `rop data import`")
+    files, done = [], 0
+    for article, file in offer.files:
+        files.append(downloads / str(article.id) / file.name)
+        host.download(file, files[-1], partial(lambda before, more: show(before + more), done))
+        done += file.size
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    try:
+        for path in files:
+            target = draft / path.name
+            target = draft / f"{path.parent.name}-{path.name}" if target.exists() else target
+            if is_archive(path):
+                unpack(path, target)
+            else:
+                shutil.copyfile(path, target)
+        offer.published.read(open_source(draft, draft), Notes())
+        add_credit(draft, offer.credit())
+        draft.rename(folder / name)
+    except UserError as error:
+        raise UserError(f"{error}; the downloads are kept in {downloads}") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    shutil.rmtree(downloads)
+
+
+@contextmanager
+def sole_use(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"another `rop data fetch` is writing to {folder}") from None
+        yield

@@ -1,0 +1,177 @@
+"""figshare's public API, and downloads that resume."""
+
+import hashlib
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx
+
+from rop_worker import __version__
+from rop_worker.errors import UserError
+
+T = TypeVar("T")
+
+PAUSE_SECONDS = 1.0  # figshare asks for at most a request a second.
+_TRIES = 5  # In a row, without a further byte.
+_LONGEST_WAIT = 120
+_PAGE_SIZE = 1000
+_DEFAULT_PAGE_SIZE = 10
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    size: int
+    url: str
+    md5: str
+
+
+@dataclass(frozen=True)
+class Article:
+    id: int
+    licence: str
+    citation: str
+    files: tuple[File, ...] | None  # None under embargo.
+
+
+class _Passing(Exception):
+    """A failure that another try may not meet."""
+
+    def __init__(self, message: str, wait: float = 0) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+def open_client() -> httpx.Client:
+    """Keeps its pace through redirects too."""
+    last = -PAUSE_SECONDS
+
+    def pace(_: httpx.Request) -> None:
+        nonlocal last
+        time.sleep(max(0, last + PAUSE_SECONDS - time.monotonic()))
+        last = time.monotonic()
+
+    headers = {"User-Agent": f"rop-worker/{__version__}", "Accept-Encoding": "identity"}
+    return httpx.Client(follow_redirects=True, timeout=60, headers=headers, event_hooks={"request": [pace]})
+
+
+class Figshare:
+    def __init__(self, client: httpx.Client, api: str) -> None:
+        self._client, self._api = client, api.rstrip("/")
+
+    def articles(self, kind: str, number: int) -> list[Article]:
+        """An article, or those of a collection."""
+        try:
+            if kind == "article":
+                return [self._article(number)]
+            return [self._article(int(item["id"])) for item in self._pages(f"/collections/{number}/articles")]
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise UserError(f"{self._api} does not answer as figshare's API does") from None
+
+    def download(self, file: File, target: Path, show: Callable[[int], None]) -> None:
+        """`target` appears only when it is whole and its checksum is right. `show` is told the bytes so far."""
+        if target.is_file() and _is_whole(target, file):
+            return show(file.size)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        part = target.with_name(f".{target.name}.part")
+        for _ in range(2):  # What an earlier run left may be of an older version.
+            part.touch()
+            self._persist(lambda: self._continue(file, part, show), file.name, lambda: part.stat().st_size)
+            if _is_whole(part, file):
+                part.replace(target)
+                return None
+            part.unlink()
+        raise UserError(f"{file.name} came twice with the wrong size or checksum, and was deleted")
+
+    def _article(self, number: int) -> Article:
+        record = self._get(f"/articles/{number}")
+        licence = record.get("license") or {}
+        files = record.get("files")
+        if files and len(files) >= _DEFAULT_PAGE_SIZE:  # The record may hold only the first page.
+            files = self._pages(f"/articles/{number}/files")
+        return Article(
+            number,
+            _printable(f"{licence.get('name') or 'not stated'} {licence.get('url') or ''}"),
+            _printable(record.get("citation") or record.get("title") or f"figshare article {number}"),
+            None if files is None else tuple(map(_file, files)),
+        )
+
+    def _pages(self, path: str) -> list[Any]:
+        """No total is given, and a host may serve smaller pages than asked, so go on until a page has nothing new."""
+        items: dict[str, Any] = {}
+        for page in count(1):
+            before = len(items)
+            items |= {repr(item): item for item in self._get(path, page=page, page_size=_PAGE_SIZE)}
+            if len(items) == before:
+                break
+        return list(items.values())
+
+    def _get(self, path: str, **query: int) -> Any:
+        url = self._api + path
+        return self._persist(lambda: _checked(self._client.get(url, params=query), url), url, lambda: 0).json()
+
+    def _continue(self, file: File, part: Path, show: Callable[[int], None]) -> None:
+        have = part.stat().st_size
+        if have >= file.size:
+            return
+        with self._client.stream("GET", file.url, headers={"Range": f"bytes={have}-"} if have else {}) as response:
+            if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return
+            resumed = _checked(response, file.name).status_code == httpx.codes.PARTIAL_CONTENT
+            with part.open("ab" if resumed else "wb") as output:
+                for block in response.iter_bytes():
+                    output.write(block)
+                    if output.tell() > file.size:
+                        return
+                    show(output.tell())
+                if output.tell() < file.size:
+                    raise _Passing("the connection closed early")
+
+    def _persist(self, attempt: Callable[[], T], what: str, progress: Callable[[], int]) -> T:
+        failures, furthest = 0, progress()
+        while True:
+            try:
+                return attempt()
+            except (httpx.UnsupportedProtocol, httpx.InvalidURL, httpx.TooManyRedirects) as error:
+                raise UserError(f"{what} cannot be fetched: {error}") from None
+            except (httpx.RequestError, _Passing) as error:
+                failures = 0 if progress() > furthest else failures + 1
+                furthest = max(furthest, progress())
+                if failures == _TRIES:
+                    reason = str(error) or "no answer"
+                    raise UserError(f"{what} cannot be fetched: {reason}; run the command again to resume") from None
+                asked = error.wait if isinstance(error, _Passing) else 0
+                time.sleep(min(_LONGEST_WAIT, max(asked, PAUSE_SECONDS * (2**failures - 1))))
+
+
+def _checked(response: httpx.Response, what: str) -> httpx.Response:
+    status = f"HTTP {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
+    if response.is_server_error or response.status_code in (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.ACCEPTED):
+        wait = response.headers.get("Retry-After", "")
+        raise _Passing(status, int(wait) if wait.isdecimal() else 0)
+    if not response.is_success:
+        raise UserError(f"{what} cannot be fetched: {status}")
+    return response
+
+
+def _file(record: Any) -> File:
+    name = re.sub(r"[/\\]", "_", _printable(record["name"])).lstrip(".") or "file"
+    md5 = record.get("computed_md5") or record.get("supplied_md5") or ""
+    return File(name, int(record["size"]), str(record["download_url"]), md5.lower())
+
+
+def _is_whole(path: Path, file: File) -> bool:
+    if path.stat().st_size != file.size:
+        return False
+    with path.open("rb") as content:
+        digest = hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False))
+    return file.md5 in ("", digest.hexdigest())
+
+
+def _printable(text: str) -> str:
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())

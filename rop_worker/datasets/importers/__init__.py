@@ -1,0 +1,1 @@
+"""From a set as its makers keep it to rows."""

@@ -1,0 +1,43 @@
+"""What the name of a class says."""
+
+import re
+
+from rop_clinical import Plus, Severity
+from rop_worker.datasets.cells import read_stage, read_zone
+from rop_worker.datasets.labels import settle
+from rop_worker.datasets.rows import Labels
+
+NORMAL = settle(Labels(severity=Severity.NORMAL))
+_CLASSES = {
+    "normal|healthy": NORMAL,
+    "(no|non|not)rop": Labels(rop=False),
+    "rop": Labels(rop=True),
+    "(a|ap|aggressive|aggressiveposterior)rop|aggressive": Labels(aggressive=True),
+    "laser(ed|treated|scars?|spots?)?(rop)?": Labels(laser=True),
+    "(no|non|not)plus(disease)?": Labels(plus=Plus.NORMAL),
+    "preplus(disease)?": Labels(plus=Plus.PRE_PLUS),
+    "plus(disease)?": Labels(plus=Plus.PLUS),
+    "mild": Labels(severity=Severity.MILD),
+    "semiurgent": Labels(severity=Severity.SEMI_URGENT),
+    "urgent": Labels(severity=Severity.URGENT),
+    "(un|not|non)grade?able": Labels(gradable=False),
+    "grade?able": Labels(gradable=True),
+    "unlabell?ed": Labels(),
+}
+
+
+def letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def class_labels(name: str) -> Labels | None:
+    """None if the name is no class."""
+    word = letters(name)
+    try:
+        if "stage" in word:
+            return settle(Labels(stage=read_stage(word)))
+        if "zone" in word:
+            return Labels(zone=read_zone(word))
+    except ValueError:
+        return None
+    return next((settle(labels) for pattern, labels in _CLASSES.items() if re.fullmatch(pattern, word)), None)

@@ -1,0 +1,153 @@
+"""A hospital's own sheet of grades. No message quotes a patient ID, an accession number or a date."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from functools import partial
+from pathlib import Path
+
+from rop_clinical import Basis, Laterality
+from rop_worker.birth.values import read_dates
+from rop_worker.datasets import cells
+from rop_worker.datasets.labels import LABELS, given
+from rop_worker.datasets.manifest import LABEL_ALIASES, read_labels, read_readers
+from rop_worker.datasets.notes import Notes
+from rop_worker.datasets.rows import Labels
+from rop_worker.errors import UserError
+from rop_worker.tables import Record, read_table
+
+_KEYS = {
+    "image": ("file", "file_name", "image_file", "image_name", "image_path", "path"),
+    "accession": ("accession_number", "accession_no", "acc_no"),
+    "patient_id": (
+        "mrn",
+        "hospital_number",
+        "hospital_no",
+        "patient_number",
+        "patient_no",
+        "infant_id",
+        "patient",
+        "id",
+    ),
+}
+_ALIASES = {
+    **dict.fromkeys(LABELS, ()),
+    **LABEL_ALIASES,
+    **_KEYS,
+    "date": ("exam_date", "study_date", "date_of_exam", "examination_date", "visit_date", "screening_date"),
+    "eye": ("laterality", "side"),
+}
+_LABEL = "|".join(LABELS)
+_GRADE_COLUMN = re.compile(rf"(eye_|exam_|reader_?.+_)?({_LABEL})")
+_SIDE = r"(od|os|re|le|r|l|right|left)(?:_eye)?"
+_SIDED_COLUMNS = (
+    re.compile(rf"(?P<head>(?:reader_?.+_)?(?:{_LABEL}))_(?P<side>{_SIDE})(?P<tail>)"),
+    re.compile(rf"(?P<head>(?:reader_?.+_)?)(?P<side>{_SIDE})_(?P<tail>{_LABEL})"),
+)
+_BOTH = {"ou", "both", "both eyes", "be", "bilateral"}
+
+
+@dataclass(frozen=True)
+class Grade:
+    """What one line says of one photograph, eye or exam."""
+
+    line: int
+    image: str = field(repr=False)
+    accession: str = field(repr=False)
+    patient_id: str = field(repr=False)
+    day: date | None = field(repr=False)
+    frame: int | None
+    eye: Laterality | None
+    labels: Mapping[str, Labels]  # By the field of a row that they belong in.
+    readers: Mapping[str, Labels]
+    basis: Basis
+
+
+def read_grades(path: Path, day_first: bool | None, notes: Notes) -> list[Grade]:
+    # Names are not used, so any code page does.
+    records = read_table(path, (), _ALIASES, errors="replace", one_of=_KEYS)
+    columns = records[0].cells if records else {}
+    if not any(_GRADE_COLUMN.fullmatch(column) or _sided(column) for column in columns):
+        raise UserError(f"{path} has no grades: name a column {', '.join(LABELS[:-1])} or {LABELS[-1]}")
+    unread = [name for name in columns if not (name in (*_ALIASES, "frame") or _GRADE_COLUMN.fullmatch(name))]
+    if unread := [name for name in unread if not _sided(name)]:
+        notes.add(f"Columns of the sheet that were not read: {', '.join(unread)}")
+    grades = []
+    for record in records:
+        found = [grade for part in _by_eye(path, record) if (grade := _grade(path, part, day_first))]
+        if not found:
+            notes.add("Lines of the sheet that give no grade", f"line {record.line}")
+        grades += found
+    return grades
+
+
+def _sided(column: str) -> tuple[str, str] | None:
+    """`stage_od` and `right_eye_stage` are the column `stage` of one eye."""
+    match = next(filter(None, (pattern.fullmatch(column) for pattern in _SIDED_COLUMNS)), None)
+    return (str(cells.read_side(match["side"])), match["head"] + match["tail"]) if match else None
+
+
+def _by_eye(path: Path, record: Record) -> Iterator[Record]:
+    eyes: dict[str, dict[str, str]] = {}
+    for column, cell in record.cells.items():
+        if sided := _sided(column):
+            if cell:  # Read here, so that a fault is told under its own heading.
+                label = max((name for name in LABELS if sided[1].endswith(name)), key=len)
+                record.read(path, column, cells.LABEL_READERS[label])
+            eyes.setdefault(sided[0], {})[sided[1]] = cell
+    keys = {column: cell for column, cell in record.cells.items() if not _GRADE_COLUMN.fullmatch(column)}
+    yield from (Record(record.line, keys | grades | {"eye": side}) for side, grades in eyes.items())
+    if record.cells.get("eye", "").casefold() in _BOTH:
+        yield from (Record(record.line, record.cells | {"eye": side}) for side in Laterality)
+    else:
+        yield record
+
+
+def _grade(path: Path, record: Record, day_first: bool | None) -> Grade | None:
+    own, of_eye, of_exam = (read_labels(path, record, prefix) for prefix in ("", "eye_", "exam_"))
+    readers = read_readers(path, record)
+    if not any(map(given, (own, of_eye, of_exam, *readers.values()))):
+        return None
+    image, accession, patient_id = (record.cells.get(column, "") for column in _KEYS)
+    if not (image or accession or patient_id):
+        column = next(name for name in reversed(_KEYS) if name in record.cells)
+        raise UserError(f"{path} line {record.line}, column {column}: it is empty; fill it in on every line")
+    eye = record.read(path, "eye", cells.read_side)
+    if eye is None and not image and (given(of_eye) or ("eye" in record.cells and given(own))):
+        raise UserError(f"{path} line {record.line}, column eye: say which eye has this grade: R, L or both")
+    level = "labels" if image else "eye_labels" if eye else "exam_labels"
+    labels = {"eye_labels": of_eye, "exam_labels": of_exam}
+    if given(own) and given(labels.get(level, Labels())):
+        raise UserError(f"{path} line {record.line}: it grades one {level[:-7]} with and without `{level[:-6]}`")
+    day = None
+    if not (image or accession) and "date" in record.cells:
+        day = record.read(path, "date", partial(_read_day, day_first=day_first))
+    return Grade(
+        line=record.line,
+        image=image,
+        accession=accession,
+        patient_id=patient_id,
+        day=day,
+        frame=record.read(path, "frame", cells.read_whole_number),
+        eye=eye,
+        labels=labels | ({level: own} if given(own) else {}),
+        readers=readers,
+        basis=record.read(path, "labelled_by", cells.read_basis) or Basis.EXPERT_LABELLED,
+    )
+
+
+def _read_day(text: str, day_first: bool | None) -> date:
+    try:
+        days = read_dates(text)
+    except ValueError:
+        raise ValueError("it is empty or not a date; write it as year-month-day") from None
+    if day_first is not None and (match := re.match(r"(\d\d?)\W+(\d\d?)\W+\d", text)):
+        wanted = (int(match[1]), int(match[2]))[:: 1 if day_first else -1]
+        year = int(re.findall(r"\d+", text)[2]) % 100
+        days = frozenset(day for day in days if (day.day, day.month) == wanted and day.year % 100 == year)
+        if not days:
+            raise ValueError("the date is not in the order that --dates gives")
+    if len(days) > 1:
+        raise ValueError("the date can be read in two ways; pass --dates day-first or --dates month-first")
+    return min(days)

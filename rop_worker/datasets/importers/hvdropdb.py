@@ -1,0 +1,47 @@
+"""HVDROPDB as published: a folder for each camera and class or structure, each numbered from 1."""
+
+import re
+
+from rop_worker.datasets.importers.classes import NORMAL
+from rop_worker.datasets.importers.source import Source
+from rop_worker.datasets.notes import Notes
+from rop_worker.datasets.rows import Labels, Row
+from rop_worker.errors import UserError
+
+CREDIT = (
+    "HVDROPDB, from H. V. Desai Eye Hospital, Pune, labelled by its ROP team (doi:10.17632/xw5xc7xrmp.3)\n"
+    "Licence: CC BY 4.0\n"
+    "Cite: Agrawal et al., Data in Brief 52, 109839 (2024)"
+)
+_FOLDER = re.compile(r"(neo|retcam)_(?:(normal|rop)|(ridge|vessels|opticdisc)_(images|masks))")
+_LABELS = {"normal": NORMAL, "rop": Labels(rop=True), "ridge": Labels(rop=True)}
+
+
+def read_hvdropdb(source: Source, notes: Notes) -> list[Row]:
+    """One row for each file. The same photograph is in several folders, and is merged like any other copy."""
+    folders = {name: _FOLDER.fullmatch(name.parent.name.lower()) for name in source.pictures}
+    masks = {(*at.group(1, 3), name.stem): name for name, at in folders.items() if at and at[4] == "masks"}
+    rows = []
+    for name, folder in folders.items():
+        if folder is None:
+            notes.add("Images left out, because their folders are not those of the published set", source.files[name])
+        elif folder[4] != "masks":
+            camera, structure, original = folder[1], folder[3], f"{name.parent.name}/{name.name}"
+            mask = masks.get((camera, structure, name.stem))
+            if structure and not mask:
+                notes.add("Images whose mask is missing", source.files[name])
+            rows.append(
+                Row(
+                    source.files[name],
+                    f"hvdropdb:{name.parent.name}/{name.stem}",
+                    site="hvdropdb",
+                    camera=camera,
+                    labels=_LABELS.get(folder[2] or structure, Labels()),
+                    masks={structure.removeprefix("optic"): source.files[mask]} if mask else {},
+                    original=original,
+                )
+            )
+    if not rows:
+        raise UserError(f"{source.path} has none of HVDROPDB's folders, such as RetCam_Normal or Neo_Ridge_images")
+    notes.add("HVDROPDB names no patients, so an infant may be in two folds and figures may be too good")
+    return rows

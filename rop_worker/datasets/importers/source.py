@@ -1,0 +1,67 @@
+"""The files of a set on disk, whether or not they came in archives."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from rop_worker.datasets.archives import is_archive, unpack
+from rop_worker.datasets.pixels import PICTURE_SUFFIXES
+from rop_worker.errors import UserError
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    files: Mapping[PurePosixPath, Path]  # By their names under `path`, where an archive counts as a folder.
+
+    @property
+    def title(self) -> str:
+        return self.path.resolve().stem
+
+    @property
+    def pictures(self) -> dict[PurePosixPath, Path]:
+        return {name: file for name, file in self.files.items() if name.suffix.lower() in PICTURE_SUFFIXES}
+
+    def find(self, name: str) -> Path | None:
+        """A file of this name, in the set or beside it."""
+        beside = (self.path.resolve().parent / spelling for spelling in (name, name.replace(" ", "_")))
+        inside = (file for file in self.files.values() if _letters(file.name) == _letters(name))
+        return next(inside, None) or next(filter(Path.is_file, beside), None)
+
+
+def open_source(path: Path, unpacked: Path) -> Source:
+    """Archives are unpacked under `unpacked`, once."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist")
+    root = path if path.is_dir() else path.parent
+    files: dict[PurePosixPath, Path] = {}
+    for file in list(_walk(path, skip=unpacked)) if path.is_dir() else [path]:
+        name = PurePosixPath(file.relative_to(root).as_posix())
+        if is_archive(file):
+            status = file.stat()
+            version = hashlib.sha256(repr((file.resolve(), status.st_size, status.st_mtime_ns)).encode()).hexdigest()
+            if not (folder := unpacked / version[:12]).is_dir():
+                unpack(file, folder)
+            files |= {name / inner.relative_to(folder).as_posix(): inner for inner in _walk(folder, skip=unpacked)}
+        else:
+            files[name] = file
+    return Source(path, files)
+
+
+def _walk(root: Path, skip: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise UserError(f"a folder under {root} cannot be read: {error.strerror}")
+
+    seen = {skip.resolve(), root.resolve()}
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        visible = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        places = {Path(folder, name).resolve(): name for name in visible}
+        folders[:] = [name for place, name in places.items() if place not in seen]
+        seen.update(places)
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$")))
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
