@@ -1,13 +1,18 @@
-"""Time and size of one report: `python -m benchmarks.render [--images N] [--runs N] [--out FILE]`."""
+"""CPU time, memory and size of one report: `python -m benchmarks.render [--images N] [--runs N] [--out FILE]`."""
 
 import argparse
+import re
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from io import BytesIO
 from itertools import cycle, islice
+from multiprocessing import get_context
 from pathlib import Path
 
 from PIL import Image
@@ -17,28 +22,30 @@ from pydicom.uid import OphthalmicPhotography8BitImageStorage
 from reports import ImageReference, Picture, Report, SourceImage, render, render_key_image, render_pdf
 from rop_clinical import assess_exam
 from rop_worker import __version__
-from rop_worker.demo.exam import SYNTHETIC_EYES
-from rop_worker.demo.phantom import Aim, photograph
-from rop_worker.grading.grader import Grader
 from rop_worker.grading.results import GradedImage
 
 
-def build_report(count: int) -> Report:
+def build_report(count: int, folder: Path) -> Report:
     """The demo's ten views as the shipped model grades them, repeated up to `count`."""
+    # Imported here, to keep them out of the process that is measured.
+    from rop_worker.demo.exam import SYNTHETIC_EYES
+    from rop_worker.demo.phantom import Aim, photograph
+    from rop_worker.grading.grader import Grader
+
     grader = Grader()
     views = [grader.grade(photograph(eye, aim).rgb, "", eye.side) for eye in SYNTHETIC_EYES for aim in Aim]
     findings, images = [], {}
     for number, graded in enumerate(islice(cycle(views), count), 1):
         findings.append(replace(graded.findings, source=str(number)))
         reference = ImageReference("2.25.2", OphthalmicPhotography8BitImageStorage, f"2.25.{100 + number}")
-        images[str(number)] = SourceImage(reference, _distinct(graded, number), f"Image {number}")
+        images[str(number)] = SourceImage(reference, _distinct(graded, number, folder), f"Image {number}")
     header = Dataset()
     header.PatientName, header.PatientID, header.StudyInstanceUID = "SYNTHETIC^Phantom", "SYNTHETIC", "2.25.1"
     return Report("benchmark", 1, datetime.now(UTC), __version__, grader.version, assess_exam(findings), header, images)
 
 
-def _distinct(graded: GradedImage, number: int) -> Callable[[], Picture]:
-    """A PDF stores equal pictures once, which no real exam has."""
+def _distinct(graded: GradedImage, number: int, folder: Path) -> Callable[[], Picture]:
+    """A PDF stores equal pictures once, which no real exam has. They wait on disk, as in the service."""
 
     def marked(content: bytes, kind: str, **options: int) -> bytes:
         image, file = Image.open(BytesIO(content)), BytesIO()
@@ -46,10 +53,33 @@ def _distinct(graded: GradedImage, number: int) -> Callable[[], Picture]:
         image.save(file, kind, **options)
         return file.getvalue()
 
-    picture = Picture(
-        graded.size, marked(graded.preview, "JPEG", quality=88), graded.masks and marked(graded.masks, "PNG")
-    )
-    return lambda: picture
+    preview, masks = folder / f"{number}.jpg", folder / f"{number}.png"
+    preview.write_bytes(marked(graded.preview, "JPEG", quality=88))
+    masks.write_bytes(marked(graded.masks, "PNG") if graded.masks else b"")
+    return partial(_load, graded.size, preview, masks)
+
+
+def _load(size: tuple[int, int], preview: Path, masks: Path) -> Picture:
+    return Picture(size, preview.read_bytes(), masks.read_bytes() or None)
+
+
+def measure(report: Report, runs: int, out: Path | None) -> None:
+    start = time.process_time()
+    rendered = render(report)
+    first = time.process_time() - start
+    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
+    pdf, sr = len(rendered.pdf) / 1e6, len(rendered.objects[1].content) / 1e6
+    print(f"{len(report.images)} images: PDF {pdf:.2f} MB, SR {sr:.2f} MB")
+    print(f"a process's first report: {first:.2f} s, peak {peak} MiB")
+    for name, step in (("PDF", render_pdf), ("PDF and SR as DICOM", render), ("key image", render_key_image)):
+        seconds = []
+        for _ in range(runs):
+            start = time.process_time()
+            step(report)
+            seconds.append(time.process_time() - start)
+        print(f"{name}: median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s of {runs}")
+    if out:
+        out.write_bytes(rendered.pdf)
 
 
 def main() -> None:
@@ -58,19 +88,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--out", type=Path, help="keep the PDF")
     options = parser.parse_args()
-    report = build_report(options.images)
-    rendered = render(report)  # Loads the fonts and libraries, as a worker does once.
-    pdf, sr = len(rendered.pdf) / 1e6, len(rendered.objects[1].content) / 1e6
-    print(f"{options.images} images: PDF {pdf:.2f} MB, SR {sr:.2f} MB")
-    for name, step in (("PDF", render_pdf), ("PDF and SR as DICOM", render), ("key image", render_key_image)):
-        seconds = []
-        for _ in range(options.runs):
-            start = time.perf_counter()
-            step(report)
-            seconds.append(time.perf_counter() - start)
-        print(f"{name}: median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s of {options.runs}")
-    if options.out:
-        options.out.write_bytes(rendered.pdf)
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        fresh.submit(measure, build_report(options.images, Path(folder)), options.runs, options.out).result()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pydicom.uid import ComprehensiveSRStorage, EncapsulatedPDFStorage
+
 from reports.identity import Kind, instance_uid, is_own_object, series_uid
 from reports.report import Birth, EarlierReport, ImageReference, OtherExam, Paper, Picture, Report, SourceImage
 from reports.result import result_of
@@ -60,14 +62,17 @@ def render_key_image(report: Report) -> DicomObject:
 
 def render(report: Report) -> Rendered:
     """The PDF and, for a report with a header, the Encapsulated PDF and the SR to file in the source study."""
-    # Imported here, so that a listener can ask `is_own_object` without loading reportlab and highdicom.
+    # Imported here, so that a listener can ask `is_own_object` without loading reportlab.
     from reports.encapsulated import encapsulate
     from reports.filing import encode
     from reports.sr import structured_report
 
-    pdf = render_pdf(report)
     if report.header is None:
-        return Rendered(pdf, ())
-    datasets = {Kind.PDF: encapsulate(report, pdf), Kind.SR: structured_report(report)}
-    objects = (DicomObject(kind, ds.SOPClassUID, ds.SOPInstanceUID, encode(ds)) for kind, ds in datasets.items())
-    return Rendered(pdf, tuple(objects))
+        return Rendered(render_pdf(report), ())
+
+    def filed(kind: Kind, sop_class_uid: str, content: bytes) -> DicomObject:
+        return DicomObject(kind, sop_class_uid, instance_uid(report.id, report.revision, kind), content)
+
+    structured = filed(Kind.SR, ComprehensiveSRStorage, structured_report(report))
+    pdf = render_pdf(report)
+    return Rendered(pdf, (filed(Kind.PDF, EncapsulatedPDFStorage, encode(encapsulate(report, pdf))), structured))

@@ -6,7 +6,7 @@ from typing import Any
 from pydicom.sr.coding import Code
 
 from reports.wording import name_of, sentence
-from rop_clinical import Basis, Etrop, Laterality, Plus, Priority, Severity, Stage, Zone
+from rop_clinical import AfterLaser, Basis, Etrop, Laterality, Plus, Priority, Severity, Sign, Stage, Zone
 
 SCHEME = "99ROPWORKER"
 SCHEME_VERSION = "1"
@@ -16,6 +16,27 @@ def _private(value: str, meaning: str) -> Code:
     return Code(value, SCHEME, meaning)
 
 
+# The rows of TID 1500 and of the templates that it includes.
+LANGUAGE = Code("121049", "DCM", "Language of Content Item and Descendants")
+OBSERVER_TYPE = Code("121005", "DCM", "Observer Type")
+OBSERVER_UID = Code("121012", "DCM", "Device Observer UID")
+OBSERVER_NAME = Code("121013", "DCM", "Device Observer Name")
+PROCEDURE_REPORTED = Code("121058", "DCM", "Procedure reported")
+MEASUREMENTS = Code("126010", "DCM", "Imaging Measurements")
+GROUP = Code("125007", "DCM", "Measurement Group")
+TRACKING_ID = Code("112039", "DCM", "Tracking Identifier")
+TRACKING_UID = Code("112040", "DCM", "Tracking Unique Identifier")
+CATEGORY = Code("276214006", "SCT", "Finding category")
+FINDING = Code("121071", "DCM", "Finding")
+FINDING_SITE = Code("363698007", "SCT", "Finding Site")
+LATERALITY = Code("272741003", "SCT", "Laterality")
+ALGORITHM_NAME = Code("111001", "DCM", "Algorithm Name")
+ALGORITHM_VERSION = Code("111003", "DCM", "Algorithm Version")
+SOURCE_OF_MEASUREMENT = Code("121112", "DCM", "Source of Measurement")
+IMAGE_REGION = Code("111030", "DCM", "Image Region")
+SOURCE = Code("260753009", "SCT", "Source")
+
+ENGLISH = Code("en-US", "RFC5646", "English (United States)")
 DEVICE = Code("121007", "DCM", "Device")
 PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
 RETINA = Code("5665001", "SCT", "Retina")
@@ -24,6 +45,7 @@ FOVEA = Code("67046006", "SCT", "Fovea centralis")
 SIDES = {Laterality.RIGHT: Code("24028007", "SCT", "Right"), Laterality.LEFT: Code("7771000", "SCT", "Left")}
 ROP = Code("415297005", "SCT", "Retinopathy of prematurity")
 PRESENT = Code("52101004", "SCT", "Present")
+ABSENT = Code("272519000", "SCT", "Absent")
 UNDETERMINED = Code("373068000", "SCT", "Undetermined")
 STAGE = Code("258214002", "SCT", "Stage")
 SEVERITY = Code("246112005", "SCT", "Severity")
@@ -75,6 +97,14 @@ APPROXIMATE = _private("HOURS-APPROX", "Clock hours approximate, disc not in vie
 BOX = _private("BOX", "Detected region")
 LABEL = _private("LABEL", "Detector label")
 RIDGE = _private("RIDGE", "Ridge or demarcation line")
+AGGRESSIVE = _private("A-ROP", "Aggressive ROP")
+LASER = _private("LASER", "Laser scars")
+TREATED = _private("TREATED", "Treated eye, not staged")
+EARLIER_LASER = _private("EARLIER-LASER", "Laser scars at an earlier exam only")
+PLUS_SCORE = _private("PLUS-SCORE", "Plus score, 1 to 9")
+PLUS_PROBABILITY = _private("P-PLUS", "Probability of plus disease")
+AGGRESSIVE_PROBABILITY = _private("P-A-ROP", "Probability of aggressive ROP")
+LASER_PROBABILITY = _private("P-LASER", "Probability of laser scars")
 
 _STAGES = dict(zip(list(Stage)[1:], ("408847006", "408848001", "408849009", "408850009", "408851008"), strict=True))
 _PREFIXES = {Stage: "STAGE", Plus: "PLUS", Zone: "ZN", Severity: "SEV", Etrop: "ETROP", Priority: "PRI", Basis: "B"}
@@ -84,6 +114,10 @@ def code_of(value: Enum) -> Code:
     """The code for a value on any of the clinical scales."""
     if isinstance(value, Stage) and value in _STAGES:
         return Code(_STAGES[value], "SCT", f"Retinopathy of prematurity stage {value.value}")
+    if isinstance(value, Sign):
+        return PRESENT if value is Sign.PRESENT else ABSENT
+    if isinstance(value, AfterLaser):
+        return _private(f"TR-{value.removeprefix('maybe-')}".upper(), name_of(value))
     scale: Any = type(value)
     meaning = sentence(value.value) if scale in (Priority, Basis) else name_of(value)
     return _private(f"{_PREFIXES[scale]}-{str(value.value).removesuffix('-labelled')}".upper(), meaning)

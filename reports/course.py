@@ -9,7 +9,7 @@ from typing import Any
 from reports import wording
 from reports.report import OtherExam, Report
 from reports.subject import subject_of
-from rop_clinical import Grade, Vascular, Visit, Worsening, eye_name, worsening
+from rop_clinical import Grade, Laterality, Sign, Vascular, Visit, Worsening, eye_name, worsening
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,20 @@ class Course:
         latest, following = self.later[-1].visit, self.later[0].visit
         notice = f"This is not the latest exam: that of {latest.when:%Y-%m-%d} is {latest.priority.upper()}."
         return [notice, *(f"Worse on {following.when:%Y-%m-%d}: {line}" for line in self._sentences(following))]
+
+    @property
+    def treated_before(self) -> list[str]:
+        """Sentences on each eye that is staged now, though an earlier exam showed scars. They do not fade."""
+        notices = []
+        for side in Laterality:
+            treated = [exam.visit for exam in self.earlier if (eye := exam.visit.eye(side)) and eye.treated]
+            if treated and (now := self.today.eye(side)) and now.stage.assessed:
+                notices.append(
+                    f"{eye_name(side)}: laser scars were seen on {treated[-1].when:%Y-%m-%d}, but not in these images. "
+                    "If it was treated, its stage, zone and ETROP type do not apply"
+                    + self._caveat(treated[-1], self.today)
+                )
+        return notices
 
     def _sentences(self, visit: Visit) -> list[str]:
         groups = groupby(self.worsened(visit), lambda change: (change.laterality, change.since))
@@ -77,7 +91,9 @@ def _changes(changes: Iterable[Worsening]) -> str:
         verdict = wording.verdict(value)
         return verdict[0].lower() + verdict[1:]
 
-    return "; ".join(
-        f"{'vascular score ' * isinstance(change.after, Vascular)}from {word(change.before)} to {word(change.after)}"
-        for change in changes
-    )
+    def measure(value: Grade[Any] | Vascular) -> str:
+        if isinstance(value, Vascular):
+            return "vascular score "
+        return "aggressive ROP " if isinstance(value.ordered[0], Sign) else ""
+
+    return "; ".join(f"{measure(change.after)}from {word(change.before)} to {word(change.after)}" for change in changes)

@@ -1,5 +1,7 @@
 """The PDF as a DICOM Encapsulated PDF object."""
 
+from io import BytesIO
+
 from pydicom import Dataset
 from pydicom.uid import EncapsulatedPDFStorage
 
@@ -27,6 +29,6 @@ def encapsulate(report: Report, pdf: bytes) -> Dataset:
         dataset.SourceInstanceSequence = [instance_reference(s.sop_class_uid, s.sop_instance_uid) for s in sources]
 
     dataset.MIMETypeOfEncapsulatedDocument = "application/pdf"
-    dataset.EncapsulatedDocument = pdf + b"\0" * (len(pdf) % 2)
+    dataset.EncapsulatedDocument = BytesIO(pdf + b"\0" * (len(pdf) % 2))  # A buffer is written without a copy.
     dataset.EncapsulatedDocumentLength = len(pdf)
     return dataset

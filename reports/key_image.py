@@ -10,14 +10,13 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
-from reports import wording
+from reports import heat, wording
 from reports.course import course_of
 from reports.filing import file_in_study, instance_reference
 from reports.identity import Kind
 from reports.report import Report
 from reports.subject import one_line
 from rop_clinical import (
-    NOT_ASSESSED_NOTICE,
     PRELIMINARY_NOTICE,
     Circle,
     EyeResult,
@@ -26,6 +25,7 @@ from rop_clinical import (
     Laterality,
     Point,
     eye_name,
+    not_assessed_notice,
 )
 
 _PHOTO = (720, 540)
@@ -77,7 +77,8 @@ def _picture(report: Report) -> Image.Image:
         if course := course_of(report):  # The sentences themselves hold dates, which stay out of the pixels.
             notes += ["Worse than an earlier exam: see the report."] * bool(course.worse)
             notes += ["This is not the latest exam: see the report."] * bool(course.later)
-        notes += [*report.flags, wording.replacement(report), NOT_ASSESSED_NOTICE]
+            notes += ["An earlier exam showed laser scars: see the report."] * bool(course.treated_before)
+        notes += [*report.flags, wording.replacement(report), not_assessed_notice(report.exam)]
     footer = [*((note, 22, _INK) for note in notes), (PRELIMINARY_NOTICE, 18, _MUTED)]
     parts.append(_lines(width, footer, _WASH, _MARGIN))
     return _stacked(parts)
@@ -99,10 +100,13 @@ def _caption(report: Report, eye: EyeResult, image: ImageFindings) -> list[tuple
     else:
         which = f"Key image {name}{', ridge outlined in yellow' if image.ridge else ''}"
     grades: dict[str, Grade[Any]] = {"Severity": eye.severity, "Stage": eye.stage, "Zone": eye.zone, "Plus": eye.plus}
+    signs = {"Aggressive ROP": eye.aggressive, "Laser scars": eye.laser}
+    grades |= {label: sign for label, sign in signs.items() if sign.assessed}
+    notes = {"Stage": wording.after_laser(eye), "Plus": wording.plus_score(eye.plus_score)}
     lines = [(f"{which}. {wording.sentence(wording.views(eye))}.", 18, _MUTED)]
     for label, grade in grades.items() if eye.gradable_images else ():
-        caveats = ". ".join(filter(None, (wording.not_excluded(grade), wording.basis(grade))))
-        lines += [(f"{label}: {wording.verdict(grade)}", 22, _INK), (caveats, 16, _MUTED)]
+        caveats = ". ".join(filter(None, (notes.get(label), wording.not_excluded(grade), wording.basis(grade))))
+        lines += [(f"{label}: {wording.verdict_for(eye, grade)}", 22, _INK), (caveats, 16, _MUTED)]
     return lines
 
 
@@ -117,25 +121,34 @@ def _photograph(report: Report, findings: ImageFindings) -> Image.Image:
     with Image.open(BytesIO(picture.preview)) as preview:
         photo = preview.convert("RGB").resize(size)
     draw = ImageDraw.Draw(photo)
+    if warm := heat.heat_outline(picture, findings):
+        photo.paste(_INK, mask=warm.resize(size))
+        _label(draw, (0, size[1] - 52), heat.CAPTION, size[0])
     if findings.gradable:
         if findings.disc:
             _ring(draw, findings.disc, scale)
         for outline in filter(None, findings.ridge):
             _outline(draw, outline, scale)
         for box in findings.boxes:
-            _outline(draw, box.corners, scale)
-            corner = box.top_left[0] * scale + 8, box.top_left[1] * scale + 4
-            draw.text(corner, one_line(box.label), _INK, _font(32), stroke_width=3, stroke_fill="black")
+            _outline(draw, box.corners, scale, _INK if box.label in wording.LANDMARKS else _RIDGE)
+        for box in wording.named_boxes(findings):
+            top = box.top_left[1] * scale - 52 * (box.label in wording.LANDMARKS)
+            _label(draw, (box.top_left[0] * scale, top), one_line(wording.box_name(box)), size[0])
     return ImageOps.pad(photo, double).reduce(2)
+
+
+def _label(draw: ImageDraw.ImageDraw, corner: Point, words: str, width: int) -> None:
+    left = max(0, min(corner[0], width - _font(32).getlength(words) - 16))
+    draw.text((left + 8, max(0, corner[1]) + 4), words, _INK, _font(32), stroke_width=3, stroke_fill="black")
 
 
 def _ring(draw: ImageDraw.ImageDraw, circle: Circle, scale: float) -> None:
     draw.circle((circle.centre[0] * scale, circle.centre[1] * scale), circle.radius * scale, outline=_INK, width=3)
 
 
-def _outline(draw: ImageDraw.ImageDraw, outline: Sequence[Point], scale: float) -> None:
+def _outline(draw: ImageDraw.ImageDraw, outline: Sequence[Point], scale: float, ink: str = _RIDGE) -> None:
     points = [(x * scale, y * scale) for x, y in (*outline, outline[0])]
-    for colour, width in (("black", 8), (_RIDGE, 4)):  # The dark edge shows on any retina.
+    for colour, width in (("black", 8), (ink, 4)):  # The dark edge shows on any retina.
         draw.line(points, colour, width, joint="curve")
 
 

@@ -19,4 +19,5 @@ def result_of(report: Report) -> dict[str, Any]:
         "birth_weight_grams": report.birth.weight_grams,
         "worsening": course.worse if course else [],
         "later_exams": course.overtaken if course else [],
+        "earlier_laser": course.treated_before if course else [],
     }

@@ -8,7 +8,9 @@ from typing import Any
 from reports.report import Report
 from reports.subject import one_line
 from rop_clinical import (
+    AfterLaser,
     Basis,
+    Box,
     Etrop,
     ExamResult,
     EyeGrades,
@@ -18,6 +20,7 @@ from rop_clinical import (
     ImageFindings,
     Plus,
     Severity,
+    Sign,
     Stage,
     Vascular,
     Zone,
@@ -26,12 +29,20 @@ from rop_clinical import (
 )
 
 TITLE = "ROP screening report"
+LANDMARKS = ("disc", "fovea")  # The classes of box that are anatomy, and no finding.
 
 _NAMES: dict[type[Enum], dict[Any, str]] = {
     Stage: {stage: f"stage {stage.value}" if stage else "no ROP seen" for stage in Stage},
     Plus: {Plus.NORMAL: "no plus", Plus.PRE_PLUS: "pre-plus", Plus.PLUS: "plus"},
     Zone: {Zone.THREE: "zone III", Zone.TWO: "zone II", Zone.POSTERIOR_TWO: "posterior zone II", Zone.ONE: "zone I"},
     Severity: {severity: severity.value for severity in Severity},
+    Sign: {Sign.ABSENT: "not seen", Sign.PRESENT: "present"},
+    AfterLaser: {
+        AfterLaser.NO_RIDGE: "no ridge found",
+        AfterLaser.RIDGE: "signs of ROP seen: active ROP not excluded",
+        AfterLaser.MAYBE_UNTREATED: "severe or posterior ROP, possibly of the other eye",
+        AfterLaser.DETACHMENT: "retinal detachment seen",
+    },
     Etrop: {
         Etrop.NEITHER: "neither type",
         Etrop.TYPE_2: "type 2",
@@ -52,11 +63,21 @@ _ZONE_RANGES = {
     frozenset({Zone.TWO, Zone.POSTERIOR_TWO, Zone.ONE}): "Zone I or II",
     frozenset({Zone.POSTERIOR_TWO, Zone.ONE}): "Zone I or posterior II",
 }
+_BOXES = {
+    **{f"stage-{stage.value}": f"Stage {stage.value}" for stage in Stage},
+    "plus": "Plus disease",
+    "disc": "Optic disc",
+    "fovea": "Fovea",
+    "laser": "Laser scars",
+    "ridge": "Ridge",
+    "detachment": "Detachment",
+}
 _GAPS = {
     Gap.TOO_FEW_VIEWS: "take more distinct views",
     Gap.NO_DISC_VIEW: "take a view of the disc",
     Gap.NO_TEMPORAL_VIEW: "take a temporal view",
     Gap.SIDE_UNKNOWN: "label each image right or left",
+    Gap.IMAGE_UNSEEN: "send again or retake what was not read",
     Gap.SIDE_CONFLICT: "check which eye was imaged",
 }
 
@@ -82,10 +103,25 @@ def verdict(grade: Grade[Any]) -> str:
     return _ZONE_RANGES.get(grade.possible) or sentence(_listing(grade.ordered, " or "))
 
 
+def verdict_for(result: EyeResult | ImageFindings, grade: Grade[Any]) -> str:
+    """The verdict on one of its grades, which says so if treatment is why there is none."""
+    if not result.after_laser or grade.assessed or isinstance(grade.ordered[0], Plus | Sign):
+        return verdict(grade)
+    return "Treated; not staged" if isinstance(grade.ordered[0], Stage) else "Not given after treatment"
+
+
+def after_laser(result: EyeResult | ImageFindings) -> str:
+    """What a treated eye shows in place of a stage. Finding nothing is no assurance, so that goes unsaid."""
+    found = result.after_laser
+    return name_of(found) if found and found is not AfterLaser.NO_RIDGE else ""
+
+
 def not_excluded(grade: Grade[Any]) -> str:
     """What the verdict leaves open and does not itself say."""
     if not grade.assessed or (grade.estimate is None and not _undetermined(grade) and not _has_only_a_floor(grade)):
         return ""
+    if isinstance(grade.ordered[0], Sign):
+        return "Not excluded" if grade.estimate is not Sign.PRESENT and Sign.PRESENT in grade.possible else ""
     if grade.candidates == set(Zone):
         return "Not excluded: any zone, including zone I"
     said = grade.ordered[0] if _has_only_a_floor(grade) else grade.estimate
@@ -106,22 +142,49 @@ def extent(result: EyeResult | ImageFindings) -> str:
 
 def grades_in_brief(eye: EyeGrades) -> str:
     """Stage, zone and plus on one line."""
+    aggressive = eye.aggressive.candidates == {Sign.PRESENT}
+    signs = ["treated"] * eye.treated + ["aggressive ROP"] * aggressive
     if not eye.stage.assessed and not eye.plus.assessed:
-        return "Not graded"
+        return sentence(", ".join(signs)) or "Not graded"
     grades: dict[str, Grade[Any]] = {
-        "stage": eye.stage,
+        **({"stage": eye.stage} if eye.shows_rop or not signs else {}),
         **({"zone": eye.zone} if eye.shows_rop else {}),
         "plus": eye.plus,
     }
-    words = (
+    words = signs + [
         f"{name} {verdict(grade).lower()}" if _undetermined(grade) else verdict(grade) for name, grade in grades.items()
-    )
+    ]
     return sentence(", ".join(word[0].lower() + word[1:] for word in words))
 
 
 def probability(value: float) -> str:
     """Never 0.00 or 1.00, which would read as certainty."""
     return "< 0.01" if value < 0.005 else "> 0.99" if value >= 0.995 else f"{value:.2f}"
+
+
+def chance(what: str, value: float | None) -> str:
+    return "" if value is None else sentence(f"{what} probability {probability(value)}".lstrip())
+
+
+def rop_chance(result: EyeResult | ImageFindings) -> str:
+    """Empty for a treated eye, whose scars and remnants it would count."""
+    return "" if result.after_laser else chance("ROP", result.rop_probability)
+
+
+def plus_score(value: float | None) -> str:
+    return "" if value is None else f"Plus score {value:.1f} on the 1-9 scale"
+
+
+def box_name(box: Box) -> str:
+    return _BOXES.get(box.label, box.label)
+
+
+def named_boxes(image: ImageFindings) -> list[Box]:
+    """The surest box of each class, which stands for the rest: an eye may have dozens of laser scars."""
+    surest: dict[str, Box] = {}
+    for box in sorted(image.boxes, key=lambda box: -box.probability):
+        surest.setdefault(box.label, box)
+    return list(surest.values())
 
 
 def vascular(value: Vascular) -> str:
@@ -189,7 +252,7 @@ def image_label(report: Report, image: ImageFindings) -> str:
 
 
 def _all_clear(value: Enum) -> bool:
-    return any(value is clear for clear in (Stage.NONE, Plus.NORMAL, Severity.NORMAL, Etrop.NEITHER))
+    return any(value is clear for clear in (Stage.NONE, Plus.NORMAL, Sign.ABSENT, Severity.NORMAL, Etrop.NEITHER))
 
 
 def _undetermined(grade: Grade[Any]) -> bool:

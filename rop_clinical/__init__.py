@@ -3,8 +3,8 @@
 from rop_clinical.advice import DEFAULT_ADVICE, AdviceTable, FollowUp, advise
 from rop_clinical.ages import Age, postmenstrual_age
 from rop_clinical.etrop import etrop_grade, etrop_type
-from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, reading_order
-from rop_clinical.findings import Box, Circle, ImageFindings, Point, Refusal, Vascular
+from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, is_unlike_normal, reading_order
+from rop_clinical.findings import AfterLaser, Box, Circle, ImageFindings, Point, Refusal, Vascular
 from rop_clinical.grades import (
     Basis,
     Etrop,
@@ -24,6 +24,7 @@ from rop_clinical.grades import (
 from rop_clinical.history import EyeGrades, Visit, Worsening, worsening
 from rop_clinical.severity import image_severity, is_clear, severity_of
 from rop_clinical.summary import read_visit, summarise
+from rop_clinical.treatment import as_treated
 from rop_clinical.triage import (
     ADVICE,
     NOT_ASSESSED_NOTICE,
@@ -33,6 +34,7 @@ from rop_clinical.triage import (
     Reason,
     assess_exam,
     eye_name,
+    not_assessed_notice,
 )
 
 __all__ = [
@@ -42,6 +44,7 @@ __all__ = [
     "NOT_ASSESSED_NOTICE",
     "PRELIMINARY_NOTICE",
     "AdviceTable",
+    "AfterLaser",
     "Age",
     "Basis",
     "Box",
@@ -69,6 +72,7 @@ __all__ = [
     "Worsening",
     "Zone",
     "advise",
+    "as_treated",
     "assess_exam",
     "assess_eye",
     "at_least",
@@ -77,7 +81,9 @@ __all__ = [
     "eye_name",
     "image_severity",
     "is_clear",
+    "is_unlike_normal",
     "not_assessed",
+    "not_assessed_notice",
     "postmenstrual_age",
     "rank",
     "read_visit",

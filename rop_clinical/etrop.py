@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from rop_clinical.grades import Etrop, Grade, Plus, Stage, Zone, not_assessed, weakest_basis
+from rop_clinical.grades import Etrop, Grade, Plus, Sign, Stage, Zone, at_least, not_assessed, weakest_basis
 
 
 def etrop_type(zone: Zone, stage: Stage, plus: Plus) -> Etrop:
@@ -28,3 +28,10 @@ def etrop_grade(zone: Grade[Zone], stage: Grade[Stage], plus: Grade[Plus]) -> Gr
     likely = {etrop_type(*cell) for cell in product(zone.candidates, stage.candidates, plus.candidates)}
     estimate = likely.pop() if len(likely) == 1 else None
     return Grade(estimate, possible, weakest_basis([zone.basis, stage.basis, plus.basis]))
+
+
+def with_aggressive(etrop: Grade[Etrop], aggressive: Grade[Sign]) -> Grade[Etrop]:
+    """Aggressive ROP lies outside the table, and needs a bedside examination whatever the cell."""
+    if aggressive.candidates != {Sign.PRESENT} or etrop.estimate is Etrop.TYPE_1:
+        return etrop
+    return Grade(Etrop.REFER, etrop.possible & at_least(Etrop.REFER) | {Etrop.REFER}, aggressive.basis)

@@ -29,11 +29,17 @@ class Refusal(StrEnum):
     BLURRED = "blurred"
     DARK = "dark"
     GLARE = "glare"
+    POOR = "poor-quality"
 
     @property
     def text(self) -> str:
         """The reason, with what to do about it."""
         return _REFUSAL_TEXT[self]
+
+    @property
+    def unseen(self) -> bool:
+        """Whether a photograph was sent that nothing looked at, so that it may show anything."""
+        return self in (Refusal.UNDECODABLE, Refusal.OVER_LIMIT, Refusal.FAILED)
 
 
 _REFUSAL_TEXT = {
@@ -48,7 +54,17 @@ _REFUSAL_TEXT = {
     Refusal.BLURRED: "Blurred; refocus, check the coupling gel and retake",
     Refusal.DARK: "Too dark; raise the light, check dilation and retake",
     Refusal.GLARE: "Glare; lower the light, centre the lens and retake",
+    Refusal.POOR: "Too poor to grade; check focus, light and contact, and retake",
 }
+
+
+class AfterLaser(StrEnum):
+    """What a treated eye shows in place of a stage, from best to worst."""
+
+    NO_RIDGE = "no-ridge"
+    RIDGE = "ridge"  # Or any other sign of ROP.
+    MAYBE_UNTREATED = "maybe-untreated"  # Stage 3 or zone I, in a view without scars that may be of the other eye.
+    DETACHMENT = "detachment"
 
 
 @dataclass(frozen=True)
@@ -108,6 +124,7 @@ class ImageFindings:
     shows_temporal: bool = False
     implied_laterality: Laterality | None = None  # From the disc and the fovea.
     fingerprint: int = 0  # A perceptual hash: copies of one photograph differ in few bits.
+    after_laser: AfterLaser | None = None  # Set by the rules on each image of a treated eye; never by a grader.
 
     def __post_init__(self) -> None:
         numbers = [self.rop_probability or 0.0, self.quality or 0.0, *(self.fovea or ())]
@@ -125,7 +142,21 @@ class ImageFindings:
 
     @property
     def shows_rop(self) -> bool:
-        return self.gradable and Stage.NONE not in self.stage.candidates
+        """By any witness: a stage, aggressive ROP, a severity other than normal, or a ridge in a treated eye."""
+        return self.gradable and (
+            Stage.NONE not in self.stage.candidates
+            or self.shows_aggressive
+            or Severity.NORMAL not in self.predicted_severity.candidates
+            or self.after_laser not in (None, AfterLaser.NO_RIDGE)
+        )
+
+    @property
+    def shows_aggressive(self) -> bool:
+        return self.gradable and self.aggressive.candidates == {Sign.PRESENT}
+
+    @property
+    def shows_laser(self) -> bool:
+        return self.gradable and self.laser.candidates == {Sign.PRESENT}
 
     @property
     def clock_hours_approximate(self) -> bool:

@@ -6,10 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from rop_clinical.findings import Vascular
-from rop_clinical.grades import Grade, Laterality, Plus, Priority, Stage, Zone, rank
+from rop_clinical.grades import Grade, Laterality, Plus, Priority, Sign, Stage, Zone, not_assessed, rank
 from rop_clinical.triage import ExamResult
 
 VASCULAR_RISE = 1.5  # In standard deviations. The product's own threshold, from no guideline.
+_NO_SIGN = not_assessed(Sign)
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class EyeGrades:
     zone: Grade[Zone]
     plus: Grade[Plus]
     vascular: Vascular | None
+    aggressive: Grade[Sign] = _NO_SIGN
+    treated: bool = False
+    plus_score: float | None = None
 
     @property
     def shows_rop(self) -> bool:
@@ -36,7 +40,12 @@ class Visit:
 
     @classmethod
     def of(cls, exam: ExamResult, when: datetime, model_version: str) -> "Visit":
-        eyes = (EyeGrades(eye.laterality, eye.stage, eye.zone, eye.plus, eye.vascular) for eye in exam.eyes)
+        eyes = (
+            EyeGrades(
+                eye.laterality, eye.stage, eye.zone, eye.plus, eye.vascular, eye.aggressive, eye.treated, eye.plus_score
+            )
+            for eye in exam.eyes
+        )
         return cls(when, model_version, exam.priority, tuple(eyes))
 
     def eye(self, laterality: Laterality | None) -> EyeGrades | None:
@@ -62,6 +71,9 @@ def _of_eye(side: Laterality, latest_first: Sequence[Visit], visit: Visit) -> It
     if now is None:
         return
     past = [(other, eye) for other in latest_first if (eye := other.eye(side))]
+    treated = [other.when for other, eye in [*past, (visit, now)] if eye.treated]
+    if treated:  # Nothing is compared across a treatment.
+        past = [(other, eye) for other, eye in past if other.when >= min(treated)]
     stages = [(other, eye.stage) for other, eye in past if eye.stage.assessed]
     if now.shows_rop and stages and not any(_tells(stage) for _, stage in stages):
         yield Worsening(side, *stages[0], now.stage)  # ROP is seen for the first time.
@@ -69,6 +81,7 @@ def _of_eye(side: Laterality, latest_first: Sequence[Visit], visit: Visit) -> It
         (now.stage, stages),
         (now.zone, [(other, eye.zone) for other, eye in past]),
         (now.plus, [(other, eye.plus) for other, eye in past]),
+        (now.aggressive, [(other, eye.aggressive) for other, eye in past]),
     ]
     for after, grades in measures:
         last = next(((other, grade) for other, grade in grades if _tells(grade)), None)

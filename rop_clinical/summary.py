@@ -5,7 +5,7 @@ from typing import Any
 
 from rop_clinical.eye import EyeResult
 from rop_clinical.findings import ImageFindings, Vascular
-from rop_clinical.grades import Basis, Grade, Laterality, Plus, Priority, Stage, T, Zone
+from rop_clinical.grades import Basis, Grade, Laterality, Plus, Priority, Sign, Stage, T, Zone, not_assessed
 from rop_clinical.history import EyeGrades, Visit
 from rop_clinical.severity import image_severity
 from rop_clinical.triage import ExamResult
@@ -23,7 +23,7 @@ def summarise(exam: ExamResult) -> dict[str, Any]:
 
 
 def read_visit(summary: dict[str, Any], when: datetime, model_version: str) -> Visit:
-    """From what `summarise` gave."""
+    """From what `summarise` gave. A stored result may lack the keys for aggressive ROP, treatment and plus score."""
     eyes = (
         EyeGrades(
             eye["laterality"] and Laterality(eye["laterality"]),
@@ -31,6 +31,9 @@ def read_visit(summary: dict[str, Any], when: datetime, model_version: str) -> V
             _read_grade(Zone, eye["zone"]),
             _read_grade(Plus, eye["plus"]),
             eye["vascular"] and Vascular(**eye["vascular"]),
+            _read_grade(Sign, eye["aggressive"]) if "aggressive" in eye else not_assessed(Sign),
+            eye.get("treated", False),
+            eye.get("plus_score"),
         )
         for eye in summary["eyes"]
     )
@@ -54,6 +57,19 @@ def _vascular(vascular: Vascular | None) -> dict[str, float] | None:
     return None if vascular is None else {"score": vascular.score, "percentile": vascular.percentile}
 
 
+def _signs(result: EyeResult | ImageFindings) -> dict[str, Any]:
+    return {
+        "aggressive": _grade(result.aggressive),
+        "laser": _grade(result.laser),
+        "treated": result.after_laser is not None,
+        "after_laser": result.after_laser and result.after_laser.value,
+        "aggressive_probability": result.aggressive_probability,
+        "laser_probability": result.laser_probability,
+        "plus_probability": result.plus_probability,
+        "plus_score": result.plus_score,
+    }
+
+
 def _eye(eye: EyeResult) -> dict[str, Any]:
     return {
         "laterality": eye.laterality and eye.laterality.value,
@@ -62,6 +78,7 @@ def _eye(eye: EyeResult) -> dict[str, Any]:
         "zone": _grade(eye.zone),
         "severity": _grade(eye.severity),
         "etrop": _grade(eye.etrop),
+        **_signs(eye),
         "rop_probability": eye.rop_probability,
         "vascular": _vascular(eye.vascular),
         "clock_hours": sorted(eye.clock_hours),
@@ -84,6 +101,7 @@ def _image(image: ImageFindings) -> dict[str, Any]:
         "plus": _grade(image.plus),
         "zone": _grade(image.zone),
         "severity": _grade(image_severity(image)),
+        **_signs(image),
         "vascular": _vascular(image.vascular),
         "clock_hours": sorted(image.clock_hours),
         "clock_hours_approximate": image.clock_hours_approximate,

@@ -1,11 +1,9 @@
 """The PDF: a summary page, the change over time, then the evidence."""
 
-from io import BytesIO
 from threading import Lock
 
 from reportlab import rl_config
 from reportlab.lib.pagesizes import A4, LETTER
-from reportlab.pdfgen.canvas import Canvas
 
 from reports import wording
 from reports.course import course_of
@@ -14,6 +12,7 @@ from reports.pdf import figures, fonts
 from reports.pdf.evidence import evidence, evidence_heading
 from reports.pdf.history import history, history_heading
 from reports.pdf.layout import MUTED, NAVY, NOTE, Block, Style, paginate, row, rule, space, stack, text
+from reports.pdf.streaming import StreamingCanvas
 from reports.pdf.summary import NOT_PROVIDED, summary
 from reports.report import Paper, Report
 from reports.subject import Subject, subject_of
@@ -49,9 +48,7 @@ def _write(report: Report) -> bytes:
         title = evidence_heading(width)
         pages += [[title, *page] for page in paginate(evidence(report, width), height - title.height)]
 
-    buffer = BytesIO()
-    canvas = Canvas(
-        buffer,
+    canvas = StreamingCanvas(
         pagesize=(page_width, page_height),
         invariant=True,
         pageCompression=True,
@@ -68,8 +65,8 @@ def _write(report: Report) -> bytes:
         foot = _foot(report, subject, width, f"Page {number} of {len(pages)}")
         foot.draw(canvas, _SIDE_MARGIN, _END_MARGIN + foot_height)
         canvas.showPage()
-    canvas.save()
-    return buffer.getvalue()
+    pdf: bytes = canvas.getpdfdata()
+    return pdf
 
 
 def _head(report: Report, subject: Subject, width: float) -> Block:

@@ -1,14 +1,15 @@
 """The pages after the first: every image beside its overlay, worst first."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from reports import wording
 from reports.pdf import figures
-from reports.pdf.layout import BODY, NOTE, STRONG, Block, Style, row, rule, space, stack, text
+from reports.pdf.layout import BODY, NOTE, STRONG, Block, Style, deferred, row, rule, space, stack, text
 from reports.pdf.summary import heading
 from reports.report import Report
-from rop_clinical import Grade, ImageFindings, eye_name, image_severity, is_clear, reading_order
+from rop_clinical import Grade, ImageFindings, eye_name, image_severity, is_clear, is_unlike_normal, reading_order
 
 _GAP = 4
 _PHOTO_SHARE = 0.325
@@ -21,16 +22,20 @@ def evidence_heading(width: float) -> Block:
 
 def evidence(report: Report, width: float) -> Iterator[Block]:
     names = wording.numbered_images(report.exam)
+    for image in sorted((image for eye in report.exam.eyes for image in eye.images), key=reading_order):
+        yield deferred(partial(_entry, report, image, names[image.source], width))
+
+
+def _entry(report: Report, image: ImageFindings, name: str, width: float) -> Block:
     photo = width * _PHOTO_SHARE
     offset = 2 * photo + _GAP + 10
-    for image in sorted((image for eye in report.exam.eyes for image in eye.images), key=reading_order):
-        words = stack(
-            text(f"{names[image.source]}  ·  {eye_name(image.laterality)}", width - offset, Style(10, bold=True)),
-            text(wording.image_label(report, image), width - offset, NOTE, 2),
-            rule(width - offset),
-            *_findings(image, width - offset),
-        )
-        yield stack(space(6), row((0, figures.image_pair(report.image(image), image, photo, _GAP)), (offset, words)))
+    words = stack(
+        text(f"{name}  ·  {eye_name(image.laterality)}", width - offset, Style(10, bold=True)),
+        text(wording.image_label(report, image), width - offset, NOTE, 2),
+        rule(width - offset),
+        *_findings(image, width - offset),
+    )
+    return stack(space(6), row((0, figures.image_pair(report.image(image), image, photo, _GAP)), (offset, words)))
 
 
 def _findings(image: ImageFindings, width: float) -> Iterator[Block]:
@@ -43,25 +48,29 @@ def _findings(image: ImageFindings, width: float) -> Iterator[Block]:
 
     def graded(label: str, grade: Grade[Any]) -> Block:
         return row(
-            (0, text(label, 38, Style(8, NOTE.colour))), (38, text(wording.verdict(grade), width - 38, Style(8)))
+            (0, text(label, 38, Style(8, NOTE.colour))),
+            (38, text(wording.verdict_for(image, grade), width - 38, Style(8))),
         )
 
     yield text(_headline(image), width, STRONG)
     if image.side_conflict:
         yield text("Disc and fovea suggest the other eye", width, Style(8, bold=True))
     yield graded("Stage", image.stage)
-    if image.shows_rop:
+    if image.shows_rop and not image.after_laser:
         yield graded("Zone", image.zone)
     yield graded("Plus", image.plus)
     yield graded("Severity", image_severity(image))
-    chance = [] if image.rop_probability is None else [f"ROP probability {wording.probability(image.rop_probability)}"]
+    signs = {"Aggressive ROP": image.aggressive, "Laser scars": image.laser}
     shown = [name for name, seen in (("disc", image.disc), ("temporal retina", image.shows_temporal)) if seen]
     notes = [
+        "  ·  ".join(f"{name}: {wording.verdict(sign).lower()}" for name, sign in signs.items() if sign.assessed),
+        wording.after_laser(image),
         wording.not_excluded(image.stage),
         wording.extent(image),
-        "  ·  ".join(chance + usable),
+        "  ·  ".join(filter(None, (wording.rop_chance(image), *usable))),
+        wording.plus_score(image.plus_score),
         wording.vascular(image.vascular) if image.vascular else "",
-        "; ".join(map(figures.box_label, image.boxes)),
+        "; ".join(map(figures.box_label, wording.named_boxes(image))),
         f"Shows the {' and '.join(shown)}" if shown else "",
     ]
     yield space(1)
@@ -69,8 +78,10 @@ def _findings(image: ImageFindings, width: float) -> Iterator[Block]:
 
 
 def _headline(image: ImageFindings) -> str:
+    if image.after_laser:
+        return "Treated eye, with aggressive ROP" if image.shows_aggressive else "Treated eye"
     if image.shows_rop:
-        return "ROP seen"
+        return "Aggressive ROP seen" if image.shows_aggressive else "ROP seen"
     if is_clear(image):
         return "Looks normal"
-    return "Abnormal vessels" if image.looks_normal and image.plus.assessed else "Unlike normal; no ridge found"
+    return "Unlike normal" if is_unlike_normal(image) else "Abnormal vessels"

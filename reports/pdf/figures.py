@@ -9,9 +9,10 @@ from reportlab.lib.colors import Color, HexColor, black
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
-from reports import wording
+from reports import heat, wording
 from reports.pdf import fonts
 from reports.pdf.layout import INK, MUTED, NOTE, RULE, WASH, WHITE, Block, Style, box, row, space, stack, text
+from reports.pdf.pictures import Frame, draw_jpeg, draw_tint
 from reports.report import Picture, SourceImage
 from rop_clinical import Box, Circle, EyeResult, ImageFindings, Laterality, Point, Zone
 
@@ -20,7 +21,6 @@ _RIDGE = HexColor("#FFE14D")
 _VESSELS = HexColor("#4DE1FF")
 _DISEASE = HexColor("#A8201A")
 _HEAT = HexColor("#E9FFD6")  # Lighter than any retina, so that it shows without colour.
-_OPACITY = 0.55
 _TAG = Style(6, WHITE)
 # Schematic radii as shares of the diagram's: inner and outer edge of each zone.
 _BANDS = {Zone.ONE: (0.12, 0.36), Zone.POSTERIOR_TWO: (0.36, 0.47), Zone.TWO: (0.47, 0.8), Zone.THREE: (0.8, 0.88)}
@@ -61,7 +61,7 @@ def logo(picture: bytes, width: float, height: float) -> tuple[Block, float]:
 
 
 def box_label(found: Box) -> str:
-    return f"{found.label} ({wording.probability(found.probability)})"
+    return f"{wording.box_name(found)} ({wording.probability(found.probability)})"
 
 
 def placeholder(message: str, width: float) -> Block:
@@ -131,7 +131,9 @@ def zone_diagram(eye: EyeResult, width: float) -> Block:
             left = (middle if hour in (3, 9) else disc) + (radius + 2) * dx - 10
             text(str(hour), 20, Style(6, MUTED, align=0.5)).draw(canvas, left, y + (radius + 2) * dy + 4)
 
-    if eye.shows_rop and not eye.clock_hours:
+    if eye.treated:
+        caption = "Treated eye; ridge by clock hour" if eye.clock_hours else "Treated eye"
+    elif eye.shows_rop and not eye.clock_hours:
         caption = "ROP seen, but its position is not known"
     elif eye.clock_hours:
         caption = "Ridge by approximate clock hour" if eye.clock_hours_approximate else "Ridge by clock hour"
@@ -178,14 +180,12 @@ def _photograph(
     canvas.saveState()
     canvas.setFillColor(black)
     canvas.rect(x, top - height, width, height, stroke=False, fill=True)
-    preview = ImageReader(BytesIO(picture.preview))
-    canvas.drawImage(preview, left, bottom, *size)
-    vars(preview).clear()  # It refers to itself, so its decoded pixels would stay until a full collection.
-    layers = _layers(picture.masks) if vessels and picture.masks else {}
-    for layer in layers.values():
-        canvas.drawImage(ImageReader(layer), left, bottom, *size, mask="auto")
-    if "heat" in layers:
-        _tag(canvas, "Heat map: pale where the model looked", (left, bottom + _TAG.size * 1.32), size[0])
+    draw_jpeg(canvas, picture.preview, (left, bottom, *size))
+    if vessels and picture.masks:
+        _layers(canvas, picture.masks, (left, bottom, *size))
+    elif findings and (warm := heat.heat_outline(picture, findings)):
+        draw_tint(canvas, warm, WHITE, (left, bottom, *size))
+        _tag(canvas, heat.CAPTION, (left, bottom + _TAG.size * 1.32), size[0])
     if findings and findings.gradable:
         frame = canvas.beginPath()
         frame.rect(left, bottom, *size)
@@ -194,21 +194,27 @@ def _photograph(
         for found in findings.boxes:
             corners = [(left + column * scale, bottom + size[1] - line * scale) for column, line in found.corners]
             _stroke(canvas, [*corners, corners[0]], WHITE, 0.7)
-            start = max(left, min(corners[0][0], left + size[0] - fonts.width(box_label(found), _TAG.size) - 4))
-            _tag(canvas, box_label(found), (start, min(corners[0][1] + 8, bottom + size[1])), size[0])
+        taken: list[tuple[float, float, float]] = []
+        for found in wording.named_boxes(findings):
+            if not vessels and found.label in wording.LANDMARKS:  # A key image is too small for their names.
+                continue
+            length = fonts.width(box_label(found), _TAG.size) + 4
+            start = max(left, min(left + found.top_left[0] * scale, left + size[0] - length))
+            level = bottom + size[1] - max(0, found.top_left[1] * scale - 8)
+            while any(start < end and begin < start + length and abs(level - at) < 8 for begin, end, at in taken):
+                level -= 2  # Below any name that it would cover.
+            taken.append((start, start + length, level))
+            _tag(canvas, box_label(found), (start, level), size[0])
     canvas.restoreState()
 
 
-def _layers(masks: bytes) -> dict[str, Image.Image]:
+def _layers(canvas: Canvas, masks: bytes, frame: Frame) -> None:
     with Image.open(BytesIO(masks)) as image:
-        heat = {"heat": _tint(image.getchannel("A"), _HEAT)} if image.mode == "RGBA" else {}
-        return heat | {"vessels": _tint(image.convert("RGB").getchannel("G"), _VESSELS)}
-
-
-def _tint(strength: Image.Image, colour: Color) -> Image.Image:
-    layer = Image.new("RGB", strength.size, colour.bitmap_rgb())
-    layer.putalpha(strength.point(lambda value: round(value * _OPACITY)))
-    return layer
+        if has_heat := image.mode == "RGBA":
+            draw_tint(canvas, image.getchannel("A"), _HEAT, frame)
+        draw_tint(canvas, image.convert("RGB").getchannel("G"), _VESSELS, frame)
+    if has_heat:
+        _tag(canvas, "Heat map: pale where the model looked", (frame[0], frame[1] + _TAG.size * 1.32), frame[2])
 
 
 def _tag(canvas: Canvas, words: str, corner: Point, room: float) -> None:
@@ -253,8 +259,6 @@ def _stroke(canvas: Canvas, points: Sequence[Point], colour: Color, weight: floa
 
 
 def _trace(canvas: Canvas, points: Sequence[Point], *, fill: bool) -> None:
-    path = canvas.beginPath()
-    path.moveTo(*points[0])
-    for point in points[1:]:
-        path.lineTo(*point)
-    canvas.drawPath(path, stroke=not fill, fill=fill)
+    """Written out here, since reportlab takes ten times as long over each number."""
+    first, *rest = (f"{x:.3f} {y:.3f}" for x, y in points)
+    canvas.addLiteral(f"{first} m {''.join(f'{point} l ' for point in rest)}{'f*' if fill else 'S'}")

@@ -6,8 +6,6 @@ from itertools import groupby
 from pathlib import Path
 
 import fontpkg
-from arabic_reshaper import reshape
-from bidi import get_display
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.ttfonts import TTFont
@@ -22,9 +20,14 @@ _VIEWER_FONTS = {"STSong-Light": "gbk", "HeiseiKakuGo-W5": "cp932", "HYGothic-Me
 
 def runs(text: str) -> list[tuple[str, str]]:
     """Pairs of font name and text, left to right. A character that no font has is spelt as its code point."""
+    if text and text.isascii() and _repertoire(_LATIN).issuperset(text.encode()):
+        return [(_LATIN, text)]
     if not text.isascii():
         text = unicodedata.normalize("NFC", text)
         if any(unicodedata.bidirectional(char) in ("R", "AL") for char in text):
+            from arabic_reshaper import reshape  # Slow to load, and seldom needed.
+            from bidi import get_display
+
             text = get_display(reshape(text))
     glyphs = (_glyph(char) for char in text if unicodedata.category(char) != "Cf")
     return [(font, "".join(char for _, char in run)) for font, run in groupby(glyphs, lambda glyph: glyph[0])]

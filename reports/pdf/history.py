@@ -10,7 +10,7 @@ from reports.pdf.plot import PlotPoint, plot
 from reports.pdf.summary import heading
 from reports.report import OtherExam, Report
 from reports.subject import Subject
-from rop_clinical import Age, Laterality, Visit, eye_name
+from rop_clinical import Age, Laterality, Visit, as_treated, eye_name
 
 _GUTTER = 16
 _COLUMNS = (0, 0.135, 0.225, 0.36, 0.68)  # Date, age, priority and the two eyes, as shares of the width.
@@ -30,11 +30,17 @@ def history(report: Report, subject: Subject, course: Course, width: float) -> I
 
     axis = "Postmenstrual age, weeks" if gestation else "Weeks since birth (gestational age not provided)"
     scores = [eye.vascular.score for visit in course.visits for eye in visit.eyes if eye.vascular]
+    plus_scores = any(eye.plus_score is not None for eye in course.today.eyes)
     column = (width - _GUTTER) / 2
     left, right = (
         stack(
             text(eye_name(side), column, Style(10, bold=True)),
-            plot([_point(course, visit, side, age(visit)) for visit in course.visits], scores, axis, column),
+            plot(
+                [_point(course, visit, side, age(visit)) for visit in course.visits],
+                None if plus_scores else scores,
+                axis,
+                column,
+            ),
             space(6),
             _key_images(report, course, side, column),
         )
@@ -42,8 +48,10 @@ def history(report: Report, subject: Subject, course: Course, width: float) -> I
     )
     key = (
         "The shaded band is this exam. A bar spans the stages left open, and a dotted line means that the stage is "
-        "not known. Hollow marks are from another model version, whose vascular scores are on another scale."
+        "not known. Hollow marks are from another model version, whose scores are on another scale."
     )
+    if any(eye.treated for visit in course.visits for eye in visit.eyes):
+        key += " T marks a treated eye, which has no stage and is not compared with exams before its treatment."
     yield stack(row((0, left), (column + _GUTTER, right)), space(4), text(key, width, NOTE), space(8))
 
     titles = ("Examined", "PMA" if gestation else "Age", "Priority", *map(eye_name, Laterality))
@@ -68,7 +76,10 @@ def _key_images(report: Report, course: Course, side: Laterality, width: float) 
         if side in exam.key_images and exam.key_images[side][1].gradable:
             other = "" if exam.visit.model_version == course.today.model_version else ", another model version"
             caption = text(f"Earlier: {exam.visit.when:%Y-%m-%d}{other}", photo, NOTE)
-            before = stack(figures.key_image(*exam.key_images[side], photo), space(1), caption)
+            source, findings = exam.key_images[side]
+            if (then := exam.visit.eye(side)) and then.treated:
+                findings = as_treated(findings)
+            before = stack(figures.key_image(source, findings, photo), space(1), caption)
             break
     if eye := report.exam.eye(side):
         image = wording.key_image(eye)
@@ -107,4 +118,5 @@ def _eye_cell(visit: Visit, side: Laterality, worse: bool, width: float) -> Bloc
     return stack(
         text(f"{'WORSE: ' * worse}{wording.grades_in_brief(eye)}", width, Style(8, bold=worse)),
         text(wording.vascular(eye.vascular) if eye.vascular else "", width, NOTE),
+        text(wording.plus_score(eye.plus_score), width, NOTE),
     )

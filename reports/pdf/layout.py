@@ -111,6 +111,11 @@ def scaled(block: Block, factor: float) -> Block:
     return Block(block.height * factor, draw)
 
 
+def deferred(make: Callable[[], Block]) -> Block:
+    """Laid out again when drawn, so that a long run of such blocks holds little but their heights."""
+    return Block(make().height, lambda canvas, x, top: make().draw(canvas, x, top))
+
+
 def paginate(blocks: Iterable[Block], height: float) -> list[Sequence[Block]]:
     pages: list[list[Block]] = [[]]
     left = height

@@ -1,4 +1,4 @@
-"""One eye's stage and vascular score against age, as two panels on one axis."""
+"""One eye's stage and vascular or plus score against age, as two panels on one axis."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,6 +22,10 @@ class PlotPoint:
     same_model: bool  # As this report's.
     today: bool
 
+    @property
+    def treated(self) -> bool:
+        return self.eye is not None and self.eye.treated
+
 
 @dataclass(frozen=True)
 class _Mark:
@@ -29,12 +33,21 @@ class _Mark:
     span: tuple[float, float] | None  # Lowest and highest value; None for a stage that is unknown.
 
 
-def plot(points: Sequence[PlotPoint], scores_of_both: Sequence[float], axis: str, width: float) -> Block:
-    """`points` are in order of age. Both eyes' scores set the scale, so that their plots compare."""
+def plot(points: Sequence[PlotPoint], scores_of_both: Sequence[float] | None, axis: str, width: float) -> Block:
+    """`points` are in order of age. Both eyes' scores set the scale, so that their plots compare.
+
+    Without them the lower panel has the plus score, whose scale is fixed.
+    """
     weeks = _ticks(points[0].weeks - 0.2, points[-1].weeks + 0.2, 8)
     stages = [_Mark(point, _stage_span(point.eye)) for point in points if point.eye]
-    scored = [(point, point.eye.vascular.score) for point in points if point.eye and point.eye.vascular]
-    values = [-1.0, 3.0, *scores_of_both]
+    eyes = [(point, point.eye) for point in points if point.eye]
+    if scores_of_both is None:
+        title, levels = "Plus score, 1-9", range(1, 10, 2)
+        scored = [(point, eye.plus_score) for point, eye in eyes if eye.plus_score is not None]
+    else:
+        values = [-1.0, 3.0, *scores_of_both]
+        title, levels = "Vascular score, SD above normal", _ticks(min(values), max(values), 5)
+        scored = [(point, eye.vascular.score) for point, eye in eyes if eye.vascular]
     scores = [_Mark(point, (score, score)) for point, score in scored]
     today = next(point.weeks for point in points if point.today)
 
@@ -46,8 +59,8 @@ def plot(points: Sequence[PlotPoint], scores_of_both: Sequence[float], axis: str
     return stack(
         text("Stage", width, NOTE),
         _panel(stages, weeks, range(len(Stage)), today, width),
-        text("Vascular score, SD above normal", width, NOTE),
-        _panel(scores, weeks, _ticks(min(values), max(values), 5), today, width),
+        text(title, width, NOTE),
+        _panel(scores, weeks, levels, today, width),
         Block(9, week_labels),
         space(1),
         text(axis, width, Style(7, MUTED, align=0.5)),
@@ -90,11 +103,14 @@ def _draw_marks(canvas: Canvas, marks: Sequence[_Mark], across: _Scale, up: _Sca
     canvas.setStrokeColor(NAVY)
     canvas.setLineWidth(1)
     exact = [(mark.point, mark.span[0]) if mark.span and mark.span[0] == mark.span[1] else None for mark in marks]
-    for one, other in pairwise(exact):  # No line passes through a value that is not known, or joins two models.
-        if one and other and one[0].model_version == other[0].model_version:
+    for one, other in pairwise(exact):  # No line passes through an unknown value or a treatment, or joins two models.
+        if one and other and (one[0].model_version, one[0].treated) == (other[0].model_version, other[0].treated):
             canvas.line(across(one[0].weeks), up(one[1]), across(other[0].weeks), up(other[1]))
     for mark in marks:
         x = across(mark.point.weeks)
+        if mark.span is None and mark.point.treated:
+            text("T", 10, Style(9, NAVY, bold=True, align=0.5)).draw(canvas, x - 5, up(2.5) + 6)
+            continue
         if mark.span is None:
             canvas.setDash(1, 2)
             canvas.line(x, up(min(Stage)), x, up(max(Stage)))

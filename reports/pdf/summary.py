@@ -29,7 +29,7 @@ from reports.pdf.layout import (
 )
 from reports.report import Report
 from reports.subject import Subject
-from rop_clinical import NOT_ASSESSED_NOTICE, EyeResult, Grade, Laterality, Priority, eye_name
+from rop_clinical import ExamResult, EyeResult, Grade, Laterality, Priority, eye_name, not_assessed_notice
 
 NOT_PROVIDED = "not provided"
 _GUTTER = 16
@@ -60,6 +60,7 @@ def _blocks(report: Report, subject: Subject, course: Course | None, width: floa
     yield _banner(report, width)
     notices = [("WORSE", line) for line in (course.worse if course else ())]
     notices += [("LATER", line) for line in (course.overtaken if course else ())]
+    notices += [("LASER", line) for line in (course.treated_before if course else ())]
     notices += [("FLAG", flag) for flag in report.flags]
     if report.replaces and not report.withdrawn:
         notices.append(("REVISED", wording.replacement(report)))
@@ -166,7 +167,7 @@ def _eye_lines(report: Report, side: Laterality, eye: EyeResult | None, width: f
         pictures.append(
             ((width + photo + 4 - diagram) / 2, stack(space(photo / 20), figures.zone_diagram(eye, diagram)))
         )
-    return [title, row(*pictures), *_grades(eye, width)]
+    return [title, row(*pictures), *_grades(report.exam, eye, width)]
 
 
 def _unknown_side(report: Report, eye: EyeResult, width: float, photo: float) -> Block:
@@ -174,11 +175,12 @@ def _unknown_side(report: Report, eye: EyeResult, width: float, photo: float) ->
     if not eye.gradable_images:
         return stack(title, text(f"{wording.count(len(eye.images), 'image')}, not graded; the reasons follow.", width))
     column = (width - photo - _GUTTER) / 2
-    grades = _grades(eye, column)
+    grades = _grades(report.exam, eye, column)
+    half = len(grades) // 2
     cells = row(
         (0, _key_image(report, eye, photo)),
-        (photo + _GUTTER / 2, stack(*grades[:3])),
-        (width - column, stack(*grades[3:])),
+        (photo + _GUTTER / 2, stack(*grades[:half])),
+        (width - column, stack(*grades[half:])),
     )
     return stack(title, cells)
 
@@ -192,24 +194,35 @@ def _key_image(report: Report, eye: EyeResult, width: float) -> Block:
     return stack(figures.key_image(report.image(image), image, width), space(1), text(caption, width, NOTE))
 
 
-def _grades(eye: EyeResult, width: float) -> list[Block]:
+def _grades(exam: ExamResult, eye: EyeResult, width: float) -> list[Block]:
+    # The row of a sign stands in both columns or in neither.
+    aggressive = any(other.aggressive.assessed for other in exam.eyes)
+    laser = any(other.laser.assessed for other in exam.eyes)
+    indent = _LABEL + 7 * (aggressive or laser)
+
     def graded(label: str, grade: Grade[Any], *more: str) -> Block:
         caveats = [wording.not_excluded(grade), wording.basis(grade)]
         joined = ". ".join(filter(None, caveats))
-        fits = fonts.width(joined, NOTE.size) <= width - _LABEL
-        return line(label, wording.verdict(grade), *more, *([joined] if fits else caveats))
+        fits = fonts.width(joined, NOTE.size) <= width - indent
+        return line(label, wording.verdict_for(eye, grade), *more, *([joined] if fits else caveats))
 
     def line(label: str, value: str, *notes: str) -> Block:
-        rest = width - _LABEL
+        rest = width - indent
         cell = stack(text(value, rest, STRONG), *(text(note, rest, NOTE) for note in notes))
-        return stack(rule(width), row((0, stack(space(0.5), text(label, _LABEL, Style(8.5, MUTED)))), (_LABEL, cell)))
+        return stack(rule(width), row((0, stack(space(0.5), text(label, indent, Style(8.5, MUTED)))), (indent, cell)))
 
-    chance = "" if eye.rop_probability is None else f"ROP probability {wording.probability(eye.rop_probability)}"
+    def sign(label: str, grade: Grade[Any], probability: float | None) -> Block:
+        notes = (wording.chance("", probability), wording.not_excluded(grade), wording.basis(grade))
+        return line(label, wording.verdict(grade), ". ".join(filter(None, notes)))
+
+    plus = filter(None, (wording.plus_score(eye.plus_score), wording.chance("plus", eye.plus_probability)))
     vessels = wording.vascular(eye.vascular) if eye.vascular else ""
     return [
-        graded("Stage", eye.stage, chance),
+        graded("Stage", eye.stage, wording.rop_chance(eye), wording.after_laser(eye)),
         graded("Zone", eye.zone, wording.extent(eye)),
-        graded("Plus", eye.plus, vessels),
+        graded("Plus", eye.plus, ". ".join(plus), vessels),
+        *[sign("Aggressive", eye.aggressive, eye.aggressive_probability)] * aggressive,
+        *[sign("Laser scars", eye.laser, eye.laser_probability)] * laser,
         graded("Severity", eye.severity),
         graded("ETROP", eye.etrop),
         line("Images", "Not adequate" if eye.gaps else "Adequate", wording.views(eye), wording.retake(eye)),
@@ -220,7 +233,8 @@ def _closing(report: Report, course: Course | None, width: float) -> Block:
     def blank(label: str, length: float) -> Block:
         return stack(rule(length, 1, INK), text(label, length, NOTE))
 
-    note = f"{NOT_ASSESSED_NOTICE} Photographs supplement bedside ophthalmoscopy and cannot end screening."
+    note = not_assessed_notice(report.exam)
+    note += " Photographs supplement bedside ophthalmoscopy and cannot end screening."
     signature = row(
         (0, blank("Confirmed by (ophthalmologist)", width * 0.38)),
         (width * 0.41, blank("Signature", width * 0.34)),

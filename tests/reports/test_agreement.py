@@ -6,10 +6,11 @@ from io import BytesIO
 
 import pytest
 from pydicom import dcmread
+from pypdf import PdfReader
 
 from reports import Birth, OtherExam, render, result_of
-from rop_clinical import Age, Plus, Stage, Vascular, Visit, Zone, assess_exam
-from tests.support.findings import L, R, exactly, healthy_eye, refused, report_of, ridge
+from rop_clinical import Age, Box, Plus, Sign, Stage, Vascular, Visit, Zone, assess_exam
+from tests.support.findings import L, R, exactly, healthy_eye, lasered, normal, refused, report_of, ridge
 from tests.support.tools import dciodvfy_errors, run
 
 HEALTHY = [*healthy_eye(R), *healthy_eye(L)]
@@ -90,3 +91,44 @@ def test_pdf_sr_and_json_agree(name, tmp_path):
         adequacy = ("INADEQUATE", "Not adequate") if eye["gaps"] else ("ADEQUATE", "Adequate")
         assert (values(group, "111101"), f"Images {adequacy[1]}" in column) == ([adequacy[0]], True)
         assert values(group, "KEY-IMAGE") == [f"Image {eye['laterality']}1"]
+
+
+def test_a_treated_eye_is_staged_nowhere_and_the_new_signs_are_told_everywhere(tmp_path):
+    box = Box("stage-3", 0.9, (200, 200), (500, 900))
+    aggressive = normal("c", L, aggressive=exactly(Sign.PRESENT), laser=exactly(Sign.ABSENT), plus_score=8.4)
+    report = report_of([lasered("a", R), ridge("b", R, Stage.THREE, Zone.ONE, boxes=(box,)), aggressive])
+    rendered, (right, left) = render(report), result_of(report)["eyes"]
+    (tmp_path / "sr.dcm").write_bytes(rendered.objects[1].content)
+    assert dciodvfy_errors(tmp_path / "sr.dcm") == []
+    sr = dcmread(tmp_path / "sr.dcm")
+    groups = {group.ContentSequence[0].TextValue: group for group in sr.ContentSequence[-1].ContentSequence}
+    first, images = (" ".join(page.extract_text().split()) for page in PdfReader(BytesIO(rendered.pdf)).pages)
+
+    assert (right["treated"], right["after_laser"], right["stage"]["estimate"]) == (True, "ridge", None)
+    assert [values(groups["Right eye"], c) for c in ("TREATED", "LASER")] == [["TR-RIDGE"], ["52101004"]]
+    assert all(words in first for words in ("Treated; not staged", "active ROP not excluded", "Laser scars Present"))
+    assert ("Ridge (0.90)" in images, values(groups["Image R1 box 1"], "LABEL")) == (True, ["ridge"])
+    assert ("Stage 3" in first + images, "408849009" in str(groups["Right eye"]) + str(groups["Image R1"])) == (
+        False,
+        False,
+    )
+
+    assert (left["aggressive"]["estimate"], left["laser"]["estimate"], left["plus_score"]) == ("present", "absent", 8.4)
+    assert [values(groups["Left eye"], c) for c in ("A-ROP", "LASER", "PLUS-SCORE")] == [
+        ["52101004"],
+        ["272519000"],
+        [8.4],
+    ]
+    assert all(words in first for words in ("Aggressive Present", "Plus score 8.4", "Left eye: aggressive ROP"))
+    assert "no check for" not in first
+
+
+def test_an_eye_staged_after_an_exam_with_scars_says_so():
+    earlier = OtherExam(Visit.of(assess_exam([lasered("a", R)]), datetime(2026, 2, 12), "test-1"))
+    report = report_of([ridge("a", R)], history=(earlier,))
+    rendered, line = render(report), result_of(report)
+    first, history, _ = (" ".join(page.extract_text().split()) for page in PdfReader(BytesIO(rendered.pdf)).pages)
+    (notice,) = line["earlier_laser"]
+    assert (line["worsening"], notice in first, notice.encode() in rendered.objects[1].content) == ([], True, True)
+    assert "Treated, no plus" in history
+    assert "There was no check for aggressive ROP or laser scars." in first

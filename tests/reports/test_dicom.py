@@ -14,11 +14,11 @@ from pydicom.uid import MultiFrameTrueColorSecondaryCaptureImageStorage
 from reports import Birth, EarlierReport, ImageReference, Kind, SourceImage, codes, instance_uid, is_own_object, render
 from reports.encapsulated import encapsulate
 from reports.filing import encode
-from rop_clinical import Age, Basis, Box, Etrop, Plus, Priority, Refusal, Severity, Stage, Zone, summarise
+from rop_clinical import AfterLaser, Age, Basis, Box, Etrop, Plus, Priority, Refusal, Severity, Stage, Zone, summarise
 from tests.support.findings import RIDGE, L, R, header, healthy_eye, normal, refused, report_of, ridge
 from tests.support.tools import dciodvfy_errors, run
 
-ALL_SCALES = [value for scale in (Stage, Plus, Zone, Severity, Etrop, Priority, Basis) for value in scale]
+ALL_SCALES = [value for scale in (Stage, Plus, Zone, Severity, Etrop, Priority, Basis, AfterLaser) for value in scale]
 MILD = report_of(
     [ridge("a", L), normal("b", R, implied_laterality=L), refused("c", None, Refusal.UNDECODABLE)],
     birth=Birth(Age.of(26, 3), 840),

@@ -117,6 +117,8 @@ def test_boxes_a_heat_map_and_a_logo_are_drawn_when_given():
     full = report_of([ridge("a", R, boxes=(Box("laser scar", 0.6, (5, 5), (90, 90)),))], images={"a": warm})
     for words in ("laser scar (0.60)", "Heat map"):
         assert (words in pages(plain)[1], words in pages(full)[1]) == (False, True)
+    unmarked = report_of([ridge("a", R, ridge=())], images={"a": warm})
+    assert ["where the model looked" in pages(report)[0] for report in (full, unmarked)] == [False, True]
     (page,) = PdfReader(BytesIO(render_pdf(report_of([], logo=file.getvalue())))).pages
     assert [found.image.size for found in page.images] == [(640, 480)]
 
@@ -199,6 +201,13 @@ def test_long_values_stay_inside_the_margins(poppler):
     edges = re.findall(r'xMin="([-\d.]+)" yMin="[-\d.]+" xMax="([-\d.]+)"', poppler(report, "-bbox"))
     assert min(float(left) for left, _ in edges) > 37
     assert max(float(right) for _, right in edges) < 558.5
+
+
+def test_the_index_points_at_every_object():
+    pdf = render_pdf(report_of(MILD))
+    offsets = re.findall(rb"(\d{10}) 00000 n", pdf)
+    assert len(offsets) == len(re.findall(rb"\n\d+ 0 obj\n", pdf)) > 10
+    assert all(pdf.startswith(b"%d 0 obj" % number, int(offset)) for number, offset in enumerate(offsets, 1))
 
 
 def test_pictures_are_held_one_at_a_time():

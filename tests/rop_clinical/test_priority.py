@@ -13,6 +13,7 @@ from rop_clinical import (
     Priority,
     Refusal,
     Severity,
+    Sign,
     Stage,
     Vascular,
     Zone,
@@ -21,11 +22,14 @@ from rop_clinical import (
     not_assessed,
     summarise,
 )
-from tests.support.findings import L, R, exactly, healthy_eye, normal, one_of, refused, ridge
+from tests.support.findings import L, R, exactly, healthy_eye, lasered, normal, one_of, refused, ridge
 
 RIGHT, LEFT = healthy_eye(R), healthy_eye(L)
 BOTH = RIGHT + LEFT
 PLUS, PRE_PLUS = exactly(Plus.PLUS), exactly(Plus.PRE_PLUS)
+TREATED = [*BOTH, lasered("scars", R)]
+AGGRESSIVE = normal("x", R, aggressive=exactly(Sign.PRESENT))
+NOT_NORMAL = one_of(*list(Severity)[1:])
 
 
 def right_eye(**changes):
@@ -33,6 +37,16 @@ def right_eye(**changes):
 
 
 URGENT = {
+    "aggressive ROP": ([*BOTH, AGGRESSIVE], Cause.AGGRESSIVE),
+    "treated, with aggressive ROP": ([*TREATED, AGGRESSIVE], Cause.TREATED_AGGRESSIVE),
+    "treated, with plus": ([*TREATED, normal("x", R, plus=PLUS)], Cause.TREATED_PLUS),
+    "treated, with stage 4": ([*TREATED, ridge("x", R, Stage.FOUR)], Cause.TREATED_DETACHMENT),
+    "stage 3 beside a treated eye": ([*TREATED, ridge("x", L, Stage.THREE)], Cause.SEVERE),
+    "scars and stage 3, sides unknown": ([lasered("s", None), ridge("x", None, Stage.THREE)], Cause.MAYBE_UNTREATED),
+    "scars that may be the other eye's": (
+        [*BOTH, lasered("s", R, implied_laterality=L), ridge("x", R, zone=Zone.ONE)],
+        Cause.MAYBE_UNTREATED,
+    ),
     "stage 3": ([*BOTH, ridge("x", R, Stage.THREE)], Cause.SEVERE),
     "stage 5": ([*BOTH, ridge("x", L, Stage.FIVE)], Cause.SEVERE),
     "plus with no stage seen": ([*BOTH, normal("x", R, plus=PLUS)], Cause.SEVERE),
@@ -42,6 +56,9 @@ URGENT = {
     "of unknown side, both eyes missing": ([ridge("x", None, Stage.THREE)], Cause.SEVERE),
 }
 REVIEW = {
+    "treated": (TREATED, Cause.TREATED),
+    "treated, with a ridge": ([*TREATED, ridge("x", R, Stage.THREE, Zone.ONE)], Cause.TREATED),
+    "predicted not to be normal": ([*BOTH, normal("x", R, predicted_severity=NOT_NORMAL)], Cause.ROP),
     "stage 2": ([*BOTH, ridge("x", R)], Cause.ROP),
     "a ridge with no stage": ([*BOTH, replace(ridge("x", R), stage=one_of(*list(Stage)[1:]))], Cause.ROP),
     "ROP with an eye missing": ([ridge("x", R)], Cause.ROP),
@@ -53,6 +70,11 @@ REVIEW = {
     "maybe an eye's only view": ([*RIGHT, normal("x", None), refused("y", None)], Cause.UNGRADABLE_OF_UNKNOWN_SIDE),
 }
 INCOMPLETE = {
+    **{
+        f"{refusal}, side {side}": ([*BOTH, refused("x", side, refusal)], Cause.IMAGE_UNSEEN)
+        for refusal in (Refusal.UNDECODABLE, Refusal.FAILED, Refusal.OVER_LIMIT)
+        for side in (R, None)
+    },
     "no images": ([], Cause.EYE_MISSING),
     "an eye missing": (RIGHT, Cause.EYE_MISSING),
     "two views and a bad one": ([*RIGHT[:2], refused("x", R), *LEFT], Cause.TOO_FEW_VIEWS),
@@ -103,6 +125,20 @@ def test_an_eye_unlike_normal_is_not_stage_0_and_excludes_no_detachment():
     eye = assess_exam([*BOTH, normal("x", R, looks_normal=False)]).eye(R)
     assert (eye.stage.estimate, eye.severity.estimate, eye.etrop.estimate) == (None, None, None)
     assert Stage.FIVE in eye.stage.possible
+
+
+@pytest.mark.parametrize("found", [{"stage": one_of(*list(Stage)[1:])}, {"predicted_severity": NOT_NORMAL}])
+def test_rop_that_is_not_staged_is_neither_mild_nor_stage_0_and_comes_first(found):
+    eye = assess_exam([*BOTH, normal("x", R, **found)]).eye(R)
+    assert (eye.severity.estimate, eye.severity.possible, eye.stage.estimate) == (None, NOT_NORMAL.possible, None)
+    assert eye.images[0].source == "x"
+
+
+def test_aggressive_rop_is_referred_and_an_eye_unlike_normal_does_not_exclude_it():
+    assert assess_exam([*BOTH, AGGRESSIVE]).eye(R).etrop.estimate is Etrop.REFER
+    absent = right_eye(aggressive=exactly(Sign.ABSENT))
+    assert assess_exam(absent).eye(R).aggressive.possible == {Sign.ABSENT}
+    assert assess_exam([*absent, normal("x", R, looks_normal=False)]).eye(R).aggressive.possible == set(Sign)
 
 
 def test_the_image_that_explains_the_grade_comes_first():

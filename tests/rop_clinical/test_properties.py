@@ -2,27 +2,33 @@ from dataclasses import replace
 from datetime import datetime
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rop_clinical import (
     Basis,
+    Cause,
     Grade,
     Plus,
     Priority,
+    Reason,
     Refusal,
     Severity,
+    Sign,
     Stage,
     Visit,
     Zone,
     assess_exam,
     image_severity,
+    is_clear,
     not_assessed,
     rank,
+    read_visit,
+    summarise,
     worsening,
     worst,
 )
-from tests.support.findings import L, R, healthy_eye, normal, refused
+from tests.support.findings import L, R, exactly, healthy_eye, lasered, normal, refused
 
 SIDES = st.sampled_from([R, L, None])
 HEALTHY = healthy_eye(R) + healthy_eye(L)
@@ -45,6 +51,9 @@ CHANGES = {
     "plus": grades(Plus),
     "zone": grades(Zone),
     "predicted_severity": grades(Severity),
+    "aggressive": grades(Sign),
+    "laser": grades(Sign).filter(lambda grade: grade.candidates != {Sign.PRESENT}),  # Scars have tests of their own.
+    "plus_score": st.floats(1, 9),
     "disc": st.none(),
     "shows_temporal": st.just(False),
     "implied_laterality": SIDES,
@@ -97,9 +106,15 @@ def test_adding_an_image_never_removes_a_finding(found, extra):
 
 
 @given(exams(), SIDES, st.sampled_from(Refusal))
-def test_a_bad_image_changes_no_grade_and_lowers_no_priority(found, side, refusal):
+def test_a_bad_image_hides_no_finding_and_lowers_no_priority(found, side, refusal):
     before, after = assess_exam(found), assess_exam([*found, refused("extra", side, refusal)])
     assert rank(after.priority) >= rank(before.priority)
+    if refusal in (Refusal.UNDECODABLE, Refusal.FAILED, Refusal.OVER_LIMIT):  # It withholds an all-clear, no more.
+        assert after.priority is not Priority.ROUTINE
+        assert after.severity.estimate is not Severity.NORMAL
+        assert level(after.severity) == level(before.severity)
+        assert set(after.reasons) >= set(before.reasons) - {Reason(side, Cause.EYE_MISSING)}
+        return
     for eye in before.eyes:
         assert replace(after.eye(eye.laterality), images=eye.images) == eye
 
@@ -128,11 +143,53 @@ def test_routine_needs_positive_evidence_from_both_eyes(found):
         {"stage": not_assessed(Stage)},
         {"stage": Grade(None, frozenset({Stage.NONE, Stage.ONE}), Basis.MODEL_LABELLED)},
         {"predicted_severity": Grade(None, frozenset(Severity), Basis.EXPERT_LABELLED)},
+        {"laser": Grade(None, frozenset(Sign), Basis.EXPERT_LABELLED), "aggressive": exactly(Sign.ABSENT)},
     ],
 )
 @given(found=exams(), side=SIDES)
 def test_unknown_never_yields_routine(unknown, found, side):
     assert assess_exam([*found, normal("extra", side, **unknown)]).priority is not Priority.ROUTINE
+
+
+@settings(max_examples=40)
+@given(exams(), images(), st.booleans())
+def test_aggressive_rop_is_urgent_whatever_else_is_seen(found, image, treated):
+    image = replace(image, refusal=None, aggressive=exactly(Sign.PRESENT))
+    exam = assess_exam([*found, image, *[lasered("scars", image.laterality)] * treated])
+    eye = exam.eye(image.laterality)
+    assert not is_clear(image)
+    assert {exam.severity.estimate, eye.severity.estimate, image_severity(image).estimate} == {Severity.URGENT}
+    assert Reason(eye.laterality, Cause.TREATED_AGGRESSIVE if treated else Cause.AGGRESSIVE) in exam.reasons
+    assert (exam.priority, eye.stage.estimate is Stage.NONE) == (Priority.URGENT, False)
+
+
+@given(exams(), SIDES)
+def test_a_treated_eye_is_never_staged_or_normal_and_hides_no_danger(found, side):
+    before, exam = assess_exam(found), assess_exam([*found, lasered("scars", side)])
+    eye = exam.eye(side)
+    assert eye.treated
+    assert rank(exam.priority) >= rank(Priority.REVIEW)
+    assert not any(part.stage.assessed or part.zone.assessed for part in (eye, *eye.gradable_images))
+    assert not eye.etrop.assessed
+    for severity in (eye.severity, *map(image_severity, eye.images)):
+        assert severity.estimate not in (Severity.NORMAL, Severity.MILD)
+    assert [e for e in exam.eyes if e is not eye] == [e for e in before.eyes if e.laterality is not side]
+    causes = {reason.cause for reason in exam.reasons if reason.laterality is side}
+    for image in (image for image in found if image.gradable and image.laterality is side):
+        assert Cause.TREATED_RIDGE in causes or not image.shows_rop
+        assert Cause.TREATED_DETACHMENT in causes or level(image.stage) < 4
+        assert Cause.TREATED_PLUS in causes or image.plus.estimate is not Plus.PLUS
+        assert exam.priority is Priority.URGENT or level(image.predicted_severity) < 2
+
+
+@settings(max_examples=30)
+@given(exams(), exams())
+def test_nothing_is_worse_across_a_treatment_and_a_visit_survives_its_json(first, second):
+    days = [datetime(2026, 2, day) for day in (1, 8, 15)]
+    results = [assess_exam(found) for found in (first, [*second, lasered("scars", R)], second)]
+    visits = [Visit.of(result, day, "1") for result, day in zip(results, days, strict=True)]
+    assert [change for visit in visits for change in worsening(visits, visit) if change.laterality is R] == []
+    assert read_visit(summarise(results[1]), days[1], "1") == visits[1]
 
 
 @given(st.lists(grades(Stage), min_size=1, max_size=4), st.data())

@@ -19,6 +19,7 @@ from rop_clinical import (
     Laterality,
     Plus,
     Refusal,
+    Sign,
     Stage,
     Vascular,
     Zone,
@@ -72,6 +73,11 @@ def ridge(source, side, stage=Stage.TWO, zone=Zone.TWO, **changes):
         "ridge": (RIDGE,),
         "clock_hours": frozenset({8, 9, 10}),
     }
+    return normal(source, side, **(found | changes))
+
+
+def lasered(source, side, **changes):
+    found = {"looks_normal": False, "laser": exactly(Sign.PRESENT), "laser_probability": 0.98}
     return normal(source, side, **(found | changes))
 
 
