@@ -43,7 +43,7 @@ def cohort(random: np.random.Generator, patients: int, separation: float) -> Coh
 def coverage(patients: int, separation: float, studies: int, resamples: int = 2000) -> dict[str, tuple[float, float]]:
     """For each figure, the share of simulated studies whose interval holds the truth, and the share that were BCa."""
     random = np.random.default_rng([patients, 1])
-    everyone = cohort(random, 200_000 if studies > 500 else 30_000, separation)
+    everyone = cohort(random, 200 * studies, separation)
     called = everyone.score > 0
     truths = {
         "sensitivity": called[everyone.truth].mean(),
@@ -143,7 +143,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 print(speed(arguments.predictions, views, Path(folder)), flush=True)
         return
-    for patients, separation in ((30, 2.0), (100, 2.0), (300, 2.0), (100, 3.5)):
+    for patients, separation in ((30, 2.0), (100, 2.0), (300, 2.0), (100, 3.0), (100, 3.5)):
         found = coverage(patients, separation, arguments.studies)
         shares = ", ".join(f"{name} {held:.3f} ({bca:.0%} BCa)" for name, (held, bca) in found.items())
         print(f"{patients} patients, separation {separation}: {shares}", flush=True)

@@ -103,10 +103,9 @@ def grading_figures(confusion: Confusion, *, per_class: bool) -> Json:
         rates[at]["f1"] = ratio(2 * matrix[at, at], matrix[at].sum(axis=0) + matrix[:, at].sum(axis=0))
 
     def mean(name: str) -> Json | None:
-        # A mean over classes is as uncertain as if each had the harmonic mean of their sizes.
-        balanced = round(len(present) ** 2 / sum(1 / count for count in patients.values()))
-        count = min(balanced, distinct(who)) if name in ("sensitivity", "f1") else distinct(who)
-        return resampler.figure(np.mean([rates[at][name] for at in present], axis=0), count)
+        replicates = [rates[at][name] for at in present]
+        sizes = patients.values() if name in ("sensitivity", "f1") else [distinct(who)] * len(present)
+        return resampler.mean(replicates, list(sizes), distinct(who))
 
     figures: Json = {
         "confusion": confusion.counts(),

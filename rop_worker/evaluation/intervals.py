@@ -81,6 +81,11 @@ class Resampler:
             ends = [low + span * end for end in wilson((value - low) / span, max(1, patients))]
         return {"value": rounded(value), "interval": [rounded(end) for end in ends], "method": method}
 
+    def mean(self, replicates: Sequence[Array], sizes: Sequence[int], patients: int) -> Json | None:
+        """Over classes with `sizes` patients. It is as uncertain as if each had the harmonic mean of those."""
+        balanced = round(len(sizes) ** 2 / sum(1 / size for size in sizes))
+        return self.figure(np.mean(replicates, axis=0), min(balanced, patients), sparse=min(sizes) < FEWEST_EACH_WAY)
+
     def share(self, who: Array, hit: Array, replicates: Array | None = None) -> Json | None:
         """The share of items that are hits."""
         if not len(who):

@@ -45,7 +45,7 @@ def match_names(
             found = whole
         if len(found) == 1:
             longest, earlier = best.get(found[0], (0, record))
-            if length == longest:
+            if length == longest or (length, longest) == (len(name), len(_parts(earlier.cells["image"]))):
                 raise UserError(f"{path} line {record.line}, column image: line {earlier.line} names it too")
             if length > longest:
                 best[found[0]] = length, record

@@ -41,7 +41,7 @@ def dice_figures(resampler: Resampler, who: Array, rows: Sequence[Row], predicti
 
 def box_figures(resampler: Resampler, who: Array, rows: Sequence[Row], predictions: Sequence[Prediction]) -> Json:
     """Average precision as PASCAL VOC has defined it since 2010, over the photographs searched for each class."""
-    classes, replicates, boxed = {}, [], np.zeros(len(rows), bool)
+    classes, replicates, sizes, boxed = {}, [], [], np.zeros(len(rows), bool)
     said = {box.label for prediction in predictions for box in prediction.boxes}
     for name in BOX_CLASSES:
         drawn = np.array([len(row.boxes.get(name, ())) for row in rows])
@@ -57,11 +57,12 @@ def box_figures(resampler: Resampler, who: Array, rows: Sequence[Row], predictio
         finder, hit, score = np.array(found).reshape(-1, 3).T
         area = ranked(resampler, finder.astype(int), hit > 0, score, _interpolated_area)
         replicates.append(ratio(area, resampler.sums(who, drawn)[0]))
-        classes[name] = {"of": int(drawn.sum())} | (resampler.figure(replicates[-1], distinct(who[drawn > 0])) or {})
+        sizes.append(distinct(who[drawn > 0]))
+        classes[name] = {"of": int(drawn.sum())} | (resampler.figure(replicates[-1], sizes[-1]) or {})
         boxed |= drawn > 0
     if not classes:
         return {}
-    return {"classes": classes, "mean": resampler.figure(np.mean(replicates, axis=0), distinct(who[boxed]))}
+    return {"classes": classes, "mean": resampler.mean(replicates, sizes, distinct(who[boxed]))}
 
 
 def _interpolated_area(hits: Array, higher: Array, tied: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from rop_worker.evaluation.agreement import SIGNED
-from rop_worker.evaluation.intervals import FEWEST_EACH_WAY, Array, Json, Resampler, distinct, ratio, rounded
+from rop_worker.evaluation.intervals import FEWEST_PATIENTS, Array, Json, Resampler, distinct, ratio, rounded
 
 _BINS = 10
 _CURVE_POINTS = 400
@@ -56,7 +56,7 @@ def ranking_figures(resampler: Resampler, who: Array, truth: Array, score: Array
         # Near 1, a handful of patients hold all the overlap, and resamples cannot show a worse one.
         low, high = among & truth & (filled <= filled[among & ~truth].max()), among & ~truth
         overlap = min(distinct(who[low]), distinct(who[high & (filled >= filled[among & truth].min())]))
-        found = resampler.figure(replicates, fewer, sparse=overlap < FEWEST_EACH_WAY)
+        found = resampler.figure(replicates, fewer, sparse=overlap < FEWEST_PATIENTS)
         return {"of": int(among.sum())} | (found or {})
 
     filled = np.where(scored, score, np.nanmax(score) + 1)

@@ -25,7 +25,7 @@ def worst_errors(
     def suspicion(at: int) -> tuple[bool, bool, float]:
         return predictions[at].gradable, bool(predictions[at].flagged), predictions[at].rop_probability or 0
 
-    kinds = []
+    kinds: list[Json] = []
     for task in (task for task in ("rop", *_GRADES) if task in tasks):
         level = next((level for level, units in levels.items() if (units.truth[task] > 0).any()), None)
         if level is None or (task != "rop" and kinds and kinds[-1]["task"] != "rop"):

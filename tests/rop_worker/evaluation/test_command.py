@@ -1,0 +1,148 @@
+import base64
+import io
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import typer
+from PIL import Image, ImageDraw
+
+from dicom_node import ophthalmic_photograph
+from rop_clinical import Stage
+from rop_worker.cli.evaluate import evaluate
+from rop_worker.datasets.identity import identify
+from rop_worker.datasets.rows import Row
+from rop_worker.demo.exam import SYNTHETIC_EYES
+from rop_worker.demo.phantom import photograph
+from rop_worker.errors import UserError
+from rop_worker.evaluation import bundle_run
+from rop_worker.evaluation.site_point import copy_bundle
+from rop_worker.grading.bundle import SHIPPED, read_card
+from rop_worker.grading.results import GradedImage, OperatingPoint
+from tests.support.findings import normal, one_of
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    app = typer.Typer()
+    app.command()(evaluate)
+    monkeypatch.chdir(tmp_path)
+
+    def run(arguments, out="out"):
+        typer.main.get_command(app).main([*arguments.split(), "--out", out], standalone_mode=False)
+        return json.loads((tmp_path / out / "evaluation.json").read_text())
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def healthy():
+    return photograph(SYNTHETIC_EYES[1])
+
+
+@pytest.fixture
+def graded(monkeypatch):
+    """Puts in a grader whose ROP probability is a picture's red, over 250. Green is another witness's objection."""
+    sources = []
+
+    class Grader:
+        def __init__(self, folder, _settings):
+            self.below = read_card(folder).at_site_point().thresholds.normal_below[OperatingPoint.BALANCED]
+
+        def grade(self, rgb, source, laterality):
+            sources.append(source)
+            found = normal(source, laterality, rop_probability=int(rgb[0, 0, 0]) / 250)
+            if found.rop_probability >= self.below or rgb[0, 0, 1]:
+                found = replace(found, looks_normal=False, stage=one_of(*Stage))
+            return GradedImage(found, (8, 8), b"", None)
+
+    monkeypatch.setattr(bundle_run, "load_grader", Grader)
+    return sources
+
+
+def test_the_shipped_bundle_is_graded_and_its_predictions_give_the_same_figures(run, tmp_path, healthy):
+    picture = Image.fromarray(healthy.rgb)
+    ImageDraw.Draw(picture).text((2, 2), "SMITH", "white")
+    picture.save("left.png")
+    Image.fromarray(healthy.disc_mask).save("disc.png")
+    (tmp_path / "broken.jpg").write_text("not a picture")
+    (tmp_path / "m.csv").write_text("image,patient,eye,rop,disc\nleft.png,a,L,no,disc.png\nbroken.jpg,b,R,yes,\n")
+
+    result = run("m.csv")
+
+    image = result["levels"]["image"]
+    assert image["refusals"] == {"undecodable": 1} and "line 3" in result["notes"][0]
+    assert image["dice"]["disc"]["value"] > 0.7
+    assert result["levels"]["patient"]["priority"]["rop_sent_to_a_reader"]["count"] == 1
+    assert run("m.csv --predictions out/predictions.csv", out="again")["levels"] == result["levels"]
+
+    (tmp_path / "wrong.csv").write_text("image,call\nleft.png,flagged\nbroken.jpg,normal\n")
+    run("m.csv --predictions wrong.csv")
+    (shown,) = re.findall(r'data:image/jpeg;base64,([^"]+)', (tmp_path / "out" / "evaluation.html").read_text())
+    pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(shown))))
+    assert pixels[256, 256].max() > 50 and pixels[:70, :60].max() < 20
+
+
+def test_copies_of_training_photographs_are_refused_before_grading(run, tmp_path, healthy, graded):
+    Image.fromarray(healthy.rgb).save("original.png")
+    digest, fingerprint = identify(Row(tmp_path / "original.png", "a"))
+    data = {"sha256": [digest], "fingerprints": [f"{fingerprint:x}"]}
+    copy_bundle(SHIPPED, read_card(None).model_copy(update={"data": data}), tmp_path / "bundle")
+    Image.fromarray(healthy.rgb).resize((480, 360)).save("small.jpg", quality=70)
+    ophthalmic_photograph(healthy.rgb, laterality="L", patient_id="a").save_as("wrapped.dcm", enforce_file_format=True)
+    Image.fromarray(healthy.rgb[::-1, ::-1]).save("other.png")
+    (tmp_path / "m.csv").write_text("image,rop\noriginal.png,no\nother.png,no\nsmall.jpg,no\nwrapped.dcm,no\n")
+
+    with pytest.raises(UserError, match=r"trained on 3 of these photographs.*lines 2, 4, 5\)"):
+        run("m.csv --model bundle")
+    assert graded == []
+
+
+def test_an_operating_point_is_saved_with_what_the_new_bundle_does(run, tmp_path, graded):
+    ill = [(5, 1), (10, 0), (50, 0), *((200 + at, 0) for at in range(16))]
+    well = [(20, 0), (30, 0), (60, 0), (220, 0)]
+    for at, colour in enumerate(ill + well):
+        Image.new("RGB", (8, 8), (*colour, 0)).save(f"{at}.png")
+    lines = [f"{at}.png,{at},{at < len(ill)}" for at in range(len(ill + well))]
+    (tmp_path / "m.csv").write_text("\n".join(["image,patient,rop", *lines]))
+    shutil.copytree(SHIPPED, "source")
+    for arguments, message in {"0.99 --save-to new": "at least 99 patients", "0.9 --save-to source": "exists"}.items():
+        with pytest.raises(UserError, match=message):
+            run(f"m.csv --model source --sensitivity {arguments}")
+    assert graded == []
+
+    result = run("m.csv --model source --sensitivity 0.9 --save-to new --pictures 0")
+
+    point, card = result["operating_point"], read_card(tmp_path / "new")
+    # Of 19 cases, the second lowest. The one at 0.02 is not among them, as another witness flags it.
+    assert card.site_point.normal_below == point["normal_below"] == pytest.approx(0.2, abs=1e-4)
+    assert card.version == point["saved_as"] != read_card(None).version
+    assert read_card(tmp_path / "source") == read_card(None)
+    assert graded[23:] == ["line 4", "line 23"]
+    assert not list(tmp_path.glob(".draft*"))
+    after = run("m.csv --model new --pictures 0", out="after")
+    assert after["levels"]["patient"]["rop"]["confusion"] == point["levels"]["patient"]["rop"]["confusion"]
+    assert after["levels"]["patient"]["rop"]["confusion"]["counts"] == [[2, 2, 0, 0], [1, 18, 0, 0]]
+    assert "chosen on 23 of these photographs" in after["notes"][0]
+
+
+def test_held_out_rows_are_the_test_set_and_results_pool(run, tmp_path, capsys):
+    lines = [f"{at}.jpg,{at},{at % 2},{at < 8},{int(at % 3 > 0)}" for at in range(12)]
+    (tmp_path / "both.csv").write_text("\n".join(["image,patient,rop,held_out,predicted_rop", *lines]))
+
+    assert run("both.csv --predictions both.csv", out="north")["photographs"] == 8
+    assert "8 held-out rows, of 12" in capsys.readouterr().out
+    assert run("both.csv --predictions both.csv --all", out="south")["photographs"] == 12
+    pooled = run("north south/evaluation.json --pool")["pooled"]
+    assert [(site["name"], site["tp"], site["fn"]) for site in pooled["sites"]] == [("north", 3, 1), ("south", 4, 2)]
+
+
+@pytest.mark.parametrize(
+    "arguments", ["a b", "a --sensitivity 95", "a --save-to b", "a --predictions b --model c", "a --threshold 0.2"]
+)
+def test_options_that_do_not_fit_together_are_refused(run, arguments):
+    with pytest.raises(UserError, match="--"):
+        run(arguments)
