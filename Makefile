@@ -36,5 +36,5 @@ lint: .venv/installed
 DATA := $(or $(ROP_TEST_DATA),../shared/data)
 CREDIT := HVDROPDB (Agrawal et al., Data in Brief 2024); adults from IDRiD (Porwal et al., 2018) and HRF (Budai et al., 2013); all CC BY 4.0
 model: .venv/installed
-	$(BIN)/rop train $(DATA)/hvdropdb --adults $(DATA)/adult/images --work runs/hvdropdb \
+	$(BIN)/rop train $(DATA)/hvdropdb --adults $(DATA)/adult/images --recipe screen --work runs/hvdropdb \
 	    --out rop_worker/grading/bundles/default --name hvdropdb --credit "$(CREDIT)"

@@ -1,33 +1,41 @@
 """`rop train`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rop_worker.errors import UserError
+from rop_worker.cli.extras import require_train_extra
 
 
 def train(
     manifest: Annotated[Path, typer.Argument(help="A manifest CSV, or a folder with manifest.csv.")],
-    adults: Annotated[Path, typer.Option(help="A folder of adult fundus photographs, which the model must refuse.")],
     out: Annotated[Path, typer.Option(help="Where to write the bundle.")],
-    work: Annotated[Path, typer.Option(help="Finished steps are kept here, so a stopped run resumes.")] = Path("runs"),
+    recipe: Annotated[
+        str,
+        typer.Option(
+            help="A TOML file, or default, classifier, classifier-short, detector, detector-mobilenet, screen."
+        ),
+    ] = "default",
+    base: Annotated[Path | None, typer.Option(help="The bundle to add to.", show_default="the shipped one")] = None,
+    work: Annotated[Path, typer.Option(help="For checkpoints, curves and out-of-fold results.")] = Path("runs"),
     name: Annotated[str, typer.Option(help="The start of the model's version.")] = "custom",
-    credit: Annotated[str, typer.Option(help="Whose data this is, for the card.")] = "",
-    steps: Annotated[int, typer.Option(min=20, help="Batches for each segmenter.")] = 2400,
-    seed: int = 0,
+    credit: Annotated[str, typer.Option(help="Whose data this is.", show_default="CREDIT.txt by the manifest")] = "",
+    adults: Annotated[Path | None, typer.Option(help="For the screen recipe: a folder of adults' photographs.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
 ) -> None:
-    """Cross-validate a model over the manifest's folds, then train it on all of them."""
-    if find_spec("sklearn") is None:
-        raise UserError("training needs the `train` extra: in a checkout, pip install '.[train]'")
+    """Cross-validate a network over the manifest's folds, and write it as a bundle. Run it again to resume."""
+    require_train_extra()
+    from rop_worker.training.job import Job
+    from rop_worker.training.recipe import read_recipe
+
+    job, chosen = Job(manifest, out, work, name, credit, device, base, adults), read_recipe(recipe)
+
     from rich.progress import Progress
 
     from rop_worker.training import run
+    from rop_worker.training.summary import summary
 
     with Progress() as progress:
-        card = run.train(run.Run(manifest, adults, out, work, name, credit, steps, seed, device), progress)
-    auc = card.figures["by_camera"]["all"]["auc"]
-    print(f"Wrote {card.version} to {out}. Out of fold, ROP against normal: AUC {auc['value']} {auc['interval']}")
+        card = run.train(job, chosen, progress)
+    print(summary(job, chosen, card))

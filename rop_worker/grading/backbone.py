@@ -48,7 +48,7 @@ class Backbone:
     def describe(self, view: View) -> Description:
         """Patches outside the field are dropped: they cost time and would tell one camera from another."""
         side = GRID * _PATCH
-        pixels = (cv2.resize(enhance(view), (side, side), interpolation=cv2.INTER_AREA) - _MEAN) / _STD
+        pixels = standardise(cv2.resize(enhance(view), (side, side), interpolation=cv2.INTER_AREA))
         inside = cv2.resize(view.field.astype(np.float32), (GRID, GRID), interpolation=cv2.INTER_AREA) > 0.5
         network = self._network
         image = torch.from_numpy(pixels).permute(2, 0, 1)[None].to(self._device)
@@ -56,6 +56,11 @@ class Backbone:
         kept = torch.from_numpy(np.append(True, inside)).to(self._device)
         features = network.norm(network.blocks(tokens[:, kept]))[0].cpu().numpy()
         return Description(features[0], features[1:], inside)
+
+
+def standardise(rgb: Array) -> Array:
+    """Values of 0-1 as networks pretrained on ImageNet expect them."""
+    return (rgb - _MEAN) / _STD
 
 
 def enhance(view: View) -> Array:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -12,6 +14,8 @@ from rop_worker.grading.card import FORMAT_VERSION, Card
 SHIPPED = Path(__file__).parent / "bundles" / "default"
 CARD = "card.json"
 WEIGHTS = "model.safetensors"
+
+W = TypeVar("W")
 
 
 def read_card(folder: Path | None) -> Card:
@@ -35,6 +39,12 @@ def read_card(folder: Path | None) -> Card:
     if not intact:
         raise UserError(f"model bundle {folder} is damaged: {WEIGHTS} does not match the checksum in {CARD}")
     return card
+
+
+def weights_under(network: str, weights: Mapping[str, W]) -> dict[str, W]:
+    """The weights of one of a bundle's networks, by their names within it."""
+    prefix = f"{network}."
+    return {name.removeprefix(prefix): weight for name, weight in weights.items() if name.startswith(prefix)}
 
 
 def sha256(path: Path) -> str:

@@ -1,13 +1,16 @@
 """The card of a model bundle: everything about a model except its weights."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rop_clinical import Basis
+from rop_clinical import Basis, Severity
 from rop_worker.grading.results import OperatingPoint
 
 FORMAT_VERSION: Literal[1] = 1
+
+Architecture = Annotated[str, Field(pattern=r"^\w+$")]  # A name in timm.
+ByPoint = Annotated[dict[OperatingPoint, float], Field(min_length=len(OperatingPoint))]
 
 
 class _Frozen(BaseModel):
@@ -15,7 +18,7 @@ class _Frozen(BaseModel):
 
 
 class BackbonePin(_Frozen):
-    architecture: str = Field(pattern=r"^\w+$")  # A name in timm.
+    architecture: Architecture
     repository: str  # On the Hugging Face hub.
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
 
@@ -62,9 +65,9 @@ class Calibration(_Frozen):
     """What turns measurements into grades. All of it is fitted to out-of-fold measurements."""
 
     rop_logit: Linear  # Over the witnesses.
-    normal_below: dict[OperatingPoint, float] = Field(min_length=len(OperatingPoint))  # ROP probabilities.
+    normal_below: ByPoint  # ROP probabilities.
     # The whole-image score alone can withhold normal, since plus or a detachment has no ridge.
-    whole_above: dict[OperatingPoint, float] = Field(min_length=len(OperatingPoint))
+    whole_above: ByPoint
     alarming_above: float  # A whole-image score that must reach a reader, however poor the image.
     ridge_above: float  # A ridge this strong is reported in a suspicious image,
     clear_ridge_above: float  # and one this strong whatever the other witness says.
@@ -72,6 +75,38 @@ class Calibration(_Frozen):
     foreign_above: float  # Not graded.
     vascular: VascularNorms
     staging: Staging
+
+
+class Output(_Frozen):
+    """A yes-or-no output. Its logit, scaled and shifted, gives a calibrated probability."""
+
+    scale: float
+    bias: float
+    cut: float = Field(gt=0, le=0.5)  # The probability from which the answer is yes.
+
+
+class ExpertsCard(_Frozen):
+    heads: dict[str, Basis]  # Those that had enough labels.
+    outputs: dict[str, Output]
+    normal_below: ByPoint
+
+
+class ClassifierCard(_Frozen):
+    architecture: Architecture
+    size: int
+    basis: Basis
+    scale: float
+    bias: list[float] = Field(min_length=len(Severity), max_length=len(Severity))
+    named: list[Severity]  # The grades of disease that the labels told apart.
+    normal_below: ByPoint
+
+
+class DetectorCard(_Frozen):
+    architecture: Architecture
+    size: int
+    light: bool
+    basis: Basis
+    cuts: dict[str, float]  # For each class that had enough boxes, the score from which one is reported.
 
 
 class SitePoint(_Frozen):
@@ -92,6 +127,23 @@ class Card(_Frozen):
     preprocessing: Preprocessing
     assesses: dict[str, Basis]
     thresholds: Calibration
+    experts: ExpertsCard | None = None
+    classifier: ClassifierCard | None = None
+    detector: DetectorCard | None = None
     site_point: SitePoint | None = None
     data: dict[str, Any]  # With the `sha256` and `fingerprints` of every training photograph, in hexadecimal.
     figures: dict[str, Any]
+
+    def at_site_point(self) -> "Card":
+        """With the site's threshold, if it has one, as `balanced` for the screen, the heads and the classifier."""
+        if self.site_point is None:
+            return self
+        chosen = {OperatingPoint.BALANCED: self.site_point.normal_below}
+        parts = {"thresholds": self.thresholds, "experts": self.experts, "classifier": self.classifier}
+        return self.model_copy(
+            update={
+                name: part.model_copy(update={"normal_below": part.normal_below | chosen})
+                for name, part in parts.items()
+                if part
+            }
+        )

@@ -10,6 +10,7 @@ from rop_worker.grading.backbone import Description
 from rop_worker.grading.fingerprint import fingerprint
 from rop_worker.grading.geometry import Landmarks
 from rop_worker.grading.heads import Heads
+from rop_worker.grading.opinion import NO_OPINION, Opinion
 from rop_worker.grading.quality import Quality, assess_quality, is_lit
 from rop_worker.grading.ridge import measure_ridge
 from rop_worker.grading.structures import Structures
@@ -49,8 +50,12 @@ class Evidence:
         return [self.whole_score, self.patch_score, self.ridge_strength]
 
 
-def gather_evidence(view: View, structures: Structures, description: Description, heads: Heads) -> Evidence:
-    landmarks = Landmarks.checked(view.field, structures.disc_circle, heads.find_fovea(description))
+def gather_evidence(
+    view: View, structures: Structures, description: Description, heads: Heads, detected: Opinion = NO_OPINION
+) -> Evidence:
+    # A drawn disc is more exact than a boxed one; a detector's fovea has better labels behind it than the head's.
+    fovea = detected.fovea or heads.find_fovea(description)
+    landmarks = Landmarks.checked(view.field, structures.disc_circle or detected.disc, fovea)
     disc = landmarks.disc
     return Evidence(
         whole_score=heads.whole_score(description),

@@ -31,7 +31,7 @@ def fetch_pinned(pin: BackbonePin, source: Path | None = None) -> Path:
     if target.exists() and sha256(target) == pin.sha256:
         return target
     if source is None:
-        candidates = [_download(pin)]
+        candidates = [download_weights(pin.repository, "run `rop model fetch --from FOLDER`")]
     else:
         candidates = [source] if source.is_file() else sorted(source.rglob("*.safetensors"))
     found = next((path for path in candidates if sha256(path) == pin.sha256), None)
@@ -46,15 +46,15 @@ def fetch_pinned(pin: BackbonePin, source: Path | None = None) -> Path:
     return target
 
 
-def _download(pin: BackbonePin) -> Path:
+def download_weights(repository: str, otherwise: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(pin.repository, WEIGHTS))
+        return Path(hf_hub_download(repository, WEIGHTS))
     except Exception as error:  # The hub client passes on the errors of whichever HTTP library it uses.
         raise UserError(
-            f"cannot download {pin.repository} from the Hugging Face hub ({type(error).__name__}); "
-            f"copy its {WEIGHTS} here and run `rop model fetch --from FOLDER`"
+            f"cannot download {repository} from the Hugging Face hub ({type(error).__name__}); "
+            f"copy its {WEIGHTS} here and {otherwise}"
         ) from error
 
 

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 from scipy.special import expit, ndtr
 
-from rop_clinical import Basis, Grade, ImageFindings, Laterality, Plus, Refusal, Stage, Vascular, at_least
+from rop_clinical import Basis, Grade, ImageFindings, Laterality, Plus, Refusal, Sign, Stage, Vascular, at_least
 from rop_worker.grading.card import Calibration, Spread, Staging, VascularNorms
 from rop_worker.grading.evidence import Evidence
+from rop_worker.grading.opinion import NO_OPINION, Opinion
+from rop_worker.grading.quality import Quality
 from rop_worker.grading.results import OperatingPoint
 from rop_worker.grading.vessels import Vessels
 
@@ -23,35 +25,37 @@ _BENEFIT_OF_DOUBT = 1.2
 
 
 def judge(
-    evidence: Evidence, calibration: Calibration, point: OperatingPoint, source: str, laterality: Laterality | None
+    evidence: Evidence,
+    calibration: Calibration,
+    point: OperatingPoint,
+    source: str,
+    laterality: Laterality | None,
+    opinion: Opinion = NO_OPINION,
 ) -> ImageFindings:
-    probability = float(expit(calibration.rop_logit(evidence.witnesses)))
-    suspicious = (
-        probability >= calibration.normal_below[point]
-        or evidence.whole_score > calibration.whole_above[point]
-        or evidence.ridge_strength > calibration.clear_ridge_above
-    )
+    probability, suspicious = _screen(evidence, calibration, point, opinion)
+    fault = _fault(evidence.quality, opinion)
     ridge = evidence.ridge if suspicious and evidence.ridge_strength > calibration.ridge_above else None
 
     # A macular reflex mimics a ridge, so another witness must agree before one is staged. Blur and glare do too,
-    # so in a poor image both must. An unconfirmed ridge still leaves the image suspicious.
-    if (evidence.whole_score > 0) + (evidence.patch_score > 0) < (2 if evidence.quality.refusal else 1):
+    # so in a poor image two must. An unconfirmed ridge still leaves the image suspicious.
+    agreeing = (evidence.whole_score > 0) + (evidence.patch_score > 0) + (Stage.NONE not in opinion.stage.candidates)
+    if agreeing < (2 if fault else 1) or opinion.stage.estimate is Stage.NONE:
         ridge = None
     # A poor or strange image still counts when it shows disease.
-    alarming = suspicious and evidence.whole_score > calibration.alarming_above
+    alarming = opinion.firm or (suspicious and evidence.whole_score > calibration.alarming_above)
     if evidence.adult_score > 0:
         return ImageFindings(source, laterality, Refusal.NOT_INFANT_FUNDUS)
     if evidence.novelty > calibration.foreign_above * (_BENEFIT_OF_DOUBT if alarming else 1):
         # A spoiled retina is unfamiliar too, and then the fault is what the nurse needs to hear.
-        return ImageFindings(source, laterality, evidence.quality.refusal or Refusal.NOT_INFANT_FUNDUS)
-    if evidence.quality.refusal and not ridge and not alarming:
-        return ImageFindings(source, laterality, evidence.quality.refusal, quality=round(evidence.quality.usable, 2))
+        return ImageFindings(source, laterality, fault or Refusal.NOT_INFANT_FUNDUS)
+    if fault and not ridge and not alarming:
+        return ImageFindings(source, laterality, fault, quality=round(evidence.quality.usable, 2))
 
-    looks_normal = not suspicious and evidence.novelty <= calibration.unfamiliar_above
+    looks_normal = not suspicious and not fault and evidence.novelty <= calibration.unfamiliar_above
     findings = ImageFindings(
         source,
         laterality,
-        rop_probability=round(probability, 4),
+        rop_probability=probability,
         looks_normal=looks_normal,
         stage=(
             Grade(Stage.NONE, frozenset({Stage.NONE}), ASSESSES["rop"])
@@ -69,10 +73,59 @@ def judge(
     if ridge:
         stage = stage_grade(ridge.look, calibration.staging)
         findings = replace(findings, stage=stage, zone=ridge.zone, clock_hours=ridge.clock_hours, ridge=ridge.outlines)
-    if evidence.vessels and not evidence.quality.refusal:
+    if evidence.vessels and not fault:
         vascular = vascular_score(evidence.vessels, calibration.vascular)
         findings = replace(findings, vascular=vascular, plus=plus_grade(vascular, calibration.vascular))
+    return with_opinion(findings, opinion, vessels_seen=evidence.disc is not None and not fault)
+
+
+def with_opinion(findings: ImageFindings, opinion: Opinion, *, vessels_seen: bool) -> ImageFindings:
+    """Grades learnt from labels take the place of the screen's."""
+    marked = Sign.PRESENT in (opinion.aggressive.estimate, opinion.laser.estimate)
+    findings = replace(
+        findings,
+        rop_probability=_rounded(findings.rop_probability),
+        looks_normal=findings.looks_normal and not marked,
+        predicted_severity=opinion.severity,
+        aggressive=opinion.aggressive,
+        aggressive_probability=_rounded(opinion.aggressive_probability),
+        laser=opinion.laser,
+        laser_probability=_rounded(opinion.laser_probability),
+        boxes=opinion.boxes,
+    )
+    stage = opinion.stage
+    if stage.estimate or (Stage.NONE not in stage.possible and not findings.shows_rop):
+        findings = replace(findings, stage=stage)
+    elif not findings.looks_normal and not findings.shows_rop:
+        findings = replace(findings, stage=Grade(None, frozenset(Stage), findings.stage.basis))
+    # Plus is judged around the disc. But it can blur the disc beyond finding, so it is never dropped for want of one.
+    if (vessels_seen and opinion.plus.assessed) or opinion.plus.estimate is Plus.PLUS:
+        probability = _rounded(opinion.plus_probability)
+        findings = replace(findings, plus=opinion.plus, plus_probability=probability, plus_score=opinion.plus_score)
     return findings
+
+
+def _screen(
+    evidence: Evidence, calibration: Calibration, point: OperatingPoint, opinion: Opinion
+) -> tuple[float, bool]:
+    """The ROP probability, and whether anything forbids calling the image normal."""
+    objection = opinion.suspicious or evidence.ridge_strength > calibration.clear_ridge_above
+    if opinion.screens:  # Its labels may lack some kind of disease, so a retina far from normal is still flagged.
+        return opinion.rop_probability or 0.0, objection or evidence.whole_score > calibration.alarming_above
+    own = float(expit(calibration.rop_logit(evidence.witnesses)))
+    unlike_normal = own >= calibration.normal_below[point] or evidence.whole_score > calibration.whole_above[point]
+    return max(own, opinion.rop_probability or 0.0), objection or unlike_normal
+
+
+def _fault(quality: Quality, opinion: Opinion) -> Refusal | None:
+    """A quality head overrules the measurement, unless no region at all is usable."""
+    if opinion.poor is None or quality.usable == 0:
+        return quality.refusal
+    return (quality.refusal or Refusal.POOR) if opinion.poor else None
+
+
+def _rounded(probability: float | None) -> float | None:
+    return None if probability is None else round(probability, 4)
 
 
 def stage_grade(look: list[float], staging: Staging) -> Grade[Stage]:

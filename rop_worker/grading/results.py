@@ -6,6 +6,8 @@ from enum import StrEnum
 from rop_clinical import ImageFindings
 
 MASKS = ("ridge", "vessels", "disc")
+# The published detector's nine classes, and `ridge` for stages 1-3 undivided.
+BOX_CLASSES = ("stage-1", "stage-2", "stage-3", "stage-4", "stage-5", "plus", "disc", "fovea", "laser", "ridge")
 
 
 class OperatingPoint(StrEnum):
@@ -21,4 +23,5 @@ class GradedImage:
     findings: ImageFindings
     size: tuple[int, int]  # Columns and rows of the source frame.
     preview: bytes  # JPEG of the whole frame, at most 640 pixels on its longer side.
-    masks: bytes | None  # PNG of the preview's size: ridge in red, vessels in green, disc in blue. None if not graded.
+    # PNG of the preview's size: ridge in red, vessels in green, disc in blue, a heat map in alpha. None if not graded.
+    masks: bytes | None

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from rop_clinical import Refusal
+from rop_worker.datasets.pixels import read_mask
+from rop_worker.datasets.rows import Row
 from rop_worker.grading.evidence import Evidence, gather_evidence
 from rop_worker.grading.grader import plain_refusal
 from rop_worker.grading.heads import Heads
-from rop_worker.grading.segmenter import MASKS, Segmenter
+from rop_worker.grading.results import MASKS
+from rop_worker.grading.segmenter import Segmenter
 from rop_worker.grading.structures import Structures, find_structures
 from rop_worker.grading.view import View
-from rop_worker.training.descriptions import Descriptions, Variant, variant_view
-from rop_worker.training.manifest import Row
-from rop_worker.training.samples import Sample, read_mask
+from rop_worker.training.screen.descriptions import Descriptions, Variant, variant_view
+from rop_worker.training.screen.samples import Sample
 
 
 @dataclass(frozen=True)

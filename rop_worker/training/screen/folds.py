@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from rop_worker.grading.segmenter import Segmenter
-from rop_worker.training.samples import Sample
-from rop_worker.training.segmentation import train_segmenter
+from rop_worker.training.files import save_tensors
+from rop_worker.training.screen.samples import Sample
+from rop_worker.training.screen.segmentation import train_segmenter
 
 
 def segmenter_without(
@@ -28,9 +29,7 @@ def segmenter_without(
     path = work / f"segmenter-{'all' if fold is None else fold}-{key}.safetensors"
     if not path.exists():
         trained = train_segmenter(training, steps=steps, seed=seed, device=device, on_step=on_step)
-        partial = path.with_suffix(".partial")
-        save_file({name: weight.contiguous() for name, weight in trained.state_dict().items()}, partial)
-        partial.rename(path)
+        save_tensors(path, trained.state_dict())
     network = Segmenter()
     network.load_state_dict(load_file(path))
     return network.eval().to(device)

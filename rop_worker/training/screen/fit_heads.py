@@ -11,9 +11,9 @@ from sklearn.preprocessing import StandardScaler
 from rop_worker.grading.backbone import GRID, Description
 from rop_worker.grading.heads import PATCH_CENTRES, Heads, unit
 from rop_worker.grading.view import Array
-from rop_worker.training.descriptions import Descriptions, Variant
-from rop_worker.training.model_labels import landmark
-from rop_worker.training.samples import Sample, load_view
+from rop_worker.training.screen.descriptions import Descriptions, Variant
+from rop_worker.training.screen.model_labels import landmark
+from rop_worker.training.screen.samples import Sample, load_view
 
 _NORMAL_PATCHES = 50  # Drawn from each normal view.
 _FOVEA_SIGMA = 35.0
@@ -33,9 +33,9 @@ def fit_heads(samples: Sequence[Sample], adults: Sequence[Array], descriptions: 
             if description is None:
                 continue
             infants.append(description.pooled)
-            if sample.row.rop is not None:
-                wholes[sample.row.rop].append(description.extremes)
-            if sample.row.rop is False:
+            if sample.row.labels.rop is not None:
+                wholes[sample.row.labels.rop].append(description.extremes)
+            if sample.row.labels.rop is False:
                 patches[False].extend(rng.choice(description.patches, _NORMAL_PATCHES))
             if variant is Variant.ORIGINAL:
                 ridge = cv2.resize(np.array(sample.targets()[..., 0]), (GRID, GRID), interpolation=cv2.INTER_AREA)
@@ -72,7 +72,7 @@ class _FoveaRegression:
         position = landmark(sample.row.image, "fovea").position
         if position is None:
             return
-        offset = PATCH_CENTRES - np.reshape(load_view(sample.row.image).from_source(position), (2, 1, 1))
+        offset = PATCH_CENTRES - np.reshape(load_view(sample.row).from_source(position), (2, 1, 1))
         bump = np.exp(-np.square(offset).sum(axis=0) / (2 * _FOVEA_SIGMA**2))
         self._gram = self._gram + features.T @ features
         self._moment = self._moment + features.T @ bump[description.inside]

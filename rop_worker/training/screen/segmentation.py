@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from rop_worker.grading.segmenter import Segmenter
-from rop_worker.training.crops import Crops
-from rop_worker.training.samples import Sample
+from rop_worker.training.screen.crops import Crops
+from rop_worker.training.screen.samples import Sample
 
 BATCH = 8
 _ENCODER_RATE = 1.5e-3

@@ -10,14 +10,12 @@ from sklearn.preprocessing import StandardScaler
 from rop_worker.grading.card import Calibration, Linear, Spread, Staging, VascularNorms
 from rop_worker.grading.judgement import combine_signs
 from rop_worker.grading.results import OperatingPoint
-from rop_worker.training.descriptions import Variant
-from rop_worker.training.fit_heads import logistic
-from rop_worker.training.model_labels import stages
-from rop_worker.training.observations import Observation
+from rop_worker.training.screen.descriptions import Variant
+from rop_worker.training.screen.fit_heads import logistic
+from rop_worker.training.screen.model_labels import stages
+from rop_worker.training.screen.observations import Observation
+from rop_worker.training.thresholds import MISSED
 
-# The share of ROP photographs that each operating point lets pass as normal. An exam is flagged by the worst of a
-# dozen images, so every needless step towards sensitivity costs many healthy exams: take the highest such threshold.
-MISSED = {OperatingPoint.SENSITIVE: 0.005, OperatingPoint.BALANCED: 0.02, OperatingPoint.SPECIFIC: 0.06}
 # The share of normal views that the whole-image score may flag by itself.
 _FLAGGED = {OperatingPoint.SENSITIVE: 0.08, OperatingPoint.BALANCED: 0.04, OperatingPoint.SPECIFIC: 0.01}
 PRE_PLUS_PERCENTILE = 97.5
@@ -29,13 +27,13 @@ _FOREIGN = 2.0
 def calibrate(observations: Sequence[Observation]) -> Calibration:
     originals = [seen for seen in observations if seen.variant is Variant.ORIGINAL]
     head = logistic(
-        [np.array(seen.evidence.witnesses) for seen in observations if seen.row.rop is False],
-        [np.array(seen.evidence.witnesses) for seen in observations if seen.row.rop],
+        [np.array(seen.evidence.witnesses) for seen in observations if seen.row.labels.rop is False],
+        [np.array(seen.evidence.witnesses) for seen in observations if seen.row.labels.rop],
         strength=0.1,
     )
     rop_logit = Linear(weights=head[:-1].tolist(), bias=float(head[-1]))
-    diseased = [rop_logit(seen.evidence.witnesses) for seen in originals if seen.row.rop]
-    normals = [seen.evidence for seen in observations if seen.row.rop is False]
+    diseased = [rop_logit(seen.evidence.witnesses) for seen in originals if seen.row.labels.rop]
+    normals = [seen.evidence for seen in observations if seen.row.labels.rop is False]
     wholes = [evidence.whole_score for evidence in normals]
     false_ridges = [evidence.ridge_strength for evidence in normals]
     novel = float(np.quantile([seen.evidence.novelty for seen in observations], 0.99))
@@ -58,7 +56,7 @@ def _spread(values: Sequence[float]) -> Spread:
 
 
 def _vascular_norms(originals: Sequence[Observation]) -> VascularNorms:
-    normals = [seen.evidence.vessels for seen in originals if seen.row.rop is False and seen.evidence.vessels]
+    normals = [seen.evidence.vessels for seen in originals if seen.row.labels.rop is False and seen.evidence.vessels]
     tortuosity = _spread([vessels.log_tortuosity for vessels in normals])
     calibre = _spread([vessels.log_calibre for vessels in normals])
     return VascularNorms(

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from rop_worker.grading.segmenter import CROP, MASKS
+from rop_worker.grading.results import MASKS
+from rop_worker.grading.segmenter import CROP
 from rop_worker.grading.view import SIZE, Array
-from rop_worker.training.samples import Sample
+from rop_worker.training.screen.samples import Sample
 
 # What a crop is centred on, and how often. "normal" crops teach what is not a ridge.
 _SHARES = {"ridge": 0.36, "vessels": 0.34, "disc": 0.14, "normal": 0.16}
@@ -16,7 +17,7 @@ _SHARES = {"ridge": 0.36, "vessels": 0.34, "disc": 0.14, "normal": 0.16}
 class Crops:
     def __init__(self, samples: Sequence[Sample]) -> None:
         pools = {name: [sample for sample in samples if name in sample.row.masks] for name in MASKS}
-        pools["normal"] = [sample for sample in samples if sample.row.rop is False]
+        pools["normal"] = [sample for sample in samples if sample.row.labels.rop is False]
         self._pools = {name: pool for name, pool in pools.items() if pool}
         shares = np.array([_SHARES[name] for name in self._pools])
         self._shares = shares / shares.sum()

@@ -1,0 +1,70 @@
+"""The published severity classifier (Tong et al.): a convolutional network over four classes, with a heat map."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+import timm
+import torch
+from scipy.special import logsumexp, softmax
+from torch import Tensor, nn
+
+from rop_clinical import Grade, Severity
+from rop_worker.grading.backbone import standardise
+from rop_worker.grading.card import ClassifierCard
+from rop_worker.grading.opinion import Opinion
+from rop_worker.grading.view import SIZE, Array, View
+
+_LEFT_POSSIBLE = 0.05
+_DISEASED = list(Severity)[1:]
+
+
+class Classifier(nn.Module):
+    def __init__(self, architecture: str, size: int) -> None:
+        super().__init__()
+        self.network: Any = timm.create_model(architecture, num_classes=len(Severity))
+        self.size = size
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.network(pictures)
+
+    @torch.inference_mode()
+    def read(self, picture: Array) -> tuple[Array, Array]:
+        """The logits of a `classifier_picture`, and those of each place in it: its class activation map."""
+        pixels = torch.from_numpy(standardise(picture / np.float32(255))).permute(2, 0, 1)[None]
+        features = self.network.forward_features(pixels.to(next(self.parameters()).device))
+        places = self.network.forward_head(features[0].flatten(1).T[..., None, None])
+        logits = self.network.forward_head(features)[0]
+        return logits.float().cpu().numpy(), places.float().cpu().numpy().reshape(*features.shape[2:], -1)
+
+
+def classifier_picture(view: View, size: int) -> Array:
+    return cv2.resize(view.rgb, (size, size), interpolation=cv2.INTER_AREA)
+
+
+def classifier_opinion(card: ClassifierCard, logits: Array, places: Array, normal_below: float) -> Opinion:
+    chances = dict(zip(Severity, softmax(logits * card.scale + card.bias).tolist(), strict=True))
+    probability = 1 - chances[Severity.NORMAL]
+    suspicious = probability >= normal_below
+    heat = np.clip(logsumexp(places[..., 1:], axis=-1) - places[..., 0], 0, None).astype(np.float32)
+    heat = cv2.resize(heat / (heat.max() + 1e-6), (SIZE, SIZE), interpolation=cv2.INTER_CUBIC)
+    return Opinion(
+        rop_probability=probability,
+        suspicious=suspicious,
+        severity=_severity(card, chances, suspicious=suspicious),
+        heat=np.clip(heat, 0, 1) if suspicious else None,
+    )
+
+
+def _severity(card: ClassifierCard, chances: dict[Severity, float], *, suspicious: bool) -> Grade[Severity]:
+    """Classes that the labels never told apart stand together, and give no estimate."""
+    if not suspicious:
+        return Grade(Severity.NORMAL, frozenset({Severity.NORMAL}), card.basis)
+    unnamed = [severity for severity in _DISEASED if severity not in card.named]
+    groups = [[severity] for severity in Severity if severity not in unnamed] + [unnamed]
+    shares = [sum(chances[severity] for severity in group) for group in groups]
+    likeliest = groups[int(np.argmax(shares))]
+    possible = {s for group, share in zip(groups, shares, strict=True) if share >= _LEFT_POSSIBLE for s in group}
+    if likeliest == [Severity.NORMAL]:
+        return Grade(None, frozenset(Severity), card.basis)
+    return Grade(None if likeliest is unnamed else likeliest[0], frozenset(possible | set(unnamed)), card.basis)
