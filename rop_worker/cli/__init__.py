@@ -6,12 +6,26 @@ from typing import Annotated
 import typer
 
 from rop_worker import __version__
-from rop_worker.cli import check, data, demo, grade, listener, migrate, model, retry, serve, status, train, worker
+from rop_worker.cli import (
+    check,
+    data,
+    demo,
+    evaluate,
+    grade,
+    listener,
+    migrate,
+    model,
+    retry,
+    serve,
+    status,
+    train,
+    worker,
+)
 from rop_worker.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _SERVICE = (serve.serve, listener.listener, worker.worker, status.status, retry.retry, check.check, migrate.migrate)
-for command in (demo.demo, *_SERVICE, grade.grade, train.train):
+for command in (demo.demo, *_SERVICE, grade.grade, train.train, evaluate.evaluate):
     app.command()(command)
 app.add_typer(data.app, name="data")
 app.add_typer(model.app, name="model")

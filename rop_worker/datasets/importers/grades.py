@@ -79,11 +79,17 @@ def read_grades(path: Path, day_first: bool | None, notes: Notes) -> list[Grade]
         if not found:
             notes.add("Lines of the sheet that give no grade", f"line {record.line}")
         grades += found
+    dated = [name for name in unread if re.search("date|visit|day", name) and "birth" not in name]
+    if dated and any(not (grade.image or grade.accession or grade.day) for grade in grades):
+        # By patient alone, a line could land on another day's exam.
+        raise UserError(f"{path}, column {dated[0]}: name it `date` if it is the exam's date, or else remove it")
     return grades
 
 
 def _sided(column: str) -> tuple[str, str] | None:
     """`stage_od` and `right_eye_stage` are the column `stage` of one eye."""
+    for label, aliases in LABEL_ALIASES.items():
+        column = re.sub(rf"(?<![^_])({'|'.join(aliases)})(?![^_])", label, column)
     match = next(filter(None, (pattern.fullmatch(column) for pattern in _SIDED_COLUMNS)), None)
     return (str(cells.read_side(match["side"])), match["head"] + match["tail"]) if match else None
 

@@ -31,8 +31,8 @@ def join_grades(frames: Sequence[Frame], grades: Sequence[Grade], sheet: Path, n
         try:
             for place in index.find(grade):
                 rows[place] = _graded(rows[place], grade, sheet)
-        except _Unmatched as reason:
-            unmatched.setdefault(str(reason), {})[grade.line] = None
+        except _Unmatched as error:
+            unmatched.setdefault(str(error), {})[grade.line] = None
     told = [f"{reason} (line {_listed(list(lines))})" for reason, lines in unmatched.items()]
     if not any(row.line for row in rows):
         raise UserError(f"no line of {sheet} fits an image: {'; '.join(told) or 'it gives no grade'}")
