@@ -1,6 +1,8 @@
-"""A loaded model bundle that grades one frame at a time."""
+"""A loaded model bundle that grades frames."""
 
 import io
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -16,12 +18,14 @@ from rop_worker.grading.additions import Additions
 from rop_worker.grading.backbone import GRID
 from rop_worker.grading.bundle import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.card import Preprocessing
+from rop_worker.grading.cores import usable_cores
 from rop_worker.grading.device import choose_device
 from rop_worker.grading.evidence import gather_evidence
 from rop_worker.grading.judgement import judge
 from rop_worker.grading.quality import SMALLEST_FIELD, colour_fault
 from rop_worker.grading.results import GradedImage, OperatingPoint
 from rop_worker.grading.screen import Screen
+from rop_worker.grading.stream import in_order
 from rop_worker.grading.view import ILLUMINATION_SIGMA, SIZE, Array, View, find_view
 
 PREPROCESSING = Preprocessing(view_size=SIZE, illumination_sigma=ILLUMINATION_SIGMA, backbone_grid=GRID)
@@ -47,6 +51,9 @@ class Grader:
             raise UserError(f"model bundle {folder} needs preprocessing that this release does not have")
         if threads:
             torch.set_num_threads(threads)
+        lanes = min(threads or usable_cores(), 6)
+        self.in_flight = lanes + 1
+        self._pool = ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(1,))
         cv2.setNumThreads(1)  # Its threads would fight torch's for the same cores.
         where = self._device = choose_device(device)
         try:
@@ -59,6 +66,15 @@ class Grader:
     @property
     def gpu_bytes(self) -> int:
         return torch.cuda.memory_reserved(self._device) if self._device.type == "cuda" else 0
+
+    def grade_many(self, frames: Iterable[tuple[Array, str, Laterality | None]]) -> Iterator[GradedImage]:
+        """One result for each (rgb, source, laterality), in order, with at most `in_flight` taken and unanswered.
+
+        `frames` is read on the caller's thread while earlier frames are graded, so it may decode as it goes, but it
+        must not wait for a result. An exception, in grading a frame or from `frames`, is raised in that frame's turn
+        and ends the stream.
+        """
+        return in_order(lambda frame: self._pool.submit(self.grade, *frame), frames, self.in_flight)
 
     def grade(self, rgb: Array, source: str, laterality: Laterality | None) -> GradedImage:
         size = (rgb.shape[1], rgb.shape[0])
