@@ -1,6 +1,7 @@
 """Receive, read and send DICOM photographs."""
 
 from dicom_node.addresses import AllowedCaller, Destination
+from dicom_node.admission import Association
 from dicom_node.dataset import read_dataset
 from dicom_node.errors import (
     CannotUnderstandError,
@@ -14,12 +15,13 @@ from dicom_node.errors import (
 from dicom_node.header import Header, Kind, read_header
 from dicom_node.laterality import Side
 from dicom_node.limits import MAX_FRAME_PIXELS, MAX_FRAMES, MAX_OBJECT_BYTES
-from dicom_node.listener import Association, Listener, Received
+from dicom_node.listener import Listener
 from dicom_node.outcomes import Outcome, Result, Timeouts
 from dicom_node.photograph import ophthalmic_photograph
 from dicom_node.pixels import read_frames
 from dicom_node.privacy import silence_libraries
 from dicom_node.sender import echo, store
+from dicom_node.services import Received
 
 silence_libraries()
 

@@ -5,49 +5,67 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO
 
-_IN_MEMORY_BYTES = 2**20
+IN_MEMORY_BYTES = 2**20
+# So many objects at a time may take more, which spares the usual photograph a trip to the disk and back.
+FAVOURED, FAVOURED_BYTES = 2, 16 * 2**20
 
 
-class Arrival(BytesIO):
-    """Stands in for the buffer in which pynetdicom gathers an object, and moves a large one to a nameless file.
+class Arrival:
+    """An object as it comes in: in memory while there is room, then in a nameless file.
 
     Writing never fails. An object that cannot be kept runs to its end, so that it can be refused by status.
-    pynetdicom's own way is a process-wide switch, has no limit, and leaves files behind after an abort.
     """
 
-    def __init__(self, beginning: bytes, limit: int, folder: Path | None) -> None:
-        super().__init__()
+    def __init__(self, start: bytes, limit: int, folder: Path | None, favours: threading.Semaphore) -> None:
         self.size = 0
-        self.error: OSError | None = None
-        self._limit = limit
-        self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder) if folder else None)  # noqa: SIM115
-        self.write(beginning)
+        """Without `start`."""
+        self._limit, self._folder, self._favours = limit, folder, favours
+        self._favoured = False
+        self._error: OSError | None = None
+        self._file: IO[bytes] = BytesIO()
+        self._file.write(start)
 
-    def write(self, fragment: Any) -> int:
-        self.size += len(fragment)
+    def write(self, piece: memoryview) -> None:
+        self.size += len(piece)
         if self.size > self._limit:
-            self.discard()
+            self.close()
         elif not self._file.closed:
             try:
-                self._file.write(fragment)
+                if isinstance(memory := self._file, BytesIO) and not self._fits_in_memory():
+                    self._file = TemporaryFile(dir=self._folder)  # noqa: SIM115
+                    self._file.write(memory.getvalue())
+                    self._return_favour()
+                self._file.write(piece)
             except OSError as error:
-                self.error = error
-                self.discard()
-        return len(fragment)
+                self._error = error
+                self.close()
 
     def content(self) -> bytes:
         """Raises the OSError that writing met."""
-        if self.error:
-            raise self.error
+        if self._error:
+            raise self._error
+        if isinstance(self._file, BytesIO):
+            return self._file.getvalue()  # Unlike reading, this copies nothing.
         self._file.seek(0)
         return self._file.read()
 
-    def discard(self) -> None:
+    def close(self) -> None:
         with suppress(OSError):  # Closing flushes, which fails again on a full disk.
             self._file.close()
+        self._return_favour()
+
+    def _fits_in_memory(self) -> bool:
+        if self.size > IN_MEMORY_BYTES and not self._favoured:
+            self._favoured = self._favours.acquire(blocking=False)
+        return self.size <= (FAVOURED_BYTES if self._favoured else IN_MEMORY_BYTES)
+
+    def _return_favour(self) -> None:
+        if self._favoured:
+            self._favoured = False
+            self._favours.release()
 
 
 class Budget:

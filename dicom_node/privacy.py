@@ -1,6 +1,7 @@
 """Keep the DICOM libraries from writing patient details to logs."""
 
 import logging
+import traceback
 import warnings
 
 
@@ -11,3 +12,9 @@ def silence_libraries() -> None:
         logger.addHandler(logging.NullHandler())
         logger.propagate = False
     warnings.filterwarnings("ignore", module=r"(pydicom|pynetdicom)(\.|$)")
+
+
+def log_failure(log: logging.Logger, error: BaseException | None) -> None:
+    """Log where it happened but not the message, which may quote the patient's details."""
+    trace = "".join(traceback.format_tb(error.__traceback__ if error else None))
+    log.error("A handler raised %s\n%s", type(error).__name__, trace)

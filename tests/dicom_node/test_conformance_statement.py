@@ -8,7 +8,17 @@ from pydicom import uid
 from pydicom.uid import UID
 
 import dicom_node
-from dicom_node import AllowedCaller, Listener, Timeouts, conformance, connections, limits, listener, read_header
+from dicom_node import (
+    AllowedCaller,
+    Listener,
+    Timeouts,
+    admission,
+    conformance,
+    connections,
+    limits,
+    read_header,
+    services,
+)
 from dicom_node.outcomes import Result, outcome_of
 from dicom_node.transport import MAX_PDU_BYTES
 from rop_worker.settings import Settings
@@ -69,11 +79,11 @@ def test_parameters():
 
 
 def test_rejections_and_statuses_given():
-    rejections = (listener._CALLING_TITLE_UNKNOWN, listener._CALLED_TITLE_UNKNOWN, listener._LOCAL_LIMIT_EXCEEDED)
+    rejections = (admission._CALLING_TITLE_UNKNOWN, admission._CALLED_TITLE_UNKNOWN, admission._LOCAL_LIMIT_EXCEEDED)
     assert tuple(tuple(map(int, codes.split(","))) for _, codes, _ in table("Accepting associations")) == rejections
     assert [int(status, 16) for _, status, _ in table("Status codes given")] == [
-        *(listener._SUCCESS, listener._OUT_OF_RESOURCES, listener._CANNOT_UNDERSTAND),
-        *(listener._SUCCESS, listener._INVALID_ARGUMENT, listener._PROCESSING_FAILURE),
+        *(services._SUCCESS, services._OUT_OF_RESOURCES, services._CANNOT_UNDERSTAND),
+        *(services._SUCCESS, services._INVALID_ARGUMENT, services._PROCESSING_FAILURE),
     ]
 
 

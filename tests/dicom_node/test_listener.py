@@ -188,7 +188,7 @@ def test_only_allowed_callers_are_admitted(photograph, rule, called, answer):
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", ""])
 def test_only_loopback_is_bound_without_allowed_callers(host, monkeypatch):
-    monkeypatch.setattr(AE, "make_server", lambda *_, **__: pytest.fail("it tried to bind"))
+    monkeypatch.setattr(socket.socket, "bind", lambda *_, **__: pytest.fail("it tried to bind"))
     with pytest.raises(ListenError, match="without a list of allowed callers"):
         Listener(print, host=host, port=0).start()
 

@@ -142,7 +142,7 @@ def test_the_oldest_silent_connections_are_dropped_first(photograph, monkeypatch
 
 
 def test_a_router_that_never_releases_gives_way(photograph, monkeypatch):
-    monkeypatch.setattr("dicom_node.listener._YIELD_AFTER_SECONDS", 0)
+    monkeypatch.setattr("dicom_node.admission._YIELD_AFTER_SECONDS", 0)
     with Listener(lambda _: None, port=0, max_associations=2) as listener:
         older, newer = associate(listener), associate(listener)
         assert storescu(listener, photograph).returncode == 0
@@ -152,7 +152,7 @@ def test_a_router_that_never_releases_gives_way(photograph, monkeypatch):
 
 
 def test_an_association_that_is_storing_never_gives_way(photograph, monkeypatch):
-    monkeypatch.setattr("dicom_node.listener._YIELD_AFTER_SECONDS", 0)
+    monkeypatch.setattr("dicom_node.admission._YIELD_AFTER_SECONDS", 0)
     second = []
     with Listener(lambda _: second.append(storescu(listener, photograph)), port=0, max_associations=1) as listener:
         assert storescu(listener, photograph).returncode == 0
@@ -182,7 +182,7 @@ def test_memory_does_not_grow_with_the_number_of_senders(encode, tmp_path):
 
 
 def test_an_object_that_cannot_be_buffered_is_out_of_resources(encode, photograph, tmp_path):
-    (tmp_path / "large.dcm").write_bytes(encode(PixelData=bytes(3 * 2**20)))
+    (tmp_path / "large.dcm").write_bytes(encode(PixelData=bytes(17 * 2**20)))
     received = []
     with Listener(received.append, port=0, scratch_folder=tmp_path / "gone") as listener:
         output = storescu(listener, "--no-halt", tmp_path / "large.dcm", photograph).stdout
