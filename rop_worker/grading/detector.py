@@ -127,8 +127,8 @@ def in_source(box: Box, view: View) -> Box:
 
 
 def _without_rivals(lesions: Sequence[Box]) -> list[Box]:
-    edges = torch.tensor([[*box.top_left, *box.bottom_right] for box in lesions]).reshape(-1, 4)
-    return [lesions[at] for at in nms(edges, torch.tensor([box.probability for box in lesions]), _SAME_LESION)]
+    edges = torch.tensor([[*box.top_left, *box.bottom_right] for box in lesions]).float().reshape(-1, 4)
+    return [lesions[at] for at in nms(edges, torch.tensor([box.probability for box in lesions]).float(), _SAME_LESION)]
 
 
 def _stage(lesions: Sequence[Box], basis: Basis) -> Grade[Stage]:

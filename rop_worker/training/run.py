@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from rich.progress import Progress
 
+from rop_worker.datasets.credit import read_credit
 from rop_worker.datasets.manifest import manifest_file
 from rop_worker.errors import UserError
 from rop_worker.grading.card import Card
@@ -19,9 +20,7 @@ def train(job: Job, recipe: Recipe, progress: Progress) -> Card:
     rows = read_rows(job.manifest)
     if job.base and job.base.resolve() == job.out.resolve():
         raise UserError("--out must be another folder than --base")
-    credit = manifest_file(job.manifest).with_name("CREDIT.txt")
-    if not job.credit and credit.is_file():
-        job = replace(job, credit=credit.read_text(encoding="utf-8", errors="replace").strip())
+    job = replace(job, credit=job.credit or read_credit(manifest_file(job.manifest).parent))
     try:
         job.out.mkdir(parents=True, exist_ok=True)  # Now, so that a bad path does not cost hours.
         job.work.mkdir(0o700, parents=True, exist_ok=True)

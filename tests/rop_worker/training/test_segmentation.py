@@ -1,8 +1,8 @@
 import torch
 
-from rop_worker.training.manifest import read_manifest
-from rop_worker.training.samples import prepare
-from rop_worker.training.segmentation import masked_loss, train_segmenter
+from rop_worker.datasets.manifest import read_manifest
+from rop_worker.training.screen.samples import prepare
+from rop_worker.training.screen.segmentation import masked_loss, train_segmenter
 
 
 def test_a_mask_that_was_not_drawn_teaches_nothing():

@@ -3,11 +3,18 @@ from collections import Counter
 
 import pytest
 from rich.progress import Progress
+from safetensors.torch import load_file
 
 from rop_worker.errors import UserError
+from rop_worker.grading.bundle import SHIPPED, WEIGHTS, weights_under
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.photographs import read_photograph
+from rop_worker.grading.segmenter import Segmenter
 from rop_worker.training import run
+from rop_worker.training.job import Job
+from rop_worker.training.recipe import ScreenRecipe
+
+RECIPE = ScreenRecipe(network="screen", steps=20)
 
 
 def small_run(folder, data_dir, keep):
@@ -22,14 +29,14 @@ def small_run(folder, data_dir, keep):
     (folder / "adults").mkdir()
     for path in sorted((data_dir / "adult" / "images").iterdir())[::34]:
         (folder / "adults" / path.name).symlink_to(path)
-    return run.Run(folder, folder / "adults", folder / "bundle", folder / "work", "test", "", 20, 0, "cpu")
+    return Job(folder, folder / "bundle", folder / "work", device="cpu", adults=folder / "adults")
 
 
 def test_a_manifest_without_normals_is_refused_before_any_work(tmp_path, data_dir):
     plan = small_run(tmp_path, data_dir, lambda row: row["rop"] == "yes")
     with pytest.raises(UserError, match="rop=no"):
-        run.train(plan, Progress(disable=True))
-    assert not plan.work.exists()
+        run.train(plan, RECIPE, Progress(disable=True))
+    assert not (plan.work / "samples").exists()
 
 
 def test_training_ends_in_a_bundle_that_grades(tmp_path, data_dir, monkeypatch):
@@ -42,15 +49,15 @@ def test_training_ends_in_a_bundle_that_grades(tmp_path, data_dir, monkeypatch):
         taken[kind] += 1
         return taken[kind] <= {"ridge": 2, "normal": 2, "vessels": 1}.get(kind[1], 0)
 
-    segmenter = Grader(device="cpu")._segmenter
-    monkeypatch.setattr("rop_worker.training.folds.train_segmenter", lambda *_, **__: segmenter)
-    monkeypatch.setattr("rop_worker.training.figures._RESAMPLES", 20)
-    monkeypatch.setattr("rop_worker.training.figures._EXAMS", 20)
+    segmenter = Segmenter().eval()
+    segmenter.load_state_dict(weights_under("segmenter", load_file(SHIPPED / WEIGHTS)))
+    monkeypatch.setattr("rop_worker.training.screen.folds.train_segmenter", lambda *_, **__: segmenter)
+    monkeypatch.setattr("rop_worker.training.screen.checks._EXAMS", 20)
     plan = small_run(tmp_path, data_dir, a_few)
 
-    card = run.train(plan, Progress(disable=True))
+    card = run.train(plan, RECIPE, Progress(disable=True))
 
-    assert card.figures["by_camera"]["retcam"]["auc"]["value"] > 0.8
+    assert card.figures["screen"]["by_camera"]["retcam"]["image"]["rop"]["auc"]["value"] > 0.8
     assert len(list(plan.work.glob("segmenter-*.safetensors"))) == 4
     grader = Grader(plan.out, device="cpu")
     assert grader.version == card.version
