@@ -49,7 +49,7 @@ class Columns:
         units = [[rows[at] for at in unit] for unit in members]
         said = [[predictions[at] for at in unit] for unit in members]
         truths = [truth_of(unit, level) for unit in units]
-        answers = [answer_of(unit, parts, level) for unit, parts in zip(units, said, strict=True)]
+        answers = [answer_of(unit, parts) for unit, parts in zip(units, said, strict=True)]
         gradable = np.array([answer.gradable for answer in answers], bool)
         truth = {name: _places([getattr(labels, name) for labels in truths], scale) for name, scale in SCALES.items()}
         answer = {name: answer_places(answers, name) for name in SCALES}

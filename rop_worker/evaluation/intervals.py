@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 from scipy.special import ndtr, ndtri
 from statsmodels.stats.proportion import proportion_confint
 
@@ -21,7 +21,7 @@ RESAMPLES = 2000
 FEWEST_PATIENTS = 10  # With fewer, a bootstrap's intervals are too narrow,
 FEWEST_EACH_WAY = 5  # and so they are for a share with fewer patients than this on either side.
 _JACKKNIFE = 500  # More patients than this are left out in groups, which estimates the same skew.
-_BATCH = 250
+_BATCH_WEIGHTS = 300_000  # About what a processor's cache holds.
 _Z = ndtri([0.025, 0.975])
 
 
@@ -35,11 +35,14 @@ class Resampler:
 
     def _batches(self, random: np.random.Generator) -> Iterator[Array]:
         size = len(self._index)
+        batch = min(max(_BATCH_WEIGHTS // size, 32), 500)
         yield np.ones((1, size))
-        for done in range(0, self._resamples, _BATCH):
-            draws = random.integers(size, size=(min(_BATCH, self._resamples - done), size))
+        for done in range(0, self._resamples, batch):
+            draws = random.integers(size, size=(min(batch, self._resamples - done), size))
             yield np.array([np.bincount(draw, minlength=size) for draw in draws])
-        yield random.permutation(size) % _JACKKNIFE != np.arange(min(size, _JACKKNIFE))[:, None]
+        group, groups = random.permutation(size) % _JACKKNIFE, np.arange(min(size, _JACKKNIFE))
+        for done in range(0, len(groups), batch):
+            yield group != groups[done : done + batch, None]
 
     def index(self, patients: Sequence[str]) -> Array:
         return np.array([self._index[patient] for patient in patients], int)
@@ -54,7 +57,7 @@ class Resampler:
     ) -> Array:
         """A statistic of `cells` sums, to which each item of patient `who` adds its `amount` in its `cell`."""
         amounts, places = np.broadcast_to(amount, who.shape).astype(float), np.broadcast_to(cell, who.shape)
-        tally = csr_array((amounts, (places, who)), shape=(cells, len(self._index)))
+        tally = csc_array((amounts, (places, who)), shape=(cells, len(self._index)))
         return np.concatenate([statistic(tally @ batch) for batch in self._weights], axis=-1)
 
     def sums(self, who: Array, *columns: ArrayLike) -> Array:

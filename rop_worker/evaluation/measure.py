@@ -61,6 +61,7 @@ def evaluate(rows: Sequence[Row], predictions: Sequence[Prediction], options: Op
     given = in_order(rows, predictions)
     completed = [complete(prediction, options.threshold) for prediction in given]
     tasks = [task for task, names in _ANSWERS.items() if any(getattr(p, n) is not None for p in given for n in names)]
+    tasks = tasks if any(p.gradable for p in given) else ["rop", *tasks]  # Refusing everything is a result too.
     levels = {level: units for level in options.levels if len(units := Columns.of(rows, completed, level))}
     study = _Study(rows, completed, [*tasks, "gradable"], options, any(p.boxes for p in given))
 
@@ -197,7 +198,7 @@ def _notes(rows: Sequence[Row], predictions: Sequence[Prediction], options: Opti
         notes.append(f"Without a call, a grade of disease or an ROP probability of {options.threshold} or more flags.")
     if len({row.patient for row in rows}) == len(rows) > 1:
         notes.append(
-            "Each photograph counts as its own patient. If some show one infant, the intervals are too narrow."
+            "Every photograph has a patient of its own. If some show one infant, the intervals are too narrow."
         )
     return notes
 

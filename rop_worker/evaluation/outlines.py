@@ -29,7 +29,7 @@ def dice_figures(resampler: Resampler, who: Array, rows: Sequence[Row], predicti
         if any(name in prediction.dice for prediction in predictions):
             scores = np.array(
                 [
-                    prediction.dice.get(name, 0 if name in row.masks and not prediction.gradable else np.nan)
+                    0 if name in row.masks and not prediction.gradable else prediction.dice.get(name, np.nan)
                     for row, prediction in zip(rows, predictions, strict=True)
                 ]
             )

@@ -20,7 +20,7 @@ def compare_readers(
             answers = []
             for unit in units.members:
                 read = [found for at in unit if (found := readings[at])]
-                answers.append(answer_of([rows[at] for at in unit], read, level) if len(read) == len(unit) else None)
+                answers.append(answer_of([rows[at] for at in unit], read) if len(read) == len(unit) else None)
             who = resampler.index(units.patients.tolist())
             for task in (task for task in SCALES if task in tasks):
                 theirs, blank = answer_places(answers, task), len(SCALES[task])

@@ -100,6 +100,8 @@ def evaluate_bundle(job: Job, settings: Settings, track: Track) -> Json:
         doubtful = [row for row, p in zip(rows, predictions, strict=True) if site_point.may_change(p, card, point)]
         new_card = site_point.with_point(card, point, digests)
         result["operating_point"] = _try_point(job, settings, new_card, point, rows, graded, doubtful, track)
+        if (present := min(site_point.thresholds_of(card))) < point.normal_below:
+            result["operating_point"]["raised_from"] = present
         write_evaluation(job.out, result, rows)
     return result
 

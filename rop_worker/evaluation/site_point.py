@@ -50,7 +50,7 @@ def choose_point(
         images = [predictions[at] for at in unit]
         if any(p.flagged and p.rop_probability is not None and p.rop_probability < present - _ROUNDING for p in images):
             return math.inf  # Another witness flags it, whatever the threshold.
-        return answer_of([rows[at] for at in unit], images, level).rop_probability
+        return answer_of([rows[at] for at in unit], images).rop_probability
 
     # What is ungradable reaches a reader anyway, but is no evidence about a threshold.
     scored = [unit for unit in positives if score(unit) is not None]
@@ -62,9 +62,9 @@ def choose_point(
             f"too few to support a sensitivity of {wanted}"
         )
     lowest = scores[place - 1]
-    threshold = present if math.isinf(lowest) else max(0.0, round(lowest - _ROUNDING, 8)) if card else lowest
+    threshold = max(0.0, round(lowest - _ROUNDING, 8)) if card else lowest
     return SitePoint(
-        normal_below=threshold,
+        normal_below=present if math.isinf(lowest) else threshold,
         wanted_sensitivity=wanted,
         level=level.value,
         positives=len(positives),
@@ -83,21 +83,22 @@ def thresholds_of(card: Card) -> list[float]:
 def may_change(prediction: Prediction, card: Card, point: SitePoint) -> bool:
     """A refusal may, since suspicion earns a poor photograph a grade. So may a second network below the highest."""
     present = thresholds_of(card)
-    low, high = min(*present, point.normal_below), max(*present, point.normal_below) if len(present) == 1 else 1
+    low = min(*present, point.normal_below)
+    high = max(*present, point.normal_below) if len(present) == 1 else 1
     return prediction.rop_probability is None or low - _ROUNDING <= prediction.rop_probability <= high + _ROUNDING
 
 
 def with_point(card: Card, point: SitePoint, digests: Sequence[str]) -> Card:
     """The version changes, so that no grade saved under the old point is taken for one of the new."""
     mark = hashlib.sha256(f"{card.weights_sha256} {point.normal_below}".encode()).hexdigest()[:8]
-    version = f"{card.version.rpartition(_SUFFIX)[0] if card.site_point else ''}" or card.version
+    version = card.version.rsplit(_SUFFIX, 1)[0] if card.site_point else card.version
     data = card.data | {"site_point_sha256": sorted(digests)}
     return card.model_copy(update={"site_point": point, "version": f"{version}{_SUFFIX}{mark}", "data": data})
 
 
 def copy_bundle(source: Path, card: Card, target: Path) -> None:
     target.mkdir(exist_ok=True)
-    for file in source.glob("*.safetensors"):
+    for file in filter(Path.is_file, source.iterdir()):
         shutil.copyfile(file, target / file.name)
     write_card(target, card)
 

@@ -57,9 +57,9 @@ def truth_of(rows: Sequence[Row], level: Level) -> Labels:
     return _filled(rows[0].exam_labels, _settled_by(eyes))
 
 
-def answer_of(rows: Sequence[Row], predictions: Sequence[Prediction], level: Level) -> Prediction:
+def answer_of(rows: Sequence[Row], predictions: Sequence[Prediction]) -> Prediction:
     """What the completed predictions of a unit's photographs add up to."""
-    if level is Level.IMAGE:
+    if len(predictions) == 1:
         return predictions[0]
     eyes = [_combined(eye) for eye in _eyes(rows, predictions, _matters)]
     exam = _worst(eyes)
@@ -155,9 +155,10 @@ def _settled_by(parts: Sequence[Labels]) -> Labels:
 
 
 def _filled(own: Labels, implied: Labels) -> Labels:
+    stated = given(own)
     with suppress(Contradiction):
-        return settle(replace(implied, **given(own)))
-    return own if given(own) else implied
+        return settle(replace(implied, **stated) if stated else implied)
+    return own if stated else implied
 
 
 def _known(parts: Iterable[Labels | Prediction], name: str) -> list[Any]:

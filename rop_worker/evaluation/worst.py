@@ -32,9 +32,13 @@ def worst_errors(
             continue
         units = levels[level]
         for kind, wrong in _errors(units, task):
-            cases = []
-            for unit in wrong[:most]:
+            cases, shown = [], {case["line"] for earlier in kinds for case in earlier["cases"]}
+            for unit in wrong:
                 at = max(units.members[unit], key=suspicion)
+                if len(cases) == most:
+                    break
+                if rows[at].line in shown:
+                    continue
                 truth = {
                     name: CLASSES[name][p] for name in (task, *_GRADES) if (p := units.truth[name][unit]) != ABSENT
                 }

@@ -69,6 +69,12 @@ def test_a_model_that_gives_only_stages_is_judged_on_what_they_imply():
     assert [case["line"] for case in result["errors"][0]["cases"]] == [5]
 
 
+def test_a_model_that_refuses_everything_clears_nobody(tmp_path):
+    result = measured(*[({"labels": Labels(rop=rop)}, {"gradable": False}) for rop in (False, True)])
+    write_evaluation(tmp_path, result)
+    assert result["levels"]["image"]["rop"]["confusion"]["counts"] == [[0, 0, 0, 1], [0, 0, 0, 1]]
+
+
 def test_a_reader_is_compared_on_what_the_reader_read():
     ill, well = settle(Labels(rop=True)), settle(Labels(rop=False))
     result = measured(

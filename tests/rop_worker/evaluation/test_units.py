@@ -31,9 +31,9 @@ def row(eye=R, **labels):
     return Row(IMAGE, "p", eye=eye, labels=settle(Labels(**labels)))
 
 
-def answer(images, level):
+def answer(images):
     rows = [row(image.laterality) for image in images]
-    return answer_of(rows, [complete(Prediction.of(*pair), 0.5) for pair in zip(rows, images, strict=True)], level)
+    return answer_of(rows, [complete(Prediction.of(*pair), 0.5) for pair in zip(rows, images, strict=True)])
 
 
 @settings(max_examples=50)
@@ -41,19 +41,19 @@ def answer(images, level):
 def test_eyes_and_exams_add_up_as_the_report_does(right_kinds, left_kinds):
     right = healthy_eye(R) + [kind(f"r{at}", R) for at, kind in enumerate(right_kinds)]
     left = healthy_eye(L) + [kind(f"l{at}", L) for at, kind in enumerate(left_kinds)]
-    ours, theirs = answer(right, Level.EYE), assess_eye(R, right)
+    ours, theirs = answer(right), assess_eye(R, right)
     assert (ours.stage, ours.plus, ours.severity) == tuple(
         g.estimate for g in (theirs.stage, theirs.plus, theirs.severity)
     )
     assert ours.rop_probability == theirs.rop_probability
-    exam, report = answer(right + left, Level.PATIENT), assess_exam(right + left)
+    exam, report = answer(right + left), assess_exam(right + left)
     assert exam.severity == report.severity.estimate
     assert (exam.flagged is False) == (report.priority is Priority.ROUTINE)
 
 
 def test_an_ungradable_eye_is_not_cleared_by_the_other_nor_hides_its_disease():
-    assert not answer([normal("a", R), refused("b", L)], Level.PATIENT).gradable
-    assert answer([ridge("a", R), refused("b", L)], Level.PATIENT).flagged
+    assert not answer([normal("a", R), refused("b", L)]).gradable
+    assert answer([ridge("a", R), refused("b", L)]).flagged
 
 
 def test_photographs_of_unknown_side_count_for_the_patient_alone():
