@@ -1,76 +1,73 @@
-"""A twelve-image exam from its end to Orthanc, with the real model. Run `python -m benchmarks.exam`."""
+"""A twelve-image exam, from its end to its report in Orthanc. Run `python -m benchmarks.exam [--runs N]`.
 
-import csv
+An exam ends when its quiet period does. It is timed with a period long enough to grade it in, as the default 60 s is,
+and with none, which is the worst case. storescu sends it in one burst. Each run takes other photographs, and begins
+with the peer's forward passes on twelve images. The target is half the peer's time.
+"""
+
+import argparse
 import statistics
 import tempfile
-import threading
 import time
-from contextlib import suppress
+from collections import defaultdict
 from pathlib import Path
 
-import psutil
-from pydicom.uid import generate_uid
+from sqlalchemy import func, select
 
-from dicom_node import ophthalmic_photograph
-from rop_worker.grading.photographs import read_photograph
-from tests.support.data import data_path
-from tests.support.orthanc import Orthanc
+from benchmarks.installation import Pacs, serve, started
+from benchmarks.peers import PublishedNetworks
+from benchmarks.receiving import spread
+from rop_worker.pipeline.ledger import Exam, open_ledger
+from rop_worker.settings import Settings
+from tests.support.real_exam import twelve_photographs, write_exam
 from tests.support.service import Service
 
-RUNS = 3
-QUIET_SECONDS = 1.0
+PEER = "the peer's forward passes"
+CAMERAS = ("retcam", "neo")
+_FOLDS = 5
 
 
-def write_exam(camera: str, run: int, folder: Path) -> list[Path]:
-    """Six normal photographs as one eye and six with a ridge as the other; each run takes another fold."""
-    with data_path("hvdropdb", "manifest.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if (row["camera"], row["fold"]) == (camera, str(run))]
-    eyes = {"R": [row for row in rows if row["rop"] == "no"], "L": [row for row in rows if row["ridge"]]}
-    study, paths = generate_uid(), []
-    for side, views in eyes.items():
-        for row in views[:6]:
-            rgb = read_photograph(data_path("hvdropdb", row["image"]))
-            paths.append(folder / f"{len(paths)}.dcm")
-            ophthalmic_photograph(rgb, laterality=side, patient_id=study[-12:], study_uid=study).save_as(paths[-1])
-    assert len(paths) == 12
-    return paths
+def seconds_after_the_end(service: Service, pacs: Pacs, files: list[Path], quiet_seconds: float) -> float:
+    with open_ledger(Settings(data_dir=service.data_dir), upgrade=False) as ledger:
+        service.send(*files)
+        with ledger.read() as session:
+            end = session.scalar(select(func.max(Exam.last_received_at))).timestamp() + quiet_seconds
+        time.sleep(max(end - time.time(), 0))
+        pacs.wait_for_reports(1, pause=0.02)
+        return time.time() - end
 
 
-def watch_memory(pid: int, samples: list[int], stop: threading.Event) -> None:
-    while not stop.wait(1):
-        with suppress(psutil.NoSuchProcess):
-            service = psutil.Process(pid)
-            samples.append(sum(process.memory_info().rss for process in (service, *service.children(recursive=True))))
+def measure(runs: int = 5, quiet_seconds: float = 6) -> dict[str, list[float]]:
+    """Seconds in each run, by case. The first exam after the start is among them."""
+    seconds = defaultdict(list)
+    peer = PublishedNetworks(twelve_photographs()[0][1])
+    with tempfile.TemporaryDirectory() as scratch, Pacs(folder := Path(scratch)) as pacs:
+        services = {quiet: serve(folder / f"quiet-{quiet}", pacs, quiet) for quiet in (quiet_seconds, 0)}
+        with started(*services.values()):
+            for run in range(runs):
+                began = time.perf_counter()
+                for _ in range(12):
+                    peer()
+                seconds[PEER].append(time.perf_counter() - began)
+                for camera in CAMERAS:
+                    photographs = twelve_photographs(camera, run % _FOLDS)
+                    for quiet, service in services.items():
+                        files = list(write_exam(photographs, folder).values())
+                        case = f"{camera}, quiet for {quiet:g} s"
+                        seconds[case].append(seconds_after_the_end(service, pacs, files, quiet))
+    return dict(seconds)
 
 
-def main(folder: Path) -> None:
-    memory: list[int] = []
-    stop = threading.Event()
-    with (
-        Orthanc(folder / "orthanc") as pacs,
-        Service(folder, "--send-to", pacs.url, quiet_seconds=QUIET_SECONDS) as service,
-    ):
-        threading.Thread(target=watch_memory, args=(service.process.pid, memory, stop), daemon=True).start()
-        stored = 0
-        for camera in ("retcam", "neo"):
-            seconds = []
-            for run in range(RUNS):
-                service.send(*write_exam(camera, run, folder))
-                ended = time.monotonic() + QUIET_SECONDS
-                stored += 2
-                while pacs.request("GET", "/statistics").json()["CountInstances"] < stored:
-                    if time.monotonic() > ended + 120:
-                        raise TimeoutError("no report within two minutes")
-                    time.sleep(0.2)
-                seconds.append(time.monotonic() - ended)
-            print(f"{camera}: median {statistics.median(seconds):.1f} s, {min(seconds):.1f} to {max(seconds):.1f}")
-        stop.set()
-        for step in ("grade", "render", "deliver"):
-            total, count = (service.metric(f"rop_step_seconds_{part}", step=step) for part in ("sum", "count"))
-            print(f"{step}: mean {total / count:.1f} s")
-    print(f"peak resident memory of all the service's processes: {max(memory) / 1e6:.0f} MB")
+def show(seconds: dict[str, list[float]]) -> None:
+    print(f"{'Median (range)':28}{'Seconds':26}Share of the peer's time")
+    for case, times in seconds.items():
+        shares = [ours / theirs for ours, theirs in zip(times, seconds[PEER], strict=True)]
+        verdict = "" if case == PEER else "met" if statistics.median(shares) <= 0.5 else "MISSED"
+        print(f"{case:28}{spread(times, 2):26}{spread(shares, 2):24}{verdict}")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--quiet-seconds", type=float, default=6, help="lengthen it on a slow machine")
+    show(measure(**vars(parser.parse_args())))

@@ -1,9 +1,9 @@
 """Grading files on disk, with no ledger and no PACS: what `rop grade` does."""
 
 import io
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime, time
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
@@ -18,7 +18,9 @@ from rop_worker.errors import UserError
 from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES, find_files, side_from_name, side_of_folder
 from rop_worker.grading.results import MASKS, GradedImage
 from rop_worker.infants import Sighting
+from rop_worker.pipeline.frames import File, Frame, grade_files
 from rop_worker.pipeline.supervisor import Supervisor
+from rop_worker.pipeline.visits import is_same_visit, taken_at
 from rop_worker.settings import Settings
 
 
@@ -30,23 +32,26 @@ class LocalFile:
 
 
 def group_into_exams(paths: Sequence[Path], *, each: bool) -> list[list[LocalFile]]:
-    """DICOM files go by study, patient and day. Other files go by folder, or together if named one by one."""
+    """DICOM files go by study, patient and visit. Other files go by folder, or together if named one by one."""
     exams: dict[Hashable, list[LocalFile]] = {}
     strays: list[tuple[Hashable, LocalFile]] = []
     by_place: dict[Hashable, set[Hashable]] = {}
     stems: set[str] = set()
     named = set(paths)
-    for path in find_files(paths):
-        header = _header(path)
-        if header and (header.kind is Kind.NOT_AN_IMAGE or is_own_object(read_dataset(path))):
-            continue
+    headers = {
+        path: header
+        for path in find_files(paths)
+        if not (header := _header(path)) or not (header.kind is Kind.NOT_AN_IMAGE or is_own_object(read_dataset(path)))
+    }
+    visits = _visits(filter(None, headers.values()))
+    for path, header in headers.items():
         file = LocalFile(path, header, _unused(path.stem, stems))
         folder = path.parent.parent if side_of_folder(path.parent) else path.parent
         place: Hashable = None if path in named else folder
         if each:
             exams[path] = [file]
         elif header or path.suffix.lower() in PHOTOGRAPH_SUFFIXES:
-            key = _identity(header) if header else place
+            key = (_identity(header), visits[_identity(header), taken_at(header)]) if header else place
             exams.setdefault(key, []).append(file)
             by_place.setdefault(place, set()).add(key)
         else:
@@ -59,15 +64,27 @@ def group_into_exams(paths: Sequence[Path], *, each: bool) -> list[list[LocalFil
     return list(exams.values()) if each else _oldest_first(list(exams.values()))
 
 
-def grade_exam(
-    files: Iterable[LocalFile], supervisor: Supervisor, settings: Settings, *, scratch: Path, masks: Path | None
+def grade_exams(exams: Iterable[Sequence[LocalFile]], supervisor: Supervisor) -> Iterator[Iterator[Frame]]:
+    """The frames of each file of each exam in turn. The next exam is being graded while one is reported."""
+    paths = (file.path for files in exams for file in files)
+    return grade_files(supervisor, (File(path, str(path), side_from_name(path)) for path in paths))
+
+
+def report_exam(
+    files: Iterable[LocalFile],
+    graded: Iterator[Iterator[Frame]],
+    model_version: str,
+    settings: Settings,
+    *,
+    scratch: Path,
+    masks: Path | None,
 ) -> Report:
-    """Pictures wait in `scratch` until the report is drawn."""
+    """Takes these files' frames from `graded`. Pictures wait in `scratch` until the report is drawn."""
     findings, images, header = [], {}, None
     for file in files:
         if file.header:
             header = read_dataset(file.path)
-        for frame in supervisor.grade_file(file.path, str(file.path), side_from_name(file.path)):
+        for frame in next(graded):
             stem = file.stem if frame.number is None else f"{file.stem}.{frame.number}"
             load = None
             if frame.graded:
@@ -84,7 +101,7 @@ def grade_exam(
         revision=1,
         created=datetime.now().astimezone(),
         software_version=__version__,
-        model_version=supervisor.version,
+        model_version=model_version,
         exam=assess_exam(findings, settings.min_views),
         header=header,
         images=images,
@@ -117,15 +134,14 @@ def _in_memory(source: SourceImage) -> SourceImage:
 
 def _oldest_first(exams: list[list[LocalFile]]) -> list[list[LocalFile]]:
     """Each patient's exams, in the places that they hold among the rest."""
-    by_patient: dict[Hashable, list[tuple[date, time, int]]] = {}
+    by_patient: dict[Hashable, list[tuple[datetime, int]]] = {}
     for place, files in enumerate(exams):
         header = files[0].header
-        if header and header.patient_id and (day := header.acquisition_date or header.study_date):
-            clock = header.acquisition_time or header.study_time or time()
-            by_patient.setdefault((header.patient_id, header.issuer), []).append((day, clock, place))
+        if header and header.patient_id and (taken := taken_at(header)):
+            by_patient.setdefault((header.patient_id, header.issuer), []).append((taken, place))
     ordered = list(exams)
     for visits in by_patient.values():
-        for (*_, place), (*_, source) in zip(visits, sorted(visits), strict=True):
+        for (_, place), (_, source) in zip(visits, sorted(visits), strict=True):
             ordered[place] = exams[source]
     return ordered
 
@@ -138,7 +154,20 @@ def _header(path: Path) -> Header | None:
 
 
 def _identity(header: Header) -> Hashable:
-    return header.study_uid, header.patient_id, header.issuer, header.acquisition_date or header.study_date
+    return header.study_uid, header.patient_id, header.issuer
+
+
+def _visits(headers: Iterable[Header]) -> dict[tuple[Hashable, datetime | None], datetime | None]:
+    """For each identity and time, when that visit began: as the service finds if images arrive in the order taken."""
+    times: dict[Hashable, set[datetime | None]] = {}
+    for header in headers:
+        times.setdefault(_identity(header), set()).add(taken_at(header))
+    visits: dict[tuple[Hashable, datetime | None], datetime | None] = {}
+    for identity, moments in times.items():
+        first = visits[identity, None] = None
+        for taken in sorted(filter(None, moments)):
+            first = visits[identity, taken] = first if first and is_same_visit(first, taken) else taken
+    return visits
 
 
 def _unused(stem: str, used: set[str]) -> str:

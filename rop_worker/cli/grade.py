@@ -23,7 +23,7 @@ def grade(
 ) -> None:
     """Grade photographs on disk, with no PACS."""
     from reports import render_pdf, result_of
-    from rop_worker.local_exams import ExamsSoFar, grade_exam, group_into_exams
+    from rop_worker.local_exams import ExamsSoFar, grade_exams, group_into_exams, report_exam
     from rop_worker.pipeline.supervisor import Supervisor
     from rop_worker.settings import load_settings
     from rop_worker.site import Site
@@ -35,10 +35,13 @@ def grade(
         for folder in filter(None, (out, masks)):
             folder.mkdir(parents=True, exist_ok=True)
         with Supervisor.from_settings(settings) as supervisor:
+            graded = grade_exams(exams, supervisor)
             for files in exams:
                 with tempfile.TemporaryDirectory() as scratch:
-                    report = site.apply(grade_exam(files, supervisor, settings, scratch=Path(scratch), masks=masks))
-                    report = report if each else so_far.add(report)
+                    report = report_exam(
+                        files, graded, supervisor.version, settings, scratch=Path(scratch), masks=masks
+                    )
+                    report = site.apply(report) if each else so_far.add(site.apply(report))
                     result = result_of(report) | {"model": report.model_version}
                     if out:
                         pdf = out / f"{files[0].stem}.pdf"

@@ -4,12 +4,14 @@ import ssl
 import threading
 from collections.abc import Callable
 from enum import StrEnum
+from typing import Any
 from urllib.parse import urlsplit
 
 from celery import Celery
 from celery.worker import WorkController
 from kombu.entity import Queue as BrokerQueue
 from kombu.exceptions import KombuError
+from kombu.transport import memory
 from redis import Redis, RedisError
 
 from rop_worker.pipeline.logs import describe
@@ -28,6 +30,18 @@ class Queue(StrEnum):
 
 class BrokerAway(Exception):
     pass
+
+
+class _WaitingChannel(memory.Channel):
+    """kombu's own polls its queues. Each of our consumers has just one, and so can sleep until a message comes."""
+
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
+        return self._queue_for(queue).get(timeout=timeout)
+
+
+class _EmbeddedTransport(memory.Transport):
+    Channel = _WaitingChannel
+    polling_interval = None
 
 
 def broker_fault(settings: Settings) -> str | None:
@@ -61,7 +75,8 @@ def _app(broker_url: str) -> Celery:
     app.conf.update(
         broker_read_url=broker_url,
         broker_write_url=broker_url,
-        broker_transport_options={"polling_interval": 0.05} if broker_url == EMBEDDED else redis_options,
+        broker_transport=_EmbeddedTransport if broker_url == EMBEDDED else None,
+        broker_transport_options={} if broker_url == EMBEDDED else redis_options,
         # Left alone, Celery would accept any certificate.
         broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if broker_url.startswith("rediss:") else None,
         broker_connection_retry_on_startup=True,

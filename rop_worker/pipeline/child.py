@@ -1,4 +1,8 @@
-"""The grading child: the only process that decodes pixels or holds the model. It answers one frame at a time."""
+"""The grading child: the only process that decodes pixels or holds the model.
+
+It is sent a job, which is a list of requests, and grades several at once. It replies to them in order and then marks
+the job's end. It may end a job early, and does when another message is waiting. The parent asks again for the rest.
+"""
 
 import logging
 import multiprocessing
@@ -6,7 +10,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -26,6 +30,9 @@ from rop_worker.pipeline.logs import configure_logging, current_exam
 
 log = logging.getLogger(__name__)
 
+_LARGE_PIXELS = 13_000_000  # Only one such frame is held at a time.
+_Frame = tuple[NDArray[np.uint8], str, Laterality | None]
+
 
 class FrameGrader(Protocol):
     @property
@@ -34,7 +41,10 @@ class FrameGrader(Protocol):
     @property
     def gpu_bytes(self) -> int: ...
 
-    def grade(self, rgb: NDArray[np.uint8], source: str, laterality: Laterality | None) -> GradedImage: ...
+    @property
+    def in_flight(self) -> int: ...
+
+    def grade_many(self, frames: Iterable[_Frame]) -> Iterator[GradedImage]: ...
 
 
 @dataclass(frozen=True)
@@ -52,9 +62,11 @@ class Reply(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     version: str | None = None  # At start: the model has loaded,
+    in_flight: int = 1  # and grades this many frames at once,
     fault: str | None = None  # or why it has not.
     graded: GradedImage | None = None  # To a request: the result,
     refusal: Refusal | None = None  # or why there is none.
+    is_end: bool = False  # Of the job.
     gpu_bytes: int = 0
 
 
@@ -74,19 +86,19 @@ def run(connection: Connection, load_grader: Callable[[], FrameGrader], log_form
     except UserError as error:
         send(Reply(fault=str(error)))
         return
-    send(Reply(version=grader.version, gpu_bytes=grader.gpu_bytes))
+    send(Reply(version=grader.version, in_flight=grader.in_flight, gpu_bytes=grader.gpu_bytes))
     decoder = _Decoder()
-    while True:
+    with connection:
         try:
-            request: Request = connection.recv()
+            while True:
+                if job := connection.recv():  # An empty one only interrupts.
+                    current_exam.set(job[0].exam)
+                    for reply in _answer(job, decoder, grader, connection.poll):
+                        send(reply.model_copy(update={"gpu_bytes": grader.gpu_bytes}))
         except (EOFError, ConnectionError):
-            return
-        current_exam.set(request.exam)
-        try:
-            send(_answer(request, decoder, grader).model_copy(update={"gpu_bytes": grader.gpu_bytes}))
+            pass
         except Exception:  # The parent takes this as a crash, and starts afresh: CUDA's state may be spoilt.
             log.exception("grading a frame failed")
-            return
 
 
 class _Decoder:
@@ -109,14 +121,32 @@ class _Decoder:
         return rgb
 
 
-def _answer(request: Request, decoder: _Decoder, grader: FrameGrader) -> Reply:
-    try:
-        rgb = decoder.frame(request)
-    except (OverLimitError, Image.DecompressionBombError):
-        return Reply(refusal=Refusal.OVER_LIMIT)
-    except (UndecodableError, OSError):
-        return Reply(refusal=Refusal.UNDECODABLE)
-    return Reply(graded=grader.grade(rgb, "", request.laterality))  # The parent names the source.
+def _answer(
+    job: Sequence[Request], decoder: _Decoder, grader: FrameGrader, is_interrupted: Callable[[], bool]
+) -> Iterator[Reply]:
+    """A frame that cannot be decoded ends the job, since it decides what else of its file is worth asking for."""
+    refusal = None
+
+    def frames() -> Iterator[_Frame]:
+        nonlocal refusal
+        for request in job:
+            try:
+                rgb = decoder.frame(request)
+            except (OverLimitError, Image.DecompressionBombError):
+                refusal = Refusal.OVER_LIMIT
+                return
+            except (UndecodableError, OSError):
+                refusal = Refusal.UNDECODABLE
+                return
+            yield rgb, "", request.laterality  # The parent names the source.
+            if rgb.shape[0] * rgb.shape[1] > _LARGE_PIXELS or is_interrupted():
+                return
+
+    for graded in grader.grade_many(frames()):
+        yield Reply(graded=graded)
+    if refusal:
+        yield Reply(refusal=refusal)
+    yield Reply(is_end=True)
 
 
 def _die_with_parent() -> None:

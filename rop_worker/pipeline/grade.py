@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -11,15 +11,16 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session, selectinload
 
 from reports import Kind, Rendered, Report, SourceImage, render, render_key_image, result_of
-from rop_worker import __version__
 from rop_worker.pipeline.compose import compose, history_flags
 from rop_worker.pipeline.corrections import merge_transcoded
-from rop_worker.pipeline.grade_images import TRIES, GradedObject, ImageGrading, picture_digest
+from rop_worker.pipeline.grade_images import TRIES, GradedObject, ImageGrading, accept_grades
 from rop_worker.pipeline.history import exams_with_same_id, with_history
-from rop_worker.pipeline.ledger import Exam, ExamState, Image, Lease, LeaseLost, Ledger, Revision, leased, now
+from rop_worker.pipeline.ledger import Exam, ExamState, Lease, LeaseLost, Ledger, Revision, leased, now
 from rop_worker.pipeline.logs import describe
 from rop_worker.pipeline.metrics import Metrics
 from rop_worker.pipeline.outboxes import address, wanted_objects
+from rop_worker.pipeline.saved_grades import grader_name
+from rop_worker.pipeline.sender_metrics import tally
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.supervisor import GraderUnavailable, Supervisor
 from rop_worker.pipeline.sweeper import exam_is_due
@@ -66,6 +67,7 @@ class GradeTask:
     metrics: Metrics
     outbox_ids: Sequence[str]
     site: Site
+    on_issued: Callable[[], None]
 
     def __call__(self, exam_id: str) -> None:
         with leased(self.ledger, Exam, exam_id, exam_is_due()) as lease:
@@ -90,17 +92,20 @@ class GradeTask:
                     session.execute(update(Exam).where(Exam.id == exam_id).values(state=state, error=cause))
 
     def _grade(self, lease: Lease, begun: Exam) -> _Draft:
-        grader = f"{__version__} {self.supervisor.version} {self.settings.operating_point} {begun.regrades}"
-        grading = ImageGrading(self.spool, self.supervisor, self.metrics, lease, begun, grader)
+        grader = grader_name(self.supervisor.version, self.settings.operating_point, begun.regrades)
+        grading = ImageGrading(self.spool, self.supervisor, lease, begun, grader)
         objects = grading.grade([image for image in begun.images if not image.superseded])
+        fresh = [graded for graded in objects if graded.is_fresh]
         with lease.write() as session:
             undisturbed = session.scalar(select(Exam.changes).where(Exam.id == begun.id)) == begun.changes
-            for graded in objects:
-                if (picture := picture_digest(graded.frames)) and picture != graded.image.picture:
-                    session.execute(update(Image).where(Image.id == graded.image.id).values(picture=picture))
+            accept_grades(session, objects)
             merge_transcoded(session, begun.id, now() + timedelta(seconds=self.settings.quiet_seconds))
             exam = _whole(session, begun.id)
             flags = history_flags(session, exam)
+            tally(session, [(graded.image, graded.frames) for graded in fresh if graded.image.picture is None])
+        for graded in fresh:
+            for frame in graded.frames:
+                self.metrics.count_frame(frame.findings)
         counted = {image.id: image for image in exam.images if not image.superseded}
         objects = [replace(graded, image=counted[graded.image.id]) for graded in objects if graded.image.id in counted]
         if undisturbed:
@@ -147,6 +152,7 @@ class GradeTask:
             exam.unsent = not revision.deliveries
             exam.revision, exam.priority = report.revision, None if report.withdrawn else revision.priority
             _finish(exam, draft)
+        self.on_issued()
         self.metrics.reports.labels(exam.priority or "withdrawn").inc()
         if exam.revision == 1:
             self.metrics.exam_seconds.labels("issued").observe((now() - draft.exam.last_received_at).total_seconds())

@@ -52,7 +52,7 @@ class Metrics:
             (self.received, ("stored", "duplicate", "ignored", "refused")),
             (self._frames, ("graded", *Refusal)),
             (self.reports, (*Priority, "withdrawn")),
-            (self.step_seconds, ("store", "grade", "render", "deliver")),
+            (self.step_seconds, ("store", "grade-early", "grade", "render", "deliver")),
             (self.exam_seconds, ("issued", "delivered")),
         ):
             for value in values:

@@ -11,8 +11,9 @@ from pydantic import BaseModel, ValidationError
 
 from reports import Picture
 from rop_clinical import ImageFindings
+from rop_worker import __version__
+from rop_worker.pipeline.frames import Frame
 from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.supervisor import Frame
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class _Index(BaseModel):
     format: Literal[1] = 1
     grader: str  # The release, model, operating point and regrade. Under any other, the image is graded again.
     frames: list[SavedFrame]
+
+
+def grader_name(model_version: str, operating_point: str, regrades: int) -> str:
+    return f"{__version__} {model_version} {operating_point} {regrades}"
 
 
 def save_grades(spool: Spool, path: Path, grader: str, frames: Iterable[Frame]) -> list[SavedFrame]:

@@ -1,6 +1,5 @@
 """One process of the service: all of it for `rop serve`, or the part of `rop listener` or `rop worker`."""
 
-import importlib
 import logging
 import threading
 import time
@@ -13,13 +12,14 @@ from functools import partial
 
 from sqlalchemy import select
 
-from dicom_node import AllowedCaller, Listener, ListenError, Result
+from dicom_node import AllowedCaller, Association, Listener, ListenError, Result
 from rop_worker import __version__
 from rop_worker.errors import UserError
 from rop_worker.pipeline.access import listener_tls
 from rop_worker.pipeline.broker import EMBEDDED, Publisher, Queue, broker_fault
 from rop_worker.pipeline.channels import Channel, open_channel
 from rop_worker.pipeline.deliver import DeliverTask
+from rop_worker.pipeline.early import EarlyGrading
 from rop_worker.pipeline.grade import GradeTask
 from rop_worker.pipeline.health import Health
 from rop_worker.pipeline.intake import Intake
@@ -27,6 +27,7 @@ from rop_worker.pipeline.ledger import Exam, Ledger, Outbox, open_ledger
 from rop_worker.pipeline.metrics import Metrics
 from rop_worker.pipeline.outboxes import open_outboxes
 from rop_worker.pipeline.probes import Check, serve_probes
+from rop_worker.pipeline.rehearsal import rehearse_report
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.supervisor import Supervisor
 from rop_worker.pipeline.sweeper import Sweeper, due_exams, due_outboxes, remove_expired_until
@@ -97,6 +98,7 @@ class _Service:
         self._stopping = threading.Event()
         self._listener: Listener | None = None
         self._supervisor = Supervisor.from_settings(settings)
+        self._sweeper = Sweeper(ledger, Publisher(broker_url))
         self._workers: list[Worker] = []
         self.health = Health(ledger)
 
@@ -119,9 +121,9 @@ class _Service:
         if Part.GRADE in parts:
             self._load_model()
 
-        outboxes = None
         if parts is not Part.LISTEN:
             outboxes = open_outboxes(self._ledger, self._routes)
+            self._sweeper.outbox_ids = list(outboxes)
             if Part.GRADE in parts:
                 self._workers.append(self._grader(list(outboxes)))
             if Part.DELIVER in parts:  # One for each, so that a stalled PACS holds up no other.
@@ -131,8 +133,10 @@ class _Service:
             worker.start(self._broker_url)
             self.health.vital.append(worker.fault)
         if Part.LISTEN in parts:
-            self._start_thread("sweeper", Sweeper(self._ledger, Publisher(self._broker_url), outboxes).run_until)
+            self._start_thread("sweeper", self._sweeper.run_until)
             self._start_thread("retention timer", partial(remove_expired_until, settings, self._ledger, self._spool))
+        elif Part.GRADE in parts:  # So that a report need not wait for a listener's next sweep.
+            self._start_thread("sweeper", partial(self._sweeper.run_until, only_when_woken=True))
         if parts is not Part.ALL:
             self._metrics.watch("rop_broker_up", "Whether Redis answered", lambda: broker_fault(settings) is None)
         self._announce()
@@ -156,12 +160,17 @@ class _Service:
     def _listen(self) -> None:
         settings, metrics = self._settings, self._metrics
         intake = Intake(settings, self._ledger, self._spool, metrics)
+
+        def on_close(association: Association) -> None:
+            intake.on_close(association)
+            self._sweeper.wake()
+
         listener = self._listener = Listener(
             intake.on_store,
             on_open=lambda _: metrics.associations.labels("accepted").inc(),
             on_reject=lambda _: metrics.associations.labels("rejected").inc(),
             on_decline=lambda _: metrics.received.labels("refused").inc(),
-            on_close=intake.on_close,
+            on_close=on_close,
             on_commitment=intake.on_commitment,
             ssl_context=listener_tls(settings),
             scratch_folder=self._spool.drafts,
@@ -184,15 +193,20 @@ class _Service:
     def _load_model(self) -> None:
         self.health.needed.insert(0, lambda: self._supervisor.fault)
         self._metrics.watch("rop_gpu_memory_bytes", "GPU memory held by the model", lambda: self._supervisor.gpu_bytes)
-        with ThreadPoolExecutor(1) as meanwhile:  # Or the first exam would wait a second or two for these.
-            meanwhile.map(importlib.import_module, ("reports.pdf", "reports.sr"))
+        with ThreadPoolExecutor(1) as meanwhile:
+            meanwhile.submit(rehearse_report)
             self._stack.enter_context(self._supervisor)
 
     def _grader(self, outbox_ids: list[str]) -> Worker:
         settings, ledger, supervisor = self._settings, self._ledger, self._supervisor
-        grade = GradeTask(
-            settings, ledger, self._spool, supervisor, self._metrics, outbox_ids, Site.from_settings(settings)
-        )
+        common = settings, ledger, self._spool, supervisor, self._metrics
+        begin_early = EarlyGrading(*common, self._stopping)
+        complete = GradeTask(*common, outbox_ids, Site.from_settings(settings), self._sweeper.wake)
+
+        def grade(exam_id: str) -> None:
+            """The message does not say which of the two the exam is ready for. Each asks the ledger."""
+            begin_early(exam_id)
+            complete(exam_id)
 
         def grade_if_fit(exam_id: str) -> None:
             if fault := self._lacks_destinations():

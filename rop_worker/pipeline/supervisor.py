@@ -1,26 +1,19 @@
-"""Decodes and grades files in a child process, which is replaced when it crashes or hangs.
-
-with Supervisor.from_settings(settings) as supervisor:
-    findings = [frame.findings for frame in supervisor.grade_file(path, str(path))]
-"""
+"""Keeps the grading child: starts it, has it answer requests, and replaces it when it crashes or hangs."""
 
 import logging
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from pathlib import Path
 from typing import Self
 
-from dicom_node import MAX_FRAMES, Header, Kind, OverLimitError, UnreadableError, read_header
-from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.errors import UserError
-from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES
-from rop_worker.grading.results import GradedImage
 from rop_worker.pipeline import child
 from rop_worker.pipeline.child import FrameGrader, Reply, Request
 from rop_worker.pipeline.watchdog import progressed
@@ -30,19 +23,20 @@ log = logging.getLogger(__name__)
 
 _LOAD_SECONDS = 300
 _RELOAD_SECONDS = 30
-_TRIES_PER_FRAME = 2
-_FAILED_FRAMES_PER_FILE = 2  # A frame that kills the decoder also bars the way to those after it.
+_UNWANTED_SECONDS = 5  # The wait for a frame of an abandoned job, beyond which a new child is the quicker way.
+_GLANCE_SECONDS = 0.2
 
 
 class GraderUnavailable(UserError):
     """The model cannot be loaded, which is no fault of any image."""
 
 
-@dataclass(frozen=True)
-class Frame:
-    number: int | None  # From 1, and only in a multi-frame object.
-    findings: ImageFindings
-    graded: GradedImage | None = None  # None if the grader never saw it; `findings.refusal` says why.
+class ChildFailed(Exception):
+    """It crashed or hung, and has been ended."""
+
+    def __init__(self, suspects: Iterable[Request]) -> None:
+        super().__init__()
+        self.suspects = set(suspects)  # The frames that it may have had in hand.
 
 
 def load_grader(settings: Settings) -> FrameGrader:
@@ -51,15 +45,6 @@ def load_grader(settings: Settings) -> FrameGrader:
     return Grader(
         settings.model, operating_point=settings.operating_point, device=settings.device, threads=settings.threads
     )
-
-
-def refused_object(source: str, header: Header, refusal: Refusal) -> list[Frame]:
-    """A whole object as not graded: one entry for each eye that it shows."""
-    sides = dict.fromkeys(side and Laterality(side) for side in header.lateralities) or {None: None}
-    return [
-        Frame(None, ImageFindings(source if len(sides) == 1 else f"{source}#{side or 'unknown'}", side, refusal))
-        for side in sides
-    ]
 
 
 class Supervisor:
@@ -72,6 +57,8 @@ class Supervisor:
         self._timeout = frame_timeout_seconds
         self._log_format = log_format
         self._child: tuple[BaseProcess, Connection] | None = None
+        self._job: deque[Request] | None = None  # What the child has yet to answer. None once it has marked the end.
+        self._in_flight = 1
         self._closed = False
         self._next_load = 0.0
         self.version = ""  # Of the model.
@@ -85,7 +72,7 @@ class Supervisor:
 
     def __enter__(self) -> Self:
         """Waits for the model to load. Raises GraderUnavailable if it does not."""
-        self._connection()
+        self._ensure_child()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -98,70 +85,54 @@ class Supervisor:
             return
         earlier = self.fault
         try:
-            self._connection()
+            self._ensure_child()
         except GraderUnavailable as error:
             log.error("nothing can be graded: %s", error)
         else:
             if earlier:
                 log.info("the model has loaded again")
 
-    def grade_file(self, path: Path, source: str, laterality: Laterality | None = None) -> Iterator[Frame]:
-        """A result for each frame of a DICOM, JPEG or PNG file, whatever is wrong with it.
+    @property
+    def job_size(self) -> int:
+        """Enough frames that the child's idling between jobs hardly counts."""
+        return max(32, 16 * self._in_flight)
 
-        Findings are named `source`, or `source#2` in a multi-frame object. `laterality` is for a file that has no
-        DICOM header to state it.
+    def answer(
+        self, request: Request, following: Iterable[Request] = (), glance: Callable[[], None] | None = None
+    ) -> Reply:
+        """Raises ChildFailed, or GraderUnavailable.
+
+        The child goes on to the `following` requests, so their answers are ready sooner if they are asked for in that
+        order. `glance` is called during the wait, and may end it by raising.
         """
-        if path.suffix.lower() in PHOTOGRAPH_SUFFIXES:
-            yield self._grade_frame(Request(path, False, 0, laterality), source, None)
-            return
-        try:
-            header = read_header(path)
-        except OverLimitError:
-            yield Frame(None, ImageFindings(source, laterality, Refusal.OVER_LIMIT))
-        except (UnreadableError, OSError):
-            yield Frame(None, ImageFindings(source, laterality, Refusal.UNDECODABLE))
-        else:
-            yield from self._grade_object(path, source, header)
-
-    def _grade_object(self, path: Path, source: str, header: Header) -> Iterator[Frame]:
-        if header.kind is not Kind.STILL_IMAGE:
-            yield from refused_object(source, header, Refusal.VIDEO if header.frames else Refusal.UNDECODABLE)
-            return
-        if header.frames > MAX_FRAMES:
-            yield from refused_object(source, header, Refusal.OVER_LIMIT)
-            return
-        failures = 0
-        the_rest: Refusal | None = None
-        for index, side in enumerate(header.lateralities):
-            number = index + 1 if header.frames > 1 else None
-            name = source if number is None else f"{source}#{number}"
-            laterality = Laterality(side) if side else None
-            if the_rest:
-                yield Frame(number, ImageFindings(name, laterality, the_rest))
-                continue
-            frame = self._grade_frame(Request(path, True, index, laterality), name, number)
-            failures += frame.findings.refusal is Refusal.FAILED
-            if frame.graded is None and (
-                frame.findings.refusal is not Refusal.FAILED or failures == _FAILED_FRAMES_PER_FILE
-            ):
-                the_rest = frame.findings.refusal
-            yield frame
-
-    def _grade_frame(self, request: Request, source: str, number: int | None) -> Frame:
-        for _ in range(_TRIES_PER_FRAME):
-            reply = self._ask(self._connection(), request, self._timeout)
-            if reply is None:
+        if not (self._job and self._job[0] == request):
+            self._end_job()
+        while True:
+            if self._job is None:
+                job = [request, *islice(following, self.job_size - 1)]
+                self._ensure_child()
+                self._job = deque(job)
+                self._send(job)
+            asked = self._job
+            if (reply := self._receive(self._timeout, glance)) is None:
                 log.warning("the grading process crashed, or took over %g s on one frame", self._timeout)
-            elif reply.graded is None:
-                return Frame(number, ImageFindings(source, request.laterality, reply.refusal))
-            else:
-                findings = replace(reply.graded.findings, source=source)
-                return Frame(number, findings, replace(reply.graded, findings=findings))
-        return Frame(number, ImageFindings(source, request.laterality, Refusal.FAILED))
+                raise ChildFailed(islice(asked, self._in_flight))
+            if not reply.is_end:
+                asked.popleft()
+                return reply
+            self._job = None
 
-    def _connection(self) -> Connection:
+    def _end_job(self) -> None:
+        if self._job:
+            self._send([])
+        while self._job is not None:
+            reply = self._receive(min(self._timeout, _UNWANTED_SECONDS))
+            if reply is None or reply.is_end:
+                self._job = None
+
+    def _ensure_child(self) -> None:
         if self._child and self._child[0].is_alive():
-            return self._child[1]
+            return
         self._kill()
         if self._closed:
             raise GraderUnavailable("the grader has been stopped")
@@ -174,23 +145,32 @@ class Supervisor:
         process.start()
         theirs.close()
         self._child = (process, ours)
-        reply = self._ask(ours, None, _LOAD_SECONDS)
+        reply = self._receive(_LOAD_SECONDS)
         if reply is None or reply.version is None:
             self._kill()
             self.fault = (reply and reply.fault) or "the grading process died or hung while it loaded the model"
             self._next_load = time.monotonic() + _RELOAD_SECONDS
             raise GraderUnavailable(self.fault)
-        self.version, self.fault = reply.version, None
-        return ours
+        self.version, self._in_flight, self.fault = reply.version, reply.in_flight, None
 
-    def _ask(self, connection: Connection, request: Request | None, seconds: float) -> Reply | None:
+    def _send(self, job: list[Request]) -> None:
+        if self._child:
+            with suppress(OSError):  # It has died, which the wait for its reply will show.
+                self._child[1].send(job)
+
+    def _receive(self, seconds: float, glance: Callable[[], None] | None = None) -> Reply | None:
         """The child's next reply. If none comes, for whatever reason, the child is ended."""
-        reply = None
+        if self._child is None:
+            return None
+        connection, deadline = self._child[1], time.monotonic() + seconds
         progressed(seconds)
+        while glance:
+            glance()
+            if connection.poll(_GLANCE_SECONDS) or time.monotonic() > deadline:
+                break
+        reply = None
         try:
-            if request:
-                connection.send(request)
-            if connection.poll(seconds):
+            if connection.poll(max(deadline - time.monotonic(), 0)):
                 reply = Reply.model_validate_json(connection.recv_bytes())
         except (EOFError, OSError):
             pass
@@ -202,7 +182,7 @@ class Supervisor:
         return reply
 
     def _kill(self) -> None:
-        running, self._child = self._child, None
+        running, self._child, self._job = self._child, None, None
         if running:
             running[0].kill()
             running[0].join()

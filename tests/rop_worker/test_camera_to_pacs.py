@@ -1,43 +1,17 @@
 """The whole job: real photographs, DCMTK as the camera, the shipped model, and Orthanc as the PACS."""
 
-import csv
 import re
-from datetime import datetime
 from io import BytesIO
 
 from pydicom.uid import ComprehensiveSRStorage, EncapsulatedPDFStorage
 from pypdf import PdfReader
 
-from dicom_node import ophthalmic_photograph
-from rop_worker.grading.photographs import read_photograph
+from tests.support.real_exam import twelve_photographs, write_exam
 from tests.support.service import Service, rop
 from tests.support.tools import dciodvfy_errors, free_port, wait_for
 
 STUDY = "2.25.4242"
 ROP = "415297005"  # SNOMED CT
-
-
-def write_exam(source, folder):
-    """The first six healthy RetCam photographs of fold 0 as a right eye, and the first six with a ridge as a left."""
-    with (source / "manifest.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if (row["camera"], row["fold"]) == ("retcam", "0")]
-    eyes = {"R": [row for row in rows if row["rop"] == "no"], "L": [row for row in rows if row["ridge"]]}
-    paths = {}
-    for series, (side, views) in enumerate(eyes.items(), 1):
-        for number, row in enumerate(views[:6], 1):
-            dataset = ophthalmic_photograph(
-                read_photograph(source / row["image"]),
-                laterality=side,
-                patient_id="NICU-0042",
-                patient_name="Müller^Baby",
-                study_uid=STUDY,
-                series_number=series,
-                instance_number=number,
-                acquired_at=datetime(2026, 2, 19, 9, 30),
-            )
-            paths[dataset.SOPInstanceUID] = folder / f"{side}{number}.dcm"
-            dataset.save_as(paths[dataset.SOPInstanceUID])
-    return paths
 
 
 def eyes_with_rop(sr):
@@ -46,8 +20,9 @@ def eyes_with_rop(sr):
     return {eye: ROP in named[eye] for eye in ("Right eye", "Left eye")}
 
 
-def test_twelve_photographs_come_back_as_a_report_on_the_eye_with_the_ridge(tmp_path, data_dir, orthanc):
-    images = write_exam(data_dir / "hvdropdb", tmp_path)
+def test_twelve_photographs_come_back_as_a_report_on_the_eye_with_the_ridge(tmp_path, orthanc):
+    patient = {"patient_id": "NICU-0042", "patient_name": "Müller^Baby", "study_uid": STUDY}
+    images = write_exam(twelve_photographs(), tmp_path, **patient)
     assert len(images) == 12
     with Service(tmp_path, "--send-to", orthanc.url) as service:
         service.send(*images.values())

@@ -33,6 +33,13 @@ def test_dicom_files_go_by_patient_and_an_unreadable_one_joins_its_neighbours(tm
     assert names(group_into_exams([tmp_path], each=False)) == [["a.dcm", "b.dcm", "broken.dcm"], ["c.dcm"]]
 
 
+def test_an_exam_stays_whole_across_midnight_and_the_next_day_is_another(tmp_path):
+    for name, day, hour, minute in (("a.dcm", 20, 0, 5), ("b.dcm", 19, 23, 55), ("c.dcm", 20, 9, 0)):
+        fields = {"patient_id": "1", "study_uid": "2.25.1", "acquired_at": datetime(2026, 2, day, hour, minute)}
+        ophthalmic_photograph(np.zeros((8, 8, 3), np.uint8), laterality="R", **fields).save_as(tmp_path / name)
+    assert names(group_into_exams([tmp_path], each=False)) == [["a.dcm", "b.dcm"], ["c.dcm"]]
+
+
 def test_an_infants_exams_are_graded_oldest_first_and_become_each_others_history(tmp_path):
     for name, day in (("a.dcm", 19), ("b.dcm", 5)):
         image = ophthalmic_photograph(

@@ -3,6 +3,8 @@
 import os
 import signal
 import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 from io import BytesIO
 
@@ -36,10 +38,20 @@ class FakeGrader:
 
     version = "fake-1"
     gpu_bytes = 2**20
+    in_flight = 3
 
     def __init__(self, broken=None):
         if broken and broken.exists():
             raise UserError("the bundle is damaged")
+        self._pool = ThreadPoolExecutor(self.in_flight)
+
+    def grade_many(self, frames):
+        begun = deque()
+        for frame in frames:
+            begun.append(self._pool.submit(self.grade, *frame))
+            if len(begun) == self.in_flight:
+                yield begun.popleft().result()
+        yield from (future.result() for future in begun)
 
     def grade(self, rgb, source, laterality):
         shows = rgb[0, 0, 0]

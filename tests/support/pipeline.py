@@ -15,14 +15,15 @@ from dicom_node import Association, Received, ophthalmic_photograph
 from rop_worker.pipeline.broker import Queue
 from rop_worker.pipeline.channels import open_channel
 from rop_worker.pipeline.deliver import DeliverTask
+from rop_worker.pipeline.early import EarlyGrading
 from rop_worker.pipeline.grade import GradeTask
 from rop_worker.pipeline.intake import Intake
-from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, now, open_ledger
+from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, Image, now, open_ledger
 from rop_worker.pipeline.metrics import Metrics
 from rop_worker.pipeline.outboxes import open_outboxes
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.status import read_status
-from rop_worker.pipeline.sweeper import Sweeper
+from rop_worker.pipeline.sweeper import Sweeper, due_exams
 from rop_worker.routes import Route
 from rop_worker.site import Site
 from tests.support.fake_grader import Shows, picture
@@ -87,7 +88,11 @@ class Pipeline:
             self.intake.on_close(association(caller))
 
     def due(self, queue=Queue.GRADE):
-        """The ids that a sweep publishes."""
+        """The ids that a sweep publishes, without those for early grading."""
+        due = due_exams(self.ledger)
+        return [row_id for row_id in self.published(queue) if queue is Queue.DELIVER or row_id in due]
+
+    def published(self, queue=Queue.GRADE):
         published = []
 
         class Recorder:
@@ -101,9 +106,14 @@ class Pipeline:
         return published
 
     def grade(self, *exam_ids):
-        outboxes, site = list(self.outboxes), Site.from_settings(self.settings)
-        task = GradeTask(self.settings, self.ledger, self.spool, self.supervisor, self.metrics, outboxes, site)
+        common = self.settings, self.ledger, self.spool, self.supervisor, self.metrics
+        task = GradeTask(*common, list(self.outboxes), Site.from_settings(self.settings), lambda: None)
         for exam_id in exam_ids or self.due():
+            task(exam_id)
+
+    def grade_early(self, *exam_ids):
+        task = EarlyGrading(self.settings, self.ledger, self.spool, self.supervisor, self.metrics, threading.Event())
+        for exam_id in exam_ids or self.published():
             task(exam_id)
 
     def deliver(self):
@@ -117,6 +127,14 @@ class Pipeline:
         with self.ledger.write() as session:
             session.execute(update(Exam).where(Exam.due_at.is_not(None)).values(due_at=past))
             session.execute(update(Delivery).values(due_at=past))
+
+    def pause(self, seconds=1):
+        """As if every image had come this much earlier, with no deadline any nearer."""
+        with self.ledger.write() as session:
+            for exam in session.scalars(select(Exam)):
+                exam.last_received_at -= timedelta(seconds=seconds)
+            for image in session.scalars(select(Image)):
+                image.received_at -= timedelta(seconds=seconds)
 
     def deliver_unseen(self, days_ago=0):
         """Mark everything as delivered, with no PACS, and move the whole past back."""

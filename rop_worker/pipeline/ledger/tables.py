@@ -172,11 +172,11 @@ class Image(Table):
     sender: Mapped[str]  # As AE@ADDRESS.
     received_at: Mapped[datetime]
     resent_at: Mapped[datetime | None]  # When a duplicate of it last came.
-    attempts: Mapped[int] = mapped_column(default=0)  # Gradings begun and not finished.
+    attempts: Mapped[int] = mapped_column(default=0)  # Gradings begun, whose result is not yet accepted.
 
     pixels: Mapped[str] = mapped_column(default="")  # SHA-256 of the pixel data as it is encoded,
     coding: Mapped[str] = mapped_column(default="")  # how it is encoded,
-    picture: Mapped[str | None]  # and SHA-256 of what it shows, once a worker has decoded it.
+    picture: Mapped[str | None]  # and, once it is graded, SHA-256 of what it shows; or `digest` if it shows nothing.
     labels: Mapped[dict[str, Any]] = mapped_column(default=dict)  # What a sender may correct.
     correction: Mapped[Correction | None]  # What it put right in an earlier copy.
     superseded: Mapped[Correction | None]  # How the copy that counts in its place differs. None while it counts.

@@ -10,7 +10,7 @@ from rop_worker.pipeline.ledger import Image, Revision
 from rop_worker.pipeline.supervisor import Supervisor
 from rop_worker.settings import Settings
 from tests.support.fake_grader import FakeGrader, Shows
-from tests.support.pipeline import open_pipeline, pdf_text, photograph
+from tests.support.pipeline import changed, open_pipeline, pdf_text, photograph
 
 
 def healthy():
@@ -75,6 +75,12 @@ def test_an_undecodable_image_is_listed_and_the_rest_are_graded(pipeline):
     pipeline.grade()
     assert refusals(pipeline.exam()) == ["", "undecodable"]
     assert "could not be decoded" in pdf_text(pipeline.exam())
+
+
+def test_healthy_eyes_beside_an_image_that_nothing_looked_at_are_incomplete(pipeline):
+    pipeline.receive(*healthy(), changed(photograph(), PixelData=b"\0\0"))
+    pipeline.grade()
+    assert pipeline.exam()["priority"] == "incomplete"
 
 
 def test_an_image_that_has_taken_three_workers_down_is_left_out(pipeline):

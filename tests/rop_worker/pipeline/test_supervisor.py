@@ -1,4 +1,6 @@
 import multiprocessing
+import random
+import time
 from functools import partial
 
 import pytest
@@ -7,6 +9,7 @@ from pydicom.uid import VideoPhotographicImageStorage
 
 from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError
+from rop_worker.pipeline.frames import File, grade_files
 from rop_worker.pipeline.supervisor import Supervisor
 from tests.support.fake_grader import FakeGrader, Shows, picture
 from tests.support.pipeline import photograph
@@ -15,7 +18,7 @@ from tests.support.pipeline import photograph
 def grade(supervisor, path, dataset=None):
     if dataset:
         dataset.save_as(path)
-    return [frame.findings for frame in supervisor.grade_file(path, "it")]
+    return [frame.findings for frame in next(grade_files(supervisor, [File(path, "it")]))]
 
 
 def multi_frame(*shows, claimed=None):
@@ -27,7 +30,7 @@ def multi_frame(*shows, claimed=None):
 
 def test_a_photograph_takes_the_side_that_it_is_given(supervisor, tmp_path):
     Image.fromarray(picture(Shows.RIDGE)).save(tmp_path / "a.PNG")
-    (frame,) = supervisor.grade_file(tmp_path / "a.PNG", "a", Laterality.LEFT)
+    (frame,) = next(grade_files(supervisor, [File(tmp_path / "a.PNG", "a", Laterality.LEFT)]))
     assert (frame.findings.source, frame.findings.laterality, frame.findings.shows_rop) == ("a", "L", True)
     assert frame.graded.findings == frame.findings
     assert frame.graded.preview.startswith(b"\xff\xd8")
@@ -67,6 +70,35 @@ def test_a_frame_that_kills_the_child_hides_no_other(supervisor, tmp_path):
         ("it#2", Refusal.FAILED, False),
         ("it#3", None, True),
     ]
+
+
+def test_each_frame_gets_its_own_result_in_any_mix_of_files_and_after_a_run_is_abandoned(supervisor, tmp_path):
+    rng, files, expected = random.Random(1), [], []
+    for number in range(40):
+        shows = rng.choices((Shows.NORMAL, Shows.RIDGE), k=rng.choice((1, 1, 5)))
+        missing = rng.choice((0, 0, 0, 3))
+        dataset = multi_frame(*shows, claimed=len(shows) + missing)
+        dataset.save_as(path := tmp_path / f"{number}.dcm")
+        files.append(File(path))
+        whole = [(None, each is Shows.RIDGE) for each in shows]
+        expected.append([(Refusal.UNDECODABLE, False)] * dataset.NumberOfFrames if missing else whole)
+    for start, count in ((0, 40), (3, 2), (20, 1), (21, 4), (7, 33)):
+        graded = grade_files(supervisor, files[start:])
+        found = [[(f.findings.refusal, f.findings.shows_rop) for f in next(graded)] for _ in range(count)]
+        assert found == expected[start : start + count]
+
+
+def test_a_frame_that_hangs_in_optional_work_holds_up_nothing_else(supervisor, tmp_path, monkeypatch):
+    def glance():
+        if time.monotonic() > deadline:
+            raise InterruptedError
+
+    monkeypatch.setattr("rop_worker.pipeline.supervisor._UNWANTED_SECONDS", 0.1)
+    photograph("L", Shows.HANG).save_as(tmp_path / "hangs.dcm")
+    deadline = time.monotonic() + 0.1
+    with pytest.raises(InterruptedError):
+        list(next(grade_files(supervisor, [File(tmp_path / "hangs.dcm")], glance)))
+    assert [found.shows_rop for found in grade(supervisor, tmp_path / "a.dcm", photograph("L", Shows.RIDGE))] == [True]
 
 
 def test_a_hang_is_ended_and_an_error_is_logged_without_its_message(tmp_path, capfd):
