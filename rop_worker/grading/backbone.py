@@ -1,20 +1,23 @@
 """The second witness's eyes: a frozen, pretrained vision transformer that describes a whole view."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-import timm
 import torch
 from safetensors.torch import load_file
-from timm.layers.pos_embed import resample_abs_pos_embed
+from torch import Tensor
 
+from rop_worker.errors import UserError
+from rop_worker.grading import transfers
+from rop_worker.grading.transformer import PATCH, Transformer
 from rop_worker.grading.view import Array, View
 
 GRID = 28  # Patches across a view.
-_PATCH = 14
+_ARCHITECTURES = {f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
+_ALIGNMENT = 16  # A GPU's attention is fastest on a multiple of this many tokens.
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _STD = np.array([0.229, 0.224, 0.225], np.float32)
 
@@ -35,27 +38,53 @@ class Description:
         return np.concatenate([self.pooled, self.patches.max(axis=0), self.patches.min(axis=0)])
 
 
+@dataclass(frozen=True)
+class Patches:
+    pixels: Tensor  # A blank row for the class token, then one for each patch inside the field.
+    inside: Array
+
+
 class Backbone:
-    def __init__(self, architecture: str, weights: Path, device: torch.device) -> None:
-        with torch.device("meta"):
-            network: Any = timm.create_model(architecture)
-        network.load_state_dict(load_file(weights), assign=True)
-        self._network = network.eval().requires_grad_(False).to(device)
-        self._positions = resample_abs_pos_embed(network.pos_embed, [GRID, GRID])
-        self._device = device
+    def __init__(
+        self, architecture: str, weights: Path, device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> None:
+        if architecture not in _ARCHITECTURES:
+            raise UserError(f"the model's backbone is a {architecture}, which this release cannot run")
+        self._network = Transformer(load_file(weights), GRID, device, dtype)
+        self._device, self._dtype = device, dtype
+
+    def describe(self, view: View) -> Description:
+        patches = self.stage(view)
+        (result,) = self.run([patches])
+        transfers.finish(self._device)
+        return self.unstage(patches, result)
+
+    def stage(self, view: View) -> Patches:
+        """Patches outside the field are dropped: they cost time and would tell one camera from another."""
+        side = GRID * PATCH
+        picture = standardise(cv2.resize(enhance(view), (side, side), interpolation=cv2.INTER_AREA))
+        inside = cv2.resize(view.field.astype(np.float32), (GRID, GRID), interpolation=cv2.INTER_AREA) > 0.5
+        pixels = np.zeros((1 + inside.sum(), PATCH, PATCH * 3), np.float32)
+        pixels[1:] = picture.reshape(GRID, PATCH, GRID, PATCH * 3).swapaxes(1, 2)[inside]
+        return Patches(transfers.stage(pixels.reshape(len(pixels), -1), self._device, self._dtype), inside)
 
     @torch.inference_mode()
-    def describe(self, view: View) -> Description:
-        """Patches outside the field are dropped: they cost time and would tell one camera from another."""
-        side = GRID * _PATCH
-        pixels = standardise(cv2.resize(enhance(view), (side, side), interpolation=cv2.INTER_AREA))
-        inside = cv2.resize(view.field.astype(np.float32), (GRID, GRID), interpolation=cv2.INTER_AREA) > 0.5
-        network = self._network
-        image = torch.from_numpy(pixels).permute(2, 0, 1)[None].to(self._device)
-        tokens = torch.cat([network.cls_token, network.patch_embed.proj(image).flatten(2).mT], dim=1) + self._positions
-        kept = torch.from_numpy(np.append(True, inside)).to(self._device)
-        features = network.norm(network.blocks(tokens[:, kept]))[0].cpu().numpy()
-        return Description(features[0], features[1:], inside)
+    def run(self, staged: Sequence[Patches]) -> list[Tensor]:
+        """Views with fewer patches are padded, and the padding is masked."""
+        counts = [len(patches.pixels) for patches in staged]
+        length = counts[0] if len(staged) == 1 else -(-max(counts) // _ALIGNMENT) * _ALIGNMENT
+        numbers = np.full((len(staged), length), -1)
+        for row, patches, count in zip(numbers, staged, counts, strict=True):
+            row[:count] = np.flatnonzero(np.append(True, patches.inside))
+        places = transfers.stage(numbers, self._device, torch.int64).to(self._device, non_blocking=True)
+        pixels = transfers.upload([patches.pixels for patches in staged], self._device, length)
+        features = self._network(pixels, places.clamp(min=0), places >= 0 if min(counts) < length else None)
+        return [tokens[:count] for tokens, count in zip(transfers.download(features), counts, strict=True)]
+
+    @staticmethod
+    def unstage(patches: Patches, result: Tensor) -> Description:
+        features = transfers.unstage(result)
+        return Description(features[0], features[1:], patches.inside)
 
 
 def standardise(rgb: Array) -> Array:
@@ -65,5 +94,7 @@ def standardise(rgb: Array) -> Array:
 
 def enhance(view: View) -> Array:
     """The view at one exposure, with its broad colours muted and its fine detail raised; values 0-1."""
-    colours = view.illumination / (view.illumination[view.field].mean() + 5) * 0.5
-    return np.clip(np.where(view.field[..., None], 0.25 + 0.5 * colours + 0.11 * view.flat, 0.5), 0, 1)
+    field = view.field.view(np.uint8)
+    exposure = sum(cv2.mean(view.illumination, field)) / 3 + 5
+    enhanced = cv2.addWeighted(view.illumination, 0.25 / exposure, view.flat, 0.11, 0.25)
+    return cv2.copyTo(enhanced.clip(0, 1, out=enhanced), field, np.full_like(enhanced, 0.5))

@@ -8,9 +8,16 @@ from pathlib import Path
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """Those it may be scheduled on, or fewer under a container's or a service's CPU quota."""
+    """Those it may be scheduled on, or fewer under a container's CPU quota or, as with `nproc`, OMP_NUM_THREADS."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([allowed, *(math.ceil(quota) for quota in _quotas(root))])
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(
+        [
+            allowed,
+            int(asked) if asked.isdecimal() and int(asked) else allowed,
+            *(math.ceil(quota) for quota in _quotas(root)),
+        ]
+    )
 
 
 def _quotas(root: Path) -> Iterator[float]:

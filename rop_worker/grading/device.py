@@ -1,5 +1,7 @@
 """Where the networks run."""
 
+import re
+
 import torch
 
 from rop_worker.errors import UserError
@@ -9,10 +11,13 @@ def choose_device(name: str) -> torch.device:
     """The default, "auto", is CUDA when present. Asking for CUDA without it is an error."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise UserError(f"device {name!r} is not auto, cpu or cuda") from error
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    named = re.fullmatch(r"cpu|cuda(?::([0-9]+))?", name)
+    if not named:
+        raise UserError(f"device {name!r} is not auto, cpu or cuda")
+    if name == "cpu":
+        return torch.device("cpu")
+    index = int(named[1] or 0)
+    # The count alone includes cards whose driver is too old to use.
+    if not torch.cuda.is_available() or index >= torch.cuda.device_count():
         raise UserError(f"device {name!r} was asked for, but this machine has no such CUDA device")
-    return device
+    return torch.device("cuda", index)

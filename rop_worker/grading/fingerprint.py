@@ -3,11 +3,11 @@
 import cv2
 import numpy as np
 
-from rop_worker.grading.view import View, disk
+from rop_worker.grading.view import View, inset
 
 
 def fingerprint(view: View) -> int:
     """256 signs of the fine pattern away from the rim, which survive resizing and compression."""
-    inner = cv2.erode(view.field.astype(np.uint8), disk(24), borderValue=0)
+    inner = inset(view.field, 24)
     spectrum = cv2.dct(cv2.resize(view.flat[..., 1] * inner, (64, 64), interpolation=cv2.INTER_AREA))
     return int.from_bytes(np.packbits(spectrum[4:20, 4:20] > 0).tobytes())

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from rop_clinical import Basis, Circle, Grade, Laterality, Point, Zone
-from rop_worker.grading.view import SIZE, Array, disk
+from rop_worker.grading.view import SIZE, Array, inset
 
 # In premature infants the fovea lies 3.76 disc widths from a disc 1.05 mm wide and 1.41 mm high
 # (De Silva et al., IOVS 2006), which is 3.25 diameters of the circle with the disc's area.
@@ -108,7 +107,7 @@ class Landmarks:
         return places[~self._inside(places)]
 
     def _inside(self, points: Array, margin: float = 0) -> Array:
-        field = cv2.erode(self.field.astype(np.uint8), disk(round(margin)), borderValue=0) > 0
+        field = inset(self.field, round(margin)) if margin else self.field
         columns, rows = np.clip(np.round(points), 0, SIZE - 1).astype(int).T
         return field[rows, columns]
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from rop_clinical import Point, Refusal
-from rop_worker.grading.view import SIZE, Array, View, brightest_channel, disk
+from rop_worker.grading.view import SIZE, Array, View, brightest_channel, inset
 
 SMALLEST_FIELD = 240  # Source pixels across.
 _LEAST_USABLE = 0.4
@@ -38,9 +38,10 @@ def colour_fault(view: View) -> Refusal | None:
 
 
 def assess_quality(view: View) -> Quality:
-    inner = cv2.erode(view.field.astype(np.uint8), disk(14), borderValue=0) > 0
-    blurs = [cv2.GaussianBlur(view.relief[..., 1], (0, 0), sigma) for sigma in (1, 2, 4, 8)]
-    layers = (view.rgb, np.abs(blurs[0] - blurs[1]), np.abs(blurs[2] - blurs[3]))
+    inner = inset(view.field, 14)
+    relief = np.ascontiguousarray(view.relief[..., 1])
+    blurs = [cv2.GaussianBlur(relief, (0, 0), sigma) for sigma in (1, 2, 4, 8)]
+    layers = (brightest_channel(view.rgb), view.rgb[..., 1], np.abs(blurs[0] - blurs[1]), np.abs(blurs[2] - blurs[3]))
     faults = [
         _fault(*(layer[region][inner[region]] for layer in layers)) if inner[region].mean() > 0.2 else Refusal.DARK
         for region in _REGIONS
@@ -53,10 +54,10 @@ def is_lit(view: View, point: Point | None) -> bool:
     return point is not None and bool(view.illumination[round(point[1]), round(point[0])].max() >= _DARKEST)
 
 
-def _fault(pixels: Array, fine: Array, coarse: Array) -> Refusal | None:
-    if np.median(brightest_channel(pixels)) < _DARKEST:
+def _fault(brightest: Array, green: Array, fine: Array, coarse: Array) -> Refusal | None:
+    if np.median(brightest) < _DARKEST:
         return Refusal.DARK
-    if (pixels[:, 1] > 235).mean() > 0.35:  # Vessels show in green; red saturates in many good photographs.
+    if (green > 235).mean() > 0.35:  # Vessels show in green; red saturates in many good photographs.
         return Refusal.GLARE
     detail = np.percentile(fine, 97)
     return Refusal.BLURRED if detail < 0.003 or detail < 0.45 * np.percentile(coarse, 97) else None

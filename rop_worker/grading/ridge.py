@@ -5,7 +5,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from rop_worker.grading.profiles import centre_lines, cross_sections, peak_shape, smooth
-from rop_worker.grading.view import SIZE, Array, View, disk
+from rop_worker.grading.view import SIZE, Array, View, channel_mean, disk
 
 LOOK = ("width", "contrast", "redness", "raggedness", "extent")
 _OFFSETS = np.arange(-18.0, 18.1)
@@ -14,7 +14,7 @@ _STRETCH = 24  # Pixels of ridge averaged into one cross-section.
 
 def measure_ridge(view: View, mask: Array) -> list[float] | None:
     """The measures named in LOOK, or None if the mask has no length. An eye is staged by its worst stretch."""
-    brightness = view.relief.mean(axis=2)
+    brightness = channel_mean(view.relief)
     redness = view.relief[..., 0] - view.relief[..., 1]
     stretches = []
     for rough in centre_lines(cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, disk(3)) > 0, 8):

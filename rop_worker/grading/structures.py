@@ -32,7 +32,7 @@ class Structures:
 
 
 def find_structures(probabilities: Array) -> Structures:
-    ridge, vessels, disc = cv2.split(probabilities)
+    ridge, vessels, disc = np.moveaxis(probabilities, 2, 0)
     pieces = _pieces(ridge, _CUT, _SMALLEST_RIDGE_PIECE)
     largest = max((piece.sum() for piece in pieces), default=0)
     pieces = [piece for piece in pieces if piece.sum() >= _SPECK * largest]

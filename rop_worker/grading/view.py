@@ -3,24 +3,36 @@
 Everything downstream sees only the view, so frame size, borders and captions cannot sway a grade.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rop_clinical import Point
 
 Array = NDArray[Any]
+T = TypeVar("T")
 
 SIZE = 512  # The field's diameter in a view.
 ILLUMINATION_SIGMA = 20.0
-_SEARCH_SIZE = 640
+_THUMBNAIL_SIZE = 640
 _TALLEST_LETTER = 32
 _RIM = 4  # The outermost pixels of the field hold the lens's edge, not retina.
+
+
+class _cached(Generic[T]):
+    """`functools.cached_property` without its lock, under which Python 3.11 computes for one view at a time."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, view: Any, owner: type) -> T:
+        return vars(view).setdefault(self._compute.__name__, self._compute(view))
 
 
 @dataclass(frozen=True)
@@ -48,28 +60,37 @@ class View:
         x, y = (corner * zoom + (scale - 1) / 2 for corner in self.origin)
         return cv2.warpAffine(layer, np.array([[scale, 0, x], [0, scale, y]]), size)
 
-    @cached_property
+    @_cached
     def illumination(self) -> Array:
         return smooth_within(self.rgb.astype(np.float32), self.field, ILLUMINATION_SIGMA)
 
-    @cached_property
+    @_cached
     def relief(self) -> Array:
         """Each channel's departure from its surroundings, as a share of the local brightness."""
-        brightness = self.illumination.mean(axis=2, keepdims=True) + 10
-        return (self.rgb - self.illumination) / brightness * self.field[..., None]
+        relief = self.rgb - self.illumination
+        relief /= cv2.merge([channel_mean(self.illumination) + 10] * 3)
+        return cv2.copyTo(relief, self.field.view(np.uint8))
 
-    @cached_property
+    @_cached
     def flat(self) -> Array:
         """The relief at one contrast, however hazy the eye: the segmenter's input."""
         spread = np.abs(self.relief[::2, ::2, 1][self.field[::2, ::2]]).mean() + 0.004
-        return np.arcsinh(self.relief / (1.5 * spread)).astype(np.float32)
+        size = np.abs(self.relief) / (1.5 * spread)
+        return np.copysign(np.log(size + np.sqrt(size * size + 1)), self.relief)  # np.arcsinh, in a third of its time.
 
 
-def find_view(rgb: Array) -> View | None:
-    """The view in a frame, or None if nothing in the frame is lit."""
-    shrink = max(1.0, max(rgb.shape[:2]) / _SEARCH_SIZE)
+def thumbnail(rgb: Array) -> Array:
+    """The frame at no more than 640 pixels on its longer side."""
+    shrink = max(1.0, max(rgb.shape[:2]) / _THUMBNAIL_SIZE)
     size = (max(1, round(rgb.shape[1] / shrink)), max(1, round(rgb.shape[0] / shrink)))
-    outline = _field_outline(cv2.resize(rgb, size, interpolation=cv2.INTER_AREA))
+    return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
+
+
+def find_view(rgb: Array, small: Array | None = None) -> View | None:
+    """The view in a frame, or None if nothing in the frame is lit. `small` is its thumbnail, if that is at hand."""
+    small = thumbnail(rgb) if small is None else small
+    shrink = max(rgb.shape[:2]) / max(small.shape[:2])
+    outline = _field_outline(small)
     if outline is None:
         return None
     outline = ((outline + 0.5) * shrink).astype(np.float32)
@@ -82,7 +103,7 @@ def find_view(rgb: Array) -> View | None:
     field = cv2.erode(field, disk(_RIM), borderValue=0)
     if field.mean() < 0.05:
         return None
-    return View(_erase_captions(_cut(rgb, origin, scale), field) * field[..., None], field > 0, origin, scale)
+    return View(cv2.copyTo(_erase_captions(_cut(rgb, origin, scale), field), field), field > 0, origin, scale)
 
 
 def smooth_within(layer: Array, region: Array, sigma: float) -> Array:
@@ -99,6 +120,24 @@ def smooth_within(layer: Array, region: Array, sigma: float) -> Array:
 
 def disk(radius: int) -> Array:
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1, 2 * radius + 1))
+
+
+def inset(field: Array, radius: int) -> Array:
+    """A convex field without its outer `radius` pixels: its erosion by a disk, worked out from the rows' ends."""
+    width = field.shape[1]
+    reach = disk(radius).sum(axis=1).astype(int) // 2
+    margins = (np.where(field.any(axis=1), side.argmax(axis=1), width) for side in (field, field[:, ::-1]))
+    left, right = (
+        (sliding_window_view(np.pad(margin, radius, constant_values=width), len(reach)) + reach).max(axis=1)[:, None]
+        for margin in margins
+    )
+    columns = np.arange(width)
+    return (columns >= left) & (columns < width - right)
+
+
+def channel_mean(layer: Array) -> Array:
+    """Many times faster than reducing the last axis, as is `brightest_channel`."""
+    return (layer[..., 0] + layer[..., 1] + layer[..., 2]) / 3
 
 
 def brightest_channel(rgb: Array) -> Array:
@@ -135,7 +174,7 @@ def _erase_captions(rgb: Array, field: Array) -> Array:
     """Paint over burned-in text: short, thin strokes that stand out far more than anything in a retina does."""
     contrast = cv2.morphologyEx(rgb, cv2.MORPH_TOPHAT, np.ones((9, 9), np.uint8))
     strokes = (np.maximum(contrast[..., 1], contrast[..., 2]) > 70) & (brightest_channel(rgb) > 170)
-    if (strokes & (cv2.erode(field, disk(8), borderValue=0) > 0)).sum() < 20:  # A glint on the rim is no caption.
+    if (strokes & inset(field, 8)).sum() < 20:  # A glint on the rim is no caption.
         return rgb
     _, labels, stats, _ = cv2.connectedComponentsWithStats(strokes.astype(np.uint8))
     letters = strokes & (stats[:, cv2.CC_STAT_HEIGHT] <= _TALLEST_LETTER)[labels.astype(int)]
