@@ -123,5 +123,5 @@ def _summary(result: dict[str, Any]) -> Iterator[str]:
         title = f"Normal below {point['normal_below']:.5g}, by {point['level']}"
         yield line(title, point["levels"][point["level"]]["rop"], "sensitivity", "specificity")
         if before := point.get("raised_from"):
-            yield f"That is above the model's own {before:.3g}: it calls more photographs normal, and may miss more ROP."
+            yield f"That is above the model's own {before:.3g}: it calls more normal, and may miss more ROP."
         yield "The point was chosen on these infants, so those figures are optimistic. Confirm it on others."

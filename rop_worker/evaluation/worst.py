@@ -32,7 +32,8 @@ def worst_errors(
             continue
         units = levels[level]
         for kind, wrong in _errors(units, task):
-            cases, shown = [], {case["line"] for earlier in kinds for case in earlier["cases"]}
+            cases: list[Json] = []
+            shown = {case["line"] for earlier in kinds for case in earlier["cases"]}
             for unit in wrong:
                 at = max(units.members[unit], key=suspicion)
                 if len(cases) == most:
