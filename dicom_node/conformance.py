@@ -24,6 +24,7 @@ STILL_CLASSES = (
 VIDEO_CLASSES = (uid.VideoPhotographicImageStorage,)
 
 # A router that forwards whole studies sends these too, and many retry for ever what is refused.
+# Raw Data is not among them: it may wrap photographs, so its sender must learn that they were not taken.
 DOCUMENT_CLASSES = (
     uid.EncapsulatedPDFStorage,
     uid.BasicTextSRStorage,
@@ -33,7 +34,6 @@ DOCUMENT_CLASSES = (
     uid.KeyObjectSelectionDocumentStorage,
     uid.GrayscaleSoftcopyPresentationStateStorage,
     uid.ColorSoftcopyPresentationStateStorage,
-    uid.RawDataStorage,
 )
 
 # Naming the decoder, as pydicom names its plug-ins, keeps the pixels independent of what else is installed.

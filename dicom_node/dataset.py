@@ -1,13 +1,15 @@
 """Parse a DICOM file leniently: an attribute that cannot be read is dropped, and the rest stand."""
 
 import zlib
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-from pydicom import Dataset, FileDataset, dcmread, uid
+from pydicom import DataElement, Dataset, FileDataset, dcmread, uid
 from pydicom.filereader import read_dataset as read_elements
 from pydicom.filereader import read_preamble
+from pydicom.tag import BaseTag, Tag
 
 from dicom_node.charset import add_missing_character_sets, codecs_for
 from dicom_node.errors import OverLimitError, UnreadableError
@@ -18,6 +20,7 @@ Source = Path | str | bytes
 
 _CHARACTER_SET = 0x00080005
 _CHUNK = 2**16
+_tag_of = cache(Tag)
 
 add_missing_character_sets()
 
@@ -27,10 +30,14 @@ def read_dataset(source: Source) -> Dataset:
 
     Every attribute left in it can be read without an error. Raises UnreadableError or OverLimitError.
     """
-    return parse(source, pixels=False)
+    return decoded(parse(source, pixels=False))
 
 
 def parse(source: Source, *, pixels: bool) -> Dataset:
+    """Several times quicker than `read_dataset`, as attributes other than Pixel Data stay raw until they are asked for.
+
+    Ask with `attribute`, `text` or `items`. Any other way may raise on a malformed one that these have not yet met.
+    """
     with BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
         if pixels:
             _check_size(file.seek(0, 2))
@@ -43,30 +50,49 @@ def parse(source: Source, *, pixels: bool) -> Dataset:
             raise
         except Exception:  # noqa: BLE001 - pydicom raises a dozen types on damaged input, and they quote values
             raise UnreadableError("not a DICOM file, or its header is damaged") from None
+    if not any(text(dataset, keyword) for keyword in ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID")):
+        raise UnreadableError("not a DICOM file, or its header is damaged")
+    implicit, little_endian = dataset.original_encoding
+    dataset.set_original_encoding(implicit, little_endian, codecs_for(text(dataset, "SpecificCharacterSet")))
+    if not text(dataset.file_meta, "TransferSyntaxUID"):
+        explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
+        dataset.file_meta.add_new("TransferSyntaxUID", "UI", uid.ImplicitVRLittleEndian if implicit else explicit)
+    attribute(dataset, _tag_of("PixelData"))
+    return dataset
+
+
+def decoded(dataset: Dataset) -> Dataset:
+    """A parsed object, changed in place to be as `read_dataset` describes."""
     _decode(dataset)
     _decode(dataset.file_meta)
-    if not (dataset.get("SOPClassUID") or dataset.get("SOPInstanceUID") or dataset.get("StudyInstanceUID")):
-        raise UnreadableError("not a DICOM file, or its header is damaged")
-    if not dataset.file_meta.get("TransferSyntaxUID"):
-        implicit, little_endian = dataset.original_encoding
-        explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
-        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
     dataset.SpecificCharacterSet = "ISO_IR 192"
     return dataset
 
 
+def attribute(dataset: Dataset, tag: BaseTag) -> DataElement | None:
+    """None if it is absent or cannot be read, and it is then dropped."""
+    if tag not in dataset:
+        return None
+    try:
+        return dataset[tag]
+    except Exception:  # noqa: BLE001 - as above; one bad attribute must not lose the object
+        del dataset[tag]
+        return None
+
+
 def text(dataset: Dataset, keyword: str) -> str:
     """An attribute as it was typed, without padding; empty if it is absent or not text."""
-    if keyword not in dataset or dataset[keyword].is_empty or dataset[keyword].VR == "SQ":
+    element = attribute(dataset, _tag_of(keyword))
+    if element is None or element.VR == "SQ" or not (count := element.VM):
         return ""
-    element = dataset[keyword]
-    values = element.value if element.VM > 1 else [element.value]
+    values = element.value if count > 1 else [element.value]
     return "\\".join(str(value) for value in values if not isinstance(value, bytes)).replace("\0", "").strip()
 
 
 def items(dataset: Dataset, keyword: str) -> list[Dataset]:
     """The items of a sequence; none if it is absent or not a sequence."""
-    return list(dataset[keyword].value) if keyword in dataset and dataset[keyword].VR == "SQ" else []
+    element = attribute(dataset, _tag_of(keyword))
+    return list(element.value) if element is not None and element.VR == "SQ" else []
 
 
 def _transfer_syntax(file: BinaryIO) -> str:
@@ -107,10 +133,7 @@ def _decode(dataset: Dataset, codecs: list[str] | None = None) -> None:
     for tag in sorted(dataset.keys()):
         if codecs:
             dataset.set_original_encoding(implicit, little_endian, codecs)
-        try:
-            element = dataset[tag]
-        except Exception:  # noqa: BLE001 - as above; one bad attribute must not lose the object
-            del dataset[tag]
+        if (element := attribute(dataset, tag)) is None:
             continue
         if tag == _CHARACTER_SET:
             codecs = codecs_for(text(dataset, "SpecificCharacterSet"))

@@ -8,7 +8,7 @@ from enum import StrEnum
 from pydicom import Dataset
 
 from dicom_node.conformance import STILL_CLASSES, VIDEO_CLASSES, VIDEO_SYNTAXES
-from dicom_node.dataset import Source, read_dataset, text
+from dicom_node.dataset import Source, parse, text
 from dicom_node.laterality import Side, frame_lateralities
 from dicom_node.limits import MAX_FRAMES
 
@@ -56,7 +56,7 @@ class Header:
 
 def read_header(source: Source) -> Header:
     """Raises UnreadableError if the source is not DICOM, and OverLimitError if it inflates past the size limit."""
-    return header_of(read_dataset(source))
+    return header_of(parse(source, pixels=False))
 
 
 def header_of(dataset: Dataset) -> Header:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydicom import Dataset
 
-from dicom_node.dataset import items, text
+from dicom_node.dataset import attribute, items, text
 
 Side = Literal["R", "L"]
 
@@ -93,7 +93,8 @@ def _written(phrase: str) -> frozenset[str]:
 
 def _private(dataset: Dataset) -> frozenset[str]:
     """A private attribute's meaning is unknown, so it counts only if its whole value can mean nothing but an eye."""
-    values = (element.value for element in dataset if element.is_private and not element.tag.is_private_creator)
+    elements = [attribute(dataset, tag) for tag in sorted(tag for tag in dataset.keys() if tag.is_private)]  # noqa: SIM118
+    values = (element.value for element in elements if element is not None and not element.tag.is_private_creator)
     texts = (value[:32].decode("latin-1") if isinstance(value, bytes) else value for value in values)
     names = (value.strip(" \0").upper() for value in texts if isinstance(value, str))
     return frozenset(side for name in names for side in _PRIVATE_VALUES.get(name, ()))

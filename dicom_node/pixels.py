@@ -13,7 +13,7 @@ from pydicom.uid import UID, ExplicitVRLittleEndian, JPEGLossless, RLELossless
 
 from dicom_node.codestream import declared_size, decode_lossy_jpeg, jpeg_precision
 from dicom_node.conformance import DECODERS, ENCAPSULATED_UNCOMPRESSED
-from dicom_node.dataset import Source, parse, text
+from dicom_node.dataset import Source, decoded, parse, text
 from dicom_node.errors import DicomError, OverLimitError, UndecodableError
 from dicom_node.header import Header, Kind, header_of
 from dicom_node.limits import MAX_FRAME_PIXELS, MAX_FRAMES
@@ -29,7 +29,7 @@ def read_frames(source: Source) -> Iterator[NDArray[np.uint8]]:
     Iterating raises OverLimitError before anything is decoded, or UndecodableError at the first frame that is
     damaged or missing. A native decoder can abort the process on damaged data, so call this in a child process.
     """
-    dataset = parse(source, pixels=True)
+    dataset = decoded(parse(source, pixels=True))
     header = header_of(dataset)
     _check(header, dataset)
     syntax = UID(header.transfer_syntax_uid)

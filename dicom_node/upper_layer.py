@@ -66,8 +66,8 @@ class Link:
             request = pdu.to_primitive()
         except Exception:  # noqa: BLE001 - pynetdicom raises half a dozen types on a damaged PDU
             raise ProtocolError("its association request is malformed") from None
-        if not all(context.transfer_syntax for context in request.presentation_context_definition_list):
-            raise ProtocolError("it proposed a class without a transfer syntax")
+        if not all(one.abstract_syntax and one.transfer_syntax for one in request.presentation_context_definition_list):
+            raise ProtocolError("a presentation context lacks its class or its transfer syntax")
         if not pdu.protocol_version & 1:
             self.reject(_VERSION_UNKNOWN)
             raise Ended

@@ -7,21 +7,14 @@ from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 
 from pydicom import Dataset
-from sqlalchemy import delete, update
+from sqlalchemy import bindparam, delete, insert, select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from dicom_node import (
-    Association,
-    CannotUnderstandError,
-    DicomError,
-    Header,
-    Kind,
-    OutOfResourcesError,
-    Received,
-    read_dataset,
-)
+from dicom_node import Association, CannotUnderstandError, DicomError, Header, Kind, OutOfResourcesError, Received
 from dicom_node.commitment import Commitment
+from dicom_node.conformance import DOCUMENT_CLASSES
+from dicom_node.dataset import parse
 from dicom_node.header import header_of
 from reports import is_own_object
 from rop_worker.pipeline.commitments import record_commitment
@@ -31,12 +24,18 @@ from rop_worker.pipeline.ledger import LEASE, Action, AuditEntry, Exam, Hold, Im
 from rop_worker.pipeline.ledger.tables import Correction
 from rop_worker.pipeline.logs import describe
 from rop_worker.pipeline.metrics import Metrics
-from rop_worker.pipeline.spool import Spool
+from rop_worker.pipeline.spool import Draft, Spool
 from rop_worker.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _ACROSS_MIDNIGHT = timedelta(hours=2)  # Images this close together are one visit, whatever their dates.
+
+# What every image needs is built once, since building a statement takes longer than running it.
+_ANY_WITH_UID = select(Image.id).where(Image.sop_instance_uid == bindparam("uid")).limit(1)
+_LOCK_STUDY = select(Exam).where(Exam.study_uid == bindparam("study")).order_by(Exam.id).with_for_update()
+_EXTEND_HOLD = update(Hold).where(Hold.exam_id == bindparam("exam"), Hold.association == bindparam("holder"))
+_ADD_HOLD, _ADD_TO_AUDIT = insert(Hold), insert(AuditEntry)
 
 
 class Intake:
@@ -52,7 +51,7 @@ class Intake:
         try:
             with self._metrics.step_seconds.labels("store").time():
                 outcome = self._store(received)
-        except (DicomError, OutOfResourcesError) as error:
+        except (CannotUnderstandError, DicomError, OutOfResourcesError) as error:
             self._note_declined(received, str(error))
             raise
         except OSError as error:
@@ -92,30 +91,37 @@ class Intake:
 
     def _note_declined(self, received: Received, why: str) -> None:
         with suppress(SQLAlchemyError), self._ledger.write() as session:
-            session.add(_arrival(received, Action.DECLINED, detail=why))
+            _audit(session, received, Action.DECLINED, detail=why)
 
     def _store(self, received: Received) -> str:
-        dataset = read_dataset(received.data)
+        dataset = parse(received.data, pixels=False)
         header = header_of(dataset)
+        if header.kind is Kind.NOT_AN_IMAGE and header.sop_class_uid not in DOCUMENT_CLASSES:
+            raise CannotUnderstandError("the object is neither an image nor a known kind of document")
         if header.kind is Kind.NOT_AN_IMAGE or is_own_object(dataset):
             why = "no image" if header.kind is Kind.NOT_AN_IMAGE else "one of our own"
             with self._ledger.write() as session:
-                session.add(_arrival(received, Action.IGNORED, header, detail=why))
+                _audit(session, received, Action.IGNORED, header, detail=why)
             return "ignored"
         if fault := self.fault():
             raise OutOfResourcesError(fault)
-        image = describe_copy(received.data, dataset, header)
-        image.sender = _caller(received.association)
+        with self._spool.draft(received.data) as draft:
+            image = describe_copy(received.data, dataset, header)
+            image.sender = _caller(received.association)
+            draft.finish()
+            return self._file_in_exam(received, header, image, draft)
+
+    def _file_in_exam(self, received: Received, header: Header, image: Image, draft: Draft) -> str:
         # With neither a study nor a patient, nothing but the series says that two images show one infant.
         study = header.study_uid or ("" if header.patient_id else header.series_uid or image.pixels)
         self._holding.add(received.association.id)
-        with self._spool.draft(received.data) as draft, self._ledger.write(lock=f"study {study}") as session:
+        with self._ledger.write(lock=f"study {study}") as session:
             moment = image.received_at = now()
-            exams, copies = lock_copies(session, study, header.patient_id, image)
+            exams, copies = _lock(session, study, header.patient_id, image)
             exam = _exam_of_copy(exams, copies, study, header) or _exam_for(session, exams, study, header)
             image.exam_id = exam.id
             same = next((copy for copy in copies if difference(copy, image) is Correction.NONE), None)
-            session.add(_arrival(received, Action.DUPLICATE if same else Action.RECEIVED, header, exam.id))
+            _audit(session, received, Action.DUPLICATE if same else Action.RECEIVED, header, exam.id)
             if same:
                 same.resent_at = moment
                 if not (path := self._spool.image(exam.id, same.digest)).exists():  # Lost, or removed by retention.
@@ -143,32 +149,43 @@ class Intake:
     def _keep_open(self, session: Session, exam: Exam, association: Association) -> None:
         moment = now()
         exam.due_at = moment + timedelta(seconds=self._settings.quiet_seconds)
-        until = moment + timedelta(seconds=self._settings.hold_seconds)
-        session.merge(Hold(exam_id=exam.id, association=association.id, until=until, leased_until=moment + LEASE))
+        times = {"until": moment + timedelta(seconds=self._settings.hold_seconds), "leased_until": moment + LEASE}
+        connection = session.connection()
+        if not connection.execute(_EXTEND_HOLD, {"exam": exam.id, "holder": association.id, **times}).rowcount:
+            connection.execute(_ADD_HOLD, {"exam_id": exam.id, "association": association.id, **times})
+
+
+def _lock(session: Session, study: str, patient_id: str, image: Image) -> tuple[list[Exam], list[Image]]:
+    """As `lock_copies`. The usual image has a new UID, and so no copies to look for."""
+    if study and not session.connection().execute(_ANY_WITH_UID, {"uid": image.sop_instance_uid}).first():
+        return list(session.scalars(_LOCK_STUDY, {"study": study})), []
+    return lock_copies(session, study, patient_id, image)
 
 
 def _caller(association: Association) -> str:
     return f"{association.calling_ae_title}@{association.host}"
 
 
-def _arrival(
+def _audit(
+    session: Session,
     received: Received,
     action: Action,
     header: Header | None = None,
     exam_id: str | None = None,
     detail: str | None = None,
-) -> AuditEntry:
+) -> None:
     named = header or received
     sop_class, sop_instance = (uid.replace("\0", "")[:256] for uid in (named.sop_class_uid, named.sop_instance_uid))
-    return AuditEntry(
-        action=action,
-        peer=_caller(received.association),
-        what="image" if exam_id else "object",
-        sop_class_uid=sop_class,
-        sop_instance_uid=sop_instance,
-        detail=detail,
-        exam_id=exam_id,
-    )
+    entry = {
+        "action": action,
+        "peer": _caller(received.association),
+        "what": "image" if exam_id else "object",
+        "sop_class_uid": sop_class,
+        "sop_instance_uid": sop_instance,
+        "detail": detail,
+        "exam_id": exam_id,
+    }
+    session.connection().execute(_ADD_TO_AUDIT, entry)
 
 
 def _exam_of_copy(exams: list[Exam], copies: list[Image], study: str, header: Header) -> Exam | None:

@@ -77,10 +77,11 @@ class Spool:
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(content)
-                draft = Draft(Path(name), file)
-                if content:  # Now, rather than inside the caller's transaction.
-                    draft.sync()
-                yield draft
+                if content and hasattr(os, "posix_fadvise"):
+                    # Linux starts writing at this advice, so the disk works while the caller does.
+                    file.flush()
+                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+                yield Draft(Path(name), file)
         finally:
             Path(name).unlink(missing_ok=True)
 
@@ -88,15 +89,20 @@ class Spool:
 class Draft:
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self._path = path
+        self._finished = False
         self.file = file
 
-    def sync(self) -> None:
-        self.file.flush()
-        os.fsync(self.file.fileno())
+    def finish(self) -> None:
+        """Sync and close. This is the slow part of `keep_as`, for a caller to do before it takes a lock."""
+        if not self._finished:
+            self.file.flush()
+            os.fsync(self.file.fileno())
+            self.file.close()
+            self._finished = True
 
     def keep_as(self, path: Path) -> None:
         """From here on the file is at `path`, whole, even after a power cut."""
-        self.sync()
+        self.finish()
         if not path.parent.exists():
             path.parent.mkdir(mode=0o700, exist_ok=True)
             _sync_folder(path.parent.parent)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pydicom import Dataset, dcmread, uid
 
 from dicom_node import MAX_FRAMES, Kind, UnreadableError, ophthalmic_photograph, read_dataset, read_header
+from dicom_node.header import header_of
 from tests.support.tools import dciodvfy_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
@@ -91,7 +92,8 @@ def test_a_name_survives_being_copied_into_a_utf8_object(data_dir, file, name):
 
 @pytest.mark.parametrize("label", [b"ISO IR 192", b"ISO-IR 192", b"UTF-8     ", b"ISO_IR192 ", b"iso_ir_192"])
 def test_a_misspelt_character_set_still_decodes(encode, label):
-    assert read_dataset(encode(PatientName="Müller").replace(b"ISO_IR 192", label)).PatientName == "Müller"
+    data = encode(PatientName="Müller", PatientID="Ü-7").replace(b"ISO_IR 192", label)
+    assert (read_dataset(data).PatientName, read_header(data).patient_id) == ("Müller", "Ü-7")
 
 
 @pytest.mark.parametrize(
@@ -119,6 +121,7 @@ def test_damage_gives_a_header_or_the_one_error(encode, damage):
         data[position] = value
     with suppress(UnreadableError):
         header = read_header(bytes(data))
+        assert header == header_of(read_dataset(bytes(data)))
         assert len(header.lateralities) == min(header.frames, MAX_FRAMES)
 
 

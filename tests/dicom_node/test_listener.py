@@ -21,6 +21,7 @@ from dicom_node import (
     read_header,
     store,
 )
+from dicom_node.conformance import VERIFICATION
 from tests.support.tools import run, wait_for
 
 PHOTOGRAPH = uid.OphthalmicPhotography8BitImageStorage
@@ -93,6 +94,15 @@ def test_an_unknown_class_or_syntax_is_declined_alone():
     assert [context.transfer_syntax for context in association.accepted_contexts] == [[uid.RLELossless]]
 
 
+def test_a_camera_that_wraps_photographs_as_raw_data_is_told_and_logged(encode, tmp_path, caplog):
+    (tmp_path / "raw.dcm").write_bytes(encode(SOPClassUID=uid.RawDataStorage))
+    with Listener(pytest.fail, port=0) as listener:
+        result = storescu(listener, tmp_path / "raw.dcm", check=False)
+        associate(listener, (uid.RawDataStorage,), (VERIFICATION,)).release()
+    assert result.returncode and "No Acceptable Presentation Contexts" in result.stdout
+    assert caplog.text.count("offered no SOP class and syntax that this node takes") == 2
+
+
 @pytest.mark.parametrize(
     ("error", "status"),
     [
@@ -125,7 +135,7 @@ def test_an_oversized_object_is_refused_and_the_next_is_stored(encode, size):
 @pytest.mark.parametrize("ending", ["release", "abort", "vanish", "idle", "stall", "stop"])
 def test_an_association_closes_once_however_it_ends(ending):
     closed = []
-    idle = 0.5 if ending in ("idle", "stall") else 300
+    idle = 0.2 if ending in ("idle", "stall") else 300
     with Listener(print, port=0, on_close=closed.append, idle_seconds=idle) as listener:
         association = associate(listener)
         opened = wait_for(lambda: listener.associations)

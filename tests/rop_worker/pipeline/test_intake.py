@@ -1,14 +1,18 @@
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
-from sqlalchemy import update
+from pydicom import uid
+from sqlalchemy import event, update
+from sqlalchemy.orm import Session
 
-from dicom_node import OutOfResourcesError
-from rop_worker.pipeline.ledger import Exam, Hold, Image, now
+from dicom_node import CannotUnderstandError, OutOfResourcesError
+from rop_worker.pipeline.ledger import Action, AuditEntry, Exam, Hold, Image, now
 from rop_worker.settings import Settings
-from tests.support.pipeline import association, encoded, open_pipeline, photograph
+from tests.support.pipeline import association, changed, encoded, open_pipeline, photograph
 
 
 def image_counts(pipeline):
@@ -22,6 +26,44 @@ def test_an_image_is_kept_byte_for_byte_under_a_name_that_the_sender_cannot_choo
     assert file.read_bytes() == data
     assert "SECRET" not in str(file)
     assert file.stat().st_mode & 0o077 == pipeline.spool.root.stat().st_mode & 0o077 == 0
+
+
+def test_the_whole_file_and_its_name_are_synced_once_each_before_the_row_is_committed(pipeline, monkeypatch):
+    pipeline.receive(photograph())
+    steps, data, sync = [], encoded(photograph()), os.fsync
+
+    def spy(descriptor):
+        path = Path(f"/proc/self/fd/{descriptor}").resolve()
+        steps.append(len(list(path.iterdir())) if path.is_dir() else path.read_bytes())
+        sync(descriptor)
+
+    def committed(_session):
+        steps.append("commit")
+
+    monkeypatch.setattr(os, "fsync", spy)
+    event.listen(Session, "before_commit", committed)
+    try:
+        pipeline.receive(data, close=False)
+    finally:
+        event.remove(Session, "before_commit", committed)
+    assert steps == [data, 2, "commit"]
+
+
+@pytest.mark.parametrize("sop_class", [uid.RawDataStorage, "1.2.840.113619.4.2"])
+def test_an_object_that_may_hide_photographs_never_gets_success(pipeline, sop_class):
+    wrapped = changed(photograph(), SOPClassUID=sop_class)
+    del wrapped.Rows, wrapped.Columns
+    with pytest.raises(CannotUnderstandError, match="neither an image nor"):
+        pipeline.receive(wrapped)
+    assert [entry.action for entry in pipeline.rows(AuditEntry)] == [Action.DECLINED]
+
+
+@pytest.mark.parametrize("element", [b"\x08\0\x90\x10LO", b"\x28\0\x04\0CS", b"\x10\0\x10\0PN"])
+def test_an_attribute_that_cannot_be_read_loses_no_image(pipeline, element):
+    data = encoded(changed(photograph(), ManufacturerModelName="Camera"))
+    assert data.count(element) == 1
+    pipeline.receive(data.replace(element, element[:4] + b"FD"))  # None has a double's length.
+    assert image_counts(pipeline) == [1]
 
 
 def test_an_exam_is_one_study_patient_issuer_and_visit(pipeline):
