@@ -25,10 +25,10 @@ class Batcher(Generic[T, R]):
 
     def __init__(self, run: Callable[[Sequence[T]], Sequence[R]], size: int, device: torch.device) -> None:
         self.size = size
-        self._run = run
+        self._run, self._device = run, device
         self._waiting: deque[tuple[T, Future[R]]] = deque()
         self._taking, self._entering, self._free = Lock(), Lock(), Semaphore(_RUNNERS)
-        self._runners = ThreadPoolExecutor(_RUNNERS, "batches", initializer=_own_stream, initargs=(device,))
+        self._runners = ThreadPoolExecutor(_RUNNERS, "batches")
 
     def submit(self, item: T) -> Future[R]:
         future: Future[R] = Future()
@@ -40,7 +40,10 @@ class Batcher(Generic[T, R]):
     def _serve(self) -> None:
         with self._taking:
             taken = [self._waiting.popleft() for _ in range(min(self.size, len(self._waiting)))]
+        if not taken:
+            return
         try:
+            _use_own_stream(self._device)
             results = self._in_parts([item for item, _ in taken])
             for (_, future), result in zip(taken, results, strict=True):
                 future.set_result(result)
@@ -79,6 +82,6 @@ class Batcher(Generic[T, R]):
             self._free.release(places)
 
 
-def _own_stream(device: torch.device) -> None:
-    if device.type == "cuda":
+def _use_own_stream(device: torch.device) -> None:
+    if device.type == "cuda" and torch.cuda.current_stream(device) == torch.cuda.default_stream(device):
         torch.cuda.set_stream(torch.cuda.Stream(device))

@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 
 from rop_worker.grading.grader import Grader
@@ -12,3 +14,8 @@ def grader():
 @pytest.fixture(scope="session")
 def infant(data_dir):
     return lambda name: read_photograph(data_dir / "hvdropdb" / "images" / f"{name}.jpg")
+
+
+@pytest.fixture(scope="session")
+def graded(grader, infant):
+    return cache(lambda name: grader.grade(infant(name), "image", None).findings)

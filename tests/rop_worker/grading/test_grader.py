@@ -18,18 +18,24 @@ NORMAL, RIDGE = "retcam_003", "retcam_021"  # The first is a left eye.
 
 
 @pytest.fixture(scope="module")
-def grade(grader):
-    return lambda rgb, side=None: grader.grade(rgb, "image", side).findings
+def result(grader):
+    """Several tests look at the same picture, which is graded once."""
+
+    @cache
+    def result(pixels, shape, side):
+        return grader.grade(np.frombuffer(pixels, np.uint8).reshape(shape), "image", side)
+
+    return lambda rgb, side=None: result(rgb.tobytes(), rgb.shape, side)
 
 
 @pytest.fixture(scope="module")
-def graded(grade, infant):
-    return cache(lambda name: grade(infant(name)))
+def grade(result):
+    return lambda rgb, side=None: result(rgb, side).findings
 
 
 @pytest.fixture(scope="module")
 def panel(grade, data_dir):
-    return cache(lambda name: grade(read_photograph(data_dir / "atlas" / f"{name}.png")))
+    return lambda name: grade(read_photograph(data_dir / "atlas" / f"{name}.png"))
 
 
 def test_a_normal_view_is_normal_yet_plus_is_never_excluded(graded):
@@ -48,10 +54,10 @@ def test_a_ridge_is_staged_with_higher_stages_open_and_plus_needs_the_disc(grade
     assert found.disc is None and not found.plus.assessed and found.zone.estimate is None
 
 
-def test_masks_land_on_the_drawn_ridge_inside_a_border(grader, infant, data_dir):
-    result = grader.grade(alter.bordered(infant(RIDGE)), "image", None)
+def test_masks_land_on_the_drawn_ridge_inside_a_border(result, infant, data_dir):
+    bordered = result(alter.bordered(infant(RIDGE)))
     drawn = alter.bordered(read_photograph(data_dir / "hvdropdb" / "ridge" / f"{RIDGE}.png"))[..., 0] > 127
-    found = np.asarray(Image.open(io.BytesIO(result.masks)).resize(result.size))[..., 0] > 127
+    found = np.asarray(Image.open(io.BytesIO(bordered.masks)).resize(bordered.size))[..., 0] > 127
     assert 2 * (drawn & found).sum() / (drawn.sum() + found.sum()) > 0.6
 
 
@@ -118,7 +124,8 @@ def test_the_vascular_score_rises_with_each_known_step(grade, graded, infant, ch
     "change", [alter.mirrored, partial(alter.rotated, degrees=30), partial(alter.jpeg, quality=75)]
 )
 def test_the_vascular_score_ignores_how_the_picture_was_kept(grade, graded, infant, change):
-    assert grade(change(infant(NORMAL))).vascular.score == pytest.approx(graded(NORMAL).vascular.score, abs=0.5)
+    found = grade(change(infant(NORMAL)), Laterality.LEFT)
+    assert found.vascular.score == pytest.approx(graded(NORMAL).vascular.score, abs=0.5)
 
 
 @pytest.mark.parametrize(
