@@ -40,7 +40,7 @@ _NAMES: dict[type[Enum], dict[Any, str]] = {
     AfterLaser: {
         AfterLaser.NO_RIDGE: "no ridge found",
         AfterLaser.RIDGE: "signs of ROP seen: active ROP not excluded",
-        AfterLaser.MAYBE_UNTREATED: "severe or posterior ROP, possibly of the other eye",
+        AfterLaser.MAYBE_UNTREATED: "severe or posterior ROP, possibly untreated",
         AfterLaser.DETACHMENT: "retinal detachment seen",
     },
     Etrop: {

@@ -63,7 +63,7 @@ class AfterLaser(StrEnum):
 
     NO_RIDGE = "no-ridge"
     RIDGE = "ridge"  # Or any other sign of ROP.
-    MAYBE_UNTREATED = "maybe-untreated"  # Stage 3 or zone I, in a view without scars that may be of the other eye.
+    MAYBE_UNTREATED = "maybe-untreated"  # Stage 3 or zone I, where the scars are doubtful or may be the other eye's.
     DETACHMENT = "detachment"
 
 

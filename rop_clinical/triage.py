@@ -31,7 +31,10 @@ class Cause(Enum):
     TREATED_AGGRESSIVE = (Priority.URGENT, "aggressive ROP in a treated eye")
     TREATED_PLUS = (Priority.URGENT, "plus disease in a treated eye")
     TREATED_SEVERE = (Priority.URGENT, "severity semi-urgent or worse in a treated eye")
-    MAYBE_UNTREATED = (Priority.URGENT, "severe or posterior ROP in a view without scars, which may be the other eye")
+    MAYBE_UNTREATED = (
+        Priority.URGENT,
+        "severe or posterior ROP, and the scars are doubtful or may be of the other eye",
+    )
     ROP = (Priority.REVIEW, "ROP seen")
     TREATED = (Priority.REVIEW, "treated (laser scars), so not staged")
     TREATED_RIDGE = (Priority.REVIEW, "active ROP not excluded")

@@ -138,11 +138,19 @@ class Card(_Frozen):
         """With the site's threshold, if it has one, as `balanced` for the screen, the heads and the classifier."""
         if self.site_point is None:
             return self
-        chosen = {OperatingPoint.BALANCED: self.site_point.normal_below}
+        chosen = self.site_point.normal_below
+
+        def around(points: ByPoint) -> ByPoint:
+            return {
+                OperatingPoint.SENSITIVE: min(chosen, points[OperatingPoint.SENSITIVE]),
+                OperatingPoint.BALANCED: chosen,
+                OperatingPoint.SPECIFIC: max(chosen, points[OperatingPoint.SPECIFIC]),
+            }
+
         parts = {"thresholds": self.thresholds, "experts": self.experts, "classifier": self.classifier}
         return self.model_copy(
             update={
-                name: part.model_copy(update={"normal_below": part.normal_below | chosen})
+                name: part.model_copy(update={"normal_below": around(part.normal_below)})
                 for name, part in parts.items()
                 if part
             }

@@ -9,7 +9,7 @@ import torch
 from scipy.special import logsumexp, softmax
 from torch import Tensor, nn
 
-from rop_clinical import Grade, Severity
+from rop_clinical import Grade, Severity, at_least
 from rop_worker.grading.backbone import standardise
 from rop_worker.grading.card import ClassifierCard
 from rop_worker.grading.opinion import Opinion
@@ -57,14 +57,14 @@ def classifier_opinion(card: ClassifierCard, logits: Array, places: Array, norma
 
 
 def _severity(card: ClassifierCard, chances: dict[Severity, float], *, suspicious: bool) -> Grade[Severity]:
-    """Classes that the labels never told apart stand together, and give no estimate."""
+    """The worst grade that is as likely as not. Classes that the labels never told apart give no estimate."""
     if not suspicious:
         return Grade(Severity.NORMAL, frozenset({Severity.NORMAL}), card.basis)
-    unnamed = [severity for severity in _DISEASED if severity not in card.named]
-    groups = [[severity] for severity in Severity if severity not in unnamed] + [unnamed]
-    shares = [sum(chances[severity] for severity in group) for group in groups]
-    likeliest = groups[int(np.argmax(shares))]
-    possible = {s for group, share in zip(groups, shares, strict=True) if share >= _LEFT_POSSIBLE for s in group}
-    if likeliest == [Severity.NORMAL]:
+    if chances[Severity.NORMAL] > 0.5:
         return Grade(None, frozenset(Severity), card.basis)
-    return Grade(None if likeliest is unnamed else likeliest[0], frozenset(possible | set(unnamed)), card.basis)
+    unnamed = frozenset(_DISEASED) - set(card.named)
+    possible = unnamed | {severity for severity, chance in chances.items() if chance >= _LEFT_POSSIBLE}
+    median = next(s for s in reversed(Severity) if sum(chances[worse] for worse in at_least(s)) >= 0.5 - 1e-9)
+    if median in unnamed:
+        return Grade(None, possible - {Severity.NORMAL}, card.basis)
+    return Grade(median, possible | {median}, card.basis)

@@ -107,7 +107,8 @@ def detector_opinion(card: DetectorCard, candidates: Sequence[Box], view: View) 
         least = Plus.PRE_PLUS if best["plus"].probability >= _FIRM else Plus.NORMAL
         plus = Grade(Plus.PLUS, at_least(least), card.basis)
     if "laser" in card.cuts:
-        laser = Grade(Sign.PRESENT if scars else Sign.ABSENT, frozenset(Sign), card.basis)
+        least_sign = Sign.PRESENT if any(box.probability >= _FIRM for box in scars) else Sign.ABSENT
+        laser = Grade(Sign.PRESENT if scars else Sign.ABSENT, at_least(least_sign), card.basis)
     return Opinion(
         rop_probability=max((box.probability for box in lesions), default=None),
         suspicious=bool(lesions),

@@ -8,7 +8,7 @@ import torch
 from scipy.special import expit
 from torch import Tensor, nn
 
-from rop_clinical import Grade, Plus, Sign, Stage, not_assessed
+from rop_clinical import Basis, Grade, Plus, Sign, Stage, not_assessed
 from rop_clinical.grades import T
 from rop_worker.grading.backbone import Description
 from rop_worker.grading.card import ExpertsCard
@@ -79,10 +79,14 @@ def experts_opinion(card: ExpertsCard, values: Array, normal_below: float) -> Op
     stage, plus = _ladder(Stage, "stage", card, chances), _ladder(Plus, "plus", card, chances)
     quality = _ladder(Sign, "quality", card, chances)
     score = round(float(np.clip(MIDDLE_SCORE + SCORE_UNIT * raw[PLUS_SCORE], 1, 9)), 1)
+    alarms = {name: card.outputs[name].cut for name in HEADS["stage"] if name in chances}
+    if "plus" in chances and plus.estimate is Plus.NORMAL:
+        alarms["plus"] = card.outputs["plus"].cut
+    alarms |= {"rop": normal_below}
     return Opinion(
         rop_probability=chances.get("rop"),
-        suspicious=bool(stage.estimate) or ("rop" in chances and chances["rop"] >= normal_below),
-        screens="rop" in chances,
+        suspicious=any(chances[name] >= cut for name, cut in alarms.items() if name in chances),
+        replaces=frozenset(head for head, basis in card.heads.items() if basis is Basis.EXPERT_LABELLED),
         poor=quality.estimate is Sign.PRESENT if quality.assessed else None,
         stage=stage,
         plus=plus,
@@ -100,7 +104,7 @@ def _ladder(scale: type[T], head: str, card: ExpertsCard, chances: Mapping[str, 
     if head not in card.heads:
         return not_assessed(scale)
     rungs = [name for name in HEADS[head] if name in chances]
-    odds = np.array([chances[name] for name in rungs])
+    odds = np.minimum.accumulate([chances[name] for name in rungs])  # No rung is likelier than one below it.
 
     def highest(passed: Array) -> int:
         return int(np.flatnonzero(np.append(True, passed))[-1])

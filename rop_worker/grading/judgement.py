@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from scipy.special import expit, ndtr
 
-from rop_clinical import Basis, Grade, ImageFindings, Laterality, Plus, Refusal, Sign, Stage, Vascular, at_least
+from rop_clinical import Basis, Grade, ImageFindings, Laterality, Plus, Refusal, Sign, Stage, Vascular, at_least, rank
 from rop_worker.grading.card import Calibration, Spread, Staging, VascularNorms
 from rop_worker.grading.evidence import Evidence
 from rop_worker.grading.opinion import NO_OPINION, Opinion
@@ -22,6 +22,7 @@ ASSESSES = {
     "vascularisation": Basis.NOT_ASSESSED,
 }
 _BENEFIT_OF_DOUBT = 1.2
+_STILL_OBJECTS = 0.85  # The screen's own probability from which no other network can clear an image.
 
 
 def judge(
@@ -39,10 +40,11 @@ def judge(
     # A macular reflex mimics a ridge, so another witness must agree before one is staged. Blur and glare do too,
     # so in a poor image two must. An unconfirmed ridge still leaves the image suspicious.
     agreeing = (evidence.whole_score > 0) + (evidence.patch_score > 0) + (Stage.NONE not in opinion.stage.candidates)
-    if agreeing < (2 if fault else 1) or opinion.stage.estimate is Stage.NONE:
+    overruled = "stage" in opinion.replaces and not opinion.suspicious
+    if agreeing < (2 if fault else 1) or (overruled and evidence.ridge_strength <= calibration.clear_ridge_above):
         ridge = None
     # A poor or strange image still counts when it shows disease.
-    alarming = opinion.firm or (suspicious and evidence.whole_score > calibration.alarming_above)
+    alarming = opinion.finds_disease or (suspicious and evidence.whole_score > calibration.alarming_above)
     if evidence.adult_score > 0:
         return ImageFindings(source, laterality, Refusal.NOT_INFANT_FUNDUS)
     if evidence.novelty > calibration.foreign_above * (_BENEFIT_OF_DOUBT if alarming else 1):
@@ -93,16 +95,32 @@ def with_opinion(findings: ImageFindings, opinion: Opinion, *, vessels_seen: boo
         laser_probability=_rounded(opinion.laser_probability),
         boxes=opinion.boxes,
     )
-    stage = opinion.stage
-    if stage.estimate or (Stage.NONE not in stage.possible and not findings.shows_rop):
-        findings = replace(findings, stage=stage)
-    elif not findings.looks_normal and not findings.shows_rop:
-        findings = replace(findings, stage=Grade(None, frozenset(Stage), findings.stage.basis))
     # Plus is judged around the disc. But it can blur the disc beyond finding, so it is never dropped for want of one.
     if (vessels_seen and opinion.plus.assessed) or opinion.plus.estimate is Plus.PLUS:
-        probability = _rounded(opinion.plus_probability)
-        findings = replace(findings, plus=opinion.plus, plus_probability=probability, plus_score=opinion.plus_score)
-    return findings
+        plus, probability = _plus(findings.plus, opinion), _rounded(opinion.plus_probability)
+        findings = replace(findings, plus=plus, plus_probability=probability, plus_score=opinion.plus_score)
+    return replace(findings, stage=_stage(findings.stage, opinion, looks_normal=findings.looks_normal))
+
+
+def _stage(own: Grade[Stage], opinion: Opinion, *, looks_normal: bool) -> Grade[Stage]:
+    theirs, has_ridge = opinion.stage, Stage.NONE not in own.candidates
+    if Stage.NONE not in theirs.candidates:
+        replaced = "stage" in opinion.replaces and theirs.estimate
+        return theirs if replaced or (theirs.estimate or 0.5) >= (own.estimate or 0) else own
+    if has_ridge and "stage" in opinion.replaces:  # The ridge stands, but the screen no longer names its stage.
+        return Grade(None, at_least(Stage.ONE), ASSESSES["rop"])
+    return own if has_ridge or looks_normal else Grade(None, frozenset(Stage), own.basis)
+
+
+def _plus(own: Grade[Plus], opinion: Opinion) -> Grade[Plus]:
+    theirs = opinion.plus
+    if own.estimate is None or theirs.estimate is None or rank(theirs.estimate) >= rank(own.estimate):
+        return theirs
+    if "plus" not in opinion.replaces:
+        return own
+    # A head may have learnt which hospital had the plus disease. Vessels measured as plus are never called normal.
+    disputed = own.estimate is Plus.PLUS and theirs.estimate is Plus.NORMAL
+    return Grade(Plus.PRE_PLUS, frozenset(Plus), own.basis) if disputed else theirs
 
 
 def _screen(
@@ -110,9 +128,10 @@ def _screen(
 ) -> tuple[float, bool]:
     """The ROP probability, and whether anything forbids calling the image normal."""
     objection = opinion.suspicious or evidence.ridge_strength > calibration.clear_ridge_above
-    if opinion.screens:  # Its labels may lack some kind of disease, so a retina far from normal is still flagged.
-        return opinion.rop_probability or 0.0, objection or evidence.whole_score > calibration.alarming_above
     own = float(expit(calibration.rop_logit(evidence.witnesses)))
+    if "rop" in opinion.replaces:  # Its labels may lack some kind of disease, so strong evidence still flags.
+        strong = own >= _STILL_OBJECTS or evidence.whole_score > calibration.alarming_above
+        return opinion.rop_probability or 0.0, objection or strong
     unlike_normal = own >= calibration.normal_below[point] or evidence.whole_score > calibration.whole_above[point]
     return max(own, opinion.rop_probability or 0.0), objection or unlike_normal
 

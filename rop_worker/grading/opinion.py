@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rop_clinical import Box, Circle, Grade, Plus, Point, Severity, Sign, Stage, not_assessed, rank, worst
 from rop_clinical.grades import T
 from rop_worker.grading.view import Array
 
+_LIKELY = 0.8
 _NO_STAGE, _NO_PLUS = not_assessed(Stage), not_assessed(Plus)
 _NO_SIGN, _NO_SEVERITY = not_assessed(Sign), not_assessed(Severity)
 
@@ -15,7 +17,7 @@ _NO_SIGN, _NO_SEVERITY = not_assessed(Sign), not_assessed(Severity)
 class Opinion:
     rop_probability: float | None = None
     suspicious: bool = False  # It forbids calling the view normal.
-    screens: bool = False  # It takes the place of the screen's own probability.
+    replaces: frozenset[str] = frozenset()  # The screen's grades that give way to it. Otherwise the worse stands.
     poor: bool | None = None  # Too poor to grade.
     stage: Grade[Stage] = _NO_STAGE
     plus: Grade[Plus] = _NO_PLUS
@@ -32,10 +34,11 @@ class Opinion:
     heat: Array | None = None  # 0-1.
 
     @property
-    def firm(self) -> bool:
-        """Whether it rules out a healthy eye, and so must reach a reader however poor the image."""
-        grades = (self.stage, self.plus, self.aggressive, self.laser, self.severity)
-        return any(rank(grade.ordered[0]) > 0 for grade in grades)
+    def finds_disease(self) -> bool:
+        """Such a view must reach a reader, however poor it is."""
+        grades: tuple[Grade[Any], ...] = (self.stage, self.plus, self.aggressive, self.laser, self.severity)
+        likely = self.suspicious and (self.rop_probability or 0) >= _LIKELY
+        return likely or any(min(map(rank, grade.candidates)) > 0 for grade in grades)
 
 
 NO_OPINION = Opinion()
@@ -53,7 +56,7 @@ def merge(opinions: Sequence[Opinion]) -> Opinion:
     return Opinion(
         rop_probability=highest(o.rop_probability for o in opinions),
         suspicious=any(o.suspicious for o in opinions),
-        screens=any(o.screens for o in opinions),
+        replaces=frozenset(name for o in opinions for name in o.replaces),
         poor=max((o.poor for o in opinions if o.poor is not None), default=None),
         stage=gravest(Stage, (o.stage for o in opinions)),
         plus=gravest(Plus, (o.plus for o in opinions)),

@@ -6,7 +6,7 @@ from enum import StrEnum
 from rop_clinical import ImageFindings
 
 MASKS = ("ridge", "vessels", "disc")
-# The published detector's nine classes, and `ridge` for stages 1-3 undivided.
+# The published detector's nine classes, and `ridge` for stages 1-3 undivided. A trained detector relies on the order.
 BOX_CLASSES = ("stage-1", "stage-2", "stage-3", "stage-4", "stage-5", "plus", "disc", "fovea", "laser", "ridge")
 
 

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from rop_clinical import Basis
 from rop_worker.datasets.rows import Row
+from rop_worker.errors import UserError
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.grading.bundle import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.card import Card
@@ -34,6 +35,8 @@ Addition = ExpertsRecipe | ClassifierRecipe | DetectorRecipe
 
 def train_addition(job: Job, recipe: Addition, rows: Sequence[Row], progress: Progress) -> Card:
     base, folder = read_card(job.base), job.base or SHIPPED
+    if base.experts and isinstance(recipe, ExpertsRecipe):
+        raise UserError("the base has heads already, which would be lost; join the manifests with `rop data split`")
     learner = _learner(job, recipe, base)
     photos = read_photos(rows, progress)
     if isinstance(recipe, DetectorRecipe):
@@ -46,7 +49,7 @@ def train_addition(job: Job, recipe: Addition, rows: Sequence[Row], progress: Pr
     prefix = f"{recipe.network}."
     weights = {name: weight for name, weight in load_file(folder / WEIGHTS).items() if not name.startswith(prefix)}
     weights |= {prefix + name: weight for name, weight in trained.weights.items()}
-    thresholds = learner.adapt([photo for photo in photos if photo.fingerprint is not None], weights, base.thresholds)
+    learner.adapt(trained.card, trained.examples, weights)
     data = {
         "credit": job.credit,
         "photographs": len(photos),
@@ -56,7 +59,6 @@ def train_addition(job: Job, recipe: Addition, rows: Sequence[Row], progress: Pr
     }
     card = base.model_copy(update={recipe.network: trained.card})
     changes = {
-        "thresholds": thresholds,
         "assesses": assessed_by(card),
         "site_point": None,  # It was chosen for other probabilities.
         "data": base.data | trained_on(photos, base.data) | {recipe.network: data},

@@ -21,14 +21,16 @@ def boxes_of(row: Row) -> dict[str, tuple[Edges, ...]]:
     if labels.gradable is False:
         return {}
     boxes: dict[str, tuple[Edges, ...]] = dict.fromkeys(LESIONS, ()) if labels.rop is False else {}
-    if labels.laser is False:
-        boxes["laser"] = ()
     if "disc" in row.masks:
         boxes["disc"] = _around(read_mask(row.masks["disc"]))
     if "ridge" in row.masks and not row.boxes.keys() & set(LESIONS):
         staged = labels.stage in (Stage.ONE, Stage.TWO, Stage.THREE)
         boxes[f"stage-{labels.stage}" if staged else "ridge"] = _around(read_mask(row.masks["ridge"]))
-    return boxes | dict(row.boxes)
+    boxes |= row.boxes
+    if not boxes:  # Disease that nobody boxed would be learnt as background.
+        return {}
+    higher = [f"stage-{stage}" for stage in Stage if labels.stage is not None and stage > labels.stage]
+    return dict.fromkeys(higher + ["laser"] * (labels.laser is False), ()) | boxes
 
 
 def matches(found: Sequence[Box], truth: Boxes) -> Iterator[tuple[Box, bool]]:

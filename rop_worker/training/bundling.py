@@ -25,10 +25,14 @@ def trained_on(photos: Sequence[Photo], earlier: Mapping[str, Any]) -> dict[str,
 
 def write_bundle(job: Job, weights: Mapping[str, Tensor], fields: Mapping[str, Any]) -> Card:
     """`fields` are the card's. The version changes with the weights and with anything else that decides a grade."""
-    save_tensors(job.out / WEIGHTS, weights)
-    own = {"format_version": FORMAT_VERSION, "version": "", "weights_sha256": sha256(job.out / WEIGHTS)}
+    draft = job.out / ".draft"  # A bundle already there stays whole until both files are ready.
+    save_tensors(draft / WEIGHTS, weights)
+    own = {"format_version": FORMAT_VERSION, "version": "", "weights_sha256": sha256(draft / WEIGHTS)}
     card = Card.model_validate({**fields, **own})
     deciding = json.dumps(card.model_dump(mode="json", exclude={"data", "figures"}), sort_keys=True)
     card = card.model_copy(update={"version": f"{job.name}-{hashlib.sha256(deciding.encode()).hexdigest()[:8]}"})
-    (job.out / CARD).write_text(card.model_dump_json(indent=1, exclude_defaults=True) + "\n", encoding="utf-8")
+    (draft / CARD).write_text(card.model_dump_json(indent=1, exclude_defaults=True) + "\n", encoding="utf-8")
+    for name in (WEIGHTS, CARD):
+        (draft / name).replace(job.out / name)
+    draft.rmdir()
     return card

@@ -21,7 +21,7 @@ from rop_worker.grading.opinion import Opinion
 from rop_worker.grading.results import OperatingPoint
 from rop_worker.grading.view import Array, View
 from rop_worker.training.files import cached, key
-from rop_worker.training.learner import Example, Learner, basis_of
+from rop_worker.training.learner import ONE_SIDED, Example, Learner, basis_of
 from rop_worker.training.photos import Photo
 from rop_worker.training.pretrained import find_weights, read_weights, start_from
 from rop_worker.training.recipe import ClassifierRecipe
@@ -52,12 +52,16 @@ class ClassifierLearner(Learner[Classifier, ClassifierCard]):
         self._cache = work / f"classifier-pictures-{key(recipe.size)}"
 
     def examples(self, photos: Sequence[Photo]) -> list[Example]:
-        return [Example((photo,), label) for photo in photos if (label := allowed_severities(photo.row.labels))]
+        return [Example((photo,), label) for photo in photos if (label := allowed_severities(photo.labels))]
 
-    def check(self, training: Sequence[Example]) -> None:
+    def check(self, training: Sequence[Example], validation: Sequence[Example]) -> None:
         diseased = [example for example in training if not _allowed(example)[0]]
         if not self.enough(diseased) or not self.enough(_exactly(Severity.NORMAL, training)):
-            raise UserError(f"the classifier needs normal and diseased photographs: of each, {self.quorum}")
+            raise UserError(
+                f"the classifier needs normal and diseased photographs, labelled one by one: of each, {self.quorum}"
+            )
+        if len({_allowed(example)[0] for example in validation}) < 2:
+            raise UserError(ONE_SIDED)
 
     def prepare(self, photo: Photo) -> Array:
         def make() -> dict[str, Array]:

@@ -24,6 +24,7 @@ class Trained:
     weights: dict[str, Tensor]
     card: BaseModel
     history: History
+    examples: list[Example]
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def cross_validate(
             view = photo.view()
             findings = _alone(learner.opinion(network, card, photo, view), basis) if view else None
             tested.append((photo, findings or ImageFindings("", None, Refusal.DARK)))
-    return Trained(network.state_dict(), card, history), tested
+    return Trained(network.state_dict(), card, history, split.training), tested
 
 
 def _splits(learner: Learner[Any, Any], photos: Sequence[Photo], examples: Sequence[Example]) -> list[_Split]:
@@ -67,7 +68,7 @@ def _splits(learner: Learner[Any, Any], photos: Sequence[Photo], examples: Seque
             [example for example in examples if example.photos[0].row.fold == validation],
             [photo for photo in photos if photo.row.fold == test],
         )
-        learner.check(made.training)
+        learner.check(made.training, made.validation)
         if not made.validation:
             raise UserError(f"fold {validation} has no labels for this network; `rop data split` spreads them evenly")
         return made
@@ -86,7 +87,7 @@ def _key(learner: Learner[Any, Any], split: _Split) -> str:
 
 def _alone(opinion: Opinion, basis: Basis) -> ImageFindings:
     """The findings of this network without the screen, which may have trained on the photograph."""
-    if opinion.poor and not opinion.firm:
+    if opinion.poor and not opinion.finds_disease:
         return ImageFindings("", None, Refusal.POOR)
     normal = opinion.rop_probability is not None and not opinion.suspicious
     findings = ImageFindings("", None, rop_probability=opinion.rop_probability, looks_normal=normal)

@@ -51,7 +51,7 @@ class DetectorLearner(Learner[Detector, DetectorCard]):
             if photo.row.boxes
         ]
 
-    def check(self, training: Sequence[Example]) -> None:
+    def check(self, training: Sequence[Example], validation: Sequence[Example]) -> None:
         if not self._classes(training):
             raise UserError(f"the detector needs boxes, or ridge or disc masks: for some class, {self.quorum}")
 

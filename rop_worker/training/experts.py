@@ -10,10 +10,8 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 from torch.nn import functional
 
-from rop_clinical import Plus
-from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
-from rop_worker.grading.card import Calibration, ExpertsCard, Output
+from rop_worker.grading.card import ExpertsCard, Output
 from rop_worker.grading.evidence import gather_evidence
 from rop_worker.grading.experts import HEADS, OUTPUTS, PLUS_SCORE, Experts, Features, experts_opinion
 from rop_worker.grading.heads import unit
@@ -22,15 +20,16 @@ from rop_worker.grading.results import OperatingPoint
 from rop_worker.grading.screen import Screen
 from rop_worker.grading.view import Array, View
 from rop_worker.training.files import Arrays, cached, key
-from rop_worker.training.learner import Example, Learner, basis_of
+from rop_worker.training.learner import ONE_SIDED, Example, Learner, basis_of
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import ExpertsRecipe
-from rop_worker.training.targets import examples_of
+from rop_worker.training.targets import examples_of, with_presumptions
 from rop_worker.training.thresholds import normal_below, temperature
 from rop_worker.training.variants import other_camera
 
 _OPTIONAL = ("stage-4", "stage-5")  # A head needs all of its other outputs: without stage 3 nothing would be urgent.
 _PROTOTYPES = 64
+_MOST_ADULT_SHIFT = 2.0  # In log odds.
 _ADAPTING_PHOTOGRAPHS = 3000
 
 Item = tuple[list[tuple[Photo, int]], Array]  # Each photograph with the number of its copy, and the targets.
@@ -45,9 +44,12 @@ class ExpertsLearner(Learner[Experts, ExpertsCard]):
     def examples(self, photos: Sequence[Photo]) -> list[Example]:
         return examples_of(photos)
 
-    def check(self, training: Sequence[Example]) -> None:
-        if not self._heads(training):
+    def check(self, training: Sequence[Example], validation: Sequence[Example]) -> None:
+        heads = self._heads(training)
+        if not heads:
             raise UserError(f"no head can be trained: each needs, with its finding and without, {self.quorum}")
+        if "rop" in heads and not {0, 1} <= {example.targets.get("rop") for example in validation}:
+            raise UserError(ONE_SIDED)
 
     def prepare(self, photo: Photo) -> None:
         for copy in range(1 + self._copies):
@@ -58,7 +60,8 @@ class ExpertsLearner(Learner[Experts, ExpertsCard]):
 
     def load(self, example: Example, rng: np.random.Generator | None) -> Item:
         copies = [(photo, int(rng.integers(1 + self._copies)) if rng else 0) for photo in example.photos]
-        return copies, np.array([example.targets.get(name, np.nan) for name in OUTPUTS], np.float32)
+        targets = with_presumptions(example.targets) if rng else example.targets
+        return copies, np.array([targets.get(name, np.nan) for name in OUTPUTS], np.float32)
 
     def loss(self, network: Experts, batch: list[Item]) -> Tensor:
         targets = torch.from_numpy(np.stack([targets for _, targets in batch])).to(self.device)
@@ -80,6 +83,8 @@ class ExpertsLearner(Learner[Experts, ExpertsCard]):
             at = OUTPUTS.index(name)
             known = ~np.isnan(targets[:, at])
             value, yes = values[known, at], targets[known, at] > 0
+            if yes.all() or not yes.any():  # One answer alone would only push the output towards it.
+                value, yes = value[:0], yes[:0]
             scale, (no_bias, yes_bias) = temperature(np.column_stack([0 * value, value]), np.column_stack([~yes, yes]))
             outputs[name] = Output(scale=scale, bias=yes_bias - no_bias, cut=_cut(name, training))
             if name == "rop":
@@ -93,30 +98,23 @@ class ExpertsLearner(Learner[Experts, ExpertsCard]):
     def opinion(self, network: Experts, card: ExpertsCard, photo: Photo, view: View) -> Opinion:
         return experts_opinion(card, network.read(self._features(photo, 0)), card.normal_below[OperatingPoint.BALANCED])
 
-    def adapt(self, photos: Sequence[Photo], weights: dict[str, Tensor], thresholds: Calibration) -> Calibration:
-        """Make the screen familiar with these cameras and diseases, so that it does not refuse or flag them all."""
-        photos = [photo for photo in photos if photo.row.labels.gradable is not False]
-        rng = np.random.default_rng(self.schedule.seed)
-        photos = [photos[at] for at in rng.permutation(len(photos))[:_ADAPTING_PHOTOGRAPHS]]
-        seen = [(arrays["pooled"], arrays["scores"]) for arrays in (self._arrays(photo, 0) for photo in photos)]
-        pooled, scores = (np.array(part) for part in zip(*seen, strict=True))
-        adult, whole, ridge = scores.T
+    def adapt(self, card: ExpertsCard, examples: Sequence[Example], weights: dict[str, Tensor]) -> None:
+        """Make the screen familiar with the cameras and diseases that a head has learnt, so that it refuses none.
 
-        clusters = KMeans(min(_PROTOTYPES, 1 + len(photos) // 5), n_init=1, random_state=self.schedule.seed)
+        An eye's or an exam's label says nothing of one photograph, which may be of the iris.
+        """
+        learnt = card.outputs.keys() - {"poor"}
+        photos = [e.photos[0] for e in examples if len(e.photos) == 1 and learnt & e.targets.keys()]
+        chosen = np.random.default_rng(self.schedule.seed).permutation(len(photos))[:_ADAPTING_PHOTOGRAPHS]
+        pooled = np.array([self._arrays(photos[at], 0)["pooled"] for at in chosen])
+        if not len(pooled):
+            return
+        clusters = KMeans(min(_PROTOTYPES, 1 + len(pooled) // 5), n_init=1, random_state=self.schedule.seed)
         prototypes = torch.from_numpy(unit(clusters.fit(unit(pooled)).cluster_centers_)).float()
         weights["heads.prototypes"] = torch.cat([weights["heads.prototypes"], prototypes])
-        weights["heads.adult"] = weights["heads.adult"].clone()
-        weights["heads.adult"][-1] -= max(0.0, float(np.quantile(adult, 0.995)))
-
-        healthy = np.array([_is_healthy(photo.row) for photo in photos])
-        if healthy.sum() < self.schedule.min_labels:
-            return thresholds
-        return thresholds.model_copy(
-            update={
-                "alarming_above": max(thresholds.alarming_above, float(np.quantile(whole[healthy], 0.99))),
-                "clear_ridge_above": max(thresholds.clear_ridge_above, float(np.quantile(ridge[healthy], 0.995))),
-            }
-        )
+        adult = weights["heads.adult"] = weights["heads.adult"].clone()
+        scores = torch.from_numpy(pooled) @ adult[:-1] + adult[-1]
+        adult[-1] -= scores.quantile(0.995).clamp(0, _MOST_ADULT_SHIFT)
 
     def _heads(self, training: Sequence[Example]) -> dict[str, list[str]]:
         """The heads that have enough labels, with those of their outputs that do."""
@@ -156,7 +154,6 @@ class ExpertsLearner(Learner[Experts, ExpertsCard]):
             return vars(Features.of(description, evidence)) | {
                 "patches": description.patches.astype(np.float16),
                 "pooled": description.pooled,
-                "scores": np.array([evidence.adult_score, evidence.whole_score, evidence.ridge_strength]),
             }
 
         return cached(self._cache / f"{photo.sha256}-{copy}.npz", make)
@@ -169,10 +166,3 @@ def _cut(name: str, training: Sequence[Example]) -> float:
     """
     prevalence = np.mean([example.targets[name] for example in training if name in example.targets])
     return 0.5 if name in ("laser", "poor") else min(0.5, float(expit(logit(prevalence) / 2)))
-
-
-def _is_healthy(row: Row) -> bool:
-    levels = (row.labels, row.eye_labels, row.exam_labels)
-    return any(labels.rop is False for labels in levels) and not any(
-        labels.laser or labels.plus in (Plus.PRE_PLUS, Plus.PLUS) for labels in levels
-    )

@@ -12,7 +12,6 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from rop_clinical.grades import Basis, weakest_basis
-from rop_worker.grading.card import Calibration
 from rop_worker.grading.opinion import Opinion
 from rop_worker.grading.view import View
 from rop_worker.training.photos import Photo
@@ -20,6 +19,7 @@ from rop_worker.training.recipe import Schedule
 
 N = TypeVar("N", bound=nn.Module)
 C = TypeVar("C", bound=BaseModel)
+ONE_SIDED = "each fold needs both normal and diseased photographs to calibrate on; `rop data split` spreads them"
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Learner(ABC, Generic[N, C]):
     def examples(self, photos: Sequence[Photo]) -> list[Example]: ...
 
     @abstractmethod
-    def check(self, training: Sequence[Example]) -> None:
+    def check(self, training: Sequence[Example], validation: Sequence[Example]) -> None:
         """Raises UserError if there are too few labels to learn anything."""
 
     @abstractmethod
@@ -69,9 +69,8 @@ class Learner(ABC, Generic[N, C]):
             total += self.loss(network, batch).item() * len(batch)
         return total / len(validation)
 
-    def adapt(self, photos: Sequence[Photo], weights: dict[str, Tensor], thresholds: Calibration) -> Calibration:
-        """A chance to change the screen's weights and thresholds."""
-        return thresholds
+    def adapt(self, card: C, examples: Sequence[Example], weights: dict[str, Tensor]) -> None:
+        """A chance to change the screen's weights."""
 
     def enough(self, examples: Iterable[Example]) -> bool:
         rows = [example.photos[0].row for example in examples]

@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from rich.progress import Progress
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
 from torch.utils.tensorboard import SummaryWriter
 
 from rop_worker.errors import UserError
@@ -54,19 +54,20 @@ def fit(
     steps = max(1, len(training) // schedule.batch_size)
     task = progress.add_task(folder.name, total=schedule.epochs * steps, completed=history.epochs * steps)
 
-    with SummaryWriter(str(folder), purge_step=history.epochs + 1) as board:
+    loaders = ThreadPoolExecutor(_CUDA_LOADERS if on_cuda else 1)
+    with loaders, SummaryWriter(str(folder), purge_step=history.epochs + 1) as board:
         while history.epochs < min(schedule.epochs, history.best_epoch + schedule.patience):
             torch.manual_seed(schedule.seed + 1 + history.epochs)
             epoch = _Epoch(learner, training, steps * schedule.batch_size, history.epochs)
-            batches = DataLoader(epoch, schedule.batch_size, collate_fn=list, num_workers=_CUDA_LOADERS * on_cuda)
+            batches = (list(loaders.map(epoch.load, places)) for places in np.arange(len(epoch)).reshape(steps, -1))
             network.train()
             losses = []
             for step, batch in enumerate(batches, history.epochs * steps):
                 rate = schedule.learning_rate * _rate((step + 1) / (schedule.epochs * steps + 1))
                 optimiser.param_groups[0]["lr"] = rate
-                with torch.autocast(device.type, half, enabled=on_cuda):
+                with torch.autocast(device.type, half, enabled=on_cuda, cache_enabled=False):
                     loss = learner.loss(network, batch)
-                losses.append(_finite(loss.item()))
+                losses.append(loss.item() if scaler.is_enabled() else _finite(loss.item()))  # It skips overflows.
                 optimiser.zero_grad()
                 scaler.scale(loss).backward()
                 scaler.unscale_(optimiser)
@@ -92,7 +93,7 @@ def fit(
     return network.eval(), history
 
 
-class _Epoch(Dataset[Any]):
+class _Epoch:
     """Examples in a random order. With `balance` 0 each comes once; with 1, every class comes equally often."""
 
     def __init__(self, learner: Learner[Any, Any], examples: Sequence[Example], size: int, number: int) -> None:
@@ -108,7 +109,7 @@ class _Epoch(Dataset[Any]):
     def __len__(self) -> int:
         return len(self._order)
 
-    def __getitem__(self, at: int) -> Any:
+    def load(self, at: int) -> Any:
         return self._learner.load(self._examples[self._order[at]], np.random.default_rng([*self._seed, at + 1]))
 
 
@@ -140,10 +141,12 @@ def _resume(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) ->
         return History()
     tensors = load_file(path)
     network.load_state_dict(weights_under("network", tensors))
+    weights = list(network.parameters())
     state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
     for name, value in weights_under("optimiser", tensors).items():
         index, part = name.split(".")
-        state[int(index)][part] = value
+        weight = weights[int(index)]  # A fused step pairs a weight with its moments by their order in memory.
+        state[int(index)][part] = torch.empty_like(weight).copy_(value) if value.dim() else value
     optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
     with safe_open(path, "pt") as file:
         return History(**json.loads(file.metadata()["history"]))

@@ -1,15 +1,16 @@
 """The photographs of a manifest, checked before any training starts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich.progress import Progress
 
+from rop_clinical import Stage
 from rop_worker.datasets.identity import identify, match_fingerprints
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.datasets.pixels import read_mask, read_row
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import Labels, Row
 from rop_worker.datasets.splits import check_split
 from rop_worker.errors import UserError
 from rop_worker.grading.view import View, find_view
@@ -22,6 +23,15 @@ class Photo:
     row: Row
     sha256: str
     fingerprint: int | None  # None if it shows nothing.
+
+    @property
+    def labels(self) -> Labels:
+        """Its own. A stage says something else in a treated eye, even in a view without scars."""
+        labels = self.row.labels
+        treated = labels.laser or self.row.eye_labels.laser
+        if treated and (labels.stage or 0) < Stage.FOUR:
+            return replace(labels, rop=None, stage=None, severity=None)
+        return labels
 
     def view(self) -> View | None:
         return find_view(read_row(self.row))

@@ -15,6 +15,8 @@ from rop_worker.grading.fetch import download_weights
 def find_weights(architecture: str, source: str) -> Path:
     if not timm.is_model(architecture):
         raise UserError(f"recipe: architecture: timm has no network named {architecture}")
+    if source.endswith((".pth", ".pt", ".bin", ".ckpt")):
+        raise UserError("recipe: weights: that kind of file is a pickle, which can run code; convert it to safetensors")
     if not source.endswith(".safetensors"):
         return download_weights(source, "set the recipe's `weights` to that file")
     if not Path(source).is_file():

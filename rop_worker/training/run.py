@@ -20,6 +20,8 @@ def train(job: Job, recipe: Recipe, progress: Progress) -> Card:
     rows = read_rows(job.manifest)
     if job.base and job.base.resolve() == job.out.resolve():
         raise UserError("--out must be another folder than --base")
+    if job.adults and not isinstance(recipe, ScreenRecipe):
+        raise UserError("--adults is only for --recipe screen")
     job = replace(job, credit=job.credit or read_credit(manifest_file(job.manifest).parent))
     try:
         job.out.mkdir(parents=True, exist_ok=True)  # Now, so that a bad path does not cost hours.

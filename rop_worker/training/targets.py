@@ -1,7 +1,7 @@
 """What labels tell the experts' heads: a target for each output, None where they are silent."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from rop_clinical import Plus, Stage, rank
@@ -17,7 +17,7 @@ def targets_of(labels: Labels) -> Targets:
     if labels.gradable is False:
         return {"poor": 1.0}
     answers: dict[str, float | None] = {"rop": labels.rop, "aggressive": labels.aggressive, "laser": labels.laser}
-    if labels.stage is not None and not labels.laser:
+    if labels.stage is not None and (not labels.laser or labels.stage >= Stage.FOUR):
         answers |= {name: labels.stage >= stage for name, stage in zip(HEADS["stage"], list(Stage)[1:], strict=True)}
     if labels.plus is not None:
         answers |= {"pre-plus": rank(labels.plus) >= rank(Plus.PRE_PLUS), "plus": labels.plus is Plus.PLUS}
@@ -27,13 +27,22 @@ def targets_of(labels: Labels) -> Targets:
     return targets | {"poor": 0.0} if targets or labels.gradable else {}  # Whoever graded it could read it.
 
 
+def with_presumptions(targets: Mapping[str, float]) -> Targets:
+    """For learning, never for counting or calibrating. Left free, these outputs would raise false alarms.
+
+    Nobody saw a finding in an ungradable photograph, and a detachment under laser scars would have been staged.
+    """
+    unseen = OUTPUTS[:-1] if targets.get("poor") else ("stage-4", "stage-5") if targets.get("laser") else ()
+    return dict.fromkeys(unseen, 0.0) | dict(targets)
+
+
 def _example(photos: Sequence[Photo], targets: Targets) -> Example:
     return Example(tuple(photos), tuple(targets.get(name) for name in OUTPUTS if name != PLUS_SCORE), targets)
 
 
 def examples_of(photos: Sequence[Photo]) -> list[Example]:
     """One for each labelled photograph, eye and exam."""
-    examples = [_example([photo], targets) for photo in photos if (targets := targets_of(photo.row.labels))]
+    examples = [_example([photo], targets) for photo in photos if (targets := targets_of(photo.labels))]
     groups: dict[tuple[Hashable, Labels], list[Photo]] = defaultdict(list)
     for photo in photos:
         row = photo.row

@@ -7,7 +7,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rop_clinical import Basis, Box, Circle, Grade, Plus, Refusal, Severity, Sign, Stage, Zone, image_severity, is_clear
+from rop_clinical import (
+    Basis,
+    Box,
+    Circle,
+    Grade,
+    Laterality,
+    Plus,
+    Refusal,
+    Severity,
+    Sign,
+    Stage,
+    Zone,
+    assess_exam,
+    image_severity,
+    is_clear,
+)
 from rop_worker.grading.bundle import read_card
 from rop_worker.grading.card import ClassifierCard, DetectorCard, ExpertsCard, Output
 from rop_worker.grading.classifier import classifier_opinion
@@ -85,11 +100,50 @@ def test_only_plus_itself_is_reported_without_the_disc():
     assert judged(no_disc, experts("pre-plus", "plus")).plus.estimate is Plus.PLUS
 
 
-def test_a_poor_image_is_refused_unless_it_firmly_shows_disease():
+def test_a_poor_image_is_refused_unless_it_shows_disease():
     assert judged(HEALTHY, experts("poor")).refusal is Refusal.POOR
     assert judged(BLURRED, experts()).gradable
     assert judged(replace(HEALTHY, quality=Quality(0, Refusal.DARK)), experts()).refusal is Refusal.DARK
     assert judged(BLURRED, experts("poor", "rop", *HEADS["stage"])).stage.estimate is Stage.FIVE
+
+
+def test_a_likely_finding_survives_a_poor_image():
+    likely = experts(values=[2.0 if name in ("rop", *HEADS["stage"][:4]) else -8.0 for name in OUTPUTS])
+    assert judged(BLURRED, replace(likely, poor=None)).stage.estimate is Stage.FOUR
+    assert judged(BLURRED, detector(("stage-3", 0.6, 0))).stage.estimate is Stage.THREE
+
+
+def test_heads_cannot_silence_strong_evidence_of_the_screen():
+    assert not is_clear(judged(replace(RIDGED, whole_score=3.5, patch_score=4, ridge_strength=3.9), experts()))
+    disputed = judged(RIDGED, experts("rop"))
+    assert (disputed.stage.ordered, disputed.zone) == ([1, 2, 3, 4, 5], RIDGE.zone)
+
+
+def test_only_an_experts_head_can_lower_the_screens_stage():
+    thick = replace(RIDGED, ridge=replace(RIDGE, look=[0] * 5))
+    assert judged(thick).stage.estimate is Stage.THREE
+    assert judged(thick, detector(("stage-1", 0.6, 0))).stage.estimate is Stage.THREE
+    assert judged(thick, replace(experts("rop", "stage-1"), replaces=frozenset())).stage.estimate is Stage.THREE
+    assert judged(thick, experts("rop", "stage-1")).stage.estimate is Stage.ONE
+
+
+def test_a_stray_high_rung_flags_but_does_not_stage():
+    found = judged(HEALTHY, experts("stage-5"))
+    assert (found.stage.estimate, found.looks_normal) == (None, False)
+
+
+def test_doubtful_scars_do_not_cancel_an_urgent_stage():
+    def priority(scars):
+        images = judged(HEALTHY, detector(("stage-3", 0.99, 0))), judged(HEALTHY, detector(("laser", scars, 0)))
+        return assess_exam(
+            [replace(image, source=str(at), laterality=Laterality.RIGHT) for at, image in enumerate(images)]
+        ).priority
+
+    assert (priority(0.55), priority(0.99)) == ("urgent", "review")
+
+
+def test_the_classifier_decides_on_its_ordered_scale():
+    assert classifier(np.log([0.02, 0.36, 0.31, 0.31])).severity.estimate is Severity.SEMI_URGENT
 
 
 def test_the_worse_of_the_classifier_and_the_screen_stands():

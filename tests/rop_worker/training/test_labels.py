@@ -59,8 +59,13 @@ def test_masks_become_boxes_and_a_missing_mask_is_not_an_absence(tmp_path):
     row = Row(Path("a"), "infant", labels=Labels(rop=True), masks={"ridge": tmp_path / "m.png"})
 
     assert boxes_of(row) == {"ridge": ((10, 5, 22, 8),)}
-    assert boxes_of(replace(row, labels=Labels(stage=Stage.TWO))) == {"stage-2": ((10, 5, 22, 8),)}
-    assert boxes_of(replace(row, masks={})) == {}
+    assert boxes_of(replace(row, labels=Labels(stage=Stage.TWO))) == {
+        "stage-2": ((10, 5, 22, 8),),
+        "stage-3": (),
+        "stage-4": (),
+        "stage-5": (),
+    }
+    assert boxes_of(replace(row, masks={}, labels=Labels(rop=True, stage=Stage.TWO, laser=False))) == {}
     healthy = boxes_of(replace(row, labels=Labels(rop=False), masks={}))
     assert healthy["ridge"] == healthy["stage-3"] == ()
     assert "disc" not in healthy

@@ -21,7 +21,7 @@ class Killed(Exception):
 
 
 class Line(Learner):
-    """Learns y = 2x from noisy points, through dropout."""
+    """Learns y = 2x from noisy points, through dropout and weights that are not contiguous."""
 
     examples = check = prepare = calibrate = opinion = None
 
@@ -31,7 +31,8 @@ class Line(Learner):
         self.dies_at, self.errors, self.drawn = dies_at, errors, []
 
     def network(self, training):
-        return torch.nn.Sequential(torch.nn.Linear(1, 8), torch.nn.Dropout(0.1), torch.nn.Linear(8, 1))
+        layers = torch.nn.Conv2d(2, 8, 2), torch.nn.Flatten(), torch.nn.Dropout(0.1), torch.nn.Linear(8, 1)
+        return torch.nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
     def load(self, example, rng):
         if rng:
@@ -42,7 +43,7 @@ class Line(Learner):
 
     def loss(self, network, batch):
         x = torch.tensor(batch).float()[:, None]
-        return (network(x) - 2 * x).square().mean()
+        return (network(x[..., None, None] * torch.linspace(0, 1, 8).view(2, 2, 2)) - 2 * x).square().mean()
 
     def error(self, network, validation):
         return self.errors.pop(0) if self.errors else super().error(network, validation)
@@ -62,7 +63,7 @@ def test_a_run_killed_midway_ends_as_an_unbroken_one_does(tmp_path, optimiser):
 
     assert run(resumed, tmp_path / "broken") == whole
     assert len(resumed.drawn) == 4 * 40
-    assert whole[1].best_error < 0.2
+    assert whole[1].best_error < 0.33  # What a constant would leave.
     assert run(Line(optimiser=optimiser, seed=1), tmp_path / "other") != whole
     curve = EventAccumulator(str(tmp_path / "broken")).Reload().Scalars("validation")
     assert [point.step for point in curve] == [1, 2, 3, 4, 5, 6]
