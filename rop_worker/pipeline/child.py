@@ -30,7 +30,6 @@ from rop_worker.pipeline.logs import configure_logging, current_exam
 
 log = logging.getLogger(__name__)
 
-_LARGE_PIXELS = 13_000_000  # Only one such frame is held at a time.
 _Frame = tuple[NDArray[np.uint8], str, Laterality | None]
 
 
@@ -139,7 +138,7 @@ def _answer(
                 refusal = Refusal.UNDECODABLE
                 return
             yield rgb, "", request.laterality  # The parent names the source.
-            if rgb.shape[0] * rgb.shape[1] > _LARGE_PIXELS or is_interrupted():
+            if is_interrupted():
                 return
 
     for graded in grader.grade_many(frames()):
