@@ -57,7 +57,9 @@ def read_table(
     found = find_header(readings(path, errors=errors), names_of)
     if found is None:
         wanted = ", ".join(filter(None, [*required, " or ".join(one_of)]))
-        raise UserError(f"{path}: no line names the columns {wanted}; check the columns' names")
+        raise UserError(
+            f"{path}: no line names the columns {wanted}; check their names, and that it is CSV UTF-8 or XLSX"
+        )
     titles, names, lines = found
     return [_record(path, line, names, cells) for line, cells in lines if cells != titles]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import StrEnum
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rop_worker.cli.extras import require_train_extra
+from rop_worker.cli.progress import counting, progress_bar
 from rop_worker.datasets.credit import read_credit
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Row
@@ -46,8 +47,14 @@ class DateOrder(StrEnum):
     MONTH_FIRST = "month-first"
 
 
+def _csv_file(path: Path) -> Path:
+    if path.suffix.lower() != ".csv":
+        raise typer.BadParameter("name a CSV file, such as study/manifest.csv")
+    return path
+
+
 Manifests = Annotated[list[Path], typer.Argument(metavar="MANIFEST...", help="Files, or folders with manifest.csv.")]
-Out = Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The manifest to write.")]
+Out = Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, callback=_csv_file, help="The manifest to write.")]
 Folds = Annotated[int, typer.Option(min=2, max=100, metavar="N", help="How many folds to deal the patients into.")]
 HoldOut = Annotated[float, typer.Option(min=0, max=0.9, metavar="SHARE", help="The share to keep for testing.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same split.")]
@@ -77,7 +84,7 @@ def fetch(
             if fetching.is_fetched(published, out) and not dry_run:
                 print(f"{published.title} is already in {out / published.name}\n")
                 continue
-            with _progress(f"Asking for {published.name}", None):
+            with progress_bar(f"Asking for {published.name}", None):
                 offers.append(offer := fetching.look_up(host, published))
             print(f"{offer.credit(most_citations=3)}\nDownload: {offer.size / 10**6:,.1f} MB\n", flush=True)
             if unchecked := [file.name for _, file in offer.files if not file.md5]:
@@ -86,7 +93,7 @@ def fetch(
             return
         with fetching.sole_use(out):
             for offer in offers:
-                with _progress(f"Downloading {offer.published.name}", offer.size, in_bytes=True) as show:
+                with progress_bar(f"Downloading {offer.published.name}", offer.size, in_bytes=True) as show:
                     fetching.fetch(host, offer, out, show)
             rows = [row for one in wanted for row in one.read(open_source(out / one.name, out / "unpacked"), notes)]
             credits = [read_credit(out / published.name) for published in wanted]
@@ -139,7 +146,7 @@ def check(manifests: Manifests) -> None:
         sets = read_manifests(manifests)
         for path, rows in sets.items():
             print(f"{path}:", "\n".join(contents(rows)), flush=True)
-        with _counting(sum(map(len, sets.values()))) as advance:
+        with counting("Comparing photographs", sum(map(len, sets.values()))) as advance:
             found = list(findings(sets, advance))
     faults = sum(is_fault for is_fault, _ in found)
     print(*(text for _, text in found), f"Faults: {faults}. Other duplicates: {len(found) - faults}.", sep="\n")
@@ -197,7 +204,7 @@ def _write(
     from rop_worker.datasets.collection import contents
     from rop_worker.datasets.splits import split
 
-    with _counting(len(rows)) as advance:
+    with counting("Comparing photographs", len(rows)) as advance:
         merged = distinct_rows(rows, out, notes, advance)
     dealt = split(merged, folds=folds, hold_out=hold_out, seed=seed)
     for before, row in zip(merged, dealt, strict=True):
@@ -217,29 +224,3 @@ def _file_errors() -> Iterator[None]:
         raise
     except OSError as error:
         raise UserError(f"{error.filename or 'a file'}: {error.strerror}") from None
-
-
-@contextmanager
-def _progress(title: str, total: int | None, *, in_bytes: bool = False) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, and the function that says how much is done."""
-    from rich import progress
-    from rich.console import Console
-
-    count = progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn()
-    columns = (title, progress.BarColumn(), *([count, progress.TimeRemainingColumn()] if total else []))
-    console = Console(stderr=True)
-    with progress.Progress(*columns, console=console, disable=not (console.is_terminal or in_bytes)) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda done: bar.update(task, completed=done)
-
-
-@contextmanager
-def _counting(total: int) -> Iterator[Callable[[int], None]]:
-    done = 0
-
-    def advance(more: int) -> None:
-        nonlocal done
-        show(done := done + more)
-
-    with _progress("Comparing photographs", total) as show:
-        yield advance

@@ -9,6 +9,7 @@ import typer
 
 from rop_worker.cli.extras import require_train_extra
 from rop_worker.cli.options import Config, Model
+from rop_worker.cli.progress import counting
 from rop_worker.errors import UserError
 from rop_worker.grading.results import OperatingPoint
 
@@ -69,9 +70,6 @@ def evaluate(
     if fault := next((message for message, found in faults.items() if found), None):
         raise UserError(fault)
 
-    from rich.console import Console
-    from rich.progress import track
-
     from rop_worker.evaluation import page, run
     from rop_worker.evaluation.measure import Options
     from rop_worker.evaluation.site_files import pool_files
@@ -80,7 +78,6 @@ def evaluate(
 
     options = Options(threshold=0.5 if threshold is None else threshold, seed=seed, pictures=pictures)
     job = run.Job(files[0], out, options, every_row, sensitivity, Level(level) if level else None, save_to)
-    console = Console(stderr=True)
     try:
         if pool:
             if {out.resolve(), out.resolve() / page.RESULT} & {file.resolve() for file in files}:
@@ -91,9 +88,7 @@ def evaluate(
             result = run.evaluate_file(job, predictions)
         else:
             settings = load_settings(config, model=model, operating_point=operating_point)
-            result = run.evaluate_bundle(
-                job, settings, lambda rows, step: track(rows, step, console=console, disable=not console.is_terminal)
-            )
+            result = run.evaluate_bundle(job, settings, counting)
     except OSError as error:
         raise UserError(f"{error.filename or out}: {error.strerror}") from error
     print(*_summary(result), *[f"Saved to {save_to}"] * bool(save_to), f"Wrote {out / page.PAGE}", sep="\n")
@@ -117,6 +112,9 @@ def _summary(result: dict[str, Any]) -> Iterator[str]:
             if task in figures:
                 names = ("sensitivity", "specificity") if task == "rop" else ("accuracy", "quadratic_kappa")
                 yield line(f"  {task.replace('rop', 'ROP')}", figures[task], *names, "auc")
+                matrix = figures[task].get("confusion")
+                if task == "rop" and matrix and (unanswered := sum(matrix["counts"][1][2:])):
+                    yield f"    Counted as caught, since a reader sees them: {unanswered} unsure or ungradable with ROP"
     if pooled := result.get("pooled", {}).get("measures"):
         yield line(f"Pooled over {len(result['pooled']['sites'])} sites", pooled, "sensitivity", "specificity")
     if point := result.get("operating_point"):

@@ -9,4 +9,4 @@ _TRAIN_MODULES = ("jinja2", "libarchive", "matplotlib", "openpyxl", "sklearn", "
 
 def require_train_extra() -> None:
     if not all(map(find_spec, _TRAIN_MODULES)):
-        raise UserError("this command needs the train extra: pip install 'rop-worker[train]'")
+        raise UserError("this command needs the train extra: in a checkout, run pip install '.[train]'")

@@ -9,6 +9,7 @@ from rop_worker.datasets.manifest import reconcile, write_manifest
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Row
 from rop_worker.datasets.splits import check_split
+from rop_worker.datasets.writing import write_whole
 from rop_worker.errors import UserError
 
 
@@ -29,10 +30,9 @@ def distinct_rows(rows: Sequence[Row], out: Path, notes: Notes, advance: Advance
 def save(rows: Sequence[Row], out: Path, notes: Notes, credits: Sequence[str]) -> None:
     """The manifest comes last, so it never stands without its credit."""
     check_split(rows)
-    out.parent.mkdir(parents=True, exist_ok=True)
     add_credit(out.parent, *credits)
     if notes.cases:
-        notes_file(out).write_text(notes.text(), encoding="utf-8", errors="backslashreplace")
+        write_whole(notes_file(out), notes.text(), errors="backslashreplace")
     else:
         notes_file(out).unlink(missing_ok=True)
     write_manifest(out, rows)

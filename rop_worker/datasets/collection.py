@@ -11,7 +11,7 @@ from rop_worker.datasets.manifest import manifest_file, read_manifest, reconcile
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.pixels import read_mask
 from rop_worker.datasets.rows import Row
-from rop_worker.datasets.splits import check_split
+from rop_worker.datasets.splits import check_split, patient_key
 from rop_worker.errors import UserError
 
 Manifests = Mapping[Path, Sequence[Row]]
@@ -24,21 +24,18 @@ def read_manifests(paths: Sequence[Path]) -> dict[Path, list[Row]]:
 
 def pooled(manifests: Manifests, notes: Notes) -> list[Row]:
     """A name in two manifests is one patient, unless their sites differ. Either way a split keeps them together."""
-    homes: dict[str, dict[Path, Row]] = {}
-    for path, rows in manifests.items():
-        for row in rows:
-            homes.setdefault(row.patient.casefold(), {}).setdefault(path, row)
     names: dict[tuple[Path, str], str] = {}
-    for key, firsts in homes.items():
-        if len(firsts) > 1:
-            first, apart = next(iter(firsts.values())), len({row.site.casefold() for row in firsts.values()} - {""}) > 1
-            if not apart:
-                notes.add("Patients named in more than one manifest, each taken for one infant", first.patient)
-            names |= {(at, key): f"{row.site}:{row.patient}" if apart else first.patient for at, row in firsts.items()}
+    for key, firsts in _namesakes(manifests).items():
+        first, apart = next(iter(firsts.values())), _at_two_sites(firsts)
+        if not apart:
+            notes.add("Patients named in more than one manifest, each taken for one infant", first.patient)
+        names |= {(at, key): f"{row.site}:{row.patient}" if apart else first.patient for at, row in firsts.items()}
     together = []
     for path, rows in manifests.items():
+        if len({row.patient for row in rows}) == len(rows) > 1:
+            notes.add(f"Every image of {path} has a patient of its own; if some show one infant, the split leaks")
         for row in rows:
-            name = names.get((path, row.patient.casefold()), row.patient)
+            name = names.get((path, patient_key(row.patient)), row.patient)
             together.append(
                 row if name == row.patient else replace(row, patient=name, joined=row.joined or row.patient)
             )
@@ -61,6 +58,10 @@ def findings(manifests: Manifests, advance: Advance) -> Iterator[tuple[bool, str
             else:
                 photographs.append(found)
                 yield from ((True, f"{places[id(found.row)]}, {fault}") for fault in _drawing_faults(found))
+    for firsts in _namesakes(manifests).values():
+        if len({row.held_out for row in firsts.values()}) > 1 and not _at_two_sites(firsts):
+            listed = " and ".join(places[id(row)] for row in firsts.values())
+            yield True, f"Leak: {listed} are of the same patient, who is both held out and not"
     for copies in find_copies(photographs):
         if len(copies) == 1:
             continue
@@ -94,6 +95,19 @@ def contents(rows: Sequence[Row]) -> list[str]:
         if tally:
             lines.append(f"  {name:<16} " + "  ".join(f"{value}: {count:,}" for value, count in sorted(tally.items())))
     return lines
+
+
+def _namesakes(manifests: Manifests) -> dict[str, dict[Path, Row]]:
+    """For each patient's name that several manifests have, its first row in each."""
+    homes: dict[str, dict[Path, Row]] = {}
+    for path, rows in manifests.items():
+        for row in rows:
+            homes.setdefault(patient_key(row.patient), {}).setdefault(path, row)
+    return {key: firsts for key, firsts in homes.items() if len(firsts) > 1}
+
+
+def _at_two_sites(firsts: Mapping[Path, Row]) -> bool:
+    return len({row.site.casefold() for row in firsts.values()} - {""}) > 1
 
 
 def _drawing_faults(photograph: Photograph) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from rop_worker.datasets.writing import write_whole
+
 CREDIT = "CREDIT.txt"
 
 
@@ -15,4 +17,4 @@ def add_credit(folder: Path, *credits: str) -> None:
     known = read_credit(folder)
     text = "\n\n".join(dict.fromkeys(part for credit in (known, *credits) for part in credit.split("\n\n") if part))
     if text != known:
-        (folder / CREDIT).write_text(f"{text}\n", encoding="utf-8")
+        write_whole(folder / CREDIT, f"{text}\n")

@@ -4,18 +4,21 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from rop_clinical import Basis
 from rop_worker.datasets.groups import connected
 from rop_worker.datasets.identity import identify, match_fingerprints, unsquashed_fingerprint
 from rop_worker.datasets.labels import Contradiction, combine, excess, given, settle, spell
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.pixels import read_rows
+from rop_worker.datasets.pixels import by_file, read_rows
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.errors import UserError
 
 Advance = Callable[[int], None]  # Told of each further piece of work that is done.
+Reshaped = Callable[[NDArray[np.uint8]], int | None]  # A second fingerprint, of the picture in another shape.
 
 _MAX_THREADS = 8
 
@@ -28,16 +31,16 @@ class Photograph:
     fingerprints: tuple[int, ...]
 
 
-def survey(rows: Sequence[Row], advance: Advance = lambda _: None) -> list[Photograph | UserError]:
+def survey(
+    rows: Sequence[Row], advance: Advance = lambda _: None, reshaped: Reshaped = unsquashed_fingerprint
+) -> list[Photograph | UserError]:
     """Read every row's pixels once. Where that fails, the error stands in its place."""
-    files: dict[Path, list[int]] = {}
-    for place in sorted(range(len(rows)), key=lambda place: rows[place].frame):
-        files.setdefault(rows[place].image, []).append(place)
+    files = by_file(rows)
     found: dict[int, Photograph | UserError] = {}
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-        results = pool.map(_survey_file, ([rows[place] for place in places] for places in files.values()))
+        results = pool.map(lambda places: _survey_file([rows[place] for place in places], reshaped), files)
         try:
-            for places, photographs in zip(files.values(), results, strict=True):
+            for places, photographs in zip(files, results, strict=True):
                 found.update(zip(places, photographs, strict=True))
                 advance(len(places))
         finally:
@@ -70,12 +73,12 @@ def merge_copies(distinct: Sequence[Sequence[Photograph]], notes: Notes) -> list
     return [replace(row, joined=joined.get(row.patient, "")) for row in merged if row]
 
 
-def _survey_file(rows: list[Row]) -> list[Photograph | UserError]:
+def _survey_file(rows: list[Row], reshaped: Reshaped) -> list[Photograph | UserError]:
     found: list[Photograph | UserError] = []
     try:
         for row, rgb in zip(rows, read_rows(rows), strict=True):
             digest, view = identify(row, rgb)
-            views = tuple(value for value in (view, unsquashed_fingerprint(rgb)) if value is not None)
+            views = tuple(value for value in (view, reshaped(rgb)) if value is not None)
             found.append(Photograph(row, (rgb.shape[1], rgb.shape[0]), digest, views))
     except UserError as error:
         found += [error] * (len(rows) - len(found))

@@ -14,7 +14,7 @@ from rop_clinical.eye import SAME_VIEW_BITS
 from rop_worker.datasets.pixels import read_row
 from rop_worker.datasets.rows import Row
 from rop_worker.grading.fingerprint import fingerprint
-from rop_worker.grading.view import find_view
+from rop_worker.grading.view import SIZE, find_view
 
 Identity = tuple[str, int | None]
 
@@ -42,6 +42,26 @@ def unsquashed_fingerprint(rgb: NDArray[np.uint8]) -> int | None:
     if rows != columns or rows < _SMALLEST_SIDE:
         return None
     return _fingerprint(np.asarray(cv2.resize(rgb, (columns, rows * 3 // 4), interpolation=cv2.INTER_AREA), np.uint8))
+
+
+def reshaped_fingerprint(rgb: NDArray[np.uint8]) -> int | None:
+    """That of a square picture as a 4:3 frame, or of any other squashed to a square."""
+    side = min(rgb.shape[:2])
+    if side == max(rgb.shape[:2]):
+        return unsquashed_fingerprint(rgb)
+    side = min(side, SIZE)
+    return _fingerprint(np.asarray(cv2.resize(rgb, (side, side), interpolation=cv2.INTER_AREA), np.uint8))
+
+
+def orientations(value: int) -> list[int]:
+    """A fingerprint as it is, mirrored either way and turned by right angles.
+
+    Its bits are the signs of a cosine transform. Mirroring changes those of odd frequencies, and turning transposes.
+    """
+    bits = np.unpackbits(np.frombuffer(value.to_bytes(_BITS // 8), np.uint8)).reshape(16, 16)
+    down, across = np.indices(bits.shape) % 2
+    turned = (grid ^ flips for grid in (bits, bits.T) for flips in (0, down, across, down ^ across))
+    return [int.from_bytes(np.packbits(grid).tobytes()) for grid in turned]
 
 
 def match_fingerprints(wanted: Sequence[int | None], known: Sequence[int | None]) -> list[list[int]]:

@@ -1,16 +1,26 @@
 """What labels imply, and when they contradict each other."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from enum import Enum
 from functools import lru_cache
 from itertools import combinations, product
 from typing import Any
 
-from rop_clinical import Plus, Severity, Stage, rank, severity_of
+from rop_clinical import Plus, Severity, Stage, Zone, rank, severity_of
 from rop_worker.datasets.rows import Labels
 
 LABELS = tuple(field.name for field in fields(Labels))
+# Each from best to worst.
+SCALES: dict[str, Sequence[Any]] = {
+    "rop": (False, True),
+    "severity": tuple(Severity),
+    "stage": tuple(Stage),
+    "plus": tuple(Plus),
+    "zone": tuple(Zone),
+    "aggressive": (False, True),
+    "laser": (False, True),
+}
 _FINDINGS = ("rop", "stage", "plus", "severity", "aggressive", "laser")  # A whole is at least as bad as its parts.
 _LINKED = ("rop", "stage", "plus", "severity", "aggressive")
 
@@ -66,6 +76,20 @@ def combine(descriptions: Iterable[Labels]) -> Labels:
             if known.setdefault(name, value) != value:
                 raise Contradiction(name, f"{name} {spell(value)} contradicts {name} {spell(known[name])}")
     return settle(Labels(**known))
+
+
+def worst_of(parts: Sequence[Labels]) -> Labels:
+    """The worst of each label, where every part has it or one is as bad as can be."""
+    if len(parts) == 1:
+        return parts[0]
+    labels: dict[str, Any] = {}
+    for name, scale in SCALES.items():
+        values = [getattr(part, name) for part in parts if name != "zone" or part.rop is not False]
+        if values and (None not in values or scale[-1] in values):
+            labels[name] = max((value for value in values if value is not None), key=scale.index)
+    if len(scores := [part.plus_score for part in parts if part.plus_score is not None]) == len(parts):
+        labels["plus_score"] = max(scores)
+    return Labels(**labels)
 
 
 def excess(part: Labels, whole: Labels) -> str | None:

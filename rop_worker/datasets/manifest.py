@@ -1,6 +1,5 @@
 """The CSV that lists a labelled set. Paths in it are relative to the file."""
 
-import csv
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -10,9 +9,10 @@ from pathlib import Path
 from rop_clinical import Basis
 from rop_worker.datasets import cells
 from rop_worker.datasets.labels import LABELS, Contradiction, combine, differences, excess, given, settle, spell
-from rop_worker.datasets.rows import BOX_CLASSES, Labels, Row
+from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.writing import write_table
 from rop_worker.errors import UserError
-from rop_worker.grading.results import MASKS
+from rop_worker.grading.results import BOX_CLASSES, MASKS
 from rop_worker.tables import Record, column_name, read_table
 
 LABEL_ALIASES = {
@@ -24,18 +24,22 @@ LABEL_ALIASES = {
     "gradable": ("gradeable",),
     "labelled_by": ("labeled_by",),
 }
+PATIENT_ID_ALIASES = ("mrn", "hospital_number", "hospital_no", "patient_number", "patient_no", "infant_id")
+DATE_ALIASES = ("exam_date", "study_date", "date_of_exam", "examination_date", "visit_date", "screening_date")
 _BOX_COLUMNS = {column_name(f"box_{name}"): name for name in BOX_CLASSES}
 _LABEL_COLUMNS = tuple(f"{level}{name}" for level in ("", "eye_", "exam_") for name in LABELS)
 ALIASES: Mapping[str, Sequence[str]] = {
     **dict.fromkeys((*_LABEL_COLUMNS, *_BOX_COLUMNS), ()),
     **LABEL_ALIASES,
     "image": ("image_path", "image_file", "file", "file_name", "path"),
-    "patient": ("patient_id", "group"),
-    "exam": ("exam_id", "visit"),
+    "patient": ("patient_id", *PATIENT_ID_ALIASES, "infant", "subject_id", "subject", "group"),
+    "exam": ("exam_id", "visit", "visit_id", *DATE_ALIASES, "accession", "accession_number", "date"),
+    "site": ("hospital", "centre", "center"),
     "eye": ("laterality", "side"),
     "held_out": ("hold_out",),
 }
 _READER = re.compile(rf"reader_?(.+?)_({'|'.join(LABELS)})")
+_TIME_OF_DAY = re.compile(r"(?<=\d)[T ,]+\d\d?:\d\d.*")  # Each photograph has its own; they are one exam.
 _ALWAYS_WRITTEN = ("image", "patient", "fold")
 _FORMULA = r"['=+\-@\s]"  # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
 
@@ -58,7 +62,7 @@ def rows_of(path: Path, records: Sequence[Record], *, require_files: bool = True
         if column.startswith("box_") and column not in _BOX_COLUMNS:
             raise UserError(f"{path}, column {column}: the box classes are {', '.join(BOX_CLASSES)}")
     reader = _RowReader(path, require_files, names_patients=any(record.cells.get("patient") for record in records))
-    return reconcile(path, [reader.row(record) for record in records])
+    return reconcile(path, _parted_by_site([reader.row(record) for record in records]))
 
 
 def read_labels(path: Path, record: Record, prefix: str = "") -> Labels:
@@ -94,28 +98,10 @@ def reconcile(path: Path, rows: Sequence[Row]) -> list[Row]:
 
 def write_manifest(path: Path, rows: Iterable[Row]) -> None:
     """All or nothing. Columns that no row fills are left out."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        folder = path.parent.resolve()
-        records = [_cells_of(row, folder) for row in rows]
-        order = [*_cells_of(Row(path, ""), folder), *sorted({column for record in records for column in record})]
-        filled = {column for record in records for column, cell in record.items() if cell}.union(_ALWAYS_WRITTEN)
-        draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-        try:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                columns = [column for column in dict.fromkeys(order) if column in filled]
-                writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
-                writer.writeheader()
-                writer.writerows(records)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}") from None
-    except UnicodeEncodeError:
-        raise UserError(f"{path} cannot be written: a file's name is not UTF-8; rename it") from None
+    folder = path.parent.resolve()
+    records = [_cells_of(row, folder) for row in rows]
+    order = [*_cells_of(Row(path, ""), folder), *sorted({column for record in records for column in record})]
+    write_table(path, order, records, _ALWAYS_WRITTEN)
 
 
 class _RowReader:
@@ -141,7 +127,7 @@ class _RowReader:
             image=image,
             patient=patient,
             frame=frame or 1,
-            exam=self._name(record, "exam"),
+            exam=_TIME_OF_DAY.sub("", self._name(record, "exam")),
             eye=eye,
             site=self._name(record, "site"),
             camera=self._name(record, "camera"),
@@ -171,6 +157,20 @@ class _RowReader:
         if self._require_files and not os.path.isfile(found):  # noqa: PTH113 - Path.is_file raises on a long name
             raise ValueError(f"there is no such file; paths are relative to {self._path.parent}")
         return Path(os.path.normpath(self._path.parent.resolve() / text.replace("\\", "/"))) if ".." in text else found
+
+
+def _parted_by_site(rows: list[Row]) -> list[Row]:
+    """Hospitals number their own patients, so one name and exam at two sites is two infants."""
+    sites: dict[tuple[str, str], set[str]] = {}
+    for row in rows:
+        sites.setdefault((row.patient, row.exam), set()).update(filter(None, [row.site]))
+    shared = {patient for (patient, _), named in sites.items() if len(named) > 1}
+    return [
+        replace(row, patient=f"{row.site}:{row.patient}", joined=row.joined or row.patient)
+        if row.patient in shared and row.site
+        else row
+        for row in rows
+    ]
 
 
 def _shared(path: Path, rows: Sequence[Row], level: str, key: Callable[[Row], Hashable]) -> list[Labels]:

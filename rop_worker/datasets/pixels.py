@@ -20,6 +20,14 @@ def read_row(row: Row) -> NDArray[np.uint8]:
     return next(read_rows([row]))
 
 
+def by_file(rows: Sequence[Row]) -> list[list[int]]:
+    """The places in `rows` of each file's frames, in their order."""
+    files: dict[Path, list[int]] = {}
+    for place in sorted(range(len(rows)), key=lambda place: rows[place].frame):
+        files.setdefault(rows[place].image, []).append(place)
+    return list(files.values())
+
+
 def read_rows(rows: Sequence[Row]) -> Iterator[NDArray[np.uint8]]:
     """Rows of one file, in the order of their frames, in one pass over it."""
     frames, number, frame = _frames(rows[0].image), 0, None

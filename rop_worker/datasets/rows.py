@@ -8,9 +8,6 @@ from rop_clinical import Basis, Laterality, Plus, Severity, Stage, Zone
 
 Edges = tuple[float, float, float, float]  # Left, top, right, bottom, in the pixels of the source frame.
 
-# The published detector's nine classes, and `ridge` for stages 1-3 undivided.
-BOX_CLASSES = ("stage-1", "stage-2", "stage-3", "stage-4", "stage-5", "plus", "disc", "fovea", "laser", "ridge")
-
 
 @dataclass(frozen=True)
 class Labels:

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -47,11 +48,16 @@ def split(rows: Sequence[Row], *, folds: int = 5, hold_out: float = 0.0, seed: i
     return [replace(row, fold=fold_of.get(group_of[n]), held_out=group_of[n] in held) for n, row in enumerate(rows)]
 
 
+def patient_key(name: str) -> str:
+    """Alike for one name in two letter cases, or with and without the leading zeros that a spreadsheet drops."""
+    return re.sub(r"^0+(?=\d+$)", "", name.casefold())
+
+
 def _ties(row: Row) -> Iterator[tuple[str, Hashable]]:
-    yield "patient", row.patient.casefold()
+    yield "patient", patient_key(row.patient)
     yield "file", row.image.resolve()
     if row.joined:
-        yield "patient", row.joined.casefold()
+        yield "patient", patient_key(row.joined)
 
 
 def _strata(rows: Iterable[Row]) -> Strata:

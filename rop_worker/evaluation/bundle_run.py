@@ -1,7 +1,9 @@
 """Grading a labelled set with a bundle."""
 
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -10,8 +12,9 @@ import numpy as np
 from PIL import Image
 
 from rop_clinical import ImageFindings, Laterality, Refusal, assess_exam
-from rop_worker.datasets.identity import Identity, identify, match_fingerprints
-from rop_worker.datasets.pixels import read_mask, read_row
+from rop_worker.datasets.duplicates import Advance, Photograph, survey
+from rop_worker.datasets.identity import match_fingerprints, orientations, reshaped_fingerprint
+from rop_worker.datasets.pixels import by_file, read_mask, read_rows
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
 from rop_worker.evaluation.intervals import Array
@@ -23,11 +26,12 @@ from rop_worker.grading.card import Card
 from rop_worker.grading.results import MASKS, GradedImage
 from rop_worker.settings import Settings
 
-Track = Callable[[Sequence[Row], str], Iterable[Row]]  # Shows progress.
+Track = Callable[[str, int], AbstractContextManager[Advance]]  # Shows the progress of a step with so many rows.
+Frame = tuple[Array, str, Laterality | None]
 
 
 class RowGrader(Protocol):
-    def grade(self, rgb: Array, source: str, laterality: Laterality | None) -> GradedImage: ...
+    def grade_many(self, frames: Iterable[Frame]) -> Iterator[GradedImage]: ...
 
 
 @dataclass(frozen=True)
@@ -42,27 +46,24 @@ def load_grader(folder: Path | None, settings: Settings) -> RowGrader:
     return Grader(folder, operating_point=settings.operating_point, device=settings.device)
 
 
-def identify_rows(rows: Sequence[Row], track: Track) -> dict[int, Identity]:
-    """By line. A photograph that cannot be decoded has no identity; it will be counted as ungradable."""
-    identities = {}
-    for row in track(rows, "Checking"):
-        if (rgb := _pixels(row)) is not None:
-            identities[row.line] = identify(row, rgb)
-            for name in row.masks:
-                _drawn(row, name, rgb)
-    return identities
+def identify_rows(rows: Sequence[Row], track: Track) -> list[Photograph]:
+    """Without those that cannot be decoded, which will be counted as ungradable."""
+    with track("Checking", len(rows)) as advance:
+        photographs = [one for one in survey(rows, advance, reshaped_fingerprint) if isinstance(one, Photograph)]
+    for photograph in photographs:
+        for name in photograph.row.masks:
+            _check_mask(photograph.row, name, photograph.size)
+    return photographs
 
 
-def refuse_training_images(card: Card, identities: dict[int, Identity]) -> None:
-    """Even resized, saved again or wrapped in DICOM."""
+def refuse_training_images(card: Card, photographs: Sequence[Photograph]) -> None:
+    """Even resized, squashed, mirrored, turned by right angles, saved again or wrapped in DICOM."""
     digests = set(card.data.get("sha256", ()))
     known = [int(text, 16) for text in card.data.get("fingerprints", ()) if text]
-    copies = match_fingerprints([fingerprint for _, fingerprint in identities.values()], known)
-    seen = [
-        line
-        for (line, (digest, _)), found in zip(identities.items(), copies, strict=True)
-        if found or digest in digests
-    ]
+    marks = [(one.row.line, mark) for one in photographs for value in one.fingerprints for mark in orientations(value)]
+    copies = match_fingerprints([mark for _, mark in marks], known)
+    alike = {line for (line, _), found in zip(marks, copies, strict=True) if found}
+    seen = [one.row.line for one in photographs if one.row.line in alike or one.digest in digests]
     if seen:
         raise UserError(
             f"model {card.version} was trained on {len(seen)} of these photographs, or on copies of them "
@@ -72,7 +73,23 @@ def refuse_training_images(card: Card, identities: dict[int, Identity]) -> None:
 
 def grade_rows(grader: RowGrader, rows: Sequence[Row], track: Track) -> dict[int, Graded]:
     """By line."""
-    return {row.line: _grade(grader, row) for row in track(rows, "Grading")}
+    graded = {row.line: Graded(ImageFindings(f"line {row.line}", row.eye, Refusal.UNDECODABLE), {}) for row in rows}
+    waiting: deque[Row] = deque()
+
+    def frames() -> Iterator[Frame]:
+        for places in by_file(rows):
+            of_file = [rows[at] for at in places]
+            with suppress(UserError):  # The rest of the file stays undecodable.
+                for row, rgb in zip(of_file, read_rows(of_file), strict=True):
+                    waiting.append(row)
+                    yield rgb, f"line {row.line}", row.eye
+
+    with track("Grading", len(rows)) as advance:
+        for image in grader.grade_many(frames()):
+            row = waiting.popleft()
+            graded[row.line] = _scored(row, image)
+            advance(1)
+    return graded
 
 
 def predictions_of(rows: Sequence[Row], graded: dict[int, Graded], min_views: int) -> list[Prediction]:
@@ -85,32 +102,20 @@ def predictions_of(rows: Sequence[Row], graded: dict[int, Graded], min_views: in
     return predictions
 
 
-def _pixels(row: Row) -> Array | None:
-    try:
-        return read_row(row)
-    except UserError:
-        return None
-
-
-def _drawn(row: Row, name: str, rgb: Array) -> Array:
-    """A mask of any size, but of its photograph's shape."""
+def _check_mask(row: Row, name: str, size: tuple[int, int]) -> None:
+    """It may be of any size, but must have its photograph's shape."""
     mask = read_mask(row.masks[name])
-    if abs(mask.shape[1] / mask.shape[0] * rgb.shape[0] / rgb.shape[1] - 1) > 0.02:
+    if abs(mask.shape[1] / mask.shape[0] * size[1] / size[0] - 1) > 0.02:
         raise UserError(f"manifest line {row.line}, column {name}: the mask is not of its photograph's shape")
-    return mask
 
 
-def _grade(grader: RowGrader, row: Row) -> Graded:
-    source = f"line {row.line}"
-    if (rgb := _pixels(row)) is None:
-        return Graded(ImageFindings(source, row.eye, Refusal.UNDECODABLE), {})
-    graded = grader.grade(rgb, source, row.eye)
+def _scored(row: Row, graded: GradedImage) -> Graded:
     scores = {}
     if row.masks:
         layers = Image.open(io.BytesIO(graded.masks)) if graded.masks else Image.new("RGB", (1, 1))
         for name, layer in zip(MASKS, layers.split(), strict=False):
             if name in row.masks:
-                drawn = _drawn(row, name, rgb)
+                drawn = read_mask(row.masks[name])
                 predicted = np.asarray(layer.resize((drawn.shape[1], drawn.shape[0]), Image.Resampling.BILINEAR)) > 127
                 scores[name] = dice(drawn, predicted)
     findings = replace(graded.findings, ridge=())  # Outlines are most of its size, and no figure reads them.

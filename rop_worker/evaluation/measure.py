@@ -200,6 +200,8 @@ def _notes(rows: Sequence[Row], predictions: Sequence[Prediction], options: Opti
         notes.append(
             "Every photograph has a patient of its own. If some show one infant, the intervals are too narrow."
         )
+    elif len(rows) > 1 and not any(row.exam for row in rows):
+        notes.append("The manifest names no exams, so all of a patient's photographs count as one visit.")
     return notes
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from rop_worker.datasets.pixels import read_row
 from rop_worker.datasets.rows import Row
+from rop_worker.datasets.writing import write_whole
 from rop_worker.errors import UserError
 from rop_worker.evaluation import plots
 from rop_worker.evaluation.intervals import Json
@@ -34,9 +35,8 @@ def write_evaluation(folder: Path, result: Json, rows: Sequence[Row] = ()) -> No
     page = environment.get_template(PAGE).render(
         result, plots=plots, picture=lambda line: line in by_line and _picture(by_line[line])
     )
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / RESULT).write_text(json.dumps(result, indent=1, allow_nan=False) + "\n", encoding="utf-8")
-    (folder / PAGE).write_text(page, encoding="utf-8")
+    write_whole(folder / RESULT, json.dumps(result, indent=1, allow_nan=False) + "\n")
+    write_whole(folder / PAGE, page, errors="replace")
 
 
 def figure_text(figure: Json) -> str:

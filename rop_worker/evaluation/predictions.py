@@ -1,7 +1,7 @@
 """What a model said of each photograph, and the CSV that holds it."""
 
-import csv
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,7 @@ from rop_worker.datasets import cells
 from rop_worker.datasets.labels import LABELS, spell
 from rop_worker.datasets.manifest import ALIASES, LABEL_ALIASES
 from rop_worker.datasets.rows import Row
+from rop_worker.datasets.writing import write_table
 from rop_worker.errors import UserError
 from rop_worker.evaluation.matching import line_list, match_names
 from rop_worker.grading.results import BOX_CLASSES, MASKS
@@ -70,15 +71,12 @@ class Prediction:
         )
 
 
-def write_predictions(path: Path, predictions: Sequence[Prediction]) -> None:
-    """Photographs are named from the folder that holds them all, so the file fits any copy of the set."""
-    root = os.path.commonpath([prediction.image.absolute().parent for prediction in predictions])
+def write_predictions(path: Path, predictions: Sequence[Prediction], listed: Sequence[Row] = ()) -> None:
+    """Photographs are named from the folder that holds them and all `listed`, so the file fits any copy of the set."""
+    images = [*(prediction.image for prediction in predictions), *(row.image for row in listed)]
+    root = os.path.commonpath([image.absolute().parent for image in images])
     records = [_cells_of(prediction, root) for prediction in predictions]
-    columns = [column for column in records[0] if any(record[column] for record in records)]
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(records)
+    write_table(path, records[0], records)
 
 
 def read_predictions(
@@ -155,7 +153,10 @@ def _read_call(text: str) -> str | None:
 
 
 def _read_refusal(text: str) -> str | None:
-    return None if cells.is_blank(text) or text.casefold() in ("no", "none", "false", "0") else text.casefold()
+    """Reasons go into a result that is shared. One that is more than a few plain words may quote a file or an ID."""
+    if cells.is_blank(text) or text.casefold() in ("no", "none", "false", "0"):
+        return None
+    return text.casefold() if re.fullmatch(r"[^\W\d]+([ -][^\W\d]+){0,3}", text) else "for another reason"
 
 
 def _read_priority(text: str) -> Priority | None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from rop_worker.datasets.labels import SCALES
 from rop_worker.datasets.rows import Row
 from rop_worker.evaluation.agreement import SCREENING, SIGNED, Confusion, grading_figures, screening_figures
 from rop_worker.evaluation.columns import ABSENT, CLASSES, COLUMNS, Columns, answer_places
 from rop_worker.evaluation.intervals import Json, Resampler, distinct
-from rop_worker.evaluation.units import SCALES, Level, answer_of, reading
+from rop_worker.evaluation.units import Level, answer_of, reading
 
 
 def compare_readers(

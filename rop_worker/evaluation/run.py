@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rop_worker.datasets.labels import SCALES
 from rop_worker.datasets.manifest import manifest_file, read_manifest
 from rop_worker.datasets.rows import Row
+from rop_worker.datasets.splits import check_split
 from rop_worker.errors import UserError
 from rop_worker.evaluation import bundle_run, site_point
 from rop_worker.evaluation.bundle_run import Graded, Track
@@ -15,7 +17,7 @@ from rop_worker.evaluation.matching import line_list, refuse_repeats
 from rop_worker.evaluation.measure import Options, compact, evaluate, in_order
 from rop_worker.evaluation.page import write_evaluation
 from rop_worker.evaluation.predictions import Prediction, read_predictions, write_predictions
-from rop_worker.evaluation.units import SCALES, Level, truth_of, units_of
+from rop_worker.evaluation.units import Level, truth_of, units_of
 from rop_worker.grading.bundle import SHIPPED, read_card
 from rop_worker.grading.card import Card, SitePoint
 from rop_worker.grading.results import OperatingPoint
@@ -64,7 +66,10 @@ def evaluate_file(job: Job, path: Path) -> Json:
 def evaluate_bundle(job: Job, settings: Settings, track: Track) -> Json:
     """Whatever can be refused is refused before the first photograph is graded."""
     card = read_card(settings.model)
-    rows, notes = _test_set(read_manifest(job.manifest), job)
+    listed = read_manifest(job.manifest)
+    rows, notes = _test_set(listed, job)
+    if manifest_file(job.manifest).resolve() == (job.out / PREDICTIONS).resolve():
+        raise UserError(f"the model's {PREDICTIONS} would overwrite the manifest; name another folder with --out")
     refuse_repeats(rows)
     if not any(
         _labelled(rows, level, name) for level in Level for name in (*SCALES, "plus_score", "gradable")
@@ -81,17 +86,19 @@ def evaluate_bundle(job: Job, settings: Settings, track: Track) -> Json:
             raise UserError(f"{job.save_to} is inside the bundle that it would copy")
         job.save_to.parent.mkdir(parents=True, exist_ok=True)
     job.out.mkdir(parents=True, exist_ok=True)
-    identities = bundle_run.identify_rows(rows, track)
-    bundle_run.refuse_training_images(card, identities)
+    photographs = bundle_run.identify_rows(rows, track)
+    bundle_run.refuse_training_images(card, photographs)
 
-    digests = [digest for digest, _ in identities.values()]
-    if undecodable := [row.line for row in rows if row.line not in identities]:
+    digests = [photograph.digest for photograph in photographs]
+    if undecodable := sorted({row.line for row in rows} - {photograph.row.line for photograph in photographs}):
         notes.append(f"Counted as ungradable, since they cannot be decoded: the manifest's {line_list(undecodable)}.")
     if tuned := len(set(digests) & set(card.data.get("site_point_sha256", ()))):
         notes.append(f"The model's operating point was chosen on {tuned} of these photographs: expect less elsewhere.")
+    if not card.data.get("fingerprints"):
+        notes.append("The model's card has no fingerprints, so a changed copy of a training photograph goes unnoticed.")
     graded = bundle_run.grade_rows(bundle_run.load_grader(settings.model, settings), rows, track)
     predictions = bundle_run.predictions_of(rows, graded, settings.min_views)
-    write_predictions(job.out / PREDICTIONS, predictions)
+    write_predictions(job.out / PREDICTIONS, predictions, listed)
     options = replace(job.options, model=f"{card.version}, {settings.operating_point}", notes=notes)
     result = evaluate(rows, predictions, options)
     write_evaluation(job.out, result, rows)  # Kept even if no point can be chosen.
@@ -144,9 +151,7 @@ def _test_set(rows: list[Row], job: Job) -> tuple[list[Row], list[str]]:
     if job.every_row or len(held_out) in (0, len(rows)):
         return rows, []
     notes = [f"The test set is the manifest's {len(held_out)} held-out rows, of {len(rows)}."]
-    others = {row.patient for row in rows if not row.held_out}
-    if leaking := [row.line for row in held_out if row.patient in others]:
-        raise UserError(f"manifest {line_list(leaking)}, column held_out: other rows of the patient are not held out")
+    check_split(replace(row, fold=None) for row in rows)  # The folds are no concern of a test.
     return held_out, notes
 
 

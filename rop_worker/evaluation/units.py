@@ -7,8 +7,8 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import Any, TypeVar
 
-from rop_clinical import Laterality, Plus, Priority, Refusal, Severity, Stage, Zone, severity_of
-from rop_worker.datasets.labels import Contradiction, given, settle
+from rop_clinical import Laterality, Plus, Priority, Refusal, Severity, Stage, severity_of
+from rop_worker.datasets.labels import SCALES, Contradiction, given, settle, worst_of
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.evaluation.predictions import Prediction
 
@@ -21,16 +21,6 @@ class Level(StrEnum):
     PATIENT = "patient"  # The worse eye at one exam.
 
 
-# Each from best to worst.
-SCALES: dict[str, Sequence[Any]] = {
-    "rop": (False, True),
-    "severity": tuple(Severity),
-    "stage": tuple(Stage),
-    "plus": tuple(Plus),
-    "zone": tuple(Zone),
-    "aggressive": (False, True),
-    "laser": (False, True),
-}
 _NUMBERS = ("rop_probability", "plus_probability", "plus_score", "aggressive_probability", "laser_probability")
 _UNSEEN = {str(refusal) for refusal in Refusal if refusal.unseen}
 
@@ -52,9 +42,11 @@ def truth_of(rows: Sequence[Row], level: Level) -> Labels:
         return rows[0].labels
     if level is Level.EYE:
         readable = [row.labels for row in rows if given(row.labels) != {"gradable": False}]
-        return _filled(rows[0].eye_labels, _settled_by(readable) if readable else Labels(gradable=False))
+        return _filled(rows[0].eye_labels, worst_of(readable) if readable else Labels(gradable=False))
+    if len({row.eye for row in rows if given(row.eye_labels)}) == len(Laterality):
+        rows = [row for row in rows if row.eye or given(row.labels)]  # Whichever eye the others show, it has its grade.
     eyes = [truth_of(eye, Level.EYE) for eye in _eyes(rows, rows, lambda row: row.labels.gradable is not False)]
-    return _filled(rows[0].exam_labels, _settled_by(eyes))
+    return _filled(rows[0].exam_labels, worst_of(eyes))
 
 
 def answer_of(rows: Sequence[Row], predictions: Sequence[Prediction]) -> Prediction:
@@ -139,21 +131,6 @@ def _worst(parts: Sequence[Prediction]) -> Prediction:
     return Prediction(parts[0].image, gradable=any(part.gradable for part in parts), **answers)
 
 
-def _settled_by(parts: Sequence[Labels]) -> Labels:
-    """The worst of each label, where every part has it or one is as bad as can be."""
-    if len(parts) == 1:
-        return parts[0]
-    labels: dict[str, Any] = {}
-    for name, scale in SCALES.items():
-        relevant = [part for part in parts if name != "zone" or part.rop is not False]
-        known = _known(relevant, name)
-        if known and (len(known) == len(relevant) or scale[-1] in known):
-            labels[name] = max(known, key=scale.index)
-    if len(scores := _known(parts, "plus_score")) == len(parts):
-        labels["plus_score"] = max(scores)
-    return Labels(**labels)
-
-
 def _filled(own: Labels, implied: Labels) -> Labels:
     stated = given(own)
     with suppress(Contradiction):
@@ -161,7 +138,7 @@ def _filled(own: Labels, implied: Labels) -> Labels:
     return own if stated else implied
 
 
-def _known(parts: Iterable[Labels | Prediction], name: str) -> list[Any]:
+def _known(parts: Iterable[Prediction], name: str) -> list[Any]:
     return [value for part in parts if (value := getattr(part, name)) is not None]
 
 

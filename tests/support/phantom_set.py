@@ -8,8 +8,9 @@ from PIL import Image
 from pydantic import TypeAdapter
 
 from rop_clinical import Laterality, Plus, Severity, Stage, rank, severity_of
-from rop_worker.datasets.rows import BOX_CLASSES, Edges, Labels, Row
+from rop_worker.datasets.rows import Edges, Labels, Row
 from rop_worker.demo.phantom import Aim, Eye, photograph
+from rop_worker.grading.results import BOX_CLASSES
 from tests.support.alterations import blurred, darkened, dazzled
 
 PUBLISHED_CLASSES = tuple(name for name in BOX_CLASSES if name != "ridge")

@@ -14,8 +14,9 @@ from rop_worker.datasets.importers.patients import UNNAMED, patient_by_pattern
 from rop_worker.datasets.importers.source import Source
 from rop_worker.datasets.labels import settle
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.rows import BOX_CLASSES, Edges, Labels, Row
+from rop_worker.datasets.rows import Edges, Labels, Row
 from rop_worker.errors import UserError
+from rop_worker.grading.results import BOX_CLASSES
 from rop_worker.tables import MAX_MEGABYTES
 
 _NAMES = {letters(name): name for name in BOX_CLASSES} | {"opticdisc": "disc", "opticdisk": "disc", "disk": "disc"}

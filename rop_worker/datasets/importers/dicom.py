@@ -34,6 +34,9 @@ def read_export(source: Source, notes: Notes) -> list[Frame]:
     frames = [frame for name, file in files for frame in _frames(name, file, notes)]
     if not frames:
         raise UserError(f"{source.path} holds no DICOM photograph")
+    sites = {frame.row.exam: frame.row.site for frame in reversed(frames) if frame.row.site}
+    # Two cameras may spell one hospital differently, and an exam is at one site.
+    frames = [replace(frame, row=replace(frame.row, site=sites.get(frame.row.exam, ""))) for frame in frames]
     issuers: dict[str, set[str]] = {}
     for frame in frames:
         issuers.setdefault(frame.row.patient, set()).update(filter(None, [frame.issuer.casefold()]))

@@ -11,7 +11,7 @@ from rop_clinical import Basis, Laterality
 from rop_worker.birth.values import read_dates
 from rop_worker.datasets import cells
 from rop_worker.datasets.labels import LABELS, given
-from rop_worker.datasets.manifest import LABEL_ALIASES, read_labels, read_readers
+from rop_worker.datasets.manifest import DATE_ALIASES, LABEL_ALIASES, PATIENT_ID_ALIASES, read_labels, read_readers
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels
 from rop_worker.errors import UserError
@@ -20,22 +20,13 @@ from rop_worker.tables import Record, read_table
 _KEYS = {
     "image": ("file", "file_name", "image_file", "image_name", "image_path", "path"),
     "accession": ("accession_number", "accession_no", "acc_no"),
-    "patient_id": (
-        "mrn",
-        "hospital_number",
-        "hospital_no",
-        "patient_number",
-        "patient_no",
-        "infant_id",
-        "patient",
-        "id",
-    ),
+    "patient_id": (*PATIENT_ID_ALIASES, "patient", "id"),
 }
 _ALIASES = {
     **dict.fromkeys(LABELS, ()),
     **LABEL_ALIASES,
     **_KEYS,
-    "date": ("exam_date", "study_date", "date_of_exam", "examination_date", "visit_date", "screening_date"),
+    "date": DATE_ALIASES,
     "eye": ("laterality", "side"),
 }
 _LABEL = "|".join(LABELS)

@@ -1,20 +1,21 @@
 """Giving the frames of an export the grades of a sheet."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from rop_clinical import Basis
+from rop_clinical import Basis, Laterality
 from rop_worker.datasets.importers.dicom import Frame, code
 from rop_worker.datasets.importers.grades import Grade
-from rop_worker.datasets.labels import Contradiction, combine, given
+from rop_worker.datasets.labels import Contradiction, combine, given, worst_of
 from rop_worker.datasets.manifest import reconcile
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.errors import UserError
 
 _LINES_SHOWN = 20
+_UNSEEN = "Grades that count only for their exam, because no image is marked as of that eye"
 
 
 class _Unmatched(Exception):
@@ -27,12 +28,27 @@ def join_grades(frames: Sequence[Frame], grades: Sequence[Grade], sheet: Path, n
     if any(grade.accession and not grade.image for grade in grades):  # Then a day may have two exams.
         rows = [replace(frame.row, exam=f"e-{code(frame.row.exam, frame.accession)}") for frame in frames]
     unmatched: dict[str, dict[int, None]] = {}
+    eyes: dict[str, list[Grade]] = {}  # By exam.
+    unseen: dict[str, list[int]] = {}  # The places of each exam that has no image of a graded eye.
     for grade in grades:
         try:
-            for place in index.find(grade):
+            places = index.find(grade)
+            if grade.eye and not grade.image:
+                for exam in {rows[place].exam for place in places}:
+                    eyes.setdefault(exam, []).append(grade)
+                if not (sided := [place for place in places if frames[place].row.eye is grade.eye]):
+                    notes.add(_UNSEEN, f"line {grade.line}")
+                    for place in places:
+                        unseen.setdefault(rows[place].exam, []).append(place)
+                places = sided
+            for place in places:
                 rows[place] = _graded(rows[place], grade, sheet)
         except _Unmatched as error:
             unmatched.setdefault(str(error), {})[grade.line] = None
+    for exam, places in unseen.items():
+        for grade in _of_exam(eyes[exam], sheet):
+            for place in places:
+                rows[place] = _graded(rows[place], grade, sheet)
     told = [f"{reason} (line {_listed(list(lines))})" for reason, lines in unmatched.items()]
     if not any(row.line for row in rows):
         raise UserError(f"no line of {sheet} fits an image: {'; '.join(told) or 'it gives no grade'}")
@@ -74,8 +90,6 @@ class _Index:
             raise _Unmatched("its images are of another patient")
         if grade.eye and grade.image and any(frames[n].row.eye not in (None, grade.eye) for n in places):
             raise _Unmatched("its file is of the other eye")
-        if grade.eye and not grade.image:
-            places = _some((n for n in places if frames[n].row.eye is grade.eye), "the exam has no image of that eye")
         return places
 
     def _by_file(self, grade: Grade) -> list[int]:
@@ -113,8 +127,20 @@ def _bare(number: str) -> str:
     return match[1] if match else number.casefold()
 
 
+def _of_exam(grades: Sequence[Grade], sheet: Path) -> Iterator[Grade]:
+    """What the lines of an exam's eyes say of the exam. An eye that was not photographed may be the worse one."""
+    eyes = []
+    for side in Laterality:
+        eye = Row(Path(), "")
+        for grade in (grade for grade in grades if grade.eye is side):
+            eye = _graded(eye, grade, sheet)
+        eyes.append(eye)
+    for labels in (worst_of([eye.eye_labels for eye in eyes]), *(eye.exam_labels for eye in eyes)):
+        yield replace(grades[-1], eye=None, labels={"exam_labels": labels}, readers={})
+
+
 def _graded(row: Row, grade: Grade, sheet: Path) -> Row:
-    if given(grade.labels["eye_labels"]) and not (row.eye or grade.eye):
+    if given(grade.labels.get("eye_labels", Labels())) and not (row.eye or grade.eye):
         raise _Unmatched("neither it nor its file names the eye")
     try:
         own, of_eye, of_exam = (

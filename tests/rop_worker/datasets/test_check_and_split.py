@@ -97,6 +97,12 @@ def test_check_finds_what_split_mends(data, lay_out, tiny, tmp_path):
         data("split", out, "--out", out)
 
 
+def test_a_patient_leaks_across_manifests_whatever_a_spreadsheet_did_to_the_id(data, lay_out, tiny):
+    files = {"a.csv": "image,MRN\n0.jpg,0042\n", "b.csv": "image,patient,held_out\n1.jpg,42,yes\n"}
+    folder = lay_out(files | {"0.jpg": tiny(0), "1.jpg": tiny(1)})
+    assert "of the same patient, who is both held out" in data("check", folder / "a.csv", folder / "b.csv", status=1)
+
+
 def test_a_copy_never_takes_the_milder_exam(data, lay_out, tiny):
     manifest = "image,patient,exam_stage\n0.jpg,a,0\n1.jpg,b,3\n2.jpg,b,3\n"
     folder = lay_out({"0.jpg": tiny(0), "1.jpg": tiny(0), "2.jpg": tiny(2), "manifest.csv": manifest})

@@ -169,7 +169,7 @@ def test_a_mask_may_be_drawn_in_any_colour(tmp_path, ink):
 
 def test_a_missing_extra_is_one_line(data, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"pip install 'rop-worker\[train\]'"):
+    with pytest.raises(UserError, match="needs the train extra"):
         data("check", "manifest.csv")
 
 
@@ -177,3 +177,14 @@ def test_the_command_line_and_the_roster_load_nothing_heavy():
     script = "import sys, rop_worker.cli.data, rop_worker.birth.roster; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "numpy", "openpyxl", "libarchive", "httpx"} & set(loaded)
+
+
+def test_visits_and_hospitals_keep_their_own_exams(tmp_path):
+    lines = ["North,1,2026-02-01 09:00", "North,1,2026-02-01 09:02", "North,1,2026-02-08", "South,1,2026-02-01"]
+    (tmp_path / "m.csv").write_text(
+        "File,Hospital,MRN,Exam date\n" + "".join(f"{n},{x}\n" for n, x in enumerate(lines))
+    )
+    first, second, later, elsewhere = (
+        (r.patient, r.exam) for r in read_manifest(tmp_path / "m.csv", require_files=False)
+    )
+    assert first == second and first[0] == later[0] != elsewhere[0] and first[1] != later[1]

@@ -106,6 +106,20 @@ def test_a_bad_sheet_leaves_no_manifest(join, tmp_path, sheet, fault):
     assert not (tmp_path / "manifest.csv").exists()
 
 
+def test_the_grade_of_an_eye_without_images_counts_for_the_exam(data, tmp_path):
+    for n, (patient, side) in enumerate([("a", "R"), ("b", None), ("c", None), ("c", None)]):
+        picture = ophthalmic_photograph(np.full((4, 4, 3), n, np.uint8), laterality="R", patient_id=patient)
+        picture.InstitutionName = "x" * n
+        if not side:
+            del picture.ImageLaterality
+        picture.save_as(tmp_path / f"{n}.dcm")
+    (tmp_path / "g.csv").write_text("MRN,Stage OD,Stage OS\na,0,3\nb,0,\nc,0,0\n")
+    data("import", "dicom", tmp_path, "--grades", tmp_path / "g.csv", "--out", tmp_path / "manifest.csv")
+    rows = read_manifest(tmp_path)
+    assert [(row.eye_labels.stage, row.exam_labels.stage) for row in rows] == [(0, 3), (None, None), *[(None, 0)] * 2]
+    assert len({row.patient for row in rows}) == 3
+
+
 def test_an_id_with_two_issuers_is_two_infants(data, tmp_path):
     for n, (patient, issuer) in enumerate([("1", "A"), ("1", "B"), ("2", "A"), ("2", "")]):
         picture = ophthalmic_photograph(np.full((4, 4, 3), n, np.uint8), laterality="R", patient_id=patient)

@@ -52,6 +52,9 @@ def graded(monkeypatch):
         def __init__(self, folder, _settings):
             self.below = read_card(folder).at_site_point().thresholds.normal_below[OperatingPoint.BALANCED]
 
+        def grade_many(self, frames):
+            return (self.grade(*frame) for frame in frames)
+
         def grade(self, rgb, source, laterality):
             sources.append(source)
             found = normal(source, laterality, rop_probability=int(rgb[0, 0, 0]) / 250)
@@ -88,15 +91,23 @@ def test_the_shipped_bundle_is_graded_and_its_predictions_give_the_same_figures(
 
 def test_copies_of_training_photographs_are_refused_before_grading(run, tmp_path, healthy, graded):
     Image.fromarray(healthy.rgb).save("original.png")
-    digest, fingerprint = identify(Row(tmp_path / "original.png", "a"))
-    data = {"sha256": [digest], "fingerprints": [f"{fingerprint:x}"]}
+    other = Image.fromarray(photograph(SYNTHETIC_EYES[0]).rgb)
+    other.resize((400, 400)).save("squashed.png")
+    digests, fingerprints = zip(
+        *(identify(Row(tmp_path / n, "a")) for n in ("original.png", "squashed.png")), strict=True
+    )
+    data = {"sha256": digests, "fingerprints": [f"{fingerprint:x}" for fingerprint in fingerprints]}
     copy_bundle(SHIPPED, read_card(None).model_copy(update={"data": data}), tmp_path / "bundle")
     Image.fromarray(healthy.rgb).resize((480, 360)).save("small.jpg", quality=70)
     ophthalmic_photograph(healthy.rgb, laterality="L", patient_id="a").save_as("wrapped.dcm", enforce_file_format=True)
-    Image.fromarray(healthy.rgb[::-1, ::-1]).save("other.png")
-    (tmp_path / "m.csv").write_text("image,rop\noriginal.png,no\nother.png,no\nsmall.jpg,no\nwrapped.dcm,no\n")
+    Image.fromarray(healthy.rgb[:, ::-1]).resize((400, 400)).save("mirrored.jpg")
+    Image.fromarray(np.rot90(healthy.rgb)).save("turned.jpg")
+    other.save("whole.jpg")
+    other.rotate(40).save("other.jpg")
+    names = ("original.png", "other.jpg", "small.jpg", "wrapped.dcm", "mirrored.jpg", "turned.jpg", "whole.jpg")
+    (tmp_path / "m.csv").write_text("image,rop\n" + "".join(f"{name},no\n" for name in names))
 
-    with pytest.raises(UserError, match=r"trained on 3 of these photographs.*lines 2, 4, 5\)"):
+    with pytest.raises(UserError, match=r"trained on 6 of these photographs.*lines 2, 4, 5, 6, 7, 8\)"):
         run("m.csv --model bundle")
     assert graded == []
 
@@ -138,6 +149,18 @@ def test_held_out_rows_are_the_test_set_and_results_pool(run, tmp_path, capsys):
     assert run("both.csv --predictions both.csv --all", out="south")["photographs"] == 12
     pooled = run("north south/evaluation.json --pool")["pooled"]
     assert [(site["name"], site["tp"], site["fn"]) for site in pooled["sites"]] == [("north", 3, 1), ("south", 4, 2)]
+
+
+def test_grades_stay_with_their_rows_and_fit_the_whole_manifest_again(run, tmp_path, graded):
+    for folder in ("train", "test"):
+        (tmp_path / folder / "a").mkdir(parents=True)
+        for name, red in (("1", 250), ("3", 0)):
+            Image.new("RGB", (8, 8), (red, 0, 0)).save(f"{folder}/a/{name}.png")
+    (tmp_path / "test/a/2.png").write_text("damaged")
+    lines = "train/a/1.png,p,no,\ntest/a/2.png,q,no,yes\ntest/a/1.png,r,yes,yes\ntest/a/3.png,s,no,yes\n"
+    (tmp_path / "m.csv").write_text(f"image,patient,rop,held_out\n{lines}")
+    for result in (run("m.csv --pictures 0"), run("m.csv --predictions out/predictions.csv --pictures 0", out="again")):
+        assert result["levels"]["image"]["rop"]["confusion"]["counts"] == [[1, 0, 0, 1], [0, 1, 0, 0]]
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,11 @@ def test_a_row_without_an_answer_is_ungradable(read):
     assert [(p.gradable, p.stage) for p in predictions] == [(False, None), (True, Stage.NONE)]
 
 
+def test_a_reason_for_refusing_quotes_no_file(read):
+    predictions, _ = read("image,call,refusal\na/1.jpg,,Too dark\nb/1.jpg,,cannot open Roe/1.jpg\n")
+    assert [(p.gradable, p.refusal) for p in predictions] == [(False, "too dark"), (False, "for another reason")]
+
+
 def test_labels_are_never_taken_for_predictions(read):
     (beside,), _ = read("image,stage,predicted_stage\n2.jpg,3,1\n")
     (same_file,), _ = read("image,stage,rop_probability\n2.jpg,3,0.4\n", is_manifest=True)

@@ -83,3 +83,9 @@ def test_an_eyes_own_label_stands_and_reaches_the_exam():
     assert truth_of(rows[:1], Level.EYE).rop
     assert truth_of(rows, Level.PATIENT).stage is Stage.TWO
     assert truth_of([row(R, rop=False), row(L, gradable=False)], Level.PATIENT).rop is None
+
+
+def test_a_photograph_of_unknown_side_does_not_unlabel_an_exam_whose_eyes_are_both_graded():
+    right, left = (replace(row(side), eye_labels=settle(Labels(stage=Stage.NONE))) for side in (R, L))
+    assert truth_of([right, left, row(None)], Level.PATIENT).rop is False
+    assert truth_of([right, row(None)], Level.PATIENT).rop is None

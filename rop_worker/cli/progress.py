@@ -1,0 +1,31 @@
+"""Progress bars on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def progress_bar(title: str, total: int | None, *, in_bytes: bool = False) -> Iterator[Callable[[int], None]]:
+    """A bar, and the function that says how much is done."""
+    from rich import progress
+    from rich.console import Console
+
+    count = progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn()
+    columns = (title, progress.BarColumn(), *([count, progress.TimeRemainingColumn()] if total else []))
+    console = Console(stderr=True)
+    with progress.Progress(*columns, console=console, disable=not (console.is_terminal or in_bytes)) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)
+
+
+@contextmanager
+def counting(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar, and the function that says how much more is done."""
+    done = 0
+
+    def advance(more: int) -> None:
+        nonlocal done
+        show(done := done + more)
+
+    with progress_bar(title, total) as show:
+        yield advance

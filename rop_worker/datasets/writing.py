@@ -1,0 +1,40 @@
+"""Files that appear whole or not at all."""
+
+import csv
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from io import StringIO
+from pathlib import Path
+
+from rop_worker.errors import UserError
+
+
+def write_whole(path: Path, text: str, *, errors: str = "strict") -> None:
+    """What the file held stays if this fails. Raises UserError."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w", encoding="utf-8", errors=errors, newline="") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}") from None
+    except UnicodeEncodeError:
+        raise UserError(f"{path} cannot be written: a file's name is not UTF-8; rename it") from None
+
+
+def write_table(
+    path: Path, columns: Iterable[str], records: Sequence[Mapping[str, str]], always: Iterable[str] = ()
+) -> None:
+    """As CSV. Columns that no record fills are left out, but for those of `always`."""
+    filled = {column for record in records for column, cell in record.items() if cell}.union(always)
+    kept = [column for column in dict.fromkeys(columns) if column in filled]
+    writer = csv.DictWriter(text := StringIO(), kept, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(records)
+    write_whole(path, text.getvalue())
