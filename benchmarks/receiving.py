@@ -39,7 +39,7 @@ from tests.support.tools import free_port, is_listening, require, run, wait_for
 EXAM = 12
 IMAGES = {(640, 480): 48, (1600, 1200): 24}  # In each association.
 # DCMTK, which Orthanc is built on, leaves Nagle's algorithm on unless told otherwise, and asks for PDUs of 16 KiB.
-SETUPS = {"default": {"nodelay": 0, "pdu": 16_384}, "tuned": {"nodelay": 1, "pdu": 131_072}}
+SETUPS = {"default": ({}, 16_384), "tuned": ({"TCP_NODELAY": "1"}, 131_072)}
 
 
 @dataclass
@@ -128,10 +128,12 @@ def measure(runs: int = 5, setups: tuple[str, ...] = tuple(SETUPS)) -> dict[tupl
     results: dict[tuple[str, str], dict[str, Measurement]] = {}
     pictures = {size: photographs(size) for size in IMAGES}
     for setup in setups:
+        variables, pdu = SETUPS[setup]
+        inherited = {name: value for name, value in os.environ.items() if name != "TCP_NODELAY"}
         with (
-            patch.dict(os.environ, TCP_NODELAY=str(SETUPS[setup]["nodelay"])),
+            patch.dict(os.environ, inherited | variables, clear=True),
             tempfile.TemporaryDirectory() as scratch,
-            receivers(Path(scratch), SETUPS[setup]["pdu"]) as running,
+            receivers(Path(scratch), pdu) as running,
         ):
             for (width, height), images in IMAGES.items():
                 row = results[setup, f"{width}x{height}"] = {name: Measurement() for name in running}

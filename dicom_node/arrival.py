@@ -1,5 +1,7 @@
 """Keep the listener's memory bounded, however many callers send however much."""
 
+import ctypes
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +13,14 @@ from typing import IO
 IN_MEMORY_BYTES = 2**20
 # So many objects at a time may take more, which spares the usual photograph a trip to the disk and back.
 FAVOURED, FAVOURED_BYTES = 2, 16 * 2**20
+IN_HAND_BYTES = 16 * 2**20  # Of objects that are being stored at one moment. A larger one has its turn alone.
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """Have the process's threads share one heap. glibc gives each its own, which keeps what a large object freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class Arrival:

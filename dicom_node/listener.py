@@ -18,6 +18,7 @@ from pynetdicom.pdu_primitives import A_ASSOCIATE
 
 from dicom_node.addresses import AllowedCaller, checked_ae_title
 from dicom_node.admission import Admission, Association, Caller
+from dicom_node.arrival import share_one_heap
 from dicom_node.conformance import VERIFICATION
 from dicom_node.connections import GREETING_SECONDS, Server
 from dicom_node.errors import ListenError
@@ -48,7 +49,7 @@ class Listener:
     loopback address, and any titles will do. Port 0 picks a free port. With `ssl_context` the port speaks only TLS.
 
     Large objects wait in nameless files in `scratch_folder`, or else the system's temporary folder. Those that
-    `on_store` has been given at one moment add up to `max_object_bytes` at most.
+    `on_store` has been given at one moment add up to 16 MiB at most, or are one object.
     """
 
     def __init__(
@@ -95,6 +96,7 @@ class Listener:
         except OSError as error:
             cause = "the port is already in use" if error.errno == errno.EADDRINUSE else error.strerror
             raise ListenError(f"cannot listen for DICOM on {self.host}:{self.port}: {cause}") from None
+        share_one_heap()
         self._server, self.port = server, server.server_address[1]
         threading.Thread(target=server.serve_forever, args=(0.1,), name="dicom-listener", daemon=True).start()
 

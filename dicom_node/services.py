@@ -16,7 +16,7 @@ from pynetdicom.dsutils import decode
 from pynetdicom.presentation import PresentationContext
 
 from dicom_node.admission import Association, Caller
-from dicom_node.arrival import FAVOURED, Arrival, Budget
+from dicom_node.arrival import FAVOURED, IN_HAND_BYTES, Arrival, Budget
 from dicom_node.conformance import ACCEPTED_CLASSES, ACCEPTED_SYNTAXES, STORAGE_COMMITMENT, VERIFICATION
 from dicom_node.errors import CannotUnderstandError, DicomError, OutOfResourcesError
 from dicom_node.messages import C_CANCEL, C_ECHO, C_STORE, N_EVENT_REPORT, Request
@@ -57,7 +57,7 @@ class Services:
     ) -> None:
         self._on_store, self._on_decline, self._on_commitment = on_store, on_decline, on_commitment
         self._scratch_folder, self._max_object_bytes = scratch_folder, max_object_bytes
-        self._memory, self._favours = Budget(max_object_bytes), threading.Semaphore(FAVOURED)
+        self._memory, self._favours = Budget(IN_HAND_BYTES), threading.Semaphore(FAVOURED)
         self.contexts = [build_context(sop_class, list(ACCEPTED_SYNTAXES)) for sop_class in ACCEPTED_CLASSES]
         self.contexts.append(build_context(VERIFICATION))
         if on_commitment:

@@ -88,7 +88,7 @@ class Link:
             usable = [
                 syntax for syntax in context.transfer_syntax if syntax in syntaxes.get(context.abstract_syntax, ())
             ]
-            context.transfer_syntax = (usable or context.transfer_syntax)[:1]
+            context.transfer_syntax = [(usable or context.transfer_syntax)[0]]
         roles = {
             item.sop_class_uid: (item.scu_role, item.scp_role)
             for item in request.user_information

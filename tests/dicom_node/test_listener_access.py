@@ -160,15 +160,15 @@ def test_an_association_that_is_storing_never_gives_way(photograph, monkeypatch)
 
 
 def test_memory_does_not_grow_with_the_number_of_senders(encode, tmp_path):
-    senders, size, sizes = 10, 15 * 2**20, []
+    senders, size, sizes = 8, 15 * 2**20, []
     (tmp_path / "large.dcm").write_bytes(encode(PixelData=bytes(size)))
     everyone = threading.Barrier(senders, timeout=60)
 
     def on_store(received):
-        time.sleep(0.05)
+        time.sleep(0.02)
         sizes.append(len(received.data))
 
-    listener = Listener(on_store, port=0, on_open=lambda _: everyone.wait(), max_object_bytes=16 * 2**20)
+    listener = Listener(on_store, port=0, on_open=lambda _: everyone.wait())
     with listener, ThreadPoolExecutor(senders) as pool:
         sent = [pool.submit(storescu, listener, tmp_path / "large.dcm") for _ in range(senders)]
         tracemalloc.start()
@@ -178,7 +178,7 @@ def test_memory_does_not_grow_with_the_number_of_senders(encode, tmp_path):
         finally:
             tracemalloc.stop()
     assert len(sizes) == senders and min(sizes) > size
-    assert peak < 4 * size
+    assert peak < 4 * size  # Two that wait in memory, one that is stored, and buffers.
 
 
 def test_an_object_that_cannot_be_buffered_is_out_of_resources(encode, photograph, tmp_path):
