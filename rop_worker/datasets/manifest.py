@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -146,9 +147,9 @@ class _RowReader:
         )
 
     def _name(self, record: Record, column: str) -> str:
-        """In the letter case that the file first gave it."""
+        """As the file first spelled it: letter case, Unicode form and a closing full stop make no new name."""
         text = _unguarded(record.cells.get(column, ""))
-        return self._spellings.setdefault((column, text.casefold()), text)
+        return self._spellings.setdefault((column, unicodedata.normalize("NFKC", text).casefold().rstrip(".")), text)
 
     def _file(self, text: str) -> Path:
         if not text:

@@ -180,7 +180,7 @@ def test_the_command_line_and_the_roster_load_nothing_heavy():
 
 
 def test_visits_and_hospitals_keep_their_own_exams(tmp_path):
-    lines = ["North,1,2026-02-01 09:00", "North,1,2026-02-01 09:02", "North,1,2026-02-08", "South,1,2026-02-01"]
+    lines = ["North,1,2026-02-01 09:00", "north.,1,2026-02-01 09:02", "North,1,2026-02-08", "South,1,2026-02-01"]
     (tmp_path / "m.csv").write_text(
         "File,Hospital,MRN,Exam date\n" + "".join(f"{n},{x}\n" for n, x in enumerate(lines))
     )
