@@ -38,3 +38,4 @@ CREDIT := HVDROPDB (Agrawal et al., Data in Brief 2024); adults from IDRiD (Porw
 model: .venv/installed
 	$(BIN)/rop train $(DATA)/hvdropdb --adults $(DATA)/adult/images --recipe screen --work runs/hvdropdb \
 	    --out rop_worker/grading/bundles/default --name hvdropdb --credit "$(CREDIT)"
+	cp runs/hvdropdb/screen/out-of-fold.csv docs/figures/

@@ -52,7 +52,7 @@ def box_figures(resampler: Resampler, who: Array, rows: Sequence[Row], predictio
             (patient, hit, score)
             for patient, row, prediction in zip(who, rows, predictions, strict=True)
             if name in row.boxes
-            for hit, score in _matches(row.boxes[name], [box for box in prediction.boxes if box.label in labels])
+            for hit, score in match_boxes(row.boxes[name], [box for box in prediction.boxes if box.label in labels])
         ]
         finder, hit, score = np.array(found).reshape(-1, 3).T
         area = ranked(resampler, finder.astype(int), hit > 0, score, _interpolated_area)
@@ -69,7 +69,7 @@ def _interpolated_area(hits: Array, higher: Array, tied: Array) -> Array:
     return (hits * np.maximum.accumulate(precision(hits, higher, tied)[::-1])[::-1]).sum(axis=0)
 
 
-def _matches(drawn: Sequence[Edges], boxes: Sequence[Box]) -> Iterator[tuple[bool, float]]:
+def match_boxes(drawn: Sequence[Edges], boxes: Sequence[Box]) -> Iterator[tuple[bool, float]]:
     """Surest first. A second box on one thing is a false one."""
     taken = set()
     for box in sorted(boxes, key=lambda box: -box.probability):

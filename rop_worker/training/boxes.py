@@ -1,18 +1,12 @@
-"""The boxes that a row gives the detector, and how well found boxes match them."""
+"""The boxes that a row gives the detector."""
 
-from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import torch
-from torchvision.ops import box_iou
 
-from rop_clinical import Box, Stage
+from rop_clinical import Stage
 from rop_worker.datasets.pixels import read_mask
 from rop_worker.datasets.rows import Edges, Row
 from rop_worker.grading.detector import LESIONS
-
-Boxes = Mapping[str, Sequence[Edges]]  # For each class that was looked for.
-_OVERLAP = 0.5
 
 
 def boxes_of(row: Row) -> dict[str, tuple[Edges, ...]]:
@@ -31,18 +25,6 @@ def boxes_of(row: Row) -> dict[str, tuple[Edges, ...]]:
         return {}
     higher = [f"stage-{stage}" for stage in Stage if labels.stage is not None and stage > labels.stage]
     return dict.fromkeys(higher + ["laser"] * (labels.laser is False), ()) | boxes
-
-
-def matches(found: Sequence[Box], truth: Boxes) -> Iterator[tuple[Box, bool]]:
-    """Each box of a class that was looked for, and whether it is the likeliest to cover a true one."""
-    unclaimed = {label: list(boxes) for label, boxes in truth.items()}
-    for box in sorted(found, key=lambda box: -box.probability):
-        if box.label in unclaimed:
-            rest = unclaimed[box.label]
-            overlaps = box_iou(torch.tensor([[*box.top_left, *box.bottom_right]]), torch.tensor(rest).reshape(-1, 4))[0]
-            if hit := bool((overlaps >= _OVERLAP).any()):
-                del rest[int(overlaps.argmax())]
-            yield box, hit
 
 
 def _around(mask: np.typing.NDArray[np.bool_]) -> tuple[Edges, ...]:

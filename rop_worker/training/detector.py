@@ -10,15 +10,14 @@ import torch
 from torch import Tensor
 from torchvision.models.detection.roi_heads import fastrcnn_loss
 
-from rop_clinical import Box
 from rop_worker.errors import UserError
+from rop_worker.evaluation.outlines import match_boxes
 from rop_worker.grading.bundle import sha256
 from rop_worker.grading.card import DetectorCard
 from rop_worker.grading.detector import LESIONS, Detector, detector_opinion, detector_picture, in_source
 from rop_worker.grading.opinion import Opinion
 from rop_worker.grading.results import BOX_CLASSES
 from rop_worker.grading.view import SIZE, Array, View
-from rop_worker.training.boxes import matches
 from rop_worker.training.files import Arrays, cached, key
 from rop_worker.training.learner import Example, Learner, basis_of
 from rop_worker.training.photos import Photo
@@ -114,15 +113,15 @@ class DetectorLearner(Learner[Detector, DetectorCard]):
     def error(self, network: Detector, validation: Sequence[Example]) -> float:
         """One minus an F1 score in which a box counts by its probability. The loss rises as proposals improve."""
         found, true = self._try(network, validation)
-        hits = sum(box.probability for box, hit in found if hit)
-        return 1 - 2 * hits / (1 + true.total() + sum(box.probability for box, _ in found))
+        hits = sum(probability for _, hit, probability in found if hit)
+        return 1 - 2 * hits / (1 + true.total() + sum(probability for *_, probability in found))
 
     def calibrate(self, network: Detector, training: Sequence[Example], validation: Sequence[Example]) -> DetectorCard:
         found, true = self._try(network, validation)
 
         def best_cut(name: str) -> float:
             def f1(cut: float) -> float:
-                hits = [hit for box, hit in found if box.label == name and box.probability >= cut]
+                hits = [hit for label, hit, probability in found if label == name and probability >= cut]
                 return 2 * sum(hits) / max(1, len(hits) + true[name])
 
             return max(_CUTS, key=f1)
@@ -151,16 +150,19 @@ class DetectorLearner(Learner[Detector, DetectorCard]):
         # A detector that has not learnt stage 3 would call it stage 2.
         return names if "stage-3" in names else [name for name in names if name not in ("stage-1", "stage-2")]
 
-    def _try(self, network: Detector, examples: Sequence[Example]) -> tuple[list[tuple[Box, bool]], Counter[str]]:
-        """The boxes found and whether each is right, and how many of each class there were to find."""
-        found: list[tuple[Box, bool]] = []
+    def _try(
+        self, network: Detector, examples: Sequence[Example]
+    ) -> tuple[list[tuple[str, bool, float]], Counter[str]]:
+        """Each found box's class, whether it is right, and its probability; and how many there were to find."""
+        found = []
         true: Counter[str] = Counter()
         for example in examples:
             item = self.load(example, None)
-            edges = item.edges * SIZE / self._recipe.size
-            truth = {name: edges[item.classes == 1 + BOX_CLASSES.index(name)].tolist() for name in item.looked_for}
-            found += matches(network.read(item.picture), truth)
-            true.update(BOX_CLASSES[number - 1] for number in item.classes)
+            boxes = network.read(item.picture)
+            for name in item.looked_for:
+                drawn = (item.edges[item.classes == 1 + BOX_CLASSES.index(name)] * SIZE / self._recipe.size).tolist()
+                found += [(name, *match) for match in match_boxes(drawn, [box for box in boxes if box.label == name])]
+                true[name] += len(drawn)
         return found, true
 
 

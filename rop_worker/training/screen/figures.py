@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from scipy.special import expit
+
 from rop_clinical import Basis, Stage
 from rop_worker.datasets.rows import Labels
 from rop_worker.evaluation.predictions import Prediction
@@ -29,7 +31,7 @@ def figures(observations: Sequence[Observation], work: Path) -> dict[str, Any]:
         "other_camera": only(judged, Variant.OTHER_CAMERA),
     }
     return report([item.seen.row for item in originals], list(map(_prediction, originals)), work) | {
-        "by_view": {name: _figures(items, "rop") for name, items in views.items()},
+        "by_view": {name: _figures(items, "rop") | _whole_score_alone(items) for name, items in views.items()},
         "by_operating_point": {
             point: _figures(only(items, Variant.ORIGINAL), "rop") | {"healthy_exams": checks.healthy_exams(items)}
             for point, items in by_point.items()
@@ -51,6 +53,14 @@ def _prediction(item: Judged) -> Prediction:
 
 def _figures(items: Sequence[Judged], task: str) -> dict[str, Any]:
     return image_figures([item.seen.row for item in items], list(map(_prediction, items)), task)
+
+
+def _whole_score_alone(items: Sequence[Judged]) -> dict[str, Any]:
+    """It would be the one to take "no disc in view" for disease."""
+    rows = [item.seen.row for item in items]
+    scores = expit([item.seen.evidence.whole_score for item in items]).tolist()
+    alone = [Prediction(row.image, row.frame, rop_probability=score) for row, score in zip(rows, scores, strict=True)]
+    return {"auc_of_whole_image_score": image_figures(rows, alone, "rop").get("auc")}
 
 
 def _with_agreed_stage(originals: Sequence[Judged]) -> Iterator[Judged]:

@@ -8,6 +8,7 @@ import numpy as np
 from rop_clinical import Refusal
 from rop_worker.datasets.pixels import read_mask
 from rop_worker.datasets.rows import Row
+from rop_worker.evaluation.outlines import dice
 from rop_worker.grading.evidence import Evidence, gather_evidence
 from rop_worker.grading.grader import plain_refusal
 from rop_worker.grading.heads import Heads
@@ -33,9 +34,9 @@ def observe(sample: Sample, segmenter: Segmenter, heads: Heads, descriptions: De
         view, description = variant_view(sample, variant), descriptions.of_sample(sample, variant)
         if view and description:
             structures = find_structures(segmenter.segment(view))
-            dice = _dice(sample.row, view, structures) if variant is Variant.ORIGINAL else {}
+            overlaps = _dice(sample.row, view, structures) if variant is Variant.ORIGINAL else {}
             evidence = gather_evidence(view, structures, description, heads)
-            yield Observation(sample.row, variant, plain_refusal(view), evidence, dice)
+            yield Observation(sample.row, variant, plain_refusal(view), evidence, overlaps)
 
 
 def _dice(row: Row, view: View, structures: Structures) -> dict[str, float]:
@@ -44,5 +45,5 @@ def _dice(row: Row, view: View, structures: Structures) -> dict[str, float]:
         if name in row.masks:
             drawn = read_mask(row.masks[name])
             found = view.paste(getattr(structures, name).astype(np.uint8) * 255, drawn.shape[::-1]) > 127
-            scores[name] = float(2 * (drawn & found).sum() / max(1, drawn.sum() + found.sum()))
+            scores[name] = dice(drawn, found) or 0.0
     return scores
