@@ -5,7 +5,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 import cv2
-import numpy as np
 import torch
 
 P = ParamSpec("P")
@@ -22,9 +21,6 @@ class Lanes:
         self._pool = ThreadPoolExecutor(count, "grading")
         self._unfinished: set[Future[Any]] = set()
         cv2.setNumThreads(1)  # Its threads would fight torch's for the same cores.
-        # glibc gives freed memory back to the system, and faults it in again for the next frame, unless it has seen
-        # a larger block freed. This is about the largest that it counts (mallopt(3), M_MMAP_THRESHOLD).
-        np.empty(30 * 2**20, np.uint8)
 
     def submit(self, work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
         future = self._pool.submit(work, *args, **kwargs)

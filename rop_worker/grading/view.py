@@ -21,6 +21,7 @@ T = TypeVar("T")
 SIZE = 512  # The field's diameter in a view.
 ILLUMINATION_SIGMA = 20.0
 _THUMBNAIL_SIZE = 640
+_LARGEST_SQUARE, _STRIP = 2560, 128
 _TALLEST_LETTER = 32
 _RIM = 4  # The outermost pixels of the field hold the lens's edge, not retina.
 
@@ -165,8 +166,16 @@ def _without_margins(rgb: Array) -> Array:
 
 def _cut(layer: Array, origin: Point, scale: float) -> Array:
     side = round(scale * SIZE)
-    shift = np.array([[1.0, 0, -origin[0]], [0, 1.0, -origin[1]]])
-    square = cv2.warpAffine(layer, shift, (side, side), flags=cv2.INTER_NEAREST)
+
+    def strip(top: int, height: int) -> Array:
+        shift = np.array([[1.0, 0, -origin[0]], [0, 1.0, -origin[1] - top]])
+        return cv2.warpAffine(layer, shift, (side, height), flags=cv2.INTER_NEAREST)
+
+    if side <= _LARGEST_SQUARE:
+        square = strip(0, side)
+    else:  # Narrowed a strip at a time, since the square around a wide field can be many times its frame.
+        strips = (strip(top, min(_STRIP, side - top)) for top in range(0, side, _STRIP))
+        square = np.concatenate([cv2.resize(rows, (SIZE, len(rows)), interpolation=cv2.INTER_AREA) for rows in strips])
     return cv2.resize(square, (SIZE, SIZE), interpolation=cv2.INTER_AREA if side >= SIZE else cv2.INTER_CUBIC)
 
 

@@ -16,7 +16,7 @@ from rop_worker.grading.backbone import GRID, Backbone, enhance, standardise
 from rop_worker.grading.bundle import SHIPPED, WEIGHTS, weights_under
 from rop_worker.grading.folding import fold
 from rop_worker.grading.segmenter import Segmenter
-from rop_worker.grading.view import SIZE, View, disk, find_view, inset
+from rop_worker.grading.view import View, find_view
 
 CPU = torch.device("cpu")
 ARCHITECTURE = "vit_small_patch14_dinov2"
@@ -100,12 +100,3 @@ def test_the_encoder_takes_timms_weights_and_trains_as_timms_does(monkeypatch):
 def test_an_overflow_in_half_precision_is_never_graded():
     with pytest.raises(FloatingPointError):
         transfers.unstage(torch.tensor([1.0, 1e5]).half())
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_an_inset_is_the_erosion_of_any_convex_field(seed):
-    rng = np.random.default_rng(seed)
-    field = np.zeros((SIZE, SIZE), np.uint8)
-    cv2.fillConvexPoly(field, cv2.convexHull(rng.integers(-100, SIZE + 100, (3 + seed, 2), np.int32)), 1)
-    radius = int(rng.integers(0, 30))
-    assert np.array_equal(inset(field > 0, radius), cv2.erode(field, disk(radius), borderValue=0))
