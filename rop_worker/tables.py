@@ -95,6 +95,8 @@ def csv_readings(path: Path, name: str, max_megabytes: int, errors: str) -> Iter
         raise UserError(f"{name} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UserError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from None
+    if "\0" in text:  # Its headings would still be recognised, and none of its cells.
+        raise UserError(f"{name} is a workbook or UTF-16 text; save it as CSV UTF-8")
     return (_csv_lines(text, separator, name) for separator in ",;\t|")
 
 

@@ -88,7 +88,7 @@ def read_roster(path: Path) -> list[Row]:
         return list(_rows(lines, titles, columns))
     raise UserError(
         "the roster has no line that names a patient ID column and a gestational age or birth weight column; "
-        "check the columns' names, and save it as CSV UTF-8"
+        "check the columns' names"
     )
 
 

@@ -1,6 +1,5 @@
 """The boxes that a row gives the detector."""
 
-
 import numpy as np
 
 from rop_clinical import Stage
