@@ -29,7 +29,8 @@ class Pacs(Orthanc):
         """Until it has the PDF and the SR of this many more."""
         self._expected += 2 * count
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        with httpx.Client(base_url=self.http_url, trust_env=False, **self.client_options) as client:
+        once = {"Connection": "close"}  # Orthanc may drop a kept connection just as it is used.
+        with httpx.Client(base_url=self.http_url, headers=once, trust_env=False, **self.client_options) as client:
             while (held := client.get("/statistics").json()["CountInstances"]) < self._expected:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"Orthanc has {held} of {self._expected} objects")

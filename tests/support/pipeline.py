@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from io import BytesIO
 
+import pytest
 from pydicom.uid import RLELossless
 from pypdf import PdfReader
 from sqlalchemy import select, update
@@ -29,6 +30,7 @@ from rop_worker.site import Site
 from tests.support.fake_grader import Shows, picture
 
 _seeds = itertools.count()
+one_database = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)  # For a test that adds no query.
 
 
 def photograph(side="R", shows=Shows.NORMAL, **fields):

@@ -53,7 +53,7 @@ def test_an_exam_survives_a_kill_and_reaches_a_pacs_that_was_down(tmp_path, orth
 def test_sigterm_finishes_the_exam_in_hand_and_with_no_destination_its_report_stays(tmp_path):
     with Service(tmp_path, fake_grader=True) as service:
         assert f"reports stay in {service.data_dir / 'reports'}" in service.log
-        service.send(*saved(tmp_path, photograph("R", Shows.SLOW), photograph("L", Shows.SLOW)))
+        service.send(*saved(tmp_path, *(photograph(side, Shows.SLOW) for side in "RRLL")))
         wait_for(lambda: service.metric("rop_exams", state="grading"))
         assert service.stop() == 0
         (exam,) = service.status()["exams"]

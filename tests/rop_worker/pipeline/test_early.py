@@ -11,10 +11,8 @@ from rop_worker.pipeline.ledger.tables import SenderDay
 from rop_worker.pipeline.rehearsal import rehearse_report
 from rop_worker.pipeline.sweeper import Sweeper
 from tests.support.fake_grader import Shows
-from tests.support.pipeline import changed, photograph, transcoded
+from tests.support.pipeline import changed, one_database, photograph, transcoded
 from tests.support.tools import wait_for
-
-one_database = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 
 
 @pytest.fixture

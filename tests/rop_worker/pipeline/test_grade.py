@@ -10,7 +10,7 @@ from rop_worker.pipeline.ledger import Image, Revision
 from rop_worker.pipeline.supervisor import Supervisor
 from rop_worker.settings import Settings
 from tests.support.fake_grader import FakeGrader, Shows
-from tests.support.pipeline import changed, open_pipeline, pdf_text, photograph
+from tests.support.pipeline import changed, one_database, open_pipeline, pdf_text, photograph
 
 
 def healthy():
@@ -68,6 +68,7 @@ def test_an_image_that_arrives_during_grading_is_in_the_next_revision(pipeline, 
     assert (pipeline.exam()["state"], pipeline.exam()["priority"]) == ("reported", "review")
 
 
+@one_database
 def test_an_undecodable_image_is_listed_and_the_rest_are_graded(pipeline):
     damaged = photograph()
     damaged.PixelData = b"\0\0"
@@ -77,6 +78,7 @@ def test_an_undecodable_image_is_listed_and_the_rest_are_graded(pipeline):
     assert "could not be decoded" in pdf_text(pipeline.exam())
 
 
+@one_database
 def test_healthy_eyes_beside_an_image_that_nothing_looked_at_are_incomplete(pipeline):
     pipeline.receive(*healthy(), changed(photograph(), PixelData=b"\0\0"))
     pipeline.grade()
@@ -93,6 +95,7 @@ def test_an_image_that_has_taken_three_workers_down_is_left_out(pipeline):
     assert "Grading failed on some images" in pdf_text(pipeline.exam())
 
 
+@one_database
 def test_frames_past_the_limit_of_an_exam_are_listed_as_not_graded(pipeline, monkeypatch):
     monkeypatch.setattr(grade_images, "MAX_FRAMES", 2)
     pipeline.receive(*(photograph() for _ in range(3)))
@@ -125,6 +128,7 @@ def test_an_exam_that_cannot_be_graded_gets_a_report_that_says_so(tmp_path):
         assert "the bundle is damaged" in pdf_text(pipeline.exam())
 
 
+@one_database
 def test_pictures_that_cannot_be_drawn_do_not_hold_back_the_findings(pipeline, monkeypatch):
     monkeypatch.setattr(compose, "load_picture", lambda *_: 1 / 0)
     pipeline.receive(photograph("R", Shows.STAGE_THREE))
@@ -146,6 +150,7 @@ def test_an_exam_with_no_report_shows_as_failed_and_is_tried_until_it_has_one(pi
     assert pipeline.exam()["result"]["flags"] == []
 
 
+@one_database
 def test_a_report_whose_pictures_take_every_worker_down_goes_without_them(pipeline, monkeypatch):
     def die(*_):
         raise SystemExit
@@ -159,6 +164,7 @@ def test_a_report_whose_pictures_take_every_worker_down_goes_without_them(pipeli
     assert pipeline.exam()["priority"] == "urgent"
 
 
+@one_database
 def test_a_damaged_file_does_not_hold_back_the_report_of_the_others(pipeline):
     pipeline.receive(photograph("R", Shows.STAGE_THREE), photograph("L"))
     last = max(pipeline.rows(Image), key=lambda image: image.id)

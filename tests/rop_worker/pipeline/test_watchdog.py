@@ -3,7 +3,7 @@ import time
 
 from rop_worker.pipeline import grade, watchdog
 from rop_worker.pipeline.watchdog import Watchdog, progressed
-from tests.support.pipeline import photograph
+from tests.support.pipeline import one_database, photograph
 from tests.support.tools import wait_for
 
 
@@ -17,6 +17,7 @@ def watched(dog, work):
     return thread
 
 
+@one_database
 def test_a_render_that_always_hangs_is_ended_and_the_exam_is_reported_without_pictures(pipeline, monkeypatch):
     dog, render = Watchdog(600), grade.render
 
