@@ -27,9 +27,10 @@ class Memory:
     peak_mb: dict[str, list[float]] = field(default_factory=dict)  # By part, in each round.
 
     def growth_mb(self, part: str) -> float:
-        """For each 1,000 exams, by a line through the second half of the run, when caches have filled."""
+        """Over the second half of the run, when caches have filled, by the line that fits it best."""
         half = len(self.exams) // 2
-        return 1000 * statistics.linear_regression(self.exams[half:], self.peak_mb[part][half:]).slope
+        slope = statistics.linear_regression(self.exams[half:], self.peak_mb[part][half:]).slope
+        return slope * self.exams[-1] / 2
 
 
 def measure(exams: int = 1000) -> Memory:
@@ -64,7 +65,7 @@ def show(memory: Memory) -> None:
     for part, peaks in memory.peak_mb.items():
         print(f"{part}: {' '.join(f'{peak:.0f}' for peak in peaks)}")
         print(f"  median (range) {spread(peaks)}; the limit is {LIMITS_MB[part]}")
-        print(f"  growth in the second half: {memory.growth_mb(part):+.1f} for each 1,000 exams")
+        print(f"  growth over the second half: {memory.growth_mb(part):+.1f}")
 
 
 if __name__ == "__main__":

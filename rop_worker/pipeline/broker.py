@@ -41,7 +41,7 @@ class _WaitingChannel(memory.Channel):
 
 class _EmbeddedTransport(memory.Transport):
     Channel = _WaitingChannel
-    polling_interval = None
+    polling_interval = 0.05
 
 
 def broker_fault(settings: Settings) -> str | None:
