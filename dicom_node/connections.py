@@ -24,7 +24,8 @@ _A_ASSOCIATE_RQ, _TLS_HANDSHAKE = b"\x01", b"\x16"
 class Server(ThreadingTCPServer):
     """Gives each connection a thread at once, so that a silent one blocks no other.
 
-    `converse` gets those that begin as they should, with the caller's host and port.
+    `converse` gets those that begin as they should, with the caller's host and port, and the moment on the monotonic
+    clock by which it must have asked for an association.
     """
 
     allow_reuse_address = True
@@ -36,7 +37,7 @@ class Server(ThreadingTCPServer):
         address: str,
         port: int,
         tls: ssl.SSLContext | None,
-        converse: Callable[["Server", socket.socket, str, int], None],
+        converse: Callable[["Server", socket.socket, str, int, float], None],
     ) -> None:
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self._tls, self._converse = tls, converse
@@ -59,9 +60,10 @@ class Server(ThreadingTCPServer):
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         host, port = client_address[:2]
+        deadline = time.monotonic() + GREETING_SECONDS
         try:
-            if self._greets(request, host):
-                self._converse(self, request, host, port)
+            if self._greets(request, host, deadline):
+                self._converse(self, request, host, port, deadline)
         finally:
             self.stop_waiting(request)
 
@@ -81,7 +83,7 @@ class Server(ThreadingTCPServer):
         """At most once a minute for each message: a caller that is turned away often tries again at once."""
         self._warn_once(message, time.monotonic() // 60)
 
-    def _greets(self, connection: socket.socket, host: str) -> bool:
+    def _greets(self, connection: socket.socket, host: str, deadline: float) -> bool:
         try:
             connection.settimeout(GREETING_SECONDS)
             first = socket.socket.recv(connection, 1, socket.MSG_PEEK)  # From under TLS, which cannot peek.
@@ -92,6 +94,7 @@ class Server(ThreadingTCPServer):
                 return first == _A_ASSOCIATE_RQ
             if first != _TLS_HANDSHAKE:
                 return False
+            connection.settimeout(max(deadline - time.monotonic(), 0.001))
             connection.do_handshake()
         except ssl.SSLError as error:
             cause = getattr(error, "verify_message", None) or str(error.reason).lower().replace("_", " ")

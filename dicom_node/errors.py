@@ -21,6 +21,10 @@ class ListenError(Exception):
     """The listener cannot start."""
 
 
+class ProtocolError(ConnectionError):
+    """A caller has sent what DICOM does not allow here. The message quotes none of it."""
+
+
 class OutOfResourcesError(Exception):
     """Raised by a store handler to answer 0xA700: the sender should try again later."""
 

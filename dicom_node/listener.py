@@ -14,21 +14,23 @@ from pathlib import Path
 from typing import Self
 
 from pydicom import Dataset
-from pynetdicom.pdu_primitives import A_ASSOCIATE
 
 from dicom_node.addresses import AllowedCaller, checked_ae_title
 from dicom_node.admission import Admission, Association, Caller
 from dicom_node.arrival import share_one_heap
 from dicom_node.conformance import VERIFICATION
-from dicom_node.connections import GREETING_SECONDS, Server
-from dicom_node.errors import ListenError
+from dicom_node.connections import Server
+from dicom_node.errors import ListenError, ProtocolError
 from dicom_node.limits import IDLE_SECONDS, MAX_ASSOCIATIONS, MAX_OBJECT_BYTES
+from dicom_node.negotiation import Proposal
 from dicom_node.privacy import log_failure
 from dicom_node.services import Received, Services
 from dicom_node.transport import cut_off
-from dicom_node.upper_layer import Ended, Link, ProtocolError
+from dicom_node.upper_layer import Ended, Link
 
 log = logging.getLogger(__name__)
+
+_CLOSING_SECONDS = 10  # For the handlers that are running when their callers are hung up on.
 
 
 class Listener:
@@ -111,7 +113,7 @@ class Listener:
         server.drop_waiting()
         for caller in self._admission.callers:
             cut_off(caller.connection)
-        self._wait_until_idle(GREETING_SECONDS)
+        self._wait_until_idle(_CLOSING_SECONDS)
 
     def __enter__(self) -> Self:
         self.start()
@@ -125,11 +127,11 @@ class Listener:
         while self._admission.callers and time.monotonic() < deadline:
             time.sleep(0.01)
 
-    def _converse(self, server: Server, connection: socket.socket, host: str, port: int) -> None:
+    def _converse(self, server: Server, connection: socket.socket, host: str, port: int, deadline: float) -> None:
         link = Link(connection)
         try:
-            request = link.read_request(GREETING_SECONDS)
-            association = Association(uuid.uuid4().hex, request.calling_ae_title, request.called_ae_title, host, port)
+            proposal = link.read_proposal(deadline)
+            association = Association(uuid.uuid4().hex, proposal.calling_ae_title, proposal.called_ae_title, host, port)
             caller = Caller(association, link, connection)
             if refusal := self._admission.enter(caller):
                 server.warn(f"Rejected {association.calling_ae_title!r} at {host}: {refusal[1]}")
@@ -139,7 +141,7 @@ class Listener:
             try:
                 server.stop_waiting(connection)
                 _notify(self._on_open, association)
-                self._serve(server, caller, request)
+                self._serve(server, caller, proposal)
             finally:
                 _notify(self._on_close, association)
                 self._admission.leave(caller)
@@ -150,10 +152,9 @@ class Listener:
                 server.warn(f"Dropped a connection from {host}: {error}")
             link.abort()
 
-    def _serve(self, server: Server, caller: Caller, request: A_ASSOCIATE) -> None:
-        contexts = caller.link.accept(request, self._services.contexts, self._idle_seconds)
-        accepted = [context for context in contexts if context.result == 0]
-        if len(accepted) < len(contexts) and all(context.abstract_syntax == VERIFICATION for context in accepted):
+    def _serve(self, server: Server, caller: Caller, proposal: Proposal) -> None:
+        accepted = caller.link.accept(proposal, self._services.syntaxes, self._idle_seconds)
+        if len(accepted) < len(proposal.contexts) and all(one.sop_class == VERIFICATION for one in accepted.values()):
             title, host = caller.association.calling_ae_title, caller.association.host
             server.warn(f"{title!r} at {host} offered no SOP class and syntax that this node takes")
         self._services.serve(caller, accepted)

@@ -9,7 +9,8 @@ from io import BytesIO
 from typing import Self
 
 from dicom_node.conformance import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
-from dicom_node.upper_layer import Link, ProtocolError
+from dicom_node.errors import ProtocolError
+from dicom_node.upper_layer import Link
 
 C_STORE, C_ECHO, C_CANCEL, N_EVENT_REPORT = 0x0001, 0x0030, 0x0FFF, 0x0100
 
@@ -44,7 +45,7 @@ class Request:
     def read_data_set(self, link: Link, limit: int) -> BytesIO:
         content = BytesIO()
         if self.has_data_set:
-            link.read_data_set(_limited(content, limit))
+            link.read_data_set(self.context_id, _limited(content, limit))
         return content
 
     def answer(self, link: Link, status: int, comment: str = "") -> None:

@@ -3,32 +3,29 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
 
 from pydicom import Dataset, uid
-from pydicom.uid import UID
-from pynetdicom import build_context
 from pynetdicom.dsutils import decode
-from pynetdicom.presentation import PresentationContext
 
 from dicom_node.admission import Association, Caller
 from dicom_node.arrival import FAVOURED, IN_HAND_BYTES, Arrival, Budget
 from dicom_node.conformance import ACCEPTED_CLASSES, ACCEPTED_SYNTAXES, STORAGE_COMMITMENT, VERIFICATION
-from dicom_node.errors import CannotUnderstandError, DicomError, OutOfResourcesError
+from dicom_node.errors import CannotUnderstandError, DicomError, OutOfResourcesError, ProtocolError
 from dicom_node.messages import C_CANCEL, C_ECHO, C_STORE, N_EVENT_REPORT, Request
+from dicom_node.negotiation import Context
 from dicom_node.privacy import log_failure
-from dicom_node.upper_layer import ProtocolError
 
 log = logging.getLogger(__name__)
 
 _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _PROCESSING_FAILURE, _INVALID_ARGUMENT = 0x0110, 0x0115
 _MOST_INFLATION = 1032  # Of deflate.
-_LARGEST_MESSAGE = 2**20  # Other than an object. A commitment result for 2,000 images is a quarter of this.
+LARGEST_MESSAGE = 2**20  # Other than an object. A commitment result for 2,000 images is a quarter of this.
 _PLAIN_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
 
 
@@ -58,24 +55,22 @@ class Services:
         self._on_store, self._on_decline, self._on_commitment = on_store, on_decline, on_commitment
         self._scratch_folder, self._max_object_bytes = scratch_folder, max_object_bytes
         self._memory, self._favours = Budget(IN_HAND_BYTES), threading.Semaphore(FAVOURED)
-        self.contexts = [build_context(sop_class, list(ACCEPTED_SYNTAXES)) for sop_class in ACCEPTED_CLASSES]
-        self.contexts.append(build_context(VERIFICATION))
+        self.syntaxes: dict[str, Collection[str]] = dict.fromkeys((*ACCEPTED_CLASSES, VERIFICATION), ACCEPTED_SYNTAXES)
+        """Those taken, by SOP class."""
         if on_commitment:
-            commitment = build_context(STORAGE_COMMITMENT, list(_PLAIN_SYNTAXES))
-            commitment.scu_role = commitment.scp_role = True
-            self.contexts.append(commitment)
+            self.syntaxes[STORAGE_COMMITMENT] = _PLAIN_SYNTAXES
 
-    def serve(self, caller: Caller, accepted: list[PresentationContext]) -> None:
+    def serve(self, caller: Caller, contexts: dict[int, Context]) -> None:
         """Answer requests until an OSError ends the association."""
-        link, contexts = caller.link, {context.context_id: context for context in accepted}
+        link = caller.link
         while True:
             request = Request.read(link)
             if not (context := contexts.get(request.context_id)):
                 raise ProtocolError("it used a presentation context that was not accepted")
             if request.operation == C_STORE:
-                request.answer(link, *self._store(caller, request, context.transfer_syntax[0]))
+                request.answer(link, *self._store(caller, request, context.syntax))
                 continue
-            content = request.read_data_set(link, _LARGEST_MESSAGE)
+            content = request.read_data_set(link, LARGEST_MESSAGE)
             if request.operation == C_ECHO:
                 request.answer(link, _SUCCESS)
             elif request.operation == N_EVENT_REPORT:
@@ -83,12 +78,16 @@ class Services:
             elif request.operation != C_CANCEL:
                 raise ProtocolError("it asked for an operation that this node does not provide")
 
-    def _store(self, caller: Caller, request: Request, syntax: UID) -> tuple[int, str]:
+    def _store(self, caller: Caller, request: Request, syntax: str) -> tuple[int, str]:
         association = caller.association
         arrival = Arrival(request.file_start(syntax), self._max_object_bytes, self._scratch_folder, self._favours)
         with closing(arrival):
-            if request.has_data_set:
-                caller.link.read_data_set(arrival.write)
+            try:
+                if request.has_data_set:
+                    caller.link.read_data_set(request.context_id, arrival.write)
+            except OSError:
+                log.warning("An object from %r at %s was cut short", association.calling_ae_title, association.host)
+                raise
             caller.busy = True
             try:
                 self._hand_over(association, request, syntax, arrival)
@@ -106,7 +105,7 @@ class Services:
         log.warning("Refused an object from %r at %s: %s", association.calling_ae_title, association.host, cause)
         return status, cause
 
-    def _hand_over(self, association: Association, request: Request, syntax: UID, arrival: Arrival) -> None:
+    def _hand_over(self, association: Association, request: Request, syntax: str, arrival: Arrival) -> None:
         if arrival.size > self._max_object_bytes:
             self._on_decline(association)
             limit = f"{self._max_object_bytes / 2**20:g} MiB"
@@ -119,12 +118,12 @@ class Services:
                 raise OutOfResourcesError(f"cannot write a temporary file: {error.strerror}") from None
             finally:
                 arrival.close()
-            self._on_store(Received(association, request.sop_class_uid, request.sop_instance_uid, str(syntax), data))
+            self._on_store(Received(association, request.sop_class_uid, request.sop_instance_uid, syntax, data))
 
-    def _committed(self, association: Association, context: PresentationContext, content: BytesIO) -> int:
-        if not self._on_commitment or context.abstract_syntax != STORAGE_COMMITMENT:
+    def _committed(self, association: Association, context: Context, content: BytesIO) -> int:
+        if not self._on_commitment or context.sop_class != STORAGE_COMMITMENT:
             return _PROCESSING_FAILURE
-        syntax = context.transfer_syntax[0]
+        syntax = uid.UID(context.syntax)
         try:
             self._on_commitment(association, decode(content, syntax.is_implicit_VR, syntax.is_little_endian))
         except CannotUnderstandError:

@@ -18,8 +18,10 @@ from dicom_node import (
     limits,
     read_header,
     services,
+    upper_layer,
 )
 from dicom_node.outcomes import Result, outcome_of
+from dicom_node.services import LARGEST_MESSAGE
 from dicom_node.transport import MAX_PDU_BYTES
 from rop_worker.settings import Settings
 from tests.support.data import REPOSITORY
@@ -69,7 +71,7 @@ def test_parameters():
         *(str(Settings.model_fields[name].default) for name in ("ae_title", "host", "port")),
         conformance.IMPLEMENTATION_CLASS_UID,
         conformance.IMPLEMENTATION_VERSION_NAME,
-        f"{MAX_PDU_BYTES // 2**20} MiB",
+        *(f"{size // 2**20} MiB" for size in (MAX_PDU_BYTES, LARGEST_MESSAGE)),
         *map(str, (limits.MAX_ASSOCIATIONS, connections.MAX_WAITING)),
         *(f"{seconds} s" for seconds in (connections.GREETING_SECONDS, limits.IDLE_SECONDS, connect, association)),
         f"{response} s, and 1 s for each MB",
@@ -79,7 +81,8 @@ def test_parameters():
 
 
 def test_rejections_and_statuses_given():
-    rejections = (admission._CALLING_TITLE_UNKNOWN, admission._CALLED_TITLE_UNKNOWN, admission._LOCAL_LIMIT_EXCEEDED)
+    rejections = (admission._CALLING_TITLE_UNKNOWN, admission._CALLED_TITLE_UNKNOWN)
+    rejections += (upper_layer._VERSION_UNKNOWN, admission._LOCAL_LIMIT_EXCEEDED)
     assert tuple(tuple(map(int, codes.split(","))) for _, codes, _ in table("Accepting associations")) == rejections
     assert [int(status, 16) for _, status, _ in table("Status codes given")] == [
         *(services._SUCCESS, services._OUT_OF_RESOURCES, services._CANNOT_UNDERSTAND),

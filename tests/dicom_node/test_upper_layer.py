@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pydicom import Dataset, dcmread, uid
 from pynetdicom import build_context
 from pynetdicom.dsutils import decode, encode, encode_file_meta
-from pynetdicom.pdu import A_ASSOCIATE_RQ, P_DATA_TF
+from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ, P_DATA_TF
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 
 from dicom_node import Listener
@@ -61,6 +61,7 @@ def read_answer(file, max_pdu=16_384):
         (data := P_DATA_TF()).decode(read_pdu(file))
         assert data.pdu_length <= max_pdu
         ((_, value),) = data.to_primitive().presentation_data_value_list
+        assert len(value[1:]) % 2 == 0
         content, last = content + value[1:], value[0] == 3
     answer = decode(BytesIO(content), True, True)
     assert (answer.CommandGroupLength, encode(answer, True, True)) == (len(content) - 12, content)
@@ -89,7 +90,7 @@ def node():
 
 
 @settings(max_examples=25, deadline=None)
-@given(st.binary(max_size=300), st.integers(1, 200), st.integers(1, 5), st.sampled_from([0, 16, 16_384]))
+@given(st.binary(max_size=300), st.integers(1, 200), st.integers(1, 5), st.sampled_from([0, 17, 16_384]))
 def test_an_object_is_whole_however_it_is_cut_up(node, content, size, per_pdu, max_pdu):
     listener, received = node
     fragments = []
@@ -129,6 +130,7 @@ FAULTS = {
     "fragment past its PDU": pdu(DATA, fragment(3, command())[:-2]),
     "fragment without flags": pdu(DATA, bytes(6)),
     "context not accepted": pdu(DATA, fragment(3, command(), context=3)),
+    "data in another context": BEGUN + pdu(DATA, fragment(2, b"rest", context=3)),
     "empty command": pdu(DATA, fragment(3, b"")),
     "endless command": pdu(DATA, fragment(1, bytes(2**15 + 1))),
     "C-FIND": pdu(DATA, fragment(3, command(CommandField=0x20)) + fragment(2, b"")),
@@ -146,14 +148,14 @@ def test_a_fault_aborts_the_association_and_stores_nothing(node, fault):
     assert received == []
 
 
-def test_half_an_object_is_not_stored_and_keeps_no_memory(tmp_path):
+def test_half_an_object_is_not_stored_and_keeps_no_memory(tmp_path, caplog):
     received, large = [], pdu(DATA, fragment(0, bytes(2 * 2**20)))
     with Listener(received.append, port=0, scratch_folder=tmp_path / "unusable") as listener:
         for ending in (b"", pdu(ABORT, bytes(4)), pdu(RELEASE, bytes(4))):
             with associated(listener) as (connection, _):
                 connection.sendall(BEGUN + large + ending)
             wait_for(lambda: not listener.associations)
-        assert received == []
+        assert received == [] and caplog.text.count("'CAMERA' at 127.0.0.1 was cut short") == 3
         with associated(listener) as (connection, file):
             connection.sendall(BEGUN + large + pdu(DATA, fragment(2, b"")))
             assert read_answer(file).Status == 0
@@ -169,8 +171,56 @@ def test_a_damaged_greeting_gets_an_answer(node, damage):
         assert read_pdu(file)[0] in (ACCEPT, REJECT, ABORT)
 
 
+def item(kind, *parts):
+    return struct.pack(">BxH", kind, len(b"".join(parts))) + b"".join(parts)
+
+
+def test_a_greeting_with_a_devices_quirks_is_accepted(node):
+    listener, received = node
+    photograph, syntax = item(0x30, PHOTOGRAPH.encode(), b"\0"), item(0x40, b"1.2.840.10008.1.2.1\0")
+    user = [
+        item(0x52, b"not a UID" * 9),
+        item(0x53, b"\0\5\0\5"),  # Asynchronous operations.
+        item(0x54, len(PHOTOGRAPH).to_bytes(2), PHOTOGRAPH.encode(), b"\1\1"),
+        item(0x55, b"A version name of more than 16 characters \xa9"),
+        item(0x58, b"\2\0\0\5nurse\0\6secret"),
+        item(0x5F, b"unknown"),
+    ]
+    items = [
+        item(0x10, b"1.2.840.10008.3.1.1.1"),
+        item(0x20, b"\1\0\0\0", photograph, item(0x40, b"private"), syntax),
+        item(0x20, b"\3\0\0\0", photograph),
+        item(0x20, b"\5\0\0\0", item(0x30, b"1." * 40), syntax),
+        item(0x50, *user),
+    ]
+    start = struct.pack(">H2x16s16s32x", 1, b"ROP", b"CAMERA\0stale")
+    with connected(listener, pdu(1, start + b"".join(items))) as (connection, file):
+        accepted, answer = read_pdu(file), A_ASSOCIATE_AC()
+        connection.sendall(pdu(DATA, fragment(3, command()) + fragment(2, b"data")))
+        assert read_answer(file).Status == 0
+    assert accepted[6:74] == start
+    answer.decode(accepted[:6] + greeting()[6:74] + accepted[74:])
+    assert [(one.context_id, one.result) for one in answer.presentation_context] == [(1, 0), (3, 4), (5, 3)]
+    assert [one.item_type for one in answer.user_information.user_data] == [0x51, 0x52, 0x55]
+    caller = received.pop().association
+    assert (caller.calling_ae_title, caller.called_ae_title) == ("CAMERA", "ROP")
+
+
+def test_a_slow_sender_is_not_taken_for_a_silent_one(monkeypatch):
+    monkeypatch.setattr("dicom_node.admission._YIELD_AFTER_SECONDS", 0.4)
+    message = pdu(DATA, fragment(3, command()) + fragment(2, bytes(100)))
+    with Listener(lambda _: None, port=0, max_associations=1) as listener, associated(listener) as (connection, file):
+        for part in (message[:-11], *[b"\0"] * 10):
+            time.sleep(0.05)
+            connection.sendall(part)
+        with connected(listener, greeting()) as (_, other):
+            assert read_pdu(other)[0] == REJECT
+        connection.sendall(b"\0")
+        assert read_answer(file).Status == 0
+
+
 def test_a_greeting_that_trickles_is_cut_short(node, monkeypatch):
-    monkeypatch.setattr("dicom_node.listener.GREETING_SECONDS", 0.1)
+    monkeypatch.setattr("dicom_node.connections.GREETING_SECONDS", 0.1)
     with connected(node[0], greeting()[:6]) as (connection, file):
         with suppress(ConnectionError):
             for byte in greeting()[6:]:
