@@ -1,14 +1,16 @@
 """Parse a DICOM file leniently: an attribute that cannot be read is dropped, and the rest stand."""
 
+import struct
 import zlib
 from functools import cache
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pydicom import DataElement, Dataset, FileDataset, dcmread, uid
+from pydicom.dataelem import RawDataElement
+from pydicom.filereader import data_element_generator, read_preamble
 from pydicom.filereader import read_dataset as read_elements
-from pydicom.filereader import read_preamble
 from pydicom.tag import BaseTag, Tag
 
 from dicom_node.charset import add_missing_character_sets, codecs_for
@@ -18,11 +20,18 @@ from dicom_node.limits import MAX_OBJECT_BYTES
 Source = Path | str | bytes
 """A DICOM file, by its path or its content."""
 
-_CHARACTER_SET = 0x00080005
+_CHARACTER_SET, _PIXEL_DATA = 0x00080005, Tag(0x7FE00010)
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_ITEM_END, _SEQUENCE_END = b"\xfe\xff\x0d\xe0\0\0\0\0", b"\xfe\xff\xdd\xe0\0\0\0\0"
 _CHUNK = 2**16
 _tag_of = cache(Tag)
 
 add_missing_character_sets()
+
+
+class PixelData(NamedTuple):
+    value: bytes | memoryview
+    encapsulated: bool
 
 
 def read_dataset(source: Source) -> Dataset:
@@ -39,17 +48,49 @@ def parse(source: Source, *, pixels: bool) -> Dataset:
     Ask with `attribute`, `text` or `items`. Any other way may raise on a malformed one that these have not yet met.
     """
     with BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-        if pixels:
-            _check_size(file.seek(0, 2))
-            file.seek(0)
-        try:
-            if _transfer_syntax(file) == uid.DeflatedExplicitVRLittleEndian:
-                _check_inflated_size(file)
-            dataset = _read(file, pixels)
-        except (OverLimitError, MemoryError):
-            raise
-        except Exception:  # noqa: BLE001 - pydicom raises a dozen types on damaged input, and they quote values
-            raise UnreadableError("not a DICOM file, or its header is damaged") from None
+        return _parse(file, pixels)
+
+
+def parse_received(content: bytes) -> tuple[Dataset, PixelData | None]:
+    """As `parse` without pixels, and the Pixel Data if it ends the file in the usual way.
+
+    Otherwise only `parse` with pixels can tell what the object holds.
+    """
+    file = BytesIO(content)
+    dataset = _parse(file, pixels=False)
+    implicit, little_endian = dataset.original_encoding
+    # After a stray end of item, pydicom reads no further.
+    if not little_endian or len(content) > MAX_OBJECT_BYTES or content.endswith(_ITEM_END, 0, file.tell()):
+        return dataset, None
+
+    def is_unusual(tag: BaseTag, vr: str | None, _length: int) -> bool:
+        return tag != _PIXEL_DATA or vr not in ((None,) if implicit else ("OB", "OW"))
+
+    try:
+        last = next(data_element_generator(file, bool(implicit), True, is_unusual, defer_size=0), None)
+    except (EOFError, struct.error):
+        return dataset, None
+    if not isinstance(last, RawDataElement) or file.tell() != len(content):
+        return dataset, None
+    if last.length != _UNDEFINED_LENGTH:
+        return dataset, PixelData(memoryview(content)[last.value_tell :], encapsulated=False)
+    if content.endswith(_SEQUENCE_END):
+        return dataset, PixelData(content[last.value_tell : -len(_SEQUENCE_END)], encapsulated=True)
+    return dataset, None
+
+
+def _parse(file: BinaryIO, pixels: bool) -> Dataset:
+    if pixels:
+        _check_size(file.seek(0, 2))
+        file.seek(0)
+    try:
+        if _transfer_syntax(file) == uid.DeflatedExplicitVRLittleEndian:
+            _check_inflated_size(file)
+        dataset = _read(file, pixels)
+    except (OverLimitError, MemoryError):
+        raise
+    except Exception:  # noqa: BLE001 - pydicom raises a dozen types on damaged input, and they quote values
+        raise UnreadableError("not a DICOM file, or its header is damaged") from None
     if not any(text(dataset, keyword) for keyword in ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID")):
         raise UnreadableError("not a DICOM file, or its header is damaged")
     implicit, little_endian = dataset.original_encoding
@@ -57,7 +98,7 @@ def parse(source: Source, *, pixels: bool) -> Dataset:
     if not text(dataset.file_meta, "TransferSyntaxUID"):
         explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
         dataset.file_meta.add_new("TransferSyntaxUID", "UI", uid.ImplicitVRLittleEndian if implicit else explicit)
-    attribute(dataset, _tag_of("PixelData"))
+    attribute(dataset, _PIXEL_DATA)
     return dataset
 
 

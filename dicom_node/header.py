@@ -48,10 +48,7 @@ class Header:
     lateralities: tuple[Side | None, ...]
     """One for each of the first MAX_FRAMES frames."""
     manufacturer: str
-    """With the three fields below, tells a node that an object is its own, routed back to it."""
     model_name: str
-    device_uid: str
-    device_serial_number: str
 
 
 def read_header(source: Source) -> Header:
@@ -93,8 +90,6 @@ def header_of(dataset: Dataset) -> Header:
         lateralities=frame_lateralities(dataset, min(frames, MAX_FRAMES)),
         manufacturer=text(dataset, "Manufacturer"),
         model_name=text(dataset, "ManufacturerModelName"),
-        device_uid=text(dataset, "DeviceUID"),
-        device_serial_number=text(dataset, "DeviceSerialNumber"),
     )
 
 

@@ -3,6 +3,7 @@
 import logging
 import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 
@@ -14,11 +15,11 @@ from sqlalchemy.orm import Session
 from dicom_node import Association, CannotUnderstandError, DicomError, Header, Kind, OutOfResourcesError, Received
 from dicom_node.commitment import Commitment
 from dicom_node.conformance import DOCUMENT_CLASSES
-from dicom_node.dataset import parse
+from dicom_node.dataset import parse_received
 from dicom_node.header import header_of
 from reports import is_own_object
 from rop_worker.pipeline.commitments import record_commitment
-from rop_worker.pipeline.copies import describe_copy, difference
+from rop_worker.pipeline.copies import describe_copy, difference, digest_of
 from rop_worker.pipeline.corrections import lock_copies, mark_twins, supersede
 from rop_worker.pipeline.ledger import LEASE, Action, AuditEntry, Exam, Hold, Image, Ledger, now
 from rop_worker.pipeline.ledger.tables import Correction
@@ -45,6 +46,7 @@ class Intake:
         self._spool = spool
         self._metrics = metrics
         self._holding: set[str] = set()
+        self._hashing = ThreadPoolExecutor(2, "hashing")
 
     def on_store(self, received: Received) -> None:
         outcome = "refused"
@@ -94,7 +96,7 @@ class Intake:
             _audit(session, received, Action.DECLINED, detail=why)
 
     def _store(self, received: Received) -> str:
-        dataset = parse(received.data, pixels=False)
+        dataset, pixels = parse_received(received.data)
         header = header_of(dataset)
         if header.kind is Kind.NOT_AN_IMAGE and header.sop_class_uid not in DOCUMENT_CLASSES:
             raise CannotUnderstandError("the object is neither an image nor a known kind of document")
@@ -105,8 +107,9 @@ class Intake:
             return "ignored"
         if fault := self.fault():
             raise OutOfResourcesError(fault)
+        digest = self._hashing.submit(digest_of, received.data)  # On another core, while this one writes.
         with self._spool.draft(received.data) as draft:
-            image = describe_copy(received.data, dataset, header)
+            image = describe_copy(received.data, dataset, header, pixels, digest)
             image.sender = _caller(received.association)
             draft.finish()
             return self._file_in_exam(received, header, image, draft)

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from pydicom import uid
+from pydicom.encaps import encapsulate
 from sqlalchemy import event, update
 from sqlalchemy.orm import Session
 
@@ -64,6 +66,21 @@ def test_an_attribute_that_cannot_be_read_loses_no_image(pipeline, element):
     assert data.count(element) == 1
     pipeline.receive(data.replace(element, element[:4] + b"FD"))  # None has a double's length.
     assert image_counts(pipeline) == [1]
+
+
+@pytest.mark.parametrize("ending", [b"", b"\xfc\xff\xfc\xffOB\0\0\2\0\0\0\0\0"], ids=["plain", "padded"])
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.RLELossless])
+def test_the_digests_are_those_that_earlier_copies_were_stored_under(pipeline, syntax, ending):
+    image = photograph()
+    pixels, image.file_meta.TransferSyntaxUID = image.PixelData, syntax
+    if syntax.is_compressed:
+        image.PixelData = encapsulate([pixels], fragments_per_frame=3)
+    data = encoded(image) + ending
+    pipeline.receive(data)
+    (row,) = pipeline.rows(Image)
+    assert row.coding == f"{syntax if syntax.is_compressed else 'native'} RGB 0"
+    assert row.pixels == hashlib.sha256(f"{row.coding} {image.Rows} {image.Columns} 1".encode() + pixels).hexdigest()
+    assert row.digest == hashlib.sha256(data[144 + int.from_bytes(data[140:144], "little") :]).hexdigest()
 
 
 def test_an_exam_is_one_study_patient_issuer_and_visit(pipeline):
