@@ -21,7 +21,6 @@ from dicom_node import (
     upper_layer,
 )
 from dicom_node.outcomes import Result, outcome_of
-from dicom_node.services import LARGEST_MESSAGE
 from dicom_node.transport import MAX_PDU_BYTES
 from rop_worker.settings import Settings
 from tests.support.data import REPOSITORY
@@ -71,7 +70,7 @@ def test_parameters():
         *(str(Settings.model_fields[name].default) for name in ("ae_title", "host", "port")),
         conformance.IMPLEMENTATION_CLASS_UID,
         conformance.IMPLEMENTATION_VERSION_NAME,
-        *(f"{size // 2**20} MiB" for size in (MAX_PDU_BYTES, LARGEST_MESSAGE)),
+        *(f"{size // 2**20} MiB" for size in (MAX_PDU_BYTES, services.LARGEST_MESSAGE)),
         *map(str, (limits.MAX_ASSOCIATIONS, connections.MAX_WAITING)),
         *(f"{seconds} s" for seconds in (connections.GREETING_SECONDS, limits.IDLE_SECONDS, connect, association)),
         f"{response} s, and 1 s for each MB",
