@@ -28,9 +28,9 @@ from rop_worker.pipeline.ledger import (
     open_ledger,
 )
 from rop_worker.pipeline.ledger.tables import SenderDay
-from rop_worker.pipeline.metrics import Metrics
+from rop_worker.pipeline.observe.metrics import Metrics
+from rop_worker.pipeline.observe.status import read_status
 from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.status import read_status
 from rop_worker.pipeline.sweeper import Sweeper
 from rop_worker.settings import Settings
 from tests.support.postgres import Postgres

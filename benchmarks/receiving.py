@@ -27,9 +27,9 @@ from PIL import Image
 from pydicom.uid import generate_uid
 
 from dicom_node import Listener, ophthalmic_photograph
-from rop_worker.pipeline.intake import Intake
 from rop_worker.pipeline.ledger import open_ledger
-from rop_worker.pipeline.metrics import Metrics
+from rop_worker.pipeline.observe.metrics import Metrics
+from rop_worker.pipeline.receive.intake import Intake
 from rop_worker.pipeline.spool import Spool
 from rop_worker.settings import Settings
 from tests.support.data import data_path

@@ -18,8 +18,8 @@ from rop_worker.errors import UserError
 from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES, find_files, side_from_name, side_of_folder
 from rop_worker.grading.results import MASKS, GradedImage
 from rop_worker.infants import Sighting
-from rop_worker.pipeline.frames import File, Frame, grade_files
-from rop_worker.pipeline.supervisor import Supervisor
+from rop_worker.pipeline.grade.frames import File, Frame, grade_files
+from rop_worker.pipeline.grade.supervisor import Supervisor
 from rop_worker.pipeline.visits import is_same_visit, taken_at
 from rop_worker.settings import Settings
 

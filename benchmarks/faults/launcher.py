@@ -28,7 +28,7 @@ def _set_lease(seconds: float) -> None:
 
 
 def _answer_before_storing() -> None:
-    from rop_worker.pipeline.intake import Intake
+    from rop_worker.pipeline.receive.intake import Intake
 
     store = Intake.on_store
 
@@ -41,7 +41,7 @@ def _answer_before_storing() -> None:
 
 def _give_up_on_the_pacs() -> None:
     from dicom_node import Outcome, Result
-    from rop_worker.pipeline import channels
+    from rop_worker.pipeline.deliver import channels
 
     store = channels.store
     channels.store = lambda *a, **k: [Outcome(Result.DELIVERED, "") for _ in store(*a, **k)]
@@ -51,7 +51,7 @@ def _new_uid_for_each_try() -> None:
     from pydicom import dcmread
     from pydicom.uid import generate_uid
 
-    from rop_worker.pipeline import channels
+    from rop_worker.pipeline.deliver import channels
 
     def renamed(path):
         dataset, file = dcmread(path), BytesIO()
@@ -78,7 +78,7 @@ if __name__ == "__main__":
     if sabotage := os.environ.get(SABOTAGE):
         SABOTAGES[sabotage]()
 
-    from rop_worker.pipeline import supervisor
+    from rop_worker.pipeline.grade import supervisor
 
     supervisor.load_grader = load_grader
     main()

@@ -24,7 +24,7 @@ def grade(
     """Grade photographs on disk, with no PACS."""
     from reports import render_pdf, result_of
     from rop_worker.local_exams import ExamsSoFar, grade_exams, group_into_exams, report_exam
-    from rop_worker.pipeline.supervisor import Supervisor
+    from rop_worker.pipeline.grade.supervisor import Supervisor
     from rop_worker.settings import load_settings
     from rop_worker.site import Site
 

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from rop_worker.errors import UserError
-from rop_worker.pipeline.logs import configure_logging
+from rop_worker.pipeline.observe.logs import configure_logging
 from rop_worker.pipeline.service import Part, serving
 from rop_worker.settings import Settings
 

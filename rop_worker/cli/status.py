@@ -15,7 +15,7 @@ from rich.text import Text
 from rop_clinical import Priority
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.errors import UserError
-from rop_worker.pipeline.states import State
+from rop_worker.pipeline.observe.states import State
 
 _MOST_EXAMS = 10_000
 _AUDIT_ENTRIES = 200
@@ -57,10 +57,10 @@ def status(
     data_dir: DataDir = None,
 ) -> None:
     """Show where each exam is, first those not yet delivered and then the latest; or one exam's history."""
-    from rop_worker.pipeline.audit import read_audit
     from rop_worker.pipeline.ledger import open_ledger
+    from rop_worker.pipeline.observe.audit import read_audit
+    from rop_worker.pipeline.observe.status import Filter, read_history, read_status
     from rop_worker.pipeline.spool import Spool
-    from rop_worker.pipeline.status import Filter, read_history, read_status
     from rop_worker.settings import load_settings
 
     only = Filter(state, priority, patient and patient.strip(), study and study.strip(), _moment(since))

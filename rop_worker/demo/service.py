@@ -14,8 +14,8 @@ from typing import Any, Self
 from dicom_node import Destination
 from rop_worker.errors import UserError
 from rop_worker.pipeline.ledger import open_ledger
+from rop_worker.pipeline.observe.status import read_status
 from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.status import read_status
 from rop_worker.settings import Settings
 
 _HOST = "127.0.0.1"

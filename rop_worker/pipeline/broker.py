@@ -14,7 +14,7 @@ from kombu.exceptions import KombuError
 from kombu.transport import memory
 from redis import Redis, RedisError
 
-from rop_worker.pipeline.logs import describe
+from rop_worker.pipeline.observe.logs import describe
 from rop_worker.settings import Settings
 
 EMBEDDED = "memory://"

@@ -17,9 +17,9 @@ from sqlalchemy import ColumnElement, and_, exists, select
 from sqlalchemy.orm import Session
 
 from dicom_node import DicomError, read_dataset
+from rop_worker.pipeline.grade.saved_grades import remove_pictures
 from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, ExamState, Ledger, Revision, now
-from rop_worker.pipeline.logs import describe
-from rop_worker.pipeline.saved_grades import remove_pictures
+from rop_worker.pipeline.observe.logs import describe
 from rop_worker.pipeline.spool import Spool
 from rop_worker.settings import Settings
 

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from rop_worker.errors import UserError
 from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, ExamState, Hold, Ledger, Outbox, Revision, now
 from rop_worker.pipeline.ledger.tables import ORIGINAL
-from rop_worker.pipeline.status import find_exam
+from rop_worker.pipeline.observe.status import find_exam
 
 
 def try_now(ledger: Ledger, exam_id: str | None) -> str:

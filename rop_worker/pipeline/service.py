@@ -15,21 +15,21 @@ from sqlalchemy import select
 from dicom_node import AllowedCaller, Association, Listener, ListenError, Result
 from rop_worker import __version__
 from rop_worker.errors import UserError
-from rop_worker.pipeline.access import listener_tls
 from rop_worker.pipeline.broker import EMBEDDED, Publisher, Queue, broker_fault
-from rop_worker.pipeline.channels import Channel, open_channel
-from rop_worker.pipeline.deliver import DeliverTask
-from rop_worker.pipeline.early import EarlyGrading
-from rop_worker.pipeline.grade import GradeTask
-from rop_worker.pipeline.health import Health
-from rop_worker.pipeline.intake import Intake
+from rop_worker.pipeline.deliver.channels import Channel, open_channel
+from rop_worker.pipeline.deliver.task import DeliverTask
+from rop_worker.pipeline.grade.early import EarlyGrading
+from rop_worker.pipeline.grade.rehearsal import rehearse_report
+from rop_worker.pipeline.grade.supervisor import Supervisor
+from rop_worker.pipeline.grade.task import GradeTask
 from rop_worker.pipeline.ledger import Exam, Ledger, Outbox, open_ledger
-from rop_worker.pipeline.metrics import Metrics
+from rop_worker.pipeline.observe.health import Health
+from rop_worker.pipeline.observe.metrics import Metrics
+from rop_worker.pipeline.observe.probes import Check, serve_probes
 from rop_worker.pipeline.outboxes import open_outboxes
-from rop_worker.pipeline.probes import Check, serve_probes
-from rop_worker.pipeline.rehearsal import rehearse_report
+from rop_worker.pipeline.receive.access import listener_tls
+from rop_worker.pipeline.receive.intake import Intake
 from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.supervisor import Supervisor
 from rop_worker.pipeline.sweeper import Sweeper, due_exams, due_outboxes, remove_expired_until
 from rop_worker.pipeline.worker import Worker
 from rop_worker.routes import Route

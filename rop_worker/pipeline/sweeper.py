@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from rop_worker.pipeline.broker import BrokerAway, Publisher, Queue
 from rop_worker.pipeline.ledger import Delivery, Exam, ExamState, Hold, Image, Ledger, Outbox, is_free, now
-from rop_worker.pipeline.logs import describe
+from rop_worker.pipeline.observe.logs import describe
 from rop_worker.pipeline.retention import remove_expired
 from rop_worker.pipeline.spool import Spool
 from rop_worker.settings import Settings

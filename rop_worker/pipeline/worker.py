@@ -9,8 +9,8 @@ from functools import partial
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from rop_worker.pipeline.broker import Queue, consume
-from rop_worker.pipeline.logs import about_exam, describe
-from rop_worker.pipeline.metrics import Metrics
+from rop_worker.pipeline.observe.logs import about_exam, describe
+from rop_worker.pipeline.observe.metrics import Metrics
 from rop_worker.pipeline.watchdog import Watchdog
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from pydicom import Dataset
 from reports import Birth
 from rop_clinical import Age
 from rop_worker.birth.lookup import find_birth
-from rop_worker.pipeline.checks import run_checks
+from rop_worker.pipeline.observe.checks import run_checks
 from rop_worker.settings import Settings
 from tests.support.findings import header
 

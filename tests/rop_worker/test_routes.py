@@ -1,7 +1,7 @@
 import pytest
 
 from rop_worker.errors import UserError
-from rop_worker.pipeline.access import listener_tls
+from rop_worker.pipeline.receive.access import listener_tls
 from rop_worker.routes import Route
 from rop_worker.settings import Settings, load_settings
 

@@ -75,7 +75,7 @@ def load_grader(settings):
 
 if __name__ == "__main__":
     from rop_worker.cli import main
-    from rop_worker.pipeline import supervisor
+    from rop_worker.pipeline.grade import supervisor
 
     supervisor.load_grader = load_grader
     main()

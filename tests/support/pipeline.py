@@ -14,16 +14,16 @@ from sqlalchemy import select, update
 
 from dicom_node import Association, Received, ophthalmic_photograph
 from rop_worker.pipeline.broker import Queue
-from rop_worker.pipeline.channels import open_channel
-from rop_worker.pipeline.deliver import DeliverTask
-from rop_worker.pipeline.early import EarlyGrading
-from rop_worker.pipeline.grade import GradeTask
-from rop_worker.pipeline.intake import Intake
+from rop_worker.pipeline.deliver.channels import open_channel
+from rop_worker.pipeline.deliver.task import DeliverTask
+from rop_worker.pipeline.grade.early import EarlyGrading
+from rop_worker.pipeline.grade.task import GradeTask
 from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, Image, now, open_ledger
-from rop_worker.pipeline.metrics import Metrics
+from rop_worker.pipeline.observe.metrics import Metrics
+from rop_worker.pipeline.observe.status import read_status
 from rop_worker.pipeline.outboxes import open_outboxes
+from rop_worker.pipeline.receive.intake import Intake
 from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.status import read_status
 from rop_worker.pipeline.sweeper import Sweeper, due_exams
 from rop_worker.routes import Route
 from rop_worker.site import Site

@@ -23,7 +23,7 @@ def test_the_shipped_bundle_is_small_and_says_what_it_is():
     card = read_card(None)
     assert (SHIPPED / WEIGHTS).stat().st_size < 20e6
     assert card.assesses["stage"] == "model-labelled"
-    assert card.data["photographs"] == len(card.data["sha256"]) == 251
+    assert len(card.data["fingerprints"]) == len(card.data["sha256"]) == 251
     points = card.thresholds.normal_below
     assert points["sensitive"] < points["balanced"] < points["specific"]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rop_worker.pipeline.supervisor import Supervisor
+from rop_worker.pipeline.grade.supervisor import Supervisor
 from rop_worker.settings import Settings
 from tests.support.fake_grader import FakeGrader
 from tests.support.pipeline import open_pipeline

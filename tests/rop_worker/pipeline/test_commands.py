@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 from dicom_node import Listener
 from rop_worker.cli import check, retry, status
 from rop_worker.errors import UserError
-from rop_worker.pipeline import supervisor
 from rop_worker.pipeline.broker import Queue
+from rop_worker.pipeline.grade import supervisor
 from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Revision, now
-from rop_worker.pipeline.states import State
+from rop_worker.pipeline.observe.states import State
 from tests.support.fake_grader import Shows, load_grader
 from tests.support.pipeline import changed, photograph
 from tests.support.tools import free_port

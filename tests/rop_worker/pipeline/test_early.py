@@ -5,10 +5,11 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from rop_worker.pipeline import early, grade_images
+from rop_worker.pipeline.grade import early
+from rop_worker.pipeline.grade import images as grade_images
+from rop_worker.pipeline.grade.rehearsal import rehearse_report
 from rop_worker.pipeline.ledger import Exam, Image, Revision, now
 from rop_worker.pipeline.ledger.tables import SenderDay
-from rop_worker.pipeline.rehearsal import rehearse_report
 from rop_worker.pipeline.sweeper import Sweeper
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, one_database, photograph, transcoded

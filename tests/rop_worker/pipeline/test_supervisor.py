@@ -9,8 +9,8 @@ from pydicom.uid import VideoPhotographicImageStorage
 
 from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError
-from rop_worker.pipeline.frames import File, grade_files
-from rop_worker.pipeline.supervisor import Supervisor
+from rop_worker.pipeline.grade.frames import File, grade_files
+from rop_worker.pipeline.grade.supervisor import Supervisor
 from tests.support.fake_grader import FakeGrader, Shows, picture
 from tests.support.pipeline import photograph
 
@@ -93,7 +93,7 @@ def test_a_frame_that_hangs_in_optional_work_holds_up_nothing_else(supervisor, t
         if time.monotonic() > deadline:
             raise InterruptedError
 
-    monkeypatch.setattr("rop_worker.pipeline.supervisor._UNWANTED_SECONDS", 0.1)
+    monkeypatch.setattr("rop_worker.pipeline.grade.supervisor._UNWANTED_SECONDS", 0.1)
     photograph("L", Shows.HANG).save_as(tmp_path / "hangs.dcm")
     deadline = time.monotonic() + 0.1
     with pytest.raises(InterruptedError):
@@ -118,7 +118,7 @@ def test_a_model_that_does_not_load_is_a_user_error_and_leaves_no_process(tmp_pa
 
 
 def test_a_model_that_failed_to_reload_comes_back_without_an_exam(tmp_path, monkeypatch):
-    monkeypatch.setattr("rop_worker.pipeline.supervisor._RELOAD_SECONDS", 0)
+    monkeypatch.setattr("rop_worker.pipeline.grade.supervisor._RELOAD_SECONDS", 0)
     broken, others = tmp_path / "broken", set(multiprocessing.active_children())
     with Supervisor(partial(FakeGrader, broken)) as supervisor:
         broken.touch()

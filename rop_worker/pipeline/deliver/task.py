@@ -19,8 +19,8 @@ from dicom_node.commitment import Commitment
 from reports import Kind
 from reports.older_sr import as_enhanced_sr
 from rop_clinical import Priority, rank
-from rop_worker.pipeline.channels import Channel, DimseChannel, Parcel
 from rop_worker.pipeline.commitments import await_commitment, is_unanswered, record_commitment, record_failed_request
+from rop_worker.pipeline.deliver.channels import Channel, DimseChannel, Parcel
 from rop_worker.pipeline.ledger import (
     Action,
     AuditEntry,
@@ -34,7 +34,7 @@ from rop_worker.pipeline.ledger import (
     leased,
     now,
 )
-from rop_worker.pipeline.metrics import Metrics
+from rop_worker.pipeline.observe.metrics import Metrics
 from rop_worker.pipeline.spool import Spool
 from rop_worker.pipeline.sweeper import delivery_is_due, outbox_is_due
 from rop_worker.pipeline.watchdog import progressed

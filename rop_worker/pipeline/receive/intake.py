@@ -5,7 +5,7 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 
 from pydicom import Dataset
 from sqlalchemy import bindparam, delete, insert, select, update
@@ -23,14 +23,14 @@ from rop_worker.pipeline.copies import describe_copy, difference, digest_of
 from rop_worker.pipeline.corrections import lock_copies, mark_twins, supersede
 from rop_worker.pipeline.ledger import LEASE, Action, AuditEntry, Exam, Hold, Image, Ledger, now
 from rop_worker.pipeline.ledger.tables import Correction
-from rop_worker.pipeline.logs import describe
-from rop_worker.pipeline.metrics import Metrics
+from rop_worker.pipeline.observe.logs import describe
+from rop_worker.pipeline.observe.metrics import Metrics
 from rop_worker.pipeline.spool import Draft, Spool
+from rop_worker.pipeline.visits import is_same_visit, taken_at
 from rop_worker.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_ACROSS_MIDNIGHT = timedelta(hours=2)  # Images this close together are one visit, whatever their dates.
 
 # What every image needs is built once, since building a statement takes longer than running it.
 _ANY_WITH_UID = select(Image.id).where(Image.sop_instance_uid == bindparam("uid")).limit(1)
@@ -193,13 +193,13 @@ def _audit(
 
 def _exam_of_copy(exams: list[Exam], copies: list[Image], study: str, header: Header) -> Exam | None:
     """The exam that has this photograph already, unless the header now says that it belongs elsewhere."""
-    taken = _taken_at(header)
+    taken = taken_at(header)
     for exam in exams:
         if (
             any(copy.exam_id == exam.id for copy in copies)
             and (exam.study_uid, exam.patient_id) == (study, header.patient_id)
             and (exam.issuer == header.issuer or not (exam.issuer and header.issuer))  # A PACS may add or drop it.
-            and (taken is None or _is_visit(exam, taken))
+            and (taken is None or is_same_visit(exam.taken_at, taken))
         ):
             return exam
     return None
@@ -208,9 +208,9 @@ def _exam_of_copy(exams: list[Exam], copies: list[Image], study: str, header: He
 def _exam_for(session: Session, exams: list[Exam], study: str, header: Header) -> Exam:
     """The exam that the header names. A new one joins `exams`."""
     identity = (study, header.patient_id, header.issuer)
-    taken = _taken_at(header) or datetime.now().replace(tzinfo=UTC)
+    taken = taken_at(header) or datetime.now().replace(tzinfo=UTC)
     for exam in sorted(exams, key=lambda visit: abs(visit.taken_at - taken)):
-        if (exam.study_uid, exam.patient_id, exam.issuer) == identity and _is_visit(exam, taken):
+        if (exam.study_uid, exam.patient_id, exam.issuer) == identity and is_same_visit(exam.taken_at, taken):
             return exam
     exam = Exam(
         id=uuid.uuid4().hex,
@@ -225,15 +225,3 @@ def _exam_for(session: Session, exams: list[Exam], study: str, header: Header) -
     session.flush()
     exams.append(exam)
     return exam
-
-
-def _is_visit(exam: Exam, taken: datetime) -> bool:
-    return exam.visit == taken.date() or abs(exam.taken_at - taken) < _ACROSS_MIDNIGHT
-
-
-def _taken_at(header: Header) -> datetime | None:
-    """By the wall clock. The zone is a formality: these times are only compared with each other."""
-    for day, clock in ((header.acquisition_date, header.acquisition_time), (header.study_date, header.study_time)):
-        if day:
-            return datetime.combine(day, clock or time(12), UTC)
-    return None

@@ -10,11 +10,11 @@ from pathlib import Path
 from dicom_node import Timeouts
 from rop_worker.birth.roster import read_roster, roster_faults
 from rop_worker.errors import UserError
-from rop_worker.pipeline.access import listener_tls
 from rop_worker.pipeline.broker import broker_fault, broker_name
-from rop_worker.pipeline.channels import open_channel
+from rop_worker.pipeline.deliver.channels import open_channel
+from rop_worker.pipeline.grade.supervisor import Supervisor
 from rop_worker.pipeline.ledger import LedgerNotSetUp, open_ledger
-from rop_worker.pipeline.supervisor import Supervisor
+from rop_worker.pipeline.receive.access import listener_tls
 from rop_worker.routes import Route
 from rop_worker.settings import Settings
 from rop_worker.site import read_advice, read_logo

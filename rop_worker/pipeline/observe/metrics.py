@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from rop_clinical import ImageFindings, Priority, Refusal
 from rop_worker import __version__
 from rop_worker.pipeline.ledger import Ledger
-from rop_worker.pipeline.ledger_metrics import LedgerMetrics
+from rop_worker.pipeline.observe.ledger_metrics import LedgerMetrics
 from rop_worker.pipeline.spool import Spool
 
 _STEP_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)

@@ -14,8 +14,8 @@ from sqlalchemy.sql.functions import FunctionElement
 from rop_clinical import Priority
 from rop_worker.errors import UserError
 from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Ledger, Revision
+from rop_worker.pipeline.observe.states import State
 from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.states import State
 
 _WHOLE = selectinload(Exam.revisions).selectinload(Revision.deliveries).joinedload(Delivery.outbox)
 

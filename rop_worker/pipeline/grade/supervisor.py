@@ -14,8 +14,8 @@ from multiprocessing.process import BaseProcess
 from typing import Self
 
 from rop_worker.errors import UserError
-from rop_worker.pipeline import child
-from rop_worker.pipeline.child import FrameGrader, Reply, Request
+from rop_worker.pipeline.grade import child
+from rop_worker.pipeline.grade.child import FrameGrader, Reply, Request
 from rop_worker.pipeline.watchdog import progressed
 from rop_worker.settings import Settings
 

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import select
 
 from rop_worker.pipeline.ledger import AuditEntry, Exam, Ledger
-from rop_worker.pipeline.status import Filter, find_exam
+from rop_worker.pipeline.observe.status import Filter, find_exam
 
 
 def read_audit(ledger: Ledger, limit: int, exam_id: str | None, only: Filter) -> list[dict[str, Any]]:

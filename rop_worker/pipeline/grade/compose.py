@@ -13,13 +13,13 @@ from reports import EarlierReport, ImageReference, Report, SourceImage
 from rop_clinical import EyeResult, ImageFindings, Refusal, assess_exam
 from rop_worker import __version__
 from rop_worker.pipeline.copies import DETAILS
-from rop_worker.pipeline.grade_images import GradedObject
-from rop_worker.pipeline.headers import believed_header
+from rop_worker.pipeline.grade.headers import believed_header
+from rop_worker.pipeline.grade.images import GradedObject
+from rop_worker.pipeline.grade.saved_grades import load_picture
+from rop_worker.pipeline.grade.supervisor import Supervisor
 from rop_worker.pipeline.ledger import Exam, Image, now
 from rop_worker.pipeline.ledger.tables import Correction
-from rop_worker.pipeline.saved_grades import load_picture
 from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.supervisor import Supervisor
 from rop_worker.settings import Settings
 
 _NOT_ALL_GRADED = "Grading failed on some images, which must be read by eye."

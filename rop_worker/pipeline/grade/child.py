@@ -26,7 +26,7 @@ from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError
 from rop_worker.grading.photographs import read_photograph
 from rop_worker.grading.results import GradedImage
-from rop_worker.pipeline.logs import configure_logging, current_exam
+from rop_worker.pipeline.observe.logs import configure_logging, current_exam
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
 from rop_clinical import Refusal
+from rop_worker.pipeline.grade.saved_grades import SavedFrame
 from rop_worker.pipeline.ledger import Image, now
 from rop_worker.pipeline.ledger.tables import SenderDay
-from rop_worker.pipeline.saved_grades import SavedFrame
 
 MAX_SENDERS = 50
 _OTHERS = "(all the other senders)"  # Too long to be an AE title.

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from rop_clinical import Priority
 from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, ExamState, Ledger, Outbox, Revision, now
-from rop_worker.pipeline.sender_metrics import sender_metrics
+from rop_worker.pipeline.observe.sender_metrics import sender_metrics
 from rop_worker.pipeline.sweeper import exam_is_due
 
 _UNREPORTED = (ExamState.WAITING, ExamState.GRADING, ExamState.FAILED)

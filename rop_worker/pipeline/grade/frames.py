@@ -16,8 +16,8 @@ from dicom_node import MAX_FRAMES, Header, Kind, OverLimitError, UnreadableError
 from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES
 from rop_worker.grading.results import GradedImage
-from rop_worker.pipeline.child import Reply, Request
-from rop_worker.pipeline.supervisor import ChildFailed, Supervisor
+from rop_worker.pipeline.grade.child import Reply, Request
+from rop_worker.pipeline.grade.supervisor import ChildFailed, Supervisor
 
 _FAILED_FRAMES_PER_FILE = 2  # A frame that kills the decoder also bars the way to those after it.
 

@@ -7,8 +7,8 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from rop_worker.pipeline.ledger import Ledger, Outbox
-from rop_worker.pipeline.logs import describe
-from rop_worker.pipeline.probes import Check
+from rop_worker.pipeline.observe.logs import describe
+from rop_worker.pipeline.observe.probes import Check
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""The last step: from the outboxes to their destinations."""

@@ -1,0 +1,1 @@
+"""The first step: from an association to the spool and the ledger."""
