@@ -35,8 +35,9 @@ class _Pyramid(nn.Module):
 
     def __init__(self, architecture: str, levels: int, width: int) -> None:
         super().__init__()
-        self.body: Any = timm.create_model(architecture, features_only=True, out_indices=tuple(range(5 - levels, 5)))
-        self.fpn = FeaturePyramidNetwork(self.body.feature_info.channels(), width, LastLevelMaxPool())
+        body: Any = timm.create_model(architecture, features_only=True, out_indices=tuple(range(5 - levels, 5)))
+        self.body = body
+        self.fpn = FeaturePyramidNetwork(body.feature_info.channels(), width, LastLevelMaxPool())
         self.out_channels = width
 
     def forward(self, pictures: Tensor) -> dict[str, Tensor]:
