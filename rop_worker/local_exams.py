@@ -9,8 +9,10 @@ from pathlib import Path
 from uuid import uuid4
 
 from PIL import Image
+from pydicom.uid import MediaStorageDirectoryStorage
 
 from dicom_node import Header, Kind, OverLimitError, UnreadableError, read_dataset, read_header
+from dicom_node.conformance import DOCUMENT_CLASSES
 from reports import OtherExam, Picture, Report, SourceImage, is_own_object, wording
 from rop_clinical import Visit, assess_exam
 from rop_worker import __version__
@@ -39,9 +41,7 @@ def group_into_exams(paths: Sequence[Path], *, each: bool) -> list[list[LocalFil
     stems: set[str] = set()
     named = set(paths)
     headers = {
-        path: header
-        for path in find_files(paths)
-        if not (header := _header(path)) or not (header.kind is Kind.NOT_AN_IMAGE or is_own_object(read_dataset(path)))
+        path: header for path in find_files(paths) if not (header := _header(path)) or _may_show_an_eye(path, header)
     }
     visits = _visits(filter(None, headers.values()))
     for path, header in headers.items():
@@ -82,7 +82,7 @@ def report_exam(
     """Takes these files' frames from `graded`. Pictures wait in `scratch` until the report is drawn."""
     findings, images, header = [], {}, None
     for file in files:
-        if file.header:
+        if file.header and (file.header.frames or header is None):  # An image's header is the fuller one.
             header = read_dataset(file.path)
         for frame in next(graded):
             stem = file.stem if frame.number is None else f"{file.stem}.{frame.number}"
@@ -151,6 +151,13 @@ def _header(path: Path) -> Header | None:
         return None if path.suffix.lower() in PHOTOGRAPH_SUFFIXES else read_header(path)
     except (UnreadableError, OverLimitError, OSError):
         return None
+
+
+def _may_show_an_eye(path: Path, header: Header) -> bool:
+    """Raw Data and private classes may wrap photographs, so they stay, to be listed as not graded."""
+    if header.kind is Kind.NOT_AN_IMAGE:
+        return header.sop_class_uid not in (*DOCUMENT_CLASSES, MediaStorageDirectoryStorage)
+    return not is_own_object(read_dataset(path))
 
 
 def _identity(header: Header) -> Hashable:

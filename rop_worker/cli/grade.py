@@ -7,7 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from rop_clinical import PRELIMINARY_NOTICE, ExamResult, Grade, eye_name, image_severity
+from rop_clinical import (
+    PRELIMINARY_NOTICE,
+    ExamResult,
+    EyeResult,
+    Grade,
+    ImageFindings,
+    eye_name,
+    image_severity,
+    not_assessed_notice,
+)
 from rop_worker.cli.options import Config
 from rop_worker.errors import UserError
 
@@ -48,7 +57,7 @@ def grade(
                         pdf.write_bytes(render_pdf(report))
                         result["report"] = str(pdf)
                         pdf.with_suffix(".json").write_text(json.dumps(result) + "\n")
-                print(json.dumps(result) if as_json else _describe(report.exam, result), flush=True)
+                print(json.dumps(result) if as_json else describe(report.exam, result), flush=True)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -57,22 +66,44 @@ def grade(
         print(PRELIMINARY_NOTICE)
 
 
-def _describe(exam: ExamResult, result: dict[str, Any]) -> str:
+def describe(exam: ExamResult, result: dict[str, Any]) -> str:
+    """The exam on a terminal. `result` is its JSON."""
+    from rop_worker.demo.result import printable
+
     pdf = result.get("report")
-    lines = [f"{exam.priority.upper()}: {exam.advice}", *(f"  - {reason.text}" for reason in exam.reasons)]
-    lines += [f"  - Worse: {line}" for line in result["worsening"]] + [f"  - {flag}" for flag in result["flags"]]
+    notes = [reason.text for reason in exam.reasons] + [f"Worse: {line}" for line in result["worsening"]]
+    notes += [*result["earlier_laser"], *result["later_exams"], *result["flags"]]
+    lines = [f"{exam.priority.upper()}: {exam.advice}", *(f"  - {note}" for note in notes)]
     for eye in exam.eyes:
-        grades: dict[str, Grade[Any]] = {"severity": eye.severity, "stage": eye.stage, "plus": eye.plus}
-        grades |= {"zone": eye.zone} if eye.shows_rop else {}
-        lines.append(f"{eye_name(eye.laterality)}: " + ", ".join(f"{name} {_word(g)}" for name, g in grades.items()))
-        for image in eye.images:
-            if image.refusal:
-                verdict = f"not graded. {image.refusal.text}"
-            else:
-                severity = image_severity(image).estimate or "not clear"
-                verdict = f"{severity}, ROP probability {image.rop_probability:.2f}"
-            lines.append(f"  {image.source}: {verdict}")
-    return "\n".join([*lines, *([f"Report: {pdf}"] if pdf else []), ""])
+        lines.append(f"{eye_name(eye.laterality)}: {_eye(eye)}")
+        lines += [f"  {image.source}: {_image(image)}" for image in eye.images]
+    lines += [not_assessed_notice(exam), *([f"Report: {pdf}"] if pdf else []), ""]
+    return "\n".join(map(printable, lines))
+
+
+def _eye(eye: EyeResult) -> str:
+    from reports import wording
+
+    grades: dict[str, Grade[Any]] = {"severity": eye.severity, "stage": eye.stage, "plus": eye.plus}
+    grades |= {"zone": eye.zone} if eye.shows_rop else {}
+    words = ["treated, so not staged"] * eye.treated
+    words += [f"{name} {_word(g)}" for name, g in grades.items() if g.assessed or name == "plus" or not eye.treated]
+    for name, sign in {"aggressive ROP": eye.aggressive, "laser scars": eye.laser}.items():
+        if sign.assessed:
+            doubt = " (not excluded)" if wording.not_excluded(sign) else ""
+            words.append(f"{name} {wording.verdict(sign).lower()}{doubt}")
+    return ", ".join(words)
+
+
+def _image(image: ImageFindings) -> str:
+    from reports import wording
+
+    if image.refusal:
+        return f"not graded. {image.refusal.text}"
+    words = [image_severity(image).estimate or ("treated eye" if image.after_laser else "not clear")]
+    words += ["aggressive ROP"] * image.shows_aggressive + ["laser scars"] * image.shows_laser
+    found = wording.after_laser(image)
+    return ", ".join(filter(None, [*words, found[:1].lower() + found[1:], wording.rop_chance(image)]))
 
 
 def _word(grade: Grade[Any]) -> str:

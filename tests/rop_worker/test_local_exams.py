@@ -1,10 +1,11 @@
 from datetime import datetime
 
 import numpy as np
+from pydicom import uid
 
 from dicom_node import ophthalmic_photograph
 from reports import result_of
-from rop_worker.local_exams import ExamsSoFar, group_into_exams
+from rop_worker.local_exams import ExamsSoFar, grade_exams, group_into_exams
 from tests.support.findings import R, header, healthy_eye, report_of, ridge
 
 
@@ -31,6 +32,19 @@ def test_dicom_files_go_by_patient_and_an_unreadable_one_joins_its_neighbours(tm
         image.save_as(tmp_path / name, enforce_file_format=True)
     (tmp_path / "x" / "broken.dcm").write_bytes(b"junk")
     assert names(group_into_exams([tmp_path], each=False)) == [["a.dcm", "b.dcm", "broken.dcm"], ["c.dcm"]]
+
+
+def test_raw_data_is_listed_as_not_graded_in_its_exam_and_a_document_is_passed_over(tmp_path):
+    fields = {"laterality": "R", "patient_id": "1", "study_uid": "2.25.1"}
+    ophthalmic_photograph(np.zeros((8, 8, 3), np.uint8), **fields).save_as(tmp_path / "a.dcm")
+    for name, sop_class in (("raw.dcm", uid.RawDataStorage), ("pdf.dcm", uid.EncapsulatedPDFStorage)):
+        other = ophthalmic_photograph(np.zeros((8, 8, 3), np.uint8), **fields)
+        other.SOPClassUID = other.file_meta.MediaStorageSOPClassUID = sop_class
+        del other.PixelData, other.Rows, other.Columns
+        other.save_as(tmp_path / name)
+    assert names(group_into_exams([tmp_path], each=False)) == [["a.dcm", "raw.dcm"]]
+    (frame,) = next(grade_exams(group_into_exams([tmp_path / "raw.dcm"], each=False), supervisor=None))
+    assert frame.findings.refusal.unseen
 
 
 def test_an_exam_stays_whole_across_midnight_and_the_next_day_is_another(tmp_path):

@@ -12,10 +12,14 @@ import psutil
 import pytest
 from PIL import Image
 from pypdf import PdfReader
+from rich.console import Console
 
 from dicom_node import ophthalmic_photograph
-from rop_clinical import Laterality
+from reports import result_of
+from rop_clinical import Laterality, Sign
 from rop_worker.demo.phantom import Eye, photograph
+from rop_worker.demo.result import describe
+from tests.support.findings import L, R, exactly, lasered, report_of, ridge
 
 
 @contextmanager
@@ -66,6 +70,17 @@ def test_the_synthetic_exam_comes_back_with_the_ridge_in_its_eye_whatever_the_ma
     assert list((tmp_path / "rop-demo").iterdir()) == [report]
     assert "SYNTHETIC" in text_of(report)
     assert not site.exists()
+
+
+def test_the_summary_names_treatment_and_aggressive_rop_in_their_eyes(capsys):
+    images = [lasered("a", R), ridge("b", L, aggressive=exactly(Sign.PRESENT), laser=exactly(Sign.ABSENT))]
+    Console(width=120).print(describe("1", result_of(report_of(images))))
+    rows = [re.split(r"  +", line.strip()) for line in capsys.readouterr().out.splitlines()]
+    assert ["Stage", "Treated; not staged", "Stage 2"] in rows
+    assert ["Zone", "Not given after treatment", "Zone II"] in rows
+    assert ["Aggressive ROP", "Not assessed", "Present"] in rows
+    assert ["Laser scars", "Present", "Not seen; not excluded"] in rows
+    assert ["ROP probability", "-", "0.97"] in rows
 
 
 def test_a_folder_gives_a_report_for_each_exam_and_accounts_for_every_file(tmp_path):
