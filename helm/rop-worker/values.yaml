@@ -16,7 +16,7 @@ settings:
   allowed_callers: []  # Such as RETCAM@192.0.2.7
   send_to: []  # Such as dicom://PACS@pacs.example.org:104
   ae_title: ROP
-  threads: 2  # PyTorch would start one for each of the node's cores.
+  threads: 2  # Cores for each grade worker. With no CPU limit, it would otherwise use all of the node's.
   log_format: json
 
 # The DICOM port. Callers' source addresses are kept.
