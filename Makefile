@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup demo test lint model
+.PHONY: help setup demo test lint model benchmark
 
 help:
 	@echo 'make setup               build .venv and fetch the model'
 	@echo 'make demo [FOLDER=DIR]   send an exam through the service to a throwaway PACS'
 	@echo 'make test                run the tests; as root, first install the programs they need'
 	@echo 'make lint                check style, types and import directions'
+	@echo 'make benchmark           measure speed and memory against peers (about 20 minutes)'
 	@echo 'make model               train the shipped model again (about two core-hours)'
 
 .venv/installed: pyproject.toml scripts/constraints.txt
@@ -32,6 +33,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmark: setup
+	@scripts/test-tools
+	$(BIN)/python -m benchmarks
 
 DATA := $(or $(ROP_TEST_DATA),../shared/data)
 CREDIT := HVDROPDB (Agrawal et al., Data in Brief 2024); adults from IDRiD (Porwal et al., 2018) and HRF (Budai et al., 2013); all CC BY 4.0
