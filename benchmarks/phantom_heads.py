@@ -14,7 +14,7 @@ from rop_worker.datasets.manifest import write_manifest
 from tests.support.phantom_set import labelled_phantom, phantom_rows
 from tests.support.served import served_report
 
-TRAINING, UNSEEN = range(648), range(2160, 2376)
+TRAINING, UNSEEN = range(648), range(4320, 4536)
 RECIPES = {
     "heads": 'extends = "default"\ncopies = 0\ntest_folds = 1\nrefit = false\n',
     "boxes": 'extends = "detector-mobilenet"\nepochs = 5\ntest_folds = 1\n',
@@ -25,7 +25,7 @@ def rop(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "rop_worker", *map(str, arguments)], check=True)
 
 
-def train(folder: Path) -> Path:
+def train(folder: Path) -> None:
     rows = [replace(row, fold=at // 9 % 9) for at, row in enumerate(phantom_rows(folder / "images", TRAINING))]
     rows += [replace(row, held_out=True) for row in phantom_rows(folder / "images", UNSEEN)]
     write_manifest(folder / "manifest.csv", rows)
@@ -35,16 +35,17 @@ def train(folder: Path) -> Path:
         options = ["--recipe", folder / f"{name}.toml", "--work", folder / "work", "--name", "phantom-fixture"]
         rop("train", folder, *options, *base, "--out", folder / name)
         base = ["--base", folder / name]
-    return folder / "boxes"
 
 
 def evaluate(folder: Path, bundle: Path) -> None:
-    rop("evaluate", folder, "--model", bundle, "--out", folder / "unseen")
-    figures = json.loads((folder / "unseen" / "evaluation.json").read_text())["levels"]["image"]
+    out = folder / f"unseen-{bundle.name}"
+    rop("evaluate", folder, "--model", bundle, "--out", out)
+    figures = json.loads((out / "evaluation.json").read_text())["levels"]["image"]
     for task in ("stage", "plus", "aggressive", "laser", "gradable", "severity"):
-        print(f"{task:12}", figures[task]["accuracy"])
-    print("plus score  ", figures["plus_score"])
-    print("box AP      ", figures["boxes"])
+        print("{}: {count} of {of} right".format(task, **figures[task]["accuracy"]))
+    print("plus score: mean error", figures["plus_score"]["mean_absolute_error"]["value"])
+    if "boxes" in figures:
+        print("boxes: mean average precision", figures["boxes"]["mean"]["value"])
 
 
 def serve(folder: Path, bundle: Path) -> None:
@@ -59,6 +60,7 @@ def serve(folder: Path, bundle: Path) -> None:
 
 if __name__ == "__main__":
     home = Path(sys.argv[1]).resolve()
-    fixture = train(home)
-    evaluate(home, fixture)
-    serve(home, fixture)
+    train(home)
+    for fixture in RECIPES:
+        evaluate(home, home / fixture)
+    serve(home, home / "boxes")

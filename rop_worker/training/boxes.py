@@ -11,8 +11,8 @@ from rop_worker.grading.detector import LESIONS
 def boxes_of(row: Row) -> dict[str, tuple[Edges, ...]]:
     """Its own boxes; else one around a ridge or disc mask; else none, where its labels rule a class out."""
     labels = row.labels
-    if labels.gradable is False:
-        return {}
+    if labels.gradable is False:  # Nobody saw disease in it. A detector that never meets blur calls it a detachment.
+        return dict.fromkeys((*LESIONS, "plus", "laser"), ())
     boxes: dict[str, tuple[Edges, ...]] = dict.fromkeys(LESIONS, ()) if labels.rop is False else {}
     if "disc" in row.masks:
         boxes["disc"] = _around(read_mask(row.masks["disc"]))

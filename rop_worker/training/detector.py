@@ -24,7 +24,7 @@ from rop_worker.training.photos import Photo
 from rop_worker.training.pretrained import find_weights, read_weights, start_from
 from rop_worker.training.recipe import DetectorRecipe
 
-_CUTS = (0.5, 0.4, 0.6, 0.3, 0.7)  # In order of preference.
+_CUTS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.8, 0.9)  # In order of preference.
 
 
 @dataclass(frozen=True)

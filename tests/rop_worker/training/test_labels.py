@@ -66,6 +66,7 @@ def test_masks_become_boxes_and_a_missing_mask_is_not_an_absence(tmp_path):
         "stage-5": (),
     }
     assert boxes_of(replace(row, masks={}, labels=Labels(rop=True, stage=Stage.TWO, laser=False))) == {}
+    assert boxes_of(replace(row, labels=Labels(gradable=False)))["stage-5"] == ()
     healthy = boxes_of(replace(row, labels=Labels(rop=False), masks={}))
     assert healthy["ridge"] == healthy["stage-3"] == ()
     assert "disc" not in healthy
