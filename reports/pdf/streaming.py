@@ -26,9 +26,11 @@ class StreamingCanvas(Canvas):
         while self._looked_at < len(document.numberToId):
             self._looked_at += 1
             name = document.numberToId[self._looked_at]
-            if isinstance(document.idToObject[name], pdfdoc.PDFStream | pdfdoc.PDFImageXObject):
+            written = document.idToObject[name]
+            if isinstance(written, pdfdoc.PDFStream | pdfdoc.PDFImageXObject):
                 self._write(name)
-                document.idToObject[name] = pdfdoc.PDFObject()  # Later pages refer to it by name alone.
+                # A later page that draws it again needs its name and size, but not its bytes.
+                written.content = written.streamContent = None
 
     def _write(self, name: str) -> None:
         document = self._doc

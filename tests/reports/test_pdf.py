@@ -109,6 +109,14 @@ def test_clock_hours_are_approximate_unless_a_view_with_the_disc_shows_them():
     assert "Extent: 3 clock hours" in pages(report_of([ridge("a", R, disc=None), ridge("b", R)]))[0]
 
 
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L"])
+def test_a_logo_is_on_every_page(mode):
+    Image.new(mode, (40, 20)).save(file := BytesIO(), "PNG")
+    pages = PdfReader(BytesIO(render_pdf(report_of([ridge("a", R)], logo=file.getvalue())))).pages
+    assert len(pages) > 1
+    assert all((40, 20) in [picture.image.size for picture in page.images] for page in pages)
+
+
 def test_boxes_a_heat_map_and_a_logo_are_drawn_when_given():
     file = BytesIO()
     Image.new("RGBA", (640, 480), (0, 0, 0, 200)).save(file, "PNG")

@@ -224,5 +224,5 @@ def _render(exam: Exam, report: Report, pictures: bool, key_image: bool) -> tupl
         log.exception("exam %s: reporting without pictures", exam.id)
     images = {source: SourceImage(label=image.label) for source, image in report.images.items()}
     history = tuple(replace(other, key_images={}) for other in report.history)
-    plain = replace(report, images=images, history=history, flags=(*report.flags, _NO_PICTURES))
+    plain = replace(report, logo=None, images=images, history=history, flags=(*report.flags, _NO_PICTURES))
     return everything(plain)
