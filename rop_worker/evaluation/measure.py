@@ -163,7 +163,8 @@ class _Study:
     def _task(self, resampler: Resampler, who: Array, units: Columns, task: str, *, full: bool) -> Json:
         labelled = (units.truth[task] != ABSENT) & (units.answer[task] != ABSENT)
         who, truth = who[labelled], units.truth[task][labelled]
-        if not len(truth) or (task == "gradable" and not truth.any()):
+        # With only healthy eyes labelled, a high accuracy would pass for skill at staging.
+        if not len(truth) or (task in ("gradable", "stage", "severity") and not truth.any()):
             return {}
         figures: Json = {}
         if task in self.tasks:

@@ -46,7 +46,8 @@ def classifier_opinion(card: ClassifierCard, logits: Array, places: Array, norma
     chances = dict(zip(Severity, softmax(logits * card.scale + card.bias).tolist(), strict=True))
     probability = 1 - chances[Severity.NORMAL]
     suspicious = probability >= normal_below
-    heat = np.clip(logsumexp(places[..., 1:], axis=-1) - places[..., 0], 0, None).astype(np.float32)
+    evidence = logsumexp(places[..., 1:], axis=-1) - places[..., 0]
+    heat = np.clip(evidence - np.median(evidence), 0, None).astype(np.float32)  # A diseased eye has some everywhere.
     heat = cv2.resize(heat / (heat.max() + 1e-6), (SIZE, SIZE), interpolation=cv2.INTER_CUBIC)
     return Opinion(
         rop_probability=probability,

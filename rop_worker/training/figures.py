@@ -20,7 +20,7 @@ def report(rows: Sequence[Row], predictions: Sequence[Prediction], folder: Path)
     write_predictions(folder / OUT_OF_FOLD, predictions)
     note = "Each photograph was graded by a network that had neither trained nor been calibrated on its fold."
     try:
-        result = evaluate(rows, predictions, Options(model="out of fold", notes=[note]))
+        result = evaluate(rows, predictions, Options(model="the out-of-fold predictions", notes=[note]))
     except UserError as error:  # The tested folds may lack labels. That must not cost the trained network.
         return {"none": str(error)}
     write_evaluation(folder, result, rows)

@@ -15,6 +15,7 @@ def test_the_cards_figures_come_from_the_published_predictions(data_dir):
     card = read_card(None)
     for part in ("rop", "dice"):
         assert found["levels"]["image"][part] == card.figures["screen"]["levels"]["image"][part]
+    assert "stage" not in found["levels"]["image"]  # Only the normal photographs have one.
     page = (REPOSITORY / "docs/model.md").read_text()
     auc = found["levels"]["image"]["rop"]["auc"]
     assert "{:.3f} ({:.3f}-{:.3f})".format(auc["value"], *auc["interval"]) in page
