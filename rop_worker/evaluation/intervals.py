@@ -133,4 +133,4 @@ def distinct(who: Array) -> int:
 
 
 def rounded(value: float) -> float:
-    return round(float(value), 4) + 0.0  # Never minus zero.
+    return round(float(value), 7) + 0.0  # Fine enough to be rounded again for show, and never minus zero.

@@ -1,9 +1,11 @@
 """HVDROPDB as published: a folder for each camera and class or structure, each numbered from 1."""
 
 import re
+from dataclasses import replace
 
 from rop_worker.datasets.importers.classes import NORMAL
 from rop_worker.datasets.importers.source import Source
+from rop_worker.datasets.manifest import read_manifest
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.errors import UserError
@@ -20,6 +22,9 @@ _LABELS = {"normal": NORMAL, "rop": Labels(rop=True), "ridge": Labels(rop=True)}
 def read_hvdropdb(source: Source, notes: Notes) -> list[Row]:
     """One row for each file. The same photograph is in several folders, and is merged like any other copy."""
     folders = {name: _FOLDER.fullmatch(name.parent.name.lower()) for name in source.pictures}
+    notes.add("HVDROPDB names no patients, so an infant may be in two folds and figures may be too good")
+    if not any(folders.values()) and (source.path / "manifest.csv").is_file():  # A copy that is already tidied.
+        return [replace(row, patient=f"hvdropdb:{row.patient}", site="hvdropdb") for row in read_manifest(source.path)]
     masks = {(*at.group(1, 3), name.stem): name for name, at in folders.items() if at and at[4] == "masks"}
     rows = []
     for name, folder in folders.items():
@@ -43,5 +48,4 @@ def read_hvdropdb(source: Source, notes: Notes) -> list[Row]:
             )
     if not rows:
         raise UserError(f"{source.path} has none of HVDROPDB's folders, such as RetCam_Normal or Neo_Ridge_images")
-    notes.add("HVDROPDB names no patients, so an infant may be in two folds and figures may be too good")
     return rows

@@ -6,8 +6,9 @@ from pathlib import Path, PurePosixPath
 import pytest
 
 from rop_clinical import Laterality, Plus, Severity, Stage
+from rop_worker.datasets.importers.hvdropdb import read_hvdropdb
 from rop_worker.datasets.importers.published import PUBLISHED
-from rop_worker.datasets.importers.source import Source
+from rop_worker.datasets.importers.source import Source, open_source
 from rop_worker.datasets.manifest import read_manifest, reconcile
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels
@@ -110,6 +111,11 @@ def test_rop_vl(imported, lay_out, tiny):
         (f"rop-vl:{n}", "2024-01-31", side) for n in range(4) for side in Laterality
     }
     assert "not those of the published set: 1" in imported.output
+
+
+def test_a_tidied_hvdropdb_keeps_its_groups_and_masks(tmp_path):
+    rows = read_hvdropdb(open_source(data_path("hvdropdb"), tmp_path), Notes())
+    assert (len(rows), len({row.patient for row in rows}), sum("ridge" in row.masks for row in rows)) == (251, 195, 80)
 
 
 def test_hvdropdb_as_published(imported, lay_out, tiny, tmp_path):
