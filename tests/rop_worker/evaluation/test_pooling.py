@@ -54,7 +54,7 @@ def test_sites_that_agree_pool_as_one_large_site():
 
 def test_three_sites_in_a_row_prove_no_threshold_effect():
     pooled = pool(sites([(70, 5, 30, 95), (80, 10, 20, 90), (90, 20, 10, 80)]))
-    assert pooled["threshold_effect"] == {"spearman": 1, "p": 0.3333}
+    assert pooled["threshold_effect"] == {"spearman": 1, "p": pytest.approx(1 / 3)}
 
 
 def test_repeated_patients_weigh_as_patients():
