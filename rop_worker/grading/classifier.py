@@ -13,6 +13,7 @@ from rop_clinical import Grade, Severity, at_least
 from rop_worker.grading.backbone import standardise
 from rop_worker.grading.card import ClassifierCard
 from rop_worker.grading.opinion import Opinion
+from rop_worker.grading.transfers import unstage
 from rop_worker.grading.view import SIZE, Array, View
 
 _LEFT_POSSIBLE = 0.05
@@ -35,7 +36,7 @@ class Classifier(nn.Module):
         features = self.network.forward_features(pixels.to(next(self.parameters()).device))
         places = self.network.forward_head(features[0].flatten(1).T[..., None, None])
         logits = self.network.forward_head(features)[0]
-        return logits.float().cpu().numpy(), places.float().cpu().numpy().reshape(*features.shape[2:], -1)
+        return unstage(logits.cpu()), unstage(places.cpu()).reshape(*features.shape[2:], -1)
 
 
 def classifier_picture(view: View, size: int) -> Array:

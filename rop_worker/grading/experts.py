@@ -14,6 +14,7 @@ from rop_worker.grading.backbone import Description
 from rop_worker.grading.card import ExpertsCard
 from rop_worker.grading.evidence import Evidence
 from rop_worker.grading.opinion import Opinion
+from rop_worker.grading.transfers import unstage
 from rop_worker.grading.view import Array
 
 # A head is a ladder of yes-or-no outputs: "is it this bad, or worse?"
@@ -70,7 +71,7 @@ class Experts(nn.Module):
     @torch.inference_mode()
     def read(self, features: Features) -> Array:
         """One value for each of OUTPUTS."""
-        return self(features).float().cpu().numpy()
+        return unstage(self(features).cpu())
 
 
 def experts_opinion(card: ExpertsCard, values: Array, normal_below: float) -> Opinion:

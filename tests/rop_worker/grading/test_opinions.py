@@ -25,10 +25,10 @@ from rop_clinical import (
 )
 from rop_worker.grading.bundle import read_card
 from rop_worker.grading.card import ClassifierCard, DetectorCard, ExpertsCard, Output
-from rop_worker.grading.classifier import classifier_opinion
+from rop_worker.grading.classifier import Classifier, classifier_opinion
 from rop_worker.grading.detector import detector_opinion
 from rop_worker.grading.evidence import Evidence, Ridge
-from rop_worker.grading.experts import HEADS, OUTPUTS, experts_opinion
+from rop_worker.grading.experts import HEADS, OUTPUTS, Experts, Features, experts_opinion
 from rop_worker.grading.judgement import judge
 from rop_worker.grading.opinion import merge
 from rop_worker.grading.quality import Quality
@@ -125,6 +125,13 @@ def test_only_an_experts_head_can_lower_the_screens_stage():
     assert judged(thick, detector(("stage-1", 0.6, 0))).stage.estimate is Stage.THREE
     assert judged(thick, replace(experts("rop", "stage-1"), replaces=frozenset())).stage.estimate is Stage.THREE
     assert judged(thick, experts("rop", "stage-1")).stage.estimate is Stage.ONE
+
+
+def test_an_added_network_that_overflows_fails_and_clears_nothing():
+    with pytest.raises(FloatingPointError):
+        Classifier("test_resnet", 64).eval().read(np.full((64, 64, 3), np.nan, np.float32))
+    with pytest.raises(FloatingPointError):
+        Experts().eval().read(Features(np.full(384, np.nan), np.zeros((9, 384)), np.zeros(4)))
 
 
 def test_a_stray_high_rung_flags_but_does_not_stage():
