@@ -108,7 +108,9 @@ def read_predictions(
 
 
 def _prediction(path: Path, record: Record, row: Row, columns: Mapping[str, str]) -> Prediction:
-    read = ((name, record.read(path, column, _READERS[name])) for name, column in columns.items())
+    # A grader's "none" means no disease, but `None` is what a Python script writes for a prediction that failed.
+    filled = {name: column for name, column in columns.items() if record.cells[column] != "None"}
+    read = ((name, record.read(path, column, _READERS[name])) for name, column in filled.items())
     given = {name: value for name, value in read if value is not None}
     answered = bool(given.keys() - _NO_ANSWERS) or columns.keys() <= _NO_ANSWERS | _ONLY_WHERE_FOUND
     call = given.pop("call", None)

@@ -37,6 +37,12 @@ def test_a_written_file_fits_a_copy_of_the_set_elsewhere(tmp_path):
     assert "\n=" not in (tmp_path / "p.csv").read_text()
 
 
+@pytest.mark.parametrize("column", ["call", "stage", "predicted_rop"])
+def test_pythons_none_is_no_answer_and_never_normal(read, column):
+    (prediction,), _ = read(f"image,{column}\n1.jpg,None\n", rows_at("1.jpg"))
+    assert (prediction.gradable, prediction.flagged, prediction.stage) == (False, None, None)
+
+
 def test_names_match_by_their_ends_and_strangers_are_told(read):
     predictions, notes = read("File;ROP probability\nC:\\data\\A\\1.JPG;0,25\n2;90%\nc/1.jpg;1\nc/2.jpg.bak;1\n")
     assert [(str(p.image), p.rop_probability) for p in predictions] == [("/set/a/1.jpg", 0.25), ("/set/b/2.jpg", 0.9)]
