@@ -5,7 +5,6 @@ Ours is everything from the DICOM file to the findings, the preview and the mask
 
 import argparse
 import csv
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.peers import PublishedNetworks
+from benchmarks.receiving import spread
 from dicom_node import ophthalmic_photograph, read_frames
 from rop_worker.grading.cores import usable_cores
 from rop_worker.grading.grader import Frame, Grader
@@ -35,8 +35,8 @@ class Row:
         return [peer / ours for ours, peer in zip(self.ours, self.peer, strict=True)]
 
     def __str__(self) -> str:
-        ours, peer = (_spread([1000 * value for value in values], ".0f") for values in (self.ours, self.peer))
-        return f"| {self.work} | {ours} | {peer} | {_spread(self.ratios, '.2f')} |"
+        ours, peer = (spread([1000 * value for value in values]) for values in (self.ours, self.peer))
+        return f"| {self.work} | {ours} | {peer} | {spread(self.ratios, 2)} |"
 
 
 def photographs(camera: str) -> list[Path]:
@@ -89,10 +89,6 @@ def _as_dicom(path: Path, folder: Path) -> Path:
 
 def _decoded(files: Sequence[Path]) -> Iterator[Frame]:
     return ((rgb, file.name, None) for file in files for rgb in read_frames(file))
-
-
-def _spread(values: Sequence[float], form: str) -> str:
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def main() -> None:

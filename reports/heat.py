@@ -1,6 +1,7 @@
 """The heat map on a key image. It has no unmarked copy beside it, so the map is outlined and hides nothing."""
 
 from io import BytesIO
+from typing import cast
 
 from PIL import Image, ImageFilter
 
@@ -18,6 +19,6 @@ def heat_outline(picture: Picture, findings: ImageFindings) -> Image.Image | Non
         if masks.mode != "RGBA":
             return None
         heat = masks.getchannel("A")
-    greatest = max(heat.tobytes())
+    greatest = cast(int, heat.getextrema()[1])
     hot = heat.point(lambda value: 255 * (2 * value > greatest))
     return hot.filter(ImageFilter.FIND_EDGES).filter(ImageFilter.MaxFilter(3)) if greatest else None

@@ -16,6 +16,7 @@ from rop_clinical.grades import (
     Stage,
     Zone,
     at_least,
+    highest,
     not_assessed,
     rank,
     worst,
@@ -119,7 +120,7 @@ def assess_eye(
         zone=zone,
         severity=severity,
         etrop=etrop,
-        rop_probability=_highest(image.rop_probability for image in gradable),
+        rop_probability=highest(image.rop_probability for image in gradable),
         vascular=max((i.vascular for i in gradable if i.vascular), key=lambda v: v.score, default=None),
         clock_hours=frozenset(hour for image in gradable for hour in image.clock_hours),
         distinct_views=views,
@@ -127,10 +128,10 @@ def assess_eye(
         aggressive=aggressive,
         laser=_sign((image.laser for image in gradable), in_doubt),
         after_laser=after_laser,
-        aggressive_probability=_highest(image.aggressive_probability for image in gradable),
-        laser_probability=_highest(image.laser_probability for image in gradable),
-        plus_probability=_highest(image.plus_probability for image in gradable),
-        plus_score=_highest(image.plus_score for image in gradable),
+        aggressive_probability=highest(image.aggressive_probability for image in gradable),
+        laser_probability=highest(image.laser_probability for image in gradable),
+        plus_probability=highest(image.plus_probability for image in gradable),
+        plus_score=highest(image.plus_score for image in gradable),
     )
 
 
@@ -161,10 +162,6 @@ def _reconciled(image: ImageFindings) -> ImageFindings:
 def _sign(grades: Iterable[Grade[Sign]], in_doubt: bool) -> Grade[Sign]:
     sign = worst(Sign, (grade for grade in grades if grade.assessed))
     return replace(sign, possible=sign.possible | {Sign.PRESENT}) if in_doubt else sign
-
-
-def _highest(values: Iterable[float | None]) -> float | None:
-    return max((value for value in values if value is not None), default=None)
 
 
 def _count_distinct(images: Iterable[ImageFindings]) -> int:

@@ -125,6 +125,11 @@ def weakest_basis(bases: Iterable[Basis]) -> Basis:
     return max((basis for basis in bases if basis is not Basis.NOT_ASSESSED), key=rank, default=Basis.NOT_ASSESSED)
 
 
+def highest(values: Iterable[float | None]) -> float | None:
+    """Of those that are known."""
+    return max((value for value in values if value is not None), default=None)
+
+
 def worst(scale: type[T], grades: Iterable[Grade[T]]) -> Grade[T]:
     """The worst of several grades.
 

@@ -80,10 +80,10 @@ def report_exam(
     masks: Path | None,
 ) -> Report:
     """Takes these files' frames from `graded`. Pictures wait in `scratch` until the report is drawn."""
-    findings, images, header = [], {}, None
+    findings, images, speaker = [], {}, None
     for file in files:
-        if file.header and (file.header.frames or header is None):  # An image's header is the fuller one.
-            header = read_dataset(file.path)
+        if file.header and (file.header.frames or speaker is None):  # An image's header is the fuller one.
+            speaker = file.path
         for frame in next(graded):
             stem = file.stem if frame.number is None else f"{file.stem}.{frame.number}"
             load = None
@@ -103,7 +103,7 @@ def report_exam(
         software_version=__version__,
         model_version=model_version,
         exam=assess_exam(findings, settings.min_views),
-        header=header,
+        header=read_dataset(speaker) if speaker else None,
         images=images,
     )
 

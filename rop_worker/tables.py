@@ -64,6 +64,10 @@ def read_table(
     return [_record(path, line, names, cells) for line, cells in lines if cells != titles]
 
 
+def letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
 def column_name(title: str) -> str:
     """`Plus score (1-9)` is `plus_score`."""
     return "_".join(re.findall(r"[^\W_]+", _HINT.sub("", unicodedata.normalize("NFKC", title).casefold())))

@@ -10,7 +10,7 @@ from pathlib import Path
 from rop_clinical import Age
 from rop_worker.birth.values import UNITS, gestation_of, read_dates, read_gestation, read_weight
 from rop_worker.errors import UserError
-from rop_worker.tables import csv_readings, find_header
+from rop_worker.tables import csv_readings, find_header, letters
 
 _MAX_MEGABYTES = 20
 _BLANKS = ("", "-", "?", "n/a", "na", "#n/a", "null", "none", "unknown")
@@ -114,7 +114,7 @@ def _plain(text: str) -> str:
 
 
 def _letters(title: str) -> str:
-    return re.sub(r"[\W_]", "", _plain(title).casefold())
+    return letters(_plain(title))
 
 
 def _columns(titles: Sequence[str]) -> dict[str, int]:

@@ -53,10 +53,10 @@ def choose_point(
         return answer_of([rows[at] for at in unit], images).rop_probability
 
     # What is ungradable reaches a reader anyway, but is no evidence about a threshold.
-    scored = [unit for unit in positives if score(unit) is not None]
-    scores = sorted(score(unit) or 0.0 for unit in scored)
+    scored = [(unit, found) for unit in positives if (found := score(unit)) is not None]
+    scores = sorted(found for _, found in scored)
     place = math.floor(round((len(scores) + 1) * (1 - wanted), 9))
-    if place < 1 or len({rows[unit[0]].patient for unit in scored}) < FEWEST_POSITIVES:
+    if place < 1 or len({rows[unit[0]].patient for unit, _ in scored}) < FEWEST_POSITIVES:
         raise UserError(
             f"only {len(scores)} of the {len(positives)} cases of ROP have a rop_probability, "
             f"too few to support a sensitivity of {wanted}"

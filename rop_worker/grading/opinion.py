@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rop_clinical import Box, Circle, Grade, Plus, Point, Severity, Sign, Stage, not_assessed, rank, worst
-from rop_clinical.grades import T
+from rop_clinical.grades import T, highest
 from rop_worker.grading.view import Array
 
 _LIKELY = 0.8
@@ -49,9 +49,6 @@ def merge(opinions: Sequence[Opinion]) -> Opinion:
 
     def gravest(scale: type[T], grades: Iterable[Grade[T]]) -> Grade[T]:
         return worst(scale, (grade for grade in grades if grade.assessed))
-
-    def highest(values: Iterable[float | None]) -> float | None:
-        return max((value for value in values if value is not None), default=None)
 
     return Opinion(
         rop_probability=highest(o.rop_probability for o in opinions),

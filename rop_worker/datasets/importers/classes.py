@@ -6,6 +6,7 @@ from rop_clinical import Plus, Severity
 from rop_worker.datasets.cells import read_stage, read_zone
 from rop_worker.datasets.labels import settle
 from rop_worker.datasets.rows import Labels
+from rop_worker.tables import letters
 
 NORMAL = settle(Labels(severity=Severity.NORMAL))
 _CLASSES = {
@@ -24,10 +25,6 @@ _CLASSES = {
     "grade?able": Labels(gradable=True),
     "unlabell?ed": Labels(),
 }
-
-
-def letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def class_labels(name: str) -> Labels | None:

@@ -9,7 +9,7 @@ from typing import Any
 from PIL import ExifTags, Image
 
 from rop_clinical import Plus, Stage
-from rop_worker.datasets.importers.classes import class_labels, letters
+from rop_worker.datasets.importers.classes import class_labels
 from rop_worker.datasets.importers.patients import UNNAMED, patient_by_pattern
 from rop_worker.datasets.importers.source import Source
 from rop_worker.datasets.labels import settle
@@ -17,7 +17,7 @@ from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Edges, Labels, Row
 from rop_worker.errors import UserError
 from rop_worker.grading.results import BOX_CLASSES
-from rop_worker.tables import MAX_MEGABYTES
+from rop_worker.tables import MAX_MEGABYTES, letters
 
 _NAMES = {letters(name): name for name in BOX_CLASSES} | {"opticdisc": "disc", "opticdisk": "disc", "disk": "disc"}
 

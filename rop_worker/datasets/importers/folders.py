@@ -5,7 +5,7 @@ from os.path import commonpath
 from pathlib import Path
 
 from rop_clinical import Plus
-from rop_worker.datasets.importers.classes import NORMAL, class_labels, letters
+from rop_worker.datasets.importers.classes import NORMAL, class_labels
 from rop_worker.datasets.importers.patients import UNNAMED, patient_by_pattern
 from rop_worker.datasets.importers.source import Source
 from rop_worker.datasets.labels import Contradiction, combine
@@ -13,6 +13,7 @@ from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.errors import UserError
 from rop_worker.grading.photographs import side_from_name, side_of_folder
+from rop_worker.tables import letters
 
 _PARTS = {"train", "training", "val", "valid", "validation", "test", "testing", "images"}
 

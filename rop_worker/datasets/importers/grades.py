@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from rop_clinical import Basis, Laterality
@@ -77,6 +77,7 @@ def read_grades(path: Path, day_first: bool | None, notes: Notes) -> list[Grade]
     return grades
 
 
+@cache
 def _sided(column: str) -> tuple[str, str] | None:
     """`stage_od` and `right_eye_stage` are the column `stage` of one eye."""
     for label, aliases in LABEL_ALIASES.items():

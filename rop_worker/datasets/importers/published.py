@@ -8,13 +8,13 @@ from statistics import fmean
 
 from rop_clinical import Laterality, Plus, Stage
 from rop_worker.datasets.cells import is_blank, read_side, read_whole_number
-from rop_worker.datasets.importers.classes import class_labels, letters
+from rop_worker.datasets.importers.classes import class_labels
 from rop_worker.datasets.importers.source import Source
 from rop_worker.datasets.labels import given, settle
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.errors import UserError
-from rop_worker.tables import Record, read_table, readings
+from rop_worker.tables import Record, letters, read_table, readings
 
 _STRAY = "Images left out, because their names or folders are not those of the published set"
 _UNLISTED = "Images left out, because the set's table does not list them"

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from rop_worker.datasets.archives import is_archive, unpack
 from rop_worker.datasets.pixels import PICTURE_SUFFIXES
 from rop_worker.errors import UserError
+from rop_worker.tables import letters
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Source:
     def find(self, name: str) -> Path | None:
         """A file of this name, in the set or beside it."""
         beside = (self.path.resolve().parent / spelling for spelling in (name, name.replace(" ", "_")))
-        inside = (file for file in self.files.values() if _letters(file.name) == _letters(name))
+        inside = (file for file in self.files.values() if letters(file.name) == letters(name))
         return next(inside, None) or next(filter(Path.is_file, beside), None)
 
 
@@ -61,7 +62,3 @@ def _walk(root: Path, skip: Path) -> Iterator[Path]:
         folders[:] = [name for place, name in places.items() if place not in seen]
         seen.update(places)
         yield from (Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$")))
-
-
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
