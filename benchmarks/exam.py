@@ -17,8 +17,8 @@ from sqlalchemy import func, select
 from benchmarks.installation import Pacs, serve, started
 from benchmarks.peers import PublishedNetworks
 from benchmarks.receiving import spread
-from rop_worker.pipeline.ledger import Exam, open_ledger
-from rop_worker.settings import Settings
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Exam, open_ledger
 from tests.support.real_exam import twelve_photographs, write_exam
 from tests.support.service import Service
 

@@ -16,10 +16,10 @@ from benchmarks.grading import CAMERAS, photographs
 from rop_clinical import ImageFindings
 from rop_worker.errors import UserError
 from rop_worker.grading.grader import Frame, Grader
-from rop_worker.grading.photographs import read_photograph
+from rop_worker.grading.preprocess.view import find_view
 from rop_worker.grading.screen import GPU_BATCH, Screen, Staged
 from rop_worker.grading.stream import in_order
-from rop_worker.grading.view import find_view
+from rop_worker.photographs import read_photograph
 
 TARGET = 2000  # Images a second, on an H100.
 TOLERANCE = 0.01  # In the ROP probability.

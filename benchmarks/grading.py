@@ -16,7 +16,7 @@ from benchmarks.receiving import spread
 from dicom_node import ophthalmic_photograph, read_frames
 from rop_worker.grading.cores import usable_cores
 from rop_worker.grading.grader import Frame, Grader
-from rop_worker.grading.photographs import read_photograph
+from rop_worker.photographs import read_photograph
 from tests.support.data import data_path
 
 TARGET = 3.0

@@ -14,8 +14,8 @@ from prometheus_client import generate_latest
 from sqlalchemy import insert, text
 
 from rop_clinical import Priority
-from rop_worker.pipeline.broker import EMBEDDED, Publisher
-from rop_worker.pipeline.ledger import (
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import (
     Delivery,
     DeliveryState,
     Exam,
@@ -27,12 +27,12 @@ from rop_worker.pipeline.ledger import (
     now,
     open_ledger,
 )
-from rop_worker.pipeline.ledger.tables import SenderDay
-from rop_worker.pipeline.observe.metrics import Metrics
-from rop_worker.pipeline.observe.status import read_status
-from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.sweeper import Sweeper
-from rop_worker.settings import Settings
+from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.tables import SenderDay
+from rop_worker.monitoring.metrics import Metrics
+from rop_worker.monitoring.status import read_status
+from rop_worker.pipeline.runtime.broker import EMBEDDED, Publisher
+from rop_worker.pipeline.runtime.sweeper import Sweeper
 from tests.support.postgres import Postgres
 from tests.support.service import rop
 

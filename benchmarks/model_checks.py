@@ -12,8 +12,8 @@ from skimage import data as sample_pictures
 from dicom_node import Kind, read_frames, read_header
 from rop_clinical import ImageFindings, assess_exam, image_severity
 from rop_worker.grading.grader import Grader
-from rop_worker.grading.photographs import read_photograph
-from rop_worker.grading.view import Array
+from rop_worker.grading.preprocess.view import Array
+from rop_worker.photographs import read_photograph
 from tests.support import alterations as alter
 from tests.support.data import data_path
 

@@ -27,11 +27,11 @@ from PIL import Image
 from pydicom.uid import generate_uid
 
 from dicom_node import Listener, ophthalmic_photograph
-from rop_worker.pipeline.ledger import open_ledger
-from rop_worker.pipeline.observe.metrics import Metrics
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import open_ledger
+from rop_worker.ledger.spool import Spool
+from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.receive.intake import Intake
-from rop_worker.pipeline.spool import Spool
-from rop_worker.settings import Settings
 from tests.support.data import data_path
 from tests.support.orthanc import Orthanc
 from tests.support.tools import free_port, is_listening, require, run, wait_for

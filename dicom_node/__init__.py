@@ -1,10 +1,9 @@
 """Receive, read and send DICOM photographs."""
 
 from dicom_node.addresses import AllowedCaller, Destination
-from dicom_node.admission import Association
-from dicom_node.dataset import read_dataset
 from dicom_node.errors import (
     CannotUnderstandError,
+    DamagedError,
     DicomError,
     ListenError,
     OutOfResourcesError,
@@ -12,16 +11,18 @@ from dicom_node.errors import (
     UndecodableError,
     UnreadableError,
 )
-from dicom_node.header import Header, Kind, read_header
-from dicom_node.laterality import Side
 from dicom_node.limits import MAX_FRAME_PIXELS, MAX_FRAMES, MAX_OBJECT_BYTES
-from dicom_node.listener import Listener
-from dicom_node.outcomes import Outcome, Result, Timeouts
-from dicom_node.photograph import ophthalmic_photograph
-from dicom_node.pixels import read_frames
+from dicom_node.objects.dataset import read_dataset
+from dicom_node.objects.header import Header, Kind, read_header
+from dicom_node.objects.laterality import Side
+from dicom_node.objects.photograph import ophthalmic_photograph
+from dicom_node.objects.pixels import read_frames
 from dicom_node.privacy import silence_libraries
-from dicom_node.sender import echo, store
-from dicom_node.services import Received
+from dicom_node.scp.admission import Association
+from dicom_node.scp.listener import Listener
+from dicom_node.scp.services import Received
+from dicom_node.scu.outcomes import Outcome, Result, Timeouts
+from dicom_node.scu.sender import echo, store
 
 silence_libraries()
 
@@ -32,6 +33,7 @@ __all__ = [
     "AllowedCaller",
     "Association",
     "CannotUnderstandError",
+    "DamagedError",
     "Destination",
     "DicomError",
     "Header",

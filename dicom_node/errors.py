@@ -13,6 +13,10 @@ class UnreadableError(UndecodableError):
     """The bytes are not a DICOM object, so neither header nor pixels can be read."""
 
 
+class DamagedError(UndecodableError):
+    """The picture decodes only in part: it is cut short, or partly filled in."""
+
+
 class OverLimitError(DicomError):
     """The object is larger than a stated limit."""
 

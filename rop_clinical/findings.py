@@ -30,6 +30,13 @@ class Refusal(StrEnum):
     DARK = "dark"
     GLARE = "glare"
     POOR = "poor-quality"
+    DAMAGED = "damaged"
+    NOT_RECEIVED = "not-received"
+    UNSUPPORTED = "unsupported"
+    IN_DOCUMENT = "in-document"
+    SEVERAL_FIELDS = "several-fields"
+    EXTERNAL_VIEW = "external-view"
+    NO_VESSELS = "no-vessels"
 
     @property
     def text(self) -> str:
@@ -55,6 +62,13 @@ _REFUSAL_TEXT = {
     Refusal.DARK: "Too dark; raise the light, check dilation and retake",
     Refusal.GLARE: "Glare; lower the light, centre the lens and retake",
     Refusal.POOR: "Too poor to grade; check focus, light and contact, and retake",
+    Refusal.DAMAGED: "The picture is cut short or partly filled in; export it again",
+    Refusal.NOT_RECEIVED: "The image was refused or cut off on its way here; send it again",
+    Refusal.UNSUPPORTED: "This kind of file is not graded; export the photographs as DICOM, JPEG or PNG",
+    Refusal.IN_DOCUMENT: "Photographs inside a document are not graded; export them as images",
+    Refusal.SEVERAL_FIELDS: "The picture holds several fields; export each photograph on its own",
+    Refusal.EXTERNAL_VIEW: "An external view, as its header says",
+    Refusal.NO_VESSELS: "No retinal vessels in view, as in an iris view",
 }
 
 

@@ -16,14 +16,14 @@ from dicom_node.conformance import DOCUMENT_CLASSES
 from reports import OtherExam, Picture, Report, SourceImage, is_own_object, wording
 from rop_clinical import Visit, assess_exam
 from rop_worker import __version__
+from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES, find_files, side_from_name, side_of_folder
 from rop_worker.grading.results import MASKS, GradedImage
-from rop_worker.infants import Sighting
+from rop_worker.photographs import PHOTOGRAPH_SUFFIXES, find_files, side_from_name, side_of_folder
 from rop_worker.pipeline.grade.frames import File, Frame, grade_files
 from rop_worker.pipeline.grade.supervisor import Supervisor
-from rop_worker.pipeline.visits import is_same_visit, taken_at
-from rop_worker.settings import Settings
+from rop_worker.records.grouping import is_same_visit, taken_at
+from rop_worker.records.infants import Sighting
 
 
 @dataclass(frozen=True)

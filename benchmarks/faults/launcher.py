@@ -22,7 +22,7 @@ def load_grader(_settings: object) -> object:
 
 
 def _set_lease(seconds: float) -> None:
-    from rop_worker.pipeline import ledger
+    from rop_worker import ledger
 
     ledger.LEASE = ledger.leases.LEASE = timedelta(seconds=seconds)
 

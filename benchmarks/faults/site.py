@@ -9,8 +9,8 @@ from pathlib import Path
 
 from sqlalchemy import func, select
 
-from rop_worker.pipeline.ledger import Delivery, Exam, ExamState, Ledger, now, open_ledger
-from rop_worker.settings import Settings
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Delivery, Exam, ExamState, Ledger, now, open_ledger
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
 from tests.support.service import Service

@@ -70,11 +70,11 @@ def evaluate(
     if fault := next((message for message, found in faults.items() if found), None):
         raise UserError(fault)
 
+    from rop_worker.config.settings import load_settings
     from rop_worker.evaluation import page, run
     from rop_worker.evaluation.measure import Options
     from rop_worker.evaluation.site_files import pool_files
     from rop_worker.evaluation.units import Level
-    from rop_worker.settings import load_settings
 
     options = Options(threshold=0.5 if threshold is None else threshold, seed=seed, pictures=pictures)
     job = run.Job(files[0], out, options, every_row, sensitivity, Level(level) if level else None, save_to)

@@ -32,10 +32,10 @@ def grade(
 ) -> None:
     """Grade photographs on disk, with no PACS."""
     from reports import render_pdf, result_of
+    from rop_worker.config.settings import load_settings
+    from rop_worker.config.site import Site
     from rop_worker.local_exams import ExamsSoFar, grade_exams, group_into_exams, report_exam
     from rop_worker.pipeline.grade.supervisor import Supervisor
-    from rop_worker.settings import load_settings
-    from rop_worker.site import Site
 
     settings = load_settings(config, model=model)
     site, so_far = Site.from_settings(settings), ExamsSoFar()
@@ -68,7 +68,7 @@ def grade(
 
 def describe(exam: ExamResult, result: dict[str, Any]) -> str:
     """The exam on a terminal. `result` is its JSON."""
-    from rop_worker.demo.result import printable
+    from rop_worker.terminal import printable
 
     pdf = result.get("report")
     notes = [reason.text for reason in exam.reasons] + [f"Worse: {line}" for line in result["worsening"]]

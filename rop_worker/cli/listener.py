@@ -12,13 +12,13 @@ def listener(
     quiet_seconds: QuietSeconds = None,
 ) -> None:
     """Receive exams for rop worker. Needs database_url, broker_url and a data folder shared with the workers."""
-    from rop_worker.settings import load_settings
+    from rop_worker.config.settings import load_settings
 
     settings = load_settings(
         config, data_dir=data_dir, port=port, ae_title=ae_title, http_port=http_port, quiet_seconds=quiet_seconds
     )
 
     from rop_worker.cli.running import run_until_stopped
-    from rop_worker.pipeline.service import Part
+    from rop_worker.pipeline.runtime.service import Part
 
     run_until_stopped(settings, Part.LISTEN)

@@ -18,9 +18,9 @@ def migrate(
     ] = 0,
 ) -> None:
     """Create the ledger, or bring it up to this release. The service also does so when it starts."""
-    from rop_worker.pipeline.ledger import open_ledger
-    from rop_worker.pipeline.spool import Spool
-    from rop_worker.settings import load_settings
+    from rop_worker.config.settings import load_settings
+    from rop_worker.ledger import open_ledger
+    from rop_worker.ledger.spool import Spool
 
     settings = load_settings(config, data_dir=data_dir)
     Spool(settings.data_dir).prepare()

@@ -16,6 +16,6 @@ def fetch(
     model: Annotated[Path | None, typer.Option(envvar="ROP_MODEL", help="A bundle other than the shipped one.")] = None,
 ) -> None:
     """Get the pretrained backbone that the model needs, and check its checksum."""
-    from rop_worker.grading.fetch import fetch_backbone
+    from rop_worker.grading.bundle.fetch import fetch_backbone
 
     print(f"The backbone is in {fetch_backbone(model, source)}")

@@ -25,9 +25,9 @@ def retry(
     data_dir: DataDir = None,
 ) -> None:
     """Try failed exams and undelivered reports now, or resend, regrade or complete one exam."""
-    from rop_worker.pipeline import retry as requests
-    from rop_worker.pipeline.ledger import open_ledger
-    from rop_worker.settings import load_settings
+    from rop_worker.config.settings import load_settings
+    from rop_worker.ledger import open_ledger
+    from rop_worker.records import retry as requests
 
     if resend + regrade + complete + give_up > 1:
         raise UserError("give only one of --resend, --regrade, --complete and --give-up")

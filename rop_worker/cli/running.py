@@ -6,10 +6,10 @@ import signal
 import time
 from contextlib import suppress
 
+from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.pipeline.observe.logs import configure_logging
-from rop_worker.pipeline.service import Part, serving
-from rop_worker.settings import Settings
+from rop_worker.monitoring.logs import configure_logging
+from rop_worker.pipeline.runtime.service import Part, serving
 
 log = logging.getLogger(__name__)
 

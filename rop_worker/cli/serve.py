@@ -14,7 +14,7 @@ def serve(
     model: Model = None,
 ) -> None:
     """Receive exams over DICOM, grade them and send the reports to the PACS, all on this machine."""
-    from rop_worker.settings import load_settings
+    from rop_worker.config.settings import load_settings
 
     settings = load_settings(
         config,
@@ -28,6 +28,6 @@ def serve(
     )
 
     from rop_worker.cli.running import run_until_stopped
-    from rop_worker.pipeline.service import Part
+    from rop_worker.pipeline.runtime.service import Part
 
     run_until_stopped(settings, Part.ALL)

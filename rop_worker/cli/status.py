@@ -15,7 +15,8 @@ from rich.text import Text
 from rop_clinical import Priority
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.errors import UserError
-from rop_worker.pipeline.observe.states import State
+from rop_worker.monitoring.states import State
+from rop_worker.terminal import printable
 
 _MOST_EXAMS = 10_000
 _AUDIT_ENTRIES = 200
@@ -57,11 +58,11 @@ def status(
     data_dir: DataDir = None,
 ) -> None:
     """Show where each exam is, first those not yet delivered and then the latest; or one exam's history."""
-    from rop_worker.pipeline.ledger import open_ledger
-    from rop_worker.pipeline.observe.audit import read_audit
-    from rop_worker.pipeline.observe.status import Filter, read_history, read_status
-    from rop_worker.pipeline.spool import Spool
-    from rop_worker.settings import load_settings
+    from rop_worker.config.settings import load_settings
+    from rop_worker.ledger import open_ledger
+    from rop_worker.ledger.spool import Spool
+    from rop_worker.monitoring.audit import read_audit
+    from rop_worker.monitoring.status import Filter, read_history, read_status
 
     only = Filter(state, priority, patient and patient.strip(), study and study.strip(), _moment(since))
     if exam is not None and only != Filter():
@@ -80,7 +81,7 @@ def status(
     if as_json:
         print(json.dumps(found))
     elif exam is not None:
-        print(*map(_printable, _history(found)), sep="\n")
+        print(*map(printable, _history(found)), sep="\n")
     elif found["exams"]:
         _print_list(found, spool.reports)
     else:
@@ -101,7 +102,7 @@ def _print_audit(entries: list[dict[str, Any]], limit: int, as_json: bool) -> No
     for entry in entries:
         way = f"{entry['what']} {'from' if entry['action'] in _INBOUND else 'to'} {entry['peer']}"
         start = f"{_local(entry['at'])}  {(entry['exam'] or '-')[:8]:8}  {entry['action']:11}  {way}"
-        print(_printable("  ".join(filter(None, (start, entry["sop_instance_uid"], entry["detail"])))))
+        print(printable("  ".join(filter(None, (start, entry["sop_instance_uid"], entry["detail"])))))
     if len(entries) == limit:
         print(f"These are the latest {limit}; --limit shows more.")
     elif not entries:
@@ -129,7 +130,7 @@ def _table(exams: list[dict[str, Any]]) -> Table:
         priority = exam["priority"] or "-"
         table.add_row(
             exam["id"][:8],
-            Text(_printable(exam["patient_id"]) or "(none)"),
+            Text(printable(exam["patient_id"]) or "(none)"),
             _local(exam["last_received_at"])[:-3],
             str(exam["images"]),
             Text(exam["state"], _STYLES.get(exam["state"], "")),
@@ -187,8 +188,3 @@ def _events(exam: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _local(moment: str) -> str:
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
-
-
-def _printable(text: str) -> str:
-    """A sender's control characters must not reach the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)

@@ -19,7 +19,7 @@ def worker(
     model: Model = None,
 ) -> None:
     """Grade the exams that rop listener received, and deliver the reports. Any number may run."""
-    from rop_worker.settings import load_settings
+    from rop_worker.config.settings import load_settings
 
     settings = load_settings(
         config,
@@ -32,7 +32,7 @@ def worker(
     )
 
     from rop_worker.cli.running import run_until_stopped
-    from rop_worker.pipeline.service import Part
+    from rop_worker.pipeline.runtime.service import Part
 
     parts = {"grade": Part.GRADE, "deliver": Part.DELIVER, "both": Part.GRADE | Part.DELIVER}
     run_until_stopped(settings, parts[settings.role])

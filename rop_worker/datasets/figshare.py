@@ -13,6 +13,7 @@ import httpx
 
 from rop_worker import __version__
 from rop_worker.errors import UserError
+from rop_worker.terminal import printable
 
 T = TypeVar("T")
 
@@ -96,8 +97,8 @@ class Figshare:
             files = self._pages(f"/articles/{number}/files")
         return Article(
             number,
-            _printable(f"{licence.get('name') or 'not stated'} {licence.get('url') or ''}"),
-            _printable(record.get("citation") or record.get("title") or f"figshare article {number}"),
+            printable(f"{licence.get('name') or 'not stated'} {licence.get('url') or ''}"),
+            printable(record.get("citation") or record.get("title") or f"figshare article {number}"),
             None if files is None else tuple(map(_file, files)),
         )
 
@@ -160,7 +161,7 @@ def _checked(response: httpx.Response, what: str) -> httpx.Response:
 
 
 def _file(record: Any) -> File:
-    name = re.sub(r"[/\\]", "_", _printable(record["name"])).lstrip(".") or "file"
+    name = re.sub(r"[/\\]", "_", printable(record["name"])).lstrip(".") or "file"
     md5 = record.get("computed_md5") or record.get("supplied_md5") or ""
     return File(name, int(record["size"]), str(record["download_url"]), md5.lower())
 
@@ -171,7 +172,3 @@ def _is_whole(path: Path, file: File) -> bool:
     with path.open("rb") as content:
         digest = hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False))
     return file.md5 in ("", digest.hexdigest())
-
-
-def _printable(text: str) -> str:
-    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())

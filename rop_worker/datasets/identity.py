@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from rop_clinical.eye import SAME_VIEW_BITS
 from rop_worker.datasets.pixels import read_row
 from rop_worker.datasets.rows import Row
-from rop_worker.grading.fingerprint import fingerprint
-from rop_worker.grading.view import SIZE, find_view
+from rop_worker.grading.preprocess.fingerprint import fingerprint
+from rop_worker.grading.preprocess.view import SIZE, find_view
 
 Identity = tuple[str, int | None]
 

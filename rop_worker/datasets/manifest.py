@@ -14,7 +14,7 @@ from rop_worker.datasets.rows import Labels, Row
 from rop_worker.datasets.writing import write_table
 from rop_worker.errors import UserError
 from rop_worker.grading.results import BOX_CLASSES, MASKS
-from rop_worker.tables import Record, column_name, read_table
+from rop_worker.spreadsheets import Record, column_name, read_table
 
 LABEL_ALIASES = {
     "stage": ("rop_stage",),

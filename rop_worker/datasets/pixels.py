@@ -10,7 +10,7 @@ from PIL import Image
 from dicom_node import DicomError, read_frames
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
-from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES, read_photograph
+from rop_worker.photographs import PHOTOGRAPH_SUFFIXES, read_photograph
 
 PICTURE_SUFFIXES = PHOTOGRAPH_SUFFIXES | {".bmp", ".tif", ".tiff"}  # Any other file is taken for DICOM.
 

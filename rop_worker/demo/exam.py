@@ -13,7 +13,7 @@ from pydicom.uid import generate_uid
 from dicom_node import Side, ophthalmic_photograph
 from rop_clinical import Laterality, Stage, eye_name
 from rop_worker.demo.phantom import Aim, Colouring, Eye, photograph
-from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES, read_photograph, side_from_name
+from rop_worker.photographs import PHOTOGRAPH_SUFFIXES, read_photograph, side_from_name
 
 SYNTHETIC_EYES = (
     Eye(Laterality.RIGHT, seed=1, stage=Stage.TWO, colouring=Colouring.ORANGE),

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from reports import wording
 from rop_clinical import Basis, Grade, Laterality, Plus, Severity, Sign, Stage, Zone, eye_name
+from rop_worker.terminal import printable
 
 _SCALES: dict[str, type[Enum]] = {"severity": Severity, "stage": Stage, "zone": Zone, "plus": Plus}
 _SIGNS = {"aggressive": "Aggressive ROP", "laser": "Laser scars"}
@@ -32,11 +33,6 @@ def describe(patient_id: str, result: dict[str, Any]) -> Group:
         Text(),
         *(Text(f"- {note}") for note in notes),
     )
-
-
-def printable(text: str) -> str:
-    """A file name or a header value, without anything that a terminal would obey."""
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _eyes(eyes: list[dict[str, Any]]) -> Table:

@@ -11,11 +11,12 @@ from reports import Kind, instance_uid
 from rop_clinical import NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE
 from rop_worker.demo.exam import SYNTHETIC_TRUTH, Outgoing, draw_exam, wrap_files
 from rop_worker.demo.pacs import ThrowawayPacs
-from rop_worker.demo.result import describe, printable
+from rop_worker.demo.result import describe
 from rop_worker.demo.service import Service
 from rop_worker.errors import UserError
-from rop_worker.grading.fetch import fetch_backbone
-from rop_worker.grading.photographs import find_files
+from rop_worker.grading.bundle.fetch import fetch_backbone
+from rop_worker.photographs import find_files
+from rop_worker.terminal import printable
 
 
 def run_demo(folder: Path | None, out: Path) -> None:

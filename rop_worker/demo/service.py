@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from dicom_node import Destination
+from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.pipeline.ledger import open_ledger
-from rop_worker.pipeline.observe.status import read_status
-from rop_worker.pipeline.spool import Spool
-from rop_worker.settings import Settings
+from rop_worker.ledger import open_ledger
+from rop_worker.ledger.spool import Spool
+from rop_worker.monitoring.status import read_status
 
 _HOST = "127.0.0.1"
 _QUIET_SECONDS = 1

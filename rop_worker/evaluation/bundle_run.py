@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from rop_clinical import ImageFindings, Laterality, Refusal, assess_exam
+from rop_worker.config.settings import Settings
 from rop_worker.datasets.duplicates import Advance, Photograph, survey
 from rop_worker.datasets.identity import match_fingerprints, orientations, reshaped_fingerprint
 from rop_worker.datasets.pixels import by_file, read_mask, read_rows
@@ -22,9 +23,8 @@ from rop_worker.evaluation.matching import line_list
 from rop_worker.evaluation.outlines import dice
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.units import Level, units_of
-from rop_worker.grading.card import Card
+from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.results import MASKS, GradedImage
-from rop_worker.settings import Settings
 
 Track = Callable[[str, int], AbstractContextManager[Advance]]  # Shows the progress of a step with so many rows.
 Frame = tuple[Array, str, Laterality | None]

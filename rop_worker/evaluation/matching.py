@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from rop_worker.datasets.cells import read_whole_number
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
-from rop_worker.tables import Record
+from rop_worker.spreadsheets import Record
 
 Name = tuple[str, ...]
 

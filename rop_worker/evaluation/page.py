@@ -15,7 +15,7 @@ from rop_worker.datasets.writing import write_whole
 from rop_worker.errors import UserError
 from rop_worker.evaluation import plots
 from rop_worker.evaluation.intervals import Json
-from rop_worker.grading.view import find_view
+from rop_worker.grading.preprocess.view import find_view
 
 RESULT = "evaluation.json"
 PAGE = "evaluation.html"

@@ -16,7 +16,7 @@ from rop_worker.datasets.writing import write_table
 from rop_worker.errors import UserError
 from rop_worker.evaluation.matching import line_list, match_names
 from rop_worker.grading.results import BOX_CLASSES, MASKS
-from rop_worker.tables import Record, column_name, read_table
+from rop_worker.spreadsheets import Record, column_name, read_table
 
 
 @dataclass(frozen=True)

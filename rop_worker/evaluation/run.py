@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rop_worker.config.settings import Settings
 from rop_worker.datasets.labels import SCALES
 from rop_worker.datasets.manifest import manifest_file, read_manifest
 from rop_worker.datasets.rows import Row
@@ -18,10 +19,9 @@ from rop_worker.evaluation.measure import Options, compact, evaluate, in_order
 from rop_worker.evaluation.page import write_evaluation
 from rop_worker.evaluation.predictions import Prediction, read_predictions, write_predictions
 from rop_worker.evaluation.units import Level, truth_of, units_of
-from rop_worker.grading.bundle import SHIPPED, read_card
-from rop_worker.grading.card import Card, SitePoint
+from rop_worker.grading.bundle.card import Card, SitePoint
+from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import OperatingPoint
-from rop_worker.settings import Settings
 
 PREDICTIONS = "predictions.csv"
 

@@ -17,7 +17,7 @@ from rop_worker.evaluation.measure import FORMAT
 from rop_worker.evaluation.page import RESULT
 from rop_worker.evaluation.pooling import Site, pool, sites_of
 from rop_worker.evaluation.units import Level
-from rop_worker.tables import read_table
+from rop_worker.spreadsheets import read_table
 
 _COUNTS = {"tp": "true_positive", "fp": "false_positive", "fn": "false_negative", "tn": "true_negative"}
 _ALIASES = {name: (long, f"{long}s") for name, long in _COUNTS.items()} | {"site": ("study", "hospital", "name")}

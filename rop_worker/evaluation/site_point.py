@@ -11,8 +11,8 @@ from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.units import Level, answer_of, truth_of, units_of
-from rop_worker.grading.bundle import CARD
-from rop_worker.grading.card import Card, SitePoint
+from rop_worker.grading.bundle.card import Card, SitePoint
+from rop_worker.grading.bundle.folder import CARD
 from rop_worker.grading.results import OperatingPoint
 
 FEWEST_POSITIVES = 10

@@ -6,15 +6,15 @@ from typing import TypeVar
 import torch
 
 from rop_worker.grading.backbone import Description
-from rop_worker.grading.bundle import weights_under
-from rop_worker.grading.card import Card
+from rop_worker.grading.bundle.card import Card
+from rop_worker.grading.bundle.folder import weights_under
 from rop_worker.grading.classifier import Classifier, classifier_opinion, classifier_picture
 from rop_worker.grading.detector import Detector, detector_opinion, detector_picture
 from rop_worker.grading.evidence import Evidence
 from rop_worker.grading.experts import Experts, Features, experts_opinion
 from rop_worker.grading.opinion import NO_OPINION, Opinion, merge
+from rop_worker.grading.preprocess.view import View
 from rop_worker.grading.results import OperatingPoint
-from rop_worker.grading.view import View
 
 N = TypeVar("N", bound=torch.nn.Module)
 

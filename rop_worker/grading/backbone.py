@@ -12,8 +12,8 @@ from torch import Tensor
 
 from rop_worker.errors import UserError
 from rop_worker.grading import transfers
+from rop_worker.grading.preprocess.view import Array, View
 from rop_worker.grading.transformer import PATCH, Transformer
-from rop_worker.grading.view import Array, View
 
 GRID = 28  # Patches across a view.
 _ARCHITECTURES = {f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from rop_clinical import Grade, Severity, at_least
 from rop_worker.grading.backbone import standardise
-from rop_worker.grading.card import ClassifierCard
+from rop_worker.grading.bundle.card import ClassifierCard
 from rop_worker.grading.opinion import Opinion
+from rop_worker.grading.preprocess.view import SIZE, Array, View
 from rop_worker.grading.transfers import unstage
-from rop_worker.grading.view import SIZE, Array, View
 
 _LEFT_POSSIBLE = 0.05
 _DISEASED = list(Severity)[1:]

@@ -17,10 +17,10 @@ from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastL
 
 from rop_clinical import Basis, Box, Circle, Grade, Plus, Sign, Stage, at_least, not_assessed
 from rop_worker.grading.backbone import enhance
-from rop_worker.grading.card import DetectorCard
+from rop_worker.grading.bundle.card import DetectorCard
 from rop_worker.grading.opinion import Opinion
+from rop_worker.grading.preprocess.view import SIZE, Array, View
 from rop_worker.grading.results import BOX_CLASSES
-from rop_worker.grading.view import SIZE, Array, View
 
 _STAGES = {f"stage-{stage.value}": stage for stage in Stage if stage}
 LESIONS = (*_STAGES, "ridge")

@@ -7,15 +7,15 @@ import numpy as np
 
 from rop_clinical import Circle, Grade, Laterality, Point, Zone
 from rop_worker.grading.backbone import Description
-from rop_worker.grading.fingerprint import fingerprint
 from rop_worker.grading.geometry import Landmarks
 from rop_worker.grading.heads import Heads
 from rop_worker.grading.opinion import NO_OPINION, Opinion
+from rop_worker.grading.preprocess.fingerprint import fingerprint
+from rop_worker.grading.preprocess.view import View
 from rop_worker.grading.quality import Quality, assess_quality, is_lit
 from rop_worker.grading.ridge import measure_ridge
 from rop_worker.grading.structures import Structures
 from rop_worker.grading.vessels import Vessels, measure_vessels
-from rop_worker.grading.view import View
 
 
 @dataclass(frozen=True)

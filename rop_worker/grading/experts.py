@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from rop_clinical import Basis, Grade, Plus, Sign, Stage, not_assessed
 from rop_clinical.grades import T
 from rop_worker.grading.backbone import Description
-from rop_worker.grading.card import ExpertsCard
+from rop_worker.grading.bundle.card import ExpertsCard
 from rop_worker.grading.evidence import Evidence
 from rop_worker.grading.opinion import Opinion
+from rop_worker.grading.preprocess.view import Array
 from rop_worker.grading.transfers import unstage
-from rop_worker.grading.view import Array
 
 # A head is a ladder of yes-or-no outputs: "is it this bad, or worse?"
 HEADS = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rop_clinical import Basis, Circle, Grade, Laterality, Point, Zone
-from rop_worker.grading.view import SIZE, Array, inset
+from rop_worker.grading.preprocess.view import SIZE, Array, inset
 
 # In premature infants the fovea lies 3.76 disc widths from a disc 1.05 mm wide and 1.41 mm high
 # (De Silva et al., IOVS 2006), which is 3.25 diameters of the circle with the disc's area.

@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.errors import UserError
 from rop_worker.grading.backbone import GRID
-from rop_worker.grading.bundle import SHIPPED, WEIGHTS, read_card
-from rop_worker.grading.card import Preprocessing
+from rop_worker.grading.bundle.card import Preprocessing
+from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.cores import usable_cores
 from rop_worker.grading.device import choose_device
 from rop_worker.grading.evidence import gather_evidence
@@ -22,11 +22,11 @@ from rop_worker.grading.judgement import judge
 from rop_worker.grading.lanes import Lanes
 from rop_worker.grading.opinion import NO_OPINION
 from rop_worker.grading.pictures import masks_png, preview_jpeg
+from rop_worker.grading.preprocess.view import ILLUMINATION_SIGMA, SIZE, Array, View, find_view, thumbnail
 from rop_worker.grading.quality import SMALLEST_FIELD, colour_fault
 from rop_worker.grading.results import GradedImage, OperatingPoint
 from rop_worker.grading.screen import Screen
 from rop_worker.grading.stream import in_order
-from rop_worker.grading.view import ILLUMINATION_SIGMA, SIZE, Array, View, find_view, thumbnail
 
 PREPROCESSING = Preprocessing(view_size=SIZE, illumination_sigma=ILLUMINATION_SIGMA, backbone_grid=GRID)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rop_clinical import Point
 from rop_worker.grading.backbone import GRID, Description
-from rop_worker.grading.view import SIZE, Array
+from rop_worker.grading.preprocess.view import SIZE, Array
 
 PATCH_CENTRES = (np.mgrid[:GRID, :GRID][::-1] + 0.5) * SIZE / GRID  # Columns, then rows.
 _WORST_PATCHES = 12

@@ -5,7 +5,7 @@ from dataclasses import replace
 from scipy.special import expit, ndtr
 
 from rop_clinical import Basis, Grade, ImageFindings, Laterality, Plus, Refusal, Sign, Stage, Vascular, at_least, rank
-from rop_worker.grading.card import Calibration, Spread, Staging, VascularNorms
+from rop_worker.grading.bundle.card import Calibration, Spread, Staging, VascularNorms
 from rop_worker.grading.evidence import Evidence
 from rop_worker.grading.opinion import NO_OPINION, Opinion
 from rop_worker.grading.quality import Quality

@@ -6,7 +6,7 @@ from typing import Any
 
 from rop_clinical import Box, Circle, Grade, Plus, Point, Severity, Sign, Stage, not_assessed, rank, worst
 from rop_clinical.grades import T, highest
-from rop_worker.grading.view import Array
+from rop_worker.grading.preprocess.view import Array
 
 _LIKELY = 0.8
 _NO_STAGE, _NO_PLUS = not_assessed(Stage), not_assessed(Plus)

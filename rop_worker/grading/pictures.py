@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from rop_worker.grading.view import Array, View
+from rop_worker.grading.preprocess.view import Array, View
 
 
 def preview_jpeg(rgb: Array) -> bytes:

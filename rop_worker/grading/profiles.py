@@ -5,7 +5,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d, map_coordinates
 from skimage.morphology import skeletonize
 
-from rop_worker.grading.view import Array
+from rop_worker.grading.preprocess.view import Array
 
 _AROUND = ((-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1))
 

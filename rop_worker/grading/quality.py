@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from rop_clinical import Point, Refusal
-from rop_worker.grading.view import SIZE, Array, View, brightest_channel, inset
+from rop_worker.grading.preprocess.view import SIZE, Array, View, brightest_channel, inset
 
 SMALLEST_FIELD = 240  # Source pixels across.
 _LEAST_USABLE = 0.4

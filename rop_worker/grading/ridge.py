@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from rop_worker.grading.preprocess.view import SIZE, Array, View, channel_mean, disk
 from rop_worker.grading.profiles import centre_lines, cross_sections, peak_shape, smooth
-from rop_worker.grading.view import SIZE, Array, View, channel_mean, disk
 
 LOOK = ("width", "contrast", "redness", "raggedness", "extent")
 _OFFSETS = np.arange(-18.0, 18.1)

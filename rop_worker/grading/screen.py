@@ -9,14 +9,14 @@ from torch import Tensor
 from rop_worker.grading import transfers
 from rop_worker.grading.backbone import Backbone, Description, Patches
 from rop_worker.grading.batching import Batcher
-from rop_worker.grading.bundle import weights_under
-from rop_worker.grading.card import Card
-from rop_worker.grading.fetch import backbone_path
+from rop_worker.grading.bundle.card import Card
+from rop_worker.grading.bundle.fetch import backbone_path
+from rop_worker.grading.bundle.folder import weights_under
 from rop_worker.grading.folding import fold
 from rop_worker.grading.heads import Heads
+from rop_worker.grading.preprocess.view import View
 from rop_worker.grading.segmenter import Segmenter
 from rop_worker.grading.structures import Structures, find_structures
-from rop_worker.grading.view import View
 
 GPU_BATCH = 64
 

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from rop_worker.grading import mobilenet, transfers
 from rop_worker.grading.folding import Norm
+from rop_worker.grading.preprocess.view import SIZE, Array, View
 from rop_worker.grading.results import MASKS
-from rop_worker.grading.view import SIZE, Array, View
 
 CROP = 192  # The side of a training crop.
 _STRIDE = 16

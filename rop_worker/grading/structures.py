@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from rop_clinical import Circle
-from rop_worker.grading.view import Array
+from rop_worker.grading.preprocess.view import Array
 
 _CUT = 0.45
 _DISC_CUT = 0.7

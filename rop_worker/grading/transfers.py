@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rop_worker.grading.view import Array
+from rop_worker.grading.preprocess.view import Array
 
 
 def stage(array: Array, device: torch.device, dtype: torch.dtype) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rop_worker.grading.bundle import weights_under
+from rop_worker.grading.bundle.folder import weights_under
 
 PATCH = 14
 _HEAD_WIDTH = 64

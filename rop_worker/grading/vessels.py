@@ -11,8 +11,8 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from rop_clinical import Circle
+from rop_worker.grading.preprocess.view import Array, View
 from rop_worker.grading.profiles import peak_shape
-from rop_worker.grading.view import Array, View
 
 # In disc diameters.
 _RING = (0.7, 4.0)

@@ -12,10 +12,10 @@ from rop_clinical import Basis
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
 from rop_worker.evaluation.predictions import Prediction
-from rop_worker.grading.bundle import SHIPPED, WEIGHTS, read_card
-from rop_worker.grading.card import Card
+from rop_worker.grading.bundle.card import Card
+from rop_worker.grading.bundle.fetch import fetch_backbone
+from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.device import choose_device
-from rop_worker.grading.fetch import fetch_backbone
 from rop_worker.grading.judgement import ASSESSES
 from rop_worker.grading.screen import Screen
 from rop_worker.training.boxes import boxes_of

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from rop_worker.grading.bundle import CARD, WEIGHTS, sha256
-from rop_worker.grading.card import FORMAT_VERSION, Card
+from rop_worker.grading.bundle.card import FORMAT_VERSION, Card
+from rop_worker.grading.bundle.folder import CARD, WEIGHTS, sha256
 from rop_worker.training.files import save_tensors
 from rop_worker.training.job import Job
 from rop_worker.training.photos import Photo

@@ -14,12 +14,12 @@ from rop_clinical import Plus, Severity, Stage, severity_of
 from rop_worker.datasets.rows import Labels
 from rop_worker.errors import UserError
 from rop_worker.grading.backbone import standardise
-from rop_worker.grading.bundle import sha256
-from rop_worker.grading.card import ClassifierCard
+from rop_worker.grading.bundle.card import ClassifierCard
+from rop_worker.grading.bundle.folder import sha256
 from rop_worker.grading.classifier import Classifier, classifier_opinion, classifier_picture
 from rop_worker.grading.opinion import Opinion
+from rop_worker.grading.preprocess.view import Array, View
 from rop_worker.grading.results import OperatingPoint
-from rop_worker.grading.view import Array, View
 from rop_worker.training.files import cached, key
 from rop_worker.training.learner import ONE_SIDED, Example, Learner, basis_of
 from rop_worker.training.photos import Photo

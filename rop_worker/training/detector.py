@@ -12,12 +12,12 @@ from torchvision.models.detection.roi_heads import fastrcnn_loss
 
 from rop_worker.errors import UserError
 from rop_worker.evaluation.outlines import match_boxes
-from rop_worker.grading.bundle import sha256
-from rop_worker.grading.card import DetectorCard
+from rop_worker.grading.bundle.card import DetectorCard
+from rop_worker.grading.bundle.folder import sha256
 from rop_worker.grading.detector import LESIONS, Detector, detector_opinion, detector_picture, in_source
 from rop_worker.grading.opinion import Opinion
+from rop_worker.grading.preprocess.view import SIZE, Array, View
 from rop_worker.grading.results import BOX_CLASSES
-from rop_worker.grading.view import SIZE, Array, View
 from rop_worker.training.files import Arrays, cached, key
 from rop_worker.training.learner import Example, Learner, basis_of
 from rop_worker.training.photos import Photo

@@ -11,14 +11,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from rop_worker.errors import UserError
-from rop_worker.grading.card import ExpertsCard, Output
+from rop_worker.grading.bundle.card import ExpertsCard, Output
 from rop_worker.grading.evidence import gather_evidence
 from rop_worker.grading.experts import HEADS, OUTPUTS, PLUS_SCORE, Experts, Features, experts_opinion
 from rop_worker.grading.heads import unit
 from rop_worker.grading.opinion import Opinion
+from rop_worker.grading.preprocess.view import Array, View
 from rop_worker.grading.results import OperatingPoint
 from rop_worker.grading.screen import Screen
-from rop_worker.grading.view import Array, View
 from rop_worker.training.files import Arrays, cached, key
 from rop_worker.training.learner import ONE_SIDED, Example, Learner, basis_of
 from rop_worker.training.photos import Photo

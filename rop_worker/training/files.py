@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from rop_worker import __version__
-from rop_worker.grading.view import Array
+from rop_worker.grading.preprocess.view import Array
 
 Arrays = dict[str, Array]
 

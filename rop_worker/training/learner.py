@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from rop_clinical.grades import Basis, weakest_basis
 from rop_worker.grading.opinion import Opinion
-from rop_worker.grading.view import View
+from rop_worker.grading.preprocess.view import View
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import Schedule
 

@@ -18,7 +18,7 @@ from torch import nn
 from torch.utils.tensorboard import SummaryWriter
 
 from rop_worker.errors import UserError
-from rop_worker.grading.bundle import weights_under
+from rop_worker.grading.bundle.folder import weights_under
 from rop_worker.training.files import save_tensors
 from rop_worker.training.learner import Example, Learner, N
 from rop_worker.training.recipe import Schedule

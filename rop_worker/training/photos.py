@@ -13,7 +13,7 @@ from rop_worker.datasets.pixels import read_mask, read_row
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.datasets.splits import check_split
 from rop_worker.errors import UserError
-from rop_worker.grading.view import View, find_view
+from rop_worker.grading.preprocess.view import View, find_view
 
 _FEWEST_FOLDS = 3  # To learn from, to stop and calibrate on, and to test on.
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from rop_worker.errors import UserError
-from rop_worker.grading.fetch import download_weights
+from rop_worker.grading.bundle.fetch import download_weights
 
 
 def find_weights(architecture: str, source: str) -> Path:

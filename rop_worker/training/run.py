@@ -8,7 +8,7 @@ from rich.progress import Progress
 from rop_worker.datasets.credit import read_credit
 from rop_worker.datasets.manifest import manifest_file
 from rop_worker.errors import UserError
-from rop_worker.grading.card import Card
+from rop_worker.grading.bundle.card import Card
 from rop_worker.training.addition import train_addition
 from rop_worker.training.job import Job
 from rop_worker.training.photos import read_rows

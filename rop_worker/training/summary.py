@@ -2,7 +2,7 @@
 
 from rop_clinical import Basis
 from rop_worker.evaluation.page import PAGE, figure_text
-from rop_worker.grading.card import Card
+from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.experts import HEADS, PLUS_SCORE
 from rop_worker.training.job import Job
 from rop_worker.training.recipe import ExpertsRecipe, Recipe

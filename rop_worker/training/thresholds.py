@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp
 
+from rop_worker.grading.preprocess.view import Array
 from rop_worker.grading.results import OperatingPoint
-from rop_worker.grading.view import Array
 
 # The share of ROP photographs that each operating point lets pass as normal. An exam is flagged by the worst of a
 # dozen images, so every needless step towards sensitivity costs many healthy exams: take the highest such threshold.

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from rop_clinical import Point
-from rop_worker.grading.view import SIZE, Array, View, find_view
+from rop_worker.grading.preprocess.view import SIZE, Array, View, find_view
 
 _NARROW = 0.72  # The diameter of a peripheral cut-out, as a share of the field's.
 _DISC_MARGIN = 20

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from rop_worker import __version__
-from rop_worker.settings import Settings
+from rop_worker.config.settings import Settings
 from tests.support.chart import CHART, EXAMPLES, options, render
 from tests.support.tools import run
 

@@ -8,7 +8,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from rop_worker.settings import Settings
+from rop_worker.config.settings import Settings
 from tests.support.data import REPOSITORY
 from tests.support.orthanc import Orthanc
 from tests.support.service import Service

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from pypdf import PdfReader
 
-from rop_worker.grading.bundle import SHIPPED
+from rop_worker.grading.bundle.folder import SHIPPED
 from tests.support.certificates import Authority
 from tests.support.chart import render
 from tests.support.fake_grader import Shows

@@ -12,17 +12,14 @@ from dicom_node import (
     AllowedCaller,
     Listener,
     Timeouts,
-    admission,
     conformance,
-    connections,
     limits,
     read_header,
-    services,
-    upper_layer,
 )
-from dicom_node.outcomes import Result, outcome_of
+from dicom_node.scp import admission, connections, services, upper_layer
+from dicom_node.scu.outcomes import Result, outcome_of
 from dicom_node.transport import MAX_PDU_BYTES
-from rop_worker.settings import Settings
+from rop_worker.config.settings import Settings
 from tests.support.data import REPOSITORY
 from tests.support.orthanc import Orthanc
 from tests.support.tools import run, wait_for

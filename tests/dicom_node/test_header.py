@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydicom import Dataset, dcmread, uid
 
 from dicom_node import MAX_FRAMES, Kind, UnreadableError, ophthalmic_photograph, read_dataset, read_header
-from dicom_node.header import header_of
+from dicom_node.objects.header import header_of
 from tests.support.tools import dciodvfy_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")

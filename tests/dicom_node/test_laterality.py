@@ -2,7 +2,7 @@ import pytest
 from pydicom import Dataset
 
 from dicom_node import read_header
-from dicom_node.laterality import frame_lateralities
+from dicom_node.objects.laterality import frame_lateralities
 
 
 def item(**attributes):

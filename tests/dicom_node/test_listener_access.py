@@ -131,7 +131,7 @@ def test_a_commitment_result_on_a_new_association(error, status):
 
 
 def test_the_oldest_silent_connections_are_dropped_first(photograph, monkeypatch):
-    monkeypatch.setattr("dicom_node.connections.MAX_WAITING", 4)
+    monkeypatch.setattr("dicom_node.scp.connections.MAX_WAITING", 4)
     with Listener(lambda _: None, port=0) as listener, ExitStack() as stack:
         established = associate(listener)
         silent = [stack.enter_context(socket.create_connection(("127.0.0.1", listener.port), 5)) for _ in range(8)]
@@ -142,7 +142,7 @@ def test_the_oldest_silent_connections_are_dropped_first(photograph, monkeypatch
 
 
 def test_a_router_that_never_releases_gives_way(photograph, monkeypatch):
-    monkeypatch.setattr("dicom_node.admission._YIELD_AFTER_SECONDS", 0)
+    monkeypatch.setattr("dicom_node.scp.admission._YIELD_AFTER_SECONDS", 0)
     with Listener(lambda _: None, port=0, max_associations=2) as listener:
         older, newer = associate(listener), associate(listener)
         assert storescu(listener, photograph).returncode == 0
@@ -152,7 +152,7 @@ def test_a_router_that_never_releases_gives_way(photograph, monkeypatch):
 
 
 def test_an_association_that_is_storing_never_gives_way(photograph, monkeypatch):
-    monkeypatch.setattr("dicom_node.admission._YIELD_AFTER_SECONDS", 0)
+    monkeypatch.setattr("dicom_node.scp.admission._YIELD_AFTER_SECONDS", 0)
     second = []
     with Listener(lambda _: second.append(storescu(listener, photograph)), port=0, max_associations=1) as listener:
         assert storescu(listener, photograph).returncode == 0

@@ -212,6 +212,6 @@ def test_the_limit_holds_for_the_size_that_a_codestream_declares(encode, picture
 
 def test_the_limit_holds_for_an_inflated_object(encode, monkeypatch):
     data = encode(TransferSyntaxUID=uid.DeflatedExplicitVRLittleEndian, PixelData=bytes(2**21))
-    monkeypatch.setattr("dicom_node.dataset.MAX_OBJECT_BYTES", 2**20)
+    monkeypatch.setattr("dicom_node.objects.dataset.MAX_OBJECT_BYTES", 2**20)
     with pytest.raises(OverLimitError, match="1 MiB"):
         read_header(data)

@@ -6,7 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from dicom_node import Result
-from dicom_node.stow import WebService
+from dicom_node.scu.stow import WebService
 
 STORED = json.dumps({"00081199": {"vr": "SQ", "Value": [{}]}})
 

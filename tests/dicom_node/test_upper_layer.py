@@ -207,7 +207,7 @@ def test_a_greeting_with_a_devices_quirks_is_accepted(node):
 
 
 def test_a_slow_sender_is_not_taken_for_a_silent_one(monkeypatch):
-    monkeypatch.setattr("dicom_node.admission._YIELD_AFTER_SECONDS", 0.4)
+    monkeypatch.setattr("dicom_node.scp.admission._YIELD_AFTER_SECONDS", 0.4)
     message = pdu(DATA, fragment(3, command()) + fragment(2, bytes(100)))
     with Listener(lambda _: None, port=0, max_associations=1) as listener, associated(listener) as (connection, file):
         for part in (message[:-11], *[b"\0"] * 10):
@@ -220,7 +220,7 @@ def test_a_slow_sender_is_not_taken_for_a_silent_one(monkeypatch):
 
 
 def test_a_greeting_that_trickles_is_cut_short(node, monkeypatch):
-    monkeypatch.setattr("dicom_node.connections.GREETING_SECONDS", 0.1)
+    monkeypatch.setattr("dicom_node.scp.connections.GREETING_SECONDS", 0.1)
     with connected(node[0], greeting()[:6]) as (connection, file):
         with suppress(ConnectionError):
             for byte in greeting()[6:]:

@@ -13,20 +13,20 @@ from pypdf import PdfReader
 from sqlalchemy import select, update
 
 from dicom_node import Association, Received, ophthalmic_photograph
-from rop_worker.pipeline.broker import Queue
+from rop_worker.config.destinations import Route
+from rop_worker.config.site import Site
+from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, now, open_ledger
+from rop_worker.ledger.outboxes import open_outboxes
+from rop_worker.ledger.spool import Spool
+from rop_worker.monitoring.metrics import Metrics
+from rop_worker.monitoring.status import read_status
 from rop_worker.pipeline.deliver.channels import open_channel
 from rop_worker.pipeline.deliver.task import DeliverTask
 from rop_worker.pipeline.grade.early import EarlyGrading
 from rop_worker.pipeline.grade.task import GradeTask
-from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, Image, now, open_ledger
-from rop_worker.pipeline.observe.metrics import Metrics
-from rop_worker.pipeline.observe.status import read_status
-from rop_worker.pipeline.outboxes import open_outboxes
 from rop_worker.pipeline.receive.intake import Intake
-from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.sweeper import Sweeper, due_exams
-from rop_worker.routes import Route
-from rop_worker.site import Site
+from rop_worker.pipeline.runtime.broker import Queue
+from rop_worker.pipeline.runtime.sweeper import Sweeper, due_exams
 from tests.support.fake_grader import Shows, picture
 
 _seeds = itertools.count()

@@ -17,7 +17,7 @@ from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Edges, Labels, Row
 from rop_worker.errors import UserError
 from rop_worker.grading.results import BOX_CLASSES
-from rop_worker.tables import MAX_MEGABYTES, letters
+from rop_worker.spreadsheets import MAX_MEGABYTES, letters
 
 _NAMES = {letters(name): name for name in BOX_CLASSES} | {"opticdisc": "disc", "opticdisk": "disc", "disk": "disc"}
 

@@ -7,8 +7,8 @@ from datetime import date
 from pathlib import Path, PurePosixPath
 
 from dicom_node import MAX_FRAMES, DicomError, Kind, read_dataset
-from dicom_node.dataset import text
-from dicom_node.header import header_of
+from dicom_node.objects.dataset import text
+from dicom_node.objects.header import header_of
 from reports import is_own_object
 from rop_clinical import Laterality
 from rop_worker.datasets.importers.source import Source

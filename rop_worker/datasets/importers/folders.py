@@ -12,8 +12,8 @@ from rop_worker.datasets.labels import Contradiction, combine
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.errors import UserError
-from rop_worker.grading.photographs import side_from_name, side_of_folder
-from rop_worker.tables import letters
+from rop_worker.photographs import side_from_name, side_of_folder
+from rop_worker.spreadsheets import letters
 
 _PARTS = {"train", "training", "val", "valid", "validation", "test", "testing", "images"}
 

@@ -8,14 +8,14 @@ from functools import cache, partial
 from pathlib import Path
 
 from rop_clinical import Basis, Laterality
-from rop_worker.birth.values import read_dates
 from rop_worker.datasets import cells
 from rop_worker.datasets.labels import LABELS, given
 from rop_worker.datasets.manifest import DATE_ALIASES, LABEL_ALIASES, PATIENT_ID_ALIASES, read_labels, read_readers
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels
 from rop_worker.errors import UserError
-from rop_worker.tables import Record, read_table
+from rop_worker.records.birth.values import read_dates
+from rop_worker.spreadsheets import Record, read_table
 
 _KEYS = {
     "image": ("file", "file_name", "image_file", "image_name", "image_path", "path"),

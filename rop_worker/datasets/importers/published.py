@@ -14,7 +14,7 @@ from rop_worker.datasets.labels import given, settle
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.errors import UserError
-from rop_worker.tables import Record, letters, read_table, readings
+from rop_worker.spreadsheets import Record, letters, read_table, readings
 
 _STRAY = "Images left out, because their names or folders are not those of the published set"
 _UNLISTED = "Images left out, because the set's table does not list them"

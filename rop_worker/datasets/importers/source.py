@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from rop_worker.datasets.archives import is_archive, unpack
 from rop_worker.datasets.pixels import PICTURE_SUFFIXES
 from rop_worker.errors import UserError
-from rop_worker.tables import letters
+from rop_worker.spreadsheets import letters
 
 
 @dataclass(frozen=True)

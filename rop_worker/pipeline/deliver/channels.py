@@ -10,17 +10,17 @@ from pathlib import Path
 from pydicom import uid
 
 from dicom_node import Outcome, Result, Timeouts, echo, store
-from dicom_node.calling import NoAssociationError
-from dicom_node.commitment import Commitment, request_commitment
 from dicom_node.conformance import STORAGE_COMMITMENT
-from dicom_node.folder import probe_folder, store_in_folder
-from dicom_node.outcomes import DEFAULT_TIMEOUTS
-from dicom_node.sender import accepted_classes
-from dicom_node.stow import WebService
+from dicom_node.scu.calling import NoAssociationError
+from dicom_node.scu.commitment import Commitment, request_commitment
+from dicom_node.scu.folder import probe_folder, store_in_folder
+from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS
+from dicom_node.scu.sender import accepted_classes
+from dicom_node.scu.stow import WebService
 from dicom_node.tls import TlsError, client_context
+from rop_worker.config.destinations import Route, Way
+from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.routes import Route, Way
-from rop_worker.settings import Settings
 
 
 @dataclass(frozen=True)

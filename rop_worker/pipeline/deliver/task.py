@@ -15,13 +15,12 @@ from sqlalchemy import case, select, update
 from sqlalchemy.orm import Session, joinedload
 
 from dicom_node import DicomError, Outcome, Result, read_header
-from dicom_node.commitment import Commitment
+from dicom_node.scu.commitment import Commitment
 from reports import Kind
 from reports.older_sr import as_enhanced_sr
 from rop_clinical import Priority, rank
-from rop_worker.pipeline.commitments import await_commitment, is_unanswered, record_commitment, record_failed_request
-from rop_worker.pipeline.deliver.channels import Channel, DimseChannel, Parcel
-from rop_worker.pipeline.ledger import (
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import (
     Action,
     AuditEntry,
     Delivery,
@@ -34,11 +33,12 @@ from rop_worker.pipeline.ledger import (
     leased,
     now,
 )
-from rop_worker.pipeline.observe.metrics import Metrics
-from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.sweeper import delivery_is_due, outbox_is_due
-from rop_worker.pipeline.watchdog import progressed
-from rop_worker.settings import Settings
+from rop_worker.ledger.commitments import await_commitment, is_unanswered, record_commitment, record_failed_request
+from rop_worker.ledger.spool import Spool
+from rop_worker.monitoring.metrics import Metrics
+from rop_worker.pipeline.deliver.channels import Channel, DimseChannel, Parcel
+from rop_worker.pipeline.runtime.sweeper import delivery_is_due, outbox_is_due
+from rop_worker.pipeline.runtime.watchdog import progressed
 
 log = logging.getLogger(__name__)
 

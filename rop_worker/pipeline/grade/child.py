@@ -24,9 +24,9 @@ from pydantic import BaseModel, ConfigDict
 from dicom_node import MAX_FRAME_PIXELS, OverLimitError, UndecodableError, read_frames
 from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError
-from rop_worker.grading.photographs import read_photograph
 from rop_worker.grading.results import GradedImage
-from rop_worker.pipeline.observe.logs import configure_logging, current_exam
+from rop_worker.monitoring.logs import configure_logging, current_exam
+from rop_worker.photographs import read_photograph
 
 log = logging.getLogger(__name__)
 

@@ -12,15 +12,15 @@ from dicom_node import Header
 from reports import EarlierReport, ImageReference, Report, SourceImage
 from rop_clinical import EyeResult, ImageFindings, Refusal, assess_exam
 from rop_worker import __version__
-from rop_worker.pipeline.copies import DETAILS
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Exam, Image, now
+from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.tables import Correction
 from rop_worker.pipeline.grade.headers import believed_header
 from rop_worker.pipeline.grade.images import GradedObject
 from rop_worker.pipeline.grade.saved_grades import load_picture
 from rop_worker.pipeline.grade.supervisor import Supervisor
-from rop_worker.pipeline.ledger import Exam, Image, now
-from rop_worker.pipeline.ledger.tables import Correction
-from rop_worker.pipeline.spool import Spool
-from rop_worker.settings import Settings
+from rop_worker.records.duplicates import DETAILS
 
 _NOT_ALL_GRADED = "Grading failed on some images, which must be read by eye."
 _SHARED_UID = "Different images were sent under one SOP Instance UID. All were kept; the PACS may hold only one."

@@ -14,16 +14,16 @@ from functools import partial
 from sqlalchemy import select
 
 from dicom_node import MAX_FRAMES, DicomError, read_header
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Exam, Image, Lease, Ledger, is_free, leased, now
+from rop_worker.ledger.spool import Spool
+from rop_worker.monitoring.logs import describe
+from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.grade.frames import File, grade_files
 from rop_worker.pipeline.grade.images import count_attempts
 from rop_worker.pipeline.grade.saved_grades import grader_name, save_grades
 from rop_worker.pipeline.grade.supervisor import ChildFailed, GraderUnavailable, Supervisor
-from rop_worker.pipeline.ledger import Exam, Image, Lease, Ledger, is_free, leased, now
-from rop_worker.pipeline.observe.logs import describe
-from rop_worker.pipeline.observe.metrics import Metrics
-from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.sweeper import exam_can_start_early, exam_is_due, image_is_untried
-from rop_worker.settings import Settings
+from rop_worker.pipeline.runtime.sweeper import exam_can_start_early, exam_is_due, image_is_untried
 
 log = logging.getLogger(__name__)
 

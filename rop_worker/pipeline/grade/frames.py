@@ -14,8 +14,8 @@ from pathlib import Path
 
 from dicom_node import MAX_FRAMES, Header, Kind, OverLimitError, UnreadableError, read_header
 from rop_clinical import ImageFindings, Laterality, Refusal
-from rop_worker.grading.photographs import PHOTOGRAPH_SUFFIXES
 from rop_worker.grading.results import GradedImage
+from rop_worker.photographs import PHOTOGRAPH_SUFFIXES
 from rop_worker.pipeline.grade.child import Reply, Request
 from rop_worker.pipeline.grade.supervisor import ChildFailed, Supervisor
 

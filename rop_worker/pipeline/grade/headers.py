@@ -6,10 +6,10 @@ from contextlib import suppress
 from pydicom import Dataset
 
 from dicom_node import DicomError, read_dataset
-from rop_worker.pipeline.copies import DETAILS
-from rop_worker.pipeline.ledger import Image
-from rop_worker.pipeline.ledger.tables import Correction
-from rop_worker.pipeline.spool import Spool
+from rop_worker.ledger import Image
+from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.tables import Correction
+from rop_worker.records.duplicates import DETAILS
 
 
 def believed_header(spool: Spool, exam_id: str, images: Iterable[Image]) -> Dataset:

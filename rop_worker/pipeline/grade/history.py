@@ -13,12 +13,12 @@ from sqlalchemy.orm import Session, selectinload
 
 from reports import OtherExam, Picture, Report, SourceImage, wording
 from rop_clinical import ImageFindings, Laterality, read_visit
-from rop_worker.infants import Sighting
+from rop_worker.ledger import Exam, ExamState
+from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.tables import Correction
 from rop_worker.pipeline.grade.headers import believed_header
 from rop_worker.pipeline.grade.saved_grades import SavedFrame, load_grades, load_picture
-from rop_worker.pipeline.ledger import Exam, ExamState
-from rop_worker.pipeline.ledger.tables import Correction
-from rop_worker.pipeline.spool import Spool
+from rop_worker.records.infants import Sighting
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from sqlalchemy.orm import Session
 
 from dicom_node import MAX_FRAMES, DicomError, Header, Kind, read_header
 from rop_clinical import ImageFindings, Refusal
+from rop_worker.ledger import Exam, Image, Lease
+from rop_worker.ledger.spool import Spool
 from rop_worker.pipeline.grade.frames import File, grade_files, refused_object
 from rop_worker.pipeline.grade.saved_grades import SavedFrame, load_grades, save_grades
 from rop_worker.pipeline.grade.supervisor import GraderUnavailable, Supervisor
-from rop_worker.pipeline.ledger import Exam, Image, Lease
-from rop_worker.pipeline.spool import Spool
 
 TRIES = 3  # Then an image is left out, or an exam is reported with whatever there is.
 

@@ -9,7 +9,7 @@ from pydicom.uid import OphthalmicPhotography8BitImageStorage
 from reports import ImageReference, Picture, Rendered, Report, SourceImage, render
 from rop_clinical import ImageFindings, Laterality, Refusal, assess_exam
 from rop_worker import __version__
-from rop_worker.pipeline.ledger import now
+from rop_worker.ledger import now
 
 
 def rehearse_report() -> Rendered:

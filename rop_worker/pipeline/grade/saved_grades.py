@@ -12,8 +12,8 @@ from pydantic import BaseModel, ValidationError
 from reports import Picture
 from rop_clinical import ImageFindings
 from rop_worker import __version__
+from rop_worker.ledger.spool import Spool
 from rop_worker.pipeline.grade.frames import Frame
-from rop_worker.pipeline.spool import Spool
 
 
 @dataclass(frozen=True)

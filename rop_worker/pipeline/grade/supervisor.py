@@ -13,11 +13,11 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Self
 
+from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.pipeline.grade import child
 from rop_worker.pipeline.grade.child import FrameGrader, Reply, Request
-from rop_worker.pipeline.watchdog import progressed
-from rop_worker.settings import Settings
+from rop_worker.pipeline.runtime.watchdog import progressed
 
 log = logging.getLogger(__name__)
 

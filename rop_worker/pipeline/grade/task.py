@@ -11,21 +11,21 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session, selectinload
 
 from reports import Kind, Rendered, Report, SourceImage, render, render_key_image, result_of
-from rop_worker.pipeline.corrections import merge_transcoded
+from rop_worker.config.settings import Settings
+from rop_worker.config.site import Site
+from rop_worker.ledger import Exam, ExamState, Lease, LeaseLost, Ledger, Revision, leased, now
+from rop_worker.ledger.outboxes import address, wanted_objects
+from rop_worker.ledger.spool import Spool
+from rop_worker.monitoring.logs import describe
+from rop_worker.monitoring.metrics import Metrics
+from rop_worker.monitoring.sender_metrics import tally
 from rop_worker.pipeline.grade.compose import compose, history_flags
 from rop_worker.pipeline.grade.history import exams_with_same_id, with_history
 from rop_worker.pipeline.grade.images import TRIES, GradedObject, ImageGrading, accept_grades
 from rop_worker.pipeline.grade.saved_grades import grader_name
 from rop_worker.pipeline.grade.supervisor import GraderUnavailable, Supervisor
-from rop_worker.pipeline.ledger import Exam, ExamState, Lease, LeaseLost, Ledger, Revision, leased, now
-from rop_worker.pipeline.observe.logs import describe
-from rop_worker.pipeline.observe.metrics import Metrics
-from rop_worker.pipeline.observe.sender_metrics import tally
-from rop_worker.pipeline.outboxes import address, wanted_objects
-from rop_worker.pipeline.spool import Spool
-from rop_worker.pipeline.sweeper import exam_is_due
-from rop_worker.settings import Settings
-from rop_worker.site import Site
+from rop_worker.pipeline.runtime.sweeper import exam_is_due
+from rop_worker.records.corrections import merge_transcoded
 
 log = logging.getLogger(__name__)
 

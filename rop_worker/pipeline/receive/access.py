@@ -3,8 +3,8 @@
 import ssl
 
 from dicom_node.tls import TlsError, server_context
+from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.settings import Settings
 
 
 def listener_tls(settings: Settings) -> ssl.SSLContext | None:

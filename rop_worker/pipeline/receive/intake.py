@@ -13,21 +13,21 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from dicom_node import Association, CannotUnderstandError, DicomError, Header, Kind, OutOfResourcesError, Received
-from dicom_node.commitment import Commitment
 from dicom_node.conformance import DOCUMENT_CLASSES
-from dicom_node.dataset import parse_received
-from dicom_node.header import header_of
+from dicom_node.objects.dataset import parse_received
+from dicom_node.objects.header import header_of
+from dicom_node.scu.commitment import Commitment
 from reports import is_own_object
-from rop_worker.pipeline.commitments import record_commitment
-from rop_worker.pipeline.copies import describe_copy, difference, digest_of
-from rop_worker.pipeline.corrections import lock_copies, mark_twins, supersede
-from rop_worker.pipeline.ledger import LEASE, Action, AuditEntry, Exam, Hold, Image, Ledger, now
-from rop_worker.pipeline.ledger.tables import Correction
-from rop_worker.pipeline.observe.logs import describe
-from rop_worker.pipeline.observe.metrics import Metrics
-from rop_worker.pipeline.spool import Draft, Spool
-from rop_worker.pipeline.visits import is_same_visit, taken_at
-from rop_worker.settings import Settings
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import LEASE, Action, AuditEntry, Exam, Hold, Image, Ledger, now
+from rop_worker.ledger.commitments import record_commitment
+from rop_worker.ledger.spool import Draft, Spool
+from rop_worker.ledger.tables import Correction
+from rop_worker.monitoring.logs import describe
+from rop_worker.monitoring.metrics import Metrics
+from rop_worker.records.corrections import lock_copies, mark_twins, supersede
+from rop_worker.records.duplicates import describe_copy, difference, digest_of
+from rop_worker.records.grouping import is_same_visit, taken_at
 
 log = logging.getLogger(__name__)
 

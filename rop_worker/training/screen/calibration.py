@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
-from rop_worker.grading.card import Calibration, Linear, Spread, Staging, VascularNorms
+from rop_worker.grading.bundle.card import Calibration, Linear, Spread, Staging, VascularNorms
 from rop_worker.grading.judgement import combine_signs
 from rop_worker.grading.results import OperatingPoint
 from rop_worker.training.screen.descriptions import Variant

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from rop_worker.grading.preprocess.view import SIZE, Array
 from rop_worker.grading.results import MASKS
 from rop_worker.grading.segmenter import CROP
-from rop_worker.grading.view import SIZE, Array
 from rop_worker.training.screen.samples import Sample
 
 # What a crop is centred on, and how often. "normal" crops teach what is not a ridge.

@@ -8,8 +8,8 @@ import numpy as np
 
 from rop_worker.datasets.rows import Row
 from rop_worker.grading.backbone import Backbone, Description
-from rop_worker.grading.bundle import sha256
-from rop_worker.grading.view import View
+from rop_worker.grading.bundle.folder import sha256
+from rop_worker.grading.preprocess.view import View
 from rop_worker.training.files import Arrays, cached
 from rop_worker.training.screen.model_labels import landmark
 from rop_worker.training.screen.samples import Sample, load_view

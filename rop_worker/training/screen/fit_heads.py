@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from rop_worker.grading.backbone import GRID, Description
 from rop_worker.grading.heads import PATCH_CENTRES, Heads, unit
-from rop_worker.grading.view import Array
+from rop_worker.grading.preprocess.view import Array
 from rop_worker.training.screen.descriptions import Descriptions, Variant
 from rop_worker.training.screen.model_labels import landmark
 from rop_worker.training.screen.samples import Sample, load_view

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from rop_clinical import Point
-from rop_worker.tables import read_table
+from rop_worker.spreadsheets import read_table
 
 _FOLDER = Path(__file__).parent / "labels"
 

@@ -12,10 +12,10 @@ from rop_worker.evaluation.outlines import dice
 from rop_worker.grading.evidence import Evidence, gather_evidence
 from rop_worker.grading.grader import plain_refusal
 from rop_worker.grading.heads import Heads
+from rop_worker.grading.preprocess.view import View
 from rop_worker.grading.results import MASKS
 from rop_worker.grading.segmenter import Segmenter
 from rop_worker.grading.structures import Structures, find_structures
-from rop_worker.grading.view import View
 from rop_worker.training.screen.descriptions import Descriptions, Variant, variant_view
 from rop_worker.training.screen.samples import Sample
 

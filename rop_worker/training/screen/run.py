@@ -9,15 +9,15 @@ from rich.progress import Progress
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
 from rop_worker.grading.backbone import Backbone
-from rop_worker.grading.card import BackbonePin, Card
+from rop_worker.grading.bundle.card import BackbonePin, Card
+from rop_worker.grading.bundle.fetch import fetch_pinned
 from rop_worker.grading.device import choose_device
-from rop_worker.grading.fetch import fetch_pinned
 from rop_worker.grading.grader import PREPROCESSING
 from rop_worker.grading.heads import Heads
 from rop_worker.grading.judgement import ASSESSES
-from rop_worker.grading.photographs import find_files
 from rop_worker.grading.results import MASKS
 from rop_worker.grading.segmenter import Segmenter
+from rop_worker.photographs import find_files
 from rop_worker.training.bundling import trained_on, write_bundle
 from rop_worker.training.job import Job
 from rop_worker.training.photos import read_photos

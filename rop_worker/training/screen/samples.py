@@ -10,8 +10,8 @@ import numpy as np
 from rop_worker.datasets.pixels import read_mask, read_row
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
+from rop_worker.grading.preprocess.view import SIZE, Array, View, find_view
 from rop_worker.grading.results import MASKS
-from rop_worker.grading.view import SIZE, Array, View, find_view
 from rop_worker.training.screen.model_labels import landmark
 
 _DISC_REACH = 45  # No disc extends further than this from its labelled centre, in view pixels.

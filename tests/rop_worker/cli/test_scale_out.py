@@ -6,7 +6,7 @@ from functools import partial
 import psutil
 import pytest
 
-from rop_worker.settings import Settings
+from rop_worker.config.settings import Settings
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import open_pipeline, photograph
 from tests.support.postgres import Postgres

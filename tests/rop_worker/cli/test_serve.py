@@ -90,5 +90,5 @@ def test_status_makes_no_ledger_in_a_mistyped_folder(tmp_path):
 
 
 def test_neither_the_command_nor_the_service_imports_torch():
-    code = "import sys, rop_worker.cli, rop_worker.pipeline.service; print('torch' in sys.modules)"
+    code = "import sys, rop_worker.cli, rop_worker.pipeline.runtime.service; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -174,7 +174,7 @@ def test_a_missing_extra_is_one_line(data, monkeypatch):
 
 
 def test_the_command_line_and_the_roster_load_nothing_heavy():
-    script = "import sys, rop_worker.cli.data, rop_worker.birth.roster; print(*sys.modules)"
+    script = "import sys, rop_worker.cli.data, rop_worker.records.birth.roster; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "numpy", "openpyxl", "libarchive", "httpx"} & set(loaded)
 

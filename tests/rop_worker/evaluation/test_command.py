@@ -20,7 +20,7 @@ from rop_worker.demo.phantom import photograph
 from rop_worker.errors import UserError
 from rop_worker.evaluation import bundle_run
 from rop_worker.evaluation.site_point import copy_bundle
-from rop_worker.grading.bundle import SHIPPED, read_card
+from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import GradedImage, OperatingPoint
 from tests.support.findings import normal, one_of
 

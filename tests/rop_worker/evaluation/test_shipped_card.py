@@ -4,7 +4,7 @@ from rop_worker.datasets.manifest import read_manifest
 from rop_worker.evaluation.measure import Options, compact, evaluate
 from rop_worker.evaluation.predictions import read_predictions
 from rop_worker.evaluation.units import Level
-from rop_worker.grading.bundle import read_card
+from rop_worker.grading.bundle.folder import read_card
 from tests.support.data import REPOSITORY
 
 

@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 
 from rop_worker.grading.grader import Grader
-from rop_worker.grading.photographs import read_photograph
+from rop_worker.photographs import read_photograph
 
 
 @pytest.fixture(scope="session")

@@ -13,10 +13,10 @@ from timm.layers.pos_embed import resample_abs_pos_embed
 from rop_worker.errors import UserError
 from rop_worker.grading import mobilenet, transfers
 from rop_worker.grading.backbone import GRID, Backbone, enhance, standardise
-from rop_worker.grading.bundle import SHIPPED, WEIGHTS, weights_under
+from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, weights_under
 from rop_worker.grading.folding import fold
+from rop_worker.grading.preprocess.view import View, find_view
 from rop_worker.grading.segmenter import Segmenter
-from rop_worker.grading.view import View, find_view
 
 CPU = torch.device("cpu")
 ARCHITECTURE = "vit_small_patch14_dinov2"

@@ -23,17 +23,17 @@ from rop_clinical import (
     image_severity,
     is_clear,
 )
-from rop_worker.grading.bundle import read_card
-from rop_worker.grading.card import ClassifierCard, DetectorCard, ExpertsCard, Output
+from rop_worker.grading.bundle.card import ClassifierCard, DetectorCard, ExpertsCard, Output
+from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.classifier import Classifier, classifier_opinion
 from rop_worker.grading.detector import detector_opinion
 from rop_worker.grading.evidence import Evidence, Ridge
 from rop_worker.grading.experts import HEADS, OUTPUTS, Experts, Features, experts_opinion
 from rop_worker.grading.judgement import judge
 from rop_worker.grading.opinion import merge
+from rop_worker.grading.preprocess.view import View
 from rop_worker.grading.quality import Quality
 from rop_worker.grading.results import OperatingPoint
-from rop_worker.grading.view import View
 
 EXPERT = Basis.EXPERT_LABELLED
 THRESHOLDS = read_card(None).thresholds

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from rop_worker.grading.view import SIZE, View, disk, inset
+from rop_worker.grading.preprocess.view import SIZE, View, disk, inset
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -1,7 +1,7 @@
 import pytest
 
+from rop_worker.config.settings import Settings
 from rop_worker.pipeline.grade.supervisor import Supervisor
-from rop_worker.settings import Settings
 from tests.support.fake_grader import FakeGrader
 from tests.support.pipeline import open_pipeline
 from tests.support.postgres import Postgres

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from rop_worker.settings import Settings
+from rop_worker.config.settings import Settings
 from tests.support.pipeline import open_pipeline, photograph
 from tests.support.postgres import Postgres
 from tests.support.tools import run

@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 from dicom_node import Listener
 from rop_worker.cli import check, retry, status
 from rop_worker.errors import UserError
-from rop_worker.pipeline.broker import Queue
+from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Revision, now
+from rop_worker.monitoring.states import State
 from rop_worker.pipeline.grade import supervisor
-from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Revision, now
-from rop_worker.pipeline.observe.states import State
+from rop_worker.pipeline.runtime.broker import Queue
 from tests.support.fake_grader import Shows, load_grader
 from tests.support.pipeline import changed, photograph
 from tests.support.tools import free_port
@@ -180,6 +180,6 @@ def test_check_names_each_fault_and_creates_nothing(settings, rop, monkeypatch):
 
 
 def test_status_and_retry_load_no_imaging_library():
-    modules = "rop_worker.cli, rop_worker.settings, rop_worker.pipeline.retry"
+    modules = "rop_worker.cli, rop_worker.config.settings, rop_worker.records.retry"
     code = f"import sys, {modules}; print({{'numpy', 'pydicom', 'celery', 'torch'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -8,9 +8,9 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
 
 from dicom_node import CannotUnderstandError
-from rop_worker.pipeline.broker import Queue
-from rop_worker.pipeline.observe.audit import read_audit
-from rop_worker.pipeline.observe.status import Filter
+from rop_worker.monitoring.audit import read_audit
+from rop_worker.monitoring.status import Filter
+from rop_worker.pipeline.runtime.broker import Queue
 from tests.support.certificates import Authority
 from tests.support.orthanc import Orthanc
 from tests.support.pipeline import association, photograph

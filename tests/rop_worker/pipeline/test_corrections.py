@@ -6,8 +6,8 @@ from pydicom import dcmread
 from pydicom.encaps import encapsulate, generate_frames
 
 from reports import Kind, instance_uid
+from rop_worker.ledger import Image, Revision
 from rop_worker.pipeline.grade import task as grade
-from rop_worker.pipeline.ledger import Image, Revision
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, encoded, pdf_text, photograph, transcoded
 from tests.support.tools import require

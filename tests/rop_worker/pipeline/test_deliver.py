@@ -5,8 +5,8 @@ from pydicom.uid import EncapsulatedPDFStorage
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 from sqlalchemy import update
 
-from rop_worker.pipeline.broker import Queue
-from rop_worker.pipeline.ledger import Delivery, now
+from rop_worker.ledger import Delivery, now
+from rop_worker.pipeline.runtime.broker import Queue
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import photograph
 from tests.support.tools import free_port

@@ -12,15 +12,15 @@ from pydicom import dcmread, uid
 
 from dicom_node import Destination, Timeouts, store
 from dicom_node.tls import server_context
+from rop_worker.config.destinations import Route
+from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
+from rop_worker.ledger import Revision
+from rop_worker.ledger.retention import remove_expired
+from rop_worker.monitoring.audit import read_audit
+from rop_worker.monitoring.status import Filter
 from rop_worker.pipeline.deliver.channels import open_channel
-from rop_worker.pipeline.ledger import Revision
-from rop_worker.pipeline.observe.audit import read_audit
-from rop_worker.pipeline.observe.status import Filter
-from rop_worker.pipeline.retention import remove_expired
-from rop_worker.pipeline.retry import resend
-from rop_worker.routes import Route
-from rop_worker.settings import Settings
+from rop_worker.records.retry import resend
 from tests.support.certificates import Authority
 from tests.support.fake_grader import Shows
 from tests.support.orthanc import Orthanc, dicomweb

@@ -5,12 +5,12 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
+from rop_worker.ledger import Exam, Image, Revision, now
+from rop_worker.ledger.tables import SenderDay
 from rop_worker.pipeline.grade import early
 from rop_worker.pipeline.grade import images as grade_images
 from rop_worker.pipeline.grade.rehearsal import rehearse_report
-from rop_worker.pipeline.ledger import Exam, Image, Revision, now
-from rop_worker.pipeline.ledger.tables import SenderDay
-from rop_worker.pipeline.sweeper import Sweeper
+from rop_worker.pipeline.runtime.sweeper import Sweeper
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, one_database, photograph, transcoded
 from tests.support.tools import wait_for
@@ -159,7 +159,7 @@ def test_early_grades_do_not_lift_the_limit_on_an_exams_frames(pipeline, monkeyp
 
 @one_database
 def test_the_sweeper_acts_on_being_woken_and_at_a_deadline_whatever_its_interval(pipeline, monkeypatch):
-    monkeypatch.setattr("rop_worker.pipeline.sweeper._INTERVAL_SECONDS", 600)
+    monkeypatch.setattr("rop_worker.pipeline.runtime.sweeper._INTERVAL_SECONDS", 600)
     published, stop = [], threading.Event()
 
     class Recorder:

@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from sqlalchemy import update
 
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Image, Revision
 from rop_worker.pipeline.grade import compose
 from rop_worker.pipeline.grade import images as grade_images
 from rop_worker.pipeline.grade import task as grade
 from rop_worker.pipeline.grade.supervisor import Supervisor
-from rop_worker.pipeline.ledger import Image, Revision
-from rop_worker.settings import Settings
 from tests.support.fake_grader import FakeGrader, Shows
 from tests.support.pipeline import changed, one_database, open_pipeline, pdf_text, photograph
 

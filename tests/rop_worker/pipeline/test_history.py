@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from pypdf import PdfReader
 
-from rop_worker.pipeline.retention import remove_expired
-from rop_worker.settings import Settings
+from rop_worker.config.settings import Settings
+from rop_worker.ledger.retention import remove_expired
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, photograph
 

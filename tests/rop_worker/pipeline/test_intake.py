@@ -12,8 +12,8 @@ from sqlalchemy import event, update
 from sqlalchemy.orm import Session
 
 from dicom_node import CannotUnderstandError, OutOfResourcesError
-from rop_worker.pipeline.ledger import Action, AuditEntry, Exam, Hold, Image, now
-from rop_worker.settings import Settings
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Action, AuditEntry, Exam, Hold, Image, now
 from tests.support.pipeline import association, changed, encoded, open_pipeline, photograph
 
 

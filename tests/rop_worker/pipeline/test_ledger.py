@@ -6,10 +6,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text, true, update
 
+from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.pipeline.ledger import Exam, LeaseLost, database, leased, leases, now, open_ledger
-from rop_worker.pipeline.ledger.tables import Table
-from rop_worker.settings import Settings
+from rop_worker.ledger import Exam, LeaseLost, database, leased, leases, now, open_ledger
+from rop_worker.ledger.tables import Table
 from tests.support.pipeline import photograph
 from tests.support.tools import free_port, wait_for
 

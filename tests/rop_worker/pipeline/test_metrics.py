@@ -5,10 +5,10 @@ from prometheus_client import generate_latest
 from sqlalchemy import update
 
 from rop_clinical import ImageFindings, Refusal
+from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, now
+from rop_worker.monitoring.metrics import Metrics
+from rop_worker.monitoring.sender_metrics import MAX_SENDERS, tally
 from rop_worker.pipeline.grade.saved_grades import SavedFrame
-from rop_worker.pipeline.ledger import Delivery, DeliveryState, Exam, Image, now
-from rop_worker.pipeline.observe.metrics import Metrics
-from rop_worker.pipeline.observe.sender_metrics import MAX_SENDERS, tally
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import photograph
 

@@ -5,9 +5,9 @@ import pytest
 from sqlalchemy import update
 
 from rop_worker.errors import UserError
-from rop_worker.pipeline import retry
-from rop_worker.pipeline.ledger import Delivery, DeliveryState, Revision, now
-from rop_worker.pipeline.retention import remove_expired
+from rop_worker.ledger import Delivery, DeliveryState, Revision, now
+from rop_worker.ledger.retention import remove_expired
+from rop_worker.records import retry
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, pdf_text, photograph
 

@@ -1,9 +1,9 @@
 import threading
 import time
 
-from rop_worker.pipeline import watchdog
 from rop_worker.pipeline.grade import task as grade
-from rop_worker.pipeline.watchdog import Watchdog, progressed
+from rop_worker.pipeline.runtime import watchdog
+from rop_worker.pipeline.runtime.watchdog import Watchdog, progressed
 from tests.support.pipeline import one_database, photograph
 from tests.support.tools import wait_for
 

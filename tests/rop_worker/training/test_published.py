@@ -18,7 +18,7 @@ from rop_worker.datasets.rows import Labels, Row
 from rop_worker.errors import UserError
 from rop_worker.grading.detector import Detector
 from rop_worker.grading.grader import Grader
-from rop_worker.grading.photographs import read_photograph
+from rop_worker.photographs import read_photograph
 from rop_worker.training import run
 from rop_worker.training.detector import DetectorLearner
 from rop_worker.training.job import Job

@@ -6,10 +6,10 @@ from rich.progress import Progress
 from safetensors.torch import load_file
 
 from rop_worker.errors import UserError
-from rop_worker.grading.bundle import SHIPPED, WEIGHTS, weights_under
+from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, weights_under
 from rop_worker.grading.grader import Grader
-from rop_worker.grading.photographs import read_photograph
 from rop_worker.grading.segmenter import Segmenter
+from rop_worker.photographs import read_photograph
 from rop_worker.training import run
 from rop_worker.training.job import Job
 from rop_worker.training.recipe import ScreenRecipe

@@ -1,0 +1,1 @@
+"""DICOM objects: their headers, pixels and sides."""

@@ -1,0 +1,131 @@
+"""What an object is and whose it is, read without touching its pixels."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import date, time
+from enum import StrEnum
+
+from pydicom import Dataset
+
+from dicom_node.conformance import STILL_CLASSES, VIDEO_CLASSES, VIDEO_SYNTAXES
+from dicom_node.limits import MAX_FRAMES
+from dicom_node.objects.dataset import Source, parse, text
+from dicom_node.objects.laterality import Side, frame_lateralities
+
+_SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
+
+
+class Kind(StrEnum):
+    STILL_IMAGE = "still-image"
+    VIDEO = "video"
+    PHOTOGRAPHS_IN_DOCUMENT = "photographs-in-document"
+    NOT_AN_IMAGE = "not-an-image"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """Text is empty, and a date, time or number None, where the attribute is absent or malformed.
+
+    UIDs are as the sender wrote them: never build a path from one. Patient details stay out of the repr.
+    """
+
+    sop_class_uid: str
+    sop_instance_uid: str
+    study_uid: str
+    series_uid: str
+    transfer_syntax_uid: str
+    patient_id: str = field(repr=False)
+    issuer: str = field(repr=False)
+    patient_name: str = field(repr=False)
+    birth_date: date | None = field(repr=False)
+    sex: str = field(repr=False)
+    """M, F, O or empty."""
+    study_date: date | None = field(repr=False)
+    study_time: time | None = field(repr=False)
+    acquisition_date: date | None = field(repr=False)
+    """When the picture was taken: the acquisition date, else the content date, else the series date."""
+    acquisition_time: time | None = field(repr=False)
+    series_number: int | None
+    instance_number: int | None
+    kind: Kind
+    frames: int
+    """At least 1 for an image or a video, otherwise 0."""
+    rows: int
+    columns: int
+    lateralities: tuple[Side | None, ...]
+    """One for each of the first MAX_FRAMES frames."""
+    external_view: bool = False
+    """Whether the header says that it shows the outside of the eye."""
+    manufacturer: str
+    model_name: str
+
+
+def read_header(source: Source) -> Header:
+    """Raises UnreadableError if the source is not DICOM, and OverLimitError if it inflates past the size limit."""
+    return header_of(parse(source, pixels=False))
+
+
+def header_of(dataset: Dataset) -> Header:
+    meta = dataset.file_meta
+    sop_class = text(dataset, "SOPClassUID") or text(meta, "MediaStorageSOPClassUID")
+    syntax = text(meta, "TransferSyntaxUID")
+    rows, columns = (max(_number(dataset, keyword) or 0, 0) for keyword in ("Rows", "Columns"))
+    if syntax in VIDEO_SYNTAXES or sop_class in VIDEO_CLASSES:
+        kind = Kind.VIDEO
+    elif sop_class in STILL_CLASSES or (rows and columns):
+        kind = Kind.STILL_IMAGE
+    else:
+        kind = Kind.NOT_AN_IMAGE
+    frames = 0 if kind is Kind.NOT_AN_IMAGE else max(_number(dataset, "NumberOfFrames") or 1, 1)
+    acquisition_date, acquisition_time = _acquired(dataset)
+    return Header(
+        sop_class_uid=sop_class,
+        sop_instance_uid=text(dataset, "SOPInstanceUID") or text(meta, "MediaStorageSOPInstanceUID"),
+        study_uid=text(dataset, "StudyInstanceUID"),
+        series_uid=text(dataset, "SeriesInstanceUID"),
+        transfer_syntax_uid=syntax,
+        patient_id=text(dataset, "PatientID"),
+        issuer=text(dataset, "IssuerOfPatientID"),
+        patient_name=text(dataset, "PatientName"),
+        birth_date=_date(text(dataset, "PatientBirthDate")),
+        sex=_SEXES.get(text(dataset, "PatientSex").upper(), ""),
+        study_date=_date(text(dataset, "StudyDate")),
+        study_time=_time(text(dataset, "StudyTime")),
+        acquisition_date=acquisition_date,
+        acquisition_time=acquisition_time,
+        series_number=_number(dataset, "SeriesNumber"),
+        instance_number=_number(dataset, "InstanceNumber"),
+        kind=kind,
+        frames=frames,
+        rows=rows,
+        columns=columns,
+        lateralities=frame_lateralities(dataset, min(frames, MAX_FRAMES)),
+        manufacturer=text(dataset, "Manufacturer"),
+        model_name=text(dataset, "ManufacturerModelName"),
+    )
+
+
+def _acquired(dataset: Dataset) -> tuple[date | None, time | None]:
+    moment = text(dataset, "AcquisitionDateTime")
+    pairs = [(moment[:8], moment[8:])]
+    pairs += [(text(dataset, f"{x}Date"), text(dataset, f"{x}Time")) for x in ("Acquisition", "Content", "Series")]
+    return next(((day, _time(clock)) for written, clock in pairs if (day := _date(written))), (None, None))
+
+
+def _number(dataset: Dataset, keyword: str) -> int | None:
+    match = re.fullmatch(r"([+-]?\d{1,12})(\.0*)?", text(dataset, keyword))
+    return int(match[1]) if match else None
+
+
+def _date(written: str) -> date | None:
+    """Year first, with or without the separators that older devices write. Day-first spellings are ambiguous."""
+    match = re.fullmatch(r"(19\d\d|2\d{3})[-./]?(\d\d)[-./]?(\d\d)", written)
+    try:
+        return date(int(match[1]), int(match[2]), int(match[3])) if match else None
+    except ValueError:
+        return None
+
+
+def _time(written: str) -> time | None:
+    match = re.fullmatch(r"([01]\d|2[0-3])(?::?([0-5]\d))?(?::?([0-5]\d|60)(?:\.\d*)?)?(?:[+-]\d{4})?", written)
+    return time(int(match[1]), int(match[2] or 0), min(int(match[3] or 0), 59)) if match else None

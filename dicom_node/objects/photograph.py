@@ -1,0 +1,123 @@
+"""Wrap a picture as an Ophthalmic Photography object, as a fundus camera would."""
+
+from datetime import date, datetime
+from uuid import NAMESPACE_OID, uuid5
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, FileMetaDataset
+from pydicom.tag import Tag
+from pydicom.uid import ExplicitVRLittleEndian, OphthalmicPhotography8BitImageStorage, generate_uid
+
+from dicom_node.conformance import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
+from dicom_node.objects.laterality import Side
+
+_UNIVERSAL_TIME = "1.2.840.10008.15.1.1"
+_PRESENT_BUT_EMPTY = (
+    "ReferringPhysicianName",
+    "StudyID",
+    "PatientOrientation",
+    "PatientEyeMovementCommanded",
+    "HorizontalFieldOfView",
+    "RefractiveStateSequence",
+    "EmmetropicMagnification",
+    "IntraOcularPressure",
+    "PupilDilated",
+    "IlluminationTypeCodeSequence",
+    "LightPathFilterTypeStackCodeSequence",
+    "ImagePathFilterTypeStackCodeSequence",
+    "LensesCodeSequence",
+    "DetectorType",
+    "AcquisitionContextSequence",
+)
+
+
+def ophthalmic_photograph(
+    rgb: NDArray[np.uint8],
+    *,
+    laterality: Side | None,
+    patient_id: str = "",
+    patient_name: str = "",
+    patient_birth_date: date | None = None,
+    patient_sex: str = "",
+    issuer: str = "",
+    study_uid: str | None = None,
+    study_description: str = "",
+    accession_number: str = "",
+    series_uid: str | None = None,
+    series_number: int = 1,
+    sop_instance_uid: str | None = None,
+    instance_number: int = 1,
+    acquired_at: datetime | None = None,
+    image_comments: str = "",
+) -> Dataset:
+    """An uncompressed 8-bit object, ready for `save_as(path)`.
+
+    The study and instance UIDs default to new ones, the series UID to one derived from the study and the series
+    number, and `acquired_at`, which also dates the study, to now. The class requires a laterality and has no value
+    for unknown, so None is written as B, which reads back as None.
+    """
+    if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
+        raise ValueError("the picture must be rows x columns x 3, of 8-bit values")
+    moment = acquired_at or datetime.now()
+    ds = Dataset()
+    ds.preamble = bytes(128)
+    ds.SpecificCharacterSet = "ISO_IR 192"
+    ds.SOPClassUID = OphthalmicPhotography8BitImageStorage
+    for keyword in _PRESENT_BUT_EMPTY:
+        setattr(ds, keyword, None)
+
+    ds.PatientID = patient_id
+    ds.PatientName = patient_name
+    ds.PatientBirthDate = f"{patient_birth_date:%Y%m%d}" if patient_birth_date else ""
+    ds.PatientSex = patient_sex
+    ds.IssuerOfPatientID = issuer
+
+    ds.StudyInstanceUID = study_uid or generate_uid(None)
+    ds.StudyDescription = study_description
+    ds.AccessionNumber = accession_number
+    ds.StudyDate = ds.ContentDate = f"{moment:%Y%m%d}"
+    ds.StudyTime = ds.ContentTime = f"{moment:%H%M%S}"
+    ds.AcquisitionDateTime = f"{moment:%Y%m%d%H%M%S}"
+
+    series = uuid5(NAMESPACE_OID, f"{ds.StudyInstanceUID}.{series_number}")
+    ds.SeriesInstanceUID = series_uid or f"2.25.{series.int}"
+    ds.SeriesNumber = series_number
+    ds.Modality = "OP"
+    ds.Manufacturer = ""
+    ds.AcquisitionDeviceTypeCodeSequence = [_snomed("409898007", "Fundus Camera")]
+    ds.SynchronizationFrameOfReferenceUID = _UNIVERSAL_TIME
+    ds.SynchronizationTrigger = "NO TRIGGER"
+    ds.AcquisitionTimeSynchronized = "N"
+
+    ds.InstanceNumber = instance_number
+    ds.ImageType = ["ORIGINAL", "PRIMARY"]
+    ds.ImageLaterality = laterality or "B"
+    ds.AnatomicRegionSequence = [_snomed("81745001", "Eye")]
+    ds.ImageComments = image_comments
+    ds.BurnedInAnnotation = "NO"
+    ds.LossyImageCompression = "00"
+    # The class requires a nominal spacing of a fundus camera. This one spreads 25 mm of retina over the width.
+    ds.PixelSpacing = [f"{25 / rgb.shape[1]:.4g}"] * 2
+
+    ds.file_meta = FileMetaDataset()
+    ds.set_pixel_data(rgb, "RGB", 8, generate_instance_uid=False)
+    ds.NumberOfFrames = 1
+    ds.FrameIncrementPointer = Tag("FrameTime")
+    ds.FrameTime = 0
+
+    ds.SOPInstanceUID = sop_instance_uid or generate_uid(None)
+    ds.file_meta.FileMetaInformationGroupLength = 0  # pydicom fills it in on writing
+    ds.file_meta.FileMetaInformationVersion = b"\0\1"
+    ds.file_meta.MediaStorageSOPClassUID = ds.SOPClassUID
+    ds.file_meta.MediaStorageSOPInstanceUID = ds.SOPInstanceUID
+    ds.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    ds.file_meta.ImplementationClassUID = IMPLEMENTATION_CLASS_UID
+    ds.file_meta.ImplementationVersionName = IMPLEMENTATION_VERSION_NAME
+    return ds
+
+
+def _snomed(value: str, meaning: str) -> Dataset:
+    code = Dataset()
+    code.CodeValue, code.CodingSchemeDesignator, code.CodeMeaning = value, "SCT", meaning
+    return code

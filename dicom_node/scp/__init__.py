@@ -1,0 +1,1 @@
+"""Receiving: the storage and verification provider."""

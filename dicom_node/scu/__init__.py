@@ -1,0 +1,1 @@
+"""Sending: C-STORE, Storage Commitment, STOW-RS and folders."""

@@ -1,0 +1,159 @@
+"""Send C-ECHO and C-STORE, and say for each object whether to try again."""
+
+import ssl
+import struct
+from collections.abc import Sequence
+from io import BytesIO
+from pathlib import Path
+
+from pydicom import Dataset, dcmread
+from pydicom.errors import InvalidDicomError
+from pydicom.filereader import read_file_meta_info
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pynetdicom import _config, build_context
+from pynetdicom.association import Association
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+
+from dicom_node.addresses import Destination
+from dicom_node.errors import DicomError
+from dicom_node.objects.dataset import Source
+from dicom_node.objects.header import Header, read_header
+from dicom_node.scu.calling import LOST, NoAssociationError, answered, associate
+from dicom_node.scu.outcomes import (
+    CLASS_NOT_SUPPORTED,
+    DEFAULT_TIMEOUTS,
+    UNSENDABLE,
+    Outcome,
+    Result,
+    Timeouts,
+    unopened,
+)
+
+_INTERCHANGEABLE = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
+_DAMAGED = (AttributeError, EOFError, InvalidDicomError, LookupError, TypeError, ValueError, struct.error)
+
+
+def echo(
+    destination: Destination,
+    *,
+    ae_title: str = "ROP",
+    timeouts: Timeouts = DEFAULT_TIMEOUTS,
+    tls: ssl.SSLContext | None = None,
+) -> Outcome:
+    """C-ECHO, calling as `ae_title`. The result is DELIVERED if the destination answers Success."""
+    try:
+        with associate(destination, [build_context(Verification)], ae_title, timeouts, tls) as association:
+            if not association.accepted_contexts:
+                return Outcome(Result.REFUSED, "the destination does not accept C-ECHO")
+            outcome = answered(association.send_c_echo())
+            if outcome is LOST:
+                raise NoAssociationError(LOST.detail)  # There is nothing left to release.
+            return outcome
+    except NoAssociationError as error:
+        return Outcome(Result.RETRY, str(error))
+    except RuntimeError:
+        return LOST
+
+
+def accepted_classes(
+    destination: Destination,
+    sop_classes: Sequence[str],
+    *,
+    ae_title: str = "ROP",
+    timeouts: Timeouts = DEFAULT_TIMEOUTS,
+    tls: ssl.SSLContext | None = None,
+) -> set[str]:
+    """Those that the destination agrees to, uncompressed. Nothing is sent. Raises NoAssociationError."""
+    contexts = [build_context(sop_class, list(_INTERCHANGEABLE)) for sop_class in sop_classes]
+    with associate(destination, contexts, ae_title, timeouts, tls) as association:
+        return {str(context.abstract_syntax) for context in association.accepted_contexts}
+
+
+def store(
+    destination: Destination,
+    sources: Sequence[Source],
+    *,
+    ae_title: str = "ROP",
+    timeouts: Timeouts = DEFAULT_TIMEOUTS,
+    tls: ssl.SSLContext | None = None,
+) -> list[Outcome]:
+    """Send DICOM files over one association, calling as `ae_title`. Returns an outcome for each, in order.
+
+    Faults of the network, the destination or a file are outcomes, never exceptions. A rejected association is
+    always RETRY: it says nothing about the objects, and ends when someone corrects the destination's settings.
+    A file given by its path goes byte for byte, if it is well formed and the destination accepts its syntax.
+    """
+    outcomes: dict[int, Outcome] = {}
+    headers: dict[int, Header] = {}
+    for index, source in enumerate(sources):
+        try:
+            header = read_header(source)
+            _proposals(header)
+            headers[index] = header
+        except OSError as error:
+            outcomes[index] = unopened(error)
+        except (DicomError, ValueError):
+            outcomes[index] = UNSENDABLE
+    if headers:
+        proposals = dict.fromkeys(pair for header in headers.values() for pair in _proposals(header))
+        contexts = [build_context(sop_class, syntax) for sop_class, syntax in proposals]
+        try:
+            with associate(destination, contexts, ae_title, timeouts, tls) as association:
+                for index, header in headers.items():
+                    outcomes[index] = _send(association, sources[index], header, timeouts)
+                    if outcomes[index] is LOST:
+                        # pynetdicom may not have seen the abort yet, and would wait out a timeout on each request.
+                        raise NoAssociationError(LOST.detail)
+        except NoAssociationError as error:
+            outcomes = dict.fromkeys(headers, Outcome(Result.RETRY, str(error))) | outcomes
+    return [outcomes[index] for index in range(len(sources))]
+
+
+def _proposals(header: Header) -> list[tuple[UID, UID]]:
+    """Each syntax gets its own context, so that the destination's choice among them cannot rule out the file's."""
+    sop_class, syntax = UID(header.sop_class_uid), UID(header.transfer_syntax_uid)
+    if not (sop_class.is_valid and syntax.is_transfer_syntax):
+        raise ValueError("no SOP class or transfer syntax")
+    others = _INTERCHANGEABLE if syntax.is_little_endian and not syntax.is_compressed else ()
+    return [(sop_class, offered) for offered in (syntax, *others)]
+
+
+def _send(association: Association, source: Source, header: Header, timeouts: Timeouts) -> Outcome:
+    accepted = {(context.abstract_syntax, context.transfer_syntax[0]) for context in association.accepted_contexts}
+    sop_class, syntax = own = _proposals(header)[0]
+    if accepted.isdisjoint(_proposals(header)):
+        refusal = f"the destination does not accept {sop_class.name} in {syntax.name}"
+        return Outcome(Result.REFUSED, refusal, CLASS_NOT_SUPPORTED)
+    try:
+        size = len(source) if isinstance(source, bytes) else Path(source).stat().st_size
+        association.dimse_timeout = timeouts.response + size / 10**6
+        return answered(association.send_c_store(_payload(source, header, own in accepted)))
+    except RuntimeError:  # the association has ended
+        return LOST
+    except OSError as error:
+        return unopened(error)
+    except _DAMAGED:
+        return UNSENDABLE
+
+
+def _payload(source: Source, header: Header, syntax_accepted: bool) -> Dataset | Path:
+    if isinstance(source, bytes):
+        return dcmread(BytesIO(source))
+    meta = read_file_meta_info(source)
+    named = meta.get("MediaStorageSOPClassUID"), meta.get("MediaStorageSOPInstanceUID")
+    if not syntax_accepted or named != (header.sop_class_uid, header.sop_instance_uid) or _is_disordered(Path(source)):
+        dataset = dcmread(source)
+        if Path(source).stat().st_size % 2:
+            list(dataset.iterall())  # Only an element that has been decoded is padded when written.
+        return dataset
+    _config.STORE_SEND_CHUNKED_DATASET = True  # pynetdicom's only way to send a file without encoding it again.
+    return Path(source)
+
+
+def _is_disordered(path: Path) -> bool:
+    """Whether it has an odd length, or attributes out of order. DCMTK cannot receive such an object as it is."""
+    try:
+        tags = list(dcmread(path, defer_size=1024).keys())
+    except _DAMAGED:
+        return False  # It cannot be mended either.
+    return tags != sorted(tags) or path.stat().st_size % 2 == 1

@@ -1,0 +1,131 @@
+"""Send objects by DICOMweb STOW-RS, one to a request, so that each has an outcome of its own."""
+
+import json
+import ssl
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+import httpx
+
+from dicom_node.objects.dataset import Source
+from dicom_node.scu.calling import tls_fault
+from dicom_node.scu.outcomes import (
+    DEFAULT_TIMEOUTS,
+    PROCESSING_FAILURE,
+    Outcome,
+    Result,
+    Timeouts,
+    outcome_of,
+    unopened,
+)
+
+_JSON = "application/dicom+json"
+_FAILED, _STORED, _OTHER_FAILURES, _REASON = "00081198", "00081199", "0008119A", "00081197"
+_ABOUT_THE_OBJECT = (400, 409, 413, 415, 422)
+_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class WebService:
+    """Neither proxies from the environment nor redirects are followed: objects and secrets go to `url` alone."""
+
+    url: str
+    """The DICOMweb root, without `/studies`."""
+    tls: ssl.SSLContext
+    authorization: str | None = field(default=None, repr=False)
+    timeouts: Timeouts = DEFAULT_TIMEOUTS
+
+    def store(self, sources: Sequence[Source]) -> list[Outcome]:
+        """As `dicom_node.store`. Each file goes byte for byte."""
+        outcomes: list[Outcome] = []
+        with self._client() as client:
+            for source in sources:
+                try:
+                    with BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+                        outcome = self._post(client, file)
+                except OSError as error:
+                    outcomes.append(unopened(error))
+                    continue
+                outcomes.append(outcome)
+                if outcome.is_unanswered:
+                    return outcomes + [outcome] * (len(sources) - len(outcomes))
+        return outcomes
+
+    def probe(self) -> Outcome:
+        """Post no object. A service that has let us in answers that the request is empty."""
+        boundary = uuid.uuid4().hex
+        try:
+            with self._client() as client:
+                status, _ = self._exchange(client, boundary, f"--{boundary}--\r\n".encode(), {})
+        except httpx.HTTPError as error:
+            return self._unreached(error)
+        reached = status in (200, 202, 204, *_ABOUT_THE_OBJECT)
+        return Outcome(Result.DELIVERED if reached else Result.RETRY, _describe(status))
+
+    def _client(self) -> httpx.Client:
+        timeout = httpx.Timeout(self.timeouts.network, connect=self.timeouts.connect, read=self.timeouts.response)
+        headers = {"Accept": _JSON} | ({"Authorization": self.authorization} if self.authorization else {})
+        return httpx.Client(verify=self.tls, timeout=timeout, headers=headers, trust_env=False)
+
+    def _post(self, client: httpx.Client, file: BinaryIO) -> Outcome:
+        boundary = uuid.uuid4().hex
+        head, tail = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n", f"\r\n--{boundary}--\r\n"
+        length = len(head) + file.seek(0, 2) + len(tail)  # Some servers refuse a chunked request.
+
+        def body() -> Iterator[bytes]:
+            file.seek(0)
+            yield head.encode()
+            yield from iter(lambda: file.read(_CHUNK), b"")
+            yield tail.encode()
+
+        try:
+            return _outcome(*self._exchange(client, boundary, body(), {"Content-Length": str(length)}))
+        except httpx.HTTPError as error:
+            return self._unreached(error)
+
+    def _exchange(
+        self, client: httpx.Client, boundary: str, body: bytes | Iterator[bytes], headers: dict[str, str]
+    ) -> tuple[int, bytes]:
+        headers = headers | {"Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}'}
+        with client.stream("POST", f"{self.url}/studies", content=body, headers=headers) as response:
+            return response.status_code, next(response.iter_bytes(_CHUNK), b"")
+
+    def _unreached(self, error: httpx.HTTPError) -> Outcome:
+        """The error's own message is left out, since it may quote a header."""
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, ssl.SSLError):
+            cause = cause.__cause__ or cause.__context__
+        if isinstance(cause, ssl.SSLError):
+            return Outcome(Result.RETRY, tls_fault(cause))
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            return Outcome(Result.RETRY, f"cannot connect to {httpx.URL(self.url).netloc.decode()}")
+        return Outcome(Result.RETRY, "the destination stopped answering")
+
+
+def _outcome(status: int, body: bytes) -> Outcome:
+    """Only the body shows success: 202 may hide a failure, and a login page answers 200."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        answer = json.loads(body)
+        answer = answer[0] if isinstance(answer, list) else answer
+        listed = {tag: answer.get(tag, {}).get("Value") or [] for tag in (_FAILED, _OTHER_FAILURES, _STORED)}
+        if failures := listed[_FAILED] + listed[_OTHER_FAILURES]:
+            outcome = outcome_of(int(failures[0].get(_REASON, {}).get("Value", [PROCESSING_FAILURE])[0]))
+            return outcome_of(PROCESSING_FAILURE) if outcome.result is Result.DELIVERED else outcome
+        if status in (200, 202) and listed[_STORED]:
+            return Outcome(Result.DELIVERED, _describe(status))
+    if status in _ABOUT_THE_OBJECT:
+        return Outcome(Result.REFUSED, _describe(status))
+    if status == 500:
+        return Outcome(Result.RETRY, _describe(status), PROCESSING_FAILURE)
+    if status < 300:
+        return Outcome(Result.RETRY, f"{_describe(status)}, but the object is not listed as stored", PROCESSING_FAILURE)
+    return Outcome(Result.RETRY, _describe(status))
+
+
+def _describe(status: int) -> str:
+    return f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()

@@ -1,0 +1,1 @@
+"""Settings, destinations and a site's own files."""

@@ -1,0 +1,1 @@
+"""The model bundle: its card, its weights and the pretrained backbone."""

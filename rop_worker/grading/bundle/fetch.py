@@ -1,0 +1,66 @@
+"""The pretrained backbone, which is too large to ship: getting it once, and finding it afterwards."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from rop_worker.errors import UserError
+from rop_worker.grading.bundle.card import BackbonePin
+from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card, sha256
+
+
+def backbone_path(pin: BackbonePin, model_dir: Path | None) -> Path:
+    """The verified file, from the bundle's own folder or the cache. Never touches the network."""
+    for folder in (model_dir or SHIPPED, _cache()):
+        path = folder / _file_name(pin)
+        if path.exists():
+            if sha256(path) != pin.sha256:
+                raise UserError(f"the model's backbone {path} is damaged; run `rop model fetch`")
+            return path
+    raise UserError(f"the model's backbone is not in {_cache()}; run `rop model fetch`")
+
+
+def fetch_backbone(model_dir: Path | None = None, source: Path | None = None) -> Path:
+    """Put a bundle's backbone in the cache, from a file or folder, or else from the Hugging Face hub."""
+    return fetch_pinned(read_card(model_dir).backbone, source)
+
+
+def fetch_pinned(pin: BackbonePin, source: Path | None = None) -> Path:
+    target = _cache() / _file_name(pin)
+    if target.exists() and sha256(target) == pin.sha256:
+        return target
+    if source is None:
+        candidates = [download_weights(pin.repository, "run `rop model fetch --from FOLDER`")]
+    else:
+        candidates = [source] if source.is_file() else sorted(source.rglob("*.safetensors"))
+    found = next((path for path in candidates if sha256(path) == pin.sha256), None)
+    if found is None:
+        raise UserError(f"no file in {source or pin.repository} has the backbone's checksum {pin.sha256}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as partial:
+            shutil.copyfile(found, Path(partial) / WEIGHTS).replace(target)
+    except OSError as error:
+        raise UserError(f"cannot write the backbone to {target.parent}: {error.strerror}") from error
+    return target
+
+
+def download_weights(repository: str, otherwise: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, WEIGHTS))
+    except Exception as error:  # The hub client passes on the errors of whichever HTTP library it uses.
+        raise UserError(
+            f"cannot download {repository} from the Hugging Face hub ({type(error).__name__}); "
+            f"copy its {WEIGHTS} here and {otherwise}"
+        ) from error
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rop-worker"
+
+
+def _file_name(pin: BackbonePin) -> str:
+    return f"backbone-{pin.sha256[:16]}.safetensors"

@@ -1,0 +1,1 @@
+"""From a frame to the view that the networks see."""

@@ -1,0 +1,13 @@
+"""A perceptual hash of a view. Copies of one photograph differ in at most `SAME_VIEW_BITS` bits."""
+
+import cv2
+import numpy as np
+
+from rop_worker.grading.preprocess.view import View, inset
+
+
+def fingerprint(view: View) -> int:
+    """256 signs of the fine pattern away from the rim, which survive resizing and compression."""
+    inner = inset(view.field, 24)
+    spectrum = cv2.dct(cv2.resize(view.flat[..., 1] * inner, (64, 64), interpolation=cv2.INTER_AREA))
+    return int.from_bytes(np.packbits(spectrum[4:20, 4:20] > 0).tobytes())

@@ -1,0 +1,39 @@
+"""The ledger: the one record of what arrived, what is due and what was delivered."""
+
+from rop_worker.ledger.database import Ledger, LedgerNotSetUp, open_ledger
+from rop_worker.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
+from rop_worker.ledger.tables import (
+    Action,
+    AuditEntry,
+    Delivery,
+    DeliveryState,
+    Exam,
+    ExamState,
+    Hold,
+    Image,
+    Outbox,
+    Revision,
+    now,
+)
+
+__all__ = [
+    "LEASE",
+    "Action",
+    "AuditEntry",
+    "Delivery",
+    "DeliveryState",
+    "Exam",
+    "ExamState",
+    "Hold",
+    "Image",
+    "Lease",
+    "LeaseLost",
+    "Ledger",
+    "LedgerNotSetUp",
+    "Outbox",
+    "Revision",
+    "is_free",
+    "leased",
+    "now",
+    "open_ledger",
+]

@@ -1,0 +1,104 @@
+"""Optional retention: removes the images and reports of exams that every destination has had for long enough.
+
+The ledger's rows, each image's header and findings, and each eye's key picture stay. So a late image or a correction
+still gives a revision that knows what the removed images showed.
+"""
+
+import logging
+from contextlib import suppress
+from datetime import datetime, timedelta
+from io import BytesIO
+from pathlib import Path
+
+from pydicom import Dataset, FileMetaDataset, dcmwrite
+from pydicom.uid import ExplicitVRLittleEndian
+from pydicom.valuerep import STR_VR
+from sqlalchemy import ColumnElement, and_, exists, select
+from sqlalchemy.orm import Session
+
+from dicom_node import DicomError, read_dataset
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Ledger, Revision, now
+from rop_worker.ledger.spool import Spool
+from rop_worker.monitoring.logs import describe
+from rop_worker.pipeline.grade.saved_grades import remove_pictures
+
+log = logging.getLogger(__name__)
+
+
+def remove_expired(settings: Settings, ledger: Ledger, spool: Spool) -> int:
+    """Returns the number of exams cleared. Any number of processes may call it, and it may be killed at any point."""
+    if settings.retention_days is None:
+        return 0
+    expired = _expired(now() - timedelta(days=settings.retention_days))
+    with ledger.read() as session:
+        exam_ids = session.scalars(select(Exam.id).where(expired)).all()
+    cleared = 0
+    for exam_id in exam_ids:
+        try:
+            with ledger.write() as session:  # Committed first, so that the ledger never offers a file that is gone.
+                if exam := _lock(session, exam_id, expired):
+                    for revision in exam.revisions:
+                        revision.removed = any(map(_holds_report, revision.deliveries))  # Or this is the only copy.
+            with ledger.write() as session:
+                if exam := _lock(session, exam_id, expired):
+                    _clear(spool, exam)
+                    cleared += 1
+                    log.info("exam %s: images and reports removed after the retention period", exam_id)
+        except (OSError, DicomError, ValueError) as error:
+            log.error("exam %s: cannot be removed after the retention period: %s", exam_id, describe(error))
+    return cleared
+
+
+def _holds_report(delivery: Delivery) -> bool:
+    return delivery.state is DeliveryState.DELIVERED and delivery.kind in ("pdf", "sr")
+
+
+def _lock(session: Session, exam_id: str, expired: ColumnElement[bool]) -> Exam | None:
+    """The exam, unless an image or `rop retry` has come since it was found."""
+    exam = session.get_one(Exam, exam_id, with_for_update=True)
+    return exam if session.scalar(select(Exam.id).where(Exam.id == exam_id, expired)) else None
+
+
+def _expired(cutoff: datetime) -> ColumnElement[bool]:
+    of_exam = exists().where(Revision.exam_id == Exam.id, Delivery.revision_id == Revision.id)
+    return and_(
+        Exam.removed_at.is_(None),
+        Exam.state == ExamState.REPORTED,
+        Exam.last_received_at < cutoff,
+        of_exam.where(Revision.number == Exam.revision, Delivery.state == DeliveryState.DELIVERED),
+        ~of_exam.where(Delivery.undelivered() | (Delivery.delivered_at >= cutoff)),
+    )
+
+
+def _clear(spool: Spool, exam: Exam) -> None:
+    key_images = [key for of_eye in exam.revisions[-1].key_images.values() for key in of_eye]
+    for digest in {image.digest for image in exam.images}:
+        image = spool.image(exam.id, digest)
+        if image.exists():
+            spool.write(spool.header(exam.id, digest), _header_alone(image))
+            image.unlink()
+        keep = {key["frame"] for key in key_images if key["digest"] == digest}
+        remove_pictures(spool, spool.grades(exam.id, digest), keep)
+    for revision in exam.revisions:
+        if revision.removed:
+            for extension in ("pdf", "json", *(f"{kind}.dcm" for kind in revision.objects)):
+                spool.report(exam.id, revision.number, extension).unlink(missing_ok=True)
+    with suppress(OSError):
+        spool.report(exam.id, exam.revision).parent.rmdir()
+    exam.removed_at = now()
+
+
+def _header_alone(image: Path) -> bytes:
+    """Its standard text attributes, which name the patient and the study and hold no thumbnail."""
+    header = Dataset()
+    for element in read_dataset(image):
+        textual = element.VR in STR_VR or element.keyword == "AcquisitionContextSequence"  # It may hold birth data.
+        if textual and not element.is_private and element.tag.group > 2:
+            header.add(element)
+    header.preamble = bytes(128)
+    header.file_meta = FileMetaDataset()
+    header.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    file = BytesIO()
+    dcmwrite(file, header)
+    return file.getvalue()

@@ -1,0 +1,34 @@
+"""Reads the audit trail: who sent what, from where, and where each object went."""
+
+from typing import Any
+
+from sqlalchemy import select
+
+from rop_worker.ledger import AuditEntry, Exam, Ledger
+from rop_worker.monitoring.status import Filter, find_exam
+
+
+def read_audit(ledger: Ledger, limit: int, exam_id: str | None, only: Filter) -> list[dict[str, Any]]:
+    """The latest `limit` entries, oldest first."""
+    equal = {Exam.patient_id: only.patient_id, Exam.study_uid: only.study_uid}
+    wanted = [column == value for column, value in equal.items() if value is not None]
+    wanted += [AuditEntry.at >= only.since] if only.since else []
+    with ledger.read() as session:
+        if exam_id is not None:
+            wanted.append(AuditEntry.exam_id == find_exam(session, exam_id))
+        entries = select(AuditEntry, Exam.patient_id).outerjoin(Exam, Exam.id == AuditEntry.exam_id)
+        latest = entries.where(*wanted).order_by(AuditEntry.id.desc())
+        return [
+            {
+                "at": entry.at.isoformat(timespec="milliseconds"),
+                "action": entry.action.value,
+                "peer": entry.peer,
+                "exam": entry.exam_id,
+                "patient_id": patient_id,
+                "what": entry.what,
+                "sop_class_uid": entry.sop_class_uid,
+                "sop_instance_uid": entry.sop_instance_uid,
+                "detail": entry.detail,
+            }
+            for entry, patient_id in reversed(session.execute(latest.limit(limit)).all())
+        ]

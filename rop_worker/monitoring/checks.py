@@ -1,0 +1,118 @@
+"""What `rop check` tests. It changes nothing, so it can run before the first start or beside the service."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from dicom_node import Timeouts
+from rop_worker.config.destinations import Route
+from rop_worker.config.settings import Settings
+from rop_worker.config.site import read_advice, read_logo
+from rop_worker.errors import UserError
+from rop_worker.ledger import LedgerNotSetUp, open_ledger
+from rop_worker.pipeline.deliver.channels import open_channel
+from rop_worker.pipeline.grade.supervisor import Supervisor
+from rop_worker.pipeline.receive.access import listener_tls
+from rop_worker.pipeline.runtime.broker import broker_fault, broker_name
+from rop_worker.records.birth.roster import read_roster, roster_faults
+
+_PATIENCE = Timeouts(connect=5, association=10, response=10, network=10)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+class _BadRows(Exception):
+    """Each argument is one fault."""
+
+
+def run_checks(settings: Settings) -> Iterator[Check]:
+    """A failure does not stop the rest. The model, which is slowest, comes last."""
+    checks: list[tuple[str, Callable[[Settings], str]]] = [
+        ("settings", _settings),
+        ("data folder", _data_folder),
+        ("database", _database),
+        ("broker", _broker),
+        *(("destination", partial(_destination, url)) for url in settings.send_to),
+    ]
+    files = {"logo": (settings.logo, _logo), "advice": (settings.advice, _advice), "roster": (settings.roster, _roster)}
+    checks += [(name, partial(read, path)) for name, (path, read) in files.items() if path]
+    checks.append(("model", _model))
+    for name, check in checks:
+        try:
+            yield Check(name, True, check(settings))
+        except _BadRows as error:
+            yield from (Check(name, False, fault) for fault in error.args)
+        except UserError as error:
+            yield Check(name, False, " ".join(str(error).splitlines()))
+
+
+def _settings(settings: Settings) -> str:
+    unsent = "" if settings.send_to else "; no destination is set, so reports stay in the data folder"
+    secured = " with TLS" if listener_tls(settings) else ""
+    return f"{settings.ae_title} on {settings.host}:{settings.port}{secured}{unsent}"
+
+
+def _data_folder(settings: Settings) -> str:
+    folder = settings.data_dir
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110 - never raises
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UserError(f"{nearest} is not a folder that this user can write to")
+    free = shutil.disk_usage(nearest).free // 10**6
+    if free < settings.min_free_megabytes:
+        raise UserError(f"{folder} has {free:,} MB free, less than min_free_megabytes, so images are refused")
+    return f"{folder}, {free:,} MB free{'' if nearest == folder else '; made at the first start'}"
+
+
+def _database(settings: Settings) -> str:
+    try:
+        with open_ledger(settings, upgrade=False) as ledger:
+            return ledger.name
+    except LedgerNotSetUp:
+        return f"{'PostgreSQL answers' if settings.database_url else 'SQLite'}; the ledger is set up at the next start"
+
+
+def _broker(settings: Settings) -> str:
+    if fault := broker_fault(settings):
+        raise UserError(fault)
+    return broker_name(settings.broker_url.get_secret_value()) if settings.broker_url else "embedded"
+
+
+def _destination(url: str, settings: Settings) -> str:
+    route = Route.parse(url)
+    channel = open_channel(route, settings, _PATIENCE)
+    try:
+        found = channel.check()
+    except UserError as error:
+        raise UserError(f"{route.address}: {error}") from None
+    return f"{route.address} {found}{'' if route.verifies else '; its certificate is NOT checked'}"
+
+
+def _logo(path: Path, _: Settings) -> str:
+    read_logo(path)
+    return str(path)
+
+
+def _advice(path: Path, _: Settings) -> str:
+    return f"{path} follows {read_advice(path).guideline}"
+
+
+def _roster(path: Path, _: Settings) -> str:
+    rows = read_roster(path)
+    if faults := list(roster_faults(rows)):
+        raise _BadRows(*faults)
+    entries = [row.read() for row in rows]
+    ages, weights = sum(bool(e.gestational_age) for e in entries), sum(bool(e.weight_grams) for e in entries)
+    return f"{path}; rows: {len(rows):,}, with a gestational age: {ages:,}, with a birth weight: {weights:,}"
+
+
+def _model(settings: Settings) -> str:
+    with Supervisor.from_settings(settings) as supervisor:
+        return f"{supervisor.version} loads"

@@ -1,0 +1,44 @@
+"""What /healthz and /readyz answer."""
+
+import threading
+from dataclasses import dataclass, field
+
+from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+
+from rop_worker.ledger import Ledger, Outbox
+from rop_worker.monitoring.logs import describe
+from rop_worker.monitoring.probes import Check
+
+
+@dataclass
+class Health:
+    """Healthy: a restart would not help. Ready: this process could do its part for an exam sent now.
+
+    The broker is in neither, because images are stored and reported without it.
+    """
+
+    ledger: Ledger
+    vital: list[Check] = field(default_factory=list)
+    needed: list[Check] = field(default_factory=list)
+    phase: str | None = "starting"
+
+    def watch(self, thread: threading.Thread) -> None:
+        self.vital.append(lambda: None if thread.is_alive() else f"the {thread.name} has stopped")
+
+    def health(self) -> str | None:
+        return None if self.phase == "stopping" else _first_fault(self.vital)
+
+    def readiness(self) -> str | None:
+        try:
+            with self.ledger.read() as session:
+                session.execute(select(Outbox.id).limit(1))
+            return _first_fault(self.needed) or self.phase or self.health()
+        except SQLAlchemyError:
+            return "the ledger does not answer"
+        except OSError as error:
+            return f"the data folder does not answer: {describe(error)}"
+
+
+def _first_fault(checks: list[Check]) -> str | None:
+    return next((fault for check in checks if (fault := check())), None)

@@ -1,0 +1,118 @@
+"""Metrics that are read from the ledger at each scrape, and so are the same in every process and after a restart."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import func, select
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
+
+from rop_clinical import Priority
+from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Ledger, Outbox, Revision, now
+from rop_worker.monitoring.sender_metrics import sender_metrics
+from rop_worker.pipeline.runtime.sweeper import exam_is_due
+
+_UNREPORTED = (ExamState.WAITING, ExamState.GRADING, ExamState.FAILED)
+_RECENT, _BASELINE = timedelta(weeks=1), timedelta(weeks=8)
+
+
+class LedgerMetrics(Collector):
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            with self._ledger.read() as session:
+                parts = (_exams, _backlog, _deliveries, _results, sender_metrics)
+                metrics = [metric for part in parts for metric in part(session)]
+        except SQLAlchemyError:
+            metrics = []
+        yield GaugeMetricFamily("rop_ledger_up", "Whether the ledger answered this scrape", bool(metrics))
+        yield from metrics
+
+
+def _exams(session: Session) -> Iterator[Metric]:
+    exams = GaugeMetricFamily("rop_exams", "Exams in the ledger", labels=["state", "priority"])
+    by_state = select(Exam.state, Exam.priority, func.count()).group_by(Exam.state, Exam.priority)
+    counts = {(state, priority): count for state, priority, count in session.execute(by_state)}
+    for state in ExamState:
+        for priority in (*Priority, None):
+            exams.add_metric([state, priority or "none"], counts.get((state, priority), 0))
+    yield exams
+    unsent = session.scalar(select(func.count()).where(Exam.unsent))
+    yield GaugeMetricFamily("rop_exams_unsent", "Exams whose report is only in the data folder", unsent)
+
+
+def _backlog(session: Session) -> Iterator[Metric]:
+    # Here and below, a bare min() would let the database walk the time's index through every finished exam.
+    waiting = select(func.min(Exam.last_received_at)).where(Exam.state.in_(_UNREPORTED)).group_by(Exam.state)
+    yield GaugeMetricFamily(
+        "rop_oldest_waiting_exam_seconds",
+        "Time since the last image of the oldest exam that awaits a report",
+        max(map(_age, session.scalars(waiting)), default=0),
+    )
+    active = select(func.count(), func.min(Exam.due_at)).where(Exam.state.in_((ExamState.WAITING, ExamState.GRADING)))
+    count, oldest = session.execute(active.where(exam_is_due() | (Exam.state == ExamState.GRADING))).one()
+    yield GaugeMetricFamily("rop_exams_due", "Complete exams that wait for a worker, or are with one", count)
+    yield GaugeMetricFamily("rop_oldest_due_exam_seconds", "How long the first of them has been due", _age(oldest))
+
+
+def _deliveries(session: Session) -> Iterator[Metric]:
+    has_failed = Delivery.error.is_not(None) & Delivery.transaction_uid.is_(None)
+    groups = Delivery.outbox_id, Delivery.state
+    outstanding = select(*groups, func.count(), func.count().filter(has_failed)).where(Delivery.undelivered())
+    counts: Counter[tuple[str, DeliveryState]] = Counter()
+    failures = counts.copy()
+    for outbox_id, state, count, failed in session.execute(outstanding.group_by(*groups)):
+        counts[outbox_id, state], failures[outbox_id, state] = count, failed
+    undelivered = GaugeMetricFamily("rop_undelivered", "Objects not delivered", labels=["destination", "state"])
+    failing = GaugeMetricFamily("rop_failing_deliveries", "Pending objects whose try failed", labels=["destination"])
+    for outbox_id, destination in session.execute(select(Outbox.id, Outbox.destination)):
+        for state in (DeliveryState.PENDING, DeliveryState.PARKED):
+            undelivered.add_metric([destination, state], counts[outbox_id, state])
+        failing.add_metric([destination], failures[outbox_id, DeliveryState.PENDING])
+    yield undelivered
+    yield failing
+
+    # A report has arrived even while the images that go with it are on their way.
+    lacking = select(Delivery.revision_id).where(Delivery.undelivered(), Delivery.image_id.is_(None))
+    oldest = select(Revision.priority, func.min(Revision.created_at)).where(Revision.id.in_(lacking))
+    ages = {priority: _age(created) for priority, created in session.execute(oldest.group_by(Revision.priority))}
+    yield GaugeMetricFamily(
+        "rop_oldest_undelivered_report_seconds",
+        "Age of the oldest report that a destination lacks",
+        max(ages.values(), default=0),
+    )
+    yield GaugeMetricFamily(
+        "rop_oldest_undelivered_urgent_report_seconds",
+        "Age of the oldest urgent report that a destination lacks",
+        ages.get(Priority.URGENT, 0),
+    )
+
+
+def _results(session: Session) -> Iterator[Metric]:
+    urgent = (Revision.priority == Priority.URGENT) & ~Revision.withdrawn
+    total, latest = session.execute(select(func.count(), func.max(Revision.created_at)).where(urgent)).one()
+    yield CounterMetricFamily("rop_urgent_reports", "Urgent revisions ever issued", total)
+    yield GaugeMetricFamily(
+        "rop_last_urgent_report_timestamp_seconds", "When the latest was issued", latest.timestamp() if latest else 0
+    )
+
+    reported = GaugeMetricFamily(
+        "rop_reported_exams", "Exams of the last week, and of the eight before", labels=["window", "priority"]
+    )
+    start = now() - _RECENT
+    received = Exam.last_received_at
+    windows = {"recent": received >= start, "baseline": (received >= start - _BASELINE) & (received < start)}
+    for window, within in windows.items():
+        for priority in Priority:  # Each is one range of an index, which is quicker than grouping.
+            count = select(func.count()).where(Exam.priority == priority, within)
+            reported.add_metric([window, priority], session.execute(count).scalar_one())
+    yield reported
+
+
+def _age(since: datetime | None) -> float:
+    return 0.0 if since is None else max((now() - since).total_seconds(), 0.0)

@@ -1,0 +1,104 @@
+"""Prometheus metrics. Events are counted in this process; what must outlast it is read from the ledger."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.metrics_core import GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from rop_clinical import ImageFindings, Priority, Refusal
+from rop_worker import __version__
+from rop_worker.ledger import Ledger
+from rop_worker.ledger.spool import Spool
+from rop_worker.monitoring.ledger_metrics import LedgerMetrics
+
+_STEP_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
+_EXAM_SECONDS = (1, 5, 15, 30, 60, 65, 75, 90, 120, 180, 300, 600, 1200, 3600, 14_400, 86_400)  # 60 are quiet.
+_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
+_DEVIATIONS = (-3, -2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 6)
+
+
+class Metrics:
+    def __init__(self, ledger: Ledger, spool: Spool) -> None:
+        registry = self.registry = CollectorRegistry()
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(name, meaning, labels, buckets=buckets, registry=registry)
+
+        ProcessCollector(registry=registry)
+        registry.register(LedgerMetrics(ledger))
+        registry.register(_Disk(spool))
+        self.associations = counter("rop_associations", "Associations asked for", "outcome")
+        self.received = counter("rop_images_received", "Objects received", "outcome")
+        self.reports = counter("rop_reports", "Revisions issued", "priority")
+        self.deliveries = counter("rop_deliveries", "Attempts to deliver an object", "destination", "outcome")
+        self.tasks = counter("rop_tasks", "Times a worker was woken", "queue", "woken_by")
+        self.step_seconds = histogram("rop_step_seconds", "Time per step", _STEP_SECONDS, "step")
+        self.exam_seconds = histogram(
+            "rop_exam_seconds", "Time from an exam's last image to its first report", _EXAM_SECONDS, "until"
+        )
+        self._frames = counter("rop_frames", "Frames graded or refused", "outcome")
+        self._probability = histogram("rop_frame_probability", "Probability of ROP in a frame", _SHARES)
+        self._vascular = histogram("rop_frame_vascular_score", "Standard deviations above normal", _DEVIATIONS)
+        self._quality = histogram("rop_frame_quality", "Usable share of a frame's field", _SHARES)
+        self._roles = Gauge("rop_role", "Whether this process can do a part that it has", ["role"], registry=registry)
+
+        # A series that first appears at 1 shows no increase, and an alert on it would miss the first event.
+        for family, values in (
+            (self.associations, ("accepted", "rejected")),
+            (self.received, ("stored", "duplicate", "ignored", "refused")),
+            (self._frames, ("graded", *Refusal)),
+            (self.reports, (*Priority, "withdrawn")),
+            (self.step_seconds, ("store", "grade-early", "grade", "render", "deliver")),
+            (self.exam_seconds, ("issued", "delivered")),
+        ):
+            for value in values:
+                family.labels(value)
+        for queue in ("grade", "deliver"):
+            for woken_by in ("broker", "clock"):
+                self.tasks.labels(queue, woken_by)
+
+    def count_frame(self, findings: ImageFindings) -> None:
+        self._frames.labels(findings.refusal or "graded").inc()
+        if findings.rop_probability is not None:
+            self._probability.observe(findings.rop_probability)
+        if findings.vascular:
+            self._vascular.observe(findings.vascular.score)
+        if findings.quality is not None:
+            self._quality.observe(findings.quality)
+
+    def watch(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        """Add a gauge that is read at each scrape."""
+        Gauge(name, meaning, registry=self.registry).set_function(read)
+
+    def watch_role(self, role: str, is_able: Callable[[], bool]) -> None:
+        self._roles.labels(role).set_function(is_able)
+
+    def watch_model(self, version: Callable[[], str]) -> None:
+        """Read at each scrape, since a grading process that is replaced loads whatever bundle is there then."""
+        self.registry.register(_Build(version))
+
+
+class _Build(Collector):
+    def __init__(self, model: Callable[[], str]) -> None:
+        self._model = model
+
+    def collect(self) -> Iterator[Metric]:
+        versions = {"version": __version__, "model": self._model()}
+        yield InfoMetricFamily("rop_build", "Versions of the software and the model", versions)
+
+
+class _Disk(Collector):
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            free, size = self._spool.free_bytes(), self._spool.size_bytes()
+        except OSError:  # A shared volume that has gone has no room either.
+            free = size = 0
+        yield GaugeMetricFamily("rop_spool_free_bytes", "Free space in the data folder", free)
+        yield GaugeMetricFamily("rop_spool_size_bytes", "Size of the data folder's disk", size)

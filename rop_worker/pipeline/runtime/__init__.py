@@ -1,0 +1,1 @@
+"""What runs the steps: the broker, the sweeper and the workers."""

@@ -1,0 +1,270 @@
+"""One process of the service: all of it for `rop serve`, or the part of `rop listener` or `rop worker`."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from enum import Flag, auto
+from functools import partial
+
+from sqlalchemy import select
+
+from dicom_node import AllowedCaller, Association, Listener, ListenError, Result
+from rop_worker import __version__
+from rop_worker.config.destinations import Route
+from rop_worker.config.settings import Settings
+from rop_worker.config.site import Site
+from rop_worker.errors import UserError
+from rop_worker.ledger import Exam, Ledger, Outbox, open_ledger
+from rop_worker.ledger.outboxes import open_outboxes
+from rop_worker.ledger.spool import Spool
+from rop_worker.monitoring.health import Health
+from rop_worker.monitoring.metrics import Metrics
+from rop_worker.monitoring.probes import Check, serve_probes
+from rop_worker.pipeline.deliver.channels import Channel, open_channel
+from rop_worker.pipeline.deliver.task import DeliverTask
+from rop_worker.pipeline.grade.early import EarlyGrading
+from rop_worker.pipeline.grade.rehearsal import rehearse_report
+from rop_worker.pipeline.grade.supervisor import Supervisor
+from rop_worker.pipeline.grade.task import GradeTask
+from rop_worker.pipeline.receive.access import listener_tls
+from rop_worker.pipeline.receive.intake import Intake
+from rop_worker.pipeline.runtime.broker import EMBEDDED, Publisher, Queue, broker_fault
+from rop_worker.pipeline.runtime.sweeper import Sweeper, due_exams, due_outboxes, remove_expired_until
+from rop_worker.pipeline.runtime.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 20
+_LEFT_TO_OTHERS = timedelta(seconds=60)
+
+
+class Part(Flag):
+    LISTEN = auto()  # And sweep.
+    GRADE = auto()
+    DELIVER = auto()
+    ALL = LISTEN | GRADE | DELIVER
+
+
+@contextmanager
+def serving(settings: Settings, parts: Part) -> Iterator[Check]:
+    """Run these parts for the length of the block, then drain them. Yields a health check, to be called every second.
+
+    Quick faults are looked for before the model loads, and nothing is logged until all is well, so a start that
+    fails prints only its cause.
+    """
+    broker_url = _broker_url(settings, parts)
+    spool = Spool(settings.data_dir)
+    spool.prepare()
+    with ExitStack() as stack:
+        ledger = stack.enter_context(open_ledger(settings, upgrade=True))
+        if settings.database_url:
+            _require_shared_folder(ledger, spool)
+        service = _Service(settings, parts, broker_url, ledger, spool, stack)
+        service.start()
+        try:
+            yield service.health.health
+        finally:
+            service.drain()
+
+
+def _broker_url(settings: Settings, parts: Part) -> str:
+    if parts is Part.ALL:
+        return EMBEDDED
+    if settings.broker_url is None or settings.database_url is None:
+        raise UserError("set both broker_url (Redis) and database_url (PostgreSQL), or use rop serve on one machine")
+    return settings.broker_url.get_secret_value()
+
+
+def _require_shared_folder(ledger: Ledger, spool: Spool) -> None:
+    """A listener with a folder of its own would acknowledge images that no worker can read."""
+    with ledger.read() as session:
+        earliest = session.scalars(select(Exam.id).order_by(Exam.last_received_at).limit(20)).all()
+    if earliest and not any(spool.image(exam_id, "").parent.exists() for exam_id in earliest):
+        raise UserError(f"{spool.root} lacks this ledger's exams; data_dir must be the folder that all processes share")
+
+
+class _Service:
+    def __init__(
+        self, settings: Settings, parts: Part, broker_url: str, ledger: Ledger, spool: Spool, stack: ExitStack
+    ) -> None:
+        self._settings, self._parts, self._broker_url = settings, parts, broker_url
+        self._ledger, self._spool, self._stack = ledger, spool, stack
+        self._metrics = Metrics(ledger, spool)
+        self._routes = [Route.parse(url) for url in settings.send_to]
+        self._stopping = threading.Event()
+        self._listener: Listener | None = None
+        self._supervisor = Supervisor.from_settings(settings)
+        self._sweeper = Sweeper(ledger, Publisher(broker_url))
+        self._workers: list[Worker] = []
+        self.health = Health(ledger)
+
+    def start(self) -> None:
+        settings, parts = self._settings, self._parts
+        self._stack.callback(self._stopping.set)
+        # Only a process that delivers needs the certificates and secrets.
+        channels = [open_channel(route, settings) for route in self._routes if Part.DELIVER in parts]
+        if Part.LISTEN in parts:
+            self._listen()
+        elif fault := self._lacks_destinations():
+            raise UserError(fault)
+        self._metrics.watch_model(lambda: self._supervisor.version)
+        for part in parts:
+            self._metrics.watch_role(str(part.name).lower(), partial(self._can_do, part))
+        checks = {"health": self.health.health, "readiness": self.health.readiness}
+        self._stack.enter_context(
+            serve_probes(settings.http_host, settings.http_port, self._metrics.registry, **checks)
+        )
+        if Part.GRADE in parts:
+            self._load_model()
+
+        if parts is not Part.LISTEN:
+            outboxes = open_outboxes(self._ledger, self._routes)
+            self._sweeper.outbox_ids = list(outboxes)
+            if Part.GRADE in parts:
+                self._workers.append(self._grader(list(outboxes)))
+            if Part.DELIVER in parts:  # One for each, so that a stalled PACS holds up no other.
+                by_outbox = dict(zip(outboxes, channels, strict=True))
+                self._workers += [self._deliverer(by_outbox) for _ in outboxes]
+        for worker in self._workers:
+            worker.start(self._broker_url)
+            self.health.vital.append(worker.fault)
+        if Part.LISTEN in parts:
+            self._start_thread("sweeper", self._sweeper.run_until)
+            self._start_thread("retention timer", partial(remove_expired_until, settings, self._ledger, self._spool))
+        elif Part.GRADE in parts:  # So that a report need not wait for a listener's next sweep.
+            self._start_thread("sweeper", partial(self._sweeper.run_until, only_when_woken=True))
+        if parts is not Part.ALL:
+            self._metrics.watch("rop_broker_up", "Whether Redis answered", lambda: broker_fault(settings) is None)
+        self._announce()
+        self.health.phase = None
+
+    def drain(self) -> None:
+        self.health.phase = "stopping"
+        log.info("stopping: finishing the work in hand")
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        for worker in self._workers:
+            worker.stop()
+        self._stopping.set()
+        if self._listener:
+            self._listener.stop()
+        for worker in self._workers:
+            worker.join(deadline - time.monotonic())
+
+    def _can_do(self, part: Part) -> bool:
+        return not (self.health.phase or (part is Part.GRADE and self._supervisor.fault))
+
+    def _listen(self) -> None:
+        settings, metrics = self._settings, self._metrics
+        intake = Intake(settings, self._ledger, self._spool, metrics)
+
+        def on_close(association: Association) -> None:
+            intake.on_close(association)
+            self._sweeper.wake()
+
+        listener = self._listener = Listener(
+            intake.on_store,
+            on_open=lambda _: metrics.associations.labels("accepted").inc(),
+            on_reject=lambda _: metrics.associations.labels("rejected").inc(),
+            on_decline=lambda _: metrics.received.labels("refused").inc(),
+            on_close=on_close,
+            on_commitment=intake.on_commitment,
+            ssl_context=listener_tls(settings),
+            scratch_folder=self._spool.drafts,
+            ae_title=settings.ae_title,
+            host=settings.host,
+            port=settings.port,
+            allowed=[AllowedCaller.parse(caller) for caller in settings.allowed_callers],
+        )
+        try:
+            self._listener.start()
+        except ListenError as error:
+            raise UserError(f"{error}; see host, port and allowed_callers") from None
+        self._stack.callback(self._listener.stop)
+        metrics.watch("rop_open_associations", "Associations open now", lambda: len(listener.associations))
+        reserve = settings.min_free_megabytes * 10**6
+        metrics.watch("rop_spool_reserve_bytes", "Free space below which images are refused", lambda: reserve)
+        self.health.needed.append(intake.fault)
+        self._start_thread("listener's timer", intake.renew_holds_until)
+
+    def _load_model(self) -> None:
+        self.health.needed.insert(0, lambda: self._supervisor.fault)
+        self._metrics.watch("rop_gpu_memory_bytes", "GPU memory held by the model", lambda: self._supervisor.gpu_bytes)
+        with ThreadPoolExecutor(1) as meanwhile:
+            meanwhile.submit(rehearse_report)
+            self._stack.enter_context(self._supervisor)
+
+    def _grader(self, outbox_ids: list[str]) -> Worker:
+        settings, ledger, supervisor = self._settings, self._ledger, self._supervisor
+        common = settings, ledger, self._spool, supervisor, self._metrics
+        begin_early = EarlyGrading(*common, self._stopping)
+        complete = GradeTask(*common, outbox_ids, Site.from_settings(settings), self._sweeper.wake)
+
+        def grade(exam_id: str) -> None:
+            """The message does not say which of the two the exam is ready for. Each asks the ledger."""
+            begin_early(exam_id)
+            complete(exam_id)
+
+        def grade_if_fit(exam_id: str) -> None:
+            if fault := self._lacks_destinations():
+                self.health.vital.append(lambda: fault)
+            # With no model it fails fast, and so would take every exam from the workers that can grade them.
+            elif not supervisor.fault or exam_id in due_exams(ledger, overdue=_LEFT_TO_OTHERS):
+                grade(exam_id)
+
+        return Worker(
+            Queue.GRADE,
+            grade if self._parts is Part.ALL else grade_if_fit,
+            partial(due_exams, ledger),
+            self._metrics,
+            timeout_seconds=settings.task_timeout_seconds,
+            upkeep=supervisor.revive,
+        )
+
+    def _deliverer(self, outboxes: Mapping[str, Channel]) -> Worker:
+        for channel in outboxes.values():
+            for result in Result:
+                self._metrics.deliveries.labels(channel.route.address, result)
+        return Worker(
+            Queue.DELIVER,
+            DeliverTask(self._settings, self._ledger, self._spool, self._metrics, outboxes, self._stopping),
+            partial(due_outboxes, self._ledger, list(outboxes)),
+            self._metrics,
+            timeout_seconds=self._settings.task_timeout_seconds,
+        )
+
+    def _lacks_destinations(self) -> str | None:
+        """The worker that grades an exam addresses its report. One left without `send_to` would send it nowhere."""
+        if self._settings.send_to:
+            return None
+        with self._ledger.read() as session:
+            known = session.scalar(select(Outbox.destination).limit(1))
+        return known and f"this ledger's reports go to {known}; give every worker the same send_to"
+
+    def _start_thread(self, name: str, loop: Callable[[threading.Event], None]) -> None:
+        thread = threading.Thread(target=loop, args=(self._stopping,), name=name, daemon=True)
+        thread.start()
+        self.health.watch(thread)
+
+    def _announce(self) -> None:
+        settings, parts = self._settings, self._parts
+        model = f" with model {self._supervisor.version}" if Part.GRADE in parts else ""
+        log.info("rop-worker %s%s, data in %s", __version__, model, self._spool.root)
+        if parts is not Part.ALL and (fault := broker_fault(settings)):
+            log.warning("starting all the same, though %s", fault)
+        if parts is not Part.LISTEN and settings.send_to:
+            log.info("reports go to %s", ", ".join(route.address for route in self._routes))
+            for route in self._routes:
+                if not route.verifies:
+                    log.warning("the certificate of %s is not checked (verify=no)", route.address)
+        elif parts is not Part.LISTEN:
+            log.warning("no destination is set (--send-to), so reports stay in %s", self._spool.reports)
+        log.info("metrics and probes at http://%s:%d/metrics", settings.http_host, settings.http_port)
+        if Part.LISTEN in parts:
+            secured = " with TLS" if settings.listen_tls else ""
+            log.info("ready: listening as %s on %s:%d%s", settings.ae_title, settings.host, settings.port, secured)
+        else:
+            log.info("ready to %s", " and ".join(str(part.name).lower() for part in parts))

@@ -1,0 +1,1 @@
+"""Which exam and infant an image belongs to, and corrections to that."""

@@ -1,0 +1,84 @@
+"""Birth data in a DICOM header, which has no attribute for it: coded context items, or labelled comments.
+
+Patient's Weight is the weight on the day of the exam, and is never taken for the birth weight.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from pydicom import Dataset, Sequence
+
+from reports import Birth
+from reports.subject import header_text
+from rop_clinical import Age
+from rop_worker.records.birth.values import UNITS, gestation_of, read_gestation, read_weight
+
+T = TypeVar("T")
+
+_GESTATION_CODES = ("76516-4", "18185-9")
+_WEIGHT_CODES = ("8339-4",)
+_COMMENTS = ("PatientComments", "AdditionalPatientHistory", "ImageComments", "StudyComments")
+_TODAY = ("corrected", "corr", r"corr\.", "current", "adjusted", "postmenstrual", "post-menstrual")
+_TODAYS = "".join(rf"(?<!{word}[ -])" for word in _TODAY) + r"(?<!\bc\.)"
+# Unless the word begins the next statement, as in "GA 26+3 corrected GA 34+1".
+_TODAYS_AFTER = r"(?! ?\(?(?:corrected|corr|adjusted)\b(?![ .:=-]*(?:\d|ga\b|gest|age\b|to\b)))"
+_IS = r"(?: at birth)?\s*[:=]?\s*"
+# Taken whole or not at all, so that the "26" of "26.5" or of "26+9" is never read as 26+0.
+_WEEKS, _DAYS = r"(?: ?(?:weeks?|wks?|w))?", r"(?: ?(?:days?|d|/7)\b)"
+_AGE = rf"\d\d{_WEEKS}(?: ?\+ ?\d{_DAYS}?|(?:,| and)? ?\d{_DAYS}|(?<=w)\d)?(?: ?(?:weeks|wks))?"
+_GESTATION = re.compile(
+    rf"{_TODAYS}\b(?:ga|gestational age|gestation){_IS}((?>{_AGE}))(?!\w|[.,/-]\d| ?\+){_TODAYS_AFTER}"
+)
+_AMOUNT = rf"(?:\d (?=\d{{3}}))?[\d.,]*\d(?:\s*(?:{'|'.join(UNITS)})\b)?"
+_WEIGHT = re.compile(rf"\b(?:bw|birth ?weight){_IS}((?>{_AMOUNT}))(?!(?<=kg) ?\d)")  # Not the "1kg" of "1kg 200g".
+
+
+def birth_in_header(header: Dataset) -> Birth:
+    comments = " ; ".join(header_text(header, keyword)[:10_240] for keyword in _COMMENTS)
+    comments = " ".join(comments.casefold().split())
+    return Birth(
+        _only(_coded_gestation, _items(header, _GESTATION_CODES))
+        or _only(read_gestation, (match[1] for match in _GESTATION.finditer(comments))),
+        _only(_coded_weight, _items(header, _WEIGHT_CODES))
+        or _only(lambda text: read_weight(text, None), (match[1] for match in _WEIGHT.finditer(comments))),
+    )
+
+
+def _only(read: Callable[..., T], written: Iterable[object]) -> T | None:
+    """The value, if all that can be read agree."""
+    values = set()
+    for one in written:
+        with suppress(ValueError):
+            values.add(read(one))
+    return values.pop() if len(values) == 1 else None
+
+
+def _items(header: Dataset, codes: tuple[str, ...]) -> Iterator[Dataset]:
+    for item in _sequence(header, "AcquisitionContextSequence"):
+        if _code(item, "ConceptNameCodeSequence") in codes:
+            yield item
+
+
+def _coded_gestation(item: Dataset) -> Age:
+    if written := header_text(item, "TextValue"):
+        return read_gestation(written)
+    unit = {"d": 1, "wk": 7}.get(_code(item, "MeasurementUnitsCodeSequence"), math.nan)
+    days = float(header_text(item, "NumericValue")) * unit
+    return gestation_of(round(days) if math.isfinite(days) else 0)
+
+
+def _coded_weight(item: Dataset) -> int:
+    number = header_text(item, "NumericValue") + _code(item, "MeasurementUnitsCodeSequence")
+    return read_weight(header_text(item, "TextValue") or number, None)
+
+
+def _code(item: Dataset, keyword: str) -> str:
+    return next((header_text(code, "CodeValue") for code in _sequence(item, keyword)), "")
+
+
+def _sequence(dataset: Dataset, keyword: str) -> list[Dataset]:
+    items = dataset.get(keyword)
+    return list(items) if isinstance(items, Sequence) else []

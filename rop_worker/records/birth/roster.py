@@ -1,0 +1,151 @@
+"""The ward's CSV roster. No message holds anything from it but line numbers."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from rop_clinical import Age
+from rop_worker.errors import UserError
+from rop_worker.records.birth.values import UNITS, gestation_of, read_dates, read_gestation, read_weight
+from rop_worker.spreadsheets import csv_readings, find_header, letters
+
+_MAX_MEGABYTES = 20
+_BLANKS = ("", "-", "?", "n/a", "na", "#n/a", "null", "none", "unknown")
+_UNIT = rf"(in)?({'|'.join(UNITS)})?"
+_GA = r"(ga|gest|gestation|gestage|gestationalage)"
+# Beside a column that says "at birth", a bare "GA" is today's.
+_GESTATIONS = (rf"(birth{_GA}|{_GA}atbirth)", rf"(birth)?{_GA}(atbirth)?")
+# By the letters of a column's name. A pattern counts only if no column has an earlier one.
+_COLUMNS = {
+    "id": (r"(patient|pat|pt|infant|baby|hospital|(medical)?record)(id|no|number)|mrn", r"id|patient"),
+    "issuer": (r"issuer(ofpatientid)?",),
+    "born": (r"(patient)?(birthdate|dateofbirth)|dob|born",),
+    "gestation": tuple(rf"{name}(in)?((weeks?|wks?|w)(days?|d)?)?" for name in _GESTATIONS),
+    "days": (*(rf"{name}(in)?(days?|d)" for name in _GESTATIONS), r"days"),
+    "weight": (rf"(birthweight|birthwt|bw|bwt|weightatbirth){_UNIT}", rf"(weight|wt){_UNIT}"),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What can be read of one row."""
+
+    line: int
+    gestational_age: Age | None
+    weight_grams: int | None
+    born: frozenset[date]  # Every reading of its birth date.
+    faults: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: Mapping[str, str]  # By the keys of `_COLUMNS`, without the blank ones.
+    weight_unit: str | None
+    overflows: bool
+
+    @property
+    def id(self) -> str:
+        return self.cells.get("id", "").casefold()
+
+    @property
+    def issuer(self) -> str:
+        return self.cells.get("issuer", "").casefold()
+
+    def read(self) -> Entry:
+        if self.overflows:
+            return Entry(self.line, None, None, frozenset(), ("it has more cells than there are columns",))
+        faults = [] if self.id else ["it has no patient ID"]
+        gestation, weight, born = None, None, frozenset[date]()
+        try:
+            gestation = self._gestation()
+        except ValueError as error:
+            faults.append(str(error))
+        try:
+            weight = read_weight(self.cells["weight"], self.weight_unit) if "weight" in self.cells else None
+        except ValueError as error:
+            faults.append(str(error))
+        try:
+            born = read_dates(self.cells["born"]) if "born" in self.cells else born
+        except ValueError as error:
+            faults.append(str(error))
+        return Entry(self.line, gestation, weight, born, tuple(faults))
+
+    def _gestation(self) -> Age | None:
+        weeks, days = (re.sub(r"[.,]0+$", "", self.cells.get(name, "")) for name in ("gestation", "days"))
+        if re.fullmatch(r"\d{3}", days) and not weeks:
+            return gestation_of(int(days))
+        return read_gestation(f"{weeks}+{days}" if days else weeks) if weeks or days else None
+
+
+def read_roster(path: Path) -> list[Row]:
+    # Names are not used, so any code page does.
+    if found := find_header(csv_readings(path, "the roster", _MAX_MEGABYTES, errors="replace"), _columns):
+        titles, columns, lines = found
+        return list(_rows(lines, titles, columns))
+    raise UserError(
+        "the roster has no line that names a patient ID column and a gestational age or birth weight column; "
+        "check the columns' names"
+    )
+
+
+def roster_faults(rows: Sequence[Row]) -> Iterator[str]:
+    first: dict[tuple[str, str], Entry] = {}
+    for row in rows:
+        entry = row.read()
+        yield from (f"line {row.line}: {fault}" for fault in entry.faults)
+        if row.id and disagree([first.setdefault((row.id, row.issuer), entry), entry]):
+            yield f"line {row.line}: it has the patient ID of line {first[row.id, row.issuer].line}, with other values"
+
+
+def disagree(entries: Sequence[Entry]) -> bool:
+    gestations, weights = {entry.gestational_age for entry in entries}, {entry.weight_grams for entry in entries}
+    dates = [entry.born for entry in entries if entry.born]
+    return (
+        len(gestations - {None}) > 1 or len(weights - {None}) > 1 or bool(dates and not frozenset.intersection(*dates))
+    )
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip()
+
+
+def _letters(title: str) -> str:
+    return letters(_plain(title))
+
+
+def _columns(titles: Sequence[str]) -> dict[str, int]:
+    """Empty unless this is the line of column names."""
+    found = {}
+    for name, patterns in _COLUMNS.items():
+        matches = (
+            [n for n, title in enumerate(titles) if re.fullmatch(pattern, _letters(title))] for pattern in patterns
+        )
+        if places := next(filter(None, matches), None):
+            found[name] = places
+    days = found["days"][0] if "days" in found else None
+    if days is not None and _letters(titles[days]) == "days" and days - 1 not in found.get("gestation", ()):
+        del found["days"]  # Away from the weeks, it may be days of life.
+    if "id" not in found or not found.keys() & {"gestation", "days", "weight"}:
+        return {}
+    if len(found["id"]) > 1:
+        exact = [place for place in found["id"] if _letters(titles[place]) == "patientid"]
+        if not exact:
+            raise UserError("the roster has several columns of IDs; name the one that the camera sends Patient ID")
+        found["id"] = exact
+    return {name: places[0] for name, places in found.items()}
+
+
+def _rows(lines: Iterator[tuple[int, list[str]]], titles: list[str], columns: dict[str, int]) -> Iterator[Row]:
+    unit = None
+    if "weight" in columns:
+        named = re.search(rf"({'|'.join(UNITS)})$", _letters(titles[columns["weight"]]))
+        unit = UNITS[named[1]] if named else None
+    for line, cells in lines:
+        values = {name: _plain(cells[place]) for name, place in columns.items() if place < len(cells)}
+        values = {name: value for name, value in values.items() if value.casefold() not in _BLANKS}
+        if values and cells != titles:
+            yield Row(line, values, unit, overflows=any(cells[len(titles) :]))

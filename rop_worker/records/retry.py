@@ -1,0 +1,114 @@
+"""What `rop retry` writes in the ledger. The running service does the work. Each function says what it did."""
+
+from collections.abc import Collection
+
+from sqlalchemy import delete, select, true, update
+from sqlalchemy.orm import Session
+
+from rop_worker.errors import UserError
+from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Hold, Ledger, Outbox, Revision, now
+from rop_worker.ledger.tables import ORIGINAL
+from rop_worker.monitoring.status import find_exam
+
+
+def try_now(ledger: Ledger, exam_id: str | None) -> str:
+    """End the waits after failures, for one exam or for all."""
+    with ledger.write() as session:
+        chosen = true() if exam_id is None else Exam.id == find_exam(session, exam_id)
+        failed = update(Exam).where(chosen, Exam.error.is_not(None), Exam.due_at.is_not(None))
+        exams = session.connection().execute(failed.values(due_at=now())).rowcount
+        stuck = update(Delivery).where(Delivery.undelivered())
+        if exam_id is not None:
+            stuck = stuck.where(Delivery.revision_id.in_(select(Revision.id).join(Exam).where(chosen)))
+        objects = session.connection().execute(stuck.values(due_at=now())).rowcount
+    if not (exams or objects):
+        return "Nothing has failed or awaits delivery."
+    return f"To be tried now: {_count(exams, 'exam')} and {_count(objects, 'undelivered object')}."
+
+
+def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
+    """Send the latest revision again under the same UIDs, and the images where they are wanted.
+
+    With no `destinations`, to those that it was meant for.
+    """
+    with ledger.write() as session:
+        exam = _lock(session, exam_id)
+        if not exam.revisions:
+            raise UserError(f"exam {exam.id[:8]} has no report to send")
+        revision = exam.revisions[-1]
+        if revision.removed:
+            raise UserError(
+                f"the report of exam {exam.id[:8]} was removed after the retention period; "
+                "send its images again and use --regrade"
+            )
+        outboxes = set(session.scalars(select(Outbox).where(Outbox.destination.in_(destinations))))
+        if unknown := set(destinations) - {outbox.destination for outbox in outboxes}:
+            raise UserError(f"the service has never run with the destination {min(unknown)}; start it so first")
+        outboxes = outboxes or {d.outbox for d in revision.deliveries if d.state is not DeliveryState.MOVED}
+        if not outboxes:
+            raise UserError(f"exam {exam.id[:8]} was reported while no destination was set; name one with --send-to")
+        current = (d for of in exam.revisions for d in of.deliveries if d.image_id or of is revision)
+        known = {(d.kind, d.image_id, d.outbox_id): d for d in current}
+        images = [] if exam.removed_at else [image.id for image in exam.images if not image.superseded]
+        objects = [*((kind, None) for kind in revision.objects), *((ORIGINAL, image_id) for image_id in images)]
+        wanted = [(kind, image_id, to.id) for to in outboxes for kind, image_id in objects if kind in to.objects]
+        if not wanted:
+            raise UserError(f"exam {exam.id[:8]} has none of the objects that are wanted there; use --regrade")
+        for kind, image_id, outbox_id in wanted:
+            if delivery := known.get((kind, image_id, outbox_id)):
+                delivery.restart()
+            else:
+                revision.deliveries.append(Delivery(kind=kind, image_id=image_id, outbox_id=outbox_id))
+        exam.unsent = False
+        names = ", ".join(sorted(outbox.destination for outbox in outboxes))
+        return f"Revision {revision.number} of exam {exam.id[:8]} will be sent to {names}."
+
+
+def give_up(ledger: Ledger, exam_id: str | None, destinations: Collection[str]) -> str:
+    """Stop trying to deliver to these destinations what waits now, of one exam or of all."""
+    with ledger.write() as session:
+        waiting = select(Delivery).join(Outbox).where(Delivery.undelivered(), Outbox.destination.in_(destinations))
+        if exam_id is not None:
+            waiting = waiting.join(Revision, Delivery.revision).where(Revision.exam_id == _lock(session, exam_id).id)
+        deliveries = session.scalars(waiting.with_for_update(of=Delivery)).all()
+        for delivery in deliveries:
+            session.add(delivery.drop("given up with rop retry"))
+    return f"{_count(len(deliveries), 'object')} will not be delivered to {', '.join(destinations)}."
+
+
+def regrade(ledger: Ledger, exam_id: str) -> str:
+    """Grade every image afresh, with the model that the workers have now, for a new revision."""
+    with ledger.write() as session:
+        exam = _lock(session, exam_id)
+        if not exam.image_count:
+            raise UserError(f"exam {exam.id[:8]} has no images: they were sent again as another exam's")
+        if exam.removed_at:
+            raise UserError(
+                f"the images of exam {exam.id[:8]} were removed after the retention period; send them again first"
+            )
+        exam.regrades += 1
+        exam.attempts = 0
+        for image in exam.images:
+            image.attempts = 0
+        # An exam that is still arriving keeps its quiet period.
+        exam.reopen(now() if exam.error or exam.due_at is None else exam.due_at)
+        return f"Exam {exam.id[:8]} will be graded again."
+
+
+def complete(ledger: Ledger, exam_id: str) -> str:
+    """End the quiet period, and the holds of open associations."""
+    with ledger.write() as session:
+        exam = _lock(session, exam_id)
+        if exam.state is ExamState.REPORTED:
+            return f"Exam {exam.id[:8]} is complete already."
+        exam.due_at = now()
+        session.execute(delete(Hold).where(Hold.exam_id == exam.id))
+        return f"Exam {exam.id[:8]} will be graded now, with the {_count(exam.image_count, 'image')} that it has."
+
+
+def _lock(session: Session, exam_id: str) -> Exam:
+    return session.get_one(Exam, find_exam(session, exam_id), with_for_update=True)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
