@@ -20,7 +20,7 @@ from dicom_node.objects.pixels import read_frames
 from dicom_node.privacy import silence_libraries
 from dicom_node.scp.admission import Association
 from dicom_node.scp.listener import Listener
-from dicom_node.scp.services import Received
+from dicom_node.scp.services import Arrival, Received
 from dicom_node.scu.outcomes import Outcome, Result, Timeouts
 from dicom_node.scu.sender import echo, store
 
@@ -31,6 +31,7 @@ __all__ = [
     "MAX_FRAME_PIXELS",
     "MAX_OBJECT_BYTES",
     "AllowedCaller",
+    "Arrival",
     "Association",
     "CannotUnderstandError",
     "DamagedError",

@@ -24,7 +24,7 @@ from dicom_node.scp.admission import Admission, Association, Caller
 from dicom_node.scp.arrival import share_one_heap
 from dicom_node.scp.connections import Server
 from dicom_node.scp.negotiation import Proposal
-from dicom_node.scp.services import Received, Services
+from dicom_node.scp.services import Arrival, Received, Services
 from dicom_node.scp.upper_layer import Ended, Link
 from dicom_node.transport import cut_off
 
@@ -66,6 +66,8 @@ class Listener:
         on_close: Callable[[Association], None] | None = None,
         on_reject: Callable[[Association], None] | None = None,
         on_decline: Callable[[Association], None] | None = None,
+        on_begin: Callable[[Arrival], None] | None = None,
+        on_loss: Callable[[Arrival, str], None] | None = None,
         on_commitment: Callable[[Association, Dataset], None] | None = None,
         ssl_context: ssl.SSLContext | None = None,
         scratch_folder: Path | None = None,
@@ -75,6 +77,7 @@ class Listener:
     ) -> None:
         self.ae_title, self.host, self.port = checked_ae_title(ae_title), host, port
         self._on_open, self._on_close, self._on_reject = on_open, on_close, on_reject
+        self._on_begin, self._on_loss = on_begin, on_loss
         self._ssl_context, self._idle_seconds = ssl_context, idle_seconds
         self._admission = Admission(self.ae_title, allowed, max_associations)
         self._services = Services(

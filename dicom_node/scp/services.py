@@ -16,7 +16,8 @@ from dicom_node.conformance import ACCEPTED_CLASSES, ACCEPTED_SYNTAXES, STORAGE_
 from dicom_node.errors import CannotUnderstandError, DicomError, OutOfResourcesError, ProtocolError
 from dicom_node.privacy import log_failure
 from dicom_node.scp.admission import Association, Caller
-from dicom_node.scp.arrival import FAVOURED, IN_HAND_BYTES, Arrival, Budget
+from dicom_node.scp.arrival import FAVOURED, IN_HAND_BYTES, Budget
+from dicom_node.scp.arrival import Arrival as Buffer
 from dicom_node.scp.messages import C_CANCEL, C_ECHO, C_STORE, N_EVENT_REPORT, Request
 from dicom_node.scp.negotiation import Context
 
@@ -39,6 +40,17 @@ class Received:
     transfer_syntax_uid: str
     data: bytes = field(repr=False)
     """A complete DICOM file: preamble and file meta, then the data set exactly as it arrived."""
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """An object that has begun to arrive. The UIDs are the sender's claims, and are empty if it gave none."""
+
+    association: Association
+    sop_class_uid: str
+    sop_instance_uid: str
+    start: bytes = field(repr=False)
+    """The beginning of the object as a DICOM file, cut anywhere: at most 256 KiB."""
 
 
 class Services:
@@ -80,7 +92,7 @@ class Services:
 
     def _store(self, caller: Caller, request: Request, syntax: str) -> tuple[int, str]:
         association = caller.association
-        arrival = Arrival(request.file_start(syntax), self._max_object_bytes, self._scratch_folder, self._favours)
+        arrival = Buffer(request.file_start(syntax), self._max_object_bytes, self._scratch_folder, self._favours)
         with closing(arrival):
             try:
                 if request.has_data_set:
@@ -105,7 +117,7 @@ class Services:
         log.warning("Refused an object from %r at %s: %s", association.calling_ae_title, association.host, cause)
         return status, cause
 
-    def _hand_over(self, association: Association, request: Request, syntax: str, arrival: Arrival) -> None:
+    def _hand_over(self, association: Association, request: Request, syntax: str, arrival: Buffer) -> None:
         if arrival.size > self._max_object_bytes:
             self._on_decline(association)
             limit = f"{self._max_object_bytes / 2**20:g} MiB"
