@@ -25,6 +25,7 @@ class Queue(StrEnum):
     """Each queue has one task, of the same name."""
 
     GRADE = "grade"  # Takes an exam's id.
+    ISSUE = "issue"  # Takes an exam's id.
     DELIVER = "deliver"  # Takes an outbox's id.
 
 
@@ -42,6 +43,12 @@ class _WaitingChannel(memory.Channel):
 class _EmbeddedTransport(memory.Transport):
     Channel = _WaitingChannel
     polling_interval = 0.05
+
+
+def redis_url(settings: Settings) -> str:
+    """The URL to give `Publisher` and `consume` for the Redis of these settings."""
+    assert settings.broker_url is not None
+    return settings.broker_url.get_secret_value()
 
 
 def broker_fault(settings: Settings) -> str | None:
