@@ -4,8 +4,19 @@ from dataclasses import dataclass
 
 from pydicom.uid import ComprehensiveSRStorage, EncapsulatedPDFStorage
 
+from reports.document import Pictures, ReportDocument, Study, Subject
 from reports.identity import Kind, instance_uid, is_own_object, series_uid
-from reports.report import Birth, EarlierReport, ImageReference, OtherExam, Paper, Picture, Report, SourceImage
+from reports.report import (
+    Birth,
+    EarlierReport,
+    ImageReference,
+    OtherExam,
+    Paper,
+    Picture,
+    Report,
+    SourceImage,
+    as_report,
+)
 from reports.result import result_of
 
 __all__ = [
@@ -17,9 +28,13 @@ __all__ = [
     "OtherExam",
     "Paper",
     "Picture",
+    "Pictures",
     "Rendered",
     "Report",
+    "ReportDocument",
     "SourceImage",
+    "Study",
+    "Subject",
     "instance_uid",
     "is_own_object",
     "render",
@@ -44,11 +59,11 @@ class Rendered:
     objects: tuple[DicomObject, ...]  # The PDF first. Empty when the report has no header.
 
 
-def render_pdf(report: Report) -> bytes:
+def render_pdf(document: ReportDocument | Report, pictures: Pictures | None = None) -> bytes:
     """The PDF alone."""
     from reports.pdf import write_pdf
 
-    return write_pdf(report)
+    return write_pdf(as_report(document, pictures))
 
 
 def render_key_image(report: Report) -> DicomObject:
@@ -60,13 +75,14 @@ def render_key_image(report: Report) -> DicomObject:
     return DicomObject(Kind.KEY, dataset.SOPClassUID, dataset.SOPInstanceUID, encode(dataset))
 
 
-def render(report: Report) -> Rendered:
+def render(document: ReportDocument | Report, pictures: Pictures | None = None, *, key_image: bool = False) -> Rendered:
     """The PDF and, for a report with a header, the Encapsulated PDF and the SR to file in the source study."""
     # Imported here, so that a listener can ask `is_own_object` without loading reportlab.
     from reports.encapsulated import encapsulate
     from reports.filing import encode
     from reports.sr import structured_report
 
+    report = as_report(document, pictures)
     if report.header is None:
         return Rendered(render_pdf(report), ())
 
@@ -75,4 +91,5 @@ def render(report: Report) -> Rendered:
 
     structured = filed(Kind.SR, ComprehensiveSRStorage, structured_report(report))
     pdf = render_pdf(report)
-    return Rendered(pdf, (filed(Kind.PDF, EncapsulatedPDFStorage, encode(encapsulate(report, pdf))), structured))
+    more = (render_key_image(report),) if key_image else ()
+    return Rendered(pdf, (filed(Kind.PDF, EncapsulatedPDFStorage, encode(encapsulate(report, pdf))), structured, *more))

@@ -1,65 +1,27 @@
 """Everything that a report is made from. The same value always gives the same bytes."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from datetime import date, datetime
-from enum import StrEnum
+from base64 import b64decode
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
 
 from pydicom import Dataset
 
-from rop_clinical import Age, ExamResult, ImageFindings, Laterality, Visit
+from reports.document import (
+    Birth,
+    EarlierReport,
+    ImageReference,
+    OtherExam,
+    Paper,
+    Picture,
+    Pictures,
+    ReportDocument,
+    SourceImage,
+)
+from rop_clinical import ExamResult, ImageFindings
 
-
-class Paper(StrEnum):
-    A4 = "a4"
-    LETTER = "letter"
-
-
-@dataclass(frozen=True)
-class Picture:
-    size: tuple[int, int]  # Columns and rows of the source frame, in which the findings give their positions.
-    preview: bytes  # JPEG of the whole frame, at any size.
-    # PNG of the preview's size: ridge in red, vessels in green, disc in blue. A fourth channel, if any, is a heat map.
-    masks: bytes | None = None
-
-
-@dataclass(frozen=True)
-class ImageReference:
-    series_uid: str
-    sop_class_uid: str
-    sop_instance_uid: str
-    frame: int | None = None  # Counted from 1, and given only for a multi-frame object.
-
-
-@dataclass(frozen=True)
-class SourceImage:
-    reference: ImageReference | None = None  # None for a file that is not DICOM.
-    load_picture: Callable[[], Picture | None] | None = None  # Called when drawn; None for an undecodable image.
-    label: str = ""  # What a reader knows it by: a file name, or "Series 1, image 4".
-
-
-@dataclass(frozen=True)
-class EarlierReport:
-    """A report in the same study."""
-
-    id: str
-    revision: int
-
-
-@dataclass(frozen=True)
-class Birth:
-    gestational_age: Age | None = None
-    weight_grams: int | None = None
-    born: date | None = None  # Printed if the header has no birth date.
-
-
-@dataclass(frozen=True)
-class OtherExam:
-    """Another exam of the same infant, earlier or later."""
-
-    visit: Visit
-    key_images: Mapping[Laterality, tuple[SourceImage, ImageFindings]] = field(default_factory=dict)
-    doubt: str = ""  # Why it may be another infant's, though its identifiers agree.
+__all__ = ["Birth", "EarlierReport", "ImageReference", "OtherExam", "Paper", "Picture", "Report", "SourceImage"]
 
 
 @dataclass(frozen=True)
@@ -75,7 +37,7 @@ class Report:
     flags: tuple[str, ...] = ()  # Sentences that the reader must see, such as why grading failed.
     replaces: EarlierReport | None = None
     withdrawal: str | None = None  # Why `replaces` no longer stands. Such a report shows nothing of `exam`.
-    birth: Birth = Birth()
+    birth: Birth = field(default_factory=Birth)
     history: tuple[OtherExam, ...] = ()  # In any order.
     logo: bytes | None = None  # PNG or JPEG.
     site_name: str = ""  # Empty: the header's institution.
@@ -93,3 +55,43 @@ class Report:
 
     def image(self, findings: ImageFindings) -> SourceImage:
         return self.images.get(findings.source, SourceImage())
+
+
+def as_report(document: ReportDocument | Report, pictures: Pictures | None = None) -> Report:
+    if isinstance(document, Report):
+        return document
+
+    def loaded(source: SourceImage) -> SourceImage:
+        return replace(source, load_picture=partial(pictures, source.picture) if pictures and source.picture else None)
+
+    header, subject, study = None, document.subject, document.study
+    if study:
+        header = Dataset()
+        header.PatientName, header.PatientID, header.IssuerOfPatientID = subject.name, subject.id, subject.issuer
+        header.PatientSex, header.PatientBirthDate = subject.sex, subject.birth_date
+        header.StudyInstanceUID, header.StudyID, header.AccessionNumber = study.uid, study.id, study.accession
+        header.StudyDate, header.StudyTime, header.StudyDescription = study.date, study.time, study.description
+        header.ReferringPhysicianName, header.TimezoneOffsetFromUTC = subject.referrer, study.utc_offset
+        header.AcquisitionDateTime = f"{document.taken:%Y%m%d%H%M%S}" if document.taken else ""
+    history = (
+        replace(other, key_images={side: (loaded(s), f) for side, (s, f) in other.key_images.items()})
+        for other in document.history
+    )
+    return Report(
+        document.id,
+        document.revision,
+        document.created,
+        document.software_version,
+        document.model_version,
+        document.exam,
+        header,
+        {name: loaded(source) for name, source in document.images.items()},
+        document.flags,
+        document.replaces,
+        document.withdrawal,
+        document.birth,
+        tuple(history),
+        b64decode(document.logo) if document.logo else None,
+        document.site_name,
+        document.paper,
+    )

@@ -3,12 +3,14 @@
 from typing import Any
 
 from reports.course import course_of
-from reports.report import Report
+from reports.document import ReportDocument
+from reports.report import Report, as_report
 from reports.subject import subject_of
 from rop_clinical import summarise
 
 
-def result_of(report: Report) -> dict[str, Any]:
+def result_of(document: ReportDocument | Report) -> dict[str, Any]:
+    report = as_report(document)
     if report.withdrawn:
         return {"withdrawn": report.withdrawal, "flags": list(report.flags)}
     gestation, age, course = report.birth.gestational_age, subject_of(report).postmenstrual_age, course_of(report)

@@ -221,7 +221,7 @@ def replacement(report: Report) -> str:
     earlier = report.replaces
     if earlier is None:
         return ""
-    name = f"revision {earlier.revision}" + ("" if earlier.id == report.id else f" of report {one_line(earlier.id)}")
+    name = f"revision {earlier.revision}"
     return f"Do not act on {name}: it is withdrawn" if report.withdrawn else f"This report replaces {name}"
 
 

@@ -139,6 +139,7 @@ class ImageFindings:
     implied_laterality: Laterality | None = None  # From the disc and the fovea.
     fingerprint: int = 0  # A perceptual hash: copies of one photograph differ in few bits.
     after_laser: AfterLaser | None = None  # Set by the rules on each image of a treated eye; never by a grader.
+    possible_laser: bool = False  # It resembles a lasered retina. Only ever a notice to check the treatment record.
 
     def __post_init__(self) -> None:
         numbers = [self.rop_probability or 0.0, self.quality or 0.0, *(self.fovea or ())]

@@ -102,6 +102,7 @@ def _image(image: ImageFindings) -> dict[str, Any]:
         "zone": _grade(image.zone),
         "severity": _grade(image_severity(image)),
         **_signs(image),
+        "possible_laser": image.possible_laser,
         "vascular": _vascular(image.vascular),
         "clock_hours": sorted(image.clock_hours),
         "clock_hours_approximate": image.clock_hours_approximate,

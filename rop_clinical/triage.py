@@ -53,6 +53,11 @@ class Cause(Enum):
     SIDE_CONFLICT = (Priority.INCOMPLETE, "the disc and fovea suggest the other eye")
     IMAGE_UNSEEN = (Priority.INCOMPLETE, "an image could not be read or graded, and may show anything")
 
+    def __new__(cls, priority: Priority, text: str) -> "Cause":
+        cause = object.__new__(cls)
+        cause._value_ = text
+        return cause
+
     def __init__(self, priority: Priority, text: str) -> None:
         self.priority = priority
         self.text = text

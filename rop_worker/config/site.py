@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from typing import Annotated, Self
+from zoneinfo import ZoneInfo
 
 from PIL import Image, ImageOps
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
 
 from reports import Paper, Report
-from rop_clinical import DEFAULT_ADVICE, AdviceTable, FollowUp, Plus, Priority, Stage, Zone, advise
+from rop_clinical import DEFAULT_ADVICE, DEFAULT_MIN_VIEWS, AdviceTable, FollowUp, Plus, Priority, Stage, Zone, advise
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.records.birth.lookup import find_birth
@@ -25,6 +26,8 @@ class Site:
     logo: bytes | None
     advice: AdviceTable
     roster: Path | None  # Read for each report, since the ward edits it while the service runs.
+    min_views: int = DEFAULT_MIN_VIEWS
+    time_zone: ZoneInfo | None = None  # None is the machine's.
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -34,6 +37,8 @@ class Site:
             read_logo(settings.logo) if settings.logo else None,
             read_advice(settings.advice) if settings.advice else DEFAULT_ADVICE,
             settings.roster,
+            settings.min_views,
+            getattr(settings, "time_zone", None),
         )
 
     def apply(self, report: Report) -> Report:

@@ -1,0 +1,170 @@
+"""The report document: one stored value that holds all that any output shows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
+from enum import StrEnum
+from functools import cache
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+
+from rop_clinical import Age, ExamResult, ImageFindings, Laterality, Visit
+
+
+class Paper(StrEnum):
+    A4 = "a4"
+    LETTER = "letter"
+
+
+@dataclass(frozen=True)
+class Picture:
+    size: tuple[int, int]  # Columns and rows of the source frame, in which the findings give their positions.
+    preview: bytes  # JPEG of the whole frame, at any size.
+    # PNG of the preview's size: ridge in red, vessels in green, disc in blue. A fourth channel, if any, is a heat map.
+    masks: bytes | None = None
+
+
+Pictures = Callable[[str], Picture | None]
+"""Loads the picture that a `SourceImage` names, or gives None if it is gone."""
+
+
+@dataclass(frozen=True)
+class ImageReference:
+    series_uid: str
+    sop_class_uid: str
+    sop_instance_uid: str
+    frame: int | None = None  # Counted from 1, and given only for a multi-frame object.
+
+
+@dataclass(frozen=True)
+class SourceImage:
+    reference: ImageReference | None = None  # None for a file that is not DICOM.
+    label: str = ""  # What a reader knows it by: a file name, or "Series 1, image 4".
+    picture: str | None = None  # A key for `Pictures`. None for an image that was never decoded.
+    load_picture: Any = None
+
+    def __post_init__(self) -> None:
+        if callable(self.label) or self.label is None:  # The earlier order of arguments.
+            object.__setattr__(self, "load_picture", self.label)
+            object.__setattr__(self, "label", self.picture or "")
+            object.__setattr__(self, "picture", None)
+
+
+@dataclass(frozen=True)
+class EarlierReport:
+    """An earlier revision, in the same study."""
+
+    id: str
+    revision: int
+
+
+@dataclass(frozen=True)
+class Birth:
+    gestational_age: Age | None = None
+    weight_grams: int | None = None
+    born: date | None = None  # From the roster. Printed if the header has no birth date.
+
+
+@dataclass(frozen=True, repr=False)
+class Subject:
+    """The infant and the exam, as the header gives them. Names are in DICOM's form, `Family^Given`."""
+
+    name: str = ""
+    id: str = ""
+    issuer: str = ""
+    sex: str = ""  # M, F, O or empty.
+    birth_date: date | None = None
+    exam_date: date | None = None  # In the site's time zone, as is the time.
+    exam_time: time | None = None
+    exam_zone: str = ""  # That zone's name on the day, such as CET.
+    photographer: str = ""
+    referrer: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Study:
+    """The source study's attributes, under which the DICOM objects are filed."""
+
+    uid: str = ""
+    id: str = ""
+    accession: str = ""
+    description: str = ""
+    date: str = ""
+    time: str = ""
+    utc_offset: str = ""
+
+
+@dataclass(frozen=True)
+class OtherExam:
+    """Another exam of the same infant, earlier or later."""
+
+    visit: Visit
+    key_images: Mapping[Laterality, tuple[SourceImage, ImageFindings]] = field(default_factory=dict)
+    doubt: str = ""  # Why it may be another infant's, though its identifiers agree.
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ReportDocument:
+    """One revision of an exam's report. The same document and pictures always give the same bytes."""
+
+    format: Literal[1] = 1
+    id: str  # Random, and new for each revision. Its DICOM UIDs derive from it.
+    exam_id: str
+    revision: int  # From 1.
+    created: datetime  # In the site's time zone.
+    created_zone: str = ""  # That zone's name, which JSON's dates cannot hold.
+    software_version: str
+    model_version: str
+    exam: ExamResult
+    taken: datetime | None = None  # By the camera's clock, as `Visit.when`.
+    subject: Subject = Subject()
+    study: Study | None = None  # None gives a PDF but no DICOM objects.
+    birth: Birth = Birth()
+    images: Mapping[str, SourceImage] = field(default_factory=dict)  # By `ImageFindings.source`.
+    flags: tuple[str, ...] = ()  # Sentences that the reader must see, such as why grading failed.
+    history: tuple[OtherExam, ...] = ()  # Oldest first.
+    historical: bool = False  # An old study, which calls for no action now.
+    replaces: EarlierReport | None = None
+    withdrawal: str | None = None  # Why `replaces` no longer stands. Such a report shows nothing of `exam`.
+    site_name: str = ""
+    logo: str | None = None  # A PNG in base 64.
+    paper: Paper = Paper.A4
+
+    def __post_init__(self) -> None:
+        if self.revision < 1:
+            raise ValueError("revisions are counted from 1")
+        if self.withdrawal is not None and self.replaces is None:
+            raise ValueError("a withdrawal must name the report that it withdraws")
+
+    @property
+    def withdrawn(self) -> bool:
+        return self.withdrawal is not None
+
+    def image(self, findings: ImageFindings) -> SourceImage:
+        """Where these findings came from."""
+        return self.images.get(findings.source, SourceImage())
+
+    def key_images(self) -> dict[Laterality, tuple[SourceImage, ImageFindings]]:
+        """The image that stands for each eye."""
+        return {eye.laterality: (self.image(eye.images[0]), eye.images[0]) for eye in self.exam.eyes if eye.laterality}
+
+    def as_other_exam(self, doubt: str = "") -> OtherExam | None:
+        """This exam, for the history of another. None if it is withdrawn or undated."""
+        if self.withdrawn or self.taken is None:
+            return None
+        return OtherExam(Visit.of(self.exam, self.taken, self.model_version), self.key_images(), doubt)
+
+    def to_json(self) -> dict[str, Any]:
+        """As plain JSON values, to store."""
+        return _adapter().dump_python(self, mode="json")
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "ReportDocument":
+        """From what `to_json` gave. Raises ValueError for anything else."""
+        return _adapter().validate_python(stored)
+
+
+@cache
+def _adapter() -> TypeAdapter[ReportDocument]:
+    return TypeAdapter(ReportDocument)
