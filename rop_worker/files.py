@@ -14,7 +14,12 @@ def replacing(target: Path) -> Iterator[Path]:
         draft = Path(scratch, target.name)
         yield draft
         sync(draft)
-        draft.replace(target)
+        put_in_place(draft, target)
+
+
+def put_in_place(draft: Path, target: Path) -> None:
+    """Rename a draft that has been synced. From here on it is at `target`, even after a power cut."""
+    draft.replace(target)
     sync(target.parent)
 
 

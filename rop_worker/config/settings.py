@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
@@ -122,6 +123,7 @@ class Settings(BaseSettings):
     port: _Port = 11112
     ae_title: Annotated[str, AfterValidator(_ae_title)] = "ROP"
     allowed_callers: Annotated[_List, AfterValidator(_callers)] = ()
+    backfill_callers: Annotated[_List, AfterValidator(_callers)] = ()
     quiet_seconds: Annotated[float, Field(ge=0, le=86_400), _Number] = 60
     hold_seconds: _Seconds = 900
 
@@ -142,6 +144,7 @@ class Settings(BaseSettings):
     task_timeout_seconds: _Seconds = 300
 
     site_name: str = ""
+    time_zone: ZoneInfo | None = None
     logo: _Path | None = None
     advice: _Path | None = None
     roster: _Path | None = None
