@@ -1,68 +1,320 @@
-"""Photographs on disk: finding them, telling their side from their name, and reading JPEG and PNG."""
+"""Files on disk: finding those that may hold an image, reading pictures, and telling their side from their name.
 
+A file is judged by its content. A fault of the content raises UndecodableError or OverLimitError; OSError always
+means that the file could not be read.
+"""
+
+import errno
+import os
 import re
-from collections.abc import Iterable
+import struct
+import zipfile
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.MpoImagePlugin import MpoImageFile
+from PIL.TiffImagePlugin import TiffImageFile
+from pydicom.uid import MediaStorageDirectoryStorage
 
-from rop_clinical import Laterality
+from dicom_node import MAX_FRAMES, MAX_OBJECT_BYTES, DamagedError, DicomError, OverLimitError, UndecodableError
+from dicom_node.objects.codestream import JPEG_START, check_frame_size, check_jpeg_2000_is_whole, decode_lossy_jpeg
+from dicom_node.objects.damage import check_not_filled
+from dicom_node.objects.pdf import holds_photographs
+from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError
 
 PHOTOGRAPH_SUFFIXES = {".jpg", ".jpeg", ".png"}
-# Pictures in other formats are found too, so that they are listed as not graded and never pass unmentioned.
-_OTHER_SUFFIXES = {".dcm", ".dicom", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".heic", ".avi", ".mov", ".mp4"}
+
+_START_BYTES = 1024
+_MP_ENTRIES = 0xB002
+_NOT_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}  # Pillow knows these, but cannot decode them itself.
+_PICTURE_STARTS = (JPEG_START, b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_DICOM = re.compile(rb".{128}DICM|[\x02\x08]\0[\0-\x20]\0|\0\x08\0[\0-\x20][A-Z]{2}", re.DOTALL)
+_VIDEO = re.compile(
+    rb"RIFF....AVI |....(?:ftyp(?!hei|hev|mif1|msf1|avif|crx)|moov|mdat|wide)|\x1a\x45\xdf\xa3|\0\0\x01[\xb3\xba]"
+    rb"|\x30\x26\xb2\x75|FLV\x01|OggS|(?:G.{187}){4}|(?:....G.{187}){4}",
+    re.DOTALL,
+)
+_ENCODED_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{60,76}+\s*+){30}|\\pict\b")  # In mail, HTML, XML or RTF.
+_OFFICE_TEXT = re.compile(r".*(?:\.xml|\.rels|\.rdf|\.vml|/)|mimetype|.*(?:thumbnail\.\w+|printerSettings\d*\.bin)")
+_LITTER_FOLDERS = re.compile(
+    r"@eaDir|@Recycle|@Recently-Snapshot|\.@__thumb|[#.]recycle|[#.~]snapshots?|\.zfs|\$RECYCLE\.BIN|RECYCLER"
+    r"|System Volume Information|DfsrPrivate|__MACOSX|\.AppleDouble|\.Spotlight-V100|\.fseventsd|\.TemporaryItems"
+    r"|\.DocumentRevisions-V100|\.Trash(?:es|-\d+)?|\.thumbnails|lost\+found|\.stversions|\.git",
+    re.IGNORECASE,
+)
+_LITTER_FILES = re.compile(
+    r"\._.*|\.DS_Store|\.localized|\.VolumeIcon\.icns|Icon\r|(?:eh)?thumbs(?:_vista)?\.db(?::\w+)?|desktop\.ini"
+    r"|~\$.*|\.~lock\..*|\.directory|\.nomedia|\.(?:git)?keep|.*:Zone\.Identifier",
+    re.IGNORECASE,
+)
+_MASK_NAME = re.compile(r".*\.(?:ridge|vessels|disc)\.png")
+_OWN_PDF = re.compile(rb"/Creator \(rop(?:-|\\055)worker ")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _SIDES = {Laterality.RIGHT: {"r", "od", "re", "right"}, Laterality.LEFT: {"l", "os", "le", "left"}}
+_SIDE_IN_NAME = re.compile(
+    r"""
+      (?<![a-z])(od|os|right|left)(?:eye)?(?![a-z])
+    | (?:^|[_\d])([rl])(?=[_\d]|-\d|\ \(\d|$) | \d-([rl])(?![a-z])  # Among words, a lone letter is an initial.
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# Le is also a surname, and re a prefix: they count in capitals or among numbers, and where nothing else gives a side.
+_RE_OR_LE = re.compile(
+    r"(?i:(?:^|\d[_-]?)([rl]e)(?=[_-]?\d|$))|[_-]([RL]E)(?=[_\d]|-\d|$)|^([RL]E)_(?i:temp|nas|sup|inf|post|cent|disc)"
+)
 
 
-def read_photograph(path: Path) -> NDArray[np.uint8]:
-    """The picture as a viewer shows it. Raises OSError if it cannot be decoded."""
-    try:
-        with Image.open(path) as image:
-            upright = ImageOps.exif_transpose(image)
-            if upright.has_transparency_data:
-                upright = Image.alpha_composite(Image.new("RGBA", upright.size, "black"), upright.convert("RGBA"))
-            return np.asarray(upright.convert("RGB"))
-    except (SyntaxError, ValueError) as error:  # Pillow's words for some kinds of damage.
-        raise OSError(str(error)) from error
+def find_files(paths: Iterable[Path], passed_over: Callable[[Path], None] = lambda _: None) -> list[Path]:
+    """Each named file, and all under each named folder that is or may hold an image, once each.
 
-
-def find_files(paths: Iterable[Path]) -> list[Path]:
-    """Each named file, and the DICOM, JPEG and PNG files anywhere under each named folder, once each."""
-    files: dict[Path, Path] = {}
+    What cannot be read is among them, even a folder. `passed_over` is called with each file that cannot show an eye,
+    such as plain text. Litter, DICOMDIR and our own PDFs and masks are left out without a word.
+    """
+    files: dict[str, Path] = {}
     for path in paths:
-        if not path.exists():
+        if not os.path.lexists(path):
             raise UserError(f"{path} does not exist")
-        found = sorted(filter(_is_image, path.rglob("*"))) if path.is_dir() else [path]
+        found = sorted(_walk(path, set(), passed_over)) if path.is_dir() else [path]
         if not found:
             raise UserError(f"{path} holds no DICOM, JPEG or PNG file")
         for file in found:
-            files.setdefault(file.resolve(), file)
+            files.setdefault(os.path.realpath(file), file)
     return list(files.values())
+
+
+def is_photograph(path: Path) -> bool:
+    """Whether the file is a picture in a format that Pillow reads, even a damaged one, and not DICOM."""
+    start = _start(path)
+    if not start or _DICOM.match(start):
+        return False
+    if start.startswith(_PICTURE_STARTS):
+        return True
+    try:
+        with _blaming_the_content(), Image.open(path) as image:
+            return image.format not in _NOT_PICTURES
+    except OverLimitError:
+        return True
+    except UndecodableError:
+        return False
+
+
+def refusal_of_file(path: Path) -> Refusal:
+    """Why a file that is neither a photograph nor readable DICOM is not graded."""
+    try:
+        start = _start(path)
+    except OSError:
+        return Refusal.UNDECODABLE
+    if _DICOM.match(start) or not start.strip(b"\0"):
+        return Refusal.UNDECODABLE
+    if _VIDEO.match(start):
+        return Refusal.VIDEO
+    if b"%PDF-" in start or _office_parts(path):
+        return Refusal.IN_DOCUMENT
+    return Refusal.UNDECODABLE if _is_named_as_an_image(path) else Refusal.UNSUPPORTED
+
+
+def count_photographs(path: Path) -> int:
+    """How many pictures `read_photographs` gives, and one more if it ends in damage."""
+    count = 0
+    try:
+        with _blaming_the_content(), _open(_content(path)) as image:
+            for _ in _pages(image):
+                count += 1
+    except DicomError:
+        count += 1
+    return count
+
+
+def read_photographs(path: Path) -> Iterator[NDArray[np.uint8]]:
+    """Each page as a viewer shows it, rows x columns x RGB. Raises DamagedError at one that is not whole."""
+    content = _content(path)
+    with _blaming_the_content(), _open(content) as image:
+        for page in _pages(image):
+            if page == MAX_FRAMES:
+                raise OverLimitError(f"the file has more pages than the limit of {MAX_FRAMES:,}")
+            check_frame_size(image.height, image.width)
+            if image.format == "JPEG2000":
+                check_jpeg_2000_is_whole(content)
+            is_jpeg = page == 0 and content.startswith(JPEG_START)
+            rgb = _to_rgb(Image.fromarray(decode_lossy_jpeg(content)[0]) if is_jpeg else image)
+            check_not_filled(np.asarray(rgb))
+            turn = _UPRIGHT.get(_orientation(image))
+            yield np.asarray(rgb if turn is None else rgb.transpose(turn))
+
+
+def read_photograph(path: Path) -> NDArray[np.uint8]:
+    """The first of `read_photographs`."""
+    return next(read_photographs(path))
 
 
 def side_from_name(path: Path) -> Laterality | None:
     """The side that a whole word of the file's name gives, or its folder's whole name: `OD_1.jpg`, `left/2.png`."""
-    stem = path.stem.lower()
-    words = {
-        *re.findall(r"(?<![a-z])(od|os|right|left)(?:eye)?(?![a-z])", stem),
-        *re.findall(r"(?:^|_)([rl])(?=[_\d]|$)", stem),  # Between spaces, a lone letter is an initial.
-    }
+    found = _SIDE_IN_NAME.findall(path.stem) or _RE_OR_LE.findall(path.stem)
+    words = {word.lower() for groups in found for word in groups}
     sides = {side for side, names in _SIDES.items() if words & names or side is side_of_folder(path.parent)}
     return sides.pop() if len(sides) == 1 else None
 
 
 def side_of_folder(folder: Path) -> Laterality | None:
+    """The side that a folder is named for."""
     name = re.sub(r"[\W_]*eye$", "", folder.name.lower())
     return next((side for side, names in _SIDES.items() if name in names), None)
 
 
-def _is_image(path: Path) -> bool:
-    if not path.is_file() or path.name.startswith(".") or path.name.upper() == "DICOMDIR":
-        return False
-    if path.suffix.lower() in PHOTOGRAPH_SUFFIXES | _OTHER_SUFFIXES:
+def _walk(folder: Path, visited: set[Path], passed_over: Callable[[Path], None]) -> Iterator[Path]:
+    if folder.resolve() in visited:  # Links may form a loop.
+        return
+    visited.add(folder.resolve())
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError:
+        yield folder
+        return
+    for path in entries:
+        try:
+            if _LITTER_FOLDERS.fullmatch(path.name):
+                continue
+            if path.is_dir():
+                yield from _walk(path, visited, passed_over)
+            elif _is_litter_or_ours(path):
+                continue
+            elif _may_show_an_eye(path):
+                yield path
+            else:
+                passed_over(path)
+        except (OSError, OverLimitError):
+            yield path
+
+
+def _is_litter_or_ours(path: Path) -> bool:
+    start = _start(path)
+    if _DICOM.match(start):
+        return MediaStorageDirectoryStorage.encode() in start[:256]
+    if _LITTER_FILES.fullmatch(path.name):
+        return not start.startswith(_PICTURE_STARTS)
+    if _MASK_NAME.fullmatch(path.name):
+        return start.startswith(b"\x89PNG") and start[25:26] == b"\0"  # Grey, as masks are written.
+    return start.startswith(b"%PDF-") and _OWN_PDF.search(_content(path)) is not None
+
+
+def _may_show_an_eye(path: Path) -> bool:
+    start = _start(path)
+    if not start or _DICOM.match(start) or is_photograph(path):
         return True
+    if b"%PDF-" in start:
+        pdf = _content(path)
+        return b"%%EOF" not in pdf[-_START_BYTES:] or holds_photographs(pdf)
+    if parts := _office_parts(path):
+        return not all(_OFFICE_TEXT.fullmatch(part) for part in parts)
+    if _is_named_as_an_image(path) or not _is_text(start):  # A failed download leaves text under the image's name.
+        return True
+    content = _content(path)
+    return not _is_text(content) or _ENCODED_FILE.search(content) is not None
+
+
+def _is_text(content: bytes) -> bool:
+    return content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or not re.search(rb"[\0-\x08\x0e-\x19]", content)
+
+
+def _is_named_as_an_image(path: Path) -> bool:
+    return path.suffix.lower() in {*PHOTOGRAPH_SUFFIXES, ".jfif", ".tif", ".tiff", ".bmp", ".dcm", ".dicom"}
+
+
+def _office_parts(path: Path) -> list[str]:
+    """The names inside a Word, Excel or OpenDocument file; none for any other."""
+    try:
+        with _blaming_the_content(), zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except UndecodableError:
+        return []
+    return names if {"[Content_Types].xml", "mimetype"} & set(names) else []
+
+
+def _start(path: Path) -> bytes:
+    if path.is_fifo():  # Opening it would wait for a writer.
+        return b""
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        return file.read(_START_BYTES)
+
+
+def _content(path: Path) -> bytes:
+    """Decoders work on this and not on the file, since they would report a failed read as damage."""
+    if path.stat().st_size > MAX_OBJECT_BYTES:
+        raise OverLimitError(f"the file is larger than the limit of {MAX_OBJECT_BYTES // 2**20} MiB")
+    return path.read_bytes()
+
+
+@contextmanager
+def _blaming_the_content() -> Iterator[None]:
+    try:
+        yield
+    except (DicomError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise OverLimitError("the picture has more pixels than the limit") from None
+    except Exception as error:  # Each of Pillow's readers has its own errors.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # EINVAL: a seek to a bad offset.
+            raise
+        raise DamagedError("the picture is damaged") from None
+
+
+def _open(content: bytes) -> Image.Image:
+    try:
+        image = Image.open(BytesIO(content))
+    except UnidentifiedImageError:
+        if content.startswith(_PICTURE_STARTS):
+            raise
+        raise UndecodableError("the file is not a picture") from None
+    if image.format in _NOT_PICTURES:
+        raise UndecodableError("the file is not a picture")
+    return image
+
+
+def _pages(image: Image.Image) -> Iterator[int]:
+    """Turn to each page that is not the thumbnail of another."""
+    yield 0
+    for page in range(1, MAX_FRAMES + 1):
+        try:
+            image.seek(page)
+        except EOFError:
+            return
+        if not _is_thumbnail(image):
+            yield page
+
+
+def _is_thumbnail(image: Image.Image) -> bool:
+    if isinstance(image, MpoImageFile) and image.mpinfo:
+        return "Thumbnail" in image.mpinfo[_MP_ENTRIES][image.tell()]["Attribute"]["MPType"]
+    return isinstance(image, TiffImageFile) and bool(image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip deep grey to white.
+        grey = np.asarray(image, np.float32)
+        image = Image.fromarray((grey * (255 / max(grey.max(), 1))).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _orientation(image: Image.Image) -> int:
+    """Only this field is read, so that no other can spoil the picture."""
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, TypeError, ValueError, struct.error):
+        return 1

@@ -1,49 +1,131 @@
 """What a compressed frame says about itself, which cameras often contradict in the DICOM header."""
 
+import re
 import struct
+from collections.abc import Iterator
 from io import BytesIO
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.JpegImagePlugin import JpegImageFile
+from pydicom import uid
 
-_JPEG_START, _JPEG_2000_START = b"\xff\xd8", b"\xff\x4f\xff\x51"
-_START_OF_FRAME = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}  # JPEG's Huffman processes, and JPEG-LS
+from dicom_node.errors import DamagedError, OverLimitError
+from dicom_node.limits import MAX_FRAME_PIXELS
 
+JPEG_START, _JPEG_2000_START, _JP2_START = b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  "
+FRAME_STARTS = (JPEG_START, _JPEG_2000_START, _JP2_START)
 
-def declared_size(stream: bytes) -> tuple[int, int]:
-    """Rows and columns of a JPEG, JPEG-LS or JPEG 2000 frame: what a decoder will allocate."""
-    if not stream.startswith(_JPEG_START):
-        right, bottom, left, top = struct.unpack_from(">4L", stream, stream.index(_JPEG_2000_START) + 8)
-        return bottom - top, right - left
-    rows, columns = struct.unpack_from(">2H", stream, _frame_header(stream) + 4)
-    return rows, columns
-
-
-def jpeg_precision(stream: bytes) -> int:
-    """Bits in each sample."""
-    return stream[_frame_header(stream) + 3]
-
-
-def _frame_header(stream: bytes) -> int:
-    position = 2
-    while True:
-        position = stream.index(b"\xff", position) + 1
-        if stream[position] in _START_OF_FRAME:
-            return position
-        if stream[position] != 0xFF:  # 0xFF is padding; anything else begins a segment that states its length
-            position += 1 + int.from_bytes(stream[position + 1 : position + 3])
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # Restart markers are part of a scan.
+_PROGRESSIVE, _END_OF_IMAGE, _START_OF_SCAN = 0xC2, 0xD9, 0xDA
+_SYNTAX_OF_PROCESS = {
+    0xC0: uid.JPEGBaseline8Bit,
+    0xC1: uid.JPEGExtended12Bit,
+    _PROGRESSIVE: uid.JPEGExtended12Bit,
+    0xC3: uid.JPEGLossless,
+    0xF7: uid.JPEGLSNearLossless,
+}
+_START_OF_TILE_PART, _END_OF_CODESTREAM = b"\xff\x90", b"\xff\xd9"
+_CUT_SHORT = "the picture is damaged: it is cut short"
 
 
-def decode_lossy_jpeg(stream: bytes, *, labelled_rgb: bool) -> NDArray[np.uint8]:
-    """RGB or grey. The stream's markers decide its colour space; the header's label counts only if it has none.
+class Coding(NamedTuple):
+    """How a frame is really coded."""
 
+    syntax: uid.UID  # One whose decoder reads it.
+    rows: int
+    columns: int
+    samples: int
+    bits: int
+
+
+def coding_of(stream: bytes) -> Coding:
+    """Read the header of a JPEG, JPEG-LS or JPEG 2000 frame."""
+    if not stream.startswith(JPEG_START):
+        size = stream.index(_JPEG_2000_START) + 8
+        right, bottom, left, top, samples, depth = struct.unpack_from(">4L16xHB", stream, size)
+        return Coding(uid.JPEG2000, bottom - top, right - left, samples, (depth & 0x7F) + 1)
+    for marker, position in _segments(stream):
+        if marker in _SYNTAX_OF_PROCESS:
+            bits, rows, columns, samples = struct.unpack_from(">BHHB", stream, position + 4)
+            return Coding(_SYNTAX_OF_PROCESS[marker], rows, columns, samples, bits)
+    raise ValueError("the JPEG has no frame header of a known process")
+
+
+def check_frame_size(rows: int, columns: int) -> None:
+    """Raise OverLimitError for a frame that is too large to decode."""
+    if rows * columns > MAX_FRAME_PIXELS:
+        raise OverLimitError(
+            f"a frame of {columns} x {rows} is larger than the limit of {MAX_FRAME_PIXELS // 10**6} megapixels"
+        )
+
+
+def check_jpeg_2000_is_whole(stream: bytes) -> None:
+    """Raise DamagedError if a tile is cut short, which a decoder would only show as blur."""
+    position = stream.index(_JPEG_2000_START) + 2
+    while position < len(stream) and not stream.startswith(_START_OF_TILE_PART, position):
+        position += 2 + int.from_bytes(stream[position + 2 : position + 4])
+    while stream.startswith(_START_OF_TILE_PART, position):
+        length = int.from_bytes(stream[position + 6 : position + 10])
+        position = position + length if length else max(stream.rfind(_END_OF_CODESTREAM), position + 1)
+    if position != len(stream) and not stream.startswith(_END_OF_CODESTREAM, position):
+        raise DamagedError(_CUT_SHORT)
+
+
+def decode_lossy_jpeg(stream: bytes, *, convert_unmarked: bool = True) -> tuple[NDArray[np.uint8], bool]:
+    """Grey or three samples, and whether those are known to be RGB. Raises DamagedError if it is cut short.
+
+    The stream's markers give its colour space. One that has none is taken for YCbCr, or else left as stored.
     pydicom's Pillow plug-in converts the colours twice when a YCbCr stream carries an Adobe marker.
     """
+    segments = list(_segments(stream))
+    scans = [position for marker, position in segments if marker == _START_OF_SCAN]
+    is_progressive = any(marker == _PROGRESSIVE for marker, _ in segments)
+    if not scans or _finished_components(stream, scans, is_progressive) < coding_of(stream).samples:
+        raise DamagedError(_CUT_SHORT)
+    last_marker, end = segments[-1]
+    data = stream[:end] if last_marker == _END_OF_IMAGE else stream.rstrip(b"\0")
+    # At an end marker libjpeg makes up whatever is missing. Without one it fails, given a few bytes to read ahead.
+    if len(scans) == 1:
+        return _decode_jpeg(data + bytes(16), convert_unmarked)
+    # Several scans need their end marker. If they are whole, it makes no difference what else comes before it.
+    decoded = _decode_jpeg(stream, convert_unmarked)
+    if not np.array_equal(decoded[0], _decode_jpeg(data + b"\x35" * 1024 + _END_OF_CODESTREAM, convert_unmarked)[0]):
+        raise DamagedError(_CUT_SHORT)
+    return decoded
+
+
+def _decode_jpeg(stream: bytes, convert_unmarked: bool) -> tuple[NDArray[np.uint8], bool]:
     with JpegImageFile(BytesIO(stream)) as image:
         marked = "jfif" in image.info or "adobe_transform" in image.info
         named_rgb = bytes(component[0] for component in image.layer) == b"RGB"
         subsampled = len({component[1:3] for component in image.layer}) > 1
-        if labelled_rgb and not (marked or named_rgb or subsampled):
-            image.draft("YCbCr", image.size)  # libjpeg assumes YCbCr, so asking for that converts nothing
-        return np.asarray(image)
+        is_rgb = convert_unmarked or marked or named_rgb or subsampled
+        if not is_rgb:
+            image.draft("YCbCr", image.size)  # libjpeg assumes YCbCr, so asking for that converts nothing.
+        try:
+            return np.asarray(image.convert("RGB") if image.mode == "CMYK" else image), is_rgb
+        except OSError:
+            raise DamagedError(_CUT_SHORT) from None
+
+
+def _finished_components(stream: bytes, scans: list[int], is_progressive: bool) -> int:
+    """How many components have their last scan. A progressive JPEG that lacks some would only look blurred."""
+    finished: set[int] = set()
+    for position in scans:
+        count = stream[position + 4]
+        last_coefficient, approximation = stream[position + 6 + 2 * count : position + 8 + 2 * count]
+        if not is_progressive or (last_coefficient == 63 and approximation & 0x0F == 0):
+            finished.update(stream[position + 5 : position + 5 + 2 * count : 2])
+    return len(finished)
+
+
+def _segments(stream: bytes) -> Iterator[tuple[int, int]]:
+    """Each marker of a JPEG and its position, up to the end of the image."""
+    position = 2
+    while found := _MARKER.search(stream, position):
+        yield found[0][1], found.start()
+        if found[0][1] == _END_OF_IMAGE:
+            return
+        position = found.end() + int.from_bytes(stream[found.end() : found.end() + 2])

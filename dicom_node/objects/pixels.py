@@ -14,7 +14,7 @@ from pydicom.uid import UID, ExplicitVRLittleEndian, JPEGLossless, RLELossless
 from dicom_node.conformance import DECODERS, ENCAPSULATED_UNCOMPRESSED
 from dicom_node.errors import DicomError, OverLimitError, UndecodableError
 from dicom_node.limits import MAX_FRAME_PIXELS, MAX_FRAMES
-from dicom_node.objects.codestream import declared_size, decode_lossy_jpeg, jpeg_precision
+from dicom_node.objects.codestream import coding_of, decode_lossy_jpeg
 from dicom_node.objects.dataset import Source, decoded, parse, text
 from dicom_node.objects.header import Header, Kind, header_of
 
@@ -85,15 +85,15 @@ def _compressed_frames(data: bytes, syntax: UID, options: Options) -> Iterator[D
             yield from _native_frames(stream, ExplicitVRLittleEndian, options | {"number_of_frames": 1})
             continue
         if syntax != RLELossless:
-            rows, columns = declared_size(stream)
+            _, rows, columns, *_ = coding_of(stream)
             _check_frame_size(rows, columns)
             if (rows, columns) != (options["rows"], options["columns"]):
                 raise UndecodableError("the compressed picture's size does not match its header")
-        if DECODERS[syntax] == "pillow" and jpeg_precision(stream) > 8:
+        if DECODERS[syntax] == "pillow" and coding_of(stream).bits > 8:
             # pydicom withholds 12-bit JPEG from GDCM, which goes by the codestream whatever the syntax is called.
             yield get_decoder(JPEGLossless).as_array(encapsulate([stream]), decoding_plugin="gdcm", **one_frame)
         elif DECODERS[syntax] == "pillow":
-            array = decode_lossy_jpeg(stream, labelled_rgb=options["photometric_interpretation"] == "RGB")
+            array, _ = decode_lossy_jpeg(stream, convert_unmarked=options["photometric_interpretation"] != "RGB")
             colour = "RGB" if array.ndim == 3 else options["photometric_interpretation"]
             yield array, {"photometric_interpretation": colour, "bits_stored": 8}
         else:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from dicom_node import DicomError, read_frames
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
-from rop_worker.photographs import PHOTOGRAPH_SUFFIXES, read_photograph
+from rop_worker.photographs import PHOTOGRAPH_SUFFIXES, is_photograph, read_photographs
 
-PICTURE_SUFFIXES = PHOTOGRAPH_SUFFIXES | {".bmp", ".tif", ".tiff"}  # Any other file is taken for DICOM.
+PICTURE_SUFFIXES = PHOTOGRAPH_SUFFIXES | {".bmp", ".tif", ".tiff"}
 
 
 def read_row(row: Row) -> NDArray[np.uint8]:
@@ -38,10 +38,10 @@ def read_rows(rows: Sequence[Row]) -> Iterator[NDArray[np.uint8]]:
                 number, frame = number + 1, next(frames, None)
                 if frame is None:
                     break
-        except (DicomError, Image.DecompressionBombError) as error:
+        except DicomError as error:
             raise UserError(f"{where}: {error}") from None
         except OSError as error:
-            raise UserError(f"{where}: {error.strerror or 'the picture is damaged, or is not JPEG or PNG'}") from None
+            raise UserError(f"{where}: {error.strerror}") from None
         if frame is None:
             raise UserError(f"{where}: the file has no frame {row.frame}")
         yield frame
@@ -50,11 +50,13 @@ def read_rows(rows: Sequence[Row]) -> Iterator[NDArray[np.uint8]]:
 def read_mask(path: Path) -> NDArray[np.bool_]:
     """Rows x columns, true where drawn: in any colour on black or on nothing, or as ones among zeros."""
     try:
-        level = read_photograph(path).max(axis=2)
-    except (OSError, Image.DecompressionBombError):
+        with Image.open(path) as mask:  # Not as a photograph, which a straight edge on black would show to be damaged.
+            rgba = np.asarray(ImageOps.exif_transpose(mask).convert("RGBA"))
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         raise UserError(f"the mask {path} is missing, damaged, or is not JPEG or PNG") from None
-    return level > level.max() // 2
+    level = rgba[..., :3].max(axis=2) * (rgba[..., 3] / 255)
+    return level > level.max() / 2
 
 
 def _frames(path: Path) -> Iterator[NDArray[np.uint8]]:
-    yield from [read_photograph(path)] if path.suffix.lower() in PICTURE_SUFFIXES else read_frames(path)
+    yield from read_photographs(path) if is_photograph(path) else read_frames(path)

@@ -1,0 +1,64 @@
+"""Pictures that decode without an error although part of them is missing, and was filled in."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dicom_node.errors import DamagedError
+
+_MIN_SIDE = 128  # In less, a filled part cannot be told from a plain one.
+_SAMPLED_COLUMNS = 160
+_PERIOD = 16  # Rows. What a JPEG decoder makes up repeats with its blocks.
+_VISIBLE = 6  # Grey levels.
+
+# The least share of the picture that counts as filled. Cameras leave black margins and gutters of their own.
+_MIN_FILL, _MIN_BLACK_FILL, _MIN_INNER_FILL, _MIN_SIDEWAYS_FILL = 0.05, 0.1, 0.1, 0.25
+_NEARLY_ALL = 0.75
+_MIN_EDGE = 0.2  # The share of a row that ends at once. The rim of a round field ends gradually.
+
+
+def check_not_filled(rgb: NDArray[np.uint8]) -> None:
+    """Raise DamagedError if the picture breaks off into a band of one colour or of one repeated row."""
+    if min(rgb.shape[:2]) < _MIN_SIDE:
+        return
+    if _has_filled_rows(rgb, _MIN_FILL, _MIN_BLACK_FILL) or _has_filled_rows(rgb.swapaxes(0, 1), _MIN_SIDEWAYS_FILL, 1):
+        raise DamagedError("the picture is damaged: part of it is missing, and was filled in")
+
+
+def _has_filled_rows(rgb: NDArray[np.uint8], min_fill: float, min_black_fill: float) -> bool:
+    rows = rgb[:, :: max(rgb.shape[1] // _SAMPLED_COLUMNS, 1)].astype(np.int16)
+    height = len(rows)
+    bands = _repeating_bands(rows)
+    top = sum(stop for start, stop in bands if start == 0)
+    bottom = sum(height - start for start, stop in bands if stop == height)
+    for start, stop in bands:
+        fill = rows[(start + stop) // 2]
+        is_black = fill.max() <= _VISIBLE
+        is_plain = np.ptp(fill, axis=0).max() <= _VISIBLE
+        if is_plain and not is_black and (np.abs(rows[:, 0] - fill[0]) <= _VISIBLE).all():
+            continue  # The page that the picture lies on.
+        if start == 0 or stop == height:
+            share = (stop - start - (bottom if start == 0 else top)) / height  # Margins come in pairs.
+            least = min_black_fill if is_black else min_fill
+        else:
+            share = (stop - start) / height
+            least = max(min_black_fill if is_black else min_fill, _MIN_INNER_FILL)
+        if share < least:
+            continue
+        sides = [side for side in (rows[:start][::-1], rows[stop:]) if len(side)]
+        if share >= _NEARLY_ALL or not is_plain or all(_breaks_off(side, fill) for side in sides):
+            return True
+    return False
+
+
+def _repeating_bands(rows: NDArray[np.int16]) -> list[tuple[int, int]]:
+    """The start and stop of each run of rows that repeat exactly. No sensor's noise does."""
+    repeats = (rows[_PERIOD:] == rows[:-_PERIOD]).all(axis=(1, 2))
+    changes = np.flatnonzero(np.diff(repeats, prepend=False, append=False))
+    return [(int(start), int(stop) + _PERIOD) for start, stop in changes.reshape(-1, 2)]
+
+
+def _breaks_off(rows: NDArray[np.int16], fill: NDArray[np.int16]) -> bool:
+    """Whether a picture, and not a line of text, meets the band in a straight edge. `rows` lead away from the band."""
+    shown = (np.abs(rows[: 3 * _PERIOD] - fill).max(axis=2) > _VISIBLE).mean(axis=1)
+    from_band = np.concatenate([np.zeros(3), shown])
+    return bool((from_band[3:] - from_band[:-3]).max() >= _MIN_EDGE and shown[-_PERIOD:].min() >= _MIN_EDGE)
