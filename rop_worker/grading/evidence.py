@@ -12,7 +12,7 @@ from rop_worker.grading.heads import Heads
 from rop_worker.grading.opinion import NO_OPINION, Opinion
 from rop_worker.grading.preprocess.fingerprint import fingerprint
 from rop_worker.grading.preprocess.view import View
-from rop_worker.grading.quality import Quality, assess_quality, is_lit
+from rop_worker.grading.quality import Quality, assess_quality, is_lit, is_warm
 from rop_worker.grading.ridge import measure_ridge
 from rop_worker.grading.structures import Structures
 from rop_worker.grading.vessels import Vessels, measure_vessels
@@ -44,6 +44,7 @@ class Evidence:
     side: Laterality | None
     shows_temporal: bool
     fingerprint: int
+    warm: bool = True
 
     @property
     def witnesses(self) -> list[float]:
@@ -64,6 +65,7 @@ def gather_evidence(
         adult_score=heads.adult_score(description),
         novelty=heads.novelty(description),
         quality=assess_quality(view),
+        warm=is_warm(view),
         ridge=_ridge(view, structures, landmarks),
         vessels=measure_vessels(view, structures.vessels, disc) if disc and landmarks.whole_disc else None,
         disc=_in_source(view, disc),

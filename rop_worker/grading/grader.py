@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -22,8 +24,8 @@ from rop_worker.grading.judgement import judge
 from rop_worker.grading.lanes import Lanes
 from rop_worker.grading.opinion import NO_OPINION
 from rop_worker.grading.pictures import masks_png, preview_jpeg
-from rop_worker.grading.preprocess.view import ILLUMINATION_SIGMA, SIZE, Array, View, find_view, thumbnail
-from rop_worker.grading.quality import SMALLEST_FIELD, colour_fault
+from rop_worker.grading.preprocess.view import ILLUMINATION_SIGMA, SIZE, Array, View, thumbnail
+from rop_worker.grading.quality import admit, is_external
 from rop_worker.grading.results import GradedImage, OperatingPoint
 from rop_worker.grading.screen import Screen
 from rop_worker.grading.stream import in_order
@@ -84,6 +86,11 @@ class Grader:
         # Added networks take one view at a time, and a GPU's memory would not hold a pass for every lane.
         self._additions_turn = Lock() if where.type == "cuda" else nullcontext()
         self.in_flight = 2 * lanes  # So that no lane idles behind an earlier, slower frame.
+        grey = View(np.full((SIZE, SIZE, 3), 128, np.uint8), np.ones((SIZE, SIZE), bool), (0, 0), 1)
+        try:
+            self._lanes.submit(self.screen.look, grey).result()
+        except (RuntimeError, FloatingPointError) as error:
+            raise UserError(f"the model cannot compute on {where}: {str(error).splitlines()[0]}") from error
 
     @property
     def gpu_bytes(self) -> int:
@@ -108,10 +115,9 @@ class Grader:
         size = (rgb.shape[1], rgb.shape[0])
         small = thumbnail(rgb)
         preview = preview_jpeg(small)
-        view = find_view(rgb, small)
-        refusal = Refusal.TOO_SMALL if min(size) < SMALLEST_FIELD * 0.75 else plain_refusal(view)
+        view, refusal = admit(rgb, small)
         if view is None or refusal:
-            return GradedImage(ImageFindings(source, laterality, refusal), size, preview, None)
+            return GradedImage(_refused(ImageFindings(source, laterality, refusal), view), size, preview, None)
 
         self._lanes.take_cores()
         structures, description = self.screen.look(view)
@@ -122,7 +128,7 @@ class Grader:
             opinion = self._additions.opine(view, description, evidence, opinion) if self._additions else NO_OPINION
         findings = judge(evidence, self._thresholds, self._point, source, laterality, opinion)
         if not findings.gradable:
-            return GradedImage(findings, size, preview, None)
+            return GradedImage(_refused(findings, view), size, preview, None)
 
         masks = structures.ridge & bool(findings.ridge), structures.vessels, structures.disc
         zoom = max(small.shape[:2]) / max(size)
@@ -130,8 +136,7 @@ class Grader:
         return GradedImage(findings, size, preview, png)
 
 
-def plain_refusal(view: View | None) -> Refusal | None:
-    """What rules a frame out before any network sees it."""
-    if view is None:
-        return Refusal.DARK
-    return Refusal.TOO_SMALL if view.scale * SIZE < SMALLEST_FIELD else colour_fault(view)
+def _refused(findings: ImageFindings, view: View | None) -> ImageFindings:
+    """Only what was already refused as no retina can be the iris view."""
+    strange = findings.refusal in (Refusal.WRONG_COLOUR, Refusal.NOT_INFANT_FUNDUS)
+    return replace(findings, refusal=Refusal.NO_VESSELS) if strange and view and is_external(view) else findings

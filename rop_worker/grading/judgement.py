@@ -49,7 +49,7 @@ def judge(
         return ImageFindings(source, laterality, Refusal.NOT_INFANT_FUNDUS)
     if evidence.novelty > calibration.foreign_above * (_BENEFIT_OF_DOUBT if alarming else 1):
         # A spoiled retina is unfamiliar too, and then the fault is what the nurse needs to hear.
-        return ImageFindings(source, laterality, fault or Refusal.NOT_INFANT_FUNDUS)
+        return ImageFindings(source, laterality, fault if fault and evidence.warm else Refusal.NOT_INFANT_FUNDUS)
     if fault and not ridge and not alarming:
         return ImageFindings(source, laterality, fault, quality=round(evidence.quality.usable, 2))
 
@@ -96,7 +96,7 @@ def with_opinion(findings: ImageFindings, opinion: Opinion, *, vessels_seen: boo
         boxes=opinion.boxes,
     )
     # Plus is judged around the disc. But it can blur the disc beyond finding, so it is never dropped for want of one.
-    if (vessels_seen and opinion.plus.assessed) or opinion.plus.estimate is Plus.PLUS:
+    if (vessels_seen and opinion.plus.assessed) or opinion.plus.estimate in (Plus.PRE_PLUS, Plus.PLUS):
         plus, probability = _plus(findings.plus, opinion), _rounded(opinion.plus_probability)
         findings = replace(findings, plus=plus, plus_probability=probability, plus_score=opinion.plus_score)
     return replace(findings, stage=_stage(findings.stage, opinion, looks_normal=findings.looks_normal))
@@ -137,10 +137,8 @@ def _screen(
 
 
 def _fault(quality: Quality, opinion: Opinion) -> Refusal | None:
-    """A quality head overrules the measurement, unless no region at all is usable."""
-    if opinion.poor is None or quality.usable == 0:
-        return quality.refusal
-    return (quality.refusal or Refusal.POOR) if opinion.poor else None
+    """A quality head can add a fault, and never excuses one that was measured."""
+    return quality.refusal or (Refusal.POOR if opinion.poor else None)
 
 
 def _rounded(probability: float | None) -> float | None:

@@ -3,7 +3,7 @@
 Everything downstream sees only the view, so frame size, borders and captions cannot sway a grade.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Generic, TypeVar
@@ -87,14 +87,13 @@ def thumbnail(rgb: Array) -> Array:
     return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
 
 
-def find_view(rgb: Array, small: Array | None = None) -> View | None:
-    """The view in a frame, or None if nothing in the frame is lit. `small` is its thumbnail, if that is at hand."""
-    small = thumbnail(rgb) if small is None else small
-    shrink = max(rgb.shape[:2]) / max(small.shape[:2])
-    outline = _field_outline(small)
-    if outline is None:
+def find_view(rgb: Array, regions: Sequence[Array] | None = None) -> View | None:
+    """The view in a frame, or None if nothing in the frame is lit. Pass its `lit_regions` if they are at hand."""
+    regions = lit_regions(thumbnail(rgb)) if regions is None else regions
+    if not regions:
         return None
-    outline = ((outline + 0.5) * shrink).astype(np.float32)
+    shrink = max(1.0, max(rgb.shape[:2]) / _THUMBNAIL_SIZE)
+    outline = ((cv2.convexHull(regions[0])[:, 0] + 0.5) * shrink).astype(np.float32)
     (x, y), radius = cv2.minEnclosingCircle(outline)
     side = max(1, round(2 * radius))
     origin, scale = (round(x - radius), round(y - radius)), side / SIZE
@@ -145,14 +144,15 @@ def brightest_channel(rgb: Array) -> Array:
     return np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
 
 
-def _field_outline(rgb: Array) -> Array | None:
-    brightness = brightest_channel(_without_margins(rgb))
+def lit_regions(small: Array) -> list[Array]:
+    """The outline of each lit region of a thumbnail, largest first."""
+    brightness = brightest_channel(_without_margins(small))
     black = min(float(np.percentile(brightness[::4, ::4], 3)), 20.0)
     lit: Array = (brightness > black + 9).astype(np.uint8)
     # Captions and the camera's orientation mark are thinner than this; the field is not.
     lit = cv2.morphologyEx(lit, cv2.MORPH_OPEN, disk(max(2, round(np.sqrt(lit.sum()) / 28))))
     contours, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    return cv2.convexHull(max(contours, key=cv2.contourArea))[:, 0] if contours else None
+    return sorted(contours, key=cv2.contourArea, reverse=True)
 
 
 def _without_margins(rgb: Array) -> Array:

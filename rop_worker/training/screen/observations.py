@@ -10,9 +10,9 @@ from rop_worker.datasets.pixels import read_mask
 from rop_worker.datasets.rows import Row
 from rop_worker.evaluation.outlines import dice
 from rop_worker.grading.evidence import Evidence, gather_evidence
-from rop_worker.grading.grader import plain_refusal
 from rop_worker.grading.heads import Heads
 from rop_worker.grading.preprocess.view import View
+from rop_worker.grading.quality import colour_fault
 from rop_worker.grading.results import MASKS
 from rop_worker.grading.segmenter import Segmenter
 from rop_worker.grading.structures import Structures, find_structures
@@ -36,7 +36,7 @@ def observe(sample: Sample, segmenter: Segmenter, heads: Heads, descriptions: De
             structures = find_structures(segmenter.segment(view))
             overlaps = _dice(sample.row, view, structures) if variant is Variant.ORIGINAL else {}
             evidence = gather_evidence(view, structures, description, heads)
-            yield Observation(sample.row, variant, plain_refusal(view), evidence, overlaps)
+            yield Observation(sample.row, variant, colour_fault(view), evidence, overlaps)
 
 
 def _dice(row: Row, view: View, structures: Structures) -> dict[str, float]:

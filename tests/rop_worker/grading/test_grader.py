@@ -105,7 +105,7 @@ def test_misread_colour_is_refused(grade, infant, name):
 def test_what_is_not_an_infant_retina_is_refused(grade, data_dir):
     card = next(read_frames(data_dir / "dicom" / "pattern_rgb_reference.dcm"))
     for rgb in (card, sample_pictures.retina(), sample_pictures.chelsea()):
-        assert grade(rgb).refusal is Refusal.NOT_INFANT_FUNDUS
+        assert grade(rgb).refusal in (Refusal.NOT_INFANT_FUNDUS, Refusal.SEVERAL_FIELDS)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 3), (200, 9000), (480, 640)])

@@ -102,7 +102,7 @@ def test_only_plus_itself_is_reported_without_the_disc():
 
 def test_a_poor_image_is_refused_unless_it_shows_disease():
     assert judged(HEALTHY, experts("poor")).refusal is Refusal.POOR
-    assert judged(BLURRED, experts()).gradable
+    assert judged(BLURRED, experts()).refusal is Refusal.BLURRED
     assert judged(replace(HEALTHY, quality=Quality(0, Refusal.DARK)), experts()).refusal is Refusal.DARK
     assert judged(BLURRED, experts("poor", "rop", *HEADS["stage"])).stage.estimate is Stage.FIVE
 
