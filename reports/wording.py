@@ -24,7 +24,6 @@ from rop_clinical import (
     Stage,
     Vascular,
     Zone,
-    eye_name,
     image_severity,
 )
 
@@ -201,14 +200,14 @@ def views(eye: EyeResult) -> str:
 
 
 def retake(eye: EyeResult) -> str:
-    return sentence("; ".join(_GAPS[gap] for gap in eye.gaps))
+    return sentence("; ".join(_GAPS[gap] for gap in eye.gaps if gap in _GAPS))
 
 
 def reasons(exam: ExamResult) -> list[str]:
     """One line for each eye, the most pressing first."""
     by_eye: dict[str, list[str]] = {}
     for reason in exam.reasons:
-        by_eye.setdefault(eye_name(reason.laterality), []).append(reason.cause.text)
+        by_eye.setdefault(reason.eye, []).append(reason.finding)
     return [f"{eye}: {'; '.join(causes)}" for eye, causes in by_eye.items()]
 
 

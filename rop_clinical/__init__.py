@@ -1,10 +1,10 @@
 """Clinical rules for ROP screening: pure functions on frozen values."""
 
-from rop_clinical.advice import DEFAULT_ADVICE, AdviceTable, FollowUp, advise
+from rop_clinical.advice import DEFAULT_ADVICE, AdviceTable, FollowUp, advise, may_have_more_views
 from rop_clinical.ages import Age, postmenstrual_age
 from rop_clinical.etrop import etrop_grade, etrop_type
-from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, is_unlike_normal, reading_order
-from rop_clinical.findings import AfterLaser, Box, Circle, ImageFindings, Point, Refusal, Vascular
+from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, reading_order
+from rop_clinical.findings import AfterLaser, Box, Circle, ImageFindings, Point, Vascular
 from rop_clinical.grades import (
     Basis,
     Etrop,
@@ -21,10 +21,10 @@ from rop_clinical.grades import (
     rank,
     worst,
 )
-from rop_clinical.history import EyeGrades, Visit, Worsening, worsening
-from rop_clinical.severity import image_severity, is_clear, severity_of
-from rop_clinical.summary import read_visit, summarise
-from rop_clinical.treatment import as_treated
+from rop_clinical.history import EyeGrades, Visit, Worsening, with_history, worsening
+from rop_clinical.refusals import Outcome, Refusal
+from rop_clinical.severity import image_severity, is_clear, is_unlike_normal, severity_of
+from rop_clinical.summary import read_grade, read_visit, summarise
 from rop_clinical.triage import (
     ADVICE,
     NOT_ASSESSED_NOTICE,
@@ -35,6 +35,7 @@ from rop_clinical.triage import (
     assess_exam,
     eye_name,
     not_assessed_notice,
+    side_flags,
 )
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "Grade",
     "ImageFindings",
     "Laterality",
+    "Outcome",
     "Plus",
     "Point",
     "Priority",
@@ -72,7 +74,6 @@ __all__ = [
     "Worsening",
     "Zone",
     "advise",
-    "as_treated",
     "assess_exam",
     "assess_eye",
     "at_least",
@@ -82,14 +83,18 @@ __all__ = [
     "image_severity",
     "is_clear",
     "is_unlike_normal",
+    "may_have_more_views",
     "not_assessed",
     "not_assessed_notice",
     "postmenstrual_age",
     "rank",
+    "read_grade",
     "read_visit",
     "reading_order",
     "severity_of",
+    "side_flags",
     "summarise",
+    "with_history",
     "worsening",
     "worst",
 ]

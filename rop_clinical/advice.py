@@ -1,12 +1,17 @@
-"""A site's own advice, in place of the default table."""
+"""What to do about a result: the default advice, or a site's own table."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from rop_clinical.eye import EyeResult
-from rop_clinical.grades import Plus, Priority, Stage, Zone
-from rop_clinical.triage import ADVICE, GUIDELINE, Cause, ExamResult
+from rop_clinical.eye import EyeResult, Gap
+from rop_clinical.grades import Laterality, Plus, Priority, Stage, Zone
+from rop_clinical.refusals import Refusal
+from rop_clinical.triage import ADVICE, GUIDELINE, Cause, ExamResult, Reason
+
+EXPORT_ADVICE = "The fault is in the export or transfer: correct it, or have the originals read, within 24 hours"
+FAILURE_ADVICE = "Grading failed: have the originals read within 24 hours"
+HISTORICAL_ADVICE = "An old study, graded for the record: compare it with the child's notes"
 
 _DISCHARGE = re.compile(
     r"discharg|\bno (further|more) (rop |eye )?(screen|exam|follow|review|imag)|\bno follow"
@@ -14,7 +19,8 @@ _DISCHARGE = re.compile(
     r"|screening (can |may |is )?(be )?(stop|end|ceas|complete|finish|discontinu|no longer)",
     re.IGNORECASE,
 )
-_SETTLED = (Cause.ROP, Cause.PRE_PLUS)  # Any other cause means that the eyes must be seen now, or seen again.
+# Any other cause means that the eyes must be seen now, or seen again.
+_SETTLED = (Cause.ROP, Cause.STAGE_3_POSSIBLE, Cause.PRE_PLUS, Cause.WORSE)
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,31 @@ class AdviceTable:
 DEFAULT_ADVICE = AdviceTable(GUIDELINE, ADVICE)
 
 
-def advise(exam: ExamResult, table: AdviceTable) -> ExamResult:
+def advise(exam: ExamResult, table: AdviceTable, *, historical: bool = False) -> ExamResult:
+    """The result with the table's advice, unless that would call for an examination which cannot help."""
     advice = table.by_priority[exam.priority]
-    if (row := _follow_up(exam, table)) is not None:
+    row = _follow_up(exam, table)
+    if historical:
+        advice = HISTORICAL_ADVICE
+    elif exam.priority is Priority.INCOMPLETE and not any(_needs_imaging(reason, exam) for reason in exam.reasons):
+        faults = {refusal for refusal in exam.refusals if refusal.blocks_routine}
+        advice = FAILURE_ADVICE if faults == {Refusal.FAILED} else EXPORT_ADVICE
+    elif row:
         advice = f"{advice.rstrip('. ')}. {row.text}"
     return replace(exam, advice=advice, guideline=table.guideline)
+
+
+def may_have_more_views(exam: ExamResult, side: Laterality | None) -> bool:
+    """Whether the views that this eye lacks may be among images that were not read, or have no side."""
+    eye, unknown = exam.eye(side), exam.eye(None)
+    unread = any(other and Gap.IMAGE_UNSEEN in other.gaps for other in (eye, unknown))
+    return unread or bool(unknown and unknown.gradable_images)
+
+
+def _needs_imaging(reason: Reason, exam: ExamResult) -> bool:
+    if reason.cause is Cause.VIEWS_MISSING:
+        return not may_have_more_views(exam, reason.laterality)
+    return reason.cause is Cause.SIDE_CONFLICT  # One eye may have been photographed twice.
 
 
 def _follow_up(exam: ExamResult, table: AdviceTable) -> FollowUp | None:

@@ -27,11 +27,12 @@ def etrop_grade(zone: Grade[Zone], stage: Grade[Stage], plus: Grade[Plus]) -> Gr
     possible = frozenset(etrop_type(*cell) for cell in product(zone.possible, stage.possible, plus.possible))
     likely = {etrop_type(*cell) for cell in product(zone.candidates, stage.candidates, plus.candidates)}
     estimate = likely.pop() if len(likely) == 1 else None
-    return Grade(estimate, possible, weakest_basis([zone.basis, stage.basis, plus.basis]))
+    widest = {etrop_type(*cell) for cell in product(zone.not_ruled_out, stage.not_ruled_out, plus.not_ruled_out)}
+    return Grade(estimate, possible, weakest_basis([zone.basis, stage.basis, plus.basis]), frozenset(widest - possible))
 
 
 def with_aggressive(etrop: Grade[Etrop], aggressive: Grade[Sign]) -> Grade[Etrop]:
     """Aggressive ROP lies outside the table, and needs a bedside examination whatever the cell."""
     if aggressive.candidates != {Sign.PRESENT} or etrop.estimate is Etrop.TYPE_1:
         return etrop
-    return Grade(Etrop.REFER, etrop.possible & at_least(Etrop.REFER) | {Etrop.REFER}, aggressive.basis)
+    return Grade(Etrop.REFER, etrop.not_ruled_out & at_least(Etrop.REFER) | {Etrop.REFER}, aggressive.basis)

@@ -1,6 +1,6 @@
-"""From images to an eye."""
+"""From an exam's images to its eyes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -14,19 +14,18 @@ from rop_clinical.grades import (
     Severity,
     Sign,
     Stage,
+    T,
     Zone,
-    at_least,
     highest,
-    not_assessed,
     rank,
+    widened,
     worst,
 )
-from rop_clinical.severity import derive_severity, image_severity, is_clear, is_clear_but_for_vessels, treated_severity
-from rop_clinical.treatment import apply_treatment
+from rop_clinical.refusals import Outcome, Refusal
+from rop_clinical.severity import derive_severity, image_severity, is_clear, is_unlike_normal
 
 DEFAULT_MIN_VIEWS = 3
 SAME_VIEW_BITS = 48  # Fingerprints of 256 bits this close are copies of one photograph.
-_ABNORMAL = (Plus.PRE_PLUS, Plus.PLUS)
 
 
 class Gap(StrEnum):
@@ -35,6 +34,9 @@ class Gap(StrEnum):
     TOO_FEW_VIEWS = "too-few-views"
     NO_DISC_VIEW = "no-disc-view"
     NO_TEMPORAL_VIEW = "no-temporal-view"
+    PLUS_NOT_ASSESSED = "plus-not-assessed"
+    MOSTLY_POOR = "mostly-poor"
+    SEVERAL_WITHOUT_VESSELS = "several-without-vessels"
     SIDE_UNKNOWN = "side-unknown"
     SIDE_CONFLICT = "side-conflict"
     IMAGE_UNSEEN = "image-unseen"
@@ -56,14 +58,20 @@ class EyeResult:
     gaps: tuple[Gap, ...]
     aggressive: Grade[Sign]
     laser: Grade[Sign]
-    after_laser: AfterLaser | None  # None unless the eye is treated. Then it has no stage, zone or ETROP type.
+    after_laser: AfterLaser | None  # None unless an image shows laser scars.
     aggressive_probability: float | None
     laser_probability: float | None
     plus_probability: float | None
     plus_score: float | None
+    side_disputed: bool = False  # The anatomy suggests that its images are of the other eye.
+
+    @property
+    def possible_laser(self) -> bool:
+        return any(image.possible_laser for image in self.images)
 
     @property
     def treated(self) -> bool:
+        """Whether the model sees laser scars. It may be wrong, so the eye is graded like any other."""
         return self.after_laser is not None
 
     @property
@@ -84,42 +92,45 @@ class EyeResult:
         return self.clock_hours != {hour for image in self.gradable_images if image.disc for hour in image.clock_hours}
 
 
-def assess_eye(
-    laterality: Laterality | None, images: Iterable[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS
-) -> EyeResult:
-    """The highest stage, most posterior zone and worst plus of the gradable images, and the severity they add up to."""
-    ordered = tuple(sorted(map(_reconciled, apply_treatment(laterality, images)), key=reading_order))
-    gradable = [image for image in ordered if image.gradable]
+def assess_eye(side: Laterality | None, exam: Sequence[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS) -> EyeResult:
+    """The highest stage, most posterior zone and worst plus of the images labelled `side`, and their severity.
+
+    Whatever the exam's other images show stays possible, if they may be of this eye.
+    """
+    images = _with_treatment([_reconciled(image) for image in exam if image.laterality is side])
+    gradable = [image for image in images if image.gradable]
+    strays = _strays(side, exam)
     views = _count_distinct(gradable)
-    gaps = _gaps(laterality, gradable, enough=views >= min_views)
-    if any(image.refusal and image.refusal.unseen for image in ordered):
-        gaps += (Gap.IMAGE_UNSEEN,)
+    gaps = _gaps(side, exam, views, min_views)
     # Retina that was not seen, or is unlike normal, may hold anything.
-    in_doubt = bool(gaps) or any(map(is_unlike_normal, gradable))
+    in_doubt = (
+        any(gap is not Gap.PLUS_NOT_ASSESSED for gap in gaps)
+        or any(map(is_unlike_normal, gradable + strays))
+        or any(image.refusal and image.refusal.blocks_routine for image in strays)
+    )
+    strays = [image for image in strays if image.gradable]
 
     stage = worst(Stage, (image.stage for image in gradable))
-    if in_doubt and stage.assessed:
-        estimate = None if stage.estimate is Stage.NONE else stage.estimate
-        stage = Grade(estimate, at_least(min(stage.possible)), stage.basis)
+    stage = _with_strays(stage, (image.stage for image in strays))
+    if in_doubt:
+        stage = widened(stage, set(Stage) - stage.unassessed)
     plus = worst(Plus, (image.plus for image in gradable if image.plus.assessed))
+    plus = _with_strays(plus, (image.plus for image in strays))
     zone = worst(Zone, (image.zone for image in gradable if image.shows_rop))
-    predicted = worst(Severity, (image.predicted_severity for image in gradable if image.predicted_severity.assessed))
+    zone = widened(zone, (value for image in strays if image.shows_rop for value in image.zone.possible))
     aggressive = _sign((image.aggressive for image in gradable), in_doubt)
-    after_laser = max((image.after_laser for image in gradable if image.after_laser), key=rank, default=None)
-    if after_laser:
-        severity, etrop = treated_severity(plus, predicted, aggressive), not_assessed(Etrop)
-    else:
-        clear = not gaps and all(is_clear(image) for image in gradable)
-        severity = derive_severity(stage, plus, predicted, aggressive, looks_normal=clear)
-        etrop = with_aggressive(etrop_grade(zone, stage, plus), aggressive)
+    aggressive = _with_strays(aggressive, (image.aggressive for image in strays))
+    predicted = worst(Severity, (image.predicted_severity for image in gradable if image.predicted_severity.assessed))
+    clear = not gaps and not in_doubt and all(map(is_clear, gradable + strays))
+    severity = derive_severity(stage, plus, predicted, aggressive, looks_normal=clear)
     return EyeResult(
-        laterality=laterality,
-        images=ordered,
+        laterality=side,
+        images=tuple(sorted(images, key=reading_order)),
         stage=stage,
         plus=plus,
         zone=zone,
-        severity=severity,
-        etrop=etrop,
+        severity=_with_strays(severity, map(image_severity, strays)),
+        etrop=with_aggressive(etrop_grade(zone, stage, plus), aggressive),
         rop_probability=highest(image.rop_probability for image in gradable),
         vascular=max((i.vascular for i in gradable if i.vascular), key=lambda v: v.score, default=None),
         clock_hours=frozenset(hour for image in gradable for hour in image.clock_hours),
@@ -127,41 +138,83 @@ def assess_eye(
         gaps=gaps,
         aggressive=aggressive,
         laser=_sign((image.laser for image in gradable), in_doubt),
-        after_laser=after_laser,
+        after_laser=max((image.after_laser for image in gradable if image.after_laser), key=rank, default=None),
         aggressive_probability=highest(image.aggressive_probability for image in gradable),
         laser_probability=highest(image.laser_probability for image in gradable),
         plus_probability=highest(image.plus_probability for image in gradable),
         plus_score=highest(image.plus_score for image in gradable),
+        side_disputed=_is_disputed(side, exam),
     )
-
-
-def is_unlike_normal(image: ImageFindings) -> bool:
-    """Whether it fails to look normal, and neither ROP nor the state of its vessels explains that."""
-    explained = image.shows_rop or (is_clear_but_for_vessels(image) and image.plus.estimate in _ABNORMAL)
-    return not explained and not is_clear(image)
 
 
 def reading_order(image: ImageFindings) -> tuple[bool | float | str, ...]:
     """A sort key that puts first the image which best shows why the eye has its grade."""
-    severity = min(map(rank, image_severity(image).candidates))
-    after_laser = rank(image.after_laser) if image.after_laser else 0
-    severity = max(severity, after_laser)  # A ridge in a treated eye ranks as mild ROP does.
+    if image.refusal:
+        return True, not image.refusal.blocks_routine, image.source
     zone_one = image.shows_rop and image.zone.candidates == {Zone.ONE}
-    stage, probability = min(image.stage.candidates), image.rop_probability or 0.0
-    findings = (-severity, not image.shows_aggressive, not zone_one, -stage, -after_laser, not image.shows_laser)
-    return (not image.gradable, *findings, is_clear(image), -probability, image.source)
+    return (
+        False,
+        -rank(image_severity(image).floor),
+        not image.shows_aggressive,
+        not zone_one,
+        -image.stage.floor,
+        -rank(image.plus.floor),
+        not (image.shows_laser or image.possible_laser),
+        is_clear(image),
+        -(image.rop_probability or 0.0),
+        image.source,
+    )
+
+
+def _is_disputed(side: Laterality | None, exam: Sequence[ImageFindings]) -> bool:
+    """Labels go wrong in pairs, so a conflict in one eye casts doubt on the other, unless its anatomy confirms it."""
+    conflicts = {image.laterality for image in exam if image.side_conflict}
+    confirmed = any(image.laterality is side and image.implied_laterality is side for image in exam)
+    return side is not None and (side in conflicts or (bool(conflicts) and not confirmed))
+
+
+def _strays(side: Laterality | None, exam: Sequence[ImageFindings]) -> list[ImageFindings]:
+    """The images without this label that may still be of this eye."""
+    if side is None:
+        return []
+    doubtful = [None, *(other for other in Laterality if other is not side and _is_disputed(other, exam))]
+    return [
+        _reconciled(image)
+        for image in exam
+        if image.laterality in doubtful and not (image.laterality and image.implied_laterality is image.laterality)
+    ]
+
+
+def _with_strays(grade: Grade[T], strays: Iterable[Grade[T]]) -> Grade[T]:
+    found = (stray for stray in strays if stray.assessed and (stray.estimate is None or rank(stray.estimate) > 0))
+    return widened(grade, (value for stray in found for value in stray.possible))
 
 
 def _reconciled(image: ImageFindings) -> ImageFindings:
-    """One witness's "no ROP" does not stand beside another's finding of it."""
+    """A stage of "no ROP" does not stand beside another finding of ROP."""
     if image.shows_rop and image.stage.estimate is Stage.NONE:
         return replace(image, stage=Grade(None, frozenset(Stage), image.stage.basis))
     return image
 
 
+def _with_treatment(images: list[ImageFindings]) -> list[ImageFindings]:
+    """Scars in any image stand for all of that eye, since most views miss the periphery."""
+    if not any(image.shows_laser for image in images):
+        return images
+    return [replace(image, after_laser=_after_laser(image)) if image.gradable else image for image in images]
+
+
+def _after_laser(image: ImageFindings) -> AfterLaser:
+    if image.stage.floor >= Stage.FOUR:
+        return AfterLaser.DETACHMENT
+    if image.stage.floor is Stage.THREE or (image.shows_rop and image.zone.candidates == {Zone.ONE}):
+        return AfterLaser.MAYBE_UNTREATED
+    return AfterLaser.RIDGE if image.shows_rop or image.ridge else AfterLaser.NO_RIDGE
+
+
 def _sign(grades: Iterable[Grade[Sign]], in_doubt: bool) -> Grade[Sign]:
     sign = worst(Sign, (grade for grade in grades if grade.assessed))
-    return replace(sign, possible=sign.possible | {Sign.PRESENT}) if in_doubt else sign
+    return Grade(sign.estimate, sign.possible | {Sign.PRESENT}, sign.basis) if in_doubt else sign
 
 
 def _count_distinct(images: Iterable[ImageFindings]) -> int:
@@ -172,13 +225,30 @@ def _count_distinct(images: Iterable[ImageFindings]) -> int:
     return len(kept)
 
 
-def _gaps(laterality: Laterality | None, gradable: list[ImageFindings], *, enough: bool) -> tuple[Gap, ...]:
-    if laterality is None:
-        return (Gap.SIDE_UNKNOWN,)
-    found = {
-        Gap.TOO_FEW_VIEWS: not enough,
-        Gap.NO_DISC_VIEW: not any(image.disc for image in gradable),
-        Gap.NO_TEMPORAL_VIEW: not any(image.shows_temporal for image in gradable),
-        Gap.SIDE_CONFLICT: any(image.side_conflict for image in gradable),
-    }
+def _gaps(side: Laterality | None, exam: Sequence[ImageFindings], views: int, min_views: int) -> tuple[Gap, ...]:
+    images = [image for image in exam if image.laterality is side]
+    found = {Gap.SIDE_UNKNOWN: True}
+    if side:
+        gradable = [image for image in images if image.gradable]
+        has_disc = any(image.disc for image in gradable)
+        plus = worst(Plus, (image.plus for image in gradable if image.plus.assessed))
+        # A poor view of unknown side counts against both eyes.
+        poor = sum(image.outcome is Outcome.POOR_VIEW and image.laterality in (side, None) for image in exam)
+        found = {
+            Gap.TOO_FEW_VIEWS: views < min_views,
+            Gap.NO_DISC_VIEW: not has_disc,
+            Gap.NO_TEMPORAL_VIEW: not any(image.shows_temporal for image in gradable),
+            Gap.PLUS_NOT_ASSESSED: has_disc and plus.estimate is None and Plus.NORMAL in plus.possible,
+            Gap.MOSTLY_POOR: 0 < views <= poor,
+            Gap.SEVERAL_WITHOUT_VESSELS: _exceeds_iris_views(side, exam),
+            Gap.SIDE_CONFLICT: any(image.side_conflict for image in gradable),
+        }
+    found[Gap.IMAGE_UNSEEN] = any(image.refusal and image.refusal.blocks_routine for image in images)
     return tuple(gap for gap, present in found.items() if present)
+
+
+def _exceeds_iris_views(side: Laterality, exam: Sequence[ImageFindings]) -> bool:
+    """Each eye has one iris view. An image of unknown side may be that of an eye which has none."""
+    sides = [image.laterality for image in exam if image.refusal is Refusal.NO_VESSELS]
+    spare = sum(eye not in sides for eye in Laterality)
+    return sides.count(side) > 1 or sides.count(None) > spare

@@ -5,6 +5,7 @@ from enum import StrEnum
 from math import isfinite
 
 from rop_clinical.grades import Grade, Laterality, Plus, Severity, Sign, Stage, Zone, not_assessed
+from rop_clinical.refusals import Outcome, Refusal
 
 Point = tuple[float, float]
 
@@ -15,69 +16,12 @@ _NO_ZONE = not_assessed(Zone)
 _NO_SEVERITY = not_assessed(Severity)
 
 
-class Refusal(StrEnum):
-    """Why an image was not graded. The values are few and fixed, so they can label a metric."""
-
-    UNDECODABLE = "undecodable"
-    VIDEO = "video"
-    OVER_LIMIT = "over-limit"
-    FAILED = "failed"
-    TOO_SMALL = "too-small"
-    GREYSCALE = "greyscale"
-    WRONG_COLOUR = "wrong-colour"
-    NOT_INFANT_FUNDUS = "not-infant-fundus"
-    BLURRED = "blurred"
-    DARK = "dark"
-    GLARE = "glare"
-    POOR = "poor-quality"
-    DAMAGED = "damaged"
-    NOT_RECEIVED = "not-received"
-    UNSUPPORTED = "unsupported"
-    IN_DOCUMENT = "in-document"
-    SEVERAL_FIELDS = "several-fields"
-    EXTERNAL_VIEW = "external-view"
-    NO_VESSELS = "no-vessels"
-
-    @property
-    def text(self) -> str:
-        """The reason, with what to do about it."""
-        return _REFUSAL_TEXT[self]
-
-    @property
-    def unseen(self) -> bool:
-        """Whether a photograph was sent that nothing looked at, so that it may show anything."""
-        return self in (Refusal.UNDECODABLE, Refusal.OVER_LIMIT, Refusal.FAILED)
-
-
-_REFUSAL_TEXT = {
-    Refusal.UNDECODABLE: "The image could not be decoded; send it again",
-    Refusal.VIDEO: "Video is not graded; send still frames",
-    Refusal.OVER_LIMIT: "The image or the exam is over the size limit",
-    Refusal.FAILED: "Grading failed on this image; it must be read by eye",
-    Refusal.TOO_SMALL: "The image is too small to grade; export it at full size",
-    Refusal.GREYSCALE: "The image is not in colour; export it in colour",
-    Refusal.WRONG_COLOUR: "The colours are not those of a retina; check the camera's export settings",
-    Refusal.NOT_INFANT_FUNDUS: "Not recognised as a wide-field view of an infant retina (an iris view, for example)",
-    Refusal.BLURRED: "Blurred; refocus, check the coupling gel and retake",
-    Refusal.DARK: "Too dark; raise the light, check dilation and retake",
-    Refusal.GLARE: "Glare; lower the light, centre the lens and retake",
-    Refusal.POOR: "Too poor to grade; check focus, light and contact, and retake",
-    Refusal.DAMAGED: "The picture is cut short or partly filled in; export it again",
-    Refusal.NOT_RECEIVED: "The image was refused or cut off on its way here; send it again",
-    Refusal.UNSUPPORTED: "This kind of file is not graded; export the photographs as DICOM, JPEG or PNG",
-    Refusal.IN_DOCUMENT: "Photographs inside a document are not graded; export them as images",
-    Refusal.SEVERAL_FIELDS: "The picture holds several fields; export each photograph on its own",
-    Refusal.EXTERNAL_VIEW: "An external view, as its header says",
-    Refusal.NO_VESSELS: "No retinal vessels in view, as in an iris view",
-}
-
-
 class AfterLaser(StrEnum):
-    """What a treated eye shows in place of a stage, from best to worst."""
+    """What an eye with laser scars also shows, from best to worst."""
 
     NO_RIDGE = "no-ridge"
     RIDGE = "ridge"  # Or any other sign of ROP.
-    MAYBE_UNTREATED = "maybe-untreated"  # Stage 3 or zone I, where the scars are doubtful or may be the other eye's.
+    MAYBE_UNTREATED = "maybe-untreated"  # Stage 3 or zone I.
     DETACHMENT = "detachment"
 
 
@@ -156,13 +100,17 @@ class ImageFindings:
         return self.refusal is None
 
     @property
+    def outcome(self) -> Outcome | None:
+        """None for an image that was graded."""
+        return self.refusal.outcome if self.refusal else None
+
+    @property
     def shows_rop(self) -> bool:
-        """By any witness: a stage, aggressive ROP, a severity other than normal, or a ridge in a treated eye."""
+        """Whether it has a stage, aggressive ROP, or a predicted severity other than normal."""
         return self.gradable and (
             Stage.NONE not in self.stage.candidates
             or self.shows_aggressive
             or Severity.NORMAL not in self.predicted_severity.candidates
-            or self.after_laser not in (None, AfterLaser.NO_RIDGE)
         )
 
     @property
@@ -180,5 +128,6 @@ class ImageFindings:
 
     @property
     def side_conflict(self) -> bool:
+        """Whether its disc and fovea suggest the other eye than its label."""
         sides = {self.laterality, self.implied_laterality}
         return self.gradable and sides == {Laterality.RIGHT, Laterality.LEFT}

@@ -86,17 +86,20 @@ def at_least(value: T) -> frozenset[T]:
 
 @dataclass(frozen=True)
 class Grade(Generic[T]):
-    """A best estimate, if there is one, and every value that the evidence leaves open."""
+    """A best estimate, if there is one, and the values that the evidence leaves open."""
 
     estimate: T | None
     possible: frozenset[T]
     basis: Basis
+    unassessed: frozenset[T] = frozenset()  # Other values, which this model can never rule out.
 
     def __post_init__(self) -> None:
         if not self.possible:
             raise ValueError("a grade must leave some value possible")
         if self.estimate is not None and self.estimate not in self.possible:
             raise ValueError(f"the estimate {self.estimate!r} is not among the possible values")
+        if self.unassessed & self.possible:
+            raise ValueError("a value cannot be both possible and beyond the model")
         scale = type(next(iter(self.possible)))
         if not self.assessed and (self.estimate is not None or len(self.possible) < len(scale)):
             raise ValueError("a grade that was not assessed has no estimate and excludes nothing")
@@ -111,12 +114,23 @@ class Grade(Generic[T]):
         return sorted(self.possible, key=rank)
 
     @property
+    def not_ruled_out(self) -> frozenset[T]:
+        """What the evidence leaves open, and what the model cannot assess."""
+        return self.possible | self.unassessed
+
+    @property
+    def floor(self) -> T:
+        """The least that it claims: the estimate or, without one, the best possible value."""
+        return min(self.candidates, key=rank)
+
+    @property
     def candidates(self) -> frozenset[T]:
         """The estimate alone or, without one, all that is possible."""
         return self.possible if self.estimate is None else frozenset({self.estimate})
 
 
 def not_assessed(scale: type[T]) -> Grade[T]:
+    """The grade that rules nothing out."""
     return Grade(None, frozenset(scale), Basis.NOT_ASSESSED)
 
 
@@ -126,7 +140,7 @@ def weakest_basis(bases: Iterable[Basis]) -> Basis:
 
 
 def highest(values: Iterable[float | None]) -> float | None:
-    """Of those that are known."""
+    """The highest of the values that are known."""
     return max((value for value in values if value is not None), default=None)
 
 
@@ -145,4 +159,14 @@ def worst(scale: type[T], grades: Iterable[Grade[T]]) -> Grade[T]:
     estimate = max(estimates, key=rank, default=None)
     if estimate is not None and len(estimates) < len(grades):
         estimate = None if rank(estimate) == 0 else max(estimate, floor, key=rank)
-    return Grade(estimate, possible, weakest_basis(grade.basis for grade in grades))
+    unassessed = frozenset(value for grade in grades for value in grade.unassessed) & at_least(floor)
+    return Grade(estimate, possible, weakest_basis(grade.basis for grade in grades), unassessed - possible)
+
+
+def widened(grade: Grade[T], others: Iterable[T]) -> Grade[T]:
+    """The grade, with any worse values among `others` made possible too. They withhold an all-clear."""
+    worse = frozenset(value for value in others if rank(value) > rank(grade.ordered[0]))
+    if not worse:
+        return grade
+    estimate = None if grade.estimate is None or rank(grade.estimate) == 0 else grade.estimate
+    return Grade(estimate, grade.possible | worse, grade.basis, grade.unassessed - worse)

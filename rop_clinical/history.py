@@ -1,4 +1,4 @@
-"""Whether an eye has worsened since earlier exams."""
+"""An exam beside the infant's earlier ones: what has worsened, and what must not be forgotten."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,11 +6,10 @@ from datetime import datetime
 from typing import Any
 
 from rop_clinical.findings import Vascular
-from rop_clinical.grades import Grade, Laterality, Plus, Priority, Sign, Stage, Zone, not_assessed, rank
-from rop_clinical.triage import ExamResult
+from rop_clinical.grades import Grade, Laterality, Plus, Priority, Severity, Sign, Stage, Zone, rank
+from rop_clinical.triage import Cause, ExamResult, Reason, triaged
 
 VASCULAR_RISE = 1.5  # In standard deviations. The product's own threshold, from no guideline.
-_NO_SIGN = not_assessed(Sign)
 
 
 @dataclass(frozen=True)
@@ -19,14 +18,30 @@ class EyeGrades:
     stage: Grade[Stage]
     zone: Grade[Zone]
     plus: Grade[Plus]
+    aggressive: Grade[Sign]
+    severity: Grade[Severity]
     vascular: Vascular | None
-    aggressive: Grade[Sign] = _NO_SIGN
-    treated: bool = False
-    plus_score: float | None = None
+    plus_score: float | None
+    treated: bool
+    side_disputed: bool
 
     @property
     def shows_rop(self) -> bool:
-        return Stage.NONE not in self.stage.candidates
+        return self.stage.floor > Stage.NONE
+
+    @property
+    def diseased(self) -> bool:
+        """Whether it has ROP of any kind, or plus disease."""
+        return self.shows_rop or self.severity.floor is not Severity.NORMAL
+
+    @property
+    def sure_side(self) -> Laterality | None:
+        return None if self.side_disputed else self.laterality
+
+    @property
+    def grades(self) -> tuple[Grade[Any], ...]:
+        """Those that are compared over time."""
+        return self.stage, self.zone, self.plus, self.aggressive
 
 
 @dataclass(frozen=True)
@@ -42,7 +57,16 @@ class Visit:
     def of(cls, exam: ExamResult, when: datetime, model_version: str) -> "Visit":
         eyes = (
             EyeGrades(
-                eye.laterality, eye.stage, eye.zone, eye.plus, eye.vascular, eye.aggressive, eye.treated, eye.plus_score
+                laterality=eye.laterality,
+                stage=eye.stage,
+                zone=eye.zone,
+                plus=eye.plus,
+                aggressive=eye.aggressive,
+                severity=eye.severity,
+                vascular=eye.vascular,
+                plus_score=eye.plus_score,
+                treated=eye.treated,
+                side_disputed=eye.side_disputed,
             )
             for eye in exam.eyes
         )
@@ -51,49 +75,96 @@ class Visit:
     def eye(self, laterality: Laterality | None) -> EyeGrades | None:
         return next((eye for eye in self.eyes if eye.laterality is laterality), None)
 
+    def eyes_that_may_be(self, side: Laterality | None) -> list[EyeGrades]:
+        """Where either side is not sure, any eye may be the same one."""
+        return [eye for eye in self.eyes if side is None or eye.sure_side in (side, None)]
+
 
 @dataclass(frozen=True)
 class Worsening:
-    laterality: Laterality
+    laterality: Laterality | None  # None if it is not sure which eye is worse.
     since: Visit
     before: Grade[Any] | Vascular
     after: Grade[Any] | Vascular
 
 
-def worsening(earlier: Sequence[Visit], visit: Visit) -> list[Worsening]:
+def worsening(others: Sequence[Visit], visit: Visit) -> list[Worsening]:
     """Each measure of each eye against the last exam that could tell, so that a poor exam between hides nothing."""
-    latest_first = sorted((other for other in earlier if other.when < visit.when), key=lambda v: v.when, reverse=True)
-    return [change for side in Laterality for change in _of_eye(side, latest_first, visit)]
+    earlier = sorted((other for other in others if other.when < visit.when), key=lambda v: v.when, reverse=True)
+    changes = [change for eye in visit.eyes for change in _worse_grades(eye, earlier)]
+    changes += [change for eye in visit.eyes for change in _worse_vessels(eye, earlier, visit.model_version)]
+    return sorted(dict.fromkeys(changes), key=lambda change: [*Laterality, None].index(change.laterality))
 
 
-def _of_eye(side: Laterality, latest_first: Sequence[Visit], visit: Visit) -> Iterator[Worsening]:
-    now = visit.eye(side)
-    if now is None:
-        return
-    past = [(other, eye) for other in latest_first if (eye := other.eye(side))]
-    treated = [other.when for other, eye in [*past, (visit, now)] if eye.treated]
-    if treated:  # Nothing is compared across a treatment.
-        past = [(other, eye) for other, eye in past if other.when >= min(treated)]
-    stages = [(other, eye.stage) for other, eye in past if eye.stage.assessed]
-    if now.shows_rop and stages and not any(_tells(stage) for _, stage in stages):
-        yield Worsening(side, *stages[0], now.stage)  # ROP is seen for the first time.
-    measures: list[tuple[Grade[Any], Sequence[tuple[Visit, Grade[Any]]]]] = [
-        (now.stage, stages),
-        (now.zone, [(other, eye.zone) for other, eye in past]),
-        (now.plus, [(other, eye.plus) for other, eye in past]),
-        (now.aggressive, [(other, eye.aggressive) for other, eye in past]),
-    ]
-    for after, grades in measures:
-        last = next(((other, grade) for other, grade in grades if _tells(grade)), None)
-        if last and min(map(rank, after.candidates)) > max(map(rank, last[1].candidates)):
-            yield Worsening(side, *last, after)
-    # Each model has its own scale.
-    scores = [
-        (other, eye.vascular) for other, eye in past if eye.vascular and other.model_version == visit.model_version
-    ]
-    if now.vascular and scores and now.vascular.score - scores[0][1].score >= VASCULAR_RISE:
-        yield Worsening(side, *scores[0], now.vascular)
+def with_history(exam: ExamResult, visit: Visit, others: Sequence[Visit]) -> ExamResult:
+    """The result, raised to `review` by any worsening, earlier treatment, or earlier ROP that is not seen now."""
+    earlier = [other for other in others if other.when <= visit.when]
+    worse = dict.fromkeys(change.laterality for change in worsening(earlier, visit))
+    reasons = [Reason(side, Cause.WORSE, "worse than at an earlier exam") for side in worse]
+    for side in (*Laterality, None):
+        past = [(other, eye) for other in earlier for eye in other.eyes if eye.sure_side is side]
+        today = visit.eyes_that_may_be(side)
+        diseased = [(other, eye) for other, eye in past if eye.diseased]
+        if diseased and not any(eye.diseased for eye in today):
+            other, eye = max(diseased, key=_worst_then_latest)
+            earlier_rop = f"earlier ROP ({_disease(eye)}, {_ago(other, visit)}) is not seen in these images"
+            reasons.append(Reason(side, Cause.EARLIER_ROP, earlier_rop))
+        if any(eye.treated for _, eye in past) and not any(eye.treated for eye in today):
+            reasons.append(Reason(side, Cause.EARLIER_LASER, "earlier treatment (laser scars at an earlier exam)"))
+    return triaged(exam.eyes, exam.severity, [*exam.reasons, *reasons])
+
+
+def _worse_grades(now: EyeGrades, latest_first: Sequence[Visit]) -> Iterator[Worsening]:
+    for measure, after in enumerate(now.grades):
+        for other in latest_first:
+            before = _upper_bound(other, now.sure_side, measure)
+            if before is not None:
+                if rank(after.floor) > _ceiling(before):
+                    yield Worsening(now.sure_side, other, before, after)
+                break
+
+
+def _upper_bound(visit: Visit, side: Laterality | None, measure: int) -> Grade[Any] | None:
+    """The worst that this eye may have been at that visit. None if the visit could not tell."""
+    if any(visit.eye(needed) is None for needed in ([side] if side else Laterality)):
+        return None
+    grades = [eye.grades[measure] for eye in visit.eyes_that_may_be(side) if eye.laterality or eye.diseased]
+    highest = max(grades, key=_ceiling)
+    return highest if _tells(highest) else None
+
+
+def _worse_vessels(now: EyeGrades, latest_first: Sequence[Visit], model_version: str) -> Iterator[Worsening]:
+    for other in latest_first:
+        scores = [eye.vascular for eye in other.eyes_that_may_be(now.sure_side) if eye.vascular]
+        if now.vascular and scores and other.model_version == model_version:  # Each model has its own scale.
+            before = max(scores, key=lambda vascular: vascular.score)
+            if now.vascular.score - before.score >= VASCULAR_RISE:
+                yield Worsening(now.sure_side, other, before, now.vascular)
+            return
+
+
+def _ceiling(grade: Grade[Any]) -> int:
+    return max(map(rank, grade.candidates))
 
 
 def _tells(grade: Grade[Any]) -> bool:
-    return len(grade.candidates) < len(type(grade.ordered[0]).__members__)
+    return grade.estimate is not None or len(grade.not_ruled_out) < len(type(grade.floor).__members__)
+
+
+def _worst_then_latest(seen: tuple[Visit, EyeGrades]) -> tuple[int, int, datetime]:
+    visit, eye = seen
+    return rank(eye.severity.floor), eye.stage.floor, visit.when
+
+
+def _disease(eye: EyeGrades) -> str:
+    names = {
+        "aggressive ROP": eye.aggressive.floor is Sign.PRESENT,
+        f"stage {eye.stage.floor.value}": bool(eye.stage.estimate),
+        "plus disease": eye.plus.floor is Plus.PLUS,
+    }
+    return ", ".join(name for name, found in names.items() if found) or "not staged"
+
+
+def _ago(earlier: Visit, visit: Visit) -> str:
+    days = (visit.when.date() - earlier.when.date()).days
+    return {0: "the same day", 1: "the day before"}.get(days, f"{days} days before")

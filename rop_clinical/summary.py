@@ -3,52 +3,73 @@
 from datetime import datetime
 from typing import Any
 
-from rop_clinical.eye import EyeResult
+from rop_clinical.eye import EyeResult, Gap
 from rop_clinical.findings import ImageFindings, Vascular
-from rop_clinical.grades import Basis, Grade, Laterality, Plus, Priority, Sign, Stage, T, Zone, not_assessed
+from rop_clinical.grades import (
+    Basis,
+    Grade,
+    Laterality,
+    Plus,
+    Priority,
+    Severity,
+    Sign,
+    Stage,
+    T,
+    Zone,
+    not_assessed,
+    rank,
+)
 from rop_clinical.history import EyeGrades, Visit
 from rop_clinical.severity import image_severity
-from rop_clinical.triage import ExamResult
+from rop_clinical.triage import ExamResult, not_assessed_notice
 
 
 def summarise(exam: ExamResult) -> dict[str, Any]:
+    """The result in format 1, to which keys are only ever added."""
     return {
         "priority": exam.priority.value,
         "advice": exam.advice,
         "guideline": exam.guideline,
         "reasons": [reason.text for reason in exam.reasons],
         "severity": _grade(exam.severity),
+        "not_graded": {refusal.value: count for refusal, count in exam.refusals.items()},
+        "not_assessed": not_assessed_notice(exam),
         "eyes": [_eye(eye) for eye in exam.eyes],
     }
 
 
 def read_visit(summary: dict[str, Any], when: datetime, model_version: str) -> Visit:
-    """From what `summarise` gave. A stored result may lack the keys for aggressive ROP, treatment and plus score."""
+    """An exam from what `summarise` gave. A stored result lacks any key that was added after it."""
     eyes = (
         EyeGrades(
-            eye["laterality"] and Laterality(eye["laterality"]),
-            _read_grade(Stage, eye["stage"]),
-            _read_grade(Zone, eye["zone"]),
-            _read_grade(Plus, eye["plus"]),
-            eye["vascular"] and Vascular(**eye["vascular"]),
-            _read_grade(Sign, eye["aggressive"]) if "aggressive" in eye else not_assessed(Sign),
-            eye.get("treated", False),
-            eye.get("plus_score"),
+            laterality=eye["laterality"] and Laterality(eye["laterality"]),
+            stage=read_grade(Stage, eye["stage"]),
+            zone=read_grade(Zone, eye["zone"]),
+            plus=read_grade(Plus, eye["plus"]),
+            aggressive=read_grade(Sign, eye["aggressive"]) if "aggressive" in eye else not_assessed(Sign),
+            severity=read_grade(Severity, eye["severity"]),
+            vascular=eye["vascular"] and Vascular(**eye["vascular"]),
+            plus_score=eye.get("plus_score"),
+            treated=eye.get("treated", False),
+            side_disputed=eye.get("side_disputed", Gap.SIDE_CONFLICT in eye["gaps"]),
         )
         for eye in summary["eyes"]
     )
     return Visit(when, model_version, Priority(summary["priority"]), tuple(eyes))
 
 
-def _read_grade(scale: type[T], grade: dict[str, Any]) -> Grade[T]:
+def read_grade(scale: type[T], grade: dict[str, Any]) -> Grade[T]:
+    """A grade from its JSON."""
     estimate = None if grade["estimate"] is None else scale(grade["estimate"])
-    return Grade(estimate, frozenset(map(scale, grade["possible"])), Basis(grade["basis"]))
+    unassessed = frozenset(map(scale, grade.get("unassessed", ())))
+    return Grade(estimate, frozenset(map(scale, grade["possible"])) - unassessed, Basis(grade["basis"]), unassessed)
 
 
 def _grade(grade: Grade[Any]) -> dict[str, Any]:
     return {
         "estimate": None if grade.estimate is None else grade.estimate.value,
-        "possible": [value.value for value in grade.ordered],
+        "possible": [value.value for value in sorted(grade.not_ruled_out, key=rank)],
+        "unassessed": [value.value for value in sorted(grade.unassessed, key=rank)],
         "basis": grade.basis.value,
     }
 
@@ -61,6 +82,7 @@ def _signs(result: EyeResult | ImageFindings) -> dict[str, Any]:
     return {
         "aggressive": _grade(result.aggressive),
         "laser": _grade(result.laser),
+        "possible_laser": result.possible_laser,
         "treated": result.after_laser is not None,
         "after_laser": result.after_laser and result.after_laser.value,
         "aggressive_probability": result.aggressive_probability,
@@ -84,6 +106,7 @@ def _eye(eye: EyeResult) -> dict[str, Any]:
         "clock_hours": sorted(eye.clock_hours),
         "clock_hours_approximate": eye.clock_hours_approximate,
         "distinct_views": eye.distinct_views,
+        "side_disputed": eye.side_disputed,
         "gaps": [gap.value for gap in eye.gaps],
         "images": [_image(image) for image in eye.images],
     }
@@ -94,6 +117,7 @@ def _image(image: ImageFindings) -> dict[str, Any]:
         "source": image.source,
         "gradable": image.gradable,
         "refusal": image.refusal and image.refusal.value,
+        "outcome": image.outcome.value if image.outcome else "graded",
         "reason": image.refusal and image.refusal.text,
         "quality": image.quality,
         "rop_probability": image.rop_probability,
@@ -102,7 +126,6 @@ def _image(image: ImageFindings) -> dict[str, Any]:
         "zone": _grade(image.zone),
         "severity": _grade(image_severity(image)),
         **_signs(image),
-        "possible_laser": image.possible_laser,
         "vascular": _vascular(image.vascular),
         "clock_hours": sorted(image.clock_hours),
         "clock_hours_approximate": image.clock_hours_approximate,

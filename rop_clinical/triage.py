@@ -1,13 +1,28 @@
-"""From eyes to the patient: severity, priority, its reasons and the advice."""
+"""From eyes to the patient: the priority and its reasons."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, is_unlike_normal
-from rop_clinical.findings import AfterLaser, ImageFindings
-from rop_clinical.grades import Etrop, Grade, Laterality, Plus, Priority, Severity, Zone, not_assessed, rank, worst
-from rop_clinical.severity import is_severe
+from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye
+from rop_clinical.findings import ImageFindings
+from rop_clinical.grades import (
+    Basis,
+    Etrop,
+    Grade,
+    Laterality,
+    Plus,
+    Priority,
+    Severity,
+    Stage,
+    Zone,
+    not_assessed,
+    rank,
+    worst,
+)
+from rop_clinical.refusals import Outcome, Refusal
+from rop_clinical.severity import is_unlike_normal
 
 ADVICE = {
     Priority.URGENT: "Bedside examination now; type 1 is treated within 48-72 hours",
@@ -23,54 +38,62 @@ PRELIMINARY_NOTICE = "Preliminary, for an ophthalmologist to confirm. rop-worker
 class Cause(Enum):
     """Why an exam is not routine, with the priority that this demands."""
 
-    AGGRESSIVE = (Priority.URGENT, "aggressive ROP")
-    TYPE_1 = (Priority.URGENT, "ETROP type 1")
-    SEVERE = (Priority.URGENT, "severity semi-urgent or worse")
-    ZONE_ONE = (Priority.URGENT, "ROP in zone I")
-    TREATED_DETACHMENT = (Priority.URGENT, "retinal detachment in a treated eye")
-    TREATED_AGGRESSIVE = (Priority.URGENT, "aggressive ROP in a treated eye")
-    TREATED_PLUS = (Priority.URGENT, "plus disease in a treated eye")
-    TREATED_SEVERE = (Priority.URGENT, "severity semi-urgent or worse in a treated eye")
-    MAYBE_UNTREATED = (
-        Priority.URGENT,
-        "severe or posterior ROP, and the scars are doubtful or may be of the other eye",
-    )
-    ROP = (Priority.REVIEW, "ROP seen")
-    TREATED = (Priority.REVIEW, "treated (laser scars), so not staged")
-    TREATED_RIDGE = (Priority.REVIEW, "active ROP not excluded")
-    PRE_PLUS = (Priority.REVIEW, "pre-plus")
-    UNLIKE_NORMAL = (
-        Priority.REVIEW,
-        "retina unlike normal: stage 4-5, aggressive ROP, immature retina or earlier treatment not excluded",
-    )
-    NOTHING_GRADABLE = (Priority.REVIEW, "no gradable fundus view, which may be a detachment")
-    UNGRADABLE_OF_UNKNOWN_SIDE = (Priority.REVIEW, "an ungradable image may be the only view of a detached retina")
-    EYE_MISSING = (Priority.INCOMPLETE, "no images")
-    TOO_FEW_VIEWS = (Priority.INCOMPLETE, "too few distinct gradable views")
-    NO_DISC_VIEW = (Priority.INCOMPLETE, "no gradable view of the optic disc")
-    NO_TEMPORAL_VIEW = (Priority.INCOMPLETE, "no gradable view of the temporal retina")
-    SIDE_UNKNOWN = (Priority.INCOMPLETE, "images that do not say which eye they show")
-    SIDE_CONFLICT = (Priority.INCOMPLETE, "the disc and fovea suggest the other eye")
-    IMAGE_UNSEEN = (Priority.INCOMPLETE, "an image could not be read or graded, and may show anything")
+    AGGRESSIVE = "aggressive", Priority.URGENT
+    HIGH_STAGE = "high-stage", Priority.URGENT
+    PLUS = "plus", Priority.URGENT
+    ZONE_ONE = "zone-one", Priority.URGENT
+    TYPE_1 = "type-1", Priority.URGENT
+    SEVERE = "severe", Priority.URGENT
+    ROP = "rop", Priority.REVIEW
+    STAGE_3_POSSIBLE = "stage-3-possible", Priority.REVIEW
+    PRE_PLUS = "pre-plus", Priority.REVIEW
+    UNLIKE_NORMAL = "unlike-normal", Priority.REVIEW
+    LASER = "laser", Priority.REVIEW
+    NO_RETINA_SEEN = "no-retina-seen", Priority.REVIEW
+    NEEDS_READER = "needs-reader", Priority.REVIEW
+    WORSE = "worse", Priority.REVIEW
+    EARLIER_ROP = "earlier-rop", Priority.REVIEW
+    EARLIER_LASER = "earlier-laser", Priority.REVIEW
+    UNREAD = "unread", Priority.INCOMPLETE
+    VIEWS_MISSING = "views-missing", Priority.INCOMPLETE
+    SIDE_UNKNOWN = "side-unknown", Priority.INCOMPLETE
+    SIDE_CONFLICT = "side-conflict", Priority.INCOMPLETE
 
-    def __new__(cls, priority: Priority, text: str) -> "Cause":
+    priority: Priority
+
+    def __new__(cls, value: str, priority: Priority) -> "Cause":
         cause = object.__new__(cls)
-        cause._value_ = text
+        cause._value_ = value
+        cause.priority = priority
         return cause
 
-    def __init__(self, priority: Priority, text: str) -> None:
-        self.priority = priority
-        self.text = text
+
+_GAPS = {
+    Gap.TOO_FEW_VIEWS: (Cause.VIEWS_MISSING, "too few distinct gradable views"),
+    Gap.NO_DISC_VIEW: (Cause.VIEWS_MISSING, "no gradable view of the optic disc"),
+    Gap.NO_TEMPORAL_VIEW: (Cause.VIEWS_MISSING, "no gradable view of the temporal retina"),
+    Gap.PLUS_NOT_ASSESSED: (Cause.VIEWS_MISSING, "plus not assessed, for want of a clear view around the disc"),
+    Gap.MOSTLY_POOR: (Cause.VIEWS_MISSING, "no more good views than poor ones"),
+    Gap.SEVERAL_WITHOUT_VESSELS: (Cause.NO_RETINA_SEEN, "more images without retinal vessels than one iris view"),
+    Gap.SIDE_UNKNOWN: (Cause.SIDE_UNKNOWN, "the export does not say which eye these images show"),
+    Gap.SIDE_CONFLICT: (Cause.SIDE_CONFLICT, "the disc and fovea suggest the other eye"),
+}
 
 
 @dataclass(frozen=True)
 class Reason:
     laterality: Laterality | None
     cause: Cause
+    finding: str  # In a clinician's words, without the eye.
+    side_disputed: bool = False
+
+    @property
+    def eye(self) -> str:
+        return eye_name(self.laterality, disputed=self.side_disputed)
 
     @property
     def text(self) -> str:
-        return f"{eye_name(self.laterality)}: {self.cause.text}"
+        return f"{self.eye}: {self.finding}"
 
 
 @dataclass(frozen=True)
@@ -85,88 +108,127 @@ class ExamResult:
     def eye(self, laterality: Laterality | None) -> EyeResult | None:
         return next((eye for eye in self.eyes if eye.laterality is laterality), None)
 
+    @property
+    def images(self) -> list[ImageFindings]:
+        return [image for eye in self.eyes for image in eye.images]
 
-def eye_name(laterality: Laterality | None) -> str:
-    return "Unknown side" if laterality is None else f"{laterality.name.capitalize()} eye"
+    @property
+    def refusals(self) -> Counter[Refusal]:
+        """How many images were not graded, for each reason."""
+        return Counter(image.refusal for image in self.images if image.refusal)
+
+
+def assess_exam(images: Iterable[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS) -> ExamResult:
+    """Grade a patient by the worse eye. It is routine only if no image, graded or not, gives a reason against it."""
+    images = list(images)
+    sides = {image.laterality for image in images}
+    eyes = tuple(assess_eye(side, images, min_views) for side in (*Laterality, None) if side in sides)
+    missing = [side for side in Laterality if side not in sides]
+    both_seen = {image.laterality for image in images if image.gradable} >= set(Laterality)
+    reasons = [
+        Reason(eye.laterality, cause, finding, eye.side_disputed)
+        for eye in eyes
+        for cause, finding in (*_disease(eye), *_not_graded(eye), *_not_seen(eye, both_seen=both_seen))
+    ]
+    reasons += [Reason(side, Cause.VIEWS_MISSING, "no images") for side in missing]
+    severities = [eye.severity for eye in eyes if eye.laterality or eye.gradable_images or Gap.IMAGE_UNSEEN in eye.gaps]
+    return triaged(eyes, worst(Severity, severities + [not_assessed(Severity) for _ in missing]), reasons)
+
+
+def triaged(eyes: tuple[EyeResult, ...], severity: Grade[Severity], reasons: Iterable[Reason]) -> ExamResult:
+    """The result whose priority is that of its most pressing reason."""
+    ordered = tuple(sorted(reasons, key=lambda reason: -rank(reason.cause.priority)))
+    priority = ordered[0].cause.priority if ordered else Priority.ROUTINE
+    return ExamResult(priority, severity, eyes, ordered, ADVICE[priority], GUIDELINE)
+
+
+def eye_name(laterality: Laterality | None, *, disputed: bool = False) -> str:
+    """The eye as a heading."""
+    if laterality is None:
+        return "Unknown side"
+    return f"Labelled {laterality.name.lower()}, side in doubt" if disputed else f"{laterality.name.capitalize()} eye"
+
+
+def side_flags(exam: ExamResult) -> list[str]:
+    """A warning, if the anatomy contradicts the labels."""
+    sides = [eye.laterality.name.lower() for eye in exam.eyes if eye.laterality and Gap.SIDE_CONFLICT in eye.gaps]
+    if not sides:
+        return []
+    which = "The right and left labels may be swapped"
+    if len(sides) == 1:
+        which = f"Images labelled {sides[0]} may be of the other eye"
+    return [f"{which}, going by disc and fovea. Confirm the side before any treatment."]
 
 
 def not_assessed_notice(exam: ExamResult) -> str:
     """What no grade of this exam speaks for, which depends on the model."""
-    signs = {
-        "aggressive ROP": any(eye.aggressive.assessed for eye in exam.eyes),
-        "laser scars": any(eye.laser.assessed for eye in exam.eyes),
+    graded = [image for image in exam.images if image.gradable]
+    checked = {
+        "retinal detachment (stages 4-5)": graded and not any(Stage.FOUR in i.stage.unassessed for i in graded),
+        "aggressive ROP": any(image.aggressive.assessed for image in graded),
+        "laser scars": any(image.laser.assessed for image in graded),
     }
-    missing = " or ".join(name for name, assessed in signs.items() if not assessed)
-    return f"{NOT_ASSESSED_NOTICE} There was no check for {missing}." if missing else NOT_ASSESSED_NOTICE
+    missing = [name for name, done in checked.items() if not done]
+    notices = [NOT_ASSESSED_NOTICE]
+    if missing:
+        notices.append(f"There was no check for {_one_of(missing)}.")
+    if any(image.plus.basis is Basis.MEASURED for image in graded):
+        notices.append("Plus is judged by measuring the vessels, not from experts' grades, and is never ruled out.")
+    return " ".join(notices)
 
 
-def assess_exam(images: Iterable[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS) -> ExamResult:
-    """Grade a patient by the worse eye. Images of unknown side count for the patient and for neither eye."""
-    by_side: dict[Laterality | None, list[ImageFindings]] = {side: [] for side in (*Laterality, None)}
-    for image in images:
-        by_side[image.laterality].append(image)
-    eyes = tuple(assess_eye(side, group, min_views) for side, group in by_side.items() if group)
-    missing = [side for side in Laterality if not by_side[side]]
-    both_seen = all(any(image.gradable for image in by_side[side]) for side in Laterality)
-
-    reasons = [Reason(eye.laterality, cause) for eye in eyes for cause in _causes(eye, both_seen=both_seen)]
-    reasons += [Reason(side, Cause.EYE_MISSING) for side in missing]
-    reasons.sort(key=lambda reason: -rank(reason.cause.priority))
-    severities = [eye.severity for eye in eyes if eye.laterality or eye.gradable_images or Gap.IMAGE_UNSEEN in eye.gaps]
-    priority = reasons[0].cause.priority if reasons else Priority.ROUTINE
-    return ExamResult(
-        priority=priority,
-        severity=worst(Severity, severities + [not_assessed(Severity) for _ in missing]),
-        eyes=eyes,
-        reasons=tuple(reasons),
-        advice=ADVICE[priority],
-        guideline=GUIDELINE,
-    )
-
-
-def _causes(eye: EyeResult, *, both_seen: bool) -> Iterator[Cause]:
-    gradable = eye.gradable_images
-    yield from _treated_causes(eye) if eye.treated else _untreated_causes(eye)
-    if eye.plus.estimate is Plus.PRE_PLUS:
-        yield Cause.PRE_PLUS
-    # An ungradable image of unknown side may be all there is of an eye that was not otherwise seen.
-    if (not gradable) if eye.laterality else (not both_seen and len(gradable) < len(eye.images)):
-        yield Cause.UNGRADABLE_OF_UNKNOWN_SIDE if gradable else Cause.NOTHING_GRADABLE
-    elif not gradable and Gap.IMAGE_UNSEEN in eye.gaps:
-        yield Cause.IMAGE_UNSEEN
-    if gradable:
-        yield from (_GAP_CAUSES[gap] for gap in eye.gaps)
-
-
-def _untreated_causes(eye: EyeResult) -> Iterator[Cause]:
+def _disease(eye: EyeResult) -> Iterator[tuple[Cause, str]]:
+    stage, has_plus = eye.stage.floor, eye.plus.floor is Plus.PLUS
     if eye.shows_aggressive:
-        yield Cause.AGGRESSIVE
+        yield Cause.AGGRESSIVE, "aggressive ROP"
+    if has_plus:
+        yield Cause.PLUS, "plus disease"
+    if stage >= Stage.FOUR:
+        yield Cause.HIGH_STAGE, f"retinal detachment (stage {stage.value})"
+    elif stage is Stage.THREE:
+        yield Cause.HIGH_STAGE, "stage 3 ROP" if eye.stage.estimate else "ROP of stage 3 or worse"
+    elif rank(eye.severity.floor) >= rank(Severity.SEMI_URGENT) and not has_plus and not eye.shows_aggressive:
+        yield Cause.SEVERE, "severe ROP (plus disease, or stage 3 or worse)"  # From a model that predicts severity.
+    elif eye.shows_rop:
+        yield Cause.ROP, f"stage {stage.value} ROP" if eye.stage.estimate else "ROP seen, but not staged"
+        if Stage.THREE in eye.stage.possible:
+            yield Cause.STAGE_3_POSSIBLE, "stage 3 not excluded"
+    elif any(map(is_unlike_normal, eye.images)):
+        yield (
+            Cause.UNLIKE_NORMAL,
+            "retina unlike normal: ROP, detachment, immature retina or earlier treatment not excluded",
+        )
+    if eye.zone.floor is Zone.ONE:
+        yield Cause.ZONE_ONE, "ROP in zone I"
     if eye.etrop.estimate is Etrop.TYPE_1:
-        yield Cause.TYPE_1
-    if is_severe(eye.severity):
-        yield Cause.SEVERE
-    if eye.zone.candidates == {Zone.ONE}:
-        yield Cause.ZONE_ONE
-    if eye.shows_rop:
-        yield Cause.ROP
-    elif any(map(is_unlike_normal, eye.gradable_images)):
-        yield Cause.UNLIKE_NORMAL
+        yield Cause.TYPE_1, "ETROP type 1"
+    if eye.plus.floor is Plus.PRE_PLUS:
+        yield Cause.PRE_PLUS, "pre-plus" if eye.plus.estimate else "pre-plus or plus"
+    if eye.treated or eye.possible_laser:
+        scars = "laser scars seen" if eye.treated else "possible laser scars"
+        yield Cause.LASER, f"{scars} (check the treatment record)"
 
 
-def _treated_causes(eye: EyeResult) -> Iterator[Cause]:
-    dangers = {
-        Cause.TREATED_DETACHMENT: eye.after_laser is AfterLaser.DETACHMENT,
-        Cause.TREATED_AGGRESSIVE: eye.shows_aggressive,
-        Cause.TREATED_PLUS: eye.plus.candidates == {Plus.PLUS},
-    }
-    yield from (cause for cause, found in dangers.items() if found)
-    if is_severe(eye.severity) and not any(dangers.values()):  # Predicted directly: it may be any of the three.
-        yield Cause.TREATED_SEVERE
-    if eye.after_laser is AfterLaser.MAYBE_UNTREATED:
-        yield Cause.MAYBE_UNTREATED
-    yield Cause.TREATED
-    if eye.shows_rop:
-        yield Cause.TREATED_RIDGE
+def _not_graded(eye: EyeResult) -> Iterator[tuple[Cause, str]]:
+    blocking = Counter(image.refusal for image in eye.images if image.refusal and image.refusal.blocks_routine)
+    for refusal, count in blocking.items():
+        cause = Cause.NEEDS_READER if refusal.outcome is Outcome.NEEDS_READER else Cause.UNREAD
+        why = refusal.text[0].lower() + refusal.text[1:]
+        yield cause, f"{count} {'image' if count == 1 else 'images'} not graded ({why})"
 
 
-_GAP_CAUSES = {gap: Cause[gap.name] for gap in Gap}
+def _not_seen(eye: EyeResult, *, both_seen: bool) -> Iterator[tuple[Cause, str]]:
+    # A detached retina photographs as a poor view, or as one without vessels.
+    obscured = any(i.outcome is Outcome.POOR_VIEW or i.refusal is Refusal.NO_VESSELS for i in eye.images)
+    if obscured and eye.laterality is None and not both_seen:
+        yield Cause.NO_RETINA_SEEN, "an ungradable image may be the only view of a detached retina"
+    if eye.gradable_images:
+        yield from (_GAPS[gap] for gap in eye.gaps if gap is not Gap.IMAGE_UNSEEN)
+    elif eye.laterality and obscured:
+        yield Cause.NO_RETINA_SEEN, "no gradable fundus view, which may be a detachment"
+    elif eye.laterality and Gap.IMAGE_UNSEEN not in eye.gaps:
+        yield Cause.VIEWS_MISSING, "no view of the retina"
+
+
+def _one_of(names: Sequence[str]) -> str:
+    return " or ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -10,7 +10,7 @@ from reports.pdf.plot import PlotPoint, plot
 from reports.pdf.summary import heading
 from reports.report import OtherExam, Report
 from reports.subject import Subject
-from rop_clinical import Age, Laterality, Visit, as_treated, eye_name
+from rop_clinical import Age, Laterality, Visit, eye_name
 
 _GUTTER = 16
 _COLUMNS = (0, 0.135, 0.225, 0.36, 0.68)  # Date, age, priority and the two eyes, as shares of the width.
@@ -77,8 +77,6 @@ def _key_images(report: Report, course: Course, side: Laterality, width: float) 
             other = "" if exam.visit.model_version == course.today.model_version else ", another model version"
             caption = text(f"Earlier: {exam.visit.when:%Y-%m-%d}{other}", photo, NOTE)
             source, findings = exam.key_images[side]
-            if (then := exam.visit.eye(side)) and then.treated:
-                findings = as_treated(findings)
             before = stack(figures.key_image(source, findings, photo), space(1), caption)
             break
     if eye := report.exam.eye(side):

@@ -12,7 +12,7 @@ from dicom_node import Header
 from dicom_node.objects.dataset import text
 from dicom_node.objects.header import header_of
 from reports import EarlierReport, OtherExam, ReportDocument, SourceImage, Study, Subject
-from rop_clinical import ImageFindings, advise, assess_exam
+from rop_clinical import ImageFindings, Visit, advise, assess_exam, side_flags, with_history
 from rop_worker import __version__
 from rop_worker.config.site import Site
 from rop_worker.records.birth.lookup import find_birth
@@ -44,6 +44,9 @@ def build_document(
     day, clock = _examined(parsed)
     taken = day and datetime.combine(day, clock or time())
     others = sorted(history, key=lambda other: other.visit.when) if taken and withdrawal is None else []
+    exam = assess_exam(findings, site.min_views)
+    if taken:
+        exam = with_history(exam, Visit.of(exam, taken, model_version), [other.visit for other in others])
     created = datetime.now(UTC).astimezone(site.time_zone)
     return ReportDocument(
         id=uuid4().hex,
@@ -53,13 +56,13 @@ def build_document(
         created_zone=created.tzname() or "",
         software_version=__version__,
         model_version=model_version,
-        exam=advise(assess_exam(findings, site.min_views), site.advice),
+        exam=advise(exam, site.advice, historical=historical),
         taken=taken,
         subject=_subject(dataset, parsed, site),
         study=None if header is None else _study(dataset, parsed),
         birth=birth,
         images=dict(images),
-        flags=(*flags, *birth_flags),
+        flags=(*flags, *side_flags(exam), *birth_flags),
         history=tuple(others),
         historical=historical,
         replaces=replaces,

@@ -49,7 +49,7 @@ def test_page_one_says_who_and_what_to_do():
     report = report_of(MILD, birth=Birth(Age.of(26, 3), 840), flags=("Twins share this study.",))
     first = pages(report)[0]
     expected = ["Synthetic, Infant", "TEST-0042", "2026-01-05", "26+3", "32+6", "840 g", "REVIEW", report.exam.advice]
-    expected += ["Left eye: ROP seen", "Not excluded: stage 1, 3-5", "model-made labels", "3 clock hours (8-10)"]
+    expected += ["Left eye: stage 2 ROP", "expert labels", "3 clock hours (8-10)"]
     assert [words for words in [*expected, "Twins share", NOT_ASSESSED_NOTICE] if words not in first] == []
 
 

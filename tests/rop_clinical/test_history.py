@@ -1,8 +1,22 @@
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
 
-from rop_clinical import Plus, Sign, Stage, Vascular, Visit, Zone, assess_exam, read_visit, summarise, worsening
+from rop_clinical import (
+    Plus,
+    Priority,
+    Sign,
+    Stage,
+    Vascular,
+    Visit,
+    Zone,
+    assess_exam,
+    read_visit,
+    summarise,
+    with_history,
+    worsening,
+)
 from tests.support.findings import L, R, exactly, healthy_eye, lasered, normal, one_of, refused, ridge
 
 
@@ -24,7 +38,7 @@ def found(earlier, today):
         (ridge("a", R), ridge("a", R, Stage.THREE, plus=exactly(Plus.PRE_PLUS)), [Stage.THREE, Plus.PRE_PLUS]),
         (normal("a", R, stage=one_of(Stage.ONE, Stage.TWO)), ridge("a", R), []),
         (normal("a", R, stage=one_of(Stage.ONE, Stage.TWO)), ridge("a", R, Stage.THREE), [Stage.THREE]),
-        (normal("a", R, looks_normal=False), ridge("a", R), [Stage.TWO]),
+        (normal("a", R, looks_normal=False), ridge("a", R), []),
         (normal("a", R), normal("a", R, vascular=Vascular(1.6, 94)), []),
         (normal("a", R), normal("a", R, vascular=Vascular(1.8, 96)), ["score"]),
         (
@@ -32,6 +46,7 @@ def found(earlier, today):
             normal("a", R, aggressive=exactly(Sign.PRESENT)),
             [Sign.PRESENT],
         ),
+        (ridge("a", R), ridge("a", R, Stage.THREE, laser=exactly(Sign.PRESENT)), [Stage.THREE]),
         (lasered("a", R), lasered("a", R, plus=exactly(Plus.PLUS)), [Plus.PLUS]),
     ],
 )
@@ -51,9 +66,38 @@ def test_later_exams_and_another_models_scores_are_not_compared():
     assert found([visit(1, model="0")], today) == [(R, 1, Stage.TWO)]
 
 
+def judged(earlier, *images):
+    exam = with_history(assess_exam([*healthy_eye(R), *healthy_eye(L), *images]), visit(15, *images), earlier)
+    return exam.priority, [reason.text for reason in exam.reasons]
+
+
+def test_earlier_rop_that_is_no_longer_seen_is_named_at_its_worst():
+    assert judged([visit(1, ridge("a", R, Stage.THREE)), visit(8, ridge("a", R))]) == (
+        Priority.REVIEW,
+        ["Right eye: earlier ROP (stage 3, 14 days before) is not seen in these images"],
+    )
+
+
+def test_an_earlier_treatment_and_a_rising_score_are_review():
+    assert "earlier treatment" in judged([visit(1, lasered("a", L))])[1][0]
+    risen = normal("a", R, vascular=Vascular(1.8, 96))
+    assert judged([visit(1)], risen) == (Priority.REVIEW, ["Right eye: worse than at an earlier exam"])
+
+
+def test_healthy_earlier_exams_and_diseased_later_ones_leave_it_routine():
+    assert judged([visit(1), visit(22, ridge("a", R))]) == (Priority.ROUTINE, [])
+
+
+@pytest.mark.parametrize(("stage", "expected"), [(Stage.TWO, []), (Stage.THREE, [(None, 1, Stage.THREE)])])
+def test_with_swapped_labels_only_the_infant_can_be_worse(stage, expected):
+    images = [replace(i, implied_laterality=other) for side, other in ((R, L), (L, R)) for i in healthy_eye(side)]
+    today = Visit.of(assess_exam([*images, ridge("a", L, stage)]), datetime(2026, 2, 8), "1")
+    assert found([visit(1, ridge("a", R))], today) == expected
+
+
 def test_a_result_stored_without_the_keys_for_treatment_still_reads():
     exam, when = assess_exam([ridge("a", R)]), datetime(2026, 2, 1)
-    kept = ("laterality", "stage", "zone", "plus", "vascular")
+    kept = ("laterality", "stage", "zone", "plus", "severity", "vascular", "gaps")
     stored = {"priority": "review", "eyes": [{key: eye[key] for key in kept} for eye in summarise(exam)["eyes"]]}
     assert read_visit(stored, when, "1") == Visit.of(exam, when, "1")
 

@@ -9,9 +9,9 @@ from rop_clinical import (
     Basis,
     Cause,
     Grade,
+    Outcome,
     Plus,
     Priority,
-    Reason,
     Refusal,
     Severity,
     Sign,
@@ -25,10 +25,11 @@ from rop_clinical import (
     rank,
     read_visit,
     summarise,
+    with_history,
     worsening,
     worst,
 )
-from tests.support.findings import L, R, exactly, healthy_eye, lasered, normal, refused
+from tests.support.findings import L, R, exactly, healthy_eye, lasered, normal, refused, ridge
 
 SIDES = st.sampled_from([R, L, None])
 HEALTHY = healthy_eye(R) + healthy_eye(L)
@@ -40,7 +41,8 @@ def grades(draw, scale):
     if basis is Basis.NOT_ASSESSED:
         return not_assessed(scale)
     possible = draw(st.lists(st.sampled_from(scale), min_size=1, unique=True))
-    return Grade(draw(st.sampled_from([None, *possible])), frozenset(possible), basis)
+    unassessed = draw(st.frozensets(st.sampled_from(scale), max_size=2)) - set(possible)
+    return Grade(draw(st.sampled_from([None, *possible])), frozenset(possible), basis, unassessed)
 
 
 CHANGES = {
@@ -52,7 +54,8 @@ CHANGES = {
     "zone": grades(Zone),
     "predicted_severity": grades(Severity),
     "aggressive": grades(Sign),
-    "laser": grades(Sign).filter(lambda grade: grade.candidates != {Sign.PRESENT}),  # Scars have tests of their own.
+    "laser": grades(Sign),
+    "possible_laser": st.just(True),
     "plus_score": st.floats(1, 9),
     "disc": st.none(),
     "shows_temporal": st.just(False),
@@ -109,14 +112,32 @@ def test_adding_an_image_never_removes_a_finding(found, extra):
 def test_a_bad_image_hides_no_finding_and_lowers_no_priority(found, side, refusal):
     before, after = assess_exam(found), assess_exam([*found, refused("extra", side, refusal)])
     assert rank(after.priority) >= rank(before.priority)
-    if refusal in (Refusal.UNDECODABLE, Refusal.FAILED, Refusal.OVER_LIMIT):  # It withholds an all-clear, no more.
-        assert after.priority is not Priority.ROUTINE
+    assert level(after.severity) == level(before.severity)
+    if refusal.blocks_routine:
+        least = Priority.REVIEW if refusal.outcome is Outcome.NEEDS_READER else Priority.INCOMPLETE
+        assert rank(after.priority) >= rank(least)
         assert after.severity.estimate is not Severity.NORMAL
-        assert level(after.severity) == level(before.severity)
-        assert set(after.reasons) >= set(before.reasons) - {Reason(side, Cause.EYE_MISSING)}
-        return
-    for eye in before.eyes:
-        assert replace(after.eye(eye.laterality), images=eye.images) == eye
+
+
+@given(exams(), SIDES, st.sampled_from([Stage.ONE, Stage.TWO, Stage.THREE]), st.none() | st.sampled_from(Refusal))
+def test_no_spoiling_or_relabelling_of_a_diseased_image_gives_routine(found, side, stage, refusal):
+    image = refused("x", side, refusal) if refusal else ridge("x", side, stage)
+    exam = assess_exam([*found, image])
+    assert exam.priority is not Priority.ROUTINE or image.outcome in (Outcome.POOR_VIEW, Outcome.IRIS_VIEW)
+    assert sorted(image.source for image in exam.images) == sorted(image.source for image in [*found, image])
+
+
+@given(exams(), st.sampled_from([(None, None), (None, R), (R, L), (L, R)]), grades(Stage), grades(Plus))
+def test_disease_of_unknown_or_disputed_side_stays_possible_in_both_eyes(found, sides, stage, plus):
+    label, implied = sides
+    image = normal("x", label, implied_laterality=implied, stage=stage, plus=plus)
+    for eye in assess_exam([*found, image]).eyes:
+        for name in ("stage", "plus"):
+            seen, ours = getattr(image, name), getattr(eye, name)
+            if level(seen) > 0 and eye.laterality:
+                assert max(map(rank, ours.possible)) >= level(seen)
+                assert ours.estimate is None or rank(ours.estimate) > 0
+                assert eye.severity.estimate is not Severity.NORMAL
 
 
 @given(exams())
@@ -133,6 +154,7 @@ def test_routine_needs_positive_evidence_from_both_eyes(found):
         assert all(image.looks_normal and image.stage.estimate is Stage.NONE for image in gradable)
         assert all(image.laterality and not image.side_conflict for image in gradable)
         assert all(len({i.fingerprint for i in gradable if i.laterality is side}) >= 3 for side in (R, L))
+        assert all(any(i.plus.estimate for i in gradable if i.laterality is side) for side in (R, L))
 
 
 @pytest.mark.parametrize(
@@ -159,37 +181,42 @@ def test_aggressive_rop_is_urgent_whatever_else_is_seen(found, image, treated):
     eye = exam.eye(image.laterality)
     assert not is_clear(image)
     assert {exam.severity.estimate, eye.severity.estimate, image_severity(image).estimate} == {Severity.URGENT}
-    assert Reason(eye.laterality, Cause.TREATED_AGGRESSIVE if treated else Cause.AGGRESSIVE) in exam.reasons
+    assert (eye.laterality, Cause.AGGRESSIVE) in [(reason.laterality, reason.cause) for reason in exam.reasons]
     assert (exam.priority, eye.stage.estimate is Stage.NONE) == (Priority.URGENT, False)
 
 
-@given(exams(), SIDES)
-def test_a_treated_eye_is_never_staged_or_normal_and_hides_no_danger(found, side):
-    before, exam = assess_exam(found), assess_exam([*found, lasered("scars", side)])
-    eye = exam.eye(side)
-    assert eye.treated
-    assert rank(exam.priority) >= rank(Priority.REVIEW)
-    assert not any(part.stage.assessed or part.zone.assessed for part in (eye, *eye.gradable_images))
-    assert not eye.etrop.assessed
-    for severity in (eye.severity, *map(image_severity, eye.images)):
-        assert severity.estimate not in (Severity.NORMAL, Severity.MILD)
-    assert [e for e in exam.eyes if e is not eye] == [e for e in before.eyes if e.laterality is not side]
-    causes = {reason.cause for reason in exam.reasons if reason.laterality is side}
-    for image in (image for image in found if image.gradable and image.laterality is side):
-        assert Cause.TREATED_RIDGE in causes or not image.shows_rop
-        assert Cause.TREATED_DETACHMENT in causes or level(image.stage) < 4
-        assert Cause.TREATED_PLUS in causes or image.plus.estimate is not Plus.PLUS
-        assert exam.priority is Priority.URGENT or level(image.predicted_severity) < 2
+@given(exams(), images(), st.sampled_from([{"laser": exactly(Sign.PRESENT)}, {"possible_laser": True}]))
+def test_a_laser_call_never_lowers_a_priority_or_hides_a_grade(found, image, call):
+    before, after = assess_exam([*found, image]), assess_exam([*found, replace(image, **call)])
+    assert rank(after.priority) >= rank(before.priority)
+    assert rank(after.priority) >= rank(Priority.REVIEW) or not image.gradable
+    for eye in before.eyes:
+        for name in ("stage", "zone", "plus", "severity"):
+            assert level(getattr(after.eye(eye.laterality), name)) == level(getattr(eye, name))
 
 
-@settings(max_examples=30)
+def visit_of(found, day):
+    return Visit.of(assess_exam(found), datetime(2026, 2, day), "1")
+
+
+@given(exams(), exams(), exams())
+def test_history_only_raises_and_earlier_disease_or_worsening_is_never_routine(first, second, found):
+    earlier, today, alone = [visit_of(first, 1), visit_of(second, 8)], visit_of(found, 15), assess_exam(found)
+    exam = with_history(alone, today, earlier)
+    assert rank(exam.priority) >= rank(alone.priority)
+    if any(image.shows_rop or image.shows_laser for image in first + second) or worsening(earlier, today):
+        assert rank(exam.priority) >= rank(Priority.REVIEW)
+
+
 @given(exams(), exams())
-def test_nothing_is_worse_across_a_treatment_and_a_visit_survives_its_json(first, second):
-    days = [datetime(2026, 2, day) for day in (1, 8, 15)]
-    results = [assess_exam(found) for found in (first, [*second, lasered("scars", R)], second)]
-    visits = [Visit.of(result, day, "1") for result, day in zip(results, days, strict=True)]
-    assert [change for visit in visits for change in worsening(visits, visit) if change.laterality is R] == []
-    assert read_visit(summarise(results[1]), days[1], "1") == visits[1]
+def test_worse_names_only_an_eye_whose_label_is_not_disputed(first, found):
+    disputed = {image.laterality for image in found if image.side_conflict}
+    assert not {change.laterality for change in worsening([visit_of(first, 1)], visit_of(found, 8))} & disputed
+
+
+@given(exams())
+def test_a_visit_survives_its_json(found):
+    assert read_visit(summarise(assess_exam(found)), datetime(2026, 2, 1), "1") == visit_of(found, 1)
 
 
 @given(st.lists(grades(Stage), min_size=1, max_size=4), st.data())

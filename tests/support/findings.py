@@ -24,10 +24,10 @@ from rop_clinical import (
     Vascular,
     Zone,
     assess_exam,
-    at_least,
 )
 
 R, L = Laterality.RIGHT, Laterality.LEFT
+DETACHMENT = frozenset({Stage.FOUR, Stage.FIVE})
 SIZE = (1600, 1200)
 RIDGE = ((300.0, 300.0), (230.0, 600.0), (300.0, 900.0), (330.0, 890.0), (265.0, 600.0), (330.0, 310.0))
 
@@ -51,8 +51,8 @@ def normal(source, side, **changes):
         side,
         rop_probability=0.02,
         looks_normal=True,
-        stage=exactly(Stage.NONE),
-        plus=Grade(Plus.NORMAL, frozenset(Plus), Basis.MEASURED),
+        stage=Grade(Stage.NONE, frozenset({Stage.NONE}), Basis.EXPERT_LABELLED, DETACHMENT),
+        plus=Grade(Plus.NORMAL, frozenset({Plus.NORMAL}), Basis.MEASURED, frozenset({Plus.PRE_PLUS, Plus.PLUS})),
         vascular=Vascular(0.2, 58.0),
         quality=0.93,
         disc=Circle((900.0, 600.0), 35.0),
@@ -68,7 +68,7 @@ def ridge(source, side, stage=Stage.TWO, zone=Zone.TWO, **changes):
     found = {
         "rop_probability": 0.97,
         "looks_normal": False,
-        "stage": Grade(stage, at_least(Stage.ONE), Basis.MODEL_LABELLED),
+        "stage": Grade(stage, frozenset({stage}), Basis.EXPERT_LABELLED, DETACHMENT - {stage}),
         "zone": exactly(zone, Basis.MEASURED),
         "ridge": (RIDGE,),
         "clock_hours": frozenset({8, 9, 10}),
