@@ -8,13 +8,17 @@ from tests.support.tools import free_port, is_listening, require, wait_for
 
 
 class Redis:
-    """Keeps its port across `kill` and `start`, and nothing else: it saves no data."""
+    """Keeps its port across `kill` and `start`, and saves no data. With an `identity` it uses TLS."""
 
-    def __init__(self):
+    def __init__(self, identity=None, password="hunter2"):
         self._server = require("redis-server")
         self._process = None
         self.port = free_port()
-        self.url = f"redis://:hunter2@127.0.0.1:{self.port}/0"
+        self.url = f"{'rediss' if identity else 'redis'}://:{password}@127.0.0.1:{self.port}/0"
+        self._options = ["--requirepass", password, "--port", str(0 if identity else self.port)]
+        if identity:
+            self._options += ["--tls-port", str(self.port), "--tls-auth-clients", "no"]
+            self._options += ["--tls-cert-file", identity.certificate, "--tls-key-file", identity.key]
 
     def __enter__(self):
         self.start()
@@ -24,7 +28,7 @@ class Redis:
         self.kill()
 
     def start(self):
-        arguments = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--requirepass", "hunter2"]
+        arguments = ["--bind", "127.0.0.1", "--save", "", *self._options]
         self._process = subprocess.Popen([self._server, *arguments], stdout=subprocess.DEVNULL)
         wait_for(lambda: is_listening(self.port), what="Redis to start")
 

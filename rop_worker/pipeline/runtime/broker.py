@@ -1,24 +1,28 @@
-"""Celery: the broker only wakes workers. A message holds one id, and losing or repeating it does no harm."""
+"""The broker only wakes workers. A message holds one id, and losing or repeating it does no harm.
 
-import ssl
+Between processes it is Celery on Redis. Within `rop serve` it is a queue in memory.
+"""
+
 import threading
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Any
-from urllib.parse import urlsplit
+from queue import SimpleQueue
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from celery.worker import WorkController
 from kombu.entity import Queue as BrokerQueue
 from kombu.exceptions import KombuError
-from kombu.transport import memory
 from redis import Redis, RedisError
 
 from rop_worker.config.settings import Settings
+from rop_worker.errors import UserError
 from rop_worker.monitoring.logs import describe
 
 EMBEDDED = "memory://"
 _TIMEOUT = 5
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_VERIFIED = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}  # Left alone, Celery accepts any certificate.
 
 
 class Queue(StrEnum):
@@ -30,43 +34,89 @@ class Queue(StrEnum):
 
 
 class BrokerAway(Exception):
-    pass
+    """Redis does not answer."""
 
 
-class _WaitingChannel(memory.Channel):
-    """kombu's own polls its queues. Each of our consumers has just one, and so can sleep until a message comes."""
-
-    def _get(self, queue: str, timeout: float | None = None) -> Any:
-        return self._queue_for(queue).get(timeout=timeout)
-
-
-class _EmbeddedTransport(memory.Transport):
-    Channel = _WaitingChannel
-    polling_interval = 0.05
+_IN_MEMORY: dict[Queue, SimpleQueue[str]] = {queue: SimpleQueue() for queue in Queue}
 
 
 def redis_url(settings: Settings) -> str:
-    """The URL to give `Publisher` and `consume` for the Redis of these settings."""
+    """The URL to give `Publisher` and `consume`. Raises UserError if `broker_url` has an option that cannot work."""
     assert settings.broker_url is not None
-    return settings.broker_url.get_secret_value()
+    parts = urlsplit(settings.broker_url.get_secret_value())
+    secure = parts.scheme == "rediss"
+    options = dict(_VERIFIED) if secure else {}
+    if secure and settings.tls_ca:
+        options["ssl_ca_certs"] = str(settings.tls_ca)
+    for name, value in parse_qsl(parts.query):
+        if secure and name in _TLS_FILES:
+            options[name] = value
+        elif value.lower().removeprefix("cert_") != options.get(name):  # Asking for what is done anyway is harmless.
+            raise UserError(f"broker_url: remove the option {name}; only rediss:// takes any ({', '.join(_TLS_FILES)})")
+    # Celery would take a semicolon in the password for the start of a second URL.
+    return parts._replace(query=urlencode(options)).geturl().replace(";", "%3B")
 
 
 def broker_fault(settings: Settings) -> str | None:
-    """Why the broker does not answer, without its password. None if it does, or if it is the embedded one."""
+    """Why the broker cannot be used, without its password. None if it can, or if it is the embedded one."""
     if settings.broker_url is None:
         return None
-    url = settings.broker_url.get_secret_value()
     try:
+        url = redis_url(settings)
         with Redis.from_url(url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT, retry=None) as redis:
             redis.ping()
-    except (RedisError, TypeError, ValueError) as error:  # The last two: an option in the URL that it does not know.
+    except UserError as error:
+        return str(error)
+    except RedisError as error:
         return f"the broker {broker_name(url)} does not answer: {error}"
     return None
 
 
 def broker_name(url: str) -> str:
+    """The URL without its password and options."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+class Publisher:
+    """Both methods raise BrokerAway, within seconds, if the broker does not answer."""
+
+    def __init__(self, broker_url: str) -> None:
+        self._app = None if broker_url == EMBEDDED else _app(broker_url)
+
+    def is_empty(self, queue: Queue) -> bool:
+        """Whether workers have taken every message."""
+        if self._app is None:
+            return _IN_MEMORY[queue].empty()
+        try:
+            with self._app.pool.acquire(block=True) as connection:
+                return connection.default_channel.queue_declare(queue=queue.value).message_count == 0
+        except (KombuError, RedisError, OSError) as error:
+            raise BrokerAway(describe(error)) from None
+
+    def publish(self, queue: Queue, row_id: str) -> None:
+        """Wake one worker for this row."""
+        if self._app is None:
+            _IN_MEMORY[queue].put(row_id)
+            return
+        try:
+            self._app.send_task(queue.value, args=(row_id,), queue=queue.value)
+        except (KombuError, RedisError, OSError) as error:
+            raise BrokerAway(describe(error)) from None
+
+
+def consume(broker_url: str, queue: Queue, task: Callable[[str], None]) -> threading.Thread:
+    """Run the queue's tasks on a thread, one at a time, for as long as the process lasts. Nothing forks."""
+    if broker_url != EMBEDDED:
+        return _start_celery_worker(broker_url, queue, task)
+
+    def run() -> None:
+        while True:
+            task(_IN_MEMORY[queue].get())
+
+    thread = threading.Thread(target=run, name=queue.value, daemon=True)
+    thread.start()
+    return thread
 
 
 def _app(broker_url: str) -> Celery:
@@ -82,10 +132,7 @@ def _app(broker_url: str) -> Celery:
     app.conf.update(
         broker_read_url=broker_url,
         broker_write_url=broker_url,
-        broker_transport=_EmbeddedTransport if broker_url == EMBEDDED else None,
-        broker_transport_options={} if broker_url == EMBEDDED else redis_options,
-        # Left alone, Celery would accept any certificate.
-        broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if broker_url.startswith("rediss:") else None,
+        broker_transport_options=redis_options,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_channel_error_retry=True,
@@ -99,28 +146,7 @@ def _app(broker_url: str) -> Celery:
     return app
 
 
-class Publisher:
-    """Both methods raise BrokerAway, within seconds, if the broker does not answer."""
-
-    def __init__(self, broker_url: str) -> None:
-        self._app = _app(broker_url)
-
-    def is_empty(self, queue: Queue) -> bool:
-        try:
-            with self._app.pool.acquire(block=True) as connection:
-                return connection.default_channel.queue_declare(queue=queue.value).message_count == 0
-        except (KombuError, RedisError, OSError) as error:
-            raise BrokerAway(describe(error)) from None
-
-    def publish(self, queue: Queue, row_id: str) -> None:
-        try:
-            self._app.send_task(queue.value, args=(row_id,), queue=queue.value)
-        except (KombuError, RedisError, OSError) as error:
-            raise BrokerAway(describe(error)) from None
-
-
-def consume(broker_url: str, queue: Queue, task: Callable[[str], None]) -> threading.Thread:
-    """Run a Celery worker on a thread, one task at a time, for as long as the process lasts. Nothing forks."""
+def _start_celery_worker(broker_url: str, queue: Queue, task: Callable[[str], None]) -> threading.Thread:
     app = _app(broker_url)
 
     def receive(row_id: str) -> None:  # Celery wants a plain function.
