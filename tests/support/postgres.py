@@ -6,13 +6,13 @@ import signal
 import subprocess
 import tempfile
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import psycopg
 
-from tests.support.tools import free_port, require, wait_for
+from tests.support.tools import free_port, is_listening, require, wait_for
 
 
 class Postgres:
@@ -51,12 +51,42 @@ class Postgres:
 
     def kill(self):
         """SIGKILL for the server and all its backends, so that the next start has to recover."""
-        server = psutil.Process(self._process.pid)
-        server.suspend()  # Or it could fork a backend that this misses.
-        for process in (*server.children(), server):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        self._signal(signal.SIGKILL)
         self._process.wait()
+
+    @contextmanager
+    def frozen(self):
+        """Its connections stay open, and new ones are accepted by the kernel, but nothing is answered."""
+        self._signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._signal(signal.SIGCONT)
+
+    @contextmanager
+    def behind_pgbouncer(self, url):
+        """The URL of the same database through PgBouncer, which shares two server connections by transaction."""
+        port, folder = free_port(), self._folder
+        (folder / "users.txt").write_text('"rop" ""\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users.txt\npool_mode = transaction\ndefault_pool_size = 2\n"
+        )
+        command = [require("pgbouncer"), "pgbouncer.ini"]
+        with subprocess.Popen(command, cwd=folder, user=self._user, stderr=subprocess.DEVNULL) as process:
+            try:
+                wait_for(lambda: is_listening(port), what="PgBouncer to start")
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                process.kill()
+
+    def create_database(self, encoding="UTF8"):
+        """The URL of a real, empty database, for a test in which a schema will not do."""
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}'")
+        return self.url.removesuffix("postgres") + name
 
     def new_database(self):
         """The URL of an empty schema, which is much quicker to make and remove than a database."""
@@ -64,6 +94,13 @@ class Postgres:
         with psycopg.connect(self.url) as connection:
             connection.execute(f"CREATE SCHEMA {name}")
         return f"{self.url}?options=-csearch_path%3D{name}"
+
+    def _signal(self, number):
+        server = psutil.Process(self._process.pid)
+        server.suspend()  # Or it could fork a backend that this misses.
+        for process in (*server.children(), server):
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
 
     def _answers(self):
         try:

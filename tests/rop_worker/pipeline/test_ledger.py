@@ -30,8 +30,8 @@ def test_a_ledger_from_a_newer_release_is_refused_untouched(pipeline):
 
 
 def test_processes_that_start_together_migrate_once(postgres, tmp_path, monkeypatch):
-    runs, migrate = [], database._migrate
-    monkeypatch.setattr(database, "_migrate", lambda connection: runs.append(migrate(connection)))
+    runs, migrate = [], database.migrate
+    monkeypatch.setattr(database, "migrate", lambda connection: runs.append(migrate(connection)))
     settings = Settings(data_dir=tmp_path, database_url=postgres.new_database())
 
     def start(_):
