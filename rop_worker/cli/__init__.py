@@ -7,6 +7,7 @@ import typer
 
 from rop_worker import __version__
 from rop_worker.cli import (
+    backup,
     check,
     data,
     demo,
@@ -25,7 +26,7 @@ from rop_worker.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _SERVICE = (serve.serve, listener.listener, worker.worker, status.status, retry.retry, check.check, migrate.migrate)
-for command in (demo.demo, *_SERVICE, grade.grade, train.train, evaluate.evaluate):
+for command in (demo.demo, *_SERVICE, backup.backup, backup.restore, grade.grade, train.train, evaluate.evaluate):
     app.command()(command)
 app.add_typer(data.app, name="data")
 app.add_typer(model.app, name="model")
