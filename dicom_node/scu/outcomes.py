@@ -6,7 +6,15 @@ from enum import StrEnum
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
 
 PROCESSING_FAILURE = 0x0110
+DUPLICATE = 0x0111
 CLASS_NOT_SUPPORTED = 0x0122
+# The standard gives A7xx to a lack of resources, but dcm4chee uses these for refusals that waiting cannot end.
+_DCM4CHEE_REFUSALS = dict.fromkeys(range(0xA770, 0xA77A), "Refused by the archive's rules for rejection notes") | {
+    0xA771: "The archive has rejected this object before",
+    0xA777: "The object has no patient ID",
+    0xA778: "The archive has this study under another patient ID",
+    0xA779: "The archive has other details for this patient",
+}
 
 
 class Result(StrEnum):
@@ -41,7 +49,7 @@ class Outcome:
     @property
     def is_duplicate(self) -> bool:
         """The destination says that it has an object with this UID already."""
-        return self.status == 0x0111
+        return self.status == DUPLICATE
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,9 @@ UNSENDABLE = Outcome(Result.REFUSED, "the file is not a valid DICOM object")
 
 
 def outcome_of(status: int) -> Outcome:
+    """What a DIMSE status, or a STOW-RS failure reason, means for the object."""
+    if status in _DCM4CHEE_REFUSALS:
+        return Outcome(Result.REFUSED, f"0x{status:04X} {_DCM4CHEE_REFUSALS[status]}", status)
     if status in (0x0000, 0x0001, 0x0107, 0x0116) or status >> 12 == 0xB:
         result = Result.DELIVERED
     elif status in (PROCESSING_FAILURE, 0x0213, 0xC211) or status >> 8 == 0xA7:
@@ -73,4 +84,5 @@ def outcome_of(status: int) -> Outcome:
 
 
 def unopened(error: OSError) -> Outcome:
+    """The outcome for a file of ours that cannot be read now."""
     return Outcome(Result.RETRY, f"the file cannot be opened: {error.strerror}")

@@ -16,6 +16,7 @@ from dicom_node.objects.dataset import Source
 from dicom_node.scu.calling import tls_fault
 from dicom_node.scu.outcomes import (
     DEFAULT_TIMEOUTS,
+    DUPLICATE,
     PROCESSING_FAILURE,
     Outcome,
     Result,
@@ -26,6 +27,7 @@ from dicom_node.scu.outcomes import (
 
 _JSON = "application/dicom+json"
 _FAILED, _STORED, _OTHER_FAILURES, _REASON = "00081198", "00081199", "0008119A", "00081197"
+_ALREADY_STORED = (DUPLICATE, 45070)  # The second is Azure's.
 _ABOUT_THE_OBJECT = (400, 409, 413, 415, 422)
 _CHUNK = 2**20
 
@@ -113,9 +115,14 @@ def _outcome(status: int, body: bytes) -> Outcome:
         answer = json.loads(body)
         answer = answer[0] if isinstance(answer, list) else answer
         listed = {tag: answer.get(tag, {}).get("Value") or [] for tag in (_FAILED, _OTHER_FAILURES, _STORED)}
-        if failures := listed[_FAILED] + listed[_OTHER_FAILURES]:
-            outcome = outcome_of(int(failures[0].get(_REASON, {}).get("Value", [PROCESSING_FAILURE])[0]))
-            return outcome_of(PROCESSING_FAILURE) if outcome.result is Result.DELIVERED else outcome
+        failures = listed[_FAILED] + listed[_OTHER_FAILURES]
+        reasons = [int(failure.get(_REASON, {}).get("Value", [PROCESSING_FAILURE])[0]) for failure in failures]
+        for reason in reasons:
+            if reason not in _ALREADY_STORED:
+                outcome = outcome_of(reason)
+                return outcome_of(PROCESSING_FAILURE) if outcome.result is Result.DELIVERED else outcome
+        if reasons:  # The answer to an earlier try was lost.
+            return Outcome(Result.DELIVERED, "already stored")
         if status in (200, 202) and listed[_STORED]:
             return Outcome(Result.DELIVERED, _describe(status))
     if status in _ABOUT_THE_OBJECT:

@@ -21,6 +21,12 @@ ANSWERS = {
     (202, failed(0xC000)): Result.REFUSED,
     (409, failed(0xA700)): Result.RETRY,
     (409, failed(0x0122)): Result.REFUSED,
+    (409, failed(0x0111)): Result.DELIVERED,
+    (202, failed(0x0111)): Result.DELIVERED,
+    (409, failed(45070)): Result.DELIVERED,
+    (409, failed(45071)): Result.RETRY,  # Azure is still storing another request's copy, which may fail.
+    (409, failed(0xA778)): Result.REFUSED,
+    (409, ""): Result.REFUSED,
     (200, "<html>Please log in</html>"): Result.RETRY,
     (200, "{}"): Result.RETRY,
     (415, ""): Result.REFUSED,
