@@ -18,9 +18,8 @@ from dicom_node.objects.laterality import Side
 from dicom_node.objects.photograph import ophthalmic_photograph
 from dicom_node.objects.pixels import read_frames
 from dicom_node.privacy import silence_libraries
-from dicom_node.scp.admission import Association
+from dicom_node.scp.arrival import Arrival, Association, Received
 from dicom_node.scp.listener import Listener
-from dicom_node.scp.services import Arrival, Received
 from dicom_node.scu.outcomes import Outcome, Result, Timeouts
 from dicom_node.scu.sender import echo, store
 

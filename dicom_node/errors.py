@@ -26,7 +26,7 @@ class ListenError(Exception):
 
 
 class ProtocolError(ConnectionError):
-    """A caller has sent what DICOM does not allow here. The message quotes none of it."""
+    """A peer has sent what DICOM does not allow here. The message quotes none of it."""
 
 
 class OutOfResourcesError(Exception):

@@ -43,6 +43,13 @@ def client_context(certificate: Path | None = None, key: Path | None = None, ca:
     return context
 
 
+def describe_failure(error: ssl.SSLError) -> str:
+    """OpenSSL's reason for a failed handshake or read, in plain words."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return error.verify_message
+    return (error.reason or "no reason given").replace("_", " ").lower()
+
+
 def _load_identity(context: ssl.SSLContext, certificate: Path, key: Path | None) -> None:
     def refuse_to_prompt() -> NoReturn:
         raise TlsError(f"the TLS key {key or certificate} is encrypted: give one without a passphrase")

@@ -1,36 +1,40 @@
 """Answer C-ECHO and C-STORE, handing each object to a plain function, and take Storage Commitment results."""
 
 import errno
-import logging
 import socket
 import ssl
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Self
 
-from pydicom import Dataset
+from pydicom import Dataset, uid
+from pynetdicom import build_context, evt
+from pynetdicom.association import ServiceUser
+from pynetdicom.events import Event
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.transport import AddressInformation
 
 from dicom_node.addresses import AllowedCaller, checked_ae_title
-from dicom_node.conformance import VERIFICATION
+from dicom_node.conformance import (
+    ACCEPTED_CLASSES,
+    ACCEPTED_SYNTAXES,
+    STILL_CLASSES,
+    STORAGE_COMMITMENT,
+    VERIFICATION,
+)
 from dicom_node.errors import ListenError, ProtocolError
 from dicom_node.limits import IDLE_SECONDS, MAX_ASSOCIATIONS, MAX_OBJECT_BYTES
-from dicom_node.privacy import log_failure
-from dicom_node.scp.admission import Admission, Association, Caller
-from dicom_node.scp.arrival import share_one_heap
-from dicom_node.scp.connections import Server
-from dicom_node.scp.negotiation import Proposal
-from dicom_node.scp.services import Arrival, Received, Services
-from dicom_node.scp.upper_layer import Ended, Link
-from dicom_node.transport import cut_off
-
-log = logging.getLogger(__name__)
+from dicom_node.scp.admission import Admission, Server
+from dicom_node.scp.arrival import Arrival, Association, Received, Space
+from dicom_node.scp.services import Caller, Services, notify
+from dicom_node.transport import new_association
 
 _CLOSING_SECONDS = 10  # For the handlers that are running when their callers are hung up on.
+_PLAIN_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
 
 
 class Listener:
@@ -42,10 +46,14 @@ class Listener:
 
     `on_open` runs before an association's first object, and `on_close` once after its last, however it ends.
     Different associations call them concurrently, from their own threads. `on_reject` hears of a caller that is
-    turned away, and `on_decline` of an object that is refused before it can reach `on_store`.
+    turned away.
+
+    `on_begin` runs when an object's start has come. Exactly one of `on_store` and `on_loss` follows it, before the
+    association's next object or `on_close`. `on_loss` is told why the object was refused or cut off.
 
     `on_commitment` gets the Event Information of a Storage Commitment result that a PACS brings on an association
-    of its own. It raises CannotUnderstandError for a transaction that it does not know.
+    of its own. It raises CannotUnderstandError for a transaction that it does not know. A caller must propose the SCP
+    role to bring one, unless `awaits_commitment` says that one may be due from it.
 
     With `allowed`, only those callers are admitted, and they must call `ae_title`. Without it, `host` must be a
     loopback address, and any titles will do. Port 0 picks a free port. With `ssl_context` the port speaks only TLS.
@@ -69,6 +77,7 @@ class Listener:
         on_begin: Callable[[Arrival], None] | None = None,
         on_loss: Callable[[Arrival, str], None] | None = None,
         on_commitment: Callable[[Association, Dataset], None] | None = None,
+        awaits_commitment: Callable[[Association], bool] = lambda _: False,
         ssl_context: ssl.SSLContext | None = None,
         scratch_folder: Path | None = None,
         max_associations: int = MAX_ASSOCIATIONS,
@@ -77,12 +86,12 @@ class Listener:
     ) -> None:
         self.ae_title, self.host, self.port = checked_ae_title(ae_title), host, port
         self._on_open, self._on_close, self._on_reject = on_open, on_close, on_reject
-        self._on_begin, self._on_loss = on_begin, on_loss
+        self._awaits_commitment = awaits_commitment
         self._ssl_context, self._idle_seconds = ssl_context, idle_seconds
         self._admission = Admission(self.ae_title, allowed, max_associations)
-        self._services = Services(
-            on_store, partial(_notify, on_decline), on_commitment, scratch_folder, max_object_bytes
-        )
+        if on_decline and not on_loss:
+            on_loss = lambda arrival, _why: on_decline(arrival.association)  # noqa: E731
+        self._services = Services(Space(scratch_folder, max_object_bytes), on_store, on_begin, on_loss, on_commitment)
         self._server: Server | None = None
 
     @property
@@ -95,13 +104,12 @@ class Listener:
         try:
             found = socket.getaddrinfo(self.host or None, self.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
             address = str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
-            if self._admission.is_open_to_all and not ip_address(address).is_loopback:
+            if not self._admission.allowed and not ip_address(address).is_loopback:
                 raise ListenError(f"refusing to listen on {address} without a list of allowed callers")
             server = Server(address, self.port, self._ssl_context, self._converse)
         except OSError as error:
             cause = "the port is already in use" if error.errno == errno.EADDRINUSE else error.strerror
             raise ListenError(f"cannot listen for DICOM on {self.host}:{self.port}: {cause}") from None
-        share_one_heap()
         self._server, self.port = server, server.server_address[1]
         threading.Thread(target=server.serve_forever, args=(0.1,), name="dicom-listener", daemon=True).start()
 
@@ -115,7 +123,7 @@ class Listener:
         self._wait_until_idle(drain_seconds)
         server.drop_waiting()
         for caller in self._admission.callers:
-            cut_off(caller.connection)
+            caller.end(ConnectionError("the listener stopped"))
         self._wait_until_idle(_CLOSING_SECONDS)
 
     def __enter__(self) -> Self:
@@ -131,41 +139,81 @@ class Listener:
             time.sleep(0.01)
 
     def _converse(self, server: Server, connection: socket.socket, host: str, port: int, deadline: float) -> None:
-        link = Link(connection)
+        acceptor = new_association(self.ae_title, "acceptor")
+        acceptor.acceptor.maximum_length = 0  # No limit, since no PDU is held whole.
+        acceptor.acceptor.address_info = AddressInformation(*connection.getsockname()[:2])
+        acceptor.requestor.address_info = AddressInformation(host, port)
+        acceptor.network_timeout = None  # It would count the time that an object takes. The socket has its own.
+        caller = Caller(acceptor, connection, self._services)
+        acceptor.bind(evt.EVT_REQUESTED, self._on_request, [server, caller, host, port])
         try:
-            proposal = link.read_proposal(deadline)
-            association = Association(uuid.uuid4().hex, proposal.calling_ae_title, proposal.called_ae_title, host, port)
-            caller = Caller(association, link, connection)
-            if refusal := self._admission.enter(caller):
-                server.warn(f"Rejected {association.calling_ae_title!r} at {host}: {refusal[1]}")
-                _notify(self._on_reject, association)
-                link.reject(refusal[0])
-                return
-            try:
-                server.stop_waiting(connection)
-                _notify(self._on_open, association)
-                self._serve(server, caller, proposal)
-            finally:
-                _notify(self._on_close, association)
+            caller.read_greeting(deadline, self._idle_seconds)
+            if not caller.fault:
+                acceptor.run()
+                acceptor.dul.join()
+        finally:
+            if isinstance(caller.fault, ProtocolError):
+                server.warn(f"Dropped a connection from {host}: {caller.cause}")
+            if caller in self._admission.callers:
+                caller.abandon_object(caller.cause or "the association ended")
+                notify(self._on_close, caller.association)
                 self._admission.leave(caller)
-        except Ended:
-            pass
-        except OSError as error:
-            if isinstance(error, ProtocolError):
-                server.warn(f"Dropped a connection from {host}: {error}")
-            link.abort()
 
-    def _serve(self, server: Server, caller: Caller, proposal: Proposal) -> None:
-        accepted = caller.link.accept(proposal, self._services.syntaxes, self._idle_seconds)
-        if len(accepted) < len(proposal.contexts) and all(one.sop_class == VERIFICATION for one in accepted.values()):
-            title, host = caller.association.calling_ae_title, caller.association.host
+    def _on_request(self, event: Event, server: Server, caller: Caller, host: str, port: int) -> None:
+        """No context is supported until the caller is admitted, since pynetdicom goes on after an error here."""
+        requestor = event.assoc.requestor
+        assert requestor.primitive
+        title, called = requestor.primitive.calling_ae_title, requestor.primitive.called_ae_title
+        association = caller.association = Association(uuid.uuid4().hex, title, called, host, port)
+        refusal = self._admission.enter(caller)
+        if refusal:
+            server.warn(f"Rejected {title!r} at {host}: {refusal[1]}")
+            notify(self._on_reject, association)
+            event.assoc.acse.send_reject(*refusal[0])
+            return
+        server.stop_waiting(caller.connection)
+        notify(self._on_open, association)
+        supported = dict.fromkeys((*ACCEPTED_CLASSES, VERIFICATION), ACCEPTED_SYNTAXES)
+        if self._may_bring_commitment(association, requestor):
+            supported[STORAGE_COMMITMENT] = _PLAIN_SYNTAXES
+        proposed = requestor.primitive.presentation_context_definition_list
+        event.assoc.acceptor.supported_contexts, taken = _negotiate(proposed, supported)
+        declined = {context.abstract_syntax for context in proposed} - taken
+        if declined and taken <= {VERIFICATION}:
             server.warn(f"{title!r} at {host} offered no SOP class and syntax that this node takes")
-        self._services.serve(caller, accepted)
+        for sop_class in declined.intersection(STILL_CLASSES):
+            server.warn(f"{title!r} at {host} offered {uid.UID(str(sop_class)).name} in no syntax that this node takes")
+
+    def _may_bring_commitment(self, association: Association, requestor: ServiceUser) -> bool:
+        """A caller that wants to ask for commitment is declined: a camera may delete what has been committed."""
+        proposed = {context.abstract_syntax for context in requestor.requested_contexts}
+        if not self._services.on_commitment or STORAGE_COMMITMENT not in proposed:
+            return False
+        role = requestor.role_selection.get(STORAGE_COMMITMENT)
+        if role:
+            return bool(role.scp_role)
+        return proposed.isdisjoint(ACCEPTED_CLASSES) and self._awaits_commitment(association)
 
 
-def _notify(callback: Callable[[Association], None] | None, association: Association) -> None:
-    try:
-        if callback:
-            callback(association)
-    except Exception as error:  # noqa: BLE001 - a fault in bookkeeping must not cost the caller its association
-        log_failure(log, error)
+def _negotiate(
+    proposed: list[PresentationContext], supported: Mapping[uid.UID, Sequence[uid.UID]]
+) -> tuple[list[PresentationContext], set[uid.UID]]:
+    """The contexts for pynetdicom to support, and the classes that it will then accept.
+
+    It would choose a syntax by our order. Each proposal is narrowed to the first that we take, so nobody transcodes.
+    """
+    chosen: dict[uid.UID, list[uid.UID]] = {}
+    for context in proposed:
+        sop_class = context.abstract_syntax
+        if sop_class is None or sop_class not in supported:
+            continue
+        chosen.setdefault(sop_class, [])
+        first = next((syntax for syntax in context.transfer_syntax if syntax in supported[sop_class]), None)
+        if first:
+            context.transfer_syntax = [first]
+            chosen[sop_class].append(first)
+    contexts = [build_context(sop_class, [*syntaxes, *_PLAIN_SYNTAXES]) for sop_class, syntaxes in chosen.items()]
+    for context in contexts:
+        if context.abstract_syntax == STORAGE_COMMITMENT:
+            context.scu_role, context.scp_role = False, True  # The caller's roles.
+    return contexts, {sop_class for sop_class, syntaxes in chosen.items() if syntaxes}

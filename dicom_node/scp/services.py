@@ -1,146 +1,277 @@
-"""What the listener does with each request: Verification, Storage, and the result of a Storage Commitment."""
+"""What the listener does with each request: Verification, Storage, and the result of a Storage Commitment.
+
+pynetdicom runs the association. It would hold every object in memory, read ahead without limit and poll on two
+threads, so its socket and its DIMSE provider are subclassed: objects go to an `Incoming`, and the two ends take turns.
+"""
 
 import logging
+import select
+import socket
 import threading
 import time
-from collections.abc import Callable, Collection
-from contextlib import closing
-from dataclasses import dataclass, field
-from io import BytesIO
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
+import pynetdicom.association
 from pydicom import Dataset, uid
-from pynetdicom.dsutils import decode
+from pynetdicom import evt
+from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.dimse_messages import C_STORE_RQ
+from pynetdicom.dimse_primitives import C_ECHO, C_STORE, N_ACTION
+from pynetdicom.events import Event
+from pynetdicom.pdu_primitives import P_DATA
 
-from dicom_node.conformance import ACCEPTED_CLASSES, ACCEPTED_SYNTAXES, STORAGE_COMMITMENT, VERIFICATION
+from dicom_node.conformance import ACCEPTED_CLASSES, STORAGE_COMMITMENT
 from dicom_node.errors import CannotUnderstandError, DicomError, OutOfResourcesError, ProtocolError
+from dicom_node.objects.dataset import text
 from dicom_node.privacy import log_failure
-from dicom_node.scp.admission import Association, Caller
-from dicom_node.scp.arrival import FAVOURED, IN_HAND_BYTES, Budget
-from dicom_node.scp.arrival import Arrival as Buffer
-from dicom_node.scp.messages import C_CANCEL, C_ECHO, C_STORE, N_EVENT_REPORT, Request
-from dicom_node.scp.negotiation import Context
+from dicom_node.scp.arrival import Arrival, Association, Incoming, Received, Space
+from dicom_node.transport import ACCEPT, ASSOCIATE, COMMAND, DATA, LAST, TITLES, PeerSocket, legal_text
 
 log = logging.getLogger(__name__)
 
 _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-_PROCESSING_FAILURE, _INVALID_ARGUMENT = 0x0110, 0x0115
-_MOST_INFLATION = 1032  # Of deflate.
+_PROCESSING_FAILURE, _INVALID_ARGUMENT, _UNRECOGNISED_OPERATION = 0x0110, 0x0115, 0x0211
+_LARGEST_COMMAND = 2**15  # A real one has some 200 bytes.
 LARGEST_MESSAGE = 2**20  # Other than an object. A commitment result for 2,000 images is a quarter of this.
-_PLAIN_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
+_HEADER_SECONDS = 0.1  # How long `on_begin` waits for the rest of an object's header.
 
 
 @dataclass(frozen=True)
-class Received:
-    """One object. The UIDs are the sender's claims: never build a path from one."""
-
-    association: Association
-    sop_class_uid: str
-    sop_instance_uid: str
-    transfer_syntax_uid: str
-    data: bytes = field(repr=False)
-    """A complete DICOM file: preamble and file meta, then the data set exactly as it arrived."""
-
-
-@dataclass(frozen=True)
-class Arrival:
-    """An object that has begun to arrive. The UIDs are the sender's claims, and are empty if it gave none."""
-
-    association: Association
-    sop_class_uid: str
-    sop_instance_uid: str
-    start: bytes = field(repr=False)
-    """The beginning of the object as a DICOM file, cut anywhere: at most 256 KiB."""
-
-
 class Services:
-    """`Listener` describes the arguments."""
+    """What all of a listener's associations share. `Listener` describes the callbacks."""
+
+    space: Space
+    on_store: Callable[[Received], None]
+    on_begin: Callable[[Arrival], None] | None
+    on_loss: Callable[[Arrival, str], None] | None
+    on_commitment: Callable[[Association, Dataset], None] | None
+
+
+def notify(callback: Callable[..., None] | None, *arguments: object) -> None:
+    """Call back the application. A fault in its bookkeeping must not cost the caller its association."""
+    try:
+        if callback:
+            callback(*arguments)
+    except Exception as error:  # noqa: BLE001
+        log_failure(log, error)
+
+
+class Caller(PeerSocket):
+    """One caller's socket. It is read only when no request awaits its answer, so requests are handled one by one."""
+
+    association: Association
+    """Set when the caller is admitted."""
 
     def __init__(
-        self,
-        on_store: Callable[[Received], None],
-        on_decline: Callable[[Association], None],
-        on_commitment: Callable[[Association, Dataset], None] | None,
-        scratch_folder: Path | None,
-        max_object_bytes: int,
+        self, acceptor: pynetdicom.association.Association, connection: socket.socket, services: Services
     ) -> None:
-        self._on_store, self._on_decline, self._on_commitment = on_store, on_decline, on_commitment
-        self._scratch_folder, self._max_object_bytes = scratch_folder, max_object_bytes
-        self._memory, self._favours = Budget(IN_HAND_BYTES), threading.Semaphore(FAVOURED)
-        self.syntaxes: dict[str, Collection[str]] = dict.fromkeys((*ACCEPTED_CLASSES, VERIFICATION), ACCEPTED_SYNTAXES)
-        """Those taken, by SOP class."""
-        if on_commitment:
-            self.syntaxes[STORAGE_COMMITMENT] = _PLAIN_SYNTAXES
+        super().__init__(acceptor, connection)
+        self.services = services
+        self.offers_version_1 = False
+        self.our_turn = threading.Event()
+        self.storing = threading.Lock()
+        self.incoming: Incoming | None = None
+        self._has_begun = False
+        self._begin_by: float | None = None
+        self._greet_by: float | None = None
+        self._titles = b""
+        self._message_bytes = 0
+        acceptor.dimse = _Requests(acceptor, self)
+        acceptor.bind(evt.EVT_DIMSE_RECV, lambda _: self.our_turn.set())
+        acceptor.bind(evt.EVT_C_STORE, _on_store, [self])
+        acceptor.bind(evt.EVT_N_EVENT_REPORT, _on_commitment_result, [self])
+        acceptor.bind(evt.EVT_N_ACTION, lambda _: (_UNRECOGNISED_OPERATION, None))  # This node is no archive.
 
-    def serve(self, caller: Caller, contexts: dict[int, Context]) -> None:
-        """Answer requests until an OSError ends the association."""
-        link = caller.link
-        while True:
-            request = Request.read(link)
-            if not (context := contexts.get(request.context_id)):
-                raise ProtocolError("it used a presentation context that was not accepted")
-            if request.operation == C_STORE:
-                request.answer(link, *self._store(caller, request, context.syntax))
-                continue
-            content = request.read_data_set(link, LARGEST_MESSAGE)
-            if request.operation == C_ECHO:
-                request.answer(link, _SUCCESS)
-            elif request.operation == N_EVENT_REPORT:
-                request.answer(link, self._committed(caller.association, context, content))
-            elif request.operation != C_CANCEL:
-                raise ProtocolError("it asked for an operation that this node does not provide")
+    def read_greeting(self, deadline: float, idle_seconds: float) -> None:
+        """Read the association request, all of which must come by `deadline`, however it trickles.
 
-    def _store(self, caller: Caller, request: Request, syntax: str) -> tuple[int, str]:
-        association = caller.association
-        arrival = Buffer(request.file_start(syntax), self._max_object_bytes, self._scratch_folder, self._favours)
-        with closing(arrival):
-            try:
-                if request.has_data_set:
-                    caller.link.read_data_set(request.context_id, arrival.write)
-            except OSError:
-                log.warning("An object from %r at %s was cut short", association.calling_ae_title, association.host)
-                raise
-            caller.busy = True
-            try:
-                self._hand_over(association, request, syntax, arrival)
-            except OutOfResourcesError as error:
-                status, cause = _OUT_OF_RESOURCES, str(error)
-            except (CannotUnderstandError, DicomError) as error:
-                status, cause = _CANNOT_UNDERSTAND, str(error)
-            except Exception as error:  # noqa: BLE001 - whatever went wrong, the sender must keep the object and retry
-                log_failure(log, error)
-                status, cause = _OUT_OF_RESOURCES, "the object could not be stored"
-            else:
-                return _SUCCESS, ""
-            finally:
-                caller.link.heard_at, caller.busy = time.monotonic(), False
-        log.warning("Refused an object from %r at %s: %s", association.calling_ae_title, association.host, cause)
-        return status, cause
+        Afterwards either `fault` is set, or the request is ready for pynetdicom.
+        """
+        self._greet_by = deadline
+        with suppress(OSError):
+            self._prepare()
+            self.connection.settimeout(idle_seconds)
+        self._greet_by = None
+        if not self._titles:
+            self.end(ProtocolError("it did not begin with an association request"))
 
-    def _hand_over(self, association: Association, request: Request, syntax: str, arrival: Buffer) -> None:
-        if arrival.size > self._max_object_bytes:
-            self._on_decline(association)
-            limit = f"{self._max_object_bytes / 2**20:g} MiB"
-            raise CannotUnderstandError(f"the object is larger than the limit of {limit}")
-        with self._memory.take(arrival.size * (_MOST_INFLATION if syntax == uid.DeflatedExplicitVRLittleEndian else 1)):
-            try:
-                data = arrival.content()
-            except OSError as error:
-                self._on_decline(association)
-                raise OutOfResourcesError(f"cannot write a temporary file: {error.strerror}") from None
-            finally:
-                arrival.close()
-            self._on_store(Received(association, request.sop_class_uid, request.sop_instance_uid, syntax, data))
+    @property
+    def ready(self) -> bool:
+        """Whether pynetdicom should read. In the caller's turn it has nothing to send, so it may block in `recv`."""
+        with self.storing:
+            return bool(self._prepared or self.fault) or not self.our_turn.is_set()
 
-    def _committed(self, association: Association, context: Context, content: BytesIO) -> int:
-        if not self._on_commitment or context.sop_class != STORAGE_COMMITMENT:
-            return _PROCESSING_FAILURE
-        syntax = uid.UID(context.syntax)
+    def send(self, bytestream: bytes) -> None:
+        """Send one PDU. The last of an answer gives the turn back to the caller."""
+        kind = bytestream[0]
+        if kind == ACCEPT:  # The titles must go back exactly as they came.
+            bytestream = bytestream[: TITLES.start] + self._titles + bytestream[TITLES.stop :]
+        if kind == ACCEPT or (kind == DATA and bytestream[11] & LAST):
+            self.heard_at = time.monotonic()
+            self.our_turn.clear()
+        super().send(bytestream)
+
+    def end(self, fault: OSError) -> None:
+        """Hang up, and wake pynetdicom to finish the association."""
+        super().end(fault)
+        self.our_turn.set()
+
+    def expect_object(self, sop_class: str, sop_instance: str, syntax: str) -> None:
+        """Make ready for a C-STORE's data set."""
+        self.incoming = Incoming(self.services.space, self.association, sop_class, sop_instance, syntax)
+        self._has_begun = False
+
+    def take_object(self) -> Incoming | None:
+        """The object that was arriving, if any. Whoever takes it owes the application `on_store` or `on_loss`."""
+        self._begin()
+        incoming, self.incoming = self.incoming, None
+        return incoming
+
+    def abandon_object(self, why: str) -> None:
+        """Report the object that was arriving when the association ended, if there was one."""
+        incoming = self.take_object()
+        if incoming:
+            incoming.close()
+            title, host = self.association.calling_ae_title, self.association.host
+            log.warning("An object from %r at %s was cut short: %s", title, host, why)
+            notify(self.services.on_loss, incoming.arrival(), f"the transfer was cut short: {why}")
+
+    def _begin(self) -> None:
+        self._begin_by = None
+        if self.incoming and not self._has_begun:
+            self._has_begun = True
+            notify(self.services.on_begin, self.incoming.arrival())
+
+    def _pass_control(self, kind: int, content: bytes) -> bytes:
+        if kind == ASSOCIATE and self._greet_by:
+            self._titles = content[4:36]
+            self.offers_version_1 = bool(int.from_bytes(content[:2]) & 1)
+        self.our_turn.set()
+        return super()._pass_control(kind, content)
+
+    def _pass_fragment(self, context_id: int, flags: int, piece: memoryview) -> bytes:
+        message = self.assoc.dimse.message
+        commands_context = message.context_id if message else None  # Known once the command is whole.
+        if bool(flags & COMMAND) != (commands_context is None):
+            raise ProtocolError("a command and its data set are out of order")
+        if commands_context not in (None, context_id):  # Its transfer syntax would be in doubt.
+            raise ProtocolError("a message changes its presentation context")
+        if self.incoming:
+            if not self.incoming.size:
+                self._begin_by = time.monotonic() + _HEADER_SECONDS
+            self.incoming.write(piece)
+            return b""
+        size = self._message_bytes + len(piece)
+        if size > (_LARGEST_COMMAND if flags & COMMAND else LARGEST_MESSAGE):
+            raise ProtocolError("a message is too long")
+        self._message_bytes = 0 if flags & LAST else size
+        return bytes(piece)
+
+    def _receive(self) -> bytes:
+        if self._greet_by:
+            if not self._hears_by(self._greet_by):
+                raise TimeoutError
+            self.connection.settimeout(max(self._greet_by - time.monotonic(), 0.001))  # A TLS record may trickle too.
+        if self.incoming and self._begin_by and (self.incoming.has_header() or not self._hears_by(self._begin_by)):
+            self._begin()
+        return super()._receive()
+
+    def _hears_by(self, deadline: float) -> bool:
+        seconds = deadline - time.monotonic()
+        waiting = select.poll()
+        waiting.register(self.connection, select.POLLIN)
+        return seconds > 0 and bool(waiting.poll(1000 * seconds))
+
+
+class _Requests(DIMSEServiceProvider):
+    """Ends the association on a request that pynetdicom would fail on or leave unanswered."""
+
+    def __init__(self, acceptor: pynetdicom.association.Association, caller: Caller) -> None:
+        super().__init__(acceptor)
+        self._caller = caller
+
+    def receive_primitive(self, primitive: P_DATA) -> None:
         try:
-            self._on_commitment(association, decode(content, syntax.is_implicit_VR, syntax.is_little_endian))
-        except CannotUnderstandError:
-            return _INVALID_ARGUMENT
-        except Exception as error:  # noqa: BLE001 - the PACS is owed an answer
-            log_failure(log, error)
-            return _PROCESSING_FAILURE
-        return _SUCCESS
+            super().receive_primitive(primitive)
+            if isinstance(self.message, C_STORE_RQ) and not self._caller.incoming:
+                self._expect_object(self.message)
+        except ProtocolError as error:
+            self._caller.end(error)
+        except Exception:  # noqa: BLE001 - pydicom raises a dozen types on damaged input, and they quote values
+            self._caller.end(ProtocolError("a command is malformed"))
+        if self.cancel_req:
+            self._caller.end(ProtocolError("it asked for an operation that this node does not provide"))
+
+    def get_msg(self, block: bool = False) -> Any:
+        self._caller.our_turn.wait(timeout=1)
+        context_id, request = super().get_msg(block)
+        if request is None or (isinstance(request, C_STORE | C_ECHO | N_ACTION) and request.is_valid_request):
+            return context_id, request
+        self._caller.end(ProtocolError("it asked for an operation that this node does not provide"))
+        return None, None
+
+    def _expect_object(self, message: C_STORE_RQ) -> None:
+        command = message.command_set
+        sop_class, sop_instance = text(command, "AffectedSOPClassUID"), text(command, "AffectedSOPInstanceUID")
+        context = next((one for one in self.assoc.accepted_contexts if one.context_id == message.context_id), None)
+        syntax = context.transfer_syntax[0] if context else uid.ImplicitVRLittleEndian
+        self._caller.expect_object(sop_class, sop_instance, syntax)
+        if context is None or context.abstract_syntax not in ACCEPTED_CLASSES:
+            raise ProtocolError("it used a presentation context that was not accepted for storage")
+        # pynetdicom drops a request in which one of these is missing or illegal, though its object may be sound.
+        if sop_class not in ACCEPTED_CLASSES:
+            command.AffectedSOPClassUID = context.abstract_syntax
+        command.AffectedSOPInstanceUID = legal_text(sop_instance.encode()).decode()
+        command.Priority = 0
+
+
+def _on_store(event: Event, caller: Caller) -> Dataset:
+    answer = Dataset()
+    try:
+        with caller.storing:
+            _hand_over(caller)
+    except OutOfResourcesError as error:
+        answer.Status, cause = _OUT_OF_RESOURCES, str(error)
+    except (CannotUnderstandError, DicomError) as error:
+        answer.Status, cause = _CANNOT_UNDERSTAND, str(error)
+    except Exception as error:  # noqa: BLE001 - whatever went wrong, the sender must keep the object and retry
+        log_failure(log, error)
+        answer.Status, cause = _OUT_OF_RESOURCES, "the object could not be stored"
+    else:
+        answer.Status = _SUCCESS
+        return answer
+    association = caller.association
+    log.warning("Refused an object from %r at %s: %s", association.calling_ae_title, association.host, cause)
+    answer.ErrorComment = cause.encode("ascii", "replace").decode().replace("\\", "/")[:64]
+    return answer
+
+
+def _hand_over(caller: Caller) -> None:
+    services = caller.services
+    incoming = caller.take_object()
+    if incoming is None:
+        raise CannotUnderstandError("the request has no data set")
+    with services.space.reserve(incoming.memory_to_store()):
+        try:
+            received = incoming.finish()
+        except (CannotUnderstandError, OutOfResourcesError, MemoryError) as error:
+            notify(services.on_loss, incoming.arrival(), str(error) or "there is not enough memory")
+            raise
+        services.on_store(received)
+
+
+def _on_commitment_result(event: Event, caller: Caller) -> tuple[int, None]:
+    on_commitment = caller.services.on_commitment
+    if not on_commitment or event.context.abstract_syntax != STORAGE_COMMITMENT:
+        return _PROCESSING_FAILURE, None
+    try:
+        on_commitment(caller.association, event.event_information)
+    except CannotUnderstandError:
+        return _INVALID_ARGUMENT, None
+    except Exception as error:  # noqa: BLE001 - the PACS is owed an answer
+        log_failure(log, error)
+        return _PROCESSING_FAILURE, None
+    return _SUCCESS, None

@@ -1,27 +1,27 @@
 """Open an association with another node, or say why there is none."""
 
-import socket
 import ssl
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from pydicom import Dataset
-from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
-from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import PresentationContext
+from pynetdicom.transport import T_CONNECT, AddressInformation
 
-from dicom_node.addresses import Destination
+from dicom_node.addresses import Destination, checked_ae_title
+from dicom_node.errors import ProtocolError
 from dicom_node.scu.outcomes import Outcome, Result, Timeouts, outcome_of
-from dicom_node.transport import application_entity, hang_up, tune
+from dicom_node.tls import describe_failure
+from dicom_node.transport import PeerSocket, cut_off, new_association
 
 LOST = Outcome(Result.RETRY, "the destination stopped answering")
 
 
 class NoAssociationError(Exception):
-    pass
+    """There is no association, or it has ended. The message names the cause."""
 
 
 @contextmanager
@@ -33,45 +33,35 @@ def associate(
     tls: ssl.SSLContext | None,
     handlers: Sequence[tuple[Any, Callable[[Event], Any]]] = (),
 ) -> Iterator[Association]:
-    entity = application_entity(ae_title)
-    entity.connection_timeout = timeouts.connect
-    entity.acse_timeout = timeouts.association
-    entity.dimse_timeout = timeouts.response
-    entity.network_timeout = timeouts.network
-    connected = False
-    handshake: Any = tls and _Handshake(tls)
-
-    def on_connect(event: Event) -> None:
-        nonlocal connected
-        connected = True
-        tune(event.assoc, timeouts.network)
-
+    """An association that is released after the block. It may have no accepted context. Raises NoAssociationError."""
+    association = new_association(checked_ae_title(ae_title), "requestor")
+    association.connection_timeout = timeouts.connect
+    association.acse_timeout = timeouts.association
+    association.dimse_timeout = timeouts.response
+    association.network_timeout = timeouts.network
+    association.acceptor.ae_title = destination.ae_title
+    for index, context in enumerate(contexts):
+        context.context_id = 2 * index + 1
+    association.requestor.requested_contexts = contexts
+    for event, handler in handlers:
+        association.bind(event, handler)
     try:
-        association = entity.associate(
-            destination.host,
-            destination.port,
-            contexts=contexts,
-            ae_title=destination.ae_title,
-            tls_args=(handshake, destination.host) if handshake else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, on_connect), *handlers],
-        )
+        peer = _DestinationSocket(association, destination, tls)
     except OSError as error:
         raise NoAssociationError(f"cannot reach {destination.host}: {error.strerror}") from None
     try:
-        answer = association.acceptor.primitive
-        if not connected:
-            fault = handshake and handshake.fault
-            raise NoAssociationError(fault or f"cannot connect to {destination.host}:{destination.port}")
-        if association.is_rejected and answer:
-            raise NoAssociationError(f"the association was rejected: {_rejection(answer)}")
+        association.request()
         if not (association.accepted_contexts or association.rejected_contexts):
-            # Under TLS 1.3, a client learns only after the handshake that its certificate was not good enough.
-            hint = "; it may need a client certificate that it trusts" if tls else ""
-            raise NoAssociationError(f"the destination did not answer the association request{hint}")
-        yield association
+            raise NoAssociationError(peer.why_unassociated())
+        if association.is_established:
+            association.start()
+        try:
+            yield association
+        except NoAssociationError as error:
+            raise NoAssociationError(f"{error}: {peer.cause}" if peer.fault else str(error)) from None
         association.release()
     finally:
-        hang_up(association)
+        cut_off(peer.socket)  # Unlike an A-ABORT, this does not wait on a peer that has stalled.
 
 
 def answered(response: Dataset) -> Outcome:
@@ -81,37 +71,46 @@ def answered(response: Dataset) -> Outcome:
 
 
 def tls_fault(error: ssl.SSLError) -> str:
+    """Why TLS failed with a destination."""
     if isinstance(error, ssl.SSLCertVerificationError):
-        return f"the destination's certificate is not trusted: {error.verify_message}"
-    return f"TLS failed: {(error.reason or 'no reason given').replace('_', ' ').lower()}"
+        return f"the destination's certificate is not trusted: {describe_failure(error)}"
+    return f"TLS failed: {describe_failure(error)}"
 
 
-class _Handshake:
-    """Stands in for a TLS context, to keep the cause of a failed handshake. pynetdicom only logs it."""
+class _DestinationSocket(PeerSocket):
+    """Does the TLS handshake itself, to keep the cause of a failure. pynetdicom only logs it."""
 
-    def __init__(self, context: ssl.SSLContext) -> None:
-        self._context = context
-        self.fault: str | None = None
+    def __init__(self, association: Association, destination: Destination, tls: ssl.SSLContext | None) -> None:
+        remote = AddressInformation(destination.host, destination.port)
+        local = AddressInformation("0.0.0.0" if remote.is_ipv4 else "::", 0)
+        association.acceptor.address_info, association.requestor.address_info = remote, local
+        super().__init__(association, address=local)
+        self._destination, self._tls = destination, tls
+        self._unconnected: str | None = f"cannot connect to {destination.host}:{destination.port}"
 
-    def wrap_socket(self, plain: socket.socket, **options: Any) -> ssl.SSLSocket:
-        secure = self._context.wrap_socket(plain, do_handshake_on_connect=False, **options)
+    def connect(self, primitive: T_CONNECT) -> None:
+        super().connect(primitive)
+        if self.socket is None:
+            return
+        try:
+            if self._tls:
+                self.socket.settimeout(self.assoc.connection_timeout)
+                self.socket = self._tls.wrap_socket(self.socket, server_hostname=self._destination.host)
+            self.socket.settimeout(self.assoc.network_timeout)
+            self._unconnected = None
+        except ssl.SSLError as error:
+            self._unconnected = tls_fault(error)
+        except OSError:
+            self._unconnected = "the destination did not answer the TLS handshake"
 
-        def connect(address: Any) -> None:
-            del secure.connect
-            secure.connect(address)
-            try:
-                secure.do_handshake()
-            except OSError as error:
-                mute = "the destination did not answer the TLS handshake"
-                self.fault = tls_fault(error) if isinstance(error, ssl.SSLError) else mute
-                raise
-
-        secure.connect = connect  # type: ignore[method-assign, assignment]
-        return secure
-
-
-def _rejection(answer: A_ASSOCIATE) -> str:
-    try:
-        return answer.reason_str
-    except (KeyError, ValueError):
-        return "No reason given"
+    def why_unassociated(self) -> str:
+        if self._unconnected:
+            return self._unconnected
+        if isinstance(self.fault, ConnectionRefusedError):
+            return self.cause
+        if isinstance(self.fault, ProtocolError | ConnectionAbortedError):
+            return f"the destination did not accept the association: {self.cause}"
+        cause = f": {self.cause}" if self.fault else ""
+        # Under TLS 1.3, a client learns only after the handshake that its certificate was not good enough.
+        hint = "; it may need a client certificate that it trusts" if self._tls else ""
+        return f"the destination did not answer the association request{cause}{hint}"

@@ -100,10 +100,11 @@ def store(
         try:
             with associate(destination, contexts, ae_title, timeouts, tls) as association:
                 for index, header in headers.items():
-                    outcomes[index] = _send(association, sources[index], header, timeouts)
-                    if outcomes[index] is LOST:
+                    outcome = _send(association, sources[index], header, timeouts)
+                    if outcome is LOST:
                         # pynetdicom may not have seen the abort yet, and would wait out a timeout on each request.
                         raise NoAssociationError(LOST.detail)
+                    outcomes[index] = outcome
         except NoAssociationError as error:
             outcomes = dict.fromkeys(headers, Outcome(Result.RETRY, str(error))) | outcomes
     return [outcomes[index] for index in range(len(sources))]

@@ -16,9 +16,8 @@ from dicom_node import (
     limits,
     read_header,
 )
-from dicom_node.scp import admission, connections, services, upper_layer
+from dicom_node.scp import admission, services
 from dicom_node.scu.outcomes import Result, outcome_of
-from dicom_node.transport import MAX_PDU_BYTES
 from rop_worker.config.settings import Settings
 from tests.support.data import REPOSITORY
 from tests.support.orthanc import Orthanc
@@ -67,9 +66,9 @@ def test_parameters():
         *(str(Settings.model_fields[name].default) for name in ("ae_title", "host", "port")),
         conformance.IMPLEMENTATION_CLASS_UID,
         conformance.IMPLEMENTATION_VERSION_NAME,
-        *(f"{size // 2**20} MiB" for size in (MAX_PDU_BYTES, services.LARGEST_MESSAGE)),
-        *map(str, (limits.MAX_ASSOCIATIONS, connections.MAX_WAITING)),
-        *(f"{seconds} s" for seconds in (connections.GREETING_SECONDS, limits.IDLE_SECONDS, connect, association)),
+        f"{services.LARGEST_MESSAGE // 2**20} MiB",
+        *map(str, (limits.MAX_ASSOCIATIONS, admission.MAX_WAITING)),
+        *(f"{seconds} s" for seconds in (admission.GREETING_SECONDS, limits.IDLE_SECONDS, connect, association)),
         f"{response} s, and 1 s for each MB",
         f"{network} s",
     ]
@@ -78,11 +77,12 @@ def test_parameters():
 
 def test_rejections_and_statuses_given():
     rejections = (admission._CALLING_TITLE_UNKNOWN, admission._CALLED_TITLE_UNKNOWN)
-    rejections += (upper_layer._VERSION_UNKNOWN, admission._LOCAL_LIMIT_EXCEEDED)
+    rejections += (admission._VERSION_UNKNOWN, admission._LOCAL_LIMIT_EXCEEDED)
     assert tuple(tuple(map(int, codes.split(","))) for _, codes, _ in table("Accepting associations")) == rejections
     assert [int(status, 16) for _, status, _ in table("Status codes given")] == [
         *(services._SUCCESS, services._OUT_OF_RESOURCES, services._CANNOT_UNDERSTAND),
         *(services._SUCCESS, services._INVALID_ARGUMENT, services._PROCESSING_FAILURE),
+        services._UNRECOGNISED_OPERATION,
     ]
 
 

@@ -94,6 +94,20 @@ def test_an_unknown_class_or_syntax_is_declined_alone():
     assert [context.transfer_syntax for context in association.accepted_contexts] == [[uid.RLELossless]]
 
 
+def test_each_context_gets_its_own_first_syntax():
+    orders = [uid.JPEG2000, uid.RLELossless], [uid.RLELossless, uid.JPEG2000]
+    with Listener(print, port=0) as listener:
+        association = associate(listener, *[(PHOTOGRAPH, order) for order in orders])
+        association.release()
+    assert [context.transfer_syntax for context in association.accepted_contexts] == [order[:1] for order in orders]
+
+
+def test_photographs_that_are_offered_only_in_an_unknown_syntax_are_logged(caplog):
+    with Listener(print, port=0) as listener:
+        associate(listener, (PHOTOGRAPH, ["1.2.840.113619.5.2"]), (uid.SecondaryCaptureImageStorage,)).release()
+    assert "offered Ophthalmic Photography 8 Bit Image Storage in no syntax that this node takes" in caplog.text
+
+
 def test_a_camera_that_wraps_photographs_as_raw_data_is_told_and_logged(encode, tmp_path, caplog):
     (tmp_path / "raw.dcm").write_bytes(encode(SOPClassUID=uid.RawDataStorage))
     with Listener(pytest.fail, port=0) as listener:
@@ -124,10 +138,12 @@ def test_refusals(photograph, caplog, error, status):
 
 @pytest.mark.parametrize("size", [2**20, 5 * 2**20])
 def test_an_oversized_object_is_refused_and_the_next_is_stored(encode, size):
-    received, declined, small = [], [], encode()
-    with Listener(received.append, port=0, on_decline=declined.append, max_object_bytes=2**20) as listener:
+    received, lost, small = [], [], encode()
+    with Listener(received.append, port=0, on_loss=lambda *loss: lost.append(loss), max_object_bytes=2**20) as listener:
         outcomes = send(listener, encode(PixelData=bytes(size)), small)
-    assert len(declined) == 1
+    ((arrival, why),) = lost
+    assert (arrival.too_large, why) == (True, "the object is larger than the limit of 1 MiB")
+    assert read_header(arrival.start).patient_id == "P-1"
     assert [outcome.status for outcome in outcomes] == [0xC000, 0]
     assert [data_set(item.data) for item in received] == [data_set(small)]
 

@@ -16,7 +16,9 @@ from pynetdicom import AE, build_role
 from dicom_node import CannotUnderstandError, Listener
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.tls import TlsError, client_context, server_context
+from tests.dicom_node.wire import ABORT
 from tests.support.certificates import Authority
+from tests.support.orthanc import Orthanc
 from tests.support.tools import run, wait_for
 
 
@@ -130,8 +132,49 @@ def test_a_commitment_result_on_a_new_association(error, status):
     assert (answer.Status, heard) == (status, [("PACS", "2.25.7")])
 
 
+def test_orthanc_is_declined_when_it_asks_for_commitment(photograph, tmp_path):
+    received = []
+    with Listener(received.append, port=0, on_commitment=pytest.fail) as rop:
+        modalities = {"rop": ["ROP", "127.0.0.1", rop.port]}
+        with Orthanc(tmp_path / "orthanc", DicomModalities=modalities) as orthanc:
+            instance = orthanc.request("POST", "/instances", content=photograph.read_bytes()).json()["ID"]
+            order = {"Resources": [instance], "StorageCommitment": True, "Synchronous": False}
+            job = orthanc.request("POST", "/modalities/rop/store", json=order).json()["Path"]
+            wait_for(lambda: orthanc.request("GET", job).json()["State"] == "Failure")
+    assert len(received) == 1
+    assert "Unable to negotiate a presentation context" in (tmp_path / "orthanc" / "orthanc.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("roles", "also", "awaited", "accepted"),
+    [
+        (None, [], False, False),
+        (None, [], True, True),
+        (None, [uid.OphthalmicPhotography8BitImageStorage], True, False),
+        ((True, False), [], True, False),
+        ((True, True), [], False, True),
+    ],
+    ids=["a camera", "a PACS that names no role", "a camera that stores too", "as SCU", "in both roles"],
+)
+def test_commitment_is_never_given(roles, also, awaited, accepted):
+    caller, information, instance = AE(), Dataset(), f"{STORAGE_COMMITMENT}.1"
+    information.TransactionUID = "2.25.7"
+    for sop_class in (STORAGE_COMMITMENT, *also):
+        caller.add_requested_context(sop_class)
+    with Listener(print, port=0, on_commitment=lambda *_: None, awaits_commitment=lambda _: awaited) as listener:
+        items = [build_role(STORAGE_COMMITMENT, *roles)] if roles else []
+        association = caller.associate("127.0.0.1", listener.port, ext_neg=items)
+        taken = [context.abstract_syntax for context in association.accepted_contexts]
+        assert taken == [STORAGE_COMMITMENT] * accepted + also
+        if accepted and not roles:
+            assert association.send_n_action(information, 1, STORAGE_COMMITMENT, instance)[0].Status == 0x0211
+        if accepted:
+            assert association.send_n_event_report(information, 1, STORAGE_COMMITMENT, instance)[0].Status == 0
+        association.release()
+
+
 def test_the_oldest_silent_connections_are_dropped_first(photograph, monkeypatch):
-    monkeypatch.setattr("dicom_node.scp.connections.MAX_WAITING", 4)
+    monkeypatch.setattr("dicom_node.scp.admission.MAX_WAITING", 4)
     with Listener(lambda _: None, port=0) as listener, ExitStack() as stack:
         established = associate(listener)
         silent = [stack.enter_context(socket.create_connection(("127.0.0.1", listener.port), 5)) for _ in range(8)]
@@ -183,15 +226,21 @@ def test_memory_does_not_grow_with_the_number_of_senders(encode, tmp_path):
 
 def test_an_object_that_cannot_be_buffered_is_out_of_resources(encode, photograph, tmp_path):
     (tmp_path / "large.dcm").write_bytes(encode(PixelData=bytes(17 * 2**20)))
-    received = []
-    with Listener(received.append, port=0, scratch_folder=tmp_path / "gone") as listener:
+    received, lost = [], []
+    listener = Listener(
+        received.append, port=0, on_loss=lambda *loss: lost.append(loss), scratch_folder=tmp_path / "no"
+    )
+    with listener:
         output = storescu(listener, "--no-halt", tmp_path / "large.dcm", photograph).stdout
     assert "OutOfResources" in output
     assert len(received) == 1
+    assert [(arrival.too_large, why) for arrival, why in lost] == [
+        (False, "cannot write a temporary file: No such file or directory")
+    ]
 
 
 def test_a_huge_greeting_is_not_read():
     with Listener(print, port=0) as listener, socket.create_connection(("127.0.0.1", listener.port), 5) as connection:
         connection.sendall(b"\1\0" + (2 * 2**20).to_bytes(4))
         with suppress(ConnectionResetError):
-            assert connection.recv(1) == b""
+            assert connection.recv(1) == bytes([ABORT])

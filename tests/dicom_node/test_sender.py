@@ -1,6 +1,7 @@
 import socket
+import struct
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from pynetdicom import AE, evt
 from pynetdicom.association import Association
 
 from dicom_node import Destination, Result, Timeouts, echo, read_frames, read_header, store
+from tests.dicom_node.wire import ABORT, ACCEPT, REJECT, item, pdu
 from tests.support.tools import free_port
 
 QUICK = Timeouts(connect=2, association=0.5, response=0.5, network=0.5)
@@ -47,7 +49,9 @@ def test_orthanc_gets_the_objects_when_it_is_back(orthanc, photograph, picture, 
 
 def test_each_status_has_its_outcome_over_one_association(photograph):
     expected = {
-        **dict.fromkeys([0xA900, 0xC000, 0x0122, 0x0124, 0x0111, 0x9999], Result.REFUSED),
+        **dict.fromkeys(
+            [0xA900, 0xC000, 0x0122, 0x0124, 0x0111, 0x9999, 0xA771, 0xA777, 0xA778, 0xA779], Result.REFUSED
+        ),
         **dict.fromkeys([0xA700, 0xA7FF, 0x0213, 0x0110, 0xC211], Result.RETRY),
         **dict.fromkeys([0x0000, 0xB000, 0xB006, 0xB007], Result.DELIVERED),
     }
@@ -111,3 +115,73 @@ def test_a_destination_that_stalls_times_out(encode, stalls):
         assert not any(gave_up)
         resume.set()
     assert results(outcomes) == [Result.RETRY]
+
+
+MAXIMUM, CLASS_UID = item(0x51, (16_384).to_bytes(4)), item(0x52, b"2.25.1")
+
+
+def acceptance(*user, titles=(b"PACS", b"ROP"), padding=b""):
+    """Of the first context, in Explicit VR Little Endian. The others are declined without naming a syntax."""
+    items = [
+        item(0x10, b"1.2.840.10008.3.1.1.1", padding),
+        item(0x21, b"\1\0\0\0", item(0x40, uid.ExplicitVRLittleEndian.encode(), padding)),
+        item(0x21, b"\3\0\4\0"),
+    ]
+    return pdu(
+        ACCEPT, struct.pack(">H2x16s16s32x", 1, *titles) + b"".join(items) + (item(0x50, *user) if user else b"")
+    )
+
+
+ACCEPTANCES = {
+    "NUL-padded version name": acceptance(MAXIMUM, CLASS_UID, item(0x55, b"PACS_1\0\0")),
+    "long version name": acceptance(MAXIMUM, CLASS_UID, item(0x55, b"A version name of over 16 characters \xa9")),
+    "unknown sub-item": acceptance(MAXIMUM, CLASS_UID, item(0x5F, b"private")),
+    "no maximum length": acceptance(CLASS_UID),
+    "no limit": acceptance(item(0x51, bytes(4)), CLASS_UID),
+    "illegal class UID": acceptance(MAXIMUM, item(0x52, b"not a UID" * 9)),
+    "no user information": acceptance(),
+    "blank titles": acceptance(MAXIMUM, CLASS_UID, titles=(b"", b"\xff" * 16)),
+    "padded UIDs": acceptance(MAXIMUM, CLASS_UID, padding=b" \0"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:::pydicom")
+@pytest.mark.parametrize("quirk", ACCEPTANCES)
+def test_a_pacs_with_a_quirk_in_its_acceptance_gets_the_object(photograph, quirk):
+    received = []
+
+    def answer_with_the_quirk(event):
+        send = event.assoc.dul.socket.send
+        event.assoc.dul.socket.send = lambda data: send(ACCEPTANCES[quirk] if data[0] == ACCEPT else data)
+
+    handlers = [(evt.EVT_CONN_OPEN, answer_with_the_quirk)]
+    with pacs(lambda event: received.append(event.dataset.SOPInstanceUID) or 0, handlers=handlers) as destination:
+        assert results(store(destination, [photograph])) == [Result.DELIVERED]
+    assert received == [read_header(photograph).sop_instance_uid]
+
+
+@pytest.mark.filterwarnings("ignore:::pydicom")
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n", "did not accept the association: what it sent is not DICOM"),
+        (pdu(ACCEPT, acceptance()[6:-1]), "did not accept the association: its association PDU is malformed"),
+        (pdu(ABORT, b"\0\0\x09\x09"), "did not accept the association: it aborted the association"),
+        (pdu(REJECT, b"\0\x09\x09\x09"), "the association was rejected: No reason given"),
+        (b"", "did not answer the association request: it closed the connection"),
+        (acceptance() + pdu(ABORT, bytes(4)), "stopped answering: it aborted the association"),
+    ],
+    ids=["web server", "malformed", "abort", "unknown rejection", "closed", "later abort"],
+)
+def test_a_failed_association_names_its_cause(photograph, answer, cause):
+    def serve():
+        with server.accept()[0] as connection, suppress(ConnectionError):
+            connection.sendall(answer if connection.recv(2**16) else b"")
+            while answer and connection.recv(2**16):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        (outcome,) = store(Destination("PACS", *server.getsockname()), [photograph], timeouts=Timeouts(response=5))
+    assert outcome.result is Result.RETRY
+    assert outcome.detail.endswith(cause)

@@ -3,6 +3,7 @@
 import socket
 import struct
 import time
+import tracemalloc
 from contextlib import contextmanager, suppress
 from io import BytesIO
 
@@ -16,13 +17,13 @@ from pynetdicom.dsutils import decode, encode, encode_file_meta
 from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ, P_DATA_TF
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 
-from dicom_node import Listener
+from dicom_node import Listener, read_header
+from tests.dicom_node.wire import ABORT, ACCEPT, DATA, REJECT, RELEASE, RELEASED, fragment, item, pdu
 from tests.support.tools import wait_for
 
-pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
+pytestmark = pytest.mark.filterwarnings("ignore:::pydicom", "error::pytest.PytestUnhandledThreadExceptionWarning")
 
 PHOTOGRAPH = uid.OphthalmicPhotography8BitImageStorage
-ACCEPT, REJECT, DATA, RELEASE, RELEASED, ABORT = 2, 3, 4, 5, 6, 7
 
 
 def greeting(max_pdu=16_384):
@@ -39,15 +40,9 @@ def command(**changes):
     usual = {"CommandField": 1, "MessageID": 7, "CommandDataSetType": 0, "Priority": 0}
     dataset = Dataset()
     dataset.update(usual | {"AffectedSOPClassUID": PHOTOGRAPH, "AffectedSOPInstanceUID": "2.25.10"} | changes)
+    for keyword in [keyword for keyword, value in changes.items() if value is None]:
+        del dataset[keyword]
     return encode(dataset, True, True)
-
-
-def pdu(kind, content):
-    return struct.pack(">BxL", kind, len(content)) + content
-
-
-def fragment(flags, content, context=1):
-    return struct.pack(">LBB", len(content) + 2, context, flags) + content
 
 
 def read_pdu(file):
@@ -103,11 +98,11 @@ def test_an_object_is_whole_however_it_is_cut_up(node, content, size, per_pdu, m
         connection.sendall(b"".join(pdus) * 2 + pdu(RELEASE, bytes(4)))  # Without waiting for an answer.
         answers = [read_answer(file, max_pdu or 2**32) for _ in range(2)]
         assert read_pdu(file)[0] == RELEASED
-    for answer, item in zip(answers, received, strict=True):
+    for answer, one in zip(answers, received, strict=True):
         assert (answer.CommandField, answer.MessageIDBeingRespondedTo, answer.Status) == (0x8001, 7, 0)
         assert (answer.AffectedSOPClassUID, answer.AffectedSOPInstanceUID) == (PHOTOGRAPH, "2.25.10")
-        meta = dcmread(BytesIO(item.data[: len(item.data) - len(content)])).file_meta
-        assert item.data == bytes(128) + b"DICM" + encode_file_meta(meta) + content
+        meta = dcmread(BytesIO(one.data[: len(one.data) - len(content)])).file_meta
+        assert one.data == bytes(128) + b"DICM" + encode_file_meta(meta) + content
         assert (meta.MediaStorageSOPInstanceUID, meta.TransferSyntaxUID) == ("2.25.10", uid.ExplicitVRLittleEndian)
 
 
@@ -134,6 +129,9 @@ FAULTS = {
     "empty command": pdu(DATA, fragment(3, b"")),
     "endless command": pdu(DATA, fragment(1, bytes(2**15 + 1))),
     "C-FIND": pdu(DATA, fragment(3, command(CommandField=0x20)) + fragment(2, b"")),
+    "C-CANCEL": pdu(DATA, fragment(3, command(CommandField=0xFFF, CommandDataSetType=0x101))),
+    "unknown operation": pdu(DATA, fragment(3, command(CommandField=0x777))),
+    "no message id": pdu(DATA, fragment(3, command(MessageID=None)) + fragment(2, b"data")),
     "huge event": pdu(DATA, fragment(3, command(CommandField=0x100)) + fragment(0, bytes(2**20 + 1))),
 }
 
@@ -169,10 +167,6 @@ def test_a_damaged_greeting_gets_an_answer(node, damage):
         damaged[position] = value
     with connected(node[0], damaged) as (_, file):
         assert read_pdu(file)[0] in (ACCEPT, REJECT, ABORT)
-
-
-def item(kind, *parts):
-    return struct.pack(">BxH", kind, len(b"".join(parts))) + b"".join(parts)
 
 
 def test_a_greeting_with_a_devices_quirks_is_accepted(node):
@@ -220,7 +214,7 @@ def test_a_slow_sender_is_not_taken_for_a_silent_one(monkeypatch):
 
 
 def test_a_greeting_that_trickles_is_cut_short(node, monkeypatch):
-    monkeypatch.setattr("dicom_node.scp.connections.GREETING_SECONDS", 0.1)
+    monkeypatch.setattr("dicom_node.scp.admission.GREETING_SECONDS", 0.1)
     with connected(node[0], greeting()[:6]) as (connection, file):
         with suppress(ConnectionError):
             for byte in greeting()[6:]:
@@ -229,7 +223,7 @@ def test_a_greeting_that_trickles_is_cut_short(node, monkeypatch):
         assert read_pdu(file)[0] == ABORT
 
 
-def test_an_idle_association_never_wakes(node):
+def test_an_idle_association_does_not_poll(node):
     def sleeps():
         return sum(psutil.Process(thread.id).num_ctx_switches().voluntary for thread in threads)
 
@@ -238,4 +232,128 @@ def test_an_idle_association_never_wakes(node):
         threads = [thread for thread in psutil.Process().threads() if thread.id not in before]
         start = sleeps()
         time.sleep(0.2)
-        assert len(threads) == 1 and sleeps() - start < 20
+        assert len(threads) == 2 and sleeps() - start < 20
+
+
+def test_another_protocol_version_is_rejected(node):
+    with connected(node[0], greeting()[:6] + b"\0\2" + greeting()[8:]) as (_, file):
+        assert read_pdu(file) == pdu(REJECT, bytes([0, 1, 2, 2]))
+    with connected(node[0], greeting()[:6] + b"\0\3" + greeting()[8:]) as (_, file):
+        assert read_pdu(file)[0] == ACCEPT
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"Priority": None},
+        {"Priority": 9},
+        {"AffectedSOPClassUID": None},
+        {"AffectedSOPClassUID": "2.25.3"},
+        {"AffectedSOPInstanceUID": None},
+        {"AffectedSOPInstanceUID": "2.25." + "1" * 80},
+        {"AffectedSOPInstanceUID": "../\xe9"},
+    ],
+    ids=str,
+)
+def test_a_sloppy_command_does_not_lose_its_object(node, changes):
+    listener, received = node
+    with associated(listener) as (connection, file):
+        connection.sendall(pdu(DATA, fragment(3, command(**changes)) + fragment(2, b"data")))
+        assert read_answer(file).Status == 0
+    assert received[-1].data.endswith(b"data")
+    assert received[-1].sop_instance_uid == (changes.get("AffectedSOPInstanceUID", "2.25.10") or "")
+
+
+def test_one_huge_pdu_is_never_held_in_memory():
+    size, megabyte = 48 * 2**20, bytes(2**20)
+    with Listener(print, port=0, max_object_bytes=2**20) as listener, associated(listener) as (connection, file):
+        connection.sendall(pdu(DATA, fragment(3, command())) + struct.pack(">BxLLBB", DATA, size + 6, size + 2, 1, 2))
+        tracemalloc.start()
+        try:
+            for _ in range(48):
+                connection.sendall(megabyte)
+            answer = read_answer(file)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert (answer.Status, answer.ErrorComment) == (0xC000, "the object is larger than the limit of 1 MiB")
+    assert peak < size / 8
+
+
+def recording(events, **options):
+    return Listener(
+        lambda received: events.append(("store", received)),
+        on_begin=lambda arrival: events.append(("begin", arrival)),
+        on_loss=lambda arrival, why: events.append(("loss", arrival, why)),
+        on_close=lambda association: events.append(("close", association)),
+        port=0,
+        **options,
+    )
+
+
+@pytest.fixture(scope="module")
+def data_set(encode):
+    file = encode(ImageLaterality="L", PixelData=bytes(2**19))
+    return file[144 + int.from_bytes(file[140:144], "little") :]
+
+
+ENDINGS = {
+    "vanish": "it closed the connection",
+    "abort": "it aborted the association",
+    "release": "the association ended",
+    "stall": "it was silent for too long",
+    "fault": "a message changes its presentation context",
+    "stop": "the listener stopped",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_an_object_that_is_cut_off_is_reported_with_its_header(data_set, ending):
+    events, whole = [], pdu(DATA, fragment(3, command()) + fragment(2, data_set))
+    idle = 1 if ending == "stall" else 300
+    with recording(events, idle_seconds=idle) as listener, associated(listener) as (connection, file):
+        connection.sendall(whole)
+        read_answer(file)
+        connection.sendall(pdu(DATA, fragment(3, command()) + fragment(0, data_set[:-2])))
+        wait_for(lambda: len(events) >= 3)
+        {
+            "vanish": lambda: connection.shutdown(socket.SHUT_RDWR),
+            "abort": lambda: connection.sendall(pdu(ABORT, bytes(4))),
+            "release": lambda: connection.sendall(pdu(RELEASE, bytes(4))),
+            "stall": lambda: None,
+            "fault": lambda: connection.sendall(pdu(DATA, fragment(2, b"..", context=3))),
+            "stop": lambda: listener.stop(drain_seconds=0),
+        }[ending]()
+        wait_for(lambda: not listener.associations)
+    assert [event[0] for event in events] == ["begin", "store", "begin", "loss", "close"]
+    assert events[3][2] == f"the transfer was cut short: {ENDINGS[ending]}"
+    for arrival in events[2][1], events[3][1]:
+        assert (arrival.sop_class_uid, arrival.sop_instance_uid, arrival.too_large) == (PHOTOGRAPH, "2.25.10", False)
+        assert read_header(arrival.start).patient_id == "P-1"
+        assert len(arrival.start) <= 2**18
+
+
+@pytest.mark.parametrize("sent", [10, 5_000], ids=["part of the header", "all of the header"])
+def test_an_object_has_begun_though_its_pdu_is_unfinished(data_set, sent):
+    events = []
+    with recording(events) as listener, associated(listener) as (connection, _):
+        connection.sendall(pdu(DATA, fragment(3, command()) + fragment(2, data_set))[: sent - len(data_set)])
+        ((kind, arrival),) = wait_for(lambda: list(events))
+    assert kind == "begin" and arrival.start.endswith(data_set[:sent])
+
+
+@pytest.mark.parametrize("context", [1, 3], ids=["no data came", "context not accepted"])
+def test_a_request_without_its_object_is_a_loss(context):
+    events = []
+    with recording(events) as listener, associated(listener) as (connection, _):
+        connection.sendall(pdu(DATA, fragment(3, command(), context)))
+    assert [event[0] for event in events] == ["begin", "loss", "close"]
+    assert events[1][1].sop_instance_uid == "2.25.10"
+
+
+def test_requests_sent_without_waiting_are_handled_one_by_one():
+    events, request = [], pdu(DATA, fragment(3, command()) + fragment(2, b"data"))
+    with recording(events) as listener, associated(listener) as (connection, file):
+        connection.sendall(request * 5)
+        assert [read_answer(file).Status for _ in range(5)] == [0] * 5
+    assert [event[0] for event in events] == ["begin", "store"] * 5 + ["close"]
