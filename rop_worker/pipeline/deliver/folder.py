@@ -1,0 +1,42 @@
+"""Put files in a folder that another program watches."""
+
+import os
+import shutil
+import uuid
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+
+from dicom_node import Outcome, Result
+from dicom_node.scu.outcomes import unopened
+from rop_worker.files import sync
+
+
+def store_in_folder(folder: Path, name: str, source: Path | bytes) -> Outcome:
+    """The file appears whole or not at all. The folder is never made: it may be a share that is not mounted."""
+    try:
+        file = BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+    except OSError as error:
+        return unopened(error)
+    # Not `replacing`: its draft has the final name, in a subfolder that a watcher may search or a share may forbid.
+    draft = folder / f".{uuid.uuid4().hex}.part"
+    try:
+        with file, open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o640)) as copy:
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            os.fsync(copy.fileno())
+        draft.replace(folder / name)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        return Outcome(Result.RETRY, f"cannot write to the folder: {error.strerror}")
+    with suppress(OSError):  # A drop box cannot be opened for reading, and some shares cannot sync a folder.
+        sync(folder)
+    return Outcome(Result.DELIVERED, "written")
+
+
+def probe_folder(folder: Path) -> Outcome:
+    """DELIVERED if files can be put in the folder now. Nothing is written."""
+    if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):  # noqa: PTH112 - never raises
+        return Outcome(Result.DELIVERED, "writable")
+    return Outcome(Result.RETRY, "it is not a folder that this user can write to")
