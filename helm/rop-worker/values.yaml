@@ -16,6 +16,8 @@ settings:
   allowed_callers: []  # Such as RETCAM@192.0.2.7
   send_to: []  # Such as dicom://PACS@pacs.example.org:104
   ae_title: ROP
+  # time_zone: Europe/London  # The unit's. A pod's own is UTC.
+  # backfill_callers: [ARCHIVE@192.0.2.8]  # Those of allowed_callers that send only old studies.
   threads: 2  # Cores for each grade worker. With no CPU limit, it would otherwise use all of the node's.
   log_format: json
 
@@ -73,6 +75,17 @@ redis:
   resources:
     requests: {cpu: 25m, memory: 32Mi}
     limits: {memory: 256Mi}
+
+# docs/backup.md. Each backup is a whole copy, in a folder named by its time.
+backup:
+  enabled: false
+  existingClaim: ""  # On other storage than the spool, with room for one more backup than is kept.
+  schedule: "15 2 * * *"  # In settings.time_zone, or UTC.
+  keep: 7
+  restore: ""  # The name of a backup's folder. A Job then restores it, and the service does not run.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
 
 # A Secret with the keys `postgresql` and `redis`, in letters and digits, for the bundled servers. By default the
 # chart makes one and keeps it. Set this with Argo CD or `helm template`, which cannot read the existing one.

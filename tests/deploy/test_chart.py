@@ -28,6 +28,10 @@ def test_every_setting_can_be_reached():
     assert {*offered, *rendered, *otherwise} == set(Settings.model_fields)
 
 
+def test_the_first_releases_values_still_render():
+    assert render("large", {"backup": None}) == render("large")
+
+
 def test_text_and_numbers_reach_the_settings_unchanged():
     given = {"site_name": 'Hôpital "Ünï" <&> \\ {{ x }}\nport = 1 🏥', "min_free_megabytes": 20_000_000}
     objects = render("default", {f"settings.{key}": value for key, value in given.items()})
@@ -57,6 +61,9 @@ def test_text_and_numbers_reach_the_settings_unchanged():
         ({"tls.listen": True}, "needs tls.secret"),
         ({"tls.requireClientCertificate": True}, "needs tls.listen"),
         ({"site.logo": "logo.png"}, "site.configMap"),
+        ({"backup.enabled": True}, "need backup.existingClaim"),
+        ({"backup.enabled": True, "backup.existingClaim": "rop-spool"}, "other than the spool"),
+        ({"backup.restore": "../x'; y", "backup.existingClaim": "kept"}, "restore"),
         ({"grade.gpus": 1}, "all pods share a node"),
         ({"keda.enabled": True}, "prometheusUrl"),
         ({"mode": "single", "grade.replicas": 2}, "one pod"),

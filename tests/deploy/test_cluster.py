@@ -15,7 +15,7 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-@pytest.mark.parametrize(("example", "count"), list(zip(EXAMPLES, (5, 1, 3), strict=True)))
+@pytest.mark.parametrize(("example", "count"), list(zip(EXAMPLES, (5, 2, 3), strict=True)))
 def test_each_example_is_accepted_with_its_pods(cluster, example, count):
     namespace = cluster.restricted_namespace(f"rop-{example}")
     installed = cluster.helm("install", "rop", CHART, "--namespace", namespace, *options(example))
@@ -24,6 +24,8 @@ def test_each_example_is_accepted_with_its_pods(cluster, example, count):
     # The level is enforced on pods alone, and there is no controller to make them.
     apps, pods = f"/apis/apps/v1/namespaces/{namespace}", f"/api/v1/namespaces/{namespace}/pods"
     workloads = cluster.get(f"{apps}/deployments")["items"] + cluster.get(f"{apps}/statefulsets")["items"]
+    for each in cluster.get(f"/apis/batch/v1/namespaces/{namespace}/cronjobs")["items"]:
+        workloads.append(each | {"spec": each["spec"]["jobTemplate"]["spec"]})
     assert len(workloads) == count
     for workload in workloads:
         pod = workload["spec"]["template"]
@@ -36,6 +38,21 @@ def test_each_example_is_accepted_with_its_pods(cluster, example, count):
     del pod["spec"]["securityContext"]["runAsNonRoot"]
     pod["metadata"]["name"] = "lax"
     assert 'violates PodSecurity "restricted' in cluster.client.post(pods, json=pod).json()["message"]
+
+
+def test_a_restore_runs_in_place_of_the_service_until_the_next_upgrade(cluster):
+    namespace = cluster.restricted_namespace("restoring")
+
+    def deploy(changes):
+        values = options("default", {"backup.enabled": True, "backup.existingClaim": "kept"} | changes)
+        assert (
+            "warning" not in cluster.helm("upgrade", "--install", "rop", CHART, "-n", namespace, *values).stdout.lower()
+        )
+        kinds = (("apps", "deployments"), ("batch", "cronjobs"), ("batch", "jobs"))
+        return [len(cluster.get(f"/apis/{group}/v1/namespaces/{namespace}/{kind}")["items"]) for group, kind in kinds]
+
+    assert deploy({"backup.restore": "rop-20260219T021500Z"}) == [1, 0, 1]  # The one Deployment is Redis.
+    assert deploy({}) == [4, 1, 0]
 
 
 def test_passwords_and_data_outlast_an_upgrade_and_an_uninstall(cluster):

@@ -53,7 +53,7 @@ def test_scaled_with_the_bundled_servers(orthanc, tmp_path):
             assert "\nrop_exams_due " in metrics, "KEDA scales on it"
         assert [release.pods[f"rop-{name}"].terminate() for name in ("listener", "grade", "deliver")] == [0, 0, 0]
 
-        # The database starts again on its data, and follows a change of password.
+        # The database starts again on its data after it was killed, and follows a change of password.
         database, passwords = release.pods["rop-postgresql"], release.files["rop-passwords"]
         old, passwords["postgresql"] = passwords["postgresql"].decode(), b"it's new"
         database.kill()
@@ -64,6 +64,34 @@ def test_scaled_with_the_bundled_servers(orthanc, tmp_path):
             assert connection.execute("SELECT count(*) FROM exams").fetchone() == (1,)
         with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
             psycopg.connect(url, password=old)
+
+
+def test_backups_are_kept_by_number_and_one_restores_a_new_installation(orthanc, tmp_path):
+    values = local(orthanc) | {
+        "mode": "single",
+        "backup.enabled": True,
+        "backup.existingClaim": "kept",
+        "backup.keep": 2,
+    }
+    with Pods(render("default", values)) as release:
+        backups = release.folder / "kept"
+        for day, finished in ((1, True), (2, True), (3, False)):
+            (backups / f"rop-2020010{day}T000000Z").mkdir(parents=True)
+            (backups / f"rop-2020010{day}T000000Z" / ("backup.json" if finished else "SHA256SUMS")).touch()
+        assert release.jobs["rop-backup"].run() == 1  # There is no ledger yet.
+        assert len(list(backups.iterdir())) == 3
+        release.start()
+        pass_an_exam(release, orthanc, tmp_path)
+        assert release.jobs["rop-backup"].run() == 0
+        *old, new = sorted(path.name for path in backups.iterdir())
+        assert old == ["rop-20200102T000000Z", "rop-20200103T000000Z"]
+
+        with Pods(render("default", values | {"mode": "scaled", "backup.restore": new})) as restored:
+            assert set(restored.pods) == {"rop-postgresql", "rop-redis"}
+            (restored.folder / "kept").symlink_to(backups)
+            restored.start()
+            assert restored.jobs["rop-restore"].run() == 0
+            assert "N-1042" in restored.jobs["rop-restore"].exec("status", "--json")
 
 
 def test_a_listener_starts_on_external_servers():

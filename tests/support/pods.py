@@ -2,13 +2,15 @@
 
 Three things are translated. A volume is a folder, and paths into it are rewritten. Each pod has a loopback address of
 its own, which replaces 0.0.0.0 and the names of its Services. The image's `rop` has a stand-in for the model, unless
-ROP_TEST_REAL_MODEL is set.
+ROP_TEST_REAL_MODEL is set. A bundled server is process 1 of a PID namespace, as in a container.
 """
 
 import base64
 import os
+import pwd
 import random
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -20,6 +22,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
 from tests.support.data import REPOSITORY
 from tests.support.tools import require, wait_for
@@ -45,13 +48,18 @@ class Pods:
             name: Pod(self, name, each["spec"]["template"], f"{network}.{number}")
             for number, (name, each) in enumerate(workloads, 1)
         }
+        self.jobs = {
+            name: Pod(self, name, each["spec"].get("jobTemplate", each)["spec"]["template"], f"{network}.254")
+            for (kind, name), each in objects.items()
+            if kind in ("Job", "CronJob")
+        }
         self.services = {name: each["spec"] for (kind, name), each in objects.items() if kind == "Service"}
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        for pod in self.pods.values():
+        for pod in (self.pods | self.jobs).values():
             pod.kill()
             print(pod.name, pod.log.read_text(), sep=":\n")  # pytest shows it when the test has failed.
         shutil.rmtree(self.folder)
@@ -85,7 +93,7 @@ class Pod:
         self.process = None
         self.log = release.folder / f"{name}.log"
         self.log.touch()
-        self._is_rop = "command" not in self.container
+        self._is_rop = self.container["name"] == "rop"
         self._user = "nobody" if os.geteuid() == 0 and not self._is_rop else None  # PostgreSQL refuses root.
 
     def port(self, name):
@@ -96,16 +104,22 @@ class Pod:
         self._env = {"PATH": os.defpath, "HOME": str(Path.home())} | self._variables(container)
         if self._is_rop:
             self._env |= {name: os.environ[name] for name in ("XDG_CACHE_HOME",) if name in os.environ}
-            command = [*ROP, *container["args"]]
+            command = [*ROP, *container["args"]] if "args" in container else self._script(*container["command"])
         else:
             self._env["PATH"] = f"{Path(require('initdb')).resolve().parent}:{os.defpath}"
             program, *arguments = container["command"]
             command = [require(program), *(_expand(self._translate(word), self._env) for word in arguments)]
+            command = [*self._own_pids(), *command]
         self._cwd = REPOSITORY if self._is_rop else self._release.folder
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                command, cwd=self._cwd, env=self._env, user=self._user, stdout=log, stderr=log, start_new_session=True
+                command, cwd=self._cwd, env=self._env, stdout=log, stderr=log, start_new_session=True
             )
+
+    def run(self):
+        """Run a Job's pod to its end, and return the exit status."""
+        self.launch(self.container)
+        return self.process.wait(120)
 
     def exec(self, *arguments):
         """Like kubectl exec ... -- rop ARGUMENTS."""
@@ -123,13 +137,29 @@ class Pod:
         return self.process.wait(self.spec.get("terminationGracePeriodSeconds", 30))
 
     def kill(self):
+        """SIGKILL for all of it, as when its node fails or it runs out of memory."""
         if self.process:
-            if self.process.poll() is None and not self._is_rop:  # PostgreSQL's children leave its process group.
-                self.process.send_signal(signal.SIGINT)
-                self.process.wait(30)
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError, psutil.NoSuchProcess):
+                first = psutil.Process(self.process.pid).children()
                 os.killpg(self.process.pid, signal.SIGKILL)
+                psutil.wait_procs(first, timeout=1)  # A namespace's first process ends after all its others.
             self.process.wait()
+
+    def _script(self, shell, option, script):
+        """The image has `rop` on its path."""
+        programs = self._release.folder / "bin"
+        programs.mkdir(exist_ok=True)
+        (programs / "rop").write_text(f'#!/bin/sh\nexec {shlex.join(ROP)} "$@"\n')
+        (programs / "rop").chmod(0o755)
+        self._env["PATH"] = f"{programs}:{os.defpath}"
+        return [shell, option, _expand(self._translate(script), self._env)]
+
+    def _own_pids(self):
+        unshare = [require("unshare"), "--pid", "--fork"]
+        if self._user:
+            account = pwd.getpwnam(self._user)
+            return [*unshare, f"--setuid={account.pw_uid}", f"--setgid={account.pw_gid}"]
+        return [*unshare, "--map-current-user"]
 
     def _passes(self, probe):
         time.sleep(0.1)
@@ -177,7 +207,8 @@ class Pod:
     def _translate(self, text):
         names = {"0.0.0.0": self.address, **self._folders}
         for service, spec in self._release.services.items():
-            names[f"@{service}:{spec['ports'][0]['port']}"] = "@{}:{}".format(*self._release.endpoints(service)[0])
+            for address, port in self._release.endpoints(service):
+                names[f"@{service}:{spec['ports'][0]['port']}"] = f"@{address}:{port}"
         return re.sub("|".join(map(re.escape, names)), lambda found: names[found[0]], text)
 
 

@@ -5,6 +5,8 @@ mode: single
 settings:
   allowed_callers: [RETCAM@192.0.2.7, "*@198.51.100.0/24"]
   send_to: ["dicom://PACS@pacs.example.org:104"]
+  time_zone: America/Argentina/Buenos_Aires
+  backfill_callers: [ARCHIVE]
   site_name: St Mary's "Neonatal" Unit & Clinic
 service:
   type: NodePort
@@ -17,6 +19,9 @@ tls:
 model:
   existingClaim: models
   path: site
+backup:
+  enabled: true
+  existingClaim: rop-backups
 site:
   configMap: rop-site
   logo: logo.png

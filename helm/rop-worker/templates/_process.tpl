@@ -90,3 +90,28 @@ volumeMounts:
   - {{ toJson . }}
   {{- end }}
 {{- end -}}
+
+{{/* The volumes that rop.container mounts. Takes root and inputs. */}}
+{{- define "rop.volumes" -}}
+volumes:
+  - name: spool
+    persistentVolumeClaim: {claimName: {{ include "rop.spool" .root | quote }}}
+  - name: tmp
+    emptyDir: {}
+  {{- range $name, $source := .inputs }}
+  - {{ set $source "name" $name | toJson }}
+  {{- end }}
+  {{- range .root.Values.extraVolumes }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end -}}
+
+{{/* Pods that share a ReadWriteOnce spool must share a node. */}}
+{{- define "rop.sameNode" -}}
+affinity:
+  podAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      - topologyKey: kubernetes.io/hostname
+        labelSelector:
+          matchLabels: {{- include "rop.processes" . | nindent 12 }}
+{{- end -}}

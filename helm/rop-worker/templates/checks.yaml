@@ -53,6 +53,9 @@
 {{- if and $v.site.roster.secret $v.site.roster.existingClaim -}}
   {{- fail "give site.roster.secret or site.roster.existingClaim, not both" -}}
 {{- end -}}
+{{- if and (or ($v.backup).enabled ($v.backup).restore) (has $v.backup.existingClaim (list "" (include "rop.spool" .))) -}}
+  {{- fail "backup.enabled and backup.restore need backup.existingClaim, a claim other than the spool" -}}
+{{- end -}}
 
 {{- if eq $v.mode "single" -}}
   {{- if or $v.keda.enabled (gt (max $v.listener.replicas $v.grade.replicas $v.deliver.replicas) 1) -}}

@@ -3,6 +3,10 @@
 {{- if eq $v.mode "scaled" }}
 {{- $commands = dict "listener" "listener" "grade" "worker --role grade" "deliver" "worker --role deliver" }}
 {{- end }}
+{{- if ($v.backup).restore }}
+{{- /* The service would begin an empty ledger where the backup must go. */}}
+{{- $commands = dict }}
+{{- end }}
 {{- $oneNode := eq $v.spool.accessMode "ReadWriteOnce" }}
 {{- range $component, $command := $commands }}
 {{- $grades := eq $component (include "rop.grader" $) }}
@@ -54,12 +58,7 @@ spec:
               {{- include "rop.selector" $ | nindent 14 }}
               app.kubernetes.io/component: {{ $component }}
       {{- else if eq $v.mode "scaled" }}
-      affinity:
-        podAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            - topologyKey: kubernetes.io/hostname
-              labelSelector:
-                matchLabels: {{- include "rop.processes" $ | nindent 18 }}
+      {{- include "rop.sameNode" $ | nindent 6 }}
       {{- end }}
       {{- if eq $v.mode "scaled" }}
       initContainers:
@@ -94,17 +93,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 3
-      volumes:
-        - name: spool
-          persistentVolumeClaim: {claimName: {{ include "rop.spool" $ | quote }}}
-        - name: tmp
-          emptyDir: {}
-        {{- range $name, $source := $inputs }}
-        - {{ set $source "name" $name | toJson }}
-        {{- end }}
-        {{- range $v.extraVolumes }}
-        - {{ toJson . }}
-        {{- end }}
+      {{- include "rop.volumes" (dict "root" $ "inputs" $inputs) | nindent 6 }}
 {{- if $v.disruptionBudgets.enabled }}
 ---
 apiVersion: policy/v1

@@ -1,4 +1,4 @@
-{{- if .Values.keda.enabled }}
+{{- if and .Values.keda.enabled (not (.Values.backup).restore) }}
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:

@@ -69,6 +69,8 @@ spec:
                 mv "$PGDATA.new" "$PGDATA"
               fi
               chmod 700 "$PGDATA"
+              # Left by an unclean stop. It names a process of the last container, and this one reuses the numbers.
+              rm -f "$PGDATA/postmaster.pid"
               # At every start, so that a changed or lost Secret locks nobody out.
               printf "ALTER ROLE rop PASSWORD '%s'\n" "$(printenv PGPASSWORD | sed "s/'/''/g")" | sql "$PGDATA"
               # An error's detail can quote a patient's ID.
