@@ -22,9 +22,10 @@ from PIL.MpoImagePlugin import MpoImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 from pydicom.uid import MediaStorageDirectoryStorage
 
-from dicom_node import MAX_FRAMES, MAX_OBJECT_BYTES, DamagedError, DicomError, OverLimitError, UndecodableError
+from dicom_node import MAX_FRAMES, DamagedError, DicomError, OverLimitError, UndecodableError
 from dicom_node.objects.codestream import JPEG_START, check_frame_size, check_jpeg_2000_is_whole, decode_lossy_jpeg
 from dicom_node.objects.damage import check_not_filled
+from dicom_node.objects.dataset import check_object_size
 from dicom_node.objects.pdf import holds_photographs
 from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError
@@ -254,8 +255,7 @@ def _start(path: Path) -> bytes:
 
 def _content(path: Path) -> bytes:
     """Decoders work on this and not on the file, since they would report a failed read as damage."""
-    if path.stat().st_size > MAX_OBJECT_BYTES:
-        raise OverLimitError(f"the file is larger than the limit of {MAX_OBJECT_BYTES // 2**20} MiB")
+    check_object_size(path.stat().st_size)
     return path.read_bytes()
 
 

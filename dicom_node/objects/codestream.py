@@ -26,7 +26,7 @@ _SYNTAX_OF_PROCESS = {
     0xC3: uid.JPEGLossless,
     0xF7: uid.JPEGLSNearLossless,
 }
-_START_OF_TILE_PART, _END_OF_CODESTREAM = b"\xff\x90", b"\xff\xd9"
+_CODING_STYLE, _START_OF_TILE_PART, _END_OF_CODESTREAM = b"\xff\x52", b"\xff\x90", b"\xff\xd9"
 _CUT_SHORT = "the picture is damaged: it is cut short"
 
 
@@ -38,6 +38,7 @@ class Coding(NamedTuple):
     columns: int
     samples: int
     bits: int
+    transforms_colour: bool = False  # Whether a JPEG 2000 decoder gives RGB, whatever the header says.
 
 
 def coding_of(stream: bytes) -> Coding:
@@ -45,7 +46,8 @@ def coding_of(stream: bytes) -> Coding:
     if not stream.startswith(JPEG_START):
         size = stream.index(_JPEG_2000_START) + 8
         right, bottom, left, top, samples, depth = struct.unpack_from(">4L16xHB", stream, size)
-        return Coding(uid.JPEG2000, bottom - top, right - left, samples, (depth & 0x7F) + 1)
+        transform = stream[stream.index(_CODING_STYLE, size + 34) + 8]
+        return Coding(uid.JPEG2000, bottom - top, right - left, samples, (depth & 0x7F) + 1, bool(transform))
     for marker, position in _segments(stream):
         if marker in _SYNTAX_OF_PROCESS:
             bits, rows, columns, samples = struct.unpack_from(">BHHB", stream, position + 4)

@@ -11,7 +11,7 @@ _PERIOD = 16  # Rows. What a JPEG decoder makes up repeats with its blocks.
 _VISIBLE = 6  # Grey levels.
 
 # The least share of the picture that counts as filled. Cameras leave black margins and gutters of their own.
-_MIN_FILL, _MIN_BLACK_FILL, _MIN_INNER_FILL, _MIN_SIDEWAYS_FILL = 0.05, 0.1, 0.1, 0.25
+_MIN_FILL, _MIN_BLACK_FILL, _MIN_INNER_FILL, _MIN_SIDEWAYS_FILL = 0.05, 0.14, 0.1, 0.25
 _NEARLY_ALL = 0.75
 _MIN_EDGE = 0.2  # The share of a row that ends at once. The rim of a round field ends gradually.
 
@@ -36,16 +36,13 @@ def _has_filled_rows(rgb: NDArray[np.uint8], min_fill: float, min_black_fill: fl
         is_plain = np.ptp(fill, axis=0).max() <= _VISIBLE
         if is_plain and not is_black and (np.abs(rows[:, 0] - fill[0]) <= _VISIBLE).all():
             continue  # The page that the picture lies on.
-        if start == 0 or stop == height:
-            share = (stop - start - (bottom if start == 0 else top)) / height  # Margins come in pairs.
-            least = min_black_fill if is_black else min_fill
-        else:
-            share = (stop - start) / height
-            least = max(min_black_fill if is_black else min_fill, _MIN_INNER_FILL)
-        if share < least:
+        share = (stop - start) / height
+        opposite = (bottom if start == 0 else top if stop == height else 0) / height  # Margins come in pairs.
+        least = max(min_black_fill if is_black else min_fill, _MIN_INNER_FILL if 0 < start < stop < height else 0)
+        if share < least or share - opposite < min_fill:
             continue
         sides = [side for side in (rows[:start][::-1], rows[stop:]) if len(side)]
-        if share >= _NEARLY_ALL or not is_plain or all(_breaks_off(side, fill) for side in sides):
+        if share - opposite >= _NEARLY_ALL or not is_plain or all(_breaks_off(side, fill) for side in sides):
             return True
     return False
 

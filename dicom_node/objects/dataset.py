@@ -1,28 +1,34 @@
-"""Parse a DICOM file leniently: an attribute that cannot be read is dropped, and the rest stand."""
+"""Parse a DICOM file leniently: an attribute that cannot be read, or is cut off, is dropped, and the rest stand.
 
-import struct
+A fault of the content raises UnreadableError or OverLimitError. OSError always means that the file could not be read.
+"""
+
+import re
 import zlib
 from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from pydicom import DataElement, Dataset, FileDataset, dcmread, uid
+from pydicom import DataElement, Dataset, FileMetaDataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import data_element_generator, read_preamble
 from pydicom.filereader import read_dataset as read_elements
 from pydicom.tag import BaseTag, Tag
 
+from dicom_node.conformance import ENCAPSULATED_UNCOMPRESSED, VIDEO_SYNTAXES
 from dicom_node.errors import OverLimitError, UnreadableError
 from dicom_node.limits import MAX_OBJECT_BYTES
 from dicom_node.objects.charset import add_missing_character_sets, codecs_for
+from dicom_node.objects.frames import ITEM, Layout, fragments_by_frame
 
 Source = Path | str | bytes
 """A DICOM file, by its path or its content."""
 
-_CHARACTER_SET, _PIXEL_DATA = 0x00080005, Tag(0x7FE00010)
+_CHARACTER_SET, _DOCUMENT, _PIXEL_DATA = 0x00080005, 0x00420011, 0x7FE00010
 _UNDEFINED_LENGTH = 0xFFFFFFFF
-_ITEM_END, _SEQUENCE_END = b"\xfe\xff\x0d\xe0\0\0\0\0", b"\xfe\xff\xdd\xe0\0\0\0\0"
+_SEQUENCE_END = b"\xfe\xff\xdd\xe0\0\0\0\0"
+_NOT_DICOM = "not a DICOM file, or its header is damaged"
 _CHUNK = 2**16
 _tag_of = cache(Tag)
 
@@ -30,76 +36,72 @@ add_missing_character_sets()
 
 
 class PixelData(NamedTuple):
+    """The value of Pixel Data, or as much of it as is there."""
+
     value: bytes | memoryview
     encapsulated: bool
+    vr: str = "OB"
+    length: int = 0  # As declared.
+
+
+class _Element(NamedTuple):
+    """What precedes a value, and where the value starts."""
+
+    tag: int
+    vr: str | None
+    length: int
+    start: int
 
 
 def read_dataset(source: Source) -> Dataset:
     """The object without its pixels, with all text decoded and its character set relabelled as UTF-8.
 
-    Every attribute left in it can be read without an error. Raises UnreadableError or OverLimitError.
+    Every attribute left in it can be read without an error.
     """
-    return decoded(parse(source, pixels=False))
+    return decoded(parse(source))
 
 
-def parse(source: Source, *, pixels: bool) -> Dataset:
-    """Several times quicker than `read_dataset`, as attributes other than Pixel Data stay raw until they are asked for.
+def parse(source: Source, *, pixels: bool = False) -> Dataset:
+    """The object without its pixels. Number of Frames is raised to the number of frames that are present.
 
-    Ask with `attribute`, `text` or `items`. Any other way may raise on a malformed one that these have not yet met.
+    Several times quicker than `read_dataset`, as attributes stay raw until they are asked for. Ask with `attribute`,
+    `text`, `number` or `items`. Any other way may raise on a malformed one that these have not yet met.
     """
     with BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-        return _parse(file, pixels)
+        return _parse(file)[0]
 
 
 def parse_received(content: bytes) -> tuple[Dataset, PixelData | None]:
-    """As `parse` without pixels, and the Pixel Data if it ends the file in the usual way.
-
-    Otherwise only `parse` with pixels can tell what the object holds.
-    """
-    file = BytesIO(content)
-    dataset = _parse(file, pixels=False)
-    implicit, little_endian = dataset.original_encoding
-    # After a stray end of item, pydicom reads no further.
-    if not little_endian or len(content) > MAX_OBJECT_BYTES or content.endswith(_ITEM_END, 0, file.tell()):
+    """As `parse`, with the Pixel Data if there is any."""
+    dataset, body, pixels = _parse(BytesIO(content))
+    if pixels is None:
         return dataset, None
-
-    def is_unusual(tag: BaseTag, vr: str | None, _length: int) -> bool:
-        return tag != _PIXEL_DATA or vr not in ((None,) if implicit else ("OB", "OW"))
-
-    try:
-        last = next(data_element_generator(file, bool(implicit), True, is_unusual, defer_size=0), None)
-    except (EOFError, struct.error):
-        return dataset, None
-    if not isinstance(last, RawDataElement) or file.tell() != len(content):
-        return dataset, None
-    if last.length != _UNDEFINED_LENGTH:
-        return dataset, PixelData(memoryview(content)[last.value_tell :], encapsulated=False)
-    if content.endswith(_SEQUENCE_END):
-        return dataset, PixelData(content[last.value_tell : -len(_SEQUENCE_END)], encapsulated=True)
-    return dataset, None
+    assert isinstance(body, BytesIO)
+    content = body.getvalue()
+    end = pixels.start + pixels.length
+    if pixels.length == _UNDEFINED_LENGTH and (last := content.rfind(_SEQUENCE_END, pixels.start)) >= 0:
+        end = last
+    value = memoryview(content)[pixels.start : end]
+    return dataset, PixelData(value, value[:4] == ITEM, pixels.vr or "OW", pixels.length)
 
 
-def _parse(file: BinaryIO, pixels: bool) -> Dataset:
-    if pixels:
-        _check_size(file.seek(0, 2))
-        file.seek(0)
-    try:
-        if _transfer_syntax(file) == uid.DeflatedExplicitVRLittleEndian:
-            _check_inflated_size(file)
-        dataset = _read(file, pixels)
-    except (OverLimitError, MemoryError):
-        raise
-    except Exception:  # noqa: BLE001 - pydicom raises a dozen types on damaged input, and they quote values
-        raise UnreadableError("not a DICOM file, or its header is damaged") from None
-    if not any(text(dataset, keyword) for keyword in ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID")):
-        raise UnreadableError("not a DICOM file, or its header is damaged")
-    implicit, little_endian = dataset.original_encoding
-    dataset.set_original_encoding(implicit, little_endian, codecs_for(text(dataset, "SpecificCharacterSet")))
-    if not text(dataset.file_meta, "TransferSyntaxUID"):
-        explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
-        dataset.file_meta.add_new("TransferSyntaxUID", "UI", uid.ImplicitVRLittleEndian if implicit else explicit)
-    attribute(dataset, _PIXEL_DATA)
-    return dataset
+def check_object_size(size: int) -> None:
+    """Raise OverLimitError for an object that is too large to hold in memory."""
+    if size > MAX_OBJECT_BYTES:
+        raise OverLimitError(f"the object is larger than the limit of {MAX_OBJECT_BYTES // 2**20} MiB")
+
+
+def layout_of(dataset: Dataset, length: int) -> Layout:
+    """How `length` bytes of uncompressed Pixel Data are stored."""
+    colour = text(dataset, "PhotometricInterpretation").upper()
+    is_colour = colour.startswith(("RGB", "YBR"))
+    declared = Layout(
+        pixels=(number(dataset, "Rows") or 0) * (number(dataset, "Columns") or 0),
+        samples=number(dataset, "SamplesPerPixel") or (3 if is_colour else 1),
+        bits=number(dataset, "BitsAllocated") or 8,
+        is_subsampled=colour == "YBR_FULL_422",
+    )
+    return declared.fitted(length, max(number(dataset, "NumberOfFrames") or 1, 1), is_colour=is_colour)
 
 
 def decoded(dataset: Dataset) -> Dataset:
@@ -110,7 +112,7 @@ def decoded(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def attribute(dataset: Dataset, tag: BaseTag) -> DataElement | None:
+def attribute(dataset: Dataset, tag: BaseTag | str) -> DataElement | None:
     """None if it is absent or cannot be read, and it is then dropped."""
     if tag not in dataset:
         return None
@@ -130,42 +132,110 @@ def text(dataset: Dataset, keyword: str) -> str:
     return "\\".join(str(value) for value in values if not isinstance(value, bytes)).replace("\0", "").strip()
 
 
+def number(dataset: Dataset, keyword: str) -> int | None:
+    """A whole number; None if the attribute is absent or is not one."""
+    match = re.fullmatch(r"([+-]?\d{1,12})(\.0*)?", text(dataset, keyword))
+    return int(match[1]) if match else None
+
+
 def items(dataset: Dataset, keyword: str) -> list[Dataset]:
     """The items of a sequence; none if it is absent or not a sequence."""
     element = attribute(dataset, _tag_of(keyword))
     return list(element.value) if element is not None and element.VR == "SQ" else []
 
 
-def _transfer_syntax(file: BinaryIO) -> str:
-    read_preamble(file, force=True)
-    meta = read_elements(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2)
-    return text(meta, "TransferSyntaxUID")
-
-
-def _read(file: BinaryIO, pixels: bool) -> FileDataset:
-    file.seek(0)
+def _parse(file: BinaryIO) -> tuple[Dataset, BinaryIO, _Element | None]:
+    """The attributes, the file or its inflated body, and the place of Pixel Data in that."""
     try:
-        return dcmread(file, stop_before_pixels=not pixels, force=True)
-    except (ValueError, TypeError, AttributeError):
-        # The character set is the one attribute that pydicom interprets while parsing. Hide it under an unused tag.
-        file.seek(0)
-        content = file.read().replace(b"\x08\0\x05\0", b"\x08\0\x04\0", 1)
-        dataset = dcmread(BytesIO(content), stop_before_pixels=not pixels, force=True)
-        del dataset[_CHARACTER_SET - 1]
-        return dataset
+        read_preamble(file, force=True)
+        meta = FileMetaDataset(read_elements(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2))
+        if text(meta, "TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            file = _inflated(file)
+        dataset, pixels = _read_body(file)
+    except (OverLimitError, MemoryError):
+        raise
+    except Exception as error:  # noqa: BLE001 - pydicom raises a dozen types on damaged input, and they quote values
+        raise _io_fault(error) or UnreadableError(_NOT_DICOM) from None
+    if not any(text(dataset, keyword) for keyword in ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID")):
+        raise UnreadableError(_NOT_DICOM)
+    dataset.file_meta = meta
+    implicit, little_endian = dataset.original_encoding
+    dataset.set_original_encoding(implicit, little_endian, codecs_for(text(dataset, "SpecificCharacterSet")))
+    if not text(meta, "TransferSyntaxUID"):
+        explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
+        meta.add_new("TransferSyntaxUID", "UI", uid.ImplicitVRLittleEndian if implicit else explicit)
+    present = _frames_present(dataset, file, pixels) if pixels else 0
+    if present > max(number(dataset, "NumberOfFrames") or 1, 1):
+        dataset.add_new("NumberOfFrames", "IS", min(present, 2**31 - 1))
+    return dataset, file, pixels
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_OBJECT_BYTES:
-        raise OverLimitError(f"the object is larger than the limit of {MAX_OBJECT_BYTES // 2**20} MiB")
+def _read_body(file: BinaryIO) -> tuple[Dataset, _Element | None]:
+    """The attributes before Pixel Data, or before the place where the object is cut off."""
+    start, size = file.tell(), file.seek(0, 2)
+    file.seek(start)
+    first = file.read(6)
+    file.seek(start)
+    # Writers mislabel the encoding, and the first element shows it: its group is a small number.
+    implicit = not re.fullmatch(rb"[A-Z]{2}", first[4:])
+    little_endian = implicit or first[0] >= first[1]
+    elements: dict[BaseTag, RawDataElement | DataElement] = {}
+    last = _Element(0, None, 0, start)
+
+    def is_end(tag: BaseTag, vr: str | None, length: int) -> bool:
+        nonlocal last
+        is_padding = tag == 0 and length == 0
+        last = _Element(tag, vr, length, file.tell())
+        is_cut_off = length != _UNDEFINED_LENGTH and last.start + length > size
+        return tag == _PIXEL_DATA or is_padding or is_cut_off
+
+    while True:
+        try:
+            for element in data_element_generator(file, implicit, little_endian, is_end):
+                elements[element.tag] = element
+            break
+        except Exception as error:
+            if _io_fault(error) or isinstance(error, MemoryError):
+                raise
+            if last.tag == _CHARACTER_SET and file.tell() == last.start + last.length < size:
+                continue  # The one attribute that pydicom interprets while parsing.
+            if file.tell() < size and not isinstance(error, EOFError):
+                raise
+            break
+    dataset = Dataset({tag: element for tag, element in elements.items() if tag.group > 2})
+    dataset.set_original_encoding(implicit, little_endian)
+    if last.tag == _DOCUMENT and _DOCUMENT not in dataset:  # Its first part may show that it holds photographs.
+        file.seek(last.start)
+        dataset.add_new(_DOCUMENT, "OB", file.read())
+    return dataset, last if last.tag == _PIXEL_DATA else None
 
 
-def _check_inflated_size(file: BinaryIO) -> None:
-    """pydicom inflates a whole object at once, and deflate can shrink it a thousandfold."""
-    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+def _frames_present(dataset: Dataset, file: BinaryIO, pixels: _Element) -> int:
+    syntax = text(dataset.file_meta, "TransferSyntaxUID")
+    if syntax in VIDEO_SYNTAXES:
+        return 0
+    file.seek(pixels.start)
+    if file.read(4) == ITEM:
+        file.seek(pixels.start)
+        return len(fragments_by_frame(file, one_each=syntax == ENCAPSULATED_UNCOMPRESSED))
+    return 0 if pixels.length == _UNDEFINED_LENGTH else layout_of(dataset, pixels.length).count(pixels.length)
+
+
+def _io_fault(error: BaseException | None) -> OSError | None:
+    """The failed read behind an error, if there is one. pydicom raises its own OSError, without a number."""
+    while error and not (isinstance(error, OSError) and error.errno):
+        error = error.__context__ if isinstance(error, OSError) else None
+    return error if isinstance(error, OSError) else None
+
+
+def _inflated(file: BinaryIO) -> BytesIO:
+    """In steps, since deflate can shrink an object a thousandfold."""
+    inflater, body = zlib.decompressobj(-zlib.MAX_WBITS), BytesIO()
     while not inflater.eof and (chunk := file.read(_CHUNK)):
-        size += len(inflater.decompress(chunk))
-        _check_size(size)
+        body.write(inflater.decompress(chunk))
+        check_object_size(body.tell())
+    body.seek(0)
+    return body
 
 
 def _decode(dataset: Dataset, codecs: list[str] | None = None) -> None:

@@ -9,8 +9,9 @@ from pydicom import Dataset
 
 from dicom_node.conformance import STILL_CLASSES, VIDEO_CLASSES, VIDEO_SYNTAXES
 from dicom_node.limits import MAX_FRAMES
-from dicom_node.objects.dataset import Source, parse, text
-from dicom_node.objects.laterality import Side, frame_lateralities
+from dicom_node.objects.dataset import Source, attribute, number, parse, text
+from dicom_node.objects.laterality import Side, frame_lateralities, is_external_view
+from dicom_node.objects.pdf import holds_photographs
 
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
 
@@ -49,7 +50,7 @@ class Header:
     instance_number: int | None
     kind: Kind
     frames: int
-    """At least 1 for an image or a video, otherwise 0."""
+    """As many as are declared or present, whichever is more. 1 for a document of photographs, and 0 for any other."""
     rows: int
     columns: int
     lateralities: tuple[Side | None, ...]
@@ -61,22 +62,29 @@ class Header:
 
 
 def read_header(source: Source) -> Header:
-    """Raises UnreadableError if the source is not DICOM, and OverLimitError if it inflates past the size limit."""
-    return header_of(parse(source, pixels=False))
+    """The header, or what is whole of it if the object is cut off.
+
+    Raises UnreadableError if the source is not DICOM, and OverLimitError if it inflates past the size limit.
+    """
+    return header_of(parse(source))
 
 
 def header_of(dataset: Dataset) -> Header:
+    """The header of an object that is already parsed."""
     meta = dataset.file_meta
     sop_class = text(dataset, "SOPClassUID") or text(meta, "MediaStorageSOPClassUID")
     syntax = text(meta, "TransferSyntaxUID")
-    rows, columns = (max(_number(dataset, keyword) or 0, 0) for keyword in ("Rows", "Columns"))
+    rows, columns = (max(number(dataset, keyword) or 0, 0) for keyword in ("Rows", "Columns"))
     if syntax in VIDEO_SYNTAXES or sop_class in VIDEO_CLASSES:
         kind = Kind.VIDEO
     elif sop_class in STILL_CLASSES or (rows and columns):
         kind = Kind.STILL_IMAGE
+    elif _is_pdf_of_photographs(dataset):
+        kind = Kind.PHOTOGRAPHS_IN_DOCUMENT
     else:
         kind = Kind.NOT_AN_IMAGE
-    frames = 0 if kind is Kind.NOT_AN_IMAGE else max(_number(dataset, "NumberOfFrames") or 1, 1)
+    frames = max(number(dataset, "NumberOfFrames") or 1, 1)
+    frames = {Kind.NOT_AN_IMAGE: 0, Kind.PHOTOGRAPHS_IN_DOCUMENT: 1}.get(kind, frames)
     acquisition_date, acquisition_time = _acquired(dataset)
     return Header(
         sop_class_uid=sop_class,
@@ -87,37 +95,38 @@ def header_of(dataset: Dataset) -> Header:
         patient_id=text(dataset, "PatientID"),
         issuer=text(dataset, "IssuerOfPatientID"),
         patient_name=text(dataset, "PatientName"),
-        birth_date=_date(text(dataset, "PatientBirthDate")),
+        birth_date=parse_date(text(dataset, "PatientBirthDate")),
         sex=_SEXES.get(text(dataset, "PatientSex").upper(), ""),
-        study_date=_date(text(dataset, "StudyDate")),
-        study_time=_time(text(dataset, "StudyTime")),
+        study_date=parse_date(text(dataset, "StudyDate")),
+        study_time=parse_time(text(dataset, "StudyTime")),
         acquisition_date=acquisition_date,
         acquisition_time=acquisition_time,
-        series_number=_number(dataset, "SeriesNumber"),
-        instance_number=_number(dataset, "InstanceNumber"),
+        series_number=number(dataset, "SeriesNumber"),
+        instance_number=number(dataset, "InstanceNumber"),
         kind=kind,
         frames=frames,
         rows=rows,
         columns=columns,
         lateralities=frame_lateralities(dataset, min(frames, MAX_FRAMES)),
+        external_view=is_external_view(dataset),
         manufacturer=text(dataset, "Manufacturer"),
         model_name=text(dataset, "ManufacturerModelName"),
     )
+
+
+def _is_pdf_of_photographs(dataset: Dataset) -> bool:
+    document = attribute(dataset, "EncapsulatedDocument")
+    return document is not None and isinstance(document.value, bytes) and holds_photographs(document.value)
 
 
 def _acquired(dataset: Dataset) -> tuple[date | None, time | None]:
     moment = text(dataset, "AcquisitionDateTime")
     pairs = [(moment[:8], moment[8:])]
     pairs += [(text(dataset, f"{x}Date"), text(dataset, f"{x}Time")) for x in ("Acquisition", "Content", "Series")]
-    return next(((day, _time(clock)) for written, clock in pairs if (day := _date(written))), (None, None))
+    return next(((day, parse_time(clock)) for written, clock in pairs if (day := parse_date(written))), (None, None))
 
 
-def _number(dataset: Dataset, keyword: str) -> int | None:
-    match = re.fullmatch(r"([+-]?\d{1,12})(\.0*)?", text(dataset, keyword))
-    return int(match[1]) if match else None
-
-
-def _date(written: str) -> date | None:
+def parse_date(written: str) -> date | None:
     """Year first, with or without the separators that older devices write. Day-first spellings are ambiguous."""
     match = re.fullmatch(r"(19\d\d|2\d{3})[-./]?(\d\d)[-./]?(\d\d)", written)
     try:
@@ -126,6 +135,7 @@ def _date(written: str) -> date | None:
         return None
 
 
-def _time(written: str) -> time | None:
+def parse_time(written: str) -> time | None:
+    """To the second, with or without colons. A fraction or a UTC offset is left out."""
     match = re.fullmatch(r"([01]\d|2[0-3])(?::?([0-5]\d))?(?::?([0-5]\d|60)(?:\.\d*)?)?(?:[+-]\d{4})?", written)
     return time(int(match[1]), int(match[2] or 0), min(int(match[3] or 0), 59)) if match else None

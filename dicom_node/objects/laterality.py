@@ -1,4 +1,7 @@
-"""Which eye a frame shows. Every place that names a side has a say, and any disagreement means unknown."""
+"""Which eye a frame shows, and whether from outside.
+
+Coded attributes decide. Without them, text counts if it is plainly a label. Any disagreement means unknown.
+"""
 
 import re
 from collections.abc import Iterator
@@ -26,43 +29,56 @@ _ANATOMY = {
     "AnatomicRegionSequence": "AnatomicRegionModifierSequence",
     "PrimaryAnatomicStructureSequence": "PrimaryAnatomicStructureModifierSequence",
 }
-_NOT_A_SIDE = re.compile(
-    r"""
-      \bOD[ -]?(?:cent(?:er|re)\w*|margin|pallor|diameter|size)\b       # the optic disc
-    | \b(?:cent(?:er|re)e?d\ (?:on|at)|(?:nasal|temporal|superior|inferior)\ (?:to|of))\ (?:the\ )?OD\b
-    | \bRE(?::|[ -](?:screen|exam|take|check|scan|test|do|imag|visit|assess|view)\w*)
-    | \b(?:gaze|look(?:s|ing)?|upper|lower|top|bottom|(?:to|on|at)\ the|all)[ -](?:right|left)\b(?!\ eye)
-    | \b(?:right|left)[ -](?:gaze|of|edge|corner|after|before|out)\b
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
-# In lower case the abbreviations are words in other languages (os, od, le, ou), so they must end the phrase or
-# stand before the name of a view.
-_VIEW = r"eye|fundus|retina|temporal|nasal|superior|inferior|posterior|anterior|central|disc|macula|iris"
-_SIDE_WORD = re.compile(
-    rf"\b(?:(?i:right|left|both|bilateral)|O[DSU]|[RL]E|(?i:(?:O[DSU]|[RL]E)(?=\W*$|\W+(?:{_VIEW})\b)))\b"
-)
 _PRIVATE_VALUES = {"OD": _RIGHT, "RIGHT EYE": _RIGHT, "OS": _LEFT, "LEFT EYE": _LEFT}
+# Iris, cornea, anterior chamber, conjunctiva and eyelid, in SNOMED CT and then SRT.
+_EXTERNAL_CODES = {"41296002", "28726007", "31636006", "29445007", "80243003"}
+_EXTERNAL_CODES |= {"T-AA500", "T-AA200", "T-AA050", "T-AA860", "T-AA810"}
+
+# A label holds no words but these and the names of sides.
+_EXTERNAL_WORDS = {"EXTERNAL", "ANTERIOR", "IRIS", "CORNEA", "PUPIL"}
+_RETINAL_WORDS = {
+    *("FUNDUS", "RETINA", "RETINAL", "DISC", "DISK", "OPTIC", "NERVE", "MACULA", "FOVEA", "POSTERIOR", "POLE"),
+    *("TEMPORAL", "NASAL", "SUPERIOR", "INFERIOR", "CENTRAL", "CENTRE", "CENTER", "CENTRED", "CENTERED", "PERIPHERY"),
+    *("PERIPHERAL", "SUPEROTEMPORAL", "INFEROTEMPORAL", "SUPERONASAL", "INFERONASAL", "TEMP", "SUP", "INF", "AND"),
+}
+_NEUTRAL_WORDS = {
+    *("EYE", "EYES", "SIDE", "LATERALITY", "VIEW", "FIELD", "WIDE", "WIDEFIELD", "SEGMENT", "SEG", "CHAMBER", "ROP"),
+    *("IMAGE", "IMAGES", "IMG", "PHOTO", "PHOTOS", "PHOTOGRAPH", "PHOTOGRAPHY", "IMAGING", "COLOUR", "COLOR"),
+    *("SERIES", "EXAM", "SCREEN", "SCREENING", "RETCAM", "NEO", "ICON", "LENS"),
+}
+_LABEL_WORDS = {*_NAMES, *_EXTERNAL_WORDS, *_RETINAL_WORDS, *_NEUTRAL_WORDS}
+# The optic disc, the prefix in "re-screen", and a name.
+_NOT_A_SIDE = re.compile(r"(?i:\bOD[ -]?cent(?:er|re)|\bRE(?::|-[a-z]| (?:screen|exam|imag)))|\b[LR]e\b")
+_KEYED = re.compile(r"\s*(?:eye|side|laterality|view)\s*[:=]", re.IGNORECASE)
 
 
 def frame_lateralities(dataset: Dataset, frames: int) -> tuple[Side | None, ...]:
     """The side of each frame: None if nothing names one, the places disagree, or the frame shows both eyes."""
-    named = _coded(dataset) | _private(dataset) | _written(text(dataset, "ImageComments"))
+    coded = _coded(dataset)
     for group in items(dataset, "SharedFunctionalGroupsSequence"):
-        named |= _of_group(group)
-    # A series that holds both eyes says nothing against one image's side; it only cannot supply one.
-    series = [_written(text(dataset, keyword)) for keyword in ("SeriesDescription", "ProtocolName")]
-    series.append(_named(dataset, "Laterality"))
-    one_sided = frozenset[str]().union(*(sides for sides in series if sides != _BOTH))
+        coded |= _of_group(group)
     groups = items(dataset, "PerFrameFunctionalGroupsSequence")
+    series = _named(dataset, "Laterality")
+    written = _written(dataset)
 
     def side(frame: int) -> Side | None:
         of_frame = _of_group(groups[frame]) if frame < len(groups) else frozenset()
-        own = of_frame if of_frame and named == _BOTH and frames > 1 else of_frame | named
-        sides = own | one_sided if own else frozenset[str]().union(*series)
+        own = of_frame if of_frame and coded == _BOTH and frames > 1 else of_frame | coded
+        # A series that holds both eyes says nothing against one image's side.
+        sides = (own if series == _BOTH else own | series) or written
         return "R" if sides == _RIGHT else "L" if sides == _LEFT else None
 
     return tuple(side(frame) for frame in range(frames))
+
+
+def is_external_view(dataset: Dataset) -> bool:
+    """Whether a code, Image Type or a label calls it a view of the outside of the eye, and no label says retina."""
+    words = _label(dataset, "ImageComments")
+    if not words & (_EXTERNAL_WORDS | _RETINAL_WORDS):
+        words = _label(dataset, "SeriesDescription")
+    words |= set(re.findall(r"[A-Z]+", text(dataset, "ImageType").upper()))
+    is_coded = not _EXTERNAL_CODES.isdisjoint(_anatomy_codes(dataset))
+    return bool(is_coded or words & _EXTERNAL_WORDS) and not words & _RETINAL_WORDS
 
 
 def _named(dataset: Dataset, keyword: str) -> frozenset[str]:
@@ -86,9 +102,34 @@ def _of_group(group: Dataset) -> frozenset[str]:
     return frozenset(side for anatomy in items(group, "FrameAnatomySequence") for side in _coded(anatomy))
 
 
-def _written(phrase: str) -> frozenset[str]:
-    words = re.sub(r"\bO\.([DSU])\b\.?", r"O\1", re.sub(r"[_\d\s]+", " ", phrase), flags=re.IGNORECASE)
-    return frozenset(side for word in _SIDE_WORD.findall(_NOT_A_SIDE.sub(" ", words)) for side in _NAMES[word.upper()])
+def _written(dataset: Dataset) -> frozenset[str]:
+    """The sides that the image's and the series' labels give."""
+    own = _sides(_label(dataset, "ImageComments")) | _private(dataset)
+    series = [_sides(_label(dataset, keyword)) for keyword in ("SeriesDescription", "ProtocolName")]
+    if not own and _named(dataset, "Laterality") == _BOTH:
+        return _BOTH
+    return own.union(*(sides for sides in series if not own or sides != _BOTH))
+
+
+def _sides(words: set[str]) -> frozenset[str]:
+    """A lone letter may be an initial, so it needs the word "eye" or the name of a view."""
+    has_context = bool(words & {"EYE", "SIDE", "LATERALITY", *_RETINAL_WORDS, *_EXTERNAL_WORDS})
+    return frozenset(side for word in words if len(word) > 1 or has_context for side in _NAMES.get(word, ()))
+
+
+def _label(dataset: Dataset, keyword: str) -> set[str]:
+    """The words of the clauses that are labels, and no remarks. After a remark, only `Eye: ...` and the like count."""
+    phrase = re.sub(r"\bO\.([DSU])\b", r"O\1", text(dataset, keyword), flags=re.IGNORECASE)
+    phrase = re.sub(r"(?<=photo) of(?: the)?|(?<=image) of(?: the)?|(?<=[a-z])(?=eye)", " ", phrase, flags=re.I)
+    label: set[str] = set()
+    follows_remark = False
+    for clause in re.split(r"[,;|(\r\n]|\. | - ", phrase):
+        words = set(re.findall(r"[^\W\d_]+", clause.upper()))
+        if _NOT_A_SIDE.search(clause) or not words <= _LABEL_WORDS:
+            follows_remark = True
+        elif not follows_remark or _KEYED.match(clause):
+            label |= words
+    return label
 
 
 def _private(dataset: Dataset) -> frozenset[str]:

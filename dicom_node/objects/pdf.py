@@ -12,7 +12,7 @@ _PAGE_BYTES_SEARCHED = 2_048
 _MIN_PAGE_BYTES = 4_096  # A page that is shorter has no room for a photograph.
 _MIN_SIDE, _MAX_ASPECT = 200, 2.5  # Anything smaller or longer is a logo or a banner,
 _MIN_TILES = 4  # unless there are this many: a contact sheet, or a picture that a printer driver cut into strips.
-_MIN_BYTES_PER_PIXEL = 0.1  # Without loss, only a drawing compresses further.
+_MIN_BYTES_PER_PIXEL, _MAX_DRAWING_BYTES = 0.2, 250_000  # Without loss, only a drawing compresses further.
 
 _STREAM = re.compile(rb"stream(?<!endstream)[\r\n]+")
 _INLINE_IMAGE = re.compile(rb"\bBI\s*(/.{1,300}?)\bID\s", re.DOTALL)
@@ -53,7 +53,7 @@ def _pictures(dictionary: bytes, data: memoryview) -> list[tuple[int, int]]:
         width, height = _side(image, rb"W(?:idth)?"), _side(image, rb"H(?:eight)?")
         is_stencil = re.search(rb"/(?:BitsPerComponent|BPC)\s+1\b(?!\s+\d+\s+R)|/(?:ImageMask|IM)\s+true", image)
         is_lossy = re.search(rb"/DCT|/JPX", image)
-        if not is_stencil and (is_lossy or len(data) >= _MIN_BYTES_PER_PIXEL * width * height):
+        if not is_stencil and (is_lossy or len(data) >= min(_MIN_BYTES_PER_PIXEL * width * height, _MAX_DRAWING_BYTES)):
             sizes.append((width, height))
     return sizes
 
@@ -69,7 +69,7 @@ def _start_of_page(dictionary: bytes, data: memoryview) -> bytes:
     start = bytes(data[:_PAGE_BYTES_SEARCHED])
     try:
         if b"/ASCII85Decode" in dictionary:
-            start = a85decode(start + b"uuuu")
+            start = a85decode(start)
         if b"/FlateDecode" in dictionary:
             start = zlib.decompressobj().decompress(start[:-8], 8 * _PAGE_BYTES_SEARCHED)
     except (ValueError, zlib.error):

@@ -1,16 +1,20 @@
+import errno
 import subprocess
 import sys
 from contextlib import suppress
 from datetime import date, datetime, time
 from io import BytesIO
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import Dataset, dcmread, uid
 
-from dicom_node import MAX_FRAMES, Kind, UnreadableError, ophthalmic_photograph, read_dataset, read_header
+from dicom_node import MAX_FRAMES, Kind, UnreadableError, ophthalmic_photograph, read_dataset, read_frames, read_header
 from dicom_node.objects.header import header_of
+from tests.support.spoiling import field, pdf_with
 from tests.support.tools import dciodvfy_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
@@ -131,3 +135,58 @@ def test_malformed_values_are_not_logged(encode, tmp_path):
     script = "import logging, sys, dicom_node; logging.basicConfig(level=0); dicom_node.read_header(sys.argv[1])"
     result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True)
     assert result.stdout + result.stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("pdf", "kind"),
+    [
+        *((pdf_with(field(), kind=kind), Kind.PHOTOGRAPHS_IN_DOCUMENT) for kind in ("JPEG", "PNG")),
+        (pdf_with(field(), inline=True), Kind.PHOTOGRAPHS_IN_DOCUMENT),
+        (pdf_with(*(field()[row : row + 40] for row in range(0, 240, 40))), Kind.PHOTOGRAPHS_IN_DOCUMENT),
+        (pdf_with(), Kind.NOT_AN_IMAGE),
+        (pdf_with(field()[:120, :120], np.tile(field(), (1, 4, 1))), Kind.NOT_AN_IMAGE),
+        (pdf_with(np.full((600, 600, 3), 90, np.uint8), kind="PNG"), Kind.NOT_AN_IMAGE),
+    ],
+    ids=["JPEG", "lossless", "inline", "in strips", "text", "logo and banner", "large flat logo"],
+)
+def test_a_pdf_of_photographs_is_told_from_one_with_a_logo(encode, pdf, kind):
+    data = encode(SOPClassUID=uid.EncapsulatedPDFStorage, EncapsulatedDocument=pdf, Rows=None, PixelData=None)
+    assert (read_header(data).kind, read_header(data).frames) == (kind, kind is Kind.PHOTOGRAPHS_IN_DOCUMENT)
+    assert read_header(data[:-300]).kind is kind
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+def test_an_object_cut_off_anywhere_gives_the_attributes_that_are_whole(encode, syntax):
+    dataset, file = dcmread(BytesIO(encode(TransferSyntaxUID=syntax, StudyInstanceUID="1.2.345"))), BytesIO()
+    for sequence in ("AnatomicRegionSequence", "AcquisitionDeviceTypeCodeSequence"):
+        dataset[sequence].is_undefined_length = True
+    dataset.save_as(file)
+    data = file.getvalue()
+    patient_ends, study_ends = data.index(b"P-1 ") + 4, data.index(b"1.2.345\0") + 8
+    for length in range(data.index(b"Eye") - 99, len(data) - 22_000):
+        header = read_header(data[:length])
+        assert header.patient_id == ("P-1" if length >= patient_ends else "")
+        assert header.study_uid == ("1.2.345" if length >= study_ends else "")
+
+
+def test_a_deflated_object_cut_off_gives_its_header(encode):
+    assert read_header(encode(TransferSyntaxUID=uid.DeflatedExplicitVRLittleEndian)[:-500]).patient_id == "P-1"
+
+
+def test_a_failed_read_is_never_blamed_on_the_object(encode, photograph, monkeypatch):
+    dataset, file = dcmread(photograph), BytesIO()
+    dataset["AnatomicRegionSequence"].is_undefined_length = True
+    dataset.save_as(file)
+
+    class Failing(BytesIO):
+        def read(self, size=-1):
+            if size < 0 or self.tell() + size > fails_at:
+                raise OSError(errno.ESTALE, "Stale file handle")
+            return super().read(size)
+
+    monkeypatch.setattr(Path, "open", lambda *_, **__: Failing(file.getvalue()))
+    for fails_at in range(0, 1_000, 4):  # noqa: B007
+        with pytest.raises(OSError, match="Stale"):
+            read_header(photograph)
+    with pytest.raises(OSError, match="Stale"):
+        next(read_frames(photograph))

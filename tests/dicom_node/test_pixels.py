@@ -1,17 +1,32 @@
 from io import BytesIO
+from itertools import islice
 
 import numpy as np
 import pytest
 from PIL import Image
 from pydicom import dcmread, uid
-from pydicom.encaps import encapsulate
-from pydicom.pixels import get_decoder
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels import convert_color_space, get_decoder
 
-from dicom_node import Kind, OverLimitError, UndecodableError, read_frames, read_header
+from dicom_node import (
+    DamagedError,
+    Kind,
+    OverLimitError,
+    UndecodableError,
+    ophthalmic_photograph,
+    read_frames,
+    read_header,
+)
 from dicom_node.conformance import DECODERS, ENCAPSULATED_UNCOMPRESSED
+from dicom_node.objects.dataset import parse_received
+from dicom_node.objects.header import header_of
+from tests.support.spoiling import FILLS, cut, field, filled
 from tests.support.tools import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
+
+FIELD = field()
+COMPRESSED = (uid.JPEGBaseline8Bit, uid.JPEG2000Lossless, uid.JPEGLSLossless, uid.RLELossless)
 
 
 def only_frame(source):
@@ -172,19 +187,131 @@ def test_frames_before_a_damaged_one_are_given(encode, picture):
         next(frames)
 
 
-def test_frames_are_never_lost_silently(encode, picture):
-    for attributes in (
-        {**as_jpeg(jpeg(picture)), "NumberOfFrames": 2},
-        {**as_jpeg(jpeg(picture), jpeg(picture)), "NumberOfFrames": 1},
-        {"PixelData": picture.tobytes() * 2, "NumberOfFrames": None},
-    ):
-        with pytest.raises(UndecodableError):
-            list(read_frames(encode(**attributes)))
+def stored(pictures, syntax=uid.ExplicitVRLittleEndian, **options):
+    """The attributes of one or more frames, as their syntax stores them."""
+    frames = np.array(pictures, ndmin=4)
+    attributes = {"Rows": frames.shape[1], "Columns": frames.shape[2], "TransferSyntaxUID": syntax}
+    if not syntax.is_encapsulated:
+        return attributes | {"PixelData": frames.tobytes()}
+    return attributes | {"PixelData": encapsulate([stream_of(frame, syntax) for frame in frames], **options)}
 
 
-def test_a_header_that_disagrees_with_the_codestream_is_not_believed(encode, picture):
-    with pytest.raises(UndecodableError, match="does not match"):
-        only_frame(encode(**as_jpeg(jpeg(picture)), Rows=101, Columns=74))
+def stream_of(picture, syntax):
+    if syntax == uid.JPEGBaseline8Bit:
+        return jpeg(picture)
+    if syntax == ENCAPSULATED_UNCOMPRESSED:
+        return picture.tobytes()
+    dataset = ophthalmic_photograph(picture, laterality=None)
+    dataset.compress(syntax)
+    return next(generate_frames(dataset.PixelData, number_of_frames=1))
+
+
+@pytest.mark.parametrize("declared", [None, 0, 1, 2, 3])
+@pytest.mark.parametrize(
+    ("syntax", "options"),
+    [
+        *((syntax, {}) for syntax in (*COMPRESSED, uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian)),
+        (ENCAPSULATED_UNCOMPRESSED, {"has_bot": False}),
+        (uid.JPEGBaseline8Bit, {"has_bot": False, "fragments_per_frame": 3}),
+    ],
+)
+def test_frames_are_never_lost_silently(encode, picture, syntax, options, declared):
+    """As the service does it: the header says how many frames to ask for, and no more are read."""
+    frames = [picture, picture[::-1], picture[:, ::-1]]
+    data = encode(**stored(frames, syntax, **options), NumberOfFrames=declared)
+    header = read_header(data)
+    assert header == header_of(parse_received(data)[0])
+    assert (header.frames, len(header.lateralities)) == (3, 3)
+    assert difference(np.array(list(islice(read_frames(data), header.frames))), frames) < 2
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, *COMPRESSED])
+def test_a_frame_that_is_missing_or_cut_off_is_counted_and_damaged(encode, picture, syntax):
+    whole = encode(**stored([picture] * 2, syntax), NumberOfFrames=None)
+    for data in (encode(**stored(picture, syntax), NumberOfFrames=2), whole[:-100]):
+        frames = read_frames(data)
+        assert read_header(data).frames == 2
+        assert difference(next(frames), picture) < 2
+        with pytest.raises(DamagedError):
+            next(frames)
+
+
+def test_padding_is_no_frame(encode, picture):
+    assert np.array_equal(only_frame(encode(PixelData=picture.tobytes() + bytes(512))), picture)
+    fragments = encapsulate([jpeg(picture), bytes(2)], has_bot=False)
+    assert difference(only_frame(encode(**as_jpeg(jpeg(picture)) | {"PixelData": fragments})), picture) < 2
+
+
+@pytest.mark.parametrize("end", [b"", b"\xff\xd9"])
+@pytest.mark.parametrize("share", [0.15, 0.6, 0.9])
+@pytest.mark.parametrize("syntax", COMPRESSED)
+def test_a_frame_cut_short_is_damaged(encode, syntax, share, end):
+    attributes = stored(FIELD, syntax) | {"PixelData": encapsulate([cut(stream_of(FIELD, syntax), share) + end])}
+    with pytest.raises(DamagedError):
+        only_frame(encode(**attributes))
+
+
+@pytest.mark.parametrize("fill", FILLS)
+def test_a_frame_partly_filled_is_damaged(encode, fill):
+    with pytest.raises(DamagedError):
+        only_frame(encode(**stored(filled(FIELD, fill, 0.4))))
+
+
+def unmarked_jpeg(samples):
+    """With no JFIF marker, and the samples stored as they are."""
+    file = BytesIO()
+    Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes()).save(file, "JPEG", quality=98, subsampling=0)
+    return encapsulate([file.getvalue()[:2] + file.getvalue()[20:]])
+
+
+YCBCR = convert_color_space(FIELD, "RGB", "YBR_FULL")
+PLANES = np.moveaxis(FIELD, 2, 0).tobytes()
+EXCHANGED = {"Rows": 320, "Columns": 240}
+
+
+@pytest.mark.parametrize(
+    ("syntax", "lie"),
+    [
+        *((syntax, EXCHANGED) for syntax in (uid.ExplicitVRLittleEndian, *COMPRESSED)),
+        *(
+            (syntax, {"PhotometricInterpretation": colour})
+            for syntax in (uid.ExplicitVRLittleEndian, *COMPRESSED)
+            for colour in ("YBR_RCT", "YBR_ICT", "YBR_FULL", "YBR_FULL_422", "MONOCHROME2", None)
+        ),
+        *(
+            (uid.ExplicitVRLittleEndian, lie)
+            for lie in (
+                {"PixelData": YCBCR.tobytes()},
+                {"PixelData": YCBCR.tobytes(), "PhotometricInterpretation": "YBR_FULL_422"},
+                {"PixelData": PLANES},
+                {"PixelData": PLANES, **EXCHANGED},
+                {"PlanarConfiguration": 1},
+                {"SamplesPerPixel": 1},
+                {"SamplesPerPixel": None, "BitsAllocated": None},
+                {"PixelRepresentation": 1},
+                {"BitsAllocated": 16, "BitsStored": 16},
+                {"BitsAllocated": 16, "BitsStored": 16, "PixelData": FIELD.astype("<u2").tobytes()},
+                {"BitsAllocated": 16, "BitsStored": 16, "PixelData": (FIELD.astype("<u2") << 4).tobytes()},
+                {"PixelData": np.dstack([FIELD, np.full(FIELD.shape[:2], 255, np.uint8)]).tobytes()},
+                {"PixelData": jpeg(FIELD)},
+                {"PixelData": encapsulate([jpeg(FIELD)])},
+            )
+        ),
+        *(
+            (uid.JPEGBaseline8Bit, lie)
+            for lie in (
+                {"Rows": 100, "Columns": None, "SamplesPerPixel": 1, "BitsAllocated": 16},
+                {"TransferSyntaxUID": uid.JPEG2000},
+                {"PixelData": unmarked_jpeg(YCBCR)},
+                {"PixelData": unmarked_jpeg(FIELD), "PhotometricInterpretation": "YBR_FULL"},
+            )
+        ),
+        (uid.JPEG2000Lossless, {"TransferSyntaxUID": uid.JPEGBaseline8Bit}),
+    ],
+    ids=lambda value: "+".join(value) if isinstance(value, dict) else value.keyword,
+)
+def test_the_pixels_decide_where_the_header_contradicts_them(encode, syntax, lie):
+    assert difference(only_frame(encode(**stored(FIELD, syntax) | lie)), FIELD) < 3
 
 
 @pytest.mark.parametrize(

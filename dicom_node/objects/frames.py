@@ -1,0 +1,62 @@
+"""Where the frames lie in Pixel Data, told from the data itself and without decoding it."""
+
+import re
+import struct
+from typing import BinaryIO, NamedTuple
+
+from dicom_node.limits import MAX_FRAMES
+from dicom_node.objects.codestream import FRAME_STARTS
+
+ITEM = b"\xfe\xff\x00\xe0"
+RLE_START = re.compile(rb"[\x01-\x0f]\0\0\0\x40\0\0\0")
+_FRAME_END = re.compile(rb".?\xff\xd9[\0\xff]?", re.DOTALL)
+_MIN_FRAME_BYTES = 64  # Less than this after a frame is padding.
+
+
+class Layout(NamedTuple):
+    """How uncompressed samples are stored."""
+
+    pixels: int  # In one frame.
+    samples: int
+    bits: int
+    is_subsampled: bool  # Two pixels share their colour, as in YBR_FULL_422.
+
+    @property
+    def frame_bytes(self) -> float:
+        return self.pixels * (2 if self.is_subsampled else self.samples) * self.bits / 8
+
+    def fitted(self, length: int, frames: int, *, is_colour: bool) -> "Layout":
+        """This layout or, if it does not give `frames` in `length` bytes, the near miss that does so exactly."""
+        near_misses = [self._replace(is_subsampled=False)]
+        if is_colour:
+            near_misses += [self._replace(samples=samples, is_subsampled=False) for samples in (3, 4)]
+        near_misses.append(self._replace(bits=8))
+        fitting = (layout for layout in (self, *near_misses) if 0 <= length - frames * layout.frame_bytes <= 1)
+        return next(fitting, self)
+
+    def count(self, length: int) -> int:
+        """How many frames `length` bytes begin. Up to an eighth of a frame at the end is padding."""
+        return int((length - 1) / self.frame_bytes + 7 / 8) if self.frame_bytes else 0
+
+
+def fragments_by_frame(file: BinaryIO, *, one_each: bool) -> list[list[slice]]:
+    """The places in `file` of each frame's fragments, from encapsulated data that starts at its position.
+
+    Offset tables and Number of Frames are often wrong, so a frame begins where a codestream does or the last ended.
+    Counting stops just past MAX_FRAMES.
+    """
+    frames: list[list[slice]] = []
+    has_ended, is_offset_table = True, True
+    while len(frames) <= MAX_FRAMES and len(item := file.read(8)) == 8 and item.startswith(ITEM):
+        start, (length,) = file.tell(), struct.unpack("<L", item[4:])
+        begins = file.read(min(length, 8))
+        is_start = begins.startswith(FRAME_STARTS) or RLE_START.match(begins)
+        if is_offset_table and not is_start:  # Some writers leave the table out.
+            pass
+        elif not frames or one_each or is_start or (has_ended and length >= _MIN_FRAME_BYTES):
+            frames.append([slice(start, start + length)])
+        else:
+            frames[-1].append(slice(start, start + length))
+        file.seek(start + length - 3)
+        has_ended, is_offset_table = bool(_FRAME_END.fullmatch(file.read(3))), False
+    return frames
