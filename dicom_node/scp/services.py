@@ -36,6 +36,7 @@ _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _PROCESSING_FAILURE, _INVALID_ARGUMENT, _UNRECOGNISED_OPERATION = 0x0110, 0x0115, 0x0211
 _LARGEST_COMMAND = 2**15  # A real one has some 200 bytes.
 LARGEST_MESSAGE = 2**20  # Other than an object. A commitment result for 2,000 images is a quarter of this.
+_POLLING_SECONDS = 0.02  # pynetdicom looks for the answer every millisecond. A slower store is waited for.
 _HEADER_SECONDS = 0.1  # How long `on_begin` waits for the rest of an object's header.
 
 
@@ -101,8 +102,10 @@ class Caller(PeerSocket):
     @property
     def ready(self) -> bool:
         """Whether pynetdicom should read. In the caller's turn it has nothing to send, so it may block in `recv`."""
-        with self.storing:
-            return bool(self._prepared or self.fault) or not self.our_turn.is_set()
+        if time.monotonic() - self.heard_at > _POLLING_SECONDS:
+            with self.storing:
+                pass
+        return bool(self._prepared or self.fault) or not self.our_turn.is_set()
 
     def send(self, bytestream: bytes) -> None:
         """Send one PDU. The last of an answer gives the turn back to the caller."""
@@ -229,6 +232,9 @@ class _Requests(DIMSEServiceProvider):
 
 
 def _on_store(event: Event, caller: Caller) -> Dataset:
+    if not caller.incoming:  # The request declared no data set.
+        request: Any = event.request
+        caller.expect_object(request.AffectedSOPClassUID, request.AffectedSOPInstanceUID, event.context.transfer_syntax)
     answer = Dataset()
     try:
         with caller.storing:
@@ -252,8 +258,7 @@ def _on_store(event: Event, caller: Caller) -> Dataset:
 def _hand_over(caller: Caller) -> None:
     services = caller.services
     incoming = caller.take_object()
-    if incoming is None:
-        raise CannotUnderstandError("the request has no data set")
+    assert incoming
     with services.space.reserve(incoming.memory_to_store()):
         try:
             received = incoming.finish()

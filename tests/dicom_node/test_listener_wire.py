@@ -357,3 +357,22 @@ def test_requests_sent_without_waiting_are_handled_one_by_one():
         connection.sendall(request * 5)
         assert [read_answer(file).Status for _ in range(5)] == [0] * 5
     assert [event[0] for event in events] == ["begin", "store"] * 5 + ["close"]
+
+
+def test_a_request_that_declares_no_data_set_reaches_the_application():
+    events = []
+    with recording(events) as listener, associated(listener) as (connection, file):
+        connection.sendall(pdu(DATA, fragment(3, command(CommandDataSetType=0x101))))
+        read_answer(file)
+    assert [event[0] for event in events] == ["begin", "store", "close"]
+
+
+@settings(max_examples=40, deadline=None)
+@given(st.dictionaries(st.integers(0, len(command()) - 1), st.integers(0, 255), min_size=1, max_size=3))
+def test_a_damaged_command_gets_an_answer(node, damage):
+    damaged = bytearray(command())
+    for position, value in damage.items():
+        damaged[position] = value
+    with associated(node[0]) as (connection, file):
+        connection.sendall(pdu(DATA, fragment(3, damaged) + fragment(2, b"data")))
+        assert read_pdu(file)[0] in (DATA, ABORT)
