@@ -200,5 +200,6 @@ def test_the_commands(pipeline, folder, tmp_path):
     assert rop("backup", folder, "--data-dir", pipeline.settings.data_dir).stdout.startswith("Backed up 1 exam (")
     run("sh", "-c", 'cd "$0" && sha256sum --check SHA256SUMS', folder)
     assert rop("restore", folder, "--config", config).stdout.startswith("Restored 1 exam (")
+    assert "Missing argument" in rop("restore", "--config", config).stderr
     again = rop("restore", folder, "--config", config)
     assert (again.returncode, len(again.stderr.splitlines())) == (1, 1)
