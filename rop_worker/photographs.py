@@ -31,6 +31,7 @@ from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError
 
 PHOTOGRAPH_SUFFIXES = {".jpg", ".jpeg", ".png"}
+PICTURE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff"}
 
 _START_BYTES = 1024
 _MP_ENTRIES = 0xB002
@@ -44,7 +45,7 @@ _VIDEO = re.compile(
 )
 _ENCODED_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{60,76}+\s*+){30}|\\pict\b")  # In mail, HTML, XML or RTF.
 _OFFICE_TEXT = re.compile(r".*(?:\.xml|\.rels|\.rdf|\.vml|/)|mimetype|.*(?:thumbnail\.\w+|printerSettings\d*\.bin)")
-_LITTER_FOLDERS = re.compile(
+LITTER_FOLDERS = re.compile(
     r"@eaDir|@Recycle|@Recently-Snapshot|\.@__thumb|[#.]recycle|[#.~]snapshots?|\.zfs|\$RECYCLE\.BIN|RECYCLER"
     r"|System Volume Information|DfsrPrivate|__MACOSX|\.AppleDouble|\.Spotlight-V100|\.fseventsd|\.TemporaryItems"
     r"|\.DocumentRevisions-V100|\.Trash(?:es|-\d+)?|\.thumbnails|lost\+found|\.stversions|\.git",
@@ -188,7 +189,7 @@ def _walk(folder: Path, visited: set[Path], passed_over: Callable[[Path], None])
         return
     for path in entries:
         try:
-            if _LITTER_FOLDERS.fullmatch(path.name):
+            if LITTER_FOLDERS.fullmatch(path.name):
                 continue
             if path.is_dir():
                 yield from _walk(path, visited, passed_over)
@@ -233,7 +234,7 @@ def _is_text(content: bytes) -> bool:
 
 
 def _is_named_as_an_image(path: Path) -> bool:
-    return path.suffix.lower() in {*PHOTOGRAPH_SUFFIXES, ".jfif", ".tif", ".tiff", ".bmp", ".dcm", ".dicom"}
+    return path.suffix.lower() in {*PICTURE_SUFFIXES, ".dcm", ".dicom"}
 
 
 def _office_parts(path: Path) -> list[str]:

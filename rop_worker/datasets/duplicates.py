@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rop_clinical import Basis
 from rop_worker.datasets.groups import connected
-from rop_worker.datasets.identity import identify, match_fingerprints, unsquashed_fingerprint
+from rop_worker.datasets.identity import identify, match_fingerprints, match_in_any_orientation, unsquashed_fingerprint
 from rop_worker.datasets.labels import Contradiction, combine, excess, given, settle, spell
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.pixels import by_file, read_rows
@@ -51,7 +51,7 @@ def survey(
 def find_copies(photographs: Sequence[Photograph]) -> list[list[Photograph]]:
     """Each distinct photograph, as the list of its copies."""
     values = list({value for photograph in photographs for value in photograph.fingerprints})
-    alike = connected(match_fingerprints(values, values))
+    alike = connected(match_in_any_orientation(values, values))
     view_of = {values[place]: view for view, places in enumerate(alike) for place in places}
     keys: list[list[Hashable]] = [[one.digest, *(view_of[value] for value in one.fingerprints)] for one in photographs]
     return [[photographs[place] for place in places] for places in connected(keys)]
@@ -120,10 +120,10 @@ def _merge(copies: Sequence[Photograph], notes: Notes) -> Row | None:
     kept = max(copies, key=_worth)
     masks, boxes = dict(kept.row.masks), dict(kept.row.boxes)
     for copy in copies:
-        if copy.size == kept.size:
+        if copy.size == kept.size and _is_oriented_alike(copy, kept):
             masks, boxes = {**copy.row.masks, **masks}, {**copy.row.boxes, **boxes}
         elif copy.row.masks.keys() - masks.keys() or copy.row.boxes.keys() - boxes.keys():
-            notes.add("Masks or boxes left out, because they were drawn on a copy of another size", copy.row.image)
+            notes.add("Masks or boxes left out, because they were drawn on a resized or turned copy", copy.row.image)
     readers = dict.fromkeys(name for row in rows for name in row.readers)
     return replace(
         kept.row,
@@ -135,6 +135,10 @@ def _merge(copies: Sequence[Photograph], notes: Notes) -> Row | None:
         boxes=boxes,
         original=";".join(dict.fromkeys(row.original for row in rows if row.original)),
     )
+
+
+def _is_oriented_alike(one: Photograph, other: Photograph) -> bool:
+    return one.digest == other.digest or any(match_fingerprints(one.fingerprints, other.fingerprints))
 
 
 def _worth(copy: Photograph) -> tuple[int, int, int]:

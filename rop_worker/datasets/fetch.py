@@ -15,6 +15,7 @@ from rop_worker.datasets.importers.published import Published
 from rop_worker.datasets.importers.source import open_source
 from rop_worker.datasets.notes import Notes
 from rop_worker.errors import UserError
+from rop_worker.files import put_in_place
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def fetch(host: Figshare, offer: Offer, folder: Path, show: Callable[[int], None
                 shutil.copyfile(path, target)
         offer.published.read(open_source(draft, draft), Notes())
         add_credit(draft, offer.credit())
-        draft.rename(folder / name)
+        put_in_place(draft, folder / name)
     except UserError as error:
         raise UserError(f"{error}; the downloads are kept in {downloads}") from None
     finally:

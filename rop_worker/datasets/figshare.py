@@ -13,6 +13,7 @@ import httpx
 
 from rop_worker import __version__
 from rop_worker.errors import UserError
+from rop_worker.files import put_in_place, sync
 from rop_worker.terminal import printable
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ T = TypeVar("T")
 PAUSE_SECONDS = 1.0  # figshare asks for at most a request a second.
 _TRIES = 5  # In a row, without a further byte.
 _LONGEST_WAIT = 120
-_PAGE_SIZE = 1000
+_PAGE_SIZE = 100
 _DEFAULT_PAGE_SIZE = 10
 
 
@@ -84,7 +85,8 @@ class Figshare:
             part.touch()
             self._persist(lambda: self._continue(file, part, show), file.name, lambda: part.stat().st_size)
             if _is_whole(part, file):
-                part.replace(target)
+                sync(part)
+                put_in_place(part, target)
                 return None
             part.unlink()
         raise UserError(f"{file.name} came twice with the wrong size or checksum, and was deleted")

@@ -53,7 +53,7 @@ def reshaped_fingerprint(rgb: NDArray[np.uint8]) -> int | None:
     return _fingerprint(np.asarray(cv2.resize(rgb, (side, side), interpolation=cv2.INTER_AREA), np.uint8))
 
 
-def orientations(value: int) -> list[int]:
+def _orientations(value: int) -> list[int]:
     """A fingerprint as it is, mirrored either way and turned by right angles.
 
     Its bits are the signs of a cosine transform. Mirroring changes those of odd frequencies, and turning transposes.
@@ -79,6 +79,12 @@ def match_fingerprints(wanted: Sequence[int | None], known: Sequence[int | None]
                 row, column = divmod(place, agreement.shape[1])
                 matches[top + row].append(left + column)
     return matches
+
+
+def match_in_any_orientation(wanted: Sequence[int], known: Sequence[int]) -> list[list[int]]:
+    """As `match_fingerprints`, but a copy may also be mirrored or turned by right angles."""
+    by_orientation = [match_fingerprints(turned, known) for turned in zip(*map(_orientations, wanted), strict=True)]
+    return [sorted(set().union(*matches)) for matches in zip(*by_orientation, strict=True)]
 
 
 def _signs(fingerprints: Sequence[int | None]) -> NDArray[np.float32]:

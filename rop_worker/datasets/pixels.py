@@ -10,9 +10,7 @@ from PIL import Image, ImageOps
 from dicom_node import DicomError, read_frames
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
-from rop_worker.photographs import PHOTOGRAPH_SUFFIXES, is_photograph, read_photographs
-
-PICTURE_SUFFIXES = PHOTOGRAPH_SUFFIXES | {".bmp", ".tif", ".tiff"}
+from rop_worker.photographs import is_photograph, read_photographs
 
 
 def read_row(row: Row) -> NDArray[np.uint8]:

@@ -1,27 +1,20 @@
 """Files that appear whole or not at all."""
 
 import csv
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from io import StringIO
 from pathlib import Path
 
 from rop_worker.errors import UserError
+from rop_worker.files import replacing
 
 
 def write_whole(path: Path, text: str, *, errors: str = "strict") -> None:
-    """What the file held stays if this fails. Raises UserError."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    """Write a text file. What it held stays if this fails. Raises UserError."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("w", encoding="utf-8", errors=errors, newline="") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(path) as draft:
+            draft.write_text(text, encoding="utf-8", errors=errors, newline="")
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror}") from None
     except UnicodeEncodeError:

@@ -14,7 +14,7 @@ from PIL import Image
 from rop_clinical import ImageFindings, Laterality, Refusal, assess_exam
 from rop_worker.config.settings import Settings
 from rop_worker.datasets.duplicates import Advance, Photograph, survey
-from rop_worker.datasets.identity import match_fingerprints, orientations, reshaped_fingerprint
+from rop_worker.datasets.identity import match_in_any_orientation, reshaped_fingerprint
 from rop_worker.datasets.pixels import by_file, read_mask, read_rows
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
@@ -60,8 +60,8 @@ def refuse_training_images(card: Card, photographs: Sequence[Photograph]) -> Non
     """Even resized, squashed, mirrored, turned by right angles, saved again or wrapped in DICOM."""
     digests = set(card.data.get("sha256", ()))
     known = [int(text, 16) for text in card.data.get("fingerprints", ()) if text]
-    marks = [(one.row.line, mark) for one in photographs for value in one.fingerprints for mark in orientations(value)]
-    copies = match_fingerprints([mark for _, mark in marks], known)
+    marks = [(one.row.line, mark) for one in photographs for mark in one.fingerprints]
+    copies = match_in_any_orientation([mark for _, mark in marks], known)
     alike = {line for (line, _), found in zip(marks, copies, strict=True) if found}
     seen = [one.row.line for one in photographs if one.row.line in alike or one.digest in digests]
     if seen:

@@ -13,7 +13,7 @@ from rop_worker.datasets.rows import Labels, Row
 from rop_worker.evaluation.agreement import NO_ANSWER
 from rop_worker.evaluation.intervals import Array
 from rop_worker.evaluation.predictions import Prediction
-from rop_worker.evaluation.units import Level, answer_of, truth_of, units_of
+from rop_worker.evaluation.units import Level, answers_of, truth_of, units_of
 
 ABSENT = -1  # No label, or a unit that a reader did not read.
 NOT_STATED = "not stated"
@@ -49,7 +49,7 @@ class Columns:
         units = [[rows[at] for at in unit] for unit in members]
         said = [[predictions[at] for at in unit] for unit in members]
         truths = [truth_of(unit, level) for unit in units]
-        answers = [answer_of(unit, parts) for unit, parts in zip(units, said, strict=True)]
+        answers = [answer for answer in answers_of(rows, predictions, level) if answer]
         gradable = np.array([answer.gradable for answer in answers], bool)
         truth = {name: _places([getattr(labels, name) for labels in truths], scale) for name, scale in SCALES.items()}
         answer = {name: answer_places(answers, name) for name in SCALES}

@@ -7,7 +7,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from rop_clinical import Box, ImageFindings, Plus, Priority, Severity, Sign, Stage, Zone, image_severity, is_clear
+from rop_clinical import (
+    Box,
+    Grade,
+    ImageFindings,
+    Plus,
+    Priority,
+    Severity,
+    Sign,
+    Stage,
+    Zone,
+    image_severity,
+    is_clear,
+)
+from rop_clinical.grades import T
 from rop_worker.datasets import cells
 from rop_worker.datasets.labels import LABELS, spell
 from rop_worker.datasets.manifest import ALIASES, LABEL_ALIASES
@@ -43,9 +56,12 @@ class Prediction:
     dice: Mapping[str, float] = field(default_factory=dict)  # Against each mask that was drawn.
     boxes: tuple[Box, ...] = ()
     exam_priority: Priority | None = None
+    least_stage: Stage | None = None  # What is certain, where the grade itself is not.
+    least_plus: Plus | None = None
 
     @classmethod
     def of(cls, row: Row, findings: ImageFindings, dice: Mapping[str, float] | None = None) -> Self:
+        """The grader's findings on a row."""
         if findings.refusal:
             refusal = str(findings.refusal)
             return cls(row.image, row.frame, False, refusal, quality=findings.quality, dice=dict(dice or {}))
@@ -68,6 +84,8 @@ class Prediction:
             quality=findings.quality,
             dice=dict(dice or {}),
             boxes=findings.boxes,
+            least_stage=_least(findings.stage),
+            least_plus=_least(findings.plus),
         )
 
 
@@ -105,6 +123,10 @@ def read_predictions(
         if any(labels) and labels == [getattr(prediction, name) for prediction in predictions]:
             notes.append(f"The predicted {name} equals the label in every row. Check that it is not the label's copy.")
     return predictions, notes
+
+
+def _least(grade: Grade[T]) -> T | None:
+    return grade.floor if grade.assessed and grade.estimate is None else None
 
 
 def _prediction(path: Path, record: Record, row: Row, columns: Mapping[str, str]) -> Prediction:
@@ -195,7 +217,9 @@ _READERS: Mapping[str, Callable[[str], Any]] = {
     "call": _read_call,
     "rop_probability": _read_share,
     "stage": cells.read_stage,
+    "least_stage": cells.read_stage,
     "plus": cells.read_plus,
+    "least_plus": cells.read_plus,
     "plus_probability": _read_share,
     "plus_score": cells.read_plus_score,
     "zone": cells.read_zone,

@@ -7,7 +7,7 @@ from rop_worker.datasets.rows import Row
 from rop_worker.evaluation.agreement import SCREENING, SIGNED, Confusion, grading_figures, screening_figures
 from rop_worker.evaluation.columns import ABSENT, CLASSES, COLUMNS, Columns, answer_places
 from rop_worker.evaluation.intervals import Json, Resampler, distinct
-from rop_worker.evaluation.units import Level, answer_of, reading
+from rop_worker.evaluation.units import Level, answers_of, reading
 
 
 def compare_readers(
@@ -18,10 +18,7 @@ def compare_readers(
     for reader in sorted({name for row in rows for name in row.readers}):
         readings = [reading(row, reader) for row in rows]
         for level, units in levels.items():
-            answers = []
-            for unit in units.members:
-                read = [found for at in unit if (found := readings[at])]
-                answers.append(answer_of([rows[at] for at in unit], read) if len(read) == len(unit) else None)
+            answers = answers_of(rows, readings, level)
             who = resampler.index(units.patients.tolist())
             for task in (task for task in SCALES if task in tasks):
                 theirs, blank = answer_places(answers, task), len(SCALES[task])

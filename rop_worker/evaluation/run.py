@@ -19,6 +19,7 @@ from rop_worker.evaluation.measure import Options, compact, evaluate, in_order
 from rop_worker.evaluation.page import write_evaluation
 from rop_worker.evaluation.predictions import Prediction, read_predictions, write_predictions
 from rop_worker.evaluation.units import Level, truth_of, units_of
+from rop_worker.files import replacing, sync
 from rop_worker.grading.bundle.card import Card, SitePoint
 from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import OperatingPoint
@@ -124,15 +125,16 @@ def _try_point(
     track: Track,
 ) -> Json:
     """What the new bundle itself does. It is saved only once that is known."""
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=job.save_to and job.save_to.parent) as scratch:
-        draft = Path(scratch) / "bundle"
+    with replacing(job.save_to) if job.save_to else tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch)
         site_point.copy_bundle(settings.model or SHIPPED, card, draft)
         again = bundle_run.grade_rows(bundle_run.load_grader(draft, settings), doubtful, track)
         predictions = bundle_run.predictions_of(rows, graded | again, settings.min_views)
         found = _at_point(point, rows, predictions, job.options)
         if job.save_to:
             site_point.write_card(draft, card.model_copy(update={"figures": card.figures | {"site_point": found}}))
-            site_point.publish(draft, job.save_to)
+            for file in draft.iterdir():
+                sync(file)
             found |= {"saved_as": card.version}
     return found
 

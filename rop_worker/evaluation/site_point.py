@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
 from rop_worker.evaluation.predictions import Prediction
-from rop_worker.evaluation.units import Level, answer_of, truth_of, units_of
+from rop_worker.evaluation.units import Level, answers_of, truth_of, units_of
 from rop_worker.grading.bundle.card import Card, SitePoint
 from rop_worker.grading.bundle.folder import CARD
 from rop_worker.grading.results import OperatingPoint
@@ -45,12 +44,14 @@ def choose_point(
     """
     positives, negatives = labelled_units(rows, level, wanted)
     present = min(thresholds_of(card)) if card else 0.0
+    units = zip(units_of(rows, level), answers_of(rows, predictions, level), strict=True)
+    answers = {unit[0]: answer.rop_probability for unit, answer in units if answer}
 
     def score(unit: list[int]) -> float | None:
         images = [predictions[at] for at in unit]
         if any(p.flagged and p.rop_probability is not None and p.rop_probability < present - _ROUNDING for p in images):
-            return math.inf  # Another witness flags it, whatever the threshold.
-        return answer_of([rows[at] for at in unit], images).rop_probability
+            return math.inf  # Another finding flags it, whatever the threshold.
+        return answers[unit[0]]
 
     # What is ungradable reaches a reader anyway, but is no evidence about a threshold.
     scored = [(unit, found) for unit in positives if (found := score(unit)) is not None]
@@ -105,11 +106,3 @@ def copy_bundle(source: Path, card: Card, target: Path) -> None:
 
 def write_card(folder: Path, card: Card) -> None:
     (folder / CARD).write_text(card.model_dump_json(indent=1) + "\n", encoding="utf-8")
-
-
-def publish(draft: Path, target: Path) -> None:
-    """All or nothing."""
-    for file in draft.iterdir():
-        with file.open("rb") as written:
-            os.fsync(written.fileno())
-    draft.rename(target)

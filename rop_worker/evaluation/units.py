@@ -1,28 +1,57 @@
 """From photographs to eyes and patients: the truth about each, and what a model or a reader said of it."""
 
+import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import StrEnum
-from typing import Any, TypeVar
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
-from rop_clinical import Laterality, Plus, Priority, Refusal, Severity, Stage, severity_of
-from rop_worker.datasets.labels import SCALES, Contradiction, given, settle, worst_of
+from rop_clinical import (
+    Basis,
+    Cause,
+    Circle,
+    ExamResult,
+    Gap,
+    Grade,
+    ImageFindings,
+    Laterality,
+    Plus,
+    Refusal,
+    Severity,
+    Sign,
+    Stage,
+    Zone,
+    assess_exam,
+    at_least,
+    not_assessed,
+    rank,
+    severity_of,
+    worst,
+)
+from rop_clinical.grades import T, highest
+from rop_worker.datasets.labels import Contradiction, given, settle, worst_of
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.evaluation.predictions import Prediction
 
-T = TypeVar("T")
-
 
 class Level(StrEnum):
+    """What is counted as one unit."""
+
     IMAGE = "image"
     EYE = "eye"  # Of one patient at one exam.
     PATIENT = "patient"  # The worse eye at one exam.
 
 
 _NUMBERS = ("rop_probability", "plus_probability", "plus_score", "aggressive_probability", "laser_probability")
-_UNSEEN = {str(refusal) for refusal in Refusal if refusal.unseen}
+_GRADES = {"stage": Stage, "plus": Plus, "zone": Zone, "severity": Severity, "aggressive": Sign, "laser": Sign}
+_CALLS = (*_GRADES, "flagged", "least_stage", "least_plus", "gradable", "refusal")
+_SIGNS = {None: None, False: Sign.ABSENT, True: Sign.PRESENT}
+
+_Calls = tuple[Laterality | None, tuple[Any, ...]]  # A photograph's side, and the values of _CALLS.
 
 
 def units_of(rows: Sequence[Row], level: Level) -> list[list[int]]:
@@ -45,20 +74,27 @@ def truth_of(rows: Sequence[Row], level: Level) -> Labels:
         return _filled(rows[0].eye_labels, worst_of(readable) if readable else Labels(gradable=False))
     if len({row.eye for row in rows if given(row.eye_labels)}) == len(Laterality):
         rows = [row for row in rows if row.eye or given(row.labels)]  # Whichever eye the others show, it has its grade.
-    eyes = [truth_of(eye, Level.EYE) for eye in _eyes(rows, rows, lambda row: row.labels.gradable is not False)]
-    return _filled(rows[0].exam_labels, worst_of(eyes))
+    return _filled(rows[0].exam_labels, worst_of([truth_of(eye, Level.EYE) for eye in _labelled_eyes(rows)]))
 
 
-def answer_of(rows: Sequence[Row], predictions: Sequence[Prediction]) -> Prediction:
-    """What the completed predictions of a unit's photographs add up to."""
-    if len(predictions) == 1:
-        return predictions[0]
-    eyes = [_combined(eye) for eye in _eyes(rows, predictions, _matters)]
-    exam = _worst(eyes)
-    priority = max(filter(None, (p.exam_priority for p in predictions)), key=list(Priority).index, default=None)
-    if not exam.flagged and not all(eye.gradable for eye in eyes):  # One eye cannot clear the other.
-        return Prediction(exam.image, gradable=False, exam_priority=priority)
-    return replace(exam, exam_priority=priority)
+def answers_of(rows: Sequence[Row], predictions: Sequence[Prediction | None], level: Level) -> list[Prediction | None]:
+    """What the service's rules make of each unit's predictions. None for a unit that lacks one."""
+    if level is Level.IMAGE:
+        return list(predictions)
+    exams = {at: exam for exam in units_of(rows, Level.PATIENT) for at in exam}
+    answers: list[Prediction | None] = []
+    for unit in units_of(rows, level):
+        parts = [part for at in unit if (part := predictions[at])]
+        if len(parts) < len(unit):
+            answers.append(None)
+            continue
+        said = [(rows[at].eye, part) for at in exams[unit[0]] if (part := predictions[at])]
+        calls = tuple((side, tuple(getattr(part, name) for name in _CALLS)) for side, part in said)
+        grades = _unit_grades(calls, rows[unit[0]].eye if level is Level.EYE else None)
+        numbers = {name: highest(getattr(part, name) for part in parts) for name in _NUMBERS if grades["gradable"]}
+        priority = max((part.exam_priority for part in parts if part.exam_priority), key=rank, default=None)
+        answers.append(Prediction(parts[0].image, exam_priority=priority, **grades | numbers))
+    return answers
 
 
 def complete(prediction: Prediction, threshold: float) -> Prediction:
@@ -90,45 +126,84 @@ def reading(row: Row, reader: str) -> Prediction | None:
     return Prediction(row.image, flagged=labels.pop("rop", None), **labels)
 
 
-def _eyes(rows: Sequence[Row], items: Sequence[T], gradable: Callable[[T], bool]) -> list[list[T]]:
-    """By side. As in triage, ungradable images of unknown side matter only while an eye is unseen."""
-    sides: dict[Laterality | None, list[T]] = defaultdict(list)
-    for row, item in zip(rows, items, strict=True):
-        sides[row.eye].append(item)
+def _labelled_eyes(rows: Sequence[Row]) -> list[list[Row]]:
+    """The rows by side. One of unknown side stands alone, and if ungradable matters only while an eye is unseen."""
+    sides: dict[Laterality | None, list[Row]] = defaultdict(list)
+    for row in rows:
+        sides[row.eye].append(row)
     unknown = sides.pop(None, [])
-    both_seen = sum(any(map(gradable, eye)) for eye in sides.values()) == len(Laterality)
-    return [*sides.values(), *([item] for item in unknown if gradable(item) or not both_seen)]
+    seen = {row.eye for row in rows if row.labels.gradable is not False}
+    both_seen = seen >= set(Laterality)
+    return [*sides.values(), *([row] for row in unknown if row.labels.gradable is not False or not both_seen)]
 
 
-def _matters(image: Prediction) -> bool:
-    """A poor photograph is passed over, but one that was never looked at may show anything."""
-    return image.gradable or image.refusal in _UNSEEN
+@lru_cache(maxsize=4096)
+def _unit_grades(exam: tuple[_Calls, ...], side: Laterality | None) -> dict[str, Any]:
+    """The answers for one eye of an exam or, without a side, for the patient."""
+    parts = [_prediction(calls) for of_side, calls in exam if side in (None, of_side)]
+    result = _assessed(exam)
+    eyes = [eye for eye in result.eyes if side in (None, eye.laterality)]
+    eyes = [eye for eye in eyes if eye.laterality or eye.gradable_images or Gap.IMAGE_UNSEEN in eye.gaps]
+    counted = {side, None} if side else {None, *(eye.laterality for eye in eyes)}
+    reasons = {reason.cause for reason in result.reasons if reason.laterality in counted} - {Cause.SIDE_UNKNOWN}
+    is_flagged = any(part.flagged for part in parts)
+    if not is_flagged and not (eyes and all(eye.gradable_images for eye in eyes)):  # One eye cannot clear the other.
+        return {"gradable": False}
+    is_cleared = not reasons and all(part.flagged is False for part in parts if part.gradable)
+    answers: dict[str, Any] = {"gradable": True, "flagged": True if is_flagged else False if is_cleared else None}
+    for name, scale in _GRADES.items():
+        if any(getattr(part, name) is not None for part in parts):
+            grades = [getattr(eye, name) for eye in eyes]
+            is_local = name in ("plus", "zone")  # These show in some views only.
+            estimate = worst(scale, [grade for grade in grades if grade.assessed or not is_local]).estimate
+            answers[name] = estimate is Sign.PRESENT if isinstance(estimate, Sign) else estimate
+    return answers
 
 
-def _combined(images: Sequence[Prediction]) -> Prediction:
-    eye = _worst(list(filter(_matters, images)) or images[:1])
-    if not eye.laser or len(images) == 1:
-        return eye
-    # A treated eye is not staged, and has a severity only if it is in danger.
-    scarred = _worst([image for image in images if image.laser])
-    danger = _severity(None, eye.plus, eye.aggressive, scarred.severity)
-    return replace(eye, stage=None, zone=None, severity=None if danger in SCALES["severity"][:2] else danger)
+@lru_cache(maxsize=4096)
+def _assessed(exam: tuple[_Calls, ...]) -> ExamResult:
+    """An exam in which no side is given counts as one eye."""
+    default = None if any(side for side, _ in exam) else Laterality.RIGHT
+    images = [_findings(place, side or default, calls) for place, (side, calls) in enumerate(exam)]
+    return assess_exam(images, min_views=1)
 
 
-def _worst(parts: Sequence[Prediction]) -> Prediction:
-    """A part without an answer hides no finding, but withholds the all-clear. Plus and zone show in some views only."""
-    if len(parts) == 1:
-        return parts[0]
-    answers: dict[str, Any] = {name: max(_known(parts, name), default=None) for name in _NUMBERS}
-    for name, scale in SCALES.items():
-        name = "flagged" if name == "rop" else name
-        known = _known(parts, name)
-        value = max(known, key=scale.index, default=None)
-        withheld = value == scale[0] and len(known) < len(parts) and name not in ("plus", "zone")
-        answers[name] = None if withheld else value
-    found = _severity(answers["stage"], answers["plus"], answers["aggressive"], answers["severity"])
-    answers |= {} if found is Severity.NORMAL else {"severity": found}
-    return Prediction(parts[0].image, gradable=any(part.gradable for part in parts), **answers)
+def _prediction(calls: tuple[Any, ...]) -> Prediction:
+    return Prediction(Path(), **dict(zip(_CALLS, calls, strict=True)))
+
+
+@lru_cache(maxsize=4096)
+def _findings(place: int, side: Laterality | None, calls: tuple[Any, ...]) -> ImageFindings:
+    """A prediction as the rules take it. Each photograph counts as a full view, since test sets seldom hold all."""
+    said = _prediction(calls)
+    if not said.gradable:
+        refusal = Refusal(said.refusal) if said.refusal in list(Refusal) else Refusal.POOR
+        return ImageFindings(str(place), side, refusal)
+    stage, plus = said.stage, said.plus
+    if said.flagged is False:
+        stage, plus = stage or Stage.NONE, plus or Plus.NORMAL
+    is_explained = not said.flagged or said.laser or plus not in (None, Plus.NORMAL)
+    is_stated = said.severity is not _severity(stage, plus, said.aggressive, None)
+    return ImageFindings(
+        str(place),
+        side,
+        looks_normal=stage is Stage.NONE and bool(is_explained),
+        stage=_grade(Stage, stage, Stage.ONE if said.zone and not said.least_stage else said.least_stage),
+        plus=_grade(Plus, plus, said.least_plus),
+        zone=_grade(Zone, said.zone),
+        predicted_severity=_grade(Severity, said.severity if is_stated else None),
+        aggressive=_grade(Sign, _SIGNS[said.aggressive]),
+        laser=_grade(Sign, _SIGNS[said.laser]),
+        disc=Circle((0, 0), 1),
+        shows_temporal=True,
+        fingerprint=random.Random(place).getrandbits(256),
+    )
+
+
+def _grade(scale: type[T], estimate: T | None, least: T | None = None) -> Grade[T]:
+    if estimate is not None:
+        return Grade(estimate, frozenset({estimate}), Basis.MEASURED)
+    return not_assessed(scale) if least is None else Grade(None, at_least(least), Basis.MEASURED)
 
 
 def _filled(own: Labels, implied: Labels) -> Labels:
@@ -138,14 +213,10 @@ def _filled(own: Labels, implied: Labels) -> Labels:
     return own if stated else implied
 
 
-def _known(parts: Iterable[Prediction], name: str) -> list[Any]:
-    return [value for part in parts if (value := getattr(part, name)) is not None]
-
-
 def _severity(stage: Stage | None, plus: Plus | None, aggressive: bool | None, stated: Severity | None) -> Severity:
     """The least that the findings add up to."""
     derived = Severity.URGENT if aggressive else severity_of(stage or Stage.NONE, plus or Plus.NORMAL)
-    return max(derived, stated or Severity.NORMAL, key=SCALES["severity"].index)
+    return max(derived, stated or Severity.NORMAL, key=rank)
 
 
 def _sign(stated: bool | None, probability: float | None, threshold: float) -> bool | None:

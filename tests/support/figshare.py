@@ -24,7 +24,7 @@ class Figshare:
     `faults` lists what befalls the next downloads: "cut", "corrupt", "whole" (Range is ignored) or an HTTP status.
     """
 
-    def __init__(self, largest_page=1000):
+    def __init__(self, largest_page=100):
         self.largest_page = largest_page
         self.articles, self.collections, self.contents = {}, {}, []
         self.faults, self.requests = [], []
@@ -93,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _page(self, items, query):
         asked = {name: int(values[0]) for name, values in parse_qs(query).items()}
-        if asked.get("page_size", 10) > 1000:
+        if asked.get("page_size", 10) > 100:
             return self._send(400, b'{"message": "page_size is too large"}')
         size = min(asked.get("page_size", 10), self.server.host.largest_page)
         return self._json(items[(asked.get("page", 1) - 1) * size :][:size])

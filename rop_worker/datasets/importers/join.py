@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path, PurePosixPath
 
 from rop_clinical import Basis, Laterality
-from rop_worker.datasets.importers.dicom import Frame, code
+from rop_worker.datasets.importers.dicom import ExportedImage, code
 from rop_worker.datasets.importers.grades import Grade
 from rop_worker.datasets.labels import Contradiction, combine, given, worst_of
 from rop_worker.datasets.manifest import reconcile
@@ -22,7 +23,7 @@ class _Unmatched(Exception):
     """Says why."""
 
 
-def join_grades(frames: Sequence[Frame], grades: Sequence[Grade], sheet: Path, notes: Notes) -> list[Row]:
+def join_grades(frames: Sequence[ExportedImage], grades: Sequence[Grade], sheet: Path, notes: Notes) -> list[Row]:
     """A line that fits no image, or may fit the wrong one, is told and not used."""
     index, rows = _Index(frames), [frame.row for frame in frames]
     if any(grade.accession and not grade.image for grade in grades):  # Then a day may have two exams.
@@ -62,7 +63,7 @@ def join_grades(frames: Sequence[Frame], grades: Sequence[Grade], sheet: Path, n
 
 
 class _Index:
-    def __init__(self, frames: Sequence[Frame]) -> None:
+    def __init__(self, frames: Sequence[ExportedImage]) -> None:
         self._frames = frames
         self._places: dict[Hashable, list[int]] = {}
         for place, frame in enumerate(frames):
@@ -80,12 +81,14 @@ class _Index:
             places = self._by_file(grade)
         elif grade.accession:
             places = self._by_number("accession", grade.accession, "accession number")
-            self._one(places, lambda frame: frame.row.exam, "several exams have its accession number")
+            self._one(places, lambda frame: frame.visit, "several exams have its accession number")
         else:
             places = self._by_number("patient_id", grade.patient_id, "patient ID")
             if grade.day:
                 places = _some((n for n in places if grade.day in frames[n].days), "the patient has no exam that day")
-            self._one(places, lambda frame: frame.row.exam, "it fits several exams; give a date or accession number")
+            # A camera may send each eye as a study of its own, and then an eye's grade still has only one place.
+            whole = attrgetter("visit" if grade.eye else "row.exam")
+            self._one(places, whole, "it fits several exams; give a date, and an eye or accession number")
         if grade.patient_id and {_bare(frames[n].patient_id) for n in places} - {_bare(grade.patient_id), ""}:
             raise _Unmatched("its images are of another patient")
         if grade.eye and grade.image and any(frames[n].row.eye not in (None, grade.eye) for n in places):
@@ -110,7 +113,7 @@ class _Index:
         self._one(places, lambda frame: getattr(frame, kind).casefold(), f"its {name} fits several, but for zeros")
         return places
 
-    def _one(self, places: list[int], key: Callable[[Frame], Hashable], reason: str) -> None:
+    def _one(self, places: list[int], key: Callable[[ExportedImage], Hashable], reason: str) -> None:
         if len({key(self._frames[place]) for place in places}) > 1:
             raise _Unmatched(reason)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from rop_worker.datasets.archives import is_archive, unpack
-from rop_worker.datasets.pixels import PICTURE_SUFFIXES
 from rop_worker.errors import UserError
+from rop_worker.photographs import LITTER_FOLDERS, PICTURE_SUFFIXES
 from rop_worker.spreadsheets import letters
 
 
@@ -57,7 +57,7 @@ def _walk(root: Path, skip: Path) -> Iterator[Path]:
 
     seen = {skip.resolve(), root.resolve()}
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        visible = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        visible = sorted(name for name in folders if not name.startswith(".") and not LITTER_FOLDERS.fullmatch(name))
         places = {Path(folder, name).resolve(): name for name in visible}
         folders[:] = [name for place, name in places.items() if place not in seen]
         seen.update(places)

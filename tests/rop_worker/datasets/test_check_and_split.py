@@ -7,9 +7,10 @@ from PIL import Image
 
 from rop_clinical import Stage
 from rop_clinical.eye import SAME_VIEW_BITS
-from rop_worker.datasets.duplicates import find_copies, survey
+from rop_worker.datasets.duplicates import find_copies, merge_copies, survey
 from rop_worker.datasets.identity import identify, match_fingerprints
 from rop_worker.datasets.manifest import read_manifest
+from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.datasets.splits import check_split, split
 from rop_worker.errors import UserError
@@ -117,3 +118,23 @@ def test_check_names_what_training_would_trip_over(data, lay_out, tiny):
     output = data("check", folder, status=1)
     for fault in ("3, column fold", "3, column image", "2, column disc", "2, column box_disc"):
         assert f"line {fault}" in output
+
+
+@pytest.mark.parametrize("turn", ["FLIP_LEFT_RIGHT", "FLIP_TOP_BOTTOM", "ROTATE_90"])
+def test_a_mirrored_copy_is_a_leak_and_lends_no_mask(data, tmp_path, turn):
+    photograph = Image.open(data_path("hvdropdb/images/retcam_025.jpg"))
+    photograph.save(tmp_path / "0.png")
+    photograph.transpose(Image.Transpose[turn]).save(tmp_path / "1.jpg")
+    for name, size in {"a": photograph.size, "b": Image.open(tmp_path / "1.jpg").size}.items():
+        Image.new("L", size).save(tmp_path / f"{name}.png")
+    lines = "0.png,a,no,a.png,\n1.jpg,b,yes,,b.png\n"
+    (tmp_path / "manifest.csv").write_text(f"image,patient,held_out,disc,ridge\n{lines}")
+    assert "Leak:" in data("check", tmp_path, status=1)
+    (row,) = merge_copies(find_copies(survey(read_manifest(tmp_path))), Notes())
+    assert (row.held_out, list(row.masks)) == (True, ["disc"])
+
+
+def test_a_file_servers_thumbnails_are_no_part_of_a_set(data, lay_out, tiny):
+    folder = lay_out({"Normal/1.jpg": tiny(1), "ROP/2.jpg": tiny(2), "ROP/@eaDir/2.jpg/THUMB.jpg": tiny(3)})
+    data("import", "folders", folder, "--out", folder / "manifest.csv")
+    assert [row.image.name for row in read_manifest(folder)] == ["1.jpg", "2.jpg"]

@@ -44,7 +44,7 @@ def test_several_sets_end_in_one_split_manifest(fetch, host, tiny, tmp_path):
     assert [row.site for row in rows] == ["rop-vl"] * 6 + ["farfum"] * 18 + ["ostrava"]
     assert {row.fold for row in rows} == set(range(5))
     credit = (tmp_path / "CREDIT.txt").read_text()
-    for text in ("Licence: CC BY-NC-ND 4.0 https://example.org/licence", f"Cite: Test set {ROP_VL} (2026)."):
+    for text in ("Licence: CC BY-NC-ND 4.0? https://example.org/licence", f"Cite: Test set {ROP_VL} (2026)."):
         assert text in output and text in credit
     assert "Test set 6 " in credit and not list(tmp_path.glob(".*.d*"))
 

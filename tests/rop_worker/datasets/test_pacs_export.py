@@ -22,6 +22,7 @@ def export(tmp_path_factory):
         (folder / f"Roe^Zoe {accession}").mkdir(exist_ok=True)
         picture = np.full((4, 4, 3), n, np.uint8)
         details = {"patient_id": patient, "patient_name": "Roe^Zoe", "accession_number": accession, "acquired_at": when}
+        details["study_uid"] = f"2.25.{n // 2}"
         ophthalmic_photograph(picture, laterality=side, **details).save_as(folder / f"Roe^Zoe {accession}" / side)
     (folder / "Roe^Zoe A1" / "viewer.exe").write_text("x")
     return folder
@@ -108,7 +109,9 @@ def test_a_bad_sheet_leaves_no_manifest(join, tmp_path, sheet, fault):
 
 def test_the_grade_of_an_eye_without_images_counts_for_the_exam(data, tmp_path):
     for n, (patient, side) in enumerate([("a", "R"), ("b", None), ("c", None), ("c", None)]):
-        picture = ophthalmic_photograph(np.full((4, 4, 3), n, np.uint8), laterality="R", patient_id=patient)
+        picture = ophthalmic_photograph(
+            np.full((4, 4, 3), n, np.uint8), laterality="R", patient_id=patient, study_uid="2.25.1"
+        )
         picture.InstitutionName = "x" * n
         if not side:
             del picture.ImageLaterality
@@ -137,3 +140,17 @@ def test_each_frame_of_another_makers_file_is_a_row(data, tmp_path):
     rows = read_manifest(tmp_path)
     assert [row.frame for row in rows] == [1, 2]
     assert np.array_equal([read_row(row) for row in rows], list(read_frames(file)))
+
+
+def test_exams_are_those_of_the_service(data, tmp_path):
+    """Midnight does not part a study, and two studies of one day are two exams."""
+    images = [("R", 1, "01 23:55"), ("L", 1, "02 00:05"), ("R", 2, "09 10:00"), ("L", 3, "09 10:05")]
+    for n, (side, study, when) in enumerate(images):
+        details = {"study_uid": f"2.25.{study}", "acquired_at": datetime.fromisoformat(f"2026-02-{when}")}
+        picture = ophthalmic_photograph(np.full((4, 4, 3), n, np.uint8), laterality=side, patient_id="a", **details)
+        picture.save_as(tmp_path / f"{n}.dcm")
+    (tmp_path / "g.csv").write_text("MRN,Date,Stage OD,Stage OS\na,2026-02-01,0,1\na,2026-02-09,2,3\n")
+    data("import", "dicom", tmp_path, "--grades", tmp_path / "g.csv", "--out", tmp_path / "manifest.csv")
+    rows = read_manifest(tmp_path)
+    assert [row.eye_labels.stage for row in rows] == [0, 1, 2, 3]
+    assert rows[0].exam == rows[1].exam and len({row.exam for row in rows}) == 3

@@ -79,7 +79,7 @@ def test_the_shipped_bundle_is_graded_and_its_predictions_give_the_same_figures(
     image = result["levels"]["image"]
     assert image["refusals"] == {"undecodable": 1} and "line 3" in result["notes"][0]
     assert image["dice"]["disc"]["value"] > 0.7
-    assert result["levels"]["patient"]["priority"]["rop_sent_to_a_reader"]["count"] == 1
+    assert result["levels"]["patient"]["priority"]["confusion"]["counts"][1] == [0, 1, 0, 0]  # Incomplete.
     assert run("m.csv --predictions out/predictions.csv", out="again")["levels"] == result["levels"]
 
     (tmp_path / "wrong.csv").write_text("image,call\nleft.png,flagged\nbroken.jpg,normal\n")

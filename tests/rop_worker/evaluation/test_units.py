@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rop_clinical import Plus, Priority, Refusal, Severity, Sign, Stage, assess_exam, assess_eye
+from rop_clinical import Cause, Plus, Refusal, Severity, Sign, Stage, assess_exam, assess_eye
 from rop_worker.datasets.labels import settle
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.evaluation.predictions import Prediction
-from rop_worker.evaluation.units import Level, answer_of, complete, truth_of, units_of
+from rop_worker.evaluation.units import Level, answers_of, complete, truth_of, units_of
 from tests.support.findings import L, R, exactly, healthy_eye, normal, one_of, refused, ridge
 
 IMAGE = Path("a.jpg")
@@ -17,6 +17,11 @@ KINDS = [
     normal,
     refused,
     lambda *key: refused(*key, Refusal.UNDECODABLE),
+    lambda *key: refused(*key, Refusal.GREYSCALE),
+    lambda *key: refused(*key, Refusal.NO_VESSELS),
+    lambda *key: normal(*key, looks_normal=False, stage=one_of(Stage.TWO, Stage.THREE)),
+    lambda *key: normal(*key, plus=one_of(Plus.PRE_PLUS, Plus.PLUS)),
+    lambda *key: ridge(*key, Stage.ONE),
     lambda *key: normal(*key, plus=exactly(Plus.PLUS)),
     lambda *key: normal(*key, plus=exactly(Plus.PRE_PLUS)),
     lambda *key: normal(*key, looks_normal=False, stage=one_of(*Stage), rop_probability=0.6),
@@ -31,24 +36,25 @@ def row(eye=R, **labels):
     return Row(IMAGE, "p", eye=eye, labels=settle(Labels(**labels)))
 
 
-def answer(images):
+def answer(images, level=Level.PATIENT):
     rows = [row(image.laterality) for image in images]
-    return answer_of(rows, [complete(Prediction.of(*pair), 0.5) for pair in zip(rows, images, strict=True)])
+    return answers_of(rows, [complete(Prediction.of(*pair), 0.5) for pair in zip(rows, images, strict=True)], level)[0]
 
 
-@settings(max_examples=50)
-@given(st.lists(st.sampled_from(KINDS), max_size=3), st.lists(st.sampled_from(KINDS), max_size=2))
-def test_eyes_and_exams_add_up_as_the_report_does(right_kinds, left_kinds):
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(*(st.lists(st.sampled_from(KINDS), max_size=size) for size in (4, 2, 1)))
+def test_eyes_and_exams_add_up_as_the_report_does(right_kinds, left_kinds, unknown_kinds):
     right = healthy_eye(R) + [kind(f"r{at}", R) for at, kind in enumerate(right_kinds)]
     left = healthy_eye(L) + [kind(f"l{at}", L) for at, kind in enumerate(left_kinds)]
-    ours, theirs = answer(right), assess_eye(R, right)
+    images = right + left + [kind("u", None) for kind in unknown_kinds]
+    ours, theirs = answer(images, Level.EYE), assess_eye(R, images)
     assert (ours.stage, ours.plus, ours.severity) == tuple(
         g.estimate for g in (theirs.stage, theirs.plus, theirs.severity)
     )
     assert ours.rop_probability == theirs.rop_probability
-    exam, report = answer(right + left), assess_exam(right + left)
+    exam, report = answer(images), assess_exam(images)
     assert exam.severity == report.severity.estimate
-    assert (exam.flagged is False) == (report.priority is Priority.ROUTINE)
+    assert (exam.flagged is False) == ({reason.cause for reason in report.reasons} <= {Cause.SIDE_UNKNOWN})
 
 
 def test_an_ungradable_eye_is_not_cleared_by_the_other_nor_hides_its_disease():
