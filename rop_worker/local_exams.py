@@ -1,155 +1,211 @@
-"""Grading files on disk, with no ledger and no PACS: what `rop grade` does."""
+"""Grading files on disk, with no ledger and no PACS: what `rop grade` does, by the service's own rules."""
 
 import io
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from uuid import uuid4
 
 from PIL import Image
 from pydicom.uid import MediaStorageDirectoryStorage
 
-from dicom_node import Header, Kind, OverLimitError, UnreadableError, read_dataset, read_header
+from dicom_node import MAX_FRAMES, DicomError, Header, Kind, read_dataset, read_header
 from dicom_node.conformance import DOCUMENT_CLASSES
-from reports import OtherExam, Picture, Report, SourceImage, is_own_object, wording
-from rop_clinical import Visit, assess_exam
-from rop_worker import __version__
-from rop_worker.config.settings import Settings
+from reports import Picture, ReportDocument, SourceImage, is_own_object
+from rop_worker.config.site import Site
 from rop_worker.errors import UserError
 from rop_worker.grading.results import MASKS, GradedImage
-from rop_worker.photographs import PHOTOGRAPH_SUFFIXES, find_files, side_from_name, side_of_folder
-from rop_worker.pipeline.grade.frames import File, Frame, grade_files
+from rop_worker.ledger.grades import FrameResult
+from rop_worker.ledger.tables import Precedence
+from rop_worker.photographs import find_files, is_photograph, side_from_name, side_of_folder
+from rop_worker.pipeline.grade.frames import File, grade_files
 from rop_worker.pipeline.grade.supervisor import Supervisor
-from rop_worker.records.grouping import is_same_visit, taken_at
-from rop_worker.records.infants import Sighting
+from rop_worker.records.documents import build_document
+from rop_worker.records.grouping import ExamKey, group_into_exams, precedence_of, sharing_a_study
+from rop_worker.records.infants import NOT_COMPARED, InfantIdentity, details_of, identity_flags
 
 
 @dataclass(frozen=True)
 class LocalFile:
     path: Path
-    header: Header | None  # None for a photograph, or a file that cannot be read.
+    header: Header | None  # None unless it is DICOM.
     stem: str  # Unique among the files of one command, so that outputs never overwrite each other.
 
 
-def group_into_exams(paths: Sequence[Path], *, each: bool) -> list[list[LocalFile]]:
-    """DICOM files go by study, patient and visit. Other files go by folder, or together if named one by one."""
-    exams: dict[Hashable, list[LocalFile]] = {}
-    strays: list[tuple[Hashable, LocalFile]] = []
-    by_place: dict[Hashable, set[Hashable]] = {}
-    stems: set[str] = set()
-    named = set(paths)
-    headers = {
-        path: header for path in find_files(paths) if not (header := _header(path)) or _may_show_an_eye(path, header)
-    }
-    visits = _visits(filter(None, headers.values()))
-    for path, header in headers.items():
-        file = LocalFile(path, header, _unused(path.stem, stems))
-        folder = path.parent.parent if side_of_folder(path.parent) else path.parent
-        place: Hashable = None if path in named else folder
-        if each:
-            exams[path] = [file]
-        elif header or path.suffix.lower() in PHOTOGRAPH_SUFFIXES:
-            key = (_identity(header), visits[_identity(header), taken_at(header)]) if header else place
-            exams.setdefault(key, []).append(file)
-            by_place.setdefault(place, set()).add(key)
+@dataclass
+class LocalExam:
+    name: str  # For its outputs: the stem of its first file of its own.
+    key: ExamKey | None = None  # None unless it has DICOM files.
+    files: list[LocalFile] = field(default_factory=list)
+    shared_study: bool = False
+
+
+def find_exams(paths: Sequence[Path], *, each: bool, passed_over: Callable[[Path], None]) -> list[LocalExam]:
+    """Group DICOM files by study, patient and visit, and the rest by folder, or together if named one by one."""
+    files, stems = [], set[str]()
+    for path in find_files(paths, passed_over):
+        header = _header(path)
+        if header is None or _may_show_an_eye(path, header):
+            files.append(LocalFile(path, header, _unused(path.stem, stems)))
         else:
-            strays.append((place, file))
-    for place, file in strays:  # An unreadable file belongs to the exam beside it, if there is just one.
-        beside = by_place.get(place, set())
-        exams.setdefault(next(iter(beside)) if len(beside) == 1 else place, []).append(file)
-    if not exams:
+            passed_over(path)
+    if not files:
         raise UserError("none of these files is an image to grade")
-    return list(exams.values()) if each else _oldest_first(list(exams.values()))
+    if each:
+        return [LocalExam(file.stem, files=[file]) for file in files]
+
+    keys = group_into_exams({file.path: file.header for file in files if file.header})
+    owners = _owners([file.path for file in files], keys, set(paths))
+    exams: dict[Hashable, LocalExam] = {}
+    for file in sorted(files, key=lambda file: len(owners[file.path]) > 1):
+        for owner in owners[file.path]:
+            key = owner if isinstance(owner, ExamKey) else None
+            exams.setdefault(owner, LocalExam(file.stem, key)).files.append(file)
+    for key in sharing_a_study(set(keys.values())):
+        exams[key].shared_study = True
+    return _oldest_first(list(exams.values()))
 
 
-def grade_exams(exams: Iterable[Sequence[LocalFile]], supervisor: Supervisor) -> Iterator[Iterator[Frame]]:
-    """The frames of each file of each exam in turn. The next exam is being graded while one is reported."""
-    paths = (file.path for files in exams for file in files)
-    return grade_files(supervisor, (File(path, str(path), side_from_name(path)) for path in paths))
+def grade_exams(exams: Iterable[LocalExam], supervisor: Supervisor) -> Iterator[Iterator[FrameResult]]:
+    """The results of each file of each exam in turn. The next exam is being graded while one is reported."""
+
+    def files() -> Iterator[File]:
+        for exam in exams:
+            room = MAX_FRAMES
+            for file in exam.files:
+                yield File(file.path, str(file.path), side_from_name(file.path), room)
+                frames = file.header.frames if file.header and file.header.kind is Kind.STILL_IMAGE else 1
+                room -= frames if frames <= room else 1
+
+    return grade_files(supervisor, files())
 
 
-def report_exam(
-    files: Iterable[LocalFile],
-    graded: Iterator[Iterator[Frame]],
-    model_version: str,
-    settings: Settings,
-    *,
-    scratch: Path,
-    masks: Path | None,
-) -> Report:
-    """Takes these files' frames from `graded`. Pictures wait in `scratch` until the report is drawn."""
-    findings, images, speaker = [], {}, None
-    for file in files:
-        if file.header and (file.header.frames or speaker is None):  # An image's header is the fuller one.
-            speaker = file.path
-        for frame in next(graded):
-            stem = file.stem if frame.number is None else f"{file.stem}.{frame.number}"
-            load = None
-            if frame.graded:
-                (scratch / f"{stem}.jpg").write_bytes(frame.graded.preview)
-                (scratch / f"{stem}.png").write_bytes(frame.graded.masks or b"")
-                load = partial(_load_picture, scratch, stem, frame.graded.size)
-                if masks:
-                    _write_masks(frame.graded, masks, stem)
-            findings.append(frame.findings)
-            label = file.path.name if frame.number is None else f"{file.path.name}, frame {frame.number}"
-            images[frame.findings.source] = SourceImage(load_picture=load, label=label)
-    return Report(
-        id=uuid4().hex,
-        revision=1,
-        created=datetime.now().astimezone(),
-        software_version=__version__,
-        model_version=model_version,
-        exam=assess_exam(findings, settings.min_views),
-        header=read_dataset(speaker) if speaker else None,
-        images=images,
-    )
+class LocalReports:
+    """Builds one command's documents. Each exam becomes the history of its infant's later ones."""
+
+    def __init__(self, site: Site, model_version: str, scratch: Path, masks: Path | None) -> None:
+        self._site, self._model_version, self._scratch, self._masks = site, model_version, scratch, masks
+        self._sizes: dict[str, tuple[int, int]] = {}
+        self._earlier: dict[str, list[tuple[InfantIdentity, bool, ReportDocument]]] = {}
+
+    def document(self, exam: LocalExam, graded: Iterator[Iterator[FrameResult]]) -> ReportDocument:
+        """Take this exam's results from `graded`, and build its document."""
+        findings, images = [], {}
+        for file in exam.files:
+            for result in next(graded):
+                findings.append(result.findings)
+                label = file.path.name + (f", frame {result.number}" if result.number else "")
+                stem = file.stem + (f".{result.number}" if result.number else "")
+                picture = self._keep_picture(result.graded, stem) if result.graded else None
+                images[result.findings.source] = SourceImage(label=label, picture=picture)
+        headers = {file.path: file.header for file in exam.files if file.header}
+        details = {path: details_of(header) for path, header in headers.items()}
+        fullest = max(details, key=lambda path: sum(map(bool, details[path].values())), default=None)
+        flags, history, infant = [], [], None
+        if exam.key and fullest:
+            infant = InfantIdentity(exam.key.patient_id, exam.key.issuer, details[fullest])
+            flags = identity_flags(infant.patient_id, details.values(), shared_study=exam.shared_study)
+            for other, shared_study, earlier in self._earlier.get(infant.patient_id, ()):
+                if infant.is_same_infant(other):
+                    history.append(earlier.as_other_exam(infant.doubt(other, shared_study=shared_study)))
+                elif infant.has_same_id(other) and NOT_COMPARED not in flags:
+                    flags.append(NOT_COMPARED)
+        precedences = {precedence_of(header, date.today()) for header in headers.values()}
+        document = build_document(
+            self._site,
+            exam_id=uuid4().hex,
+            revision=1,
+            model_version=self._model_version,
+            findings=findings,
+            images=images,
+            header=read_dataset(fullest) if fullest else None,
+            flags=flags,
+            history=filter(None, history),
+            historical=precedences == {Precedence.HISTORICAL},
+        )
+        if infant and infant.patient_id:
+            self._earlier.setdefault(infant.patient_id, []).append((infant, exam.shared_study, document))
+        return document
+
+    def picture(self, key: str) -> Picture:
+        """Load a picture that a document names."""
+        preview, masks = ((self._scratch / f"{key}.{suffix}").read_bytes() for suffix in ("jpg", "png"))
+        return Picture(self._sizes[key], preview, masks or None)
+
+    def forget_pictures(self, document: ReportDocument) -> None:
+        """Free the room of a document's pictures, but for those that a later exam may show."""
+        kept = {source.picture for source, _ in document.key_images().values() if document.subject.id}
+        for key in {source.picture for source in document.images.values() if source.picture} - kept:
+            del self._sizes[key]
+            for suffix in ("jpg", "png"):
+                (self._scratch / f"{key}.{suffix}").unlink()
+
+    def _keep_picture(self, graded: GradedImage, stem: str) -> str:
+        key = uuid4().hex
+        (self._scratch / f"{key}.jpg").write_bytes(graded.preview)
+        (self._scratch / f"{key}.png").write_bytes(graded.masks or b"")
+        self._sizes[key] = graded.size
+        if self._masks:
+            _write_masks(graded, self._masks, stem)
+        return key
 
 
-class ExamsSoFar:
-    """The exams that one command has graded, as the history of those that follow."""
+def _owners(paths: Sequence[Path], keys: Mapping[Path, ExamKey], named: set[Path]) -> dict[Path, list[Hashable]]:
+    """Each file's exams: a key or a folder. A file that cannot be graded counts against each exam that it may be of."""
 
-    def __init__(self) -> None:
-        self._by_infant: dict[Hashable, list[tuple[Sighting, OtherExam]]] = {}
+    def place_of(path: Path) -> Path | None:
+        return None if path in named else path.parents[side_of_folder(path.parent) is not None]
 
-    def add(self, report: Report) -> Report:
-        """The report with its history."""
-        ours = Sighting.of(report.header)
-        if ours is None:
-            return report
-        known = self._by_infant.setdefault(ours.infant, [])
-        history = tuple(replace(exam, doubt=ours.doubt(theirs)) for theirs, exam in known)
-        keys = {eye.laterality: wording.key_image(eye) for eye in report.exam.eyes if eye.laterality}
-        pictures = {side: (_in_memory(report.image(image)), image) for side, image in keys.items()}
-        known.append((ours, OtherExam(Visit.of(report.exam, ours.when, report.model_version), pictures)))
-        return replace(report, history=history)
+    owners: dict[Path, list[Hashable]] = {}
+    beside: defaultdict[Path | None, dict[Hashable, None]] = defaultdict(dict)
+    below: defaultdict[Path, dict[Hashable, None]] = defaultdict(dict)
+
+    def assign(path: Path, owner: Hashable) -> None:
+        owners[path] = [owner]
+        for found in (beside[place_of(path)], *(below[folder] for folder in path.parents)):
+            found[owner] = None
+
+    for path, key in keys.items():
+        assign(path, key)
+    for path in paths:
+        if path not in keys and _is_photograph(path):
+            neighbours = list(beside[place_of(path)])
+            assign(path, neighbours[0] if len(neighbours) == 1 else place_of(path))
+    for path in paths:
+        if path not in owners:
+            nearest = next((below[folder] for folder in path.parents if below[folder]), {})
+            owners[path] = list(beside[place_of(path)]) or (list(nearest) if len(nearest) == 1 else [place_of(path)])
+    return owners
 
 
-def _in_memory(source: SourceImage) -> SourceImage:
-    picture = source.load_picture() if source.load_picture else None
-    return SourceImage(load_picture=lambda: picture)
-
-
-def _oldest_first(exams: list[list[LocalFile]]) -> list[list[LocalFile]]:
-    """Each patient's exams, in the places that they hold among the rest."""
-    by_patient: dict[Hashable, list[tuple[datetime, int]]] = {}
-    for place, files in enumerate(exams):
-        header = files[0].header
-        if header and header.patient_id and (taken := taken_at(header)):
-            by_patient.setdefault((header.patient_id, header.issuer), []).append((taken, place))
+def _oldest_first(exams: list[LocalExam]) -> list[LocalExam]:
+    """Each patient's exams in the order taken, in the places that they hold among the rest."""
+    places: dict[str, list[int]] = {}
+    times = {}
+    for place, exam in enumerate(exams):
+        if exam.key and exam.key.patient_id:
+            places.setdefault(exam.key.patient_id, []).append(place)
+            times[place] = exam.key.taken_at
     ordered = list(exams)
-    for visits in by_patient.values():
-        for (_, place), (_, source) in zip(visits, sorted(visits), strict=True):
+    for held in places.values():
+        for place, source in zip(held, sorted(held, key=times.__getitem__), strict=True):
             ordered[place] = exams[source]
     return ordered
 
 
+def _is_photograph(path: Path) -> bool:
+    try:
+        return is_photograph(path)
+    except OSError:
+        return False
+
+
 def _header(path: Path) -> Header | None:
     try:
-        return None if path.suffix.lower() in PHOTOGRAPH_SUFFIXES else read_header(path)
-    except (UnreadableError, OverLimitError, OSError):
+        return None if is_photograph(path) else read_header(path)
+    except (DicomError, OSError):
         return None
 
 
@@ -160,23 +216,6 @@ def _may_show_an_eye(path: Path, header: Header) -> bool:
     return not is_own_object(read_dataset(path))
 
 
-def _identity(header: Header) -> Hashable:
-    return header.study_uid, header.patient_id, header.issuer
-
-
-def _visits(headers: Iterable[Header]) -> dict[tuple[Hashable, datetime | None], datetime | None]:
-    """For each identity and time, when that visit began: as the service finds if images arrive in the order taken."""
-    times: dict[Hashable, set[datetime | None]] = {}
-    for header in headers:
-        times.setdefault(_identity(header), set()).add(taken_at(header))
-    visits: dict[tuple[Hashable, datetime | None], datetime | None] = {}
-    for identity, moments in times.items():
-        first = visits[identity, None] = None
-        for taken in sorted(filter(None, moments)):
-            first = visits[identity, taken] = first if first and is_same_visit(first, taken) else taken
-    return visits
-
-
 def _unused(stem: str, used: set[str]) -> str:
     name, number = stem, 1
     while name.casefold() in used:
@@ -184,10 +223,6 @@ def _unused(stem: str, used: set[str]) -> str:
         name = f"{stem}-{number}"
     used.add(name.casefold())
     return name
-
-
-def _load_picture(scratch: Path, stem: str, size: tuple[int, int]) -> Picture:
-    return Picture(size, (scratch / f"{stem}.jpg").read_bytes(), (scratch / f"{stem}.png").read_bytes() or None)
 
 
 def _write_masks(graded: GradedImage, folder: Path, stem: str) -> None:

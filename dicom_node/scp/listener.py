@@ -73,7 +73,6 @@ class Listener:
         on_open: Callable[[Association], None] | None = None,
         on_close: Callable[[Association], None] | None = None,
         on_reject: Callable[[Association], None] | None = None,
-        on_decline: Callable[[Association], None] | None = None,
         on_begin: Callable[[Arrival], None] | None = None,
         on_loss: Callable[[Arrival, str], None] | None = None,
         on_commitment: Callable[[Association, Dataset], None] | None = None,
@@ -89,8 +88,6 @@ class Listener:
         self._awaits_commitment = awaits_commitment
         self._ssl_context, self._idle_seconds = ssl_context, idle_seconds
         self._admission = Admission(self.ae_title, allowed, max_associations)
-        if on_decline and not on_loss:
-            on_loss = lambda arrival, _why: on_decline(arrival.association)  # noqa: E731
         self._services = Services(Space(scratch_folder, max_object_bytes), on_store, on_begin, on_loss, on_commitment)
         self._server: Server | None = None
 

@@ -24,7 +24,7 @@ def check(
 ) -> None:
     """Test the settings, data folder, database, broker, destinations, site files and model. Exits 1 if one fails."""
     from rop_worker.config.settings import load_settings
-    from rop_worker.monitoring.checks import run_checks
+    from rop_worker.pipeline.runtime.checks import run_checks
 
     settings = load_settings(config, data_dir=data_dir, ae_title=ae_title, send_to=send_to or None, model=model)
     checks = []

@@ -16,7 +16,7 @@ def retry(
     regrade: Annotated[bool, typer.Option("--regrade", help="Grade its images again, for a new revision.")] = False,
     complete: Annotated[bool, typer.Option("--complete", help="Wait for no more images; grade it now.")] = False,
     give_up: Annotated[
-        bool, typer.Option("--give-up", help="Stop trying to deliver what waits for --send-to.")
+        bool, typer.Option("--give-up", help="Stop delivering to --send-to, or waiting for an exam's lost images.")
     ] = False,
     send_to: Annotated[
         list[str] | None, typer.Option(metavar="URL", help="With --resend or --give-up: a destination.")
@@ -35,12 +35,14 @@ def retry(
         raise UserError("name the exam by its id, as rop status shows it")
     if send_to and not (resend or give_up):
         raise UserError("--send-to needs --resend or --give-up")
-    if give_up and not send_to:
-        raise UserError("--give-up needs the destination, as --send-to URL")
+    if give_up and not (send_to or exam):
+        raise UserError("--give-up needs the destination, as --send-to URL, or an exam")
     settings = load_settings(config, data_dir=data_dir, send_to=send_to or None)
     addresses = [url.partition("?")[0] for url in settings.send_to]
     with open_ledger(settings, upgrade=False) as ledger:
-        if give_up:
+        if give_up and exam is not None and not send_to:
+            print(requests.stop_waiting(ledger, exam))
+        elif give_up:
             print(requests.give_up(ledger, exam, addresses))
         elif exam is not None and resend:
             print(requests.resend(ledger, exam, addresses))

@@ -1,7 +1,9 @@
 """What `rop serve`, `rop listener` and `rop worker` do once they have their settings."""
 
+import ctypes
 import logging
 import os
+import platform
 import signal
 import time
 from contextlib import suppress
@@ -13,10 +15,16 @@ from rop_worker.pipeline.runtime.service import Part, serving
 
 log = logging.getLogger(__name__)
 
+_M_ARENA_MAX = -8
+
 
 def run_until_stopped(settings: Settings, parts: Part) -> None:
+    """Serve until a signal comes, or a fault that only a restart can mend."""
     configure_logging(settings.log_level, settings.log_format)
     os.umask(0o077)
+    if Part.LISTEN in parts and platform.libc_ver()[0] == "glibc":
+        # glibc gives each association's thread a heap of its own, which keeps what a large image has freed.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:

@@ -1,6 +1,7 @@
 """`rop status`."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import groupby
@@ -20,7 +21,7 @@ from rop_worker.terminal import printable
 
 _MOST_EXAMS = 10_000
 _AUDIT_ENTRIES = 200
-_INBOUND = ("received", "duplicate", "ignored", "declined")
+_INBOUND = ("received", "duplicate", "ignored", "declined", "lost")
 _STYLES = {"urgent": "bold red", "review": "yellow", "failed": "bold red", "parked": "bold red"}
 _CORRECTS = {
     "side": ", correcting the side",
@@ -114,7 +115,7 @@ def _print_list(found: dict[str, Any], reports: Path) -> None:
     print()
     for exam in found["exams"]:
         for problem in _problems(exam):
-            print(f"{exam['id'][:8]}: {problem}")
+            print(printable(f"{exam['id'][:8]}: {problem}"))
     for name, totals in found["totals"].items():
         if counts := [f"{count} {state}" for state, count in totals.items() if count]:
             print(f"{name.capitalize()}: {', '.join(counts)}")
@@ -134,14 +135,16 @@ def _table(exams: list[dict[str, Any]]) -> Table:
             _local(exam["last_received_at"])[:-3],
             str(exam["images"]),
             Text(exam["state"], _STYLES.get(exam["state"], "")),
-            Text(priority, _STYLES.get(priority, "")),
+            Text(f"{priority} (old)", "dim") if exam["historical"] else Text(priority, _STYLES.get(priority, "")),
             str(exam["revision"] or "-"),
         )
     return table
 
 
 def _problems(exam: dict[str, Any]) -> list[str]:
-    problems = [f"grading will be tried again: {exam['error']}"] if exam["error"] else []
+    problems = [exam["error"]] if exam["error"] else []
+    for why, count in Counter(loss["why"] for loss in exam["missing"]).items():
+        problems.append(f"{count} image{'s' * (count > 1)} did not arrive: {why}")
     objects: dict[tuple[str, str, str], dict[str, None]] = {}
     for delivery in exam["deliveries"]:
         if delivery["error"] or delivery["awaits_commitment"]:
@@ -154,7 +157,8 @@ def _history(exam: dict[str, Any]) -> Iterator[str]:
     yield f"Exam     {exam['id']}"
     yield f"Patient  {exam['patient_id'] or '(none)'}"
     yield f"Study    {exam['study_uid'] or '(none)'}, visit {exam['visit']}"
-    yield f"State    {', '.join(filter(None, (exam['state'], exam['priority'], exam['error'])))}"
+    historical = "historical" if exam["historical"] else None
+    yield f"State    {', '.join(filter(None, (exam['state'], exam['priority'], historical, exam['error'])))}"
     if exam["report"]:
         yield f"Report   {exam['report']}"
     yield ""
@@ -170,6 +174,8 @@ def _events(exam: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for image in exam["received"]:
         notes = _CORRECTS.get(image["corrects"], "") + _SUPERSEDED.get(image["superseded"], "")
         yield image["received_at"], f"from {image['sender']}{notes}"
+    for loss in exam["missing"]:
+        yield loss["at"], f"an image from {loss['sender']} did not arrive: {loss['why']}"
     for revision in exam["revisions"]:
         issued, name = revision["created_at"], f"revision {revision['revision']}"
         yield issued, f"{name}: {revision['priority'] or 'withdrawal'}, model {revision['model_version']}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from dicom_node import Destination
+from dicom_node import Destination as Node
 from rop_worker.errors import UserError
 
 OBJECTS = ("pdf", "sr", "key", "image")
@@ -37,7 +37,7 @@ _FILES = ("ca", "certificate", "key", "password_file", "token_file")
 
 
 @dataclass(frozen=True)
-class Route:
+class Destination:
     address: str  # Without the options. It names the destination in the ledger, the logs and the metrics.
     objects: tuple[str, ...]
     options: Mapping[str, str]
@@ -52,7 +52,7 @@ class Route:
             raise ValueError(f"write a destination as {_FORMS}")
         way, known = _SCHEMES[scheme]
         if way is Way.DIMSE:
-            address = scheme + str(Destination.parse(f"dicom://{rest}")).removeprefix("dicom")
+            address = scheme + str(Node.parse(f"dicom://{rest}")).removeprefix("dicom")
         else:
             address = _web_root(f"{scheme}://{rest}") if way is Way.WEB else _folder(rest)
         try:
@@ -82,8 +82,8 @@ class Route:
         return self.options.get("commit", "no") != "no"
 
     @property
-    def node(self) -> Destination:
-        return Destination.parse(f"dicom://{self.address.partition('://')[2]}")
+    def node(self) -> Node:
+        return Node.parse(f"dicom://{self.address.partition('://')[2]}")
 
     @property
     def folder(self) -> Path:

@@ -68,13 +68,13 @@ def _callers(callers: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _destinations(urls: tuple[str, ...]) -> tuple[str, ...]:
-    from rop_worker.config.destinations import Route
+    from rop_worker.config.destinations import Destination
 
-    routes: dict[str, Route] = {}
-    for route in map(Route.parse, urls):
-        if routes.setdefault(route.address, route) != route:
-            raise ValueError(f"{route.address} is named twice, with different options")
-    return tuple(map(str, routes.values()))
+    destinations: dict[str, Destination] = {}
+    for destination in map(Destination.parse, urls):
+        if destinations.setdefault(destination.address, destination) != destination:
+            raise ValueError(f"{destination.address} is named twice, with different options")
+    return tuple(map(str, destinations.values()))
 
 
 def _redis_url(url: SecretStr) -> SecretStr:

@@ -2,16 +2,20 @@
 
 from rop_worker.ledger.database import Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
+from rop_worker.ledger.queries import find_exam
 from rop_worker.ledger.tables import (
     Action,
     AuditEntry,
+    Correction,
     Delivery,
     DeliveryState,
     Exam,
     ExamState,
     Hold,
     Image,
+    Loss,
     Outbox,
+    Precedence,
     Revision,
     now,
 )
@@ -20,6 +24,7 @@ __all__ = [
     "LEASE",
     "Action",
     "AuditEntry",
+    "Correction",
     "Delivery",
     "DeliveryState",
     "Exam",
@@ -30,8 +35,11 @@ __all__ = [
     "LeaseLost",
     "Ledger",
     "LedgerNotSetUp",
+    "Loss",
     "Outbox",
+    "Precedence",
     "Revision",
+    "find_exam",
     "is_free",
     "leased",
     "now",

@@ -61,7 +61,15 @@ def record_failed_request(session: Session, transaction_uid: str, why: str, *, r
                 delivery.state = DeliveryState.PARKED
 
 
+def awaits_commitment(ledger: Ledger) -> bool:
+    """Whether any destination owes an answer."""
+    waiting = select(Delivery.id).where(Delivery.undelivered(), Delivery.uncommitted > 0)
+    with ledger.read() as session:
+        return session.scalar(waiting.limit(1)) is not None
+
+
 def is_unanswered(ledger: Ledger, transaction_uid: str) -> bool:
+    """Whether an object still awaits the answer to this request."""
     waiting = select(func.count()).where(Delivery.undelivered(), Delivery.transaction_uid == transaction_uid)
     with ledger.read() as session:
         return bool(session.scalar(waiting))

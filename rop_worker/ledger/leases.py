@@ -3,17 +3,17 @@
 import logging
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, or_, update
+from sqlalchemy import ColumnElement, or_, select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from rop_worker.ledger.database import Ledger
-from rop_worker.ledger.tables import Leasable, now
-from rop_worker.pipeline.runtime.watchdog import progressed
+from rop_worker.ledger.tables import Exam, Leasable, now
+from rop_worker.watchdog import progressed
 
 log = logging.getLogger(__name__)
 
@@ -21,66 +21,82 @@ LEASE = timedelta(seconds=30)
 
 
 class LeaseLost(Exception):
-    """Another task has taken the row over; this one must leave no further trace."""
+    """Another task has taken a row over; this one must leave no further trace."""
 
 
 def is_free(table: type[Leasable]) -> ColumnElement[bool]:
+    """Whether no living task has the row."""
     return or_(table.leased_until.is_(None), table.leased_until < now())
 
 
 class Lease:
-    def __init__(self, ledger: Ledger, table: type[Leasable], row_id: str) -> None:
+    """On some rows of one table. For images, name their exam: it is locked before them, so that none deadlock."""
+
+    def __init__(
+        self, ledger: Ledger, table: type[Leasable], ids: Sequence[str | int], exam_id: str | None = None
+    ) -> None:
         self._ledger = ledger
         self._table = table
-        self._row_id = row_id
+        self._exam_id = exam_id
         self._token = uuid.uuid4().hex
+        self.ids = ids
+
+    def take(self, when: ColumnElement[bool]) -> bool:
+        """Take those of the rows that are free and of which `when` is true. False if there are none."""
+        with self._transaction() as session:
+            self.ids = self._update(session, is_free(self._table) & when, lease=self._token, leased_until=now() + LEASE)
+        return bool(self.ids)
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """A transaction that locks the row, and begins only if the lease is still ours."""
+        """A transaction that locks the rows, and begins only if the lease is still ours."""
         progressed()
-        with self._ledger.write() as session:
-            if not self._update(session, self._ours(), leased_until=now() + LEASE):
+        with self._transaction() as session:
+            if not self._renew(session):
                 raise LeaseLost
             yield session
 
-    def take(self, when: ColumnElement[bool]) -> bool:
-        with self._ledger.write() as session:
-            return self._update(session, is_free(self._table) & when, lease=self._token, leased_until=now() + LEASE)
-
     def renew_until(self, done: threading.Event) -> None:
+        """Keep the lease from running out."""
         while not done.wait(LEASE.total_seconds() / 4):
             try:
-                with self._ledger.write() as session:
-                    self._update(session, self._ours(), leased_until=now() + LEASE)
+                with self._transaction() as session:
+                    self._renew(session)
             except SQLAlchemyError:
                 log.warning("the ledger did not answer when a lease was renewed")
 
     def release(self) -> None:
+        """Free the rows that are still ours."""
+        with self._transaction() as session:
+            self._update(session, self._table.lease == self._token, lease=None, leased_until=None)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Session]:
         with self._ledger.write() as session:
-            self._update(session, self._ours(), lease=None, leased_until=None)
+            if self._exam_id:
+                session.execute(select(Exam.id).where(Exam.id == self._exam_id).with_for_update())
+            yield session
 
-    def _ours(self) -> ColumnElement[bool]:
-        return self._table.lease == self._token
+    def _renew(self, session: Session) -> bool:
+        return len(self._update(session, self._table.lease == self._token, leased_until=now() + LEASE)) == len(self.ids)
 
-    def _update(self, session: Session, when: ColumnElement[bool], **values: object) -> bool:
-        statement = update(self._table).where(self._table.id == self._row_id, when).values(**values)
-        return session.connection().execute(statement).rowcount == 1
+    def _update(self, session: Session, when: ColumnElement[bool], **values: object) -> Sequence[str | int]:
+        statement = update(self._table).where(self._table.id.in_(self.ids), when).values(**values)
+        return session.connection().scalars(statement.returning(self._table.id)).all()
 
 
 @contextmanager
-def leased(ledger: Ledger, table: type[Leasable], row_id: str, when: ColumnElement[bool]) -> Iterator[Lease | None]:
-    """Hold a row for the length of the block. None if another task has it, or `when` is not true of it."""
-    lease = Lease(ledger, table, row_id)
+def leased(lease: Lease, when: ColumnElement[bool]) -> Iterator[bool]:
+    """Hold the rows for the length of the block. False if other tasks have them, or `when` is true of none."""
     if not lease.take(when):
-        yield None
+        yield False
         return
     done = threading.Event()
     threading.Thread(target=lease.renew_until, args=(done,), name="lease", daemon=True).start()
     try:
-        yield lease
+        yield True
     except LeaseLost:
-        log.warning("%s %s was taken over by another worker", table.__name__.lower(), row_id)
+        log.warning("a task was taken over by another worker")
     finally:
         done.set()
         lease.release()

@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from rop_worker.config.destinations import Route
-from rop_worker.ledger import Delivery, DeliveryState, Image, Ledger, Outbox, Revision, now
+from rop_worker.config.destinations import Destination
+from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, Ledger, Outbox, Revision, now
 from rop_worker.ledger.tables import ORIGINAL
 
 
-def open_outboxes(ledger: Ledger, routes: Sequence[Route]) -> dict[str, Route]:
+def open_outboxes(ledger: Ledger, destinations: Sequence[Destination]) -> dict[str, Destination]:
     """The destinations by outbox id, with everything undelivered made due, since the settings may have been put right.
 
     What was waiting for a destination that is gone moves to those that want it and lack it: correcting a mistyped
@@ -19,10 +19,10 @@ def open_outboxes(ledger: Ledger, routes: Sequence[Route]) -> dict[str, Route]:
     """
     with ledger.write(lock="outboxes") as session:
         known = {outbox.destination: outbox.id for outbox in session.scalars(select(Outbox))}
-        outboxes = {known.get(route.address) or uuid.uuid4().hex: route for route in routes}
-        for key, route in outboxes.items():
-            session.merge(Outbox(id=key, destination=route.address, objects=list(route.objects)))
-            unwanted = Delivery.undelivered(), Delivery.outbox_id == key, Delivery.kind.not_in(route.objects)
+        outboxes = {known.get(destination.address) or uuid.uuid4().hex: destination for destination in destinations}
+        for key, destination in outboxes.items():
+            session.merge(Outbox(id=key, destination=destination.address, objects=list(destination.objects)))
+            unwanted = Delivery.undelivered(), Delivery.outbox_id == key, Delivery.kind.not_in(destination.objects)
             for delivery in session.scalars(select(Delivery).where(*unwanted)).all():
                 session.add(delivery.drop("this destination no longer wants it"))
         session.execute(update(Delivery).where(Delivery.undelivered()).values(due_at=now()))
@@ -30,7 +30,7 @@ def open_outboxes(ledger: Ledger, routes: Sequence[Route]) -> dict[str, Route]:
             select(Delivery).where(Delivery.undelivered(), Delivery.outbox_id.not_in(outboxes))
         ).all():
             stranded.error = "this destination is no longer in send_to"
-            _move(stranded, {key for key, route in outboxes.items() if stranded.kind in route.objects})
+            _move(stranded, {key for key, destination in outboxes.items() if stranded.kind in destination.objects})
     return outboxes
 
 
@@ -52,7 +52,17 @@ def _move(stranded: Delivery, wanting: set[str]) -> None:
         stranded.state = DeliveryState.MOVED
 
 
+def drop_superseded(session: Session, exam_id: str) -> None:
+    """Stop sending an exam's earlier revisions. One that arrived after the latest would seem to replace it."""
+    earlier = select(Revision.id).join(Exam).where(Exam.id == exam_id, Revision.number < Exam.revision)
+    waiting = select(Delivery).where(Delivery.revision_id.in_(earlier), Delivery.image_id.is_(None))
+    for delivery in session.scalars(waiting).all():
+        if delivery.state in (DeliveryState.PENDING, DeliveryState.PARKED):
+            session.add(delivery.drop("a later revision goes in its place"))
+
+
 def wanted_objects(session: Session, outbox_ids: Collection[str]) -> dict[str, list[str]]:
+    """The kinds of object that each of these outboxes takes."""
     return {outbox_id: session.get_one(Outbox, outbox_id).objects for outbox_id in outbox_ids}
 
 

@@ -5,6 +5,7 @@ still gives a revision that knows what the removed images showed.
 """
 
 import logging
+import threading
 from contextlib import suppress
 from datetime import datetime, timedelta
 from io import BytesIO
@@ -14,16 +15,28 @@ from pydicom import Dataset, FileMetaDataset, dcmwrite
 from pydicom.uid import ExplicitVRLittleEndian
 from pydicom.valuerep import STR_VR
 from sqlalchemy import ColumnElement, and_, exists, select
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from dicom_node import DicomError, read_dataset
 from rop_worker.config.settings import Settings
+from rop_worker.errors import describe
 from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Ledger, Revision, now
+from rop_worker.ledger.grades import remove_pictures
 from rop_worker.ledger.spool import Spool
-from rop_worker.monitoring.logs import describe
-from rop_worker.pipeline.grade.saved_grades import remove_pictures
 
 log = logging.getLogger(__name__)
+
+_INTERVAL_SECONDS = 60
+
+
+def remove_expired_until(settings: Settings, ledger: Ledger, spool: Spool, stop: threading.Event) -> None:
+    """Apply retention each minute, on a thread of its own so that years of old exams do not hold up today's."""
+    while not stop.wait(_INTERVAL_SECONDS):
+        try:
+            remove_expired(settings, ledger, spool)
+        except (SQLAlchemyError, OSError) as error:
+            log.error("expired exams could not be removed (%s)", describe(error))
 
 
 def remove_expired(settings: Settings, ledger: Ledger, spool: Spool) -> int:
@@ -86,6 +99,8 @@ def _clear(spool: Spool, exam: Exam) -> None:
                 spool.report(exam.id, revision.number, extension).unlink(missing_ok=True)
     with suppress(OSError):
         spool.report(exam.id, exam.revision).parent.rmdir()
+    for row in exam.images:
+        row.due_at = None
     exam.removed_at = now()
 
 

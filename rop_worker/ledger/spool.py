@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from rop_worker.errors import UserError
+from rop_worker.files import put_in_place, sync
 
 _ABANDONED_SECONDS = 86_400  # Other processes may share the folder, so a recent draft is not ours to remove.
 
@@ -20,6 +20,8 @@ class Spool:
         self.reports = root / "reports"
         self._exams = root / "exams"
         self.drafts = root / "drafts"
+        self.arrivals = root / "arrivals"
+        self._folders = (self.reports, self._exams, self.drafts, self.arrivals)
 
     def prepare(self) -> None:
         try:
@@ -27,12 +29,12 @@ class Spool:
             if all(map(_is_ours, self.root.iterdir())):  # A folder with other uses keeps its mode.
                 with suppress(PermissionError):  # A mounted volume may belong to another user.
                     self.root.chmod(0o700)
-            for folder in (self.reports, self._exams, self.drafts):
+            for folder in self._folders:
                 folder.mkdir(mode=0o700, exist_ok=True)
                 with suppress(PermissionError):  # A restored backup may have lost its modes.
                     folder.chmod(0o700)
-            with self.draft():
-                _sync_folder(self.root)
+            self.probe()
+            sync(self.root)
             for draft in self.drafts.iterdir():
                 with suppress(FileNotFoundError):
                     if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
@@ -66,57 +68,39 @@ class Spool:
     def size_bytes(self) -> int:
         return shutil.disk_usage(self.root).total
 
+    def probe(self) -> None:
+        """Raise OSError unless every folder takes a new file."""
+        for folder in self._folders:
+            tempfile.TemporaryFile(dir=folder).close()
+
     def write(self, path: Path, content: bytes) -> None:
+        """Write a file that appears whole or not at all."""
         with self.draft(content) as draft:
-            draft.keep_as(path)
+            sync(draft)
+            self.keep(draft, path)
 
     @contextmanager
-    def draft(self, content: bytes = b"") -> Iterator["Draft"]:
-        """A file that vanishes at the end of the block, unless it has been kept."""
+    def draft(self, content: bytes = b"") -> Iterator[Path]:
+        """Yield a file that vanishes at the end of the block, unless it has been synced and kept."""
         descriptor, name = tempfile.mkstemp(dir=self.drafts)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(content)
-                if content and hasattr(os, "posix_fadvise"):
+                file.flush()
+                if hasattr(os, "posix_fadvise"):
                     # Linux starts writing at this advice, so the disk works while the caller does.
-                    file.flush()
                     os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-                yield Draft(Path(name), file)
+            yield Path(name)
         finally:
             Path(name).unlink(missing_ok=True)
 
-
-class Draft:
-    def __init__(self, path: Path, file: IO[bytes]) -> None:
-        self._path = path
-        self._finished = False
-        self.file = file
-
-    def finish(self) -> None:
-        """Sync and close. This is the slow part of `keep_as`, for a caller to do before it takes a lock."""
-        if not self._finished:
-            self.file.flush()
-            os.fsync(self.file.fileno())
-            self.file.close()
-            self._finished = True
-
-    def keep_as(self, path: Path) -> None:
-        """From here on the file is at `path`, whole, even after a power cut."""
-        self.finish()
+    def keep(self, draft: Path, path: Path) -> None:
+        """Put a synced draft in its place, and make its exam's folder if need be."""
         if not path.parent.exists():
             path.parent.mkdir(mode=0o700, exist_ok=True)
-            _sync_folder(path.parent.parent)
-        self._path.replace(path)
-        _sync_folder(path.parent)
+            sync(path.parent.parent)
+        put_in_place(draft, path)
 
 
 def _is_ours(path: Path) -> bool:
-    return path.name in ("reports", "exams", "drafts", "lost+found") or path.name.startswith("ledger.sqlite")
-
-
-def _sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    return path.name in ("reports", "exams", "drafts", "arrivals", "lost+found") or path.name.startswith("ledger.")

@@ -1,7 +1,7 @@
 """The ledger's tables. A change here needs the same change in migrations/; a test compares the two."""
 
 from datetime import UTC, date, datetime
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import Any
 
 from sqlalchemy import (
@@ -19,7 +19,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from rop_clinical import Priority
+from rop_clinical import Priority, Refusal
 
 ORIGINAL = "image"  # The kind of a delivery that passes on an image as it was received.
 
@@ -30,16 +30,24 @@ def now() -> datetime:
 
 class ExamState(StrEnum):
     WAITING = "waiting"  # For its quiet period to end, or for a worker.
-    GRADING = "grading"
+    GRADING = "grading"  # It is quiet, and a worker is grading its images or writing its report.
     REPORTED = "reported"  # The latest revision covers every image.
-    FAILED = "failed"  # No report could be written after several tries. The tries go on.
+    FAILED = "failed"  # It lacks a report, or some findings, through a fault of the service. The tries go on.
+
+
+class Precedence(IntEnum):
+    """The order in which exams are served."""
+
+    CURRENT = 0
+    DATED_EARLIER = 1  # But the camera's clock may be wrong, so it is treated as live.
+    HISTORICAL = 2  # An old study, on firm evidence. It pages nobody.
 
 
 class DeliveryState(StrEnum):
     PENDING = "pending"  # Not yet stored or, where that is asked for, not yet committed.
     DELIVERED = "delivered"
     PARKED = "parked"  # Refused: someone must act. Tried again only rarely.
-    MOVED = "moved"  # Another destination or a corrected copy took its place, or it is no longer wanted.
+    MOVED = "moved"  # Another destination, copy or revision took its place, or it is no longer wanted.
 
 
 class Action(StrEnum):
@@ -49,6 +57,7 @@ class Action(StrEnum):
     DUPLICATE = "duplicate"  # Received before.
     IGNORED = "ignored"  # Acknowledged and not kept.
     DECLINED = "declined"  # We answered with a failure.
+    LOST = "lost"  # It was cut off on its way here.
     DELIVERED = "delivered"
     POSTPONED = "postponed"
     REFUSED = "refused"  # By the destination.
@@ -80,8 +89,8 @@ class _Instant(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
-def _words(kind: type[StrEnum]) -> Enum:
-    return Enum(kind, native_enum=False, length=16, values_callable=lambda members: [m.value for m in members])
+def _words(kind: type[StrEnum], length: int = 16) -> Enum:
+    return Enum(kind, native_enum=False, length=length, values_callable=lambda members: [m.value for m in members])
 
 
 class Table(DeclarativeBase):
@@ -103,15 +112,16 @@ class Table(DeclarativeBase):
         ExamState: _words(ExamState),
         DeliveryState: _words(DeliveryState),
         Priority: _words(Priority),
+        Refusal: _words(Refusal, 32),
     }
 
 
 class Leasable(Table):
-    """A row that one task at a time works on. Its id is all that the broker sees."""
+    """A row that one task at a time works on."""
 
     __abstract__ = True
 
-    id: Mapped[str] = mapped_column(primary_key=True)
+    id: Mapped[Any]
     lease: Mapped[str | None]
     leased_until: Mapped[datetime | None]
 
@@ -128,51 +138,70 @@ class Exam(Leasable):
         Index(None, "removed_at", "last_received_at"),
     )
 
+    id: Mapped[str] = mapped_column(primary_key=True)
     study_uid: Mapped[str]
     patient_id: Mapped[str] = mapped_column(index=True)
     issuer: Mapped[str]
     visit: Mapped[date]
-    taken_at: Mapped[datetime]  # Of the first image received, by the camera's clock.
+    taken_at: Mapped[datetime]  # Of its earliest image, by the camera's clock,
+    last_taken_at: Mapped[datetime] = mapped_column(nullable=True)  # and of its latest.
+    precedence: Mapped[int] = mapped_column(default=Precedence.CURRENT)  # That of its most pressing image.
     last_received_at: Mapped[datetime] = mapped_column(index=True)
     image_count: Mapped[int] = mapped_column(default=0)  # Without the superseded ones.
     shared_study: Mapped[bool] = mapped_column(default=False)  # Another patient has images in this study.
-    changes: Mapped[int] = mapped_column(default=0)  # Shows a worker that the exam changed while it was graded.
+    changes: Mapped[int] = mapped_column(default=0)  # Shows that the exam changed while its report was written.
     regrades: Mapped[int] = mapped_column(default=0)  # Asked for with `rop retry`.
     removed_at: Mapped[datetime | None]  # When retention removed its files. None again once there are new ones.
 
     state: Mapped[ExamState] = mapped_column(default=ExamState.WAITING)
     due_at: Mapped[datetime | None] = mapped_column(index=True)  # None once every image is in a report.
-    attempts: Mapped[int] = mapped_column(default=0)  # Since the latest revision; counted before the work.
+    attempts: Mapped[int] = mapped_column(default=0)  # At its next report; counted before the work.
     error: Mapped[str | None]
     revision: Mapped[int] = mapped_column(default=0)  # The latest.
     priority: Mapped[Priority | None]  # Of the latest revision; None if that is a withdrawal.
     unsent: Mapped[bool] = mapped_column(default=False)  # The latest revision has no deliveries, or all were dropped.
 
     images: Mapped[list["Image"]] = relationship(order_by="Image.id")
+    losses: Mapped[list["Loss"]] = relationship(order_by="Loss.id")
     revisions: Mapped[list["Revision"]] = relationship(order_by="Revision.number", back_populates="exam")
 
-    def reopen(self, due_at: datetime) -> None:
+    @property
+    def counted_images(self) -> list["Image"]:
+        """Its images, without those that a copy has replaced."""
+        return [image for image in self.images if not image.superseded]
+
+    def reopen(self, due_at: datetime | None = None) -> None:
         """Have a worker see whether it needs a new revision. The caller holds the row's lock."""
         self.changes += 1
-        self.due_at, self.removed_at = due_at, None
+        self.due_at, self.removed_at = due_at or self.due_at or now(), None
         if self.state is ExamState.REPORTED:
             self.state = ExamState.WAITING
 
 
-class Image(Table):
+class Image(Leasable):
     """One received DICOM object, of any number of frames."""
 
     __tablename__ = "images"
+    __table_args__ = (Index(None, "precedence", "due_at"), Index(None, "exam_id", "due_at"))
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"), index=True)
+    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"))
     sop_instance_uid: Mapped[str] = mapped_column(index=True)
     digest: Mapped[str]  # SHA-256 of the data set, which also names the file in the spool.
+    checksum: Mapped[str | None]  # The same, of the copy that is in that file now. None if that is not known.
     size: Mapped[int] = mapped_column(BigInteger)
+    frames: Mapped[int] = mapped_column(default=1)  # To be graded.
     sender: Mapped[str]  # As AE@ADDRESS.
     received_at: Mapped[datetime]
     resent_at: Mapped[datetime | None]  # When a duplicate of it last came.
-    attempts: Mapped[int] = mapped_column(default=0)  # Gradings begun, whose result is not yet accepted.
+
+    precedence: Mapped[int] = mapped_column(default=Precedence.CURRENT)
+    due_at: Mapped[datetime | None]  # When it is to be graded. None once it has its findings.
+    attempts: Mapped[int] = mapped_column(default=0)  # Gradings begun that never ended: their workers died.
+    failures: Mapped[int] = mapped_column(default=0)  # Gradings in a row that ended without findings.
+    error: Mapped[str | None]  # The fault of the service that ended the latest.
+    grader: Mapped[str] = mapped_column(default="")  # The release, model and operating point of its findings.
+    urgent: Mapped[bool] = mapped_column(default=False)  # Its findings alone make its exam urgent.
 
     pixels: Mapped[str] = mapped_column(default="")  # SHA-256 of the pixel data as it is encoded,
     coding: Mapped[str] = mapped_column(default="")  # how it is encoded,
@@ -180,6 +209,26 @@ class Image(Table):
     labels: Mapped[dict[str, Any]] = mapped_column(default=dict)  # What a sender may correct.
     correction: Mapped[Correction | None]  # What it put right in an earlier copy.
     superseded: Mapped[Correction | None]  # How the copy that counts in its place differs. None while it counts.
+
+    def grade_again(self) -> None:
+        """Make it due now, with a clean record. The caller holds its exam's lock."""
+        self.due_at, self.attempts, self.failures = now(), 0, 0
+
+
+class Loss(Table):
+    """An object that was refused or cut off, and has not arrived since. Its exam cannot be routine."""
+
+    __tablename__ = "losses"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    exam_id: Mapped[str | None] = mapped_column(ForeignKey("exams.id"), index=True)  # None: the sender's next exam.
+    sop_instance_uid: Mapped[str] = mapped_column(index=True)
+    sender: Mapped[str]
+    at: Mapped[datetime]
+    side: Mapped[str]  # R, L or empty.
+    refusal: Mapped[Refusal]
+    why: Mapped[str]
+    given_up: Mapped[bool] = mapped_column(default=False)  # A person knows that it will not come.
 
 
 class SenderDay(Table):
@@ -218,6 +267,9 @@ class Revision(Table):
     last_image_id: Mapped[int] = mapped_column(ForeignKey("images.id"))  # It covers the exam's images up to this.
     model_version: Mapped[str]
     priority: Mapped[Priority]  # A withdrawal is as pressing as the report that it withdraws.
+    historical: Mapped[bool] = mapped_column(default=False)
+    document_id: Mapped[str] = mapped_column(default="")  # From which its DICOM UIDs derive.
+    document: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # None if release 0.1.0 wrote it.
     result: Mapped[dict[str, Any]]  # As in the JSON file beside the PDF.
     withdrawn: Mapped[bool] = mapped_column(default=False)  # It is a notice that withdraws those before it.
     basis: Mapped[str] = mapped_column(default="")  # A digest of what it was made from.
@@ -234,6 +286,7 @@ class Outbox(Leasable):
 
     __tablename__ = "outboxes"
 
+    id: Mapped[str] = mapped_column(primary_key=True)
     destination: Mapped[str] = mapped_column(unique=True)  # Its address, without options.
     objects: Mapped[list[str]] = mapped_column(default=list)  # The kinds that it wants.
 

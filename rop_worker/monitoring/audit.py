@@ -4,8 +4,8 @@ from typing import Any
 
 from sqlalchemy import select
 
-from rop_worker.ledger import AuditEntry, Exam, Ledger
-from rop_worker.monitoring.status import Filter, find_exam
+from rop_worker.ledger import AuditEntry, Exam, Ledger, find_exam
+from rop_worker.monitoring.status import Filter
 
 
 def read_audit(ledger: Ledger, limit: int, exam_id: str | None, only: Filter) -> list[dict[str, Any]]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
+from rop_worker.errors import describe
 from rop_worker.ledger import Ledger, Outbox
-from rop_worker.monitoring.logs import describe
 from rop_worker.monitoring.probes import Check
 
 
@@ -37,7 +37,7 @@ class Health:
         except SQLAlchemyError:
             return "the ledger does not answer"
         except OSError as error:
-            return f"the data folder does not answer: {describe(error)}"
+            return f"the data folder cannot be used: {describe(error)}"
 
 
 def _first_fault(checks: list[Check]) -> str | None:

@@ -11,11 +11,12 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from rop_clinical import Priority
-from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Ledger, Outbox, Revision, now
+from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Ledger, Loss, Outbox, Precedence, Revision, now
+from rop_worker.ledger.queries import exam_is_quiet
 from rop_worker.monitoring.sender_metrics import sender_metrics
-from rop_worker.pipeline.runtime.sweeper import exam_is_due
 
 _UNREPORTED = (ExamState.WAITING, ExamState.GRADING, ExamState.FAILED)
+_IS_LIVE = Exam.precedence != Precedence.HISTORICAL
 _RECENT, _BASELINE = timedelta(weeks=1), timedelta(weeks=8)
 
 
@@ -44,20 +45,23 @@ def _exams(session: Session) -> Iterator[Metric]:
     yield exams
     unsent = session.scalar(select(func.count()).where(Exam.unsent))
     yield GaugeMetricFamily("rop_exams_unsent", "Exams whose report is only in the data folder", unsent)
+    missing = session.scalar(select(func.count()).where(Loss.exam_id.is_not(None), ~Loss.given_up))
+    yield GaugeMetricFamily("rop_missing_images", "Images refused or cut off, and not received since", missing)
 
 
 def _backlog(session: Session) -> Iterator[Metric]:
     # Here and below, a bare min() would let the database walk the time's index through every finished exam.
-    waiting = select(func.min(Exam.last_received_at)).where(Exam.state.in_(_UNREPORTED)).group_by(Exam.state)
+    waiting = select(func.min(Exam.last_received_at)).where(Exam.state.in_(_UNREPORTED), _IS_LIVE).group_by(Exam.state)
     yield GaugeMetricFamily(
         "rop_oldest_waiting_exam_seconds",
         "Time since the last image of the oldest exam that awaits a report",
         max(map(_age, session.scalars(waiting)), default=0),
     )
-    active = select(func.count(), func.min(Exam.due_at)).where(Exam.state.in_((ExamState.WAITING, ExamState.GRADING)))
-    count, oldest = session.execute(active.where(exam_is_due() | (Exam.state == ExamState.GRADING))).one()
+    active = select(func.count(), func.min(Exam.due_at).filter(_IS_LIVE))
+    active = active.where(Exam.state.in_((ExamState.WAITING, ExamState.GRADING)))
+    count, oldest = session.execute(active.where(exam_is_quiet() | (Exam.state == ExamState.GRADING))).one()
     yield GaugeMetricFamily("rop_exams_due", "Complete exams that wait for a worker, or are with one", count)
-    yield GaugeMetricFamily("rop_oldest_due_exam_seconds", "How long the first of them has been due", _age(oldest))
+    yield GaugeMetricFamily("rop_oldest_due_exam_seconds", "How long the first live one has been due", _age(oldest))
 
 
 def _deliveries(session: Session) -> Iterator[Metric]:
@@ -80,6 +84,7 @@ def _deliveries(session: Session) -> Iterator[Metric]:
     # A report has arrived even while the images that go with it are on their way.
     lacking = select(Delivery.revision_id).where(Delivery.undelivered(), Delivery.image_id.is_(None))
     oldest = select(Revision.priority, func.min(Revision.created_at)).where(Revision.id.in_(lacking))
+    oldest = oldest.where(~Revision.historical)
     ages = {priority: _age(created) for priority, created in session.execute(oldest.group_by(Revision.priority))}
     yield GaugeMetricFamily(
         "rop_oldest_undelivered_report_seconds",
@@ -94,7 +99,7 @@ def _deliveries(session: Session) -> Iterator[Metric]:
 
 
 def _results(session: Session) -> Iterator[Metric]:
-    urgent = (Revision.priority == Priority.URGENT) & ~Revision.withdrawn
+    urgent = (Revision.priority == Priority.URGENT) & ~Revision.withdrawn & ~Revision.historical
     total, latest = session.execute(select(func.count(), func.max(Revision.created_at)).where(urgent)).one()
     yield CounterMetricFamily("rop_urgent_reports", "Urgent revisions ever issued", total)
     yield GaugeMetricFamily(
@@ -109,7 +114,7 @@ def _results(session: Session) -> Iterator[Metric]:
     windows = {"recent": received >= start, "baseline": (received >= start - _BASELINE) & (received < start)}
     for window, within in windows.items():
         for priority in Priority:  # Each is one range of an index, which is quicker than grouping.
-            count = select(func.count()).where(Exam.priority == priority, within)
+            count = select(func.count()).where(Exam.priority == priority, within, _IS_LIVE)
             reported.add_metric([window, priority], session.execute(count).scalar_one())
     yield reported
 

@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from types import TracebackType
 
+from rop_worker.errors import describe
+
 current_exam: ContextVar[str | None] = ContextVar("current_exam", default=None)
 _NAMES_EXAM = re.compile(r"exam ([0-9a-f]{32})\b")  # How a message about an exam begins.
 
@@ -23,13 +25,6 @@ def about_exam(exam_id: str | None) -> Iterator[None]:
         yield
     finally:
         current_exam.reset(token)
-
-
-def describe(error: BaseException) -> str:
-    """The kind of an error without its message, which may quote a header or a row."""
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
-    return type(error).__name__
 
 
 class _Formatter(logging.Formatter):

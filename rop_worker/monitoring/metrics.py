@@ -57,7 +57,7 @@ class Metrics:
         ):
             for value in values:
                 family.labels(value)
-        for queue in ("grade", "deliver"):
+        for queue in ("grade", "issue", "deliver"):
             for woken_by in ("broker", "clock"):
                 self.tasks.labels(queue, woken_by)
 

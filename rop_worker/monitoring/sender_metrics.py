@@ -1,8 +1,8 @@
 """What each sender has sent lately: a tally by day in the ledger, and the metrics that are read from it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, datetime, timedelta
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from itertools import pairwise
 from typing import Any
 
@@ -13,8 +13,8 @@ from sqlalchemy.orm import Session
 
 from rop_clinical import Refusal
 from rop_worker.ledger import Image, now
+from rop_worker.ledger.grades import SavedFrame
 from rop_worker.ledger.tables import SenderDay
-from rop_worker.pipeline.grade.saved_grades import SavedFrame
 
 MAX_SENDERS = 50
 _OTHERS = "(all the other senders)"  # Too long to be an AE title.
@@ -22,26 +22,16 @@ _RECENT, _KNOWN = timedelta(days=3), timedelta(weeks=8)
 _NOT_THE_CAMERAS_FAULT = (Refusal.VIDEO, Refusal.FAILED)
 
 
-def tally(session: Session, images: Iterable[tuple[Image, Sequence[SavedFrame]]]) -> None:
-    """By AE title alone, since a camera on a trolley changes its address."""
-    refusals: defaultdict[tuple[date, str], list[Refusal | None]] = defaultdict(list)
-    latest: dict[tuple[date, str], datetime] = {}
-    for image, frames in images:
-        key = image.received_at.date(), image.sender.rpartition("@")[0]
-        refusals[key] += [f.findings.refusal for f in frames if f.findings.refusal not in _NOT_THE_CAMERAS_FAULT]
-        latest[key] = max(image.received_at, latest.get(key, image.received_at))
-    for key in sorted(latest):  # In one order, so that two workers cannot deadlock.
-        _add(session, *key, refusals[key], latest[key])
-
-
-def _add(session: Session, day: date, sender: str, refusals: Sequence[Refusal | None], latest: datetime) -> None:
+def tally(session: Session, image: Image, frames: Sequence[SavedFrame]) -> None:
+    """Count a newly graded image. By AE title alone, since a camera on a trolley changes its address."""
+    refusals = [frame.findings.refusal for frame in frames if frame.findings.refusal not in _NOT_THE_CAMERAS_FAULT]
     insert = sqlite.insert if session.get_bind().dialect.name == "sqlite" else postgresql.insert
     row = insert(SenderDay).values(
-        day=day,
-        sender=sender,
+        day=image.received_at.date(),
+        sender=image.sender.rpartition("@")[0],
         frames=len(refusals),
         ungradable=sum(refusal is not None for refusal in refusals),
-        last_received_at=latest,
+        last_received_at=image.received_at,
     )
     new, last = row.excluded, SenderDay.last_received_at
     sums = {

@@ -12,12 +12,25 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from rop_clinical import Priority
-from rop_worker.errors import UserError
-from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Ledger, Revision
+from rop_worker.ledger import (
+    Delivery,
+    DeliveryState,
+    Exam,
+    ExamState,
+    Image,
+    Ledger,
+    Loss,
+    Precedence,
+    Revision,
+    find_exam,
+)
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.states import State
 
-_WHOLE = selectinload(Exam.revisions).selectinload(Revision.deliveries).joinedload(Delivery.outbox)
+_WHOLE = (
+    selectinload(Exam.revisions).selectinload(Revision.deliveries).joinedload(Delivery.outbox),
+    selectinload(Exam.losses),
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,7 @@ def read_status(ledger: Ledger, spool: Spool, limit: int, only: Filter | None = 
 def read_history(ledger: Ledger, spool: Spool, exam_id: str) -> dict[str, Any]:
     """One exam as `read_status` gives it, with every object received and every revision issued."""
     with ledger.read() as session:
-        exam = session.get_one(Exam, find_exam(session, exam_id), options=[_WHOLE])
+        exam = session.get_one(Exam, find_exam(session, exam_id), options=_WHOLE)
         return _describe(exam, spool) | {
             "received": [_describe_image(image) for image in exam.images],
             "revisions": [
@@ -65,17 +78,6 @@ def read_history(ledger: Ledger, spool: Spool, exam_id: str) -> dict[str, Any]:
         }
 
 
-def find_exam(session: Session, start: str) -> str:
-    """The one exam id that begins so."""
-    begins = Exam.id.startswith(start.strip().lower(), autoescape=True)
-    found = session.scalars(select(Exam.id).where(begins).limit(2)).all() if start.strip() else []
-    if not found:
-        raise UserError(f"no exam's id begins with {start!r}; rop status --patient ID lists a patient's exams")
-    if len(found) > 1:
-        raise UserError(f"several exams' ids begin with {start!r}; give more of it")
-    return found[0]
-
-
 def _totals(session: Session, table: type[Exam | Delivery], usual: ExamState | DeliveryState) -> dict[str, int]:
     """By state. Nearly all rows are in the usual one, and are quicker to count without reading them."""
     others = [state for state in type(usual) if state is not usual]
@@ -91,7 +93,7 @@ def _choose(session: Session, limit: int, only: Filter) -> Iterable[Exam]:
     for query in _queries(only):
         if len(ids) < limit:
             ids |= dict.fromkeys(session.scalars(query.where(Exam.id.not_in(ids)).limit(limit - len(ids))))
-    exams = {exam.id: exam for exam in session.scalars(select(Exam).where(Exam.id.in_(ids)).options(_WHOLE))}
+    exams = {exam.id: exam for exam in session.scalars(select(Exam).where(Exam.id.in_(ids)).options(*_WHOLE))}
     return [exams[exam_id] for exam_id in ids]
 
 
@@ -122,10 +124,11 @@ def _queries(only: Filter) -> list[Select[Any]]:
         State.PARKED: with_first_delivery(DeliveryState.PARKED),
         State.DELIVERING: with_first_delivery(DeliveryState.PENDING),
         State.GRADING: exams.where(Exam.state == ExamState.GRADING),
-        State.WAITING: exams.where(Exam.due_at.is_not(None)).order_by(Exam.due_at),
+        State.WAITING: exams.where(Exam.due_at.is_not(None)).order_by(Exam.precedence, Exam.due_at),
     }
+    lacking_images = exams.where(Exam.id.in_(select(Loss.exam_id).where(~Loss.given_up)))
     if only.state is None:
-        return [*unfinished.values(), latest]
+        return [unfinished.pop(State.FAILED), lacking_images, *unfinished.values(), latest]
     return [unfinished.get(only.state, latest).where(_is_in(only.state))]
 
 
@@ -176,6 +179,12 @@ def _describe(exam: Exam, spool: Spool) -> dict[str, Any]:
         "images": exam.image_count,
         "state": _state(exam, {delivery.state for _, delivery in deliveries}),
         "error": exam.error,
+        "historical": exam.precedence == Precedence.HISTORICAL,
+        "missing": [
+            {"sop_instance_uid": loss.sop_instance_uid, "sender": loss.sender, "at": _instant(loss.at), "why": loss.why}
+            for loss in exam.losses
+            if not loss.given_up
+        ],
         "revision": exam.revision,
         "priority": exam.priority and exam.priority.value,
         "report": _report(exam.revisions[-1], spool) if exam.revisions else None,

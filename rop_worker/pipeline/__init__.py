@@ -1,1 +1,1 @@
-"""The way of an exam: intake, spool and ledger, sweeper, and the grade and deliver tasks."""
+"""The way of an exam: receive, grade, issue and deliver."""

@@ -1,43 +1,50 @@
 """Tells copies of one photograph from each other, and from other photographs, without decoding them."""
 
 import hashlib
-import re
 import struct
-import unicodedata
 from collections.abc import Iterator
 from concurrent.futures import Future
+from pathlib import Path
 
 from pydicom import Dataset
 from pydicom.encaps import generate_fragments, parse_basic_offsets
+from pydicom.tag import Tag
 
-from dicom_node import DicomError, Header
-from dicom_node.objects.dataset import PixelData, parse, text
-from rop_worker.ledger.tables import Correction, Image
+from dicom_node import DicomError, Header, Kind
+from dicom_node.objects.dataset import PixelData, attribute, parse, text
+from rop_worker.ledger import Correction, Image
+from rop_worker.records.infants import details_of, differing_details
 
-DETAILS = ("name", "born", "sex")  # The labels that describe the infant.
+_META_END = slice(140, 144)  # Where a file gives the length of its file meta.
 
 
 def digest_of(file: bytes) -> str:
-    """Without the file meta, which is the receiver's and changes with its version."""
-    return hashlib.sha256(memoryview(file)[144 + int.from_bytes(file[140:144], "little") :]).hexdigest()
+    """The SHA-256 of an object without its file meta, which is the receiver's and changes with its version."""
+    start = _META_END.stop + int.from_bytes(file[_META_END], "little")
+    return hashlib.sha256(memoryview(file)[start:]).hexdigest()
+
+
+def is_intact(path: Path, image: Image) -> bool:
+    """Whether an image's file still holds what was received. Raises OSError if it cannot be read."""
+    with path.open("rb") as file:
+        start = file.read(_META_END.stop)
+        file.seek(_META_END.stop + int.from_bytes(start[_META_END], "little"))
+        return start[128:132] == b"DICM" and image.checksum in (None, hashlib.file_digest(file, "sha256").hexdigest())
 
 
 def describe_copy(file: bytes, dataset: Dataset, header: Header, found: PixelData | None, digest: Future[str]) -> Image:
     """A row for the object, as yet in no exam. `digest` is waited for only once the pixels have been hashed."""
-    hashed = _pixels(found, dataset, header) if found else _parse_pixels(file, header)
-    pixels, coding = hashed or (digest.result(), "unreadable")
+    hashed = _pixels(found, dataset, header) if found else None
+    pixels, coding = hashed or (_document_digest(dataset) or digest.result(), "unreadable")
     return Image(
         sop_instance_uid=header.sop_instance_uid,
         digest=digest.result(),
+        checksum=digest.result(),
         size=len(file),
+        frames=header.frames if header.kind is Kind.STILL_IMAGE else 1,
         pixels=pixels,
         coding=coding,
-        labels={
-            "sides": "".join(side or "?" for side in header.lateralities),
-            "name": _token(text(dataset, "PatientName").partition("=")[0]),
-            "born": _token(text(dataset, "PatientBirthDate")),
-            "sex": _token(text(dataset, "PatientSex")[:1]),
-        },
+        labels={"sides": "".join(side or "?" for side in header.lateralities), **details_of(header)},
     )
 
 
@@ -47,24 +54,12 @@ def difference(earlier: Image, later: Image) -> Correction:
         return Correction.IDENTITY
     if earlier.labels["sides"] != later.labels["sides"]:
         return Correction.SIDE
-    pairs = ((earlier.labels[detail], later.labels[detail]) for detail in DETAILS)
-    return Correction.DETAILS if any(old and new and old != new for old, new in pairs) else Correction.NONE
+    return Correction.DETAILS if differing_details([earlier.labels, later.labels]) else Correction.NONE
 
 
-def _token(detail: str) -> str:
-    """Equal for spellings that differ in case or punctuation. The ledger has no use for the detail itself."""
-    letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", detail).casefold())
-    return letters and hashlib.sha256(letters.encode()).hexdigest()[:16]
-
-
-def _parse_pixels(file: bytes, header: Header) -> tuple[str, str] | None:
-    try:
-        dataset = parse(file, pixels=True)
-    except DicomError:
-        return None
-    if not isinstance(data := dataset.get("PixelData"), bytes):
-        return None
-    return _pixels(PixelData(data, dataset["PixelData"].is_undefined_length), dataset, header)
+def _document_digest(dataset: Dataset) -> str | None:
+    document = attribute(dataset, Tag("EncapsulatedDocument"))
+    return hashlib.sha256(document).hexdigest() if isinstance(document, bytes) else None
 
 
 def _pixels(pixels: PixelData, dataset: Dataset, header: Header) -> tuple[str, str] | None:

@@ -6,8 +6,13 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Protocol, Self, TypeVar
 
 from dicom_node import Header
+from rop_worker.ledger.tables import Precedence
+from rop_worker.records.infants import is_same_id
 
 _ACROSS_MIDNIGHT = timedelta(hours=2)  # Images this close together are one visit, whatever their dates.
+_CURRENT = timedelta(days=2)
+_YEAR, _MONTH = timedelta(days=365), timedelta(days=30)
+_YOUNGEST_SCREENED, _OLDEST_SCREENED = timedelta(weeks=2), 2 * _YEAR
 
 
 class ExamLike(Protocol):
@@ -59,9 +64,21 @@ def taken_at(header: Header) -> datetime | None:
     return datetime.combine(day, time(12), UTC)
 
 
+def precedence_of(header: Header, today: date) -> Precedence:
+    """How pressing an image is by its dates. A wrong clock or a mistyped birth date alone never makes it historical."""
+    taken = taken_at(header)
+    if taken is None or today - taken.date() <= _CURRENT:
+        return Precedence.CURRENT
+    born = header.birth_date
+    is_consistent = born is not None and _YOUNGEST_SCREENED <= taken.date() - born <= _OLDEST_SCREENED
+    if born and is_consistent and today - born > _YEAR and today - taken.date() > _MONTH:
+        return Precedence.HISTORICAL
+    return Precedence.DATED_EARLIER
+
+
 def is_same_patient(one: ExamLike, other: ExamLike) -> bool:
-    """Whether the IDs agree. An issuer that only one has is no difference, since a PACS may add or drop it."""
-    return one.patient_id == other.patient_id and len({one.issuer, other.issuer} - {""}) < 2
+    """Whether two exams name one patient."""
+    return is_same_id((one.patient_id, one.issuer), (other.patient_id, other.issuer))
 
 
 def join_exam(exams: Iterable[E], key: ExamKey) -> E | None:
@@ -107,7 +124,3 @@ def sharing_a_study(exams: Iterable[E]) -> set[E]:
 def _is_same_visit(exam: ExamLike, key: ExamKey) -> bool:
     is_near = exam.taken_at - _ACROSS_MIDNIGHT < key.taken_at < exam.last_taken_at + _ACROSS_MIDNIGHT
     return is_near or exam.visit == key.visit
-
-
-def is_same_visit(first: datetime, taken: datetime) -> bool:
-    return first.date() == taken.date() or abs(first - taken) < _ACROSS_MIDNIGHT

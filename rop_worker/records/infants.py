@@ -1,40 +1,77 @@
-"""When two exams are of one infant."""
+"""When two images or two exams are of one infant."""
 
+import hashlib
 import re
+import unicodedata
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, time
-from typing import Self
 
-from pydicom import Dataset
+from dicom_node import Header
 
-from reports.subject import birth_date, examined, header_text, parse_sex
+DETAILS = ("name", "born", "sex")
+Details = Mapping[str, str]
+"""A token for each of DETAILS, which is empty where the header has none."""
+
+NOT_COMPARED = "Another exam under this patient ID has another birth date or name, and is not compared with this one."
+_SHARED_STUDY = "Its study also holds another patient's images: check that it is this infant's."
 
 
 @dataclass(frozen=True, repr=False)
-class Sighting:
-    """An infant, as one exam's header names them."""
+class InfantIdentity:
+    """An infant, as one exam names them."""
 
-    infant: tuple[str, str, date]  # Patient ID, issuer and birth date. All must agree.
-    when: datetime
-    name: str
-    sex: str
+    patient_id: str
+    issuer: str
+    details: Details
 
-    @classmethod
-    def of(cls, header: Dataset | None) -> Self | None:
-        """None if the exam cannot be matched, or cannot be placed in time."""
-        if header is None:
-            return None
-        patient, born, (day, clock) = header_text(header, "PatientID"), birth_date(header), examined(header)
-        if not (patient and born and day):
-            return None
-        name = re.sub(r"[\W_]", "", header_text(header, "PatientName").partition("=")[0].casefold())
-        infant = patient, header_text(header, "IssuerOfPatientID"), born
-        return cls(infant, datetime.combine(day, clock or time()), name, parse_sex(header_text(header, "PatientSex")))
+    def has_same_id(self, other: "InfantIdentity") -> bool:
+        """Whether one ID names both."""
+        return bool(self.patient_id) and is_same_id((self.patient_id, self.issuer), (other.patient_id, other.issuer))
 
-    def doubt(self, other: "Sighting") -> str:
-        """Newborns are renamed, but twins are also filed under one ID."""
-        pairs = {"name": (self.name, other.name), "sex": (self.sex, other.sex)}
-        differing = " and ".join(
-            detail for detail, (ours, theirs) in pairs.items() if ours and theirs and ours != theirs
-        )
-        return differing and f"Filed under another {differing}: check that it is this infant's."
+    def is_same_infant(self, other: "InfantIdentity") -> bool:
+        """Whether the ID agrees, and the birth date or, failing that, the name does not contradict it."""
+        both_born = self.details["born"] and other.details["born"]
+        deciding = "born" if both_born else "name"
+        return self.has_same_id(other) and deciding not in differing_details([self.details, other.details])
+
+    def doubt(self, other: "InfantIdentity", *, shared_study: bool) -> str:
+        """Why another exam of this infant may not be theirs. Newborns are renamed, but twins also share an ID."""
+        if differing := " and ".join(differing_details([self.details, other.details])):
+            return f"Filed under another {differing}: check that it is this infant's."
+        if not any(self.details[detail] and other.details[detail] for detail in ("name", "born")):
+            return "Matched by the patient ID alone: check that it is this infant's."
+        return _SHARED_STUDY if shared_study else ""
+
+
+def is_same_id(one: tuple[str, str], other: tuple[str, str]) -> bool:
+    """Whether two pairs of ID and issuer agree. An issuer that only one has is no difference: a PACS may add it."""
+    return one[0] == other[0] and len({one[1], other[1]} - {""}) < 2
+
+
+def details_of(header: Header) -> dict[str, str]:
+    """Tokens that are equal for spellings that differ in case or punctuation."""
+    born = f"{header.birth_date:%Y%m%d}" if header.birth_date else ""
+    return {"name": _token(header.patient_name.partition("=")[0]), "born": _token(born), "sex": _token(header.sex)}
+
+
+def differing_details(several: Iterable[Details]) -> list[str]:
+    """The details on which these contradict each other."""
+    several = list(several)
+    return [detail for detail in DETAILS if len({each[detail] for each in several} - {""}) > 1]
+
+
+def identity_flags(patient_id: str, details: Iterable[Details], *, shared_study: bool) -> list[str]:
+    """Why the reader should check that an exam's images are all of one known infant."""
+    flags = []
+    if shared_study:
+        flags.append("This study also holds images of another patient ID. Check that these images are of this infant.")
+    if differing_details(details):
+        flags.append("The images differ in name, birth date or sex. Check that they are all of this infant.")
+    if not patient_id:
+        flags.append("The images carry no patient ID.")
+    return flags
+
+
+def _token(detail: str) -> str:
+    letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", detail).casefold())
+    return letters and hashlib.sha256(letters.encode()).hexdigest()[:16]

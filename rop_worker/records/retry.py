@@ -6,9 +6,20 @@ from sqlalchemy import delete, select, true, update
 from sqlalchemy.orm import Session
 
 from rop_worker.errors import UserError
-from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Hold, Ledger, Outbox, Revision, now
+from rop_worker.ledger import (
+    Delivery,
+    DeliveryState,
+    Exam,
+    ExamState,
+    Hold,
+    Image,
+    Ledger,
+    Outbox,
+    Revision,
+    find_exam,
+    now,
+)
 from rop_worker.ledger.tables import ORIGINAL
-from rop_worker.monitoring.status import find_exam
 
 
 def try_now(ledger: Ledger, exam_id: str | None) -> str:
@@ -16,14 +27,17 @@ def try_now(ledger: Ledger, exam_id: str | None) -> str:
     with ledger.write() as session:
         chosen = true() if exam_id is None else Exam.id == find_exam(session, exam_id)
         failed = update(Exam).where(chosen, Exam.error.is_not(None), Exam.due_at.is_not(None))
-        exams = session.connection().execute(failed.values(due_at=now())).rowcount
+        exams = set(session.scalars(failed.values(due_at=now()).returning(Exam.id)))
+        ungraded = update(Image).where(Image.due_at.is_not(None), Image.failures > 0)
+        ungraded = ungraded.where(Image.exam_id.in_(select(Exam.id).where(chosen)))
+        exams |= set(session.scalars(ungraded.values(due_at=now()).returning(Image.exam_id)))
         stuck = update(Delivery).where(Delivery.undelivered())
         if exam_id is not None:
             stuck = stuck.where(Delivery.revision_id.in_(select(Revision.id).join(Exam).where(chosen)))
         objects = session.connection().execute(stuck.values(due_at=now())).rowcount
     if not (exams or objects):
         return "Nothing has failed or awaits delivery."
-    return f"To be tried now: {_count(exams, 'exam')} and {_count(objects, 'undelivered object')}."
+    return f"To be tried now: {_count(len(exams), 'exam')} and {_count(objects, 'undelivered object')}."
 
 
 def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
@@ -49,7 +63,7 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
             raise UserError(f"exam {exam.id[:8]} was reported while no destination was set; name one with --send-to")
         current = (d for of in exam.revisions for d in of.deliveries if d.image_id or of is revision)
         known = {(d.kind, d.image_id, d.outbox_id): d for d in current}
-        images = [] if exam.removed_at else [image.id for image in exam.images if not image.superseded]
+        images = [] if exam.removed_at else [image.id for image in exam.counted_images]
         objects = [*((kind, None) for kind in revision.objects), *((ORIGINAL, image_id) for image_id in images)]
         wanted = [(kind, image_id, to.id) for to in outboxes for kind, image_id in objects if kind in to.objects]
         if not wanted:
@@ -76,6 +90,22 @@ def give_up(ledger: Ledger, exam_id: str | None, destinations: Collection[str]) 
     return f"{_count(len(deliveries), 'object')} will not be delivered to {', '.join(destinations)}."
 
 
+def stop_waiting(ledger: Ledger, exam_id: str) -> str:
+    """Accept that an exam's lost or unreadable images will not come. Its report still lists them as not graded."""
+    with ledger.write() as session:
+        exam = _lock(session, exam_id)
+        losses = [loss for loss in exam.losses if not loss.given_up]
+        images = [image for image in exam.counted_images if image.error]
+        if not (losses or images):
+            raise UserError(f"exam {exam.id[:8]} lacks no image; to give up a destination, name it with --send-to")
+        for loss in losses:
+            loss.given_up = True
+        for image in images:
+            image.due_at, image.error, image.failures = None, None, max(image.failures, 1)
+        exam.reopen()
+        return f"Exam {exam.id[:8]} no longer waits for {_count(len(losses) + len(images), 'image')}."
+
+
 def regrade(ledger: Ledger, exam_id: str) -> str:
     """Grade every image afresh, with the model that the workers have now, for a new revision."""
     with ledger.write() as session:
@@ -88,10 +118,10 @@ def regrade(ledger: Ledger, exam_id: str) -> str:
             )
         exam.regrades += 1
         exam.attempts = 0
-        for image in exam.images:
-            image.attempts = 0
+        for image in exam.counted_images:
+            image.grade_again()
         # An exam that is still arriving keeps its quiet period.
-        exam.reopen(now() if exam.error or exam.due_at is None else exam.due_at)
+        exam.reopen(now() if exam.error else None)
         return f"Exam {exam.id[:8]} will be graded again."
 
 

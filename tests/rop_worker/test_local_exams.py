@@ -1,70 +1,105 @@
+import json
+import os
 from datetime import datetime
 
-import numpy as np
+import pytest
+from PIL import Image
 from pydicom import uid
+from typer.testing import CliRunner
 
-from dicom_node import ophthalmic_photograph
-from reports import result_of
-from rop_worker.local_exams import ExamsSoFar, grade_exams, group_into_exams
-from tests.support.findings import R, header, healthy_eye, report_of, ridge
+from rop_worker.cli import app
+from rop_worker.local_exams import find_exams
+from rop_worker.pipeline.grade import supervisor
+from tests.support.fake_grader import Shows, load_grader, picture
+from tests.support.pipeline import changed, healthy, photograph
 
 
-def names(exams):
-    return sorted(sorted(file.path.name for file in files) for files in exams)
+def save(folder, files):
+    for name, content in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes):
+            path.write_bytes(content)
+        elif content is None:
+            Image.fromarray(picture()).save(path, "PNG")
+        else:
+            content.save_as(path)
+
+
+def names(*paths, each=False, passed_over=lambda _: None):
+    exams = find_exams(paths, each=each, passed_over=passed_over)
+    return sorted(sorted(file.path.name for file in exam.files) for exam in exams)
+
+
+@pytest.fixture
+def grade(monkeypatch):
+    monkeypatch.setattr(supervisor, "load_grader", load_grader)
+    usual = os.umask(0o022)
+
+    def run(*arguments):
+        result = CliRunner().invoke(app, ["grade", "--json", *map(str, arguments)], catch_exceptions=False)
+        return [json.loads(line) for line in result.stdout.splitlines()]
+
+    yield run
+    os.umask(usual)
 
 
 def test_photographs_of_two_folders_are_never_one_infant(tmp_path):
-    for name in ("one/left/a.jpg", "one/right/b.jpg", "two/c.jpg"):
-        (tmp_path / name).parent.mkdir(parents=True)
-        (tmp_path / name).touch()
-    assert names(group_into_exams([tmp_path], each=False)) == [["a.jpg", "b.jpg"], ["c.jpg"]]
-    assert names(group_into_exams([tmp_path], each=True)) == [["a.jpg"], ["b.jpg"], ["c.jpg"]]
-    assert names(group_into_exams([tmp_path / "one/left/a.jpg", tmp_path / "two/c.jpg"], each=False)) == [
-        ["a.jpg", "c.jpg"]
-    ]
+    save(tmp_path, dict.fromkeys(("one/left/a.jpg", "one/right/b.jpg", "two/c.jpg")))
+    assert names(tmp_path) == [["a.jpg", "b.jpg"], ["c.jpg"]]
+    assert names(tmp_path, each=True) == [["a.jpg"], ["b.jpg"], ["c.jpg"]]
+    assert names(tmp_path / "one/left/a.jpg", tmp_path / "two/c.jpg") == [["a.jpg", "c.jpg"]]
 
 
-def test_dicom_files_go_by_patient_and_an_unreadable_one_joins_its_neighbours(tmp_path):
-    for name, patient in (("x/a.dcm", "1"), ("y/b.dcm", "1"), ("y/c.dcm", "2")):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        image = ophthalmic_photograph(np.zeros((8, 8, 3), np.uint8), laterality="R")
-        image.PatientID, image.StudyInstanceUID = patient, "1.2.3"
-        image.save_as(tmp_path / name, enforce_file_format=True)
-    (tmp_path / "x" / "broken.dcm").write_bytes(b"junk")
-    assert names(group_into_exams([tmp_path], each=False)) == [["a.dcm", "b.dcm", "broken.dcm"], ["c.dcm"]]
+def test_a_file_that_cannot_be_graded_counts_against_each_exam_that_it_may_be_of(tmp_path):
+    one, two = photograph(patient_id="1"), photograph(patient_id="2")
+    save(tmp_path, {"x/a": one, "x/b": two, "x/broken": b"\0junk"})
+    save(tmp_path, {"y/dicom/c": photograph(patient_id="3"), "y/clips/clip": b"\0junk", "z/alone": b"\0junk"})
+    assert names(tmp_path) == [["a", "broken"], ["alone"], ["b", "broken"], ["c", "clip"]]
 
 
-def test_raw_data_is_listed_as_not_graded_in_its_exam_and_a_document_is_passed_over(tmp_path):
-    fields = {"laterality": "R", "patient_id": "1", "study_uid": "2.25.1"}
-    ophthalmic_photograph(np.zeros((8, 8, 3), np.uint8), **fields).save_as(tmp_path / "a.dcm")
-    for name, sop_class in (("raw.dcm", uid.RawDataStorage), ("pdf.dcm", uid.EncapsulatedPDFStorage)):
-        other = ophthalmic_photograph(np.zeros((8, 8, 3), np.uint8), **fields)
-        other.SOPClassUID = other.file_meta.MediaStorageSOPClassUID = sop_class
+def test_a_photograph_joins_the_one_dicom_exam_in_its_folder(tmp_path):
+    save(tmp_path, {"x/a": photograph(patient_id="1"), "x/b.png": None})
+    save(tmp_path, {"y/c": photograph(patient_id="2"), "y/d": photograph(patient_id="3"), "y/e.png": None})
+    assert names(tmp_path) == [["a", "b.png"], ["c"], ["d"], ["e.png"]]
+
+
+def test_raw_data_stays_in_its_exam_and_a_text_is_passed_over_aloud(tmp_path):
+    save(tmp_path, {"a.dcm": photograph(), "notes.txt": b"Dilated at nine."})
+    for name, sop_class in (("raw.dcm", uid.RawDataStorage), ("sr.dcm", uid.BasicTextSRStorage)):
+        other = changed(photograph(), SOPClassUID=sop_class)
         del other.PixelData, other.Rows, other.Columns
-        other.save_as(tmp_path / name)
-    assert names(group_into_exams([tmp_path], each=False)) == [["a.dcm", "raw.dcm"]]
-    (frame,) = next(grade_exams(group_into_exams([tmp_path / "raw.dcm"], each=False), supervisor=None))
-    assert frame.findings.refusal.unseen
+        save(tmp_path, {name: other})
+    passed_over = []
+    assert names(tmp_path, passed_over=passed_over.append) == [["a.dcm", "raw.dcm"]]
+    assert sorted(path.name for path in passed_over) == ["notes.txt", "sr.dcm"]
 
 
 def test_an_exam_stays_whole_across_midnight_and_the_next_day_is_another(tmp_path):
-    for name, day, hour, minute in (("a.dcm", 20, 0, 5), ("b.dcm", 19, 23, 55), ("c.dcm", 20, 9, 0)):
-        fields = {"patient_id": "1", "study_uid": "2.25.1", "acquired_at": datetime(2026, 2, day, hour, minute)}
-        ophthalmic_photograph(np.zeros((8, 8, 3), np.uint8), laterality="R", **fields).save_as(tmp_path / name)
-    assert names(group_into_exams([tmp_path], each=False)) == [["a.dcm", "b.dcm"], ["c.dcm"]]
+    times = {"a": (19, 21, 0), "b": (19, 23, 55), "c": (20, 0, 5), "e": (20, 9, 0)}
+    save(tmp_path, {name: photograph(acquired_at=datetime(2026, 2, *time)) for name, time in times.items()})
+    untimed = changed(photograph(acquired_at=datetime(2026, 2, 19, 23, 50)), AcquisitionDateTime="20260220")
+    untimed.ContentDate, untimed.ContentTime = "20260220", ""
+    save(tmp_path, {"d": untimed})
+    assert names(tmp_path) == [["a", "b", "c", "d"], ["e"]]
 
 
-def test_an_infants_exams_are_graded_oldest_first_and_become_each_others_history(tmp_path):
-    for name, day in (("a.dcm", 19), ("b.dcm", 5)):
-        image = ophthalmic_photograph(
-            np.zeros((8, 8, 3), np.uint8), laterality="R", patient_id="1", acquired_at=datetime(2026, 2, day)
-        )
-        image.save_as(tmp_path / name, enforce_file_format=True)
-    assert [files[0].path.name for files in group_into_exams([tmp_path], each=False)] == ["b.dcm", "a.dcm"]
+def test_two_named_infants_without_an_id_or_a_study_are_two_exams(tmp_path):
+    for name in "ab":
+        image = photograph(patient_id="", patient_name=f"Infant^{name}", series_uid=f"2.25.{ord(name)}")
+        del image.StudyInstanceUID
+        save(tmp_path, {name: image})
+    assert names(tmp_path) == [["a"], ["b"]]
 
-    so_far = ExamsSoFar()
-    so_far.add(report_of(healthy_eye(R), header=header(StudyDate="20260205")))
-    assert so_far.add(report_of([ridge("a", R)], header=header(PatientID="TWIN"))).history == ()
-    assert result_of(so_far.add(report_of([ridge("a", R)])))["worsening"] == [
-        "Right eye, since 2026-02-05: from no ROP seen to stage 2"
-    ]
+
+def test_twins_are_flagged_and_reports_are_private(tmp_path, grade):
+    save(tmp_path, {f"in/{twin}": photograph(patient_id=twin) for twin in "ab"})
+    results = grade(tmp_path / "in", "--out", tmp_path / "out")
+    assert ["another patient ID" in result["flags"][0] for result in results] == [True, True]
+    assert [path.stat().st_mode & 0o077 for path in (tmp_path / "out").iterdir()] == [0] * 4
+
+
+def test_an_infants_exams_are_graded_oldest_first_and_become_each_others_history(tmp_path, grade):
+    save(tmp_path, {f"a{number}": image for number, image in enumerate(healthy())})
+    earlier = {"study_uid": "2.25.2", "acquired_at": datetime(2026, 2, 5), "issuer": "HERE"}
+    save(tmp_path, {"b": photograph("R", Shows.STAGE_THREE, **earlier)})
+    assert [result["priority"] for result in grade(tmp_path, "--out", tmp_path / "out")] == ["urgent", "review"]

@@ -13,7 +13,7 @@ from pypdf import PdfReader
 from sqlalchemy import select, update
 
 from dicom_node import Association, Received, ophthalmic_photograph
-from rop_worker.config.destinations import Route
+from rop_worker.config.destinations import Destination
 from rop_worker.config.site import Site
 from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, now, open_ledger
 from rop_worker.ledger.outboxes import open_outboxes
@@ -22,11 +22,11 @@ from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.status import read_status
 from rop_worker.pipeline.deliver.channels import open_channel
 from rop_worker.pipeline.deliver.task import DeliverTask
-from rop_worker.pipeline.grade.early import EarlyGrading
 from rop_worker.pipeline.grade.task import GradeTask
+from rop_worker.pipeline.issue.task import IssueTask
 from rop_worker.pipeline.receive.intake import Intake
 from rop_worker.pipeline.runtime.broker import Queue
-from rop_worker.pipeline.runtime.sweeper import Sweeper, due_exams
+from rop_worker.pipeline.runtime.sweeper import Sweeper
 from tests.support.fake_grader import Shows, picture
 
 _seeds = itertools.count()
@@ -41,6 +41,14 @@ def photograph(side="R", shows=Shows.NORMAL, **fields):
         "acquired_at": datetime(2026, 2, 19, 9, 30),
     }
     return ophthalmic_photograph(picture(shows, next(_seeds)), laterality=side, **(usual | fields))
+
+
+def healthy(**fields):
+    return [photograph(side, **fields) for side in "RRRLLL"]
+
+
+def refusals(exam):
+    return sorted(image["refusal"] or "" for eye in exam["result"]["eyes"] for image in eye["images"])
 
 
 def changed(dataset, **attributes):
@@ -80,21 +88,18 @@ class Pipeline:
         self.outboxes = {}
 
     def send_to(self, *urls):
-        self.outboxes = open_outboxes(self.ledger, [Route.parse(url) for url in urls])
+        self.outboxes = open_outboxes(self.ledger, [Destination.parse(url) for url in urls])
 
     def receive(self, *datasets, close=True, caller="only"):
         for dataset in datasets:
             data = dataset if isinstance(dataset, bytes) else encoded(dataset)
-            self.intake.on_store(Received(association(caller), "", "", "", data))
+            uids = ("", "") if isinstance(dataset, bytes) else (dataset.SOPClassUID, dataset.SOPInstanceUID)
+            self.intake.on_store(Received(association(caller), *uids, "", data))
         if close:
             self.intake.on_close(association(caller))
 
-    def due(self, queue=Queue.GRADE):
-        """The ids that a sweep publishes, without those for early grading."""
-        due = due_exams(self.ledger)
-        return [row_id for row_id in self.published(queue) if queue is Queue.DELIVER or row_id in due]
-
-    def published(self, queue=Queue.GRADE):
+    def due(self, queue=Queue.ISSUE):
+        """The ids that a sweep publishes."""
         published = []
 
         class Recorder:
@@ -107,16 +112,23 @@ class Pipeline:
         Sweeper(self.ledger, Recorder(), self.outboxes).sweep()
         return published
 
-    def grade(self, *exam_ids):
-        common = self.settings, self.ledger, self.spool, self.supervisor, self.metrics
-        task = GradeTask(*common, list(self.outboxes), Site.from_settings(self.settings), lambda: None)
+    def grader(self):
+        return GradeTask(self.settings, self.ledger, self.spool, self.supervisor, self.metrics, threading.Event())
+
+    def grade_images(self):
+        while due := self.due(Queue.GRADE):
+            assert self.grader()(due[0])
+
+    def issue(self, *exam_ids):
+        site = Site.from_settings(self.settings)
+        task = IssueTask(self.settings, self.ledger, self.spool, self.metrics, site, list(self.outboxes))
         for exam_id in exam_ids or self.due():
             task(exam_id)
 
-    def grade_early(self, *exam_ids):
-        task = EarlyGrading(self.settings, self.ledger, self.spool, self.supervisor, self.metrics, threading.Event())
-        for exam_id in exam_ids or self.published():
-            task(exam_id)
+    def grade(self, *exam_ids):
+        """Grade every image that is due, and report each exam that is then ready."""
+        self.grade_images()
+        self.issue(*exam_ids)
 
     def deliver(self):
         channels = {key: open_channel(route, self.settings) for key, route in self.outboxes.items()}
@@ -128,15 +140,8 @@ class Pipeline:
         past = now() - timedelta(seconds=1)
         with self.ledger.write() as session:
             session.execute(update(Exam).where(Exam.due_at.is_not(None)).values(due_at=past))
+            session.execute(update(Image).where(Image.due_at.is_not(None)).values(due_at=past))
             session.execute(update(Delivery).values(due_at=past))
-
-    def pause(self, seconds=1):
-        """As if every image had come this much earlier, with no deadline any nearer."""
-        with self.ledger.write() as session:
-            for exam in session.scalars(select(Exam)):
-                exam.last_received_at -= timedelta(seconds=seconds)
-            for image in session.scalars(select(Image)):
-                image.received_at -= timedelta(seconds=seconds)
 
     def deliver_unseen(self, days_ago=0):
         """Mark everything as delivered, with no PACS, and move the whole past back."""

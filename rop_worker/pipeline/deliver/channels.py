@@ -13,12 +13,12 @@ from dicom_node import Outcome, Result, Timeouts, echo, store
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.scu.calling import NoAssociationError
 from dicom_node.scu.commitment import Commitment, request_commitment
-from dicom_node.scu.folder import probe_folder, store_in_folder
+from rop_worker.pipeline.deliver.folder import probe_folder, store_in_folder
 from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS
 from dicom_node.scu.sender import accepted_classes
 from dicom_node.scu.stow import WebService
 from dicom_node.tls import TlsError, client_context
-from rop_worker.config.destinations import Route, Way
+from rop_worker.config.destinations import Destination, Way
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 
@@ -31,7 +31,7 @@ class Parcel:
 
 @dataclass(frozen=True)
 class Channel(ABC):
-    route: Route
+    destination: Destination
 
     @abstractmethod
     def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
@@ -58,10 +58,10 @@ class DimseChannel(Channel):
 
     def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
         sources = [parcel.source for parcel in parcels]
-        return store(self.route.node, sources, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls)
+        return store(self.destination.node, sources, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls)
 
     def probe(self) -> Outcome:
-        return echo(self.route.node, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls)
+        return echo(self.destination.node, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls)
 
     def request_commitment(
         self,
@@ -71,7 +71,7 @@ class DimseChannel(Channel):
         wait_while: Callable[[], bool],
     ) -> Outcome:
         return request_commitment(
-            self.route.node,
+            self.destination.node,
             transaction_uid,
             objects,
             on_answer,
@@ -83,20 +83,20 @@ class DimseChannel(Channel):
 
     def check(self) -> str:
         self._require_answer()
-        newer = [] if self.route.options.get("sr") == "enhanced" else [uid.ComprehensiveSRStorage]
+        newer = [] if self.destination.options.get("sr") == "enhanced" else [uid.ComprehensiveSRStorage]
         classes = {
             "pdf": [uid.EncapsulatedPDFStorage],
             "sr": [*newer, uid.EnhancedSRStorage],
             "key": [uid.SecondaryCaptureImageStorage],
         }
-        needs = [classes[kind] for kind in self.route.objects if kind in classes]  # The camera picks the images'.
-        needs += [[STORAGE_COMMITMENT]] * self.route.commits
+        needs = [classes[kind] for kind in self.destination.objects if kind in classes]  # The camera picks the images'.
+        needs += [[STORAGE_COMMITMENT]] * self.destination.commits
         if not needs:
             return "answers C-ECHO"
         try:
             offered = [sop_class for choices in needs for sop_class in choices]
             taken = accepted_classes(
-                self.route.node, offered, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls
+                self.destination.node, offered, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls
             )
         except NoAssociationError as error:
             raise UserError(str(error)) from None
@@ -129,45 +129,47 @@ class WebChannel(Channel):
     def service(self) -> WebService:
         """Raises UserError if its secret cannot be read."""
         authorization = None
-        if token := self.route.secret("token"):
+        if token := self.destination.secret("token"):
             authorization = f"Bearer {token.strip()}"
-        elif password := self.route.secret("password"):
-            authorization = "Basic " + base64.b64encode(f"{self.route.options['user']}:{password}".encode()).decode()
-        return WebService(self.route.address, self.tls, authorization, self.timeouts)
+        elif password := self.destination.secret("password"):
+            authorization = (
+                "Basic " + base64.b64encode(f"{self.destination.options['user']}:{password}".encode()).decode()
+            )
+        return WebService(self.destination.address, self.tls, authorization, self.timeouts)
 
 
 class FolderChannel(Channel):
     def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
-        return [store_in_folder(self.route.folder, parcel.name, parcel.source) for parcel in parcels]
+        return [store_in_folder(self.destination.folder, parcel.name, parcel.source) for parcel in parcels]
 
     def probe(self) -> Outcome:
-        return probe_folder(self.route.folder)
+        return probe_folder(self.destination.folder)
 
     def check(self) -> str:
         self._require_answer()
         return "can be written to"
 
 
-def open_channel(route: Route, settings: Settings, timeouts: Timeouts = DEFAULT_TIMEOUTS) -> Channel:
+def open_channel(destination: Destination, settings: Settings, timeouts: Timeouts = DEFAULT_TIMEOUTS) -> Channel:
     """Calls nobody. Raises UserError if a certificate or secret cannot be read."""
     try:
-        tls = _tls(route, settings) if route.uses_tls else None
-        if route.way is Way.FOLDER:
-            return FolderChannel(route)
-        if route.way is Way.DIMSE:
-            return DimseChannel(route, settings.ae_title, tls, timeouts)
-        channel = WebChannel(route, tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), timeouts)
+        tls = _tls(destination, settings) if destination.uses_tls else None
+        if destination.way is Way.FOLDER:
+            return FolderChannel(destination)
+        if destination.way is Way.DIMSE:
+            return DimseChannel(destination, settings.ae_title, tls, timeouts)
+        channel = WebChannel(destination, tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), timeouts)
         channel.service()
         return channel
     except (TlsError, UserError) as error:
-        raise UserError(f"{route.address}: {error}") from None
+        raise UserError(f"{destination.address}: {error}") from None
 
 
-def _tls(route: Route, settings: Settings) -> ssl.SSLContext:
-    own = route.file("certificate")
-    certificate, key = (own, route.file("key")) if own else (settings.tls_certificate, settings.tls_key)
-    context = client_context(certificate, key, route.file("ca") or settings.tls_ca)
-    if not route.verifies:
+def _tls(destination: Destination, settings: Settings) -> ssl.SSLContext:
+    own = destination.file("certificate")
+    certificate, key = (own, destination.file("key")) if own else (settings.tls_certificate, settings.tls_key)
+    context = client_context(certificate, key, destination.file("ca") or settings.tls_ca)
+    if not destination.verifies:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
 

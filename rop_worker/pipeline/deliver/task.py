@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session, joinedload
 from dicom_node import DicomError, Outcome, Result, read_header
 from dicom_node.scu.commitment import Commitment
 from reports import Kind
-from reports.older_sr import as_enhanced_sr
+from reports.dicom.enhanced_sr import as_enhanced_sr
 from rop_clinical import Priority, rank
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import (
@@ -34,11 +34,13 @@ from rop_worker.ledger import (
     now,
 )
 from rop_worker.ledger.commitments import await_commitment, is_unanswered, record_commitment, record_failed_request
+from rop_worker.ledger.outboxes import drop_superseded
+from rop_worker.ledger.queries import delivery_is_due, outbox_is_due
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.deliver.channels import Channel, DimseChannel, Parcel
-from rop_worker.pipeline.runtime.sweeper import delivery_is_due, outbox_is_due
-from rop_worker.pipeline.runtime.watchdog import progressed
+from rop_worker.records.duplicates import is_intact
+from rop_worker.watchdog import progressed
 
 log = logging.getLogger(__name__)
 
@@ -59,12 +61,13 @@ class DeliverTask:
     channels: Mapping[str, Channel]  # By outbox id.
     stopping: threading.Event
 
-    def __call__(self, outbox_id: str) -> None:
-        if outbox_id not in self.channels:
-            return
-        with leased(self.ledger, Outbox, outbox_id, outbox_is_due()) as lease:
-            while lease and not self.stopping.is_set() and (batch := self._begin(lease, outbox_id)):
+    def __call__(self, outbox_id: str) -> bool:
+        """False if there was nothing to do."""
+        lease = Lease(self.ledger, Outbox, [outbox_id])
+        with leased(lease, outbox_is_due()) as is_ours:
+            while is_ours and not self.stopping.is_set() and (batch := self._begin(lease, outbox_id)):
                 self._send(lease, self.channels[outbox_id], batch)
+            return is_ours
 
     def _begin(self, lease: Lease, outbox_id: str) -> Sequence[Delivery]:
         """Due objects of the most pressing revision, with this attempt counted. Every report goes before any image."""
@@ -77,7 +80,11 @@ class DeliverTask:
             replaced = {"state": DeliveryState.MOVED, "error": "a corrected copy goes in its place"}
             session.execute(update(Delivery).where(due, corrected).values(replaced))
             waiting = select(Delivery).join(Revision).where(due)
-            first = session.scalar(waiting.order_by(is_image, urgency.desc(), Revision.id).limit(1))
+            most_pressing = waiting.order_by(is_image, Revision.historical, urgency.desc(), Revision.id).limit(1)
+            first = session.scalar(most_pressing)
+            while first and not first.image_id and first.revision.number < first.revision.exam.revision:
+                drop_superseded(session, first.revision.exam_id)
+                first = session.scalar(most_pressing)
             if first is None:
                 return ()
             batch = waiting.where(Revision.id == first.revision_id, is_image if first.image_id else ~is_image)
@@ -90,12 +97,15 @@ class DeliverTask:
             return deliveries
 
     def _send(self, lease: Lease, channel: Channel, deliveries: Sequence[Delivery]) -> None:
-        route = channel.route
+        destination = channel.destination
+        deliveries = [delivery for delivery in deliveries if not self._park_if_damaged(lease, delivery)]
+        if not deliveries:
+            return
         patience = _ASSOCIATION_SECONDS + sum(_IMAGE_SECONDS + d.image.size / 10**6 for d in deliveries if d.image)
         parcels = [self._parcel(delivery) for delivery in deliveries]
         srs = [index for index, delivery in enumerate(deliveries) if delivery.kind == Kind.SR]
         for index in srs:
-            if route.options.get("sr") == "enhanced":
+            if destination.options.get("sr") == "enhanced":
                 parcels[index] = _older(parcels[index])
         with self.metrics.step_seconds.labels("deliver").time():
             outcomes, away = self._store(channel, parcels, patience)
@@ -103,8 +113,8 @@ class DeliverTask:
                 if outcomes[index].class_refused and (older := _older(parcels[index])) is not parcels[index]:
                     progressed(patience)
                     parcels[index], (outcomes[index],) = older, channel.store([older])
-        transaction_uid = f"2.25.{uuid.uuid4().int}" if route.commits else None
-        entries = [_entry(route.address, *pair) for pair in zip(deliveries, parcels, strict=True)]
+        transaction_uid = f"2.25.{uuid.uuid4().int}" if destination.commits else None
+        entries = [_entry(destination.address, *pair) for pair in zip(deliveries, parcels, strict=True)]
         with lease.write() as session:
             for delivery, entry, outcome in zip(deliveries, entries, outcomes, strict=True):
                 current = session.get_one(Delivery, delivery.id, with_for_update=True)
@@ -123,9 +133,22 @@ class DeliverTask:
         if transaction_uid and stored and isinstance(channel, DimseChannel):
             self._ask_for_commitment(lease, channel, transaction_uid, stored)
 
+    def _park_if_damaged(self, lease: Lease, delivery: Delivery) -> bool:
+        """A PACS keeps the first copy of a UID that it gets, so a damaged image waits for its resend."""
+        image = delivery.image
+        with suppress(OSError):  # Sending it will name the fault.
+            if image and not is_intact(self.spool.image(image.exam_id, image.digest), image):
+                with lease.write() as session:
+                    row = session.get_one(Delivery, delivery.id)
+                    row.state, row.error = DeliveryState.PARKED, "its file in the data folder is damaged; send it again"
+                return True
+        return False
+
     def _time_exam(self, session: Session, before: Delivery) -> None:
         """Only a first report's first arrival: a regrade or a resend says nothing of how long exams take."""
-        if before.revision.number == 1 and not (before.image_id or before.delivered_at or before.uncommitted):
+        if before.revision.number == 1 and not (
+            before.image_id or before.delivered_at or before.uncommitted or before.revision.historical
+        ):
             received = session.get_one(Image, before.revision.last_image_id).received_at
             self.metrics.exam_seconds.labels("delivered").observe((now() - received).total_seconds())
 
@@ -193,7 +216,7 @@ class DeliverTask:
     def _ask_for_commitment(
         self, lease: Lease, channel: DimseChannel, transaction_uid: str, stored: Sequence[tuple[str, str]]
     ) -> None:
-        hold = _SAME_ASSOCIATION_SECONDS if channel.route.options["commit"] == "same" else 0
+        hold = _SAME_ASSOCIATION_SECONDS if channel.destination.options["commit"] == "same" else 0
         deadline = time.monotonic() + min(hold, self.settings.commitment_seconds)
 
         def on_answer(answer: Commitment) -> None:

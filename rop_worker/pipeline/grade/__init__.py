@@ -1,1 +1,1 @@
-"""The second step: from an exam's images to a revision of its report."""
+"""The second step: from each stored image to its findings."""

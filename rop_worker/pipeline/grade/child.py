@@ -12,25 +12,25 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
-from dicom_node import MAX_FRAME_PIXELS, OverLimitError, UndecodableError, read_frames
+from dicom_node import DamagedError, DicomError, OverLimitError, read_frames
 from rop_clinical import Laterality, Refusal
-from rop_worker.errors import UserError
+from rop_worker.errors import UserError, describe
 from rop_worker.grading.results import GradedImage
 from rop_worker.monitoring.logs import configure_logging, current_exam
-from rop_worker.photographs import read_photograph
+from rop_worker.photographs import read_photographs
 
 log = logging.getLogger(__name__)
 
-_Frame = tuple[NDArray[np.uint8], str, Laterality | None]
+_Input = tuple[NDArray[np.uint8], str, Laterality | None]
 
 
 class FrameGrader(Protocol):
@@ -43,7 +43,7 @@ class FrameGrader(Protocol):
     @property
     def in_flight(self) -> int: ...
 
-    def grade_many(self, frames: Iterable[_Frame]) -> Iterator[GradedImage]: ...
+    def grade_many(self, frames: Iterable[_Input]) -> Iterator[GradedImage]: ...
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Reply(BaseModel):
 
     version: str | None = None  # At start: the model has loaded,
     in_flight: int = 1  # and grades this many frames at once,
-    fault: str | None = None  # or why it has not.
+    fault: str | None = None  # or why it has not. To a request: why its file cannot be read.
     graded: GradedImage | None = None  # To a request: the result,
     refusal: Refusal | None = None  # or why there is none.
     is_end: bool = False  # Of the job.
@@ -74,8 +74,8 @@ def run(connection: Connection, load_grader: Callable[[], FrameGrader], log_form
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A decoder's chatter must not end up in a command's output.
+    os.nice(5)  # Receiving and reporting go before grading, which fills every core.
     configure_logging("warning", log_format)
-    Image.MAX_IMAGE_PIXELS = MAX_FRAME_PIXELS // 2  # Pillow refuses at twice this.
 
     def send(reply: Reply) -> None:
         connection.send_bytes(reply.model_dump_json().encode())
@@ -101,21 +101,20 @@ def run(connection: Connection, load_grader: Callable[[], FrameGrader], log_form
 
 
 class _Decoder:
-    """Keeps its place in a multi-frame object between requests."""
+    """Keeps its place in a file of several frames between requests."""
 
     def __init__(self) -> None:
         self._frames: Iterator[NDArray[np.uint8]] = iter(())
         self._next: tuple[Path, int] | None = None
 
     def frame(self, request: Request) -> NDArray[np.uint8]:
-        if not request.is_dicom:
-            return read_photograph(request.path)
         expected, self._next = self._next, None
         if expected != (request.path, request.index):
-            self._frames = read_frames(request.path)
-            for _ in range(request.index):
-                next(self._frames)
-        rgb = next(self._frames)
+            read = read_frames if request.is_dicom else read_photographs
+            self._frames = islice(read(request.path), request.index, None)
+        rgb = next(self._frames, None)
+        if rgb is None:
+            raise DamagedError("the file ends before this frame")
         self._next = (request.path, request.index + 1)
         return rgb
 
@@ -124,18 +123,17 @@ def _answer(
     job: Sequence[Request], decoder: _Decoder, grader: FrameGrader, is_interrupted: Callable[[], bool]
 ) -> Iterator[Reply]:
     """A frame that cannot be decoded ends the job, since it decides what else of its file is worth asking for."""
-    refusal = None
+    refusals = []
 
-    def frames() -> Iterator[_Frame]:
-        nonlocal refusal
+    def frames() -> Iterator[_Input]:
         for request in job:
             try:
                 rgb = decoder.frame(request)
-            except (OverLimitError, Image.DecompressionBombError):
-                refusal = Refusal.OVER_LIMIT
+            except DicomError as error:
+                refusals.append(Reply(refusal=refusal_for(error)))
                 return
-            except (UndecodableError, OSError):
-                refusal = Refusal.UNDECODABLE
+            except OSError as error:
+                refusals.append(Reply(refusal=Refusal.FAILED, fault=describe(error)))
                 return
             yield rgb, "", request.laterality  # The parent names the source.
             if is_interrupted():
@@ -143,9 +141,15 @@ def _answer(
 
     for graded in grader.grade_many(frames()):
         yield Reply(graded=graded)
-    if refusal:
-        yield Reply(refusal=refusal)
+    yield from refusals
     yield Reply(is_end=True)
+
+
+def refusal_for(error: DicomError) -> Refusal:
+    """The refusal of a file whose content has raised this error."""
+    if isinstance(error, OverLimitError):
+        return Refusal.OVER_LIMIT
+    return Refusal.DAMAGED if isinstance(error, DamagedError) else Refusal.UNDECODABLE
 
 
 def _die_with_parent() -> None:

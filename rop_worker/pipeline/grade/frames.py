@@ -1,9 +1,4 @@
-"""From files to a result for each of their frames, whatever is wrong with them.
-
-with Supervisor.from_settings(settings) as supervisor:
-    for frames in grade_files(supervisor, [File(path, str(path)) for path in paths]):
-        findings = [frame.findings for frame in frames]
-"""
+"""From files to a result for each of their frames, whatever is wrong with them: the service's way and `rop grade`'s."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -12,30 +7,26 @@ from dataclasses import dataclass, replace
 from itertools import chain, tee
 from pathlib import Path
 
-from dicom_node import MAX_FRAMES, Header, Kind, OverLimitError, UnreadableError, read_header
+from dicom_node import MAX_FRAMES, DicomError, Kind, UnreadableError, read_header
 from rop_clinical import ImageFindings, Laterality, Refusal
-from rop_worker.grading.results import GradedImage
-from rop_worker.photographs import PHOTOGRAPH_SUFFIXES
-from rop_worker.pipeline.grade.child import Reply, Request
+from rop_worker.errors import describe
+from rop_worker.ledger.grades import FrameResult, refused_object
+from rop_worker.photographs import count_photographs, is_photograph, refusal_of_file
+from rop_worker.pipeline.grade.child import Reply, Request, refusal_for
 from rop_worker.pipeline.grade.supervisor import ChildFailed, Supervisor
 
 _FAILED_FRAMES_PER_FILE = 2  # A frame that kills the decoder also bars the way to those after it.
+_REFUSED_KINDS = {Kind.VIDEO: Refusal.VIDEO, Kind.PHOTOGRAPHS_IN_DOCUMENT: Refusal.IN_DOCUMENT}
 
 
 @dataclass(frozen=True)
 class File:
-    """A DICOM, JPEG or PNG file."""
+    """A file of any kind, to be graded or refused."""
 
     path: Path
-    source: str = ""  # Its findings are named so, or `source#2` in a multi-frame object.
+    source: str = ""  # Its findings are named so, or `source#2` in a file of several frames.
     laterality: Laterality | None = None  # For a file that has no DICOM header to state it.
-
-
-@dataclass(frozen=True)
-class Frame:
-    number: int | None  # From 1, and only in a multi-frame object.
-    findings: ImageFindings
-    graded: GradedImage | None = None  # None if the grader never saw it; `findings.refusal` says why.
+    most_frames: int = MAX_FRAMES
 
 
 @dataclass(frozen=True)
@@ -43,28 +34,22 @@ class _Wanted:
     number: int | None
     source: str
     request: Request
+    is_external: bool = False
 
 
-_Plan = list[Frame | _Wanted]
+_Plan = list[FrameResult | _Wanted]
 
 
-def grade_files(
-    supervisor: Supervisor, files: Iterable[File], glance: Callable[[], None] | None = None
-) -> Iterator[Iterator[Frame]]:
-    """Each file's frames, to be read in order. The child works ahead, across the files.
-
-    With a `glance` the work is optional: the glance may end it by raising, and ChildFailed ends it too.
-    """
+def grade_files(supervisor: Supervisor, files: Iterable[File]) -> Iterator[Iterator[FrameResult]]:
+    """Each file's results, at least one, to be read in order. The child works ahead, across the files."""
     suspects: set[Request] = set()
 
     def answer(request: Request, following: Iterable[Request]) -> Reply:
         """Two tries: one among others and, if the child fails then, one alone to show whose fault it was."""
         if request not in suspects:
             try:
-                return supervisor.answer(request, following, glance)
+                return supervisor.answer(request, following)
             except ChildFailed as failure:
-                if glance:
-                    raise
                 suspects.update(failure.suspects)
         suspects.discard(request)
         with suppress(ChildFailed):
@@ -74,58 +59,71 @@ def grade_files(
 
     (plans,) = tee(map(_plan, files), 1)
     for plan in plans:
-        yield _frames(plan, plans, answer)
-
-
-def refused_object(source: str, header: Header, refusal: Refusal) -> list[Frame]:
-    """A whole object as not graded: one entry for each eye that it shows."""
-    sides = dict.fromkeys(side and Laterality(side) for side in header.lateralities) or {None: None}
-    return [
-        Frame(None, ImageFindings(source if len(sides) == 1 else f"{source}#{side or 'unknown'}", side, refusal))
-        for side in sides
-    ]
+        yield _results(plan, plans, answer)
 
 
 def _plan(file: File) -> _Plan:
-    """What to ask the child for, or the result if the header settles it."""
-    path, source = file.path, file.source
-    if path.suffix.lower() in PHOTOGRAPH_SUFFIXES:
-        return [_Wanted(None, source, Request(path, False, 0, file.laterality))]
+    """What to ask the child for, or the result if it is settled without pixels."""
     try:
-        header = read_header(path)
-    except OverLimitError:
-        return [Frame(None, ImageFindings(source, file.laterality, Refusal.OVER_LIMIT))]
-    except (UnreadableError, OSError):
-        return [Frame(None, ImageFindings(source, file.laterality, Refusal.UNDECODABLE))]
+        return _plan_photographs(file) if is_photograph(file.path) else _plan_object(file)
+    except OSError as error:
+        return [FrameResult(None, ImageFindings(file.source, file.laterality, Refusal.FAILED), fault=describe(error))]
+    except DicomError as error:
+        refusal = refusal_of_file(file.path) if isinstance(error, UnreadableError) else refusal_for(error)
+        return _refused(file, [file.laterality], refusal)
+
+
+def _plan_photographs(file: File) -> _Plan:
+    return _frames_of(file, [file.laterality] * max(count_photographs(file.path), 1), is_dicom=False)
+
+
+def _plan_object(file: File) -> _Plan:
+    header = read_header(file.path)
+    sides = [Laterality(side) if side else None for side in header.lateralities]
     if header.kind is not Kind.STILL_IMAGE:
-        return [*refused_object(source, header, Refusal.VIDEO if header.frames else Refusal.UNDECODABLE)]
-    if header.frames > MAX_FRAMES:
-        return [*refused_object(source, header, Refusal.OVER_LIMIT)]
+        return _refused(file, sides, _REFUSED_KINDS.get(header.kind, Refusal.UNSUPPORTED))
+    if header.frames > len(sides):
+        return _refused(file, sides, Refusal.OVER_LIMIT)
+    return _frames_of(file, sides, is_dicom=True, is_external=header.external_view)
+
+
+def _frames_of(file: File, sides: list[Laterality | None], *, is_dicom: bool, is_external: bool = False) -> _Plan:
+    if len(sides) > file.most_frames:
+        return _refused(file, sides, Refusal.OVER_LIMIT)
     plan: _Plan = []
-    for index, side in enumerate(header.lateralities):
-        number = index + 1 if header.frames > 1 else None
-        request = Request(path, True, index, Laterality(side) if side else None)
-        plan.append(_Wanted(number, source if number is None else f"{source}#{number}", request))
+    for index, side in enumerate(sides):
+        number = index + 1 if len(sides) > 1 else None
+        source = file.source if number is None else f"{file.source}#{number}"
+        plan.append(_Wanted(number, source, Request(file.path, is_dicom, index, side), is_external))
     return plan
 
 
-def _frames(
+def _refused(file: File, sides: Iterable[Laterality | None], refusal: Refusal) -> _Plan:
+    return [FrameResult(None, findings) for findings in refused_object(file.source, sides, refusal)]
+
+
+def _results(
     plan: _Plan, later: Iterator[_Plan], answer: Callable[[Request, Iterable[Request]], Reply]
-) -> Iterator[Frame]:
+) -> Iterator[FrameResult]:
     """`later` is a `tee`, so that a copy of it looks ahead."""
     failures = 0
     the_rest: Reply | None = None
     for place, step in enumerate(plan, start=1):
-        if isinstance(step, Frame):
+        if isinstance(step, FrameResult):
             yield step
             continue
         ahead = chain(plan[place:], chain.from_iterable(copy(later)))
         reply = the_rest or answer(step.request, (each.request for each in ahead if isinstance(each, _Wanted)))
         if reply.graded:
             findings = replace(reply.graded.findings, source=step.source)
-            yield Frame(step.number, findings, replace(reply.graded, findings=findings))
+            # A camera may leave the label on while it photographs the retina, so what can be graded is.
+            if step.is_external and not findings.gradable:
+                findings = ImageFindings(step.source, findings.laterality, Refusal.EXTERNAL_VIEW)
+            yield FrameResult(step.number, findings, replace(reply.graded, findings=findings))
             continue
-        failures += reply.refusal is Refusal.FAILED
-        if reply.refusal is not Refusal.FAILED or failures == _FAILED_FRAMES_PER_FILE:
+        has_crashed = reply.refusal is Refusal.FAILED and not reply.fault
+        failures += has_crashed
+        if not has_crashed or failures == _FAILED_FRAMES_PER_FILE:
             the_rest = reply
-        yield Frame(step.number, ImageFindings(step.source, step.request.laterality, reply.refusal))
+        findings = ImageFindings(step.source, step.request.laterality, reply.refusal)
+        yield FrameResult(step.number, findings, fault=reply.fault)

@@ -17,14 +17,13 @@ from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.pipeline.grade import child
 from rop_worker.pipeline.grade.child import FrameGrader, Reply, Request
-from rop_worker.pipeline.runtime.watchdog import progressed
+from rop_worker.watchdog import progressed
 
 log = logging.getLogger(__name__)
 
 _LOAD_SECONDS = 300
-_RELOAD_SECONDS = 30
+_RELOAD_SECONDS = 10
 _UNWANTED_SECONDS = 5  # The wait for a frame of an abandoned job, beyond which a new child is the quicker way.
-_GLANCE_SECONDS = 0.2
 
 
 class GraderUnavailable(UserError):
@@ -58,10 +57,10 @@ class Supervisor:
         self._log_format = log_format
         self._child: tuple[BaseProcess, Connection] | None = None
         self._job: deque[Request] | None = None  # What the child has yet to answer. None once it has marked the end.
-        self._in_flight = 1
         self._closed = False
         self._next_load = 0.0
         self.version = ""  # Of the model.
+        self.in_flight = 1  # The frames that the child grades at once.
         self.gpu_bytes = 0  # Held by the child, as of its latest reply.
         self.fault: str | None = "the model is loading"  # Why nothing can be graded now.
 
@@ -92,31 +91,24 @@ class Supervisor:
             if earlier:
                 log.info("the model has loaded again")
 
-    @property
-    def job_size(self) -> int:
-        """Enough frames that the child's idling between jobs hardly counts."""
-        return max(32, 16 * self._in_flight)
-
-    def answer(
-        self, request: Request, following: Iterable[Request] = (), glance: Callable[[], None] | None = None
-    ) -> Reply:
-        """Raises ChildFailed, or GraderUnavailable.
+    def answer(self, request: Request, following: Iterable[Request] = ()) -> Reply:
+        """Have one frame graded. Raises ChildFailed, or GraderUnavailable.
 
         The child goes on to the `following` requests, so their answers are ready sooner if they are asked for in that
-        order. `glance` is called during the wait, and may end it by raising.
+        order.
         """
         if not (self._job and self._job[0] == request):
             self._end_job()
         while True:
             if self._job is None:
-                job = [request, *islice(following, self.job_size - 1)]
+                job = [request, *islice(following, 16 * self.in_flight)]
                 self._ensure_child()
                 self._job = deque(job)
                 self._send(job)
             asked = self._job
-            if (reply := self._receive(self._timeout, glance)) is None:
+            if (reply := self._receive(self._timeout)) is None:
                 log.warning("the grading process crashed, or took over %g s on one frame", self._timeout)
-                raise ChildFailed(islice(asked, self._in_flight))
+                raise ChildFailed(islice(asked, self.in_flight))
             if not reply.is_end:
                 asked.popleft()
                 return reply
@@ -136,6 +128,8 @@ class Supervisor:
         self._kill()
         if self._closed:
             raise GraderUnavailable("the grader has been stopped")
+        if self.fault and time.monotonic() < self._next_load:
+            raise GraderUnavailable(self.fault)
         # glibc would hand each frame's buffers back to the kernel and fault them in again: 7% of grading's time.
         os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
         os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(256 << 20))
@@ -151,26 +145,22 @@ class Supervisor:
             self.fault = (reply and reply.fault) or "the grading process died or hung while it loaded the model"
             self._next_load = time.monotonic() + _RELOAD_SECONDS
             raise GraderUnavailable(self.fault)
-        self.version, self._in_flight, self.fault = reply.version, reply.in_flight, None
+        self.version, self.in_flight, self.fault = reply.version, reply.in_flight, None
 
     def _send(self, job: list[Request]) -> None:
         if self._child:
             with suppress(OSError):  # It has died, which the wait for its reply will show.
                 self._child[1].send(job)
 
-    def _receive(self, seconds: float, glance: Callable[[], None] | None = None) -> Reply | None:
+    def _receive(self, seconds: float) -> Reply | None:
         """The child's next reply. If none comes, for whatever reason, the child is ended."""
         if self._child is None:
             return None
-        connection, deadline = self._child[1], time.monotonic() + seconds
+        connection = self._child[1]
         progressed(seconds)
-        while glance:
-            glance()
-            if connection.poll(_GLANCE_SECONDS) or time.monotonic() > deadline:
-                break
         reply = None
         try:
-            if connection.poll(max(deadline - time.monotonic(), 0)):
+            if connection.poll(seconds):
                 reply = Reply.model_validate_json(connection.recv_bytes())
         except (EOFError, OSError):
             pass

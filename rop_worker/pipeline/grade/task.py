@@ -1,61 +1,42 @@
-"""The `grade` task: from a complete exam to a revision of its report, waiting in the outboxes."""
+"""The `grade` task: store the findings of a few of one exam's images, and then let the next exam have its turn.
 
-import hashlib
-import json
+An image's own fault is a finding, a refusal. A fault of the service is not: the image stays due, and is tried again.
+"""
+
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
+from hashlib import sha256
 
 from sqlalchemy import select, update
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import Session
 
-from reports import Kind, Rendered, Report, SourceImage, render, render_key_image, result_of
+from dicom_node import MAX_FRAMES
+from rop_clinical import ImageFindings, Priority, Refusal, assess_exam
 from rop_worker.config.settings import Settings
-from rop_worker.config.site import Site
-from rop_worker.ledger import Exam, ExamState, Lease, LeaseLost, Ledger, Revision, leased, now
-from rop_worker.ledger.outboxes import address, wanted_objects
+from rop_worker.errors import describe
+from rop_worker.ledger import Exam, ExamState, Image, Lease, Ledger, Precedence, is_free, leased, now
+from rop_worker.ledger.grades import FrameResult, SavedFrame, count_failed, grader_name, save_grades
+from rop_worker.ledger.queries import TRIES, exams_to_grade, image_is_due
 from rop_worker.ledger.spool import Spool
-from rop_worker.monitoring.logs import describe
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import tally
-from rop_worker.pipeline.grade.compose import compose, history_flags
-from rop_worker.pipeline.grade.history import exams_with_same_id, with_history
-from rop_worker.pipeline.grade.images import TRIES, GradedObject, ImageGrading, accept_grades
-from rop_worker.pipeline.grade.saved_grades import grader_name
+from rop_worker.pipeline.grade.frames import File, grade_files
 from rop_worker.pipeline.grade.supervisor import GraderUnavailable, Supervisor
-from rop_worker.pipeline.runtime.sweeper import exam_is_due
-from rop_worker.records.corrections import merge_transcoded
+from rop_worker.records.corrections import find_copies, lock_studies, resolve_copies
+from rop_worker.records.duplicates import is_intact
 
 log = logging.getLogger(__name__)
 
-RESULT_FORMAT = 1
-_MAX_WAIT_SECONDS = 300
-_UNFINISHED = "the latest attempt has not finished"
-_NO_PICTURES = "The pictures could not be put in this report. See the images in the PACS."
+_LONGEST_WAIT_SECONDS = 15  # After a fault of the service.
+_LONGEST_WAIT_AFTER_CRASH_SECONDS = 86_400  # Each try costs the model's loading twice over.
 
 
-@dataclass(frozen=True)
-class _Draft:
-    """What is to be reported."""
-
-    exam: Exam
-    objects: list[GradedObject]
-    flags: list[str]
-    changes: int  # The exam's count of changes that it covers.
-
-    @property
-    def basis(self) -> str:
-        images = [(graded.image.id, graded.image.correction) for graded in self.objects]
-        facts = [images, self.exam.shared_study, self.exam.regrades]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
-
-    @property
-    def is_news(self) -> bool:
-        latest = self.exam.revisions[-1] if self.exam.revisions else None
-        if not self.objects:
-            return latest is not None and not latest.withdrawn
-        return latest is None or latest.basis != self.basis
+class _ServiceFault(Exception):
+    """Why an image cannot be graded now, through no fault of its own."""
 
 
 @dataclass(frozen=True)
@@ -65,164 +46,153 @@ class GradeTask:
     spool: Spool
     supervisor: Supervisor
     metrics: Metrics
-    outbox_ids: Sequence[str]
-    site: Site
-    on_issued: Callable[[], None]
+    stopping: threading.Event
 
-    def __call__(self, exam_id: str) -> None:
-        with leased(self.ledger, Exam, exam_id, exam_is_due()) as lease:
-            if lease is None:
-                return
-            exam, cut_short = _begin(lease, exam_id)
-            try:
-                with self.metrics.step_seconds.labels("grade").time():
-                    draft = self._grade(lease, exam)
-                if draft.is_news:
-                    self._report(lease, draft, pictures=not cut_short)
-                else:
-                    with lease.write() as session:
-                        _finish(session.get_one(Exam, exam_id), draft)
-            except LeaseLost:
-                raise
-            except Exception as error:  # Whatever it was, it must show in the ledger, and be tried again.
-                log.exception("exam %s: attempt %d failed", exam_id, exam.attempts)
-                state = ExamState.FAILED if exam.attempts > TRIES else ExamState.WAITING
-                cause = str(error) if isinstance(error, GraderUnavailable) else describe(error)
-                with lease.write() as session:
-                    session.execute(update(Exam).where(Exam.id == exam_id).values(state=state, error=cause))
+    def __call__(self, exam_id: str, *, between_frames: bool = False) -> bool:
+        """False if there was nothing to do. `between_frames` of a long object, no other long one is begun."""
+        lease = Lease(self.ledger, Image, self._choose(exam_id, between_frames), exam_id)
+        if not lease.ids:
+            return False
+        with leased(lease, image_is_due()) as is_ours:
+            if is_ours:
+                exam, images = _begin(lease, exam_id)
+                step = "grade-early" if exam.state is ExamState.WAITING else "grade"
+                with self.metrics.step_seconds.labels(step).time():
+                    self._grade(lease, exam, images)
+            return is_ours
 
-    def _grade(self, lease: Lease, begun: Exam) -> _Draft:
-        grader = grader_name(self.supervisor.version, self.settings.operating_point, begun.regrades)
-        grading = ImageGrading(self.spool, self.supervisor, lease, begun, grader)
-        objects = grading.grade([image for image in begun.images if not image.superseded])
-        fresh = [graded for graded in objects if graded.is_fresh]
-        with lease.write() as session:
-            undisturbed = session.scalar(select(Exam.changes).where(Exam.id == begun.id)) == begun.changes
-            accept_grades(session, objects)
-            merge_transcoded(session, begun.id, now() + timedelta(seconds=self.settings.quiet_seconds))
-            exam = _whole(session, begun.id)
-            flags = history_flags(session, exam)
-            tally(session, [(graded.image, graded.frames) for graded in fresh if graded.image.picture is None])
-        for graded in fresh:
-            for frame in graded.frames:
-                self.metrics.count_frame(frame.findings)
-        counted = {image.id: image for image in exam.images if not image.superseded}
-        objects = [replace(graded, image=counted[graded.image.id]) for graded in objects if graded.image.id in counted]
-        if undisturbed:
-            return _Draft(exam, objects, flags, exam.changes)
-        exam.regrades = begun.regrades  # One that was asked for meanwhile is still to be done.
-        return _Draft(exam, objects, flags, begun.changes)
+    @property
+    def _turn(self) -> int:
+        """Enough frames to keep the child busy, and few enough that another exam need not wait."""
+        return 2 * self.supervisor.in_flight
 
-    def _report(self, lease: Lease, draft: _Draft, *, pictures: bool) -> None:
+    def _choose(self, exam_id: str, between_frames: bool) -> list[int]:
+        """An image that was in hand when a worker died goes alone, so that no other takes the blame for it."""
+        due = select(Image.id, Image.frames, Image.attempts).where(Image.exam_id == exam_id)
+        due = due.where(image_is_due(), is_free(Image)).order_by(Image.attempts, Image.id).limit(self._turn)
         with self.ledger.read() as session:
-            key_image = any(Kind.KEY in wanted for wanted in wanted_objects(session, self.outbox_ids).values())
-            others = exams_with_same_id(session, draft.exam)
-        with self.metrics.step_seconds.labels("render").time():
-            composed = compose(self.settings, self.spool, self.supervisor, draft.exam, draft.objects, draft.flags)
-            report = with_history(self.site.apply(composed.report), self.spool, others)
-            report, rendered = _render(draft.exam, report, pictures, key_image)
-        revision = Revision(
-            exam_id=report.id,
-            number=report.revision,
-            created_at=report.created,
-            last_image_id=(draft.objects[-1].image if draft.objects else draft.exam.images[-1]).id,
-            model_version=report.model_version,
-            priority=draft.exam.revisions[-1].priority if report.withdrawn else report.exam.priority,
-            result={"format": RESULT_FORMAT, **result_of(report)},
-            withdrawn=report.withdrawn,
-            basis=draft.basis,
-            objects=[o.kind for o in rendered.objects],
-            key_images=composed.key_images,
-        )
-        files = {
-            self.spool.report(report.id, report.revision): rendered.pdf,
-            self.spool.report(report.id, report.revision, "json"): json.dumps(revision.result).encode(),
-            **{self.spool.report_object(report.id, report.revision, o.kind): o.content for o in rendered.objects},
-        }
-        with lease.write() as session:
-            exam = session.get_one(Exam, report.id)
-            if exam.changes != draft.changes and _is_overtaken(exam, draft):
-                _finish(exam, draft)
-                return
-            for path, content in files.items():  # Under the lease, so no rival's files can stand for this revision.
-                self.spool.write(path, content)
-            originals = [graded.image for graded in draft.objects if graded.header and not graded.removed]
-            revision.deliveries = address(session, revision, originals, self.outbox_ids)
-            session.add(revision)
-            exam.unsent = not revision.deliveries
-            exam.revision, exam.priority = report.revision, None if report.withdrawn else revision.priority
-            _finish(exam, draft)
-        self.on_issued()
-        self.metrics.reports.labels(exam.priority or "withdrawn").inc()
-        if exam.revision == 1:
-            self.metrics.exam_seconds.labels("issued").observe((now() - draft.exam.last_received_at).total_seconds())
-        log.info(
-            "exam %s: revision %d issued, %d images, %s",
-            exam.id,
-            exam.revision,
-            len(draft.objects),
-            exam.priority or "withdrawn",
-        )
+            rows = session.execute(due.where(Image.frames <= self._turn) if between_frames else due).all()
+        chosen: list[int] = []
+        room = self._turn
+        for image_id, frames, attempts in rows:
+            if chosen and (attempts or frames > room):
+                break
+            chosen.append(image_id)
+            room -= frames
+        return chosen
 
+    def _grade(self, lease: Lease, exam: Exam, images: Sequence[Image]) -> None:
+        files = {}
+        for image in images:
+            path = self.spool.image(exam.id, image.digest)
+            with self._noting_faults(lease, image):
+                if image.attempts > TRIES:
+                    self._record_crash(lease, image)
+                elif is_intact(path, image):
+                    files[image] = File(path, most_frames=_room_for(image, exam))
+                else:
+                    raise _ServiceFault("its file in the data folder is damaged; send it again")
+        for image, results in zip(files, grade_files(self.supervisor, files.values()), strict=True):
+            with self._noting_faults(lease, image):
+                grader = grader_name(self.supervisor.version, self.settings.operating_point, exam.regrades)
+                path = self.spool.grades(exam.id, image.digest)
+                frames = save_grades(self.spool, path, grader, self._taking_turns(exam.id, results))
+                self._record(lease, image, frames, grader)
 
-def _begin(lease: Lease, exam_id: str) -> tuple[Exam, bool]:
-    """Count the attempt and schedule the next before any work, so that both survive a killed worker.
+    def _taking_turns(self, exam_id: str, results: Iterable[FrameResult]) -> Iterator[FrameResult]:
+        """Pass on an object's results. Other exams have their turns between the frames of a long one."""
+        for count, result in enumerate(results, start=1):
+            if result.fault:
+                raise _ServiceFault(f"its file cannot be read: {result.fault}")
+            yield result
+            if count > self._turn and count % self._turn == 1:
+                for other in exams_to_grade(self.ledger, live_for=timedelta()):
+                    if other != exam_id and not self.stopping.is_set():
+                        self(other, between_frames=True)
 
-    Also returns whether an attempt of last resort has just taken its worker down.
-    """
-    with lease.write() as session:
-        exam = _whole(session, exam_id)
-        exam.attempts += 1
-        exam.due_at = now() + timedelta(seconds=min(2 ** (exam.attempts - 1), _MAX_WAIT_SECONDS))
-        exam.state = ExamState.FAILED if exam.attempts > TRIES + 1 else ExamState.GRADING
-        cut_short = exam.error == _UNFINISHED
-        if exam.attempts > TRIES:
-            exam.error = _UNFINISHED
-        return exam, cut_short
-
-
-def _whole(session: Session, exam_id: str) -> Exam:
-    loaded = selectinload(Exam.images), selectinload(Exam.revisions)
-    return session.scalars(select(Exam).where(Exam.id == exam_id).options(*loaded)).one()
-
-
-def _is_overtaken(exam: Exam, draft: _Draft) -> bool:
-    """Whether what arrived meanwhile makes the report wrong. One that only lacks a late image is worth sending."""
-    if not draft.objects:
-        return exam.image_count > 0
-    counted = {image.id for image in exam.images if not image.superseded}
-    corrected = any(image.correction and image.id > draft.objects[-1].image.id for image in exam.images)
-    return corrected or any(graded.image.id not in counted for graded in draft.objects)
-
-
-def _finish(exam: Exam, draft: _Draft) -> None:
-    exam.attempts, exam.error = 0, None
-    if exam.changes == draft.changes:
-        exam.state, exam.due_at = ExamState.REPORTED, None
-    else:  # Whatever changed it has set a deadline.
-        exam.state = ExamState.WAITING
-
-
-def _render(exam: Exam, report: Report, pictures: bool, key_image: bool) -> tuple[Report, Rendered]:
-    def everything(report: Report) -> tuple[Report, Rendered]:
-        rendered = render(report)
+    @contextmanager
+    def _noting_faults(self, lease: Lease, image: Image) -> Iterator[None]:
         try:
-            more = (render_key_image(report),) if key_image else ()
-        except Exception:  # It must not cost the report.
-            if exam.attempts <= TRIES:
-                raise
-            log.exception("exam %s: reporting without a key image", exam.id)
-            more = ()
-        return report, replace(rendered, objects=(*rendered.objects, *more))
+            yield
+        except (_ServiceFault, GraderUnavailable, OSError) as fault:
+            why = f"the data folder failed: {describe(fault)}" if isinstance(fault, OSError) else str(fault)
+            if why != image.error:
+                log.error("exam %s: an image waits, since %s", image.exam_id, why)
+            self.metrics.count_frame(ImageFindings("", None, Refusal.FAILED))
+            with lease.write() as session:
+                row = session.get_one(Image, image.id)
+                if not row.superseded:
+                    row.attempts, row.error = 0, why
+                    _fail(session, row, 1, _LONGEST_WAIT_SECONDS)
 
-    try:
-        if pictures:
-            return everything(report)
-    except Exception:  # The findings matter more than their pictures.
-        if exam.attempts <= TRIES:
-            raise
-        log.exception("exam %s: reporting without pictures", exam.id)
-    images = {source: SourceImage(label=image.label) for source, image in report.images.items()}
-    history = tuple(replace(other, key_images={}) for other in report.history)
-    plain = replace(report, logo=None, images=images, history=history, flags=(*report.flags, _NO_PICTURES))
-    return everything(plain)
+    def _record_crash(self, lease: Lease, image: Image) -> None:
+        log.error("exam %s: an image was in hand each time that a worker died", image.exam_id)
+        with lease.write() as session:
+            row = session.get_one(Image, image.id)
+            row.attempts, row.error = TRIES - 1, None  # Which leaves it one try, alone, when its wait is over.
+            _fail(session, row, TRIES, _LONGEST_WAIT_AFTER_CRASH_SECONDS)
+
+    def _record(self, lease: Lease, image: Image, frames: Sequence[SavedFrame], grader: str) -> None:
+        findings = [frame.findings for frame in frames]
+        with lease.write() as session:
+            row, exam = session.get_one(Image, image.id), session.get_one(Exam, image.exam_id)
+            if row.picture is None:
+                tally(session, row, frames)
+                self._grade_others_alike(exam, row, grader)
+            row.picture = _picture_digest(frames) or row.picture or row.digest
+            row.attempts, row.error, row.grader = 0, None, grader
+            exam.reopen()
+            if count_failed(frames):
+                _fail(session, row, TRIES, _LONGEST_WAIT_AFTER_CRASH_SECONDS)
+            else:
+                row.due_at, row.failures = None, 0
+                row.urgent = assess_exam(findings).priority is Priority.URGENT
+            session.flush()
+            if not row.superseded and (copies := find_copies(session, row)):
+                resolve_copies(session, row, copies, lock_studies(session, exam, copies))
+        for each in findings:
+            self.metrics.count_frame(each)
+
+    def _grade_others_alike(self, exam: Exam, new: Image, grader: str) -> None:
+        """A late image brings a new revision, for which one model should have graded all that is still stored."""
+        for other in exam.counted_images if exam.revision else ():
+            is_outdated = other.id < new.id and other.due_at is None and other.grader != grader
+            if is_outdated and self.spool.image(exam.id, other.digest).exists():
+                other.grade_again()
+
+
+def _begin(lease: Lease, exam_id: str) -> tuple[Exam, Sequence[Image]]:
+    """Count the attempt before the work, so that it survives a killed worker, and give up the exam's place in line."""
+    with lease.write() as session:
+        exam = session.get_one(Exam, exam_id)
+        if exam.state is ExamState.WAITING and exam.due_at and exam.due_at <= now():
+            exam.state = ExamState.GRADING
+        images = [image for image in exam.images if image.id in lease.ids]
+        for image in images:
+            image.attempts += 1
+        if exam.precedence != Precedence.HISTORICAL:
+            session.execute(update(Image).where(Image.exam_id == exam_id, image_is_due()).values(due_at=now()))
+        return exam, images
+
+
+def _room_for(image: Image, exam: Exam) -> int:
+    """What the images before it have left of an exam's limit on frames."""
+    room = MAX_FRAMES
+    for other in exam.counted_images:
+        if other.id < image.id:
+            room -= other.frames if other.frames <= room else 1
+    return room
+
+
+def _fail(session: Session, image: Image, failures: int, longest_wait_seconds: int) -> None:
+    """Leave an image due after a growing wait. Once it has failed often enough, its exam is reported without it."""
+    if image.failures < TRIES <= image.failures + failures:
+        session.get_one(Exam, image.exam_id).reopen()
+    image.failures += failures
+    image.due_at = now() + timedelta(seconds=min(2 ** min(image.failures - 1, 20), longest_wait_seconds))
+
+
+def _picture_digest(frames: Sequence[SavedFrame]) -> str | None:
+    """Of what an object shows. None unless every frame was decoded."""
+    pictures = [frame.picture for frame in frames if frame.picture]
+    return sha256("".join(pictures).encode()).hexdigest() if len(pictures) == len(frames) else None

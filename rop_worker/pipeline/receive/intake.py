@@ -2,88 +2,144 @@
 
 import logging
 import threading
-import uuid
+import time
+from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import date, timedelta
+from pathlib import Path
 
 from pydicom import Dataset
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, delete, insert, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from dicom_node import Association, CannotUnderstandError, DicomError, Header, Kind, OutOfResourcesError, Received
+from dicom_node import (
+    AllowedCaller,
+    Arrival,
+    Association,
+    CannotUnderstandError,
+    DicomError,
+    Header,
+    Kind,
+    OutOfResourcesError,
+    OverLimitError,
+    Received,
+)
 from dicom_node.conformance import DOCUMENT_CLASSES
 from dicom_node.objects.dataset import parse_received
 from dicom_node.objects.header import header_of
 from dicom_node.scu.commitment import Commitment
 from reports import is_own_object
+from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import LEASE, Action, AuditEntry, Exam, Hold, Image, Ledger, now
+from rop_worker.errors import describe
+from rop_worker.files import sync
+from rop_worker.ledger import LEASE, Action, AuditEntry, Correction, Exam, Hold, Image, Ledger, Precedence, now
 from rop_worker.ledger.commitments import record_commitment
-from rop_worker.ledger.spool import Draft, Spool
-from rop_worker.ledger.tables import Correction
-from rop_worker.monitoring.logs import describe
+from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
-from rop_worker.records.corrections import lock_copies, mark_twins, supersede
-from rop_worker.records.duplicates import describe_copy, difference, digest_of
-from rop_worker.records.grouping import is_same_visit, taken_at
+from rop_worker.records.corrections import find_copies, lock_studies, open_exam, resolve_copies
+from rop_worker.records.duplicates import describe_copy, difference, digest_of, is_intact
+from rop_worker.records.grouping import ExamKey, is_same_patient, precedence_of, taken_at
+from rop_worker.records.losses import (
+    HEADER_BYTES,
+    ArrivalNote,
+    LostObject,
+    adopt_loss,
+    record_abandoned,
+    record_loss,
+    settle_losses,
+)
 
 log = logging.getLogger(__name__)
 
+_MOST_UNRECORDED = 1000
 
 # What every image needs is built once, since building a statement takes longer than running it.
-_ANY_WITH_UID = select(Image.id).where(Image.sop_instance_uid == bindparam("uid")).limit(1)
-_LOCK_STUDY = select(Exam).where(Exam.study_uid == bindparam("study")).order_by(Exam.id).with_for_update()
 _EXTEND_HOLD = update(Hold).where(Hold.exam_id == bindparam("exam"), Hold.association == bindparam("holder"))
 _ADD_HOLD, _ADD_TO_AUDIT = insert(Hold), insert(AuditEntry)
 
 
 class Intake:
+    """The listener's handlers."""
+
     def __init__(self, settings: Settings, ledger: Ledger, spool: Spool, metrics: Metrics) -> None:
         self._settings = settings
         self._ledger = ledger
         self._spool = spool
         self._metrics = metrics
+        self._backfill = [AllowedCaller.parse(caller) for caller in settings.backfill_callers]
         self._holding: set[str] = set()
+        self._notes: dict[str, ArrivalNote] = {}  # By association, which sends one object at a time.
+        self._unrecorded: deque[LostObject] = deque(maxlen=_MOST_UNRECORDED)  # With neither ledger nor disk.
         self._hashing = ThreadPoolExecutor(2, "hashing")
 
+    def on_begin(self, arrival: Arrival) -> None:
+        """Note an object that has begun to arrive, in case this process dies."""
+        with suppress(OSError):  # Then storing it will fail too, and be recorded.
+            self._notes[arrival.association.id] = ArrivalNote(self._spool, _lost(arrival, arrival.start))
+
+    def on_loss(self, arrival: Arrival, why: str) -> None:
+        """Record an object that did not arrive whole."""
+        self._metrics.received.labels("refused").inc()
+        lost = _lost(arrival, arrival.start)
+        lost.why = why
+        if arrival.too_large:
+            lost.action, lost.refusal = Action.DECLINED, Refusal.OVER_LIMIT
+        self._lose(arrival.association, lost)
+
     def on_store(self, received: Received) -> None:
+        """Keep an object, or raise the error that its sender is to be told."""
         outcome = "refused"
         try:
             with self._metrics.step_seconds.labels("store").time():
                 outcome = self._store(received)
         except (CannotUnderstandError, DicomError, OutOfResourcesError) as error:
-            self._note_declined(received, str(error))
+            self._lose(received.association, _declined(received, error))
             raise
-        except OSError as error:
-            self._note_declined(received, describe(error))
-            raise OutOfResourcesError(f"cannot write to the data folder: {describe(error)}") from None
-        except SQLAlchemyError as error:
-            raise OutOfResourcesError(f"cannot write to the ledger: {describe(error)}") from None
+        except Exception as error:  # Whatever it was, the image is not stored, and its exam must know.
+            ledger_answers = not isinstance(error, SQLAlchemyError)
+            place = "the data folder" if ledger_answers else "the ledger"
+            refusal = OutOfResourcesError(f"cannot write to {place}: {describe(error)}")
+            self._lose(received.association, _declined(received, refusal), ledger_answers=ledger_answers)
+            raise refusal from error
         finally:
             self._metrics.received.labels(outcome).inc()
+        if note := self._notes.pop(received.association.id, None):
+            note.remove()
 
     def on_commitment(self, association: Association, information: Dataset) -> None:
-        """Only the destination that was asked knows the transaction's random UID, whatever title it calls with."""
+        """Take a commitment. Only the destination that was asked knows its random UID, whatever title it calls with."""
         if not record_commitment(self._ledger, Commitment.read(information)):
             raise CannotUnderstandError("no commitment was asked for under this transaction")
 
     def on_close(self, association: Association) -> None:
+        """Let go of the exams that an association has kept open."""
         if association.id in self._holding:
             self._holding.remove(association.id)
             with self._ledger.write() as session:
                 session.execute(delete(Hold).where(Hold.association == association.id))
 
-    def renew_holds_until(self, stop: threading.Event) -> None:
-        while not stop.wait(LEASE.total_seconds() / 4):
+    def keep_up_until(self, stop: threading.Event) -> None:
+        """Record the losses that are waiting, and renew the holds of open associations."""
+        renewed = time.monotonic()
+        while not stop.wait(0.5):
             try:
-                with self._ledger.write(lock="holds") as session:
-                    ours = Hold.association.in_(self._holding.copy())
-                    session.execute(update(Hold).where(ours).values(leased_until=now() + LEASE))
-                    session.execute(delete(Hold).where(Hold.leased_until < now()))
-            except SQLAlchemyError:
-                log.debug("the ledger did not answer when holds were renewed")
+                self.record_waiting_losses()
+                if time.monotonic() > renewed + LEASE.total_seconds() / 4:
+                    self._renew_holds()
+                    renewed = time.monotonic()
+            except (SQLAlchemyError, OSError) as error:
+                log.debug("losses and holds wait for the ledger or the data folder: %s", describe(error))
+
+    def record_waiting_losses(self) -> None:
+        """Enter in the ledger the losses that could not be entered when they happened."""
+        while self._unrecorded:
+            record_loss(self._settings, self._ledger, self._unrecorded[0])
+            self._unrecorded.popleft()
+        record_abandoned(self._settings, self._ledger, self._spool)
 
     def fault(self) -> str | None:
         """Why images would be refused now."""
@@ -91,9 +147,26 @@ class Intake:
             return "the data folder's disk is nearly full"
         return None
 
-    def _note_declined(self, received: Received, why: str) -> None:
-        with suppress(SQLAlchemyError), self._ledger.write() as session:
-            _audit(session, received, Action.DECLINED, detail=why)
+    def _renew_holds(self) -> None:
+        with self._ledger.write(lock="holds") as session:
+            ours = Hold.association.in_(self._holding.copy())
+            session.execute(update(Hold).where(ours).values(leased_until=now() + LEASE))
+            session.execute(delete(Hold).where(Hold.leased_until < now()))
+
+    def _lose(self, association: Association, lost: LostObject, *, ledger_answers: bool = True) -> None:
+        """In the ledger if it answers, else in the data folder, else in memory. The sender must not wait twice."""
+        recorded = False
+        if ledger_answers:
+            with suppress(SQLAlchemyError):
+                record_loss(self._settings, self._ledger, lost)
+                recorded = True
+        if not recorded:
+            try:
+                ArrivalNote(self._spool, lost).abandon()
+            except OSError:
+                self._unrecorded.append(lost)
+        if note := self._notes.pop(association.id, None):
+            note.remove()
 
     def _store(self, received: Received) -> str:
         dataset, pixels = parse_received(received.data)
@@ -101,53 +174,71 @@ class Intake:
         if header.kind is Kind.NOT_AN_IMAGE and header.sop_class_uid not in DOCUMENT_CLASSES:
             raise CannotUnderstandError("the object is neither an image nor a known kind of document")
         if header.kind is Kind.NOT_AN_IMAGE or is_own_object(dataset):
-            why = "no image" if header.kind is Kind.NOT_AN_IMAGE else "one of our own"
             with self._ledger.write() as session:
-                _audit(session, received, Action.IGNORED, header, detail=why)
+                why = "one of our own" if is_own_object(dataset) else "no image"
+                _audit(session, received.association, Action.IGNORED, header, detail=why)
+                settle_losses(session, header.sop_instance_uid, _sender(received.association))
             return "ignored"
         if fault := self.fault():
             raise OutOfResourcesError(fault)
         digest = self._hashing.submit(digest_of, received.data)  # On another core, while this one writes.
         with self._spool.draft(received.data) as draft:
             image = describe_copy(received.data, dataset, header, pixels, digest)
-            image.sender = _caller(received.association)
-            draft.finish()
-            return self._file_in_exam(received, header, image, draft)
+            image.sender = _sender(received.association)
+            image.precedence = self._precedence(received.association, header)
+            sync(draft)  # The slow part, before any lock is taken.
+            return self._file_in_exam(received.association, header, image, draft)
 
-    def _file_in_exam(self, received: Received, header: Header, image: Image, draft: Draft) -> str:
-        # With neither a study nor a patient, nothing but the series says that two images show one infant.
-        study = header.study_uid or ("" if header.patient_id else header.series_uid or image.pixels)
-        self._holding.add(received.association.id)
-        with self._ledger.write(lock=f"study {study}") as session:
-            moment = image.received_at = now()
-            exams, copies = _lock(session, study, header.patient_id, image)
-            exam = _exam_of_copy(exams, copies, study, header) or _exam_for(session, exams, study, header)
+    def _precedence(self, association: Association, header: Header) -> Precedence:
+        if any(caller.admits(association.calling_ae_title, association.host) for caller in self._backfill):
+            return Precedence.HISTORICAL
+        return precedence_of(header, date.today())
+
+    def _file_in_exam(self, association: Association, header: Header, image: Image, draft: Path) -> str:
+        key = ExamKey.of(header, image.pixels)
+        self._holding.add(association.id)
+        with self._ledger.write(lock=f"study {key.study_uid}") as session:
+            image.received_at = image.due_at = now()
+            copies = find_copies(session, image)
+            exams = lock_studies(session, key, copies)
+            copies = copies and find_copies(session, image)  # As they are, now that their exams are locked.
+            exam = _exam_of_undated_copy(exams, copies, key, header) or open_exam(session, exams, key, image.precedence)
             image.exam_id = exam.id
             same = next((copy for copy in copies if difference(copy, image) is Correction.NONE), None)
-            _audit(session, received, Action.DUPLICATE if same else Action.RECEIVED, header, exam.id)
+            _audit(session, association, Action.DUPLICATE if same else Action.RECEIVED, header, exam.id)
             if same:
-                same.resent_at = moment
-                if not (path := self._spool.image(exam.id, same.digest)).exists():  # Lost, or removed by retention.
-                    draft.keep_as(path)
-                    exam.removed_at = None
+                self._take_duplicate(exam, same, image, draft)
                 # A sender that starts again is waited for, but one that never stops must not hold the report back.
-                if exam.due_at and moment - exam.last_received_at < timedelta(seconds=self._settings.hold_seconds):
-                    self._keep_open(session, exam, received.association)
+                if exam.due_at and now() - exam.last_received_at < timedelta(seconds=self._settings.hold_seconds):
+                    self._keep_open(session, exam, association)
                 return "duplicate"
-            draft.keep_as(self._spool.image(exam.id, image.digest))
+            self._spool.keep(draft, self._spool.image(exam.id, image.digest))
             session.add(image)
             exam.image_count += 1
-            exam.last_received_at = moment
-            exam.reopen(moment)
-            changed: set[Exam] = set()
-            for copy in copies:
-                changed |= supersede(session, copy, image)
-            # This exam is due first: decoding may show that what looks like a twin is a correction.
-            for other in (exam, *(changed | mark_twins(exams)) - {exam}):
-                self._keep_open(session, other, received.association)
+            exam.last_received_at = image.received_at
+            exam.reopen()
+            for loss in settle_losses(session, image.sop_instance_uid, image.sender):
+                adopt_loss(self._settings, session, exam, loss)
+            for changed in {exam} | resolve_copies(session, image, copies, exams):
+                self._keep_open(session, changed, association)
         if exam.changes == 1:
-            log.info("exam %s: receiving from %r", exam.id, received.association.calling_ae_title)
+            log.info("exam %s: receiving from %r", exam.id, association.calling_ae_title)
         return "stored"
+
+    def _take_duplicate(self, exam: Exam, stored: Image, resent: Image, draft: Path) -> None:
+        """Mend the stored file if it is lost, removed or damaged, and try again an image that has no findings."""
+        stored.resent_at = resent.received_at
+        path = self._spool.image(exam.id, stored.digest)
+        is_ungraded = stored.failures > 0 or stored.picture == stored.digest
+        try:
+            is_whole = stored.checksum is not None and is_intact(path, stored)
+        except OSError:
+            is_whole = False
+        if is_ungraded or not is_whole:
+            self._spool.keep(draft, path)
+            stored.checksum, exam.removed_at = resent.checksum, None
+        if is_ungraded:
+            stored.grade_again()
 
     def _keep_open(self, session: Session, exam: Exam, association: Association) -> None:
         moment = now()
@@ -158,70 +249,53 @@ class Intake:
             connection.execute(_ADD_HOLD, {"exam_id": exam.id, "association": association.id, **times})
 
 
-def _lock(session: Session, study: str, patient_id: str, image: Image) -> tuple[list[Exam], list[Image]]:
-    """As `lock_copies`. The usual image has a new UID, and so no copies to look for."""
-    if study and not session.connection().execute(_ANY_WITH_UID, {"uid": image.sop_instance_uid}).first():
-        return list(session.scalars(_LOCK_STUDY, {"study": study})), []
-    return lock_copies(session, study, patient_id, image)
+def _exam_of_undated_copy(exams: list[Exam], copies: Sequence[Image], key: ExamKey, header: Header) -> Exam | None:
+    """An undated image counts as taken on arrival, so a copy sent another day must be led back to its exam."""
+    holders = {copy.exam_id for copy in copies if taken_at(header) is None}
+    fitting = (exam for exam in exams if exam.study_uid == key.study_uid and is_same_patient(exam, key))
+    return next((exam for exam in fitting if exam.id in holders), None)
 
 
-def _caller(association: Association) -> str:
+def _sender(association: Association) -> str:
     return f"{association.calling_ae_title}@{association.host}"
+
+
+def _storable(uid: str) -> str:
+    return uid.replace("\0", "")[:256]
+
+
+def _lost(named: Arrival | Received, start: bytes) -> LostObject:
+    return LostObject(
+        sender=_sender(named.association),
+        sop_class_uid=_storable(named.sop_class_uid),
+        sop_instance_uid=_storable(named.sop_instance_uid),
+        start=bytes(start[:HEADER_BYTES]),
+    )
+
+
+def _declined(received: Received, error: Exception) -> LostObject:
+    lost = _lost(received, received.data)
+    lost.action, lost.why = Action.DECLINED, str(error)
+    if not isinstance(error, OutOfResourcesError):  # Sending it again will not help.
+        lost.refusal = Refusal.OVER_LIMIT if isinstance(error, OverLimitError) else Refusal.UNDECODABLE
+    return lost
 
 
 def _audit(
     session: Session,
-    received: Received,
+    association: Association,
     action: Action,
-    header: Header | None = None,
+    header: Header,
     exam_id: str | None = None,
     detail: str | None = None,
 ) -> None:
-    named = header or received
-    sop_class, sop_instance = (uid.replace("\0", "")[:256] for uid in (named.sop_class_uid, named.sop_instance_uid))
     entry = {
         "action": action,
-        "peer": _caller(received.association),
+        "peer": _sender(association),
         "what": "image" if exam_id else "object",
-        "sop_class_uid": sop_class,
-        "sop_instance_uid": sop_instance,
+        "sop_class_uid": _storable(header.sop_class_uid),
+        "sop_instance_uid": _storable(header.sop_instance_uid),
         "detail": detail,
         "exam_id": exam_id,
     }
     session.connection().execute(_ADD_TO_AUDIT, entry)
-
-
-def _exam_of_copy(exams: list[Exam], copies: list[Image], study: str, header: Header) -> Exam | None:
-    """The exam that has this photograph already, unless the header now says that it belongs elsewhere."""
-    taken = taken_at(header)
-    for exam in exams:
-        if (
-            any(copy.exam_id == exam.id for copy in copies)
-            and (exam.study_uid, exam.patient_id) == (study, header.patient_id)
-            and (exam.issuer == header.issuer or not (exam.issuer and header.issuer))  # A PACS may add or drop it.
-            and (taken is None or is_same_visit(exam.taken_at, taken))
-        ):
-            return exam
-    return None
-
-
-def _exam_for(session: Session, exams: list[Exam], study: str, header: Header) -> Exam:
-    """The exam that the header names. A new one joins `exams`."""
-    identity = (study, header.patient_id, header.issuer)
-    taken = taken_at(header) or datetime.now().replace(tzinfo=UTC)
-    for exam in sorted(exams, key=lambda visit: abs(visit.taken_at - taken)):
-        if (exam.study_uid, exam.patient_id, exam.issuer) == identity and is_same_visit(exam.taken_at, taken):
-            return exam
-    exam = Exam(
-        id=uuid.uuid4().hex,
-        study_uid=study,
-        patient_id=header.patient_id,
-        issuer=header.issuer,
-        visit=taken.date(),
-        taken_at=taken,
-        last_received_at=now(),
-    )
-    session.add(exam)
-    session.flush()
-    exams.append(exam)
-    return exam

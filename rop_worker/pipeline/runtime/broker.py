@@ -17,7 +17,7 @@ from redis import Redis, RedisError
 
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.monitoring.logs import describe
+from rop_worker.errors import describe
 
 EMBEDDED = "memory://"
 _TIMEOUT = 5

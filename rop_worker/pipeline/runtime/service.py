@@ -3,37 +3,41 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from enum import Flag, auto
 from functools import partial
+from typing import Any
 
 from sqlalchemy import select
 
 from dicom_node import AllowedCaller, Association, Listener, ListenError, Result
 from rop_worker import __version__
-from rop_worker.config.destinations import Route
+from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import Site
 from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, Ledger, Outbox, open_ledger
+from rop_worker.ledger.commitments import awaits_commitment
 from rop_worker.ledger.outboxes import open_outboxes
+from rop_worker.ledger.queries import exams_to_grade, exams_to_issue, outboxes_to_deliver
+from rop_worker.ledger.retention import remove_expired_until
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.health import Health
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.probes import Check, serve_probes
 from rop_worker.pipeline.deliver.channels import Channel, open_channel
 from rop_worker.pipeline.deliver.task import DeliverTask
-from rop_worker.pipeline.grade.early import EarlyGrading
-from rop_worker.pipeline.grade.rehearsal import rehearse_report
 from rop_worker.pipeline.grade.supervisor import Supervisor
 from rop_worker.pipeline.grade.task import GradeTask
+from rop_worker.pipeline.issue.task import IssueTask
+from rop_worker.pipeline.issue.warm_up import warm_up
 from rop_worker.pipeline.receive.access import listener_tls
 from rop_worker.pipeline.receive.intake import Intake
-from rop_worker.pipeline.runtime.broker import EMBEDDED, Publisher, Queue, broker_fault
-from rop_worker.pipeline.runtime.sweeper import Sweeper, due_exams, due_outboxes, remove_expired_until
+from rop_worker.pipeline.runtime.broker import EMBEDDED, Publisher, Queue, broker_fault, redis_url
+from rop_worker.pipeline.runtime.sweeper import Sweeper
 from rop_worker.pipeline.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -76,7 +80,7 @@ def _broker_url(settings: Settings, parts: Part) -> str:
         return EMBEDDED
     if settings.broker_url is None or settings.database_url is None:
         raise UserError("set both broker_url (Redis) and database_url (PostgreSQL), or use rop serve on one machine")
-    return settings.broker_url.get_secret_value()
+    return redis_url(settings)
 
 
 def _require_shared_folder(ledger: Ledger, spool: Spool) -> None:
@@ -94,7 +98,7 @@ class _Service:
         self._settings, self._parts, self._broker_url = settings, parts, broker_url
         self._ledger, self._spool, self._stack = ledger, spool, stack
         self._metrics = Metrics(ledger, spool)
-        self._routes = [Route.parse(url) for url in settings.send_to]
+        self._destinations = [Destination.parse(url) for url in settings.send_to]
         self._stopping = threading.Event()
         self._listener: Listener | None = None
         self._supervisor = Supervisor.from_settings(settings)
@@ -106,7 +110,7 @@ class _Service:
         settings, parts = self._settings, self._parts
         self._stack.callback(self._stopping.set)
         # Only a process that delivers needs the certificates and secrets.
-        channels = [open_channel(route, settings) for route in self._routes if Part.DELIVER in parts]
+        channels = [open_channel(destination, settings) for destination in self._destinations if Part.DELIVER in parts]
         if Part.LISTEN in parts:
             self._listen()
         elif fault := self._lacks_destinations():
@@ -118,17 +122,19 @@ class _Service:
         self._stack.enter_context(
             serve_probes(settings.http_host, settings.http_port, self._metrics.registry, **checks)
         )
-        if Part.GRADE in parts:
-            self._load_model()
+        self.health.needed.append(self._spool.probe)
+        site = Site.from_settings(settings) if Part.GRADE in parts else None
+        if site:
+            self._load_model(site)
 
         if parts is not Part.LISTEN:
-            outboxes = open_outboxes(self._ledger, self._routes)
+            outboxes = open_outboxes(self._ledger, self._destinations)
             self._sweeper.outbox_ids = list(outboxes)
-            if Part.GRADE in parts:
-                self._workers.append(self._grader(list(outboxes)))
-            if Part.DELIVER in parts:  # One for each, so that a stalled PACS holds up no other.
-                by_outbox = dict(zip(outboxes, channels, strict=True))
-                self._workers += [self._deliverer(by_outbox) for _ in outboxes]
+            if site:
+                self._add_grader()
+                self._add_issuer(site, list(outboxes))
+            if Part.DELIVER in parts:
+                self._add_deliverers(dict(zip(outboxes, channels, strict=True)))
         for worker in self._workers:
             worker.start(self._broker_url)
             self.health.vital.append(worker.fault)
@@ -169,9 +175,11 @@ class _Service:
             intake.on_store,
             on_open=lambda _: metrics.associations.labels("accepted").inc(),
             on_reject=lambda _: metrics.associations.labels("rejected").inc(),
-            on_decline=lambda _: metrics.received.labels("refused").inc(),
+            on_begin=intake.on_begin,
+            on_loss=intake.on_loss,
             on_close=on_close,
             on_commitment=intake.on_commitment,
+            awaits_commitment=lambda _: awaits_commitment(self._ledger),
             ssl_context=listener_tls(settings),
             scratch_folder=self._spool.drafts,
             ae_title=settings.ae_title,
@@ -188,56 +196,50 @@ class _Service:
         reserve = settings.min_free_megabytes * 10**6
         metrics.watch("rop_spool_reserve_bytes", "Free space below which images are refused", lambda: reserve)
         self.health.needed.append(intake.fault)
-        self._start_thread("listener's timer", intake.renew_holds_until)
+        self._start_thread("listener's timer", intake.keep_up_until)
 
-    def _load_model(self) -> None:
+    def _load_model(self, site: Site) -> None:
         self.health.needed.insert(0, lambda: self._supervisor.fault)
         self._metrics.watch("rop_gpu_memory_bytes", "GPU memory held by the model", lambda: self._supervisor.gpu_bytes)
         with ThreadPoolExecutor(1) as meanwhile:
-            meanwhile.submit(rehearse_report)
+            meanwhile.submit(warm_up, site)
             self._stack.enter_context(self._supervisor)
 
-    def _grader(self, outbox_ids: list[str]) -> Worker:
-        settings, ledger, supervisor = self._settings, self._ledger, self._supervisor
-        common = settings, ledger, self._spool, supervisor, self._metrics
-        begin_early = EarlyGrading(*common, self._stopping)
-        complete = GradeTask(*common, outbox_ids, Site.from_settings(settings), self._sweeper.wake)
+    def _add_worker(
+        self, queue: Queue, task: Callable[[str], bool], due: Callable[[], Sequence[str]], **options: Any
+    ) -> None:
+        options |= {"timeout_seconds": self._settings.task_timeout_seconds, "on_done": self._sweeper.wake}
+        self._workers.append(Worker(queue, task, due, metrics=self._metrics, **options))
 
-        def grade(exam_id: str) -> None:
-            """The message does not say which of the two the exam is ready for. Each asks the ledger."""
-            begin_early(exam_id)
-            complete(exam_id)
+    def _add_grader(self) -> None:
+        def due() -> Sequence[str]:
+            """With no model it fails fast, so it takes only what must be reported and other workers have left."""
+            patience = timedelta() if self._parts is Part.ALL else _LEFT_TO_OTHERS
+            return exams_to_grade(self._ledger, live_for=patience if self._supervisor.fault else None)
 
-        def grade_if_fit(exam_id: str) -> None:
-            if fault := self._lacks_destinations():
+        task = GradeTask(self._settings, self._ledger, self._spool, self._supervisor, self._metrics, self._stopping)
+        self._add_worker(Queue.GRADE, task, due, upkeep=self._supervisor.revive)
+
+    def _add_issuer(self, site: Site, outbox_ids: list[str]) -> None:
+        def due() -> Sequence[str]:
+            if self._parts is not Part.ALL and (fault := self._lacks_destinations()):
                 self.health.vital.append(lambda: fault)
-            # With no model it fails fast, and so would take every exam from the workers that can grade them.
-            elif not supervisor.fault or exam_id in due_exams(ledger, overdue=_LEFT_TO_OTHERS):
-                grade(exam_id)
+                return ()
+            return exams_to_issue(self._ledger)
 
-        return Worker(
-            Queue.GRADE,
-            grade if self._parts is Part.ALL else grade_if_fit,
-            partial(due_exams, ledger),
-            self._metrics,
-            timeout_seconds=settings.task_timeout_seconds,
-            upkeep=supervisor.revive,
-        )
+        task = IssueTask(self._settings, self._ledger, self._spool, self._metrics, site, outbox_ids)
+        self._add_worker(Queue.ISSUE, task, due)
 
-    def _deliverer(self, outboxes: Mapping[str, Channel]) -> Worker:
-        for channel in outboxes.values():
+    def _add_deliverers(self, channels: Mapping[str, Channel]) -> None:
+        """One for each destination, so that a stalled PACS holds up no other."""
+        task = DeliverTask(self._settings, self._ledger, self._spool, self._metrics, channels, self._stopping)
+        for channel in channels.values():
             for result in Result:
-                self._metrics.deliveries.labels(channel.route.address, result)
-        return Worker(
-            Queue.DELIVER,
-            DeliverTask(self._settings, self._ledger, self._spool, self._metrics, outboxes, self._stopping),
-            partial(due_outboxes, self._ledger, list(outboxes)),
-            self._metrics,
-            timeout_seconds=self._settings.task_timeout_seconds,
-        )
+                self._metrics.deliveries.labels(channel.destination.address, result)
+            self._add_worker(Queue.DELIVER, task, partial(outboxes_to_deliver, self._ledger, list(channels)))
 
     def _lacks_destinations(self) -> str | None:
-        """The worker that grades an exam addresses its report. One left without `send_to` would send it nowhere."""
+        """The worker that issues a report addresses it. One left without `send_to` would send it nowhere."""
         if self._settings.send_to:
             return None
         with self._ledger.read() as session:
@@ -256,10 +258,10 @@ class _Service:
         if parts is not Part.ALL and (fault := broker_fault(settings)):
             log.warning("starting all the same, though %s", fault)
         if parts is not Part.LISTEN and settings.send_to:
-            log.info("reports go to %s", ", ".join(route.address for route in self._routes))
-            for route in self._routes:
-                if not route.verifies:
-                    log.warning("the certificate of %s is not checked (verify=no)", route.address)
+            log.info("reports go to %s", ", ".join(destination.address for destination in self._destinations))
+            for destination in self._destinations:
+                if not destination.verifies:
+                    log.warning("the certificate of %s is not checked (verify=no)", destination.address)
         elif parts is not Part.LISTEN:
             log.warning("no destination is set (--send-to), so reports stay in %s", self._spool.reports)
         log.info("metrics and probes at http://%s:%d/metrics", settings.http_host, settings.http_port)

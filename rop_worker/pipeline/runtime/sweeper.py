@@ -1,20 +1,17 @@
-"""Publishes the work that the ledger says is due. It keeps no record, so any number may run, or restart."""
+"""Wakes the workers for what the ledger says is due. It keeps no record, so any number may run, or restart."""
 
 import logging
 import math
 import threading
 import time
-from collections.abc import Collection, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Collection
+from datetime import datetime
 
-from sqlalchemy import ColumnElement, exists, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from rop_worker.config.settings import Settings
-from rop_worker.ledger import Delivery, Exam, ExamState, Hold, Image, Ledger, Outbox, is_free, now
-from rop_worker.ledger.retention import remove_expired
-from rop_worker.ledger.spool import Spool
-from rop_worker.monitoring.logs import describe
+from rop_worker.errors import describe
+from rop_worker.ledger import Ledger, now
+from rop_worker.ledger.queries import exams_to_grade, exams_to_issue, next_deadline, outboxes_to_deliver
 from rop_worker.pipeline.runtime.broker import BrokerAway, Publisher, Queue
 
 log = logging.getLogger(__name__)
@@ -22,62 +19,7 @@ log = logging.getLogger(__name__)
 _INTERVAL_SECONDS = 0.25
 _SHORTEST_INTERVAL_SECONDS = 0.02
 _FAILING_INTERVAL_SECONDS = 1
-_RETENTION_INTERVAL_SECONDS = 60
 _LOG_SECONDS = 60
-_BATCH = 50
-# Early grading would slow the receiving of a burst of images, so it waits for a pause, or for this long.
-_PAUSE, _WITHOUT_PAUSE = timedelta(seconds=0.5), timedelta(seconds=5)
-
-
-def exam_is_due() -> ColumnElement[bool]:
-    moment = now()
-    held = exists().where(Hold.exam_id == Exam.id, Hold.until > moment, Hold.leased_until > moment)
-    return (Exam.due_at <= moment) & ~held
-
-
-def image_is_untried() -> ColumnElement[bool]:
-    return (Image.attempts == 0) & Image.picture.is_(None) & Image.superseded.is_(None)
-
-
-def exam_can_start_early() -> ColumnElement[bool]:
-    moment = now()
-    settled = (Exam.last_received_at <= moment - _PAUSE) | (Image.received_at <= moment - _WITHOUT_PAUSE)
-    has_work = exists().where(Image.exam_id == Exam.id, image_is_untried(), settled)
-    return (Exam.state == ExamState.WAITING) & (Exam.attempts == 0) & has_work
-
-
-def delivery_is_due() -> ColumnElement[bool]:
-    return Delivery.undelivered() & (Delivery.due_at <= now())
-
-
-def outbox_is_due() -> ColumnElement[bool]:
-    return exists().where(Delivery.outbox_id == Outbox.id, delivery_is_due())
-
-
-def due_exams(ledger: Ledger, overdue: timedelta = timedelta()) -> Sequence[str]:
-    due = select(Exam.id).where(exam_is_due(), is_free(Exam), Exam.due_at <= now() - overdue)
-    with ledger.read() as session:
-        return session.scalars(due.order_by(Exam.due_at).limit(_BATCH)).all()
-
-
-def _early_exams(ledger: Ledger) -> Sequence[str]:
-    early = select(Exam.id).where(exam_can_start_early(), is_free(Exam))
-    with ledger.read() as session:
-        return session.scalars(early.order_by(Exam.due_at).limit(_BATCH)).all()
-
-
-def _deadlines(ledger: Ledger) -> tuple[datetime | None, datetime | None]:
-    """The earliest of any exam, and the earliest that is still to come."""
-    first = select(func.min(Exam.due_at))
-    with ledger.read() as session:
-        earliest = session.scalar(first)
-        return earliest, earliest and session.scalar(first.where(Exam.due_at > now()))
-
-
-def due_outboxes(ledger: Ledger, among: Collection[str] | None) -> Sequence[str]:
-    due = select(Outbox.id).where(outbox_is_due(), is_free(Outbox))
-    with ledger.read() as session:
-        return session.scalars(due if among is None else due.where(Outbox.id.in_(among))).all()
 
 
 class Sweeper:
@@ -86,7 +28,7 @@ class Sweeper:
     def __init__(self, ledger: Ledger, publisher: Publisher, outbox_ids: Collection[str] | None = None) -> None:
         self._ledger = ledger
         self._publisher = publisher
-        self.outbox_ids = None if outbox_ids is None else list(outbox_ids)
+        self.outbox_ids = outbox_ids
         self._woken = threading.Event()
         self._next_deadline: datetime | None = None
 
@@ -95,9 +37,13 @@ class Sweeper:
         self._woken.set()
 
     def sweep(self) -> None:
-        earliest, self._next_deadline = _deadlines(self._ledger)
-        exams = (due_exams(self._ledger) or _early_exams(self._ledger)) if earliest else ()
-        due = {Queue.GRADE: exams, Queue.DELIVER: due_outboxes(self._ledger, self.outbox_ids)}
+        """Publish what is due."""
+        self._next_deadline = next_deadline(self._ledger)
+        due = {
+            Queue.GRADE: exams_to_grade(self._ledger),
+            Queue.ISSUE: exams_to_issue(self._ledger),
+            Queue.DELIVER: outboxes_to_deliver(self._ledger, self.outbox_ids),
+        }
         for queue, ids in due.items():
             # Filling only an empty queue keeps it short while workers are away, and refills one that was wiped.
             if ids and self._publisher.is_empty(queue):
@@ -105,6 +51,7 @@ class Sweeper:
                     self._publisher.publish(queue, row_id)
 
     def run_until(self, stop: threading.Event, *, only_when_woken: bool = False) -> None:
+        """Sweep a few times a second, and log each kind of fault once a minute."""
         logged: dict[str, float] = {}
         fault = None
         while not stop.wait(_FAILING_INTERVAL_SECONDS if fault else _SHORTEST_INTERVAL_SECONDS):
@@ -129,12 +76,3 @@ class Sweeper:
         except BrokerAway as error:
             return f"the broker does not answer ({error}); workers look for work by the clock"
         return None
-
-
-def remove_expired_until(settings: Settings, ledger: Ledger, spool: Spool, stop: threading.Event) -> None:
-    """On a thread of its own, since a first removal of years of exams must not hold up today's."""
-    while not stop.wait(_RETENTION_INTERVAL_SECONDS):
-        try:
-            remove_expired(settings, ledger, spool)
-        except (SQLAlchemyError, OSError) as error:
-            log.error("expired exams could not be removed (%s)", describe(error))

@@ -1,6 +1,6 @@
 import pytest
 
-from rop_worker.config.destinations import Route
+from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings, load_settings
 from rop_worker.errors import UserError
 from rop_worker.pipeline.receive.access import listener_tls
@@ -16,9 +16,9 @@ from rop_worker.pipeline.receive.access import listener_tls
     ],
 )
 def test_a_destination_as_typed(typed, address, objects):
-    route = Route.parse(typed)
+    route = Destination.parse(typed)
     assert (route.address, route.objects) == (address, objects)
-    assert Route.parse(str(route)) == route
+    assert Destination.parse(str(route)) == route
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_secrets_come_from_files_or_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("ROP_SEND_TO", "https://a.invalid?objects=pdf,key&token_env=ROP_SECRET_PACS, file:///out")
     settings = load_settings(tmp_path / "rop.toml")
     assert settings.database_url.get_secret_value() == "postgresql://rop:hunter2@db.invalid/rop"
-    assert [Route.parse(url).secret("token") for url in settings.send_to] == ["hunter2", None]
+    assert [Destination.parse(url).secret("token") for url in settings.send_to] == ["hunter2", None]
     assert "hunter2" not in repr(settings)
 
 

@@ -18,7 +18,7 @@ from rop_worker.monitoring.states import State
 from rop_worker.pipeline.grade import supervisor
 from rop_worker.pipeline.runtime.broker import Queue
 from tests.support.fake_grader import Shows, load_grader
-from tests.support.pipeline import changed, photograph
+from tests.support.pipeline import changed, photograph, refusals
 from tests.support.tools import free_port
 
 PACS = "dicom://PACS@127.0.0.1:1"  # Never called.
@@ -107,6 +107,7 @@ def test_retry_ends_the_waits_after_failures_but_not_a_quiet_period(pipeline, ro
     pipeline.receive(photograph())
     pipeline.grade()
     pipeline.receive(*(photograph(patient_id=name, study_uid=f"2.25.{len(name)}") for name in ("failed", "arriving")))
+    pipeline.grade_images()
     later = now() + timedelta(hours=1)
     with pipeline.ledger.write() as session:
         session.execute(update(Delivery).values(state=DeliveryState.PARKED, due_at=later))
@@ -127,7 +128,7 @@ def test_complete_regrade_and_resend(pipeline, rop):
         rop("retry", exam_id, "--resend")
     rop("retry", exam_id, "--complete")
     pipeline.grade()
-    assert "Grading failed" in pipeline.exam()["result"]["flags"][0]
+    assert refusals(pipeline.exam()) == ["failed"]
 
     for _ in range(2):
         rop("retry", exam_id, "--regrade")

@@ -5,9 +5,8 @@ import pytest
 from pydicom import dcmread
 from pydicom.encaps import encapsulate, generate_frames
 
-from reports import Kind, instance_uid
 from rop_worker.ledger import Image, Revision
-from rop_worker.pipeline.grade import task as grade
+from rop_worker.pipeline.issue import task as grade
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, encoded, pdf_text, photograph, transcoded
 from tests.support.tools import require
@@ -107,9 +106,10 @@ def test_a_corrected_patient_withdraws_the_report_and_can_be_corrected_back(pipe
     assert "RIGHT" not in pdf_text(wrong)
     assert "first sent under another" in flags(right)
     assert "also holds" not in flags(right)
+    first_uid = dcmread(pipeline.spool.report_object(wrong["id"], 1, "sr")).SOPInstanceUID
     notice = dcmread(pipeline.spool.report_object(wrong["id"], 2, "sr"))
     earlier = notice.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
-    assert (notice.PatientID, earlier.ReferencedSOPInstanceUID) == ("WRONG", instance_uid(wrong["id"], 1, Kind.SR))
+    assert (notice.PatientID, earlier.ReferencedSOPInstanceUID) == ("WRONG", first_uid)
     assert [revision.priority for revision in pipeline.rows(Revision) if revision.withdrawn] == ["urgent"]
 
     report(pipeline, image)
@@ -135,10 +135,10 @@ def test_a_partial_correction_revises_both_exams(pipeline):
 def test_a_correction_before_or_during_grading_sends_nothing_under_the_old_identity(pipeline, monkeypatch):
     image = photograph(patient_id="A")
 
-    def render_while_it_is_corrected(composed):
+    def render_while_it_is_corrected(*arguments, **options):
         monkeypatch.undo()
         pipeline.receive(changed(image, PatientID="C"))
-        return grade.render(composed)
+        return grade.render(*arguments, **options)
 
     monkeypatch.setattr(grade, "render", render_while_it_is_corrected)
     report(pipeline, image, changed(image, PatientID="B"))

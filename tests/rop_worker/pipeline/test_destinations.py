@@ -10,9 +10,10 @@ from io import BytesIO
 import pytest
 from pydicom import dcmread, uid
 
-from dicom_node import Destination, Timeouts, store
+from dicom_node import Destination as Node
+from dicom_node import Timeouts, store
 from dicom_node.tls import server_context
-from rop_worker.config.destinations import Route
+from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import Revision
@@ -57,7 +58,7 @@ def storescp(folder, *options):
 
 
 def check(url, **settings):
-    return open_channel(Route.parse(url), Settings(**settings), Timeouts(5, 5, 5, 5)).check()
+    return open_channel(Destination.parse(url), Settings(**settings), Timeouts(5, 5, 5, 5)).check()
 
 
 def data_set(file):
@@ -106,7 +107,7 @@ def test_an_image_of_odd_length_is_mended_so_that_dcmtk_takes_it(tmp_path):
     (file := tmp_path / "odd.dcm").write_bytes(whole.replace(b"LO\x04\0ODD ", b"LO\x03\0ODD"))
     assert file.stat().st_size % 2
     with storescp(tmp_path / "pacs", "+B") as node:
-        store(Destination.parse(f"dicom://{node}"), [file])
+        store(Node.parse(f"dicom://{node}"), [file])
     assert [data_set(path.read_bytes()) for path in (tmp_path / "pacs").iterdir()] == [data_set(whole)]
 
 

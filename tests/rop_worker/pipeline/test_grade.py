@@ -1,175 +1,239 @@
-import json
+"""The grade step: images one by one, in turn, and never settled by a fault of the service."""
+
+import errno
+from datetime import date, datetime, timedelta
 from functools import partial
-from pathlib import Path
 
 import pytest
 from sqlalchemy import update
 
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Image, Revision
-from rop_worker.pipeline.grade import compose
-from rop_worker.pipeline.grade import images as grade_images
+from rop_worker.ledger import Exam, Image, Revision
+from rop_worker.ledger.tables import SenderDay
 from rop_worker.pipeline.grade import task as grade
 from rop_worker.pipeline.grade.supervisor import Supervisor
-from tests.support.fake_grader import FakeGrader, Shows
-from tests.support.pipeline import changed, one_database, open_pipeline, pdf_text, photograph
+from rop_worker.pipeline.runtime.broker import Queue
+from rop_worker.records import retry
+from tests.support.fake_grader import FakeGrader, Shows, picture
+from tests.support.pipeline import changed, healthy, one_database, open_pipeline, pdf_text, photograph, refusals
+
+OLD = {"acquired_at": datetime(2019, 3, 1), "patient_birth_date": date(2019, 1, 5)}
 
 
-def healthy():
-    return [photograph(side) for side in "RRRLLL"]
+def file_of(pipeline, dataset):
+    (row,) = (image for image in pipeline.rows(Image) if image.sop_instance_uid == dataset.SOPInstanceUID)
+    return pipeline.spool.image(row.exam_id, row.digest)
 
 
-def refusals(exam):
-    return sorted(image["refusal"] or "" for eye in exam["result"]["eyes"] for image in eye["images"])
-
-
-def fail_until_reported(pipeline):
-    states = []
-    while not states or states[-1] != "reported":
-        assert len(states) < 6, states
+def keep_trying(pipeline, times=4):
+    for _ in range(times):
         pipeline.skip_waits()
         pipeline.grade()
-        states.append(pipeline.exam()["state"])
-    return states
-
-
-def test_an_exam_is_reported_once_however_often_the_task_runs_or_its_images_are_resent(pipeline):
-    images = healthy()
-    pipeline.receive(*images)
-    (exam_id,) = pipeline.due()
-    pipeline.grade(exam_id, exam_id, "no such exam")
-    pipeline.receive(*images)
-    pipeline.grade(exam_id)
     exam = pipeline.exam()
-    assert (exam["state"], exam["revision"], exam["priority"], exam["images"]) == ("reported", 1, "routine", 6)
-    assert "SECRET-42" in pdf_text(exam)
-    assert json.loads(Path(exam["report"]).with_suffix(".json").read_text()) == exam["result"]
-    assert pipeline.metric("rop_exams", state="reported", priority="routine") == 1
+    return exam["state"], exam["revision"], exam["priority"]
 
 
-def test_a_late_image_makes_a_revision_and_only_it_is_graded(pipeline):
+def send(pipeline, patient, count, **fields):
+    study = f"2.25.{int.from_bytes(patient.encode())}"
+    fields = {"acquired_at": datetime.now(), "patient_id": patient, "study_uid": study} | fields
+    pipeline.receive(*(photograph(**fields) for _ in range(count)))
+
+
+def take_one_turn(pipeline):
+    """The patient whose images were graded."""
+    exam_id = pipeline.due(Queue.GRADE)[0]
+    assert pipeline.grader()(exam_id)
+    return next(exam.patient_id for exam in pipeline.rows(Exam) if exam.id == exam_id)
+
+
+def test_images_are_graded_as_they_arrive_and_reported_once_the_exam_is_quiet(settings, supervisor):
+    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60}), supervisor) as pipeline:
+        pipeline.receive(*healthy(), changed(photograph(), PixelData=b"\0\0"), close=False)
+        pipeline.grade()
+        assert (pipeline.exam()["state"], pipeline.rows(Revision)) == ("waiting", [])
+        assert pipeline.metric("rop_frames_total", outcome="graded") == 6
+        pipeline.receive()
+        assert keep_trying(pipeline) == ("reported", 1, "incomplete")
+        assert pipeline.metric("rop_frames_total", outcome="graded") == 6
+        assert sum(day.frames for day in pipeline.rows(SenderDay)) == 7
+
+
+def test_an_exam_is_not_reported_while_an_image_awaits_its_findings(pipeline):
     pipeline.receive(*healthy())
-    pipeline.grade()
-    pipeline.receive(photograph("L", Shows.RIDGE))
-    pipeline.grade()
-    assert [(r.number, r.priority) for r in pipeline.rows(Revision)] == [(1, "routine"), (2, "review")]
-    assert pipeline.metric("rop_frames_total", outcome="graded") == 7
-
-
-def test_an_image_that_arrives_during_grading_is_in_the_next_revision(pipeline, monkeypatch):
-    def render_while_an_image_arrives(report):
-        monkeypatch.undo()
-        pipeline.receive(photograph("L", Shows.RIDGE))
-        return grade.render(report)
-
-    monkeypatch.setattr(grade, "render", render_while_an_image_arrives)
-    pipeline.receive(photograph())
-    pipeline.grade()
-    assert (pipeline.exam()["state"], pipeline.exam()["revision"]) == ("waiting", 1)
-    pipeline.grade()
-    assert (pipeline.exam()["state"], pipeline.exam()["priority"]) == ("reported", "review")
-
-
-@one_database
-def test_an_undecodable_image_is_listed_and_the_rest_are_graded(pipeline):
-    damaged = photograph()
-    damaged.PixelData = b"\0\0"
-    pipeline.receive(damaged, photograph("L", Shows.RIDGE))
-    pipeline.grade()
-    assert refusals(pipeline.exam()) == ["", "undecodable"]
-    assert "could not be decoded" in pdf_text(pipeline.exam())
-
-
-@one_database
-def test_healthy_eyes_beside_an_image_that_nothing_looked_at_are_incomplete(pipeline):
-    pipeline.receive(*healthy(), changed(photograph(), PixelData=b"\0\0"))
-    pipeline.grade()
-    assert pipeline.exam()["priority"] == "incomplete"
-
-
-def test_an_image_that_has_taken_three_workers_down_is_left_out(pipeline):
-    pipeline.receive(photograph("R", Shows.HANG))
-    with pipeline.ledger.write() as session:
-        session.execute(update(Image).values(attempts=3))
-    pipeline.receive(photograph("L", Shows.RIDGE))
-    pipeline.grade()
-    assert refusals(pipeline.exam()) == ["", "failed"]
-    assert "Grading failed on some images" in pdf_text(pipeline.exam())
+    pipeline.grade_images()
+    pipeline.receive(photograph("R", Shows.STAGE_THREE))
+    pipeline.issue(pipeline.exam()["id"])
+    assert (pipeline.due(), pipeline.exam()["revision"]) == ([], 0)
 
 
 @one_database
 def test_frames_past_the_limit_of_an_exam_are_listed_as_not_graded(pipeline, monkeypatch):
-    monkeypatch.setattr(grade_images, "MAX_FRAMES", 2)
+    monkeypatch.setattr(grade, "MAX_FRAMES", 2)
     pipeline.receive(*(photograph() for _ in range(3)))
     pipeline.grade()
     assert refusals(pipeline.exam()) == ["", "", "over-limit"]
 
 
-def test_two_images_under_one_uid_are_both_graded_and_flagged(pipeline):
-    pipeline.receive(*(photograph("R", shows, sop_instance_uid="2.25.9") for shows in (Shows.NORMAL, Shows.RIDGE)))
-    pipeline.grade()
-    assert pipeline.exam()["result"]["eyes"][0]["stage"]["estimate"] == 2
-    assert "one SOP Instance UID" in pdf_text(pipeline.exam())
-
-
-def test_twins_in_one_study_each_get_a_flagged_report(pipeline):
-    pipeline.receive(photograph(patient_id="A"), photograph("R", Shows.STAGE_THREE, patient_id="B"))
-    pipeline.grade()
-    assert {exam["patient_id"]: exam["priority"] for exam in pipeline.exams()} == {"A": "incomplete", "B": "urgent"}
-    assert all("another patient ID" in pdf_text(exam) for exam in pipeline.exams())
-
-
-def test_an_exam_that_cannot_be_graded_gets_a_report_that_says_so(tmp_path):
+def test_an_exam_reported_while_the_model_cannot_load_is_revised_when_it_can(tmp_path, monkeypatch):
+    monkeypatch.setattr("rop_worker.pipeline.grade.supervisor._RELOAD_SECONDS", 3600)
     broken = tmp_path / "broken"
     settings = Settings(data_dir=tmp_path / "data", quiet_seconds=0)
     with Supervisor(partial(FakeGrader, broken)) as supervisor, open_pipeline(settings, supervisor) as pipeline:
         broken.touch()
-        pipeline.receive(photograph("R", Shows.CRASH), photograph("L"))
-        assert fail_until_reported(pipeline) == ["waiting"] * 3 + ["reported"]
-        assert (pipeline.exam()["priority"], refusals(pipeline.exam())) == ("review", ["failed", "failed"])
+        supervisor._kill()
+        pipeline.receive(photograph("R", Shows.STAGE_THREE), photograph("L"))
+        assert keep_trying(pipeline, 2) == ("grading", 0, None)
+        assert keep_trying(pipeline, 8) == ("failed", 1, "incomplete")
         assert "the bundle is damaged" in pdf_text(pipeline.exam())
+        assert "the bundle is damaged" in pipeline.exam()["error"]
+        assert pipeline.metric("rop_frames_total", outcome="failed") > 0
+        broken.unlink()
+        supervisor._next_load = 0
+        assert keep_trying(pipeline) == ("reported", 2, "urgent")
+        assert (pipeline.exam()["error"], pipeline.exam()["result"]["flags"]) == (None, [])
+
+
+def test_a_file_that_is_away_for_a_while_is_graded_when_it_returns(pipeline):
+    pipeline.receive(*healthy(), diseased := photograph("R", Shows.STAGE_THREE))
+    file = file_of(pipeline, diseased)
+    file.rename(away := file.with_suffix(".away"))
+    assert keep_trying(pipeline, 6) == ("failed", 1, "incomplete")
+    assert pipeline.metric("rop_exams", state="failed", priority="incomplete") == 1
+    away.rename(file)
+    assert keep_trying(pipeline) == ("reported", 2, "urgent")
 
 
 @one_database
-def test_pictures_that_cannot_be_drawn_do_not_hold_back_the_findings(pipeline, monkeypatch):
-    monkeypatch.setattr(compose, "load_picture", lambda *_: 1 / 0)
-    pipeline.receive(photograph("R", Shows.STAGE_THREE))
-    fail_until_reported(pipeline)
-    assert pipeline.exam()["priority"] == "urgent"
-    assert "pictures could not be put" in pdf_text(pipeline.exam())
+@pytest.mark.parametrize("step", ["is_intact", "save_grades"])
+def test_one_read_or_write_error_costs_nothing(pipeline, monkeypatch, step):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    monkeypatch.setattr(grade, step, fail_once)
+    pipeline.receive(photograph("R", Shows.STAGE_THREE), *healthy())
+    assert keep_trying(pipeline) == ("reported", 1, "urgent")
 
 
-def test_an_exam_with_no_report_shows_as_failed_and_is_tried_until_it_has_one(pipeline, monkeypatch):
-    monkeypatch.setattr(grade, "render", lambda _: 1 / 0)
-    pipeline.receive(photograph())
-    with pytest.raises(AssertionError, match="failed"):
-        fail_until_reported(pipeline)
-    assert (pipeline.exam()["state"], pipeline.exam()["error"]) == ("failed", "ZeroDivisionError")
-    assert pipeline.due() == []
-    assert pipeline.metric("rop_exams", state="failed", priority="none") == 1
-    monkeypatch.undo()
-    assert fail_until_reported(pipeline) == ["reported"]
-    assert pipeline.exam()["result"]["flags"] == []
+@pytest.mark.parametrize("damage", [lambda data: b"damaged", lambda data: data[:-9216] + picture().tobytes()])
+def test_a_damaged_file_is_never_graded_and_a_resend_mends_it(pipeline, damage):
+    pipeline.receive(*healthy(), diseased := photograph("R", Shows.STAGE_THREE))
+    file = file_of(pipeline, diseased)
+    file.write_bytes(damage(whole := file.read_bytes()))
+    assert keep_trying(pipeline) == ("failed", 1, "incomplete")
+    assert "send it again" in pipeline.exam()["error"]
+    pipeline.receive(diseased)
+    pipeline.grade()
+    assert (pipeline.exam()["state"], pipeline.exam()["priority"], file.read_bytes()) == ("reported", "urgent", whole)
 
 
 @one_database
-def test_a_report_whose_pictures_take_every_worker_down_goes_without_them(pipeline, monkeypatch):
-    def die(*_):
-        raise SystemExit
+def test_a_resend_with_another_header_mends_a_file_that_was_damaged_after_its_report(pipeline):
+    pipeline.receive(image := photograph("R", Shows.STAGE_THREE))
+    pipeline.grade()
+    file_of(pipeline, image).write_bytes(b"damaged")
+    pipeline.receive(changed(image, InstitutionName="Another"))
+    retry.regrade(pipeline.ledger, pipeline.exam()["id"])
+    assert keep_trying(pipeline) == ("reported", 2, "urgent")
 
-    monkeypatch.setattr(compose, "load_picture", die)
+
+@one_database
+def test_a_regrade_that_fails_keeps_the_earlier_findings_and_can_be_given_up(pipeline):
+    pipeline.receive(*healthy(), diseased := photograph("R", Shows.STAGE_THREE))
+    pipeline.grade()
+    file_of(pipeline, diseased).unlink()
+    retry.regrade(pipeline.ledger, pipeline.exam()["id"])
+    assert keep_trying(pipeline) == ("failed", 2, "urgent")
+    retry.stop_waiting(pipeline.ledger, pipeline.exam()["id"])
+    assert keep_trying(pipeline) == ("reported", 2, "urgent")
+
+
+@one_database
+def test_findings_that_are_lost_are_made_again(pipeline):
     pipeline.receive(photograph("R", Shows.STAGE_THREE))
-    for _ in range(4):
+    pipeline.grade_images()
+    next(pipeline.spool.root.rglob("*.grades.zip")).write_bytes(b"damaged")
+    assert keep_trying(pipeline) == ("reported", 1, "urgent")
+
+
+@one_database
+def test_a_frame_that_crashes_the_grader_costs_only_itself_and_stays_due(pipeline):
+    pipeline.receive(photograph("R", Shows.ERROR), photograph("L", Shows.RIDGE))
+    pipeline.grade()
+    assert (pipeline.exam()["state"], refusals(pipeline.exam())) == ("reported", ["", "failed"])
+    assert [image.due_at is not None for image in sorted(pipeline.rows(Image), key=lambda row: row.id)] == [True, False]
+
+
+def test_an_image_that_takes_workers_down_takes_no_other_with_it(pipeline, monkeypatch):
+    def die_on_the_first(spool, path, *rest):
+        if path.name.startswith(file_of(pipeline, first).stem):
+            raise SystemExit
+        return save(spool, path, *rest)
+
+    pipeline.receive(first := photograph("R"), photograph("L", Shows.STAGE_THREE))
+    save = grade.save_grades
+    monkeypatch.setattr(grade, "save_grades", die_on_the_first)
+    for _ in range(3):
         with pytest.raises(SystemExit):
-            fail_until_reported(pipeline)
-    assert fail_until_reported(pipeline) == ["reported"]
-    assert pipeline.exam()["priority"] == "urgent"
+            pipeline.grade()
+    pipeline.grade()
+    assert (pipeline.exam()["priority"], refusals(pipeline.exam())) == ("urgent", ["", "failed"])
+
+
+def test_live_exams_take_turns_and_go_before_old_studies(pipeline):
+    send(pipeline, "OLD", 2, **OLD)
+    send(pipeline, "WRONG-CLOCK", 2, acquired_at=datetime(2000, 1, 1))
+    send(pipeline, "LARGE", 14)
+    assert take_one_turn(pipeline) == "LARGE"
+    send(pipeline, "SMALL", 2)
+    assert [take_one_turn(pipeline) for _ in range(5)] == ["LARGE", "SMALL", "LARGE", "WRONG-CLOCK", "OLD"]
+    by_id = {exam.id: exam.patient_id for exam in pipeline.rows(Exam)}
+    assert [by_id[exam_id] for exam_id in pipeline.due()][2:] == ["WRONG-CLOCK", "OLD"]
 
 
 @one_database
-def test_a_damaged_file_does_not_hold_back_the_report_of_the_others(pipeline):
-    pipeline.receive(photograph("R", Shows.STAGE_THREE), photograph("L"))
-    last = max(pipeline.rows(Image), key=lambda image: image.id)
-    pipeline.spool.image(last.exam_id, last.digest).write_bytes(b"damaged")
-    fail_until_reported(pipeline)
-    assert (pipeline.exam()["priority"], refusals(pipeline.exam())) == ("urgent", ["", "failed"])
+def test_another_exam_is_graded_between_the_frames_of_a_long_object(pipeline):
+    frames = [picture(Shows.RIDGE if number == 19 else Shows.NORMAL, number) for number in range(20)]
+    pipeline.receive(changed(photograph(**OLD), NumberOfFrames=20, PixelData=b"".join(map(bytes, frames))))
+    (long,) = pipeline.due(Queue.GRADE)
+    send(pipeline, "LIVE", 2)
+    pipeline.grader()(long)
+    assert pipeline.due(Queue.GRADE) == []
+    pipeline.issue()
+    assert (pipeline.exam("SECRET-42")["priority"], len(refusals(pipeline.exam("SECRET-42")))) == ("review", 20)
+
+
+@one_database
+def test_two_workers_share_a_large_exam(pipeline, monkeypatch):
+    def let_another_work(*arguments):
+        monkeypatch.undo()
+        assert pipeline.grader()(pipeline.exam()["id"])
+        return grade.save_grades(*arguments)
+
+    send(pipeline, "LARGE", 12)
+    monkeypatch.setattr(grade, "save_grades", let_another_work)
+    take_one_turn(pipeline)
+    assert (pipeline.due(Queue.GRADE), pipeline.metric("rop_frames_total", outcome="graded")) == ([], 12)
+
+
+@one_database
+def test_a_late_image_under_a_new_model_has_the_others_graded_again(pipeline, monkeypatch):
+    pipeline.receive(*healthy())
+    pipeline.grade()
+    monkeypatch.setattr(pipeline.supervisor, "version", "fake 2")
+    pipeline.receive(photograph())
+    pipeline.grade()
+    assert [revision.model_version for revision in pipeline.rows(Revision)] == ["fake-1", "fake 2"]
+
+
+def test_an_urgent_finding_does_not_wait_for_an_open_association(pipeline):
+    pipeline.receive(photograph("R", Shows.RIDGE), close=False)
+    assert keep_trying(pipeline, 1) == ("grading", 0, None)
+    pipeline.receive(photograph("R", Shows.STAGE_THREE), close=False)
+    with pipeline.ledger.write() as session:
+        session.execute(update(Exam).values(due_at=datetime.now().astimezone() + timedelta(seconds=60)))
+    pipeline.grade()
+    assert pipeline.exam()["revision"] == 0
+    assert keep_trying(pipeline, 1) == ("reported", 1, "urgent")
+    pipeline.receive(photograph("L"), close=False)
+    assert keep_trying(pipeline, 1)[1] == 1  # The rest can wait for the association's end.

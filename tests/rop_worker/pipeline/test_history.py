@@ -9,7 +9,7 @@ from pypdf import PdfReader
 from rop_worker.config.settings import Settings
 from rop_worker.ledger.retention import remove_expired
 from tests.support.fake_grader import Shows
-from tests.support.pipeline import changed, photograph
+from tests.support.pipeline import changed, healthy, photograph
 
 
 @pytest.fixture
@@ -58,15 +58,41 @@ def test_exams_are_compared_in_the_order_taken_whatever_their_order_of_arrival(p
     ("before", "now"),
     [
         ({"patient_id": "TWIN", "study_uid": "2.25.12"}, {}),
-        ({"issuer": "ELSEWHERE"}, {}),
+        ({"issuer": "ELSEWHERE"}, {"issuer": "HERE"}),
         ({"patient_birth_date": date(2026, 1, 6)}, {}),
-        ({"patient_birth_date": None}, {"patient_birth_date": None}),
+        ({"patient_birth_date": None}, {"patient_name": "Another^Infant"}),
         ({"patient_id": ""}, {"patient_id": ""}),
     ],
 )
-def test_id_issuer_and_birth_date_must_be_present_and_agree(pipeline, before, now):
+def test_another_infants_exam_is_no_history(pipeline, before, now):
     report(pipeline, taken(5, **before))
     assert "Over time" not in words(report(pipeline, taken(12, Shows.STAGE_THREE, **now))[1][1])
+
+
+@pytest.mark.parametrize("lacking", [{"issuer": ""}, {"patient_birth_date": None}, {"patient_name": ""}])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_detail_that_only_one_visit_has_loses_no_history(pipeline, lacking, is_first):
+    report(pipeline, taken(5, **{"issuer": "HERE"} | (lacking if is_first else {})))
+    result, _ = report(pipeline, taken(12, Shows.STAGE_THREE, **{"issuer": "HERE"} | ({} if is_first else lacking)))
+    assert len(result["worsening"]) == 1
+
+
+def test_an_exam_under_the_same_id_that_is_left_out_is_flagged(pipeline):
+    report(pipeline, taken(5, patient_birth_date=date(2026, 1, 6)))
+    assert "not compared" in report(pipeline, taken(12))[0]["flags"][0]
+
+
+@pytest.mark.parametrize(("together", "revision"), [(True, 1), (False, 2)])
+def test_earlier_rop_rules_out_routine_in_whichever_order_the_exams_arrive(pipeline, together, revision):
+    pipeline.receive(*healthy(study_uid="2.25.19", patient_birth_date=date(2026, 1, 5)))
+    if not together:
+        pipeline.grade()
+    pipeline.receive(taken(5))
+    for _ in range(2):
+        pipeline.grade()
+        pipeline.skip_waits()
+    (later,) = (exam for exam in pipeline.exams() if exam["study_uid"] == "2.25.19")
+    assert (later["priority"], later["revision"]) == ("review", revision)
 
 
 def test_another_name_under_one_id_may_be_a_twin(pipeline):
@@ -102,4 +128,4 @@ def test_the_earlier_key_image_outlasts_retention_and_lost_files_cost_no_report(
 
     shutil.rmtree(pipeline.spool.image(first, "0" * 64).parent)
     result, _ = report(pipeline, taken(19, Shows.STAGE_THREE))
-    assert (len(result["worsening"]), "could not be read" in result["flags"][0]) == (1, True)
+    assert (len(result["worsening"]), result["flags"]) == (1, [])

@@ -17,6 +17,11 @@ from rop_worker.ledger import Action, AuditEntry, Exam, Hold, Image, now
 from tests.support.pipeline import association, changed, encoded, open_pipeline, photograph
 
 
+def ready(pipeline):
+    pipeline.grade_images()
+    return pipeline.due()
+
+
 def image_counts(pipeline):
     return sorted(exam["images"] for exam in pipeline.exams())
 
@@ -83,17 +88,22 @@ def test_the_digests_are_those_that_earlier_copies_were_stored_under(pipeline, s
     assert row.digest == hashlib.sha256(data[144 + int.from_bytes(data[140:144], "little") :]).hexdigest()
 
 
-def test_an_exam_is_one_study_patient_issuer_and_visit(pipeline):
+def test_an_issuer_that_only_some_images_have_splits_no_exam_and_two_issuers_do(pipeline):
+    pipeline.receive(photograph(), photograph(issuer="A"), photograph(), photograph(issuer="B"))
+    assert image_counts(pipeline) == [1, 3]
+
+
+def test_an_exam_is_one_study_patient_and_visit(pipeline):
     pipeline.receive(photograph(), photograph("L", acquired_at=datetime(2026, 2, 19, 18, 0)))
-    others = [{"study_uid": "2.25.2"}, {"patient_id": "TWIN"}, {"issuer": "B"}, {"acquired_at": datetime(2026, 2, 20)}]
+    others = [{"study_uid": "2.25.2"}, {"patient_id": "TWIN"}, {"acquired_at": datetime(2026, 2, 20)}]
     pipeline.receive(*(photograph(**other) for other in others))
-    assert image_counts(pipeline) == [1, 1, 1, 1, 2]
+    assert image_counts(pipeline) == [1, 1, 1, 2]
 
 
 def test_midnight_does_not_split_an_exam(pipeline):
-    pipeline.receive(photograph(acquired_at=datetime(2026, 2, 19, 23, 58)))
-    pipeline.receive(photograph(acquired_at=datetime(2026, 2, 20, 0, 3)))
-    assert image_counts(pipeline) == [2]
+    for moment in (datetime(2026, 2, 19, 20, 0), datetime(2026, 2, 19, 23, 58), datetime(2026, 2, 20, 0, 3)):
+        pipeline.receive(photograph(acquired_at=moment))
+    assert image_counts(pipeline) == [3]
 
 
 def test_images_with_no_study_and_no_patient_are_not_taken_for_one_infant(pipeline):
@@ -113,22 +123,22 @@ def test_senders_racing_with_one_exam_make_one_exam_and_count_each_image_once(pi
     assert pipeline.metric("rop_images_received_total", outcome="duplicate") == 20
 
 
-def test_each_image_restarts_the_quiet_period(settings):
-    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60})) as pipeline:
+def test_each_image_restarts_the_quiet_period(settings, supervisor):
+    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60}), supervisor) as pipeline:
         pipeline.receive(photograph())
-        assert pipeline.due() == []
+        assert ready(pipeline) == []
         pipeline.skip_waits()
-        assert len(pipeline.due()) == 1
+        assert len(ready(pipeline)) == 1
         pipeline.receive(photograph())
-        assert pipeline.due() == []
+        assert ready(pipeline) == []
 
 
 def test_an_exam_waits_for_every_association_that_has_sent_to_it(pipeline):
     pipeline.receive(photograph(), close=False, caller="slow")
     pipeline.receive(photograph(), caller="quick")
-    assert pipeline.due() == []
+    assert ready(pipeline) == []
     pipeline.intake.on_close(association("slow"))
-    assert len(pipeline.due()) == 1
+    assert len(ready(pipeline)) == 1
 
 
 @pytest.mark.parametrize("expired", ["until", "leased_until"], ids=["never released", "listener died"])
@@ -136,7 +146,7 @@ def test_a_hold_does_not_last_for_ever(pipeline, expired):
     pipeline.receive(photograph(), close=False)
     with pipeline.ledger.write() as session:
         session.execute(update(Hold).values({expired: now() - timedelta(seconds=1)}))
-    assert len(pipeline.due()) == 1
+    assert len(ready(pipeline)) == 1
 
 
 def test_our_own_reports_start_nothing(pipeline):
@@ -144,7 +154,7 @@ def test_our_own_reports_start_nothing(pipeline):
     pipeline.grade()
     pipeline.receive(*(path.read_bytes() for path in pipeline.spool.reports.rglob("*.dcm")))
     assert pipeline.metric("rop_images_received_total", outcome="ignored") == 2
-    assert pipeline.due() == []
+    assert ready(pipeline) == []
 
 
 def test_a_full_disk_is_out_of_resources(settings):
@@ -158,7 +168,7 @@ def test_a_file_that_cannot_be_written_is_refused_and_leaves_no_row(pipeline):
     shutil.rmtree(pipeline.spool.root / "exams")
     with pytest.raises(OutOfResourcesError):
         pipeline.receive(photograph())
-    assert pipeline.rows(Exam) == []
+    assert (pipeline.rows(Image), len(pipeline.exam()["missing"])) == ([], 1)
     assert list((pipeline.spool.root / "drafts").iterdir()) == []
 
 
@@ -175,14 +185,14 @@ def test_images_are_refused_while_the_database_is_away_and_taken_when_it_returns
         assert image_counts(pipeline) == [1]
 
 
-def test_a_sender_that_repeats_one_image_for_ever_does_not_hold_back_the_report(settings):
-    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60})) as pipeline:
+def test_a_sender_that_repeats_one_image_for_ever_does_not_hold_back_the_report(settings, supervisor):
+    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60}), supervisor) as pipeline:
         image = photograph()
         pipeline.receive(image)
         with pipeline.ledger.write() as session:
             session.execute(update(Exam).values(last_received_at=now() - timedelta(seconds=901), due_at=now()))
         pipeline.receive(image, close=False)
-        assert len(pipeline.due()) == 1
+        assert len(ready(pipeline)) == 1
 
 
 def test_a_restored_data_folder_is_closed_to_others_again(pipeline):

@@ -72,21 +72,22 @@ def test_a_transaction_that_fails_leaves_nothing(pipeline):
 
 def test_only_one_of_many_takes_a_lease(pipeline):
     pipeline.receive(photograph())
-    rivals = [leases.Lease(pipeline.ledger, Exam, pipeline.exam()["id"]) for _ in range(8)]
+    rivals = [leases.Lease(pipeline.ledger, Exam, [pipeline.exam()["id"]]) for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(lambda lease: lease.take(true()), rivals)) == 1
 
 
 def test_a_lease_that_ran_out_is_taken_over_and_its_first_holder_can_write_no_more(pipeline):
     pipeline.receive(photograph())
+    pipeline.grade_images()
     (exam_id,) = pipeline.due()
-    first = leases.Lease(pipeline.ledger, Exam, exam_id)
+    first = leases.Lease(pipeline.ledger, Exam, [exam_id])
     assert first.take(true())
     assert pipeline.due() == []
     with pipeline.ledger.write() as session:
         session.execute(update(Exam).values(leased_until=now() - timedelta(seconds=1)))
     assert pipeline.due() == [exam_id]
-    with leased(pipeline.ledger, Exam, exam_id, true()) as second:
+    with leased(leases.Lease(pipeline.ledger, Exam, [exam_id]), true()) as second:
         assert second
         with pytest.raises(LeaseLost), first.write():
             pass
@@ -97,6 +98,6 @@ def test_a_lease_that_ran_out_is_taken_over_and_its_first_holder_can_write_no_mo
 def test_a_lease_is_renewed_while_its_task_runs(pipeline, monkeypatch):
     monkeypatch.setattr(leases, "LEASE", timedelta(seconds=0.2))
     pipeline.receive(photograph())
-    with leased(pipeline.ledger, Exam, pipeline.exam()["id"], true()):
+    with leased(leases.Lease(pipeline.ledger, Exam, [pipeline.exam()["id"]]), true()):
         first = pipeline.rows(Exam)[0].leased_until
         assert wait_for(lambda: pipeline.rows(Exam)[0].leased_until > first)

@@ -6,9 +6,9 @@ from sqlalchemy import update
 
 from rop_clinical import ImageFindings, Refusal
 from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, now
+from rop_worker.ledger.grades import SavedFrame
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import MAX_SENDERS, tally
-from rop_worker.pipeline.grade.saved_grades import SavedFrame
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import photograph
 
@@ -21,7 +21,7 @@ def change(pipeline, statement):
 def sent(pipeline, sender, days_ago, *refusals):
     image = Image(sender=sender, received_at=now() - timedelta(days=days_ago))
     with pipeline.ledger.write() as session:
-        tally(session, [(image, [SavedFrame(None, ImageFindings("", None, refusal)) for refusal in refusals])])
+        tally(session, image, [SavedFrame(None, ImageFindings("", None, refusal)) for refusal in refusals])
 
 
 def test_an_urgent_exam_is_followed_from_any_process(pipeline, tmp_path):

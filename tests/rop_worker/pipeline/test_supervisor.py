@@ -1,6 +1,5 @@
 import multiprocessing
 import random
-import time
 from functools import partial
 
 import pytest
@@ -38,9 +37,10 @@ def test_a_photograph_takes_the_side_that_it_is_given(supervisor, tmp_path):
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.dcm", "a"])
 def test_a_file_that_is_no_image_is_undecodable(supervisor, tmp_path, name):
-    assert [found.refusal for found in grade(supervisor, tmp_path / name)] == [Refusal.UNDECODABLE]
+    (absent,) = next(grade_files(supervisor, [File(tmp_path / name)]))
+    assert (absent.findings.refusal, absent.fault) == (Refusal.FAILED, "No such file or directory")
     (tmp_path / name).write_text("not an image")
-    assert [found.refusal for found in grade(supervisor, tmp_path / name)] == [Refusal.UNDECODABLE]
+    assert [found.refusal.blocks_routine for found in grade(supervisor, tmp_path / name)] == [True]
 
 
 def test_a_photograph_over_the_limit_is_refused(supervisor, tmp_path):
@@ -51,7 +51,7 @@ def test_a_photograph_over_the_limit_is_refused(supervisor, tmp_path):
 @pytest.mark.parametrize(
     ("change", "refusal"),
     [
-        ({"PixelData": b"\0\0"}, Refusal.UNDECODABLE),
+        ({"PixelData": b"\0\0"}, Refusal.DAMAGED),
         ({"SOPClassUID": VideoPhotographicImageStorage, "NumberOfFrames": 900}, Refusal.VIDEO),
         ({"Rows": 60_000, "Columns": 60_000}, Refusal.OVER_LIMIT),
         ({"NumberOfFrames": 2_001}, Refusal.OVER_LIMIT),
@@ -81,24 +81,11 @@ def test_each_frame_gets_its_own_result_in_any_mix_of_files_and_after_a_run_is_a
         dataset.save_as(path := tmp_path / f"{number}.dcm")
         files.append(File(path))
         whole = [(None, each is Shows.RIDGE) for each in shows]
-        expected.append([(Refusal.UNDECODABLE, False)] * dataset.NumberOfFrames if missing else whole)
+        expected.append(whole + [(Refusal.DAMAGED, False)] * missing)
     for start, count in ((0, 40), (3, 2), (20, 1), (21, 4), (7, 33)):
         graded = grade_files(supervisor, files[start:])
         found = [[(f.findings.refusal, f.findings.shows_rop) for f in next(graded)] for _ in range(count)]
         assert found == expected[start : start + count]
-
-
-def test_a_frame_that_hangs_in_optional_work_holds_up_nothing_else(supervisor, tmp_path, monkeypatch):
-    def glance():
-        if time.monotonic() > deadline:
-            raise InterruptedError
-
-    monkeypatch.setattr("rop_worker.pipeline.grade.supervisor._UNWANTED_SECONDS", 0.1)
-    photograph("L", Shows.HANG).save_as(tmp_path / "hangs.dcm")
-    deadline = time.monotonic() + 0.1
-    with pytest.raises(InterruptedError):
-        list(next(grade_files(supervisor, [File(tmp_path / "hangs.dcm")], glance)))
-    assert [found.shows_rop for found in grade(supervisor, tmp_path / "a.dcm", photograph("L", Shows.RIDGE))] == [True]
 
 
 def test_a_hang_is_ended_and_an_error_is_logged_without_its_message(tmp_path, capfd):

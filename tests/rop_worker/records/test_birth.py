@@ -6,7 +6,7 @@ from pydicom import Dataset
 from reports import Birth
 from rop_clinical import Age
 from rop_worker.config.settings import Settings
-from rop_worker.monitoring.checks import run_checks
+from rop_worker.pipeline.runtime.checks import run_checks
 from rop_worker.records.birth.lookup import find_birth
 from tests.support.findings import header
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from dicom_node import Timeouts
-from rop_worker.config.destinations import Route
+from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import read_advice, read_logo
 from rop_worker.errors import UserError
@@ -86,13 +86,13 @@ def _broker(settings: Settings) -> str:
 
 
 def _destination(url: str, settings: Settings) -> str:
-    route = Route.parse(url)
-    channel = open_channel(route, settings, _PATIENCE)
+    destination = Destination.parse(url)
+    channel = open_channel(destination, settings, _PATIENCE)
     try:
         found = channel.check()
     except UserError as error:
-        raise UserError(f"{route.address}: {error}") from None
-    return f"{route.address} {found}{'' if route.verifies else '; its certificate is NOT checked'}"
+        raise UserError(f"{destination.address}: {error}") from None
+    return f"{destination.address} {found}{'' if destination.verifies else '; its certificate is NOT checked'}"
 
 
 def _logo(path: Path, _: Settings) -> str:

@@ -1,0 +1,249 @@
+"""The `issue` task: from a quiet exam whose images have their findings to a revision, waiting in the outboxes."""
+
+import hashlib
+import json
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from reports import Kind, Rendered, ReportDocument, render, result_of
+from rop_clinical import Priority
+from rop_worker.config.settings import Settings
+from rop_worker.config.site import Site
+from rop_worker.errors import describe
+from rop_worker.ledger import Exam, ExamState, Image, Lease, LeaseLost, Ledger, Precedence, Revision, leased, now
+from rop_worker.ledger.grades import load_grades, load_picture
+from rop_worker.ledger.outboxes import address, drop_superseded, wanted_objects
+from rop_worker.ledger.queries import TRIES, exam_is_due
+from rop_worker.ledger.spool import Spool
+from rop_worker.monitoring.metrics import Metrics
+from rop_worker.pipeline.issue.compose import StoredImage, compose, read_stored_header
+from rop_worker.pipeline.issue.history import exams_with_same_id
+from rop_worker.records.losses import record_abandoned
+
+log = logging.getLogger(__name__)
+
+RESULT_FORMAT = 1
+_MAX_WAIT_SECONDS = 300
+_UNFINISHED = "the latest attempt at its report has not finished"
+_NO_PICTURES = "The pictures could not be put in this report. See the images in the PACS."
+
+
+class _NotYet(Exception):
+    """The exam waits for other work, which is no failure."""
+
+
+@dataclass(frozen=True)
+class IssueTask:
+    settings: Settings
+    ledger: Ledger
+    spool: Spool
+    metrics: Metrics
+    site: Site
+    outbox_ids: Sequence[str]
+
+    def __call__(self, exam_id: str) -> bool:
+        """False if there was nothing to do."""
+        record_abandoned(self.settings, self.ledger, self.spool)  # So that no report overlooks a loss.
+        lease = Lease(self.ledger, Exam, [exam_id])
+        with leased(lease, exam_is_due()) as is_ours:
+            if is_ours and (begun := _begin(lease, exam_id)):
+                self._attempt(lease, *begun)
+            return is_ours
+
+    def _attempt(self, lease: Lease, exam: Exam, died_drawing: bool) -> None:
+        try:
+            self._issue(lease, exam, died_drawing)
+            return
+        except LeaseLost:
+            raise
+        except _NotYet:
+            outcome: dict[str, Any] = {"state": ExamState.WAITING, "attempts": 0, "error": None}
+        except Exception as error:  # Whatever it was, it must show in the ledger, and be tried again.
+            log.exception("exam %s: attempt %d at its report failed", exam.id, exam.attempts)
+            state = ExamState.FAILED if exam.attempts > TRIES else ExamState.WAITING
+            outcome = {"state": state, "error": f"its report will be tried again: {describe(error)}"}
+        with lease.write() as session:
+            session.execute(update(Exam).where(Exam.id == exam.id).values(outcome))
+
+    def _issue(self, lease: Lease, begun: Exam, died_drawing: bool) -> None:
+        with self.ledger.read() as session:
+            exam = session.get_one(Exam, begun.id)
+            images = [self._stored(lease, image, begun.attempts) for image in exam.counted_images]
+            is_wanted = bool(images) or (exam.priority is not None)
+            build = partial(compose, session, self.spool, self.site, exam, images)
+            document = build() if is_wanted else None
+            if document is None or not _is_news(exam, document):
+                with lease.write() as writing:
+                    _finish(writing.get_one(Exam, exam.id), begun.changes)
+                return
+            self._wait_for_earlier_exams(session, exam, document)
+            key_image = any(Kind.KEY in kinds for kinds in wanted_objects(session, self.outbox_ids).values())
+            plain = build([_NO_PICTURES]) if begun.attempts > TRIES else None
+            basis = _basis(exam)
+        with self.metrics.step_seconds.labels("render").time():
+            document, rendered = self._render(document, plain, key_image, died_drawing)
+        self._store(lease, begun, document, rendered, images, basis)
+
+    def _stored(self, lease: Lease, image: Image, attempts: int) -> StoredImage:
+        """Findings that are lost are made again. A file that cannot be read is waited for, but not for long."""
+        is_removed = self.spool.image_or_header(image.exam_id, image.digest).name.endswith(".header.dcm")
+        header = read_stored_header(self.spool, image)
+        try:
+            grades = load_grades(self.spool.grades(image.exam_id, image.digest))
+        except OSError:
+            grades = None
+        if not (grades or image.failures or is_removed):
+            with lease.write() as session:
+                session.get_one(Image, image.id).grade_again()
+        if attempts <= TRIES and not (image.failures or is_removed or (grades and header)):
+            raise OSError(0, "an image's files cannot be read")
+        return StoredImage(image, header, grades, is_removed)
+
+    def _wait_for_earlier_exams(self, session: Session, exam: Exam, document: ReportDocument) -> None:
+        """Earlier ROP rules out `routine`, so the infant's exams that arrive together are reported in order."""
+        if document.withdrawn or document.exam.priority is not Priority.ROUTINE:
+            return
+        since = now() - timedelta(seconds=self.settings.hold_seconds)
+        for other in exams_with_same_id(session, exam):
+            is_in_hand = other.due_at and other.precedence != Precedence.HISTORICAL and other.last_received_at > since
+            if is_in_hand and other.taken_at < exam.taken_at:
+                raise _NotYet
+
+    def _render(
+        self, document: ReportDocument, plain: ReportDocument | None, key_image: bool, died_drawing: bool
+    ) -> tuple[ReportDocument, Rendered]:
+        """The findings matter more than their pictures, so after some tries `plain` goes without them."""
+        try:
+            if plain is None or not died_drawing:
+                return document, render(document, partial(load_picture, self.spool), key_image=key_image)
+        except Exception:
+            if plain is None:
+                raise
+            log.exception("exam %s: reporting without pictures", document.exam_id)
+        assert plain is not None
+        return plain, render(plain, lambda _: None, key_image=False)
+
+    def _store(
+        self,
+        lease: Lease,
+        begun: Exam,
+        document: ReportDocument,
+        rendered: Rendered,
+        images: Sequence[StoredImage],
+        basis: str,
+    ) -> None:
+        result = {"format": RESULT_FORMAT, **result_of(document)}
+        files = {"pdf": rendered.pdf, "json": json.dumps(result).encode()}
+        files |= {f"{each.kind}.dcm": each.content for each in rendered.objects}
+        with lease.write() as session:
+            exam = session.get_one(Exam, begun.id)
+            if exam.changes != begun.changes:  # The document is out of date already.
+                _finish(exam, begun.changes)
+                return
+            for extension, content in files.items():  # Under the lease, so no rival's can stand for this revision.
+                self.spool.write(self.spool.report(exam.id, document.revision, extension), content)
+            revision = Revision(
+                exam_id=exam.id,
+                number=document.revision,
+                created_at=document.created,
+                last_image_id=(exam.counted_images or exam.images)[-1].id,
+                model_version=document.model_version,
+                priority=exam.revisions[-1].priority if document.withdrawn else document.exam.priority,
+                historical=document.historical,
+                document_id=document.id,
+                document=document.to_json(),
+                result=result,
+                withdrawn=document.withdrawn,
+                basis=basis,
+                objects=[each.kind for each in rendered.objects],
+                key_images=_key_images(document),
+            )
+            originals = [image.row for image in images if not image.is_removed]
+            revision.deliveries = address(session, revision, originals, self.outbox_ids)
+            exam.revisions.append(revision)
+            exam.unsent = not revision.deliveries
+            exam.revision, exam.priority = revision.number, None if revision.withdrawn else revision.priority
+            if document.historical:
+                exam.precedence = Precedence.HISTORICAL
+            drop_superseded(session, exam.id)
+            _reconsider_later_exams(session, exam)
+            _finish(exam, begun.changes)
+        outcome = exam.priority or "withdrawn"
+        self.metrics.reports.labels(outcome).inc()
+        if exam.revision == 1 and not document.historical:
+            self.metrics.exam_seconds.labels("issued").observe((now() - exam.last_received_at).total_seconds())
+        log.info("exam %s: revision %d issued, %d images, %s", exam.id, exam.revision, len(images), outcome)
+
+
+def _begin(lease: Lease, exam_id: str) -> tuple[Exam, bool] | None:
+    """Count the attempt and schedule the next before any work, so that both survive a killed worker.
+
+    Also returns whether a late attempt has just taken its worker down. None if an image has come since the lease.
+    """
+    with lease.write() as session:
+        exam = session.scalar(select(Exam).where(Exam.id == exam_id, exam_is_due()))
+        if exam is None:
+            return None
+        died = exam.error == _UNFINISHED
+        exam.attempts += 1
+        exam.due_at = now() + timedelta(seconds=min(2 ** min(exam.attempts - 1, 20), _MAX_WAIT_SECONDS))
+        exam.state = ExamState.FAILED if exam.attempts > TRIES + 1 else ExamState.GRADING
+        if exam.attempts > TRIES:
+            exam.error = _UNFINISHED
+        return exam, died
+
+
+def _finish(exam: Exam, changes: int) -> None:
+    """End the attempt that began when the exam had seen this many changes."""
+    exam.attempts, exam.error = 0, None
+    if exam.changes != changes:  # Whatever changed it has set a deadline.
+        exam.state = ExamState.WAITING
+        return
+    if faults := [image.error for image in exam.counted_images if image.error]:
+        exam.error = f"{len(faults)} of its images will be tried again: {faults[0]}"
+    elif not exam.images and any(not loss.given_up for loss in exam.losses):
+        exam.error = "none of its images arrived whole, so it has no report"
+    exam.state, exam.due_at = ExamState.FAILED if exam.error else ExamState.REPORTED, None
+
+
+def _basis(exam: Exam) -> str:
+    facts = [[(image.id, image.correction) for image in exam.counted_images], exam.shared_study, exam.regrades]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def _is_news(exam: Exam, document: ReportDocument) -> bool:
+    """Whether it rests on other images than the latest revision, grades more of them, or has another priority."""
+    if not exam.revisions or document.withdrawn:
+        return True
+    latest = exam.revisions[-1]
+    if latest.withdrawn or latest.basis != _basis(exam) or latest.priority is not document.exam.priority:
+        return True
+    before = Counter(image["refusal"] for eye in latest.result["eyes"] for image in eye["images"])
+    return before != Counter(image.refusal for eye in document.exam.eyes for image in eye.images)
+
+
+def _reconsider_later_exams(session: Session, exam: Exam) -> None:
+    """What this exam shows may raise the priority of the infant's later ones, which were reported without it."""
+    if exam.priority in (Priority.REVIEW, Priority.URGENT):
+        for other in exams_with_same_id(session, exam):
+            if other.taken_at > exam.taken_at and other.priority not in (Priority.REVIEW, Priority.URGENT):
+                session.refresh(other, with_for_update=True)
+                other.reopen()
+
+
+def _key_images(document: ReportDocument) -> dict[str, Any]:
+    """The frames whose pictures retention leaves, as `Revision.key_images`."""
+    keys = {}
+    for side, (source, _) in document.key_images().items():
+        if source.picture:
+            frame = source.reference and source.reference.frame
+            keys[side.value] = [{"digest": source.picture.split("/")[1], "frame": frame}]
+    return keys

@@ -1,0 +1,29 @@
+"""A report that goes nowhere, so that the first real one does not wait for libraries, fonts and code tables to load."""
+
+from io import BytesIO
+
+from PIL import Image
+from pydicom import Dataset
+from pydicom.uid import OphthalmicPhotography8BitImageStorage
+
+from reports import ImageReference, Picture, Rendered, SourceImage, render
+from rop_clinical import ImageFindings, Laterality, Refusal
+from rop_worker.config.site import Site
+from rop_worker.records.documents import build_document
+
+
+def warm_up(site: Site) -> Rendered:
+    """Render a report of one dark image."""
+    preview = BytesIO()
+    Image.new("RGB", (8, 8)).save(preview, "JPEG")
+    reference = ImageReference("2.25.2", OphthalmicPhotography8BitImageStorage, "2.25.3")
+    document = build_document(
+        site,
+        exam_id="warm-up",
+        revision=1,
+        model_version="none",
+        findings=[ImageFindings("dark", Laterality.RIGHT, Refusal.DARK)],
+        images={"dark": SourceImage(reference, "", "dark")},
+        header=Dataset(),
+    )
+    return render(document, lambda _: Picture((8, 8), preview.getvalue()), key_image=False)

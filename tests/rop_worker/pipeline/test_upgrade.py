@@ -1,0 +1,113 @@
+"""What release 0.1.0 stored opens whole, and carries on.
+
+The fixture is two data folders and a PostgreSQL dump, written by that release from drawn eyes. Each patient ID names
+the state that its exam was left in.
+"""
+
+import multiprocessing
+import os
+import signal
+import tarfile
+import uuid
+from datetime import date, datetime
+
+import psycopg
+import pytest
+from pydicom import dcmread
+from sqlalchemy import Engine, event
+
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import open_ledger
+from rop_worker.monitoring.status import read_history
+from rop_worker.records import retry
+from tests.support.data import REPOSITORY
+from tests.support.fake_grader import Shows
+from tests.support.pipeline import pdf_text, photograph
+
+INFANT = {"patient_birth_date": date(2026, 1, 5), "patient_name": ""}
+AS_LEFT = {
+    "CLEARED": ("delivered", 1, "urgent"),
+    "DELIVERED": ("delivered", 1, "urgent"),
+    "UNDELIVERED": ("delivering", 2, "urgent"),
+    "WAITING": ("waiting", 0, None),
+    "WITHDRAWN": ("withdrawn", 2, None),
+}
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def settings(request, tmp_path):
+    with tarfile.open(REPOSITORY / "tests/fixtures/release-0.1.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    url = None
+    if request.param == "postgresql":
+        server, name = request.getfixturevalue("postgres").url, f"release_{uuid.uuid4().hex}"
+        with psycopg.connect(server, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        url = f"{server.rpartition('/')[0]}/{name}"
+        dump = (tmp_path / "postgresql.sql").read_text().splitlines()
+        with psycopg.connect(url) as connection:
+            connection.execute("\n".join(line for line in dump if not line.startswith("\\")))
+    return Settings(data_dir=tmp_path / request.param, database_url=url, quiet_seconds=0, min_free_megabytes=1)
+
+
+def states(pipeline):
+    return {exam["patient_id"]: (exam["state"], exam["revision"], exam["priority"]) for exam in pipeline.exams()}
+
+
+def test_every_exam_opens_and_carries_on(pipeline, tmp_path):
+    assert states(pipeline) == AS_LEFT
+    assert len(read_history(pipeline.ledger, pipeline.spool, pipeline.exam("WITHDRAWN")["id"])["revisions"]) == 2
+    ids = {exam["patient_id"]: exam["id"] for exam in pipeline.exams()}
+    (pacs := tmp_path / "pacs").mkdir()
+    pipeline.send_to(pacs.as_uri())
+    retry.resend(pipeline.ledger, ids["DELIVERED"], [pacs.as_uri()])
+    retry.complete(pipeline.ledger, ids["WAITING"])
+    pipeline.grade()
+    pipeline.deliver()
+
+    sent = {(patient, path.name[33:-4]): path for patient in ids for path in pacs.glob(f"{ids[patient]}-*-sr.dcm")}
+    assert set(sent) == {("DELIVERED", "revision-1-sr"), ("UNDELIVERED", "revision-2-sr"), ("WAITING", "revision-1-sr")}
+    stored = pipeline.spool.report_object(ids["DELIVERED"], 1, "sr")
+    assert sent["DELIVERED", "revision-1-sr"].read_bytes() == stored.read_bytes()
+    assert {exam["state"] for exam in pipeline.exams()} == {"delivered", "withdrawn"}
+
+    for patient, study in (("CLEARED", "2.25.1"), ("DELIVERED", "2.25.3")):
+        pipeline.receive(photograph("L", Shows.STAGE_THREE, patient_id=patient, study_uid=study, **INFANT))
+        pipeline.grade()
+        assert states(pipeline)[patient] == ("delivering", 2, "urgent")
+    assert pipeline.exam("CLEARED")["result"]["eyes"][0]["stage"]["estimate"] >= 2
+    assert "past the retention period" in pdf_text(pipeline.exam("CLEARED"))
+    revised = dcmread(pipeline.spool.report_object(ids["DELIVERED"], 2, "sr"))
+    cited = revised.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
+    assert cited.ReferencedSOPInstanceUID == dcmread(stored).SOPInstanceUID
+
+
+def test_an_exam_of_the_release_is_the_history_of_the_next(pipeline):
+    later = {"patient_id": "CLEARED", "study_uid": "2.25.9", "acquired_at": datetime(2026, 2, 26)} | INFANT
+    pipeline.receive(*(photograph(side, **later) for side in "RRRLLL"))
+    pipeline.grade()
+    (exam,) = (exam for exam in pipeline.exams() if exam["study_uid"] == "2.25.9")
+    assert exam["priority"] == "review"
+    assert "2026-02-19" in pdf_text(exam)
+
+
+def _migrate_until_killed(settings):
+    @event.listens_for(Engine, "after_cursor_execute")
+    def die(_connection, _cursor, statement, *_):
+        if statement.startswith("UPDATE revisions"):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with open_ledger(settings, upgrade=True):
+        pass
+
+
+@pytest.fixture
+def interrupted(settings):
+    process = multiprocessing.get_context("fork").Process(target=_migrate_until_killed, args=(settings,))
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+
+
+def test_a_migration_that_is_killed_halfway_loses_nothing(interrupted, pipeline):
+    assert states(pipeline) == AS_LEFT
