@@ -5,10 +5,8 @@ import re
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 from io import BytesIO
 from itertools import cycle, islice
@@ -19,13 +17,14 @@ from PIL import Image
 from pydicom import Dataset
 from pydicom.uid import OphthalmicPhotography8BitImageStorage
 
-from reports import ImageReference, Picture, Report, SourceImage, render, render_key_image, render_pdf
-from rop_clinical import assess_exam
-from rop_worker import __version__
+from reports import ImageReference, Picture, ReportDocument, SourceImage, render, render_pdf
+from rop_worker.config.settings import Settings
+from rop_worker.config.site import Site
 from rop_worker.grading.results import GradedImage
+from rop_worker.records.documents import build_document
 
 
-def build_report(count: int, folder: Path) -> Report:
+def build_report(count: int, folder: Path) -> ReportDocument:
     """The demo's ten views as the shipped model grades them, repeated up to `count`."""
     # Imported here, to keep them out of the process that is measured.
     from rop_worker.demo.exam import SYNTHETIC_EYES
@@ -38,13 +37,22 @@ def build_report(count: int, folder: Path) -> Report:
     for number, graded in enumerate(islice(cycle(views), count), 1):
         findings.append(replace(graded.findings, source=str(number)))
         reference = ImageReference("2.25.2", OphthalmicPhotography8BitImageStorage, f"2.25.{100 + number}")
-        images[str(number)] = SourceImage(reference, _distinct(graded, number, folder), f"Image {number}")
+        images[str(number)] = SourceImage(reference, f"Image {number}", _save_distinct(graded, number, folder))
     header = Dataset()
     header.PatientName, header.PatientID, header.StudyInstanceUID = "SYNTHETIC^Phantom", "SYNTHETIC", "2.25.1"
-    return Report("benchmark", 1, datetime.now(UTC), __version__, grader.version, assess_exam(findings), header, images)
+    site = Site.from_settings(Settings())
+    return build_document(
+        site,
+        exam_id="benchmark",
+        revision=1,
+        model_version=grader.version,
+        findings=findings,
+        images=images,
+        header=header,
+    )
 
 
-def _distinct(graded: GradedImage, number: int, folder: Path) -> Callable[[], Picture]:
+def _save_distinct(graded: GradedImage, number: int, folder: Path) -> str:
     """A PDF stores equal pictures once, which no real exam has. They wait on disk, as in the service."""
 
     def marked(content: bytes, kind: str, **options: int) -> bytes:
@@ -53,29 +61,31 @@ def _distinct(graded: GradedImage, number: int, folder: Path) -> Callable[[], Pi
         image.save(file, kind, **options)
         return file.getvalue()
 
-    preview, masks = folder / f"{number}.jpg", folder / f"{number}.png"
-    preview.write_bytes(marked(graded.preview, "JPEG", quality=88))
-    masks.write_bytes(marked(graded.masks, "PNG") if graded.masks else b"")
-    return partial(_load, graded.size, preview, masks)
+    picture = folder / "{}x{}x{}".format(number, *graded.size)
+    picture.with_suffix(".jpg").write_bytes(marked(graded.preview, "JPEG", quality=88))
+    picture.with_suffix(".png").write_bytes(marked(graded.masks, "PNG") if graded.masks else b"")
+    return str(picture)
 
 
-def _load(size: tuple[int, int], preview: Path, masks: Path) -> Picture:
-    return Picture(size, preview.read_bytes(), masks.read_bytes() or None)
+def load_picture(key: str) -> Picture:
+    _, columns, rows = map(int, Path(key).name.split("x"))
+    return Picture((columns, rows), Path(f"{key}.jpg").read_bytes(), Path(f"{key}.png").read_bytes() or None)
 
 
-def measure(report: Report, runs: int, out: Path | None) -> None:
+def measure(report: ReportDocument, runs: int, out: Path | None) -> None:
     start = time.process_time()
-    rendered = render(report)
+    rendered = render(report, load_picture)
     first = time.process_time() - start
     peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
     pdf, sr = len(rendered.pdf) / 1e6, len(rendered.objects[1].content) / 1e6
     print(f"{len(report.images)} images: PDF {pdf:.2f} MB, SR {sr:.2f} MB")
     print(f"a process's first report: {first:.2f} s, peak {peak} MiB")
-    for name, step in (("PDF", render_pdf), ("PDF and SR as DICOM", render), ("key image", render_key_image)):
+    steps = {"PDF": render_pdf, "PDF and SR as DICOM": render, "with the key image": partial(render, key_image=True)}
+    for name, step in steps.items():
         seconds = []
         for _ in range(runs):
             start = time.process_time()
-            step(report)
+            step(report, load_picture)
             seconds.append(time.process_time() - start)
         print(f"{name}: median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s of {runs}")
     if out:

@@ -1,22 +1,21 @@
-"""Findings in, bytes out: the PDF report and its DICOM objects."""
+"""The report document, and its views: PDF, DICOM objects, JSON and text."""
 
 from dataclasses import dataclass
 
-from pydicom.uid import ComprehensiveSRStorage, EncapsulatedPDFStorage
-
-from reports.document import Pictures, ReportDocument, Study, Subject
-from reports.identity import Kind, instance_uid, is_own_object, series_uid
-from reports.report import (
+from reports.document import (
     Birth,
     EarlierReport,
     ImageReference,
     OtherExam,
     Paper,
     Picture,
-    Report,
+    Pictures,
+    ReportDocument,
     SourceImage,
-    as_report,
+    Study,
+    Subject,
 )
+from reports.identity import Kind, instance_uid, is_own_object, series_uid
 from reports.result import result_of
 
 __all__ = [
@@ -30,7 +29,6 @@ __all__ = [
     "Picture",
     "Pictures",
     "Rendered",
-    "Report",
     "ReportDocument",
     "SourceImage",
     "Study",
@@ -38,7 +36,6 @@ __all__ = [
     "instance_uid",
     "is_own_object",
     "render",
-    "render_key_image",
     "render_pdf",
     "result_of",
     "series_uid",
@@ -56,40 +53,29 @@ class DicomObject:
 @dataclass(frozen=True)
 class Rendered:
     pdf: bytes
-    objects: tuple[DicomObject, ...]  # The PDF first. Empty when the report has no header.
+    objects: tuple[DicomObject, ...]  # In the order of `Kind`. Empty when the document has no study.
 
 
-def render_pdf(document: ReportDocument | Report, pictures: Pictures | None = None) -> bytes:
+def render_pdf(document: ReportDocument, pictures: Pictures) -> bytes:
     """The PDF alone."""
+    # Imported here, so that a listener can ask `is_own_object` without loading reportlab and highdicom.
     from reports.pdf import write_pdf
 
-    return write_pdf(as_report(document, pictures))
+    return write_pdf(document, pictures)
 
 
-def render_key_image(report: Report) -> DicomObject:
-    """The Secondary Capture, to file beside the objects of `render`."""
-    from reports.filing import encode
-    from reports.key_image import key_image_object
+def render(document: ReportDocument, pictures: Pictures, *, key_image: bool = False) -> Rendered:
+    """The PDF, and the DICOM objects to file in the source study: the PDF, the SR and, if asked, the key image."""
+    from reports.dicom.encapsulated_pdf import encapsulate
+    from reports.dicom.filing import encode
+    from reports.dicom.key_image import secondary_capture
+    from reports.dicom.sr import structured_report
 
-    dataset = key_image_object(report)
-    return DicomObject(Kind.KEY, dataset.SOPClassUID, dataset.SOPInstanceUID, encode(dataset))
-
-
-def render(document: ReportDocument | Report, pictures: Pictures | None = None, *, key_image: bool = False) -> Rendered:
-    """The PDF and, for a report with a header, the Encapsulated PDF and the SR to file in the source study."""
-    # Imported here, so that a listener can ask `is_own_object` without loading reportlab.
-    from reports.encapsulated import encapsulate
-    from reports.filing import encode
-    from reports.sr import structured_report
-
-    report = as_report(document, pictures)
-    if report.header is None:
-        return Rendered(render_pdf(report), ())
-
-    def filed(kind: Kind, sop_class_uid: str, content: bytes) -> DicomObject:
-        return DicomObject(kind, sop_class_uid, instance_uid(report.id, report.revision, kind), content)
-
-    structured = filed(Kind.SR, ComprehensiveSRStorage, structured_report(report))
-    pdf = render_pdf(report)
-    more = (render_key_image(report),) if key_image else ()
-    return Rendered(pdf, (filed(Kind.PDF, EncapsulatedPDFStorage, encode(encapsulate(report, pdf))), structured, *more))
+    pdf = render_pdf(document, pictures)
+    if document.study is None:
+        return Rendered(pdf, ())
+    datasets = {Kind.PDF: encapsulate(document, pdf), Kind.SR: structured_report(document)}
+    if key_image:
+        datasets[Kind.KEY] = secondary_capture(document, pictures)
+    objects = (DicomObject(kind, ds.SOPClassUID, ds.SOPInstanceUID, encode(ds)) for kind, ds in datasets.items())
+    return Rendered(pdf, tuple(objects))

@@ -1,14 +1,11 @@
-"""The infant's exams in order of time, and what has changed, in words."""
+"""The infant's exams in order of time, and the notices on what has changed."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, time
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 from reports import wording
-from reports.report import OtherExam, Report
-from reports.subject import subject_of
+from reports.document import OtherExam, ReportDocument
 from rop_clinical import Grade, Laterality, Sign, Vascular, Visit, Worsening, eye_name, worsening
 
 
@@ -18,12 +15,19 @@ class Course:
     today: Visit
     later: tuple[OtherExam, ...]  # Taken after this exam, but reported before it.
 
+    @classmethod
+    def of(cls, document: ReportDocument) -> Self:
+        """The document's exam among the others in its history."""
+        when = document.taken or document.created.replace(tzinfo=None)
+        return cls(
+            earlier=tuple(exam for exam in document.history if exam.visit.when <= when),
+            today=Visit.of(document.exam, when, document.model_version),
+            later=tuple(exam for exam in document.history if exam.visit.when > when),
+        )
+
     @property
     def visits(self) -> list[Visit]:
         return [*(exam.visit for exam in self.earlier), self.today, *(exam.visit for exam in self.later)]
-
-    def worsened(self, visit: Visit) -> list[Worsening]:
-        return worsening(self.visits, visit)
 
     @property
     def worse(self) -> list[str]:
@@ -41,22 +45,26 @@ class Course:
 
     @property
     def treated_before(self) -> list[str]:
-        """Sentences on each eye that is staged now, though an earlier exam showed scars. They do not fade."""
-        notices = []
+        """Sentences on each eye that shows no scars now, though an earlier exam did. They do not fade."""
+        sentences = []
         for side in Laterality:
-            treated = [exam.visit for exam in self.earlier if (eye := exam.visit.eye(side)) and eye.treated]
-            if treated and (now := self.today.eye(side)) and now.stage.assessed:
-                notices.append(
+            treated = [
+                e.visit for e in self.earlier if any(eye.treated and eye.sure_side is side for eye in e.visit.eyes)
+            ]
+            now = self.today.eye(side)
+            if treated and now and not now.treated:
+                sentences.append(
                     f"{eye_name(side)}: laser scars were seen on {treated[-1].when:%Y-%m-%d}, but not in these images. "
                     "If it was treated, its stage, zone and ETROP type do not apply"
                     + self._caveat(treated[-1], self.today)
                 )
-        return notices
+        return sentences
 
     def _sentences(self, visit: Visit) -> list[str]:
-        groups = groupby(self.worsened(visit), lambda change: (change.laterality, change.since))
+        groups = groupby(worsening(self.visits, visit), lambda change: (change.laterality, change.since))
         return [
-            f"{eye_name(side)}, since {since.when:%Y-%m-%d}: {_changes(changes)}{self._caveat(since, visit)}"
+            f"{eye_name(side)}, since {since.when:%Y-%m-%d}: {'; '.join(map(change_in_words, changes))}"
+            + self._caveat(since, visit)
             for (side, since), changes in groups
         ]
 
@@ -70,30 +78,26 @@ class Course:
         return "".join(f" ({caveat})" for caveat, applies in caveats.items() if applies)
 
 
-def course_of(report: Report) -> Course | None:
-    """None if there is nothing to compare with."""
-    subject = subject_of(report)
-    if report.withdrawn or not report.history or subject.exam_date is None:
-        return None
-    when = datetime.combine(subject.exam_date, subject.exam_time or time())
-    others = sorted(report.history, key=lambda exam: exam.visit.when)
-    return Course(
-        earlier=tuple(exam for exam in others if exam.visit.when <= when),
-        today=Visit.of(report.exam, when, report.model_version),
-        later=tuple(exam for exam in others if exam.visit.when > when),
-    )
+def notices(document: ReportDocument) -> list[tuple[str, str]]:
+    """What stands under the banner, each with its label."""
+    course = Course.of(document)
+    found = [("WORSE", line) for line in course.worse]
+    found += [("LATER", line) for line in course.overtaken]
+    found += [("LASER", line) for line in course.treated_before]
+    found += [("FLAG", flag) for flag in document.flags]
+    if document.replaces and not document.withdrawn:
+        found.append(("REVISED", wording.replacement(document)))
+    return found
 
 
-def _changes(changes: Iterable[Worsening]) -> str:
-    def word(value: Grade[Any] | Vascular) -> str:
-        if isinstance(value, Vascular):
-            return f"{value.score:+.1f} SD"
-        verdict = wording.verdict(value)
-        return verdict[0].lower() + verdict[1:]
+def change_in_words(change: Worsening) -> str:
+    """Such as "from stage 2 to stage 3"."""
+    if isinstance(change.after, Vascular):
+        measure = "vascular score "
+    else:
+        measure = "aggressive ROP " if isinstance(change.after.floor, Sign) else ""
+    return f"{measure}from {_value(change.before)} to {_value(change.after)}"
 
-    def measure(value: Grade[Any] | Vascular) -> str:
-        if isinstance(value, Vascular):
-            return "vascular score "
-        return "aggressive ROP " if isinstance(value.ordered[0], Sign) else ""
 
-    return "; ".join(f"{measure(change.after)}from {word(change.before)} to {word(change.after)}" for change in changes)
+def _value(value: Grade[Any] | Vascular) -> str:
+    return f"{value.score:+.1f} SD" if isinstance(value, Vascular) else wording.in_sentence(wording.verdict(value))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from rop_clinical import Age, ExamResult, ImageFindings, Laterality, Visit
+from rop_clinical import Age, ExamResult, ImageFindings, Laterality, Visit, postmenstrual_age
 
 
 class Paper(StrEnum):
@@ -42,13 +42,10 @@ class SourceImage:
     reference: ImageReference | None = None  # None for a file that is not DICOM.
     label: str = ""  # What a reader knows it by: a file name, or "Series 1, image 4".
     picture: str | None = None  # A key for `Pictures`. None for an image that was never decoded.
-    load_picture: Any = None
 
-    def __post_init__(self) -> None:
-        if callable(self.label) or self.label is None:  # The earlier order of arguments.
-            object.__setattr__(self, "load_picture", self.label)
-            object.__setattr__(self, "label", self.picture or "")
-            object.__setattr__(self, "picture", None)
+    def load(self, pictures: Pictures) -> Picture | None:
+        """Its picture, if it has one still."""
+        return None if self.picture is None else pictures(self.picture)
 
 
 @dataclass(frozen=True)
@@ -140,6 +137,17 @@ class ReportDocument:
     @property
     def withdrawn(self) -> bool:
         return self.withdrawal is not None
+
+    @property
+    def born(self) -> date | None:
+        return self.subject.birth_date or self.birth.born
+
+    @property
+    def postmenstrual_age(self) -> Age | None:
+        gestation, day = self.birth.gestational_age, self.subject.exam_date
+        if gestation and self.born and day and self.born <= day:
+            return postmenstrual_age(gestation, self.born, day)
+        return None
 
     def image(self, findings: ImageFindings) -> SourceImage:
         """Where these findings came from."""

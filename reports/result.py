@@ -2,24 +2,23 @@
 
 from typing import Any
 
-from reports.course import course_of
+from reports.course import Course
 from reports.document import ReportDocument
-from reports.report import Report, as_report
-from reports.subject import subject_of
 from rop_clinical import summarise
 
 
-def result_of(document: ReportDocument | Report) -> dict[str, Any]:
-    report = as_report(document)
-    if report.withdrawn:
-        return {"withdrawn": report.withdrawal, "flags": list(report.flags)}
-    gestation, age, course = report.birth.gestational_age, subject_of(report).postmenstrual_age, course_of(report)
-    return summarise(report.exam) | {
-        "flags": list(report.flags),
+def result_of(document: ReportDocument) -> dict[str, Any]:
+    """The result in format 1, to which keys are only ever added."""
+    if document.withdrawn:
+        return {"withdrawn": document.withdrawal, "flags": list(document.flags)}
+    gestation, age, course = document.birth.gestational_age, document.postmenstrual_age, Course.of(document)
+    return summarise(document.exam) | {
+        "flags": list(document.flags),
+        "historical": document.historical,
         "gestational_age_days": gestation and gestation.days,
         "postmenstrual_age_days": age and age.days,
-        "birth_weight_grams": report.birth.weight_grams,
-        "worsening": course.worse if course else [],
-        "later_exams": course.overtaken if course else [],
-        "earlier_laser": course.treated_before if course else [],
+        "birth_weight_grams": document.birth.weight_grams,
+        "worsening": course.worse,
+        "later_exams": course.overtaken,
+        "earlier_laser": course.treated_before,
     }

@@ -1,12 +1,12 @@
-"""Findings in plain words, shared by the PDF and the SR so that they say the same."""
+"""Findings in plain words, shared by every view so that they say the same."""
 
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable
 from enum import Enum
 from itertools import groupby
 from typing import Any
 
-from reports.report import Report
-from reports.subject import one_line
+from reports.document import ReportDocument
 from rop_clinical import (
     AfterLaser,
     Basis,
@@ -18,13 +18,16 @@ from rop_clinical import (
     Gap,
     Grade,
     ImageFindings,
+    Outcome,
     Plus,
     Severity,
     Sign,
     Stage,
     Vascular,
     Zone,
-    image_severity,
+    is_clear,
+    is_unlike_normal,
+    may_have_more_views,
 )
 
 TITLE = "ROP screening report"
@@ -71,21 +74,52 @@ _BOXES = {
     "ridge": "Ridge",
     "detachment": "Detachment",
 }
-_GAPS = {
+_RETAKES = {
     Gap.TOO_FEW_VIEWS: "take more distinct views",
     Gap.NO_DISC_VIEW: "take a view of the disc",
     Gap.NO_TEMPORAL_VIEW: "take a temporal view",
+    Gap.PLUS_NOT_ASSESSED: "take a view centred on the disc",
+    Gap.MOSTLY_POOR: "retake the poor views",
+}
+_CHECKS = {
+    Gap.SEVERAL_WITHOUT_VESSELS: "read the images without vessels",
     Gap.SIDE_UNKNOWN: "label each image right or left",
-    Gap.IMAGE_UNSEEN: "send again or retake what was not read",
+    Gap.IMAGE_UNSEEN: "read the originals of what was not graded",
     Gap.SIDE_CONFLICT: "check which eye was imaged",
 }
 
 
+def one_line(text: str) -> str:
+    """Without control characters, and without the lone surrogates of an undecodable file name."""
+    return "".join(" " if unicodedata.category(char) in ("Cc", "Cs") else char for char in text).strip()
+
+
 def sentence(text: str) -> str:
+    """As it would start a sentence."""
     return text[:1].upper() + text[1:]
 
 
+def in_sentence(text: str) -> str:
+    """As it would stand inside a sentence."""
+    return text if text.startswith("ROP") else text[:1].lower() + text[1:]
+
+
+def person_names(name: str) -> list[str]:
+    """`Family^Given^Middle` as "Family, Given Middle", once for each script that the name is given in."""
+    names = []
+    for script in name.split("="):
+        family, *others = (part.strip() for part in script.split("^"))
+        names.append(", ".join(filter(None, [family, " ".join(filter(None, others))])))
+    return list(filter(None, names))
+
+
+def people(names: str) -> str:
+    """An attribute that may hold several names, each in its first script."""
+    return "; ".join(spoken for name in names.split("\\") for spoken in person_names(name)[:1])
+
+
 def name_of(value: Enum) -> str:
+    """A value on any of the clinical scales."""
     return sentence(_NAMES[type(value)][value])
 
 
@@ -102,21 +136,8 @@ def verdict(grade: Grade[Any]) -> str:
     return _ZONE_RANGES.get(grade.possible) or sentence(_listing(grade.ordered, " or "))
 
 
-def verdict_for(result: EyeResult | ImageFindings, grade: Grade[Any]) -> str:
-    """The verdict on one of its grades, which says so if treatment is why there is none."""
-    if not result.after_laser or grade.assessed or isinstance(grade.ordered[0], Plus | Sign):
-        return verdict(grade)
-    return "Treated; not staged" if isinstance(grade.ordered[0], Stage) else "Not given after treatment"
-
-
-def after_laser(result: EyeResult | ImageFindings) -> str:
-    """What a treated eye shows in place of a stage. Finding nothing is no assurance, so that goes unsaid."""
-    found = result.after_laser
-    return name_of(found) if found and found is not AfterLaser.NO_RIDGE else ""
-
-
 def not_excluded(grade: Grade[Any]) -> str:
-    """What the verdict leaves open and does not itself say."""
+    """What the evidence leaves open and the verdict does not say. What the model cannot assess is said elsewhere."""
     if not grade.assessed or (grade.estimate is None and not _undetermined(grade) and not _has_only_a_floor(grade)):
         return ""
     if isinstance(grade.ordered[0], Sign):
@@ -129,10 +150,12 @@ def not_excluded(grade: Grade[Any]) -> str:
 
 
 def basis(grade: Grade[Any]) -> str:
+    """What the grade rests on, if it was assessed."""
     return name_of(grade.basis) if grade.assessed else ""
 
 
 def extent(result: EyeResult | ImageFindings) -> str:
+    """The clock hours of the ridge, if any."""
     if not result.clock_hours:
         return ""
     hours = f"{count(len(result.clock_hours), 'clock hour')} ({_ranges(sorted(result.clock_hours), ', ')})"
@@ -142,7 +165,7 @@ def extent(result: EyeResult | ImageFindings) -> str:
 def grades_in_brief(eye: EyeGrades) -> str:
     """Stage, zone and plus on one line."""
     aggressive = eye.aggressive.candidates == {Sign.PRESENT}
-    signs = ["treated"] * eye.treated + ["aggressive ROP"] * aggressive
+    signs = ["laser scars"] * eye.treated + ["aggressive ROP"] * aggressive
     if not eye.stage.assessed and not eye.plus.assessed:
         return sentence(", ".join(signs)) or "Not graded"
     grades: dict[str, Grade[Any]] = {
@@ -153,7 +176,7 @@ def grades_in_brief(eye: EyeGrades) -> str:
     words = signs + [
         f"{name} {verdict(grade).lower()}" if _undetermined(grade) else verdict(grade) for name, grade in grades.items()
     ]
-    return sentence(", ".join(word[0].lower() + word[1:] for word in words))
+    return sentence(", ".join(map(in_sentence, words)))
 
 
 def probability(value: float) -> str:
@@ -162,20 +185,18 @@ def probability(value: float) -> str:
 
 
 def chance(what: str, value: float | None) -> str:
+    """A probability with its name, if it is known."""
     return "" if value is None else sentence(f"{what} probability {probability(value)}".lstrip())
 
 
-def rop_chance(result: EyeResult | ImageFindings) -> str:
-    """Empty for a treated eye, whose scars and remnants it would count."""
-    return "" if result.after_laser else chance("ROP", result.rop_probability)
-
-
 def plus_score(value: float | None) -> str:
+    """The score with its scale, if it is known."""
     return "" if value is None else f"Plus score {value:.1f} on the 1-9 scale"
 
 
-def box_name(box: Box) -> str:
-    return _BOXES.get(box.label, box.label)
+def box_label(box: Box) -> str:
+    """Its class and its probability."""
+    return f"{_BOXES.get(box.label, one_line(box.label))} ({probability(box.probability)})"
 
 
 def named_boxes(image: ImageFindings) -> list[Box]:
@@ -186,21 +207,68 @@ def named_boxes(image: ImageFindings) -> list[Box]:
     return list(surest.values())
 
 
-def vascular(value: Vascular) -> str:
-    return f"Vascular score {value.score:+.1f} SD, percentile {min(value.percentile, 99):.0f}"
+def vascular(value: Vascular | None) -> str:
+    """The score and its percentile, if they are known."""
+    return f"Vascular score {value.score:+.1f} SD, percentile {min(value.percentile, 99):.0f}" if value else ""
+
+
+def signs(result: EyeResult | ImageFindings) -> dict[str, Grade[Sign]]:
+    """Those that were assessed, by name."""
+    named = {"Aggressive ROP": result.aggressive, "Laser scars": result.laser}
+    return {name: sign for name, sign in named.items() if sign.assessed}
+
+
+def scars(image: ImageFindings) -> str:
+    """What the model says of laser scars, if it sees or suspects them."""
+    if image.shows_laser:
+        return "Laser scars"
+    return "Possible laser scars" if image.possible_laser else ""
+
+
+def finding(image: ImageFindings) -> str:
+    """What an image shows, in a few words."""
+    if image.refusal:
+        return f"Not graded ({image.refusal.label})"
+    found = {
+        "aggressive ROP": image.shows_aggressive,
+        "plus disease": image.plus.floor is Plus.PLUS,
+        f"stage {image.stage.floor.value} ROP" if image.stage.estimate else "ROP": image.shows_rop,
+        "pre-plus": image.plus.floor is Plus.PRE_PLUS,
+        "unlike normal": is_unlike_normal(image),
+        in_sentence(scars(image)): bool(scars(image)),
+        "looks normal": is_clear(image),
+    }
+    return sentence(", ".join(name for name, present in found.items() if present))
+
+
+def caption(name: str, image: ImageFindings) -> str:
+    """The words under a key image."""
+    return f"{name}: {in_sentence(finding(image))}{'; ridge outlined' if image.ridge else ''}"
+
+
+def diagram_caption(eye: EyeResult) -> str:
+    """The words under the zone diagram."""
+    if not eye.clock_hours:
+        return "ROP seen, but its position is not known" if eye.shows_rop else "No ridge to place"
+    hours = "Ridge by approximate clock hour" if eye.clock_hours_approximate else "Ridge by clock hour"
+    return hours if len(eye.zone.candidates) == 1 else f"{hours}; zone uncertain"
 
 
 def count(number: int, noun: str) -> str:
+    """Such as "2 images"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def views(eye: EyeResult) -> str:
+    """How many of the eye's images count."""
     graded = f"{len(eye.gradable_images)} of {count(len(eye.images), 'image')} graded"
     return f"{graded}, {count(eye.distinct_views, 'distinct view')}"
 
 
-def retake(eye: EyeResult) -> str:
-    return sentence("; ".join(_GAPS[gap] for gap in eye.gaps if gap in _GAPS))
+def remedy(document: ReportDocument, eye: EyeResult) -> str:
+    """What would fill the eye's gaps. More photographs are asked for only where those taken cannot be enough."""
+    retakes = {} if document.historical or may_have_more_views(document.exam, eye.laterality) else _RETAKES
+    return sentence("; ".join(words for gap, words in (retakes | _CHECKS).items() if gap in eye.gaps))
 
 
 def reasons(exam: ExamResult) -> list[str]:
@@ -208,20 +276,33 @@ def reasons(exam: ExamResult) -> list[str]:
     by_eye: dict[str, list[str]] = {}
     for reason in exam.reasons:
         by_eye.setdefault(reason.eye, []).append(reason.finding)
-    return [f"{eye}: {'; '.join(causes)}" for eye, causes in by_eye.items()]
+    return [f"{eye}: {'; '.join(findings)}" for eye, findings in by_eye.items()]
 
 
-def status(report: Report) -> str:
-    return "WITHDRAWN" if report.withdrawn else report.exam.priority.value.upper()
+def not_graded(exam: ExamResult) -> str:
+    """How many images were not graded and why, if any."""
+    kinds = ", ".join(f"{number} {refusal.label}" for refusal, number in exam.refusals.most_common())
+    return kinds and f"Not graded: {exam.refusals.total()} of {count(len(exam.images), 'image')} ({kinds})"
 
 
-def replacement(report: Report) -> str:
+def status(document: ReportDocument) -> str:
+    """The word by which a list of reports is scanned."""
+    if document.withdrawn:
+        return "WITHDRAWN"
+    return f"HISTORICAL ({document.exam.priority})" if document.historical else document.exam.priority.upper()
+
+
+def title(document: ReportDocument) -> str:
+    """With the status and the revision."""
+    return f"{TITLE}: {status(document)}, revision {document.revision}"
+
+
+def replacement(document: ReportDocument) -> str:
     """What this report does to an earlier one, if anything."""
-    earlier = report.replaces
-    if earlier is None:
+    if document.replaces is None:
         return ""
-    name = f"revision {earlier.revision}"
-    return f"Do not act on {name}: it is withdrawn" if report.withdrawn else f"This report replaces {name}"
+    name = f"revision {document.replaces.revision}"
+    return f"Do not act on {name}: it is withdrawn" if document.withdrawn else f"This report replaces {name}"
 
 
 def numbered_images(exam: ExamResult) -> dict[str, str]:
@@ -233,21 +314,19 @@ def numbered_images(exam: ExamResult) -> dict[str, str]:
     }
 
 
-def key_image(eye: EyeResult) -> ImageFindings:
-    """The image that stands for the eye."""
-    return key_among(eye.images)
-
-
-def key_among(worst_first: Sequence[ImageFindings]) -> ImageFindings:
-    worst = worst_first[0]
-    if image_severity(worst).estimate is Severity.SEMI_URGENT:  # Plus has no outline to show, and a ridge has.
-        return next((other for other in worst_first if other.shows_rop), worst)
-    return worst
-
-
-def image_label(report: Report, image: ImageFindings) -> str:
-    source = report.image(image)
-    return one_line(source.label or (source.reference.sop_instance_uid if source.reference else image.source))
+def key_images(eye: EyeResult) -> list[ImageFindings]:
+    """The eye's worst image, and another if a second finding is not in that one."""
+    tests: list[Callable[[ImageFindings], object]] = [
+        lambda image: image.gradable and image.plus.floor is Plus.PLUS,
+        lambda image: image.shows_rop and image.stage.floor is eye.stage.floor,
+        lambda image: image.shows_rop and image.zone.floor is Zone.ONE,
+        lambda image: image.gradable and image.plus.floor is Plus.PRE_PLUS,
+        scars,
+        lambda image: image.outcome is Outcome.NEEDS_READER,
+    ]
+    worst = eye.images[0]
+    others = [image for shows in tests if not shows(worst) for image in eye.images if shows(image)]
+    return [worst, *others[:1]]
 
 
 def _all_clear(value: Enum) -> bool:

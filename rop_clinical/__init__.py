@@ -3,7 +3,7 @@
 from rop_clinical.advice import DEFAULT_ADVICE, AdviceTable, FollowUp, advise, may_have_more_views
 from rop_clinical.ages import Age, postmenstrual_age
 from rop_clinical.etrop import etrop_grade, etrop_type
-from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, reading_order
+from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, eye_name, reading_order
 from rop_clinical.findings import AfterLaser, Box, Circle, ImageFindings, Point, Vascular
 from rop_clinical.grades import (
     Basis,
@@ -33,7 +33,6 @@ from rop_clinical.triage import (
     ExamResult,
     Reason,
     assess_exam,
-    eye_name,
     not_assessed_notice,
     side_flags,
 )

@@ -66,6 +66,10 @@ class EyeResult:
     side_disputed: bool = False  # The anatomy suggests that its images are of the other eye.
 
     @property
+    def name(self) -> str:
+        return eye_name(self.laterality, disputed=self.side_disputed)
+
+    @property
     def possible_laser(self) -> bool:
         return any(image.possible_laser for image in self.images)
 
@@ -90,6 +94,13 @@ class EyeResult:
     def clock_hours_approximate(self) -> bool:
         """Whether any hour rests only on views without the disc."""
         return self.clock_hours != {hour for image in self.gradable_images if image.disc for hour in image.clock_hours}
+
+
+def eye_name(laterality: Laterality | None, *, disputed: bool = False) -> str:
+    """The eye as a heading."""
+    if laterality is None:
+        return "Unknown side"
+    return f"Labelled {laterality.name.lower()}, side in doubt" if disputed else f"{laterality.name.capitalize()} eye"
 
 
 def assess_eye(side: Laterality | None, exam: Sequence[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS) -> EyeResult:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye
+from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, eye_name
 from rop_clinical.findings import ImageFindings
 from rop_clinical.grades import (
     Basis,
@@ -140,13 +140,6 @@ def triaged(eyes: tuple[EyeResult, ...], severity: Grade[Severity], reasons: Ite
     ordered = tuple(sorted(reasons, key=lambda reason: -rank(reason.cause.priority)))
     priority = ordered[0].cause.priority if ordered else Priority.ROUTINE
     return ExamResult(priority, severity, eyes, ordered, ADVICE[priority], GUIDELINE)
-
-
-def eye_name(laterality: Laterality | None, *, disputed: bool = False) -> str:
-    """The eye as a heading."""
-    if laterality is None:
-        return "Unknown side"
-    return f"Labelled {laterality.name.lower()}, side in doubt" if disputed else f"{laterality.name.capitalize()} eye"
 
 
 def side_flags(exam: ExamResult) -> list[str]:

@@ -1,100 +1,123 @@
-"""The PDF: a summary page, the change over time, then the evidence."""
+"""The PDF: a summary page, the change over time, then every image."""
 
+from base64 import b64decode
+from functools import partial
+from io import BytesIO
 from threading import Lock
 
 from reportlab import rl_config
+from reportlab.lib.enums import TA_RIGHT
 from reportlab.lib.pagesizes import A4, LETTER
+from reportlab.pdfgen.canvas import Canvas
+from reportlab.platypus import BaseDocTemplate, Flowable, Frame, Image, KeepInFrame, PageBreak, PageTemplate, Table
 
 from reports import wording
-from reports.course import course_of
+from reports.document import Paper, Pictures, ReportDocument
 from reports.identity import PRODUCT
-from reports.pdf import figures, fonts
-from reports.pdf.evidence import evidence, evidence_heading
-from reports.pdf.history import history, history_heading
-from reports.pdf.layout import MUTED, NAVY, NOTE, Block, Style, paginate, row, rule, space, stack, text
-from reports.pdf.streaming import StreamingCanvas
+from reports.pdf.evidence import evidence
+from reports.pdf.history import history
+from reports.pdf.styles import ALL, FONT, INK, MUTED, NAVY, RULE, grid, note, text
 from reports.pdf.summary import NOT_PROVIDED, summary
-from reports.report import Paper, Report
-from reports.subject import Subject, subject_of
 from rop_clinical import PRELIMINARY_NOTICE
 
 rl_config.useA85 = 0  # It would make every picture a quarter larger, slowly.
 
 _SIZES = {Paper.A4: A4, Paper.LETTER: LETTER}
-_SIDE_MARGIN = 38
-_END_MARGIN = 26
+_SIDE_MARGIN, _END_MARGIN = 38, 24
+_HEAD, _FOOT = 36, 36
+_LOGO = (96, 23)
 _FONT_LOCK = Lock()  # reportlab's fonts are shared by the whole process, and are not safe across threads.
 
 
-def write_pdf(report: Report) -> bytes:
+def write_pdf(document: ReportDocument, pictures: Pictures) -> bytes:
+    """The whole report. Each picture is loaded only while it is drawn."""
     with _FONT_LOCK:
-        return _write(report)
+        return _write(document, pictures)
 
 
-def _write(report: Report) -> bytes:
-    page_width, page_height = _SIZES[report.paper]
+def _write(document: ReportDocument, pictures: Pictures) -> bytes:
+    page_width, page_height = _SIZES[document.paper]
     width = page_width - 2 * _SIDE_MARGIN
-    subject = subject_of(report)
-    head = _head(report, subject, width)
-    foot_height = _foot(report, subject, width, "Page").height
-    height = page_height - 2 * _END_MARGIN - head.height - foot_height - 4
+    bottom, top = _END_MARGIN + _FOOT, page_height - _END_MARGIN - _HEAD
 
-    course = course_of(report)
-    pages = [[summary(report, subject, course, width, height)]]
-    if course:
-        title = history_heading(width)
-        pages += [[title, *page] for page in paginate(history(report, subject, course, width), height - title.height)]
-    if report.exam.eyes and not report.withdrawn:
-        title = evidence_heading(width)
-        pages += [[title, *page] for page in paginate(evidence(report, width), height - title.height)]
+    def frame(y: float, height: float) -> Frame:
+        return Frame(_SIDE_MARGIN, y, width, height, leftPadding=0, rightPadding=0, topPadding=0, bottomPadding=0)
 
-    canvas = StreamingCanvas(
+    def draw_margins(canvas: Canvas, _: BaseDocTemplate) -> None:
+        if canvas.getPageNumber() == 1:
+            canvas.beginForm("margins")
+            frame(top, _HEAD).addFromList([_shrunk([_head(document)])], canvas)
+            frame(_END_MARGIN, _FOOT).addFromList([_shrunk(_foot(document))], canvas)
+            canvas.endForm()
+        canvas.doForm("margins")
+        canvas.doForm(f"page{canvas.getPageNumber()}")
+
+    story: list[Flowable] = [_shrunk(summary(document, pictures, width))]
+    if document.history and not document.withdrawn:
+        story += [PageBreak(), *history(document, pictures, width)]
+    if document.exam.eyes and not document.withdrawn:
+        story += [PageBreak(), *evidence(document, pictures, width)]
+    file = BytesIO()
+    template = BaseDocTemplate(
+        file,
         pagesize=(page_width, page_height),
-        invariant=True,
-        pageCompression=True,
-        initialFontName=fonts.runs("a")[0][0],
+        pageTemplates=[PageTemplate(frames=[frame(bottom + 4, top - bottom - 4)], onPage=draw_margins)],
+        title=f"{wording.TITLE}, revision {document.revision}",
+        author=PRODUCT,
+        creator=f"{PRODUCT} {document.software_version}",
+        subject=wording.status(document),
         lang="en",
+        invariant=True,
+        initialFontName=FONT,
     )
-    canvas.setTitle(f"{wording.TITLE}, revision {report.revision}")
-    canvas.setAuthor(PRODUCT)
-    canvas.setCreator(f"{PRODUCT} {report.software_version}")
-    canvas.setSubject(wording.status(report))
-    canvas.setDateFormatter(lambda *_: f"D:{report.created:%Y%m%d%H%M%S}")
-    for number, blocks in enumerate(pages, 1):
-        stack(head, *blocks).draw(canvas, _SIDE_MARGIN, page_height - _END_MARGIN)
-        foot = _foot(report, subject, width, f"Page {number} of {len(pages)}")
-        foot.draw(canvas, _SIDE_MARGIN, _END_MARGIN + foot_height)
-        canvas.showPage()
-    pdf: bytes = canvas.getpdfdata()
-    return pdf
+    template.build(story, canvasmaker=partial(_NumberedCanvas, document))
+    return file.getvalue()
 
 
-def _head(report: Report, subject: Subject, width: float) -> Block:
-    aside = Style(8, MUTED, align=1)
-    state = f"{wording.status(report)}  ·  Preliminary  ·  Revision {report.revision}"
-    logo, logo_width = figures.logo(report.logo, 96, 23) if report.logo else (space(0), 0)
-    start = width * 0.36
-    rest = width - start - (logo_width and logo_width + 8)
-    site = text(subject.site, rest, Style(9, align=1), 1) if subject.site else space(11)
-    cells = row(
-        (0, stack(space(1), text(wording.TITLE, width / 2, Style(16, NAVY, bold=True)))),
-        (start, stack(site, text(state, rest, aside))),
-        (width - logo_width, logo),
-    )
-    return stack(cells, rule(width, 3, NAVY, 1.2), space(3))
+class _NumberedCanvas(Canvas):
+    """Fills in each page's number at the end, when the count is known."""
+
+    def __init__(self, document: ReportDocument, *arguments: object, **options: object) -> None:
+        super().__init__(*arguments, **options)
+        self.right = _SIZES[document.paper][0] - _SIDE_MARGIN
+        self.setDateFormatter(lambda *_: f"D:{document.created:%Y%m%d%H%M%S}")
+
+    def save(self) -> None:
+        pages = self.getPageNumber() - 1
+        for number in range(1, pages + 1):
+            self.beginForm(f"page{number}")
+            self.setFont(FONT, 7.5)
+            self.setFillColor(INK)
+            self.drawRightString(self.right, _END_MARGIN + _FOOT - 9.5, f"Page {number} of {pages}")
+            self.endForm()
+        super().save()
 
 
-def _foot(report: Report, subject: Subject, width: float, page: str) -> Block:
+def _shrunk(flowables: list[Flowable]) -> KeepInFrame:
+    """Reduced if need be to fit their frame, with nothing left out."""
+    return KeepInFrame(0, 0, flowables, mode="shrink")
+
+
+def _head(document: ReportDocument) -> Table:
+    state = f"{wording.status(document)}  ·  Preliminary  ·  Revision {document.revision}"
+    site = text(document.site_name, 9, align=TA_RIGHT, limit=80)
+    cells = [text(wording.TITLE, 16, NAVY, bold=True), [site, text(state, 8, MUTED, align=TA_RIGHT)]]
+    widths: list[float | str] = [180, "*"]
+    if document.logo:
+        logo = Image(BytesIO(b64decode(document.logo)), *_LOGO, kind="proportional")
+        cells.append(logo)
+        widths.append(logo.drawWidth + 8)
+    placing = ("VALIGN", *ALL, "BOTTOM"), ("ALIGN", (-1, 0), (-1, 0), "RIGHT"), ("BOTTOMPADDING", *ALL, 4)
+    return grid([cells], widths, ("LINEBELOW", *ALL, 1.2, NAVY), *placing)
+
+
+def _foot(document: ReportDocument) -> list[Flowable]:
     """Enough on every sheet to put a loose one back in the right notes."""
-    name = subject.names[0] if subject.names else f"Name {NOT_PROVIDED}"
-    patient = row(
-        (0, text(name, width * 0.4 - 6, Style(7.5), 1)),
-        (width * 0.4, text("ID", 12, Style(7.5))),
-        (width * 0.4 + 11, text(subject.id or NOT_PROVIDED, width * 0.43, Style(7.5), 1)),
-        (0, text(page, width, Style(7.5, align=1))),
-    )
+    names = wording.person_names(document.subject.name) or [f"Name {NOT_PROVIDED}"]
+    patient = [text(names[0], 7.5, limit=48), text(f"ID {document.subject.id or NOT_PROVIDED}", 7.5, limit=70), ""]
     origin = (
-        f"Report {report.id}, revision {report.revision}  ·  "
-        f"{PRODUCT} {report.software_version}  ·  Model {report.model_version}"
+        f"Report {document.exam_id}, revision {document.revision}  ·  "
+        f"{PRODUCT} {document.software_version}  ·  Model {document.model_version}"
     )
-    return stack(rule(width), patient, text(origin, width, NOTE, 2), text(PRELIMINARY_NOTICE, width, NOTE))
+    line = grid([patient], ["40%", "45%", "15%"], ("LINEABOVE", *ALL, 0.5, RULE), ("TOPPADDING", *ALL, 2))
+    return [line, note(origin, limit=200), note(PRELIMINARY_NOTICE)]

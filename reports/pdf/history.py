@@ -1,120 +1,137 @@
-"""The page on change over time: a plot, the earlier key images beside today's, and a table of exams."""
+"""The page on change over time: plots, the earlier key images beside today's, and a table of exams."""
 
-from collections.abc import Iterator
+from reportlab.lib.enums import TA_CENTER
+from reportlab.platypus import Flowable, Spacer, Table
 
 from reports import wording
-from reports.course import Course
-from reports.pdf import figures
-from reports.pdf.layout import MUTED, NOTE, WASH, WHITE, Block, Style, box, row, rule, space, stack, text
-from reports.pdf.plot import PlotPoint, plot
-from reports.pdf.summary import heading
-from reports.report import OtherExam, Report
-from reports.subject import Subject
-from rop_clinical import Age, Laterality, Visit, eye_name
+from reports.course import Course, change_in_words
+from reports.document import OtherExam, Pictures, ReportDocument
+from reports.pdf.figures import Mark, Photograph, Plot, ticks
+from reports.pdf.styles import ALL, MUTED, RULE, WASH, grid, heading, note, notes, padding, text
+from reports.pdf.summary import GUTTER, Cell
+from rop_clinical import Age, EyeGrades, Laterality, Stage, Visit, eye_name, worsening
 
-_GUTTER = 16
-_COLUMNS = (0, 0.135, 0.225, 0.36, 0.68)  # Date, age, priority and the two eyes, as shares of the width.
-_CELL = Style(8)
-
-
-def history_heading(width: float) -> Block:
-    return stack(heading("Over time", "Exams with the same patient ID, issuer and birth date", width), space(4))
+_KEY = (
+    "The shaded band is this exam. A bar spans the stages left open, and a dotted line means that the stage or the "
+    "side is not known. Hollow marks are from another model version, whose scores are on another scale."
+)
 
 
-def history(report: Report, subject: Subject, course: Course, width: float) -> Iterator[Block]:
-    gestation = report.birth.gestational_age
-    born = subject.born or course.visits[0].when.date()
-
-    def age(visit: Visit) -> int:
-        return (visit.when.date() - born).days + (gestation.days if gestation else 0)
-
+def history(document: ReportDocument, pictures: Pictures, width: float) -> list[Flowable]:
+    """The flowables of the page, for a document with other exams."""
+    course, gestation = Course.of(document), document.birth.gestational_age
+    born = document.born or course.visits[0].when.date()
+    days = [(visit.when.date() - born).days + (gestation.days if gestation else 0) for visit in course.visits]
     axis = "Postmenstrual age, weeks" if gestation else "Weeks since birth (gestational age not provided)"
-    scores = [eye.vascular.score for visit in course.visits for eye in visit.eyes if eye.vascular]
-    plus_scores = any(eye.plus_score is not None for eye in course.today.eyes)
-    column = (width - _GUTTER) / 2
-    left, right = (
-        stack(
-            text(eye_name(side), column, Style(10, bold=True)),
-            plot(
-                [_point(course, visit, side, age(visit)) for visit in course.visits],
-                None if plus_scores else scores,
-                axis,
-                column,
-            ),
-            space(6),
-            _key_images(report, course, side, column),
-        )
+    column = (width - GUTTER) / 2
+    right, left = (
+        [
+            text(eye_name(side), 10, bold=True),
+            *_plots(course, days, side, column),
+            note(axis, TA_CENTER),
+            Spacer(0, 6),
+            _key_images(document, pictures, course, side, column),
+        ]
         for side in Laterality
     )
-    key = (
-        "The shaded band is this exam. A bar spans the stages left open, and a dotted line means that the stage is "
-        "not known. Hollow marks are from another model version, whose scores are on another scale."
-    )
-    if any(eye.treated for visit in course.visits for eye in visit.eyes):
-        key += " T marks a treated eye, which has no stage and is not compared with exams before its treatment."
-    yield stack(row((0, left), (column + _GUTTER, right)), space(4), text(key, width, NOTE), space(8))
-
-    titles = ("Examined", "PMA" if gestation else "Age", "Priority", *map(eye_name, Laterality))
-    yield row(
-        *((4 + at * width, text(title, width, Style(8, MUTED))) for at, title in zip(_COLUMNS, titles, strict=True))
-    )
-    rows = [(exam, "") for exam in course.earlier] + [(OtherExam(course.today), "This exam")]
-    for exam, mark in reversed(rows + [(exam, "Later exam") for exam in course.later]):
-        days = age(exam.visit)
-        yield _exam_row(course, exam, mark, str(Age(days)) if days >= 0 else "-", width)
-
-
-def _point(course: Course, visit: Visit, side: Laterality, days: int) -> PlotPoint:
-    same_model = visit.model_version == course.today.model_version
-    return PlotPoint(days / 7, visit.eye(side), visit.model_version, same_model, visit is course.today)
-
-
-def _key_images(report: Report, course: Course, side: Laterality, width: float) -> Block:
-    photo = (width - 4) / 2
-    before, now = figures.placeholder("No earlier image", photo), figures.placeholder("No images", photo)
-    for exam in reversed(course.earlier):
-        if side in exam.key_images and exam.key_images[side][1].gradable:
-            other = "" if exam.visit.model_version == course.today.model_version else ", another model version"
-            caption = text(f"Earlier: {exam.visit.when:%Y-%m-%d}{other}", photo, NOTE)
-            source, findings = exam.key_images[side]
-            before = stack(figures.key_image(source, findings, photo), space(1), caption)
-            break
-    if eye := report.exam.eye(side):
-        image = wording.key_image(eye)
-        caption = text(
-            f"This exam: {course.today.when:%Y-%m-%d}{'' if image.gradable else ', not graded'}", photo, NOTE
-        )
-        now = stack(figures.key_image(report.image(image), image, photo), space(1), caption)
-    return row((0, before), (photo + 4, now))
-
-
-def _exam_row(course: Course, exam: OtherExam, mark: str, age: str, width: float) -> Block:
-    visit, rest = exam.visit, width * (1 - _COLUMNS[3]) - 8
-    worse = {change.laterality for change in course.worsened(visit)}
-    cells = [
-        stack(text(f"{visit.when:%Y-%m-%d}", width, _CELL), text(mark, width, Style(7, bold=True))),
-        text(age, width, _CELL),
-        text(visit.priority.upper(), width, _CELL),
-        *(_eye_cell(visit, side, side in worse, rest / 2 - 4) for side in Laterality),
+    return [
+        heading("Over time", "Other exams of this infant"),
+        Spacer(0, 4),
+        grid([[right, "", left]], [column, GUTTER, column], ("BOTTOMPADDING", *ALL, 4)),
+        note(_KEY),
+        Spacer(0, 8),
+        _exams(course, days, "PMA" if gestation else "Age"),
     ]
-    notes = [exam.doubt]
-    if visit.model_version != course.today.model_version:
-        notes.append(f"Graded by another model version: {visit.model_version}")
-    if unknown := visit.eye(None):
-        notes.append(f"{eye_name(None)}: {wording.grades_in_brief(unknown)}")
-    content = stack(
-        row(*((at * width, cell) for at, cell in zip(_COLUMNS, cells, strict=True))),
-        row((_COLUMNS[3] * width, stack(*(text(note, rest, Style(7, bold=True), 2) for note in notes)))),
+
+
+def _plots(course: Course, days: list[int], side: Laterality, width: float) -> Cell:
+    """The stage, and below it the plus score if the model gives one, or else the vascular score."""
+    has_plus_score = any(eye.plus_score is not None for eye in course.today.eyes)
+    stages, scores = [], []
+    for visit, day in zip(course.visits, days, strict=True):
+        eye = visit.eye(side)
+        if eye is None:
+            continue
+        hollow = visit.model_version != course.today.model_version
+        stages.append(Mark(day / 7, _stage_span(eye), visit.model_version, hollow))
+        score = eye.plus_score if has_plus_score else (eye.vascular.score if eye.vascular else None)
+        if score is not None and not eye.side_disputed:
+            scores.append(Mark(day / 7, (score, score), visit.model_version, hollow))
+    title, levels = "Plus score, 1-9", range(1, 10, 2)
+    if not has_plus_score:  # Both eyes set the scale, so that their plots compare.
+        values = [-1.0, 3.0, *(eye.vascular.score for visit in course.visits for eye in visit.eyes if eye.vascular)]
+        title, levels = "Vascular score, SD above normal", ticks(min(values), max(values), 5)
+    weeks, today = ticks(days[0] / 7 - 0.2, days[-1] / 7 + 0.2, 8), days[len(course.earlier)] / 7
+    return [
+        note("Stage"),
+        Plot(stages, weeks, range(len(Stage)), today, width),
+        note(title),
+        Plot(scores, weeks, levels, today, width),
+    ]
+
+
+def _stage_span(eye: EyeGrades) -> tuple[float, float] | None:
+    stages = eye.stage.candidates
+    known = (eye.shows_rop or len(stages) == 1) and not eye.side_disputed
+    return (min(stages), max(stages)) if known else None
+
+
+def _key_images(document: ReportDocument, pictures: Pictures, course: Course, side: Laterality, width: float) -> Table:
+    def shown(exam: OtherExam, when: str) -> Cell:
+        source, findings = exam.key_images[side]
+        eye = exam.visit.eye(side)
+        doubt = ", side in doubt" if eye and eye.side_disputed else ""
+        caption = wording.caption(f"{when}, {exam.visit.when:%Y-%m-%d}{doubt}", findings)
+        return [Photograph(pictures, source, findings, width / 2 - 2), note(caption)]
+
+    graded = [exam for exam in course.earlier if side in exam.key_images and exam.key_images[side][1].gradable]
+    today = OtherExam(course.today, document.key_images())
+    before = shown(graded[-1], "Earlier") if graded else [note("No earlier image")]
+    now = shown(today, "This exam") if side in today.key_images else [note("No images in this exam")]
+    return grid([[before, now]], [width / 2 + 2, width / 2 - 2])
+
+
+def _exams(course: Course, days: list[int], age_title: str) -> Table:
+    marks = [""] * len(course.earlier) + ["This exam"] + ["Later exam"] * len(course.later)
+    exams = [*course.earlier, OtherExam(course.today), *course.later]
+    rows = [_exam_row(course, *row) for row in zip(exams, marks, days, strict=True)]
+    titles = [text(title, 8, MUTED) for title in ("Examined", age_title, "Priority", *map(eye_name, Laterality))]
+    today = len(course.later) + 1
+    table = grid(
+        [titles, *reversed(rows)],
+        ["12%", "7%", "23%", "29%", "29%"],
+        ("LINEBELOW", *ALL, 0.5, RULE),
+        ("BACKGROUND", (0, today), (-1, today), WASH),
+        *padding(4, 2),
     )
-    return stack(rule(width, 1), box(content, width, (4, 2), WASH if visit is course.today else WHITE))
+    table.repeatRows = 1
+    return table
 
 
-def _eye_cell(visit: Visit, side: Laterality, worse: bool, width: float) -> Block:
+def _exam_row(course: Course, exam: OtherExam, mark: str, days: int) -> list[Cell]:
+    visit, unknown = exam.visit, exam.visit.eye(None)
+    remarks = [exam.doubt]
+    if visit.model_version != course.today.model_version:
+        remarks.append(f"Graded by another model version: {visit.model_version[:80]}")
+    if unknown:
+        remarks.append(f"{eye_name(None)}: {wording.in_sentence(wording.grades_in_brief(unknown))}")
+    return [
+        [text(f"{visit.when:%Y-%m-%d}", 8), text(mark, 7, bold=True)],
+        [text(str(Age(days)) if days >= 0 else "-", 8)],
+        [text(visit.priority.upper(), 8), *notes(*remarks), *_worse(course, visit, None)],
+        *(_eye_cell(course, visit, side) for side in Laterality),
+    ]
+
+
+def _eye_cell(course: Course, visit: Visit, side: Laterality) -> Cell:
     eye = visit.eye(side)
     if eye is None:
-        return text("No images", width, Style(8, MUTED))
-    return stack(
-        text(f"{'WORSE: ' * worse}{wording.grades_in_brief(eye)}", width, Style(8, bold=worse)),
-        text(wording.vascular(eye.vascular) if eye.vascular else "", width, NOTE),
-        text(wording.plus_score(eye.plus_score), width, NOTE),
-    )
+        return [text("No images", 8, MUTED)]
+    doubt = "Side in doubt" if eye.side_disputed else ""
+    remarks = notes(doubt, wording.vascular(eye.vascular), wording.plus_score(eye.plus_score))
+    return [text(wording.grades_in_brief(eye), 8), *remarks, *_worse(course, visit, side)]
+
+
+def _worse(course: Course, visit: Visit, side: Laterality | None) -> Cell:
+    changes = [change_in_words(change) for change in worsening(course.visits, visit) if change.laterality is side]
+    return [text(f"WORSE: {'; '.join(changes)}", 7.5, bold=True)] if changes else []

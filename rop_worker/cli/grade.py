@@ -25,9 +25,8 @@ def grade(
     config: Config = None,
 ) -> None:
     """Grade photographs on disk, with no PACS."""
-    from reports.text import as_text
-
     from reports import render_pdf, result_of
+    from reports.text import as_text
     from rop_worker.config.settings import load_settings
     from rop_worker.config.site import Site
     from rop_worker.files import replacing

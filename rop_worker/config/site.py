@@ -1,7 +1,7 @@
 """What a site adds to every report: its name, logo, paper, advice and roster."""
 
 import tomllib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import Annotated, Self
@@ -10,11 +10,10 @@ from zoneinfo import ZoneInfo
 from PIL import Image, ImageOps
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
 
-from reports import Paper, Report
-from rop_clinical import DEFAULT_ADVICE, DEFAULT_MIN_VIEWS, AdviceTable, FollowUp, Plus, Priority, Stage, Zone, advise
+from reports import Paper
+from rop_clinical import DEFAULT_ADVICE, DEFAULT_MIN_VIEWS, AdviceTable, FollowUp, Plus, Priority, Stage, Zone
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.records.birth.lookup import find_birth
 
 _LOGO_PIXELS = (600, 150)  # Over 400 dpi as printed.
 
@@ -39,18 +38,6 @@ class Site:
             settings.roster,
             settings.min_views,
             getattr(settings, "time_zone", None),
-        )
-
-    def apply(self, report: Report) -> Report:
-        birth, flags = find_birth(report.header, None if report.withdrawn else self.roster)
-        return replace(
-            report,
-            exam=advise(report.exam, self.advice),
-            flags=(*report.flags, *flags),
-            birth=birth,
-            logo=self.logo,
-            site_name=self.name,
-            paper=self.paper,
         )
 
 

@@ -40,7 +40,8 @@ def build_document(
     dataset = Dataset() if header is None else header
     dataset.ensure_file_meta()
     parsed = header_of(dataset)
-    birth, birth_flags = find_birth(header, site.roster if withdrawal is None else None)
+    subject = _subject(dataset, parsed, site)
+    birth, birth_flags = find_birth(header, subject, site.roster if withdrawal is None else None)
     day, clock = _examined(parsed)
     taken = day and datetime.combine(day, clock or time())
     others = sorted(history, key=lambda other: other.visit.when) if taken and withdrawal is None else []
@@ -58,7 +59,7 @@ def build_document(
         model_version=model_version,
         exam=advise(exam, site.advice, historical=historical),
         taken=taken,
-        subject=_subject(dataset, parsed, site),
+        subject=subject,
         study=None if header is None else _study(dataset, parsed),
         birth=birth,
         images=dict(images),

@@ -10,8 +10,8 @@ from pydicom import Dataset
 from pydicom.encaps import generate_fragments, parse_basic_offsets
 from pydicom.tag import Tag
 
-from dicom_node import DicomError, Header, Kind
-from dicom_node.objects.dataset import PixelData, attribute, parse, text
+from dicom_node import Header, Kind
+from dicom_node.objects.dataset import PixelData, attribute, text
 from rop_worker.ledger import Correction, Image
 from rop_worker.records.infants import details_of, differing_details
 

@@ -8,9 +8,22 @@ import pytest
 from pydicom import dcmread
 from pypdf import PdfReader
 
-from reports import Birth, OtherExam, render, result_of
+from reports import Birth, OtherExam, ReportDocument, render, result_of
+from reports.text import as_text
 from rop_clinical import Age, Box, Plus, Sign, Stage, Vascular, Visit, Zone, assess_exam
-from tests.support.findings import L, R, exactly, healthy_eye, lasered, normal, refused, report_of, ridge
+from tests.support.findings import (
+    L,
+    R,
+    exactly,
+    header,
+    healthy_eye,
+    lasered,
+    normal,
+    pictures,
+    refused,
+    report_of,
+    ridge,
+)
 from tests.support.tools import dciodvfy_errors, run
 
 HEALTHY = [*healthy_eye(R), *healthy_eye(L)]
@@ -53,7 +66,7 @@ def test_pdf_sr_and_json_agree(name, tmp_path):
     earlier = OtherExam(Visit.of(assess_exam(HEALTHY), datetime(2026, 2, 12), "test-1"))
     report = report_of(EXAMS[name], birth=Birth(Age.of(26, 3), 840), history=(earlier,), flags=("Check the ID.",))
     line = json.loads(json.dumps(result_of(report)))
-    objects = render(report).objects
+    objects = render(report, pictures).objects
     pdf, sr = (dcmread(BytesIO(item.content)) for item in objects)
     groups = {group.ContentSequence[0].TextValue: group for group in sr.ContentSequence[-1].ContentSequence}
     (tmp_path / "report.pdf").write_bytes(pdf.EncapsulatedDocument)
@@ -93,25 +106,21 @@ def test_pdf_sr_and_json_agree(name, tmp_path):
         assert values(group, "KEY-IMAGE") == [f"Image {eye['laterality']}1"]
 
 
-def test_a_treated_eye_is_staged_nowhere_and_the_new_signs_are_told_everywhere(tmp_path):
+def test_laser_scars_hide_no_stage_and_the_signs_are_told_everywhere(tmp_path):
     box = Box("stage-3", 0.9, (200, 200), (500, 900))
     aggressive = normal("c", L, aggressive=exactly(Sign.PRESENT), laser=exactly(Sign.ABSENT), plus_score=8.4)
     report = report_of([lasered("a", R), ridge("b", R, Stage.THREE, Zone.ONE, boxes=(box,)), aggressive])
-    rendered, (right, left) = render(report), result_of(report)["eyes"]
+    rendered, (right, left) = render(report, pictures), result_of(report)["eyes"]
     (tmp_path / "sr.dcm").write_bytes(rendered.objects[1].content)
     assert dciodvfy_errors(tmp_path / "sr.dcm") == []
     sr = dcmread(tmp_path / "sr.dcm")
     groups = {group.ContentSequence[0].TextValue: group for group in sr.ContentSequence[-1].ContentSequence}
-    first, images = (" ".join(page.extract_text().split()) for page in PdfReader(BytesIO(rendered.pdf)).pages)
+    first = " ".join(PdfReader(BytesIO(rendered.pdf)).pages[0].extract_text().split())
 
-    assert (right["treated"], right["after_laser"], right["stage"]["estimate"]) == (True, "ridge", None)
-    assert [values(groups["Right eye"], c) for c in ("TREATED", "LASER")] == [["TR-RIDGE"], ["52101004"]]
-    assert all(words in first for words in ("Treated; not staged", "active ROP not excluded", "Laser scars Present"))
-    assert ("Ridge (0.90)" in images, values(groups["Image R1 box 1"], "LABEL")) == (True, ["ridge"])
-    assert ("Stage 3" in first + images, "408849009" in str(groups["Right eye"]) + str(groups["Image R1"])) == (
-        False,
-        False,
-    )
+    assert (right["treated"], right["after_laser"], right["stage"]["estimate"]) == (True, "maybe-untreated", 3)
+    assert [values(groups["Right eye"], c) for c in ("TREATED", "LASER")] == [["TR-UNTREATED"], ["52101004"]]
+    assert all(words in first for words in ("stage 3 ROP", "check the treatment record", "Laser scars Present"))
+    assert values(groups["Image R1 box 1"], "LABEL") == ["stage-3"]
 
     assert (left["aggressive"]["estimate"], left["laser"]["estimate"], left["plus_score"]) == ("present", "absent", 8.4)
     assert [values(groups["Left eye"], c) for c in ("A-ROP", "LASER", "PLUS-SCORE")] == [
@@ -120,15 +129,38 @@ def test_a_treated_eye_is_staged_nowhere_and_the_new_signs_are_told_everywhere(t
         [8.4],
     ]
     assert all(words in first for words in ("Aggressive Present", "Plus score 8.4", "Left eye: aggressive ROP"))
-    assert "no check for" not in first
+    assert "no check for retinal detachment (stages 4-5)." in first
 
 
 def test_an_eye_staged_after_an_exam_with_scars_says_so():
     earlier = OtherExam(Visit.of(assess_exam([lasered("a", R)]), datetime(2026, 2, 12), "test-1"))
     report = report_of([ridge("a", R)], history=(earlier,))
-    rendered, line = render(report), result_of(report)
+    rendered, line = render(report, pictures), result_of(report)
     first, history, _ = (" ".join(page.extract_text().split()) for page in PdfReader(BytesIO(rendered.pdf)).pages)
     (notice,) = line["earlier_laser"]
     assert (line["worsening"], notice in first, notice.encode() in rendered.objects[1].content) == ([], True, True)
-    assert "Treated, no plus" in history
-    assert "There was no check for aggressive ROP or laser scars." in first
+    assert "Laser scars, no plus" in history
+    assert "(stages 4-5), aggressive ROP or laser scars." in first
+
+
+def test_an_old_study_and_possible_scars_are_marked_in_the_sr_the_json_and_the_text():
+    report = report_of([*HEALTHY, normal("a", R, possible_laser=True)], historical=True)
+    line, sr = result_of(report), dcmread(BytesIO(render(report, pictures).objects[1].content))
+    patient, right = sr.ContentSequence[-1].ContentSequence[:2]
+    assert (line["priority"], line["historical"], line["eyes"][0]["images"][0]["possible_laser"]) == (
+        "review",
+        True,
+        True,
+    )
+    assert values(patient, "HISTORICAL") == values(right, "POSSIBLE-LASER") == ["52101004"]
+    assert as_text(report)[0].startswith("HISTORICAL (review)")
+    assert "  a: not clear, possible laser scars, ROP probability 0.02" in as_text(report)
+
+
+@pytest.mark.parametrize("name", EXAMS)
+def test_a_stored_document_gives_the_same_bytes(name):
+    earlier = report_of(EXAMS["urgent"], header=header(StudyDate="20260212")).as_other_exam("Another name.")
+    report = report_of(EXAMS[name], history=[earlier], birth=Birth(Age.of(26, 3), 840))
+    stored = ReportDocument.from_json(json.loads(json.dumps(report.to_json())))
+    assert stored == report
+    assert render(stored, pictures) == render(report, pictures)

@@ -11,11 +11,12 @@ from pydicom import Dataset, dcmread
 from pydicom.sr.coding import Code
 from pydicom.uid import MultiFrameTrueColorSecondaryCaptureImageStorage
 
-from reports import Birth, EarlierReport, ImageReference, Kind, SourceImage, codes, instance_uid, is_own_object, render
-from reports.encapsulated import encapsulate
-from reports.filing import encode
+from reports import Birth, EarlierReport, ImageReference, Kind, SourceImage, instance_uid, is_own_object, render
+from reports.dicom import codes
+from reports.dicom.encapsulated_pdf import encapsulate
+from reports.dicom.filing import encode
 from rop_clinical import AfterLaser, Age, Basis, Box, Etrop, Plus, Priority, Refusal, Severity, Stage, Zone, summarise
-from tests.support.findings import RIDGE, L, R, header, healthy_eye, normal, refused, report_of, ridge
+from tests.support.findings import RIDGE, L, R, header, healthy_eye, normal, pictures, refused, report_of, ridge
 from tests.support.tools import dciodvfy_errors, run
 
 ALL_SCALES = [value for scale in (Stage, Plus, Zone, Severity, Etrop, Priority, Basis, AfterLaser) for value in scale]
@@ -23,7 +24,7 @@ MILD = report_of(
     [ridge("a", L), normal("b", R, implied_laterality=L), refused("c", None, Refusal.UNDECODABLE)],
     birth=Birth(Age.of(26, 3), 840),
 )
-REVISED = replace(MILD, revision=2, replaces=EarlierReport(MILD.id, 1), flags=("Late images arrived.",))
+REVISED = replace(MILD, id="second", revision=2, replaces=EarlierReport(MILD.id, 1), flags=("Late images arrived.",))
 FRAMES = {
     source: SourceImage(ImageReference("2.25.2", MultiFrameTrueColorSecondaryCaptureImageStorage, "2.25.3", frame))
     for frame, source in enumerate("ab", 1)
@@ -31,10 +32,11 @@ FRAMES = {
 REPORTS = {
     "mild": MILD,
     "routine": report_of(healthy_eye(R) + healthy_eye(L)),
+    "historical": report_of([ridge("a", R, possible_laser=True)], historical=True),
     "no images": report_of([]),
     "revised": REVISED,
     "withdrawn": replace(REVISED, withdrawal="Sent again under another patient."),
-    "empty header": replace(MILD, header=Dataset()),
+    "empty header": report_of(MILD.exam.images, header=Dataset()),
     "frames": report_of([ridge("a", R), refused("b", R)], images=FRAMES),
     "boxes": report_of([ridge("a", R, disc=None, boxes=(Box("stage 2", 0.9, (10, 20), (300, 400)),))]),
     "long outline": report_of([ridge("a", R, ridge=(tuple((n / 20, n % 7) for n in range(20000)),))]),
@@ -42,11 +44,11 @@ REPORTS = {
 
 
 def objects(report):
-    return [dcmread(BytesIO(item.content)) for item in render(report).objects]
+    return [dcmread(BytesIO(item.content)) for item in render(report, pictures).objects]
 
 
 def assert_valid(report, folder):
-    for item in render(report).objects:
+    for item in render(report, pictures).objects:
         path = folder / f"{item.kind}.dcm"
         path.write_bytes(item.content)
         assert dciodvfy_errors(path) == []
@@ -91,7 +93,7 @@ def test_both_are_filed_in_the_source_study_in_new_series():
     found = objects(MILD) + objects(REVISED)
     for dataset in found:
         for keyword in ("PatientName", "PatientID", "IssuerOfPatientID", "StudyInstanceUID", "AccessionNumber"):
-            assert dataset[keyword].value == MILD.header[keyword].value
+            assert dataset[keyword].value == header()[keyword].value
     for keyword in ("SeriesInstanceUID", "SeriesNumber", "SOPInstanceUID"):
         assert len({dataset[keyword].value for dataset in found}) == 4
     assert found[2].SeriesDescription == "ROP REVIEW, revision 2, flagged (PDF)"
@@ -100,11 +102,11 @@ def test_both_are_filed_in_the_source_study_in_new_series():
 def test_a_retry_in_another_process_repeats_every_byte():
     script = (
         "import sys, reports; from tests.support.findings import *; "
-        "result = reports.render(report_of([ridge('a', L)], header=header(PatientName='Zoë^王'))); "
+        "result = reports.render(report_of([ridge('a', L)], header=header(PatientName='Zoë^王')), pictures); "
         "sys.stdout.buffer.write(b''.join(item.content for item in result.objects))"
     )
     other = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True)
-    here = render(report_of([ridge("a", L)], header=header(PatientName="Zoë^王")))
+    here = render(report_of([ridge("a", L)], header=header(PatientName="Zoë^王")), pictures)
     assert other.stdout == b"".join(item.content for item in here.objects), other.stderr
 
 
@@ -149,12 +151,12 @@ def test_the_sr_agrees_with_the_json():
     found, line = groups(objects(MILD)[1]), summarise(MILD.exam)
     assert coded(item(found["Patient"], codes.PRIORITY)) == f"PRI-{line['priority'].upper()}"
     assert item(found["Patient"], codes.POSTMENSTRUAL_AGE).MeasuredValueSequence[0].NumericValue == 32 * 7 + 6
-    for name in ("Left eye", "Image L1"):
+    for name, said in {"Left eye": line["eyes"][1], "Image L1": line["eyes"][1]["images"][0]}.items():
         stage = item(found[name], codes.STAGE)
         assert coded(stage) == "408848001"
         assert list(map(coded, stage.ContentSequence)) == [
-            "B-MODEL",
-            *(codes.code_of(Stage(number)).value for number in line["eyes"][1]["stage"]["possible"]),
+            "B-EXPERT",
+            *(codes.code_of(Stage(number)).value for number in said["stage"]["possible"]),
         ]
         assert coded(item(found[name], Code("363698007", "SCT", "")).ContentSequence[0]) == "7771000"
     assert coded(item(found["Right eye"], codes.STAGE)) == codes.UNDETERMINED.value
@@ -162,7 +164,7 @@ def test_the_sr_agrees_with_the_json():
 
 
 def test_highdicom_finds_the_ridge_on_its_image_and_the_evidence_is_complete():
-    sr = highdicom.sr.srread(BytesIO(render(MILD).objects[1].content))
+    sr = highdicom.sr.srread(BytesIO(render(MILD, pictures).objects[1].content))
     (group,) = sr.content.get_planar_roi_measurement_groups(finding_type=codes.RIDGE)
     assert [tuple(point) for point in group.roi.value] == [*RIDGE, RIDGE[0]]
     assert group.roi.ContentSequence[0].referenced_sop_instance_uid == MILD.images["a"].reference.sop_instance_uid

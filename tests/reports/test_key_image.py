@@ -6,10 +6,10 @@ import pytest
 from pydicom import dcmread
 from pydicom.uid import EnhancedSRStorage
 
-from reports import EarlierReport, is_own_object, render, render_key_image
-from reports.older_sr import as_enhanced_sr
+from reports import EarlierReport, is_own_object, render
+from reports.dicom.enhanced_sr import as_enhanced_sr
 from rop_clinical import Box, Refusal
-from tests.support.findings import L, R, healthy_eye, refused, report_of, ridge
+from tests.support.findings import L, R, healthy_eye, pictures, refused, report_of, ridge
 from tests.support.tools import dciodvfy_errors, run
 
 MILD = report_of([ridge("a", L), *healthy_eye(R)])
@@ -17,8 +17,13 @@ REVISED = replace(MILD, revision=2, replaces=EarlierReport(MILD.id, 1), flags=("
 REPORTS = {
     "ROP REVIEW, revision 2, flagged (KEY)": REVISED,
     "ROP WITHDRAWN, revision 2 (KEY)": replace(REVISED, flags=(), withdrawal="Sent again under another patient."),
+    "ROP HISTORICAL (review), revision 1 (KEY)": report_of([ridge("a", R)], historical=True),
     "ROP REVIEW, revision 1 (KEY)": report_of([ridge("a", None), refused("b", R, Refusal.UNDECODABLE)]),
 }
+
+
+def render_key_image(report):
+    return render(report, pictures, key_image=True).objects[2]
 
 
 def outlined(report):
@@ -54,7 +59,7 @@ def test_the_ridge_is_outlined_on_its_own_eye_and_a_withdrawal_shows_none():
 
 
 def test_the_enhanced_sr_is_valid_says_the_same_and_names_its_own_predecessor(tmp_path):
-    newer = [render(report).objects[1].content for report in (MILD, REVISED)]
+    newer = [render(report, pictures).objects[1].content for report in (MILD, REVISED)]
     first, second = (dcmread(BytesIO(as_enhanced_sr(content))) for content in newer)
     second.save_as(path := tmp_path / "sr.dcm")
     assert dciodvfy_errors(path) == []

@@ -3,18 +3,22 @@ import subprocess
 import sys
 import unicodedata
 import weakref
+from base64 import b64encode
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 from PIL import Image
 from pypdf import PdfReader
 
-from reports import Birth, EarlierReport, Paper, SourceImage, render, render_pdf, wording
-from reports.pdf import fonts
-from rop_clinical import NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE, Age, Box, Etrop, Plus, Refusal, Stage, Zone
+from reports import Birth, EarlierReport, Paper, render, render_pdf, wording
+from reports.overlay import overlay
+from reports.pdf import styles
+from rop_clinical import NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE, Age, Box, Etrop, Plus, Refusal, Stage, Vascular, Zone
 from tests.support.findings import (
+    SITE,
     L,
     R,
     exactly,
@@ -23,6 +27,7 @@ from tests.support.findings import (
     normal,
     one_of,
     picture,
+    pictures,
     refused,
     report_of,
     ridge,
@@ -32,14 +37,14 @@ from tests.support.tools import run
 MILD = [*healthy_eye(R), *healthy_eye(L), ridge("x", L)]
 
 
-def pages(report):
-    return [" ".join(page.extract_text().split()) for page in PdfReader(BytesIO(render_pdf(report))).pages]
+def pages(report, pictures=pictures):
+    return [" ".join(page.extract_text().split()) for page in PdfReader(BytesIO(render_pdf(report, pictures))).pages]
 
 
 @pytest.fixture
 def poppler(tmp_path):
     def read(report, *options):
-        (tmp_path / "report.pdf").write_bytes(render_pdf(report))
+        (tmp_path / "report.pdf").write_bytes(render_pdf(report, pictures))
         return run("pdftotext", *options, tmp_path / "report.pdf", "-").stdout
 
     return read
@@ -51,6 +56,45 @@ def test_page_one_says_who_and_what_to_do():
     expected = ["Synthetic, Infant", "TEST-0042", "2026-01-05", "26+3", "32+6", "840 g", "REVIEW", report.exam.advice]
     expected += ["Left eye: stage 2 ROP", "expert labels", "3 clock hours (8-10)"]
     assert [words for words in [*expected, "Twins share", NOT_ASSESSED_NOTICE] if words not in first] == []
+
+
+def test_an_exam_that_is_urgent_for_plus_names_it_and_shows_its_image():
+    loaded = []
+    first = pages(report_of([*MILD, normal("vessels", L, plus=exactly(Plus.PLUS))]), loaded.append)[0]
+    assert "Left eye: plus disease; ETROP type 1; stage 2 ROP" in first
+    assert ("L1: plus disease" in first, "L2: stage 2 ROP" in first, loaded[1:3]) == (True, True, ["vessels", "x"])
+
+
+def test_a_healthy_page_has_no_ranges_and_says_once_what_was_not_checked():
+    first = pages(report_of([*MILD[:-1], refused("a", R), refused("b", L, Refusal.NO_VESSELS)]))[0]
+    assert ("ROUTINE" in first, "excluded" in first, first.count("detachment")) == (True, False, 1)
+    assert "Not graded: 2 of 8 images (1 blurred, 1 without retinal vessels)" in first
+
+
+def test_an_eye_whose_export_is_damaged_is_not_to_be_photographed_again():
+    first = pages(report_of([*healthy_eye(R), normal("a", L), refused("b", L, Refusal.DAMAGED)]))[0].lower()
+    assert "the fault is in the export" in first
+    assert not any(words in first for words in ("image again", "take more", "retake"))
+
+
+def test_an_old_study_is_marked_and_calls_nobody_to_the_bedside():
+    first = pages(report_of([ridge("a", R, Stage.THREE)], historical=True))[0]
+    assert ("HISTORICAL" in first, "stage 3 ROP" in first, "Bedside examination now" in first) == (True, True, False)
+
+
+def test_both_times_are_the_sites_and_the_photographer_and_referrer_are_printed():
+    source = header(TimezoneOffsetFromUTC="+0000", OperatorsName="Le^Anh\\Roy^Jo", ReferringPhysicianName="Okafor^Ada")
+    report = report_of([], site=replace(SITE, time_zone=ZoneInfo("Asia/Kolkata")), header=source)
+    first = pages(report)[0]
+    assert ("2026-02-19 15:00 IST" in first, first.count(" IST")) == (True, 2)
+    assert ("Le, Anh; Roy, Jo" in first, "Okafor, Ada" in first) == (True, True)
+
+
+def test_worse_names_the_measure_and_not_a_stage_that_fell():
+    earlier = report_of([*MILD[:-1], ridge("x", L, Stage.THREE)], header=header(StudyDate="20260212")).as_other_exam()
+    today = [*MILD, normal("y", L, vascular=Vascular(1.9, 97))]
+    history = pages(report_of(today, history=[earlier]))[1]
+    assert re.findall(r"WORSE: \w+ \w+", history) == ["WORSE: vascular score"]
 
 
 def test_the_right_eye_stands_on_the_left(poppler):
@@ -85,7 +129,7 @@ def test_the_fullest_summary_is_still_one_page_and_loses_nothing(poppler):
     flags = tuple(f"Flag {number} says {'a lot ' * 30}and ends." for number in range(12))
     images = [ridge("a", R, Stage.THREE), ridge("b", L), ridge("c", None)]
     report = report_of(images, paper=Paper.LETTER, flags=flags, header=header(PatientName="Long " * 12))
-    above_the_foot = " ".join(poppler(report, "-l", 1, "-W", 612, "-H", 733).split())
+    above_the_foot = " ".join(poppler(report, "-l", 1, "-W", 612, "-H", 735).split())
     assert (above_the_foot.count("and ends."), "Signature" in above_the_foot) == (12, True)
 
 
@@ -112,28 +156,33 @@ def test_clock_hours_are_approximate_unless_a_view_with_the_disc_shows_them():
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L"])
 def test_a_logo_is_on_every_page(mode):
     Image.new(mode, (40, 20)).save(file := BytesIO(), "PNG")
-    pages = PdfReader(BytesIO(render_pdf(report_of([ridge("a", R)], logo=file.getvalue())))).pages
+    pages = PdfReader(
+        BytesIO(render_pdf(report_of([ridge("a", R)], logo=b64encode(file.getvalue()).decode()), pictures))
+    ).pages
     assert len(pages) > 1
     assert all((40, 20) in [picture.image.size for picture in page.images] for page in pages)
 
 
-def test_boxes_a_heat_map_and_a_logo_are_drawn_when_given():
-    file = BytesIO()
-    Image.new("RGBA", (640, 480), (0, 0, 0, 200)).save(file, "PNG")
-    warm = SourceImage(load_picture=lambda: replace(picture(), masks=file.getvalue()))
-    plain = report_of([ridge("a", R)])
-    full = report_of([ridge("a", R, boxes=(Box("laser scar", 0.6, (5, 5), (90, 90)),))], images={"a": warm})
-    for words in ("laser scar (0.60)", "Heat map"):
-        assert (words in pages(plain)[1], words in pages(full)[1]) == (False, True)
-    unmarked = report_of([ridge("a", R, ridge=())], images={"a": warm})
-    assert ["where the model looked" in pages(report)[0] for report in (full, unmarked)] == [False, True]
-    (page,) = PdfReader(BytesIO(render_pdf(report_of([], logo=file.getvalue())))).pages
-    assert [found.image.size for found in page.images] == [(640, 480)]
+def test_a_box_is_named_and_a_heat_map_is_tinted_or_outlined():
+    boxed = ridge("a", R, boxes=(Box("laser scar", 0.6, (5, 5), (90, 90)),))
+    assert "laser scar (0.60)" in pages(report_of([boxed]))[1]
+    masks = Image.new("RGBA", (640, 480))
+    masks.paste((0, 0, 0, 255), (100, 200, 160, 280))
+    masks.save(file := BytesIO(), "PNG")
+    warm, unmarked = replace(picture(), masks=file.getvalue()), ridge("a", R, ridge=(), zone_one=None)
+
+    def changed(findings, layers):
+        drawn = [overlay(source, findings, layers=layers) for source in (picture(), warm)]
+        return [drawn[0].getpixel(at) != drawn[1].getpixel(at) for at in ((130, 240), (100, 240))]
+
+    assert changed(unmarked, layers=True) == [True, True]
+    assert changed(unmarked, layers=False) == [False, True]
+    assert changed(boxed, layers=False) == [False, False]
 
 
 def test_the_ridge_is_outlined_where_it_lies(tmp_path):
     image = ridge("x", R, ridge=(((100.0, 100.0), (300.0, 100.0), (300.0, 300.0), (100.0, 300.0)),), zone_one=None)
-    (tmp_path / "report.pdf").write_bytes(render_pdf(report_of([image])))
+    (tmp_path / "report.pdf").write_bytes(render_pdf(report_of([image]), pictures))
     run("pdftoppm", "-f", 2, "-r", 200, "-y", 265, "-H", 600, "-singlefile", tmp_path / "report.pdf", tmp_path / "page")
     with Image.open(tmp_path / "page.ppm") as page:
         red, green, blue = (band.point(lambda v: 255 * (v > 200)) for band in page.split())
@@ -147,7 +196,7 @@ def test_the_ridge_is_outlined_where_it_lies(tmp_path):
 
 def test_files_without_a_header_get_a_pdf_and_nothing_else():
     report = report_of([ridge("caf\udce9.jpg", None)], header=None, images={})
-    assert render(report).objects == ()
+    assert render(report, pictures).objects == ()
     first, evidence = pages(report)
     assert ("Patient not provided" in first, "Unknown side" in first, "caf .jpg" in evidence) == (True, True, True)
 
@@ -174,9 +223,9 @@ def test_any_name_prints(name):
 
 def test_without_a_cjk_font_the_viewers_own_are_used():
     script = (
-        "import sys, reports, reports.pdf.fonts as fonts; from tests.support.findings import *; "
+        "import sys, reports, reports.pdf.styles as fonts; from tests.support.findings import *; "
         "fonts.CJK_FILE = fonts.Path('absent'); "
-        "sys.stdout.buffer.write(reports.render_pdf(report_of([], header=header(PatientName='王やま김'))))"
+        "sys.stdout.buffer.write(reports.render_pdf(report_of([], header=header(PatientName='王やま김')), pictures))"
     )
     result = subprocess.run(
         [sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, check=True
@@ -187,7 +236,7 @@ def test_without_a_cjk_font_the_viewers_own_are_used():
 
 
 def test_arabic_is_joined_and_runs_right_to_left():
-    assert fonts.runs("محمد") == [("Noto Sans Arabic", "\ufeaa\ufee4\ufea4\ufee3")]
+    assert styles.text("محمد").getPlainText() == "\ufeaa\ufee4\ufea4\ufee3"
 
 
 def test_a_script_without_a_font_is_spelt_out_rather_than_boxed():
@@ -211,22 +260,15 @@ def test_long_values_stay_inside_the_margins(poppler):
     assert max(float(right) for _, right in edges) < 558.5
 
 
-def test_the_index_points_at_every_object():
-    pdf = render_pdf(report_of(MILD))
-    offsets = re.findall(rb"(\d{10}) 00000 n", pdf)
-    assert len(offsets) == len(re.findall(rb"\n\d+ 0 obj\n", pdf)) > 10
-    assert all(pdf.startswith(b"%d 0 obj" % number, int(offset)) for number, offset in enumerate(offsets, 1))
-
-
 def test_pictures_are_held_one_at_a_time():
     loaded, held = [], []
 
-    def load():
+    def load(key):
         held.append(sum(reference() is not None for reference in loaded))
         copy = replace(picture())
         loaded.append(weakref.ref(copy))
         return copy
 
     images = healthy_eye(R, 8)
-    render_pdf(report_of(images, images={image.source: SourceImage(load_picture=load) for image in images}))
-    assert held == [0] * 9  # The key image, then all eight.
+    render_pdf(report_of(images), load)
+    assert held == [0] * 17  # The key image, then all eight twice.

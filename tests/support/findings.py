@@ -5,13 +5,15 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from io import BytesIO
+from zoneinfo import ZoneInfo
 
 from PIL import Image, ImageDraw
 from pydicom import Dataset
 from pydicom.uid import OphthalmicPhotography8BitImageStorage
 
-from reports import ImageReference, Picture, Report, SourceImage
+from reports import ImageReference, Paper, Picture, SourceImage
 from rop_clinical import (
+    DEFAULT_ADVICE,
     Basis,
     Circle,
     Grade,
@@ -23,9 +25,11 @@ from rop_clinical import (
     Stage,
     Vascular,
     Zone,
-    assess_exam,
 )
+from rop_worker.config.site import Site
+from rop_worker.records.documents import build_document
 
+SITE = Site("", Paper.A4, None, DEFAULT_ADVICE, None, time_zone=ZoneInfo("UTC"))
 R, L = Laterality.RIGHT, Laterality.LEFT
 DETACHMENT = frozenset({Stage.FOUR, Stage.FIVE})
 SIZE = (1600, 1200)
@@ -118,23 +122,30 @@ def picture():
     return Picture(SIZE, jpeg.getvalue(), png.getvalue())
 
 
-def report_of(images, /, **changes):
+def pictures(key):
+    return picture()
+
+
+def report_of(findings, /, site=SITE, history=(), historical=False, flags=(), **changes):
+    """A document that is the same each time. `header` goes to the builder, and other changes to its result."""
     sources = {
         image.source: SourceImage(
             ImageReference("2.25.2", OphthalmicPhotography8BitImageStorage, f"2.25.{100 + number}"),
-            None if image.refusal is Refusal.UNDECODABLE else picture,
             f"Series 1, image {number}",
+            None if image.refusal is Refusal.UNDECODABLE else image.source,
         )
-        for number, image in enumerate(sorted(images, key=lambda image: image.source), 1)
+        for number, image in enumerate(sorted(findings, key=lambda image: image.source), 1)
     }
-    report = Report(
-        id="0b6f6c1e-7d1c-4f0a-8a55-3c2f9e1d4b77",
+    document = build_document(
+        site,
+        exam_id="0b6f6c1e-7d1c-4f0a-8a55-3c2f9e1d4b77",
         revision=1,
-        created=datetime(2026, 2, 19, 9, 41, 7, tzinfo=UTC),
-        software_version="0.1.0",
         model_version="test-1",
-        exam=assess_exam(images),
-        header=header(),
+        findings=findings,
         images=sources,
+        header=changes.pop("header", header()),
+        flags=flags,
+        history=history,
+        historical=historical,
     )
-    return replace(report, **changes)
+    return replace(document, **{"id": "first", "created": datetime(2026, 2, 19, 9, 41, 7, tzinfo=UTC), **changes})

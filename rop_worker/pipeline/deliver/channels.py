@@ -13,7 +13,6 @@ from dicom_node import Outcome, Result, Timeouts, echo, store
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.scu.calling import NoAssociationError
 from dicom_node.scu.commitment import Commitment, request_commitment
-from rop_worker.pipeline.deliver.folder import probe_folder, store_in_folder
 from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS
 from dicom_node.scu.sender import accepted_classes
 from dicom_node.scu.stow import WebService
@@ -21,6 +20,7 @@ from dicom_node.tls import TlsError, client_context
 from rop_worker.config.destinations import Destination, Way
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
+from rop_worker.pipeline.deliver.folder import probe_folder, store_in_folder
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from pydicom import Dataset, Sequence
+from pydicom import Dataset
 
+from dicom_node.objects.dataset import items, text
 from reports import Birth
-from reports.subject import header_text
 from rop_clinical import Age
 from rop_worker.records.birth.values import UNITS, gestation_of, read_gestation, read_weight
 
@@ -37,13 +37,14 @@ _WEIGHT = re.compile(rf"\b(?:bw|birth ?weight){_IS}((?>{_AMOUNT}))(?!(?<=kg) ?\d
 
 
 def birth_in_header(header: Dataset) -> Birth:
-    comments = " ; ".join(header_text(header, keyword)[:10_240] for keyword in _COMMENTS)
+    """The gestational age and birth weight that the header states without contradiction."""
+    comments = " ; ".join(text(header, keyword)[:10_240] for keyword in _COMMENTS)
     comments = " ".join(comments.casefold().split())
     return Birth(
         _only(_coded_gestation, _items(header, _GESTATION_CODES))
         or _only(read_gestation, (match[1] for match in _GESTATION.finditer(comments))),
         _only(_coded_weight, _items(header, _WEIGHT_CODES))
-        or _only(lambda text: read_weight(text, None), (match[1] for match in _WEIGHT.finditer(comments))),
+        or _only(lambda written: read_weight(written, None), (match[1] for match in _WEIGHT.finditer(comments))),
     )
 
 
@@ -57,28 +58,24 @@ def _only(read: Callable[..., T], written: Iterable[object]) -> T | None:
 
 
 def _items(header: Dataset, codes: tuple[str, ...]) -> Iterator[Dataset]:
-    for item in _sequence(header, "AcquisitionContextSequence"):
+    for item in items(header, "AcquisitionContextSequence"):
         if _code(item, "ConceptNameCodeSequence") in codes:
             yield item
 
 
 def _coded_gestation(item: Dataset) -> Age:
-    if written := header_text(item, "TextValue"):
+    written = text(item, "TextValue")
+    if written:
         return read_gestation(written)
     unit = {"d": 1, "wk": 7}.get(_code(item, "MeasurementUnitsCodeSequence"), math.nan)
-    days = float(header_text(item, "NumericValue")) * unit
+    days = float(text(item, "NumericValue")) * unit
     return gestation_of(round(days) if math.isfinite(days) else 0)
 
 
 def _coded_weight(item: Dataset) -> int:
-    number = header_text(item, "NumericValue") + _code(item, "MeasurementUnitsCodeSequence")
-    return read_weight(header_text(item, "TextValue") or number, None)
+    number = text(item, "NumericValue") + _code(item, "MeasurementUnitsCodeSequence")
+    return read_weight(text(item, "TextValue") or number, None)
 
 
 def _code(item: Dataset, keyword: str) -> str:
-    return next((header_text(code, "CodeValue") for code in _sequence(item, keyword)), "")
-
-
-def _sequence(dataset: Dataset, keyword: str) -> list[Dataset]:
-    items = dataset.get(keyword)
-    return list(items) if isinstance(items, Sequence) else []
+    return next((text(code, "CodeValue") for code in items(item, keyword)), "")

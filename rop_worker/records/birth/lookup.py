@@ -8,8 +8,7 @@ from pathlib import Path
 
 from pydicom import Dataset
 
-from reports import Birth
-from reports.subject import birth_date, examined, header_text
+from reports import Birth, Subject
 from rop_worker.errors import UserError
 from rop_worker.records.birth.header import birth_in_header
 from rop_worker.records.birth.roster import Entry, Row, disagree, read_roster
@@ -17,7 +16,7 @@ from rop_worker.records.birth.roster import Entry, Row, disagree, read_roster
 log = logging.getLogger(__name__)
 
 
-def find_birth(header: Dataset | None, roster: Path | None) -> tuple[Birth, list[str]]:
+def find_birth(header: Dataset | None, subject: Subject, roster: Path | None) -> tuple[Birth, list[str]]:
     """The header's values, with the roster's for those that it lacks, and flags for the report."""
     if header is None:
         return Birth(), []
@@ -25,7 +24,7 @@ def find_birth(header: Dataset | None, roster: Path | None) -> tuple[Birth, list
     if roster is None:
         return birth, []
     try:
-        listed, faults = _listed(_entries(read_roster(roster), header), header)
+        listed, faults = _listed(_entries(read_roster(roster), subject), subject)
     except UserError as error:
         listed, faults = Birth(), [str(error)]
     pairs = {
@@ -47,16 +46,17 @@ def find_birth(header: Dataset | None, roster: Path | None) -> tuple[Birth, list
     return birth, [f"Birth data: {fault}." for fault in faults]
 
 
-def _entries(rows: Sequence[Row], header: Dataset) -> list[Entry]:
-    patient, issuer = (header_text(header, keyword).casefold() for keyword in ("PatientID", "IssuerOfPatientID"))
+def _entries(rows: Sequence[Row], subject: Subject) -> list[Entry]:
+    patient, issuer = subject.id.casefold(), subject.issuer.casefold()
     if not patient:
         return []
     near = [row for row in rows if row.id and _as_number(row.id) == _as_number(patient) and row.issuer in ("", issuer)]
-    if exact := [row.read() for row in near if row.id == patient]:
+    exact = [row.read() for row in near if row.id == patient]
+    if exact:
         return exact
     # Only the birth date can show that this is still the same infant.
     entries = [row.read() for row in near]
-    confirmed = [entry for entry in entries if birth_date(header) in entry.born]
+    confirmed = [entry for entry in entries if subject.birth_date in entry.born]
     if entries and not confirmed:
         raise UserError(f"roster line {entries[0].line} is not used: its patient ID looks reformatted as a number")
     return confirmed
@@ -68,8 +68,8 @@ def _as_number(patient_id: str) -> str:
     return re.sub(r"\D", "", match[1]).lstrip("0") if match else patient_id
 
 
-def _listed(entries: Sequence[Entry], header: Dataset) -> tuple[Birth, list[str]]:
-    born, exam_date = birth_date(header), examined(header)[0]
+def _listed(entries: Sequence[Entry], subject: Subject) -> tuple[Birth, list[str]]:
+    born, exam_date = subject.birth_date, subject.exam_date
     lines = ", ".join(str(entry.line) for entry in entries[:5])
     if born:
         fitting = [entry for entry in entries if not entry.born or born in entry.born]

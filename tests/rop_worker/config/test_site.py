@@ -1,4 +1,5 @@
 import re
+from base64 import b64decode
 from pathlib import Path
 
 import pytest
@@ -29,9 +30,9 @@ def test_the_guides_files_reach_the_report(tmp_path, table):
     Image.new("CMYK", (3000, 500)).save(tmp_path / "logo.png", "JPEG")
     (tmp_path / "roster.csv").write_text(re.search(r"```csv\n(.*?)```", GUIDE, re.DOTALL)[1])
     (tmp_path / "rop.toml").write_text(SETTINGS)
-    report = Site.from_settings(load_settings(tmp_path / "rop.toml")).apply(report_of(HEALTHY))
+    report = report_of(HEALTHY, site=Site.from_settings(load_settings(tmp_path / "rop.toml")))
     assert (report.exam.guideline, report.birth.weight_grams, report.flags) == ("Unit protocol 4.2", 840, ())
-    assert report.logo.startswith(b"\x89PNG")
+    assert b64decode(report.logo).startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

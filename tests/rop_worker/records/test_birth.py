@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import date
 
 import pytest
@@ -7,10 +8,14 @@ from reports import Birth
 from rop_clinical import Age
 from rop_worker.config.settings import Settings
 from rop_worker.pipeline.runtime.checks import run_checks
-from rop_worker.records.birth.lookup import find_birth
-from tests.support.findings import header
+from tests.support.findings import SITE, header, report_of
 
 AGE = Age.of(26, 3)
+
+
+def find_birth(source, roster):
+    document = report_of([], site=replace(SITE, roster=roster), header=source)
+    return document.birth, list(document.flags)
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ def _private(value: str, meaning: str) -> Code:
 
 
 # The rows of TID 1500 and of the templates that it includes.
+TITLE = Code("126000", "DCM", "Imaging Measurement Report")
 LANGUAGE = Code("121049", "DCM", "Language of Content Item and Descendants")
 OBSERVER_TYPE = Code("121005", "DCM", "Observer Type")
 OBSERVER_UID = Code("121012", "DCM", "Device Observer UID")
@@ -99,7 +100,10 @@ LABEL = _private("LABEL", "Detector label")
 RIDGE = _private("RIDGE", "Ridge or demarcation line")
 AGGRESSIVE = _private("A-ROP", "Aggressive ROP")
 LASER = _private("LASER", "Laser scars")
-TREATED = _private("TREATED", "Treated eye, not staged")
+TREATED = _private("TREATED", "Eye with laser scars")
+POSSIBLE_LASER = _private("POSSIBLE-LASER", "Possible laser scars; check the treatment record")
+HISTORICAL = _private("HISTORICAL", "Old study, graded for the record")
+SIDE_DISPUTED = _private("SIDE-DISPUTED", "Side in doubt")
 EARLIER_LASER = _private("EARLIER-LASER", "Laser scars at an earlier exam only")
 PLUS_SCORE = _private("PLUS-SCORE", "Plus score, 1 to 9")
 PLUS_PROBABILITY = _private("P-PLUS", "Probability of plus disease")

@@ -5,7 +5,7 @@ from io import BytesIO
 from pydicom import dcmread
 from pydicom.uid import UID, EnhancedSRStorage
 
-from reports.filing import encode
+from reports.dicom.filing import encode
 from reports.identity import derive_uid
 
 

@@ -1,0 +1,1 @@
+"""The report as DICOM objects, filed in the study that the photographs came from."""

@@ -1,0 +1,30 @@
+"""The PDF as a DICOM Encapsulated PDF object."""
+
+from io import BytesIO
+
+from highdicom.sr import CodedConcept
+from pydicom import Dataset
+from pydicom.uid import EncapsulatedPDFStorage
+
+from reports import wording
+from reports.dicom.filing import filed_object, instance_reference, sources
+from reports.document import ReportDocument
+from reports.identity import Kind
+
+
+def encapsulate(document: ReportDocument, pdf: bytes) -> Dataset:
+    """The object that holds this PDF of the document."""
+    dataset = filed_object(document, Kind.PDF, EncapsulatedPDFStorage, "DOC")
+    dataset.ConversionType = "WSD"
+    dataset.BurnedInAnnotation = "YES"
+    dataset.AcquisitionDateTime = ""
+    dataset.VerificationFlag = "UNVERIFIED"
+    dataset.DocumentTitle = wording.title(document)
+    dataset.ConceptNameCodeSequence = [CodedConcept("18748-4", "LN", "Diagnostic Imaging Report")]
+    references = sources(document)
+    if references:
+        dataset.SourceInstanceSequence = [instance_reference(reference) for reference in references]
+    dataset.MIMETypeOfEncapsulatedDocument = "application/pdf"
+    dataset.EncapsulatedDocument = BytesIO(pdf + b"\0" * (len(pdf) % 2))  # A buffer is written without a copy.
+    dataset.EncapsulatedDocumentLength = len(pdf)
+    return dataset

@@ -1,0 +1,109 @@
+"""What files an object under the right patient and study, in a series of its own."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from io import BytesIO
+
+from pydicom import DataElement, Dataset, FileMetaDataset, config, dcmwrite
+from pydicom.datadict import dictionary_VR
+from pydicom.uid import ExplicitVRLittleEndian
+
+from reports import wording
+from reports.document import ImageReference, ReportDocument, Study
+from reports.identity import MODEL_NAME, PRODUCT, Kind, derive_uid, instance_uid, series_uid
+
+_FIRST_SERIES_NUMBER = 9000
+
+
+def filed_object(document: ReportDocument, kind: Kind, sop_class_uid: str, modality: str) -> Dataset:
+    """An object with patient, study, series, equipment and times, all from the document and none from the clock."""
+    dataset = Dataset()
+    dataset.SpecificCharacterSet = "ISO_IR 192"
+    dataset.SOPClassUID = sop_class_uid
+    dataset.Modality = modality
+    _copy_patient_and_study(dataset, document)
+
+    created = document.created
+    if document.study and document.study.utc_offset:  # It governs the study's time and ours alike.
+        dataset.TimezoneOffsetFromUTC = document.study.utc_offset
+        created = created.astimezone(datetime.strptime(document.study.utc_offset, "%z").tzinfo)
+    dataset.InstanceCreationDate = dataset.SeriesDate = dataset.ContentDate = f"{created:%Y%m%d}"
+    dataset.InstanceCreationTime = dataset.SeriesTime = dataset.ContentTime = f"{created:%H%M%S}"
+
+    dataset.SeriesInstanceUID = series_uid(document.id, document.revision, kind)
+    dataset.SeriesNumber = _FIRST_SERIES_NUMBER + 10 * document.revision + list(Kind).index(kind)
+    flagged = ", flagged" if document.flags else ""
+    dataset.SeriesDescription = f"ROP {wording.status(document)}, revision {document.revision}{flagged} ({kind.name})"
+    dataset.SOPInstanceUID = instance_uid(document.id, document.revision, kind)
+    dataset.InstanceNumber = 1
+    dataset.Manufacturer = PRODUCT
+    dataset.ManufacturerModelName = MODEL_NAME
+    versions = document.software_version, f"model {document.model_version}"
+    dataset.SoftwareVersions = [wording.one_line(version).replace("\\", "/")[:64] for version in versions]
+    if document.replaces and kind is not Kind.KEY:  # Only documents have predecessors.
+        earlier = document.replaces.id, document.replaces.revision, kind
+        predecessor = ImageReference(series_uid(*earlier), sop_class_uid, instance_uid(*earlier))
+        dataset.PredecessorDocumentsSequence = [study_reference(dataset.StudyInstanceUID, [predecessor])]
+    return dataset
+
+
+def sources(document: ReportDocument) -> list[ImageReference]:
+    """The source objects, each once however many frames it has."""
+    found = (document.image(image).reference for image in document.exam.images)
+    return [] if document.withdrawn else list({ref.sop_instance_uid: ref for ref in found if ref}.values())
+
+
+def instance_reference(reference: ImageReference) -> Dataset:
+    """A sequence item that names one object."""
+    item = Dataset()
+    item.ReferencedSOPClassUID = reference.sop_class_uid
+    item.ReferencedSOPInstanceUID = reference.sop_instance_uid
+    return item
+
+
+def study_reference(study_uid: str, objects: Iterable[ImageReference]) -> Dataset:
+    """A sequence item that lists objects of one study by series."""
+    by_series: dict[str, list[Dataset]] = {}
+    for reference in objects:
+        by_series.setdefault(reference.series_uid, []).append(instance_reference(reference))
+    study = Dataset()
+    study.StudyInstanceUID = study_uid
+    study.ReferencedSeriesSequence = []
+    for uid, instances in by_series.items():
+        series = Dataset()
+        series.SeriesInstanceUID = uid
+        series.ReferencedSOPSequence = instances
+        study.ReferencedSeriesSequence.append(series)
+    return study
+
+
+def encode(dataset: Dataset) -> bytes:
+    """A Part 10 file in explicit VR little endian."""
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    buffer = BytesIO()
+    dcmwrite(buffer, dataset, enforce_file_format=True)
+    return buffer.getvalue()
+
+
+def _copy_patient_and_study(dataset: Dataset, document: ReportDocument) -> None:
+    """A PACS matches on these, so they are copied as they came, even where they break a rule of the standard."""
+    subject, study = document.subject, document.study or Study()
+    required = {
+        "PatientName": subject.name,
+        "PatientID": subject.id,
+        "PatientBirthDate": f"{subject.birth_date:%Y%m%d}" if subject.birth_date else "",
+        "PatientSex": subject.sex,
+        "ReferringPhysicianName": subject.referrer,
+        "StudyInstanceUID": study.uid or derive_uid("study", document.exam_id),
+        "StudyID": study.id,
+        "StudyDate": study.date,
+        "StudyTime": study.time,
+        "AccessionNumber": study.accession,
+    }
+    optional = {"IssuerOfPatientID": subject.issuer, "StudyDescription": study.description}
+    for keyword, text in (required | optional).items():
+        if text or keyword in required:
+            # Unvalidated, because pydicom's warnings would quote the value into the log.
+            value = wording.one_line(text)
+            dataset.add(DataElement(keyword, dictionary_VR(keyword), value, validation_mode=config.IGNORE))

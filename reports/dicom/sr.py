@@ -1,0 +1,282 @@
+"""The findings as a TID 1500 structured report: a measurement group per patient, eye, image and region."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from highdicom.coding_schemes import CodingSchemeIdentificationItem
+from highdicom.sr import (
+    CodeContentItem,
+    CodedConcept,
+    ContainerContentItem,
+    ContentItem,
+    ImageContentItem,
+    NumContentItem,
+    ScoordContentItem,
+    TextContentItem,
+    UIDRefContentItem,
+)
+from pydicom import Dataset
+from pydicom.sr.coding import Code
+from pydicom.uid import ComprehensiveSRStorage
+
+from reports import wording
+from reports.course import Course
+from reports.dicom import codes
+from reports.dicom.filing import filed_object, sources, study_reference
+from reports.document import ImageReference, ReportDocument
+from reports.identity import PRODUCT, Kind, derive_uid
+from rop_clinical import (
+    PRELIMINARY_NOTICE,
+    Circle,
+    EyeResult,
+    Grade,
+    ImageFindings,
+    Laterality,
+    Point,
+    eye_name,
+    image_severity,
+    not_assessed_notice,
+    rank,
+)
+
+CONTAINS, MODIFIES, CONTEXT = "CONTAINS", "HAS CONCEPT MOD", "HAS OBS CONTEXT"
+_MAX_OUTLINE_POINTS = 2000  # Graphic Data has a 16-bit length in explicit VR.
+
+Items = Iterable[ContentItem]
+
+
+def structured_report(document: ReportDocument) -> Dataset:
+    """A Comprehensive SR.
+
+    The header is the one that all our objects share. highdicom's own needs a source image, which a withdrawal lacks,
+    reads the clock, and quotes an irregular patient name in a warning.
+    """
+    dataset = filed_object(document, Kind.SR, ComprehensiveSRStorage, "SR")
+    scheme = CodingSchemeIdentificationItem(codes.SCHEME, name=f"{PRODUCT} codes", version=codes.SCHEME_VERSION)
+    dataset.CodingSchemeIdentificationSequence = [scheme]
+    dataset.ReferencedPerformedProcedureStepSequence = []
+    dataset.PerformedProcedureCodeSequence = []
+    references = sources(document)
+    if references:
+        dataset.CurrentRequestedProcedureEvidenceSequence = [study_reference(dataset.StudyInstanceUID, references)]
+    dataset.CompletionFlag = "COMPLETE"
+    dataset.VerificationFlag = "UNVERIFIED"
+    dataset.PreliminaryFlag = "PRELIMINARY"
+    content = [
+        _coded(codes.LANGUAGE, codes.ENGLISH, MODIFIES),
+        _coded(codes.OBSERVER_TYPE, codes.DEVICE, CONTEXT),
+        UIDRefContentItem(codes.OBSERVER_UID, derive_uid("device"), CONTEXT),
+        _text(codes.OBSERVER_NAME, PRODUCT, CONTEXT),
+        _coded(codes.PROCEDURE_REPORTED, codes.PROCEDURE, MODIFIES),
+        _container(codes.MEASUREMENTS, _groups(document)),
+    ]
+    dataset.update(_container(codes.TITLE, content, "1500", relationship=None))
+    return dataset
+
+
+def _groups(document: ReportDocument) -> Items:
+    yield _group(document, "Patient", codes.PATIENT_RESULT, _patient(document))
+    if document.withdrawn:
+        return
+    names = wording.numbered_images(document.exam)
+    for side in (*Laterality, None):
+        eye = document.exam.eye(side)
+        if eye or side:
+            items = [_coded(codes.IMAGE_QUALITY, codes.INADEQUATE), _text(codes.REASON, "No images")]
+            if eye:
+                items = [*_eye(document, eye), _text(codes.KEY_IMAGE, f"Image {names[eye.images[0].source]}")]
+            yield _group(document, eye_name(side), codes.EYE_RESULT, items, _site(side))
+    for image in document.exam.images:
+        name, reference = f"Image {names[image.source]}", document.image(image).reference
+        source = _image_item(codes.SOURCE_OF_MEASUREMENT, reference) if reference else None
+        yield _group(document, name, codes.IMAGE_RESULT, _image(image), _site(image.laterality), source)
+        if reference and image.gradable:
+            yield from _regions(document, name, image, reference)
+
+
+def _group(
+    document: ReportDocument,
+    name: str,
+    category: Code,
+    items: Items,
+    about: ContentItem | None = None,
+    place: ContentItem | None = None,
+) -> ContentItem:
+    """TID 1410 for a region, and TID 1501 otherwise. `about` is its finding or site, `place` its image or region."""
+    rows = [
+        _text(codes.TRACKING_ID, name, CONTEXT),
+        UIDRefContentItem(codes.TRACKING_UID, derive_uid("group", document.exam_id, document.revision, name), CONTEXT),
+        _coded(codes.CATEGORY, category),
+        about,
+        _text(codes.ALGORITHM_NAME, PRODUCT, MODIFIES),
+        _text(codes.ALGORITHM_VERSION, wording.one_line(document.model_version) or "unknown", MODIFIES),
+        place,
+        *sorted(items, key=lambda item: ("NUM", "CODE", "TEXT").index(item.ValueType)),
+    ]
+    return _container(
+        codes.GROUP, (row for row in rows if row is not None), "1410" if category is codes.REGION else "1501"
+    )
+
+
+def _patient(document: ReportDocument) -> Items:
+    yield _number(codes.REVISION, document.revision)
+    yield _coded(codes.STATUS, codes.WITHDRAWN if document.withdrawn else codes.CURRENT)
+    yield from (_text(codes.FLAG, flag) for flag in document.flags if wording.one_line(flag))
+    if document.replaces:
+        yield _text(codes.COMMENT, wording.replacement(document))
+    if document.withdrawal is not None:
+        yield _text(codes.REASON, wording.one_line(document.withdrawal) or "Not given")
+        return
+    exam = document.exam
+    yield _coded(codes.PRIORITY, codes.code_of(exam.priority))
+    yield _grade(codes.SEVERITY, exam.severity)
+    yield _text(codes.FOLLOW_UP, exam.advice)
+    yield _text(codes.GUIDELINE, exam.guideline)
+    if document.historical:
+        yield _coded(codes.HISTORICAL, codes.PRESENT)
+    course = Course.of(document)
+    yield from (_text(codes.WORSENING, line) for line in course.worse)
+    yield from (_text(codes.LATER_EXAM, line) for line in course.overtaken)
+    yield from (_text(codes.EARLIER_LASER, line) for line in course.treated_before)
+    yield from (_text(codes.REASON, reason.text) for reason in exam.reasons)
+    yield from (_text(codes.COMMENT, notice) for notice in (not_assessed_notice(exam), PRELIMINARY_NOTICE))
+    if exam.refusals:
+        yield _text(codes.COMMENT, wording.not_graded(exam))
+    if document.birth.gestational_age:
+        yield _number(codes.GESTATION, document.birth.gestational_age.days, codes.DAYS)
+    if document.birth.weight_grams:
+        yield _number(codes.BIRTH_WEIGHT, document.birth.weight_grams, codes.GRAMS)
+    if document.postmenstrual_age:
+        yield _number(codes.POSTMENSTRUAL_AGE, document.postmenstrual_age.days, codes.DAYS)
+
+
+def _eye(document: ReportDocument, eye: EyeResult) -> Items:
+    yield from _findings(eye)
+    yield _grade(codes.SEVERITY, eye.severity)
+    yield _grade(codes.ETROP, eye.etrop)
+    yield _number(codes.VIEWS, eye.distinct_views)
+    yield _coded(codes.IMAGE_QUALITY, codes.INADEQUATE if eye.gaps else codes.ADEQUATE)
+    if eye.side_disputed:
+        yield _coded(codes.SIDE_DISPUTED, codes.PRESENT)
+    remedy = wording.remedy(document, eye)
+    if remedy:
+        yield _text(codes.FOLLOW_UP, remedy)
+
+
+def _image(image: ImageFindings) -> Items:
+    yield _coded(codes.IMAGE_QUALITY, codes.GRADED if image.gradable else codes.NOT_GRADED)
+    if image.quality is not None:
+        yield _number(codes.USABLE, 100 * image.quality, codes.PERCENT)
+    if image.refusal:
+        yield _text(codes.REASON, image.refusal.text)
+        return
+    yield from _findings(image)
+    yield _grade(codes.SEVERITY, image_severity(image))
+    if image.side_conflict:
+        yield _coded(codes.SIDE_CONFLICT, codes.PRESENT)
+
+
+def _findings(result: EyeResult | ImageFindings) -> Items:
+    yield _grade(codes.STAGE, result.stage)
+    yield _grade(codes.ZONE, result.zone)
+    yield _grade(codes.PLUS, result.plus)
+    signs = {codes.AGGRESSIVE: result.aggressive, codes.LASER: result.laser}
+    yield from (_grade(name, sign) for name, sign in signs.items() if sign.assessed)
+    if result.after_laser:
+        yield _coded(codes.TREATED, codes.code_of(result.after_laser))
+    if result.possible_laser:
+        yield _coded(codes.POSSIBLE_LASER, codes.PRESENT)
+    numbers = {
+        codes.PROBABILITY: result.rop_probability,
+        codes.PLUS_SCORE: result.plus_score,
+        codes.PLUS_PROBABILITY: result.plus_probability,
+        codes.AGGRESSIVE_PROBABILITY: result.aggressive_probability,
+        codes.LASER_PROBABILITY: result.laser_probability,
+    }
+    yield from (_number(name, value) for name, value in numbers.items() if value is not None)
+    if result.vascular:
+        yield _number(codes.VASCULAR_SCORE, result.vascular.score)
+        yield _number(codes.VASCULAR_PERCENTILE, result.vascular.percentile, codes.PERCENT)
+    if result.clock_hours:
+        yield _number(codes.EXTENT, len(result.clock_hours))
+        yield _text(codes.CLOCK_HOURS, ", ".join(map(str, sorted(result.clock_hours))))
+    if result.clock_hours_approximate:
+        yield _coded(codes.APPROXIMATE, codes.PRESENT)
+    if result.shows_rop:
+        yield _coded(codes.ROP, codes.PRESENT)
+
+
+def _regions(document: ReportDocument, name: str, image: ImageFindings, reference: ImageReference) -> Items:
+    source = _image_item(codes.SOURCE, reference, "SELECTED FROM")
+    for part, finding, shape, points, items in _shapes(image):
+        region = ScoordContentItem(codes.IMAGE_REGION, shape, np.array(points, float), relationship_type=CONTAINS)
+        region.ContentSequence = [source]
+        yield _group(document, f"{name} {part}", codes.REGION, items, _coded(codes.FINDING, finding), region)
+
+
+def _shapes(image: ImageFindings) -> Iterator[tuple[str, Code, str, Sequence[Point], Items]]:
+    for number, outline in enumerate((outline for outline in image.ridge if len(outline) > 1), 1):
+        points = outline[:: -(-len(outline) // _MAX_OUTLINE_POINTS)]
+        yield f"ridge {number}", codes.RIDGE, "POLYLINE", (*points, points[0]), ()
+    if image.disc:
+        yield "disc", codes.OPTIC_DISC, "CIRCLE", _centre_and_rim(image.disc), ()
+    if image.fovea and min(image.fovea) >= 0:
+        yield "fovea", codes.FOVEA, "POINT", [image.fovea], ()
+    for number, box in enumerate(image.boxes, 1):
+        items = _number(codes.PROBABILITY, box.probability), _text(codes.LABEL, box.label)
+        yield f"box {number}", codes.BOX, "POLYLINE", (*box.corners, box.top_left), items
+
+
+def _centre_and_rim(circle: Circle) -> list[Point]:
+    return [circle.centre, (circle.centre[0] + circle.radius, circle.centre[1])]
+
+
+def _site(side: Laterality | None) -> ContentItem:
+    laterality = ((codes.LATERALITY, codes.SIDES[side]),) if side else ()
+    return _coded(codes.FINDING_SITE, codes.RETINA, MODIFIES, laterality)
+
+
+def _grade(name: Code, grade: Grade[Any]) -> ContentItem:
+    """The estimate, modified by its basis and by every value that is not ruled out."""
+    value = codes.UNDETERMINED if grade.estimate is None else codes.code_of(grade.estimate)
+    possible = sorted(grade.not_ruled_out, key=rank) if grade.assessed else []
+    modifiers = (codes.BASIS, codes.code_of(grade.basis)), *((codes.POSSIBLE, codes.code_of(v)) for v in possible)
+    return _coded(name, value, CONTAINS, modifiers)
+
+
+@lru_cache(maxsize=1024)  # Most items recur in every image's group, and each is slow to make.
+def _coded(
+    name: Code, value: Code, relationship: str = CONTAINS, modifiers: tuple[tuple[Code, Code], ...] = ()
+) -> ContentItem:
+    item = CodeContentItem(_concept(name), _concept(value), relationship)
+    if modifiers:
+        item.ContentSequence = [_coded(*modifier, MODIFIES) for modifier in modifiers]
+    return item
+
+
+def _text(name: Code, words: str, relationship: str = CONTAINS) -> ContentItem:
+    return TextContentItem(_concept(name), wording.one_line(words), relationship)
+
+
+def _number(name: Code, value: float, unit: Code = codes.NO_UNITS) -> ContentItem:
+    return NumContentItem(_concept(name), round(float(value), 4), _concept(unit), relationship_type=CONTAINS)
+
+
+def _image_item(name: Code, reference: ImageReference, relationship: str = CONTAINS) -> ContentItem:
+    uids = reference.sop_class_uid, reference.sop_instance_uid
+    return ImageContentItem(_concept(name), *uids, reference.frame, relationship_type=relationship)
+
+
+def _container(
+    name: Code, children: Items, template: str | None = None, relationship: str | None = CONTAINS
+) -> ContentItem:
+    item = ContainerContentItem(_concept(name), template_id=template, relationship_type=relationship)
+    item.ContentSequence = list(children)
+    return item
+
+
+@lru_cache(maxsize=1024)
+def _concept(code: Code) -> CodedConcept:
+    return CodedConcept.from_code(code)

@@ -1,0 +1,102 @@
+"""A photograph with its findings drawn on it. Marks differ in shape as well as colour, for a monochrome printer."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from io import BytesIO
+from typing import cast
+
+import fontpkg
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
+
+from reports import wording
+from reports.document import Picture
+from rop_clinical import Circle, ImageFindings, Point, is_clear
+
+LEGEND = "Ridge: yellow outline. Vessels: blue. Optic disc: small circle. Fovea: cross. Zone I, roughly: dashed circle."
+_RIDGE, _VESSELS, _MARK = "#FFE14D", "#4DE1FF", "#FFFFFF"
+_HEAT = "#E9FFD6"  # Lighter than any retina, so that it shows without colour.
+_TINT = [round(value * 0.55) for value in range(256)]
+_RING_POINTS = 120
+
+
+def overlay(picture: Picture, findings: ImageFindings, *, layers: bool, enlarge: int = 1) -> Image.Image:
+    """The preview with its outlines and landmarks and, with `layers`, the vessels and any heat map as tints."""
+    photo = Image.open(BytesIO(picture.preview)).convert("RGB")
+    if not findings.gradable:
+        return photo
+    masks = Image.open(BytesIO(picture.masks)) if picture.masks else None
+    heat = masks.getchannel("A") if masks and masks.mode == "RGBA" else None
+    note = ""
+    if layers and masks:
+        if heat:
+            photo.paste(_HEAT, mask=heat.point(_TINT).resize(photo.size))
+            note = "Heat map: pale where the model looked"
+        photo.paste(_VESSELS, mask=masks.convert("RGB").getchannel("G").point(_TINT).resize(photo.size))
+    elif heat and not (findings.ridge or findings.boxes or is_clear(findings)):
+        # With no unmarked copy beside it, the map is outlined so that it hides nothing.
+        photo.paste(_MARK, mask=_half_height_line(heat).resize(photo.size))
+        note = "Outlined: where the model looked"
+    pen = _Pen(photo.resize((enlarge * photo.width, enlarge * photo.height)), picture.size)
+    pen.mark(findings)
+    pen.label((0, picture.size[1]), note)
+    return pen.photo
+
+
+@cache
+def font(size: int) -> ImageFont.FreeTypeFont:
+    """The font for words in a picture."""
+    return ImageFont.truetype(str(fontpkg.path("Noto Sans")), size, layout_engine=ImageFont.Layout.BASIC)
+
+
+class _Pen:
+    """Draws at positions in the source frame."""
+
+    def __init__(self, photo: Image.Image, source_size: tuple[int, int]) -> None:
+        self.photo = photo
+        self._draw = ImageDraw.Draw(photo)
+        self._scale = photo.width / source_size[0]
+        self._weight = max(1, round(max(photo.size) / 300))
+
+    def mark(self, findings: ImageFindings) -> None:
+        if findings.zone_one:
+            ring = _ring(findings.zone_one)
+            for start in range(0, _RING_POINTS, 3):
+                self._line(ring[start : start + 3], _MARK)
+        if findings.disc:
+            self._line(_ring(findings.disc), _MARK)
+        if findings.fovea:
+            (x, y), arm = findings.fovea, 5 * self._weight / self._scale
+            self._line([(x - arm, y), (x + arm, y), (x, y), (x, y - arm), (x, y + arm)], _MARK)
+        for outline in filter(None, findings.ridge):
+            self._line([*outline, outline[0]], _RIDGE)
+        for box in findings.boxes:
+            self._line([*box.corners, box.top_left], _MARK if box.label in wording.LANDMARKS else _RIDGE)
+        for box in wording.named_boxes(findings):
+            if box.label not in wording.LANDMARKS:
+                self.label(box.top_left, wording.box_label(box))
+
+    def label(self, corner: Point, words: str) -> None:
+        letters = font(11 * self._weight)
+        left = min(corner[0] * self._scale, self.photo.width - letters.getlength(words))
+        top = min(corner[1] * self._scale, self.photo.height - 1.5 * letters.size)
+        self._draw.text(
+            (max(4, left), max(0, top)), words, _MARK, letters, stroke_width=self._weight, stroke_fill="black"
+        )
+
+    def _line(self, points: Sequence[Point], colour: str) -> None:
+        placed = [(x * self._scale, y * self._scale) for x, y in points]
+        self._draw.line(placed, "black", 2 * self._weight + 1)  # The dark edge shows on any retina.
+        self._draw.line(placed, colour, self._weight + 1)
+
+
+def _ring(circle: Circle) -> list[Point]:
+    (x, y), radius = circle.centre, circle.radius
+    angles = (math.tau * step / _RING_POINTS for step in range(_RING_POINTS + 1))
+    return [(x + radius * math.cos(angle), y + radius * math.sin(angle)) for angle in angles]
+
+
+def _half_height_line(heat: Image.Image) -> Image.Image:
+    greatest = cast(int, heat.getextrema()[1])
+    hot = heat.point(lambda value: 255 * (2 * value > greatest))
+    return hot.filter(ImageFilter.FIND_EDGES).filter(ImageFilter.MaxFilter(3))

@@ -1,0 +1,139 @@
+"""Fonts, colours, and the paragraphs and tables that every page is made of."""
+
+import textwrap
+import unicodedata
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+from xml.sax.saxutils import escape
+
+import fontpkg
+from arabic_reshaper import reshape
+from bidi import get_display
+from reportlab.lib.colors import Color, HexColor, white
+from reportlab.lib.enums import TA_LEFT, TA_RIGHT
+from reportlab.lib.styles import ParagraphStyle
+from reportlab.pdfbase import pdfmetrics
+from reportlab.pdfbase.cidfonts import UnicodeCIDFont
+from reportlab.pdfbase.ttfonts import TTFont
+from reportlab.platypus import Paragraph, Table
+
+from reports.wording import one_line
+
+INK = HexColor("#16202A")
+MUTED = HexColor("#525E6A")
+RULE = HexColor("#C5CCD3")
+WASH = HexColor("#EFF2F5")
+NAVY = HexColor("#1B3A57")
+
+FONT = "Noto Sans"  # Latin, Greek and Cyrillic.
+_ARABIC = "Noto Sans Arabic"
+_CJK = "WenQuanYi Micro Hei"
+CJK_FILE = Path("/usr/share/fonts/truetype/wqy/wqy-microhei.ttc")  # Debian's fonts-wqy-microhei.
+# Fonts that a PDF viewer supplies, each with an encoding of the same repertoire.
+_VIEWER_FONTS = {"STSong-Light": "gbk", "HeiseiKakuGo-W5": "cp932", "HYGothic-Medium": "cp949"}
+_RIGHT_TO_LEFT_LINE = 28  # Characters that fit the narrowest cell.
+
+Command = tuple[Any, ...]  # Of a table's style.
+ALL = (0, 0), (-1, -1)
+
+
+def text(
+    content: str, size: float = 8.5, colour: Color = INK, *, bold: bool = False, align: int = TA_LEFT, limit: int = 1500
+) -> Paragraph:
+    """A paragraph in any script, cut after `limit` characters. The content is never taken for markup."""
+    content = unicodedata.normalize("NFC", one_line(content))
+    if len(content) > limit:
+        content = content[:limit] + "…"
+    lines = [content]
+    if any(unicodedata.bidirectional(char) in ("R", "AL") for char in content):
+        # Platypus fills lines from the left, so these are broken before they are reversed.
+        lines = [str(get_display(reshape(line))) for line in textwrap.wrap(content, _RIGHT_TO_LEFT_LINE)]
+    return (_Bold if bold else Paragraph)("<br/>".join(map(_markup, lines)), _style(size, colour, align))
+
+
+def note(content: str, align: int = TA_LEFT, limit: int = 1500) -> Paragraph:
+    """Small print."""
+    return text(content, 7, MUTED, align=align, limit=limit)
+
+
+def notes(*contents: str) -> list[Paragraph]:
+    """Small print for each that is not empty."""
+    return [note(content) for content in contents if content]
+
+
+def grid(rows: Sequence[Sequence[Any]], widths: Sequence[float | str], *commands: Command) -> Table:
+    """A table without padding, whose cells start at the top."""
+    plain = [(f"{edge}PADDING", *ALL, 0) for edge in ("LEFT", "RIGHT", "TOP", "BOTTOM")]
+    style = [*plain, ("VALIGN", *ALL, "TOP"), ("FONTNAME", *ALL, FONT), ("LEADING", *ALL, 0), *commands]
+    return Table(rows, list(widths), style=style, hAlign="LEFT")
+
+
+def padding(across: float, down: float) -> list[Command]:
+    """The commands that pad every cell."""
+    edges = {"LEFT": across, "RIGHT": across, "TOP": down, "BOTTOM": down}
+    return [(f"{edge}PADDING", *ALL, points) for edge, points in edges.items()]
+
+
+def heading(title: str, aside: str) -> Table:
+    """A dark bar with a title, and a remark at its right end."""
+    cells = [text(title, 10, white, bold=True), text(aside, 8, white, align=TA_RIGHT)]
+    widths = ["85%", "15%"] if len(aside) < 4 else ["25%", "75%"]
+    return grid([cells], widths, ("BACKGROUND", *ALL, NAVY), ("VALIGN", *ALL, "MIDDLE"), *padding(6, 2))
+
+
+class _Bold(Paragraph):
+    """Noto comes as a variable font, of which reportlab reads only the regular weight, so the letters are stroked."""
+
+    def draw(self) -> None:
+        self.canv.setStrokeColor(self.style.textColor)
+        self.canv.setLineWidth(self.style.fontSize * 0.035)
+        self.canv.setLineJoin(1)
+        fill_and_stroke = self.canv.beginText()
+        fill_and_stroke.setTextRenderMode(2)
+        self.canv.drawText(fill_and_stroke)
+        super().draw()
+
+
+@cache
+def _style(size: float, colour: Color, align: int) -> ParagraphStyle:
+    return ParagraphStyle("", fontName=FONT, fontSize=size, leading=1.32 * size, textColor=colour, alignment=align)
+
+
+def _markup(line: str) -> str:
+    markup = ""
+    for font, glyphs in groupby(map(_glyph, line), lambda glyph: glyph[0]):
+        run = escape("".join(char for _, char in glyphs))
+        markup += run if font == FONT else f'<font name="{font}">{run}</font>'
+    return markup
+
+
+@lru_cache(maxsize=4096)
+def _glyph(char: str) -> tuple[str, str]:
+    """The font that has the character. One that no font has is spelt as its code point."""
+    if unicodedata.category(char) == "Cf":
+        return FONT, ""
+    for font in (FONT, _ARABIC, _CJK):
+        if ord(char) in _repertoire(font):
+            return font, char
+    if unicodedata.east_asian_width(char) in ("W", "F", "H"):
+        for font, encoding in _VIEWER_FONTS.items():
+            if char.encode(encoding, "ignore"):
+                pdfmetrics.registerFont(UnicodeCIDFont(font))
+                return font, char
+    return FONT, f"[U+{ord(char):04X}]"
+
+
+@cache
+def _repertoire(name: str) -> frozenset[int]:
+    """Register an embedded font on first need."""
+    if name == _CJK and not CJK_FILE.exists():
+        return frozenset()
+    font = TTFont(name, str(CJK_FILE if name == _CJK else fontpkg.path(name)), shapable=False)
+    pdfmetrics.registerFont(font)
+    return frozenset(code for code, glyph in font.face.charToGlyph.items() if glyph and code <= 0xFFFF)
+
+
+_repertoire(FONT)

@@ -1,0 +1,49 @@
+"""The report as lines of text."""
+
+from typing import Any
+
+from reports import wording
+from reports.course import notices
+from reports.document import ReportDocument
+from rop_clinical import EyeResult, Grade, ImageFindings, image_severity, not_assessed_notice
+
+
+def as_text(document: ReportDocument) -> list[str]:
+    """Page one and each image's result. The lines hold other people's text, and are not escaped."""
+    exam = document.exam
+    notes = [reason.text for reason in exam.reasons]
+    notes += [f"{label.capitalize()}: {notice}" for label, notice in notices(document)]
+    lines = [f"{wording.status(document)}: {exam.advice}", *(f"  - {note}" for note in notes)]
+    for eye in exam.eyes:
+        lines.append(f"{eye.name}: {_eye(eye)}")
+        lines += [f"  {image.source}: {_image(image)}" for image in eye.images]
+    return [*lines, not_assessed_notice(exam)]
+
+
+def _eye(eye: EyeResult) -> str:
+    grades: dict[str, Grade[Any]] = {"severity": eye.severity, "stage": eye.stage, "plus": eye.plus}
+    if eye.shows_rop:
+        grades["zone"] = eye.zone
+    words = [f"{name} {_value(grade)}" for name, grade in grades.items()]
+    words += [
+        wording.in_sentence(f"{name} {wording.verdict(sign).lower()}") for name, sign in wording.signs(eye).items()
+    ]
+    return ", ".join(words)
+
+
+def _image(image: ImageFindings) -> str:
+    if image.refusal:
+        return f"not graded. {image.refusal.text}"
+    words = [
+        image_severity(image).estimate or "not clear",
+        "aggressive ROP" if image.shows_aggressive else "",
+        wording.in_sentence(wording.scars(image)),
+        wording.chance("ROP", image.rop_probability),
+    ]
+    return ", ".join(filter(None, words))
+
+
+def _value(grade: Grade[Any]) -> str:
+    if grade.estimate is not None:
+        return str(grade.estimate)
+    return "one of " + "/".join(map(str, grade.ordered)) if grade.assessed else "not assessed"
