@@ -62,11 +62,11 @@ class Course:
 
     def _sentences(self, visit: Visit) -> list[str]:
         groups = groupby(worsening(self.visits, visit), lambda change: (change.laterality, change.since))
-        return [
-            f"{eye_name(side)}, since {since.when:%Y-%m-%d}: {'; '.join(map(change_in_words, changes))}"
-            + self._caveat(since, visit)
-            for (side, since), changes in groups
-        ]
+        sentences = []
+        for (side, since), changes in groups:
+            eye, what = eye_name(side, disputed=side is None), "; ".join(map(change_in_words, changes))
+            sentences.append(f"{eye}, since {since.when:%Y-%m-%d}: {what}{self._caveat(since, visit)}")
+        return sentences
 
     def _caveat(self, since: Visit, visit: Visit) -> str:
         caveats = {

@@ -56,7 +56,7 @@ class _Pen:
         self.photo = photo
         self._draw = ImageDraw.Draw(photo)
         self._scale = photo.width / source_size[0]
-        self._weight = max(1, round(max(photo.size) / 300))
+        self._weight = max(1, round(max(photo.size) / 400))
 
     def mark(self, findings: ImageFindings) -> None:
         if findings.zone_one:
@@ -77,7 +77,7 @@ class _Pen:
                 self.label(box.top_left, wording.box_label(box))
 
     def label(self, corner: Point, words: str) -> None:
-        letters = font(11 * self._weight)
+        letters = font(12 * self._weight)
         left = min(corner[0] * self._scale, self.photo.width - letters.getlength(words))
         top = min(corner[1] * self._scale, self.photo.height - 1.5 * letters.size)
         self._draw.text(
@@ -86,8 +86,8 @@ class _Pen:
 
     def _line(self, points: Sequence[Point], colour: str) -> None:
         placed = [(x * self._scale, y * self._scale) for x, y in points]
-        self._draw.line(placed, "black", 2 * self._weight + 1)  # The dark edge shows on any retina.
-        self._draw.line(placed, colour, self._weight + 1)
+        self._draw.line(placed, "black", 3 * self._weight)  # The dark edge shows on any retina.
+        self._draw.line(placed, colour, 2 * self._weight)
 
 
 def _ring(circle: Circle) -> list[Point]:

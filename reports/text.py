@@ -25,9 +25,7 @@ def _eye(eye: EyeResult) -> str:
     if eye.shows_rop:
         grades["zone"] = eye.zone
     words = [f"{name} {_value(grade)}" for name, grade in grades.items()]
-    words += [
-        wording.in_sentence(f"{name} {wording.verdict(sign).lower()}") for name, sign in wording.signs(eye).items()
-    ]
+    words += [wording.in_sentence(wording.labelled(name, sign)) for name, sign in wording.signs(eye).items()]
     return ", ".join(words)
 
 

@@ -136,6 +136,11 @@ def verdict(grade: Grade[Any]) -> str:
     return _ZONE_RANGES.get(grade.possible) or sentence(_listing(grade.ordered, " or "))
 
 
+def labelled(name: str, grade: Grade[Any]) -> str:
+    """Such as "Stage: 2" or "Severity: mild"."""
+    return f"{name}: {in_sentence(verdict(grade)).removeprefix(f'{name.lower()} ')}"
+
+
 def not_excluded(grade: Grade[Any]) -> str:
     """What the evidence leaves open and the verdict does not say. What the model cannot assess is said elsewhere."""
     if not grade.assessed or (grade.estimate is None and not _undetermined(grade) and not _has_only_a_floor(grade)):

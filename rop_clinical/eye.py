@@ -99,7 +99,7 @@ class EyeResult:
 def eye_name(laterality: Laterality | None, *, disputed: bool = False) -> str:
     """The eye as a heading."""
     if laterality is None:
-        return "Unknown side"
+        return "Side in doubt" if disputed else "Unknown side"
     return f"Labelled {laterality.name.lower()}, side in doubt" if disputed else f"{laterality.name.capitalize()} eye"
 
 

@@ -100,7 +100,7 @@ def with_history(exam: ExamResult, visit: Visit, others: Sequence[Visit]) -> Exa
     """The result, raised to `review` by any worsening, earlier treatment, or earlier ROP that is not seen now."""
     earlier = [other for other in others if other.when <= visit.when]
     worse = dict.fromkeys(change.laterality for change in worsening(earlier, visit))
-    reasons = [Reason(side, Cause.WORSE, "worse than at an earlier exam") for side in worse]
+    reasons = [Reason(side, Cause.WORSE, "worse than at an earlier exam", side is None) for side in worse]
     for side in (*Laterality, None):
         past = [(other, eye) for other in earlier for eye in other.eyes if eye.sure_side is side]
         today = visit.eyes_that_may_be(side)
@@ -108,9 +108,10 @@ def with_history(exam: ExamResult, visit: Visit, others: Sequence[Visit]) -> Exa
         if diseased and not any(eye.diseased for eye in today):
             other, eye = max(diseased, key=_worst_then_latest)
             earlier_rop = f"earlier ROP ({_disease(eye)}, {_ago(other, visit)}) is not seen in these images"
-            reasons.append(Reason(side, Cause.EARLIER_ROP, earlier_rop))
+            reasons.append(Reason(side, Cause.EARLIER_ROP, earlier_rop, side is None))
         if any(eye.treated for _, eye in past) and not any(eye.treated for eye in today):
-            reasons.append(Reason(side, Cause.EARLIER_LASER, "earlier treatment (laser scars at an earlier exam)"))
+            treatment = "earlier treatment (laser scars at an earlier exam)"
+            reasons.append(Reason(side, Cause.EARLIER_LASER, treatment, side is None))
     return triaged(exam.eyes, exam.severity, [*exam.reasons, *reasons])
 
 

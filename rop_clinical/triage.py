@@ -124,11 +124,10 @@ def assess_exam(images: Iterable[ImageFindings], min_views: int = DEFAULT_MIN_VI
     sides = {image.laterality for image in images}
     eyes = tuple(assess_eye(side, images, min_views) for side in (*Laterality, None) if side in sides)
     missing = [side for side in Laterality if side not in sides]
-    both_seen = {image.laterality for image in images if image.gradable} >= set(Laterality)
     reasons = [
         Reason(eye.laterality, cause, finding, eye.side_disputed)
         for eye in eyes
-        for cause, finding in (*_disease(eye), *_not_graded(eye), *_not_seen(eye, both_seen=both_seen))
+        for cause, finding in (*_disease(eye), *_not_graded(eye), *_not_seen(eye, images))
     ]
     reasons += [Reason(side, Cause.VIEWS_MISSING, "no images") for side in missing]
     severities = [eye.severity for eye in eyes if eye.laterality or eye.gradable_images or Gap.IMAGE_UNSEEN in eye.gaps]
@@ -210,9 +209,9 @@ def _not_graded(eye: EyeResult) -> Iterator[tuple[Cause, str]]:
         yield cause, f"{count} {'image' if count == 1 else 'images'} not graded ({why})"
 
 
-def _not_seen(eye: EyeResult, *, both_seen: bool) -> Iterator[tuple[Cause, str]]:
-    # A detached retina photographs as a poor view, or as one without vessels.
-    obscured = any(i.outcome is Outcome.POOR_VIEW or i.refusal is Refusal.NO_VESSELS for i in eye.images)
+def _not_seen(eye: EyeResult, exam: Sequence[ImageFindings]) -> Iterator[tuple[Cause, str]]:
+    obscured = _may_be_obscured(eye, exam)
+    both_seen = {image.laterality for image in exam if image.gradable} >= set(Laterality)
     if obscured and eye.laterality is None and not both_seen:
         yield Cause.NO_RETINA_SEEN, "an ungradable image may be the only view of a detached retina"
     if eye.gradable_images:
@@ -221,6 +220,15 @@ def _not_seen(eye: EyeResult, *, both_seen: bool) -> Iterator[tuple[Cause, str]]
         yield Cause.NO_RETINA_SEEN, "no gradable fundus view, which may be a detachment"
     elif eye.laterality and Gap.IMAGE_UNSEEN not in eye.gaps:
         yield Cause.VIEWS_MISSING, "no view of the retina"
+
+
+def _may_be_obscured(eye: EyeResult, exam: Sequence[ImageFindings]) -> bool:
+    """A detached retina photographs as a poor view, or as one without vessels."""
+    unread = {image.laterality for image in exam if image.refusal and image.refusal.blocks_routine}
+    # Beside images that were not read, one without vessels is only the eye's iris view.
+    iris_views = int(bool(unread & {eye.laterality, None})) if eye.laterality else len(Laterality) * bool(unread)
+    without_vessels = sum(image.refusal is Refusal.NO_VESSELS for image in eye.images)
+    return without_vessels > iris_views or any(image.outcome is Outcome.POOR_VIEW for image in eye.images)
 
 
 def _one_of(names: Sequence[str]) -> str:

@@ -87,7 +87,7 @@ def _caption(document: ReportDocument, eye: EyeResult) -> list[Line]:
     for label, grade in (grades | wording.signs(eye)).items() if eye.gradable_images else ():
         score = wording.plus_score(eye.plus_score) if label == "Plus" else ""
         caveats = ". ".join(filter(None, (score, wording.not_excluded(grade), wording.basis(grade))))
-        lines += [(f"{label}: {wording.verdict(grade)}", 22, _INK), (caveats, 16, _MUTED)]
+        lines += [(wording.labelled(label, grade), 22, _INK), (caveats, 16, _MUTED)]
     return lines
 
 

@@ -11,6 +11,7 @@ from highdicom.sr import (
     CodedConcept,
     ContainerContentItem,
     ContentItem,
+    ContentSequence,
     ImageContentItem,
     NumContentItem,
     ScoordContentItem,
@@ -212,7 +213,7 @@ def _regions(document: ReportDocument, name: str, image: ImageFindings, referenc
     source = _image_item(codes.SOURCE, reference, "SELECTED FROM")
     for part, finding, shape, points, items in _shapes(image):
         region = ScoordContentItem(codes.IMAGE_REGION, shape, np.array(points, float), relationship_type=CONTAINS)
-        region.ContentSequence = [source]
+        region.ContentSequence = ContentSequence([source])
         yield _group(document, f"{name} {part}", codes.REGION, items, _coded(codes.FINDING, finding), region)
 
 
@@ -252,7 +253,7 @@ def _coded(
 ) -> ContentItem:
     item = CodeContentItem(_concept(name), _concept(value), relationship)
     if modifiers:
-        item.ContentSequence = [_coded(*modifier, MODIFIES) for modifier in modifiers]
+        item.ContentSequence = ContentSequence([_coded(*modifier, MODIFIES) for modifier in modifiers])
     return item
 
 
@@ -273,7 +274,7 @@ def _container(
     name: Code, children: Items, template: str | None = None, relationship: str | None = CONTAINS
 ) -> ContentItem:
     item = ContainerContentItem(_concept(name), template_id=template, relationship_type=relationship)
-    item.ContentSequence = list(children)
+    item.ContentSequence = ContentSequence(list(children))
     return item
 
 

@@ -1,6 +1,8 @@
 """The PDF: a summary page, the change over time, then every image."""
 
+import math
 from base64 import b64decode
+from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 from threading import Lock
@@ -38,7 +40,7 @@ def write_pdf(document: ReportDocument, pictures: Pictures) -> bytes:
 def _write(document: ReportDocument, pictures: Pictures) -> bytes:
     page_width, page_height = _SIZES[document.paper]
     width = page_width - 2 * _SIDE_MARGIN
-    bottom, top = _END_MARGIN + _FOOT, page_height - _END_MARGIN - _HEAD
+    bottom, top = _END_MARGIN + _FOOT + 4, page_height - _END_MARGIN - _HEAD
 
     def frame(y: float, height: float) -> Frame:
         return Frame(_SIDE_MARGIN, y, width, height, leftPadding=0, rightPadding=0, topPadding=0, bottomPadding=0)
@@ -46,13 +48,13 @@ def _write(document: ReportDocument, pictures: Pictures) -> bytes:
     def draw_margins(canvas: Canvas, _: BaseDocTemplate) -> None:
         if canvas.getPageNumber() == 1:
             canvas.beginForm("margins")
-            frame(top, _HEAD).addFromList([_shrunk([_head(document)])], canvas)
-            frame(_END_MARGIN, _FOOT).addFromList([_shrunk(_foot(document))], canvas)
+            frame(top, _HEAD).addFromList([_fitted(lambda _: [_head(document)], width, _HEAD - 3)], canvas)
+            frame(_END_MARGIN, _FOOT).addFromList([_fitted(lambda _: _foot(document), width, _FOOT)], canvas)
             canvas.endForm()
         canvas.doForm("margins")
         canvas.doForm(f"page{canvas.getPageNumber()}")
 
-    story: list[Flowable] = [_shrunk(summary(document, pictures, width))]
+    story: list[Flowable] = [_fitted(partial(summary, document, pictures), width, top - bottom)]
     if document.history and not document.withdrawn:
         story += [PageBreak(), *history(document, pictures, width)]
     if document.exam.eyes and not document.withdrawn:
@@ -61,7 +63,7 @@ def _write(document: ReportDocument, pictures: Pictures) -> bytes:
     template = BaseDocTemplate(
         file,
         pagesize=(page_width, page_height),
-        pageTemplates=[PageTemplate(frames=[frame(bottom + 4, top - bottom - 4)], onPage=draw_margins)],
+        pageTemplates=[PageTemplate(frames=[frame(bottom, top - bottom)], onPage=draw_margins)],
         title=f"{wording.TITLE}, revision {document.revision}",
         author=PRODUCT,
         creator=f"{PRODUCT} {document.software_version}",
@@ -93,9 +95,13 @@ class _NumberedCanvas(Canvas):
         super().save()
 
 
-def _shrunk(flowables: list[Flowable]) -> KeepInFrame:
-    """Reduced if need be to fit their frame, with nothing left out."""
-    return KeepInFrame(0, 0, flowables, mode="shrink")
+def _fitted(make: Callable[[float], list[Flowable]], width: float, height: float) -> KeepInFrame:
+    """Nothing is left out. What is too tall is laid out wider, so that it fills the width once it is reduced."""
+    content = grid([[make(width)]], [width])
+    excess = content.wrap(width, math.inf)[1] / height
+    if excess > 1:
+        content = grid([[make(width * excess)]], [width * excess])
+    return KeepInFrame(width, height, [content], mode="shrink", fakeWidth=False)
 
 
 def _head(document: ReportDocument) -> Table:

@@ -42,15 +42,11 @@ def _findings(image: ImageFindings) -> list[Flowable]:
     if not image.shows_rop:
         del grades["Zone"]
     grades |= {"Severity": image_severity(image), **wording.signs(image)}
-    verdicts = [
-        f"{name}: {wording.in_sentence(wording.verdict(grade)).removeprefix(f'{name.lower()} ')}"
-        for name, grade in grades.items()
-    ]
     shown = [name for name, seen in (("disc", image.disc), ("temporal retina", image.shows_temporal)) if seen]
     return [
         text(wording.finding(image), 9, bold=True),
         *[text("Disc and fovea suggest the other eye", 8, bold=True)] * image.side_conflict,
-        *(text(verdict, 8) for verdict in verdicts),
+        *(text(wording.labelled(name, grade), 8) for name, grade in grades.items()),
         *notes(
             wording.not_excluded(image.stage),
             wording.extent(image),

@@ -7,7 +7,7 @@ from reports import wording
 from reports.course import Course, change_in_words
 from reports.document import OtherExam, Pictures, ReportDocument
 from reports.pdf.figures import Mark, Photograph, Plot, ticks
-from reports.pdf.styles import ALL, MUTED, RULE, WASH, grid, heading, note, notes, padding, text
+from reports.pdf.styles import ALL, MUTED, RULE, WASH, grid, heading, note, notes, padding, pair, text
 from reports.pdf.summary import GUTTER, Cell
 from rop_clinical import Age, EyeGrades, Laterality, Stage, Visit, eye_name, worsening
 
@@ -81,14 +81,14 @@ def _key_images(document: ReportDocument, pictures: Pictures, course: Course, si
         source, findings = exam.key_images[side]
         eye = exam.visit.eye(side)
         doubt = ", side in doubt" if eye and eye.side_disputed else ""
-        caption = wording.caption(f"{when}, {exam.visit.when:%Y-%m-%d}{doubt}", findings)
-        return [Photograph(pictures, source, findings, width / 2 - 2), note(caption)]
+        captions = notes(f"{when}: {exam.visit.when:%Y-%m-%d}{doubt}", wording.finding(findings))
+        return [Photograph(pictures, source, findings, width / 2 - 2), *captions]
 
     graded = [exam for exam in course.earlier if side in exam.key_images and exam.key_images[side][1].gradable]
     today = OtherExam(course.today, document.key_images())
     before = shown(graded[-1], "Earlier") if graded else [note("No earlier image")]
     now = shown(today, "This exam") if side in today.key_images else [note("No images in this exam")]
-    return grid([[before, now]], [width / 2 + 2, width / 2 - 2])
+    return pair([before, now], width)
 
 
 def _exams(course: Course, days: list[int], age_title: str) -> Table:

@@ -71,6 +71,11 @@ def grid(rows: Sequence[Sequence[Any]], widths: Sequence[float | str], *commands
     return Table(rows, list(widths), style=style, hAlign="LEFT")
 
 
+def pair(cells: Sequence[Any], width: float) -> Table:
+    """Two cells side by side, 4 points apart."""
+    return grid([cells], [width / 2 + 2, width / 2 - 2], ("RIGHTPADDING", (0, 0), (0, 0), 4))
+
+
 def padding(across: float, down: float) -> list[Command]:
     """The commands that pad every cell."""
     edges = {"LEFT": across, "RIGHT": across, "TOP": down, "BOTTOM": down}
@@ -80,8 +85,13 @@ def padding(across: float, down: float) -> list[Command]:
 def heading(title: str, aside: str) -> Table:
     """A dark bar with a title, and a remark at its right end."""
     cells = [text(title, 10, white, bold=True), text(aside, 8, white, align=TA_RIGHT)]
-    widths = ["85%", "15%"] if len(aside) < 4 else ["25%", "75%"]
-    return grid([cells], widths, ("BACKGROUND", *ALL, NAVY), ("VALIGN", *ALL, "MIDDLE"), *padding(6, 2))
+    return grid(
+        [cells],
+        ["*", pdfmetrics.stringWidth(aside, FONT, 8) + 14],
+        ("BACKGROUND", *ALL, NAVY),
+        ("VALIGN", *ALL, "MIDDLE"),
+        *padding(6, 2),
+    )
 
 
 class _Bold(Paragraph):

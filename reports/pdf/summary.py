@@ -11,13 +11,14 @@ from reports import wording
 from reports.course import notices
 from reports.document import Pictures, ReportDocument, Study
 from reports.pdf.figures import Photograph, ZoneDiagram
-from reports.pdf.styles import ALL, INK, MUTED, RULE, grid, heading, note, notes, padding, text
+from reports.pdf.styles import ALL, INK, MUTED, RULE, grid, heading, note, notes, padding, pair, text
 from rop_clinical import EyeResult, Grade, Laterality, Priority, eye_name, not_assessed_notice
 
 NOT_PROVIDED = "not provided"
 GUTTER = 16
 _LABEL = 56
 _PHOTO = 164
+_DIAGRAM = 80
 _SEXES = {"M": "Male", "F": "Female", "O": "Other"}
 # Edge, fill and lettering. Only urgent is dark, so that it stands out in black and white too.
 _BANNERS = {
@@ -79,7 +80,7 @@ def _patient(document: ReportDocument) -> list[Table]:
         field("Referrer", wording.people(subject.referrer)),
         field("Accession number", (document.study or Study()).accession),
     ]
-    spacing = ("BOTTOMPADDING", *ALL, 3), ("RIGHTPADDING", *ALL, 6)
+    spacing = ("BOTTOMPADDING", *ALL, 3), ("RIGHTPADDING", *ALL, 4)
     return [grid([identity], ["63%", "37%"], *spacing), grid([infant, exam], [*["21%"] * 4, "16%"], *spacing)]
 
 
@@ -91,12 +92,11 @@ def _banner(document: ReportDocument) -> Table:
         details = [document.withdrawal, "This notice holds no result, and does not mean that the eyes are normal."]
     else:
         edge, fill, ink = _BANNERS[exam.priority]
-        label, word, advice = "Priority", exam.priority.upper(), exam.advice
-        remark = f"Severity: {wording.verdict(exam.severity).lower()}"
+        label, word, remark, advice = "Priority", exam.priority.upper(), "", exam.advice
         details = [*wording.reasons(exam), wording.not_graded(exam)]
         if document.historical:
             edge, fill, ink = _HISTORICAL_BANNER
-            label, word, remark = "Status", "HISTORICAL", f"Priority at the time: {exam.priority.upper()}"
+            label, word, remark = "Status", "HISTORICAL", f"Priority if current: {exam.priority}"
     status = [text(label, 7, ink), text(word, 20, ink, bold=True), text(remark, colour=ink)]
     body = [text(advice, 11, ink, bold=True), Spacer(0, 2), *(text(line, 9.5, ink) for line in details)]
     return grid([[status, body]], [150, "*"], ("BACKGROUND", *ALL, fill), ("BOX", *ALL, 1, edge), *padding(8, 7))
@@ -110,18 +110,18 @@ def _eye(document: ReportDocument, pictures: Pictures, side: Laterality, width: 
         return [title, [text("No images", 11, bold=True), text(remark)]]
     diagram = []
     if eye.gradable_images:
-        diagram = [ZoneDiagram(eye, width - _PHOTO - 6), note(wording.diagram_caption(eye), TA_CENTER)]
+        diagram = [ZoneDiagram(eye, _DIAGRAM), note(wording.diagram_caption(eye), TA_CENTER)]
     photos = _key_images(document, pictures, eye, width)
     if len(photos) == 1:
-        return [title, [grid([[photos[0], diagram]], [_PHOTO + 6, width - _PHOTO - 6])], *_grades(document, eye)]
-    return [title, [grid([photos], [width / 2 + 2, width / 2 - 2])], *_grades(document, eye, diagram)]
+        return [title, [grid([[photos[0], diagram]], [width - _DIAGRAM, _DIAGRAM])], *_grades(document, eye)]
+    return [title, [pair(photos, width)], *_grades(document, eye, diagram)]
 
 
 def _unknown_side(document: ReportDocument, pictures: Pictures, eye: EyeResult, width: float) -> Cell:
     title = heading(eye.name, "Counts for the patient, and may be of either eye")
     photos = _key_images(document, pictures, eye, width)
     grades = [line for cell in _grades(document, eye) for line in cell]
-    cells = [grid([photos], [width / len(photos)] * len(photos)), "", grades]
+    cells = [pair(photos, width) if len(photos) > 1 else photos[0], "", grades]
     return [Spacer(0, 4), title, Spacer(0, 4), grid([cells], ["48.5%", "3%", "48.5%"])]
 
 
@@ -144,7 +144,7 @@ def _grades(document: ReportDocument, eye: EyeResult, diagram: Cell | None = Non
 
     zone = graded(eye.zone, wording.extent(eye), wording.basis(eye.zone))
     if diagram and eye.clock_hours:
-        zone = [grid([[zone, diagram]], ["*", diagram[0].width])]
+        zone = [grid([[zone, diagram]], ["*", _DIAGRAM])]
     plus = ". ".join(filter(None, (wording.plus_score(eye.plus_score), wording.chance("plus", eye.plus_probability))))
     lines = [
         line("Stage", graded(eye.stage, wording.chance("ROP", eye.rop_probability), wording.basis(eye.stage))),

@@ -43,12 +43,12 @@ def build_document(
     subject = _subject(dataset, parsed, site)
     birth, birth_flags = find_birth(header, subject, site.roster if withdrawal is None else None)
     day, clock = _examined(parsed)
-    taken = day and datetime.combine(day, clock or time())
-    others = sorted(history, key=lambda other: other.visit.when) if taken and withdrawal is None else []
-    exam = assess_exam(findings, site.min_views)
-    if taken:
-        exam = with_history(exam, Visit.of(exam, taken, model_version), [other.visit for other in others])
+    taken = datetime.combine(day, clock or time()) if day else None
     created = datetime.now(UTC).astimezone(site.time_zone)
+    others = sorted(history, key=lambda other: other.visit.when) if withdrawal is None else []
+    exam = assess_exam(findings, site.min_views)
+    visit = Visit.of(exam, taken or created.replace(tzinfo=None), model_version)
+    exam = with_history(exam, visit, [other.visit for other in others])
     return ReportDocument(
         id=uuid4().hex,
         exam_id=exam_id,

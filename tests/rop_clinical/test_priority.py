@@ -103,6 +103,7 @@ INCOMPLETE = {
     "as many poor as good": ([*BOTH, *blurred(3, R)], Cause.VIEWS_MISSING),
     "as many, some of unknown side": ([*BOTH, *blurred(2, R), *blurred(1, None)], Cause.VIEWS_MISSING),
     "an eye whose images all failed": ([*RIGHT, refused("x", L, Refusal.FAILED)], Cause.UNREAD),
+    "only the iris view arrived": ([*RIGHT, iris("x", L), refused("y", L, Refusal.NOT_RECEIVED)], Cause.UNREAD),
     "nothing arrived": ([refused("x", None, Refusal.NOT_RECEIVED)], Cause.UNREAD),
     "an eye with only an external view": ([*RIGHT, refused("x", L, Refusal.EXTERNAL_VIEW)], Cause.VIEWS_MISSING),
     "side unknown": ([*BOTH, normal("x", None)], Cause.SIDE_UNKNOWN),

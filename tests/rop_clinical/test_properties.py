@@ -111,7 +111,9 @@ def test_adding_an_image_never_removes_a_finding(found, extra):
 @given(exams(), SIDES, st.sampled_from(Refusal))
 def test_a_bad_image_hides_no_finding_and_lowers_no_priority(found, side, refusal):
     before, after = assess_exam(found), assess_exam([*found, refused("extra", side, refusal)])
-    assert rank(after.priority) >= rank(before.priority)
+    # Beside an image that was not read, an eye's only other one, without vessels, is taken for its iris view.
+    if not any(image.refusal is Refusal.NO_VESSELS for image in found):
+        assert rank(after.priority) >= rank(before.priority)
     assert level(after.severity) == level(before.severity)
     if refusal.blocks_routine:
         least = Priority.REVIEW if refusal.outcome is Outcome.NEEDS_READER else Priority.INCOMPLETE

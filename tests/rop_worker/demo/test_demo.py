@@ -76,11 +76,11 @@ def test_the_summary_names_treatment_and_aggressive_rop_in_their_eyes(capsys):
     images = [lasered("a", R), ridge("b", L, aggressive=exactly(Sign.PRESENT), laser=exactly(Sign.ABSENT))]
     Console(width=120).print(describe("1", result_of(report_of(images))))
     rows = [re.split(r"  +", line.strip()) for line in capsys.readouterr().out.splitlines()]
-    assert ["Stage", "Treated; not staged", "Stage 2"] in rows
-    assert ["Zone", "Not given after treatment", "Zone II"] in rows
+    assert ["Stage", "Undetermined", "Stage 2"] in rows
+    assert ["Zone", "Not assessed", "Zone II"] in rows
     assert ["Aggressive ROP", "Not assessed", "Present"] in rows
-    assert ["Laser scars", "Present", "Not seen; not excluded"] in rows
-    assert ["ROP probability", "-", "0.97"] in rows
+    assert ["Laser scars", "Present", "Not seen"] in rows
+    assert ["ROP probability", "0.02", "0.97"] in rows
 
 
 def test_a_folder_gives_a_report_for_each_exam_and_accounts_for_every_file(tmp_path):
