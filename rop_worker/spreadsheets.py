@@ -25,6 +25,8 @@ _HINT = re.compile(r"[(\[][^)\]]*(/|\d\s*-\s*\d|yy)[^)\]]*[)\]]")  # As in "Stag
 
 
 class Record(NamedTuple):
+    """One line of a table, by its columns' names."""
+
     line: int
     cells: dict[str, str]  # By `column_name`. Every column of the table is a key.
 
@@ -65,6 +67,7 @@ def read_table(
 
 
 def letters(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -90,7 +93,7 @@ def readings(path: Path, *, errors: str = "strict") -> Iterator[Lines]:
 
 
 def csv_readings(path: Path, name: str, max_megabytes: int, errors: str) -> Iterator[Lines]:
-    """Messages call the file `name`."""
+    """A CSV file cut at each separator that it may use. Messages call the file `name`."""
     try:
         if path.stat().st_size > max_megabytes * 10**6:
             raise UserError(f"{name} is larger than {max_megabytes} MB")

@@ -17,6 +17,8 @@ _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"
 
 
 class Kind(StrEnum):
+    """What an object holds, as far as grading is concerned."""
+
     STILL_IMAGE = "still-image"
     VIDEO = "video"
     PHOTOGRAPHS_IN_DOCUMENT = "photographs-in-document"

@@ -91,7 +91,7 @@ def fetch(
                 notes.add("Downloads checked by size alone, because the host gives no checksum", *unchecked)
         if dry_run:
             return
-        with fetching.sole_use(out):
+        with fetching.locked(out):
             for offer in offers:
                 with progress_bar(f"Downloading {offer.published.name}", offer.size, in_bytes=True) as show:
                     fetching.fetch(host, offer, out, show)
@@ -140,14 +140,14 @@ def import_(
 def check(manifests: Manifests) -> None:
     """Find duplicates, contradictory labels, leaks and unreadable images. Exits with 1 on any but a plain duplicate."""
     require_train_extra()
-    from rop_worker.datasets.collection import contents, findings, read_manifests
+    from rop_worker.datasets.collection import check_manifests, contents, read_manifests
 
     with _file_errors():
         sets = read_manifests(manifests)
         for path, rows in sets.items():
             print(f"{path}:", "\n".join(contents(rows)), flush=True)
         with counting("Comparing photographs", sum(map(len, sets.values()))) as advance:
-            found = list(findings(sets, advance))
+            found = list(check_manifests(sets, advance))
     faults = sum(is_fault for is_fault, _ in found)
     print(*(text for _, text in found), f"Faults: {faults}. Other duplicates: {len(found) - faults}.", sep="\n")
     if faults:
@@ -158,14 +158,16 @@ def check(manifests: Manifests) -> None:
 def split(manifests: Manifests, out: Out, folds: Folds = 5, hold_out: HoldOut = 0.0, seed: Seed = 0) -> None:
     """Merge manifests and their duplicates, and deal the patients into stratified folds."""
     require_train_extra()
-    from rop_worker.datasets.collection import pooled, read_manifests
+    from rop_worker.datasets.collection import merge_manifests, read_manifests
 
     notes = Notes()
     with _file_errors():
         sets = read_manifests(manifests)
         if out.resolve() in map(Path.resolve, sets):
             raise UserError("--out must be a new file: merged copies and unknown columns would be lost from this one")
-        _write(pooled(sets, notes), out, notes, [read_credit(path.parent) for path in sets], folds, hold_out, seed)
+        _write(
+            merge_manifests(sets, notes), out, notes, [read_credit(path.parent) for path in sets], folds, hold_out, seed
+        )
 
 
 def _read(layout: Layout, source: Source, patient: str | None, notes: Notes) -> list[Row]:

@@ -35,11 +35,12 @@ class _Room:
 
 
 def is_archive(path: Path) -> bool:
+    """Whether a file is named as an archive."""
     return path.name.lower().endswith(_SUFFIXES) and not path.name.startswith(".")
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Into a new folder, which appears only when all is there. An archive inside becomes a folder of its name."""
+    """Unpack into a new folder, which appears only when whole. An archive inside becomes a folder of its name."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     room = _Room(max(ALWAYS_ALLOWED_BYTES, MAX_GROWTH * archive.stat().st_size), MAX_FILES)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".unpacking-") as scratch:

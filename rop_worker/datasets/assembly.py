@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rop_worker.datasets.credit import add_credit
-from rop_worker.datasets.duplicates import Advance, find_copies, merge_copies, survey
+from rop_worker.datasets.duplicates import Advance, find_copies, fingerprint_rows, merge_copies
 from rop_worker.datasets.manifest import reconcile, write_manifest
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Row
@@ -14,9 +14,9 @@ from rop_worker.errors import UserError
 
 
 def distinct_rows(rows: Sequence[Row], out: Path, notes: Notes, advance: Advance) -> list[Row]:
-    """One for each photograph that can be read."""
+    """One row for each distinct photograph that can be read."""
     photographs = []
-    for row, found in zip(rows, survey(rows, advance), strict=True):
+    for row, found in zip(rows, fingerprint_rows(rows, advance), strict=True):
         if isinstance(found, UserError):
             notes.add("Images left out, because they cannot be read", f"{row.image} ({found})" if row.line else found)
         else:
@@ -28,7 +28,7 @@ def distinct_rows(rows: Sequence[Row], out: Path, notes: Notes, advance: Advance
 
 
 def save(rows: Sequence[Row], out: Path, notes: Notes, credits: Sequence[str]) -> None:
-    """The manifest comes last, so it never stands without its credit."""
+    """Write the credit, the notes and then the manifest, so that it never stands without its credit."""
     check_split(rows)
     add_credit(out.parent, *credits)
     if notes.cases:
@@ -39,4 +39,5 @@ def save(rows: Sequence[Row], out: Path, notes: Notes, credits: Sequence[str]) -
 
 
 def notes_file(manifest: Path) -> Path:
+    """Where a manifest's notes are kept."""
     return manifest.with_suffix(".notes.txt")

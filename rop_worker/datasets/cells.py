@@ -56,40 +56,47 @@ _BASES = _words(
 
 
 def is_blank(text: str) -> bool:
+    """Whether a cell is empty, or says that its value is unknown."""
     return _plain(text) in _BLANKS
 
 
 def read_answer(text: str) -> bool | None:
+    """Read yes or no."""
     return _look_up(text, _ANSWERS, "yes or no")
 
 
 def read_stage(text: str) -> Stage | None:
+    """Read a stage, in digits or Roman numerals."""
     return _look_up(text, _STAGES, "a stage from 0 to 5", ignore=r"stage|rop|^st?(?=\d)")
 
 
 def read_plus(text: str) -> Plus | None:
-    """Numbers are refused: 1 is normal in one published set, pre-plus in another, and plus as a yes."""
+    """Read plus. Numbers are refused: 1 is normal in one published set, pre-plus in another, and plus as a yes."""
     return _look_up(text, _PLUS, "normal, pre-plus or plus", ignore="disease")
 
 
 def read_zone(text: str) -> Zone | None:
+    """Read a zone."""
     return _look_up(text, _ZONES, "zone I, posterior II, II or III", ignore="zone|^z")
 
 
 def read_severity(text: str) -> Severity | None:
+    """Read a level of severity."""
     return _look_up(text, _SEVERITIES, "normal, mild, semi-urgent or urgent")
 
 
 def read_side(text: str) -> Laterality | None:
+    """Read which eye."""
     return _look_up(text, _SIDES, "an eye: R or OD, L or OS", ignore="eye")
 
 
 def read_basis(text: str) -> Basis | None:
+    """Read whether experts or a model gave the labels."""
     return _look_up(text, _BASES, "expert or model")
 
 
 def read_number(text: str) -> float | None:
-    """With a decimal point or comma. Nothing here reaches a thousand, so a comma never groups digits."""
+    """Read a number with a decimal point or comma. None reaches a thousand, so a comma never groups digits."""
     if is_blank(text):
         return None
     plain = _plain(text)
@@ -99,6 +106,7 @@ def read_number(text: str) -> float | None:
 
 
 def read_whole_number(text: str) -> int | None:
+    """Read a count, which a spreadsheet may have written as `3.0`."""
     if is_blank(text):
         return None
     if not (match := re.fullmatch(r"\+?(\d{1,9})([.,]0{1,2})?", _plain(text))):
@@ -107,6 +115,7 @@ def read_whole_number(text: str) -> int | None:
 
 
 def read_plus_score(text: str) -> float | None:
+    """Read a vascular severity score, from 1 to 9."""
     score = read_number(text)
     if score is not None and not 1 <= score <= 9:
         raise ValueError(f"{_quoted(text)} is not between 1 and 9")
@@ -114,7 +123,7 @@ def read_plus_score(text: str) -> float | None:
 
 
 def read_boxes(text: str) -> tuple[Edges, ...] | None:
-    """`left top right bottom; ...`, or `none` for looked for and absent."""
+    """Read `left top right bottom; ...`, or `none` for looked for and absent."""
     if is_blank(text):
         return None
     if _plain(text) == "none":
@@ -123,6 +132,7 @@ def read_boxes(text: str) -> tuple[Edges, ...] | None:
 
 
 def read_box(text: str) -> Edges:
+    """Read `left top right bottom`, in pixels."""
     parts = re.split(r",?\s+", text.strip(" ()[]"))
     numbers = [read_number(part) for part in (parts[0].split(",") if len(parts) == 1 else parts)]
     if len(numbers) == 4 and None not in numbers:

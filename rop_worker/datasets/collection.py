@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rop_worker.datasets.duplicates import Advance, Photograph, contradictory, describe, find_copies, survey
+from rop_worker.datasets.duplicates import Advance, Photograph, contradictory, describe, find_copies, fingerprint_rows
 from rop_worker.datasets.labels import LABELS, given, spell
 from rop_worker.datasets.manifest import manifest_file, read_manifest, reconcile
 from rop_worker.datasets.notes import Notes
@@ -18,12 +18,13 @@ Manifests = Mapping[Path, Sequence[Row]]
 
 
 def read_manifests(paths: Sequence[Path]) -> dict[Path, list[Row]]:
+    """Read each manifest once, however often it is named."""
     files = {manifest_file(path).resolve(): manifest_file(path) for path in paths}
     return {file: read_manifest(file) for file in files.values()}
 
 
-def pooled(manifests: Manifests, notes: Notes) -> list[Row]:
-    """A name in two manifests is one patient, unless their sites differ. Either way a split keeps them together."""
+def merge_manifests(manifests: Manifests, notes: Notes) -> list[Row]:
+    """Join the manifests' rows. A name in two of them is one patient, unless their sites differ."""
     names: dict[tuple[Path, str], str] = {}
     for key, firsts in _namesakes(manifests).items():
         first, apart = next(iter(firsts.values())), _at_two_sites(firsts)
@@ -42,8 +43,8 @@ def pooled(manifests: Manifests, notes: Notes) -> list[Row]:
     return reconcile(Path(" + ".join(map(str, manifests))), together)
 
 
-def findings(manifests: Manifests, advance: Advance) -> Iterator[tuple[bool, str]]:
-    """Whether each is a fault, and what it is. Rows are named by their lines alone."""
+def check_manifests(manifests: Manifests, advance: Advance) -> Iterator[tuple[bool, str]]:
+    """Yield each leak, duplicate and unreadable file, and whether it is a fault. Rows are named by line alone."""
     places = {id(row): f"{path} line {row.line}" for path, rows in manifests.items() for row in rows}
     homes = {id(row): path for path, rows in manifests.items() for row in rows}
     photographs = []
@@ -52,7 +53,7 @@ def findings(manifests: Manifests, advance: Advance) -> Iterator[tuple[bool, str
             check_split(rows)
         except UserError as error:
             yield True, f"{path}: {error}"
-        for found in survey(rows, advance):
+        for found in fingerprint_rows(rows, advance):
             if isinstance(found, UserError):
                 yield True, f"{path}: {found}"
             else:
@@ -79,7 +80,7 @@ def findings(manifests: Manifests, advance: Advance) -> Iterator[tuple[bool, str
 
 
 def contents(rows: Sequence[Row]) -> list[str]:
-    """A few lines of counts."""
+    """A few lines that count the images, patients and labels."""
     lines = [f"{len(rows):,} images of {len({row.patient for row in rows}):,} patients"]
     tallies = {"site": Counter(row.site for row in rows if row.site)}
     tallies["fold"] = Counter("held out" if row.held_out else spell(row.fold) or "none" for row in rows)

@@ -8,12 +8,13 @@ CREDIT = "CREDIT.txt"
 
 
 def read_credit(folder: Path) -> str:
+    """The folder's credit, or an empty string."""
     file = folder / CREDIT
     return file.read_text(encoding="utf-8", errors="replace").strip() if file.is_file() else ""
 
 
 def add_credit(folder: Path, *credits: str) -> None:
-    """What the file already says stays: another manifest in the folder may rest on it."""
+    """Add paragraphs to the folder's credit. What it says stays, since another manifest may rest on it."""
     known = read_credit(folder)
     text = "\n\n".join(dict.fromkeys(part for credit in (known, *credits) for part in credit.split("\n\n") if part))
     if text != known:

@@ -25,20 +25,22 @@ _MAX_THREADS = 8
 
 @dataclass(frozen=True)
 class Photograph:
+    """A row, with what identifies its picture."""
+
     row: Row
     size: tuple[int, int]  # Columns and rows.
     digest: str
     fingerprints: tuple[int, ...]
 
 
-def survey(
+def fingerprint_rows(
     rows: Sequence[Row], advance: Advance = lambda _: None, reshaped: Reshaped = unsquashed_fingerprint
 ) -> list[Photograph | UserError]:
     """Read every row's pixels once. Where that fails, the error stands in its place."""
     files = by_file(rows)
     found: dict[int, Photograph | UserError] = {}
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-        results = pool.map(lambda places: _survey_file([rows[place] for place in places], reshaped), files)
+        results = pool.map(lambda places: _fingerprint_file([rows[place] for place in places], reshaped), files)
         try:
             for places, photographs in zip(files, results, strict=True):
                 found.update(zip(places, photographs, strict=True))
@@ -58,10 +60,12 @@ def find_copies(photographs: Sequence[Photograph]) -> list[list[Photograph]]:
 
 
 def contradictory(rows: Sequence[Row]) -> bool:
+    """Whether the labels of one photograph's copies disagree."""
     return _agreed(row.labels for row in rows) is None or _wholes_disagree(rows)
 
 
 def describe(row: Row) -> str:
+    """A row's labels in words."""
     levels = (("", row.labels), ("eye_", row.eye_labels), ("exam_", row.exam_labels))
     return ", ".join(f"{at}{name} {spell(value)}" for at, labels in levels for name, value in given(labels).items())
 
@@ -73,7 +77,7 @@ def merge_copies(distinct: Sequence[Sequence[Photograph]], notes: Notes) -> list
     return [replace(row, joined=joined.get(row.patient, "")) for row in merged if row]
 
 
-def _survey_file(rows: list[Row], reshaped: Reshaped) -> list[Photograph | UserError]:
+def _fingerprint_file(rows: list[Row], reshaped: Reshaped) -> list[Photograph | UserError]:
     found: list[Photograph | UserError] = []
     try:
         for row, rgb in zip(rows, read_rows(rows), strict=True):
@@ -117,7 +121,7 @@ def _merge(copies: Sequence[Photograph], notes: Notes) -> Row | None:
         notes.add("Photographs whose copies have contradictory labels, which were emptied", case)
     else:
         notes.add("Photographs whose copies were merged", case)
-    kept = max(copies, key=_worth)
+    kept = max(copies, key=_preference)
     masks, boxes = dict(kept.row.masks), dict(kept.row.boxes)
     for copy in copies:
         if copy.size == kept.size and _is_oriented_alike(copy, kept):
@@ -141,7 +145,7 @@ def _is_oriented_alike(one: Photograph, other: Photograph) -> bool:
     return one.digest == other.digest or any(match_fingerprints(one.fingerprints, other.fingerprints))
 
 
-def _worth(copy: Photograph) -> tuple[int, int, int]:
+def _preference(copy: Photograph) -> tuple[int, int, int]:
     """What only this copy can carry comes before its size."""
     row = copy.row
     return len(row.masks) + len(row.boxes), len(given(row.eye_labels) | given(row.exam_labels)), min(copy.size)

@@ -19,7 +19,7 @@ from rop_worker.files import put_in_place
 
 
 @dataclass(frozen=True)
-class Offer:
+class RemoteSet:
     """What the host has of a set."""
 
     published: Published
@@ -27,9 +27,11 @@ class Offer:
 
     @property
     def size(self) -> int:
+        """In bytes."""
         return sum(file.size for _, file in self.files)
 
     def credit(self, most_citations: int | None = None) -> str:
+        """The set's licences and citations."""
         citations: dict[str, dict[str, None]] = {}
         for article, _ in self.files:
             citations.setdefault(article.licence, {})[article.citation] = None
@@ -41,7 +43,8 @@ class Offer:
         return "\n".join(lines)
 
 
-def look_up(host: Figshare, published: Published) -> Offer:
+def look_up(host: Figshare, published: Published) -> RemoteSet:
+    """Ask the host for a set's files. Raises UserError if it has none to give."""
     articles = host.articles(published.kind, published.number)
     files = tuple((article, file) for article in articles for file in article.files or ())
     if published.only:
@@ -51,15 +54,16 @@ def look_up(host: Figshare, published: Published) -> Offer:
         raise UserError(f"{published.name} cannot be fetched yet: figshare article {withheld[0]} is under embargo")
     if not files:
         raise UserError(f"{published.title} has no {published.only or 'files'}")
-    return Offer(published, files)
+    return RemoteSet(published, files)
 
 
 def is_fetched(published: Published, folder: Path) -> bool:
+    """Whether the whole set is already in the folder."""
     return (folder / published.name / CREDIT).is_file()
 
 
-def fetch(host: Figshare, offer: Offer, folder: Path, show: Callable[[int], None]) -> None:
-    """Into `folder/<set>`. `show` is told the bytes so far."""
+def fetch(host: Figshare, offer: RemoteSet, folder: Path, show: Callable[[int], None]) -> None:
+    """Download and unpack a set into `folder/<set>`. `show` is told the bytes so far."""
     name = offer.published.name
     downloads, draft = folder / f".{name}.download", folder / f".{name}.draft"
     if (folder / name).exists():
@@ -90,7 +94,8 @@ def fetch(host: Figshare, offer: Offer, folder: Path, show: Callable[[int], None
 
 
 @contextmanager
-def sole_use(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other downloads out of the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("w") as lock:
         try:

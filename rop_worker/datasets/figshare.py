@@ -27,6 +27,8 @@ _DEFAULT_PAGE_SIZE = 10
 
 @dataclass(frozen=True)
 class File:
+    """A file of an article."""
+
     name: str
     size: int
     url: str
@@ -35,13 +37,15 @@ class File:
 
 @dataclass(frozen=True)
 class Article:
+    """What figshare publishes under one licence and citation."""
+
     id: int
     licence: str
     citation: str
     files: tuple[File, ...] | None  # None under embargo.
 
 
-class _Passing(Exception):
+class _TransientError(Exception):
     """A failure that another try may not meet."""
 
     def __init__(self, message: str, wait: float = 0) -> None:
@@ -50,7 +54,7 @@ class _Passing(Exception):
 
 
 def open_client() -> httpx.Client:
-    """Keeps its pace through redirects too."""
+    """An HTTP client that keeps to figshare's rate limit, through redirects too."""
     last = -PAUSE_SECONDS
 
     def pace(_: httpx.Request) -> None:
@@ -63,6 +67,8 @@ def open_client() -> httpx.Client:
 
 
 class Figshare:
+    """A client that retries transient failures."""
+
     def __init__(self, client: httpx.Client, api: str) -> None:
         self._client, self._api = client, api.rstrip("/")
 
@@ -76,14 +82,14 @@ class Figshare:
             raise UserError(f"{self._api} does not answer as figshare's API does") from None
 
     def download(self, file: File, target: Path, show: Callable[[int], None]) -> None:
-        """`target` appears only when it is whole and its checksum is right. `show` is told the bytes so far."""
+        """Download a file. `target` appears only once its checksum is right. `show` is told the bytes so far."""
         if target.is_file() and _is_whole(target, file):
             return show(file.size)
         target.parent.mkdir(parents=True, exist_ok=True)
         part = target.with_name(f".{target.name}.part")
         for _ in range(2):  # What an earlier run left may be of an older version.
             part.touch()
-            self._persist(lambda: self._continue(file, part, show), file.name, lambda: part.stat().st_size)
+            self._retry(lambda: self._continue(file, part, show), file.name, lambda: part.stat().st_size)
             if _is_whole(part, file):
                 sync(part)
                 put_in_place(part, target)
@@ -116,7 +122,7 @@ class Figshare:
 
     def _get(self, path: str, **query: int) -> Any:
         url = self._api + path
-        return self._persist(lambda: _checked(self._client.get(url, params=query), url), url, lambda: 0).json()
+        return self._retry(lambda: _checked(self._client.get(url, params=query), url), url, lambda: 0).json()
 
     def _continue(self, file: File, part: Path, show: Callable[[int], None]) -> None:
         have = part.stat().st_size
@@ -133,22 +139,22 @@ class Figshare:
                         return
                     show(output.tell())
                 if output.tell() < file.size:
-                    raise _Passing("the connection closed early")
+                    raise _TransientError("the connection closed early")
 
-    def _persist(self, attempt: Callable[[], T], what: str, progress: Callable[[], int]) -> T:
+    def _retry(self, attempt: Callable[[], T], what: str, progress: Callable[[], int]) -> T:
         failures, furthest = 0, progress()
         while True:
             try:
                 return attempt()
             except (httpx.UnsupportedProtocol, httpx.InvalidURL, httpx.TooManyRedirects) as error:
                 raise UserError(f"{what} cannot be fetched: {error}") from None
-            except (httpx.RequestError, _Passing) as error:
+            except (httpx.RequestError, _TransientError) as error:
                 failures = 0 if progress() > furthest else failures + 1
                 furthest = max(furthest, progress())
                 if failures == _TRIES:
                     reason = str(error) or "no answer"
                     raise UserError(f"{what} cannot be fetched: {reason}; run the command again to resume") from None
-                asked = error.wait if isinstance(error, _Passing) else 0
+                asked = error.wait if isinstance(error, _TransientError) else 0
                 time.sleep(min(_LONGEST_WAIT, max(asked, PAUSE_SECONDS * (2**failures - 1))))
 
 
@@ -156,7 +162,7 @@ def _checked(response: httpx.Response, what: str) -> httpx.Response:
     status = f"HTTP {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
     if response.is_server_error or response.status_code in (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.ACCEPTED):
         wait = response.headers.get("Retry-After", "")
-        raise _Passing(status, int(wait) if wait.isdecimal() else 0)
+        raise _TransientError(status, int(wait) if wait.isdecimal() else 0)
     if not response.is_success:
         raise UserError(f"{what} cannot be fetched: {status}")
     return response

@@ -45,7 +45,7 @@ def unsquashed_fingerprint(rgb: NDArray[np.uint8]) -> int | None:
 
 
 def reshaped_fingerprint(rgb: NDArray[np.uint8]) -> int | None:
-    """That of a square picture as a 4:3 frame, or of any other squashed to a square."""
+    """The fingerprint of a square picture as a 4:3 frame, or of any other squashed to a square."""
     side = min(rgb.shape[:2])
     if side == max(rgb.shape[:2]):
         return unsquashed_fingerprint(rgb)

@@ -26,12 +26,15 @@ _LINKED = ("rop", "stage", "plus", "severity", "aggressive")
 
 
 class Contradiction(ValueError):
+    """Labels that cannot all be true."""
+
     def __init__(self, label: str, message: str) -> None:
         super().__init__(message)
         self.label = label
 
 
 def given(labels: Labels) -> dict[str, Any]:
+    """The labels that have a value."""
     return {name: value for name in LABELS if (value := getattr(labels, name)) is not None}
 
 
@@ -44,7 +47,7 @@ def spell(value: Any) -> str:
 
 @lru_cache(maxsize=4096)
 def settle(labels: Labels) -> Labels:
-    """With every label filled in that the others make certain. Raises Contradiction."""
+    """Fill in every label that the others make certain. Raises Contradiction."""
     known = {name: value for name, value in given(labels).items() if name in _LINKED}
     treated = bool(labels.laser)
     eyes = _fitting(known, treated)

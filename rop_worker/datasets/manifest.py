@@ -52,6 +52,7 @@ def read_manifest(path: Path, *, require_files: bool = True) -> list[Row]:
 
 
 def manifest_file(path: Path) -> Path:
+    """The manifest itself, given it or its folder."""
     return path / "manifest.csv" if path.is_dir() else path
 
 
@@ -98,7 +99,7 @@ def reconcile(path: Path, rows: Sequence[Row]) -> list[Row]:
 
 
 def write_manifest(path: Path, rows: Iterable[Row]) -> None:
-    """All or nothing. Columns that no row fills are left out."""
+    """Write a manifest, whole or not at all. Columns that no row fills are left out."""
     folder = path.parent.resolve()
     records = [_cells_of(row, folder) for row in rows]
     order = [*_cells_of(Row(path, ""), folder), *sorted({column for record in records for column in record})]

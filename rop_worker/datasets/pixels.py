@@ -14,7 +14,7 @@ from rop_worker.photographs import is_photograph, read_photographs
 
 
 def read_row(row: Row) -> NDArray[np.uint8]:
-    """Rows x columns x RGB, as a viewer shows it. Raises UserError."""
+    """Read a row's picture as a viewer shows it: rows x columns x RGB. Raises UserError."""
     return next(read_rows([row]))
 
 
@@ -27,7 +27,7 @@ def by_file(rows: Sequence[Row]) -> list[list[int]]:
 
 
 def read_rows(rows: Sequence[Row]) -> Iterator[NDArray[np.uint8]]:
-    """Rows of one file, in the order of their frames, in one pass over it."""
+    """Read the pictures of one file's rows, in the order of their frames, in one pass over it."""
     frames, number, frame = _frames(rows[0].image), 0, None
     for row in rows:
         where = f"manifest line {row.line}, column image" if row.line else str(row.image)
@@ -46,7 +46,7 @@ def read_rows(rows: Sequence[Row]) -> Iterator[NDArray[np.uint8]]:
 
 
 def read_mask(path: Path) -> NDArray[np.bool_]:
-    """Rows x columns, true where drawn: in any colour on black or on nothing, or as ones among zeros."""
+    """Read a mask as true where drawn: in any colour on black or on nothing, or as ones among zeros."""
     try:
         with Image.open(path) as mask:  # Not as a photograph, which a straight edge on black would show to be damaged.
             rgba = np.asarray(ImageOps.exif_transpose(mask).convert("RGBA"))

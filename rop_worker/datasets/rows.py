@@ -26,6 +26,8 @@ class Labels:
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a manifest."""
+
     image: Path
     patient: str  # Unique across sets. Where a set names no patients, a group of photographs that may show one.
     frame: int = 1  # Of a multi-frame DICOM file.

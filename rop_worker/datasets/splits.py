@@ -49,7 +49,7 @@ def split(rows: Sequence[Row], *, folds: int = 5, hold_out: float = 0.0, seed: i
 
 
 def patient_key(name: str) -> str:
-    """Alike for one name in two letter cases, or with and without the leading zeros that a spreadsheet drops."""
+    """A name without its letter case, or the leading zeros that a spreadsheet drops."""
     return re.sub(r"^0+(?=\d+$)", "", name.casefold())
 
 

@@ -24,7 +24,7 @@ def write_whole(path: Path, text: str, *, errors: str = "strict") -> None:
 def write_table(
     path: Path, columns: Iterable[str], records: Sequence[Mapping[str, str]], always: Iterable[str] = ()
 ) -> None:
-    """As CSV. Columns that no record fills are left out, but for those of `always`."""
+    """Write a CSV file. Columns that no record fills are left out, but for those of `always`."""
     filled = {column for record in records for column, cell in record.items() if cell}.union(always)
     kept = [column for column in dict.fromkeys(columns) if column in filled]
     writer = csv.DictWriter(text := StringIO(), kept, extrasaction="ignore", lineterminator="\n")

@@ -29,7 +29,7 @@ SCREENING: Mapping[str, Rule] = {
 
 @dataclass(frozen=True)
 class Confusion:
-    """Each item's patient, its true class, and its column."""
+    """A confusion matrix, from each item's patient, true class and answer."""
 
     resampler: Resampler
     classes: Sequence[str]
@@ -46,19 +46,22 @@ class Confusion:
         return sums.reshape(rows, columns, -1)
 
     def counts(self) -> Json:
+        """The observed matrix, with its headings."""
         counts = self.matrix[..., 0].astype(int).tolist()
         return {"truth": list(self.classes), "answer": list(self.columns), "counts": counts}
 
     def replicates(self, rule: Rule) -> Array:
+        """Replicates of the share that a rule defines."""
         among, hit = rule(*np.indices(self.matrix.shape[:2]))
         return ratio(self.matrix[among & hit].sum(axis=0), self.matrix[among].sum(axis=0))
 
     def share(self, rule: Rule) -> Json | None:
+        """The share that a rule defines, with its interval."""
         among, hit = rule(self.truth, self.answer)
         return self.resampler.share(self.who[among], hit[among], self.replicates(rule))
 
     def kappa(self, power: int, lowest: int = 0) -> Json | None:
-        """Among the items that both sides put in class `lowest` or above. Power 1 is linear, and 2 quadratic."""
+        """Kappa among the items that both sides put in class `lowest` or above."""
         size = len(self.classes)
         among = (self.truth >= lowest) & (self.answer >= lowest) & (self.answer < size)
         if not among.any() or not np.ptp(self.truth[among]):
@@ -68,13 +71,14 @@ class Confusion:
 
 
 def kappa(matrix: Array, power: int) -> Array:
+    """Replicates of weighted kappa. Power 1 is linear, and 2 quadratic."""
     weights = np.abs(np.subtract(*np.indices(matrix.shape[:2]))) ** power
     by_chance = np.einsum("ij,ir,jr->r", weights, matrix.sum(axis=1), matrix.sum(axis=0))
     return 1 - ratio(np.einsum("ij,ijr->r", weights, matrix) * matrix.sum(axis=(0, 1)), by_chance)
 
 
 def screening_figures(confusion: Confusion) -> Json:
-    """ROP against normal."""
+    """Sensitivity, specificity and their kin, for ROP against normal."""
     matrix, who, resampler = confusion.matrix, confusion.who, confusion.resampler
     diseased, referred = confusion.truth == 1, confusion.answer != 0
     tp, fp, fn, tn = matrix[1, 1:].sum(axis=0), matrix[0, 1:].sum(axis=0), matrix[1, 0], matrix[0, 0]
@@ -92,7 +96,7 @@ def screening_figures(confusion: Confusion) -> Json:
 
 
 def grading_figures(confusion: Confusion, *, per_class: bool) -> Json:
-    """An ordered scale. No answer is never right, for any class."""
+    """Accuracy and kappa on an ordered scale. A missing answer is wrong for every class."""
     size, who, resampler = len(confusion.classes), confusion.who, confusion.resampler
     present = np.unique(confusion.truth).tolist()
     rules = {at: _against_rest(at, size) for at in present}
@@ -126,7 +130,7 @@ def grading_figures(confusion: Confusion, *, per_class: bool) -> Json:
 
 
 def staging_figures(confusion: Confusion) -> Json:
-    """Where both sides give a stage of 1 or more, so that agreeing on healthy eyes earns nothing."""
+    """Agreement where both sides give a stage of 1 or more, so that healthy eyes earn nothing."""
     size = len(confusion.classes)
     return {
         "accuracy_in_rop": confusion.share(lambda truth, at: ((truth > 0) & (at > 0) & (at < size), truth == at)),

@@ -13,7 +13,7 @@ from PIL import Image
 
 from rop_clinical import ImageFindings, Laterality, Refusal, assess_exam
 from rop_worker.config.settings import Settings
-from rop_worker.datasets.duplicates import Advance, Photograph, survey
+from rop_worker.datasets.duplicates import Advance, Photograph, fingerprint_rows
 from rop_worker.datasets.identity import match_in_any_orientation, reshaped_fingerprint
 from rop_worker.datasets.pixels import by_file, read_mask, read_rows
 from rop_worker.datasets.rows import Row
@@ -27,29 +27,36 @@ from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.results import MASKS, GradedImage
 
 Track = Callable[[str, int], AbstractContextManager[Advance]]  # Shows the progress of a step with so many rows.
-Frame = tuple[Array, str, Laterality | None]
+GraderInput = tuple[Array, str, Laterality | None]
 
 
 class RowGrader(Protocol):
-    def grade_many(self, frames: Iterable[Frame]) -> Iterator[GradedImage]: ...
+    """What an evaluation needs of a grader."""
+
+    def grade_many(self, frames: Iterable[GraderInput]) -> Iterator[GradedImage]: ...
 
 
 @dataclass(frozen=True)
 class Graded:
+    """One photograph's findings, and its Dice against each drawn mask."""
+
     findings: ImageFindings
     dice: dict[str, float]
 
 
 def load_grader(folder: Path | None, settings: Settings) -> RowGrader:
+    """Load a bundle, or the shipped one."""
     from rop_worker.grading.grader import Grader  # Slow to load, and a CSV of predictions does not need it.
 
     return Grader(folder, operating_point=settings.operating_point, device=settings.device)
 
 
 def identify_rows(rows: Sequence[Row], track: Track) -> list[Photograph]:
-    """Without those that cannot be decoded, which will be counted as ungradable."""
+    """Fingerprint the rows that can be decoded, and check their masks."""
     with track("Checking", len(rows)) as advance:
-        photographs = [one for one in survey(rows, advance, reshaped_fingerprint) if isinstance(one, Photograph)]
+        photographs = [
+            one for one in fingerprint_rows(rows, advance, reshaped_fingerprint) if isinstance(one, Photograph)
+        ]
     for photograph in photographs:
         for name in photograph.row.masks:
             _check_mask(photograph.row, name, photograph.size)
@@ -57,7 +64,7 @@ def identify_rows(rows: Sequence[Row], track: Track) -> list[Photograph]:
 
 
 def refuse_training_images(card: Card, photographs: Sequence[Photograph]) -> None:
-    """Even resized, squashed, mirrored, turned by right angles, saved again or wrapped in DICOM."""
+    """Raise UserError if the model was trained on any of these, even as a resized or turned copy."""
     digests = set(card.data.get("sha256", ()))
     known = [int(text, 16) for text in card.data.get("fingerprints", ()) if text]
     marks = [(one.row.line, mark) for one in photographs for mark in one.fingerprints]
@@ -72,11 +79,11 @@ def refuse_training_images(card: Card, photographs: Sequence[Photograph]) -> Non
 
 
 def grade_rows(grader: RowGrader, rows: Sequence[Row], track: Track) -> dict[int, Graded]:
-    """By line."""
+    """Grade every row. The results are keyed by manifest line."""
     graded = {row.line: Graded(ImageFindings(f"line {row.line}", row.eye, Refusal.UNDECODABLE), {}) for row in rows}
     waiting: deque[Row] = deque()
 
-    def frames() -> Iterator[Frame]:
+    def frames() -> Iterator[GraderInput]:
         for places in by_file(rows):
             of_file = [rows[at] for at in places]
             with suppress(UserError):  # The rest of the file stays undecodable.
@@ -93,7 +100,7 @@ def grade_rows(grader: RowGrader, rows: Sequence[Row], track: Track) -> dict[int
 
 
 def predictions_of(rows: Sequence[Row], graded: dict[int, Graded], min_views: int) -> list[Prediction]:
-    """With each exam's priority, unless the manifest never says which eye: then no exam could be routine."""
+    """The rows' predictions, with each exam's priority if the manifest says which eyes they show."""
     predictions = [Prediction.of(row, graded[row.line].findings, graded[row.line].dice) for row in rows]
     for exam in units_of(rows, Level.PATIENT) if any(row.eye for row in rows) else ():
         priority = assess_exam([graded[rows[at].line].findings for at in exam], min_views).priority

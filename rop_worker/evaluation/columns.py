@@ -33,6 +33,8 @@ _SCORES = ("rop_probability", "plus_probability", "aggressive_probability", "las
 
 @dataclass(frozen=True)
 class Columns:
+    """One value for each unit in every array."""
+
     members: Array  # Of each unit, the list of its photographs' places among the rows.
     patients: Array
     gradable: Array
@@ -44,7 +46,7 @@ class Columns:
 
     @classmethod
     def of(cls, rows: Sequence[Row], predictions: Sequence[Prediction], level: Level) -> Self:
-        """From completed predictions, in the order of the rows."""
+        """Build them from completed predictions, in the order of the rows."""
         members = np.fromiter(units_of(rows, level), object)
         units = [[rows[at] for at in unit] for unit in members]
         said = [[predictions[at] for at in unit] for unit in members]
@@ -81,6 +83,8 @@ class Columns:
         return len(self.members)
 
     def only(self, keep: Array) -> Self:
+        """The units that a mask keeps."""
+
         def cut(column: Any) -> Any:
             return {name: cut(part) for name, part in column.items()} if isinstance(column, dict) else column[keep]
 
@@ -88,6 +92,7 @@ class Columns:
 
 
 def answer_places(answers: Sequence[Prediction | None], name: str) -> Array:
+    """Each answer's column in the confusion matrix of one task."""
     scale, key = SCALES[name], "flagged" if name == "rop" else name
     places = _places([answer and getattr(answer, key) for answer in answers], scale)
     unanswered = np.array([ABSENT if answer is None else len(scale) + (not answer.gradable) for answer in answers], int)

@@ -45,6 +45,7 @@ class Resampler:
             yield group != groups[done : done + batch, None]
 
     def index(self, patients: Sequence[str]) -> Array:
+        """Each patient's number."""
         return np.array([self._index[patient] for patient in patients], int)
 
     def replicates(
@@ -120,6 +121,7 @@ class Resampler:
 
 
 def wilson(share: float, size: float) -> list[float]:
+    """Wilson's 95% interval for a share of `size` observations."""
     return [float(end) for end in proportion_confint(min(max(share, 0), 1) * size, size, method="wilson")]
 
 
@@ -129,8 +131,10 @@ def ratio(top: Array, bottom: Array) -> Array:
 
 
 def distinct(who: Array) -> int:
+    """How many different patients there are."""
     return int(np.count_nonzero(np.bincount(who)))
 
 
 def rounded(value: float) -> float:
+    """A figure as the JSON holds it."""
     return round(float(value), 7) + 0.0  # Fine enough to be rounded again for show, and never minus zero.

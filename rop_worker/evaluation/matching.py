@@ -54,6 +54,7 @@ def match_names(
 
 
 def refuse_repeats(rows: Sequence[Row]) -> None:
+    """Raise UserError if two rows name one photograph."""
     first: dict[tuple[Path, int], Row] = {}
     for row in rows:
         if (earlier := first.setdefault((row.image, row.frame), row)) is not row:
@@ -61,6 +62,7 @@ def refuse_repeats(rows: Sequence[Row]) -> None:
 
 
 def line_list(lines: Sequence[int]) -> str:
+    """The first few line numbers, for a message."""
     more = f" and {len(lines) - _LINES_TOLD} more" if len(lines) > _LINES_TOLD else ""
     return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:_LINES_TOLD]))}{more}"
 

@@ -46,6 +46,8 @@ _PRIORITY: Mapping[str, Rule] = {
 
 @dataclass(frozen=True)
 class Options:
+    """How an evaluation is made."""
+
     model: str = ""  # Its name, for the page.
     threshold: float = 0.5  # The ROP probability that flags a prediction which makes no call of its own.
     levels: Collection[Level] = tuple(Level)
@@ -56,7 +58,7 @@ class Options:
 
 
 def evaluate(rows: Sequence[Row], predictions: Sequence[Prediction], options: Options | None = None) -> Json:
-    """Plain values for JSON. Every row needs a prediction, in any order. Raises UserError."""
+    """Compute every figure, as plain values for JSON. Every row needs a prediction. Raises UserError."""
     options = options or Options()
     given = in_order(rows, predictions)
     completed = [complete(prediction, options.threshold) for prediction in given]
@@ -96,6 +98,7 @@ def compact(result: Json) -> Json:
 
 
 def in_order(rows: Sequence[Row], predictions: Sequence[Prediction]) -> list[Prediction]:
+    """Each row's prediction. Raises UserError unless it has exactly one."""
     refuse_repeats(rows)
     by_image = {(prediction.image, prediction.frame): prediction for prediction in predictions}
     if len(by_image) < len(predictions):

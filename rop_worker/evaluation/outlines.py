@@ -17,13 +17,13 @@ _RIDGES = ("ridge", "stage-1", "stage-2", "stage-3")
 
 
 def dice(drawn: Array, predicted: Array) -> float | None:
-    """None if both are empty."""
+    """The overlap of two masks, or None if both are empty."""
     total = int(drawn.sum() + predicted.sum())
     return round(2 * int((drawn & predicted).sum()) / total, 4) if total else None
 
 
 def dice_figures(resampler: Resampler, who: Array, rows: Sequence[Row], predictions: Sequence[Prediction]) -> Json:
-    """A drawn mask of an ungradable photograph scores nothing."""
+    """The mean Dice of each kind of mask. An ungradable photograph scores nothing."""
     figures = {}
     for name in MASKS:
         if any(name in prediction.dice for prediction in predictions):
@@ -70,7 +70,7 @@ def _interpolated_area(hits: Array, higher: Array, tied: Array) -> Array:
 
 
 def match_boxes(drawn: Sequence[Edges], boxes: Sequence[Box]) -> Iterator[tuple[bool, float]]:
-    """Surest first. A second box on one thing is a false one."""
+    """Match predicted boxes to drawn ones, surest first. A second box on one thing is a false one."""
     taken = set()
     for box in sorted(boxes, key=lambda box: -box.probability):
         overlaps = list(map(partial(_overlap, (*box.top_left, *box.bottom_right)), drawn))

@@ -22,7 +22,7 @@ PAGE = "evaluation.html"
 
 
 def write_evaluation(folder: Path, result: Json, rows: Sequence[Row] = ()) -> None:
-    """The page shows the photographs of the worst errors, if `rows` leads to them."""
+    """Write the JSON and the page, which shows the worst errors' photographs if `rows` leads to them."""
     by_line = {row.line: row for row in rows}
     environment = Environment(
         loader=PackageLoader("rop_worker.evaluation"), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -40,6 +40,7 @@ def write_evaluation(folder: Path, result: Json, rows: Sequence[Row] = ()) -> No
 
 
 def figure_text(figure: Json) -> str:
+    """A figure and its interval in words."""
     return "{} ({} to {})".format(*map(_number, (figure["value"], *figure["interval"])))
 
 

@@ -74,7 +74,7 @@ def score_plots(figures: Json, readers: Mapping[str, Json]) -> bytes:
 
 
 def forest_plots(lines: Forest, titles: Mapping[str, str], *, ratios: bool) -> bytes:
-    """The last line is the pooled one."""
+    """Draw each site's figures, with the pooled one last."""
     height = 0.85 + 0.26 * len(lines)
     with _canvas(10, height) as (canvas, svg):
         panels = canvas.subplots(1, len(titles))
@@ -90,6 +90,7 @@ def forest_plots(lines: Forest, titles: Mapping[str, str], *, ratios: bool) -> b
 
 
 def summary_roc_plot(pooled: Json) -> bytes:
+    """Draw the sites and their summary ROC curve."""
     sites, measures, summary = pooled["sites"], pooled["measures"], pooled["summary_roc"]
     sizes = np.array([site["tp"] + site["fp"] + site["fn"] + site["tn"] for site in sites])
     alarms = np.array([1 - site["specificity"]["value"] for site in sites])

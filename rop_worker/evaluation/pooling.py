@@ -20,6 +20,8 @@ _Count = Annotated[int | float, Field(ge=0, le=1e9)]
 
 @dataclass(frozen=True)
 class Site:
+    """One hospital's table of ROP against normal."""
+
     name: str
     tp: _Count
     fp: _Count
@@ -47,7 +49,7 @@ def sites_of(result: Json, level: str) -> list[Site]:
 
 
 def pool(sites: Sequence[Site], level: str | None = None) -> Json:
-    """DerSimonian and Laird's random effects. A site that lacks diseased or healthy cases is left out, and named."""
+    """Pool sites by DerSimonian and Laird's random effects. One without both kinds of case is left out, and named."""
     usable = [site for site in sites if site.tp + site.fn and site.fp + site.tn]
     result: Json = {"level": level and str(level), "left_out": [site.name for site in sites if site not in usable]}
     if len(usable) < 2:

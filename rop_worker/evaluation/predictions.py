@@ -34,7 +34,7 @@ from rop_worker.spreadsheets import Record, column_name, read_table
 
 @dataclass(frozen=True)
 class Prediction:
-    """None is no answer."""
+    """The answers on one photograph, eye or exam. None is no answer."""
 
     image: Path
     frame: int = 1
@@ -90,7 +90,7 @@ class Prediction:
 
 
 def write_predictions(path: Path, predictions: Sequence[Prediction], listed: Sequence[Row] = ()) -> None:
-    """Photographs are named from the folder that holds them and all `listed`, so the file fits any copy of the set."""
+    """Write the CSV. Paths start at the folder that holds all photographs, so it fits any copy of the set."""
     images = [*(prediction.image for prediction in predictions), *(row.image for row in listed)]
     root = os.path.commonpath([image.absolute().parent for image in images])
     records = [_cells_of(prediction, root) for prediction in predictions]

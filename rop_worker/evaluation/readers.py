@@ -13,7 +13,7 @@ from rop_worker.evaluation.units import Level, answers_of, reading
 def compare_readers(
     resampler: Resampler, rows: Sequence[Row], levels: Mapping[Level, Columns], tasks: Collection[str]
 ) -> Json:
-    """By reader, level and task. An eye or exam counts if the reader read all its photographs."""
+    """Compare each reader with the model. An eye or exam counts if the reader read all its photographs."""
     compared: Json = {}
     for reader in sorted({name for row in rows for name in row.readers}):
         readings = [reading(row, reader) for row in rows]

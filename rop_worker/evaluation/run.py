@@ -29,6 +29,8 @@ PREDICTIONS = "predictions.csv"
 
 @dataclass(frozen=True)
 class Job:
+    """What the command was asked for."""
+
     manifest: Path
     out: Path
     options: Options
@@ -39,7 +41,7 @@ class Job:
 
 
 def evaluate_file(job: Job, path: Path) -> Json:
-    """A CSV of predictions. The photographs need not be at hand."""
+    """Evaluate a CSV of predictions. The photographs need not be at hand."""
     listed = read_manifest(job.manifest, require_files=False)
     is_manifest = path.resolve() == manifest_file(job.manifest).resolve()
     given, notes = read_predictions(path, listed, is_manifest=is_manifest)
@@ -65,7 +67,7 @@ def evaluate_file(job: Job, path: Path) -> Json:
 
 
 def evaluate_bundle(job: Job, settings: Settings, track: Track) -> Json:
-    """Whatever can be refused is refused before the first photograph is graded."""
+    """Grade the test set with a bundle, and evaluate it. Any refusal comes before the grading."""
     card = read_card(settings.model)
     listed = read_manifest(job.manifest)
     rows, notes = _test_set(listed, job)

@@ -31,11 +31,13 @@ def ranked(
 
 
 def area_under_roc(hits: Array, higher: Array, tied: Array) -> Array:
+    """The area under the ROC curve, from the counts that `ranked` gives."""
     wrong_pairs = np.einsum("ij,ij->j", hits, higher) + np.einsum("ij,ij->j", hits, tied) / 2
     return 1 - ratio(wrong_pairs, hits.sum(axis=0) * higher[-1])
 
 
 def precision(hits: Array, higher: Array, tied: Array) -> Array:
+    """The precision at each hit's score, from the counts that `ranked` gives."""
     found = np.cumsum(hits, axis=0)
     return found / np.maximum(found + higher + tied, 1)
 
@@ -46,7 +48,7 @@ def _areas(hits: Array, higher: Array, tied: Array) -> Array:
 
 
 def ranking_figures(resampler: Resampler, who: Array, truth: Array, score: Array, *, full: bool) -> Json:
-    """`score` is NaN where there is none. Those items are left out, then ranked first, as a referral ranks them."""
+    """Areas and curves of a score. Items without one (NaN) are left out, then ranked first as referrals."""
     scored = ~np.isnan(score)
     if not truth[scored].any() or truth[scored].all():
         return {"auc": None}
@@ -77,6 +79,7 @@ def ranking_figures(resampler: Resampler, who: Array, truth: Array, score: Array
 
 
 def calibration_figures(resampler: Resampler, who: Array, truth: Array, probability: Array) -> Json:
+    """How well probabilities match what was observed."""
     excess = probability - truth
     count, squares, total = resampler.sums(who, 1, excess**2, excess)
     place = np.minimum((probability * _BINS).astype(int), _BINS - 1)
@@ -92,6 +95,7 @@ def calibration_figures(resampler: Resampler, who: Array, truth: Array, probabil
 
 
 def plus_score_figures(resampler: Resampler, who: Array, truth: Array, score: Array) -> Json:
+    """The error and correlation of the vascular severity score."""
     count, *sums = resampler.sums(who, 1, np.abs(score - truth), truth, score, truth**2, score**2, truth * score)
     error, x, y, xx, yy, xy = (ratio(total, count) for total in sums)
     spread = np.sqrt(np.maximum((xx - x * x) * (yy - y * y), 0).round(9))

@@ -25,7 +25,7 @@ _SITES = TypeAdapter(list[Site])
 
 
 def pool_files(paths: Sequence[Path], level: Level | None) -> Json:
-    """Without a level, the highest that every evaluation has."""
+    """Pool the sites in these files, at `level` or else the highest that every evaluation has."""
     paths = [path / RESULT if path.is_dir() else path for path in paths]
     evaluations = {path: _read_evaluation(path) for path in paths if path.suffix.lower() == ".json"}
     if evaluations and not level:

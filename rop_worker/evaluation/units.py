@@ -91,14 +91,15 @@ def answers_of(rows: Sequence[Row], predictions: Sequence[Prediction | None], le
         said = [(rows[at].eye, part) for at in exams[unit[0]] if (part := predictions[at])]
         calls = tuple((side, tuple(getattr(part, name) for name in _CALLS)) for side, part in said)
         grades = _unit_grades(calls, rows[unit[0]].eye if level is Level.EYE else None)
-        numbers = {name: highest(getattr(part, name) for part in parts) for name in _NUMBERS if grades["gradable"]}
+        if grades["gradable"]:
+            grades = grades | {name: highest(getattr(part, name) for part in parts) for name in _NUMBERS}
         priority = max((part.exam_priority for part in parts if part.exam_priority), key=rank, default=None)
-        answers.append(Prediction(parts[0].image, exam_priority=priority, **grades | numbers))
+        answers.append(Prediction(parts[0].image, exam_priority=priority, **grades))
     return answers
 
 
 def complete(prediction: Prediction, threshold: float) -> Prediction:
-    """With the call and the severity that its other answers imply."""
+    """Add the call and the severity that a prediction's other answers imply."""
     if not prediction.gradable:
         return prediction
     aggressive = _sign(prediction.aggressive, prediction.aggressive_probability, 0.5)

@@ -20,7 +20,7 @@ def worst_errors(
     tasks: Collection[str],
     most: int,
 ) -> list[Json]:
-    """Each kind at the lowest level that has its labels. An eye or exam is shown by its most suspicious photograph."""
+    """The worst errors of each kind, at the lowest level that has labels, each with a photograph to show."""
 
     def suspicion(at: int) -> tuple[bool, bool, float]:
         return predictions[at].gradable, bool(predictions[at].flagged), predictions[at].rop_probability or 0

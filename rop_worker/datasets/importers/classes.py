@@ -28,7 +28,7 @@ _CLASSES = {
 
 
 def class_labels(name: str) -> Labels | None:
-    """None if the name is no class."""
+    """The labels that a class's name implies, or None if it names no class."""
     word = letters(name)
     try:
         if "stage" in word:

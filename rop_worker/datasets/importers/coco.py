@@ -23,7 +23,7 @@ _NAMES = {letters(name): name for name in BOX_CLASSES} | {"opticdisc": "disc", "
 
 
 def read_coco(source: Source, notes: Notes, patient_pattern: str | None = None) -> list[Row]:
-    """Every category counts as looked for in every image of its file."""
+    """Read COCO annotations. Every category counts as looked for in every image of its file."""
     by_name: dict[str, list[Path]] = {}
     for file in source.pictures.values():
         by_name.setdefault(file.name, []).append(file)

@@ -69,7 +69,7 @@ def read_export(source: Source, notes: Notes) -> list[ExportedImage]:
 
 
 def code(*details: object) -> str:
-    """The same in every export, so that an infant stays one patient when manifests are merged."""
+    """A hash that is the same in every export, so that an infant stays one patient when manifests are merged."""
     return hashlib.sha256("\0".join(map(str, details)).casefold().encode()).hexdigest()[:12]
 
 

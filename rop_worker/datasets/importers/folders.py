@@ -19,7 +19,7 @@ _PARTS = {"train", "training", "val", "valid", "validation", "test", "testing", 
 
 
 def read_folders(source: Source, notes: Notes, patient_pattern: str | None = None) -> list[Row]:
-    """A folder that is no class, side or part of a split names the patient."""
+    """Label photographs by their folders. One that is no class, side or part of a split names the patient."""
     pictures = source.pictures
     if not pictures:
         raise UserError(f"{source.path} holds no JPEG or PNG file")

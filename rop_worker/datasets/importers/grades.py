@@ -40,7 +40,7 @@ _BOTH = {"ou", "both", "both eyes", "be", "bilateral"}
 
 
 @dataclass(frozen=True)
-class Grade:
+class SheetGrade:
     """What one line says of one photograph, eye or exam."""
 
     line: int
@@ -55,7 +55,8 @@ class Grade:
     basis: Basis
 
 
-def read_grades(path: Path, day_first: bool | None, notes: Notes) -> list[Grade]:
+def read_grades(path: Path, day_first: bool | None, notes: Notes) -> list[SheetGrade]:
+    """Read a sheet of grades. Raises UserError."""
     # Names are not used, so any code page does.
     records = read_table(path, (), _ALIASES, errors="replace", one_of=_KEYS)
     columns = records[0].cells if records else {}
@@ -102,7 +103,7 @@ def _by_eye(path: Path, record: Record) -> Iterator[Record]:
         yield record
 
 
-def _grade(path: Path, record: Record, day_first: bool | None) -> Grade | None:
+def _grade(path: Path, record: Record, day_first: bool | None) -> SheetGrade | None:
     own, of_eye, of_exam = (read_labels(path, record, prefix) for prefix in ("", "eye_", "exam_"))
     readers = read_readers(path, record)
     if not any(map(given, (own, of_eye, of_exam, *readers.values()))):
@@ -121,7 +122,7 @@ def _grade(path: Path, record: Record, day_first: bool | None) -> Grade | None:
     day = None
     if not (image or accession) and "date" in record.cells:
         day = record.read(path, "date", partial(_read_day, day_first=day_first))
-    return Grade(
+    return SheetGrade(
         line=record.line,
         image=image,
         accession=accession,

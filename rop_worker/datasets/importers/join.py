@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from rop_clinical import Basis, Laterality
 from rop_worker.datasets.importers.dicom import ExportedImage, code
-from rop_worker.datasets.importers.grades import Grade
+from rop_worker.datasets.importers.grades import SheetGrade
 from rop_worker.datasets.labels import Contradiction, combine, given, worst_of
 from rop_worker.datasets.manifest import reconcile
 from rop_worker.datasets.notes import Notes
@@ -23,13 +23,13 @@ class _Unmatched(Exception):
     """Says why."""
 
 
-def join_grades(frames: Sequence[ExportedImage], grades: Sequence[Grade], sheet: Path, notes: Notes) -> list[Row]:
-    """A line that fits no image, or may fit the wrong one, is told and not used."""
+def join_grades(frames: Sequence[ExportedImage], grades: Sequence[SheetGrade], sheet: Path, notes: Notes) -> list[Row]:
+    """Label the images from a sheet. A line that fits no image, or may fit the wrong one, is noted and not used."""
     index, rows = _Index(frames), [frame.row for frame in frames]
     if any(grade.accession and not grade.image for grade in grades):  # Then a day may have two exams.
         rows = [replace(frame.row, exam=f"e-{code(frame.row.exam, frame.accession)}") for frame in frames]
     unmatched: dict[str, dict[int, None]] = {}
-    eyes: dict[str, list[Grade]] = {}  # By exam.
+    eyes: dict[str, list[SheetGrade]] = {}  # By exam.
     unseen: dict[str, list[int]] = {}  # The places of each exam that has no image of a graded eye.
     for grade in grades:
         try:
@@ -75,7 +75,7 @@ class _Index:
             for key in set(keys):
                 self._places.setdefault(key, []).append(place)
 
-    def find(self, grade: Grade) -> list[int]:
+    def find(self, grade: SheetGrade) -> list[int]:
         frames = self._frames
         if grade.image:
             places = self._by_file(grade)
@@ -95,7 +95,7 @@ class _Index:
             raise _Unmatched("its file is of the other eye")
         return places
 
-    def _by_file(self, grade: Grade) -> list[int]:
+    def _by_file(self, grade: SheetGrade) -> list[int]:
         parts = PurePosixPath(grade.image.replace("\\", "/").casefold()).parts
         # The sheet may name folders above the export, but a path's last folder must fit.
         endings = (self._places.get(("image", "/".join(parts[start:]))) for start in range(max(1, len(parts) - 1)))
@@ -130,7 +130,7 @@ def _bare(number: str) -> str:
     return match[1] if match else number.casefold()
 
 
-def _of_exam(grades: Sequence[Grade], sheet: Path) -> Iterator[Grade]:
+def _of_exam(grades: Sequence[SheetGrade], sheet: Path) -> Iterator[SheetGrade]:
     """What the lines of an exam's eyes say of the exam. An eye that was not photographed may be the worse one."""
     eyes = []
     for side in Laterality:
@@ -142,7 +142,7 @@ def _of_exam(grades: Sequence[Grade], sheet: Path) -> Iterator[Grade]:
         yield replace(grades[-1], eye=None, labels={"exam_labels": labels}, readers={})
 
 
-def _graded(row: Row, grade: Grade, sheet: Path) -> Row:
+def _graded(row: Row, grade: SheetGrade, sheet: Path) -> Row:
     if given(grade.labels.get("eye_labels", Labels())) and not (row.eye or grade.eye):
         raise _Unmatched("neither it nor its file names the eye")
     try:

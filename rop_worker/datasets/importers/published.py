@@ -44,6 +44,8 @@ _PLUS_SCORES = {Plus.NORMAL: 1, Plus.PRE_PLUS: 5, Plus.PLUS: 9}
 
 @dataclass(frozen=True)
 class Published:
+    """A public set: where figshare has it, and how it is laid out."""
+
     name: str
     known_as: str
     kind: str
@@ -53,9 +55,11 @@ class Published:
 
     @property
     def title(self) -> str:
+        """Its name, with its place on figshare."""
         return f"{self.known_as} (figshare {self.kind} {self.number})"
 
     def read(self, source: Source, notes: Notes) -> list[Row]:
+        """Read a copy of the set. Raises UserError if it holds no image."""
         rows = [replace(row, patient=f"{self.name}:{row.patient}", site=self.name) for row in self.rows(source, notes)]
         if not rows:
             raise UserError(f"{source.path} holds no image that is named and filed as in {self.known_as}")

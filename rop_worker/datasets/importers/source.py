@@ -14,15 +14,19 @@ from rop_worker.spreadsheets import letters
 
 @dataclass(frozen=True)
 class Source:
+    """A folder, archive or file to import."""
+
     path: Path
     files: Mapping[PurePosixPath, Path]  # By their names under `path`, where an archive counts as a folder.
 
     @property
     def title(self) -> str:
+        """Its name, without a suffix."""
         return self.path.resolve().stem
 
     @property
     def pictures(self) -> dict[PurePosixPath, Path]:
+        """The files that are named as pictures."""
         return {name: file for name, file in self.files.items() if name.suffix.lower() in PICTURE_SUFFIXES}
 
     def find(self, name: str) -> Path | None:
@@ -33,7 +37,7 @@ class Source:
 
 
 def open_source(path: Path, unpacked: Path) -> Source:
-    """Archives are unpacked under `unpacked`, once."""
+    """List a set's files. Archives are unpacked under `unpacked`, once."""
     if not path.exists():
         raise UserError(f"{path} does not exist")
     root = path if path.is_dir() else path.parent

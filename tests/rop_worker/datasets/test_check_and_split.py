@@ -7,7 +7,7 @@ from PIL import Image
 
 from rop_clinical import Stage
 from rop_clinical.eye import SAME_VIEW_BITS
-from rop_worker.datasets.duplicates import find_copies, merge_copies, survey
+from rop_worker.datasets.duplicates import find_copies, fingerprint_rows, merge_copies
 from rop_worker.datasets.identity import identify, match_fingerprints
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.datasets.notes import Notes
@@ -23,7 +23,7 @@ def test_resized_and_squashed_copies_of_real_photographs_are_found_and_other_vie
     for n, size in ((0, (400, 400)), (2, (400, 300)), (3, (512, 512))):
         Image.open(rows[n].image).resize(size).save(tmp_path / f"{n}.jpg", quality=75)
         rows.append(Row(tmp_path / f"{n}.jpg", "copy"))
-    groups = [[rows.index(copy.row) for copy in copies] for copies in find_copies(survey(rows))]
+    groups = [[rows.index(copy.row) for copy in copies] for copies in find_copies(fingerprint_rows(rows))]
     assert groups == [[0, 4], [1], [2, 5], [3, 6]]
 
 
@@ -130,7 +130,7 @@ def test_a_mirrored_copy_is_a_leak_and_lends_no_mask(data, tmp_path, turn):
     lines = "0.png,a,no,a.png,\n1.jpg,b,yes,,b.png\n"
     (tmp_path / "manifest.csv").write_text(f"image,patient,held_out,disc,ridge\n{lines}")
     assert "Leak:" in data("check", tmp_path, status=1)
-    (row,) = merge_copies(find_copies(survey(read_manifest(tmp_path))), Notes())
+    (row,) = merge_copies(find_copies(fingerprint_rows(read_manifest(tmp_path))), Notes())
     assert (row.held_out, list(row.masks)) == (True, ["disc"])
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from rop_worker.datasets import archives, figshare
-from rop_worker.datasets.fetch import sole_use
+from rop_worker.datasets.fetch import locked
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.errors import UserError
 from tests.support.figshare import FARFUM, OSTRAVA, ROP_VL, Figshare, farfum_table, rar5_of, zip_of
@@ -106,7 +106,7 @@ def test_a_failed_fetch_leaves_no_set(fetch, host, tmp_path, spoil, fault):
 
 
 def test_two_fetches_do_not_share_a_folder(fetch, tmp_path):
-    with sole_use(tmp_path), pytest.raises(UserError, match="another"):
+    with locked(tmp_path), pytest.raises(UserError, match="another"):
         fetch("rop-vl")
 
 
