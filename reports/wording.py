@@ -234,10 +234,12 @@ def finding(image: ImageFindings) -> str:
     """What an image shows, in a few words."""
     if image.refusal:
         return f"Not graded ({image.refusal.label})"
+    only_aggressive = image.shows_aggressive and not image.stage.estimate
     found = {
         "aggressive ROP": image.shows_aggressive,
         "plus disease": image.plus.floor is Plus.PLUS,
-        f"stage {image.stage.floor.value} ROP" if image.stage.estimate else "ROP": image.shows_rop,
+        f"stage {image.stage.floor.value} ROP" if image.stage.estimate else "ROP": image.shows_rop
+        and not only_aggressive,
         "pre-plus": image.plus.floor is Plus.PRE_PLUS,
         "unlike normal": is_unlike_normal(image),
         in_sentence(scars(image)): bool(scars(image)),

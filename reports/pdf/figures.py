@@ -1,5 +1,6 @@
 """The flowables that draw: a photograph, the zone diagram and a plot over time."""
 
+import gc
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ class Photograph(Flowable):
             overlay(picture, self.findings, layers=self.layers).save(jpeg, "JPEG", quality=85, subsampling=0)
         jpeg.seek(0)
         canvas.drawImage(ImageReader(jpeg), 0, 0, self.width, self.height, preserveAspectRatio=True)
+        gc.collect(1)  # The reader refers to itself, and would keep the decoded pixels until the report ends.
 
 
 class ZoneDiagram(Flowable):

@@ -1,3 +1,4 @@
+import gc
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from PIL import Image
 from pypdf import PdfReader
+from reportlab.lib.utils import ImageReader
 
 from reports import Birth, EarlierReport, Paper, render, render_pdf, wording
 from reports.overlay import overlay
@@ -258,6 +260,18 @@ def test_long_values_stay_inside_the_margins(poppler):
     edges = re.findall(r'xMin="([-\d.]+)" yMin="[-\d.]+" xMax="([-\d.]+)"', poppler(report, "-bbox"))
     assert min(float(left) for left, _ in edges) > 37
     assert max(float(right) for _, right in edges) < 558.5
+
+
+def test_decoded_pixels_do_not_pile_up():
+    alive = []
+
+    def load(key):
+        alive.append(sum(isinstance(thing, ImageReader) for thing in gc.get_objects()))
+        return picture()
+
+    gc.collect()
+    render_pdf(report_of(healthy_eye(R, 4)), load)
+    assert max(alive) <= 1
 
 
 def test_pictures_are_held_one_at_a_time():
