@@ -20,14 +20,17 @@ class Kind(StrEnum):
 
 
 def derive_uid(*parts: object) -> UID:
+    """The UID that these parts always give."""
     return UID(f"2.25.{uuid.uuid5(_NAMESPACE, repr([str(part) for part in parts])).int}")
 
 
 def series_uid(report_id: str, revision: int, kind: Kind) -> UID:
+    """The series of one object of one revision."""
     return derive_uid("series", report_id, revision, kind)
 
 
 def instance_uid(report_id: str, revision: int, kind: Kind) -> UID:
+    """The SOP Instance UID of one object of one revision."""
     return derive_uid("instance", series_uid(report_id, revision, kind))
 
 

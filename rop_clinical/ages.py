@@ -19,6 +19,7 @@ class Age:
 
 
 def postmenstrual_age(gestational_age: Age, born: date, on: date) -> Age:
+    """The gestational age at birth, plus the days since."""
     if on < born:
         raise ValueError("the examination is dated before the birth")
     return Age(gestational_age.days + (on - born).days)

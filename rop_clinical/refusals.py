@@ -46,10 +46,6 @@ class Refusal(StrEnum):
         return self.outcome not in (Outcome.POOR_VIEW, Outcome.IRIS_VIEW)
 
     @property
-    def unseen(self) -> bool:
-        return self.outcome is Outcome.UNREAD
-
-    @property
     def label(self) -> str:
         """The reason in a word or two."""
         return _WORDS[self][0]

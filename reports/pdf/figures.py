@@ -49,7 +49,7 @@ class Photograph(Flowable):
         jpeg = BytesIO(picture.preview)
         if self.findings:
             jpeg = BytesIO()
-            overlay(picture, self.findings, layers=self.layers).save(jpeg, "JPEG", quality=85, subsampling=0)
+            overlay(picture, self.findings, layers=self.layers).save(jpeg, "JPEG", quality=85)
         jpeg.seek(0)
         canvas.drawImage(ImageReader(jpeg), 0, 0, self.width, self.height, preserveAspectRatio=True)
         gc.collect(1)  # The reader refers to itself, and would keep the decoded pixels until the report ends.

@@ -1,4 +1,4 @@
-"""What a site adds to every report: its name, logo, paper, advice and roster."""
+"""What a site adds to every report: its name, logo, paper, time zone, advice and roster."""
 
 import tomllib
 from dataclasses import dataclass
@@ -30,6 +30,7 @@ class Site:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
+        """Reads the logo and the advice. Raises UserError if either is faulty."""
         return cls(
             settings.site_name,
             Paper(settings.paper),
@@ -37,11 +38,12 @@ class Site:
             read_advice(settings.advice) if settings.advice else DEFAULT_ADVICE,
             settings.roster,
             settings.min_views,
-            getattr(settings, "time_zone", None),
+            settings.time_zone,
         )
 
 
 def read_logo(path: Path) -> bytes:
+    """The picture as a PNG of a size to print."""
     try:
         with Image.open(path, formats=("PNG", "JPEG")) as image:
             logo = ImageOps.exif_transpose(image).convert("RGBA")
@@ -80,6 +82,7 @@ class _AdviceFile(BaseModel):
 
 
 def read_advice(path: Path) -> AdviceTable:
+    """A site's advice from its TOML file."""
     try:
         file = _AdviceFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
         rows = (FollowUp(row.text, row.stage, _with_posterior(row.zone), row.plus) for row in file.follow_up)
