@@ -1,40 +1,59 @@
-"""python -m benchmarks.faults [--mode single|scaled] [--short] [--seed N] [--sabotage NAME]"""
+"""python -m benchmarks.faults [--mode single|scaled] [--short] [--exams N] [--seed N] [--sabotage NAME]"""
 
 import argparse
 import shutil
 import sys
 import tempfile
+import time
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.faults.launcher import SABOTAGES
-from benchmarks.faults.run import FULL, SHORT, run
+from benchmarks.faults.run import FULL, SHORT, run, run_undisturbed
 from benchmarks.faults.site import MODES
+
+_ANSWER_SECONDS = 10
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Send exams while things break. Exits with 1 if the promise breaks.")
     parser.add_argument("--mode", choices=MODES, help="by default, one after the other")
-    parser.add_argument("--short", action="store_true", help=f"{SHORT.exams} exams instead of {FULL.exams}")
+    parser.add_argument("--short", action="store_true", help="each fault once and briefly, with short leases")
+    parser.add_argument("--exams", type=int, help=f"instead of {FULL.exams}, or {SHORT.exams} with --short")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sabotage", choices=SABOTAGES, help="put a defect in the product, which the run should find")
     options = parser.parse_args()
     plan = SHORT if options.short else FULL
-    kept = True
+    plan = replace(plan, exams=max(options.exams or plan.exams, SHORT.exams * plan.rounds))  # One for each fault.
+
+    began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="rop-faults-"))
+    undisturbed = run_undisturbed(plan, options.seed, folder)
+    shutil.rmtree(folder)
+    print(f"undisturbed, in {time.monotonic() - began:.0f} s: {_counted(Counter(undisturbed.values()))}", flush=True)
+    passed = True
     for mode in [options.mode] if options.mode else MODES:
         folder = Path(tempfile.mkdtemp(prefix="rop-faults-"))
-        verdict = run(mode, plan, options.seed, folder, options.sabotage)
-        print(f"{mode}, seed {options.seed}: {plan.exams} exams in {verdict.seconds:.0f} s")
-        print("  faults:", ", ".join(f"{name} x{count}" for name, count in sorted(verdict.faults.items())))
+        verdict = run(mode, plan, options.seed, folder, undisturbed, options.sabotage)
+        old = plan.rounds * plan.backlog
+        print(f"{mode}, seed {options.seed}: {plan.exams} exams and {old} old studies in {verdict.seconds:.0f} s")
+        print(f"  {verdict.faults.total()} faults: {_counted(verdict.faults)}")
         print(f"  {verdict.images} images acknowledged, {verdict.revisions} revisions, {verdict.repeats} exact repeats")
-        print(f"  lost {len(verdict.lost)}, doubled {len(verdict.doubled)}, stuck {verdict.stuck}")
-        for line in (verdict.lost + verdict.doubled)[:10]:
+        print(f"  slowest answer to a C-STORE {verdict.slowest_answer:.1f} s, against {_ANSWER_SECONDS} s")
+        counts = len(verdict.lost), len(verdict.changed), len(verdict.doubled), verdict.stuck
+        print("  lost {}, another priority {}, doubled {}, stuck {}".format(*counts), flush=True)
+        for line in (verdict.lost + verdict.changed + verdict.doubled)[:10]:
             print(f"    {line}")
-        if verdict.kept:
+        if verdict.kept and verdict.slowest_answer < _ANSWER_SECONDS:
             shutil.rmtree(folder)
         else:
             print(f"  FAILED; the logs and data are in {folder}")
-        kept &= verdict.kept
-    return 0 if kept else 1
+            passed = False
+    return 0 if passed else 1
+
+
+def _counted(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} x{count}" for name, count in sorted(counts.items()))
 
 
 if __name__ == "__main__":

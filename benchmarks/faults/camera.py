@@ -3,62 +3,109 @@
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from io import BytesIO
 
 from pydicom import Dataset
+from pynetdicom import AE
+from pynetdicom.association import Association
+from pynetdicom.dimse_messages import C_STORE_RQ
+from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.dsutils import encode
 
-from dicom_node import Destination, Result, Timeouts, ophthalmic_photograph, store
+from benchmarks.faults.pacs import NO_DELAY
+from dicom_node import ophthalmic_photograph
 from tests.support.fake_grader import Shows, picture
 
-_TIMEOUTS = Timeouts(connect=5, association=15, response=40)
 _PATIENCE_SECONDS = 180
+_OUT_OF_RESOURCES = 0xA700
+LONG_AGO = datetime(2019, 3, 5, 9, 30)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Exam:
-    patient: str
+    study: str
     images: list[Dataset]
-    urgent: bool = False
-    acknowledged: set[str] = field(default_factory=set)
 
 
-def make_exam(number: int, rng: random.Random) -> Exam:
-    exam = Exam(f"INFANT-{number}", [], urgent=rng.random() < 0.2)
-    count = rng.randint(2, 4)
-    for index in range(count):
-        # The finding is on the last image, which is the one that may come late.
-        shows = Shows.STAGE_THREE if exam.urgent and index == count - 1 else Shows.NORMAL
-        image = ophthalmic_photograph(
-            picture(shows, rng.getrandbits(64)),
-            laterality="RL"[index % 2],
-            patient_id=exam.patient,
-            study_uid=f"2.25.{number + 1}",
-            sop_instance_uid=f"2.25.{number + 1}.{index + 1}",
-            acquired_at=datetime(2026, 2, 19, 9, 30),
-        )
-        exam.images.append(image)
-    return exam
+def make_exams(count: int, rng: random.Random, *, old: bool = False) -> list[Exam]:
+    """Exams of every priority. One in ten is an infant's second, whose priority may rest on the first."""
+    series = 2 if old else 1
+    day = LONG_AGO if old else datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
+    exams = []
+    for number in range(count):
+        study = f"2.25.{series}.{number + 1}"
+        finding = rng.choices([Shows.NORMAL, Shows.RIDGE, Shows.STAGE_THREE], [3, 1, 1])[0]
+        sides = rng.choices(["RL", "RLR", "RLRL", "RR"], [4, 3, 2, 1])[0]
+        images = [
+            ophthalmic_photograph(
+                # The finding is on the last image, which is the one that comes late or meets a fault.
+                picture(finding if index == len(sides) else Shows.NORMAL, rng.getrandbits(64)),
+                laterality=side,
+                patient_id=f"INFANT-{series}-{number - (number % 10 == 9)}",
+                patient_birth_date=(day - timedelta(weeks=7)).date(),
+                study_uid=study,
+                sop_instance_uid=f"{study}.{index}",
+                acquired_at=day - timedelta(weeks=number % 10 == 8),
+            )
+            for index, side in enumerate(sides, start=1)
+        ]
+        exams.append(Exam(study, images))
+    return exams
 
 
-def send(exam: Exam, images: Sequence[Dataset], ports: Sequence[int]) -> None:
-    """Send to the first listener, and to the next in turn whatever it did not acknowledge."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while images:
-        outcomes = store(Destination("ROP", "127.0.0.1", ports[0]), [*map(_encoded, images)], timeouts=_TIMEOUTS)
-        answered = list(zip(images, outcomes, strict=True))
-        exam.acknowledged |= {i.SOPInstanceUID for i, outcome in answered if outcome.result is Result.DELIVERED}
-        if refusals := [outcome.detail for outcome in outcomes if outcome.result is Result.REFUSED]:
-            raise RuntimeError(f"a good image was refused for good: {refusals[0]}")
-        if images := [image for image, outcome in answered if outcome.result is Result.RETRY]:
+class Camera:
+    """Any number of threads may send with it."""
+
+    def __init__(self, ports: Sequence[int]) -> None:
+        self._ports = list(ports)
+        self.acknowledged: list[tuple[float, Dataset]] = []  # With the time of each answer.
+        self.slowest_answer = 0.0
+
+    def send(self, images: Sequence[Dataset]) -> None:
+        """Send in one association, and in further ones whatever was not acknowledged."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while images := self._try(images):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"no listener has taken an image for {_PATIENCE_SECONDS} s")
-            ports = [*ports[1:], ports[0]]
             time.sleep(0.5)
 
+    def cut_off(self, image: Dataset) -> None:
+        """Send all but the end of an image, and abort."""
+        request, message = C_STORE(), C_STORE_RQ()
+        request.MessageID, request.Priority = 1, 0
+        request.AffectedSOPClassUID, request.AffectedSOPInstanceUID = image.SOPClassUID, image.SOPInstanceUID
+        request.DataSet = BytesIO(encode(image, is_implicit_vr=False, is_little_endian=True))
+        message.primitive_to_message(request)
+        while not (association := self._associate(image)).is_established:
+            time.sleep(0.5)
+        *fragments, _last = message.encode_msg(association.accepted_contexts[0].context_id, 4096)
+        for fragment in fragments:
+            association.dul.send_pdu(fragment)
+        association.abort()
 
-def _encoded(image: Dataset) -> bytes:
-    file = BytesIO()
-    image.save_as(file)
-    return file.getvalue()
+    def _associate(self, image: Dataset) -> Association:
+        entity = AE("CAMERA")
+        entity.acse_timeout, entity.dimse_timeout = 15, 60
+        entity.add_requested_context(image.SOPClassUID, image.file_meta.TransferSyntaxUID)
+        port = random.choice(self._ports)  # So one exam's images often go to two listeners.
+        return entity.associate("127.0.0.1", port, ae_title="ROP", evt_handlers=[NO_DELAY])
+
+    def _try(self, images: Sequence[Dataset]) -> list[Dataset]:
+        association = self._associate(images[0])
+        left = list(images)
+        with suppress(RuntimeError):  # pynetdicom's word for an association that has ended.
+            while left:
+                sent = time.monotonic()
+                status = association.send_c_store(left[0]).get("Status")
+                if status is not None:
+                    self.slowest_answer = max(self.slowest_answer, time.monotonic() - sent)
+                if status in (None, _OUT_OF_RESOURCES):
+                    break
+                if status != 0:
+                    raise ValueError(f"a good image was refused for good, with status {status:#06x}")
+                self.acknowledged.append((time.monotonic(), left.pop(0)))
+        association.release()
+        return left

@@ -8,17 +8,33 @@ from datetime import timedelta
 from io import BytesIO
 
 SABOTAGE, LEASE_SECONDS = "FAULTS_SABOTAGE", "FAULTS_LEASE_SECONDS"
+# Files in the data folder. The model does not load while the first exists, and no grading begins while the second does.
+BROKEN, PAUSED = "broken", "paused"
 
 
-def load_grader(_settings: object) -> object:
+def load_grader(settings) -> object:
     from tests.support.fake_grader import FakeGrader
 
     class Unhurried(FakeGrader):
         def grade(self, *arguments):
-            time.sleep(0.1)  # So that a kill often finds an image in hand.
+            time.sleep(0.03)  # So that a kill often finds an image in hand.
             return super().grade(*arguments)
 
-    return Unhurried()
+    return Unhurried(settings.data_dir / BROKEN)
+
+
+def _allow_pauses() -> None:
+    """So that the harness can reach a stored file before a worker does."""
+    from rop_worker.pipeline.grade.task import GradeTask
+
+    grade = GradeTask.__call__
+
+    def after_any_pause(task, *arguments, **options):
+        while (task.settings.data_dir / PAUSED).exists():
+            time.sleep(0.05)
+        return grade(task, *arguments, **options)
+
+    GradeTask.__call__ = after_any_pause
 
 
 def _set_lease(seconds: float) -> None:
@@ -63,10 +79,17 @@ def _new_uid_for_each_try() -> None:
     channels.store = lambda to, paths, **k: store(to, [renamed(path) for path in paths], **k)
 
 
+def _trust_the_spool() -> None:
+    from rop_worker.pipeline.grade import task
+
+    task.is_intact = lambda *_: True
+
+
 SABOTAGES: dict[str, Callable[[], None]] = {
     "early-success": _answer_before_storing,
     "give-up": _give_up_on_the_pacs,
     "new-uids": _new_uid_for_each_try,
+    "no-checksum": _trust_the_spool,
     "endless-lease": lambda: _set_lease(86_400),
 }
 
@@ -81,4 +104,5 @@ if __name__ == "__main__":
     from rop_worker.pipeline.grade import supervisor
 
     supervisor.load_grader = load_grader
+    _allow_pauses()
     main()

@@ -1,25 +1,37 @@
 """A PACS that can be made to fail, and that notes every object it ever takes, repeats included."""
 
 import hashlib
+import re
+import socket
 import threading
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from pynetdicom import AE, AllStoragePresentationContexts, VerificationPresentationContexts, evt
+from pynetdicom import AE, evt
 from pynetdicom.events import Event
+from pynetdicom.sop_class import ComprehensiveSRStorage, EncapsulatedPDFStorage, Verification
 
 from tests.support.tools import free_port
 
 Mood = Literal["well", "gone", "stalling", "refusing", "hanging up"]
 
 
+def _send_at_once(event: Event) -> None:
+    event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+NO_DELAY = (evt.EVT_CONN_OPEN, _send_at_once)
+
+
 @dataclass(frozen=True)
 class Held:
-    patient: str
+    study: str
+    restores: int  # Those before it arrived. A restored ledger counts revisions on from its backup.
     revision: int
     modality: str
+    uid: str
     digest: str
-    description: str
+    priority: str  # As its Series Description gives it.
     images: frozenset[str]  # The UIDs that an SR gives as its evidence.
 
 
@@ -28,11 +40,14 @@ class Pacs:
         self._port = free_port()
         self.url = f"dicom://PACS@127.0.0.1:{self._port}"
         self.held: list[Held] = []
+        self.restores = 0
         self.met_fault = threading.Event()  # An object has arrived since the mood last changed.
         self._mood: Mood = "gone"
         self._awake = threading.Event()
         self._entity = AE("PACS")
-        self._entity.supported_contexts = AllStoragePresentationContexts + VerificationPresentationContexts
+        self._entity.maximum_pdu_size = 0
+        for sop_class in (EncapsulatedPDFStorage, ComprehensiveSRStorage, Verification):
+            self._entity.add_supported_context(sop_class)
 
     def __enter__(self) -> Self:
         self.become("well")
@@ -48,11 +63,11 @@ class Pacs:
         if mood == "gone":
             self._entity.shutdown()
         elif earlier == "gone":
-            handlers = [(evt.EVT_C_STORE, self._store)]
+            handlers = [(evt.EVT_C_STORE, self._store), NO_DELAY]
             self._entity.start_server(("127.0.0.1", self._port), block=False, evt_handlers=handlers)
 
     def _store(self, event: Event) -> int:
-        mood = self._mood
+        mood, restores = self._mood, self.restores
         self.met_fault.set()
         if mood == "refusing":
             return 0xA700
@@ -64,9 +79,17 @@ class Pacs:
             for series in study.ReferencedSeriesSequence
             for image in series.ReferencedSOPSequence
         )
-        digest = hashlib.sha256(event.request.DataSet.getvalue()).hexdigest()
-        revision = (dataset.SeriesNumber - 9000) // 10
-        self.held.append(Held(dataset.PatientID, revision, dataset.Modality, digest, dataset.SeriesDescription, images))
+        held = Held(
+            study=dataset.StudyInstanceUID,
+            restores=restores,
+            revision=(dataset.SeriesNumber - 9000) // 10,
+            modality=dataset.Modality,
+            uid=dataset.SOPInstanceUID,
+            digest=hashlib.sha256(event.request.DataSet.getvalue()).hexdigest(),
+            priority=re.search("urgent|review|incomplete|routine", dataset.SeriesDescription.lower())[0],
+            images=images,
+        )
+        self.held.append(held)
         if mood == "hanging up":  # It has the object, and the sender cannot know.
             event.assoc.abort(block=True)
         return 0

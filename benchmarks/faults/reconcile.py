@@ -1,35 +1,63 @@
 """Compares what the camera heard with what the PACS holds. It takes nothing on the ledger's word."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from benchmarks.faults.camera import Exam
 from benchmarks.faults.pacs import Held
 
 
+def latest(held: Sequence[Held]) -> dict[str, dict[str, Held]]:
+    """The objects of each study's latest revision, by modality."""
+    revisions = defaultdict(dict)
+    for each in _first_arrivals(held):
+        revisions[each.study].setdefault((each.restores, each.revision), {})[each.modality] = each
+    # A restore may come between a revision's two objects.
+    for of_study in revisions.values():
+        restores, number = max(of_study)
+        for earlier in range(restores):
+            of_study[restores, number] = of_study.get((earlier, number), {}) | of_study[restores, number]
+    return {study: of_study[max(of_study)] for study, of_study in revisions.items()}
+
+
+def priorities(held: Sequence[Held]) -> dict[str, str]:
+    """Each study's final priority."""
+    return {study: "/".join({each.priority for each in last.values()}) for study, last in latest(held).items()}
+
+
 def lost(exams: Sequence[Exam], held: Sequence[Held]) -> list[str]:
-    """Each exam's latest revision must be there as PDF and SR, with every acknowledged image and the finding."""
-    faults = []
+    """Each exam's latest revision must be there as PDF and SR, with every image. All were acknowledged in the end."""
+    faults, reports = [], latest(held)
     for exam in exams:
-        own = [each for each in held if each.patient == exam.patient]
-        last = max((each.revision for each in own), default=0)
-        latest = {each.modality: each for each in own if each.revision == last}
-        if len({(each.revision, each.modality) for each in own}) != 2 * max(last, 1):
-            faults.append(f"{exam.patient}: the PACS lacks a PDF or an SR")
-        elif missing := exam.acknowledged - latest["SR"].images:
-            faults.append(f"{exam.patient}: revision {last} lacks {len(missing)} acknowledged images")
-        elif exam.urgent != ("urgent" in latest["SR"].description.lower()):
-            faults.append(f"{exam.patient}: revision {last} has the wrong priority")
+        last = reports.get(exam.study, {})
+        if len(last) != 2:
+            faults.append(f"{exam.study}: the PACS lacks a PDF or an SR")
+        elif missing := {image.SOPInstanceUID for image in exam.images} - last["SR"].images:
+            faults.append(f"{exam.study}: revision {last['SR'].revision} lacks {len(missing)} acknowledged images")
     return faults
 
 
+def changed(undisturbed: Mapping[str, str], held: Sequence[Held]) -> list[str]:
+    """The exams whose final priority is not that of the run without faults."""
+    final = priorities(held)
+    return [f"{study}: {got}, not {undisturbed[study]}" for study, got in final.items() if got != undisturbed[study]]
+
+
 def doubled(held: Sequence[Held]) -> list[str]:
-    """An object may arrive twice, but only with the same UID and bytes, so that a PACS keeps one."""
-    versions = defaultdict(set)
+    """An object may arrive twice, but only with the same UID and bytes, so that a PACS keeps one and loses none."""
+    contents, uids = defaultdict(set), defaultdict(set)
     for each in held:
-        versions[each.patient, each.revision, each.modality].add(each.digest)
-    return [
-        f"{patient}: {len(digests)} different {modality} objects for revision {revision}"
-        for (patient, revision, modality), digests in versions.items()
-        if len(digests) > 1
+        contents[each.study, each.uid].add(each.digest)
+    for each in _first_arrivals(held):
+        uids[each.study, each.restores, each.revision, each.modality].add(each.uid)
+    shared = [f"{study}: different objects share {uid}" for (study, uid), found in contents.items() if len(found) > 1]
+    return shared + [
+        f"{study}: {len(found)} different {modality} objects for revision {revision}"
+        for (study, _, revision, modality), found in uids.items()
+        if len(found) > 1
     ]
+
+
+def _first_arrivals(held: Sequence[Held]) -> list[Held]:
+    """What a PACS keeps."""
+    return list({each.uid: each for each in reversed(held)}.values())

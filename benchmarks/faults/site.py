@@ -1,19 +1,23 @@
 """The processes under test, on loopback, each restarted when it dies as a service manager would."""
 
+import shutil
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import psycopg
 from sqlalchemy import func, select
 
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Delivery, Exam, ExamState, Ledger, now, open_ledger
+from rop_worker.ledger import Delivery, Exam, ExamState, Image, Ledger, now, open_ledger
+from rop_worker.ledger.spool import Spool
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
-from tests.support.service import Service
+from tests.support.service import Service, rop
 
 MODES = ("single", "scaled")
 
@@ -25,6 +29,48 @@ class Site:
     postgres: Postgres | None
     redis: Redis | None
     ledger: Ledger
+    data_dir: Path
+    _restarts: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def services(self) -> list[Service]:
+        return list(dict.fromkeys(self.listeners + self.workers))
+
+    def restart_until(self, done: threading.Event) -> None:
+        while not done.wait(1):
+            with self._restarts:
+                for service in self.services:
+                    if service.process.poll() is not None:
+                        service.launch()
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        with self._restarts:
+            for service in self.services:
+                service.kill()
+            yield
+
+    def erase(self) -> None:
+        """Lose the data folder and the database."""
+        self.ledger.close()
+        shutil.rmtree(self.data_dir)
+        if self.postgres:
+            with psycopg.connect(self.postgres.url) as connection:
+                connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+
+    def rop(self, *arguments: object) -> None:
+        result = rop(*arguments, "--data-dir", self.data_dir, env=self.listeners[0].env)
+        if result.returncode:
+            raise RuntimeError(result.stderr)
+
+    def file_of(self, sop_instance_uid: str) -> Path:
+        with self.ledger.read() as session:
+            image = session.scalars(select(Image).where(Image.sop_instance_uid == sop_instance_uid)).one()
+            return Spool(self.data_dir).image(image.exam_id, image.digest)
+
+    def unreported(self) -> int:
+        with self.ledger.read() as session:
+            return session.scalar(select(func.count()).where(Exam.state != ExamState.REPORTED))
 
     def unfinished(self) -> int:
         """Exams that await a report, and objects that await delivery."""
@@ -35,7 +81,7 @@ class Site:
 
     def is_grading(self) -> bool:
         with self.ledger.read() as session:
-            return bool(session.scalar(select(func.count()).where(Exam.leased_until > now())))
+            return bool(session.scalar(select(func.count()).where(Image.leased_until > now())))
 
 
 @contextmanager
@@ -66,25 +112,9 @@ def running(
             stack.callback(each.kill)
         for each in services:
             each.wait_until_ready()
-        stack.enter_context(_restarting(services))
         looking = Settings(data_dir=folder / "data", database_url=postgres and postgres.url)
-        yield Site(receiving, working, postgres, redis, stack.enter_context(open_ledger(looking, upgrade=False)))
-
-
-@contextmanager
-def _restarting(services: Sequence[Service]) -> Iterator[None]:
-    done = threading.Event()
-
-    def restart() -> None:
-        while not done.wait(1):
-            for service in services:
-                if service.process.poll() is not None:
-                    service.launch()
-
-    thread = threading.Thread(target=restart)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+        ledger = stack.enter_context(open_ledger(looking, upgrade=False))
+        site, done = Site(receiving, working, postgres, redis, ledger, looking.data_dir), threading.Event()
+        stack.enter_context(ThreadPoolExecutor(1)).submit(site.restart_until, done)
+        stack.callback(done.set)
+        yield site

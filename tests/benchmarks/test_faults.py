@@ -1,40 +1,56 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.faults import reconcile
 from benchmarks.faults.camera import Exam
 from benchmarks.faults.pacs import Held
-from benchmarks.faults.run import SHORT, run
+from benchmarks.faults.run import SHORT, run, run_undisturbed
 from benchmarks.faults.site import MODES
 
-EXAM = Exam("A", [], urgent=True, acknowledged={"1", "2"})
-SR = Held("A", 1, "SR", "bytes", "ROP URGENT, revision 1", frozenset({"1", "2"}))
-PDF = replace(SR, modality="DOC", images=frozenset())
+EXAM = Exam("A", [SimpleNamespace(SOPInstanceUID=uid) for uid in "12"])
+
+
+def revision(number=1, priority="urgent", restores=0, images="12"):
+    name = f"{restores}.{number}"
+    sr = Held("A", restores, number, "SR", f"{name}.1", "bytes", priority, frozenset(images))
+    return [replace(sr, modality="DOC", uid=f"{name}.2", images=frozenset()), sr]
+
+
+PDF, SR = revision()
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    return run_undisturbed(SHORT, 1, tmp_path_factory.mktemp("undisturbed"))
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_nothing_is_lost_doubled_or_stuck(mode, tmp_path):
-    verdict = run(mode, SHORT, 1, tmp_path)
-    assert (verdict.lost, verdict.doubled, verdict.stuck) == ([], [], 0)
+def test_nothing_is_lost_changed_doubled_or_stuck(mode, tmp_path, undisturbed):
+    assert set(undisturbed.values()) == {"urgent", "review", "incomplete", "routine"}
+    verdict = run(mode, SHORT, 1, tmp_path, undisturbed)
+    assert (verdict.lost, verdict.changed, verdict.doubled, verdict.stuck) == ([], [], [], 0)
     assert verdict.revisions >= SHORT.exams
 
 
-@pytest.mark.parametrize(
-    "held",
-    [
-        [],
-        [SR],
-        [PDF, replace(SR, images=frozenset({"1"}))],
-        [PDF, replace(SR, description="ROP ROUTINE, revision 1")],
-        [replace(PDF, revision=2), replace(SR, revision=2)],
-    ],
-)
+@pytest.mark.parametrize("held", [[], [SR], revision(images="1"), [PDF, SR, revision(2)[0]]])
 def test_each_kind_of_loss_is_found(held):
     assert reconcile.lost([EXAM], [PDF, SR]) == []
     assert len(reconcile.lost([EXAM], held)) == 1
 
 
+def test_the_priority_that_counts_is_that_of_the_latest_revision_that_a_pacs_keeps():
+    def changed(*revisions):
+        return reconcile.changed({"A": "urgent"}, [each for objects in revisions for each in objects])
+
+    assert changed(revision(2), revision(1, "incomplete")) == []
+    assert changed(revision(1), revision(2, "review")) == ["A: review, not urgent"]
+    assert changed(revision(2, "routine"), revision(1, restores=1)) == []
+    assert changed(revision(1, "routine"), [replace(each, restores=1) for each in revision(1)]) != []
+
+
 def test_only_a_repeat_that_differs_is_a_double():
-    assert reconcile.doubled([PDF, SR, SR]) == []
-    assert len(reconcile.doubled([PDF, SR, replace(SR, digest="other")])) == 1
+    assert reconcile.doubled([PDF, SR, SR, replace(SR, restores=1), *revision(restores=1)]) == []
+    assert len(reconcile.doubled([PDF, SR, replace(SR, digest="other", restores=1)])) == 1
+    assert len(reconcile.doubled([PDF, SR, replace(SR, uid="other")])) == 1
