@@ -8,6 +8,7 @@ import errno
 import os
 import re
 import struct
+import warnings
 import zipfile
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterable, Iterator
@@ -79,6 +80,8 @@ _SIDE_IN_NAME = re.compile(
 _RE_OR_LE = re.compile(
     r"(?i:(?:^|\d[_-]?)([rl]e)(?=[_-]?\d|$))|[_-]([RL]E)(?=[_\d]|-\d|$)|^([RL]E)_(?i:temp|nas|sup|inf|post|cent|disc)"
 )
+
+warnings.filterwarnings("ignore", module=r"PIL\.")  # What matters about a picture is raised, and the rest is noise.
 
 
 def find_files(paths: Iterable[Path], passed_over: Callable[[Path], None] = lambda _: None) -> list[Path]:

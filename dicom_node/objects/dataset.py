@@ -61,7 +61,7 @@ def read_dataset(source: Source) -> Dataset:
     return decoded(parse(source))
 
 
-def parse(source: Source, *, pixels: bool = False) -> Dataset:
+def parse(source: Source) -> Dataset:
     """The object without its pixels. Number of Frames is raised to the number of frames that are present.
 
     Several times quicker than `read_dataset`, as attributes stay raw until they are asked for. Ask with `attribute`,
