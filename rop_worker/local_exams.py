@@ -26,6 +26,8 @@ from rop_worker.records.documents import build_document
 from rop_worker.records.grouping import ExamKey, group_into_exams, precedence_of, sharing_a_study
 from rop_worker.records.infants import NOT_COMPARED, InfantIdentity, details_of, identity_flags
 
+_NO_IMAGES = (*DOCUMENT_CLASSES, MediaStorageDirectoryStorage)
+
 
 @dataclass(frozen=True)
 class LocalFile:
@@ -204,15 +206,17 @@ def _is_photograph(path: Path) -> bool:
 
 def _header(path: Path) -> Header | None:
     try:
-        return None if is_photograph(path) else read_header(path)
+        header = None if is_photograph(path) else read_header(path)
     except (DicomError, OSError):
         return None
+    is_cut_off = header and not (header.study_uid or header.rows or header.sop_class_uid in _NO_IMAGES)
+    return None if is_cut_off else header  # What is left of its header could put it in the wrong exam.
 
 
 def _may_show_an_eye(path: Path, header: Header) -> bool:
     """Raw Data and private classes may wrap photographs, so they stay, to be listed as not graded."""
     if header.kind is Kind.NOT_AN_IMAGE:
-        return header.sop_class_uid not in (*DOCUMENT_CLASSES, MediaStorageDirectoryStorage)
+        return header.sop_class_uid not in _NO_IMAGES
     return not is_own_object(read_dataset(path))
 
 
