@@ -5,6 +5,14 @@ from rop_clinical.ages import Age, postmenstrual_age
 from rop_clinical.etrop import etrop_grade, etrop_type
 from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, eye_name, reading_order
 from rop_clinical.findings import AfterLaser, Box, Circle, ImageFindings, Point, Vascular
+from rop_clinical.follow_up import (
+    Treatment,
+    TreatmentKind,
+    after_treatment_due,
+    follow_up_until,
+    next_exam_date,
+    reading_warnings,
+)
 from rop_clinical.grades import (
     Basis,
     Etrop,
@@ -21,7 +29,9 @@ from rop_clinical.grades import (
     rank,
     worst,
 )
+from rop_clinical.guidelines import Guideline, first_exam_due
 from rop_clinical.history import EyeGrades, Visit, Worsening, with_history, worsening
+from rop_clinical.reading import Decision, EyeReading, Reading, suggested_reading
 from rop_clinical.refusals import Outcome, Refusal
 from rop_clinical.severity import image_severity, is_clear, is_unlike_normal, severity_of
 from rop_clinical.summary import read_grade, read_visit, summarise
@@ -50,39 +60,49 @@ __all__ = [
     "Box",
     "Cause",
     "Circle",
+    "Decision",
     "Etrop",
     "ExamResult",
     "EyeGrades",
+    "EyeReading",
     "EyeResult",
     "FollowUp",
     "Gap",
     "Grade",
+    "Guideline",
     "ImageFindings",
     "Laterality",
     "Outcome",
     "Plus",
     "Point",
     "Priority",
+    "Reading",
     "Reason",
     "Refusal",
     "Severity",
     "Sign",
     "Stage",
+    "Treatment",
+    "TreatmentKind",
     "Vascular",
     "Visit",
     "Worsening",
     "Zone",
     "advise",
+    "after_treatment_due",
     "assess_exam",
     "assess_eye",
     "at_least",
     "etrop_grade",
     "etrop_type",
     "eye_name",
+    "first_exam_due",
+    "follow_up_until",
     "image_severity",
     "is_clear",
     "is_unlike_normal",
     "may_have_more_views",
+    "next_exam_date",
     "not_assessed",
     "not_assessed_notice",
     "postmenstrual_age",
@@ -90,8 +110,10 @@ __all__ = [
     "read_grade",
     "read_visit",
     "reading_order",
+    "reading_warnings",
     "severity_of",
     "side_flags",
+    "suggested_reading",
     "summarise",
     "with_history",
     "worsening",

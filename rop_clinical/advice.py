@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from rop_clinical.eye import EyeResult, Gap
 from rop_clinical.grades import Laterality, Plus, Priority, Stage, Zone
+from rop_clinical.guidelines import Guideline
 from rop_clinical.refusals import Refusal
 from rop_clinical.triage import ADVICE, GUIDELINE, Cause, ExamResult, Reason
 
@@ -31,6 +32,7 @@ class FollowUp:
     stage: frozenset[Stage] = frozenset(Stage)
     zone: frozenset[Zone] = frozenset(Zone)
     plus: frozenset[Plus] = frozenset(Plus)
+    days: int | None = None  # The same interval as a number, for the next date.
 
     def may_fit(self, eye: EyeResult) -> bool:
         return all(
@@ -43,6 +45,7 @@ class AdviceTable:
     guideline: str
     by_priority: Mapping[Priority, str]
     follow_up: tuple[FollowUp, ...] = ()  # The soonest first.
+    preset: Guideline | None = None  # The published schedule that the site chose.
 
     def __post_init__(self) -> None:
         if missing := [priority.value for priority in Priority if not self.by_priority.get(priority, "").strip()]:
