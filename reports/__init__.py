@@ -1,5 +1,6 @@
 """The report document, and its views: PDF, DICOM objects, JSON and text."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from reports.document import (
@@ -12,6 +13,7 @@ from reports.document import (
     Pictures,
     ReportDocument,
     SourceImage,
+    Status,
     Study,
     Subject,
 )
@@ -31,6 +33,7 @@ __all__ = [
     "Rendered",
     "ReportDocument",
     "SourceImage",
+    "Status",
     "Study",
     "Subject",
     "instance_uid",
@@ -64,18 +67,24 @@ def render_pdf(document: ReportDocument, pictures: Pictures) -> bytes:
     return write_pdf(document, pictures)
 
 
-def render(document: ReportDocument, pictures: Pictures, *, key_image: bool = False) -> Rendered:
-    """The PDF, and the DICOM objects to file in the source study: the PDF, the SR and, if asked, the key image."""
+def render(
+    document: ReportDocument, pictures: Pictures, kinds: Collection[Kind] = (), *, key_image: bool = False
+) -> Rendered:
+    """The PDF, and the DICOM objects to file in the source study: the PDF, the SR, and any other of `kinds`."""
     from reports.dicom.encapsulated_pdf import encapsulate
     from reports.dicom.filing import encode
     from reports.dicom.key_image import secondary_capture
+    from reports.dicom.rejection import rejection_note
     from reports.dicom.sr import structured_report
 
     pdf = render_pdf(document, pictures)
     if document.study is None:
         return Rendered(pdf, ())
     datasets = {Kind.PDF: encapsulate(document, pdf), Kind.SR: structured_report(document)}
-    if key_image:
+    if key_image or Kind.KEY in kinds:
         datasets[Kind.KEY] = secondary_capture(document, pictures)
+    note = rejection_note(document) if Kind.REJECTION in kinds else None
+    if note:
+        datasets[Kind.REJECTION] = note
     objects = (DicomObject(kind, ds.SOPClassUID, ds.SOPInstanceUID, encode(ds)) for kind, ds in datasets.items())
     return Rendered(pdf, tuple(objects))

@@ -18,11 +18,11 @@ class Course:
     @classmethod
     def of(cls, document: ReportDocument) -> Self:
         """The document's exam among the others in its history."""
-        when = document.taken or document.created.replace(tzinfo=None)
+        today = document.visit
         return cls(
-            earlier=tuple(exam for exam in document.history if exam.visit.when <= when),
-            today=Visit.of(document.exam, when, document.model_version),
-            later=tuple(exam for exam in document.history if exam.visit.when > when),
+            earlier=tuple(exam for exam in document.history if exam.visit.when <= today.when),
+            today=today,
+            later=tuple(exam for exam in document.history if exam.visit.when > today.when),
         )
 
     @property
@@ -70,7 +70,7 @@ class Course:
 
     def _caveat(self, since: Visit, visit: Visit) -> str:
         caveats = {
-            "graded by another model version": since.model_version != visit.model_version,
+            "graded by another model version": since.model_version != visit.model_version and not since.signed,
             "check that both exams are of this infant": any(
                 exam.doubt and exam.visit in (since, visit) for exam in (*self.earlier, *self.later)
             ),
@@ -81,7 +81,9 @@ class Course:
 def notices(document: ReportDocument) -> list[tuple[str, str]]:
     """What stands under the banner, each with its label."""
     course = Course.of(document)
-    found = [("WORSE", line) for line in course.worse]
+    found = [("UNREAD", line) for line in [wording.unread(document)] if line]
+    found += [("WORSE", line) for line in course.worse]
+    found += [("TREATED", line) for line in [wording.treatment(document)] if line]
     found += [("LATER", line) for line in course.overtaken]
     found += [("LASER", line) for line in course.treated_before]
     found += [("FLAG", flag) for flag in document.flags]

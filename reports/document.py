@@ -1,7 +1,7 @@
 """The report document: one stored value that holds all that any output shows."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time
 from enum import StrEnum
 from functools import cache
@@ -9,12 +9,31 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from rop_clinical import Age, ExamResult, ImageFindings, Laterality, Visit, postmenstrual_age
+from reports.identity import Kind
+from rop_clinical import (
+    Age,
+    ExamResult,
+    ImageFindings,
+    Laterality,
+    Priority,
+    Reading,
+    Treatment,
+    Visit,
+    postmenstrual_age,
+    rank,
+)
 
 
 class Paper(StrEnum):
     A4 = "a4"
     LETTER = "letter"
+
+
+class Status(StrEnum):
+    PRELIMINARY = "preliminary"
+    FINAL = "final"
+    CORRECTED = "corrected"
+    WITHDRAWN = "withdrawn"
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,7 @@ class ImageReference:
     sop_class_uid: str
     sop_instance_uid: str
     frame: int | None = None  # Counted from 1, and given only for a multi-frame object.
+    study_uid: str = ""  # Empty for the study that the report is filed in.
 
 
 @dataclass(frozen=True)
@@ -50,10 +70,11 @@ class SourceImage:
 
 @dataclass(frozen=True)
 class EarlierReport:
-    """An earlier revision, in the same study."""
+    """An earlier revision."""
 
     id: str
     revision: int
+    study_uid: str = ""  # Empty for the study that this report is filed in.
 
 
 @dataclass(frozen=True)
@@ -90,6 +111,8 @@ class Study:
     date: str = ""
     time: str = ""
     utc_offset: str = ""
+    placer_order: str = ""
+    filler_order: str = ""
 
 
 @dataclass(frozen=True)
@@ -113,7 +136,7 @@ class ReportDocument:
     created_zone: str = ""  # That zone's name, which JSON's dates cannot hold.
     software_version: str
     model_version: str
-    exam: ExamResult
+    exam: ExamResult  # The model's result, which a reading never changes.
     taken: datetime | None = None  # By the camera's clock, as `Visit.when`.
     subject: Subject = Subject()
     study: Study | None = None  # None gives a PDF but no DICOM objects.
@@ -124,6 +147,14 @@ class ReportDocument:
     historical: bool = False  # An old study, which calls for no action now.
     replaces: EarlierReport | None = None
     withdrawal: str | None = None  # Why `replaces` no longer stands. Such a report shows nothing of `exam`.
+    withdraws: tuple[tuple[EarlierReport, tuple[Kind, ...]], ...] = ()  # The objects for a rejection note.
+    reading: Reading | None = None
+    reading_is_current: bool = True  # False once images have come after the signing.
+    unread_priority: Priority | None = None  # What the model makes of those images. None if they are not told apart.
+    corrects_reading: bool = False
+    treatments: tuple[Treatment, ...] = ()  # Up to the day of the exam, oldest first.
+    follow_up_until: date | None = None  # After an injection.
+    next_exam: date | None = None
     site_name: str = ""
     logo: str | None = None  # A PNG in base 64.
     paper: Paper = Paper.A4
@@ -137,6 +168,47 @@ class ReportDocument:
     @property
     def withdrawn(self) -> bool:
         return self.withdrawal is not None
+
+    @property
+    def signed(self) -> Reading | None:
+        """The reading, if it covers all the images."""
+        return self.reading if self.reading_is_current and not self.withdrawn else None
+
+    @property
+    def status(self) -> Status:
+        if self.withdrawn:
+            return Status.WITHDRAWN
+        if self.signed is None:
+            return Status.PRELIMINARY
+        return Status.CORRECTED if self.corrects_reading else Status.FINAL
+
+    @property
+    def priority(self) -> Priority:
+        """The reader's, or else the model's. Treatment, and images that the reader has not seen, can raise it."""
+        if self.reading is None:
+            return self.exam.priority
+        treated = Priority.REVIEW if self.treatments else Priority.ROUTINE
+        return max(self.reading.priority, treated, self._unread_priority, key=rank)
+
+    @property
+    def outranks_reading(self) -> bool:
+        """Whether images that came after the signing are more pressing than the reading."""
+        return self.reading is not None and rank(self._unread_priority) > rank(self.reading.priority)
+
+    @property
+    def _unread_priority(self) -> Priority:
+        return Priority.ROUTINE if self.reading_is_current else self.unread_priority or self.exam.priority
+
+    @property
+    def visit(self) -> Visit:
+        """The exam as it is compared over time: by the reader's grades, once there are any."""
+        model = Visit.of(self.exam, self.taken or self.created.replace(tzinfo=None), self.model_version)
+        if self.reading is None:
+            return model
+        visit = model.as_read(self.reading)
+        if rank(self._unread_priority) >= rank(Priority.REVIEW):
+            visit = visit.or_worse(model)
+        return replace(visit, priority=self.priority)
 
     @property
     def born(self) -> date | None:
@@ -161,7 +233,7 @@ class ReportDocument:
         """This exam, for the history of another. None if it is withdrawn or undated."""
         if self.withdrawn or self.taken is None:
             return None
-        return OtherExam(Visit.of(self.exam, self.taken, self.model_version), self.key_images(), doubt)
+        return OtherExam(self.visit, self.key_images(), doubt)
 
     def to_json(self) -> dict[str, Any]:
         """As plain JSON values, to store."""

@@ -17,6 +17,7 @@ class Kind(StrEnum):
     PDF = "pdf"
     SR = "sr"
     KEY = "key"
+    REJECTION = "rejection"  # An IOCM rejection note.
 
 
 def derive_uid(*parts: object) -> UID:

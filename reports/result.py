@@ -1,18 +1,33 @@
 """Page one as plain JSON values."""
 
+from dataclasses import asdict
 from typing import Any
 
+from reports import wording
 from reports.course import Course
 from reports.document import ReportDocument
-from rop_clinical import summarise
+from rop_clinical import EyeReading, Reading, summarise
 
 
 def result_of(document: ReportDocument) -> dict[str, Any]:
     """The result in format 1, to which keys are only ever added."""
     if document.withdrawn:
-        return {"withdrawn": document.withdrawal, "flags": list(document.flags)}
+        return {"withdrawn": document.withdrawal, "flags": list(document.flags), "status": document.status.value}
     gestation, age, course = document.birth.gestational_age, document.postmenstrual_age, Course.of(document)
-    return summarise(document.exam) | {
+    model = summarise(document.exam)
+    return model | {
+        "priority": document.priority.value,
+        "advice": wording.advice(document),
+        "reasons": wording.grounds(document) if document.reading else model["reasons"],
+        "by_model": {key: model[key] for key in ("priority", "advice", "reasons")},
+        "status": document.status.value,
+        "reading": document.reading and _reading(document.reading, is_current=document.reading_is_current),
+        "next_exam": document.next_exam and document.next_exam.isoformat(),
+        "treatments": [
+            {"kind": given.kind.value, "side": given.side.value, "on": given.on.isoformat()}
+            for given in document.treatments
+        ],
+        "follow_up_until": document.follow_up_until and document.follow_up_until.isoformat(),
         "flags": list(document.flags),
         "historical": document.historical,
         "gestational_age_days": gestation and gestation.days,
@@ -22,3 +37,23 @@ def result_of(document: ReportDocument) -> dict[str, Any]:
         "later_exams": course.overtaken,
         "earlier_laser": course.treated_before,
     }
+
+
+def _reading(reading: Reading, *, is_current: bool) -> dict[str, Any]:
+    return {
+        "eyes": {side.value: _eye(eye) for side, eye in reading.eyes.items()},
+        "priority": reading.priority.value,
+        "decision": reading.decision.value,
+        "next_exam": reading.next_exam and reading.next_exam.isoformat(),
+        "comment": reading.comment,
+        "reader": reading.reader,
+        "signed_at": reading.signed_at.isoformat(),
+        "accepted_suggestion": reading.accepted_suggestion,
+        "covers_all_images": is_current,
+    }
+
+
+def _eye(eye: EyeReading) -> dict[str, Any]:
+    grades = {"stage": eye.stage, "zone": eye.zone, "plus": eye.plus, "etrop": eye.etrop, "severity": eye.severity}
+    values = {name: None if grade is None else grade.value for name, grade in grades.items()}
+    return asdict(eye) | values | {"clock_hours": sorted(eye.clock_hours)}

@@ -11,9 +11,10 @@ from rop_clinical import EyeResult, Grade, ImageFindings, image_severity, not_as
 def as_text(document: ReportDocument) -> list[str]:
     """Page one and each image's result. The lines hold other people's text, and are not escaped."""
     exam = document.exam
-    notes = [reason.text for reason in exam.reasons]
+    notes = wording.grounds(document) if document.reading else [reason.text for reason in exam.reasons]
     notes += [f"{label.capitalize()}: {notice}" for label, notice in notices(document)]
-    lines = [f"{wording.status(document)}: {exam.advice}", *(f"  - {note}" for note in notes)]
+    notes += filter(None, [wording.signature(document), wording.next_exam(document)])
+    lines = [f"{wording.status(document)}: {wording.advice(document)}", *(f"  - {note}" for note in notes)]
     for eye in exam.eyes:
         lines.append(f"{eye.name}: {_eye(eye)}")
         lines += [f"  {image.source}: {_image(image)}" for image in eye.images]

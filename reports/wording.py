@@ -6,25 +6,33 @@ from enum import Enum
 from itertools import groupby
 from typing import Any
 
-from reports.document import ReportDocument
+from reports.document import ReportDocument, Status
 from rop_clinical import (
+    ADVICE,
+    DEVICE_NOTICE,
+    PRELIMINARY_NOTICE,
     AfterLaser,
     Basis,
     Box,
+    Decision,
     Etrop,
     ExamResult,
     EyeGrades,
+    EyeReading,
     EyeResult,
     Gap,
     Grade,
     ImageFindings,
+    Laterality,
     Outcome,
     Plus,
+    Reading,
     Severity,
     Sign,
     Stage,
     Vascular,
     Zone,
+    eye_name,
     is_clear,
     is_unlike_normal,
     may_have_more_views,
@@ -51,7 +59,14 @@ _NAMES: dict[type[Enum], dict[Any, str]] = {
         Etrop.REFER: "bedside referral",
         Etrop.TYPE_1: "type 1",
     },
+    Decision: {
+        Decision.RE_IMAGE: "image again",
+        Decision.BEDSIDE: "examine at the bedside",
+        Decision.TREAT: "treat",
+        Decision.STOP: "stop screening",
+    },
     Basis: {
+        Basis.SIGNED: "signed by the reader",
         Basis.EXPERT_LABELLED: "learnt from expert labels",
         Basis.MODEL_LABELLED: "learnt from model-made labels",
         Basis.MEASURED: "measured in the image",
@@ -159,12 +174,13 @@ def basis(grade: Grade[Any]) -> str:
     return name_of(grade.basis) if grade.assessed else ""
 
 
-def extent(result: EyeResult | ImageFindings) -> str:
+def extent(result: EyeResult | ImageFindings | EyeReading) -> str:
     """The clock hours of the ridge, if any."""
     if not result.clock_hours:
         return ""
     hours = f"{count(len(result.clock_hours), 'clock hour')} ({_ranges(sorted(result.clock_hours), ', ')})"
-    return f"Extent: about {hours}; disc not in view" if result.clock_hours_approximate else f"Extent: {hours}"
+    approximate = not isinstance(result, EyeReading) and result.clock_hours_approximate
+    return f"Extent: about {hours}; disc not in view" if approximate else f"Extent: {hours}"
 
 
 def grades_in_brief(eye: EyeGrades) -> str:
@@ -296,12 +312,103 @@ def status(document: ReportDocument) -> str:
     """The word by which a list of reports is scanned."""
     if document.withdrawn:
         return "WITHDRAWN"
-    return f"HISTORICAL ({document.exam.priority})" if document.historical else document.exam.priority.upper()
+    return f"HISTORICAL ({document.priority})" if document.historical else document.priority.upper()
 
 
 def title(document: ReportDocument) -> str:
     """With the status and the revision."""
-    return f"{TITLE}: {status(document)}, revision {document.revision}"
+    return f"{TITLE}: {revision(document)}"
+
+
+def revision(document: ReportDocument) -> str:
+    """Such as "URGENT, revision 1" or "REVIEW, final, revision 2"."""
+    signed = f", {document.status}" if document.signed else ""
+    return f"{status(document)}{signed}, revision {document.revision}"
+
+
+def advice(document: ReportDocument) -> str:
+    """What to do: the reader's decision, unless there is none or later images are more pressing."""
+    if document.reading and not document.outranks_reading:
+        return decision(document.reading)
+    if document.historical or document.priority is document.exam.priority:
+        return document.exam.advice
+    return ADVICE[document.priority]
+
+
+def grounds(document: ReportDocument) -> list[str]:
+    """The lines that explain the document's priority: the reader's, then the model's unless it is signed."""
+    model = [line for line in (*reasons(document.exam), not_graded(document.exam)) if line]
+    if document.reading is None:
+        return model
+    read = [f"{eye_name(side)}: {in_sentence(eye_as_read(document.reading.eyes[side]))}" for side in Laterality]
+    if document.signed:
+        return read
+    shown = model if document.outranks_reading else []
+    return [*(f"Reader: {in_sentence(line)}" for line in read), *(f"Model: {in_sentence(line)}" for line in shown)]
+
+
+def decision(reading: Reading) -> str:
+    """Such as "Decision: treat"."""
+    return f"Decision: {in_sentence(name_of(reading.decision))}"
+
+
+def eye_as_read(eye: EyeReading) -> str:
+    """The reader's grades on one line."""
+    if not eye.assessable:
+        return "Not assessable"
+    words = [
+        "aggressive ROP" if eye.aggressive else "",
+        "" if eye.stage is None or (eye.aggressive and not eye.stage) else name_of(eye.stage),
+        "incomplete vascularisation" if eye.incomplete_vascularisation else "",
+        *(name_of(grade) for grade in (eye.zone, eye.plus) if grade),
+        "regression" if eye.regression else "",
+        "reactivation" if eye.reactivation else "",
+    ]
+    return sentence(", ".join(in_sentence(word) for word in words if word))
+
+
+def signature(document: ReportDocument) -> str:
+    """Who signed and when, if anyone has."""
+    if document.reading is None:
+        return ""
+    signed_at = document.reading.signed_at
+    zone = document.created_zone if signed_at.utcoffset() == document.created.utcoffset() else f"UTC{signed_at:%z}"
+    return f"Signed by {one_line(document.reading.reader)}, {signed_at:%Y-%m-%d %H:%M} {zone}".rstrip()
+
+
+def standing(document: ReportDocument) -> str:
+    """How far the report can be relied on. Every view prints it."""
+    return f"Signed by an ophthalmologist. {DEVICE_NOTICE}" if document.signed else PRELIMINARY_NOTICE
+
+
+def unread(document: ReportDocument) -> str:
+    """A warning, if images came after the signing."""
+    if document.reading is None or document.reading_is_current:
+        return ""
+    warning = "Images came after the signing. The reading does not cover them, and the exam must be read again."
+    if not document.outranks_reading:
+        return warning
+    source = "those images" if document.unread_priority else "all the images, even those that the reader saw"
+    return f"{warning} The reader's priority was {document.reading.priority}; this one is the model's, from {source}."
+
+
+def treatment(document: ReportDocument) -> str:
+    """The recorded treatments, and how long follow-up must run after an injection."""
+    sentences = [f"{eye_name(given.side)}: {given.text}." for given in document.treatments]
+    if document.follow_up_until:
+        known = document.born and document.birth.gestational_age
+        age = "65 weeks' postmenstrual age" + ("" if known else ", at its latest, since birth data are missing")
+        sentences.append(f"After an injection, follow up until at least {document.follow_up_until} ({age}).")
+    return " ".join(sentences)
+
+
+def next_exam(document: ReportDocument) -> str:
+    """The date, and whether a reader has set it."""
+    if document.next_exam is None:
+        return ""
+    is_readers = document.reading and document.reading.next_exam == document.next_exam
+    provisional = "" if is_readers or document.signed else ", until a reader sets the date"
+    return f"Next examination: {document.next_exam}{provisional}"
 
 
 def replacement(document: ReportDocument) -> str:
@@ -309,6 +416,8 @@ def replacement(document: ReportDocument) -> str:
     if document.replaces is None:
         return ""
     name = f"revision {document.replaces.revision}"
+    if document.status is Status.CORRECTED:
+        return f"This report corrects the signed reading, and replaces {name}"
     return f"Do not act on {name}: it is withdrawn" if document.withdrawn else f"This report replaces {name}"
 
 

@@ -37,6 +37,7 @@ from rop_clinical.severity import image_severity, is_clear, is_unlike_normal, se
 from rop_clinical.summary import read_grade, read_visit, summarise
 from rop_clinical.triage import (
     ADVICE,
+    DEVICE_NOTICE,
     NOT_ASSESSED_NOTICE,
     PRELIMINARY_NOTICE,
     Cause,
@@ -44,6 +45,7 @@ from rop_clinical.triage import (
     Reason,
     assess_exam,
     not_assessed_notice,
+    priority_of_some,
     side_flags,
 )
 
@@ -51,6 +53,7 @@ __all__ = [
     "ADVICE",
     "DEFAULT_ADVICE",
     "DEFAULT_MIN_VIEWS",
+    "DEVICE_NOTICE",
     "NOT_ASSESSED_NOTICE",
     "PRELIMINARY_NOTICE",
     "AdviceTable",
@@ -106,6 +109,7 @@ __all__ = [
     "not_assessed",
     "not_assessed_notice",
     "postmenstrual_age",
+    "priority_of_some",
     "rank",
     "read_grade",
     "read_visit",

@@ -33,6 +33,11 @@ class Treatment:
     side: Laterality
     on: date
 
+    @property
+    def text(self) -> str:
+        """Without the eye."""
+        return f"treated by {self.kind} on {self.on}"
+
 
 def after_treatment_due(treatment: Treatment) -> date:
     """The last day for the first check: three days after an injection, otherwise a week."""

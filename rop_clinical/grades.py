@@ -65,6 +65,7 @@ class Priority(StrEnum):
 class Basis(StrEnum):
     """What a grade rests on, from the firmest ground to none."""
 
+    SIGNED = "signed"  # By an ophthalmologist.
     EXPERT_LABELLED = "expert-labelled"
     MEASURED = "measured"
     MODEL_LABELLED = "model-labelled"

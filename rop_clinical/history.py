@@ -1,12 +1,27 @@
 """An exam beside the infant's earlier ones: what has worsened, and what must not be forgotten."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 from rop_clinical.findings import Vascular
-from rop_clinical.grades import Grade, Laterality, Plus, Priority, Severity, Sign, Stage, Zone, rank
+from rop_clinical.follow_up import Treatment
+from rop_clinical.grades import (
+    Basis,
+    Grade,
+    Laterality,
+    Plus,
+    Priority,
+    Severity,
+    Sign,
+    Stage,
+    T,
+    Zone,
+    not_assessed,
+    rank,
+)
+from rop_clinical.reading import EyeReading, Reading
 from rop_clinical.triage import Cause, ExamResult, Reason, triaged
 
 VASCULAR_RISE = 1.5  # In standard deviations. The product's own threshold, from no guideline.
@@ -35,6 +50,11 @@ class EyeGrades:
         return self.shows_rop or self.severity.floor is not Severity.NORMAL
 
     @property
+    def signed_clear(self) -> bool:
+        """Whether a reader assessed it and found no disease."""
+        return self.severity.basis is Basis.SIGNED and not self.diseased
+
+    @property
     def sure_side(self) -> Laterality | None:
         return None if self.side_disputed else self.laterality
 
@@ -52,6 +72,7 @@ class Visit:
     model_version: str
     priority: Priority
     eyes: tuple[EyeGrades, ...]
+    signed: bool = False  # Whether the grades are a reader's.
 
     @classmethod
     def of(cls, exam: ExamResult, when: datetime, model_version: str) -> "Visit":
@@ -71,6 +92,16 @@ class Visit:
             for eye in exam.eyes
         )
         return cls(when, model_version, exam.priority, tuple(eyes))
+
+    def as_read(self, reading: Reading) -> "Visit":
+        """With the reader's grades in place of the model's. Its scores and what it saw of scars stay."""
+        eyes = tuple(_eye_as_read(side, reading.eyes[side], self.eye(side)) for side in Laterality)
+        return replace(self, priority=reading.priority, eyes=eyes, signed=True)
+
+    def or_worse(self, other: "Visit") -> "Visit":
+        """Each eye as whichever of two accounts of one exam finds more in it."""
+        sides = ([eye for eye in (self.eye(side), other.eye(side)) if eye] for side in (*Laterality, None))
+        return replace(self, eyes=tuple(max(eyes, key=_badness) for eyes in sides if eyes), signed=False)
 
     def eye(self, laterality: Laterality | None) -> EyeGrades | None:
         return next((eye for eye in self.eyes if eye.laterality is laterality), None)
@@ -96,15 +127,18 @@ def worsening(others: Sequence[Visit], visit: Visit) -> list[Worsening]:
     return sorted(dict.fromkeys(changes), key=lambda change: [*Laterality, None].index(change.laterality))
 
 
-def with_history(exam: ExamResult, visit: Visit, others: Sequence[Visit]) -> ExamResult:
-    """The result, raised to `review` by any worsening, earlier treatment, or earlier ROP that is not seen now."""
+def with_history(
+    exam: ExamResult, visit: Visit, others: Sequence[Visit], treatments: Sequence[Treatment] = ()
+) -> ExamResult:
+    """The result, raised to `review` by worsening, treatment, or earlier ROP that no reader has signed as gone."""
     earlier = [other for other in others if other.when <= visit.when]
     worse = dict.fromkeys(change.laterality for change in worsening(earlier, visit))
     reasons = [Reason(side, Cause.WORSE, "worse than at an earlier exam", side is None) for side in worse]
+    reasons += [Reason(given.side, Cause.TREATED, given.text) for given in treatments]
     for side in (*Laterality, None):
         past = [(other, eye) for other in earlier for eye in other.eyes if eye.sure_side is side]
         today = visit.eyes_that_may_be(side)
-        diseased = [(other, eye) for other, eye in past if eye.diseased]
+        diseased = [(other, eye) for other, eye in past if eye.diseased and not _signed_gone(side, other, earlier)]
         if diseased and not any(eye.diseased for eye in today):
             other, eye = max(diseased, key=_worst_then_latest)
             earlier_rop = f"earlier ROP ({_disease(eye)}, {_ago(other, visit)}) is not seen in these images"
@@ -113,6 +147,37 @@ def with_history(exam: ExamResult, visit: Visit, others: Sequence[Visit]) -> Exa
             treatment = "earlier treatment (laser scars at an earlier exam)"
             reasons.append(Reason(side, Cause.EARLIER_LASER, treatment, side is None))
     return triaged(exam.eyes, exam.severity, [*exam.reasons, *reasons])
+
+
+def _signed_gone(side: Laterality | None, seen: Visit, visits: Sequence[Visit]) -> bool:
+    """Disease of unknown side is gone only once both eyes are."""
+    clear = {eye.laterality for later in visits if later.when > seen.when for eye in later.eyes if eye.signed_clear}
+    return side in clear if side else clear >= set(Laterality)
+
+
+def _eye_as_read(side: Laterality, read: EyeReading, model: EyeGrades | None) -> EyeGrades:
+    aggressive = Sign.PRESENT if read.aggressive else Sign.ABSENT
+    measured = model if model and not model.side_disputed else None
+    return EyeGrades(
+        laterality=side,
+        stage=_signed(Stage, read.stage),
+        zone=_signed(Zone, read.zone if read.shows_rop else None),
+        plus=_signed(Plus, read.plus),
+        aggressive=_signed(Sign, aggressive if read.assessable else None),
+        severity=_signed(Severity, read.severity),
+        vascular=measured.vascular if measured else None,
+        plus_score=measured.plus_score if measured else None,
+        treated=bool(model and model.treated),
+        side_disputed=False,
+    )
+
+
+def _signed(scale: type[T], value: T | None) -> Grade[T]:
+    return not_assessed(scale) if value is None else Grade(value, frozenset({value}), Basis.SIGNED)
+
+
+def _badness(eye: EyeGrades) -> tuple[int, int]:
+    return rank(eye.severity.floor), eye.stage.floor
 
 
 def _worse_grades(now: EyeGrades, latest_first: Sequence[Visit]) -> Iterator[Worsening]:
@@ -154,7 +219,7 @@ def _tells(grade: Grade[Any]) -> bool:
 
 def _worst_then_latest(seen: tuple[Visit, EyeGrades]) -> tuple[int, int, datetime]:
     visit, eye = seen
-    return rank(eye.severity.floor), eye.stage.floor, visit.when
+    return *_badness(eye), visit.when
 
 
 def _disease(eye: EyeGrades) -> str:

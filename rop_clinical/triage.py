@@ -32,7 +32,8 @@ ADVICE = {
 }
 GUIDELINE = "AAP/AAO telemedicine report (2015), ETROP (2004), Chinese screening guideline (2014)"
 NOT_ASSESSED_NOTICE = "The extent of vascularisation was not assessed."
-PRELIMINARY_NOTICE = "Preliminary, for an ophthalmologist to confirm. rop-worker is not a certified medical device."
+DEVICE_NOTICE = "rop-worker is not a certified medical device."
+PRELIMINARY_NOTICE = f"Preliminary, for an ophthalmologist to confirm. {DEVICE_NOTICE}"
 
 
 class Cause(Enum):
@@ -54,6 +55,7 @@ class Cause(Enum):
     WORSE = "worse", Priority.REVIEW
     EARLIER_ROP = "earlier-rop", Priority.REVIEW
     EARLIER_LASER = "earlier-laser", Priority.REVIEW
+    TREATED = "treated", Priority.REVIEW
     UNREAD = "unread", Priority.INCOMPLETE
     VIEWS_MISSING = "views-missing", Priority.INCOMPLETE
     SIDE_UNKNOWN = "side-unknown", Priority.INCOMPLETE
@@ -139,6 +141,13 @@ def triaged(eyes: tuple[EyeResult, ...], severity: Grade[Severity], reasons: Ite
     ordered = tuple(sorted(reasons, key=lambda reason: -rank(reason.cause.priority)))
     priority = ordered[0].cause.priority if ordered else Priority.ROUTINE
     return ExamResult(priority, severity, eyes, ordered, ADVICE[priority], GUIDELINE)
+
+
+def priority_of_some(exam: ExamResult, images: Iterable[ImageFindings]) -> Priority:
+    """The priority that these images of the exam demand by what they show, whatever views they lack."""
+    lacking = Cause.VIEWS_MISSING, Cause.NO_RETINA_SEEN
+    causes = [reason.cause for reason in assess_exam(images).reasons if reason.cause not in lacking]
+    return min(causes[0].priority if causes else Priority.ROUTINE, exam.priority, key=rank)
 
 
 def side_flags(exam: ExamResult) -> list[str]:

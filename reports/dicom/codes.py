@@ -6,7 +6,7 @@ from typing import Any
 from pydicom.sr.coding import Code
 
 from reports.wording import name_of, sentence
-from rop_clinical import AfterLaser, Basis, Etrop, Laterality, Plus, Priority, Severity, Sign, Stage, Zone
+from rop_clinical import AfterLaser, Basis, Decision, Etrop, Laterality, Plus, Priority, Severity, Sign, Stage, Zone
 
 SCHEME = "99ROPWORKER"
 SCHEME_VERSION = "1"
@@ -22,6 +22,7 @@ LANGUAGE = Code("121049", "DCM", "Language of Content Item and Descendants")
 OBSERVER_TYPE = Code("121005", "DCM", "Observer Type")
 OBSERVER_UID = Code("121012", "DCM", "Device Observer UID")
 OBSERVER_NAME = Code("121013", "DCM", "Device Observer Name")
+PERSON_NAME = Code("121008", "DCM", "Person Observer Name")
 PROCEDURE_REPORTED = Code("121058", "DCM", "Procedure reported")
 MEASUREMENTS = Code("126010", "DCM", "Imaging Measurements")
 GROUP = Code("125007", "DCM", "Measurement Group")
@@ -39,6 +40,8 @@ SOURCE = Code("260753009", "SCT", "Source")
 
 ENGLISH = Code("en-US", "RFC5646", "English (United States)")
 DEVICE = Code("121007", "DCM", "Device")
+PERSON = Code("121006", "DCM", "Person")
+REJECTED_FOR_SAFETY = Code("113037", "DCM", "Rejected for Patient Safety Reasons")
 PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
 RETINA = Code("5665001", "SCT", "Retina")
 OPTIC_DISC = Code("81016008", "SCT", "Optic nerve head")
@@ -68,6 +71,8 @@ IMAGE_RESULT = _private("IMAGE", "Image result")
 REGION = _private("REGION", "Image region")
 STATUS = _private("STATUS", "Report status")
 CURRENT = _private("CURRENT", "Preliminary result")
+FINAL = _private("FINAL", "Final result")
+CORRECTED = _private("CORRECTED", "Corrected result")
 WITHDRAWN = _private("WITHDRAWN", "Withdrawn")
 REVISION = _private("REVISION", "Report revision")
 FLAG = _private("FLAG", "Flag")
@@ -109,9 +114,30 @@ PLUS_SCORE = _private("PLUS-SCORE", "Plus score, 1 to 9")
 PLUS_PROBABILITY = _private("P-PLUS", "Probability of plus disease")
 AGGRESSIVE_PROBABILITY = _private("P-A-ROP", "Probability of aggressive ROP")
 LASER_PROBABILITY = _private("P-LASER", "Probability of laser scars")
+READING = _private("READING", "Signed reading")
+EYE_READING = _private("EYE-READING", "Eye as read")
+DECISION = _private("DECISION", "Decision")
+SIGNATURE = _private("SIGNATURE", "Signature")
+ACCEPTED = _private("ACCEPTED", "Model's suggestion accepted")
+MODEL_PRIORITY = _private("MODEL-PRIORITY", "Priority by the model")
+IMMATURE = _private("IMMATURE", "Incomplete vascularisation")
+REGRESSION = _private("REGRESSION", "Regression")
+REACTIVATION = _private("REACTIVATION", "Reactivation")
+NEXT_EXAM = _private("NEXT-EXAM", "Date of the next examination")
+TREATMENT = _private("TREATMENT", "Recorded treatment")
+FOLLOW_UNTIL = _private("FOLLOW-UNTIL", "Follow-up runs at least until")
 
 _STAGES = dict(zip(list(Stage)[1:], ("408847006", "408848001", "408849009", "408850009", "408851008"), strict=True))
-_PREFIXES = {Stage: "STAGE", Plus: "PLUS", Zone: "ZN", Severity: "SEV", Etrop: "ETROP", Priority: "PRI", Basis: "B"}
+_PREFIXES = {
+    Stage: "STAGE",
+    Plus: "PLUS",
+    Zone: "ZN",
+    Severity: "SEV",
+    Etrop: "ETROP",
+    Priority: "PRI",
+    Basis: "B",
+    Decision: "DO",
+}
 
 
 def code_of(value: Enum) -> Code:

@@ -4,7 +4,6 @@ from io import BytesIO
 
 from highdicom.sr import CodedConcept
 from pydicom import Dataset
-from pydicom.uid import EncapsulatedPDFStorage
 
 from reports import wording
 from reports.dicom.filing import filed_object, instance_reference, sources
@@ -14,11 +13,11 @@ from reports.identity import Kind
 
 def encapsulate(document: ReportDocument, pdf: bytes) -> Dataset:
     """The object that holds this PDF of the document."""
-    dataset = filed_object(document, Kind.PDF, EncapsulatedPDFStorage, "DOC")
+    dataset = filed_object(document, Kind.PDF, "DOC")
     dataset.ConversionType = "WSD"
     dataset.BurnedInAnnotation = "YES"
     dataset.AcquisitionDateTime = ""
-    dataset.VerificationFlag = "UNVERIFIED"
+    dataset.VerificationFlag = "VERIFIED" if document.signed else "UNVERIFIED"
     dataset.DocumentTitle = wording.title(document)
     dataset.ConceptNameCodeSequence = [CodedConcept("18748-4", "LN", "Diagnostic Imaging Report")]
     references = sources(document)

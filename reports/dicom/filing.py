@@ -6,20 +6,32 @@ from io import BytesIO
 
 from pydicom import DataElement, Dataset, FileMetaDataset, config, dcmwrite
 from pydicom.datadict import dictionary_VR
-from pydicom.uid import ExplicitVRLittleEndian
+from pydicom.uid import (
+    ComprehensiveSRStorage,
+    EncapsulatedPDFStorage,
+    ExplicitVRLittleEndian,
+    KeyObjectSelectionDocumentStorage,
+    SecondaryCaptureImageStorage,
+)
 
 from reports import wording
-from reports.document import ImageReference, ReportDocument, Study
+from reports.document import EarlierReport, ImageReference, ReportDocument, Study
 from reports.identity import MODEL_NAME, PRODUCT, Kind, derive_uid, instance_uid, series_uid
 
+SOP_CLASSES = {
+    Kind.PDF: EncapsulatedPDFStorage,
+    Kind.SR: ComprehensiveSRStorage,
+    Kind.KEY: SecondaryCaptureImageStorage,
+    Kind.REJECTION: KeyObjectSelectionDocumentStorage,
+}
 _FIRST_SERIES_NUMBER = 9000
 
 
-def filed_object(document: ReportDocument, kind: Kind, sop_class_uid: str, modality: str) -> Dataset:
+def filed_object(document: ReportDocument, kind: Kind, modality: str) -> Dataset:
     """An object with patient, study, series, equipment and times, all from the document and none from the clock."""
     dataset = Dataset()
     dataset.SpecificCharacterSet = "ISO_IR 192"
-    dataset.SOPClassUID = sop_class_uid
+    dataset.SOPClassUID = SOP_CLASSES[kind]
     dataset.Modality = modality
     _copy_patient_and_study(dataset, document)
 
@@ -33,18 +45,23 @@ def filed_object(document: ReportDocument, kind: Kind, sop_class_uid: str, modal
     dataset.SeriesInstanceUID = series_uid(document.id, document.revision, kind)
     dataset.SeriesNumber = _FIRST_SERIES_NUMBER + 10 * document.revision + list(Kind).index(kind)
     flagged = ", flagged" if document.flags else ""
-    dataset.SeriesDescription = f"ROP {wording.status(document)}, revision {document.revision}{flagged} ({kind.name})"
+    dataset.SeriesDescription = f"ROP {wording.revision(document)}{flagged} ({kind.name})"[:64]
     dataset.SOPInstanceUID = instance_uid(document.id, document.revision, kind)
     dataset.InstanceNumber = 1
     dataset.Manufacturer = PRODUCT
     dataset.ManufacturerModelName = MODEL_NAME
     versions = document.software_version, f"model {document.model_version}"
     dataset.SoftwareVersions = [wording.one_line(version).replace("\\", "/")[:64] for version in versions]
-    if document.replaces and kind is not Kind.KEY:  # Only documents have predecessors.
-        earlier = document.replaces.id, document.replaces.revision, kind
-        predecessor = ImageReference(series_uid(*earlier), sop_class_uid, instance_uid(*earlier))
-        dataset.PredecessorDocumentsSequence = [study_reference(dataset.StudyInstanceUID, [predecessor])]
+    if document.replaces and kind in (Kind.PDF, Kind.SR):  # Only these have predecessors.
+        predecessor = earlier_object(document.replaces, kind)
+        dataset.PredecessorDocumentsSequence = study_references(dataset.StudyInstanceUID, [predecessor])
     return dataset
+
+
+def earlier_object(report: EarlierReport, kind: Kind) -> ImageReference:
+    """One object of an earlier revision."""
+    key = report.id, report.revision, kind
+    return ImageReference(series_uid(*key), SOP_CLASSES[kind], instance_uid(*key), study_uid=report.study_uid)
 
 
 def sources(document: ReportDocument) -> list[ImageReference]:
@@ -61,8 +78,15 @@ def instance_reference(reference: ImageReference) -> Dataset:
     return item
 
 
-def study_reference(study_uid: str, objects: Iterable[ImageReference]) -> Dataset:
-    """A sequence item that lists objects of one study by series."""
+def study_references(own_study: str, objects: Iterable[ImageReference]) -> list[Dataset]:
+    """Sequence items that list objects by study and series. One that names no study is in `own_study`."""
+    by_study: dict[str, list[ImageReference]] = {}
+    for reference in objects:
+        by_study.setdefault(reference.study_uid or own_study, []).append(reference)
+    return [_study_reference(uid, references) for uid, references in by_study.items()]
+
+
+def _study_reference(study_uid: str, objects: Iterable[ImageReference]) -> Dataset:
     by_series: dict[str, list[Dataset]] = {}
     for reference in objects:
         by_series.setdefault(reference.series_uid, []).append(instance_reference(reference))

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 from pydicom import Dataset
-from pydicom.uid import SecondaryCaptureImageStorage
 
 from reports import wording
 from reports.course import Course
@@ -15,7 +14,7 @@ from reports.dicom.filing import filed_object, instance_reference
 from reports.document import Pictures, ReportDocument
 from reports.identity import Kind
 from reports.overlay import font, overlay
-from rop_clinical import PRELIMINARY_NOTICE, EyeResult, Grade, Laterality, eye_name, not_assessed_notice
+from rop_clinical import EyeResult, Grade, Laterality, eye_name, not_assessed_notice
 
 _PHOTO = (720, 540)
 _MARGIN = 20
@@ -29,7 +28,7 @@ Line = tuple[str, int, str]  # Text, size and colour.
 
 def secondary_capture(document: ReportDocument, pictures: Pictures) -> Dataset:
     """It adds no patient details to the pixels. The viewer shows the header's, which a PACS can correct."""
-    dataset = filed_object(document, Kind.KEY, SecondaryCaptureImageStorage, "OT")
+    dataset = filed_object(document, Kind.KEY, "OT")
     dataset.ConversionType = "WSD"
     dataset.ImageType = ["DERIVED", "SECONDARY"]
     dataset.BodyPartExamined = "EYE"
@@ -47,7 +46,7 @@ def secondary_capture(document: ReportDocument, pictures: Pictures) -> Dataset:
 def _picture(document: ReportDocument, pictures: Pictures) -> Image.Image:
     sides: list[Laterality | None] = [*Laterality, None] if document.exam.eye(None) else [*Laterality]
     width = _MARGIN + len(sides) * (_PHOTO[0] + _MARGIN)
-    advice = wording.replacement(document) if document.withdrawn else document.exam.advice
+    advice = wording.replacement(document) if document.withdrawn else wording.advice(document)
     colour = _BANNERS.get(wording.status(document), _PLAIN_BANNER)
     parts = [_text(width, [(wording.title(document), 36, _INK), (advice, 24, _INK)], colour, _MARGIN)]
     if not document.withdrawn:
@@ -55,7 +54,7 @@ def _picture(document: ReportDocument, pictures: Pictures) -> Image.Image:
         parts.append(Image.new("RGB", (width, max(panel.height for panel in panels))))
         for column, panel in enumerate(panels):
             parts[-1].paste(panel, (_MARGIN + column * (_PHOTO[0] + _MARGIN), 0))
-    footer = [*((note, 22, _INK) for note in _notes(document)), (PRELIMINARY_NOTICE, 18, _MUTED)]
+    footer = [*((note, 22, _INK) for note in _notes(document)), (wording.standing(document), 18, _MUTED)]
     return _stacked([*parts, _text(width, footer, _WASH, _MARGIN)])
 
 
@@ -65,7 +64,8 @@ def _notes(document: ReportDocument) -> list[str]:
     exam = document.exam
     # The report's own notices hold dates, which stay out of the pixels.
     later = "This is not the latest exam: see the report." if Course.of(document).later else ""
-    notes = [*wording.reasons(exam), wording.not_graded(exam), later, *document.flags]
+    treated = "This infant has been treated: see the report." if document.treatments else ""
+    notes = [*wording.grounds(document), wording.unread(document), treated, later, *document.flags]
     return [*notes, wording.replacement(document), not_assessed_notice(exam)]
 
 
@@ -83,6 +83,9 @@ def _panel(document: ReportDocument, pictures: Pictures, side: Laterality | None
 def _caption(document: ReportDocument, eye: EyeResult) -> list[Line]:
     name = wording.numbered_images(document.exam)[eye.images[0].source]
     lines = [(f"{wording.caption(name, eye.images[0])}. {wording.views(eye)}.", 18, _MUTED)]
+    if document.reading and eye.laterality:
+        read = wording.eye_as_read(document.reading.eyes[eye.laterality])
+        lines = [(f"Reader: {wording.in_sentence(read)}", 24, _INK), ("The model's findings:", 18, _MUTED), *lines]
     grades: dict[str, Grade[Any]] = {"Severity": eye.severity, "Stage": eye.stage, "Zone": eye.zone, "Plus": eye.plus}
     for label, grade in (grades | wording.signs(eye)).items() if eye.gradable_images else ():
         score = wording.plus_score(eye.plus_score) if label == "Plus" else ""

@@ -12,38 +12,48 @@ from highdicom.sr import (
     ContainerContentItem,
     ContentItem,
     ContentSequence,
+    DateContentItem,
     ImageContentItem,
     NumContentItem,
+    PnameContentItem,
     ScoordContentItem,
     TextContentItem,
     UIDRefContentItem,
 )
 from pydicom import Dataset
 from pydicom.sr.coding import Code
-from pydicom.uid import ComprehensiveSRStorage
 
 from reports import wording
 from reports.course import Course
 from reports.dicom import codes
-from reports.dicom.filing import filed_object, sources, study_reference
-from reports.document import ImageReference, ReportDocument
+from reports.dicom.filing import filed_object, sources, study_references
+from reports.document import ImageReference, ReportDocument, Status
 from reports.identity import PRODUCT, Kind, derive_uid
 from rop_clinical import (
-    PRELIMINARY_NOTICE,
     Circle,
+    EyeReading,
     EyeResult,
     Grade,
     ImageFindings,
     Laterality,
     Point,
+    Reading,
+    Severity,
     eye_name,
     image_severity,
     not_assessed_notice,
     rank,
+    worst,
 )
 
 CONTAINS, MODIFIES, CONTEXT = "CONTAINS", "HAS CONCEPT MOD", "HAS OBS CONTEXT"
 _MAX_OUTLINE_POINTS = 2000  # Graphic Data has a 16-bit length in explicit VR.
+_STATUSES = {
+    Status.PRELIMINARY: codes.CURRENT,
+    Status.FINAL: codes.FINAL,
+    Status.CORRECTED: codes.CORRECTED,
+    Status.WITHDRAWN: codes.WITHDRAWN,
+}
 
 Items = Iterable[ContentItem]
 
@@ -54,19 +64,25 @@ def structured_report(document: ReportDocument) -> Dataset:
     The header is the one that all our objects share. highdicom's own needs a source image, which a withdrawal lacks,
     reads the clock, and quotes an irregular patient name in a warning.
     """
-    dataset = filed_object(document, Kind.SR, ComprehensiveSRStorage, "SR")
+    dataset = filed_object(document, Kind.SR, "SR")
     scheme = CodingSchemeIdentificationItem(codes.SCHEME, name=f"{PRODUCT} codes", version=codes.SCHEME_VERSION)
     dataset.CodingSchemeIdentificationSequence = [scheme]
     dataset.ReferencedPerformedProcedureStepSequence = []
     dataset.PerformedProcedureCodeSequence = []
     references = sources(document)
     if references:
-        dataset.CurrentRequestedProcedureEvidenceSequence = [study_reference(dataset.StudyInstanceUID, references)]
+        dataset.CurrentRequestedProcedureEvidenceSequence = study_references(dataset.StudyInstanceUID, references)
     dataset.CompletionFlag = "COMPLETE"
-    dataset.VerificationFlag = "UNVERIFIED"
-    dataset.PreliminaryFlag = "PRELIMINARY"
+    dataset.VerificationFlag = "VERIFIED" if document.signed else "UNVERIFIED"
+    dataset.PreliminaryFlag = "FINAL" if document.signed else "PRELIMINARY"
+    reader = []
+    if document.signed:
+        dataset.VerifyingObserverSequence = [_verifying_observer(document, document.signed)]
+        name = PnameContentItem(codes.PERSON_NAME, _person_name(document.signed.reader), CONTEXT)
+        reader = [_coded(codes.OBSERVER_TYPE, codes.PERSON, CONTEXT), name]
     content = [
         _coded(codes.LANGUAGE, codes.ENGLISH, MODIFIES),
+        *reader,
         _coded(codes.OBSERVER_TYPE, codes.DEVICE, CONTEXT),
         UIDRefContentItem(codes.OBSERVER_UID, derive_uid("device"), CONTEXT),
         _text(codes.OBSERVER_NAME, PRODUCT, CONTEXT),
@@ -77,10 +93,33 @@ def structured_report(document: ReportDocument) -> Dataset:
     return dataset
 
 
+def _verifying_observer(document: ReportDocument, reading: Reading) -> Dataset:
+    observer = Dataset()
+    observer.VerifyingObserverName = _person_name(reading.reader)
+    observer.VerifyingObserverIdentificationCodeSequence = []
+    observer.VerifyingOrganization = _short_text(document.site_name, 64) or "Not given"
+    observer.VerificationDateTime = f"{reading.signed_at:%Y%m%d%H%M%S%z}"
+    return observer
+
+
+def _person_name(full_name: str) -> str:
+    """A full name cannot be split safely, so all of it stands as the family name."""
+    return _short_text(full_name.replace("^", " ").replace("=", " "), 63) + "^"
+
+
+def _short_text(words: str, most_bytes: int) -> str:
+    return wording.one_line(words).replace("\\", "/").encode()[:most_bytes].decode(errors="ignore")
+
+
 def _groups(document: ReportDocument) -> Items:
     yield _group(document, "Patient", codes.PATIENT_RESULT, _patient(document))
     if document.withdrawn:
         return
+    if document.reading:
+        yield _group(document, "Reading", codes.READING, _reading(document, document.reading))
+        for read_side in Laterality:
+            read = _eye_as_read(document.reading.eyes[read_side])
+            yield _group(document, f"{eye_name(read_side)} as read", codes.EYE_READING, read, _site(read_side))
     names = wording.numbered_images(document.exam)
     for side in (*Laterality, None):
         eye = document.exam.eye(side)
@@ -106,15 +145,18 @@ def _group(
     place: ContentItem | None = None,
 ) -> ContentItem:
     """TID 1410 for a region, and TID 1501 otherwise. `about` is its finding or site, `place` its image or region."""
+    algorithm = [
+        _text(codes.ALGORITHM_NAME, PRODUCT, MODIFIES),
+        _text(codes.ALGORITHM_VERSION, wording.one_line(document.model_version) or "unknown", MODIFIES),
+    ]
     rows = [
         _text(codes.TRACKING_ID, name, CONTEXT),
         UIDRefContentItem(codes.TRACKING_UID, derive_uid("group", document.exam_id, document.revision, name), CONTEXT),
         _coded(codes.CATEGORY, category),
         about,
-        _text(codes.ALGORITHM_NAME, PRODUCT, MODIFIES),
-        _text(codes.ALGORITHM_VERSION, wording.one_line(document.model_version) or "unknown", MODIFIES),
+        *([] if category in (codes.READING, codes.EYE_READING) else algorithm),
         place,
-        *sorted(items, key=lambda item: ("NUM", "CODE", "TEXT").index(item.ValueType)),
+        *sorted(items, key=lambda item: ("NUM", "CODE", "TEXT", "DATE").index(item.ValueType)),
     ]
     return _container(
         codes.GROUP, (row for row in rows if row is not None), "1410" if category is codes.REGION else "1501"
@@ -123,7 +165,7 @@ def _group(
 
 def _patient(document: ReportDocument) -> Items:
     yield _number(codes.REVISION, document.revision)
-    yield _coded(codes.STATUS, codes.WITHDRAWN if document.withdrawn else codes.CURRENT)
+    yield _coded(codes.STATUS, _STATUSES[document.status])
     yield from (_text(codes.FLAG, flag) for flag in document.flags if wording.one_line(flag))
     if document.replaces:
         yield _text(codes.COMMENT, wording.replacement(document))
@@ -131,9 +173,17 @@ def _patient(document: ReportDocument) -> Items:
         yield _text(codes.REASON, wording.one_line(document.withdrawal) or "Not given")
         return
     exam = document.exam
-    yield _coded(codes.PRIORITY, codes.code_of(exam.priority))
-    yield _grade(codes.SEVERITY, exam.severity)
-    yield _text(codes.FOLLOW_UP, exam.advice)
+    yield _coded(codes.PRIORITY, codes.code_of(document.priority))
+    as_read = worst(Severity, (eye.severity for eye in document.visit.eyes))
+    yield _grade(codes.SEVERITY, as_read if document.reading else exam.severity)
+    yield _text(codes.FOLLOW_UP, wording.advice(document))
+    dates = {codes.NEXT_EXAM: document.next_exam, codes.FOLLOW_UNTIL: document.follow_up_until}
+    yield from (DateContentItem(name, day, CONTAINS) for name, day in dates.items() if day)
+    yield from (_text(codes.TREATMENT, f"{eye_name(given.side)}: {given.text}") for given in document.treatments)
+    if document.reading:
+        yield _coded(codes.MODEL_PRIORITY, codes.code_of(exam.priority))
+    if wording.unread(document):
+        yield _text(codes.FLAG, wording.unread(document))
     yield _text(codes.GUIDELINE, exam.guideline)
     if document.historical:
         yield _coded(codes.HISTORICAL, codes.PRESENT)
@@ -141,8 +191,9 @@ def _patient(document: ReportDocument) -> Items:
     yield from (_text(codes.WORSENING, line) for line in course.worse)
     yield from (_text(codes.LATER_EXAM, line) for line in course.overtaken)
     yield from (_text(codes.EARLIER_LASER, line) for line in course.treated_before)
-    yield from (_text(codes.REASON, reason.text) for reason in exam.reasons)
-    yield from (_text(codes.COMMENT, notice) for notice in (not_assessed_notice(exam), PRELIMINARY_NOTICE))
+    reasons = wording.grounds(document) if document.reading else [reason.text for reason in exam.reasons]
+    yield from (_text(codes.REASON, reason) for reason in reasons)
+    yield from (_text(codes.COMMENT, notice) for notice in (not_assessed_notice(exam), wording.standing(document)))
     if exam.refusals:
         yield _text(codes.COMMENT, wording.not_graded(exam))
     if document.birth.gestational_age:
@@ -151,6 +202,42 @@ def _patient(document: ReportDocument) -> Items:
         yield _number(codes.BIRTH_WEIGHT, document.birth.weight_grams, codes.GRAMS)
     if document.postmenstrual_age:
         yield _number(codes.POSTMENSTRUAL_AGE, document.postmenstrual_age.days, codes.DAYS)
+
+
+def _reading(document: ReportDocument, reading: Reading) -> Items:
+    yield _coded(codes.PRIORITY, codes.code_of(reading.priority))
+    yield _coded(codes.DECISION, codes.code_of(reading.decision))
+    yield _coded(codes.ACCEPTED, codes.PRESENT if reading.accepted_suggestion else codes.ABSENT)
+    yield _text(codes.SIGNATURE, wording.signature(document))
+    if wording.one_line(reading.comment):
+        yield _text(codes.COMMENT, reading.comment)
+
+
+def _eye_as_read(eye: EyeReading) -> Items:
+    yield _coded(codes.IMAGE_QUALITY, codes.GRADED if eye.assessable else codes.NOT_GRADED)
+    grades = {
+        codes.STAGE: eye.stage,
+        codes.ZONE: eye.zone,
+        codes.PLUS: eye.plus,
+        codes.SEVERITY: eye.severity,
+        codes.ETROP: eye.etrop,
+    }
+    yield from (_coded(name, codes.code_of(value)) for name, value in grades.items() if value is not None)
+    signs = {
+        codes.ROP: eye.shows_rop,
+        codes.AGGRESSIVE: eye.aggressive,
+        codes.IMMATURE: eye.incomplete_vascularisation,
+        codes.REGRESSION: eye.regression,
+        codes.REACTIVATION: eye.reactivation,
+    }
+    yield from (_coded(name, codes.PRESENT) for name, present in signs.items() if present)
+    yield from _extent(eye.clock_hours)
+
+
+def _extent(hours: frozenset[int]) -> Items:
+    if hours:
+        yield _number(codes.EXTENT, len(hours))
+        yield _text(codes.CLOCK_HOURS, ", ".join(map(str, sorted(hours))))
 
 
 def _eye(document: ReportDocument, eye: EyeResult) -> Items:
@@ -200,9 +287,7 @@ def _findings(result: EyeResult | ImageFindings) -> Items:
     if result.vascular:
         yield _number(codes.VASCULAR_SCORE, result.vascular.score)
         yield _number(codes.VASCULAR_PERCENTILE, result.vascular.percentile, codes.PERCENT)
-    if result.clock_hours:
-        yield _number(codes.EXTENT, len(result.clock_hours))
-        yield _text(codes.CLOCK_HOURS, ", ".join(map(str, sorted(result.clock_hours))))
+    yield from _extent(result.clock_hours)
     if result.clock_hours_approximate:
         yield _coded(codes.APPROXIMATE, codes.PRESENT)
     if result.shows_rop:

@@ -20,7 +20,6 @@ from reports.pdf.evidence import evidence
 from reports.pdf.history import history
 from reports.pdf.styles import ALL, FONT, INK, MUTED, NAVY, RULE, grid, note, text
 from reports.pdf.summary import NOT_PROVIDED, summary
-from rop_clinical import PRELIMINARY_NOTICE
 
 rl_config.useA85 = 0  # It would make every picture a quarter larger, slowly.
 
@@ -105,7 +104,8 @@ def _fitted(make: Callable[[float], list[Flowable]], width: float, height: float
 
 
 def _head(document: ReportDocument) -> Table:
-    state = f"{wording.status(document)}  ·  Preliminary  ·  Revision {document.revision}"
+    standing = "" if document.withdrawn else f"  ·  {document.status.capitalize()}"
+    state = f"{wording.status(document)}{standing}  ·  Revision {document.revision}"
     site = text(document.site_name, 9, align=TA_RIGHT, limit=80)
     cells = [text(wording.TITLE, 16, NAVY, bold=True), [site, text(state, 8, MUTED, align=TA_RIGHT)]]
     widths: list[float | str] = [180, "*"]
@@ -126,4 +126,4 @@ def _foot(document: ReportDocument) -> list[Flowable]:
         f"{PRODUCT} {document.software_version}  ·  Model {document.model_version}"
     )
     line = grid([patient], ["40%", "45%", "15%"], ("LINEABOVE", *ALL, 0.5, RULE), ("TOPPADDING", *ALL, 2))
-    return [line, note(origin, limit=200), note(PRELIMINARY_NOTICE)]
+    return [line, note(origin, limit=200), note(wording.standing(document))]

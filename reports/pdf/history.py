@@ -81,7 +81,8 @@ def _key_images(document: ReportDocument, pictures: Pictures, course: Course, si
         source, findings = exam.key_images[side]
         eye = exam.visit.eye(side)
         doubt = ", side in doubt" if eye and eye.side_disputed else ""
-        captions = notes(f"{when}: {exam.visit.when:%Y-%m-%d}{doubt}", wording.finding(findings))
+        finding = wording.grades_in_brief(eye) if eye and exam.visit.signed else wording.finding(findings)
+        captions = notes(f"{when}: {exam.visit.when:%Y-%m-%d}{doubt}", finding)
         return [Photograph(pictures, source, findings, width / 2 - 2), *captions]
 
     graded = [exam for exam in course.earlier if side in exam.key_images and exam.key_images[side][1].gradable]
@@ -110,8 +111,8 @@ def _exams(course: Course, days: list[int], age_title: str) -> Table:
 
 def _exam_row(course: Course, exam: OtherExam, mark: str, days: int) -> list[Cell]:
     visit, unknown = exam.visit, exam.visit.eye(None)
-    remarks = [exam.doubt]
-    if visit.model_version != course.today.model_version:
+    remarks = ["As signed by a reader" if visit.signed else "", exam.doubt]
+    if visit.model_version != course.today.model_version and not visit.signed:
         remarks.append(f"Graded by another model version: {visit.model_version[:80]}")
     if unknown:
         remarks.append(f"{eye_name(None)}: {wording.in_sentence(wording.grades_in_brief(unknown))}")

@@ -12,7 +12,7 @@ from reports.course import notices
 from reports.document import Pictures, ReportDocument, Study
 from reports.pdf.figures import Photograph, ZoneDiagram
 from reports.pdf.styles import ALL, INK, MUTED, RULE, grid, heading, note, notes, padding, pair, text
-from rop_clinical import EyeResult, Grade, Laterality, Priority, eye_name, not_assessed_notice
+from rop_clinical import EyeReading, EyeResult, Grade, Laterality, Priority, Reading, eye_name, not_assessed_notice
 
 NOT_PROVIDED = "not provided"
 GUTTER = 16
@@ -41,6 +41,8 @@ def summary(document: ReportDocument, pictures: Pictures, width: float) -> list[
         page += [grid(lines, [_LABEL + 8, "*"], ("BOX", *ALL, 1, INK), *padding(8, 2)), Spacer(0, 5)]
     if document.withdrawn:
         return page
+    if document.reading:
+        page += _reading(document, document.reading)
     column = (width - GUTTER) / 2
     right, left = (_eye(document, pictures, side, column) for side in Laterality)
     # Line by line, so that like stands beside like.
@@ -85,21 +87,47 @@ def _patient(document: ReportDocument) -> list[Table]:
 
 
 def _banner(document: ReportDocument) -> Table:
-    exam = document.exam
     if document.withdrawal is not None:
         edge, fill, ink = _WITHDRAWN_BANNER
         label, word, remark, advice = "Status", "WITHDRAWN", "", wording.replacement(document)
         details = [document.withdrawal, "This notice holds no result, and does not mean that the eyes are normal."]
     else:
-        edge, fill, ink = _BANNERS[exam.priority]
-        label, word, remark, advice = "Priority", exam.priority.upper(), "", exam.advice
-        details = [*wording.reasons(exam), wording.not_graded(exam)]
+        edge, fill, ink = _BANNERS[document.priority]
+        label, word, remark, advice = "Priority", document.priority.upper(), "", wording.advice(document)
+        details = wording.grounds(document)
         if document.historical:
             edge, fill, ink = _HISTORICAL_BANNER
-            label, word, remark = "Status", "HISTORICAL", f"Priority if current: {exam.priority}"
+            label, word, remark = "Status", "HISTORICAL", f"Priority if current: {document.priority}"
     status = [text(label, 7, ink), text(word, 20, ink, bold=True), text(remark, colour=ink)]
     body = [text(advice, 11, ink, bold=True), Spacer(0, 2), *(text(line, 9.5, ink) for line in details)]
+    if document.next_exam:
+        body += [Spacer(0, 2), text(wording.next_exam(document), 9.5, ink, bold=True)]
     return grid([[status, body]], [150, "*"], ("BACKGROUND", *ALL, fill), ("BOX", *ALL, 1, edge), *padding(8, 7))
+
+
+def _reading(document: ReportDocument, reading: Reading) -> Cell:
+    """The reader's grades, and the line under which the model's begin."""
+
+    def eye(side: Laterality, read: EyeReading) -> Cell:
+        derived = [f"Severity: {read.severity}"] if read.severity else []
+        derived += [f"ETROP: {wording.in_sentence(wording.name_of(read.etrop))}"] if read.etrop else []
+        details = ". ".join(filter(None, [wording.extent(read), *derived]))
+        return [note(eye_name(side)), text(wording.eye_as_read(read), 11, bold=True), text(details, 8)]
+
+    right, left = (eye(side, reading.eyes[side]) for side in Laterality)
+    accepted = " The reader accepted the model's suggestion." if reading.accepted_suggestion else ""
+    comment = f"Comment: {reading.comment}" if reading.comment.strip() else ""
+    aside = wording.decision(reading) if document.signed else "Does not cover the later images"
+    model = f"The model's findings, which the reading outranks (priority by the model: {document.exam.priority})"
+    return [
+        heading("Ophthalmologist's reading", aside),
+        grid([[right, "", left]], ["48.5%", "3%", "48.5%"], *padding(0, 3)),
+        text(comment, 9, limit=len(comment)),
+        text(f"{wording.signature(document)}.{accepted}", 9, bold=True),
+        HRFlowable("100%", 0.5, color=RULE, spaceBefore=5, spaceAfter=4),
+        text(model if document.signed else "The model's findings, in all the images", colour=MUTED),
+        Spacer(0, 3),
+    ]
 
 
 def _eye(document: ReportDocument, pictures: Pictures, side: Laterality, width: float) -> list[Cell]:
@@ -171,16 +199,16 @@ def _closing(document: ReportDocument) -> list[Flowable]:
         f"{not_assessed_notice(document.exam)} Photographs supplement bedside ophthalmoscopy and cannot end screening."
     )
     remarks = [f"Advice follows: {document.exam.guideline}"]
+    if document.signed:
+        limits = f"Of the model's findings: {wording.in_sentence(not_assessed_notice(document.exam))}"
+        remarks = [wording.not_graded(document.exam)]
     if document.history:
         remarks.append(
             f"Page 2 compares this exam with {wording.count(len(document.history), 'other exam')} of this infant."
         )
+    closing = [HRFlowable("100%", 0.5, color=RULE, spaceBefore=3, spaceAfter=4), text(limits, 8), *notes(*remarks)]
+    if document.signed:
+        return closing
     blanks = [note("Confirmed by (ophthalmologist)"), "", note("Signature"), "", note("Date and time")]
     lines = (("LINEABOVE", (column, 0), (column, 0), 0.5, INK) for column in (0, 2, 4))
-    return [
-        HRFlowable("100%", 0.5, color=RULE, spaceBefore=3, spaceAfter=4),
-        text(limits, 8),
-        *notes(*remarks),
-        Spacer(0, 24),
-        grid([blanks], ["38%", "3%", "34%", "3%", "22%"], *lines),
-    ]
+    return [*closing, Spacer(0, 24), grid([blanks], ["38%", "3%", "34%", "3%", "22%"], *lines)]

@@ -68,6 +68,7 @@ class _FollowUp(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     text: _Sentence
+    days: Annotated[int, Field(ge=0, le=365, strict=True)] | None = None
     stage: Annotated[frozenset[Stage], _OneOrMore, Field(min_length=1)] = frozenset(Stage)
     zone: Annotated[frozenset[Zone], _OneOrMore, Field(min_length=1)] = frozenset(Zone)
     plus: Annotated[frozenset[Plus], _OneOrMore, Field(min_length=1)] = frozenset(Plus)
@@ -85,7 +86,7 @@ def read_advice(path: Path) -> AdviceTable:
     """A site's advice from its TOML file."""
     try:
         file = _AdviceFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        rows = (FollowUp(row.text, row.stage, _with_posterior(row.zone), row.plus) for row in file.follow_up)
+        rows = (FollowUp(row.text, row.stage, _with_posterior(row.zone), row.plus, row.days) for row in file.follow_up)
         return AdviceTable(file.guideline, file.priority, tuple(rows))
     except OSError as error:
         raise UserError(f"cannot read the advice in {path}: {error.strerror}") from None

@@ -126,8 +126,8 @@ def pictures(key):
     return picture()
 
 
-def report_of(findings, /, site=SITE, history=(), historical=False, flags=(), **changes):
-    """A document that is the same each time. `header` goes to the builder, and other changes to its result."""
+def report_of(findings, /, site=SITE, history=(), historical=False, flags=(), given=None, **changes):
+    """A document that is the same each time. `header` and `given` go to the builder, other changes to its result."""
     sources = {
         image.source: SourceImage(
             ImageReference("2.25.2", OphthalmicPhotography8BitImageStorage, f"2.25.{100 + number}"),
@@ -147,5 +147,6 @@ def report_of(findings, /, site=SITE, history=(), historical=False, flags=(), **
         flags=flags,
         history=history,
         historical=historical,
+        **(given or {}),
     )
     return replace(document, **{"id": "first", "created": datetime(2026, 2, 19, 9, 41, 7, tzinfo=UTC), **changes})
