@@ -19,7 +19,9 @@ from rop_clinical import (
     Reading,
     Treatment,
     Visit,
+    assess_exam,
     postmenstrual_age,
+    priority_of_some,
     rank,
 )
 
@@ -150,7 +152,7 @@ class ReportDocument:
     withdraws: tuple[tuple[EarlierReport, tuple[Kind, ...]], ...] = ()  # The objects for a rejection note.
     reading: Reading | None = None
     reading_is_current: bool = True  # False once images have come after the signing.
-    unread_priority: Priority | None = None  # What the model makes of those images. None if they are not told apart.
+    unread: frozenset[str] | None = None  # The sources of those images. None if they are not told apart.
     corrects_reading: bool = False
     treatments: tuple[Treatment, ...] = ()  # Up to the day of the exam, oldest first.
     follow_up_until: date | None = None  # After an injection.
@@ -197,7 +199,13 @@ class ReportDocument:
 
     @property
     def _unread_priority(self) -> Priority:
-        return Priority.ROUTINE if self.reading_is_current else self.unread_priority or self.exam.priority
+        if self.reading_is_current:
+            return Priority.ROUTINE
+        return self.exam.priority if self.unread is None else priority_of_some(self.exam, self._unread_images)
+
+    @property
+    def _unread_images(self) -> list[ImageFindings]:
+        return [image for image in self.exam.images if self.unread is None or image.source in self.unread]
 
     @property
     def visit(self) -> Visit:
@@ -207,7 +215,7 @@ class ReportDocument:
             return model
         visit = model.as_read(self.reading)
         if rank(self._unread_priority) >= rank(Priority.REVIEW):
-            visit = visit.or_worse(model)
+            visit = visit.or_worse(Visit.of(assess_exam(self._unread_images), model.when, self.model_version))
         return replace(visit, priority=self.priority)
 
     @property

@@ -5,7 +5,6 @@ from base64 import b64decode
 from collections.abc import Callable
 from functools import partial
 from io import BytesIO
-from threading import Lock
 
 from reportlab import rl_config
 from reportlab.lib.enums import TA_RIGHT
@@ -18,7 +17,7 @@ from reports.document import Paper, Pictures, ReportDocument
 from reports.identity import PRODUCT
 from reports.pdf.evidence import evidence
 from reports.pdf.history import history
-from reports.pdf.styles import ALL, FONT, INK, MUTED, NAVY, RULE, grid, note, text
+from reports.pdf.styles import ALL, FONT, INK, MUTED, NAVY, RULE, fonts, grid, note, text
 from reports.pdf.summary import NOT_PROVIDED, summary
 
 rl_config.useA85 = 0  # It would make every picture a quarter larger, slowly.
@@ -27,12 +26,11 @@ _SIZES = {Paper.A4: A4, Paper.LETTER: LETTER}
 _SIDE_MARGIN, _END_MARGIN = 38, 24
 _HEAD, _FOOT = 36, 36
 _LOGO = (96, 23)
-_FONT_LOCK = Lock()  # reportlab's fonts are shared by the whole process, and are not safe across threads.
 
 
 def write_pdf(document: ReportDocument, pictures: Pictures) -> bytes:
     """The whole report. Each picture is loaded only while it is drawn."""
-    with _FONT_LOCK:
+    with fonts():
         return _write(document, pictures)
 
 

@@ -2,10 +2,12 @@
 
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from itertools import groupby
 from pathlib import Path
+from threading import Lock
 from typing import Any
 from xml.sax.saxutils import escape
 
@@ -34,10 +36,31 @@ _CJK = "WenQuanYi Micro Hei"
 CJK_FILE = Path("/usr/share/fonts/truetype/wqy/wqy-microhei.ttc")  # Debian's fonts-wqy-microhei.
 # Fonts that a PDF viewer supplies, each with an encoding of the same repertoire.
 _VIEWER_FONTS = {"STSong-Light": "gbk", "HeiseiKakuGo-W5": "cp932", "HYGothic-Medium": "cp949"}
+# Scripts whose letters join or change places, by the first word of their characters' Unicode names.
+_SHAPED = {
+    "DEVANAGARI": "Noto Sans Devanagari",
+    "BENGALI": "Hind Siliguri",
+    "TAMIL": "Noto Sans Tamil",
+    "THAI": "Noto Sans Thai",
+}
+_JOINERS = "\u200c\u200d"
+_shaping_fonts: dict[str, TTFont] = {}  # Those that the document being written has needed.
+_FONT_LOCK = Lock()
 _RIGHT_TO_LEFT_LINE = 28  # Characters that fit the narrowest cell.
 
 Command = tuple[Any, ...]  # Of a table's style.
 ALL = (0, 0), (-1, -1)
+
+
+@contextmanager
+def fonts() -> Iterator[None]:
+    """Hold reportlab's fonts for one document. They are shared by the process, and are not safe across threads."""
+    with _FONT_LOCK:
+        try:
+            yield
+        finally:  # Shaping adds characters to a font, which would change the bytes of the next document.
+            while _shaping_fonts:
+                _shaping_fonts.popitem()[1].unregister()
 
 
 def text(
@@ -47,6 +70,13 @@ def text(
     content = unicodedata.normalize("NFC", one_line(content))
     if len(content) > limit:
         content = content[:limit] + "…"
+    script = next(filter(None, map(_shaped_script, content)), None)
+    if script:
+        style = ParagraphStyle("", _style(size, colour, align), fontName=_shaping_font(script).fontName, shaping=1)
+        style.leading = 1.5 * size  # Marks stand above and below the letters.
+        shaped = (_BoldShaped if bold else _Shaped)(_shaped_markup(content, script), style)
+        shaped.spelling = content
+        return shaped
     lines = [content]
     if any(unicodedata.bidirectional(char) in ("R", "AL") for char in content):
         # Platypus fills lines from the left, so these are broken before they are reversed.
@@ -107,6 +137,21 @@ class _Bold(Paragraph):
         super().draw()
 
 
+class _Shaped(Paragraph):
+    """Shaped glyphs are not letters in reading order, so the spelling goes beside them, for search and copying."""
+
+    spelling = ""
+
+    def draw(self) -> None:
+        self.canv.addLiteral(f"/Span <</ActualText <FEFF{self.spelling.encode('utf-16-be').hex()}>>> BDC")
+        super().draw()
+        self.canv.addLiteral("EMC")
+
+
+class _BoldShaped(_Bold, _Shaped):
+    pass
+
+
 @cache
 def _style(size: float, colour: Color, align: int) -> ParagraphStyle:
     return ParagraphStyle("", fontName=FONT, fontSize=size, leading=1.32 * size, textColor=colour, alignment=align)
@@ -118,6 +163,45 @@ def _markup(line: str) -> str:
         run = escape("".join(char for _, char in glyphs))
         markup += run if font == FONT else f'<font name="{font}">{run}</font>'
     return markup
+
+
+def _shaped_markup(line: str, script: str) -> str:
+    """reportlab shapes a word in one font, so a space is put wherever the font changes within one."""
+    runs = []
+    for word in line.split():
+        for font, run in groupby(_shaped_glyphs(word, script), lambda glyph: glyph[0]):
+            runs.append(f'<font name="{font}">{escape("".join(char for _, char in run))}</font>')
+    return " ".join(runs)
+
+
+def _shaped_glyphs(word: str, script: str) -> Iterator[tuple[str, str]]:
+    """Punctuation and Latin words take the font of the line's script too, as far as it has them."""
+    own_script = next(filter(None, map(_shaped_script, word)), None)
+    letters = [char for char in word if char in _JOINERS or unicodedata.category(char) != "Cf"]
+    if own_script is None and not all(_has(script, char) for char in letters):
+        yield from map(_glyph, letters)
+        return
+    for char in letters:
+        family = _shaped_script(char) or own_script or script
+        yield (family, char) if _has(family, char) else _glyph(char)
+
+
+def _has(family: str, char: str) -> bool:
+    """Shaping gives its own glyphs codes for private use, which are not the text's."""
+    return unicodedata.category(char) != "Co" and bool(_shaping_font(family).face.charToGlyph.get(ord(char)))
+
+
+@lru_cache(maxsize=4096)
+def _shaped_script(char: str) -> str | None:
+    """The family of the font for a character that needs shaping."""
+    return _SHAPED.get(unicodedata.name(char, "").partition(" ")[0])
+
+
+def _shaping_font(family: str) -> TTFont:
+    if family not in _shaping_fonts:
+        _shaping_fonts[family] = TTFont(family, str(fontpkg.path(family)), shapable=True)
+        pdfmetrics.registerFont(_shaping_fonts[family])
+    return _shaping_fonts[family]
 
 
 @lru_cache(maxsize=4096)

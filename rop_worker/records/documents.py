@@ -14,9 +14,7 @@ from dicom_node.objects.dataset import items, text
 from dicom_node.objects.header import header_of
 from reports import Birth, EarlierReport, Kind, OtherExam, ReportDocument, SourceImage, Study, Subject
 from rop_clinical import (
-    ExamResult,
     ImageFindings,
-    Priority,
     Reading,
     Treatment,
     Visit,
@@ -25,7 +23,6 @@ from rop_clinical import (
     assess_exam,
     follow_up_until,
     next_exam_date,
-    priority_of_some,
     side_flags,
     with_history,
 )
@@ -105,7 +102,7 @@ def build_document(
         withdraws=tuple((report, tuple(sorted(map(Kind, kinds)))) for report, kinds in withdraws),
         reading=reading and replace(reading, signed_at=reading.signed_at.astimezone(site.time_zone)),
         reading_is_current=reading_is_current,
-        unread_priority=None if reading_is_current else _unread_priority(exam, images, read_images),
+        unread=None if reading_is_current else _unread(images, read_images),
         corrects_reading=corrects_reading,
         treatments=tuple(treated),
         follow_up_until=follow_up_until(treated, born, birth.gestational_age),
@@ -131,14 +128,10 @@ def _believed_day(examined: date | None, born: date | None, received: date) -> d
     return examined
 
 
-def _unread_priority(
-    exam: ExamResult, images: Mapping[str, SourceImage], read_images: Collection[SourceImage]
-) -> Priority | None:
+def _unread(images: Mapping[str, SourceImage], read_images: Collection[SourceImage]) -> frozenset[str] | None:
+    """A picture's key follows its content, whereas a source's number changes when another image is replaced."""
     seen = {image.picture for image in read_images if image.picture}
-    if not seen:
-        return None
-    read = {source for source, image in images.items() if image.picture in seen}
-    return priority_of_some(exam, (image for image in exam.images if image.source not in read))
+    return frozenset(source for source, image in images.items() if image.picture not in seen) if seen else None
 
 
 def _next_exam(document: ReportDocument, day: date, site: Site) -> date | None:

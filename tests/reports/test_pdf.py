@@ -242,7 +242,7 @@ def test_arabic_is_joined_and_runs_right_to_left():
 
 
 def test_a_script_without_a_font_is_spelt_out_rather_than_boxed():
-    assert "[U+0E01]" in pages(report_of([], header=header(PatientName="\u0e01")))[0]
+    assert "[U+1200]" in pages(report_of([], header=header(PatientName="\u1200")))[0]
 
 
 def test_markup_stays_text():

@@ -16,10 +16,13 @@ from rop_clinical import (
     DEFAULT_ADVICE,
     Basis,
     Circle,
+    Decision,
+    EyeReading,
     Grade,
     ImageFindings,
     Laterality,
     Plus,
+    Reading,
     Refusal,
     Sign,
     Stage,
@@ -32,6 +35,7 @@ from rop_worker.records.documents import build_document
 SITE = Site("", Paper.A4, None, DEFAULT_ADVICE, None, time_zone=ZoneInfo("UTC"))
 R, L = Laterality.RIGHT, Laterality.LEFT
 DETACHMENT = frozenset({Stage.FOUR, Stage.FIVE})
+CLEAR = EyeReading(stage=Stage.NONE, plus=Plus.NORMAL)
 SIZE = (1600, 1200)
 RIDGE = ((300.0, 300.0), (230.0, 600.0), (300.0, 900.0), (330.0, 890.0), (265.0, 600.0), (330.0, 310.0))
 
@@ -91,6 +95,11 @@ def refused(source, side, refusal=Refusal.BLURRED):
 
 def healthy_eye(side, views=3):
     return [normal(f"{side}-{number}", side) for number in range(views)]
+
+
+def reading_of(right=CLEAR, left=CLEAR, **changes):
+    signed = {"decision": Decision.RE_IMAGE, "signed_at": datetime(2026, 2, 19, 11, 5, tzinfo=UTC)}
+    return Reading(eyes={R: right, L: left}, reader="Dr Ada Okafor", **(signed | changes))
 
 
 def header(**changes):

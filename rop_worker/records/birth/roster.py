@@ -1,4 +1,4 @@
-"""The ward's CSV roster. No message holds anything from it but line numbers."""
+"""The ward's roster, as CSV or XLSX. No message holds anything from it but line numbers."""
 
 import re
 import unicodedata
@@ -14,6 +14,7 @@ from rop_worker.spreadsheets import csv_readings, find_header, letters
 
 _MAX_MEGABYTES = 20
 _BLANKS = ("", "-", "?", "n/a", "na", "#n/a", "null", "none", "unknown")
+_SEXES = {"M": ("m", "male", "boy"), "F": ("f", "female", "girl"), "O": ("o", "other")}
 _UNIT = rf"(in)?({'|'.join(UNITS)})?"
 _GA = r"(ga|gest|gestation|gestage|gestationalage)"
 # Beside a column that says "at birth", a bare "GA" is today's.
@@ -22,6 +23,10 @@ _GESTATIONS = (rf"(birth{_GA}|{_GA}atbirth)", rf"(birth)?{_GA}(atbirth)?")
 _COLUMNS = {
     "id": (r"(patient|pat|pt|infant|baby|hospital|(medical)?record)(id|no|number)|mrn", r"id|patient"),
     "issuer": (r"issuer(ofpatientid)?",),
+    "name": (r"(patient|infant|baby)s?(full)?name|nameof(the)?(patient|infant|baby)", r"(full)?name"),
+    "family": (r"(patient|infant|baby)?s?((family|last)name|surname)",),
+    "given": (r"(patient|infant|baby)?s?((given|first)names?|forenames?)",),
+    "sex": (r"(patient|infant|baby)?s?(sex|gender)",),
     "born": (r"(patient)?(birthdate|dateofbirth)|dob|born",),
     "gestation": tuple(rf"{name}(in)?((weeks?|wks?|w)(days?|d)?)?" for name in _GESTATIONS),
     "days": (*(rf"{name}(in)?(days?|d)" for name in _GESTATIONS), r"days"),
@@ -55,6 +60,18 @@ class Row:
     def issuer(self) -> str:
         return self.cells.get("issuer", "").casefold()
 
+    @property
+    def name(self) -> str:
+        """In DICOM's form, `Family^Given`, if the roster tells the two apart. Empty if its encoding lost letters."""
+        family, given, whole = (self.cells.get(column, "") for column in ("family", "given", "name"))
+        name = f"{family}^{given or whole}".rstrip("^") if family else whole or given
+        return "" if "\N{REPLACEMENT CHARACTER}" in name else " ".join(name.split())
+
+    @property
+    def sex(self) -> str:
+        """M, F, O or empty."""
+        return next((sex for sex, words in _SEXES.items() if self.cells.get("sex", "").casefold() in words), "")
+
     def read(self) -> Entry:
         if self.overflows:
             return Entry(self.line, None, None, frozenset(), ("it has more cells than there are columns",))
@@ -82,7 +99,8 @@ class Row:
 
 
 def read_roster(path: Path) -> list[Row]:
-    # Names are not used, so any code page does.
+    """The rows under the line of column names. Raises UserError if the file cannot be read."""
+    # Another code page costs only the names that are not ASCII.
     if found := find_header(csv_readings(path, "the roster", _MAX_MEGABYTES, errors="replace"), _columns):
         titles, columns, lines = found
         return list(_rows(lines, titles, columns))

@@ -1,0 +1,177 @@
+import subprocess
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from io import BytesIO
+
+import pytest
+from pydicom import Dataset, dcmread
+
+from reports import Birth, EarlierReport, Kind, ReportDocument, Status, render, render_pdf, result_of
+from rop_clinical import Age, Decision, EyeReading, Plus, Priority, Stage, Treatment, TreatmentKind, Zone
+from tests.support.findings import CLEAR, L, R, header, healthy_eye, normal, pictures, reading_of, report_of, ridge
+from tests.support.tools import dciodvfy_errors, run
+
+HEALTHY = healthy_eye(R) + healthy_eye(L)
+SEVERE = [*HEALTHY, ridge("x", R, Stage.THREE)]
+MILD = EyeReading(stage=Stage.TWO, zone=Zone.TWO, plus=Plus.NORMAL, clock_hours=frozenset({9}))
+READING = reading_of(MILD, next_exam=date(2026, 2, 24), comment="A <b>ridge</b> & tufts")
+FIRST = EarlierReport("earlier", 1)
+SIGNED = report_of(SEVERE, given={"reading": READING}, revision=2, replaces=FIRST)
+INJECTION = Treatment(TreatmentKind.INJECTION, R, date(2026, 2, 18))
+
+
+def page_one(document):
+    pdf = render_pdf(document, pictures)
+    text = subprocess.run(["pdftotext", "-l", "1", "-raw", "-", "-"], input=pdf, capture_output=True, check=True)
+    return " ".join(text.stdout.decode().split())
+
+
+def validated(document, folder, kinds=()):
+    objects = {}
+    for item in render(document, pictures, kinds).objects:
+        path = folder / f"{item.kind}.dcm"
+        path.write_bytes(item.content)
+        assert dciodvfy_errors(path) == []
+        if item.kind in (Kind.SR, Kind.REJECTION):
+            lines = run("dsrdump", path).stdout.splitlines()
+            assert [line for line in lines if line[:2] in ("W:", "E:") and "support" not in line] == []
+        objects[item.kind] = dcmread(BytesIO(item.content))
+    return objects
+
+
+def test_a_reading_outranks_the_model_which_stands_beside_it_unchanged():
+    result, unsigned = result_of(SIGNED), result_of(report_of(SEVERE))
+    assert (result["priority"], result["status"], result["next_exam"]) == ("review", "final", "2026-02-24")
+    assert (result["eyes"], result["by_model"]["priority"]) == (unsigned["eyes"], "urgent")
+    assert result["reading"]["eyes"]["R"]["stage"] == 2
+    assert ReportDocument.from_json(SIGNED.to_json()) == SIGNED
+    page = page_one(SIGNED)
+    assert (
+        page.index("Stage 2, zone II") < page.index("Signed by Dr Ada Okafor, 2026-02-19 11:05") < page.index("Stage 3")
+    )
+    assert "preliminary" not in page.lower()
+    assert all(words in page for words in ("not a certified", READING.comment, "Next examination: 2026-02-24"))
+
+
+def test_a_signed_sr_is_verified_and_cites_its_predecessor(tmp_path):
+    document = replace(SIGNED, corrects_reading=True, treatments=(INJECTION,))
+    objects = validated(document, tmp_path, [Kind.KEY])
+    sr = objects[Kind.SR]
+    assert (sr.VerificationFlag, sr.CompletionFlag, sr.PreliminaryFlag) == ("VERIFIED", "COMPLETE", "FINAL")
+    (observer,) = sr.VerifyingObserverSequence
+    assert (observer.VerifyingObserverName.family_name, observer.VerificationDateTime) == (
+        READING.reader,
+        "20260219110500+0000",
+    )
+    assert (len(sr.PredecessorDocumentsSequence), objects[Kind.PDF].VerificationFlag) == (1, "VERIFIED")
+    assert sr.SeriesDescription == "ROP REVIEW, corrected, revision 2 (SR)"
+
+
+@pytest.mark.parametrize(
+    ("late", "told_apart", "priority", "due", "stage"),
+    [
+        (normal("y", L), True, Priority.REVIEW, 24, Stage.TWO),
+        (ridge("y", L, Stage.THREE), True, Priority.URGENT, 19, Stage.THREE),
+        (normal("y", L), False, Priority.URGENT, 19, Stage.THREE),
+    ],
+)
+def test_later_images_can_raise_a_reading_but_never_silently(late, told_apart, priority, due, stage):
+    read = SIGNED.images.values() if told_apart else ()
+    document = report_of([*SEVERE, late], given={"reading": READING, "reading_is_current": False, "read_images": read})
+    assert (document.status, document.priority, document.next_exam.day) == (Status.PRELIMINARY, priority, due)
+    assert (
+        document.as_other_exam().visit.eye(late.laterality if told_apart and due == 19 else R).stage.estimate is stage
+    )
+    page = page_one(document)
+    assert all(words in page for words in ("does not cover them", "Stage 2, zone II", "Preliminary"))
+    assert ("The reader's priority was review" in page) == (priority is Priority.URGENT)
+
+
+def test_later_disease_in_one_eye_does_not_bring_back_what_was_overruled_in_the_other():
+    given = {"reading": READING, "reading_is_current": False, "read_images": SIGNED.images.values()}
+    visit = report_of([*SEVERE, ridge("y", L, Stage.ONE)], given=given).visit
+    assert [eye.stage.estimate for eye in visit.eyes] == [Stage.TWO, Stage.ONE]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "priority"),
+    [
+        (None, None, Priority.REVIEW),
+        (CLEAR, None, Priority.ROUTINE),
+        (MILD, CLEAR, Priority.ROUTINE),
+        (MILD, EyeReading(assessable=False), Priority.REVIEW),
+        (None, MILD, Priority.REVIEW),
+    ],
+)
+def test_earlier_rop_bars_routine_until_a_reader_signs_it_as_gone(first, second, priority):
+    history = [
+        report_of(images, header=header(StudyDate=day), given={"reading": eye and reading_of(eye)}).as_other_exam()
+        for images, day, eye in ((SEVERE, "20260205", first), (HEALTHY, "20260212", second))
+    ]
+    assert report_of(HEALTHY, history=history).priority is priority
+
+
+def test_a_treatment_is_on_each_report_from_its_date_and_is_never_routine():
+    given = {"treatments": [INJECTION], "birth": Birth(Age.of(26, 3))}
+    document = report_of(HEALTHY, given=given)
+    assert (document.priority, document.next_exam) == (Priority.REVIEW, date(2026, 2, 21))
+    assert all(words in page_one(document) for words in ("injection on 2026-02-18", "at least 2026-10-02"))
+    assert report_of(HEALTHY, given=given | {"reading": reading_of()}).priority is Priority.REVIEW
+    before = report_of(HEALTHY, header=header(StudyDate="20260217"), given=given)
+    assert (before.priority, before.treatments) == (Priority.ROUTINE, ())
+
+
+@pytest.mark.parametrize(("taken", "due"), [("20260218", 25), ("", 27), ("20270218", 27), ("20000101", 27)])
+def test_a_wrong_clock_does_not_move_the_next_date(taken, due):
+    document = report_of(HEALTHY, header=header(StudyDate=taken), given={"received": datetime(2026, 2, 20, tzinfo=UTC)})
+    assert document.next_exam == date(2026, 2, due)
+
+
+def test_no_date_follows_an_old_study_or_the_end_of_screening():
+    assert report_of(SEVERE, historical=True).next_exam is None
+    assert report_of(HEALTHY, given={"reading": reading_of(decision=Decision.STOP)}).next_exam is None
+
+
+def test_a_rejection_note_lists_what_was_sent(tmp_path):
+    sent = render(SIGNED, pictures, [Kind.KEY]).objects
+    earlier = EarlierReport(SIGNED.id, SIGNED.revision)
+    given = {"replaces": earlier, "withdrawal": "Wrong infant", "withdraws": [(earlier, [item.kind for item in sent])]}
+    document = report_of([], given=given | {"reading": READING}, id="third", revision=3)
+    assert (document.status, document.reading, document.next_exam) == (Status.WITHDRAWN, None, None)
+    note = validated(ReportDocument.from_json(document.to_json()), tmp_path, [Kind.REJECTION])[Kind.REJECTION]
+    (study,) = note.CurrentRequestedProcedureEvidenceSequence
+    listed = [item for series in study.ReferencedSeriesSequence for item in series.ReferencedSOPSequence]
+    assert note.ConceptNameCodeSequence[0].CodeValue == "113037"
+    assert {(item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID) for item in listed} == {
+        (item.sop_class_uid, item.sop_instance_uid) for item in sent
+    }
+    assert len(render(SIGNED, pictures, [Kind.REJECTION]).objects) == 2
+
+
+def test_evidence_is_listed_under_its_own_study(tmp_path):
+    image = SIGNED.images["x"]
+    moved = replace(image, reference=replace(image.reference, series_uid="2.25.8", study_uid="2.25.9"))
+    sr = validated(replace(SIGNED, images={**SIGNED.images, "x": moved}), tmp_path)[Kind.SR]
+    studies = sr.CurrentRequestedProcedureEvidenceSequence
+    counts = {study.StudyInstanceUID: len(study.ReferencedSeriesSequence[0].ReferencedSOPSequence) for study in studies}
+    assert counts == {"2.25.1": 6, "2.25.9": 1}
+
+
+def test_order_numbers_are_found_in_the_request_too():
+    request = Dataset()
+    request.FillerOrderNumberImagingServiceRequest = "F2"
+    study = report_of(
+        [], header=header(PlacerOrderNumberImagingServiceRequest="P1", RequestAttributesSequence=[request])
+    ).study
+    assert (study.placer_order, study.filler_order) == ("P1", "F2")
+
+
+@pytest.mark.parametrize("name", ["क्षत्रिय^द्विवेदी", "চট্টোপাধ্যায়^কৌশিক", "கிருஷ்ணன்^கௌசல்யா", "น้ำผึ้ง^ปิ่น"])
+def test_a_name_in_a_shaped_script_is_found_in_the_pdf_whatever_was_drawn_before(name):
+    document = report_of([], header=header(PatientName=name))
+    pdf = render_pdf(document, pictures)
+    assert name.replace("^", ", ") in page_one(document)
+    assert "U+" not in page_one(document)
+    other = report_of([], header=header(PatientName="श्री" + "ক্ষ্ম " + "ஸ்ரீ " + "ญู่", InstitutionName=name[::-1]))
+    render_pdf(other, pictures)
+    assert render_pdf(document, pictures) == pdf
