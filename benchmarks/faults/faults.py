@@ -15,12 +15,13 @@ from benchmarks.faults import launcher
 from benchmarks.faults.camera import Camera, Exam
 from benchmarks.faults.pacs import Mood, Pacs
 from benchmarks.faults.site import Site
+from tests.support.fake_grader import Shows
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
 
 
 class Faults:
-    """`backlogs` has the old studies for each time that a backlog comes. An outage lasts up to twice `seconds`."""
+    """`backlogs` has the old studies for each time that a backlog comes. `seconds` scales every outage."""
 
     def __init__(
         self, site: Site, pacs: Pacs, camera: Camera, backlogs: list[Sequence[Exam]], seconds: float, rng: random.Random
@@ -49,7 +50,7 @@ class Faults:
 
     def _until_reported(self, exam: Exam) -> None:
         """An outage that lasts, if it may, until the exam has been reported without what the fault keeps back."""
-        deadline = time.monotonic() + 2 * self._seconds
+        deadline = time.monotonic() + 6 * self._seconds
         while time.monotonic() < deadline and not any(each.study == exam.study for each in self._pacs.held):
             time.sleep(0.2)
 
@@ -94,10 +95,11 @@ class Faults:
         aside.replace(path)
 
     def _file_damaged(self, exam: Exam) -> None:
-        """Its pixels become zeros, which still decode, and show a normal eye."""
+        """It still decodes, and shows stage 3 in a normal eye, or a normal eye in place of a finding."""
         with self._stored_and_ungraded(exam) as path:
             pixels = exam.images[-1].PixelData
-            path.write_bytes(path.read_bytes().replace(pixels, bytes(len(pixels))))
+            shows = Shows.STAGE_THREE if pixels[0] == Shows.NORMAL else Shows.NORMAL
+            path.write_bytes(path.read_bytes().replace(pixels, bytes([shows]) + pixels[1:]))
         self._until_reported(exam)
         self._camera.send(exam.images[-1:])
 

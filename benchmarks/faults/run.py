@@ -29,7 +29,7 @@ class Plan:
     max_retry_seconds: float = 30
 
 
-FULL = Plan(1000, 2, 40, ("both", "grade", "deliver"), gap_seconds=0.1, outage_seconds=6, settle_seconds=120)
+FULL = Plan(1000, 2, 40, ("both", "grade", "deliver"), gap_seconds=0.1, outage_seconds=5, settle_seconds=120)
 SHORT = Plan(
     20, 1, 3, ("both",), gap_seconds=0.05, outage_seconds=0.7, settle_seconds=40, lease_seconds=3, max_retry_seconds=1
 )

@@ -18,6 +18,7 @@ from rop_worker.ledger.spool import Spool
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
 from tests.support.service import Service, rop
+from tests.support.tools import wait_for
 
 MODES = ("single", "scaled")
 
@@ -64,9 +65,12 @@ class Site:
             raise RuntimeError(result.stderr)
 
     def file_of(self, sop_instance_uid: str) -> Path:
-        with self.ledger.read() as session:
-            image = session.scalars(select(Image).where(Image.sop_instance_uid == sop_instance_uid)).one()
-            return Spool(self.data_dir).image(image.exam_id, image.digest)
+        def stored() -> Image | None:
+            with self.ledger.read() as session:
+                return session.scalar(select(Image).where(Image.sop_instance_uid == sop_instance_uid))
+
+        image = wait_for(stored, what="an acknowledged image to be in the ledger")
+        return Spool(self.data_dir).image(image.exam_id, image.digest)
 
     def unreported(self) -> int:
         with self.ledger.read() as session:

@@ -13,6 +13,7 @@ from rop_worker.ledger import backup, open_ledger
 from rop_worker.ledger.backup import back_up, restore_backup
 from rop_worker.ledger.database import connect_ledger, migrate
 from rop_worker.ledger.retention import remove_expired
+from tests.support.fake_grader import Shows
 from tests.support.pipeline import one_database, open_pipeline, photograph
 from tests.support.service import rop
 from tests.support.tools import free_port, run
@@ -67,6 +68,28 @@ def test_a_restored_site_has_every_row_and_file_and_finishes_what_was_in_hand(pi
         restored.deliver()
         assert [exam["state"] for exam in restored.exams()] == ["delivered"] * 3
     assert sorted(dataset.PatientID for dataset in orthanc.wait_for_datasets(6)) == list("AABBCC")
+
+
+def test_after_a_restore_an_urgent_revision_reaches_the_pacs_under_uids_of_its_own(pipeline, folder, tmp_path, orthanc):
+    """Orthanc answers Success to an object whose UID it holds, and keeps the earlier one."""
+
+    def report(site, *images):
+        site.send_to(orthanc.url)
+        site.receive(*images)
+        site.grade()
+        site.deliver()
+
+    report(pipeline, photograph("R"), photograph("L"))
+    back_up(pipeline.settings, folder)
+    report(pipeline, photograph("R"))
+    target = Settings(data_dir=tmp_path / "restored", quiet_seconds=0, min_free_megabytes=1)
+    restore_backup(target, folder)
+    with open_pipeline(target, pipeline.supervisor) as restored:
+        report(restored, photograph("R", Shows.STAGE_THREE))
+        assert (restored.exam()["revision"], restored.exam()["state"]) == (pipeline.exam()["revision"], "delivered")
+    urgent = [each for each in orthanc.wait_for_datasets(6) if "URGENT" in each.SeriesDescription.upper()]
+    assert sorted(each.Modality for each in urgent) == ["DOC", "SR"]
+    assert len({each.SeriesInstanceUID for each in orthanc.datasets()}) == 6
 
 
 @pytest.mark.parametrize("moment", ["first pass", "before the snapshot", "after the snapshot"])
