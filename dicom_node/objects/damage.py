@@ -8,7 +8,7 @@ from dicom_node.errors import DamagedError
 _MIN_SIDE = 128  # In less, a filled part cannot be told from a plain one.
 _SAMPLED_COLUMNS = 160
 _PERIOD = 16  # Rows. What a JPEG decoder makes up repeats with its blocks.
-_VISIBLE = 6  # Grey levels.
+_COMPRESSION_NOISE, _VISIBLE, _DARK = 2, 6, 32  # Grey levels.
 
 # The least share of the picture that counts as filled. Cameras leave black margins and gutters of their own.
 _MIN_FILL, _MIN_BLACK_FILL, _MIN_INNER_FILL, _MIN_SIDEWAYS_FILL = 0.05, 0.14, 0.1, 0.25
@@ -48,8 +48,10 @@ def _has_filled_rows(rgb: NDArray[np.uint8], min_fill: float, min_black_fill: fl
 
 
 def _repeating_bands(rows: NDArray[np.int16]) -> list[tuple[int, int]]:
-    """The start and stop of each run of rows that repeat exactly. No sensor's noise does."""
-    repeats = (rows[_PERIOD:] == rows[:-_PERIOD]).all(axis=(1, 2))
+    """The start and stop of each run of rows that repeat exactly, or nearly if they are of one light colour."""
+    darkest, lightest = rows[_PERIOD:].min(axis=1), rows[_PERIOD:].max(axis=1)
+    is_light_fill = ((lightest - darkest).max(axis=1) <= _VISIBLE) & (lightest.max(axis=1) > _DARK)
+    repeats = np.abs(rows[_PERIOD:] - rows[:-_PERIOD]).max(axis=(1, 2)) <= is_light_fill * _COMPRESSION_NOISE
     changes = np.flatnonzero(np.diff(repeats, prepend=False, append=False))
     return [(int(start), int(stop) + _PERIOD) for start, stop in changes.reshape(-1, 2)]
 

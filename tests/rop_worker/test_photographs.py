@@ -195,6 +195,12 @@ def test_a_picture_partly_filled_is_damaged(saved, kind, rows, fill):
         read_photograph(saved(encoded(filled(FIELD, fill, *rows), kind)))
 
 
+def test_a_fill_is_found_through_lossy_compression(saved, data_dir):
+    photo = read_photograph(data_dir / "hvdropdb/images/retcam_061.jpg")
+    with pytest.raises(DamagedError):
+        read_photograph(saved(encoded(filled(photo, "grey", 0.15), "WEBP")))
+
+
 @pytest.mark.parametrize(
     "picture",
     [
