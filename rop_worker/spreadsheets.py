@@ -1,5 +1,6 @@
 """Tables as people save them: any separator, heading case, title lines and empty rows. No message quotes a cell."""
 
+import codecs
 import csv
 import re
 import unicodedata
@@ -85,30 +86,36 @@ def find_header(candidates: Iterable[Lines], recognise: Callable[[list[str]], T]
     return None
 
 
-def readings(path: Path, *, errors: str = "strict") -> Iterator[Lines]:
-    """Each place that a table may be: a workbook's sheets, or a CSV file cut at each separator."""
+def readings(
+    path: Path, *, errors: str = "strict", name: str = "", max_megabytes: int = MAX_MEGABYTES
+) -> Iterator[Lines]:
+    """Each place that a table may be: a workbook's sheets, or a CSV file cut at each separator.
+
+    Messages call the file `name`, if one is given.
+    """
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return map(iter, _sheets(path))
-    return csv_readings(path, str(path), MAX_MEGABYTES, errors)
+        return map(iter, _sheets(path, name or str(path), max_megabytes))
+    return _csv_readings(path, name or str(path), max_megabytes, errors)
 
 
-def csv_readings(path: Path, name: str, max_megabytes: int, errors: str) -> Iterator[Lines]:
-    """A CSV file cut at each separator that it may use. Messages call the file `name`."""
+def _csv_readings(path: Path, name: str, max_megabytes: int, errors: str) -> Iterator[Lines]:
     try:
         if path.stat().st_size > max_megabytes * 10**6:
             raise UserError(f"{name} is larger than {max_megabytes} MB")
-        text = path.read_text(encoding="utf-8-sig", errors=errors)
+        content = path.read_bytes()
+        encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        text = content.decode(encoding, errors)
     except OSError as error:
         raise UserError(f"{name} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UserError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from None
     if "\0" in text:  # Its headings would still be recognised, and none of its cells.
-        raise UserError(f"{name} is a workbook or UTF-16 text; save it as CSV UTF-8")
+        raise UserError(f"{name} is a workbook, or UTF-16 text without its byte order mark; save it as CSV UTF-8")
     return (_csv_lines(text, separator, name) for separator in ",;\t|")
 
 
 def _csv_lines(text: str, separator: str, name: str) -> Lines:
-    reader = csv.reader(StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(StringIO(f"{text}\n{_END}", newline=None), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for written in reader:
@@ -123,14 +130,14 @@ def _csv_lines(text: str, separator: str, name: str) -> Lines:
         raise UserError(f"{name} is not CSV, or has a quotation mark that is never closed, on line {line}") from None
 
 
-def _sheets(path: Path) -> Iterator[list[tuple[int, list[str]]]]:
-    from openpyxl import load_workbook  # Of the `train` extra, which CSV files do not need.
+def _sheets(path: Path, name: str, max_megabytes: int) -> Iterator[list[tuple[int, list[str]]]]:
+    from openpyxl import load_workbook  # Slow to import, and CSV files do not need it.
 
     try:
         with path.open("rb") as file:
             with ZipFile(file) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MAX_MEGABYTES * 10**6:
-                    raise UserError(f"{path} unpacks to more than {MAX_MEGABYTES} MB")
+                if sum(member.file_size for member in archive.infolist()) > max_megabytes * 10**6:
+                    raise UserError(f"{name} unpacks to more than {max_megabytes} MB")
             with warnings.catch_warnings(action="ignore"):  # About styles and drop-down lists.
                 sheets = []
                 for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
@@ -138,9 +145,9 @@ def _sheets(path: Path) -> Iterator[list[tuple[int, list[str]]]]:
                     rows = enumerate(([_text(value) for value in row] for row in sheet.values), 1)
                     sheets.append([(line, cells) for line, cells in rows if any(cells)])
     except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror or error}") from None
+        raise UserError(f"{name} cannot be read: {error.strerror or error}") from None
     except (BadZipFile, KeyError, ValueError, ParseError):
-        raise UserError(f"{path} is damaged, locked with a password, or not an XLSX workbook") from None
+        raise UserError(f"{name} is damaged, locked with a password, or not an XLSX workbook") from None
     return iter(sheets)
 
 

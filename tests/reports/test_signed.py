@@ -1,10 +1,13 @@
 import subprocess
+import unicodedata
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from io import BytesIO
 
 import pytest
 from pydicom import Dataset, dcmread
+from pypdf import PdfReader
+from reportlab.pdfbase.pdfmetrics import getRegisteredFontNames
 
 from reports import Birth, EarlierReport, Kind, ReportDocument, Status, render, render_pdf, result_of
 from rop_clinical import Age, Decision, EyeReading, Plus, Priority, Stage, Treatment, TreatmentKind, Zone
@@ -167,11 +170,11 @@ def test_order_numbers_are_found_in_the_request_too():
 
 
 @pytest.mark.parametrize("name", ["क्षत्रिय^द्विवेदी", "চট্টোপাধ্যায়^কৌশিক", "கிருஷ்ணன்^கௌசல்யா", "น้ำผึ้ง^ปิ่น"])
-def test_a_name_in_a_shaped_script_is_found_in_the_pdf_whatever_was_drawn_before(name):
+def test_a_name_is_shaped_and_can_be_found_in_the_pdf(name):
     document = report_of([], header=header(PatientName=name))
-    pdf = render_pdf(document, pictures)
     assert name.replace("^", ", ") in page_one(document)
-    assert "U+" not in page_one(document)
-    other = report_of([], header=header(PatientName="श्री" + "ক্ষ্ম " + "ஸ்ரீ " + "ญู่", InstitutionName=name[::-1]))
-    render_pdf(other, pictures)
-    assert render_pdf(document, pictures) == pdf
+    # pypdf gives the glyphs as drawn. Conjuncts and shifted marks have no code point of their own.
+    drawn = PdfReader(BytesIO(render_pdf(document, pictures))).pages[0].extract_text()
+    assert "U+" not in drawn
+    assert any(unicodedata.category(char) == "Co" for char in drawn)
+    assert not {"Noto Sans Devanagari", "Hind Siliguri"} & set(getRegisteredFontNames())  # They would carry state.

@@ -10,10 +10,12 @@ from pathlib import Path
 from rop_clinical import Age
 from rop_worker.errors import UserError
 from rop_worker.records.birth.values import UNITS, gestation_of, read_dates, read_gestation, read_weight
-from rop_worker.spreadsheets import csv_readings, find_header, letters
+from rop_worker.spreadsheets import find_header, letters, readings
 
 _MAX_MEGABYTES = 20
 _BLANKS = ("", "-", "?", "n/a", "na", "#n/a", "null", "none", "unknown")
+_SUMS = ("total", "totals", "grand total", "sum", "mean", "average")  # In the ID column, these name no infant.
+_NAMES = ("name", "family", "given")  # Kept as written: NFKC would respell Thai.
 _SEXES = {"M": ("m", "male", "boy"), "F": ("f", "female", "girl"), "O": ("o", "other")}
 _UNIT = rf"(in)?({'|'.join(UNITS)})?"
 _GA = r"(ga|gest|gestation|gestage|gestationalage)"
@@ -101,7 +103,8 @@ class Row:
 def read_roster(path: Path) -> list[Row]:
     """The rows under the line of column names. Raises UserError if the file cannot be read."""
     # Another code page costs only the names that are not ASCII.
-    if found := find_header(csv_readings(path, "the roster", _MAX_MEGABYTES, errors="replace"), _columns):
+    found = find_header(readings(path, errors="replace", name="the roster", max_megabytes=_MAX_MEGABYTES), _columns)
+    if found:
         titles, columns, lines = found
         return list(_rows(lines, titles, columns))
     raise UserError(
@@ -163,7 +166,8 @@ def _rows(lines: Iterator[tuple[int, list[str]]], titles: list[str], columns: di
         named = re.search(rf"({'|'.join(UNITS)})$", _letters(titles[columns["weight"]]))
         unit = UNITS[named[1]] if named else None
     for line, cells in lines:
-        values = {name: _plain(cells[place]) for name, place in columns.items() if place < len(cells)}
+        values = {name: cells[place] for name, place in columns.items() if place < len(cells)}
+        values = {name: value if name in _NAMES else _plain(value) for name, value in values.items()}
         values = {name: value for name, value in values.items() if value.casefold() not in _BLANKS}
-        if values and cells != titles:
+        if values and cells != titles and values.get("id", "").casefold() not in _SUMS:
             yield Row(line, values, unit, overflows=any(cells[len(titles) :]))

@@ -1,13 +1,17 @@
+import subprocess
+import sys
 from dataclasses import replace
 from datetime import date
 
 import pytest
+from openpyxl import Workbook
 from pydicom import Dataset
 
 from reports import Birth
 from rop_clinical import Age
 from rop_worker.config.settings import Settings
 from rop_worker.pipeline.runtime.checks import run_checks
+from rop_worker.records.birth.roster import read_roster
 from tests.support.findings import SITE, header, report_of
 
 AGE = Age.of(26, 3)
@@ -74,8 +78,44 @@ def test_todays_age_in_a_comment_is_not_the_age_at_birth(todays):
     assert find_birth(header(PatientComments=f"GA 26+3 {todays}"), None)[0] == Birth(AGE)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_roster_may_be_unicode_text(look_up, encoding):
+    assert look_up("\ufeffid\tga\tbw\r\nTEST-0042\t26+3\t840\r\n", encoding) == (Birth(AGE, 840), [])
+
+
+def test_a_roster_may_be_a_workbook(tmp_path):
+    workbook = Workbook()
+    workbook.active.append(["Notes"])
+    sheet = workbook.create_sheet()
+    for row in (["Ward 7"], [], ["MRN", "DOB", "GA", "BW (kg)"], ["TEST-0042", date(2026, 1, 5), "26+3", 0.84]):
+        sheet.append(row)
+    workbook.save(tmp_path / "roster.xlsx")
+    assert find_birth(header(), tmp_path / "roster.xlsx") == (Birth(AGE, 840, date(2026, 1, 5)), [])
+    (tmp_path / "roster.xlsx").write_text("cut off")
+    assert "the roster is damaged" in find_birth(header(), tmp_path / "roster.xlsx")[1][0]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "sex"),
+    [
+        ("id,ga,Baby's name,Mother's name,Sex\n1,26,น้ำ  ผึ้ง,Sita,Boy".encode(), "น้ำ ผึ้ง", "M"),
+        (b"id,ga,First name,Surname,Gender\n1,26,Ada,Okafor,f\nTotal,26,,,", "Okafor^Ada", "F"),
+        ("id,ga,name,sex\n1,26,Zoë,1".encode("cp1252"), "", ""),
+    ],
+)
+def test_a_roster_may_give_name_and_sex(tmp_path, content, name, sex):
+    (tmp_path / "roster.csv").write_bytes(content)
+    (row,) = read_roster(tmp_path / "roster.csv")
+    assert (row.name, row.sex) == (name, sex)
+
+
+def test_the_roster_is_read_without_the_slow_imports():
+    code = "import sys, rop_worker.records.birth.roster; print({'pydicom', 'numpy', 'reportlab'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
 def test_a_roster_that_cannot_be_read_is_a_flag(look_up, tmp_path):
-    assert "save it as CSV UTF-8" in look_up("id,ga\nTEST-0042,26+3\n", "utf-16")[1][0]
+    assert "save it as CSV UTF-8" in look_up("id,ga\nTEST-0042,26+3\n", "utf-16-le")[1][0]
     assert "No such file" in find_birth(header(), tmp_path / "absent.csv")[1][0]
     assert look_up("id,name,ga\nTEST-0042,Zoë,26+3\n", "cp1252") == (Birth(AGE), [])
 
