@@ -255,7 +255,8 @@ def _copy_rows(of: Table, source: Connection, target: Connection) -> None:
     # JSON goes as the text that is stored: decoding it would lose the difference between null and NULL.
     stored = [cast(each, Text) if isinstance(each.type, JSON) else each for each in of.columns]
     written = [column(each.name, None if isinstance(each.type, JSON) else each.type) for each in of.columns]
+    insert = table(of.name, *written).insert()
     target.execute(of.delete())  # A migration may have added rows.
     for rows in source.execute(select(*stored), execution_options={"yield_per": _ROWS_AT_ONCE}).partitions():
         values = [dict(zip(of.columns.keys(), row, strict=True)) for row in rows]
-        target.execute(table(of.name, *written).insert(), values)
+        target.execute(insert, values)

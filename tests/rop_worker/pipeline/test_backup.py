@@ -26,6 +26,11 @@ def empty(request, tmp_path):
     return Settings(data_dir=tmp_path / "restored", database_url=url, quiet_seconds=0, min_free_megabytes=1)
 
 
+@pytest.fixture(autouse=True)
+def rows_in_several_batches(monkeypatch):
+    monkeypatch.setattr(backup, "_ROWS_AT_ONCE", 1)
+
+
 @pytest.fixture
 def folder(tmp_path):
     return tmp_path / "the backup"
