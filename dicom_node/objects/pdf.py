@@ -15,7 +15,7 @@ _MIN_TILES = 4  # unless there are this many: a contact sheet, or a picture that
 _MIN_BYTES_PER_PIXEL, _MAX_DRAWING_BYTES = 0.2, 250_000  # Without loss, only a drawing compresses further.
 
 _STREAM = re.compile(rb"stream(?<!endstream)[\r\n]+")
-_INLINE_IMAGE = re.compile(rb"\bBI\s*(/.{1,300}?)\bID\s", re.DOTALL)
+_INLINE_IMAGE = re.compile(rb"\bBI\s*(/(?:(?!BI\b).){1,300}?)\bID\s", re.DOTALL)
 
 
 def holds_photographs(pdf: bytes) -> bool:
