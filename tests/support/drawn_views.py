@@ -1,0 +1,53 @@
+"""Drawn photographs as a faultless grader would return them, for tests of the map that need no model."""
+
+from dataclasses import replace
+from functools import cache
+
+import cv2
+import numpy as np
+
+from reports import Picture
+from rop_clinical import Circle, Laterality, Stage, Zone, not_assessed
+from rop_worker.demo.phantom import Aim, Eye, photograph
+from rop_worker.grading.results import GradedImage
+from rop_worker.mapping import describe_view
+from tests.support.findings import normal, ridge
+
+RIGHT = Eye(Laterality.RIGHT, seed=1, stage=Stage.TWO, ridge_distance=13)
+LEFT = Eye(Laterality.LEFT, seed=2)
+_graded = {}
+
+
+def view(eye, aim=Aim.DISC, take=0, **changes):
+    """The findings of one view, whose source `views` and `pictures` know. Its own zone is left open."""
+    source = f"{eye.side}{eye.seed}-{eye.stage}-{eye.ridge_distance}-{aim}-{take}"
+    if source not in _graded:
+        _graded[source] = _grade(source, eye, photograph(eye, aim, take))
+    return replace(_graded[source].findings, **changes)
+
+
+def protocol(eye):
+    return [view(eye, aim) for aim in Aim]
+
+
+@cache
+def views(source):
+    return describe_view(_graded[source]) if source in _graded else b""
+
+
+def pictures(source):
+    graded = _graded.get(source)
+    return graded and Picture(graded.size, graded.preview, graded.masks)
+
+
+def _grade(source, eye, phantom):
+    disc = phantom.disc and Circle(phantom.disc, float(np.sqrt(phantom.disc_mask.sum() / np.pi)))
+    findings = normal(source, eye.side, disc=disc, fovea=phantom.fovea, zone_one=None)
+    contours, _ = cv2.findContours(phantom.ridge_mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    if contours:
+        outlines = tuple(tuple(map(tuple, contour[:, 0].astype(float).tolist())) for contour in contours)
+        found = ridge(source, eye.side, eye.stage, disc=disc, fovea=phantom.fovea, zone_one=None, ridge=outlines)
+        findings = replace(found, zone=not_assessed(Zone), clock_hours=frozenset())
+    masks = np.dstack([phantom.disc_mask, phantom.vessel_mask, phantom.ridge_mask]) * np.uint8(255)
+    preview = cv2.imencode(".jpg", phantom.rgb[..., ::-1])[1].tobytes()
+    return GradedImage(findings, phantom.rgb.shape[1::-1], preview, cv2.imencode(".png", masks)[1].tobytes())
