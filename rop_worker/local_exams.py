@@ -24,7 +24,7 @@ from rop_worker.pipeline.grade.frames import File, grade_files
 from rop_worker.pipeline.grade.supervisor import Supervisor
 from rop_worker.records.documents import build_document
 from rop_worker.records.grouping import ExamKey, group_into_exams, precedence_of, sharing_a_study
-from rop_worker.records.infants import NOT_COMPARED, InfantIdentity, details_of, identity_flags
+from rop_worker.records.identity import NOT_COMPARED, InfantIdentity, details_of, identity_flags
 
 _NO_IMAGES = (*DOCUMENT_CLASSES, MediaStorageDirectoryStorage)
 
@@ -110,7 +110,7 @@ class LocalReports:
             infant = InfantIdentity(exam.key.patient_id, exam.key.issuer, details[fullest])
             flags = identity_flags(infant.patient_id, details.values(), shared_study=exam.shared_study)
             for other, shared_study, earlier in self._earlier.get(infant.patient_id, ()):
-                if infant.is_same_infant(other):
+                if infant.has_same_id(other) and not infant.is_contradicted_by(other):
                     history.append(earlier.as_other_exam(infant.doubt(other, shared_study=shared_study)))
                 elif infant.has_same_id(other) and NOT_COMPARED not in flags:
                     flags.append(NOT_COMPARED)

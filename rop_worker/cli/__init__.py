@@ -16,6 +16,7 @@ from rop_worker.cli import (
     listener,
     migrate,
     model,
+    records,
     retry,
     serve,
     status,
@@ -28,6 +29,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _SERVICE = (serve.serve, listener.listener, worker.worker, status.status, retry.retry, check.check, migrate.migrate)
 for command in (demo.demo, *_SERVICE, backup.backup, backup.restore, grade.grade, train.train, evaluate.evaluate):
     app.command()(command)
+for of_records in (records.due, records.withdraw, records.reassign):
+    app.command()(of_records)
+app.add_typer(records.infant, name="infant")
 app.add_typer(data.app, name="data")
 app.add_typer(model.app, name="model")
 

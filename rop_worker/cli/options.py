@@ -21,6 +21,8 @@ HttpPort = Annotated[
     int | None,
     typer.Option("--http-port", metavar="N", help="The port for /metrics, /healthz and /readyz.", show_default="9112"),
 ]
+WebPort = Annotated[int | None, typer.Option("--web-port", metavar="N", help="Serve the reading room on this port.")]
+Hl7Port = Annotated[int | None, typer.Option("--hl7-port", metavar="N", help="Take HL7 ADT messages on this port.")]
 SendTo = Annotated[
     list[str] | None,
     typer.Option(

@@ -38,7 +38,7 @@ def retry(
     if give_up and not (send_to or exam):
         raise UserError("--give-up needs the destination, as --send-to URL, or an exam")
     settings = load_settings(config, data_dir=data_dir, send_to=send_to or None)
-    addresses = [url.partition("?")[0] for url in settings.send_to]
+    addresses = [url.partition("?")[0] for url in (settings.send_to if send_to else settings.all_send_to)]
     with open_ledger(settings, upgrade=False) as ledger:
         if give_up and exam is not None and not send_to:
             print(requests.stop_waiting(ledger, exam))

@@ -1,6 +1,6 @@
 """`rop serve`."""
 
-from rop_worker.cli.options import AeTitle, Config, DataDir, HttpPort, Model, Port, QuietSeconds, SendTo
+from rop_worker.cli.options import AeTitle, Config, DataDir, Hl7Port, HttpPort, WebPort, Model, Port, QuietSeconds, SendTo
 
 
 def serve(
@@ -9,6 +9,8 @@ def serve(
     port: Port = None,
     ae_title: AeTitle = None,
     http_port: HttpPort = None,
+    web_port: WebPort = None,
+    hl7_port: Hl7Port = None,
     send_to: SendTo = None,
     quiet_seconds: QuietSeconds = None,
     model: Model = None,
@@ -22,6 +24,8 @@ def serve(
         port=port,
         ae_title=ae_title,
         http_port=http_port,
+        web_port=web_port,
+        hl7_port=hl7_port,
         send_to=send_to or None,
         quiet_seconds=quiet_seconds,
         model=model,

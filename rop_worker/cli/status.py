@@ -22,6 +22,7 @@ from rop_worker.terminal import printable
 _MOST_EXAMS = 10_000
 _AUDIT_ENTRIES = 200
 _INBOUND = ("received", "duplicate", "ignored", "declined", "lost")
+_OUTBOUND = ("delivered", "postponed", "refused", "sent", "committed", "uncommitted", "dropped")
 _STYLES = {"urgent": "bold red", "review": "yellow", "failed": "bold red", "parked": "bold red"}
 _CORRECTS = {
     "side": ", correcting the side",
@@ -33,6 +34,7 @@ _SUPERSEDED = {
     "side": "; side corrected since",
     "details": "; details corrected since",
     "identity": "; moved to another exam since",
+    "withdrawn": "; withdrawn since",
 }
 
 
@@ -101,7 +103,8 @@ def _print_audit(entries: list[dict[str, Any]], limit: int, as_json: bool) -> No
         print(json.dumps({"audit": entries, "full": len(entries) == limit}))
         return
     for entry in entries:
-        way = f"{entry['what']} {'from' if entry['action'] in _INBOUND else 'to'} {entry['peer']}"
+        word = "from" if entry["action"] in _INBOUND else "to" if entry["action"] in _OUTBOUND else "by"
+        way = f"{entry['what']} {word} {entry['peer']}"
         start = f"{_local(entry['at'])}  {(entry['exam'] or '-')[:8]:8}  {entry['action']:11}  {way}"
         print(printable("  ".join(filter(None, (start, entry["sop_instance_uid"], entry["detail"])))))
     if len(entries) == limit:

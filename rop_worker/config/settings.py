@@ -6,15 +6,19 @@ import re
 import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
-from rop_clinical import DEFAULT_MIN_VIEWS
+from rop_clinical import DEFAULT_MIN_VIEWS, Guideline
+from rop_worker.config.values import AeTitle, AnyCase, Callers, FilePath, Number, Port, RedisUrl, Seconds, SendTo
+from rop_worker.config.hospital import HospitalSettings, UnitContacts
+from rop_worker.config.web import WebSettings
 from rop_worker.errors import UserError
 from rop_worker.grading.results import OperatingPoint
 
@@ -35,128 +39,107 @@ _PATHS = (
 )
 
 
-def _split(value: object) -> object:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
-
-
-def _split_urls(value: object) -> object:
-    """A comma inside a URL's options separates nothing."""
-    if not isinstance(value, str):
-        return value
-    return [part.strip() for part in re.split(r",(?=[^,?&=]*://)", value.strip(", ")) if part.strip()]
-
-
-def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
-# Importing dicom_node takes most of a second, which a command that names no DICOM node need not spend.
-
-
-def _ae_title(title: str) -> str:
-    from dicom_node.addresses import checked_ae_title
-
-    return checked_ae_title(title)
-
-
-def _callers(callers: tuple[str, ...]) -> tuple[str, ...]:
-    from dicom_node import AllowedCaller
-
-    for caller in callers:
-        AllowedCaller.parse(caller)
-    return callers
-
-
-def _destinations(urls: tuple[str, ...]) -> tuple[str, ...]:
-    from rop_worker.config.destinations import Destination
-
-    destinations: dict[str, Destination] = {}
-    for destination in map(Destination.parse, urls):
-        if destinations.setdefault(destination.address, destination) != destination:
-            raise ValueError(f"{destination.address} is named twice, with different options")
-    return tuple(map(str, destinations.values()))
-
-
-def _redis_url(url: SecretStr) -> SecretStr:
-    with suppress(ValueError):  # Its message could quote part of the password.
-        parts = urlsplit(url.get_secret_value())
-        named = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
-        if named and re.fullmatch(r"/?\d*", parts.path):
-            return url
-    raise ValueError("it must look like redis://:PASSWORD@HOST:PORT/NUMBER, or rediss://... for TLS")
-
-
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("a number is needed")
-    return value
-
-
 def _default_data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser().absolute() / "rop-worker"
 
 
-_AnyCase = BeforeValidator(_lower)
-_Path = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-_List = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
-_Number = BeforeValidator(_not_boolean)  # pydantic would read true as 1.
-_Port = Annotated[int, Field(ge=1, le=65535), _Number]
-_Seconds = Annotated[float, Field(gt=0, le=86_400), _Number]
+class Unit(UnitContacts):
+    """A named set of callers. What it leaves out is as in the other settings, but for destinations and the roster."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    callers: Annotated[Callers, Field(min_length=1)]
+    issuer: str = ""
+    send_to: SendTo = ()
+    roster: FilePath | None = None
+    site_name: str | None = None
+    logo: FilePath | None = None
+    advice: FilePath | None = None
+    guideline: Annotated[Guideline, AnyCase] | None = None
+    time_zone: ZoneInfo | None = None
 
 
-class Settings(BaseSettings):
+def _distinct_units(units: dict[str, Unit]) -> dict[str, Unit]:
+    callers = [caller for unit in units.values() for caller in set(unit.callers)]
+    if len(callers) > len(set(callers)):
+        raise ValueError("a caller is in two units")
+    if not all(re.fullmatch(r"[\w-]{1,40}", name) for name in units):
+        raise ValueError("a unit's name is made of letters, digits and hyphens")
+    return units
+
+
+class Settings(WebSettings, HospitalSettings, BaseSettings):
     """docs/configuration.md describes each of these."""
 
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, validate_default=False
     )
 
-    data_dir: _Path = Field(default_factory=_default_data_dir)
+    data_dir: FilePath = Field(default_factory=_default_data_dir)
     database_url: SecretStr | None = None
-    database_url_file: _Path | None = None
-    broker_url_file: _Path | None = None
-    broker_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
-    min_free_megabytes: Annotated[int, Field(ge=0), _Number] = 500
-    retention_days: Annotated[float, Field(gt=0, le=36_500), _Number] | None = None
+    database_url_file: FilePath | None = None
+    broker_url_file: FilePath | None = None
+    broker_url: RedisUrl | None = None
+    min_free_megabytes: Annotated[int, Field(ge=0), Number] = 500
+    retention_days: Annotated[float, Field(gt=0, le=36_500), Number] | None = None
 
     host: str = "127.0.0.1"
-    port: _Port = 11112
-    ae_title: Annotated[str, AfterValidator(_ae_title)] = "ROP"
-    allowed_callers: Annotated[_List, AfterValidator(_callers)] = ()
-    backfill_callers: Annotated[_List, AfterValidator(_callers)] = ()
-    quiet_seconds: Annotated[float, Field(ge=0, le=86_400), _Number] = 60
-    hold_seconds: _Seconds = 900
+    port: Port = 11112
+    ae_title: AeTitle = "ROP"
+    allowed_callers: Callers = ()
+    backfill_callers: Callers = ()
+    quiet_seconds: Annotated[float, Field(ge=0, le=86_400), Number] = 60
+    hold_seconds: Seconds = 900
 
     listen_tls: bool = False
     require_client_certificate: bool = False
-    tls_certificate: _Path | None = None
-    tls_key: _Path | None = None
-    tls_ca: _Path | None = None
+    tls_certificate: FilePath | None = None
+    tls_key: FilePath | None = None
+    tls_ca: FilePath | None = None
 
-    model: _Path | None = None
-    operating_point: Annotated[OperatingPoint, _AnyCase] = OperatingPoint.BALANCED
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), _AnyCase] = "auto"
-    threads: Annotated[int, Field(ge=1), _Number] | None = None
-    min_views: Annotated[int, Field(ge=1), _Number] = DEFAULT_MIN_VIEWS
-    frame_timeout_seconds: _Seconds = 60
+    model: FilePath | None = None
+    operating_point: Annotated[OperatingPoint, AnyCase] = OperatingPoint.BALANCED
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), AnyCase] = "auto"
+    threads: Annotated[int, Field(ge=1), Number] | None = None
+    min_views: Annotated[int, Field(ge=1), Number] = DEFAULT_MIN_VIEWS
+    frame_timeout_seconds: Seconds = 60
 
-    role: Annotated[Literal["grade", "deliver", "both"], _AnyCase] = "both"
-    task_timeout_seconds: _Seconds = 300
+    role: Annotated[Literal["grade", "deliver", "both"], AnyCase] = "both"
+    task_timeout_seconds: Seconds = 300
 
     site_name: str = ""
     time_zone: ZoneInfo | None = None
-    logo: _Path | None = None
-    advice: _Path | None = None
-    roster: _Path | None = None
-    paper: Annotated[Literal["a4", "letter"], _AnyCase] = "a4"
-    send_to: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_urls), AfterValidator(_destinations)] = ()
-    max_retry_seconds: _Seconds = 30
-    commitment_seconds: _Seconds = 600
+    logo: FilePath | None = None
+    advice: FilePath | None = None
+    roster: FilePath | None = None
+    paper: Annotated[Literal["a4", "letter"], AnyCase] = "a4"
+    guideline: Annotated[Guideline, AnyCase] | None = None
+    units: Annotated[dict[str, Unit], AfterValidator(_distinct_units)] = {}
+    send_to: SendTo = ()
+    max_retry_seconds: Seconds = 30
+    commitment_seconds: Seconds = 600
 
     http_host: str = "127.0.0.1"
-    http_port: _Port = 9112
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], _AnyCase] = "info"
-    log_format: Annotated[Literal["text", "json"], _AnyCase] = "text"
+    http_port: Port = 9112
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
+
+    def of_unit(self, name: str) -> Self:
+        """The settings as they apply to one unit. The unit with no name is that of all other callers."""
+        if name not in self.units:
+            return self.model_copy(update={"send_to": (), "roster": None}) if name else self
+        unit = self.units[name]
+        own = {key: value for key, value in unit if value is not None and key in type(self).model_fields}
+        return self.model_copy(update=own | {"roster": unit.roster})
+
+    @property
+    def all_send_to(self) -> tuple[str, ...]:
+        """The destinations of every unit."""
+        return tuple(dict.fromkeys(url for name in ("", *self.units) for url in self.of_unit(name).send_to))
+
+    def today(self, unit: str = "") -> date:
+        """The date in a unit's time zone."""
+        return datetime.now(self.of_unit(unit).time_zone).date()
 
 
 def load_settings(config_file: Path | None = None, **overrides: Any) -> Settings:
@@ -168,7 +151,7 @@ def load_settings(config_file: Path | None = None, **overrides: Any) -> Settings
     in_environment = EnvSettingsSource(Settings)()
     given = {name: value for name, value in overrides.items() if value is not None}
     try:
-        return Settings(**(_with_secrets(in_file) | _with_secrets(in_environment) | given))
+        settings = Settings(**(_with_secrets(in_file) | _with_secrets(in_environment) | given))
     except ValidationError as error:
         fault = error.errors()[0]
         name = str(fault["loc"][0])
@@ -180,7 +163,11 @@ def load_settings(config_file: Path | None = None, **overrides: Any) -> Settings
             where = _PREFIX + name.upper()
         else:
             where = f"{name} in {config_file}"
-        raise UserError(f"{where}: {fault['msg'].removeprefix('Value error, ')}") from None
+        within = "".join(f"{part}: " for part in fault["loc"][1:3]) if name == "units" else ""
+        raise UserError(f"{where}: {within}{fault['msg'].removeprefix('Value error, ')}") from None
+    if len({url.partition("?")[0] for url in settings.all_send_to}) < len(settings.all_send_to):
+        raise UserError("units that share a destination must give it the same options")
+    return settings
 
 
 def _with_secrets(values: dict[str, Any]) -> dict[str, Any]:
@@ -207,9 +194,11 @@ def _read_file(path: Path) -> dict[str, Any]:
     for key in values:
         if key not in Settings.model_fields:
             raise UserError(f"unknown setting {key} in {path}{_hint(key.lower(), Settings.model_fields)}")
-    for key in _PATHS:  # The file means the same from whichever folder a command is run.
-        if isinstance(values.get(key), str):
-            values[key] = path.parent / Path(values[key]).expanduser()
+    units = values["units"].values() if isinstance(values.get("units"), dict) else ()
+    for table in (values, *(unit for unit in units if isinstance(unit, dict))):
+        for key in _PATHS:  # The file means the same from whichever folder a command is run.
+            if isinstance(table.get(key), str):
+                table[key] = path.parent / Path(table[key]).expanduser()
     return values
 
 

@@ -2,10 +2,11 @@
 
 from rop_worker.ledger.database import Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
-from rop_worker.ledger.queries import find_exam
+from rop_worker.ledger.queries import find_exam, locked_exam
 from rop_worker.ledger.tables import (
     Action,
     AuditEntry,
+    Closure,
     Correction,
     Delivery,
     DeliveryState,
@@ -13,10 +14,14 @@ from rop_worker.ledger.tables import (
     ExamState,
     Hold,
     Image,
+    Infant,
     Loss,
+    OtherId,
     Outbox,
     Precedence,
+    RecordedTreatment,
     Revision,
+    SignedReading,
     now,
 )
 
@@ -24,6 +29,7 @@ __all__ = [
     "LEASE",
     "Action",
     "AuditEntry",
+    "Closure",
     "Correction",
     "Delivery",
     "DeliveryState",
@@ -31,17 +37,22 @@ __all__ = [
     "ExamState",
     "Hold",
     "Image",
+    "Infant",
     "Lease",
     "LeaseLost",
     "Ledger",
     "LedgerNotSetUp",
     "Loss",
+    "OtherId",
     "Outbox",
     "Precedence",
+    "RecordedTreatment",
     "Revision",
+    "SignedReading",
     "find_exam",
     "is_free",
     "leased",
+    "locked_exam",
     "now",
     "open_ledger",
 ]

@@ -113,6 +113,12 @@ class Ledger:
             raise UserError(f"the ledger {self.name} was written by a newer release of rop-worker; upgrade to use it")
         return found
 
+    def checkpoint(self) -> None:
+        """Empty SQLite's log, which still holds the rows that have been deleted."""
+        if self._sqlite:
+            with self._connect(_READ_SECONDS) as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -134,7 +140,7 @@ class Ledger:
                 if limited:
                     connection.execute(_SERVER_LIMITS)
                 if lock is not None:
-                    connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
+                    take_lock(connection, lock)
             yield
             connection.commit()
 
@@ -177,6 +183,12 @@ def explaining(failure: str) -> Iterator[None]:
         raise UserError(f"{failure}: {str(error.orig).splitlines()[0]}") from None
     except OSError as error:
         raise UserError(f"{failure}: {error.strerror}" + (f" ({error.filename})" if error.filename else "")) from None
+
+
+def take_lock(connection: Connection, name: str) -> None:
+    """Within a write, wait for the other transactions that have named this lock. On SQLite all take turns anyway."""
+    if connection.dialect.name != "sqlite":
+        connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))
 
 
 def migrate(connection: Connection, revision: str = "head") -> None:
@@ -232,5 +244,5 @@ def _url(settings: Settings) -> URL:
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     connection.isolation_level = None  # `Ledger.write` begins transactions, not the driver.
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")

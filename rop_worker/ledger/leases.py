@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, or_, select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from rop_worker.ledger.database import Ledger
+from rop_worker.ledger.database import Ledger, take_lock
 from rop_worker.ledger.tables import Exam, Leasable, now
 from rop_worker.watchdog import progressed
 
@@ -29,8 +29,17 @@ def is_free(table: type[Leasable]) -> ColumnElement[bool]:
     return or_(table.leased_until.is_(None), table.leased_until < now())
 
 
+def lock_exam(session: Session, exam_id: str) -> None:
+    """Lock an exam in the listener's order, its study and patient first, so that none deadlock."""
+    if session.get_bind().dialect.name != "sqlite":
+        for study_uid, patient_id in session.execute(select(Exam.study_uid, Exam.patient_id).where(Exam.id == exam_id)):
+            take_lock(session.connection(), f"study {study_uid}")
+            take_lock(session.connection(), f"patient {patient_id or exam_id}")
+        session.execute(select(Exam.id).where(Exam.id == exam_id).with_for_update())
+
+
 class Lease:
-    """On some rows of one table. For images, name their exam: it is locked before them, so that none deadlock."""
+    """On some rows of one table. For an exam or its images, name the exam, which is locked first."""
 
     def __init__(
         self, ledger: Ledger, table: type[Leasable], ids: Sequence[str | int], exam_id: str | None = None
@@ -74,7 +83,7 @@ class Lease:
     def _transaction(self) -> Iterator[Session]:
         with self._ledger.write() as session:
             if self._exam_id:
-                session.execute(select(Exam.id).where(Exam.id == self._exam_id).with_for_update())
+                lock_exam(session, self._exam_id)
             yield session
 
     def _renew(self, session: Session) -> bool:

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from rop_clinical import Priority
 from rop_worker.errors import UserError
 from rop_worker.ledger.database import Ledger
-from rop_worker.ledger.leases import is_free
+from rop_worker.ledger.leases import is_free, lock_exam
 from rop_worker.ledger.tables import Delivery, Exam, Hold, Image, Outbox, Precedence, now
 
 TRIES = 3  # Then an exam is reported with whatever there is, while the tries go on.
@@ -75,6 +75,13 @@ def next_deadline(ledger: Ledger) -> datetime | None:
     """When the next quiet period ends."""
     with ledger.read() as session:
         return session.scalar(select(func.min(Exam.due_at)).where(Exam.due_at > now()))
+
+
+def locked_exam(session: Session, start: str) -> Exam:
+    """The one exam whose id begins so, locked for a change."""
+    exam_id = find_exam(session, start)
+    lock_exam(session, exam_id)
+    return session.get_one(Exam, exam_id, populate_existing=True)
 
 
 def find_exam(session: Session, start: str) -> str:

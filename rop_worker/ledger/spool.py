@@ -49,9 +49,12 @@ class Spool:
         """What retention leaves of an image."""
         return self._exams / exam_id / f"{digest}.header.dcm"
 
+    def is_removed(self, exam_id: str, digest: str) -> bool:
+        """Whether retention has left only an image's header."""
+        return self.header(exam_id, digest).exists() and not self.image(exam_id, digest).exists()
+
     def image_or_header(self, exam_id: str, digest: str) -> Path:
-        image, header = self.image(exam_id, digest), self.header(exam_id, digest)
-        return header if header.exists() and not image.exists() else image
+        return self.header(exam_id, digest) if self.is_removed(exam_id, digest) else self.image(exam_id, digest)
 
     def grades(self, exam_id: str, digest: str) -> Path:
         return self._exams / exam_id / f"{digest}.grades.zip"

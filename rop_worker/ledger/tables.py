@@ -1,5 +1,7 @@
 """The ledger's tables. A change here needs the same change in migrations/; a test compares the two."""
 
+import hashlib
+import json
 from datetime import UTC, date, datetime
 from enum import IntEnum, StrEnum
 from typing import Any
@@ -19,7 +21,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from rop_clinical import Priority, Refusal
+from rop_clinical import Laterality, Priority, Refusal, TreatmentKind
 
 ORIGINAL = "image"  # The kind of a delivery that passes on an image as it was received.
 
@@ -65,6 +67,27 @@ class Action(StrEnum):
     COMMITTED = "committed"
     UNCOMMITTED = "uncommitted"
     DROPPED = "dropped"  # No more tries will be made.
+    ENROLLED = "enrolled"
+    UPDATED = "updated"
+    MERGED = "merged"
+    UNMERGED = "unmerged"
+    REASSIGNED = "reassigned"
+    WITHDRAWN = "withdrawn"
+    TREATED = "treated"
+    CLOSED = "closed"
+    ERASED = "erased"
+    SIGNED = "signed"
+    ACKNOWLEDGED = "acknowledged"
+    VIEWED = "viewed"
+
+
+class Closure(StrEnum):
+    """Why an infant is not due."""
+
+    COMPLETE = "complete"
+    HANDED_OVER = "handed-over"
+    DIED = "died"
+    NOT_FOLLOWED = "not-followed"  # Known only from old exams, so never opened.
 
 
 class Correction(StrEnum):
@@ -74,6 +97,7 @@ class Correction(StrEnum):
     SIDE = "side"
     DETAILS = "details"  # The patient's name, birth date or sex.
     IDENTITY = "identity"  # The patient id, study or visit, so that it belongs to another exam.
+    WITHDRAWN = "withdrawn"  # No copy took its place: a person or a rejection note withdrew it.
 
 
 class _Instant(TypeDecorator[datetime]):
@@ -108,6 +132,9 @@ class Table(DeclarativeBase):
         dict[str, Any]: JSON,
         list[str]: JSON,
         Action: _words(Action),
+        Closure: _words(Closure),
+        Laterality: _words(Laterality),
+        TreatmentKind: _words(TreatmentKind),
         Correction: _words(Correction),
         ExamState: _words(ExamState),
         DeliveryState: _words(DeliveryState),
@@ -126,12 +153,82 @@ class Leasable(Table):
     leased_until: Mapped[datetime | None]
 
 
+class Infant(Table):
+    """An infant under one patient ID. Those that are merged share a record, which is the row that survives.
+
+    A merge moves nothing, so it can be undone. Only the surviving row has a due date or a closure that counts.
+    """
+
+    __tablename__ = "infants"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    unit: Mapped[str]
+    patient_id: Mapped[str]
+    issuer: Mapped[str]
+    match_id: Mapped[str] = mapped_column(index=True)  # The ID without what typing or a spreadsheet changes.
+    record_id: Mapped[str] = mapped_column(index=True)  # Its own id, or that of the row that survives it.
+    merged_into: Mapped[str | None]
+    is_retired: Mapped[bool] = mapped_column(default=False)  # The hospital uses the survivor's ID in its place.
+    apart: Mapped[list[str]] = mapped_column(default=list)  # Infants that a person has said are not this one.
+
+    name: Mapped[str] = mapped_column(default="")  # As Family^Given.
+    sex: Mapped[str] = mapped_column(default="")
+    born: Mapped[date | None] = mapped_column(index=True)
+    gestation_days: Mapped[int | None]
+    weight_grams: Mapped[int | None]
+    is_described: Mapped[bool] = mapped_column(default=True, index=True)  # False until a migrated one's header is read.
+    updated_at: Mapped[datetime | None]  # When the hospital last told us these details. Its word outranks a camera's.
+
+    due: Mapped[date | None] = mapped_column(index=True)  # None only if there is a closure, or it is merged.
+    last_exam: Mapped[date | None]
+    last_priority: Mapped[Priority | None]
+    closure: Mapped[Closure | None] = mapped_column(index=True)
+    closure_note: Mapped[str] = mapped_column(default="")
+
+
+class OtherId(Table):
+    """An ID that an infant's images give beside their own."""
+
+    __tablename__ = "other_ids"
+
+    infant_id: Mapped[str] = mapped_column(ForeignKey("infants.id"), primary_key=True)
+    patient_id: Mapped[str] = mapped_column(primary_key=True, index=True)
+    issuer: Mapped[str] = mapped_column(primary_key=True)
+
+
+class RecordedTreatment(Table):
+    """One eye's laser, injection or operation."""
+
+    __tablename__ = "treatments"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    infant_id: Mapped[str] = mapped_column(ForeignKey("infants.id"), index=True)
+    kind: Mapped[TreatmentKind]
+    side: Mapped[Laterality]
+    day: Mapped[date]
+
+
+class SignedReading(Table):
+    """What a reader signed. It never changes; a later one corrects it."""
+
+    __tablename__ = "readings"
+    __table_args__ = (UniqueConstraint("exam_id", "revision"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"))
+    revision: Mapped[int]  # The one that was read.
+    last_image_id: Mapped[int]  # It covers the exam's images up to this.
+    signed_by: Mapped[str]  # The reader's account.
+    signed_at: Mapped[datetime] = mapped_column(index=True)
+    reading: Mapped[dict[str, Any]]  # A `rop_clinical.Reading`.
+
+
 class Exam(Leasable):
-    """One visit of one patient in one study. Its id is random, and is what logs and paths show."""
+    """One visit of one patient. Its id is random, and is what logs and paths show."""
 
     __tablename__ = "exams"
     __table_args__ = (
-        UniqueConstraint("study_uid", "patient_id", "issuer", "visit"),
+        Index(None, "awaits_reading", "priority", "last_received_at"),
         Index(None, "state", "priority"),
         Index(None, "priority", "last_received_at"),
         Index(None, "unsent", "last_received_at"),
@@ -139,7 +236,13 @@ class Exam(Leasable):
     )
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    study_uid: Mapped[str]
+    unit: Mapped[str] = mapped_column(default="")
+    infant_id: Mapped[str] = mapped_column(default="", index=True)  # Whose exam it is,
+    sent_infant_id: Mapped[str] = mapped_column(default="")  # and whose its images say. They differ once reassigned.
+    study_uid: Mapped[str] = mapped_column(index=True)
+    other_study_uid: Mapped[str | None] = mapped_column(index=True)  # If each eye was sent as a study of its own.
+    sides: Mapped[str] = mapped_column(default="RL")  # Those that its images have named.
+    names: Mapped[str] = mapped_column(default="")  # A token for each name that its images have had.
     patient_id: Mapped[str] = mapped_column(index=True)
     issuer: Mapped[str]
     visit: Mapped[date]
@@ -161,6 +264,15 @@ class Exam(Leasable):
     priority: Mapped[Priority | None]  # Of the latest revision; None if that is a withdrawal.
     unsent: Mapped[bool] = mapped_column(default=False)  # The latest revision has no deliveries, or all were dropped.
 
+    next_exam: Mapped[date | None]  # As the latest revision gives it.
+    awaits_reading: Mapped[bool] = mapped_column(default=False)
+    acknowledged_at: Mapped[datetime | None]  # When someone took up its latest alarm, or signed it.
+    disputed: Mapped[bool] = mapped_column(default=False)  # Another infant's exam holds some of the same photographs.
+    record_changed: Mapped[bool] = mapped_column(default=False)  # Its infant's record has, since the latest revision.
+    withdrawal: Mapped[str | None]  # Why images were last withdrawn from it.
+
+    infant: Mapped[Infant] = relationship(primaryjoin="foreign(Exam.infant_id) == Infant.id", viewonly=True)
+    readings: Mapped[list[SignedReading]] = relationship(order_by="SignedReading.id")
     images: Mapped[list["Image"]] = relationship(order_by="Image.id")
     losses: Mapped[list["Loss"]] = relationship(order_by="Loss.id")
     revisions: Mapped[list["Revision"]] = relationship(order_by="Revision.number", back_populates="exam")
@@ -169,6 +281,12 @@ class Exam(Leasable):
     def counted_images(self) -> list["Image"]:
         """Its images, without those that a copy has replaced."""
         return [image for image in self.images if not image.superseded]
+
+    @property
+    def basis(self) -> str:
+        """A digest of the images that a report on it would rest on."""
+        facts = [[(image.id, image.correction) for image in self.counted_images], self.shared_study, self.regrades]
+        return hashlib.sha256(json.dumps(facts + ["disputed"] * self.disputed).encode()).hexdigest()
 
     def reopen(self, due_at: datetime | None = None) -> None:
         """Have a worker see whether it needs a new revision. The caller holds the row's lock."""
@@ -203,9 +321,11 @@ class Image(Leasable):
     grader: Mapped[str] = mapped_column(default="")  # The release, model and operating point of its findings.
     urgent: Mapped[bool] = mapped_column(default=False)  # Its findings alone make its exam urgent.
 
+    gradable: Mapped[bool] = mapped_column(default=False)  # It shows a retina, which no two infants share.
+
     pixels: Mapped[str] = mapped_column(default="")  # SHA-256 of the pixel data as it is encoded,
     coding: Mapped[str] = mapped_column(default="")  # how it is encoded,
-    picture: Mapped[str | None]  # and, once it is graded, SHA-256 of what it shows; or `digest` if it shows nothing.
+    picture: Mapped[str | None] = mapped_column(index=True)  # and, once graded, of what it shows, or else `digest`.
     labels: Mapped[dict[str, Any]] = mapped_column(default=dict)  # What a sender may correct.
     correction: Mapped[Correction | None]  # What it put right in an earlier copy.
     superseded: Mapped[Correction | None]  # How the copy that counts in its place differs. None while it counts.
@@ -258,7 +378,7 @@ class Revision(Table):
     """A report as issued. What it says never changes."""
 
     __tablename__ = "revisions"
-    __table_args__ = (UniqueConstraint("exam_id", "number"), Index(None, "priority", "withdrawn", "created_at"))
+    __table_args__ = (UniqueConstraint("exam_id", "number"), Index(None, "is_alarm", "created_at"))
 
     id: Mapped[int] = mapped_column(primary_key=True)
     exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"))
@@ -268,6 +388,8 @@ class Revision(Table):
     model_version: Mapped[str]
     priority: Mapped[Priority]  # A withdrawal is as pressing as the report that it withdraws.
     historical: Mapped[bool] = mapped_column(default=False)
+    is_alarm: Mapped[bool] = mapped_column(default=False)  # It is urgent, live, and not just a repeat of the last.
+    infant_id: Mapped[str] = mapped_column(default="")  # Whose exam it was then.
     document_id: Mapped[str] = mapped_column(default="")  # From which its DICOM UIDs derive.
     document: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # None if release 0.1.0 wrote it.
     result: Mapped[dict[str, Any]]  # As in the JSON file beside the PDF.
@@ -280,6 +402,12 @@ class Revision(Table):
     exam: Mapped[Exam] = relationship(back_populates="revisions")
     deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id", back_populates="revision")
 
+    @property
+    def is_superseded(self) -> bool:
+        """Whether a later one makes it needless to send. One about another infant does not replace a withdrawal."""
+        later = self.exam.revisions[self.number :]
+        return any(not self.withdrawn or other.infant_id == self.infant_id for other in later)
+
 
 class Outbox(Leasable):
     """The deliveries to one destination. One task sends them all, so urgent reports can overtake the rest."""
@@ -289,6 +417,7 @@ class Outbox(Leasable):
     id: Mapped[str] = mapped_column(primary_key=True)
     destination: Mapped[str] = mapped_column(unique=True)  # Its address, without options.
     objects: Mapped[list[str]] = mapped_column(default=list)  # The kinds that it wants.
+    units: Mapped[list[str]] = mapped_column(default=lambda: [""], nullable=True)  # Whose reports it takes.
 
 
 class Delivery(Table):
@@ -339,7 +468,6 @@ class Delivery(Table):
             action=Action.DROPPED,
             peer=self.outbox.destination,
             what=self.what,
-            sop_class_uid="",
             sop_instance_uid=self.image.sop_instance_uid if self.image else "",
             detail=why,
             exam_id=exam.id,
@@ -352,20 +480,21 @@ class Delivery(Table):
 
 
 class AuditEntry(Table):
-    """One object coming in or going out. An entry is never changed or removed."""
+    """An object coming in or going out, or what a person did. It stays as it is, unless its infant is erased."""
 
     __tablename__ = "audit"
 
     id: Mapped[int] = mapped_column(primary_key=True)
     at: Mapped[datetime] = mapped_column(default=now, index=True)
     action: Mapped[Action]
-    peer: Mapped[str]  # A caller as AE@ADDRESS, or a destination.
+    peer: Mapped[str]  # A caller as AE@ADDRESS, a destination, or a person.
     what: Mapped[str]
-    sop_class_uid: Mapped[str]
-    sop_instance_uid: Mapped[str]
+    sop_class_uid: Mapped[str] = mapped_column(default="")
+    sop_instance_uid: Mapped[str] = mapped_column(default="")
     detail: Mapped[str | None]
     # No foreign key: checking it would wait for the exam's lock, and could deadlock with `rop retry`.
     exam_id: Mapped[str | None] = mapped_column(index=True)
+    infant_id: Mapped[str | None] = mapped_column(index=True)
     delivery_id: Mapped[int | None] = mapped_column(ForeignKey("deliveries.id"))
     transaction_uid: Mapped[str | None] = mapped_column(index=True)
 

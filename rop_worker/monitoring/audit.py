@@ -2,21 +2,23 @@
 
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
-from rop_worker.ledger import AuditEntry, Exam, Ledger, find_exam
-from rop_worker.monitoring.status import Filter
+from rop_worker.ledger import AuditEntry, Exam, Infant, Ledger, find_exam
+from rop_worker.monitoring.status import Filter, infants_under, of_patient_and_study
 
 
 def read_audit(ledger: Ledger, limit: int, exam_id: str | None, only: Filter) -> list[dict[str, Any]]:
     """The latest `limit` entries, oldest first."""
-    equal = {Exam.patient_id: only.patient_id, Exam.study_uid: only.study_uid}
-    wanted = [column == value for column, value in equal.items() if value is not None]
+    wanted = of_patient_and_study(only)
+    if only.patient_id is not None:
+        wanted[0] |= AuditEntry.infant_id.in_(infants_under(only.patient_id))
     wanted += [AuditEntry.at >= only.since] if only.since else []
     with ledger.read() as session:
         if exam_id is not None:
             wanted.append(AuditEntry.exam_id == find_exam(session, exam_id))
-        entries = select(AuditEntry, Exam.patient_id).outerjoin(Exam, Exam.id == AuditEntry.exam_id)
+        entries = select(AuditEntry, Infant.patient_id).outerjoin(Exam, Exam.id == AuditEntry.exam_id)
+        entries = entries.outerjoin(Infant, Infant.id == func.coalesce(AuditEntry.infant_id, Exam.infant_id))
         latest = entries.where(*wanted).order_by(AuditEntry.id.desc())
         return [
             {

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -11,7 +11,20 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from rop_clinical import Priority
-from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Ledger, Loss, Outbox, Precedence, Revision, now
+from rop_worker.ledger import (
+    Closure,
+    Delivery,
+    DeliveryState,
+    Exam,
+    ExamState,
+    Infant,
+    Ledger,
+    Loss,
+    Outbox,
+    Precedence,
+    Revision,
+    now,
+)
 from rop_worker.ledger.queries import exam_is_quiet
 from rop_worker.monitoring.sender_metrics import sender_metrics
 
@@ -27,7 +40,7 @@ class LedgerMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         try:
             with self._ledger.read() as session:
-                parts = (_exams, _backlog, _deliveries, _results, sender_metrics)
+                parts = (_exams, _backlog, _deliveries, _results, _follow_up, sender_metrics)
                 metrics = [metric for part in parts for metric in part(session)]
         except SQLAlchemyError:
             metrics = []
@@ -99,8 +112,7 @@ def _deliveries(session: Session) -> Iterator[Metric]:
 
 
 def _results(session: Session) -> Iterator[Metric]:
-    urgent = (Revision.priority == Priority.URGENT) & ~Revision.withdrawn & ~Revision.historical
-    total, latest = session.execute(select(func.count(), func.max(Revision.created_at)).where(urgent)).one()
+    total, latest = session.execute(select(func.count(), func.max(Revision.created_at)).where(Revision.is_alarm)).one()
     yield CounterMetricFamily("rop_urgent_reports", "Urgent revisions ever issued", total)
     yield GaugeMetricFamily(
         "rop_last_urgent_report_timestamp_seconds", "When the latest was issued", latest.timestamp() if latest else 0
@@ -117,6 +129,20 @@ def _results(session: Session) -> Iterator[Metric]:
             count = select(func.count()).where(Exam.priority == priority, within, _IS_LIVE)
             reported.add_metric([window, priority], session.execute(count).scalar_one())
     yield reported
+
+
+def _follow_up(session: Session) -> Iterator[Metric]:
+    today = date.today()
+    infants = GaugeMetricFamily("rop_infants", "Infants whose screening is open", labels=["follow_up"])
+    for name, when in {"overdue": Infant.due < today, "due": Infant.due == today, "later": Infant.due > today}.items():
+        infants.add_metric([name], session.execute(select(func.count()).where(when)).scalar_one())
+    yield infants
+    oldest = session.scalar(select(func.min(Infant.due))) or today
+    overdue = max(today - oldest, timedelta()).total_seconds()
+    yield GaugeMetricFamily("rop_longest_overdue_seconds", "How long the first of them has been overdue", overdue)
+    closed = select(Infant.id).where(Infant.closure.in_((Closure.COMPLETE, Closure.HANDED_OVER, Closure.DIED)))
+    in_use = session.scalar(closed.limit(1)) is not None
+    yield GaugeMetricFamily("rop_follow_up_in_use", "Whether a person has closed a record here", in_use)
 
 
 def _age(since: datetime | None) -> float:

@@ -18,6 +18,7 @@ from rop_worker.ledger import (
     Exam,
     ExamState,
     Image,
+    Infant,
     Ledger,
     Loss,
     Precedence,
@@ -26,10 +27,12 @@ from rop_worker.ledger import (
 )
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.states import State
+from rop_worker.records.infants import match_id
 
 _WHOLE = (
     selectinload(Exam.revisions).selectinload(Revision.deliveries).joinedload(Delivery.outbox),
     selectinload(Exam.losses),
+    selectinload(Exam.infant),
 )
 
 
@@ -78,6 +81,22 @@ def read_history(ledger: Ledger, spool: Spool, exam_id: str) -> dict[str, Any]:
         }
 
 
+def of_patient_and_study(only: Filter) -> list[ColumnElement[bool]]:
+    """The conditions on an exam for these two parts of a filter."""
+    wanted: list[ColumnElement[bool]] = []
+    if only.patient_id is not None:
+        wanted.append(Exam.infant_id.in_(infants_under(only.patient_id)))
+    if only.study_uid is not None:
+        wanted.append((Exam.study_uid == only.study_uid) | (Exam.other_study_uid == only.study_uid))
+    return wanted
+
+
+def infants_under(patient_id: str) -> Select[Any]:
+    """Selects every row of the records that have this ID."""
+    named = select(Infant.record_id).where(Infant.match_id == match_id(patient_id), Infant.patient_id == patient_id)
+    return select(Infant.id).where(Infant.record_id.in_(named))
+
+
 def _totals(session: Session, table: type[Exam | Delivery], usual: ExamState | DeliveryState) -> dict[str, int]:
     """By state. Nearly all rows are in the usual one, and are quicker to count without reading them."""
     others = [state for state in type(usual) if state is not usual]
@@ -99,8 +118,7 @@ def _choose(session: Session, limit: int, only: Filter) -> Iterable[Exam]:
 
 def _queries(only: Filter) -> list[Select[Any]]:
     """Each reads one index in order, and so can stop early."""
-    equal = {Exam.priority: only.priority, Exam.patient_id: only.patient_id, Exam.study_uid: only.study_uid}
-    wanted = [column == value for column, value in equal.items() if value is not None]
+    wanted = of_patient_and_study(only) + ([Exam.priority == only.priority] if only.priority else [])
     wanted += [Exam.last_received_at >= only.since] if only.since else []
     exams = select(Exam.id).where(*wanted)
     latest = exams.order_by(Exam.last_received_at.desc())
@@ -172,7 +190,8 @@ def _describe(exam: Exam, spool: Spool) -> dict[str, Any]:
     ]
     return {
         "id": exam.id,
-        "patient_id": exam.patient_id,
+        "patient_id": exam.infant.patient_id,
+        "unit": exam.unit,
         "study_uid": exam.study_uid,
         "visit": exam.visit.isoformat(),
         "last_received_at": exam.last_received_at.isoformat(timespec="seconds"),
@@ -187,6 +206,7 @@ def _describe(exam: Exam, spool: Spool) -> dict[str, Any]:
         ],
         "revision": exam.revision,
         "priority": exam.priority and exam.priority.value,
+        "next_exam": exam.next_exam and exam.next_exam.isoformat(),
         "report": _report(exam.revisions[-1], spool) if exam.revisions else None,
         "result": exam.revisions[-1].result if exam.revisions else None,
         "deliveries": [_describe_delivery(revision, delivery) for revision, delivery in deliveries],

@@ -7,21 +7,30 @@ correction can itself be corrected. No row is removed: an earlier copy is marked
 import logging
 import uuid
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import date, datetime, timedelta
 
-from sqlalchemy import and_, bindparam, exists, or_, select
+from sqlalchemy import bindparam, exists, select
 from sqlalchemy.orm import Session, aliased
 
-from rop_worker.ledger import Correction, Exam, Image, now
+from dicom_node import Header
+from rop_worker.ledger import Correction, Exam, Image, Loss, Precedence, now
+from rop_worker.ledger.database import take_lock
 from rop_worker.records.duplicates import difference
+from rop_worker.records.follow_up import reopen_record
 from rop_worker.records.grouping import ExamKey, ExamLike, join_exam, sharing_a_study
-from rop_worker.records.infants import DETAILS
+from rop_worker.records.identity import DETAILS
+from rop_worker.records.infants import record_of
+from rop_worker.records.linking import infant_of_images
 
 log = logging.getLogger(__name__)
 
 # What every image needs is built once, since building a statement takes longer than running it.
 _OTHER_WITH_UID = select(Image.id).where(Image.sop_instance_uid == bindparam("uid"), Image.id != bindparam("own"))
-_LOCK_STUDY = select(Exam).where(Exam.study_uid == bindparam("study")).order_by(Exam.id).with_for_update()
+_IN_STUDY = (Exam.study_uid == bindparam("study")) | (Exam.other_study_uid == bindparam("study"))
+_SAME_DAY = (Exam.patient_id == bindparam("patient")) & Exam.taken_at.between(bindparam("after"), bindparam("before"))
+_LOCK_EXAMS = select(Exam).where(_IN_STUDY | _SAME_DAY).order_by(Exam.id).with_for_update()
+_LOCK_EXAMS = _LOCK_EXAMS.execution_options(populate_existing=True)
+_DAY = timedelta(days=1)
 
 _SHARED_UID = "Different images were sent under one SOP Instance UID. All were kept; the PACS may hold only one."
 _EARLIER_WITHDRAWN = "Any report from before the correction is withdrawn."
@@ -36,7 +45,7 @@ _MOVED_OUT = (
 )
 
 
-def find_copies(session: Session, image: Image) -> Sequence[Image]:
+def find_copies(session: Session, image: Image, unit: str) -> Sequence[Image]:
     """The other copies of an image that count. One in another encoding is known only once both are graded."""
     if not session.connection().scalar(_OTHER_WITH_UID, {"uid": image.sop_instance_uid, "own": image.id or 0}):
         return []
@@ -44,40 +53,53 @@ def find_copies(session: Session, image: Image) -> Sequence[Image]:
     pictures = select(known.picture).where(
         known.sop_instance_uid == image.sop_instance_uid, known.pixels == image.pixels
     )
-    copies = select(Image).where(
-        Image.sop_instance_uid == image.sop_instance_uid,
-        Image.id != (image.id or 0),
-        Image.superseded.is_(None),
-        (Image.pixels == image.pixels) | (Image.picture.in_(pictures) & (Image.coding != image.coding)),
+    copies = (
+        select(Image)
+        .join(Exam)
+        .where(
+            Exam.unit == unit,
+            Image.sop_instance_uid == image.sop_instance_uid,
+            Image.id != (image.id or 0),
+            Image.superseded.is_(None),
+            (Image.pixels == image.pixels) | (Image.picture.in_(pictures) & (Image.coding != image.coding)),
+        )
     )
     return session.scalars(copies.order_by(Image.id).execution_options(populate_existing=True)).all()
 
 
-def lock_studies(session: Session, first: ExamLike, copies: Iterable[Image] = ()) -> list[Exam]:
-    """Lock and return the exams of this study and of the copies' studies, in one order so that none deadlock."""
+def lock_exams(session: Session, first: ExamLike, copies: Iterable[Image] = ()) -> list[Exam]:
+    """Lock and return the exams that an image or its copies may change, in one order so that none deadlock."""
     holders = [session.get_one(Exam, copy.exam_id) for copy in copies]
-    if first.study_uid and not holders:
-        return list(session.scalars(_LOCK_STUDY, {"study": first.study_uid}))
-    wanted = [
-        Exam.study_uid == exam.study_uid
-        if exam.study_uid
-        else and_(Exam.study_uid == "", Exam.patient_id == exam.patient_id)
-        for exam in (first, *holders)
-    ]
-    locking = select(Exam).where(or_(*wanted)).order_by(Exam.id).with_for_update()
-    return list(session.scalars(locking.execution_options(populate_existing=True)))
+    if first.patient_id:  # So that two studies of one infant make one exam and one record.
+        take_lock(session.connection(), f"patient {first.patient_id}")
+    exams: dict[Exam, None] = {}
+    for each in sorted((first, *holders), key=lambda exam: exam.study_uid):
+        named = {"study": each.study_uid or None, "patient": each.patient_id or None}
+        day = {"after": each.taken_at - _DAY, "before": each.taken_at + _DAY}
+        exams |= dict.fromkeys(session.scalars(_LOCK_EXAMS, named | day))
+    return list(exams)
 
 
-def open_exam(session: Session, exams: list[Exam], key: ExamKey, precedence: int) -> Exam:
-    """The exam that a key names, among the locked exams of its study. A new one joins them."""
+def open_exam(session: Session, exams: list[Exam], key: ExamKey, header: Header) -> Exam:
+    """The exam that a key names, among the locked ones. A new one joins them, and its infant's record."""
     exam = join_exam(exams, key)
     if exam is None:
-        exam = Exam(id=uuid.uuid4().hex, last_received_at=now(), precedence=precedence, **vars(key))
+        infant = infant_of_images(session, key.unit, key.issuer, header)
+        exam = Exam(id=uuid.uuid4().hex, last_received_at=now(), precedence=Precedence.HISTORICAL, **vars(key))
+        exam.infant_id = exam.sent_infant_id = infant.id
         session.add(exam)
         session.flush()
         exams.append(exam)
-    exam.precedence = min(exam.precedence, precedence)
     return exam
+
+
+def raise_precedence(session: Session, exam: Exam, precedence: int) -> None:
+    """An exam is as pressing as its most pressing image. One that is live opens its infant's record."""
+    if exam.precedence == Precedence.HISTORICAL != precedence:
+        reopen_record(record_of(session, exam.infant_id), min(exam.visit, date.today()))
+        if exam.revision:
+            exam.reopen()
+    exam.precedence = min(exam.precedence, precedence)
 
 
 def resolve_copies(session: Session, image: Image, copies: Iterable[Image], exams: Sequence[Exam]) -> set[Exam]:
@@ -98,6 +120,8 @@ def resolve_copies(session: Session, image: Image, copies: Iterable[Image], exam
         replaced.superseded, replaced.due_at, replaced.error = correction, None, None
         session.get_one(Exam, replaced.exam_id).image_count -= 1
         changed |= {session.get_one(Exam, each.exam_id) for each in (kept, replaced)}
+        if correction is Correction.IDENTITY:
+            _share_losses(session.get_one(Exam, replaced.exam_id), session.get_one(Exam, kept.exam_id))
     with_images = [exam for exam in exams if exam.image_count]
     sharing = sharing_a_study(with_images)
     for exam in with_images:
@@ -118,6 +142,10 @@ def correction_flags(session: Session, exam: Exam) -> list[str]:
         flags.append(_MOVED_OUT)
     if exam.revision:
         flags = [f"{flag} {_EARLIER_WITHDRAWN}" for flag in flags]
+    if any(image.superseded is Correction.WITHDRAWN for image in exam.images):
+        flags.append(f"Some images were withdrawn, and are left out: {exam.withdrawal}")
+    if exam.infant_id != exam.sent_infant_id:
+        flags.append("These images were sent under another patient ID, which they still carry, and were reassigned.")
     if Correction.IDENTITY in corrections:
         flags.append(_MOVED_IN)
     other = aliased(Image)
@@ -140,6 +168,16 @@ def most_credible_first(images: Iterable[Image]) -> list[Image]:
         return image.correction is Correction.DETAILS, sum(bool(image.labels[each]) for each in DETAILS), image.id
 
     return sorted(images, key=credibility, reverse=True)
+
+
+def _share_losses(left: Exam, joined: Exam) -> None:
+    """An image that was lost beside those that have moved may belong with them."""
+    known = {each.sop_instance_uid for each in joined.losses} | {each.sop_instance_uid for each in joined.images}
+    for loss in left.losses:
+        if loss.sop_instance_uid not in known:
+            same = ("sop_instance_uid", "sender", "at", "side", "refusal", "why", "given_up")
+            joined.losses.append(Loss(**{name: getattr(loss, name) for name in same}))
+        loss.given_up |= not left.image_count
 
 
 def _last_sent(image: Image) -> datetime:

@@ -13,15 +13,19 @@ from pydicom.tag import Tag
 from dicom_node import Header, Kind
 from dicom_node.objects.dataset import PixelData, attribute, text
 from rop_worker.ledger import Correction, Image
-from rop_worker.records.infants import details_of, differing_details
+from rop_worker.records.identity import details_of, differing_details
 
 _META_END = slice(140, 144)  # Where a file gives the length of its file meta.
 
 
+def without_file_meta(file: bytes) -> memoryview:
+    """An object as it was sent. Its file meta is the receiver's, and changes with the receiver's version."""
+    return memoryview(file)[_META_END.stop + int.from_bytes(file[_META_END], "little") :]
+
+
 def digest_of(file: bytes) -> str:
-    """The SHA-256 of an object without its file meta, which is the receiver's and changes with its version."""
-    start = _META_END.stop + int.from_bytes(file[_META_END], "little")
-    return hashlib.sha256(memoryview(file)[start:]).hexdigest()
+    """The SHA-256 of an object as it was sent."""
+    return hashlib.sha256(without_file_meta(file)).hexdigest()
 
 
 def is_intact(path: Path, image: Image) -> bool:

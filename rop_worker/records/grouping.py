@@ -7,9 +7,10 @@ from typing import Protocol, Self, TypeVar
 
 from dicom_node import Header
 from rop_worker.ledger.tables import Precedence
-from rop_worker.records.infants import is_same_id
+from rop_worker.records.identity import details_of, is_same_id
 
-_ACROSS_MIDNIGHT = timedelta(hours=2)  # Images this close together are one visit, whatever their dates.
+_ONE_SITTING = timedelta(hours=2)  # Images this close together are one visit, whatever their dates.
+LONGEST_IDENTIFIER = 256
 _CURRENT = timedelta(days=2)
 _YEAR, _MONTH = timedelta(days=365), timedelta(days=30)
 _YOUNGEST_SCREENED, _OLDEST_SCREENED = timedelta(weeks=2), 2 * _YEAR
@@ -18,9 +19,13 @@ _YOUNGEST_SCREENED, _OLDEST_SCREENED = timedelta(weeks=2), 2 * _YEAR
 class ExamLike(Protocol):
     """An `ExamKey`, or an exam in the ledger."""
 
+    unit: str
     study_uid: str
+    other_study_uid: str | None
     patient_id: str
     issuer: str
+    names: str
+    sides: str
     visit: date
     taken_at: datetime
     last_taken_at: datetime
@@ -32,22 +37,28 @@ Name = TypeVar("Name", bound=Hashable)
 
 @dataclass(eq=False, repr=False)
 class ExamKey:
-    """What tells one exam from another: a study, a patient and a visit."""
+    """What tells one exam from another: a unit, a study, a patient and a visit."""
 
+    unit: str
     study_uid: str
     patient_id: str
     issuer: str
+    names: str
+    sides: str
     visit: date
     taken_at: datetime
     last_taken_at: datetime
+    other_study_uid: str | None = None
 
     @classmethod
-    def of(cls, header: Header, unique: str) -> Self:
+    def of(cls, header: Header, unique: str, unit: str = "", default_issuer: str = "") -> Self:
         """Read an image's key. An undated image counts as taken now, and `unique` names one with no identifier."""
         # With neither a study nor a patient, nothing but the series says that two images show one infant.
         study_uid = header.study_uid or ("" if header.patient_id else header.series_uid or unique)
         taken = taken_at(header) or datetime.now().replace(tzinfo=UTC)
-        return cls(study_uid, header.patient_id, header.issuer, taken.date(), taken, taken)
+        sides = "".join(side for side in "RL" if side in header.lateralities)
+        name, issuer = details_of(header)["name"], header.issuer or default_issuer
+        return cls(unit, study_uid, header.patient_id, issuer, name, sides, taken.date(), taken, taken)
 
 
 def taken_at(header: Header) -> datetime | None:
@@ -59,9 +70,15 @@ def taken_at(header: Header) -> datetime | None:
         return datetime.combine(day, header.acquisition_time, UTC)
     if header.study_date and header.study_time is not None:
         began = datetime.combine(header.study_date, header.study_time, UTC)
-        if day in (began.date(), (began + _ACROSS_MIDNIGHT).date()):
+        if day in (began.date(), (began + _ONE_SITTING).date()):
             return began
     return datetime.combine(day, time(12), UTC)
+
+
+def has_overlong_identifier(header: Header) -> bool:
+    """Whether an ID or UID is many times longer than DICOM allows, and so too long for the ledger's indexes."""
+    identifiers = (header.patient_id, header.issuer, header.study_uid, header.series_uid, header.sop_instance_uid)
+    return max(map(len, identifiers)) > LONGEST_IDENTIFIER
 
 
 def precedence_of(header: Header, today: date) -> Precedence:
@@ -78,31 +95,37 @@ def precedence_of(header: Header, today: date) -> Precedence:
 
 def is_same_patient(one: ExamLike, other: ExamLike) -> bool:
     """Whether two exams name one patient."""
-    return is_same_id((one.patient_id, one.issuer), (other.patient_id, other.issuer))
+    return one.unit == other.unit and is_same_id((one.patient_id, one.issuer), (other.patient_id, other.issuer))
+
+
+def is_in_study(exam: ExamLike, key: ExamKey) -> bool:
+    """Whether an image names this exam's patient and one of its studies."""
+    return is_same_patient(exam, key) and key.study_uid in (exam.study_uid, exam.other_study_uid)
 
 
 def join_exam(exams: Iterable[E], key: ExamKey) -> E | None:
-    """Find the exam that an image belongs to, and extend it to the image's time and issuer."""
-    fitting = [
-        exam
-        for exam in exams
-        if exam.study_uid == key.study_uid and is_same_patient(exam, key) and _is_same_visit(exam, key)
-    ]
+    """Find the exam that an image belongs to, and extend it to the image. Two names never share one."""
+    named = [exam for exam in exams if not exam.names or key.names in exam.names]
+    fitting = [exam for exam in named if is_in_study(exam, key) and (exam.visit == key.visit or _is_near(exam, key))]
+    fitting = fitting or [exam for exam in named if _is_other_eye(exam, key)]
     if not fitting:
         return None
     exam = min(fitting, key=lambda each: (each.issuer != key.issuer, abs(each.taken_at - key.taken_at)))
+    if key.study_uid != exam.study_uid:
+        exam.other_study_uid = key.study_uid
     exam.taken_at = min(exam.taken_at, key.taken_at)
     exam.last_taken_at = max(exam.last_taken_at, key.taken_at)
-    exam.issuer = exam.issuer or key.issuer
+    exam.issuer, exam.names = exam.issuer or key.issuer, exam.names or key.names
+    exam.sides = "".join(side for side in "RL" if side in exam.sides + key.sides)
     return exam
 
 
 def group_into_exams(headers: Mapping[Name, Header]) -> dict[Name, ExamKey]:
     """Give each named image its exam, as the service would if they arrived in the order taken."""
     keys = {name: ExamKey.of(header, str(name)) for name, header in headers.items()}
-    known: dict[tuple[str, str], list[ExamKey]] = {}
+    known: dict[str, list[ExamKey]] = {}
     for name, key in sorted(keys.items(), key=lambda item: item[1].taken_at):
-        exams = known.setdefault((key.study_uid, key.patient_id), [])
+        exams = known.setdefault(key.patient_id or key.study_uid, [])
         if exam := join_exam(exams, key):
             keys[name] = exam
         else:
@@ -112,15 +135,23 @@ def group_into_exams(headers: Mapping[Name, Header]) -> dict[Name, ExamKey]:
 
 def sharing_a_study(exams: Iterable[E]) -> set[E]:
     """Those exams whose study also holds another patient's images, as happens with twins."""
-    studies: dict[str, list[E]] = {}
+    studies: dict[tuple[str, str], list[E]] = {}
     for exam in exams:
-        studies.setdefault(exam.study_uid, []).append(exam)
-    studies.pop("", None)
-    return {
-        exam for study in studies.values() for exam in study if not all(is_same_patient(exam, other) for other in study)
-    }
+        for study_uid in filter(None, (exam.study_uid, exam.other_study_uid)):
+            studies.setdefault((exam.unit, study_uid), []).append(exam)
+    return {exam for study in studies.values() for exam in study if any(_is_another(exam, other) for other in study)}
 
 
-def _is_same_visit(exam: ExamLike, key: ExamKey) -> bool:
-    is_near = exam.taken_at - _ACROSS_MIDNIGHT < key.taken_at < exam.last_taken_at + _ACROSS_MIDNIGHT
-    return is_near or exam.visit == key.visit
+def _is_another(exam: ExamLike, other: ExamLike) -> bool:
+    """Two exams of one patient ID, study and day differ in their names."""
+    return other is not exam and (not is_same_patient(exam, other) or exam.visit == other.visit)
+
+
+def _is_near(exam: ExamLike, key: ExamKey) -> bool:
+    return exam.taken_at - _ONE_SITTING < key.taken_at < exam.last_taken_at + _ONE_SITTING
+
+
+def _is_other_eye(exam: ExamLike, key: ExamKey) -> bool:
+    """Some cameras make a study of each eye."""
+    lacks_it = len(exam.sides) == 1 and exam.sides not in key.sides and exam.other_study_uid is None
+    return bool(key.patient_id) and lacks_it and is_same_patient(exam, key) and _is_near(exam, key)

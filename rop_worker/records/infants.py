@@ -1,77 +1,202 @@
-"""When two images or two exams are of one infant."""
+"""An infant's record: finding it, reading it, and merging it with another.
 
-import hashlib
-import re
-import unicodedata
-from collections.abc import Iterable, Mapping
+The functions that change a record take a session of `Ledger.write`, and raise UserError before they change anything.
+"""
+
+import uuid
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
+from typing import Any
 
-from dicom_node import Header
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-DETAILS = ("name", "born", "sex")
-Details = Mapping[str, str]
-"""A token for each of DETAILS, which is empty where the header has none."""
-
-NOT_COMPARED = "Another exam under this patient ID has another birth date or name, and is not compared with this one."
-_SHARED_STUDY = "Its study also holds another patient's images: check that it is this infant's."
-
-
-@dataclass(frozen=True, repr=False)
-class InfantIdentity:
-    """An infant, as one exam names them."""
-
-    patient_id: str
-    issuer: str
-    details: Details
-
-    def has_same_id(self, other: "InfantIdentity") -> bool:
-        """Whether one ID names both."""
-        return bool(self.patient_id) and is_same_id((self.patient_id, self.issuer), (other.patient_id, other.issuer))
-
-    def is_same_infant(self, other: "InfantIdentity") -> bool:
-        """Whether the ID agrees, and the birth date or, failing that, the name does not contradict it."""
-        both_born = self.details["born"] and other.details["born"]
-        deciding = "born" if both_born else "name"
-        return self.has_same_id(other) and deciding not in differing_details([self.details, other.details])
-
-    def doubt(self, other: "InfantIdentity", *, shared_study: bool) -> str:
-        """Why another exam of this infant may not be theirs. Newborns are renamed, but twins also share an ID."""
-        if differing := " and ".join(differing_details([self.details, other.details])):
-            return f"Filed under another {differing}: check that it is this infant's."
-        if not any(self.details[detail] and other.details[detail] for detail in ("name", "born")):
-            return "Matched by the patient ID alone: check that it is this infant's."
-        return _SHARED_STUDY if shared_study else ""
+from rop_clinical import Age, Treatment
+from rop_worker.errors import UserError
+from rop_worker.ledger import Action, AuditEntry, Closure, Exam, Infant, RecordedTreatment
+from rop_worker.records.identity import is_same_id
 
 
-def is_same_id(one: tuple[str, str], other: tuple[str, str]) -> bool:
-    """Whether two pairs of ID and issuer agree. An issuer that only one has is no difference: a PACS may add it."""
-    return one[0] == other[0] and len({one[1], other[1]} - {""}) < 2
+@dataclass(frozen=True)
+class Actor:
+    """Who changes a record, and why."""
+
+    name: str
+    reason: str = ""
+
+    def audit(self, session: Session, action: Action, what: str, subject: Infant | Exam) -> None:
+        """Enter what was done in the audit trail."""
+        entry = AuditEntry(action=action, peer=self.name, what=what, detail=self.reason or None)
+        if isinstance(subject, Exam):
+            entry.exam_id, entry.infant_id = subject.id, subject.infant_id
+        else:
+            entry.infant_id = subject.id
+        session.add(entry)
 
 
-def details_of(header: Header) -> dict[str, str]:
-    """Tokens that are equal for spellings that differ in case or punctuation."""
-    born = f"{header.birth_date:%Y%m%d}" if header.birth_date else ""
-    return {"name": _token(header.patient_name.partition("=")[0]), "born": _token(born), "sex": _token(header.sex)}
+@dataclass(frozen=True)
+class BirthData:
+    born: date | None
+    gestation: Age | None
+    weight_grams: int | None
 
 
-def differing_details(several: Iterable[Details]) -> list[str]:
-    """The details on which these contradict each other."""
-    several = list(several)
-    return [detail for detail in DETAILS if len({each[detail] for each in several} - {""}) > 1]
+def match_id(patient_id: str) -> str:
+    """An ID without the letter case and leading zeros that typing and spreadsheets change."""
+    return patient_id.casefold().lstrip("0")
 
 
-def identity_flags(patient_id: str, details: Iterable[Details], *, shared_study: bool) -> list[str]:
-    """Why the reader should check that an exam's images are all of one known infant."""
-    flags = []
-    if shared_study:
-        flags.append("This study also holds images of another patient ID. Check that these images are of this infant.")
-    if differing_details(details):
-        flags.append("The images differ in name, birth date or sex. Check that they are all of this infant.")
-    if not patient_id:
-        flags.append("The images carry no patient ID.")
-    return flags
+def add_infant(session: Session, unit: str, patient_id: str, issuer: str) -> Infant:
+    """A new row, which is not followed until something opens it."""
+    key = uuid.uuid4().hex
+    infant = Infant(id=key, record_id=key, unit=unit, patient_id=patient_id, issuer=issuer)
+    infant.match_id, infant.closure = match_id(patient_id), Closure.NOT_FOLLOWED
+    session.add(infant)
+    session.flush()
+    return infant
 
 
-def _token(detail: str) -> str:
-    letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", detail).casefold())
-    return letters and hashlib.sha256(letters.encode()).hexdigest()[:16]
+def update_details(infant: Infant, details: Mapping[str, object], *, overwrite: bool) -> None:
+    """Set the columns that have a value here, or only those of them that are empty."""
+    for name, value in details.items():
+        if value and (overwrite or not getattr(infant, name)):
+            setattr(infant, name, value)
+
+
+def infants_with_id(session: Session, patient_id: str, issuer: str = "", unit: str | None = None) -> list[Infant]:
+    """The rows that an ID may name, in one unit or in any. One with exactly this issuer hides the others."""
+    near = session.scalars(select(Infant).where(Infant.match_id == match_id(patient_id))) if patient_id else ()
+    found = [
+        infant
+        for infant in near
+        if unit in (None, infant.unit) and is_same_id((infant.patient_id, infant.issuer), (patient_id, issuer))
+    ]
+    return [infant for infant in found if issuer and infant.issuer == issuer] or found
+
+
+def find_infant(session: Session, typed: str, issuer: str = "", unit: str | None = None) -> Infant:
+    """The one row that a user means by a patient ID, or by the start of a record's own id."""
+    typed = typed.strip()
+    found = infants_with_id(session, typed, issuer, unit)
+    if not found and len(typed) >= 8:
+        found = list(session.scalars(select(Infant).where(Infant.id.between(typed, f"{typed}z")).limit(2)))
+    if not found:
+        raise UserError(f"no infant has the ID {typed!r}")
+    if len(found) > 1:
+        choices = ", ".join(f"{each.id[:8]} ({each.unit or each.issuer or 'no issuer'})" for each in found)
+        raise UserError(f"several infants have the ID {typed!r}; name one by its record: {choices}")
+    return found[0]
+
+
+def record_of(session: Session, infant_id: str) -> Infant:
+    """The row that holds an infant's record: its own, or the one that survives it."""
+    return session.get_one(Infant, session.get_one(Infant, infant_id).record_id)
+
+
+def members(session: Session, record: Infant) -> list[Infant]:
+    """Every row of a record, the surviving one first."""
+    merged = select(Infant).where(Infant.record_id == record.id, Infant.id != record.id).order_by(Infant.id)
+    return [record, *session.scalars(merged)]
+
+
+def exams_of(session: Session, record: Infant) -> Sequence[Exam]:
+    """A record's exams, oldest first, the withdrawn ones too."""
+    ids = select(Infant.id).where(Infant.record_id == record.id)
+    return session.scalars(select(Exam).where(Exam.infant_id.in_(ids)).order_by(Exam.taken_at, Exam.id)).all()
+
+
+def treatments_of(session: Session, record: Infant) -> list[Treatment]:
+    """A record's treatments, oldest first."""
+    rows = select(RecordedTreatment).join(Infant).where(Infant.record_id == record.id)
+    ordered = rows.order_by(RecordedTreatment.day, RecordedTreatment.id)
+    return list(dict.fromkeys(Treatment(row.kind, row.side, row.day) for row in session.scalars(ordered)))
+
+
+def birth_of(session: Session, record: Infant) -> BirthData:
+    """What any of a record's rows knows of the birth."""
+    rows = members(session, record)
+    days = next((row.gestation_days for row in rows if row.gestation_days), None)
+    return BirthData(
+        next((row.born for row in rows if row.born), None),
+        Age(days) if days else None,
+        next((row.weight_grams for row in rows if row.weight_grams), None),
+    )
+
+
+def summary_of(session: Session, infant: Infant) -> dict[str, Any]:
+    """An infant's record as plain JSON values."""
+    record = record_of(session, infant.id)
+    birth = birth_of(session, record)
+    return {
+        "record": record.id,
+        "patient_id": record.patient_id,
+        "identifiers": [
+            {"patient_id": row.patient_id, "issuer": row.issuer, "unit": row.unit, "name": row.name}
+            for row in members(session, record)
+        ],
+        "born": birth.born and birth.born.isoformat(),
+        "gestational_age": birth.gestation and str(birth.gestation),
+        "birth_weight_grams": birth.weight_grams,
+        "due": record.due and record.due.isoformat(),
+        "closed": record.closure and record.closure.value,
+        "handed_over_to": record.closure_note or None,
+        "treatments": [
+            {"kind": each.kind.value, "eye": each.side.name.lower(), "on": each.on.isoformat()}
+            for each in treatments_of(session, record)
+        ],
+        "exams": [
+            {
+                "id": exam.id,
+                "visit": exam.visit.isoformat(),
+                "images": exam.image_count,
+                "priority": exam.priority and exam.priority.value,
+                "signed": bool(exam.readings) and not exam.awaits_reading,
+                "disputed": exam.disputed,
+            }
+            for exam in exams_of(session, record)
+        ],
+    }
+
+
+def reconsider(session: Session, exams: Iterable[Exam]) -> None:
+    """Have these exams reported again if a change to their infant's record changes what they say."""
+    session.flush()
+    locking = select(Exam).where(Exam.id.in_([exam.id for exam in exams if exam.image_count])).order_by(Exam.id)
+    for exam in session.scalars(locking.with_for_update().execution_options(populate_existing=True)):
+        exam.record_changed = True
+        exam.reopen()
+
+
+def join_records(session: Session, old: Infant, new: Infant) -> None:
+    """Put one record under another, which stays open if either was."""
+    reconsider(session, [*exams_of(session, old), *exams_of(session, new)])
+    if old.closure is None and new.closure is not None:
+        new.closure, new.closure_note, new.due = None, "", old.due
+    elif new.closure is Closure.NOT_FOLLOWED:
+        new.closure, new.closure_note = old.closure, old.closure_note
+    for row in members(session, old):
+        row.record_id = new.id
+    old.merged_into, old.due = new.id, None
+    session.flush()
+
+
+def part_record(session: Session, old: Infant) -> None:
+    """Give a merged row its own record again, with the rows that were merged into it."""
+    rows = members(session, record_of(session, old.id))
+    reconsider(session, exams_of(session, rows[0]))
+    leaving = [old]
+    for parent in leaving:
+        leaving += [row for row in rows if row.merged_into == parent.id]
+    for row in leaving:
+        row.record_id = old.id
+    old.merged_into, old.is_retired = None, False
+    keep_apart(leaving, [row for row in rows if row not in leaving])
+    session.flush()
+
+
+def keep_apart(one: Collection[Infant], other: Collection[Infant]) -> None:
+    """Note that two records are of two infants, so that nothing links them or calls them alike."""
+    for rows, others in ((one, other), (other, one)):
+        for row in rows:
+            row.apart = sorted({*row.apart, *(each.id for each in others)})

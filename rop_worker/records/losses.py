@@ -25,8 +25,9 @@ from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Action, AuditEntry, Exam, Image, Ledger, Loss, now
 from rop_worker.ledger.spool import Spool
-from rop_worker.records.corrections import lock_studies, open_exam
-from rop_worker.records.grouping import ExamKey, precedence_of
+from rop_worker.records.corrections import lock_exams, open_exam, raise_precedence
+from rop_worker.records.duplicates import without_file_meta
+from rop_worker.records.grouping import ExamKey, has_overlong_identifier, precedence_of
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class LostObject(BaseModel):
     sender: str
     sop_class_uid: str
     sop_instance_uid: str
+    unit: str = ""
     start: bytes = Field(repr=False)
     at: datetime = Field(default_factory=now)
     action: Action = Action.LOST
@@ -79,24 +81,29 @@ class ArrivalNote:
 
 def record_abandoned(settings: Settings, ledger: Ledger, spool: Spool) -> None:
     """Record the loss of each object whose note nobody holds."""
-    for path in spool.arrivals.iterdir():
-        with suppress(FileNotFoundError), path.open("r+b") as file, _unless_held(file) as content:
+    for path in spool.arrivals.glob("[0-9a-f]*"):
+        # No report may wait for a note that cannot be read.
+        with suppress(OSError), path.open("r+b") as file, _unless_held(file) as content:
             if content:  # An empty one is about to be locked.
                 with suppress(ValidationError):
-                    record_loss(settings, ledger, LostObject.model_validate_json(content))
+                    record_loss(settings, ledger, spool, LostObject.model_validate_json(content))
                 path.unlink()
 
 
-def record_loss(settings: Settings, ledger: Ledger, lost: LostObject) -> None:
+def record_loss(settings: Settings, ledger: Ledger, spool: Spool, lost: LostObject) -> None:
     """Enter a loss in the audit trail and, if it may have shown an eye, in its exam."""
     header = _header(lost.start)
-    key = ExamKey.of(header, lost.sop_instance_uid) if header and header.study_uid else None
+    issuer = settings.units[lost.unit].issuer if lost.unit in settings.units else ""
+    key = ExamKey.of(header, lost.sop_instance_uid, lost.unit, issuer) if header and header.study_uid else None
     uid = (header and header.study_uid and header.sop_instance_uid) or lost.sop_instance_uid
     with ledger.write(lock=f"study {key.study_uid}" if key else None) as session:
         exams: list[Exam | None] = []
-        if _may_show_an_eye(lost, header) and not session.scalar(select(Image.id).where(Image.sop_instance_uid == uid)):
+        if _may_show_an_eye(lost, header) and not _is_stored(session, spool, uid, lost.start):
             if header and key:
-                exams = [open_exam(session, lock_studies(session, key), key, precedence_of(header, date.today()))]
+                opened = open_exam(session, lock_exams(session, key), key, header)
+                if not opened.image_count:
+                    raise_precedence(session, opened, precedence_of(header, date.today()))
+                exams = [opened]
             else:  # It is of the exam that its sender has just sent, or of the next.
                 exams = [*_latest_exam(session, lost, settings), None]
         side = (header.lateralities[0] or "") if header and len(set(header.lateralities)) == 1 else ""
@@ -108,11 +115,10 @@ def record_loss(settings: Settings, ledger: Ledger, lost: LostObject) -> None:
             else:
                 _add_to_exam(settings, exam, loss)
         exam_id = next((exam.id for exam in exams if exam), None)
-        what = "image" if exams else "object"
-        names = {"sop_class_uid": lost.sop_class_uid, "sop_instance_uid": uid}
-        session.add(
-            AuditEntry(action=lost.action, peer=lost.sender, what=what, detail=lost.why, exam_id=exam_id, **names)
-        )
+        entry = AuditEntry(action=lost.action, peer=lost.sender, detail=lost.why, exam_id=exam_id)
+        entry.what = "image" if exams else "object"
+        entry.sop_class_uid, entry.sop_instance_uid = lost.sop_class_uid, uid
+        session.add(entry)
     if exam_id:
         log.warning("exam %s: an image did not arrive: %s", exam_id, lost.why)
 
@@ -155,9 +161,20 @@ def _latest_exam(session: Session, lost: LostObject, settings: Settings) -> list
 
 def _header(start: bytes) -> Header | None:
     try:
-        return read_header(start)
+        header = read_header(start)
     except DicomError:
         return None
+    return None if has_overlong_identifier(header) else header
+
+
+def _is_stored(session: Session, spool: Spool, uid: str, start: bytes) -> bool:
+    """Whether this was a repeat. Its UID alone does not say: it may be a correction, or a camera may reuse UIDs."""
+    sent = without_file_meta(start)
+    for image in session.scalars(select(Image).where(Image.sop_instance_uid == uid, Image.superseded.is_(None))):
+        with suppress(OSError), spool.image(image.exam_id, image.digest).open("rb") as file:
+            if without_file_meta(file.read(2 * HEADER_BYTES))[: len(sent)] == sent:
+                return True
+    return False
 
 
 def _may_show_an_eye(lost: LostObject, header: Header | None) -> bool:

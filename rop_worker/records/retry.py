@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from sqlalchemy import delete, select, true, update
-from sqlalchemy.orm import Session
 
 from rop_worker.errors import UserError
 from rop_worker.ledger import (
@@ -17,6 +16,7 @@ from rop_worker.ledger import (
     Outbox,
     Revision,
     find_exam,
+    locked_exam,
     now,
 )
 from rop_worker.ledger.tables import ORIGINAL
@@ -46,7 +46,7 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
     With no `destinations`, to those that it was meant for.
     """
     with ledger.write() as session:
-        exam = _lock(session, exam_id)
+        exam = locked_exam(session, exam_id)
         if not exam.revisions:
             raise UserError(f"exam {exam.id[:8]} has no report to send")
         revision = exam.revisions[-1]
@@ -58,6 +58,9 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
         outboxes = set(session.scalars(select(Outbox).where(Outbox.destination.in_(destinations))))
         if unknown := set(destinations) - {outbox.destination for outbox in outboxes}:
             raise UserError(f"the service has never run with the destination {min(unknown)}; start it so first")
+        if outboxes and not any(exam.unit in outbox.units for outbox in outboxes):
+            raise UserError(f"exam {exam.id[:8]} is of a unit whose reports do not go there")
+        outboxes = {outbox for outbox in outboxes if exam.unit in outbox.units}
         outboxes = outboxes or {d.outbox for d in revision.deliveries if d.state is not DeliveryState.MOVED}
         if not outboxes:
             raise UserError(f"exam {exam.id[:8]} was reported while no destination was set; name one with --send-to")
@@ -83,7 +86,9 @@ def give_up(ledger: Ledger, exam_id: str | None, destinations: Collection[str]) 
     with ledger.write() as session:
         waiting = select(Delivery).join(Outbox).where(Delivery.undelivered(), Outbox.destination.in_(destinations))
         if exam_id is not None:
-            waiting = waiting.join(Revision, Delivery.revision).where(Revision.exam_id == _lock(session, exam_id).id)
+            waiting = waiting.join(Revision, Delivery.revision).where(
+                Revision.exam_id == locked_exam(session, exam_id).id
+            )
         deliveries = session.scalars(waiting.with_for_update(of=Delivery)).all()
         for delivery in deliveries:
             session.add(delivery.drop("given up with rop retry"))
@@ -93,7 +98,7 @@ def give_up(ledger: Ledger, exam_id: str | None, destinations: Collection[str]) 
 def stop_waiting(ledger: Ledger, exam_id: str) -> str:
     """Accept that an exam's lost or unreadable images will not come. Its report still lists them as not graded."""
     with ledger.write() as session:
-        exam = _lock(session, exam_id)
+        exam = locked_exam(session, exam_id)
         losses = [loss for loss in exam.losses if not loss.given_up]
         images = [image for image in exam.counted_images if image.error]
         if not (losses or images):
@@ -109,7 +114,7 @@ def stop_waiting(ledger: Ledger, exam_id: str) -> str:
 def regrade(ledger: Ledger, exam_id: str) -> str:
     """Grade every image afresh, with the model that the workers have now, for a new revision."""
     with ledger.write() as session:
-        exam = _lock(session, exam_id)
+        exam = locked_exam(session, exam_id)
         if not exam.image_count:
             raise UserError(f"exam {exam.id[:8]} has no images: they were sent again as another exam's")
         if exam.removed_at:
@@ -128,16 +133,12 @@ def regrade(ledger: Ledger, exam_id: str) -> str:
 def complete(ledger: Ledger, exam_id: str) -> str:
     """End the quiet period, and the holds of open associations."""
     with ledger.write() as session:
-        exam = _lock(session, exam_id)
+        exam = locked_exam(session, exam_id)
         if exam.state is ExamState.REPORTED:
             return f"Exam {exam.id[:8]} is complete already."
         exam.due_at = now()
         session.execute(delete(Hold).where(Hold.exam_id == exam.id))
         return f"Exam {exam.id[:8]} will be graded now, with the {_count(exam.image_count, 'image')} that it has."
-
-
-def _lock(session: Session, exam_id: str) -> Exam:
-    return session.get_one(Exam, find_exam(session, exam_id), with_for_update=True)
 
 
 def _count(number: int, noun: str) -> str:

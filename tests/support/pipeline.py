@@ -76,7 +76,8 @@ def encoded(dataset):
 
 
 def association(name="only"):
-    return Association(name, "CAMERA", "ROP", "127.0.0.1", 1)
+    """A name in capitals is also the caller's title."""
+    return Association(name, name if name.isupper() else "CAMERA", "ROP", "127.0.0.1", 1)
 
 
 class Pipeline:
@@ -85,10 +86,12 @@ class Pipeline:
         self.spool = Spool(settings.data_dir)
         self.metrics = Metrics(ledger, self.spool)
         self.intake = Intake(settings, ledger, self.spool, self.metrics)
-        self.outboxes = {}
+        self.outboxes, self.units = {}, ("", *settings.units)
 
     def send_to(self, *urls):
-        self.outboxes = open_outboxes(self.ledger, [Destination.parse(url) for url in urls])
+        self.settings = self.settings.model_copy(update={"send_to": urls})
+        by_unit = {name: [*map(Destination.parse, self.settings.of_unit(name).send_to)] for name in self.units}
+        self.outboxes = open_outboxes(self.ledger, by_unit)
 
     def receive(self, *datasets, close=True, caller="only"):
         for dataset in datasets:
@@ -120,7 +123,7 @@ class Pipeline:
             assert self.grader()(due[0])
 
     def issue(self, *exam_ids):
-        site = Site.from_settings(self.settings)
+        site = {name: Site.from_settings(self.settings.of_unit(name)) for name in self.units}
         task = IssueTask(self.settings, self.ledger, self.spool, self.metrics, site, list(self.outboxes))
         for exam_id in exam_ids or self.due():
             task(exam_id)
@@ -129,6 +132,14 @@ class Pipeline:
         """Grade every image that is due, and report each exam that is then ready."""
         self.grade_images()
         self.issue(*exam_ids)
+
+    def settle(self):
+        """Grade and report until nothing is due, since one report can make another due."""
+        for _ in range(10):
+            self.grade()
+            if not self.due():
+                return
+        raise AssertionError("reports keep falling due")
 
     def deliver(self):
         channels = {key: open_channel(route, self.settings) for key, route in self.outboxes.items()}

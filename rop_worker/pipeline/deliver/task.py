@@ -82,8 +82,8 @@ class DeliverTask:
             waiting = select(Delivery).join(Revision).where(due)
             most_pressing = waiting.order_by(is_image, Revision.historical, urgency.desc(), Revision.id).limit(1)
             first = session.scalar(most_pressing)
-            while first and not first.image_id and first.revision.number < first.revision.exam.revision:
-                drop_superseded(session, first.revision.exam_id)
+            while first and not first.image_id and first.revision.is_superseded:
+                drop_superseded(session, first.revision.exam)
                 first = session.scalar(most_pressing)
             if first is None:
                 return ()

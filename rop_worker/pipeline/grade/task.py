@@ -26,7 +26,7 @@ from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import tally
 from rop_worker.pipeline.grade.frames import File, grade_files
 from rop_worker.pipeline.grade.supervisor import GraderUnavailable, Supervisor
-from rop_worker.records.corrections import find_copies, lock_studies, resolve_copies
+from rop_worker.records.corrections import find_copies, lock_exams, resolve_copies
 from rop_worker.records.duplicates import is_intact
 
 log = logging.getLogger(__name__)
@@ -48,9 +48,9 @@ class GradeTask:
     metrics: Metrics
     stopping: threading.Event
 
-    def __call__(self, exam_id: str, *, between_frames: bool = False) -> bool:
-        """False if there was nothing to do. `between_frames` of a long object, no other long one is begun."""
-        lease = Lease(self.ledger, Image, self._choose(exam_id, between_frames), exam_id)
+    def __call__(self, exam_id: str, *, interrupting: Image | None = None) -> bool:
+        """False if there was nothing to do. Only a more pressing or a much shorter object interrupts a long one."""
+        lease = Lease(self.ledger, Image, self._choose(exam_id, interrupting), exam_id)
         if not lease.ids:
             return False
         with leased(lease, image_is_due()) as is_ours:
@@ -66,12 +66,14 @@ class GradeTask:
         """Enough frames to keep the child busy, and few enough that another exam need not wait."""
         return 2 * self.supervisor.in_flight
 
-    def _choose(self, exam_id: str, between_frames: bool) -> list[int]:
+    def _choose(self, exam_id: str, interrupting: Image | None) -> list[int]:
         """An image that was in hand when a worker died goes alone, so that no other takes the blame for it."""
         due = select(Image.id, Image.frames, Image.attempts).where(Image.exam_id == exam_id)
         due = due.where(image_is_due(), is_free(Image)).order_by(Image.attempts, Image.id).limit(self._turn)
+        if interrupting:
+            due = due.where((Image.precedence < interrupting.precedence) | (Image.frames <= interrupting.frames // 2))
         with self.ledger.read() as session:
-            rows = session.execute(due.where(Image.frames <= self._turn) if between_frames else due).all()
+            rows = session.execute(due).all()
         chosen: list[int] = []
         room = self._turn
         for image_id, frames, attempts in rows:
@@ -88,6 +90,9 @@ class GradeTask:
             with self._noting_faults(lease, image):
                 if image.attempts > TRIES:
                     self._record_crash(lease, image)
+                elif self.spool.is_removed(exam.id, image.digest):  # Its earlier findings stand.
+                    with lease.write() as session:
+                        session.execute(update(Image).where(Image.id == image.id).values(due_at=None, attempts=0))
                 elif is_intact(path, image):
                     files[image] = File(path, most_frames=_room_for(image, exam))
                 else:
@@ -96,10 +101,10 @@ class GradeTask:
             with self._noting_faults(lease, image):
                 grader = grader_name(self.supervisor.version, self.settings.operating_point, exam.regrades)
                 path = self.spool.grades(exam.id, image.digest)
-                frames = save_grades(self.spool, path, grader, self._taking_turns(exam.id, results))
+                frames = save_grades(self.spool, path, grader, self._taking_turns(image, results))
                 self._record(lease, image, frames, grader)
 
-    def _taking_turns(self, exam_id: str, results: Iterable[FrameResult]) -> Iterator[FrameResult]:
+    def _taking_turns(self, image: Image, results: Iterable[FrameResult]) -> Iterator[FrameResult]:
         """Pass on an object's results. Other exams have their turns between the frames of a long one."""
         for count, result in enumerate(results, start=1):
             if result.fault:
@@ -107,8 +112,8 @@ class GradeTask:
             yield result
             if count > self._turn and count % self._turn == 1:
                 for other in exams_to_grade(self.ledger, live_for=timedelta()):
-                    if other != exam_id and not self.stopping.is_set():
-                        self(other, between_frames=True)
+                    if other != image.exam_id and not self.stopping.is_set():
+                        self(other, interrupting=image)
 
     @contextmanager
     def _noting_faults(self, lease: Lease, image: Image) -> Iterator[None]:
@@ -147,9 +152,10 @@ class GradeTask:
             else:
                 row.due_at, row.failures = None, 0
                 row.urgent = assess_exam(findings).priority is Priority.URGENT
+                row.gradable = any(each.gradable for each in findings)
             session.flush()
-            if not row.superseded and (copies := find_copies(session, row)):
-                resolve_copies(session, row, copies, lock_studies(session, exam, copies))
+            if not row.superseded and (copies := find_copies(session, row, exam.unit)):
+                resolve_copies(session, row, copies, lock_exams(session, exam, copies))
         for each in findings:
             self.metrics.count_frame(each)
 
@@ -157,7 +163,7 @@ class GradeTask:
         """A late image brings a new revision, for which one model should have graded all that is still stored."""
         for other in exam.counted_images if exam.revision else ():
             is_outdated = other.id < new.id and other.due_at is None and other.grader != grader
-            if is_outdated and self.spool.image(exam.id, other.digest).exists():
+            if is_outdated and not self.spool.is_removed(exam.id, other.digest):
                 other.grade_again()
 
 

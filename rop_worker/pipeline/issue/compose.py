@@ -1,31 +1,33 @@
 """An exam's next report document, from its stored findings, its record and its infant's other exams."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from itertools import takewhile
 
-from pydicom import Dataset
 from sqlalchemy.orm import Session
 
-from dicom_node import DicomError, Header, read_dataset, read_header
-from reports import EarlierReport, ImageReference, ReportDocument, SourceImage
+from dicom_node import DicomError, Header, read_header
+from reports import Birth, EarlierReport, ImageReference, Kind, ReportDocument, SourceImage
 from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.config.site import Site
-from rop_worker.ledger import Exam, Image, Precedence
+from rop_worker.ledger import Correction, Exam, Image, Infant, Precedence
 from rop_worker.ledger.grades import Grades, SavedFrame, picture_key, refused_object
 from rop_worker.ledger.spool import Spool
+from rop_worker.pipeline.issue.filing import filing_header
 from rop_worker.pipeline.issue.history import read_history
-from rop_worker.records.corrections import correction_flags, most_credible_first
+from rop_worker.records.corrections import correction_flags
 from rop_worker.records.documents import build_document
 from rop_worker.records.grouping import precedence_of
-from rop_worker.records.infants import identity_flags
+from rop_worker.records.identity import identity_flags
+from rop_worker.records.infants import birth_of, record_of, treatments_of
+from rop_worker.records.linking import likenesses
+from rop_worker.records.readings import reading_of
+from rop_worker.records.withdrawals import disputing_exams
 
 _REMOVED = "Some images are past the retention period. Their earlier findings count here; see them in the PACS."
-_WITHDRAWAL = (
-    "Its images were all sent again under another patient ID, study or date, and are reported there. "
-    "No revision of this report stands."
-)
+_MOVED = "Its images were all sent again under another patient ID, study or date, and are reported there."
 
 
 @dataclass(frozen=True)
@@ -46,32 +48,75 @@ def read_stored_header(spool: Spool, image: Image) -> Header | None:
 
 
 def compose(
-    session: Session, spool: Spool, site: Site, exam: Exam, images: Sequence[StoredImage], flags: Iterable[str] = ()
+    session: Session,
+    spool: Spool,
+    site: Site,
+    pacs_titles: Collection[str],
+    exam: Exam,
+    images: Sequence[StoredImage],
+    flags: Iterable[str] = (),
 ) -> ReportDocument:
-    """Build the document. With no images it is a withdrawal, filed like the report that it withdraws."""
-    latest = exam.revisions[-1] if exam.revisions else None
+    """Build the document of an exam's next revision."""
+    record = record_of(session, exam.infant_id)
     entries = [entry for position, image in enumerate(images, start=1) for entry in _entries(image, position)]
+    entries += _lost(exam)
     history, history_flags = read_history(session, spool, exam)
-    if images:
-        entries += _lost(exam)
-        flags = [*_flags(session, exam, images), *history_flags, *flags]
-    named_by = exam.counted_images or [image for image in exam.images if latest and image.id <= latest.last_image_id]
+    latest = exam.revisions[-1] if exam.revisions and exam.revisions[-1].infant_id == exam.infant_id else None
     models = dict.fromkeys(image.grades.model_version for image in images if image.grades)
     is_old = [precedence_of(image.header, date.today()) is Precedence.HISTORICAL for image in images if image.header]
+    birth, signed = birth_of(session, record), exam.readings[-1] if exam.readings else None
     return build_document(
         site,
         exam_id=exam.id,
         revision=exam.revision + 1,
-        model_version=", ".join(models) or (latest.model_version if latest else "none"),
+        model_version=", ".join(models) or "none",
         findings=[findings for findings, _ in entries],
         images={findings.source: source for findings, source in entries},
-        header=_believed_header(spool, named_by),
-        flags=flags,
+        header=filing_header(session, spool, exam, exam.infant_id, exam.counted_images, pacs_titles),
+        flags=[*_flags(session, exam, images), *_record_flags(session, exam, record), *history_flags, *flags],
         history=history,
         replaces=EarlierReport(latest.document_id, latest.number) if latest else None,
-        withdrawal=None if images else _WITHDRAWAL,
         historical=exam.precedence == Precedence.HISTORICAL or (bool(is_old) and all(is_old)),
+        treatments=treatments_of(session, record),
+        birth=Birth(birth.gestation, birth.weight_grams, birth.born),
+        received=exam.last_received_at,
+        reading=reading_of(signed) if signed else None,
+        reading_is_current=signed is None or exam.counted_images[-1].id <= signed.last_image_id,
+        read_images=_images_read(exam, signed.revision) if signed else (),
+        corrects_reading=signed is not None and (len(exam.readings) > 1 or exam.revision > signed.revision),
     )
+
+
+def compose_withdrawal(
+    session: Session, spool: Spool, site: Site, pacs_titles: Collection[str], exam: Exam
+) -> ReportDocument:
+    """Build the notice that withdraws an exam's reports. It is filed like the latest of them."""
+    latest = exam.revisions[-1]
+    why = _MOVED
+    if exam.image_count:
+        why = "Its images are of another infant, and are reported there."
+    elif exam.withdrawal and any(image.superseded is Correction.WITHDRAWN for image in exam.images):
+        why = f"It was withdrawn: {exam.withdrawal.rstrip('.')}."
+    standing = takewhile(lambda revision: not revision.withdrawn, reversed(exam.revisions))
+    reported = [image for image in exam.images if image.id <= latest.last_image_id]
+    return build_document(
+        site,
+        exam_id=exam.id,
+        revision=exam.revision + 1,
+        model_version=latest.model_version,
+        findings=[],
+        images={},
+        header=filing_header(session, spool, exam, latest.infant_id, reported, pacs_titles),
+        replaces=EarlierReport(latest.document_id, latest.number),
+        withdrawal=f"{why} No revision of this report stands.",
+        withdraws=[(EarlierReport(each.document_id, each.number), [*map(Kind, each.objects)]) for each in standing],
+        historical=latest.historical,
+    )
+
+
+def _images_read(exam: Exam, revision: int) -> list[SourceImage]:
+    stored = exam.revisions[revision - 1].document
+    return list(ReportDocument.from_json(stored).images.values()) if stored else []
 
 
 def _entries(image: StoredImage, position: int) -> Iterator[tuple[ImageFindings, SourceImage]]:
@@ -82,7 +127,9 @@ def _entries(image: StoredImage, position: int) -> Iterator[tuple[ImageFindings,
         findings = replace(frame.findings, source=f"image-{position:04}{frame.findings.source}")
         reference = None
         if header:
-            reference = ImageReference(header.series_uid, header.sop_class_uid, header.sop_instance_uid, frame.number)
+            reference = ImageReference(
+                header.series_uid, header.sop_class_uid, header.sop_instance_uid, frame.number, header.study_uid
+            )
         label = _label(header, position) + (f", frame {frame.number}" if frame.number else "")
         yield findings, SourceImage(reference, label, picture_key(row.exam_id, row.digest, frame))
 
@@ -114,8 +161,14 @@ def _flags(session: Session, exam: Exam, images: Sequence[StoredImage]) -> Itera
         yield _REMOVED
 
 
-def _believed_header(spool: Spool, images: Iterable[Image]) -> Dataset:
-    for image in most_credible_first(images):
-        with suppress(OSError, DicomError):
-            return read_dataset(spool.image_or_header(image.exam_id, image.digest))
-    raise FileNotFoundError(0, "none of the exam's images can be read in the data folder")
+def _record_flags(session: Session, exam: Exam, record: Infant) -> Iterator[str]:
+    if exam.disputed:
+        others = ", ".join(exam_id[:8] for exam_id in disputing_exams(session, exam))
+        yield (
+            f"Some of these photographs were also sent as another infant's (exam {others}). "
+            "Neither exam counts in its infant's history until someone decides whose they are."
+        )
+    for other in likenesses(session, record):
+        last = f"last examined on {other.last_exam}, {other.last_priority}"
+        alike = f"ID {other.patient_id} ({last}) has this birth date and a like name or ID."
+        yield f"{alike} If that is this infant, have the records merged."

@@ -1,10 +1,9 @@
 """An infant's other exams, as their latest revisions report them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import Session
 
 from reports import OtherExam, ReportDocument, SourceImage
 from rop_clinical import ImageFindings, Laterality, read_visit
@@ -12,44 +11,50 @@ from rop_worker.ledger import Correction, Exam, Revision
 from rop_worker.ledger.grades import load_grades, picture_key
 from rop_worker.ledger.spool import Spool
 from rop_worker.records.corrections import most_credible_first
-from rop_worker.records.infants import NOT_COMPARED, InfantIdentity
+from rop_worker.records.identity import NOT_COMPARED, InfantIdentity
+from rop_worker.records.infants import exams_of, record_of
 
 _MOST_EXAMS = 100  # Far more than one infant has. A camera that sends one ID for everyone would reach it.
+_DISPUTED = "Another exam of this infant holds photographs that were also sent as another's, and is not compared."
 
 
-def identity_of(exam: Exam) -> InfantIdentity:
-    """The infant whom an exam with images names."""
-    return InfantIdentity(exam.patient_id, exam.issuer, most_credible_first(exam.counted_images)[0].labels)
+def other_exams(session: Session, exam: Exam) -> list[Exam]:
+    """The latest of the other exams in this one's record that have images."""
+    exams = exams_of(session, record_of(session, exam.infant_id))
+    return [other for other in exams if other.id != exam.id and other.image_count][-_MOST_EXAMS:]
 
 
-def exams_with_same_id(session: Session, exam: Exam) -> Sequence[Exam]:
-    """The other exams under this patient ID that have images, latest first."""
-    if not (exam.patient_id and exam.image_count):
-        return ()
-    others = select(Exam).where(Exam.patient_id == exam.patient_id, Exam.id != exam.id, Exam.image_count > 0)
-    others = others.order_by(Exam.taken_at.desc()).limit(_MOST_EXAMS).options(selectinload(Exam.images))
-    ours = identity_of(exam)
-    return [other for other in session.scalars(others) if ours.has_same_id(identity_of(other))]
-
-
-def read_history(session: Session, spool: Spool, exam: Exam) -> tuple[list[OtherExam], set[str]]:
-    """The infant's other reported exams, and a flag if one under the same ID is left out."""
-    history, flags = [], set()
-    for other in exams_with_same_id(session, exam):
+def read_history(session: Session, spool: Spool, exam: Exam) -> tuple[list[OtherExam], list[str]]:
+    """The infant's other reported exams, and a flag for each kind that is left out."""
+    history = []
+    flags: dict[str, None] = {}
+    for other in other_exams(session, exam):
         if other.priority is None or _awaits_correction(other):
             continue
-        ours, theirs = identity_of(exam), identity_of(other)
-        if not ours.is_same_infant(theirs):
-            flags.add(NOT_COMPARED)
-        elif found := _as_other_exam(spool, other.revisions[-1], ours.doubt(theirs, shared_study=other.shared_study)):
+        if other.disputed:
+            flags[_DISPUTED] = None
+            continue
+        doubt = ""
+        # Where a person or another identifier has joined them, differing details are to be expected.
+        if exam.infant_id == exam.sent_infant_id == other.sent_infant_id:
+            ours, theirs = _identity(exam), _identity(other)
+            if ours.is_contradicted_by(theirs):
+                flags[NOT_COMPARED] = None
+                continue
+            doubt = ours.doubt(theirs, shared_study=other.shared_study)
+        if found := _as_other_exam(spool, other.revisions[-1], doubt):
             history.append(found)
-    return history, flags
+    return history, list(flags)
+
+
+def _identity(exam: Exam) -> InfantIdentity:
+    return InfantIdentity(exam.patient_id, exam.issuer, most_credible_first(exam.counted_images)[0].labels)
 
 
 def _awaits_correction(exam: Exam) -> bool:
     """Its latest revision may rest on images that have proved to be of another infant or the other eye."""
-    moved = any(image.superseded in (Correction.IDENTITY, Correction.SIDE) for image in exam.images)
-    return moved and exam.due_at is not None
+    wrong = (Correction.IDENTITY, Correction.SIDE, Correction.WITHDRAWN)
+    return exam.revisions[-1].basis != exam.basis and any(image.superseded in wrong for image in exam.images)
 
 
 def _as_other_exam(spool: Spool, revision: Revision, doubt: str) -> OtherExam | None:

@@ -26,4 +26,4 @@ def warm_up(site: Site) -> Rendered:
         images={"dark": SourceImage(reference, "", "dark")},
         header=Dataset(),
     )
-    return render(document, lambda _: Picture((8, 8), preview.getvalue()), key_image=False)
+    return render(document, lambda _: Picture((8, 8), preview.getvalue()), ())

@@ -40,9 +40,17 @@ from rop_worker.ledger import LEASE, Action, AuditEntry, Correction, Exam, Hold,
 from rop_worker.ledger.commitments import record_commitment
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
-from rop_worker.records.corrections import find_copies, lock_studies, open_exam, resolve_copies
+from rop_worker.records.corrections import find_copies, lock_exams, open_exam, raise_precedence, resolve_copies
 from rop_worker.records.duplicates import describe_copy, difference, digest_of, is_intact
-from rop_worker.records.grouping import ExamKey, is_same_patient, precedence_of, taken_at
+from rop_worker.records.grouping import (
+    LONGEST_IDENTIFIER,
+    ExamKey,
+    has_overlong_identifier,
+    is_in_study,
+    precedence_of,
+    taken_at,
+)
+from rop_worker.records.linking import link_other_ids, other_ids_of
 from rop_worker.records.losses import (
     HEADER_BYTES,
     ArrivalNote,
@@ -52,6 +60,8 @@ from rop_worker.records.losses import (
     record_loss,
     settle_losses,
 )
+from rop_worker.records.units import Units
+from rop_worker.records.withdrawals import honour_rejection_note, was_withdrawn
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +81,7 @@ class Intake:
         self._spool = spool
         self._metrics = metrics
         self._backfill = [AllowedCaller.parse(caller) for caller in settings.backfill_callers]
+        self._units = Units(settings)
         self._holding: set[str] = set()
         self._notes: dict[str, ArrivalNote] = {}  # By association, which sends one object at a time.
         self._unrecorded: deque[LostObject] = deque(maxlen=_MOST_UNRECORDED)  # With neither ledger nor disk.
@@ -79,12 +90,12 @@ class Intake:
     def on_begin(self, arrival: Arrival) -> None:
         """Note an object that has begun to arrive, in case this process dies."""
         with suppress(OSError):  # Then storing it will fail too, and be recorded.
-            self._notes[arrival.association.id] = ArrivalNote(self._spool, _lost(arrival, arrival.start))
+            self._notes[arrival.association.id] = ArrivalNote(self._spool, self._lost(arrival, arrival.start))
 
     def on_loss(self, arrival: Arrival, why: str) -> None:
         """Record an object that did not arrive whole."""
         self._metrics.received.labels("refused").inc()
-        lost = _lost(arrival, arrival.start)
+        lost = self._lost(arrival, arrival.start)
         lost.why = why
         if arrival.too_large:
             lost.action, lost.refusal = Action.DECLINED, Refusal.OVER_LIMIT
@@ -97,13 +108,13 @@ class Intake:
             with self._metrics.step_seconds.labels("store").time():
                 outcome = self._store(received)
         except (CannotUnderstandError, DicomError, OutOfResourcesError) as error:
-            self._lose(received.association, _declined(received, error))
+            self._lose(received.association, self._declined(received, error))
             raise
         except Exception as error:  # Whatever it was, the image is not stored, and its exam must know.
             ledger_answers = not isinstance(error, SQLAlchemyError)
             place = "the data folder" if ledger_answers else "the ledger"
             refusal = OutOfResourcesError(f"cannot write to {place}: {describe(error)}")
-            self._lose(received.association, _declined(received, refusal), ledger_answers=ledger_answers)
+            self._lose(received.association, self._declined(received, refusal), ledger_answers=ledger_answers)
             raise refusal from error
         finally:
             self._metrics.received.labels(outcome).inc()
@@ -137,7 +148,7 @@ class Intake:
     def record_waiting_losses(self) -> None:
         """Enter in the ledger the losses that could not be entered when they happened."""
         while self._unrecorded:
-            record_loss(self._settings, self._ledger, self._unrecorded[0])
+            record_loss(self._settings, self._ledger, self._spool, self._unrecorded[0])
             self._unrecorded.popleft()
         record_abandoned(self._settings, self._ledger, self._spool)
 
@@ -158,7 +169,7 @@ class Intake:
         recorded = False
         if ledger_answers:
             with suppress(SQLAlchemyError):
-                record_loss(self._settings, self._ledger, lost)
+                record_loss(self._settings, self._ledger, self._spool, lost)
                 recorded = True
         if not recorded:
             try:
@@ -167,6 +178,22 @@ class Intake:
                 self._unrecorded.append(lost)
         if note := self._notes.pop(association.id, None):
             note.remove()
+
+    def _lost(self, named: Arrival | Received, start: bytes) -> LostObject:
+        return LostObject(
+            sender=_sender(named.association),
+            unit=self._units.of_sender(_sender(named.association)),
+            sop_class_uid=_storable(named.sop_class_uid),
+            sop_instance_uid=_storable(named.sop_instance_uid),
+            start=bytes(start[:HEADER_BYTES]),
+        )
+
+    def _declined(self, received: Received, error: Exception) -> LostObject:
+        lost = self._lost(received, received.data)
+        lost.action, lost.why = Action.DECLINED, str(error)
+        if not isinstance(error, OutOfResourcesError):  # Sending it again will not help.
+            lost.refusal = Refusal.OVER_LIMIT if isinstance(error, OverLimitError) else Refusal.UNDECODABLE
+        return lost
 
     def _store(self, received: Received) -> str:
         dataset, pixels = parse_received(received.data)
@@ -177,8 +204,13 @@ class Intake:
             with self._ledger.write() as session:
                 why = "one of our own" if is_own_object(dataset) else "no image"
                 _audit(session, received.association, Action.IGNORED, header, detail=why)
+                if not is_own_object(dataset):
+                    unit = self._units.of_sender(_sender(received.association))
+                    honour_rejection_note(session, dataset, unit, _sender(received.association))
                 settle_losses(session, header.sop_instance_uid, _sender(received.association))
             return "ignored"
+        if has_overlong_identifier(header):
+            raise CannotUnderstandError(f"an ID or UID has over {LONGEST_IDENTIFIER} characters")
         if fault := self.fault():
             raise OutOfResourcesError(fault)
         digest = self._hashing.submit(digest_of, received.data)  # On another core, while this one writes.
@@ -187,23 +219,37 @@ class Intake:
             image.sender = _sender(received.association)
             image.precedence = self._precedence(received.association, header)
             sync(draft)  # The slow part, before any lock is taken.
-            return self._file_in_exam(received.association, header, image, draft)
+            return self._file_in_exam(received.association, dataset, header, image, draft)
 
     def _precedence(self, association: Association, header: Header) -> Precedence:
         if any(caller.admits(association.calling_ae_title, association.host) for caller in self._backfill):
             return Precedence.HISTORICAL
         return precedence_of(header, date.today())
 
-    def _file_in_exam(self, association: Association, header: Header, image: Image, draft: Path) -> str:
-        key = ExamKey.of(header, image.pixels)
+    def _file_in_exam(
+        self, association: Association, dataset: Dataset, header: Header, image: Image, draft: Path
+    ) -> str:
+        unit = self._units.of_sender(image.sender)
+        key = ExamKey.of(header, image.pixels, unit, self._units.issuer(unit))
         self._holding.add(association.id)
         with self._ledger.write(lock=f"study {key.study_uid}") as session:
             image.received_at = image.due_at = now()
-            copies = find_copies(session, image)
-            exams = lock_studies(session, key, copies)
-            copies = copies and find_copies(session, image)  # As they are, now that their exams are locked.
-            exam = _exam_of_undated_copy(exams, copies, key, header) or open_exam(session, exams, key, image.precedence)
+            copies = find_copies(session, image, unit)
+            exams = lock_exams(session, key, copies)
+            copies = copies and find_copies(session, image, unit)  # As they are, now that their exams are locked.
+            exam = _exam_of_copy(exams, copies, key, header)
+            # A copy sent under another study has been moved there, and is not that study's other eye.
+            joinable = [each for each in exams if not copies or is_in_study(each, key)]
+            exam = exam or open_exam(session, joinable, key, header)
+            raise_precedence(session, exam, image.precedence)
+            exams += [exam] * (exam not in exams)
             image.exam_id = exam.id
+            link_other_ids(session, exam, other_ids_of(dataset))
+            for loss in settle_losses(session, image.sop_instance_uid, image.sender):
+                adopt_loss(self._settings, session, exam, loss)
+            if was_withdrawn(session, exam, image):
+                _audit(session, association, Action.DUPLICATE, header, exam.id, "it has been withdrawn")
+                return "duplicate"
             same = next((copy for copy in copies if difference(copy, image) is Correction.NONE), None)
             _audit(session, association, Action.DUPLICATE if same else Action.RECEIVED, header, exam.id)
             if same:
@@ -217,8 +263,6 @@ class Intake:
             exam.image_count += 1
             exam.last_received_at = image.received_at
             exam.reopen()
-            for loss in settle_losses(session, image.sop_instance_uid, image.sender):
-                adopt_loss(self._settings, session, exam, loss)
             for changed in {exam} | resolve_copies(session, image, copies, exams):
                 self._keep_open(session, changed, association)
         if exam.changes == 1:
@@ -249,11 +293,18 @@ class Intake:
             connection.execute(_ADD_HOLD, {"exam_id": exam.id, "association": association.id, **times})
 
 
-def _exam_of_undated_copy(exams: list[Exam], copies: Sequence[Image], key: ExamKey, header: Header) -> Exam | None:
-    """An undated image counts as taken on arrival, so a copy sent another day must be led back to its exam."""
-    holders = {copy.exam_id for copy in copies if taken_at(header) is None}
-    fitting = (exam for exam in exams if exam.study_uid == key.study_uid and is_same_patient(exam, key))
-    return next((exam for exam in fitting if exam.id in holders), None)
+def _exam_of_copy(exams: list[Exam], copies: Sequence[Image], key: ExamKey, header: Header) -> Exam | None:
+    """The exam that has this photograph already, if it is sent under the same patient ID, study and date.
+
+    It stays there under a corrected name, and an undated one stays though it counts as taken on arrival.
+    """
+    for exam in exams:
+        is_same_day = taken_at(header) is None or exam.taken_at.date() <= key.visit <= exam.last_taken_at.date()
+        if is_same_day and is_in_study(exam, key) and any(copy.exam_id == exam.id for copy in copies):
+            exam.names += f" {key.names}" * (key.names not in exam.names)
+            exam.sides = "RL" if key.sides not in exam.sides else exam.sides
+            return exam
+    return None
 
 
 def _sender(association: Association) -> str:
@@ -261,24 +312,7 @@ def _sender(association: Association) -> str:
 
 
 def _storable(uid: str) -> str:
-    return uid.replace("\0", "")[:256]
-
-
-def _lost(named: Arrival | Received, start: bytes) -> LostObject:
-    return LostObject(
-        sender=_sender(named.association),
-        sop_class_uid=_storable(named.sop_class_uid),
-        sop_instance_uid=_storable(named.sop_instance_uid),
-        start=bytes(start[:HEADER_BYTES]),
-    )
-
-
-def _declined(received: Received, error: Exception) -> LostObject:
-    lost = _lost(received, received.data)
-    lost.action, lost.why = Action.DECLINED, str(error)
-    if not isinstance(error, OutOfResourcesError):  # Sending it again will not help.
-        lost.refusal = Refusal.OVER_LIMIT if isinstance(error, OverLimitError) else Refusal.UNDECODABLE
-    return lost
+    return uid.replace("\0", "")[:LONGEST_IDENTIFIER]
 
 
 def _audit(

@@ -40,10 +40,12 @@ def run_checks(settings: Settings) -> Iterator[Check]:
         ("data folder", _data_folder),
         ("database", _database),
         ("broker", _broker),
-        *(("destination", partial(_destination, url)) for url in settings.send_to),
+        *(("destination", partial(_destination, url)) for url in settings.all_send_to),
     ]
-    files = {"logo": (settings.logo, _logo), "advice": (settings.advice, _advice), "roster": (settings.roster, _roster)}
-    checks += [(name, partial(read, path)) for name, (path, read) in files.items() if path]
+    readers = {"logo": _logo, "advice": _advice, "roster": _roster}
+    units = [settings.of_unit(name) for name in ("", *settings.units)]
+    files = dict.fromkeys((name, getattr(unit, name)) for unit in units for name in readers)
+    checks += [(name, partial(readers[name], path)) for name, path in files if path]
     checks.append(("model", _model))
     for name, check in checks:
         try:
@@ -55,7 +57,7 @@ def run_checks(settings: Settings) -> Iterator[Check]:
 
 
 def _settings(settings: Settings) -> str:
-    unsent = "" if settings.send_to else "; no destination is set, so reports stay in the data folder"
+    unsent = "" if settings.all_send_to else "; no destination is set, so reports stay in the data folder"
     secured = " with TLS" if listener_tls(settings) else ""
     return f"{settings.ae_title} on {settings.host}:{settings.port}{secured}{unsent}"
 

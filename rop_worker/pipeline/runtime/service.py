@@ -39,6 +39,8 @@ from rop_worker.pipeline.receive.intake import Intake
 from rop_worker.pipeline.runtime.broker import EMBEDDED, Publisher, Queue, broker_fault, redis_url
 from rop_worker.pipeline.runtime.sweeper import Sweeper
 from rop_worker.pipeline.runtime.worker import Worker
+from rop_worker.records.units import Units
+from rop_worker.records.upkeep import keep_records_until
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +100,7 @@ class _Service:
         self._settings, self._parts, self._broker_url = settings, parts, broker_url
         self._ledger, self._spool, self._stack = ledger, spool, stack
         self._metrics = Metrics(ledger, spool)
-        self._destinations = [Destination.parse(url) for url in settings.send_to]
+        self._destinations = [Destination.parse(url) for url in settings.all_send_to]
         self._stopping = threading.Event()
         self._listener: Listener | None = None
         self._supervisor = Supervisor.from_settings(settings)
@@ -109,6 +111,7 @@ class _Service:
     def start(self) -> None:
         settings, parts = self._settings, self._parts
         self._stack.callback(self._stopping.set)
+        Units(settings).claim_earlier_exams(self._ledger)
         # Only a process that delivers needs the certificates and secrets.
         channels = [open_channel(destination, settings) for destination in self._destinations if Part.DELIVER in parts]
         if Part.LISTEN in parts:
@@ -123,16 +126,18 @@ class _Service:
             serve_probes(settings.http_host, settings.http_port, self._metrics.registry, **checks)
         )
         self.health.needed.append(self._spool.probe)
-        site = Site.from_settings(settings) if Part.GRADE in parts else None
-        if site:
-            self._load_model(site)
+        units = {name: settings.of_unit(name) for name in ("", *settings.units)}
+        sites = {name: Site.from_settings(unit) for name, unit in units.items() if Part.GRADE in parts}
+        if sites:
+            self._load_model(sites[""])
 
         if parts is not Part.LISTEN:
-            outboxes = open_outboxes(self._ledger, self._destinations)
+            by_unit = {name: [*map(Destination.parse, unit.send_to)] for name, unit in units.items()}
+            outboxes = open_outboxes(self._ledger, by_unit)
             self._sweeper.outbox_ids = list(outboxes)
-            if site:
+            if sites:
                 self._add_grader()
-                self._add_issuer(site, list(outboxes))
+                self._add_issuer(sites, list(outboxes))
             if Part.DELIVER in parts:
                 self._add_deliverers(dict(zip(outboxes, channels, strict=True)))
         for worker in self._workers:
@@ -141,6 +146,7 @@ class _Service:
         if Part.LISTEN in parts:
             self._start_thread("sweeper", self._sweeper.run_until)
             self._start_thread("retention timer", partial(remove_expired_until, settings, self._ledger, self._spool))
+            self._start_thread("records timer", partial(keep_records_until, settings, self._ledger, self._spool))
         elif Part.GRADE in parts:  # So that a report need not wait for a listener's next sweep.
             self._start_thread("sweeper", partial(self._sweeper.run_until, only_when_woken=True))
         if parts is not Part.ALL:
@@ -171,6 +177,7 @@ class _Service:
             intake.on_close(association)
             self._sweeper.wake()
 
+        callers = [*settings.allowed_callers, *(caller for unit in settings.units.values() for caller in unit.callers)]
         listener = self._listener = Listener(
             intake.on_store,
             on_open=lambda _: metrics.associations.labels("accepted").inc(),
@@ -185,7 +192,7 @@ class _Service:
             ae_title=settings.ae_title,
             host=settings.host,
             port=settings.port,
-            allowed=[AllowedCaller.parse(caller) for caller in settings.allowed_callers],
+            allowed=[AllowedCaller.parse(caller) for caller in callers],
         )
         try:
             self._listener.start()
@@ -220,14 +227,14 @@ class _Service:
         task = GradeTask(self._settings, self._ledger, self._spool, self._supervisor, self._metrics, self._stopping)
         self._add_worker(Queue.GRADE, task, due, upkeep=self._supervisor.revive)
 
-    def _add_issuer(self, site: Site, outbox_ids: list[str]) -> None:
+    def _add_issuer(self, sites: Mapping[str, Site], outbox_ids: list[str]) -> None:
         def due() -> Sequence[str]:
             if self._parts is not Part.ALL and (fault := self._lacks_destinations()):
                 self.health.vital.append(lambda: fault)
                 return ()
             return exams_to_issue(self._ledger)
 
-        task = IssueTask(self._settings, self._ledger, self._spool, self._metrics, site, outbox_ids)
+        task = IssueTask(self._settings, self._ledger, self._spool, self._metrics, sites, outbox_ids)
         self._add_worker(Queue.ISSUE, task, due)
 
     def _add_deliverers(self, channels: Mapping[str, Channel]) -> None:
@@ -240,7 +247,7 @@ class _Service:
 
     def _lacks_destinations(self) -> str | None:
         """The worker that issues a report addresses it. One left without `send_to` would send it nowhere."""
-        if self._settings.send_to:
+        if self._settings.all_send_to:
             return None
         with self._ledger.read() as session:
             known = session.scalar(select(Outbox.destination).limit(1))
@@ -257,7 +264,7 @@ class _Service:
         log.info("rop-worker %s%s, data in %s", __version__, model, self._spool.root)
         if parts is not Part.ALL and (fault := broker_fault(settings)):
             log.warning("starting all the same, though %s", fault)
-        if parts is not Part.LISTEN and settings.send_to:
+        if parts is not Part.LISTEN and settings.all_send_to:
             log.info("reports go to %s", ", ".join(destination.address for destination in self._destinations))
             for destination in self._destinations:
                 if not destination.verifies:

@@ -1,17 +1,13 @@
 """`rop status`, `rop retry` and `rop check`, run in this process on both databases."""
 
-import json
 import subprocess
 import sys
 from datetime import timedelta
 
 import pytest
-import typer
 from sqlalchemy import update
-from typer.testing import CliRunner
 
 from dicom_node import Listener
-from rop_worker.cli import check, retry, status
 from rop_worker.errors import UserError
 from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Revision, now
 from rop_worker.monitoring.states import State
@@ -22,22 +18,6 @@ from tests.support.pipeline import changed, photograph, refusals
 from tests.support.tools import free_port
 
 PACS = "dicom://PACS@127.0.0.1:1"  # Never called.
-
-
-@pytest.fixture
-def rop(settings):
-    app = typer.Typer()
-    for command in (status.status, retry.retry, check.check):
-        app.command()(command)
-    url = settings.database_url and settings.database_url.get_secret_value()
-    env = {"ROP_DATA_DIR": str(settings.data_dir), "ROP_DATABASE_URL": url, "ROP_MIN_FREE_MEGABYTES": "1"}
-
-    def run(*arguments, exit_code=0):
-        result = CliRunner().invoke(app, arguments, env=env, catch_exceptions=False)
-        assert result.exit_code == exit_code, result.output
-        return json.loads(result.stdout) if "--json" in arguments else result.stdout
-
-    return run
 
 
 def patients(rop, *filters):

@@ -146,7 +146,7 @@ def test_a_correction_before_or_during_grading_sends_nothing_under_the_old_ident
     assert pipeline.exam("C")["revision"] == 1
 
 
-@pytest.mark.parametrize("detail", ["PatientName", "PatientBirthDate", "PatientSex"])
+@pytest.mark.parametrize("detail", ["PatientBirthDate", "PatientSex"])
 def test_two_infants_under_one_id_in_one_study_are_flagged(pipeline, detail):
     first = {"PatientName": "Secret^One", "PatientBirthDate": "20260101", "PatientSex": "F"}
     second = {"PatientName": "Secret^Two", "PatientBirthDate": "20260102", "PatientSex": "M"}

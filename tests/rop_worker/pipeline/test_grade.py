@@ -196,7 +196,8 @@ def test_another_exam_is_graded_between_the_frames_of_a_long_object(pipeline):
     frames = [picture(Shows.RIDGE if number == 19 else Shows.NORMAL, number) for number in range(20)]
     pipeline.receive(changed(photograph(**OLD), NumberOfFrames=20, PixelData=b"".join(map(bytes, frames))))
     (long,) = pipeline.due(Queue.GRADE)
-    send(pipeline, "LIVE", 2)
+    live = photograph(patient_id="LIVE", study_uid="2.25.2", acquired_at=datetime.now())
+    pipeline.receive(changed(live, NumberOfFrames=12, PixelData=b"".join(map(bytes, frames[:12]))))
     pipeline.grader()(long)
     assert pipeline.due(Queue.GRADE) == []
     pipeline.issue()

@@ -197,6 +197,16 @@ def test_only_firm_evidence_makes_an_exam_historical_and_then_it_pages_nobody(
 
 
 @one_database
+def test_an_exam_that_the_camera_sends_after_a_backfill_caller_becomes_live(settings, supervisor):
+    with open_pipeline(settings.model_copy(update={"backfill_callers": ("ARCHIVE",)}), supervisor) as pipeline:
+        image = photograph("R", Shows.STAGE_THREE, acquired_at=TODAY)
+        for caller, alarms in (("ARCHIVE", 0), ("CAMERA", 1), ("ARCHIVE", 1)):
+            pipeline.receive(image, caller=caller)
+            pipeline.grade()
+            assert pipeline.metric("rop_urgent_reports_total") == alarms
+
+
+@one_database
 def test_the_sweeper_acts_on_being_woken_and_at_a_deadline_whatever_its_interval(pipeline, monkeypatch):
     monkeypatch.setattr("rop_worker.pipeline.runtime.sweeper._INTERVAL_SECONDS", 600)
     published, stop = [], threading.Event()

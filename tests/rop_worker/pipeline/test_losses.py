@@ -1,5 +1,8 @@
 """An object that was refused or cut off keeps its exam from being routine until it arrives."""
 
+import random
+import string
+
 import pytest
 from pydicom.uid import BasicTextSRStorage, RawDataStorage
 from sqlalchemy.exc import OperationalError
@@ -123,6 +126,31 @@ def test_an_exam_of_which_nothing_arrived_needs_a_person_until_one_gives_it_up(p
     retry.stop_waiting(pipeline.ledger, pipeline.exam()["id"])
     pipeline.grade()
     assert (pipeline.exam()["state"], pipeline.metric("rop_missing_images")) == ("withdrawn", 0)
+
+
+@one_database
+@pytest.mark.parametrize("lost", ["as first sent", "as corrected", "under a UID in use"])
+def test_a_loss_counts_against_the_exam_that_its_neighbours_end_in(pipeline, monkeypatch, lost):
+    *others, diseased = (*healthy(patient_id="A"), photograph("R", Shows.STAGE_THREE, patient_id="A"))
+    pipeline.receive(*others, *[diseased] * (lost == "as corrected"))
+    if lost == "as first sent":
+        cut_off(pipeline, diseased, monkeypatch)
+    pipeline.receive(*(changed(image, PatientID="B") for image in others))
+    if lost != "as first sent":
+        uid = others[0].SOPInstanceUID if lost == "under a UID in use" else diseased.SOPInstanceUID
+        cut_off(pipeline, changed(diseased, PatientID="B", SOPInstanceUID=uid), monkeypatch)
+    pipeline.settle()
+    assert pipeline.exam("B")["priority"] == "incomplete"
+
+
+def test_neither_litter_among_the_notes_nor_an_endless_id_holds_up_a_report(pipeline):
+    (pipeline.spool.arrivals / "eaDir").mkdir()
+    pipeline.receive(photograph("R", Shows.STAGE_THREE))
+    endless = "".join(random.Random(1).choices(string.ascii_letters, k=4000))
+    with pytest.raises(CannotUnderstandError, match="over 256"):
+        pipeline.receive(encoded(photograph(patient_id=endless)), close=False, caller="OTHER")
+    pipeline.settle()
+    assert pipeline.exam()["priority"] == "urgent"
 
 
 @one_database

@@ -76,6 +76,14 @@ def test_a_late_image_does_not_hide_what_the_removed_ones_showed_even_under_a_ne
     assert "past the retention period" in pdf_text(pipeline.exam())
 
 
+def test_a_regrade_after_a_late_image_does_not_wait_for_the_removed_ones(pipeline, images):
+    remove(pipeline)
+    pipeline.receive(photograph("L"))
+    retry.regrade(pipeline.ledger, pipeline.exam()["id"])
+    pipeline.grade()
+    assert (pipeline.exam()["state"], pipeline.exam()["priority"]) == ("delivering", "urgent")
+
+
 def test_a_correction_after_removal_still_withdraws_the_report(pipeline, images):
     remove(pipeline)
     pipeline.receive(*(changed(image, PatientID="OTHER") for image in images))

@@ -20,6 +20,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.ledger import open_ledger
 from rop_worker.monitoring.status import read_history
 from rop_worker.records import retry
+from rop_worker.records.upkeep import describe_migrated
 from tests.support.data import REPOSITORY
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import pdf_text, photograph
@@ -89,6 +90,13 @@ def test_an_exam_of_the_release_is_the_history_of_the_next(pipeline):
     (exam,) = (exam for exam in pipeline.exams() if exam["study_uid"] == "2.25.9")
     assert exam["priority"] == "review"
     assert "2026-02-19" in pdf_text(exam)
+
+
+def test_each_patient_becomes_an_infant_and_none_from_long_ago_falls_due(pipeline, rop):
+    assert describe_migrated(pipeline.ledger, pipeline.spool) == len(AS_LEFT)
+    infant = rop("infant", "show", "CLEARED", "--json")
+    assert (infant["identifiers"][0]["name"], infant["born"]) == ("Drawn^Cleared", "2026-01-05")
+    assert ([exam["priority"] for exam in infant["exams"]], rop("due", "--json")) == (["urgent"], [])
 
 
 def _migrate_until_killed(settings):

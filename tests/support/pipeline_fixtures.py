@@ -1,0 +1,53 @@
+"""Fixtures for the tests that drive the pipeline in their own process."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from rop_worker.cli import app
+from rop_worker.config.settings import Settings
+from rop_worker.pipeline.grade.supervisor import Supervisor
+from tests.support.fake_grader import FakeGrader
+from tests.support.pipeline import open_pipeline
+from tests.support.postgres import Postgres
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def supervisor():
+    with Supervisor(FakeGrader) as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def settings(request, tmp_path):
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+    return Settings(data_dir=tmp_path / "data", database_url=url, quiet_seconds=0, min_free_megabytes=1)
+
+
+@pytest.fixture
+def pipeline(settings, supervisor):
+    with open_pipeline(settings, supervisor) as opened:
+        yield opened
+
+
+@pytest.fixture
+def rop(settings):
+    """Runs a command on the pipeline's ledger, and gives what it printed."""
+    url = settings.database_url and settings.database_url.get_secret_value()
+    env = {"ROP_DATA_DIR": str(settings.data_dir), "ROP_DATABASE_URL": url, "ROP_MIN_FREE_MEGABYTES": "1"}
+
+    def run(*arguments, exit_code=0, **more):
+        result = CliRunner().invoke(app, [*map(str, arguments)], env=env | more, catch_exceptions=False)
+        assert result.exit_code == exit_code, result.output
+        if "--json" not in arguments:
+            return result.stdout
+        return [*map(json.loads, result.stdout.splitlines())] if arguments[0] == "due" else json.loads(result.stdout)
+
+    return run
