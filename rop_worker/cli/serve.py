@@ -1,6 +1,17 @@
 """`rop serve`."""
 
-from rop_worker.cli.options import AeTitle, Config, DataDir, Hl7Port, HttpPort, WebPort, Model, Port, QuietSeconds, SendTo
+from rop_worker.cli.options import (
+    AeTitle,
+    Config,
+    DataDir,
+    Hl7Port,
+    HttpPort,
+    Model,
+    Port,
+    QuietSeconds,
+    SendTo,
+    WebPort,
+)
 
 
 def serve(

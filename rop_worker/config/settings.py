@@ -5,19 +5,17 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from rop_clinical import DEFAULT_MIN_VIEWS, Guideline
-from rop_worker.config.values import AeTitle, AnyCase, Callers, FilePath, Number, Port, RedisUrl, Seconds, SendTo
 from rop_worker.config.hospital import HospitalSettings, UnitContacts
+from rop_worker.config.values import AeTitle, AnyCase, Callers, FilePath, Number, Port, RedisUrl, Seconds, SendTo
 from rop_worker.config.web import WebSettings
 from rop_worker.errors import UserError
 from rop_worker.grading.results import OperatingPoint
