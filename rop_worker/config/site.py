@@ -1,7 +1,7 @@
 """What a site adds to every report: its name, logo, paper, time zone, advice and roster."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from typing import Annotated, Self
@@ -35,7 +35,7 @@ class Site:
             settings.site_name,
             Paper(settings.paper),
             read_logo(settings.logo) if settings.logo else None,
-            read_advice(settings.advice) if settings.advice else DEFAULT_ADVICE,
+            replace(read_advice(settings.advice) if settings.advice else DEFAULT_ADVICE, preset=settings.guideline),
             settings.roster,
             settings.min_views,
             settings.time_zone,

@@ -33,8 +33,8 @@ def enrol_from_rosters(settings: Settings, ledger: Ledger) -> None:
             entry = row.read()
             # Of the readings of an ambiguous date, the earliest brings the first examination soonest.
             possible = sorted(day for day in entry.born if today - _OLDEST <= day <= today)
-            if possible or not entry.born:
+            if possible or (not entry.born and (entry.gestational_age or entry.weight_grams)):
                 birth = BirthData(possible[0] if possible else None, entry.gestational_age, entry.weight_grams)
-                patient_id, issuer, name = (row.cells.get(column, "") for column in ("id", "issuer", "name"))
+                patient_id, issuer = row.cells["id"], row.cells.get("issuer", "")
                 with ledger.write(lock=f"patient {patient_id}") as session:
-                    enrol(session, settings, Actor("the roster"), unit, patient_id, issuer, birth, name)
+                    enrol(session, settings, Actor("the roster"), unit, patient_id, issuer, birth, row.name)
