@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from dicom_node import Destination as Node
 from rop_worker.errors import UserError
 
-OBJECTS = ("pdf", "sr", "key", "rejection", "image")
+OBJECTS = ("pdf", "sr", "key", "montage", "rejection", "image")
 _USUAL_OBJECTS = ("pdf", "sr")
 _FORMS = "dicom://AE@HOST:PORT, dicom+tls://AE@HOST:PORT, https://HOST/dicom-web or file:///FOLDER"
 
@@ -155,5 +155,5 @@ def _objects(text: str | None) -> tuple[str, ...]:
         return _USUAL_OBJECTS
     named = {word.removesuffix("s") for word in re.split(r"[+,\s]+", text.lower()) if word}
     if not named or not named.issubset(OBJECTS):
-        raise ValueError("objects takes pdf, sr, key, rejection and images, joined by +")
+        raise ValueError("objects takes pdf, sr, key, montage, rejection and images, joined by +")
     return tuple(kind for kind in OBJECTS if kind in named)

@@ -88,6 +88,7 @@ class DimseChannel(Channel):
             "pdf": [uid.EncapsulatedPDFStorage],
             "sr": [*newer, uid.EnhancedSRStorage],
             "key": [uid.SecondaryCaptureImageStorage],
+            "montage": [uid.SecondaryCaptureImageStorage],
             "rejection": [uid.KeyObjectSelectionDocumentStorage],
         }
         needs = [classes[kind] for kind in self.destination.objects if kind in classes]  # The camera picks the images'.
