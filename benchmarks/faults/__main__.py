@@ -4,13 +4,14 @@ import argparse
 import shutil
 import sys
 import tempfile
-import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.faults import reconcile
 from benchmarks.faults.launcher import SABOTAGES
-from benchmarks.faults.run import FULL, SHORT, run, run_undisturbed
+from benchmarks.faults.run import FULL, SHORT, Verdict, run, run_undisturbed
 from benchmarks.faults.site import MODES
 
 _ANSWER_SECONDS = 10
@@ -27,29 +28,33 @@ def main() -> int:
     plan = SHORT if options.short else FULL
     plan = replace(plan, exams=max(options.exams or plan.exams, SHORT.exams * plan.rounds))  # One for each fault.
 
-    began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="rop-faults-"))
-    undisturbed = run_undisturbed(plan, options.seed, folder)
-    shutil.rmtree(folder)
-    print(f"undisturbed, in {time.monotonic() - began:.0f} s: {_counted(Counter(undisturbed.values()))}", flush=True)
     passed = True
-    for mode in [options.mode] if options.mode else MODES:
-        folder = Path(tempfile.mkdtemp(prefix="rop-faults-"))
-        verdict = run(mode, plan, options.seed, folder, undisturbed, options.sabotage)
-        old = plan.rounds * plan.backlog
-        print(f"{mode}, seed {options.seed}: {plan.exams} exams and {old} old studies in {verdict.seconds:.0f} s")
-        print(f"  {verdict.faults.total()} faults: {_counted(verdict.faults)}")
-        print(f"  {verdict.images} images acknowledged, {verdict.revisions} revisions, {verdict.repeats} exact repeats")
-        print(f"  slowest answer to a C-STORE {verdict.slowest_answer:.1f} s, against {_ANSWER_SECONDS} s")
-        counts = len(verdict.lost), len(verdict.changed), len(verdict.doubled), verdict.stuck
-        print("  lost {}, another priority {}, doubled {}, stuck {}".format(*counts), flush=True)
-        for line in (verdict.lost + verdict.changed + verdict.doubled)[:10]:
-            print(f"    {line}")
-        if verdict.kept and verdict.slowest_answer < _ANSWER_SECONDS:
-            shutil.rmtree(folder)
-        else:
-            print(f"  FAILED; the logs and data are in {folder}")
-            passed = False
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as meanwhile:
+        undisturbed = meanwhile.submit(run_undisturbed, plan, options.seed, Path(scratch))
+        for mode in [options.mode] if options.mode else MODES:
+            folder = Path(tempfile.mkdtemp(prefix="rop-faults-"))
+            verdict = run(mode, plan, options.seed, folder, options.sabotage)
+            old = plan.rounds * plan.backlog
+            print(f"{mode}, seed {options.seed}: {plan.exams} exams and {old} old studies in {verdict.seconds:.0f} s")
+            if _report(verdict, reconcile.changed(undisturbed.result(), verdict.priorities)):
+                shutil.rmtree(folder)
+            else:
+                print(f"  FAILED; the logs and data are in {folder}", flush=True)
+                passed = False
     return 0 if passed else 1
+
+
+def _report(verdict: Verdict, changed: list[str]) -> bool:
+    """Print a run's figures, and return whether it kept the promise."""
+    print(f"  {verdict.faults.total()} faults: {_counted(verdict.faults)}")
+    print(f"  {verdict.images} images acknowledged, {verdict.revisions} revisions, {verdict.repeats} exact repeats")
+    print(f"  final priorities: {_counted(Counter(verdict.priorities.values()))}")
+    print(f"  slowest answer to a C-STORE {verdict.slowest_answer:.1f} s, against {_ANSWER_SECONDS} s")
+    counts = len(verdict.lost), len(changed), len(verdict.doubled), verdict.stuck
+    print("  lost {}, another priority {}, doubled {}, stuck {}".format(*counts), flush=True)
+    for line in (verdict.lost + changed + verdict.doubled)[:10]:
+        print(f"    {line}")
+    return not any(counts) and verdict.slowest_answer < _ANSWER_SECONDS
 
 
 def _counted(counts: Counter[str]) -> str:

@@ -48,9 +48,9 @@ class Faults:
     def _outage(self) -> None:
         time.sleep(self._rng.uniform(0.3, 1) * self._seconds)
 
-    def _until_reported(self, exam: Exam) -> None:
-        """An outage that lasts, if it may, until the exam has been reported without what the fault keeps back."""
-        deadline = time.monotonic() + 6 * self._seconds
+    def _until_reported(self, exam: Exam, seconds: float = 40) -> None:
+        """An outage that lasts until the exam has been reported without what the fault keeps back."""
+        deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not any(each.study == exam.study for each in self._pacs.held):
             time.sleep(0.2)
 
@@ -83,7 +83,7 @@ class Faults:
                     for child in psutil.Process(worker.process.pid).children():
                         child.kill()
             sending = meanwhile.submit(self._camera.send, exam.images[-1:])
-            self._until_reported(exam)
+            self._until_reported(exam, 6 * self._seconds)  # Scaled out, it is left to other workers for a minute.
         sending.result()
 
     def _file_away(self, exam: Exam, *, unreadable: bool) -> None:

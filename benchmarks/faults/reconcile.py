@@ -37,9 +37,8 @@ def lost(exams: Sequence[Exam], held: Sequence[Held]) -> list[str]:
     return faults
 
 
-def changed(undisturbed: Mapping[str, str], held: Sequence[Held]) -> list[str]:
+def changed(undisturbed: Mapping[str, str], final: Mapping[str, str]) -> list[str]:
     """The exams whose final priority is not that of the run without faults."""
-    final = priorities(held)
     return [f"{study}: {got}, not {undisturbed[study]}" for study, got in final.items() if got != undisturbed[study]]
 
 

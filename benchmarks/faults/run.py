@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,14 +43,10 @@ class Verdict:
     repeats: int  # Objects that the PACS got again, unchanged.
     slowest_answer: float  # To a C-STORE, in seconds.
     faults: Counter[str]
+    priorities: dict[str, str]  # Each study's last.
     lost: list[str]
-    changed: list[str]
     doubled: list[str]
     stuck: int
-
-    @property
-    def kept(self) -> bool:
-        return not (self.lost or self.changed or self.doubled or self.stuck)
 
 
 def run_undisturbed(plan: Plan, seed: int, folder: Path) -> dict[str, str]:
@@ -61,13 +57,11 @@ def run_undisturbed(plan: Plan, seed: int, folder: Path) -> dict[str, str]:
             camera.send(exam.images)
         stuck = _settle(site, plan.settle_seconds)
     if faults := reconcile.lost(live + old, pacs.held) or stuck:
-        raise RuntimeError(f"the run without faults left exams unreported ({faults}); its logs are in {folder}")
+        raise RuntimeError(f"the run without faults left exams unreported ({faults})")
     return reconcile.priorities(pacs.held)
 
 
-def run(
-    mode: str, plan: Plan, seed: int, folder: Path, undisturbed: Mapping[str, str], sabotage: str | None = None
-) -> Verdict:
+def run(mode: str, plan: Plan, seed: int, folder: Path, sabotage: str | None = None) -> Verdict:
     """Send the exams while the faults happen, and compare what the PACS then holds with what it should."""
     began = time.monotonic()
     rng = random.Random(seed)
@@ -85,8 +79,8 @@ def run(
         repeats=len(pacs.held) - len({each.uid for each in pacs.held}),
         slowest_answer=camera.slowest_answer,
         faults=Counter(names),
+        priorities=reconcile.priorities(pacs.held),
         lost=reconcile.lost(live + old, pacs.held),
-        changed=reconcile.changed(undisturbed, pacs.held),
         doubled=reconcile.doubled(pacs.held),
         stuck=stuck,
     )

@@ -29,8 +29,9 @@ def undisturbed(tmp_path_factory):
 @pytest.mark.parametrize("mode", MODES)
 def test_nothing_is_lost_changed_doubled_or_stuck(mode, tmp_path, undisturbed):
     assert set(undisturbed.values()) == {"urgent", "review", "incomplete", "routine"}
-    verdict = run(mode, SHORT, 1, tmp_path, undisturbed)
-    assert (verdict.lost, verdict.changed, verdict.doubled, verdict.stuck) == ([], [], [], 0)
+    verdict = run(mode, SHORT, 1, tmp_path)
+    assert (verdict.lost, verdict.doubled, verdict.stuck) == ([], [], 0)
+    assert verdict.priorities == undisturbed
     assert verdict.revisions >= SHORT.exams
 
 
@@ -42,7 +43,8 @@ def test_each_kind_of_loss_is_found(held):
 
 def test_the_priority_that_counts_is_that_of_the_latest_revision_that_a_pacs_keeps():
     def changed(*revisions):
-        return reconcile.changed({"A": "urgent"}, [each for objects in revisions for each in objects])
+        held = [each for objects in revisions for each in objects]
+        return reconcile.changed({"A": "urgent"}, reconcile.priorities(held))
 
     assert changed(revision(2), revision(1, "incomplete")) == []
     assert changed(revision(1), revision(2, "review")) == ["A: review, not urgent"]
