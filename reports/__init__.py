@@ -71,9 +71,9 @@ def render(
     document: ReportDocument, pictures: Pictures, kinds: Collection[Kind] = (), *, key_image: bool = False
 ) -> Rendered:
     """The PDF, and the DICOM objects to file in the source study: the PDF, the SR, and any other of `kinds`."""
+    from reports.dicom.captures import key_capture, montage_capture
     from reports.dicom.encapsulated_pdf import encapsulate
     from reports.dicom.filing import encode
-    from reports.dicom.key_image import secondary_capture
     from reports.dicom.rejection import rejection_note
     from reports.dicom.sr import structured_report
 
@@ -82,9 +82,12 @@ def render(
         return Rendered(pdf, ())
     datasets = {Kind.PDF: encapsulate(document, pdf), Kind.SR: structured_report(document)}
     if key_image or Kind.KEY in kinds:
-        datasets[Kind.KEY] = secondary_capture(document, pictures)
+        datasets[Kind.KEY] = key_capture(document, pictures)
     note = rejection_note(document) if Kind.REJECTION in kinds else None
     if note:
         datasets[Kind.REJECTION] = note
+    montage = montage_capture(document, pictures) if Kind.MONTAGE in kinds else None
+    if montage:
+        datasets[Kind.MONTAGE] = montage
     objects = (DicomObject(kind, ds.SOPClassUID, ds.SOPInstanceUID, encode(ds)) for kind, ds in datasets.items())
     return Rendered(pdf, tuple(objects))

@@ -19,7 +19,6 @@ from rop_clinical import (
     Reading,
     Treatment,
     Visit,
-    assess_exam,
     postmenstrual_age,
     priority_of_some,
     rank,
@@ -215,7 +214,7 @@ class ReportDocument:
             return model
         visit = model.as_read(self.reading)
         if rank(self._unread_priority) >= rank(Priority.REVIEW):
-            visit = visit.or_worse(Visit.of(assess_exam(self._unread_images), model.when, self.model_version))
+            visit = visit.or_worse(Visit.of(self.exam.of_some(self._unread_images), model.when, self.model_version))
         return replace(visit, priority=self.priority)
 
     @property

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     SR = "sr"
     KEY = "key"
     REJECTION = "rejection"  # An IOCM rejection note.
+    MONTAGE = "montage"
 
 
 def derive_uid(*parts: object) -> UID:

@@ -11,13 +11,15 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from reports import wording
 from reports.document import Picture
-from rop_clinical import Circle, ImageFindings, Point, is_clear
+from rop_clinical import ZONE_EDGES, Circle, EyeMap, ImageFindings, Point, is_clear
 
 LEGEND = "Ridge: yellow outline. Vessels: blue. Optic disc: small circle. Fovea: cross. Zone I, roughly: dashed circle."
 _RIDGE, _VESSELS, _MARK = "#FFE14D", "#4DE1FF", "#FFFFFF"
 _HEAT = "#E9FFD6"  # Lighter than any retina, so that it shows without colour.
 _TINT = [round(value * 0.55) for value in range(256)]
 _RING_POINTS = 120
+
+Outlines = tuple[tuple[Point, ...], ...]
 
 
 def overlay(picture: Picture, findings: ImageFindings, *, layers: bool, enlarge: int = 1) -> Image.Image:
@@ -43,6 +45,15 @@ def overlay(picture: Picture, findings: ImageFindings, *, layers: bool, enlarge:
     return pen.photo
 
 
+def draw_on_map(montage: Image.Image, eye_map: EyeMap, disc: complex, scale: float, ridge: Outlines) -> None:
+    """Mark a montage that has its disc at `disc`, and `scale` pixels from there to the fovea."""
+    pen, centre = _Pen(montage, montage.size), (disc.real, disc.imag)
+    fovea = eye_map.fovea and (disc.real + scale * eye_map.fovea[0], disc.imag + scale * eye_map.fovea[1])
+    for edge in ZONE_EDGES.values():
+        pen.dashed(Circle(centre, scale * edge))
+    pen.mark(ImageFindings("", None, disc=Circle(centre, scale * eye_map.disc_radius), fovea=fovea, ridge=ridge))
+
+
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
     """The font for words in a picture."""
@@ -60,9 +71,7 @@ class _Pen:
 
     def mark(self, findings: ImageFindings) -> None:
         if findings.zone_one:
-            ring = _ring(findings.zone_one)
-            for start in range(0, _RING_POINTS, 3):
-                self._line(ring[start : start + 3], _MARK)
+            self.dashed(findings.zone_one)
         if findings.disc:
             self._line(_ring(findings.disc), _MARK)
         if findings.fovea:
@@ -75,6 +84,11 @@ class _Pen:
         for box in wording.named_boxes(findings):
             if box.label not in wording.LANDMARKS:
                 self.label(box.top_left, wording.box_label(box))
+
+    def dashed(self, circle: Circle) -> None:
+        ring = _ring(circle)
+        for start in range(0, _RING_POINTS, 3):
+            self._line(ring[start : start + 3], _MARK)
 
     def label(self, corner: Point, words: str) -> None:
         letters = font(12 * self._weight)

@@ -17,6 +17,8 @@ def as_text(document: ReportDocument) -> list[str]:
     lines = [f"{wording.status(document)}: {wording.advice(document)}", *(f"  - {note}" for note in notes)]
     for eye in exam.eyes:
         lines.append(f"{eye.name}: {_eye(eye)}")
+        if eye.map:
+            lines += [f"  {line}" for line in (wording.montage_caption(exam, eye), wording.coverage(eye)) if line]
         lines += [f"  {image.source}: {_image(image)}" for image in eye.images]
     return [*lines, not_assessed_notice(exam)]
 

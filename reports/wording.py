@@ -11,6 +11,7 @@ from rop_clinical import (
     ADVICE,
     DEVICE_NOTICE,
     PRELIMINARY_NOTICE,
+    ZONE_EDGES,
     AfterLaser,
     Basis,
     Box,
@@ -101,6 +102,13 @@ _CHECKS = {
     Gap.SIDE_UNKNOWN: "label each image right or left",
     Gap.IMAGE_UNSEEN: "read the originals of what was not graded",
     Gap.SIDE_CONFLICT: "check which eye was imaged",
+    Gap.MATCHES_OTHER_EYE: "check each image's side",
+}
+# What is said of a quadrant whose views end within so many disc-to-fovea distances.
+_SHORT_REACHES = {
+    1.5: "",
+    ZONE_EDGES[Zone.ONE]: " beyond zone I",
+    ZONE_EDGES[Zone.POSTERIOR_TWO]: " beyond posterior zone II",
 }
 
 
@@ -288,6 +296,34 @@ def views(eye: EyeResult) -> str:
     return f"{graded}, {count(eye.distinct_views, 'distinct view')}"
 
 
+def montage_caption(exam: ExamResult, eye: EyeResult) -> str:
+    """The words under the montage: how many views it joins, and the graded ones that it leaves out."""
+    names = numbered_images(exam)
+    left_out = [names[image.source] for image in eye.left_out if image.gradable]
+    listed = ", ".join(left_out) if len(left_out) <= 6 else str(len(left_out))
+    joined = f"Map of {count(len(eye.images) - len(eye.left_out), 'view')}"
+    return f"{joined}; {listed} left out" if left_out else joined
+
+
+def coverage(eye: EyeResult) -> str:
+    """The quadrants that the eye's map stops short in. A view that is left out may show them."""
+    short: dict[str, list[str]] = {}
+    for quadrant, reach in eye.map.reach.items() if eye.map else ():
+        words = next((words for limit, words in _SHORT_REACHES.items() if reach < limit), None)
+        if words is not None:
+            short.setdefault(words, []).append(quadrant)
+    unplaced = any(image.outcome not in (Outcome.POOR_VIEW, Outcome.IRIS_VIEW) for image in eye.left_out)
+    missing = "not on the map" if unplaced else "not imaged"
+    return sentence("; ".join(f"{_all_of(names)} retina {missing}{words}" for words, names in short.items()))
+
+
+def on_map(eye: EyeResult, image: ImageFindings) -> str:
+    """What the eye's map makes of a graded image."""
+    if not eye.is_placed(image):
+        return "Left out of the map" if eye.map else ""
+    return f"On the map: {in_sentence(verdict(eye.zone_of(image)))}" if image.ridge else "On the map"
+
+
 def remedy(document: ReportDocument, eye: EyeResult) -> str:
     """What would fill the eye's gaps. More photographs are asked for only where those taken cannot be enough."""
     retakes = {} if document.historical or may_have_more_views(document.exam, eye.laterality) else _RETAKES
@@ -435,7 +471,7 @@ def key_images(eye: EyeResult) -> list[ImageFindings]:
     tests: list[Callable[[ImageFindings], object]] = [
         lambda image: image.gradable and image.plus.floor is Plus.PLUS,
         lambda image: image.shows_rop and image.stage.floor is eye.stage.floor,
-        lambda image: image.shows_rop and image.zone.floor is Zone.ONE,
+        lambda image: image.shows_rop and eye.zone_of(image).floor is Zone.ONE,
         lambda image: image.gradable and image.plus.floor is Plus.PRE_PLUS,
         scars,
         lambda image: image.outcome is Outcome.NEEDS_READER,
@@ -443,6 +479,10 @@ def key_images(eye: EyeResult) -> list[ImageFindings]:
     worst = eye.images[0]
     others = [image for shows in tests if not shows(worst) for image in eye.images if shows(image)]
     return [worst, *others[:1]]
+
+
+def _all_of(names: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
 def _all_clear(value: Enum) -> bool:

@@ -4,6 +4,16 @@ from rop_clinical.advice import DEFAULT_ADVICE, AdviceTable, FollowUp, advise, m
 from rop_clinical.ages import Age, postmenstrual_age
 from rop_clinical.etrop import etrop_grade, etrop_type
 from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, eye_name, reading_order
+from rop_clinical.eye_map import (
+    FOVEA_IN_DIAMETERS,
+    ZONE_EDGES,
+    EyeMap,
+    JoinedViews,
+    Lens,
+    PlacedView,
+    Quadrant,
+    measured_zone,
+)
 from rop_clinical.findings import AfterLaser, Box, Circle, ImageFindings, Point, Vascular
 from rop_clinical.follow_up import (
     Treatment,
@@ -54,8 +64,10 @@ __all__ = [
     "DEFAULT_ADVICE",
     "DEFAULT_MIN_VIEWS",
     "DEVICE_NOTICE",
+    "FOVEA_IN_DIAMETERS",
     "NOT_ASSESSED_NOTICE",
     "PRELIMINARY_NOTICE",
+    "ZONE_EDGES",
     "AdviceTable",
     "AfterLaser",
     "Age",
@@ -67,6 +79,7 @@ __all__ = [
     "Etrop",
     "ExamResult",
     "EyeGrades",
+    "EyeMap",
     "EyeReading",
     "EyeResult",
     "FollowUp",
@@ -74,11 +87,15 @@ __all__ = [
     "Grade",
     "Guideline",
     "ImageFindings",
+    "JoinedViews",
     "Laterality",
+    "Lens",
     "Outcome",
+    "PlacedView",
     "Plus",
     "Point",
     "Priority",
+    "Quadrant",
     "Reading",
     "Reason",
     "Refusal",
@@ -105,6 +122,7 @@ __all__ = [
     "is_clear",
     "is_unlike_normal",
     "may_have_more_views",
+    "measured_zone",
     "next_exam_date",
     "not_assessed",
     "not_assessed_notice",

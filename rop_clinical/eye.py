@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from rop_clinical.etrop import etrop_grade, with_aggressive
+from rop_clinical.eye_map import NOTHING_JOINED, EyeMap, JoinedViews
 from rop_clinical.findings import AfterLaser, ImageFindings, Vascular
 from rop_clinical.grades import (
     Etrop,
@@ -39,6 +40,7 @@ class Gap(StrEnum):
     SEVERAL_WITHOUT_VESSELS = "several-without-vessels"
     SIDE_UNKNOWN = "side-unknown"
     SIDE_CONFLICT = "side-conflict"
+    MATCHES_OTHER_EYE = "matches-other-eye"
     IMAGE_UNSEEN = "image-unseen"
 
 
@@ -64,6 +66,7 @@ class EyeResult:
     plus_probability: float | None
     plus_score: float | None
     side_disputed: bool = False  # The anatomy suggests that its images are of the other eye.
+    map: EyeMap | None = None  # None unless a view of the disc and another are joined.
 
     @property
     def name(self) -> str:
@@ -92,8 +95,22 @@ class EyeResult:
 
     @property
     def clock_hours_approximate(self) -> bool:
-        """Whether any hour rests only on views without the disc."""
-        return self.clock_hours != {hour for image in self.gradable_images if image.disc for hour in image.clock_hours}
+        """Whether any hour rests only on views that lack the disc and are not on the map."""
+        exact = (image for image in self.gradable_images if image.disc or self.is_placed(image))
+        return self.clock_hours != _clock_hours(exact, self.map)
+
+    @property
+    def left_out(self) -> tuple[ImageFindings, ...]:
+        """The images that are not on its map, graded or not."""
+        return tuple(image for image in self.images if not self.is_placed(image))
+
+    def is_placed(self, image: ImageFindings) -> bool:
+        """Whether one of its images is on its map."""
+        return bool(self.map and self.map.view(image.source))
+
+    def zone_of(self, image: ImageFindings) -> Grade[Zone]:
+        """The zone that one of its images counts with."""
+        return self.map.zone(image) if self.map else image.zone
 
 
 def eye_name(laterality: Laterality | None, *, disputed: bool = False) -> str:
@@ -103,16 +120,23 @@ def eye_name(laterality: Laterality | None, *, disputed: bool = False) -> str:
     return f"Labelled {laterality.name.lower()}, side in doubt" if disputed else f"{laterality.name.capitalize()} eye"
 
 
-def assess_eye(side: Laterality | None, exam: Sequence[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS) -> EyeResult:
+def assess_eye(
+    side: Laterality | None,
+    exam: Sequence[ImageFindings],
+    min_views: int = DEFAULT_MIN_VIEWS,
+    joined: JoinedViews = NOTHING_JOINED,
+) -> EyeResult:
     """The highest stage, most posterior zone and worst plus of the images labelled `side`, and their severity.
 
     Whatever the exam's other images show stays possible, if they may be of this eye.
     """
     images = _with_treatment([_reconciled(image) for image in exam if image.laterality is side])
     gradable = [image for image in images if image.gradable]
-    strays = _strays(side, exam)
-    views = _count_distinct(gradable)
-    gaps = _gaps(side, exam, views, min_views)
+    eye_map = next((found for found in joined.maps if any(found.view(image.source) for image in gradable)), None)
+    disputed = _disputed_sides(exam, joined)
+    strays = _strays(side, exam, disputed)
+    views = _count_distinct(image for image in gradable if image.source not in joined.repeats)
+    gaps = _gaps(side, exam, views, min_views, joined)
     # Retina that was not seen, or is unlike normal, may hold anything.
     in_doubt = (
         any(gap is not Gap.PLUS_NOT_ASSESSED for gap in gaps)
@@ -127,7 +151,7 @@ def assess_eye(side: Laterality | None, exam: Sequence[ImageFindings], min_views
         stage = widened(stage, set(Stage) - stage.unassessed)
     plus = worst(Plus, (image.plus for image in gradable if image.plus.assessed))
     plus = _with_strays(plus, (image.plus for image in strays))
-    zone = worst(Zone, (image.zone for image in gradable if image.shows_rop))
+    zone = worst(Zone, (eye_map.zone(image) if eye_map else image.zone for image in gradable if image.shows_rop))
     zone = widened(zone, (value for image in strays if image.shows_rop for value in image.zone.possible))
     aggressive = _sign((image.aggressive for image in gradable), in_doubt)
     aggressive = _with_strays(aggressive, (image.aggressive for image in strays))
@@ -144,7 +168,7 @@ def assess_eye(side: Laterality | None, exam: Sequence[ImageFindings], min_views
         etrop=with_aggressive(etrop_grade(zone, stage, plus), aggressive),
         rop_probability=highest(image.rop_probability for image in gradable),
         vascular=max((i.vascular for i in gradable if i.vascular), key=lambda v: v.score, default=None),
-        clock_hours=frozenset(hour for image in gradable for hour in image.clock_hours),
+        clock_hours=_clock_hours(gradable, eye_map),
         distinct_views=views,
         gaps=gaps,
         aggressive=aggressive,
@@ -154,7 +178,8 @@ def assess_eye(side: Laterality | None, exam: Sequence[ImageFindings], min_views
         laser_probability=highest(image.laser_probability for image in gradable),
         plus_probability=highest(image.plus_probability for image in gradable),
         plus_score=highest(image.plus_score for image in gradable),
-        side_disputed=_is_disputed(side, exam),
+        side_disputed=side in disputed,
+        map=eye_map,
     )
 
 
@@ -177,18 +202,24 @@ def reading_order(image: ImageFindings) -> tuple[bool | float | str, ...]:
     )
 
 
-def _is_disputed(side: Laterality | None, exam: Sequence[ImageFindings]) -> bool:
+def _clock_hours(images: Iterable[ImageFindings], eye_map: EyeMap | None) -> frozenset[int]:
+    return frozenset(
+        hour for image in images for hour in (eye_map.clock_hours(image) if eye_map else image.clock_hours)
+    )
+
+
+def _disputed_sides(exam: Sequence[ImageFindings], joined: JoinedViews) -> list[Laterality]:
     """Labels go wrong in pairs, so a conflict in one eye casts doubt on the other, unless its anatomy confirms it."""
-    conflicts = {image.laterality for image in exam if image.side_conflict}
-    confirmed = any(image.laterality is side and image.implied_laterality is side for image in exam)
-    return side is not None and (side in conflicts or (bool(conflicts) and not confirmed))
+    conflicts = {image.laterality for image in exam if image.side_conflict or image.source in joined.in_both_eyes}
+    confirmed = {image.laterality for image in exam if image.implied_laterality is image.laterality}
+    return [side for side in Laterality if side in conflicts or (conflicts and side not in confirmed)]
 
 
-def _strays(side: Laterality | None, exam: Sequence[ImageFindings]) -> list[ImageFindings]:
+def _strays(side: Laterality | None, exam: Sequence[ImageFindings], disputed: list[Laterality]) -> list[ImageFindings]:
     """The images without this label that may still be of this eye."""
     if side is None:
         return []
-    doubtful = [None, *(other for other in Laterality if other is not side and _is_disputed(other, exam))]
+    doubtful = [None, *(other for other in disputed if other is not side)]
     return [
         _reconciled(image)
         for image in exam
@@ -236,7 +267,9 @@ def _count_distinct(images: Iterable[ImageFindings]) -> int:
     return len(kept)
 
 
-def _gaps(side: Laterality | None, exam: Sequence[ImageFindings], views: int, min_views: int) -> tuple[Gap, ...]:
+def _gaps(
+    side: Laterality | None, exam: Sequence[ImageFindings], views: int, min_views: int, joined: JoinedViews
+) -> tuple[Gap, ...]:
     images = [image for image in exam if image.laterality is side]
     found = {Gap.SIDE_UNKNOWN: True}
     if side:
@@ -253,6 +286,7 @@ def _gaps(side: Laterality | None, exam: Sequence[ImageFindings], views: int, mi
             Gap.MOSTLY_POOR: 0 < views <= poor,
             Gap.SEVERAL_WITHOUT_VESSELS: _exceeds_iris_views(side, exam),
             Gap.SIDE_CONFLICT: any(image.side_conflict for image in gradable),
+            Gap.MATCHES_OTHER_EYE: any(image.source in joined.in_both_eyes for image in gradable),
         }
     found[Gap.IMAGE_UNSEEN] = any(image.refusal and image.refusal.blocks_routine for image in images)
     return tuple(gap for gap, present in found.items() if present)

@@ -23,8 +23,8 @@ ZONE_EDGES = {Zone.ONE: 2.0, Zone.POSTERIOR_TWO: 2 + 2 / 3.76}
 class Quadrant(StrEnum):
     TEMPORAL = "temporal"
     SUPERIOR = "superior"
-    NASAL = "nasal"
     INFERIOR = "inferior"
+    NASAL = "nasal"
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,9 @@ class JoinedViews:
     maps: tuple[EyeMap, ...] = ()  # At most one for each side.
     repeats: frozenset[str] = frozenset()  # Each shows all but the same retina as another that is not listed.
     in_both_eyes: frozenset[str] = frozenset()  # Each has the vessels of an image labelled as the other eye.
+
+
+NOTHING_JOINED = JoinedViews()
 
 
 def zone_at(distance: float) -> Zone:

@@ -106,9 +106,18 @@ def _eye(eye: EyeResult) -> dict[str, Any]:
         "clock_hours": sorted(eye.clock_hours),
         "clock_hours_approximate": eye.clock_hours_approximate,
         "distinct_views": eye.distinct_views,
+        "map": _map(eye),
         "side_disputed": eye.side_disputed,
         "gaps": [gap.value for gap in eye.gaps],
         "images": [_image(image) for image in eye.images],
+    }
+
+
+def _map(eye: EyeResult) -> dict[str, Any]:
+    return {
+        "placed": [view.source for view in eye.map.placed] if eye.map else [],
+        "left_out": [image.source for image in eye.left_out],
+        "reach": {quadrant.value: reach for quadrant, reach in eye.map.reach.items()} if eye.map else {},
     }
 
 

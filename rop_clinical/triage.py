@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, eye_name
+from rop_clinical.eye_map import NOTHING_JOINED, JoinedViews
 from rop_clinical.findings import ImageFindings
 from rop_clinical.grades import (
     Basis,
@@ -79,6 +80,7 @@ _GAPS = {
     Gap.SEVERAL_WITHOUT_VESSELS: (Cause.NO_RETINA_SEEN, "more images without retinal vessels than one iris view"),
     Gap.SIDE_UNKNOWN: (Cause.SIDE_UNKNOWN, "the export does not say which eye these images show"),
     Gap.SIDE_CONFLICT: (Cause.SIDE_CONFLICT, "the disc and fovea suggest the other eye"),
+    Gap.MATCHES_OTHER_EYE: (Cause.SIDE_CONFLICT, "an image has the vessels of one labelled as the other eye"),
 }
 
 
@@ -119,12 +121,18 @@ class ExamResult:
         """How many images were not graded, for each reason."""
         return Counter(image.refusal for image in self.images if image.refusal)
 
+    def of_some(self, images: Iterable[ImageFindings]) -> "ExamResult":
+        """The result of these of its images alone, each where the whole exam's maps place it."""
+        return assess_exam(images, joined=JoinedViews(tuple(eye.map for eye in self.eyes if eye.map)))
 
-def assess_exam(images: Iterable[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS) -> ExamResult:
+
+def assess_exam(
+    images: Iterable[ImageFindings], min_views: int = DEFAULT_MIN_VIEWS, joined: JoinedViews = NOTHING_JOINED
+) -> ExamResult:
     """Grade a patient by the worse eye. It is routine only if no image, graded or not, gives a reason against it."""
     images = list(images)
     sides = {image.laterality for image in images}
-    eyes = tuple(assess_eye(side, images, min_views) for side in (*Laterality, None) if side in sides)
+    eyes = tuple(assess_eye(side, images, min_views, joined) for side in (*Laterality, None) if side in sides)
     missing = [side for side in Laterality if side not in sides]
     reasons = [
         Reason(eye.laterality, cause, finding, eye.side_disputed)
@@ -146,7 +154,7 @@ def triaged(eyes: tuple[EyeResult, ...], severity: Grade[Severity], reasons: Ite
 def priority_of_some(exam: ExamResult, images: Iterable[ImageFindings]) -> Priority:
     """The priority that these images of the exam demand by what they show, whatever views they lack."""
     lacking = Cause.VIEWS_MISSING, Cause.NO_RETINA_SEEN
-    causes = [reason.cause for reason in assess_exam(images).reasons if reason.cause not in lacking]
+    causes = [reason.cause for reason in exam.of_some(images).reasons if reason.cause not in lacking]
     return min(causes[0].priority if causes else Priority.ROUTINE, exam.priority, key=rank)
 
 
@@ -154,6 +162,8 @@ def side_flags(exam: ExamResult) -> list[str]:
     """A warning, if the anatomy contradicts the labels."""
     sides = [eye.laterality.name.lower() for eye in exam.eyes if eye.laterality and Gap.SIDE_CONFLICT in eye.gaps]
     if not sides:
+        if any(Gap.MATCHES_OTHER_EYE in eye.gaps for eye in exam.eyes):
+            return ["Images labelled right and left show the same vessels. Confirm the side before any treatment."]
         return []
     which = "The right and left labels may be swapped"
     if len(sides) == 1:

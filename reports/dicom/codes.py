@@ -6,7 +6,20 @@ from typing import Any
 from pydicom.sr.coding import Code
 
 from reports.wording import name_of, sentence
-from rop_clinical import AfterLaser, Basis, Decision, Etrop, Laterality, Plus, Priority, Severity, Sign, Stage, Zone
+from rop_clinical import (
+    AfterLaser,
+    Basis,
+    Decision,
+    Etrop,
+    Laterality,
+    Plus,
+    Priority,
+    Quadrant,
+    Severity,
+    Sign,
+    Stage,
+    Zone,
+)
 
 SCHEME = "99ROPWORKER"
 SCHEME_VERSION = "1"
@@ -88,6 +101,11 @@ INADEQUATE = _private("INADEQUATE", "Inadequate set of views")
 GRADED = _private("GRADED", "Graded")
 NOT_GRADED = _private("NOT-GRADED", "Not graded")
 SIDE_CONFLICT = _private("SIDE-CONFLICT", "Anatomy suggests the other eye")
+JOINED_VIEWS = _private("JOINED-VIEWS", "Views joined in the map")
+REACH = {
+    quadrant: _private(f"REACH-{quadrant.name}", f"Reach of the {quadrant} views, in disc-to-fovea distances")
+    for quadrant in Quadrant
+}
 VIEWS = _private("VIEWS", "Distinct gradable views")
 USABLE = _private("USABLE", "Usable share of the field")
 VASCULAR_SCORE = _private("VASC-SCORE", "Vascular score")

@@ -23,6 +23,7 @@ SOP_CLASSES = {
     Kind.SR: ComprehensiveSRStorage,
     Kind.KEY: SecondaryCaptureImageStorage,
     Kind.REJECTION: KeyObjectSelectionDocumentStorage,
+    Kind.MONTAGE: SecondaryCaptureImageStorage,
 }
 _FIRST_SERIES_NUMBER = 9000
 

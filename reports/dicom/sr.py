@@ -246,6 +246,14 @@ def _eye(document: ReportDocument, eye: EyeResult) -> Items:
     yield _grade(codes.ETROP, eye.etrop)
     yield _number(codes.VIEWS, eye.distinct_views)
     yield _coded(codes.IMAGE_QUALITY, codes.INADEQUATE if eye.gaps else codes.ADEQUATE)
+    if eye.map:
+        yield _number(codes.JOINED_VIEWS, len(eye.map.placed))
+        yield from (_number(codes.REACH[quadrant], reach) for quadrant, reach in eye.map.reach.items())
+        yield from (
+            _text(codes.COMMENT, line)
+            for line in (wording.montage_caption(document.exam, eye), wording.coverage(eye))
+            if line
+        )
     if eye.side_disputed:
         yield _coded(codes.SIDE_DISPUTED, codes.PRESENT)
     remedy = wording.remedy(document, eye)

@@ -10,7 +10,7 @@ from reports.document import Pictures, ReportDocument
 from reports.overlay import LEGEND
 from reports.pdf.figures import Photograph
 from reports.pdf.styles import ALL, grid, heading, note, notes, text
-from rop_clinical import Grade, ImageFindings, image_severity, reading_order
+from rop_clinical import EyeResult, Grade, ImageFindings, image_severity, reading_order
 
 _PHOTO_SHARE = 0.325
 
@@ -21,20 +21,20 @@ def evidence(document: ReportDocument, pictures: Pictures, width: float) -> Iter
     yield Spacer(0, 3)
     yield note(LEGEND)
     names, photo = wording.numbered_images(document.exam), width * _PHOTO_SHARE
-    eyes = {eye.laterality: eye.name for eye in document.exam.eyes}
+    eyes = {eye.laterality: eye for eye in document.exam.eyes}
     for image in sorted(document.exam.images, key=reading_order):
         source = document.image(image)
-        title = text(f"{names[image.source]}  ·  {eyes[image.laterality]}", 10, bold=True)
+        title = text(f"{names[image.source]}  ·  {eyes[image.laterality].name}", 10, bold=True)
         label = source.label or (source.reference.sop_instance_uid if source.reference else image.source)
         cells = [
             Photograph(pictures, source, None, photo),
             Photograph(pictures, source, image, photo, layers=True) if image.gradable else "",
-            [title, note(label, limit=90), Spacer(0, 3), *_findings(image)],
+            [title, note(label, limit=90), Spacer(0, 3), *_findings(eyes[image.laterality], image)],
         ]
         yield grid([cells], [photo + 4, photo + 10, width - 2 * photo - 14], ("TOPPADDING", *ALL, 6))
 
 
-def _findings(image: ImageFindings) -> list[Flowable]:
+def _findings(eye: EyeResult, image: ImageFindings) -> list[Flowable]:
     usable = "" if image.quality is None else f"Usable field {image.quality:.0%}"
     if image.refusal:
         return [text("Not graded", 9, bold=True), text(image.refusal.text), *notes(usable)]
@@ -50,6 +50,7 @@ def _findings(image: ImageFindings) -> list[Flowable]:
         *notes(
             wording.not_excluded(image.stage),
             wording.extent(image),
+            wording.on_map(eye, image),
             "  ·  ".join(filter(None, (wording.chance("ROP", image.rop_probability), usable))),
             wording.plus_score(image.plus_score),
             wording.vascular(image.vascular),

@@ -1,4 +1,4 @@
-"""The flowables that draw: a photograph, the zone diagram and a plot over time."""
+"""The flowables that draw: a photograph, a montage, the zone diagram and a plot over time."""
 
 import gc
 import math
@@ -11,7 +11,8 @@ from reportlab.lib.colors import HexColor, black, white
 from reportlab.lib.utils import ImageReader
 from reportlab.platypus import Flowable
 
-from reports.document import Pictures, SourceImage
+from reports.document import Pictures, ReportDocument, SourceImage
+from reports.montage import montage_jpeg
 from reports.overlay import overlay
 from reports.pdf.styles import FONT, INK, MUTED, NAVY, RULE, WASH
 from rop_clinical import EyeResult, ImageFindings, Laterality, Zone
@@ -53,6 +54,20 @@ class Photograph(Flowable):
         jpeg.seek(0)
         canvas.drawImage(ImageReader(jpeg), 0, 0, self.width, self.height, preserveAspectRatio=True)
         gc.collect(1)  # The reader refers to itself, and would keep the decoded pixels until the report ends.
+
+
+class Montage(Flowable):
+    """An eye's joined views in a 4:3 frame, with its zones and its ridge."""
+
+    def __init__(self, document: ReportDocument, pictures: Pictures, side: Laterality | None, width: float) -> None:
+        super().__init__()
+        self.document, self.pictures, self.side = document, pictures, side
+        self.width, self.height = width, width * 0.75
+
+    def draw(self) -> None:
+        jpeg = montage_jpeg(self.document, self.pictures, self.side, width=640)
+        if jpeg:
+            self.canv.drawImage(ImageReader(BytesIO(jpeg)), 0, 0, self.width, self.height)
 
 
 class ZoneDiagram(Flowable):

@@ -10,7 +10,8 @@ from reportlab.platypus import Flowable, HRFlowable, Spacer, Table
 from reports import wording
 from reports.course import notices
 from reports.document import Pictures, ReportDocument, Study
-from reports.pdf.figures import Photograph, ZoneDiagram
+from reports.montage import blended_views
+from reports.pdf.figures import Montage, Photograph, ZoneDiagram
 from reports.pdf.styles import ALL, INK, MUTED, RULE, grid, heading, note, notes, padding, pair, text
 from rop_clinical import EyeReading, EyeResult, Grade, Laterality, Priority, Reading, eye_name, not_assessed_notice
 
@@ -19,6 +20,7 @@ GUTTER = 16
 _LABEL = 56
 _PHOTO = 164
 _DIAGRAM = 80
+_MONTAGE = 152
 _SEXES = {"M": "Male", "F": "Female", "O": "Other"}
 # Edge, fill and lettering. Only urgent is dark, so that it stands out in black and white too.
 _BANNERS = {
@@ -136,6 +138,8 @@ def _eye(document: ReportDocument, pictures: Pictures, side: Laterality, width: 
     if eye is None:
         remark = "No image is labelled as this eye." if document.exam.eye(None) else "Nothing is known of this eye."
         return [title, [text("No images", 11, bold=True), text(remark)]]
+    if blended_views(document, pictures, side):
+        return [title, [_beside_montage(document, pictures, eye, width)], *_grades(document, eye)]
     diagram = []
     if eye.gradable_images:
         diagram = [ZoneDiagram(eye, _DIAGRAM), note(wording.diagram_caption(eye), TA_CENTER)]
@@ -148,14 +152,25 @@ def _eye(document: ReportDocument, pictures: Pictures, side: Laterality, width: 
 def _unknown_side(document: ReportDocument, pictures: Pictures, eye: EyeResult, width: float) -> Cell:
     title = heading(eye.name, "Counts for the patient, and may be of either eye")
     photos = _key_images(document, pictures, eye, width)
-    grades = [line for cell in _grades(document, eye) for line in cell]
-    cells = [pair(photos, width) if len(photos) > 1 else photos[0], "", grades]
+    shown = pair(photos, width) if len(photos) > 1 else photos[0]
+    if blended_views(document, pictures, None):
+        shown = _beside_montage(document, pictures, eye, width)
+    cells = [shown, "", [line for cell in _grades(document, eye) for line in cell]]
     return [Spacer(0, 4), title, Spacer(0, 4), grid([cells], ["48.5%", "3%", "48.5%"])]
 
 
-def _key_images(document: ReportDocument, pictures: Pictures, eye: EyeResult, room: float) -> list[Cell]:
+def _beside_montage(document: ReportDocument, pictures: Pictures, eye: EyeResult, width: float) -> Table:
+    caption = f"{wording.montage_caption(document.exam, eye)}. Dashed: zone I and posterior zone II"
+    montage = [Montage(document, pictures, eye.laterality, _MONTAGE), note(caption)]
+    photos = [part for cell in _key_images(document, pictures, eye, width, width - _MONTAGE - 4) for part in cell]
+    return grid([[montage, photos]], [_MONTAGE + 4, width - _MONTAGE - 4])
+
+
+def _key_images(
+    document: ReportDocument, pictures: Pictures, eye: EyeResult, room: float, width: float = 0
+) -> list[Cell]:
     images, names = wording.key_images(eye), wording.numbered_images(document.exam)
-    width = _PHOTO if len(images) == 1 else room / 2 - 2
+    width = width or (_PHOTO if len(images) == 1 else room / 2 - 2)
     return [
         [Photograph(pictures, document.image(image), image, width), note(wording.caption(names[image.source], image))]
         for image in images
@@ -190,7 +205,7 @@ def _grades(document: ReportDocument, eye: EyeResult, diagram: Cell | None = Non
         *lines,
         line("Severity", graded(eye.severity)),
         line("ETROP", graded(eye.etrop)),
-        line("Images", [adequacy, *notes(wording.views(eye), wording.remedy(document, eye))]),
+        line("Images", [adequacy, *notes(wording.views(eye), wording.coverage(eye), wording.remedy(document, eye))]),
     ]
 
 

@@ -7,8 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from rop_clinical import ImageFindings, Laterality
-from rop_clinical.eye_map import JoinedViews
+from rop_clinical import ImageFindings, JoinedViews, Laterality
 from rop_worker.mapping.placing import MappedView, draw_map
 from rop_worker.mapping.registration import Overlap, may_overlap, register
 from rop_worker.mapping.vessel_pattern import VesselPattern

@@ -8,8 +8,18 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from rop_clinical import Circle, ImageFindings, Laterality, Point
-from rop_clinical.eye_map import FOVEA_IN_DIAMETERS, EyeMap, Lens, PlacedView, Quadrant, measured_zone
+from rop_clinical import (
+    FOVEA_IN_DIAMETERS,
+    Circle,
+    EyeMap,
+    ImageFindings,
+    Laterality,
+    Lens,
+    PlacedView,
+    Point,
+    Quadrant,
+    measured_zone,
+)
 from rop_worker.grading.preprocess.view import SIZE, Array
 from rop_worker.mapping.registration import Overlap
 from rop_worker.mapping.vessel_pattern import PIXEL, VesselPattern
@@ -49,7 +59,9 @@ def draw_map(views: Sequence[MappedView], overlaps: Mapping[tuple[int, int], Ove
     transforms = {first: np.array([[1, -aim], [lens.curvature * aim.conjugate(), 1]])}
     for index in np.argsort(errors)[1 : sizes[first]].tolist():
         transforms[index] = transforms[previous[index]] @ steps[index, previous[index]][0]
-    placed = {views[index]: _placed(views[index], transform, errors[index]) for index, transform in transforms.items()}
+    placed = {
+        views[index]: _placed(views[index], transform, errors.item(index)) for index, transform in transforms.items()
+    }
     return _measured(placed, lens, disc)
 
 
@@ -144,7 +156,7 @@ def _reach(eye: EyeMap, side: Laterality | None) -> dict[Quadrant, float]:
     if side is None:
         return {}
     nasal = 1 if side is Laterality.RIGHT else -1
-    middles = {Quadrant.TEMPORAL: -nasal, Quadrant.SUPERIOR: -1j, Quadrant.NASAL: nasal, Quadrant.INFERIOR: 1j}
+    middles = {Quadrant.TEMPORAL: -nasal, Quadrant.SUPERIOR: -1j, Quadrant.INFERIOR: 1j, Quadrant.NASAL: nasal}
     furthest = np.zeros(72)  # In each 5 degrees.
     for view in eye.placed:
         corners = np.array([complex(*corner) for corner in view.outline])

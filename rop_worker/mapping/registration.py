@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rop_clinical.eye_map import Lens
+from rop_clinical import Lens
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.mapping.vessel_pattern import PIXEL, VesselPattern
 

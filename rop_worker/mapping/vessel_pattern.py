@@ -11,6 +11,7 @@ from functools import cached_property
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from rop_clinical import Point
 from rop_worker.grading.preprocess.view import SIZE, Array, View, find_view, inset, smooth_within
@@ -80,7 +81,7 @@ class VesselPattern:
         columns, rows = _cells(self.points)
         empty = np.ones((_LOOKUP, _LOOKUP), np.uint8)
         empty[rows, columns] = 0
-        _, labels = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
+        labels: Array = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)[1]
         indices = np.zeros(labels.max() + 1, np.int16)
         indices[labels[rows, columns]] = np.arange(len(rows))
         field = np.zeros_like(empty)
@@ -92,13 +93,14 @@ def describe_view(graded: GradedImage) -> bytes:
     """The pattern of a graded image, to store. Empty if it was not gradable, or shows next to no vessel."""
     if not graded.findings.gradable or graded.masks is None:
         return b""
-    preview = cv2.imdecode(np.frombuffer(graded.preview, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
-    view = find_view(np.ascontiguousarray(preview))
+    preview, masks = (
+        np.asarray(Image.open(io.BytesIO(file)).convert("RGB")) for file in (graded.preview, graded.masks)
+    )
+    view = find_view(preview)
     if view is None:
         return b""
-    masks = view.cut(cv2.imdecode(np.frombuffer(graded.masks, np.uint8), cv2.IMREAD_COLOR))
     field = inset(view.field, 6)
-    strength, angles = _dark_lines(view, masks, field)
+    strength, angles = _dark_lines(view, view.cut(masks[..., 1].copy()), field)
     columns, rows = _centre_lines(strength, angles)
     kept = _spread(columns, rows, 3)[:_MOST_POINTS]
     columns, rows = columns[kept], rows[kept]
@@ -123,7 +125,7 @@ def describe_view(graded: GradedImage) -> bytes:
     return buffer.getvalue()
 
 
-def _dark_lines(view: View, masks: Array, field: Array) -> tuple[Array, Array]:
+def _dark_lines(view: View, vessel_mask: Array, field: Array) -> tuple[Array, Array]:
     """How like a vessel each pixel is, and the direction across that vessel."""
     green = view.rgb[..., 1].astype(np.float32)
     light = smooth_within(green, view.field, 8)
@@ -134,7 +136,7 @@ def _dark_lines(view: View, masks: Array, field: Array) -> tuple[Array, Array]:
     strength = np.clip(np.minimum(cv2.magnitude(difference, twice), xx + yy), 0, None)
     strength /= smooth_within(strength, field, 30) + 1e-6
     # The choroid and the edges of reflexes make lines too, so those that the model calls vessels count for more.
-    vessels = cv2.GaussianBlur(masks[..., 1].astype(np.float32) / 255, (0, 0), 2)
+    vessels = cv2.GaussianBlur(vessel_mask.astype(np.float32) / 255, (0, 0), 2)
     strength *= (0.5 + np.minimum(2 * vessels, 1)) * field
     smoothed = (cv2.GaussianBlur(part * strength, (0, 0), 2.5) for part in (difference, twice))
     return strength, cv2.phase(*smoothed) / 2

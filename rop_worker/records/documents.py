@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from uuid import uuid4
@@ -28,6 +28,7 @@ from rop_clinical import (
 )
 from rop_worker import __version__
 from rop_worker.config.site import Site
+from rop_worker.mapping import join_views
 from rop_worker.records.birth.lookup import find_birth
 
 _DICOM_TIME = re.compile(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?")
@@ -43,6 +44,7 @@ def build_document(
     findings: Iterable[ImageFindings],
     images: Mapping[str, SourceImage],
     header: Dataset | None,
+    views: Callable[[str], bytes] = lambda _: b"",
     flags: Iterable[str] = (),
     history: Iterable[OtherExam] = (),
     replaces: EarlierReport | None = None,
@@ -59,6 +61,7 @@ def build_document(
 ) -> ReportDocument:
     """A new revision, dated now. `header` is that of any one image; `images` is keyed by `ImageFindings.source`.
 
+    `views` gives what `describe_view` made of a source, or nothing.
     `birth` is the record's, for what the header and the roster lack. `read_images` are the images of the revision
     that was signed: what the model finds in those never outranks a reading that is no longer current.
     """
@@ -77,7 +80,8 @@ def build_document(
         history, treatments, reading = (), (), None
     others = sorted(history, key=lambda other: other.visit.when)
     treated = sorted((given for given in treatments if given.on <= counted_from), key=lambda given: given.on)
-    exam = assess_exam(findings, site.min_views)
+    findings = list(findings)
+    exam = assess_exam(findings, site.min_views, join_views(findings, views))
     visit = Visit.of(exam, taken or created.replace(tzinfo=None), model_version)
     exam = with_history(exam, visit, [other.visit for other in others], treated)
     document = ReportDocument(

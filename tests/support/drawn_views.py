@@ -11,7 +11,7 @@ from rop_clinical import Circle, Laterality, Stage, Zone, not_assessed
 from rop_worker.demo.phantom import Aim, Eye, photograph
 from rop_worker.grading.results import GradedImage
 from rop_worker.mapping import describe_view
-from tests.support.findings import normal, ridge
+from tests.support.findings import normal, report_of, ridge
 
 RIGHT = Eye(Laterality.RIGHT, seed=1, stage=Stage.TWO, ridge_distance=13)
 LEFT = Eye(Laterality.LEFT, seed=2)
@@ -38,6 +38,10 @@ def views(source):
 def pictures(source):
     graded = _graded.get(source)
     return graded and Picture(graded.size, graded.preview, graded.masks)
+
+
+def mapped_report(images, **changes):
+    return report_of(images, given={"views": views, **changes.pop("given", {})}, **changes)
 
 
 def _grade(source, eye, phantom):

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rop_clinical import Laterality, Refusal, Stage, Zone
-from rop_clinical.eye_map import Quadrant
+from rop_clinical import Laterality, Quadrant, Refusal, Stage, Zone
 from rop_worker.demo.phantom import Aim, Eye
 from rop_worker.demo.phantom.eye import FOVEA_DISTANCE
 from rop_worker.grading.results import GradedImage

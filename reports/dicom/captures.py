@@ -1,4 +1,7 @@
-"""One picture for viewers that open neither PDF nor SR: each eye's key image, as a Secondary Capture."""
+"""Secondary Captures, for viewers that open neither PDF nor SR: each eye's key image, and each eye's montage.
+
+They add no patient details to the pixels. The viewer shows the header's, which a PACS can correct.
+"""
 
 import textwrap
 from collections.abc import Sequence
@@ -13,10 +16,13 @@ from reports.course import Course
 from reports.dicom.filing import filed_object, instance_reference
 from reports.document import Pictures, ReportDocument
 from reports.identity import Kind
+from reports.montage import MONTAGE_LEGEND, montage
 from reports.overlay import font, overlay
-from rop_clinical import EyeResult, Grade, Laterality, eye_name, not_assessed_notice
+from rop_clinical import EyeResult, Grade, ImageFindings, Laterality, eye_name, not_assessed_notice
 
 _PHOTO = (720, 540)
+_MONTAGE = 1024
+_JOINED = "Joined and blended from reduced photographs. Judge detail on the originals."
 _MARGIN = 20
 _INK, _MUTED, _WASH = "#FFFFFF", "#B8BEC6", "#1C1F24"
 _BANNERS = {"URGENT": "#A8201A", "REVIEW": "#8A5300", "INCOMPLETE": "#2F5486"}
@@ -26,36 +32,64 @@ _LETTER_WIDTH = 0.54  # A generous mean, as a share of the font's size.
 Line = tuple[str, int, str]  # Text, size and colour.
 
 
-def secondary_capture(document: ReportDocument, pictures: Pictures) -> Dataset:
-    """It adds no patient details to the pixels. The viewer shows the header's, which a PACS can correct."""
-    dataset = filed_object(document, Kind.KEY, "OT")
+def key_capture(document: ReportDocument, pictures: Pictures) -> Dataset:
+    """The priority, and each eye's key image and grades."""
+    shown = [] if document.withdrawn else [eye.images[0] for eye in document.exam.eyes]
+    return _capture(document, Kind.KEY, _picture(document, pictures), shown)
+
+
+def montage_capture(document: ReportDocument, pictures: Pictures) -> Dataset | None:
+    """The montages side by side, the right eye's first. None if no eye has one."""
+    panels, shown = [], []
+    for eye in document.exam.eyes:
+        photo = montage(document, pictures, eye.laterality, width=_MONTAGE)
+        if photo:
+            words = wording.montage_caption(document.exam, eye), wording.coverage(eye)
+            caption = _text(_MONTAGE, [(line, 20, _INK) for line in words])
+            panels.append(_stacked([_text(_MONTAGE, [(eye.name, 28, _INK)]), photo, caption]))
+            shown += [image for image in eye.images if eye.is_placed(image)]
+    if not panels:
+        return None
+    row = _side_by_side(panels)
+    notes = *document.flags, MONTAGE_LEGEND, _JOINED, wording.standing(document)
+    footer = _text(row.width, [(note, 18, _MUTED) for note in notes], _WASH, _MARGIN)
+    dataset = _capture(document, Kind.MONTAGE, _stacked([_banner(document, row.width), row, footer]), shown)
+    dataset.DerivationDescription = _JOINED
+    sides = {image.laterality for image in shown}
+    dataset.ImageLaterality = "B" if len(sides) > 1 else sides.pop() or "U"
+    return dataset
+
+
+def _capture(document: ReportDocument, kind: Kind, picture: Image.Image, shown: Sequence[ImageFindings]) -> Dataset:
+    dataset = filed_object(document, kind, "OT")
     dataset.ConversionType = "WSD"
     dataset.ImageType = ["DERIVED", "SECONDARY"]
     dataset.BodyPartExamined = "EYE"
     dataset.ImageLaterality = "B"
     dataset.PatientOrientation = ""
     dataset.LossyImageCompression = "01"  # The previews are JPEG.
-    shown = (document.image(eye.images[0]).reference for eye in document.exam.eyes)
-    sources = {reference.sop_instance_uid: instance_reference(reference) for reference in shown if reference}
-    if sources and not document.withdrawn:
+    references = (document.image(image).reference for image in shown)
+    sources = {reference.sop_instance_uid: instance_reference(reference) for reference in references if reference}
+    if sources:
         dataset.SourceImageSequence = list(sources.values())
-    dataset.set_pixel_data(np.asarray(_picture(document, pictures)), "RGB", 8, generate_instance_uid=False)
+    dataset.set_pixel_data(np.asarray(picture), "RGB", 8, generate_instance_uid=False)
     return dataset
 
 
 def _picture(document: ReportDocument, pictures: Pictures) -> Image.Image:
     sides: list[Laterality | None] = [*Laterality, None] if document.exam.eye(None) else [*Laterality]
     width = _MARGIN + len(sides) * (_PHOTO[0] + _MARGIN)
-    advice = wording.replacement(document) if document.withdrawn else wording.advice(document)
-    colour = _BANNERS.get(wording.status(document), _PLAIN_BANNER)
-    parts = [_text(width, [(wording.title(document), 36, _INK), (advice, 24, _INK)], colour, _MARGIN)]
+    parts = [_banner(document, width)]
     if not document.withdrawn:
-        panels = [_panel(document, pictures, side) for side in sides]
-        parts.append(Image.new("RGB", (width, max(panel.height for panel in panels))))
-        for column, panel in enumerate(panels):
-            parts[-1].paste(panel, (_MARGIN + column * (_PHOTO[0] + _MARGIN), 0))
+        parts.append(_side_by_side([_panel(document, pictures, side) for side in sides]))
     footer = [*((note, 22, _INK) for note in _notes(document)), (wording.standing(document), 18, _MUTED)]
     return _stacked([*parts, _text(width, footer, _WASH, _MARGIN)])
+
+
+def _banner(document: ReportDocument, width: int) -> Image.Image:
+    advice = wording.replacement(document) if document.withdrawn else wording.advice(document)
+    colour = _BANNERS.get(wording.status(document), _PLAIN_BANNER)
+    return _text(width, [(wording.title(document), 36, _INK), (advice, 24, _INK)], colour, _MARGIN)
 
 
 def _notes(document: ReportDocument) -> list[str]:
@@ -106,6 +140,14 @@ def _text(width: int, texts: Sequence[Line], ground: str = "black", indent: int 
         ImageDraw.Draw(block).text((indent, top), line, ink, font(size))
         top += round(1.4 * size)
     return block
+
+
+def _side_by_side(panels: Sequence[Image.Image]) -> Image.Image:
+    step = panels[0].width + _MARGIN
+    row = Image.new("RGB", (_MARGIN + len(panels) * step, max(panel.height for panel in panels)))
+    for column, panel in enumerate(panels):
+        row.paste(panel, (_MARGIN + column * step, 0))
+    return row
 
 
 def _stacked(parts: Sequence[Image.Image]) -> Image.Image:

@@ -1,0 +1,111 @@
+import random
+from dataclasses import replace
+
+import pytest
+
+from rop_clinical import (
+    Etrop,
+    EyeMap,
+    Gap,
+    JoinedViews,
+    Lens,
+    PlacedView,
+    Priority,
+    Stage,
+    Zone,
+    assess_exam,
+    measured_zone,
+    not_assessed,
+    priority_of_some,
+    rank,
+    side_flags,
+    summarise,
+)
+from tests.support.findings import L, R, healthy_eye, one_of, refused, ridge
+
+HEALTHY = healthy_eye(R) + healthy_eye(L)
+
+
+def zone_at(distance, error=0.0):
+    return measured_zone(distance, distance - error, distance + error, fovea_seen=True)
+
+
+def placed(source, distance=None, hours=()):
+    zone = zone_at(distance) if distance else None
+    return PlacedView(source, (0, 0), 1, (), ((1, 0), (0, 0), (0, 0)), 0.0, distance, zone, frozenset(hours))
+
+
+def joined(*views):
+    return JoinedViews((EyeMap((placed("R-0"), *views), Lens(), 0.5, 0.15, (-1, 0)),))
+
+
+def peripheral(source, stage=Stage.TWO, **changes):
+    return replace(ridge(source, R, stage, disc=None), **({"zone": not_assessed(Zone)} | changes))
+
+
+@pytest.mark.parametrize(
+    ("distance", "zone", "etrop", "priority"),
+    [(1.7, Zone.ONE, Etrop.TYPE_2, Priority.URGENT), (3.3, Zone.TWO, Etrop.NEITHER, Priority.REVIEW)],
+)
+def test_zone_type_and_priority_follow_the_map(distance, zone, etrop, priority):
+    images = [*HEALTHY, peripheral("far")]
+    assert assess_exam(images).eye(R).zone.estimate is None
+    exam = assess_exam(images, joined=joined(placed("far", distance)))
+    assert (exam.eye(R).zone.estimate, exam.eye(R).etrop.estimate, exam.priority) == (zone, etrop, priority)
+    assert exam.eye(R).images[0] == images[-1]
+    assert priority_of_some(exam, images[-1:]) is priority
+
+
+def test_the_range_widens_with_the_error_of_the_join():
+    assert zone_at(3.3).possible == {Zone.TWO, Zone.THREE}
+    assert zone_at(3.3, 0.3).possible == {Zone.POSTERIOR_TWO, Zone.TWO, Zone.THREE}
+    assert zone_at(3.3, 0.9).possible == set(Zone)
+
+
+def test_a_ridge_that_is_left_out_keeps_zone_one_possible():
+    images = [*HEALTHY, peripheral("far"), peripheral("lost"), refused("blurred", R)]
+    exam = assess_exam(images, joined=joined(placed("far", 3.3)))
+    assert Zone.ONE in exam.eye(R).zone.possible
+    right, left = (eye["map"] for eye in summarise(exam)["eyes"])
+    assert right["placed"] == ["R-0", "far"]
+    assert sorted(right["left_out"]) == ["R-1", "R-2", "blurred", "lost"]
+    assert (left["placed"], len(left["left_out"])) == ([], 3)
+
+
+def test_a_ridge_in_two_views_counts_once():
+    images = [*HEALTHY, peripheral("a", clock_hours=frozenset({7, 8})), peripheral("b", clock_hours=frozenset({9, 10}))]
+    assert assess_exam(images).eye(R).clock_hours_approximate
+    eye = assess_exam(images, joined=joined(placed("a", 3, {8, 9}), placed("b", 3, {8, 9}))).eye(R)
+    assert eye.clock_hours == {8, 9}
+    assert not eye.clock_hours_approximate
+
+
+def test_repeats_are_one_view():
+    exam = assess_exam(HEALTHY, joined=JoinedViews(repeats=frozenset({"R-1"})))
+    assert (exam.eye(R).distinct_views, exam.eye(R).gaps) == (2, (Gap.TOO_FEW_VIEWS,))
+    assert exam.priority is Priority.INCOMPLETE
+
+
+def test_the_same_vessels_in_both_eyes_put_the_sides_in_doubt():
+    exam = assess_exam(HEALTHY, joined=JoinedViews(in_both_eyes=frozenset({"R-1", "L-0"})))
+    assert exam.priority is Priority.INCOMPLETE
+    assert "show the same vessels" in side_flags(exam)[0]
+    exam = assess_exam([*HEALTHY, peripheral("far")], joined=JoinedViews(in_both_eyes=frozenset({"far", "L-0"})))
+    assert Stage.TWO in exam.eye(L).stage.possible and exam.eye(L).side_disputed
+
+
+def test_a_map_never_lowers_a_priority_nor_moves_a_zone_outwards():
+    chance = random.Random(0)
+    for _ in range(300):
+        images, views = list(HEALTHY), []
+        for source in "abc"[: chance.randint(1, 3)]:
+            first = chance.randrange(4)
+            zones = list(Zone)[first : chance.randint(first + 1, 4)]
+            zone = one_of(*zones, estimate=chance.choice([None, *zones]))
+            images.append(peripheral(source, Stage(chance.randint(1, 3)), zone=zone))
+            views += [placed(source, chance.choice([None, chance.uniform(1, 4)]))] * (chance.random() < 0.8)
+        alone, mapped = assess_exam(images), assess_exam(images, joined=joined(*views))
+        assert rank(mapped.priority) >= rank(alone.priority)
+        assert rank(mapped.eye(R).zone.floor) >= rank(alone.eye(R).zone.floor)
+        assert mapped.eye(R).stage == alone.eye(R).stage
+        assert {reason.cause for reason in mapped.reasons} >= {reason.cause for reason in alone.reasons}
