@@ -94,10 +94,11 @@ class LocalReports:
 
     def document(self, exam: LocalExam, graded: Iterator[Iterator[FrameResult]]) -> ReportDocument:
         """Take this exam's results from `graded`, and build its document."""
-        findings, images = [], {}
+        findings, images, views = [], {}, {}
         for file in exam.files:
             for result in next(graded):
                 findings.append(result.findings)
+                views[result.findings.source] = result.view
                 label = file.path.name + (f", frame {result.number}" if result.number else "")
                 stem = file.stem + (f".{result.number}" if result.number else "")
                 picture = self._keep_picture(result.graded, stem) if result.graded else None
@@ -122,6 +123,7 @@ class LocalReports:
             model_version=self._model_version,
             findings=findings,
             images=images,
+            views=views.__getitem__,
             header=read_dataset(fullest) if fullest else None,
             flags=flags,
             history=filter(None, history),

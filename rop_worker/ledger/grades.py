@@ -1,7 +1,8 @@
 """One image's findings and pictures, in a zip file beside it."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -25,6 +26,7 @@ class FrameResult:
     findings: ImageFindings
     graded: GradedImage | None = None  # None if the grader never saw it; `findings.refusal` says why.
     fault: str | None = None  # Why its file could not be read, which is no fault of the image.
+    view: bytes = b""  # From `mapping.describe_view`.
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ def save_grades(spool: Spool, path: Path, grader: str, results: Iterable[FrameRe
                 frames.append(SavedFrame(result.number, result.findings, result.graded.size, picture))
                 archive.writestr(f"{result.number or 1}.jpg", result.graded.preview)
                 archive.writestr(f"{result.number or 1}.png", result.graded.masks or b"")
+                archive.writestr(f"{result.number or 1}.view", result.view)
             archive.writestr("index.json", Grades(grader=grader, frames=frames).model_dump_json())
         earlier = load_grades(path) if count_failed(frames) else None
         if earlier is None or count_failed(frames) <= count_failed(earlier.frames):
@@ -108,6 +111,23 @@ def load_picture(spool: Spool, key: str) -> Picture | None:
     except (FileNotFoundError, BadZipFile, KeyError):
         return None
     return Picture((int(columns), int(rows)), preview, masks or None)
+
+
+def load_views(path: Path, number: str = "") -> Iterator[bytes]:
+    """What joins an image's frames, or one of them, to other views. Nothing if it is gone."""
+    with suppress(OSError, BadZipFile), ZipFile(path) as archive:
+        for name in archive.namelist():
+            frame, _, kind = name.partition(".")
+            if kind == "view" and number in ("", frame) and (view := archive.read(name)):
+                yield view
+
+
+def load_view(spool: Spool, key: str | None) -> bytes:
+    """The view of the frame that `picture_key` named, or nothing."""
+    if key is None:
+        return b""
+    exam_id, digest, number, *_ = key.split("/")
+    return next(load_views(spool.grades(exam_id, digest), number), b"")
 
 
 def remove_pictures(spool: Spool, path: Path, keep: Collection[int | None]) -> None:

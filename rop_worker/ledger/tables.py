@@ -228,6 +228,7 @@ class Exam(Leasable):
 
     __tablename__ = "exams"
     __table_args__ = (
+        Index(None, "visit", "taken_at"),
         Index(None, "awaits_reading", "priority", "last_received_at"),
         Index(None, "state", "priority"),
         Index(None, "priority", "last_received_at"),
@@ -268,6 +269,7 @@ class Exam(Leasable):
     awaits_reading: Mapped[bool] = mapped_column(default=False)
     acknowledged_at: Mapped[datetime | None]  # When someone took up its latest alarm, or signed it.
     disputed: Mapped[bool] = mapped_column(default=False)  # Another infant's exam holds some of the same photographs.
+    vessel_matches: Mapped[list[str]] = mapped_column(default=list)  # Other infants' exams that show the same eye.
     record_changed: Mapped[bool] = mapped_column(default=False)  # Its infant's record has, since the latest revision.
     withdrawal: Mapped[str | None]  # Why images were last withdrawn from it.
 

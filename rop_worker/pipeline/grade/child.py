@@ -25,6 +25,7 @@ from dicom_node import DamagedError, DicomError, OverLimitError, read_frames
 from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError, describe
 from rop_worker.grading.results import GradedImage
+from rop_worker.mapping import describe_view
 from rop_worker.monitoring.logs import configure_logging, current_exam
 from rop_worker.photographs import read_photographs
 
@@ -64,6 +65,7 @@ class Reply(BaseModel):
     in_flight: int = 1  # and grades this many frames at once,
     fault: str | None = None  # or why it has not. To a request: why its file cannot be read.
     graded: GradedImage | None = None  # To a request: the result,
+    view: bytes = b""  # what joins it to the eye's other views,
     refusal: Refusal | None = None  # or why there is none.
     is_end: bool = False  # Of the job.
     gpu_bytes: int = 0
@@ -140,7 +142,7 @@ def _answer(
                 return
 
     for graded in grader.grade_many(frames()):
-        yield Reply(graded=graded)
+        yield Reply(graded=graded, view=describe_view(graded))
     yield from refusals
     yield Reply(is_end=True)
 

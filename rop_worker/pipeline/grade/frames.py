@@ -119,7 +119,7 @@ def _results(
             # A camera may leave the label on while it photographs the retina, so what can be graded is.
             if step.is_external and not findings.gradable:
                 findings = ImageFindings(step.source, findings.laterality, Refusal.EXTERNAL_VIEW)
-            yield FrameResult(step.number, findings, replace(reply.graded, findings=findings))
+            yield FrameResult(step.number, findings, replace(reply.graded, findings=findings), view=reply.view)
             continue
         has_crashed = reply.refusal is Refusal.FAILED and not reply.fault
         failures += has_crashed

@@ -13,7 +13,7 @@ from reports import Birth, EarlierReport, ImageReference, Kind, ReportDocument, 
 from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.config.site import Site
 from rop_worker.ledger import Correction, Exam, Image, Infant, Precedence
-from rop_worker.ledger.grades import Grades, SavedFrame, picture_key, refused_object
+from rop_worker.ledger.grades import Grades, SavedFrame, load_view, picture_key, refused_object
 from rop_worker.ledger.spool import Spool
 from rop_worker.pipeline.issue.filing import filing_header
 from rop_worker.pipeline.issue.history import read_history
@@ -60,6 +60,7 @@ def compose(
     record = record_of(session, exam.infant_id)
     entries = [entry for position, image in enumerate(images, start=1) for entry in _entries(image, position)]
     entries += _lost(exam)
+    sources = {findings.source: source for findings, source in entries}
     history, history_flags = read_history(session, spool, exam)
     latest = exam.revisions[-1] if exam.revisions and exam.revisions[-1].infant_id == exam.infant_id else None
     models = dict.fromkeys(image.grades.model_version for image in images if image.grades)
@@ -71,7 +72,8 @@ def compose(
         revision=exam.revision + 1,
         model_version=", ".join(models) or "none",
         findings=[findings for findings, _ in entries],
-        images={findings.source: source for findings, source in entries},
+        images=sources,
+        views=lambda source: load_view(spool, sources[source].picture),
         header=filing_header(session, spool, exam, exam.infant_id, exam.counted_images, pacs_titles),
         flags=[*_flags(session, exam, images), *_record_flags(session, exam, record), *history_flags, *flags],
         history=history,

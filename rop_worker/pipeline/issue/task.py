@@ -36,6 +36,7 @@ from rop_worker.ledger.outboxes import address, drop_superseded, wanted_objects
 from rop_worker.ledger.queries import TRIES, exam_is_due
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
+from rop_worker.pipeline.issue import wrong_patient
 from rop_worker.pipeline.issue.compose import StoredImage, compose, compose_withdrawal, read_stored_header
 from rop_worker.pipeline.issue.history import other_exams
 from rop_worker.records.follow_up import refresh_due
@@ -94,12 +95,14 @@ class IssueTask:
             site = self.sites.get(exam.unit, self.sites[""])
             images = [self._stored(lease, image, begun.attempts) for image in exam.counted_images]
             common = session, self.spool, site, self._pacs_titles(exam.unit), exam
+            matches = wrong_patient.find_matches(session, self.spool, exam)
+            flags = [wrong_patient.FLAG] if matches and not exam.disputed else []
             document, plain = None, None
             if exam.priority and (not images or exam.revisions[-1].infant_id != exam.infant_id):
                 document = compose_withdrawal(*common)
             elif images:
-                document = compose(*common, images)
-                plain = compose(*common, images, [_NO_PICTURES]) if begun.attempts > TRIES else None
+                document = compose(*common, images, flags)
+                plain = compose(*common, images, [*flags, _NO_PICTURES]) if begun.attempts > TRIES else None
             if document is None or not _is_news(exam, document):
                 with lease.write() as writing:
                     self._finish(writing, writing.get_one(Exam, exam.id), begun.changes)
@@ -109,7 +112,7 @@ class IssueTask:
         kinds = [kind for kind in Kind if any(kind in kinds for kinds in wanted.values())]
         with self.metrics.step_seconds.labels("render").time():
             document, rendered = self._render(document, plain, kinds, died_drawing)
-        self._store(lease, begun, document, rendered, images, wanted)
+        self._store(lease, begun, document, rendered, images, wanted, matches)
 
     def _pacs_titles(self, unit: str) -> set[str]:
         destinations = map(Destination.parse, self.settings.of_unit(unit).send_to)
@@ -162,6 +165,7 @@ class IssueTask:
         rendered: Rendered,
         images: Sequence[StoredImage],
         wanted: Mapping[str, list[str]],
+        matches: list[str],
     ) -> None:
         result = {"format": RESULT_FORMAT, **result_of(document)}
         files = {"pdf": rendered.pdf, "json": json.dumps(result).encode()}
@@ -181,6 +185,7 @@ class IssueTask:
             revision.deliveries = address(session, revision, originals, wanted)
             _make_latest(exam, revision, document)
             drop_superseded(session, exam)
+            wrong_patient.record_matches(session, exam, matches)
             if is_as_sent:
                 _update_infant(session, exam, document)
             reconsider(session, (other for other in other_exams(session, exam) if other.taken_at > exam.taken_at))
@@ -245,7 +250,7 @@ def _is_news(exam: Exam, document: ReportDocument) -> bool:
 def _from_the_record(document: ReportDocument) -> tuple[object, ...]:
     """What a document takes from beyond its images. A later exam is no reason to revise an earlier one."""
     earlier = [other.visit for other in document.history if document.taken and other.visit.when < document.taken]
-    return earlier, document.treatments, document.reading, document.priority
+    return earlier, document.treatments, document.reading, document.priority, wrong_patient.FLAG in document.flags
 
 
 def _revision_of(exam: Exam, document: ReportDocument) -> Revision:

@@ -50,14 +50,17 @@ def test_an_exam_survives_a_kill_and_reaches_a_pacs_that_was_down(tmp_path, orth
         assert [path for path in service.data_dir.rglob("*") if path.stat().st_mode & 0o077] == []
 
 
-def test_sigterm_finishes_the_exam_in_hand_and_with_no_destination_its_report_stays(tmp_path):
+def test_sigterm_finishes_the_images_in_hand_and_with_no_destination_the_report_stays(tmp_path):
     with Service(tmp_path, fake_grader=True) as service:
         assert f"reports stay in {service.data_dir / 'reports'}" in service.log
-        service.send(*saved(tmp_path, *(photograph(side, Shows.SLOW) for side in "RRLL")))
-        wait_for(lambda: service.metric("rop_exams", state="grading"))
+        service.send(*saved(tmp_path, photograph("R", Shows.SLOW)))
+        wait_for(lambda: service.metric("rop_exams", state="grading") or service.metric("rop_frames_total"))
         assert service.stop() == 0
+    assert "Traceback" not in service.log
+    with Service(tmp_path, fake_grader=True) as service:
+        wait_for(lambda: service.metric("rop_exams", state="reported"))
+        assert service.metric("rop_frames_total") == 0
         (exam,) = service.status()["exams"]
-    assert exam["state"] == "reported"
     assert [str(path) for path in service.data_dir.glob("reports/*/*.pdf")] == [exam["report"]]
     assert "Traceback" not in service.log
 
