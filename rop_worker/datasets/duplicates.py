@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rop_clinical import Basis
+from rop_clinical.eye import SAME_VIEW_BITS
 from rop_worker.datasets.groups import connected
-from rop_worker.datasets.identity import identify, match_fingerprints, match_in_any_orientation, unsquashed_fingerprint
+from rop_worker.datasets.identity import identify, match_in_any_orientation, unsquashed_fingerprint
 from rop_worker.datasets.labels import Contradiction, combine, excess, given, settle, spell
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.pixels import by_file, read_rows
@@ -142,7 +143,9 @@ def _merge(copies: Sequence[Photograph], notes: Notes) -> Row | None:
 
 
 def _is_oriented_alike(one: Photograph, other: Photograph) -> bool:
-    return one.digest == other.digest or any(match_fingerprints(one.fingerprints, other.fingerprints))
+    return one.digest == other.digest or any(
+        (ours ^ theirs).bit_count() <= SAME_VIEW_BITS for ours in one.fingerprints for theirs in other.fingerprints
+    )
 
 
 def _preference(copy: Photograph) -> tuple[int, int, int]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ from rop_worker.grading.preprocess.view import SIZE, find_view
 Identity = tuple[str, int | None]
 
 _BITS = 256
-_BLOCK = 1024
+_SAMPLES, _SAMPLED_BITS, _KEY_BITS = 800, 22, 24
+_CACHED = 2**14  # So many words at a time stay in the processor's cache.
+_MULTIPLIER, _LOW = np.uint64(0x9E3779B97F4A7C15), 2**32 - 1
 _SMALLEST_SIDE = 96  # A thumbnail has too little detail to tell two photographs apart.
 
 
@@ -67,32 +69,65 @@ def _orientations(value: int) -> list[int]:
 def match_fingerprints(wanted: Sequence[int | None], known: Sequence[int | None]) -> list[list[int]]:
     """For each of `wanted`, the places in `known` of its copies. None matches nothing.
 
-    Copies may differ in a fifth of their bits, too many for an index to find them all. Matrix products compare
-    every pair instead, in far less time than reading the photographs took.
+    Pairs are compared only if they agree in one of many fixed samples of their bits. That misses about one pair in
+    800 of those that differ by the most that copies may, and far fewer of those that are nearer.
     """
-    matches: list[list[int]] = [[] for _ in wanted]
-    ours, theirs = _signs(wanted), _signs(known)
-    for top in range(0, len(ours), _BLOCK):
-        for left in range(0, len(theirs), _BLOCK):
-            agreement = ours[top : top + _BLOCK] @ theirs[left : left + _BLOCK].T
-            for place in np.flatnonzero(agreement >= _BITS - 2 * SAME_VIEW_BITS).tolist():
-                row, column = divmod(place, agreement.shape[1])
-                matches[top + row].append(left + column)
-    return matches
+    (our_places, ours), (their_places, theirs) = _words(wanted), _words(known)
+    matches: list[set[int]] = [set() for _ in wanted]
+    is_taken = np.zeros(2**_KEY_BITS, bool)
+    latest = np.full(len(our_places), -1)
+    for sample in _samples():
+        our_keys, their_keys = _keys(ours, sample), _keys(theirs, sample)
+        is_taken[their_keys] = True
+        rows = np.flatnonzero(is_taken[our_keys])
+        is_taken[their_keys] = False
+        # With each key's place in its low bits, one sort of plain numbers groups the places by key.
+        index = np.sort(their_keys << 32 | np.arange(len(their_keys)))
+        asked = np.sort(our_keys[rows] << 32 | rows)
+        first, last = (np.searchsorted(index, (asked >> 32) + step << 32) for step in (0, 1))
+        counts = last - first
+        rows = np.repeat(asked & _LOW, counts)
+        columns = index[np.repeat(last - counts.cumsum(), counts) + np.arange(len(rows))] & _LOW
+        is_unknown = latest[rows] != columns  # Most copies are found again and again.
+        rows, columns = rows[is_unknown], columns[is_unknown]
+        distance = sum(np.bitwise_count(a[rows] ^ b[columns]).astype(int) for a, b in zip(ours, theirs, strict=True))
+        is_near = distance <= SAME_VIEW_BITS
+        latest[rows[is_near]] = columns[is_near]
+        for row, column in zip(rows[is_near].tolist(), columns[is_near].tolist(), strict=True):
+            matches[our_places[row]].add(their_places[column])
+    return [sorted(places) for places in matches]
 
 
 def match_in_any_orientation(wanted: Sequence[int], known: Sequence[int]) -> list[list[int]]:
     """As `match_fingerprints`, but a copy may also be mirrored or turned by right angles."""
-    by_orientation = [match_fingerprints(turned, known) for turned in zip(*map(_orientations, wanted), strict=True)]
-    return [sorted(set().union(*matches)) for matches in zip(*by_orientation, strict=True)]
+    matches = match_fingerprints([turned for value in wanted for turned in _orientations(value)], known)
+    return [sorted(set().union(*matches[start : start + 8])) for start in range(0, len(matches), 8)]
 
 
-def _signs(fingerprints: Sequence[int | None]) -> NDArray[np.float32]:
-    """A row of 1 and -1 for each; of 0 for None."""
-    packed = np.frombuffer(b"".join((value or 0).to_bytes(_BITS // 8) for value in fingerprints), np.uint8)
-    signs = np.unpackbits(packed).reshape(-1, _BITS).astype(np.float32) * 2 - 1
-    signs[np.array([value is None for value in fingerprints], bool)] = 0
-    return signs
+def _words(fingerprints: Sequence[int | None]) -> tuple[list[int], NDArray[np.uint64]]:
+    """The places of those that are known, and their bits as four rows of words."""
+    places = [place for place, value in enumerate(fingerprints) if value is not None]
+    packed = b"".join(value.to_bytes(_BITS // 8) for value in fingerprints if value is not None)
+    return places, np.frombuffer(packed, np.uint64).reshape(-1, 4).T.copy()
+
+
+@cache
+def _samples() -> NDArray[np.uint64]:
+    """Masks of a few bits each, the same in every run."""
+    chosen = np.tile(np.arange(_BITS) < _SAMPLED_BITS, (_SAMPLES, 1))
+    return np.packbits(np.random.default_rng(0).permuted(chosen, axis=1), axis=1).view(np.uint64)
+
+
+def _keys(words: NDArray[np.uint64], sample: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """A hash of each fingerprint's sampled bits."""
+    mixed = np.zeros(words.shape[1], np.uint64)
+    for start in range(0, len(mixed), _CACHED):
+        block = mixed[start : start + _CACHED]
+        for word, mask in zip(words[:, start : start + _CACHED], sample, strict=True):
+            block ^= word & mask
+            block *= _MULTIPLIER
+        block >>= np.uint64(64 - _KEY_BITS)
+    return mixed.view(np.int64)
 
 
 def _fingerprint(rgb: NDArray[np.uint8]) -> int | None:
