@@ -79,6 +79,9 @@ class Action(StrEnum):
     SIGNED = "signed"
     ACKNOWLEDGED = "acknowledged"
     VIEWED = "viewed"
+    RETRIED = "retried"
+    SIGNED_IN = "signed-in"
+    SIGNED_OUT = "signed-out"
 
 
 class Closure(StrEnum):

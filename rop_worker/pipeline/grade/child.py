@@ -25,7 +25,6 @@ from dicom_node import DamagedError, DicomError, OverLimitError, read_frames
 from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError, describe
 from rop_worker.grading.results import GradedImage
-from rop_worker.mapping import describe_view
 from rop_worker.monitoring.logs import configure_logging, current_exam
 from rop_worker.photographs import read_photographs
 
@@ -125,6 +124,8 @@ def _answer(
     job: Sequence[Request], decoder: _Decoder, grader: FrameGrader, is_interrupted: Callable[[], bool]
 ) -> Iterator[Reply]:
     """A frame that cannot be decoded ends the job, since it decides what else of its file is worth asking for."""
+    from rop_worker.mapping import describe_view  # Slow to load, and the parent imports this module too.
+
     refusals = []
 
     def frames() -> Iterator[_Input]:
