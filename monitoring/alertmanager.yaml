@@ -14,6 +14,8 @@ route:
       group_by: [alertname, namespace, number]  # A group for each result, so none waits behind the one before.
       group_wait: 0s
       repeat_interval: 12h  # Longer than the alert lasts, so each is sent once.
+    - matchers: [audience = coordinators]
+      receiver: coordinators
     - matchers: [severity = critical]
       receiver: ops-on-call
       repeat_interval: 1h
@@ -24,6 +26,9 @@ receivers:
       - to: rop-on-call@hospital.example
         send_resolved: false  # The alert ends by the clock. That must not read as the infant having been seen.
         headers: {Subject: "{{ .CommonAnnotations.summary }}"}
+  - name: coordinators
+    email_configs:
+      - {to: rop-coordinator@hospital.example}
   - name: ops-on-call
     email_configs:
       - {to: it-pager@hospital.example, send_resolved: true}

@@ -36,6 +36,27 @@ tests:
               runbook: docs/monitoring.md#ropurgentresultissued
       - {alertname: RopUrgentResultIssued, eval_time: 6h30m, exp_alerts: []}
 
+  - name: infants are overdue at a site that keeps their records, and at one that does not
+    interval: 1m
+    input_series:
+      - {series: 'rop_infants{namespace="kept",pod="1",follow_up="overdue"}', values: '0x9 2x30 0x5'}
+      - {series: 'rop_infants{namespace="kept",pod="2",follow_up="overdue"}', values: '0x9 2x30 0x5'}
+      - {series: 'rop_infants{namespace="kept",pod="1",follow_up="due"}', values: '5x45'}
+      - {series: 'rop_follow_up_in_use{namespace="kept",pod="1"}', values: '1x45'}
+      - {series: 'rop_infants{namespace="pacs",follow_up="overdue"}', values: '80x45'}
+      - {series: 'rop_follow_up_in_use{namespace="pacs"}', values: '0x45'}
+    alert_rule_test:
+      - {alertname: RopInfantOverdue, eval_time: 20m, exp_alerts: []}
+      - alertname: RopInfantOverdue
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {namespace: kept, severity: warning, audience: coordinators}
+            exp_annotations:
+              summary: 'Infants whose next ROP examination is overdue: 2.'
+              action: Run rop due. Arrange each examination, or record why the infant needs none here.
+              runbook: docs/monitoring.md#ropinfantoverdue
+      - {alertname: RopInfantOverdue, eval_time: 45m, exp_alerts: []}
+
   - name: an urgent report is late in one installation, and two processes say so
     interval: 1m
     input_series:
@@ -77,11 +98,77 @@ tests:
               summary: A report has not reached a destination for over 4 hours.
               runbook: docs/monitoring.md#ropreportundelivered
 
+  - name: an old study's damaged file is tried all night, which warns and pages nobody
+    interval: 1m
+    input_series:
+      - {series: 'rop_exams{namespace="old",instance="1",state="failed",priority="incomplete"}', values: '1x40 0x20'}
+      - {series: 'rop_failed_live_exams{namespace="old",instance="1"}', values: '0x60'}
+      - {series: 'rop_frames_total{namespace="old",instance="1",outcome="failed"}', values: '0+4x40 160x20'}
+      - {series: 'rop_exams{namespace="live",instance="1",state="failed",priority="none"}', values: '1x60'}
+      - {series: 'rop_exams{namespace="live",instance="2",state="failed",priority="none"}', values: '1x60'}
+      - {series: 'rop_failed_live_exams{namespace="live",instance="1"}', values: '1x40 0x20'}
+    alert_rule_test:
+      - {alertname: RopHistoricalExamFailed, eval_time: 20m, exp_alerts: []}
+      - alertname: RopHistoricalExamFailed
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {namespace: old, severity: warning, audience: ops}
+            exp_annotations:
+              summary: A fault of the service has left an old study without its report, or without some of its findings.
+              runbook: docs/monitoring.md#rophistoricalexamfailed
+      - alertname: RopExamFailed
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {namespace: live, severity: critical, audience: ops}
+            exp_annotations:
+              summary: A fault of the service has left an exam without its report, or without some of its findings.
+              runbook: docs/monitoring.md#ropexamfailed
+      - {alertname: RopGradingFailing, eval_time: 35m, exp_alerts: []}
+      - {alertname: RopGradingFailing, eval_time: 55m, exp_alerts: []}
+
+  - name: one worker fails on every frame, and another on a few
+    interval: 1m
+    input_series:
+      - {series: 'rop_frames_total{instance="gpu",outcome="failed"}', values: '0x9 12x60'}
+      - {series: 'rop_frames_total{instance="gpu",outcome="graded"}', values: '500x70'}
+      - {series: 'rop_frames_total{instance="cpu",outcome="failed"}', values: '0x9 8x60'}
+      - {series: 'rop_frames_total{instance="cpu",outcome="graded"}', values: '0+5x70'}
+    alert_rule_test:
+      - {alertname: RopFramesFailing, eval_time: 9m, exp_alerts: []}
+      - alertname: RopFramesFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, audience: ops}
+            exp_annotations:
+              summary: Grading a frame has failed in the last 30 minutes.
+              runbook: docs/monitoring.md#ropframesfailing
+      - alertname: RopGradingFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: gpu, severity: critical, audience: ops}
+            exp_annotations:
+              summary: gpu has failed on six or more frames in 30 minutes, and graded none.
+              runbook: docs/monitoring.md#ropgradingfailing
+      - {alertname: RopFramesFailing, eval_time: 45m, exp_alerts: []}
+
+  - name: one image that was cut off is sent again, and another is not
+    interval: 1m
+    input_series:
+      - {series: 'rop_missing_images', values: '0 1x4 0x14 1x20'}
+    alert_rule_test:
+      - {alertname: RopImagesMissing, eval_time: 18m, exp_alerts: []}
+      - alertname: RopImagesMissing
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, audience: ops}
+            exp_annotations:
+              summary: An image was refused or cut off, and has not been sent again.
+              runbook: docs/monitoring.md#ropimagesmissing
+
   - name: an exam fails and an object is parked
     interval: 1m
     input_series:
-      - {series: 'rop_exams{state="reported",priority="routine"}', values: '90x30'}
-      - {series: 'rop_exams{state="failed",priority="none"}', values: '0 1 1 0x9 1x15'}
+      - {series: 'rop_failed_live_exams', values: '0 1 1 0x9 1x15'}
       - {series: 'rop_undelivered{destination="pacs",state="pending"}', values: '4x30'}
       - {series: 'rop_undelivered{destination="pacs",state="parked"}', values: '0x12 1x15'}
     alert_rule_test:
@@ -91,7 +178,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, audience: ops}
             exp_annotations:
-              summary: No report can be written for an exam.
+              summary: A fault of the service has left an exam without its report, or without some of its findings.
               runbook: docs/monitoring.md#ropexamfailed
       - {alertname: RopDeliveryParked, eval_time: 12m, exp_alerts: []}
       - alertname: RopDeliveryParked

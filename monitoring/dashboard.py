@@ -74,6 +74,7 @@ def _graph(title: str, description: str, unit: str, queries: dict[str, str]) -> 
 def _at_a_glance() -> list[stat.Panel]:
     failed = "sum(" + _ledger("rop_exams", 'state="failed"', by="priority") + ")"
     parked = "(sum(" + _ledger("rop_undelivered", 'state="parked"', by="destination") + ") or vector(0))"
+    missing = f"sum({_ledger('rop_missing_images')})"
     urgent, report, due = (
         f"max({_of(f'rop_oldest_{what}_seconds')})"
         for what in ("undelivered_urgent_report", "undelivered_report", "due_exam")
@@ -82,7 +83,7 @@ def _at_a_glance() -> list[stat.Panel]:
     refused = "sum(increase(" + _of("rop_images_received_total", 'outcome="refused"') + "[30m]))"
     conditions = [
         f"({refused} or vector(0)) == bool 0",
-        f"{failed} + {parked} == bool 0",
+        f"{failed} + {parked} + {missing} == bool 0",
         f"{urgent} < bool 300",
         f"{report} < bool 900",
         f"{due} < bool 600",
@@ -93,7 +94,7 @@ def _at_a_glance() -> list[stat.Panel]:
     ]
     verdict = _stat(
         "Is everything getting through?",
-        "Yes if images can be taken, graded and delivered and nothing is refused, failed, parked or late.",
+        "Yes if images can be taken, graded and delivered and nothing is refused, missing, failed, parked or late.",
         " * ".join(f"({condition})" for condition in conditions) + " or vector(0)",
         {None: "red", 1: "green"},
         span=6,
@@ -106,7 +107,7 @@ def _at_a_glance() -> list[stat.Panel]:
         ),
         _stat("Any undelivered", "Age of the oldest report that a destination lacks.", report, _late(900), "s"),
         _stat("Longest wait", "How long a complete exam has waited for its report.", due, _late(600), "s"),
-        _stat("Failed exams", "No report can be written: rop status --state failed", failed, _late(1)),
+        _stat("Failed exams", "Lacking a report or findings: rop status --state failed", failed, _late(1)),
         _stat("Parked objects", "Refused by a destination: rop status --state parked", parked, _late(1)),
         _stat(
             "Sent nowhere",
@@ -114,6 +115,7 @@ def _at_a_glance() -> list[stat.Panel]:
             f"sum({_ledger('rop_exams_unsent')})",
             {None: "green", 1: "orange"},
         ),
+        _stat("Missing images", "Refused or cut off, and not sent again: rop status", missing, _late(1), span=4),
         *(
             _stat(title, f"Processes that can {role} now.", _working(role), {None: "red", 1: "green"}, span=4)
             for title, role in (("Listeners", "listen"), ("Grade workers", "grade"), ("Deliver workers", "deliver"))
@@ -131,7 +133,7 @@ def _at_a_glance() -> list[stat.Panel]:
             "The version that each grade worker has loaded.",
             "count by (model) (" + _of("rop_build_info", 'model!=""') + ")",
             {None: "blue"},
-            span=8,
+            span=4,
         )
         .display_name("${__field.labels.model}")
         .text_mode(options.BigValueTextMode.NAME),
@@ -151,6 +153,7 @@ def _flow() -> list[timeseries.Panel]:
     return [
         hourly("Associations", "rop_associations_total", "outcome"),
         hourly("Images received", "rop_images_received_total", "outcome"),
+        hourly("Frames", "rop_frames_total", "outcome"),
         _graph("Exams without a report", "Waiting includes the quiet period.", "short", {"{{state}}": unfinished}),
         hourly("Reports issued", "rop_reports_total", "priority"),
         hourly("Delivery attempts", "rop_deliveries_total", "destination", "outcome"),
@@ -160,6 +163,15 @@ def _flow() -> list[timeseries.Panel]:
             "short",
             {"{{destination}} {{state}}": _ledger("rop_undelivered", by="destination, state")},
         ),
+    ]
+
+
+def _follow_up() -> list[timeseries.Panel]:
+    infants = {"{{follow_up}}": _ledger("rop_infants", by="follow_up")}
+    longest = {"longest": f"max({_of('rop_longest_overdue_seconds')})"}
+    return [
+        _graph("Infants in screening", "By when their next examination is due: rop due", "short", infants).span(12),
+        _graph("Longest overdue", "It only grows at a site that closes no records.", "s", longest).span(12),
     ]
 
 
@@ -258,6 +270,7 @@ def render() -> str:
     rows = {
         "At a glance": _at_a_glance(),
         "From camera to PACS": _flow(),
+        "Follow-up": _follow_up(),
         "Speed": _speed(),
         "Cameras and drift": _quality(),
         "Resources": _resources(),

@@ -56,6 +56,8 @@ def _exams(session: Session) -> Iterator[Metric]:
         for priority in (*Priority, None):
             exams.add_metric([state, priority or "none"], counts.get((state, priority), 0))
     yield exams
+    failed = session.scalar(select(func.count()).where(Exam.state == ExamState.FAILED, _IS_LIVE))
+    yield GaugeMetricFamily("rop_failed_live_exams", "Failed exams that are not historical", failed)
     unsent = session.scalar(select(func.count()).where(Exam.unsent))
     yield GaugeMetricFamily("rop_exams_unsent", "Exams whose report is only in the data folder", unsent)
     missing = session.scalar(select(func.count()).where(Loss.exam_id.is_not(None), ~Loss.given_up))

@@ -104,12 +104,19 @@ def test_the_rules_and_the_manual_name_the_metrics_that_there_are(site):
     assert set(re.findall(r"^\| `(rop_\w+)`", (REPOSITORY / "docs/monitoring.md").read_text(), re.M)) == served
 
 
+def test_promtool_faults_only_the_one_name_that_users_rely_on(site):
+    for each in (site.listener, site.worker):
+        command = [require("promtool"), "check", "metrics"]
+        result = subprocess.run(command, input=each.get("/metrics").text, capture_output=True, text=True)
+        assert [line.split()[0] for line in result.stderr.splitlines()] == ["rop_sender_active_days"]
+
+
 def test_the_right_alerts_fire(site):
     def raised():
         return {(each["metric"]["alertname"], each["metric"].get("number")) for each in site.query("ALERTS")}
 
     # The machine's own disk may be filling.
-    expected = {("RopUrgentResultIssued", "1"), ("RopCallerRejected", None)}
+    expected = {("RopUrgentResultIssued", "1"), ("RopCallerRejected", None), ("RopFramesFailing", None)}
     wait_for(lambda: raised() - {("RopDiskFilling", None)} == expected, what="these alerts alone")
 
 

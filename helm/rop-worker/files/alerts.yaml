@@ -16,6 +16,17 @@ groups:
           summary: An ROP screening result is urgent. An infant needs a bedside examination now.
           action: Open the newest urgent ROP reports in the PACS; there may be several. If none is there, call IT.
           runbook: docs/monitoring.md#ropurgentresultissued
+      # A site that reads in its PACS alone never closes a record, so each of its infants becomes overdue in the end.
+      - alert: RopInfantOverdue
+        expr: |
+          max by (namespace) (rop_infants{follow_up="overdue"}) > 0
+          and on (namespace) rop_follow_up_in_use == 1
+        for: 15m
+        labels: {severity: warning, audience: coordinators}
+        annotations:
+          summary: "Infants whose next ROP examination is overdue: {{ $value }}."
+          action: Run rop due. Arrange each examination, or record why the infant needs none here.
+          runbook: docs/monitoring.md#ropinfantoverdue
 
   - name: rop-worker-exams
     rules:
@@ -34,12 +45,47 @@ groups:
           summary: A report has not reached a destination for over 4 hours.
           runbook: docs/monitoring.md#ropreportundelivered
       - alert: RopExamFailed
-        expr: max by (namespace) (rop_exams{state="failed"}) > 0
+        expr: max by (namespace) (rop_failed_live_exams) > 0
         for: 5m
         labels: {severity: critical, audience: ops}
         annotations:
-          summary: No report can be written for an exam.
+          summary: A fault of the service has left an exam without its report, or without some of its findings.
           runbook: docs/monitoring.md#ropexamfailed
+      # An old study pages nobody.
+      - alert: RopHistoricalExamFailed
+        expr: |
+          sum by (namespace) (max by (namespace, priority) (rop_exams{state="failed"}))
+          > max by (namespace) (rop_failed_live_exams)
+        for: 30m
+        labels: {severity: warning, audience: ops}
+        annotations:
+          summary: A fault of the service has left an old study without its report, or without some of its findings.
+          runbook: docs/monitoring.md#rophistoricalexamfailed
+      - alert: RopImagesMissing
+        expr: max by (namespace) (rop_missing_images) > 0
+        for: 15m
+        labels: {severity: warning, audience: ops}
+        annotations:
+          summary: An image was refused or cut off, and has not been sent again.
+          runbook: docs/monitoring.md#ropimagesmissing
+      - alert: RopFramesFailing
+        expr: sum by (namespace) (increase(rop_frames_total{outcome="failed"}[30m])) > 0
+        labels: {severity: warning, audience: ops}
+        annotations:
+          summary: Grading a frame has failed in the last 30 minutes.
+          runbook: docs/monitoring.md#ropframesfailing
+      # By process, so that a sound worker does not hide one that fails. The tries for a failed exam are left to the
+      # alerts above: one damaged file of an old study would otherwise page on every idle night.
+      - alert: RopGradingFailing
+        expr: |
+          sum by (namespace, instance) (increase(rop_frames_total{outcome="failed"}[30m])) >= 6
+          unless sum by (namespace, instance) (increase(rop_frames_total{outcome="graded"}[30m])) > 0
+          unless on (namespace) max_over_time(rop_exams{state="failed"}[30m]) > 0
+        for: 5m
+        labels: {severity: critical, audience: ops}
+        annotations:
+          summary: "{{ $labels.instance }} has failed on six or more frames in 30 minutes, and graded none."
+          runbook: docs/monitoring.md#ropgradingfailing
       - alert: RopDeliveryParked
         expr: max by (namespace, destination) (rop_undelivered{state="parked"}) > 0
         for: 5m

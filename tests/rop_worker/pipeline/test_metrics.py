@@ -5,7 +5,7 @@ from prometheus_client import generate_latest
 from sqlalchemy import update
 
 from rop_clinical import ImageFindings, Refusal
-from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, now
+from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Precedence, now
 from rop_worker.ledger.grades import SavedFrame
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import MAX_SENDERS, tally
@@ -85,3 +85,11 @@ def test_many_titles_make_few_labels_and_crowd_out_no_regular_sender(pipeline):
     senders = {sample.labels["sender"] for sample in frames.samples}
     assert len(senders) == MAX_SENDERS + 1 and "WARD" in senders
     assert sum(sample.value for sample in frames.samples) == MAX_SENDERS + 7
+
+
+@pytest.mark.parametrize(("precedence", "live"), [(Precedence.DATED_EARLIER, 1), (Precedence.HISTORICAL, 0)])
+def test_a_failed_historical_exam_is_not_among_those_that_page(pipeline, precedence, live):
+    pipeline.receive(photograph())
+    change(pipeline, update(Exam).values(state=ExamState.FAILED, precedence=precedence))
+    assert pipeline.metric("rop_exams", state="failed", priority="none") == 1
+    assert pipeline.metric("rop_failed_live_exams") == live
