@@ -48,12 +48,13 @@ def test_another_patient_id_links_a_transfer_to_its_history(pipeline, rop, citin
 
 @one_database
 @pytest.mark.parametrize("has_mother", [False, True], ids=["mother unknown", "a twin was imaged under her ID"])
-def test_twins_who_cite_their_mothers_id_stay_two(pipeline, rop, has_mother):
+def test_triplets_who_cite_their_mothers_id_stay_three(pipeline, rop, has_mother):
     for twin in "AB":
         visit(pipeline, twin, 7, patient_name="Smith^Baby", attributes=other_id("MOTHER"))
     if has_mother:
         visit(pipeline, "MOTHER", 8, patient_name="Smith^Baby")
-    assert len(rop("due", "--json", "--on", ago(-30))) == 2 + has_mother
+    visit(pipeline, "C", 7, patient_name="Smith^Baby", attributes=other_id("MOTHER"))
+    assert len(rop("due", "--json", "--on", ago(-30))) == 3 + has_mother
 
 
 def test_a_likeness_is_shown_and_only_a_person_merges_or_unmerges(pipeline, rop):
