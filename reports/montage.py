@@ -79,9 +79,13 @@ def _warp(eye: EyeMap, view: PlacedView, picture: Picture, grid: Array, size: tu
     field = np.zeros(rgb.shape[:2], np.uint8)
     cv2.fillConvexPoly(field, np.round(np.array(view.outline) * zoom).astype(np.int32), 1)
     depth = cv2.distanceTransform(field, cv2.DIST_L2, 3) / np.float32(view.radius * zoom)
-    pixels = (eye.to_view(view, grid) + 0.5 + 0.5j) * zoom - (0.5 + 0.5j)
+    source = eye.to_view(view, grid)
+    # Opposite the view's aim the transform passes through infinity, and interpolating there would sweep its field.
+    near = (np.abs(source - complex(*view.centre)) < 1.5 * view.radius).astype(np.float32)
+    near = cv2.resize(near, size, interpolation=cv2.INTER_NEAREST)
+    pixels = (source + 0.5 + 0.5j) * zoom - (0.5 + 0.5j)
     across, down = (cv2.resize(part.astype(np.float32), size) for part in (pixels.real, pixels.imag))
-    return cv2.remap(rgb, across, down, cv2.INTER_LINEAR), cv2.remap(depth, across, down, cv2.INTER_LINEAR)
+    return cv2.remap(rgb, across, down, cv2.INTER_LINEAR), near * cv2.remap(depth, across, down, cv2.INTER_LINEAR)
 
 
 def _blend(views: list[tuple[Array, Array]]) -> Array:

@@ -1,17 +1,18 @@
 """Grading a labelled set with a bundle."""
 
 import io
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from PIL import Image
 
-from rop_clinical import ImageFindings, Laterality, Refusal, assess_exam
+from rop_clinical import ImageFindings, JoinedViews, Laterality, Refusal, assess_exam
 from rop_worker.config.settings import Settings
 from rop_worker.datasets.duplicates import Advance, Photograph, fingerprint_rows
 from rop_worker.datasets.identity import match_in_any_orientation, reshaped_fingerprint
@@ -25,6 +26,7 @@ from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.units import Level, units_of
 from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.results import MASKS, GradedImage
+from rop_worker.mapping import describe_view, join_views
 
 Track = Callable[[str, int], AbstractContextManager[Advance]]  # Shows the progress of a step with so many rows.
 GraderInput = tuple[Array, str, Laterality | None]
@@ -42,6 +44,7 @@ class Graded:
 
     findings: ImageFindings
     dice: dict[str, float]
+    joined: JoinedViews = field(default_factory=JoinedViews)  # Of its exam.
 
 
 def load_grader(folder: Path | None, settings: Settings) -> RowGrader:
@@ -91,22 +94,34 @@ def grade_rows(grader: RowGrader, rows: Sequence[Row], track: Track) -> dict[int
                     waiting.append(row)
                     yield rgb, f"line {row.line}", row.eye
 
-    with track("Grading", len(rows)) as advance:
+    exams = [[rows[at].line for at in exam] for exam in _exams(rows) if len(exam) > 1]
+    to_join = {line for exam in exams for line in exam}
+    with track("Grading", len(rows)) as advance, tempfile.TemporaryDirectory() as scratch:
         for image in grader.grade_many(frames()):
             row = waiting.popleft()
             graded[row.line] = _scored(row, image)
+            if row.line in to_join:
+                Path(scratch, image.findings.source).write_bytes(describe_view(image))
             advance(1)
+        for exam in exams:
+            joined = join_views((graded[line].findings for line in exam), lambda name: Path(scratch, name).read_bytes())
+            graded |= {line: replace(graded[line], joined=joined) for line in exam}
     return graded
 
 
 def predictions_of(rows: Sequence[Row], graded: dict[int, Graded], min_views: int) -> list[Prediction]:
     """The rows' predictions, with each exam's priority if the manifest says which eyes they show."""
     predictions = [Prediction.of(row, graded[row.line].findings, graded[row.line].dice) for row in rows]
-    for exam in units_of(rows, Level.PATIENT) if any(row.eye for row in rows) else ():
-        priority = assess_exam([graded[rows[at].line].findings for at in exam], min_views).priority
+    for exam in _exams(rows):
+        images = [graded[rows[at].line] for at in exam]
+        priority = assess_exam([image.findings for image in images], min_views, images[0].joined).priority
         for at in exam:
             predictions[at] = replace(predictions[at], exam_priority=priority)
     return predictions
+
+
+def _exams(rows: Sequence[Row]) -> list[list[int]]:
+    return units_of(rows, Level.PATIENT) if any(row.eye for row in rows) else []
 
 
 def _check_mask(row: Row, name: str, size: tuple[int, int]) -> None:
@@ -125,5 +140,4 @@ def _scored(row: Row, graded: GradedImage) -> Graded:
                 drawn = read_mask(row.masks[name])
                 predicted = np.asarray(layer.resize((drawn.shape[1], drawn.shape[0]), Image.Resampling.BILINEAR)) > 127
                 scores[name] = dice(drawn, predicted)
-    findings = replace(graded.findings, ridge=())  # Outlines are most of its size, and no figure reads them.
-    return Graded(findings, {name: score for name, score in scores.items() if score is not None})
+    return Graded(graded.findings, {name: score for name, score in scores.items() if score is not None})

@@ -131,6 +131,8 @@ def _try_point(
         draft = Path(scratch)
         site_point.copy_bundle(settings.model or SHIPPED, card, draft)
         again = bundle_run.grade_rows(bundle_run.load_grader(draft, settings), doubtful, track)
+        # The maps are of whole exams, and a threshold moves no vessel.
+        again = {line: replace(image, joined=graded[line].joined) for line, image in again.items()}
         predictions = bundle_run.predictions_of(rows, graded | again, settings.min_views)
         found = _at_point(point, rows, predictions, job.options)
         if job.save_to:

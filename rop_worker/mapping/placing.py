@@ -106,11 +106,12 @@ def _measured(placed: Mapping[MappedView, PlacedView], lens: Lens, disc: Circle)
     unscaled = EyeMap(tuple(placed.values()), lens, unit=1, disc_radius=0, fovea=None)
     first = next(iter(placed))
     fovea = _find_fovea(placed, unscaled)
-    disc_radius = disc.radius / first.pattern.radius
+    around = disc.radius * 1j ** np.arange(4)
+    disc_radius = float(np.abs(unscaled.to_map(placed[first], complex(*disc.centre) + around)).mean())
     unit = _USUAL_FOVEA_DISTANCE
     if fovea:
         unit = abs(fovea)
-    elif (first.pattern.nearest(first.pattern.place(disc.centre) + 0.7 * disc_radius * 1j ** np.arange(4)) >= 0).all():
+    elif (first.pattern.nearest(first.pattern.place(disc.centre) + 0.7 * around / first.pattern.radius) >= 0).all():
         unit = FOVEA_IN_DIAMETERS * 2 * disc_radius  # The disc is whole, so its size can be trusted.
     eye = replace(unscaled, unit=round(unit, 4), disc_radius=round(disc_radius / unit, 3))
     eye = replace(eye, fovea=_point(fovea / unit, 3) if fovea else None)
@@ -121,14 +122,15 @@ def _measured(placed: Mapping[MappedView, PlacedView], lens: Lens, disc: Circle)
 
 
 def _find_fovea(placed: Mapping[MappedView, PlacedView], eye: EyeMap) -> complex | None:
-    """The middle of the foveas found beside a disc or, failing those, of any that lie at a plausible distance."""
-    found = [
-        (view.image, eye.to_map(at, complex(*view.image.fovea))) for view, at in placed.items() if view.image.fovea
-    ]
+    """The median of the views' foveas.
+
+    Those found without a disc are less sure, so they count only if there is no other, or if three can outvote one.
+    """
     least, most = _PLAUSIBLE_FOVEA_DISTANCES
-    foveas = [place for image, place in found if image.disc] or [
-        place for _, place in found if least < abs(place) < most
-    ]
+    found = {view: eye.to_map(at, complex(*view.image.fovea)) for view, at in placed.items() if view.image.fovea}
+    beside_disc = [place for view, place in found.items() if view.image.disc]
+    plausible = [place for view, place in found.items() if view.image.disc or least < abs(place) < most]
+    foveas = beside_disc if beside_disc and len(plausible) < 3 else plausible
     if not foveas:
         return None
     return complex(np.median(np.abs(foveas)) * np.exp(1j * np.angle(sum(foveas))))

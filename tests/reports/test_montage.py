@@ -9,13 +9,10 @@ from pydicom import dcmread
 from reports import EarlierReport, Kind, ReportDocument, is_own_object, render
 from reports.montage import montage, montage_jpeg
 from reports.text import as_text
-from rop_clinical import Laterality, Stage
-from rop_worker.demo.phantom import Aim, Eye
-from tests.support.drawn_views import LEFT, RIGHT, mapped_report, pictures, protocol, view
+from rop_worker.demo.phantom import Aim
+from tests.support.drawn_views import LEFT, RIGHT, STRANGER, mapped_report, pictures, protocol, view
 from tests.support.findings import L, R
 from tests.support.tools import dciodvfy_errors, run
-
-STRANGER = Eye(Laterality.RIGHT, seed=3, stage=Stage.TWO, ridge_distance=7.5)
 
 
 @pytest.fixture(scope="module")

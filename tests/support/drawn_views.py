@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import count
 
 import cv2
 import numpy as np
@@ -11,11 +12,15 @@ from rop_clinical import Circle, Laterality, Stage, Zone, not_assessed
 from rop_worker.demo.phantom import Aim, Eye, photograph
 from rop_worker.grading.results import GradedImage
 from rop_worker.mapping import describe_view
+from tests.support.fake_grader import FakeGrader, picture
 from tests.support.findings import normal, report_of, ridge
 
 RIGHT = Eye(Laterality.RIGHT, seed=1, stage=Stage.TWO, ridge_distance=13)
 LEFT = Eye(Laterality.LEFT, seed=2)
+STRANGER = Eye(Laterality.RIGHT, seed=3, stage=Stage.TWO, ridge_distance=7.5)  # In zone I.
+EYES = RIGHT, LEFT, STRANGER
 _graded = {}
+_tokens = count()
 
 
 def view(eye, aim=Aim.DISC, take=0, **changes):
@@ -42,6 +47,19 @@ def pictures(source):
 
 def mapped_report(images, **changes):
     return report_of(images, given={"views": views, **changes.pop("given", {})}, **changes)
+
+
+def token(eye, aim):
+    """A tiny picture that `DrawnGrader` takes for a view of one of `EYES`."""
+    rgb = picture(seed=next(_tokens))
+    rgb[0, 0] = EYES.index(eye), list(Aim).index(aim), 0
+    return rgb
+
+
+class DrawnGrader(FakeGrader):
+    def grade(self, rgb, source, laterality):
+        findings = view(EYES[rgb[0, 0, 0]], list(Aim)[rgb[0, 0, 1]])
+        return replace(_graded[findings.source], findings=replace(findings, source=source, laterality=laterality))
 
 
 def _grade(source, eye, phantom):

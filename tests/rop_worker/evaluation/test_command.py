@@ -1,4 +1,5 @@
 import base64
+import csv
 import io
 import json
 import re
@@ -16,12 +17,13 @@ from rop_worker.cli.evaluate import evaluate
 from rop_worker.datasets.identity import identify
 from rop_worker.datasets.rows import Row
 from rop_worker.demo.exam import SYNTHETIC_EYES
-from rop_worker.demo.phantom import photograph
+from rop_worker.demo.phantom import Aim, photograph
 from rop_worker.errors import UserError
 from rop_worker.evaluation import bundle_run
 from rop_worker.evaluation.site_point import copy_bundle
 from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import GradedImage, OperatingPoint
+from tests.support.drawn_views import STRANGER, DrawnGrader, token
 from tests.support.findings import normal, one_of
 
 
@@ -169,3 +171,16 @@ def test_grades_stay_with_their_rows_and_fit_the_whole_manifest_again(run, tmp_p
 def test_options_that_do_not_fit_together_are_refused(run, arguments):
     with pytest.raises(UserError, match="--"):
         run(arguments)
+
+
+def test_an_exams_priority_follows_its_map(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(bundle_run, "load_grader", lambda *_: DrawnGrader())
+    lines = ["image,patient,eye,rop"]
+    for patient, aims in {"joined": (Aim.DISC, Aim.TEMPORAL), "alone": (Aim.TEMPORAL,)}.items():
+        for aim in aims:
+            Image.fromarray(token(STRANGER, aim)).save(f"{patient}-{aim}.png")
+            lines.append(f"{patient}-{aim}.png,{patient},R,yes")
+    (tmp_path / "m.csv").write_text("\n".join(lines))
+    run("m.csv")
+    with (tmp_path / "out" / "predictions.csv").open() as file:
+        assert [row["exam_priority"] for row in csv.DictReader(file)] == ["urgent", "urgent", "review"]

@@ -5,15 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rop_clinical import Laterality, Quadrant, Refusal, Stage, Zone
-from rop_worker.demo.phantom import Aim, Eye
+from rop_clinical import Laterality, Quadrant, Refusal, Zone
+from rop_worker.demo.phantom import Aim
 from rop_worker.demo.phantom.eye import FOVEA_DISTANCE
 from rop_worker.grading.results import GradedImage
 from rop_worker.mapping import MOST_OTHER_VIEWS, describe_view, join_views, joining, matching_exams
-from tests.support.drawn_views import LEFT, RIGHT, protocol, view, views
+from tests.support.drawn_views import LEFT, RIGHT, STRANGER, protocol, view, views
 from tests.support.findings import picture, refused
-
-STRANGER = Eye(Laterality.RIGHT, seed=3, stage=Stage.TWO, ridge_distance=7.5)
 
 
 def sources(eye_map):
@@ -136,3 +134,21 @@ def test_a_pattern_that_is_missing_damaged_or_newer_leaves_its_view_out():
     np.savez(newer, **{**np.load(io.BytesIO(whole)), "format": 2})
     for spoilt in (b"", b"not a pattern", whole[:5000], whole[:900] + bytes(9000) + whole[9900:], newer.getvalue()):
         assert not join_views(images, {images[0].source: views(images[0].source), images[1].source: spoilt}.get).maps
+
+
+def test_two_foveas_outvote_a_wrong_one_that_would_put_the_ridge_in_zone_one():
+    centred = view(RIGHT)
+    wrong = view(RIGHT, fovea=tuple(np.array(centred.fovea) * 1.7 - np.array(centred.disc.centre) * 0.7))
+    temporal = view(RIGHT, Aim.TEMPORAL)
+    (misled,) = join_views([wrong, temporal], views).maps
+    (outvoted,) = join_views([wrong, temporal, view(RIGHT, Aim.SUPERIOR)], views).maps
+    assert misled.view(temporal.source).zone.estimate is Zone.ONE
+    assert outvoted.view(temporal.source).zone.estimate is Zone.TWO
+
+
+def test_without_a_fovea_the_disc_gives_the_scale_and_a_wider_range():
+    temporal = view(RIGHT, Aim.TEMPORAL, fovea=None)
+    (eye_map,) = join_views([view(RIGHT, fovea=None), temporal], views).maps
+    placed = eye_map.view(temporal.source)
+    assert placed.ridge_distance == pytest.approx(RIGHT.ridge_distance / FOVEA_DISTANCE, rel=0.15)
+    assert Zone.ONE in placed.zone.possible

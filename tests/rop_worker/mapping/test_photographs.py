@@ -1,0 +1,47 @@
+"""Real photographs, through the shipped model."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from rop_clinical import Zone, assess_exam
+from rop_worker.grading.grader import Grader
+from rop_worker.mapping import describe_view, join_views
+from rop_worker.photographs import read_photograph
+from tests.support.cut_views import cut_in_two
+from tests.support.data import data_path
+
+
+@cache
+def grader():
+    return Grader()
+
+
+def pixels(name):
+    return read_photograph(data_path("hvdropdb", "images", f"{name}.jpg"))
+
+
+def eye_of(graded, findings=None):
+    findings = findings or [image.findings for image in graded]
+    views = {image.findings.source: describe_view(image) for image in graded}
+    return assess_exam(findings, joined=join_views(findings, views.get)).eyes[0]
+
+
+def test_a_ridge_without_the_disc_gets_its_zone_and_a_look_alike_is_left_out():
+    graded = [grader().grade(pixels(name), name, None) for name in ("retcam_018", "retcam_019", "retcam_023")]
+    ridge = graded[1].findings
+    assert ridge.zone.estimate is None
+    eye = eye_of(graded)
+    assert [image.source for image in eye.left_out] == ["retcam_023"]
+    assert eye.zone_of(ridge).estimate is Zone.TWO
+    assert Zone.ONE not in eye.zone_of(ridge).possible
+
+
+@pytest.mark.parametrize("name", ["neo_077", "retcam_134"])
+def test_a_photograph_cut_in_two_keeps_its_zone(name):
+    whole = grader().grade(pixels(name), name, None).findings
+    cuts = dict(zip("ab", cut_in_two(pixels(name), whole, np.random.default_rng(0)), strict=True))
+    graded = [grader().grade(cut.photograph(pixels(name)), part, None) for part, cut in cuts.items()]
+    eye = eye_of(graded, [cut.carried(whole, part) for part, cut in cuts.items()])
+    assert eye.zone.estimate is whole.zone.estimate is not None

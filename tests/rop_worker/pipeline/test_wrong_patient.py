@@ -1,0 +1,59 @@
+from datetime import datetime
+
+import pytest
+
+from dicom_node import ophthalmic_photograph
+from rop_worker.demo.phantom import Aim
+from rop_worker.pipeline.grade.supervisor import Supervisor
+from rop_worker.pipeline.issue.wrong_patient import FLAG
+from tests.support.drawn_views import LEFT, RIGHT, STRANGER, DrawnGrader, token
+from tests.support.pipeline import changed, one_database, pdf_text
+
+
+@pytest.fixture(scope="module")
+def supervisor():
+    with Supervisor(DrawnGrader) as running:
+        yield running
+
+
+def image(patient, eye, aim=Aim.DISC, day=19, study=0):
+    uid = f"2.25.{ord(patient)}{day}{study}"
+    taken = datetime(2026, 2, day, 9, ord(patient) - 60)
+    return ophthalmic_photograph(
+        token(eye, aim), laterality=eye.side, patient_id=patient, study_uid=uid, acquired_at=taken
+    )
+
+
+def flagged(pipeline):
+    pipeline.settle()
+    return sorted(exam["patient_id"] for exam in pipeline.exams() if FLAG in exam["result"]["flags"])
+
+
+@one_database
+def test_the_service_measures_zone_on_the_map(pipeline):
+    pipeline.receive(
+        image("A", STRANGER, Aim.NASAL), image("A", STRANGER, Aim.SUPERIOR), image("A", STRANGER, Aim.TEMPORAL)
+    )
+    pipeline.settle()
+    exam = pipeline.exam()
+    assert len(exam["result"]["eyes"][0]["map"]["placed"]) == 3
+    assert exam["result"]["priority"] == "urgent"
+    assert "ROP in zone I" in pdf_text(exam) and "Map of 3 views" in pdf_text(exam)
+
+
+def test_both_exams_are_flagged_until_the_stray_image_is_corrected(pipeline):
+    stray = image("A", STRANGER, Aim.SUPERIOR)
+    pipeline.receive(image("A", RIGHT), stray, image("C", LEFT))
+    assert flagged(pipeline) == []
+    own = image("B", STRANGER)
+    pipeline.receive(own)
+    assert flagged(pipeline) == ["A", "B"]
+    pipeline.receive(changed(stray, PatientID="B", StudyInstanceUID=own.StudyInstanceUID))
+    assert flagged(pipeline) == []
+
+
+@one_database
+def test_another_day_or_the_same_infant_is_no_match(pipeline):
+    again = image("A", RIGHT, Aim.TEMPORAL, study=1)
+    pipeline.receive(image("A", RIGHT), again, image("B", RIGHT, Aim.SUPERIOR, day=20))
+    assert flagged(pipeline) == []
