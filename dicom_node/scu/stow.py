@@ -45,7 +45,7 @@ class WebService:
     def store(self, sources: Sequence[Source]) -> list[Outcome]:
         """As `dicom_node.store`. Each file goes byte for byte."""
         outcomes: list[Outcome] = []
-        with self._client() as client:
+        with self.client() as client:
             for source in sources:
                 try:
                     with BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
@@ -62,14 +62,15 @@ class WebService:
         """Post no object. A service that has let us in answers that the request is empty."""
         boundary = uuid.uuid4().hex
         try:
-            with self._client() as client:
+            with self.client() as client:
                 status, _ = self._exchange(client, boundary, f"--{boundary}--\r\n".encode(), {})
         except httpx.HTTPError as error:
-            return self._unreached(error)
+            return unreached(error)
         reached = status in (200, 202, 204, *_ABOUT_THE_OBJECT)
-        return Outcome(Result.DELIVERED if reached else Result.RETRY, _describe(status))
+        return Outcome(Result.DELIVERED if reached else Result.RETRY, describe_status(status))
 
-    def _client(self) -> httpx.Client:
+    def client(self) -> httpx.Client:
+        """With the service's time limits, certificates and credentials."""
         timeout = httpx.Timeout(self.timeouts.network, connect=self.timeouts.connect, read=self.timeouts.response)
         headers = {"Accept": _JSON} | ({"Authorization": self.authorization} if self.authorization else {})
         return httpx.Client(verify=self.tls, timeout=timeout, headers=headers, trust_env=False)
@@ -88,7 +89,7 @@ class WebService:
         try:
             return _outcome(*self._exchange(client, boundary, body(), {"Content-Length": str(length)}))
         except httpx.HTTPError as error:
-            return self._unreached(error)
+            return unreached(error)
 
     def _exchange(
         self, client: httpx.Client, boundary: str, body: bytes | Iterator[bytes], headers: dict[str, str]
@@ -97,16 +98,22 @@ class WebService:
         with client.stream("POST", f"{self.url}/studies", content=body, headers=headers) as response:
             return response.status_code, next(response.iter_bytes(_CHUNK), b"")
 
-    def _unreached(self, error: httpx.HTTPError) -> Outcome:
-        """The error's own message is left out, since it may quote a header."""
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, ssl.SSLError):
-            cause = cause.__cause__ or cause.__context__
-        if isinstance(cause, ssl.SSLError):
-            return Outcome(Result.RETRY, tls_fault(cause))
-        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-            return Outcome(Result.RETRY, f"cannot connect to {httpx.URL(self.url).netloc.decode()}")
-        return Outcome(Result.RETRY, "the destination stopped answering")
+
+def unreached(error: httpx.HTTPError) -> Outcome:
+    """Why an HTTP request got no answer. The error's own message is left out, since it may quote a header."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLError):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, ssl.SSLError):
+        return Outcome(Result.RETRY, tls_fault(cause))
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        return Outcome(Result.RETRY, f"cannot connect to {error.request.url.netloc.decode()}")
+    return Outcome(Result.RETRY, "the destination stopped answering")
+
+
+def describe_status(status: int) -> str:
+    """Such as "HTTP 404 Not Found"."""
+    return f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
 
 
 def _outcome(status: int, body: bytes) -> Outcome:
@@ -124,15 +131,13 @@ def _outcome(status: int, body: bytes) -> Outcome:
         if reasons:  # The answer to an earlier try was lost.
             return Outcome(Result.DELIVERED, "already stored")
         if status in (200, 202) and listed[_STORED]:
-            return Outcome(Result.DELIVERED, _describe(status))
+            return Outcome(Result.DELIVERED, describe_status(status))
     if status in _ABOUT_THE_OBJECT:
-        return Outcome(Result.REFUSED, _describe(status))
+        return Outcome(Result.REFUSED, describe_status(status))
     if status == 500:
-        return Outcome(Result.RETRY, _describe(status), PROCESSING_FAILURE)
+        return Outcome(Result.RETRY, describe_status(status), PROCESSING_FAILURE)
     if status < 300:
-        return Outcome(Result.RETRY, f"{_describe(status)}, but the object is not listed as stored", PROCESSING_FAILURE)
-    return Outcome(Result.RETRY, _describe(status))
-
-
-def _describe(status: int) -> str:
-    return f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
+        return Outcome(
+            Result.RETRY, f"{describe_status(status)}, but the object is not listed as stored", PROCESSING_FAILURE
+        )
+    return Outcome(Result.RETRY, describe_status(status))

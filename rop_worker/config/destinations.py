@@ -2,38 +2,59 @@
 
 import os
 import re
+from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from dicom_node import Destination as Node
 from rop_worker.errors import UserError
 
-OBJECTS = ("pdf", "sr", "key", "montage", "rejection", "image")
+if TYPE_CHECKING:
+    from dicom_node import Destination as Node
+
+PLAIN_FILES = {"plain-pdf": "pdf", "json": "json"}  # Objects that only a folder takes, with their extensions.
+_DICOM_OBJECTS = ("pdf", "sr", "key", "montage", "rejection", "image")
 _USUAL_OBJECTS = ("pdf", "sr")
-_FORMS = "dicom://AE@HOST:PORT, dicom+tls://AE@HOST:PORT, https://HOST/dicom-web or file:///FOLDER"
+_FORMS = (
+    "dicom://AE@HOST:PORT, dicom+tls://AE@HOST:PORT, https://HOST/dicom-web, file:///FOLDER, "
+    "hl7://HOST:PORT, hl7+tls://HOST:PORT or fhir+https://HOST/BASE"
+)
 
 
 class Way(StrEnum):
     DIMSE = "dimse"
     WEB = "web"
     FOLDER = "folder"
+    HL7 = "hl7"
+    FHIR = "fhir"
 
 
+MESSAGES = (Way.HL7.value, Way.FHIR.value)  # Each is the one object of its way, and is made from the report document.
 _TLS = ("ca", "certificate", "key", "verify")
 _SECRETS = ("password_file", "password_env", "token_file", "token_env")
-_SCHEMES = {
-    "dicom": (Way.DIMSE, ("commit",)),
-    "dicom+tls": (Way.DIMSE, ("commit", *_TLS)),
-    "http": (Way.WEB, ("user", *_SECRETS)),
-    "https": (Way.WEB, ("user", *_SECRETS, *_TLS)),
-    "file": (Way.FOLDER, ()),
+_SMART = ("client_id", "client_key", "key_id", "scope")
+_PLAIN_SCHEMES = {"dicom": Way.DIMSE, "http": Way.WEB, "file": Way.FOLDER, "hl7": Way.HL7, "fhir+http": Way.FHIR}
+_TLS_SCHEMES = {"dicom+tls": Way.DIMSE, "https": Way.WEB, "hl7+tls": Way.HL7, "fhir+https": Way.FHIR}
+_SCHEMES = _PLAIN_SCHEMES | _TLS_SCHEMES
+_OPTIONS = {
+    Way.DIMSE: ("objects", "sr", "commit"),
+    Way.WEB: ("objects", "sr", "user", *_SECRETS),
+    Way.FOLDER: ("objects", "sr"),
+    Way.HL7: ("pdf", "unsigned", "application", "facility", "sending_facility", "issuer"),
+    Way.FHIR: ("system", "user", *_SECRETS, *_SMART),
 }
-_CHOICES = {"sr": ("comprehensive", "enhanced"), "commit": ("same", "new", "no"), "verify": ("yes", "no")}
-_FILES = ("ca", "certificate", "key", "password_file", "token_file")
+_CHOICES = {
+    "reports": ("all", "signed"),
+    "sr": ("comprehensive", "enhanced"),
+    "commit": ("same", "new", "no"),
+    "verify": ("yes", "no"),
+    "pdf": ("no", "yes", "mime"),
+    "unsigned": ("p", "r"),
+}
+_FILES = ("ca", "certificate", "key", "password_file", "token_file", "client_key")
 
 
 @dataclass(frozen=True)
@@ -50,14 +71,16 @@ class Destination:
         scheme = scheme.lower()
         if scheme not in _SCHEMES or not rest:
             raise ValueError(f"write a destination as {_FORMS}")
-        way, known = _SCHEMES[scheme]
+        way = _SCHEMES[scheme]
         if way is Way.DIMSE:
-            address = scheme + str(Node.parse(f"dicom://{rest}")).removeprefix("dicom")
+            address = scheme + str(_node(rest)).removeprefix("dicom")
+        elif way is Way.FOLDER:
+            address = _folder(rest)
         else:
-            address = _web_root(f"{scheme}://{rest}") if way is Way.WEB else _folder(rest)
+            address = _host_address(f"{scheme}://{rest}", way)
         try:
-            options = _options(query, ("objects", "sr", *known))
-            return cls(address, _objects(options.get("objects")), options)
+            options = _options(query, (*_OPTIONS[way], "reports", *(_TLS if scheme in _TLS_SCHEMES else ())))
+            return cls(address, _objects(options.get("objects"), way), options)
         except ValueError as error:
             raise ValueError(f"{address}: {error}") from None
 
@@ -67,11 +90,15 @@ class Destination:
 
     @property
     def way(self) -> Way:
-        return _SCHEMES[self.address.partition(":")[0]][0]
+        return _SCHEMES[self.address.partition(":")[0]]
 
     @property
     def uses_tls(self) -> bool:
-        return self.address.startswith(("dicom+tls:", "https:"))
+        return self.address.partition(":")[0] in _TLS_SCHEMES
+
+    @property
+    def signed_only(self) -> bool:
+        return self.options.get("reports") == "signed"
 
     @property
     def verifies(self) -> bool:
@@ -82,8 +109,8 @@ class Destination:
         return self.options.get("commit", "no") != "no"
 
     @property
-    def node(self) -> Node:
-        return Node.parse(f"dicom://{self.address.partition('://')[2]}")
+    def node(self) -> "Node":
+        return _node(self.address.partition("://")[2])
 
     @property
     def folder(self) -> Path:
@@ -91,6 +118,14 @@ class Destination:
 
     def file(self, option: str) -> Path | None:
         return Path(self.options[option]) if option in self.options else None
+
+    def authorization(self) -> str | None:
+        """The HTTP header's value, if there is a token or a password. Raises UserError if that cannot be read."""
+        if token := self.secret("token"):
+            return f"Bearer {token.strip()}"
+        if password := self.secret("password"):
+            return "Basic " + b64encode(f"{self.options['user']}:{password}".encode()).decode()
+        return None
 
     def secret(self, name: str) -> str | None:
         """The `password` or `token`, read afresh so that it can be changed while the service runs."""
@@ -108,18 +143,33 @@ class Destination:
         return value
 
 
-def _web_root(url: str) -> str:
+def _node(place: str) -> "Node":
+    from dicom_node import Destination as Node  # Slow to load, and `rop retry` may need none of it.
+
+    return Node.parse(f"dicom://{place}")
+
+
+def _host_address(url: str, way: Way) -> str:
+    name, form = {
+        Way.WEB: ("a DICOMweb", "https://HOST:PORT/dicom-web"),
+        Way.HL7: ("an HL7", "hl7://HOST:PORT"),
+        Way.FHIR: ("a FHIR", "fhir+https://HOST:PORT/BASE"),
+    }[way]
     if "@" in url:
-        raise ValueError("a DICOMweb address takes no password: add ?user=NAME&password_file=FILE")
+        remedy = f"write {form}" if way is Way.HL7 else "add ?user=NAME&password_file=FILE"
+        raise ValueError(f"{name} address takes no password: {remedy}")
     try:
         parts: SplitResult | None = urlsplit(url)
         if not (parts and parts.hostname and parts.hostname.encode("idna") and parts.port != 0):
             parts = None
     except ValueError:
         parts = None
+    if parts and way is Way.HL7 and (parts.port is None or parts.path.strip("/")):
+        parts = None
     if parts is None or not url.isprintable() or re.search(r"[\s#]", url):
-        raise ValueError("a DICOMweb address has a malformed host, port or path: write https://HOST:PORT/dicom-web")
-    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/').removesuffix('/studies')}"
+        raise ValueError(f"{name} address has a malformed host, port or path: write {form}")
+    path = parts.path.rstrip("/").removesuffix("/studies" if way is Way.WEB else "/metadata")
+    return f"{parts.scheme}://{parts.netloc.lower()}{path}"
 
 
 def _folder(path: str) -> str:
@@ -145,15 +195,25 @@ def _options(query: str, known: tuple[str, ...]) -> dict[str, str]:
     secrets = [name for name in options if name in _SECRETS]
     if len(secrets) > 1 or ("user" in options) != any(name.startswith("password") for name in secrets):
         raise ValueError("give user with one of password_file and password_env, or one of token_file and token_env")
+    smart = options.keys() & _SMART
+    if smart and (secrets or not smart.issuperset(("client_id", "client_key"))):
+        raise ValueError("SMART authorisation needs client_id and client_key, and takes no password or token")
+    if not re.fullmatch(r"[a-z]+:[^\s|]+", options.get("system", "urn:none")):
+        raise ValueError("system needs the URI of the patients' identifiers, such as urn:oid:1.2.3")
     if "key" in options and "certificate" not in options:
         raise ValueError("key needs certificate")
     return options
 
 
-def _objects(text: str | None) -> tuple[str, ...]:
+def _objects(text: str | None, way: Way) -> tuple[str, ...]:
+    if way in MESSAGES:
+        return (way.value,)
     if text is None:
         return _USUAL_OBJECTS
     named = {word.removesuffix("s") for word in re.split(r"[+,\s]+", text.lower()) if word}
-    if not named or not named.issubset(OBJECTS):
-        raise ValueError("objects takes pdf, sr, key, montage, rejection and images, joined by +")
-    return tuple(kind for kind in OBJECTS if kind in named)
+    known = (*_DICOM_OBJECTS, *(PLAIN_FILES if way is Way.FOLDER else ()))
+    if not named or not named.issubset(known):
+        raise ValueError(
+            "objects takes pdf, sr, key, montage, rejection, images and, for a folder, plain-pdf and json, joined by +"
+        )
+    return tuple(kind for kind in known if kind in named)

@@ -1,14 +1,29 @@
-"""Which objects go to which destination."""
+"""Which objects go to which destination, and in what order."""
 
 import uuid
 from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session
 
-from rop_worker.config.destinations import Destination
+from rop_clinical import Priority, rank
+from rop_worker.config.destinations import MESSAGES, PLAIN_FILES, Destination
 from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, Ledger, Outbox, Revision, now
 from rop_worker.ledger.tables import ORIGINAL
+
+_SIGNED_ONLY = "signed-only"  # Among an outbox's objects, if it takes no preliminary report.
+_UNDELIVERED = (DeliveryState.PENDING, DeliveryState.PARKED)
+_TURNS = 4 * len(Priority)  # Reports or images, live or old, at each priority.
+
+# One index look-up for each turn, until one finds a row: sorting what is due would take as long as the outbox is full.
+_DUE = select(Delivery.id).where(Delivery.outbox_id == bindparam("outbox_id"), Delivery.due_at <= bindparam("now"))
+_FIRST_OF_EACH_TURN = [
+    _DUE.where(Delivery.state == state, Delivery.turn == turn).order_by(Delivery.due_at, Delivery.id).limit(1)
+    for turn in range(_TURNS)
+    for state in _UNDELIVERED
+]
+_MOST_PRESSING = select(func.coalesce(*(first.scalar_subquery() for first in _FIRST_OF_EACH_TURN)))
 
 
 def open_outboxes(ledger: Ledger, by_unit: Mapping[str, Sequence[Destination]]) -> dict[str, Destination]:
@@ -23,17 +38,27 @@ def open_outboxes(ledger: Ledger, by_unit: Mapping[str, Sequence[Destination]]) 
         outboxes = {known.get(address) or uuid.uuid4().hex: destination for address, destination in addressed.items()}
         for key, destination in outboxes.items():
             units = [unit for unit, of_unit in by_unit.items() if destination in of_unit]
-            session.merge(Outbox(id=key, destination=destination.address, objects=[*destination.objects], units=units))
-            unwanted = Delivery.undelivered(), Delivery.outbox_id == key, Delivery.kind.not_in(destination.objects)
-            for delivery in session.scalars(select(Delivery).where(*unwanted)).all():
-                session.add(delivery.drop("this destination no longer wants it"))
+            wanted = [*destination.objects, *[_SIGNED_ONLY] * destination.signed_only]
+            before = session.get(Outbox, key)
+            has_changed = before is not None and before.objects != wanted
+            session.merge(Outbox(id=key, destination=destination.address, objects=wanted, units=units))
+            waiting = select(Delivery).where(Delivery.undelivered(), Delivery.outbox_id == key)
+            for delivery in session.scalars(waiting).all() if has_changed else ():
+                if not _is_wanted(delivery, wanted):
+                    session.add(delivery.drop("this destination no longer wants it"))
         session.execute(update(Delivery).where(Delivery.undelivered()).values(due_at=now()))
         gone = select(Delivery).where(Delivery.undelivered(), Delivery.outbox_id.not_in(outboxes))
         for stranded in session.scalars(gone).all():
             stranded.error = "this destination is no longer in send_to"
-            wanted = wanted_objects(session, outboxes, stranded.revision.exam.unit)
-            _move(stranded, {key for key, kinds in wanted.items() if stranded.kind in kinds})
+            wanted_by = wanted_objects(session, outboxes, stranded.revision.exam.unit)
+            _move(stranded, {key for key, wanted in wanted_by.items() if _is_wanted(stranded, wanted)})
     return outboxes
+
+
+def _is_wanted(delivery: Delivery, wanted: Collection[str]) -> bool:
+    if delivery.image_id:
+        return ORIGINAL in wanted
+    return delivery.kind in wanted and _takes(wanted, delivery.revision.exam, delivery.revision)
 
 
 def _move(stranded: Delivery, wanting: set[str]) -> None:
@@ -44,9 +69,8 @@ def _move(stranded: Delivery, wanting: set[str]) -> None:
     }
     for outbox_id in wanting:
         if outbox_id not in same:
-            stranded.revision.deliveries.append(
-                Delivery(kind=stranded.kind, image_id=stranded.image_id, outbox_id=outbox_id)
-            )
+            moved = new_delivery(stranded.revision, stranded.kind, outbox_id, stranded.image_id)
+            stranded.revision.deliveries.append(moved)
         elif same[outbox_id].state is DeliveryState.MOVED:
             same[outbox_id].restart()
         else:
@@ -56,10 +80,56 @@ def _move(stranded: Delivery, wanting: set[str]) -> None:
 
 def drop_superseded(session: Session, exam: Exam) -> None:
     """Stop sending an exam's earlier revisions. One that arrived after the latest would seem to replace it."""
-    for revision in exam.revisions:
-        for delivery in revision.deliveries if revision.is_superseded else ():
-            if delivery.state in (DeliveryState.PENDING, DeliveryState.PARKED) and not delivery.image_id:
+    for revision in exam.revisions[:-1]:
+        for delivery in revision.deliveries:
+            if delivery.state in _UNDELIVERED and is_superseded(delivery):
                 session.add(delivery.drop("a later revision goes in its place"))
+
+
+def is_superseded(delivery: Delivery) -> bool:
+    """Whether its destination takes a later revision. One about another infant does not replace a withdrawal."""
+    revision = delivery.revision
+    later = [] if delivery.image_id else revision.exam.revisions[revision.number :]
+    taken = (other for other in later if _takes(delivery.outbox.objects, revision.exam, other))
+    return any(not revision.withdrawn or other.infant_id == revision.infant_id for other in taken)
+
+
+def _takes(wanted: Collection[str], exam: Exam, revision: Revision) -> bool:
+    """A destination for signed reports also takes the withdrawal of one, and hears nothing of any other."""
+    if _SIGNED_ONLY not in wanted:
+        return True
+    if not revision.withdrawn:
+        return _is_signed(revision)
+    earlier = reversed(exam.revisions[: revision.number - 1])
+    return any(map(_is_signed, takewhile(lambda other: not other.withdrawn, earlier)))
+
+
+def _is_signed(revision: Revision) -> bool:
+    return revision.result.get("status") in ("final", "corrected")
+
+
+def latest_taken(exam: Exam, outbox: Outbox) -> Revision | None:
+    """The latest revision that an outbox takes, if it takes any."""
+    return next((revision for revision in reversed(exam.revisions) if _takes(outbox.objects, exam, revision)), None)
+
+
+def report_objects(exam: Exam, revision: Revision, wanted: Collection[str]) -> list[str]:
+    """The kinds of object in which an outbox gets a revision, if it takes it."""
+    kinds = [*revision.objects, *PLAIN_FILES, *(MESSAGES if revision.document else ())]
+    return [kind for kind in kinds if kind in wanted] if _takes(wanted, exam, revision) else []
+
+
+def new_delivery(revision: Revision, kind: str, outbox_id: str, image_id: int | None = None) -> Delivery:
+    """Every report's turn comes before any image's; then live exams before old ones, and then by priority."""
+    group = 2 * (image_id is not None) + bool(revision.historical)
+    turn = (group + 1) * len(Priority) - 1 - rank(revision.priority)
+    return Delivery(kind=kind, outbox_id=outbox_id, image_id=image_id, turn=turn)
+
+
+def most_pressing(session: Session, outbox_id: str) -> Delivery | None:
+    """Of the deliveries that are due in the earliest turn, the one that has been due longest."""
+    found = session.scalar(_MOST_PRESSING, {"outbox_id": outbox_id, "now": now()})
+    return None if found is None else session.get_one(Delivery, found)
 
 
 def wanted_objects(session: Session, outbox_ids: Collection[str], unit: str) -> dict[str, list[str]]:
@@ -75,10 +145,10 @@ def address(
     earlier = select(Delivery.outbox_id, Delivery.image_id).join(Revision)
     earlier = earlier.where(Revision.exam_id == revision.exam_id, Delivery.state != DeliveryState.MOVED)
     addressed = {(outbox_id, image_id) for outbox_id, image_id in session.execute(earlier)}
-    deliveries = []
+    exam, deliveries = session.get_one(Exam, revision.exam_id), []
     for outbox_id, wanted in wanted_by.items():
-        deliveries += [Delivery(kind=kind, outbox_id=outbox_id) for kind in revision.objects if kind in wanted]
+        deliveries += [new_delivery(revision, kind, outbox_id) for kind in report_objects(exam, revision, wanted)]
         if ORIGINAL in wanted:
             new = (image for image in images if (outbox_id, image.id) not in addressed)
-            deliveries += [Delivery(kind=ORIGINAL, image_id=image.id, outbox_id=outbox_id) for image in new]
+            deliveries += [new_delivery(revision, ORIGINAL, outbox_id, image.id) for image in new]
     return deliveries

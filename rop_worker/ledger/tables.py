@@ -432,6 +432,7 @@ class Delivery(Table):
     __table_args__ = (
         UniqueConstraint("revision_id", "kind", "outbox_id", "image_id"),
         Index(None, "state", "outbox_id", "due_at"),
+        Index(None, "state", "outbox_id", "turn", "due_at", "id"),
         Index(None, "state", "revision_id"),
     )
 
@@ -440,6 +441,7 @@ class Delivery(Table):
     kind: Mapped[str]
     image_id: Mapped[int | None] = mapped_column(ForeignKey("images.id"))  # For an ORIGINAL.
     outbox_id: Mapped[str] = mapped_column(ForeignKey("outboxes.id"))
+    turn: Mapped[int] = mapped_column(default=0)  # Of those that are due, the lowest goes first.
     state: Mapped[DeliveryState] = mapped_column(default=DeliveryState.PENDING)
     due_at: Mapped[datetime] = mapped_column(default=now)
     attempts: Mapped[int] = mapped_column(default=0)

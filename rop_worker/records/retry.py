@@ -19,6 +19,7 @@ from rop_worker.ledger import (
     locked_exam,
     now,
 )
+from rop_worker.ledger.outboxes import latest_taken, new_delivery, report_objects
 from rop_worker.ledger.tables import ORIGINAL
 
 
@@ -41,7 +42,7 @@ def try_now(ledger: Ledger, exam_id: str | None) -> str:
 
 
 def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
-    """Send the latest revision again under the same UIDs, and the images where they are wanted.
+    """Send each destination the latest revision that it takes, under the same identifiers, and any images it wants.
 
     With no `destinations`, to those that it was meant for.
     """
@@ -61,24 +62,37 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
         if outboxes and not any(exam.unit in outbox.units for outbox in outboxes):
             raise UserError(f"exam {exam.id[:8]} is of a unit whose reports do not go there")
         outboxes = {outbox for outbox in outboxes if exam.unit in outbox.units}
-        outboxes = outboxes or {d.outbox for d in revision.deliveries if d.state is not DeliveryState.MOVED}
+        addressed = (d for of in exam.revisions for d in of.deliveries if d.state is not DeliveryState.MOVED)
+        outboxes = outboxes or {d.outbox for d in addressed if d.revision is latest_taken(exam, d.outbox)}
         if not outboxes:
             raise UserError(f"exam {exam.id[:8]} was reported while no destination was set; name one with --send-to")
-        current = (d for of in exam.revisions for d in of.deliveries if d.image_id or of is revision)
-        known = {(d.kind, d.image_id, d.outbox_id): d for d in current}
-        images = [] if exam.removed_at else [image.id for image in exam.counted_images]
-        objects = [*((kind, None) for kind in revision.objects), *((ORIGINAL, image_id) for image_id in images)]
-        wanted = [(kind, image_id, to.id) for to in outboxes for kind, image_id in objects if kind in to.objects]
-        if not wanted:
-            raise UserError(f"exam {exam.id[:8]} has none of the objects that are wanted there; use --regrade")
-        for kind, image_id, outbox_id in wanted:
-            if delivery := known.get((kind, image_id, outbox_id)):
-                delivery.restart()
-            else:
-                revision.deliveries.append(Delivery(kind=kind, image_id=image_id, outbox_id=outbox_id))
-        exam.unsent = False
-        names = ", ".join(sorted(outbox.destination for outbox in outboxes))
-        return f"Revision {revision.number} of exam {exam.id[:8]} will be sent to {names}."
+        sent_to: dict[int, list[str]] = {}
+        for outbox in sorted(outboxes, key=lambda outbox: outbox.destination):
+            if taken := _send_again(exam, outbox):
+                sent_to.setdefault(taken.number, []).append(outbox.destination)
+        if not sent_to:
+            remedy = "use --regrade, or have it signed if only signed reports go there"
+            raise UserError(f"exam {exam.id[:8]} has none of the objects that are wanted there; {remedy}")
+        exam.unsent = exam.unsent and revision.number not in sent_to
+        return " ".join(
+            f"Revision {number} of exam {exam.id[:8]} will be sent to {', '.join(names)}."
+            for number, names in sent_to.items()
+        )
+
+
+def _send_again(exam: Exam, outbox: Outbox) -> Revision | None:
+    """Make due the latest revision that an outbox takes, and any images that it wants. None if there is nothing."""
+    revision = latest_taken(exam, outbox) or exam.revisions[-1]
+    kinds = [] if revision.removed else report_objects(exam, revision, outbox.objects)
+    images = exam.counted_images if ORIGINAL in outbox.objects and not exam.removed_at else []
+    current = (d for of in exam.revisions for d in of.deliveries if d.image_id or of is revision)
+    known = {(d.kind, d.image_id): d for d in current if d.outbox_id == outbox.id}
+    for kind, image_id in [*((kind, None) for kind in kinds), *((ORIGINAL, image.id) for image in images)]:
+        if delivery := known.get((kind, image_id)):
+            delivery.restart()
+        else:
+            revision.deliveries.append(new_delivery(revision, kind, outbox.id, image_id))
+    return revision if kinds or images else None
 
 
 def give_up(ledger: Ledger, exam_id: str | None, destinations: Collection[str]) -> str:

@@ -1,6 +1,5 @@
-"""The three ways to a destination, behind one face."""
+"""The ways to a destination, behind one face."""
 
-import base64
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -13,20 +12,24 @@ from dicom_node import Outcome, Result, Timeouts, echo, store
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.scu.calling import NoAssociationError
 from dicom_node.scu.commitment import Commitment, request_commitment
-from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS
+from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS, unopened
 from dicom_node.scu.sender import accepted_classes
 from dicom_node.scu.stow import WebService
 from dicom_node.tls import TlsError, client_context
+from reports import ReportDocument
 from rop_worker.config.destinations import Destination, Way
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
+from rop_worker.pipeline.deliver.fhir import FhirServer
 from rop_worker.pipeline.deliver.folder import probe_folder, store_in_folder
+from rop_worker.pipeline.deliver.hl7 import Hl7Receiver
 
 
 @dataclass(frozen=True)
 class Parcel:
-    name: str  # For a folder. Made of our own ids.
+    name: str  # Made of our own ids: a file's name in a folder, or the result's id in a health record.
     source: Path | bytes
+    document: ReportDocument | None = None  # For a health record, whose `source` is the PDF.
 
 
 @dataclass(frozen=True)
@@ -130,14 +133,7 @@ class WebChannel(Channel):
 
     def service(self) -> WebService:
         """Raises UserError if its secret cannot be read."""
-        authorization = None
-        if token := self.destination.secret("token"):
-            authorization = f"Bearer {token.strip()}"
-        elif password := self.destination.secret("password"):
-            authorization = (
-                "Basic " + base64.b64encode(f"{self.destination.options['user']}:{password}".encode()).decode()
-            )
-        return WebService(self.destination.address, self.tls, authorization, self.timeouts)
+        return WebService(self.destination.address, self.tls, self.destination.authorization(), self.timeouts)
 
 
 class FolderChannel(Channel):
@@ -152,6 +148,35 @@ class FolderChannel(Channel):
         return "can be written to"
 
 
+@dataclass(frozen=True)
+class RecordChannel(Channel):
+    """To an electronic health record."""
+
+    peer: Hl7Receiver | FhirServer
+
+    def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
+        return [self._send(parcel) for parcel in parcels]
+
+    def probe(self) -> Outcome:
+        return self.peer.probe()
+
+    def check(self) -> str:
+        self._require_answer()
+        return self.peer.check()
+
+    def _send(self, parcel: Parcel) -> Outcome:
+        assert parcel.document and isinstance(parcel.source, Path)
+        if not parcel.document.subject.id and parcel.document.withdrawn:
+            return Outcome(Result.DELIVERED, "nothing to withdraw: the exam had no patient ID")
+        if not parcel.document.subject.id:
+            return Outcome(Result.REFUSED, "the exam has no patient ID; give it one with rop reassign")
+        try:
+            pdf = parcel.source.read_bytes()
+        except OSError as error:
+            return unopened(error)
+        return self.peer.send(parcel.document, parcel.name, pdf)
+
+
 def open_channel(destination: Destination, settings: Settings, timeouts: Timeouts = DEFAULT_TIMEOUTS) -> Channel:
     """Calls nobody. Raises UserError if a certificate or secret cannot be read."""
     try:
@@ -160,9 +185,13 @@ def open_channel(destination: Destination, settings: Settings, timeouts: Timeout
             return FolderChannel(destination)
         if destination.way is Way.DIMSE:
             return DimseChannel(destination, settings.ae_title, tls, timeouts)
-        channel = WebChannel(destination, tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), timeouts)
-        channel.service()
-        return channel
+        if destination.way is Way.HL7:
+            return RecordChannel(destination, Hl7Receiver(destination, tls, timeouts))
+        destination.authorization()
+        tls = tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if destination.way is Way.FHIR:
+            return RecordChannel(destination, FhirServer(destination, tls, timeouts))
+        return WebChannel(destination, tls, timeouts)
     except (TlsError, UserError) as error:
         raise UserError(f"{destination.address}: {error}") from None
 

@@ -1,5 +1,6 @@
 """The `deliver` task: empty one destination's outbox, most pressing report first, and never give up."""
 
+import hashlib
 import logging
 import threading
 import time
@@ -11,14 +12,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from pydicom.errors import InvalidDicomError
-from sqlalchemy import case, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session, joinedload
 
 from dicom_node import DicomError, Outcome, Result, read_header
 from dicom_node.scu.commitment import Commitment
-from reports import Kind
+from reports import Kind, ReportDocument
 from reports.dicom.enhanced_sr import as_enhanced_sr
-from rop_clinical import Priority, rank
+from rop_worker.config.destinations import MESSAGES, PLAIN_FILES
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import (
     Action,
@@ -34,7 +35,7 @@ from rop_worker.ledger import (
     now,
 )
 from rop_worker.ledger.commitments import await_commitment, is_unanswered, record_commitment, record_failed_request
-from rop_worker.ledger.outboxes import drop_superseded
+from rop_worker.ledger.outboxes import drop_superseded, is_superseded, most_pressing
 from rop_worker.ledger.queries import delivery_is_due, outbox_is_due
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
@@ -70,31 +71,19 @@ class DeliverTask:
             return is_ours
 
     def _begin(self, lease: Lease, outbox_id: str) -> Sequence[Delivery]:
-        """Due objects of the most pressing revision, with this attempt counted. Every report goes before any image."""
-        due = (Delivery.outbox_id == outbox_id) & delivery_is_due()
-        urgency = case({priority.value: rank(priority) for priority in Priority}, value=Revision.priority)
-        is_image = Delivery.image_id.is_not(None)
+        """Due objects of the most pressing revision, with this attempt counted."""
         with lease.write() as session:
-            # A PACS keeps the first copy of a UID that it gets, so one that has been corrected must not go.
-            corrected = select(Image.id).where(Image.id == Delivery.image_id, Image.superseded.is_not(None)).exists()
-            replaced = {"state": DeliveryState.MOVED, "error": "a corrected copy goes in its place"}
-            session.execute(update(Delivery).where(due, corrected).values(replaced))
-            waiting = select(Delivery).join(Revision).where(due)
-            most_pressing = waiting.order_by(is_image, Revision.historical, urgency.desc(), Revision.id).limit(1)
-            first = session.scalar(most_pressing)
-            while first and not first.image_id and first.revision.is_superseded:
-                drop_superseded(session, first.revision.exam)
-                first = session.scalar(most_pressing)
-            if first is None:
-                return ()
-            batch = waiting.where(Revision.id == first.revision_id, is_image if first.image_id else ~is_image)
-            batch = batch.options(joinedload(Delivery.revision), joinedload(Delivery.image)).order_by(Delivery.id)
-            batch = batch.limit(_BATCH).with_for_update(of=Delivery).execution_options(populate_existing=True)
-            deliveries = session.scalars(batch).all()
-            for delivery in deliveries:
-                delivery.attempts += 1
-                delivery.due_at = self._next_try(delivery)
-            return deliveries
+            while first := most_pressing(session, outbox_id):
+                if is_superseded(first):
+                    drop_superseded(session, first.revision.exam)
+                    continue
+                deliveries = _batch_of(session, first)
+                for delivery in deliveries:
+                    delivery.attempts += 1
+                    delivery.due_at = self._next_try(delivery)
+                if deliveries:
+                    return deliveries
+            return ()
 
     def _send(self, lease: Lease, channel: Channel, deliveries: Sequence[Delivery]) -> None:
         destination = channel.destination
@@ -156,8 +145,16 @@ class DeliverTask:
         exam_id, number = delivery.revision.exam_id, delivery.revision.number
         if image := delivery.image:
             return Parcel(f"{exam_id}-image-{image.id}.dcm", self.spool.image(exam_id, image.digest))
-        name = f"{exam_id}-revision-{number}-{delivery.kind}.dcm"
-        return Parcel(name, self.spool.report_object(exam_id, number, delivery.kind))
+        name = f"{exam_id}-revision-{number}"
+        if extension := PLAIN_FILES.get(delivery.kind):
+            return Parcel(f"{name}.{extension}", self.spool.report(exam_id, number, extension))
+        if delivery.kind not in MESSAGES:
+            return Parcel(f"{name}-{delivery.kind}.dcm", self.spool.report_object(exam_id, number, delivery.kind))
+        with self.ledger.read() as session:
+            document = ReportDocument.from_json(session.get_one(Revision, delivery.revision_id).document or {})
+        # An exam that is given to another infant is another result, and its withdrawal stands on the first one's chart.
+        result_id = hashlib.sha256(f"{exam_id} {delivery.revision.infant_id}".encode()).hexdigest()[:20]
+        return Parcel(result_id, self.spool.report(exam_id, number), document)
 
     def _store(self, channel: Channel, parcels: Sequence[Parcel], patience: float) -> tuple[list[Outcome], bool]:
         """Each object's outcome, and whether the destination is away altogether."""
@@ -235,6 +232,23 @@ class DeliverTask:
 
     def _next_try(self, delivery: Delivery) -> datetime:
         return now() + timedelta(seconds=min(2 ** (delivery.attempts - 1), self.settings.max_retry_seconds))
+
+
+def _batch_of(session: Session, first: Delivery) -> list[Delivery]:
+    """What is due of the same revision for the same destination, locked: its reports, or else some of its images."""
+    # By the revision alone, so that no planner reads a whole outbox for it.
+    of_revision = select(Delivery).where(Delivery.revision_id == first.revision_id).order_by(Delivery.id)
+    locked = of_revision.with_for_update(of=Delivery).execution_options(populate_existing=True)
+    moment, batch = now(), []
+    for delivery in session.scalars(locked.options(joinedload(Delivery.image), joinedload(Delivery.revision))).all():
+        is_due = delivery.state in (DeliveryState.PENDING, DeliveryState.PARKED) and delivery.due_at <= moment
+        if not is_due or (delivery.outbox_id, delivery.turn) != (first.outbox_id, first.turn):
+            continue
+        if delivery.image and delivery.image.superseded:  # A PACS keeps the first copy of a UID that it gets.
+            delivery.state, delivery.error = DeliveryState.MOVED, "a corrected copy goes in its place"
+        else:
+            batch.append(delivery)
+    return batch[:_BATCH]
 
 
 def _older(sr: Parcel) -> Parcel:

@@ -1,0 +1,152 @@
+"""The report as a FHIR R4 transaction. Each resource is put by its identifier, so a retry or revision replaces it."""
+
+import uuid
+from base64 import b64encode
+from datetime import date
+from typing import Any
+
+from pydicom.sr.coding import Code
+
+from reports import observations, wording
+from reports.dicom import codes
+from reports.document import ReportDocument, Status, Study
+from reports.identity import PRODUCT
+from reports.observations import Observation
+from rop_clinical import Laterality, eye_name
+
+RESULT_SYSTEM = f"urn:{PRODUCT}:result"
+DICOM_UID = "urn:dicom:uid"
+_TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
+_SYSTEMS = {
+    "SCT": "http://snomed.info/sct",
+    "LN": "http://loinc.org",
+    "DCM": "http://dicom.nema.org/resources/ontology/DCM",
+    codes.SCHEME: f"urn:{PRODUCT}:codes",
+}
+_STATUSES = {
+    Status.PRELIMINARY: "preliminary",
+    Status.FINAL: "final",
+    Status.CORRECTED: "corrected",
+    Status.WITHDRAWN: "entered-in-error",
+}
+_PHOTOGRAPHY = Code("OP", "DCM", "Ophthalmic Photography")
+_EYES = {Laterality.RIGHT: Code("18944008", "SCT", "Right eye"), Laterality.LEFT: Code("8966001", "SCT", "Left eye")}
+
+Json = dict[str, Any]
+
+
+def transaction(document: ReportDocument, result_id: str, patient: str, pdf: bytes, study: str | None = None) -> Json:
+    """A DiagnosticReport, an Observation for the infant and for each eye, and an ImagingStudy.
+
+    `patient` refers to the server's Patient, and `study` to its ImagingStudy if it has one that is not ours.
+    `result_id` is the same for all the revisions that replace one another.
+    """
+    when = observations.examined(document)
+    subject = {"reference": patient}
+    common = {
+        "status": _STATUSES[document.status],
+        "subject": subject,
+        "effectiveDateTime": when and when.isoformat(),
+        "issued": document.created.isoformat(timespec="seconds"),
+        "performer": [{"display": wording.one_line(document.signed.reader)}] if document.signed else [],
+    }
+    findings = {"patient": _observation(document, None)} | {side: _observation(document, side) for side in Laterality}
+    entries = [_entry(f"{result_id}-{name}", common | resource) for name, resource in findings.items()]
+    report = common | _report(document, pdf) | {"result": [{"reference": entry["fullUrl"]} for entry in entries]}
+    if study is None and document.study and document.study.uid:
+        entries.append(_entry(f"{result_id}-study", _study(document, document.study) | {"subject": subject}))
+        study = entries[-1]["fullUrl"]
+    entries.append(_entry(result_id, report | {"imagingStudy": [{"reference": study}]}))
+    return _without_blanks({"resourceType": "Bundle", "type": "transaction", "entry": entries})
+
+
+def _entry(identifier: str, resource: Json) -> Json:
+    identifiers = [{"system": RESULT_SYSTEM, "value": identifier}, *resource.get("identifier", ())]
+    return {
+        "fullUrl": uuid.uuid5(uuid.NAMESPACE_URL, f"{RESULT_SYSTEM}:{identifier}").urn,
+        "resource": {"resourceType": resource["resourceType"]} | resource | {"identifier": identifiers},
+        "request": {"method": "PUT", "url": f"{resource['resourceType']}?identifier={RESULT_SYSTEM}|{identifier}"},
+    }
+
+
+def _report(document: ReportDocument, pdf: bytes) -> Json:
+    study = document.study or Study()
+    numbers = {"PLAC": study.placer_order, "FILL": study.filler_order, "ACSN": study.accession}
+    priority = observations.of_patient(document)[0].value
+    return {
+        "resourceType": "DiagnosticReport",
+        "identifier": [_numbered(kind, number) for kind, number in numbers.items() if wording.one_line(number)],
+        "category": [_term("v2-0074", "OTH")],
+        "code": _concept(wording.TITLE, observations.SCREENING, observations.REPORT),
+        "resultsInterpreter": [{"display": wording.one_line(document.signed.reader)}] if document.signed else [],
+        "conclusion": "\n".join(observations.narrative(document)),
+        "conclusionCode": [_concept(wording.status(document), priority)] if isinstance(priority, Code) else [],
+        "presentedForm": [
+            {"contentType": "application/pdf", "title": wording.title(document), "data": b64encode(pdf).decode()}
+        ],
+    }
+
+
+def _observation(document: ReportDocument, side: Laterality | None) -> Json:
+    """The first finding is its value, and the others are its components."""
+    first, *others = observations.of_eye(document, side) if side else observations.of_patient(document)
+    resource = {
+        "resourceType": "Observation",
+        "category": [_term("observation-category", "imaging")],
+        **_finding(first),
+        "component": [_finding(each) for each in others if each.value],
+    }
+    if side:
+        resource["code"] = _concept(f"{eye_name(side)}: ROP severity", codes.EYE_RESULT)
+        resource["bodySite"] = _concept(eye_name(side), _EYES[side])
+    return resource
+
+
+def _finding(observation: Observation) -> Json:
+    value, flag = observation.value, observation.flag
+    return {
+        "code": _concept(observation.name.meaning, observation.name),
+        "valueCodeableConcept": _concept(observation.words, value) if isinstance(value, Code) else None,
+        "valueDateTime": value.isoformat() if isinstance(value, date) else None,
+        "interpretation": [_term("v3-ObservationInterpretation", flag.value)] if flag else [],
+    }
+
+
+def _study(document: ReportDocument, study: Study) -> Json:
+    """It has no series, since the document knows neither their modalities nor what else the study holds."""
+    identifiers = [{"system": DICOM_UID, "value": f"urn:oid:{wording.one_line(study.uid)}"}]
+    when = observations.examined(document)
+    return {
+        "resourceType": "ImagingStudy",
+        "identifier": identifiers + [_numbered("ACSN", study.accession)] * bool(wording.one_line(study.accession)),
+        "status": "entered-in-error" if document.withdrawn else "available",
+        "modality": [_coding(_PHOTOGRAPHY)],
+        "started": when and when.isoformat(),
+        "description": wording.one_line(study.description),
+    }
+
+
+def _numbered(kind: str, number: str) -> Json:
+    return {"type": _term("v2-0203", kind), "value": wording.one_line(number)}
+
+
+def _concept(text: str, *named: Code) -> Json:
+    return {"coding": [_coding(code) for code in named], "text": text}
+
+
+def _coding(code: Code) -> Json:
+    return {"system": _SYSTEMS[code.scheme_designator], "code": code.value, "display": code.meaning}
+
+
+def _term(system: str, code: str) -> Json:
+    return {"coding": [{"system": f"{_TERMINOLOGY}/{system}", "code": code}]}
+
+
+def _without_blanks(value: Any) -> Any:
+    """FHIR's JSON allows no null, and no empty string, list or object."""
+    if isinstance(value, dict):
+        kept = {name: _without_blanks(each) for name, each in value.items()}
+        return {name: each for name, each in kept.items() if each}
+    if isinstance(value, list):
+        return [each for each in map(_without_blanks, value) if each]
+    return value

@@ -1,0 +1,148 @@
+"""What an electronic health record is told, in HL7 and FHIR alike: a narrative and a fixed set of coded findings.
+
+Every revision has the same set, so that each finding replaces the last and none is left standing.
+"""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from enum import StrEnum
+from typing import Any
+
+from pydicom.sr.coding import Code
+
+from reports import wording
+from reports.course import notices
+from reports.dicom import codes
+from reports.document import ReportDocument
+from rop_clinical import (
+    Basis,
+    Etrop,
+    Grade,
+    Laterality,
+    Plus,
+    Priority,
+    Severity,
+    Sign,
+    Stage,
+    Zone,
+    eye_name,
+    not_assessed,
+    not_assessed_notice,
+    rank,
+)
+
+REPORT = Code("18748-4", "LN", "Diagnostic imaging study")
+SCREENING = Code("ROP-SCREENING", codes.SCHEME, wording.TITLE)
+_SCALES = {
+    codes.SEVERITY: Severity,
+    codes.STAGE: Stage,
+    codes.ZONE: Zone,
+    codes.PLUS: Plus,
+    codes.AGGRESSIVE: Sign,
+    codes.ETROP: Etrop,
+}
+
+
+class Flag(StrEnum):
+    """As HL7 table 0078 and FHIR's interpretation codes have them."""
+
+    NORMAL = "N"
+    ABNORMAL = "A"
+    CRITICAL = "AA"
+
+
+@dataclass(frozen=True)
+class Observation:
+    name: Code
+    value: Code | date | None = None  # None erases what an earlier revision gave.
+    words: str = ""  # What a person should read, which says more than a code where a grade is uncertain.
+    flag: Flag | None = None
+
+
+def overall_flag(document: ReportDocument) -> Flag | None:
+    """Only `routine` is normal. An old study is never critical, since that pages someone."""
+    if document.withdrawn:
+        return None
+    if document.priority is Priority.ROUTINE:
+        return Flag.NORMAL
+    return Flag.CRITICAL if document.priority is Priority.URGENT and not document.historical else Flag.ABNORMAL
+
+
+def of_patient(document: ReportDocument) -> list[Observation]:
+    """The priority, the reader's decision and the next date."""
+    if document.withdrawn:
+        return [Observation(name) for name in (codes.PRIORITY, codes.DECISION, codes.NEXT_EXAM)]
+    decision = codes.code_of(document.signed.decision) if document.signed else None
+    return [
+        Observation(codes.PRIORITY, codes.code_of(document.priority), wording.status(document), overall_flag(document)),
+        Observation(codes.DECISION, decision, decision.meaning if decision else ""),
+        Observation(codes.NEXT_EXAM, document.next_exam),
+    ]
+
+
+def of_eye(document: ReportDocument, side: Laterality) -> list[Observation]:
+    """The severity and then the other grades: the reader's, once there are any."""
+    if document.withdrawn:
+        return [Observation(name) for name in _SCALES]
+    grades = _grades(document, side)
+    return [_graded(name, grades.get(name) or not_assessed(scale)) for name, scale in _SCALES.items()]
+
+
+def narrative(document: ReportDocument) -> list[str]:
+    """The report in lines, for a system that shows neither the PDF nor the codes."""
+    lines = [wording.title(document)]
+    if document.withdrawal is not None:
+        lines += [wording.replacement(document), document.withdrawal]
+    else:
+        lines += [wording.advice(document), *wording.grounds(document)]
+        lines += [f"{label.capitalize()}: {notice}" for label, notice in notices(document)]
+        if document.reading is None:
+            for eye in document.visit.eyes:
+                name = eye_name(eye.laterality, disputed=eye.side_disputed)
+                lines.append(f"{name}, by the model: {wording.in_sentence(wording.grades_in_brief(eye))}")
+        lines += ["" if document.signed else not_assessed_notice(document.exam), wording.next_exam(document)]
+        lines += [document.reading.comment if document.reading else "", wording.signature(document)]
+        lines.append(wording.standing(document))
+    return [line for line in map(wording.one_line, "\n".join(lines).splitlines()) if line]
+
+
+def examined(document: ReportDocument) -> datetime | date | None:
+    """When the photographs were taken. Only the day, unless the time's offset from UTC is known."""
+    subject = document.subject
+    if subject.exam_date and subject.exam_time is not None and subject.exam_zone == document.created_zone:
+        return datetime.combine(subject.exam_date, subject.exam_time, document.created.tzinfo)
+    return subject.exam_date
+
+
+def _grades(document: ReportDocument, side: Laterality) -> dict[Code, Grade[Any]]:
+    """Empty for an eye with no images, and for one whose images may be of the other eye."""
+    eye = document.visit.eye(side)
+    if eye is None or eye.side_disputed:
+        return {}
+    grades: dict[Code, Grade[Any]] = {
+        codes.SEVERITY: eye.severity,
+        codes.STAGE: eye.stage,
+        codes.ZONE: eye.zone,
+        codes.PLUS: eye.plus,
+        codes.AGGRESSIVE: eye.aggressive,
+    }
+    by_model = document.exam.eye(side)
+    if document.signed:
+        read = document.signed.eyes[side]
+        for name, value in {codes.ZONE: read.zone, codes.ETROP: read.etrop}.items():  # A zone may come without ROP.
+            if value:
+                grades[name] = Grade(value, frozenset({value}), Basis.SIGNED)
+    elif by_model and document.reading is None:
+        grades[codes.ETROP] = by_model.etrop
+    return grades
+
+
+def _graded(name: Code, grade: Grade[Any]) -> Observation:
+    value = codes.UNDETERMINED if grade.estimate is None else codes.code_of(grade.estimate)
+    words = ". ".join(filter(None, [wording.verdict(grade), wording.not_excluded(grade)]))
+    flag = None
+    if name is not codes.ZONE and rank(grade.floor) > 0:
+        flag = Flag.ABNORMAL
+    elif name is not codes.ZONE and grade.estimate is not None and len(grade.possible) == 1:
+        flag = Flag.NORMAL
+    return Observation(name, value, words, flag)

@@ -1,0 +1,127 @@
+"""Send a report to an HL7 v2 receiver over MLLP. Only a positive acknowledgement of that very message delivers it."""
+
+import re
+import socket
+import ssl
+import time
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import hl7
+
+from dicom_node import Outcome, Result, Timeouts
+from dicom_node.scu.calling import tls_fault
+from dicom_node.scu.outcomes import PROCESSING_FAILURE
+from reports import ReportDocument
+from reports.hl7 import Receiver, control_id, oru
+from rop_worker.config.destinations import Destination
+from rop_worker.mllp import framed, read_blocks
+
+_LONGEST_ANSWER = 2**16
+_PDF_TYPES = {"yes": "AP^PDF", "mime": "application^pdf"}
+# Table 0008. AE and CR find fault with the message; AR and CE may be about the receiver's own state.
+_ANSWERS = {
+    "AA": (Result.DELIVERED, "accepted"),
+    "CA": (Result.DELIVERED, "accepted"),
+    "AE": (Result.REFUSED, "application error"),
+    "CR": (Result.REFUSED, "commit reject"),
+    "AR": (Result.RETRY, "application reject"),
+    "CE": (Result.RETRY, "commit error"),
+}
+
+
+@dataclass(frozen=True)
+class Hl7Receiver:
+    destination: Destination
+    tls: ssl.SSLContext | None
+    timeouts: Timeouts
+
+    def send(self, document: ReportDocument, result_id: str, pdf: bytes) -> Outcome:
+        """Each message has a connection to itself, so no answer can be taken for another's."""
+        options = self.destination.options
+        pdf_type = _PDF_TYPES.get(options.get("pdf", "no"), "")
+        names = {name: options.get(name, "") for name in ("application", "facility", "sending_facility", "issuer")}
+        receiver = Receiver(**names, unsigned=options.get("unsigned", "p").upper(), pdf_type=pdf_type)
+        message = oru(document, result_id, receiver, pdf if pdf_type else None)
+        try:
+            connection = self._connect()
+        except OSError as error:
+            return self._unreached(error)
+        try:
+            with connection:
+                connection.settimeout(self.timeouts.network + len(message) / 10**6)
+                connection.sendall(framed(message))
+                return self._await_answer(connection, control_id(document))
+        except ssl.SSLError as error:
+            return self._unreached(error)
+        except OSError:
+            return Outcome(Result.RETRY, "no acknowledgement came")
+
+    def probe(self) -> Outcome:
+        """HL7 has no message that asks for nothing, so this only connects."""
+        try:
+            self._connect().close()
+        except OSError as error:
+            return self._unreached(error)
+        return Outcome(Result.DELIVERED, "connected")
+
+    def check(self) -> str:
+        """What a probe shows."""
+        return "accepts a connection; only a report will show whether it acknowledges"
+
+    def _connect(self) -> socket.socket:
+        address = urlsplit(self.destination.address)
+        connection = socket.create_connection((address.hostname, address.port or 0), self.timeouts.connect)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return self.tls.wrap_socket(connection, server_hostname=address.hostname) if self.tls else connection
+
+    def _await_answer(self, connection: socket.socket, sent: str) -> Outcome:
+        deadline = time.monotonic() + self.timeouts.response
+
+        def receive(size: int) -> bytes:
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return b""
+            connection.settimeout(left)
+            try:
+                return connection.recv(size)
+            except TimeoutError:
+                return b""
+
+        outcome = Outcome(Result.RETRY, "no acknowledgement came")
+        for block in read_blocks(receive, _LONGEST_ANSWER):
+            if answer := _outcome(block.content, sent):
+                return answer
+            outcome = Outcome(Result.RETRY, f"the answer does not acknowledge message {sent}", PROCESSING_FAILURE)
+        return outcome
+
+    def _unreached(self, error: OSError) -> Outcome:
+        if isinstance(error, ssl.SSLError):
+            return Outcome(Result.RETRY, tls_fault(error))
+        return Outcome(Result.RETRY, f"cannot connect to {urlsplit(self.destination.address).netloc}")
+
+
+def _outcome(answer: bytes, sent: str) -> Outcome | None:
+    """None unless it is about the message that was sent. A receiver that cannot read one rejects it with no ID."""
+    try:
+        message = hl7.parse("\r".join(line.decode("latin-1") for line in answer.splitlines() if line))
+        code, acknowledged = _field(message, "MSA.1").upper(), _field(message, "MSA.2")
+        result, meaning = _ANSWERS[code]
+    except (hl7.ParseException, LookupError, ValueError, AssertionError):  # The library asserts a header's form.
+        return None
+    if acknowledged != sent and (acknowledged or result is Result.DELIVERED):
+        return None
+    # The receiver's own words may name the patient, so only its code (table 0357) and the place are kept.
+    number = _field(message, "ERR.3")
+    place = f"{_field(message, 'ERR.2.1.1')}-{_field(message, 'ERR.2.1.3')}"
+    detail = f"{code} ({meaning}) for message {sent}"
+    detail += f", error {number}" if re.fullmatch(r"\d{1,3}", number) else ""
+    detail += f" at {place}" if re.fullmatch(r"[A-Z][A-Z0-9]{2}-\d{1,2}", place) else ""
+    return Outcome(result, detail, PROCESSING_FAILURE if result is Result.RETRY else None)
+
+
+def _field(message: hl7.Message, path: str) -> str:
+    try:
+        return str(message[path]).strip()
+    except LookupError:
+        return ""

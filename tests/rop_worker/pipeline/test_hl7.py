@@ -1,0 +1,216 @@
+import socket
+import threading
+from base64 import b64decode
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+import hl7
+import pytest
+
+from dicom_node import Result, Timeouts
+from reports.hl7 import control_id
+from rop_clinical import Decision, EyeReading, Plus, Refusal, Stage, Zone
+from rop_worker.config.destinations import Destination
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Action, AuditEntry
+from rop_worker.mllp import framed, read_blocks
+from rop_worker.pipeline.deliver.channels import open_channel
+from tests.support.fake_grader import Shows
+from tests.support.findings import L, R, header, healthy_eye, one_of, reading_of, refused, report_of, ridge
+from tests.support.infants import signed, visit
+from tests.support.pipeline import one_database
+from tests.support.tools import free_port
+
+HEALTHY = healthy_eye(R) + healthy_eye(L)
+STAGE_THREE = [ridge("worst", R, Stage.THREE, Zone.ONE), *HEALTHY]
+ROUTINE = report_of(HEALTHY)
+ID = control_id(ROUTINE)
+
+
+def send(url, document, seconds=10):
+    channel = open_channel(Destination.parse(url), Settings(), Timeouts(5, 5, seconds, 5))
+    return channel.peer.send(document, "result-1", b"%PDF" * 300_000)
+
+
+def received(ehr, document, options=""):
+    assert send(f"{ehr.url('hl7')}?{options}", document).result is Result.DELIVERED
+    return ehr.messages[-1]
+
+
+def test_an_urgent_report_has_the_patient_the_order_and_each_eye(ehr):
+    numbers = {"PlacerOrderNumberImagingServiceRequest": "P7", "FillerOrderNumberImagingServiceRequest": "F8"}
+    document = report_of(STAGE_THREE, header=header(**numbers))
+    message = received(ehr, document, "application=EHR&facility=MAIN")
+    expected = {
+        "MSH-5": "EHR",
+        "MSH-6": "MAIN",
+        "MSH-12": "2.5.1",
+        "MSH-18": "",
+        "PID-7": "20260105",
+        "OBR-2": "P7",
+        "OBR-3": "F8",
+        "OBR-18": "A1001",
+        "OBR-25": "P",
+        "TQ1-9": "S",
+    }
+    assert {path: message(path) for path in expected} == expected
+    assert message.repeats("MSH-9") == [["ORU", "R01", "ORU_R01"]]
+    assert message.repeats("PID-3") == [["TEST-0042", "", "", "NICU", "MR"]]
+    values = {code: value for code, value, _ in message.results}
+    assert (values["STAGE-R"], values["ZONE-R"], values["STAGE-L"]) == ("408849009", "ZN-I", "STAGE-0")
+    assert (values["113014"], values["NEXT-EXAM"]) == ("2.25.1", f"{document.next_exam:%Y%m%d}")
+    assert [message("OBX-8", code=code) for code in ("18748-4", "PRIORITY", "STAGE-R")] == ["AA", "AA", "A"]
+    assert "URGENT" in message.text and "not a certified medical device" in message.text
+    assert "PDF" not in values
+
+
+@pytest.mark.parametrize(
+    ("document", "flag", "urgency"),
+    [
+        (ROUTINE, "N", "R"),
+        (report_of(healthy_eye(R)), "A", "A"),
+        (report_of([refused("lost", R, Refusal.UNDECODABLE), *HEALTHY]), "A", "A"),
+        (report_of(STAGE_THREE, historical=True), "A", "R"),
+    ],
+)
+def test_only_routine_is_flagged_normal_and_an_old_study_pages_nobody(ehr, document, flag, urgency):
+    message = received(ehr, document)
+    assert (message("OBX-8", code="18748-4"), message("TQ1-9")) == (flag, urgency)
+
+
+def test_an_eye_that_was_not_seen_or_not_settled_is_never_coded_as_clear(ehr):
+    uncertain = replace(ridge("worst", R), stage=one_of(Stage.TWO, Stage.THREE))
+    message = received(ehr, report_of([uncertain, *healthy_eye(R)]))
+    (right,), (left,) = (message.repeats("OBX-5", code=f"STAGE-{side}") for side in "RL")
+    assert (right[0], right[8], message("OBX-8", code="STAGE-R")) == ("373068000", "Stage 2-3", "A")
+    assert (left[0], left[8], message("OBX-8", code="STAGE-L")) == ("373068000", "Not assessed", "")
+
+
+def test_a_signed_report_gives_the_readers_grades_and_none_of_the_models(ehr):
+    immature = EyeReading(incomplete_vascularisation=True, zone=Zone.TWO, plus=Plus.NORMAL)
+    reading = reading_of(immature, next_exam=date(2026, 3, 5), comment="A reflection | no ridge.\r\nOBX|9")
+    message = received(ehr, report_of(STAGE_THREE, given={"reading": reading}))
+    values = {code: value for code, value, _ in message.results}
+    assert (values["STAGE-R"], values["ZONE-R"], values["ETROP-R"]) == ("STAGE-0", "ZN-II", "ETROP-NEITHER")
+    assert (values["DECISION"], values["NEXT-EXAM"]) == ("DO-RE-IMAGE", "20260305")
+    assert [message(path) for path in ("OBR-22", "OBR-32")] == ["20260219110500+0000", "&Dr Ada Okafor"]
+    assert "A reflection \\F\\ no ridge.\nOBX\\F\\9" in message.text and "stage 3" not in message.text
+
+
+@pytest.mark.filterwarnings("ignore:.*VR")
+def test_delimiters_and_other_scripts_in_names_arrive_as_text(ehr):
+    document = replace(
+        ROUTINE, subject=replace(ROUTINE.subject, name="O|Neil&Co^A~B\\C^^Dr^Jr=山田^花子", id="1^2\x1c3")
+    )
+    message = received(ehr, document)
+    unescape = hl7.parse("MSH|^~\\&|").unescape
+    names = [[*map(unescape, name)] for name in message.repeats("PID-5")]
+    assert names == [["O|Neil&Co", "A~B\\C", "", "Jr", "Dr"], ["山田", "花子"]]
+    assert (unescape(message("PID-3")), message("PID-7"), message("MSH-18")) == ("1^2 3", "20260105", "UNICODE UTF-8")
+
+
+@pytest.mark.parametrize(("option", "types"), [("yes", ["AP", "PDF"]), ("mime", ["application", "pdf"])])
+def test_a_large_pdf_arrives_whole(ehr, option, types):
+    message = received(ehr, ROUTINE, f"pdf={option}&unsigned=R")
+    ((_, *named, encoding, data),) = message.repeats("OBX-5", code="PDF")
+    assert (named, encoding, b64decode(data), message("OBR-25")) == (types, "Base64", b"%PDF" * 300_000, "R")
+
+
+def test_tls_needs_a_certificate_that_is_trusted(ehr):
+    assert "certificate is not trusted" in send(ehr.url("hl7+tls"), ROUTINE).detail
+    assert send(f"{ehr.url('hl7+tls')}?ca={ehr.ca}", ROUTINE).result is Result.DELIVERED
+    assert len(ehr.messages) == 1
+
+
+def ack(code, about=ID, more=""):
+    return framed(f"MSH|^~\\&|EHR||||20260219||ACK|9|P|2.5.1\rMSA|{code}|{about}{more}\r".encode())
+
+
+@pytest.mark.parametrize(
+    ("chunks", "result", "detail"),
+    [
+        ([bytes([byte]) for byte in ack("AA")], Result.DELIVERED, "AA"),
+        ([ack("AE", "other") + ack("CA").replace(b"\rMSA", b"\r\nMSA")], Result.DELIVERED, "CA"),
+        ([ack("AA", "other")], Result.RETRY, "does not acknowledge"),
+        ([ack("AA", "")], Result.RETRY, "does not acknowledge"),
+        ([framed(b""), framed(b"MSH"), framed(b"MSH|"), framed(b"OK"), framed(b"x" * 10**6)], Result.RETRY, "does not"),
+        ([ack("AA")[:-2]], Result.RETRY, "no acknowledgement"),
+        ([b"HTTP/1.1 400 Bad Request\r\n\r\n"], Result.RETRY, "no acknowledgement"),
+        (None, Result.RETRY, "no acknowledgement"),
+        ([ack("AR")], Result.RETRY, "application reject"),
+        ([ack("CR", "")], Result.REFUSED, "commit reject"),
+        ([ack("AE", more="|No Secret\rERR||PID^1^3|204^Secret^HL70357|E")], Result.REFUSED, "error 204 at PID-3"),
+    ],
+)
+def test_only_a_positive_acknowledgement_of_this_message_delivers_it(chunks, result, detail):
+    def answer():
+        with server.accept()[0] as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            next(read_blocks(connection.recv, 10**6))
+            for chunk in chunks or ():
+                connection.sendall(chunk)
+            if chunks is None:
+                connection.recv(1)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=answer, daemon=True).start()
+        outcome = send(f"hl7://127.0.0.1:{server.getsockname()[1]}", ROUTINE, 10 if chunks else 0.1)
+    assert outcome.result is result and detail in outcome.detail and "Secret" not in outcome.detail
+
+
+def test_each_revision_replaces_every_finding_of_the_last(pipeline, ehr, rop):
+    pipeline.send_to(f"{ehr.url('hl7')}?pdf=yes")
+    exam = visit(pipeline, "A", 1, Shows.STAGE_THREE)
+    steps = [
+        lambda: None,
+        lambda: signed(pipeline, exam(), Stage.THREE, Decision.TREAT),
+        lambda: signed(pipeline, exam(), Stage.ONE),
+        lambda: rop("withdraw", exam()["id"], "--reason", "Another infant"),
+    ]
+    for step in steps:
+        step()
+        pipeline.settle()
+        pipeline.deliver()
+    messages = ehr.messages
+    assert [message("OBR-25") for message in messages] == ["P", "F", "C", "X"]
+    assert [{status for *_, status in message.results} for message in messages] == [{"P"}, {"F"}, {"C"}, {"W"}]
+    assert len({message("MSH-10") for message in messages}) == 4
+    assert len({(message("OBR-3"), *(code for code, *_ in message.results)) for message in messages}) == 1
+    assert messages[3]("OBX-5", code="STAGE-R") == '""' and "Another infant" in messages[3].text
+    assert b64decode(messages[3].repeats("OBX-5", code="PDF")[0][4]) == Path(exam()["report"]).read_bytes()
+
+
+@one_database
+def test_a_message_is_repeated_unchanged_until_it_is_accepted(pipeline, ehr, rop):
+    url = ehr.url("hl7")
+    pipeline.send_to(url)
+    exam = visit(pipeline, "A", 1, sides="R")
+    ehr.state(acks=["lost", "AR", "AE"])
+    for state in ("delivering", "delivering", "parked", "delivered"):
+        pipeline.skip_waits()
+        pipeline.deliver()
+        assert exam()["state"] == state
+        assert pipeline.metric("rop_undelivered", destination=url, state="parked") == (state == "parked")
+    rop("retry", exam()["id"], "--resend")
+    pipeline.deliver()
+    first, *others = ehr.state()["messages"]
+    assert others == [first] * 4
+    trail = [entry for entry in pipeline.rows(AuditEntry) if entry.peer == url]
+    assert [entry.action for entry in trail] == [*[Action.POSTPONED] * 2, Action.REFUSED, *[Action.DELIVERED] * 2]
+    assert ehr.messages[0]("MSH-10") in trail[-1].detail
+    assert pipeline.metric("rop_deliveries_total", destination=url, outcome="retry") == 2
+
+
+@one_database
+def test_reports_wait_for_a_receiver_that_is_away_and_the_urgent_one_goes_first(pipeline, ehr):
+    pipeline.send_to(f"hl7://127.0.0.1:{free_port()}")
+    exam = visit(pipeline, "A", 1, sides="R")
+    visit(pipeline, "B", 1, Shows.STAGE_THREE, sides="R")
+    nameless = visit(pipeline, "", 1, sides="R")
+    pipeline.deliver()
+    assert "cannot connect" in exam()["deliveries"][0]["error"]
+    pipeline.send_to(ehr.url("hl7"))
+    pipeline.deliver()
+    assert [message("PID-3") for message in ehr.messages] == ["B", "A"]
+    assert nameless()["state"] == "parked" and "no patient ID" in nameless()["deliveries"][0]["error"]
