@@ -99,6 +99,7 @@ def show(
 def merge(
     old: Annotated[str, typer.Argument(metavar="OLD_ID")],
     new: Annotated[str, typer.Argument(metavar="NEW_ID")],
+    unit: _Unit = None,
     reason: _Reason = "",
     by: _By = None,
     config: Config = None,
@@ -109,7 +110,7 @@ def merge(
     from rop_worker.records.infants import find_infant
 
     with _changing(config, data_dir, by, reason) as (session, settings, actor):
-        follow_up.merge(session, settings, actor, find_infant(session, old), find_infant(session, new))
+        follow_up.merge(session, settings, actor, *(find_infant(session, each, unit=unit) for each in (old, new)))
     print("Merged. Each report that this changes will be revised.")
 
 
@@ -117,6 +118,7 @@ def merge(
 def unmerge(
     old: Annotated[str, typer.Argument(metavar="OLD_ID")],
     other: Annotated[str | None, typer.Argument(metavar="[OTHER_ID]")] = None,
+    unit: _Unit = None,
     reason: _Reason = "",
     by: _By = None,
     config: Config = None,
@@ -127,9 +129,9 @@ def unmerge(
     from rop_worker.records.infants import find_infant
 
     with _changing(config, data_dir, by, reason) as (session, settings, actor):
-        second = find_infant(session, other) if other else None
-        follow_up.unmerge(session, settings, actor, find_infant(session, old), second)
-    print("They are two records. Each report that this changes will be revised.")
+        second = find_infant(session, other, unit=unit) if other else None
+        follow_up.unmerge(session, settings, actor, find_infant(session, old, unit=unit), second)
+    print("They are two records; a merge undone leaves both open. Each report that this changes will be revised.")
 
 
 @infant.command()
@@ -203,10 +205,11 @@ def erase(
         if not yes:
             print(*map(printable, _summary_lines(summary)), sep="\n")
             typer.confirm("Erase all of this for good?", abort=True)
-        exams = erasure.erase(
-            ledger, Spool(settings.data_dir), Actor(by or getpass.getuser(), reason), summary["record"]
-        )
-    print(f"Erased, with {exams} exam{'s' * (exams != 1)}. Backups, the roster and the PACS are unchanged.")
+        actor = Actor(by or getpass.getuser(), reason)
+        exams, reassigned = erasure.erase(settings, ledger, Spool(settings.data_dir), actor, summary["record"])
+    print(f"Erased, with {exams} exam{'s' * (exams != 1)}. Backups and the PACS are unchanged.")
+    if reassigned:
+        print(f"Exams that were reassigned to another infant stay ({reassigned}), and their files carry this ID.")
 
 
 def withdraw(
@@ -263,7 +266,7 @@ def _changing(
         explaining("nothing was changed"),
         ledger.write(lock="records") as session,
     ):
-        yield session, settings, Actor(by or getpass.getuser(), reason)
+        yield session, settings, Actor(printable(by or getpass.getuser()), printable(reason))
 
 
 def _known_unit(settings: "Settings", unit: str | None) -> str | None:

@@ -11,6 +11,7 @@ from rop_worker.errors import UserError
 from rop_worker.ledger.database import Ledger
 from rop_worker.ledger.leases import is_free, lock_exam
 from rop_worker.ledger.tables import Delivery, Exam, Hold, Image, Outbox, Precedence, now
+from rop_worker.terminal import printable
 
 TRIES = 3  # Then an exam is reported with whatever there is, while the tries go on.
 _LISTED = 8
@@ -86,7 +87,7 @@ def locked_exam(session: Session, start: str) -> Exam:
 
 def find_exam(session: Session, start: str) -> str:
     """The one exam id that begins so."""
-    begins = Exam.id.startswith(start.strip().lower(), autoescape=True)
+    begins = Exam.id.startswith(printable(start.strip().lower()), autoescape=True)
     found = session.scalars(select(Exam.id).where(begins).limit(2)).all() if start.strip() else []
     if not found:
         raise UserError(f"no exam's id begins with {start!r}; rop status --patient ID lists a patient's exams")

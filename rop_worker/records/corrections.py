@@ -82,7 +82,10 @@ def lock_exams(session: Session, first: ExamLike, copies: Iterable[Image] = ()) 
 
 def open_exam(session: Session, exams: list[Exam], key: ExamKey, header: Header) -> Exam:
     """The exam that a key names, among the locked ones. A new one joins them, and its infant's record."""
-    exam = join_exam(exams, key)
+    # What comes under the ID that a reassigned exam was sent with may well be of the infant who has that ID.
+    exam = join_exam((each for each in exams if each.infant_id == each.sent_infant_id), key)
+    if exam and exam.revision and exam.precedence != Precedence.HISTORICAL:
+        reopen_record(record_of(session, exam.infant_id), date.today())
     if exam is None:
         infant = infant_of_images(session, key.unit, key.issuer, header)
         exam = Exam(id=uuid.uuid4().hex, last_received_at=now(), precedence=Precedence.HISTORICAL, **vars(key))

@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 
-from sqlalchemy import select
+from sqlalchemy import exists, select, update
 
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Infant, Ledger
+from rop_worker.ledger import Exam, Infant, Ledger
 from rop_worker.records.birth.roster import read_roster
 from rop_worker.records.follow_up import enrol
 from rop_worker.records.identity import is_same_id
@@ -21,6 +21,11 @@ def enrol_from_rosters(settings: Settings, ledger: Ledger) -> None:
         rows = [row for row in read_roster(roster) if row.id] if roster else []
         if not rows:
             continue
+        if unit and settings.roster is None:  # The roster has moved into the unit, and its infants go with it.
+            listed = Infant.match_id.in_({match_id(row.id) for row in rows})
+            never_imaged = ~exists().where(Exam.infant_id == Infant.id)
+            with ledger.write() as session:
+                session.execute(update(Infant).where(listed, Infant.unit == "", never_imaged).values(unit=unit))
         with ledger.read() as session:
             known: dict[str, set[str]] = {}
             near = select(Infant.match_id, Infant.issuer).where(Infant.match_id.in_({match_id(row.id) for row in rows}))

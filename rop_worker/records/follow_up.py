@@ -1,13 +1,13 @@
 """Who is due, and what a person records: enrolments, treatments, merges and the end of screening."""
 
-from collections.abc import Collection, Iterable
-from datetime import date
+from collections.abc import Collection, Iterable, Sequence
+from datetime import date, timedelta
 from typing import Any
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from rop_clinical import Laterality, TreatmentKind, after_treatment_due, first_exam_due, follow_up_until
+from rop_clinical import Laterality, Priority, TreatmentKind, after_treatment_due, first_exam_due, follow_up_until
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import Action, Closure, Exam, Infant, Precedence, RecordedTreatment
@@ -67,15 +67,11 @@ def refresh_due(session: Session, settings: Settings, record: Infant) -> None:
     if record.closure:
         record.due = None
         return
-    dates = []
-    for exam in reversed(exams):  # One that may be another infant's can bring the date forward, but not put it off.
-        if exam.precedence != Precedence.HISTORICAL:
-            dates.append(exam.next_exam or _examined_on(exam, birth.born))
-            if not exam.disputed:
-                break
-    for treatment in treatments_of(session, record)[-1:]:
-        if record.last_exam is None or record.last_exam <= treatment.on:
-            dates = [after_treatment_due(treatment), *(day for day in dates if day > treatment.on)]
+    dates = [exam.next_exam or _examined_on(exam, birth.born) for exam in _setting_the_date(exams, birth.born)]
+    treatments = treatments_of(session, record)
+    if treatments and (record.last_exam or date.min) <= treatments[-1].on:
+        checks = [after_treatment_due(each) for each in treatments if each.on == treatments[-1].on]
+        dates = [*checks, *(day for day in dates if day > treatments[-1].on)]
     if not dates and birth.born:
         guideline = settings.of_unit(record.unit).guideline
         dates = [first_exam_due(guideline, birth.born, birth.gestation, birth.weight_grams)]
@@ -123,8 +119,10 @@ def record_treatment(
     """Record a treatment, or take back one that was entered by mistake. Reports from that day on are revised."""
     record, sides = record_of(session, infant.id), list(sides)
     born = birth_of(session, record).born
-    if day > settings.today(record.unit) or (born and day < born):
-        raise UserError(f"{day} is {'before the birth' if born and day < born else 'in the future'}")
+    if day > settings.today(record.unit):
+        raise UserError(f"{day} is in the future")
+    if day < (born or (record.last_exam or settings.today(record.unit)) - timedelta(days=365)):
+        raise UserError(f"{day} is before the birth")
     ids = [row.id for row in members(session, record)]
     same = RecordedTreatment.infant_id.in_(ids), RecordedTreatment.kind == kind, RecordedTreatment.day == day
     removed = session.connection().execute(delete(RecordedTreatment).where(*same, RecordedTreatment.side.in_(sides)))
@@ -169,7 +167,9 @@ def unmerge(session: Session, settings: Settings, actor: Actor, old: Infant, oth
     """Undo a merge. Given two records that are not merged, note that they are two infants, however alike."""
     record = record_of(session, old.id)
     if other and record_of(session, other.id) is not record:
-        keep_apart(members(session, record), members(session, record_of(session, other.id)))
+        second = record_of(session, other.id)
+        keep_apart(members(session, record), members(session, second))
+        reconsider(session, [*exams_of(session, record)[-1:], *exams_of(session, second)[-1:]])
     else:
         merged = [row for row in ([other] if other and not old.merged_into else [old]) if row.merged_into]
         merged = merged or [row for row in members(session, record) if row.merged_into == old.id]
@@ -180,6 +180,23 @@ def unmerge(session: Session, settings: Settings, actor: Actor, old: Infant, oth
         refresh_due(session, settings, old)
         refresh_due(session, settings, record)
     actor.audit(session, Action.UNMERGED, "record", old)
+
+
+def _setting_the_date(oldest_first: Sequence[Exam], born: date | None) -> list[Exam]:
+    """The latest live exam, and any unsigned one that it cannot be trusted to follow up."""
+    live = [exam for exam in oldest_first if exam.precedence != Precedence.HISTORICAL]
+    latest = next((exam for exam in reversed(live) if not exam.disputed), None)
+    if latest is None:
+        return live
+
+    def counts(exam: Exam) -> bool:
+        is_open = exam.priority is Priority.URGENT and exam.awaits_reading
+        same_day = _examined_on(exam, born) == _examined_on(latest, born) and latest.awaits_reading
+        came_later = exam.last_received_at > latest.last_received_at + timedelta(days=1)  # Its clock may be behind.
+        return is_open and (same_day or came_later)
+
+    # One that may be another infant's can bring the date forward, but not put it off.
+    return [exam for exam in live[: live.index(latest)] if counts(exam)] + live[live.index(latest) :]
 
 
 def _examined_on(exam: Exam, born: date | None) -> date:

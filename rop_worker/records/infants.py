@@ -16,6 +16,7 @@ from rop_clinical import Age, Treatment
 from rop_worker.errors import UserError
 from rop_worker.ledger import Action, AuditEntry, Closure, Exam, Infant, RecordedTreatment
 from rop_worker.records.identity import is_same_id
+from rop_worker.terminal import printable
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def infants_with_id(session: Session, patient_id: str, issuer: str = "", unit: s
 
 def find_infant(session: Session, typed: str, issuer: str = "", unit: str | None = None) -> Infant:
     """The one row that a user means by a patient ID, or by the start of a record's own id."""
-    typed = typed.strip()
+    typed = printable(typed.strip())
     found = infants_with_id(session, typed, issuer, unit)
     if not found and len(typed) >= 8:
         found = list(session.scalars(select(Infant).where(Infant.id.between(typed, f"{typed}z")).limit(2)))
@@ -92,6 +93,13 @@ def find_infant(session: Session, typed: str, issuer: str = "", unit: str | None
 def record_of(session: Session, infant_id: str) -> Infant:
     """The row that holds an infant's record: its own, or the one that survives it."""
     return session.get_one(Infant, session.get_one(Infant, infant_id).record_id)
+
+
+def current_row(session: Session, infant: Infant) -> Infant:
+    """The row whose ID this row's hospital now uses for the infant."""
+    while infant.is_retired:
+        infant = session.get_one(Infant, infant.merged_into)
+    return infant
 
 
 def members(session: Session, record: Infant) -> list[Infant]:
@@ -182,7 +190,7 @@ def join_records(session: Session, old: Infant, new: Infant) -> None:
 
 
 def part_record(session: Session, old: Infant) -> None:
-    """Give a merged row its own record again, with the rows that were merged into it."""
+    """Give a merged row its own record again, with the rows that were merged into it. Both are left open."""
     rows = members(session, record_of(session, old.id))
     reconsider(session, exams_of(session, rows[0]))
     leaving = [old]
@@ -191,6 +199,9 @@ def part_record(session: Session, old: Infant) -> None:
     for row in leaving:
         row.record_id = old.id
     old.merged_into, old.is_retired = None, False
+    for record in (old, rows[0]):  # Nobody can now say which of the two infants a closure was meant for.
+        if {old.closure, rows[0].closure} != {Closure.NOT_FOLLOWED}:
+            record.closure, record.closure_note = None, ""
     keep_apart(leaving, [row for row in rows if row not in leaving])
     session.flush()
 

@@ -3,6 +3,7 @@
 import logging
 import threading
 from contextlib import suppress
+from datetime import timedelta
 
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
@@ -10,14 +11,17 @@ from sqlalchemy.exc import SQLAlchemyError
 from dicom_node import DicomError, Header, read_header
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError, describe
-from rop_worker.ledger import Exam, Image, Infant, Ledger
+from rop_worker.ledger import Closure, Exam, Image, Infant, Ledger, now
 from rop_worker.ledger.spool import Spool
 from rop_worker.records.enrolment import enrol_from_rosters
+from rop_worker.records.follow_up import reopen_record
+from rop_worker.records.infants import exams_of
 from rop_worker.records.linking import describe_infant
 
 log = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 60
+_RECENT = timedelta(weeks=4)
 _AT_A_TIME = 100
 
 
@@ -51,4 +55,8 @@ def describe_migrated(ledger: Ledger, spool: Spool) -> int:
                 infant.is_described = True
                 if header := headers[infant.id]:
                     describe_infant(infant, header)
+                    # A migration sees only dates, and takes an exam from a camera with a wrong clock for an old one.
+                    for exam in exams_of(session, infant)[-1:] if infant.closure is Closure.NOT_FOLLOWED else ():
+                        if infant.born and exam.visit < infant.born and now() - exam.last_received_at < _RECENT:
+                            reopen_record(infant, exam.last_received_at.date())
     return len(headers)

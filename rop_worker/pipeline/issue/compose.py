@@ -27,6 +27,7 @@ from rop_worker.records.readings import reading_of
 from rop_worker.records.withdrawals import disputing_exams
 
 _REMOVED = "Some images are past the retention period. Their earlier findings count here; see them in the PACS."
+LIKENESS = "has this birth date and a like name or ID. If that is this infant, have the records merged."
 _MOVED = "Its images were all sent again under another patient ID, study or date, and are reported there."
 
 
@@ -171,6 +172,5 @@ def _record_flags(session: Session, exam: Exam, record: Infant) -> Iterator[str]
             "Neither exam counts in its infant's history until someone decides whose they are."
         )
     for other in likenesses(session, record):
-        last = f"last examined on {other.last_exam}, {other.last_priority}"
-        alike = f"ID {other.patient_id} ({last}) has this birth date and a like name or ID."
-        yield f"{alike} If that is this infant, have the records merged."
+        who = f"ID {other.patient_id}" if other.unit == record.unit else f"Record {other.id[:8]} of another unit"
+        yield f"{who} (last examined on {other.last_exam}, {other.last_priority}) {LIKENESS}"

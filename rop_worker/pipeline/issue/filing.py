@@ -12,7 +12,7 @@ from reports.identity import derive_uid
 from rop_worker.ledger import Exam, Image, Infant
 from rop_worker.ledger.spool import Spool
 from rop_worker.records.corrections import most_credible_first
-from rop_worker.records.infants import record_of
+from rop_worker.records.infants import current_row, record_of
 
 # What a header says of the wrong infant and the wrong order.
 _OF_THE_WRONG_INFANT = (
@@ -34,11 +34,11 @@ def filing_header(
         for keyword in _OF_THE_WRONG_INFANT:
             header.pop(keyword, None)
         header.StudyInstanceUID = derive_uid("study", exam.id, infant_id)
-        _name(header, record if infant.is_retired else infant)
+        _name(header, current_row(session, infant))
     elif successor := _moved_with_its_study(session, exam, record, pacs_titles):
         _name(header, successor)
     elif infant.is_retired:
-        _name(header, record)
+        _name(header, current_row(session, infant))
     return header
 
 

@@ -37,7 +37,7 @@ from rop_worker.ledger.queries import TRIES, exam_is_due
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.issue import wrong_patient
-from rop_worker.pipeline.issue.compose import StoredImage, compose, compose_withdrawal, read_stored_header
+from rop_worker.pipeline.issue.compose import LIKENESS, StoredImage, compose, compose_withdrawal, read_stored_header
 from rop_worker.pipeline.issue.history import other_exams
 from rop_worker.records.follow_up import refresh_due
 from rop_worker.records.infants import reconsider, record_of, update_details
@@ -244,7 +244,9 @@ def _is_news(exam: Exam, document: ReportDocument) -> bool:
         return True
     if latest.document is None:
         return bool(document.reading or (exam.record_changed and any(_from_the_record(document)[:2])))
-    return _from_the_record(ReportDocument.from_json(latest.document)) != _from_the_record(document)
+    earlier = ReportDocument.from_json(latest.document)
+    likeness_ended = any(LIKENESS in flag for flag in earlier.flags) > any(LIKENESS in flag for flag in document.flags)
+    return likeness_ended or _from_the_record(earlier) != _from_the_record(document)
 
 
 def _from_the_record(document: ReportDocument) -> tuple[object, ...]:

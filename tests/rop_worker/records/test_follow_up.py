@@ -2,7 +2,7 @@
 
 import csv
 import random
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
 
 import pytest
 from sqlalchemy import select
@@ -80,6 +80,17 @@ def test_a_treated_eye_is_never_routine_and_an_injection_prolongs_screening(pipe
 
 
 @one_database
+def test_neither_a_retake_nor_a_signed_stop_hides_an_urgent_exam(pipeline, rop):
+    visit(pipeline, "RETAKE", 1, Shows.STAGE_THREE)
+    visit(pipeline, "RETAKE", 1, acquired_at=datetime.combine(ago(1), time(15)))
+    exam = visit(pipeline, "STOPPED", 1)
+    signed(pipeline, exam(), decision=Decision.STOP)
+    pipeline.receive(*images_of("STOPPED", 1, Shows.STAGE_THREE, sides="L", study_uid=exam()["study_uid"]))
+    pipeline.settle()
+    assert dates(rop) == {"RETAKE": ago(1), "STOPPED": ago(1)}
+
+
+@one_database
 def test_treatment_ends_an_urgent_date_with_one_for_its_check(pipeline, rop):
     visit(pipeline, "A", 2, Shows.STAGE_THREE)
     rop("infant", "treated", "A", "--kind", "laser", "--eye", "both")
@@ -90,6 +101,8 @@ def test_a_rostered_infant_who_was_never_imaged_is_due_and_becomes_the_cameras(p
     (roster := tmp_path / "roster.csv").write_text(f"MRN;DOB;GA\n42;{ago(20)};25+0\n7;2019-01-05;25\n8;{ago(10)};30\n")
     env = {"ROP_ROSTER": str(roster), "ROP_GUIDELINE": "AAP-2018"}
     assert dates(rop, **env) == {"42": ago(20 - 42), "8": ago(10 - 28)}
+    with pytest.raises(UserError, match="line 4 of the roster"):
+        rop("infant", "erase", "8", "--yes", **env)
     rop("infant", "close", "8", "--reason", "died")
     visit(pipeline, "0042", 0, patient_birth_date=ago(20))
     assert dates(rop, **env) == {"0042": ago(-7)}

@@ -85,6 +85,40 @@ def test_a_likeness_is_shown_and_only_a_person_merges_or_unmerges(pipeline, rop)
 
 
 @one_database
+def test_saying_that_two_infants_are_two_ends_their_likeness(pipeline, rop):
+    exams = [visit(pipeline, twin, 0, patient_name="Smith^Baby") for twin in "AB"]
+    assert "like name" in flags(exams[1])
+    rop("infant", "unmerge", "A", "B")
+    pipeline.settle()
+    assert [flags(exam) for exam in exams] == ["", ""]
+
+
+@one_database
+def test_a_closure_made_during_a_wrong_merge_hides_neither_infant(pipeline, rop):
+    for twin in "AB":
+        visit(pipeline, twin, 0, sides="R")
+    rop("infant", "merge", "A", "B")
+    rop("infant", "close", "A", "--reason", "died")
+    rop("infant", "unmerge", "A")
+    assert len(rop("due", "--json", "--on", ago(-30))) == 2
+
+
+@one_database
+def test_images_that_follow_a_reassignment_are_of_the_infant_whom_they_name(pipeline, rop):
+    exam = visit(pipeline, "A", 0, sides="R")
+    rop("reassign", exam()["id"], "--patient", "B", "--new")
+    with pytest.raises(UserError, match="revise its report first"):
+        rop("infant", "erase", "A", "--yes")
+    pipeline.receive(*images_of("A", 0, Shows.STAGE_THREE, sides="R", study_uid=exam()["study_uid"]))
+    pipeline.settle()
+    assert {each["patient_id"]: each["priority"] for each in pipeline.exams()} == {"A": "urgent", "B": "incomplete"}
+    assert "reassigned to another infant stay (1)" in rop("infant", "erase", "A", "--yes")
+    pipeline.receive(changed(exam.images[0], OtherPatientIDs="X"))
+    pipeline.settle()
+    assert pipeline.exam()["state"] == "reported"
+
+
+@one_database
 def test_twins_seen_together_are_not_called_alike_for_their_family_name(pipeline):
     exams = [visit(pipeline, twin, day, patient_name=f"Smith^{twin}") for day in (7, 0) for twin in "AB"]
     assert [flags(exam) for exam in exams] == [""] * 4
@@ -207,6 +241,8 @@ def test_erasing_leaves_one_audit_entry_and_the_other_infant(pipeline, rop, sett
     "command",
     [
         "infant show NOBODY",
+        "infant show \udcff",
+        "withdraw \udcff --reason x",
         "infant merge A NOBODY",
         "infant merge A A",
         "infant unmerge A",
@@ -261,9 +297,25 @@ def test_each_unit_has_its_own_infants_name_and_destinations(settings, superviso
 @one_database
 def test_a_unit_takes_over_the_infants_that_its_callers_sent_before_it_was_configured(pipeline, supervisor, tmp_path):
     visit(pipeline, "7", 7, Shows.STAGE_THREE, caller="NORTH")
+    visit(pipeline, "7", 6, caller="SOUTH", patient_birth_date=ago(50))
     with open_pipeline(pipeline.settings.model_copy(update={"units": two_units(tmp_path)}), supervisor) as later:
         Units(later.settings).claim_earlier_exams(later.ledger)
         assert visit(later, "7", 0, caller="NORTH")()["priority"] == "review"
+        assert visit(later, "7", 0, caller="SOUTH", patient_birth_date=ago(50))()["priority"] == "routine"
+        assert sorted(infant.unit for infant in later.rows(Infant)) == ["north", "south"]
+
+
+@one_database
+def test_a_report_is_never_filed_under_another_units_id(settings, supervisor, tmp_path, rop):
+    with open_pipeline(settings.model_copy(update={"units": two_units(tmp_path)}), supervisor) as pipeline:
+        first = visit(pipeline, "T1", 9, sides="R", caller="NORTH")
+        visit(pipeline, "N2", 7, sides="R", caller="NORTH")
+        assert "N2" not in flags(visit(pipeline, "S9", 0, sides="R", caller="SOUTH", patient_name="FamilyN2^Baby"))
+        rop("infant", "merge", "T1", "N2")
+        rop("infant", "merge", "N2", "S9")
+        rop("retry", first()["id"], "--regrade")
+        pipeline.settle()
+        assert filed(pipeline, first()["id"], 2).PatientID == "N2"
 
 
 @pytest.mark.parametrize(

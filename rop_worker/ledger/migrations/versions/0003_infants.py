@@ -128,7 +128,9 @@ def _enrol(infants: sa.Table) -> None:
     """Names and birth dates are in the images' headers, which the service reads when it has started."""
     connection = op.get_bind()
     exams = sa.Table("exams", sa.MetaData(), autoload_with=connection)
-    wanted = (exams.c[name] for name in ("id", "patient_id", "issuer", "visit", "last_received_at", "priority"))
+    wanted = (
+        exams.c[name] for name in ("id", "patient_id", "issuer", "visit", "last_received_at", "priority", "image_count")
+    )
     rows = sorted(connection.execute(sa.select(*wanted)), key=lambda row: (row.patient_id, row.visit))
     now = datetime.now(UTC).replace(tzinfo=None)
     new_infants, changes = [], []
@@ -142,7 +144,7 @@ def _enrol(infants: sa.Table) -> None:
             last = next((row for row in reversed(own) if row.priority), own[-1])
             day = min(last.visit, last.last_received_at.date())
             limit = _STILL_FOLLOWED if last.priority in ("routine", None) else _STILL_FOLLOWED_WITH_FINDINGS
-            is_open = now.date() - day <= limit
+            is_open = now.date() - day <= limit and any(row.image_count for row in own)
             new_infants.append(
                 {
                     "id": key,
