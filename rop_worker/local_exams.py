@@ -1,7 +1,7 @@
 """Grading files on disk, with no ledger and no PACS: what `rop grade` does, by the service's own rules."""
 
 import io
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -19,11 +19,13 @@ from rop_worker.errors import UserError
 from rop_worker.grading.results import MASKS, GradedImage
 from rop_worker.ledger.grades import FrameResult
 from rop_worker.ledger.tables import Precedence
+from rop_worker.mapping import matching_exams
 from rop_worker.photographs import find_files, is_photograph, side_from_name, side_of_folder
 from rop_worker.pipeline.grade.frames import File, grade_files
 from rop_worker.pipeline.grade.supervisor import Supervisor
+from rop_worker.pipeline.issue import wrong_patient
 from rop_worker.records.documents import build_document
-from rop_worker.records.grouping import ExamKey, group_into_exams, precedence_of, sharing_a_study
+from rop_worker.records.grouping import ExamKey, group_into_exams, is_same_patient, precedence_of, sharing_a_study
 from rop_worker.records.identity import NOT_COMPARED, InfantIdentity, details_of, identity_flags
 
 _NO_IMAGES = (*DOCUMENT_CLASSES, MediaStorageDirectoryStorage)
@@ -91,6 +93,7 @@ class LocalReports:
         self._site, self._model_version, self._scratch, self._masks = site, model_version, scratch, masks
         self._sizes: dict[str, tuple[int, int]] = {}
         self._earlier: dict[str, list[tuple[InfantIdentity, bool, ReportDocument]]] = {}
+        self._recent: deque[tuple[ExamKey, list[bytes]]] = deque(maxlen=6)  # The latest first.
 
     def document(self, exam: LocalExam, graded: Iterator[Iterator[FrameResult]]) -> ReportDocument:
         """Take this exam's results from `graded`, and build its document."""
@@ -115,6 +118,8 @@ class LocalReports:
                     history.append(earlier.as_other_exam(infant.doubt(other, shared_study=shared_study)))
                 elif infant.has_same_id(other) and NOT_COMPARED not in flags:
                     flags.append(NOT_COMPARED)
+        if exam.key and exam.key.patient_id and self._matches_another_infant(exam.key, list(views.values())):
+            flags.append(wrong_patient.FLAG)
         precedences = {precedence_of(header, date.today()) for header in headers.values()}
         document = build_document(
             self._site,
@@ -132,6 +137,13 @@ class LocalReports:
         if infant and infant.patient_id:
             self._earlier.setdefault(infant.patient_id, []).append((infant, exam.shared_study, document))
         return document
+
+    def _matches_another_infant(self, key: ExamKey, views: list[bytes]) -> bool:
+        same_day = [
+            seen for other, seen in self._recent if other.visit == key.visit and not is_same_patient(key, other)
+        ]
+        self._recent.appendleft((key, views[:12]))
+        return bool(matching_exams(views, dict(enumerate(same_day))))
 
     def picture(self, key: str) -> Picture:
         """Load a picture that a document names."""

@@ -61,13 +61,13 @@ def refresh_due(session: Session, settings: Settings, record: Infant) -> None:
     session.refresh(record, with_for_update=True)
     birth = birth_of(session, record)
     exams = [exam for exam in exams_of(session, record) if exam.priority and exam.image_count]
-    exams.sort(key=lambda exam: _examined_on(exam, birth.born))
-    record.last_exam = _examined_on(exams[-1], birth.born) if exams else None
+    exams.sort(key=lambda exam: examined_on(exam, birth.born))
+    record.last_exam = examined_on(exams[-1], birth.born) if exams else None
     record.last_priority = exams[-1].priority if exams else None
     if record.closure:
         record.due = None
         return
-    dates = [exam.next_exam or _examined_on(exam, birth.born) for exam in _setting_the_date(exams, birth.born)]
+    dates = [exam.next_exam or examined_on(exam, birth.born) for exam in _setting_the_date(exams, birth.born)]
     treatments = treatments_of(session, record)
     if treatments and (record.last_exam or date.min) <= treatments[-1].on:
         checks = [after_treatment_due(each) for each in treatments if each.on == treatments[-1].on]
@@ -130,7 +130,7 @@ def record_treatment(
         raise UserError("no such treatment is recorded")
     if not undo:
         session.add_all(RecordedTreatment(infant_id=infant.id, kind=kind, side=side, day=day) for side in sides)
-    reconsider(session, (exam for exam in exams_of(session, record) if _examined_on(exam, born) >= day))
+    reconsider(session, (exam for exam in exams_of(session, record) if examined_on(exam, born) >= day))
     if record.closure is not Closure.DIED and not undo:
         record.closure, record.closure_note = None, ""
     refresh_due(session, settings, record)
@@ -191,7 +191,7 @@ def _setting_the_date(oldest_first: Sequence[Exam], born: date | None) -> list[E
 
     def counts(exam: Exam) -> bool:
         is_open = exam.priority is Priority.URGENT and exam.awaits_reading
-        same_day = _examined_on(exam, born) == _examined_on(latest, born) and latest.awaits_reading
+        same_day = examined_on(exam, born) == examined_on(latest, born) and latest.awaits_reading
         came_later = exam.last_received_at > latest.last_received_at + timedelta(days=1)  # Its clock may be behind.
         return is_open and (same_day or came_later)
 
@@ -199,7 +199,7 @@ def _setting_the_date(oldest_first: Sequence[Exam], born: date | None) -> list[E
     return [exam for exam in live[: live.index(latest)] if counts(exam)] + live[live.index(latest) :]
 
 
-def _examined_on(exam: Exam, born: date | None) -> date:
+def examined_on(exam: Exam, born: date | None) -> date:
     """The exam's day, or the day it was received if the camera's clock cannot have been right."""
     received = exam.last_received_at.date()
     is_possible = (born is None or born <= exam.visit) and (exam.visit - received).days <= 1
