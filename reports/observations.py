@@ -143,6 +143,6 @@ def _graded(name: Code, grade: Grade[Any]) -> Observation:
     flag = None
     if name is not codes.ZONE and rank(grade.floor) > 0:
         flag = Flag.ABNORMAL
-    elif name is not codes.ZONE and grade.estimate is not None and len(grade.possible) == 1:
+    elif name is not codes.ZONE and grade.estimate is not None and len(grade.not_ruled_out) == 1:
         flag = Flag.NORMAL
     return Observation(name, value, words, flag)

@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import psutil
 
 from benchmarks.faults import launcher
 from benchmarks.faults.camera import Camera, Exam
+from benchmarks.faults.ehr import Ehr
 from benchmarks.faults.pacs import Mood, Pacs
 from benchmarks.faults.site import Site
 from tests.support.fake_grader import Shows
@@ -24,12 +26,20 @@ class Faults:
     """`backlogs` has the old studies for each time that a backlog comes. `seconds` scales every outage."""
 
     def __init__(
-        self, site: Site, pacs: Pacs, camera: Camera, backlogs: list[Sequence[Exam]], seconds: float, rng: random.Random
+        self,
+        site: Site,
+        pacs: Pacs,
+        ehr: Ehr,
+        camera: Camera,
+        backlogs: list[Sequence[Exam]],
+        seconds: float,
+        rng: random.Random,
     ) -> None:
-        self._site, self._pacs, self._camera = site, pacs, camera
+        self._site, self._pacs, self._ehr, self._camera = site, pacs, ehr, camera
         self._backlogs, self._seconds, self._rng = backlogs, seconds, rng
         self.kinds: dict[str, Callable[[Exam], None]] = {
-            **{f"PACS {mood}": partial(self._pacs_is, mood) for mood in ("gone", "stalling", "refusing", "hanging up")},
+            **{f"PACS and EHR {mood}": partial(self._peers_are, mood) for mood in get_args(Mood) if mood != "well"},
+            "killed while sending": self._killed_while_sending,
             "listener killed": self._listener_killed,
             "worker killed": self._worker_killed,
             "model unloadable": self._model_unloadable,
@@ -54,13 +64,25 @@ class Faults:
         while time.monotonic() < deadline and not any(each.study == exam.study for each in self._pacs.held):
             time.sleep(0.2)
 
-    def _pacs_is(self, mood: Mood, exam: Exam) -> None:
-        self._pacs.become(mood)
+    def _peers_are(self, mood: Mood, exam: Exam) -> None:
+        peers = self._pacs, self._ehr
+        for peer in peers:
+            peer.become(mood)
         self._camera.send(exam.images)
-        if mood != "gone":  # A fault that no report meets proves nothing.
-            self._pacs.met_fault.wait(10)
+        for peer in peers if mood != "gone" else ():  # A fault that no report meets proves nothing.
+            peer.met_fault.wait(10)
         self._outage()
-        self._pacs.become("well")
+        for peer in peers:
+            peer.become("well")
+
+    def _killed_while_sending(self, exam: Exam) -> None:
+        """The EHR has a message that it has not yet acknowledged."""
+        self._ehr.become("stalling")
+        self._camera.send(exam.images)
+        self._ehr.met_fault.wait(40)
+        for worker in self._site.workers:
+            worker.kill()
+        self._ehr.become("well")
 
     def _listener_killed(self, exam: Exam) -> None:
         self._camera.send(exam.images)
@@ -125,6 +147,7 @@ class Faults:
             self._site.erase()
             self._site.rop("restore", backup)
             self._pacs.restores += 1
+            self._ehr.restores += 1
         shutil.rmtree(backup)
         self._camera.send([image for at, image in self._camera.acknowledged if at > began])
 

@@ -79,6 +79,14 @@ def _new_uid_for_each_try() -> None:
     channels.store = lambda to, paths, **k: store(to, [renamed(path) for path in paths], **k)
 
 
+def _ignore_acknowledgements() -> None:
+    from dicom_node import Outcome, Result
+    from rop_worker.pipeline.deliver.hl7 import Hl7Receiver
+
+    send = Hl7Receiver.send
+    Hl7Receiver.send = lambda *arguments: Outcome(Result.DELIVERED, send(*arguments).detail)
+
+
 def _trust_the_spool() -> None:
     from rop_worker.pipeline.grade import task
 
@@ -88,6 +96,7 @@ def _trust_the_spool() -> None:
 SABOTAGES: dict[str, Callable[[], None]] = {
     "early-success": _answer_before_storing,
     "give-up": _give_up_on_the_pacs,
+    "no-acks": _ignore_acknowledgements,
     "new-uids": _new_uid_for_each_try,
     "no-checksum": _trust_the_spool,
     "endless-lease": lambda: _set_lease(86_400),

@@ -4,6 +4,7 @@ import hashlib
 import re
 import socket
 import threading
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -35,19 +36,16 @@ class Held:
     images: frozenset[str]  # The UIDs that an SR gives as its evidence.
 
 
-class Pacs:
+class Peer(ABC):
+    """A destination with moods."""
+
     def __init__(self) -> None:
         self._port = free_port()
-        self.url = f"dicom://PACS@127.0.0.1:{self._port}"
         self.held: list[Held] = []
         self.restores = 0
         self.met_fault = threading.Event()  # An object has arrived since the mood last changed.
         self._mood: Mood = "gone"
         self._awake = threading.Event()
-        self._entity = AE("PACS")
-        self._entity.maximum_pdu_size = 0
-        for sop_class in (EncapsulatedPDFStorage, ComprehensiveSRStorage, Verification):
-            self._entity.add_supported_context(sop_class)
 
     def __enter__(self) -> Self:
         self.become("well")
@@ -60,11 +58,33 @@ class Pacs:
         earlier, self._mood = self._mood, mood
         self.met_fault.clear()
         self._awake.clear() if mood == "stalling" else self._awake.set()
-        if mood == "gone":
-            self._entity.shutdown()
-        elif earlier == "gone":
-            handlers = [(evt.EVT_C_STORE, self._store), NO_DELAY]
-            self._entity.start_server(("127.0.0.1", self._port), block=False, evt_handlers=handlers)
+        if mood == "gone" and earlier != "gone":
+            self._close()
+        elif earlier == "gone" and mood != "gone":
+            self._listen()
+
+    @abstractmethod
+    def _listen(self) -> None: ...
+
+    @abstractmethod
+    def _close(self) -> None: ...
+
+
+class Pacs(Peer):
+    @property
+    def url(self) -> str:
+        return f"dicom://PACS@127.0.0.1:{self._port}"
+
+    def _listen(self) -> None:
+        self._entity = AE("PACS")
+        self._entity.maximum_pdu_size = 0
+        for sop_class in (EncapsulatedPDFStorage, ComprehensiveSRStorage, Verification):
+            self._entity.add_supported_context(sop_class)
+        handlers = [(evt.EVT_C_STORE, self._store), NO_DELAY]
+        self._entity.start_server(("127.0.0.1", self._port), block=False, evt_handlers=handlers)
+
+    def _close(self) -> None:
+        self._entity.shutdown()
 
     def _store(self, event: Event) -> int:
         mood, restores = self._mood, self.restores

@@ -1,4 +1,4 @@
-"""Compares what the camera heard with what the PACS holds. It takes nothing on the ledger's word."""
+"""Compares what the camera heard with what the PACS and the EHR hold. It takes nothing on the ledger's word."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -40,6 +40,17 @@ def lost(exams: Sequence[Exam], held: Sequence[Held]) -> list[str]:
 def changed(undisturbed: Mapping[str, str], final: Mapping[str, str]) -> list[str]:
     """The exams whose final priority is not that of the run without faults."""
     return [f"{study}: {got}, not {undisturbed[study]}" for study, got in final.items() if got != undisturbed[study]]
+
+
+def untold(held: Sequence[Held], messages: Sequence[Held]) -> list[str]:
+    """An EHR shows the message that came last, so that must be of the revision that is the latest in the PACS."""
+    shown = {each.study: (each.revision, each.priority) for each in messages}
+    expected = {(each.study, each.revision, each.priority) for last in latest(held).values() for each in last.values()}
+    return [
+        f"{study}: the EHR shows {shown.get(study)}, not revision {revision}, {priority}"
+        for study, revision, priority in sorted(expected)
+        if shown.get(study) != (revision, priority)
+    ]
 
 
 def doubled(held: Sequence[Held]) -> list[str]:

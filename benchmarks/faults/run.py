@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.faults import launcher, reconcile
 from benchmarks.faults.camera import Camera, Exam, make_exams
+from benchmarks.faults.ehr import Ehr
 from benchmarks.faults.faults import Faults
 from benchmarks.faults.pacs import Pacs
 from benchmarks.faults.site import Site, running
@@ -40,7 +41,7 @@ class Verdict:
     seconds: float
     images: int
     revisions: int
-    repeats: int  # Objects that the PACS got again, unchanged.
+    repeats: int  # Objects and messages that came again, unchanged.
     slowest_answer: float  # To a C-STORE, in seconds.
     faults: Counter[str]
     priorities: dict[str, str]  # Each study's last.
@@ -52,7 +53,7 @@ class Verdict:
 def run_undisturbed(plan: Plan, seed: int, folder: Path) -> dict[str, str]:
     """The priority of each study when the same exams are sent whole, in order and with no fault."""
     live, old = _exams(plan, seed)
-    with _site("single", plan, folder) as (site, pacs, camera):
+    with _site("single", plan, folder) as (site, pacs, _, camera):
         for exam in live + old:
             camera.send(exam.images)
         stuck = _settle(site, plan.settle_seconds)
@@ -62,13 +63,13 @@ def run_undisturbed(plan: Plan, seed: int, folder: Path) -> dict[str, str]:
 
 
 def run(mode: str, plan: Plan, seed: int, folder: Path, sabotage: str | None = None) -> Verdict:
-    """Send the exams while the faults happen, and compare what the PACS then holds with what it should."""
+    """Send the exams while the faults happen, and compare what the PACS and the EHR then hold with what they should."""
     began = time.monotonic()
     rng = random.Random(seed)
     live, old = _exams(plan, seed)
     backlogs = [old[start : start + plan.backlog] for start in range(0, len(old), plan.backlog)]
-    with _site(mode, plan, folder, sabotage) as (site, pacs, camera):
-        faults = Faults(site, pacs, camera, backlogs, plan.outage_seconds, random.Random(rng.random()))
+    with _site(mode, plan, folder, sabotage) as (site, pacs, ehr, camera):
+        faults = Faults(site, pacs, ehr, camera, backlogs, plan.outage_seconds, random.Random(rng.random()))
         names = [name for _ in range(plan.rounds) for name in rng.sample(list(faults.kinds), len(faults.kinds))]
         _send_all(live, camera, faults, names, plan.gap_seconds, rng)
         stuck = _settle(site, plan.settle_seconds)
@@ -76,12 +77,12 @@ def run(mode: str, plan: Plan, seed: int, folder: Path, sabotage: str | None = N
         seconds=time.monotonic() - began,
         images=len({image.SOPInstanceUID for _, image in camera.acknowledged}),
         revisions=len({each.uid for each in pacs.held if each.modality == "SR"}),
-        repeats=len(pacs.held) - len({each.uid for each in pacs.held}),
+        repeats=sum(len(peer.held) - len({each.uid for each in peer.held}) for peer in (pacs, ehr)),
         slowest_answer=camera.slowest_answer,
         faults=Counter(names),
         priorities=reconcile.priorities(pacs.held),
-        lost=reconcile.lost(live + old, pacs.held),
-        doubled=reconcile.doubled(pacs.held),
+        lost=reconcile.lost(live + old, pacs.held) + reconcile.untold(pacs.held, ehr.held),
+        doubled=reconcile.doubled(pacs.held + ehr.held),
         stuck=stuck,
     )
 
@@ -92,12 +93,16 @@ def _exams(plan: Plan, seed: int) -> tuple[list[Exam], list[Exam]]:
 
 
 @contextmanager
-def _site(mode: str, plan: Plan, folder: Path, sabotage: str | None = None) -> Iterator[tuple[Site, Pacs, Camera]]:
+def _site(mode: str, plan: Plan, folder: Path, sabotage: str | None = None) -> Iterator[tuple[Site, Pacs, Ehr, Camera]]:
     env = {launcher.SABOTAGE: sabotage or "", launcher.LEASE_SECONDS: str(plan.lease_seconds or "")}
     # With one view an eye enough, most exams are routine, and any image that goes ungraded changes that.
     settings = {"quiet_seconds": 1, "min_views": 1, "max_retry_seconds": plan.max_retry_seconds}
-    with Pacs() as pacs, running(mode, folder, roles=plan.roles, env=env, send_to=pacs.url, **settings) as site:
-        yield site, pacs, Camera([listener.port for listener in site.listeners])
+    with (
+        Pacs() as pacs,
+        Ehr() as ehr,
+        running(mode, folder, roles=plan.roles, env=env, send_to=f"{pacs.url},{ehr.url}", **settings) as site,
+    ):
+        yield site, pacs, ehr, Camera([listener.port for listener in site.listeners])
 
 
 def _send_all(

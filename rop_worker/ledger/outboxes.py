@@ -41,24 +41,24 @@ def open_outboxes(ledger: Ledger, by_unit: Mapping[str, Sequence[Destination]]) 
             wanted = [*destination.objects, *[_SIGNED_ONLY] * destination.signed_only]
             before = session.get(Outbox, key)
             has_changed = before is not None and before.objects != wanted
-            session.merge(Outbox(id=key, destination=destination.address, objects=wanted, units=units))
+            outbox = session.merge(Outbox(id=key, destination=destination.address, objects=wanted, units=units))
             waiting = select(Delivery).where(Delivery.undelivered(), Delivery.outbox_id == key)
             for delivery in session.scalars(waiting).all() if has_changed else ():
-                if not _is_wanted(delivery, wanted):
+                if not _is_wanted(delivery, outbox):
                     session.add(delivery.drop("this destination no longer wants it"))
         session.execute(update(Delivery).where(Delivery.undelivered()).values(due_at=now()))
         gone = select(Delivery).where(Delivery.undelivered(), Delivery.outbox_id.not_in(outboxes))
         for stranded in session.scalars(gone).all():
             stranded.error = "this destination is no longer in send_to"
-            wanted_by = wanted_objects(session, outboxes, stranded.revision.exam.unit)
-            _move(stranded, {key for key, wanted in wanted_by.items() if _is_wanted(stranded, wanted)})
+            keys = wanted_objects(session, outboxes, stranded.revision.exam.unit)
+            _move(stranded, {key for key in keys if _is_wanted(stranded, session.get_one(Outbox, key))})
     return outboxes
 
 
-def _is_wanted(delivery: Delivery, wanted: Collection[str]) -> bool:
+def _is_wanted(delivery: Delivery, outbox: Outbox) -> bool:
     if delivery.image_id:
-        return ORIGINAL in wanted
-    return delivery.kind in wanted and _takes(wanted, delivery.revision.exam, delivery.revision)
+        return ORIGINAL in outbox.objects
+    return delivery.kind in outbox.objects and _takes(outbox, delivery.revision.exam, delivery.revision)
 
 
 def _move(stranded: Delivery, wanting: set[str]) -> None:
@@ -90,18 +90,20 @@ def is_superseded(delivery: Delivery) -> bool:
     """Whether its destination takes a later revision. One about another infant does not replace a withdrawal."""
     revision = delivery.revision
     later = [] if delivery.image_id else revision.exam.revisions[revision.number :]
-    taken = (other for other in later if _takes(delivery.outbox.objects, revision.exam, other))
+    taken = (other for other in later if _takes(delivery.outbox, revision.exam, other))
     return any(not revision.withdrawn or other.infant_id == revision.infant_id for other in taken)
 
 
-def _takes(wanted: Collection[str], exam: Exam, revision: Revision) -> bool:
-    """A destination for signed reports also takes the withdrawal of one, and hears nothing of any other."""
-    if _SIGNED_ONLY not in wanted:
+def _takes(outbox: Outbox, exam: Exam, revision: Revision) -> bool:
+    """A destination for signed reports also takes the withdrawal of one, or of any that it was sent before it asked."""
+    if _SIGNED_ONLY not in outbox.objects:
         return True
     if not revision.withdrawn:
         return _is_signed(revision)
     earlier = reversed(exam.revisions[: revision.number - 1])
-    return any(map(_is_signed, takewhile(lambda other: not other.withdrawn, earlier)))
+    withdrawn = list(takewhile(lambda other: not other.withdrawn, earlier))
+    tried = {d.outbox_id for other in withdrawn for d in other.deliveries if d.attempts and not d.image_id}
+    return outbox.id in tried or any(map(_is_signed, withdrawn))
 
 
 def _is_signed(revision: Revision) -> bool:
@@ -110,13 +112,13 @@ def _is_signed(revision: Revision) -> bool:
 
 def latest_taken(exam: Exam, outbox: Outbox) -> Revision | None:
     """The latest revision that an outbox takes, if it takes any."""
-    return next((revision for revision in reversed(exam.revisions) if _takes(outbox.objects, exam, revision)), None)
+    return next((revision for revision in reversed(exam.revisions) if _takes(outbox, exam, revision)), None)
 
 
-def report_objects(exam: Exam, revision: Revision, wanted: Collection[str]) -> list[str]:
+def report_objects(exam: Exam, revision: Revision, outbox: Outbox) -> list[str]:
     """The kinds of object in which an outbox gets a revision, if it takes it."""
     kinds = [*revision.objects, *PLAIN_FILES, *(MESSAGES if revision.document else ())]
-    return [kind for kind in kinds if kind in wanted] if _takes(wanted, exam, revision) else []
+    return [kind for kind in kinds if kind in outbox.objects] if _takes(outbox, exam, revision) else []
 
 
 def new_delivery(revision: Revision, kind: str, outbox_id: str, image_id: int | None = None) -> Delivery:
@@ -147,7 +149,8 @@ def address(
     addressed = {(outbox_id, image_id) for outbox_id, image_id in session.execute(earlier)}
     exam, deliveries = session.get_one(Exam, revision.exam_id), []
     for outbox_id, wanted in wanted_by.items():
-        deliveries += [new_delivery(revision, kind, outbox_id) for kind in report_objects(exam, revision, wanted)]
+        kinds = report_objects(exam, revision, session.get_one(Outbox, outbox_id))
+        deliveries += [new_delivery(revision, kind, outbox_id) for kind in kinds]
         if ORIGINAL in wanted:
             new = (image for image in images if (outbox_id, image.id) not in addressed)
             deliveries += [new_delivery(revision, ORIGINAL, outbox_id, image.id) for image in new]

@@ -83,7 +83,7 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
 def _send_again(exam: Exam, outbox: Outbox) -> Revision | None:
     """Make due the latest revision that an outbox takes, and any images that it wants. None if there is nothing."""
     revision = latest_taken(exam, outbox) or exam.revisions[-1]
-    kinds = [] if revision.removed else report_objects(exam, revision, outbox.objects)
+    kinds = [] if revision.removed else report_objects(exam, revision, outbox)
     images = exam.counted_images if ORIGINAL in outbox.objects and not exam.removed_at else []
     current = (d for of in exam.revisions for d in of.deliveries if d.image_id or of is revision)
     known = {(d.kind, d.image_id): d for d in current if d.outbox_id == outbox.id}

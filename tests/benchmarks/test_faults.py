@@ -56,3 +56,11 @@ def test_only_a_repeat_that_differs_is_a_double():
     assert reconcile.doubled([PDF, SR, SR, replace(SR, restores=1), *revision(restores=1)]) == []
     assert len(reconcile.doubled([PDF, SR, replace(SR, digest="other", restores=1)])) == 1
     assert len(reconcile.doubled([PDF, SR, replace(SR, uid="other")])) == 1
+
+
+def test_the_message_that_came_last_must_be_of_the_latest_revision():
+    first, second = (replace(revision(number)[1], modality="ORU") for number in (1, 2))
+    held = [*revision(1), *revision(2)]
+    assert reconcile.untold(held, [first, second, second]) == []
+    for messages in ([], [first], [second, first], [replace(second, priority="routine")]):
+        assert len(reconcile.untold(held, messages)) == 1

@@ -12,13 +12,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from pydicom.errors import InvalidDicomError
+from pydicom.uid import EnhancedSRStorage
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session, joinedload
 
 from dicom_node import DicomError, Outcome, Result, read_header
 from dicom_node.scu.commitment import Commitment
 from reports import Kind, ReportDocument
-from reports.dicom.enhanced_sr import as_enhanced_sr
+from reports.dicom.enhanced_sr import as_enhanced_sr, listing_enhanced_srs
 from rop_worker.config.destinations import MESSAGES, PLAIN_FILES
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import (
@@ -51,6 +52,7 @@ _BATCH = 16  # Objects at a time, so that an urgent report can overtake a large 
 _ASSOCIATION_SECONDS = 300  # More than the sender's own time limits add up to, for a report.
 _IMAGE_SECONDS = 60  # And for each image, beside a second for each megabyte.
 _SAME_ASSOCIATION_SECONDS = 30
+_UNREADABLE = (OSError, InvalidDicomError, AttributeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,11 @@ class DeliverTask:
         """False if there was nothing to do."""
         lease = Lease(self.ledger, Outbox, [outbox_id])
         with leased(lease, outbox_is_due()) as is_ours:
-            while is_ours and not self.stopping.is_set() and (batch := self._begin(lease, outbox_id)):
+            while is_ours and not self.stopping.is_set() and (batch := self.begin(lease, outbox_id)):
                 self._send(lease, self.channels[outbox_id], batch)
             return is_ours
 
-    def _begin(self, lease: Lease, outbox_id: str) -> Sequence[Delivery]:
+    def begin(self, lease: Lease, outbox_id: str) -> Sequence[Delivery]:
         """Due objects of the most pressing revision, with this attempt counted."""
         with lease.write() as session:
             while first := most_pressing(session, outbox_id):
@@ -91,7 +93,7 @@ class DeliverTask:
         if not deliveries:
             return
         patience = _ASSOCIATION_SECONDS + sum(_IMAGE_SECONDS + d.image.size / 10**6 for d in deliveries if d.image)
-        parcels = [self._parcel(delivery) for delivery in deliveries]
+        parcels = [self._parcel(delivery, destination.address) for delivery in deliveries]
         srs = [index for index, delivery in enumerate(deliveries) if delivery.kind == Kind.SR]
         for index in srs:
             if destination.options.get("sr") == "enhanced":
@@ -141,7 +143,7 @@ class DeliverTask:
             received = session.get_one(Image, before.revision.last_image_id).received_at
             self.metrics.exam_seconds.labels("delivered").observe((now() - received).total_seconds())
 
-    def _parcel(self, delivery: Delivery) -> Parcel:
+    def _parcel(self, delivery: Delivery, destination: str) -> Parcel:
         exam_id, number = delivery.revision.exam_id, delivery.revision.number
         if image := delivery.image:
             return Parcel(f"{exam_id}-image-{image.id}.dcm", self.spool.image(exam_id, image.digest))
@@ -149,12 +151,24 @@ class DeliverTask:
         if extension := PLAIN_FILES.get(delivery.kind):
             return Parcel(f"{name}.{extension}", self.spool.report(exam_id, number, extension))
         if delivery.kind not in MESSAGES:
-            return Parcel(f"{name}-{delivery.kind}.dcm", self.spool.report_object(exam_id, number, delivery.kind))
+            path = self.spool.report_object(exam_id, number, delivery.kind)
+            source = self._rejection_note(path, exam_id, destination) if delivery.kind == Kind.REJECTION else path
+            return Parcel(f"{name}-{delivery.kind}.dcm", source)
         with self.ledger.read() as session:
             document = ReportDocument.from_json(session.get_one(Revision, delivery.revision_id).document or {})
         # An exam that is given to another infant is another result, and its withdrawal stands on the first one's chart.
         result_id = hashlib.sha256(f"{exam_id} {delivery.revision.infant_id}".encode()).hexdigest()[:20]
         return Parcel(result_id, self.spool.report(exam_id, number), document)
+
+    def _rejection_note(self, path: Path, exam_id: str, destination: str) -> Path | bytes:
+        """It must list the SRs under the UIDs that this destination has. If it cannot be read, sending will say so."""
+        entries = select(AuditEntry.sop_instance_uid).filter_by(exam_id=exam_id, peer=destination)
+        with self.ledger.read() as session:
+            enhanced = session.scalars(entries.filter_by(sop_class_uid=str(EnhancedSRStorage))).all()
+        with suppress(*_UNREADABLE):
+            if enhanced:
+                return listing_enhanced_srs(path.read_bytes(), enhanced)
+        return path
 
     def _store(self, channel: Channel, parcels: Sequence[Parcel], patience: float) -> tuple[list[Outcome], bool]:
         """Each object's outcome, and whether the destination is away altogether."""
@@ -197,6 +211,9 @@ class DeliverTask:
         if not repeated:  # An outage is one entry, however long it lasts.
             action = Action.REFUSED if outcome.result is Result.REFUSED else Action.POSTPONED
             session.add(entry.followed_by(action, outcome.detail))
+        if outcome.result is Result.REFUSED and _has_nothing_to_withdraw(session, delivery):
+            session.add(delivery.drop("it refused the reports that this withdraws as well"))
+            return
         if outcome.result is Result.REFUSED:
             delivery.state, delivery.due_at = DeliveryState.PARKED, now() + _PARKED_RETRY
             log.error("%s parked, refused by %s: %s", what, destination, outcome.detail)
@@ -251,9 +268,18 @@ def _batch_of(session: Session, first: Delivery) -> list[Delivery]:
     return batch[:_BATCH]
 
 
+def _has_nothing_to_withdraw(session: Session, delivery: Delivery) -> bool:
+    """Whether it is a withdrawal for a health record that refused all before it, as for a mistyped patient ID."""
+    if not (delivery.revision.withdrawn and delivery.kind in MESSAGES):
+        return False
+    earlier = select(AuditEntry.action).filter_by(exam_id=delivery.revision.exam_id, peer=delivery.outbox.destination)
+    actions = set(session.scalars(earlier.where(AuditEntry.delivery_id != delivery.id)))
+    return actions - {Action.DROPPED} == {Action.REFUSED}
+
+
 def _older(sr: Parcel) -> Parcel:
     """The same parcel if it is converted already, or cannot be read: sending it will then name the fault."""
-    with suppress(OSError, InvalidDicomError, AttributeError, ValueError):
+    with suppress(*_UNREADABLE):
         if isinstance(sr.source, Path):
             return replace(sr, source=as_enhanced_sr(sr.source.read_bytes()))
     return sr

@@ -214,3 +214,15 @@ def test_reports_wait_for_a_receiver_that_is_away_and_the_urgent_one_goes_first(
     pipeline.deliver()
     assert [message("PID-3") for message in ehr.messages] == ["B", "A"]
     assert nameless()["state"] == "parked" and "no patient ID" in nameless()["deliveries"][0]["error"]
+
+
+@pytest.mark.parametrize(("first_answer", "state"), [("AE", "withdrawn"), ("AA", "parked"), ("lost", "parked")])
+def test_a_refused_withdrawal_needs_a_person_unless_the_report_was_refused_too(pipeline, ehr, rop, first_answer, state):
+    pipeline.send_to(ehr.url("hl7"))
+    ehr.state(acks=[first_answer, "AE"])
+    exam = visit(pipeline, "A", 1, sides="R")
+    pipeline.deliver()
+    rop("withdraw", exam()["id"], "--reason", "A mistyped ID")
+    pipeline.settle()
+    pipeline.deliver()
+    assert (len(ehr.messages), exam()["state"]) == (2, state)

@@ -3,6 +3,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from pydicom import dcmread
 from sqlalchemy import event, insert, update
 
 from rop_worker.errors import UserError
@@ -11,6 +12,7 @@ from rop_worker.ledger.outboxes import most_pressing
 from tests.support.fake_grader import Shows
 from tests.support.infants import images_of, signed, visit
 from tests.support.pipeline import one_database
+from tests.support.tools import dciodvfy_errors
 
 
 @pytest.fixture
@@ -47,6 +49,7 @@ def test_a_folder_takes_the_plain_pdf_and_json(pipeline, folder):
         ("sign image deliver withdraw restore", ["final", "withdrawn"]),
         ("sign image deliver forget resend", ["final"]),
         ("sign image restart", ["final"]),
+        ("unrestrict resend deliver restart withdraw", ["preliminary", "withdrawn"]),
     ],
 )
 def test_what_a_destination_for_signed_reports_is_sent(pipeline, folder, rop, steps, expected):
@@ -62,7 +65,8 @@ def test_what_a_destination_for_signed_reports_is_sent(pipeline, folder, rop, st
         "restore": lambda: rop("reassign", exam()["id"], "--patient", "A"),
         "deliver": pipeline.deliver,
         "forget": lambda: next(folder.iterdir()).unlink(),
-        "resend": lambda: rop("retry", exam()["id"], "--resend"),
+        "resend": lambda: rop("retry", exam()["id"], "--resend", *["--send-to", url] * ("unrestrict" in steps)),
+        "unrestrict": lambda: pipeline.send_to(url.replace("=signed", "=all")),
         "restart": lambda: pipeline.send_to(url.replace("json", "json+sr")),
     }
     for step in steps.split():
@@ -87,6 +91,26 @@ def test_a_preliminary_report_reaches_a_destination_for_signed_ones_by_no_other_
     pipeline.send_to(f"{folder.as_uri()}?objects=json&reports=signed")
     with pytest.raises(UserError, match="have it signed"):
         rop("retry", moved()["id"], "--resend", "--send-to", folder.as_uri())
+
+
+@pytest.mark.parametrize("sr", ["comprehensive", "enhanced"])
+def test_a_rejection_note_lists_the_objects_that_the_destination_has(pipeline, folder, rop, sr):
+    pipeline.send_to(f"{folder.as_uri()}?objects=pdf+sr+rejection&sr={sr}")
+    exam = visit(pipeline, "A", 1, sides="R")
+    pipeline.deliver()
+    held = [*map(dcmread, folder.iterdir())]
+    rop("withdraw", exam()["id"], "--reason", "Another infant")
+    pipeline.settle()
+    pipeline.deliver()
+    (path,) = folder.glob("*rejection.dcm")
+    note = dcmread(path)
+    series = note.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence
+    assert {each.SeriesInstanceUID for each in series} == {each.SeriesInstanceUID for each in held}
+    for items in (series, note.ContentSequence):
+        listed = (item.ReferencedSOPSequence[0] for item in items)
+        uids = {(each.ReferencedSOPClassUID, each.ReferencedSOPInstanceUID) for each in listed}
+        assert uids == {(each.SOPClassUID, each.SOPInstanceUID) for each in held}
+    assert dciodvfy_errors(path) == []
 
 
 def test_reports_go_before_images_and_live_exams_before_old_ones(pipeline, folder):
