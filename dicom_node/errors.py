@@ -25,6 +25,10 @@ class ListenError(Exception):
     """The listener cannot start."""
 
 
+class ArchiveError(Exception):
+    """An archive cannot be queried, or has not sent what it was asked for."""
+
+
 class ProtocolError(ConnectionError):
     """A peer has sent what DICOM does not allow here. The message quotes none of it."""
 

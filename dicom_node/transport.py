@@ -9,7 +9,7 @@ import socket
 import ssl
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from pynetdicom import AE
@@ -17,7 +17,12 @@ from pynetdicom.association import Association
 from pynetdicom.pdu import A_ASSOCIATE_RJ
 from pynetdicom.transport import AddressInformation, AssociationSocket
 
-from dicom_node.conformance import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME, STORAGE_COMMITMENT
+from dicom_node.conformance import (
+    ACCEPTED_CLASSES,
+    IMPLEMENTATION_CLASS_UID,
+    IMPLEMENTATION_VERSION_NAME,
+    STORAGE_COMMITMENT,
+)
 from dicom_node.errors import ProtocolError
 from dicom_node.tls import describe_failure
 
@@ -136,7 +141,7 @@ class PeerSocket(AssociationSocket):
             raise ConnectionAbortedError("it aborted the association")
         if kind == REJECT:
             raise ConnectionRefusedError(f"the association was rejected: {_rejection(content)}")
-        return _pdu(kind, _tidy_negotiation(content) if kind in (ASSOCIATE, ACCEPT) else bytes(4))
+        return _pdu(kind, _tidy_negotiation(content, kind == ACCEPT) if kind in (ASSOCIATE, ACCEPT) else bytes(4))
 
     def _read_fragments(self, left_in_pdu: int) -> Iterator[bytes]:
         while left_in_pdu:
@@ -186,7 +191,7 @@ def legal_text(value: bytes, most: int = 64) -> bytes:
     return re.sub(rb"[^ -~]|\\", b"?", value.partition(b"\0")[0]).strip()[:most] or b"?"
 
 
-def _tidy_negotiation(content: bytes) -> bytes:
+def _tidy_negotiation(content: bytes, is_acceptance: bool) -> bytes:
     """An association request or acceptance, with only what decides the outcome, and that in legal form."""
     if len(content) < _START.size:
         raise ProtocolError("its association PDU is malformed")
@@ -199,7 +204,7 @@ def _tidy_negotiation(content: bytes) -> bytes:
                 raise ProtocolError("a presentation context has no odd id of its own")
             contexts[value[0]] = _tidy_context(kind, value)
         elif kind == _USER:
-            maximum, roles = _user_information(value)
+            maximum, roles = _user_information(value, ACCEPTED_CLASSES if is_acceptance else [STORAGE_COMMITMENT])
     return b"".join(
         [
             _START.pack(1, legal_text(called).ljust(16), legal_text(calling).ljust(16)),
@@ -221,16 +226,18 @@ def _tidy_context(kind: int, content: bytes) -> bytes:
     return _item(kind, tidied)
 
 
-def _user_information(content: bytes) -> tuple[int, bytes]:
-    """The length of the PDUs to send, and the item that selects the roles for Storage Commitment, if there is one."""
-    maximum, roles = _USUAL_PDU, b""
-    commitment = STORAGE_COMMITMENT.encode()
+def _user_information(content: bytes, sop_classes: Sequence[str]) -> tuple[int, bytes]:
+    """The length of the PDUs to send, and the items that select the roles for these classes."""
+    maximum = _USUAL_PDU
+    roles: dict[bytes, bytes] = {}
     for kind, value in _items(content):
         if kind == _MAXIMUM_LENGTH:
             maximum = int.from_bytes(value[:4]) or _LARGEST_PDU  # 0 means no limit.
-        elif kind == _ROLES and legal_text(value[2:-2]) == commitment and any(value[-2:]):
-            roles = _item(_ROLES, len(commitment).to_bytes(2) + commitment + bytes(map(bool, value[-2:])))
-    return max(8, min(maximum, _LARGEST_PDU)) // 2 * 2, roles  # A fragment's length must be even.
+        elif kind == _ROLES and any(value[-2:]):
+            sop_class = legal_text(value[2:-2])
+            if sop_class.decode() in sop_classes:
+                roles[sop_class] = _item(_ROLES, len(sop_class).to_bytes(2) + sop_class + bytes(map(bool, value[-2:])))
+    return max(8, min(maximum, _LARGEST_PDU)) // 2 * 2, b"".join(roles.values())  # A fragment's length must be even.
 
 
 def _rejection(content: bytes) -> str:

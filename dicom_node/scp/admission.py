@@ -1,17 +1,21 @@
 """Who gets in: a connection's first byte, TLS, the allowed callers, and who gives way when there are too many."""
 
+import errno
 import logging
 import socket
 import ssl
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
+from ipaddress import ip_address
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 from typing import Any
 
 from dicom_node.addresses import AllowedCaller
+from dicom_node.errors import ListenError
 from dicom_node.privacy import log_failure
 from dicom_node.scp.services import Caller
 from dicom_node.tls import describe_failure
@@ -28,6 +32,20 @@ _YIELD_AFTER_SECONDS = 10  # An association that has been silent this long gives
 _ASSOCIATION_REQUEST, _TLS_HANDSHAKE = b"\x01", b"\x16"
 _CALLING_TITLE_UNKNOWN, _CALLED_TITLE_UNKNOWN = (1, 1, 3), (1, 1, 7)
 _VERSION_UNKNOWN, _LOCAL_LIMIT_EXCEEDED = (1, 2, 2), (2, 3, 2)
+
+
+@contextmanager
+def binding(protocol: str, host: str, port: int, allowed: Sequence[AllowedCaller]) -> Iterator[str]:
+    """The address to listen on, which is a loopback one unless some callers are named. Raises ListenError."""
+    try:
+        found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        address = str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+        if not allowed and not ip_address(address).is_loopback:
+            raise ListenError(f"refusing to listen on {address} without a list of allowed callers")
+        yield address
+    except OSError as error:
+        cause = "the port is already in use" if error.errno == errno.EADDRINUSE else error.strerror
+        raise ListenError(f"cannot listen for {protocol} on {host}:{port}: {cause}") from None
 
 
 class Server(ThreadingTCPServer):
@@ -71,7 +89,7 @@ class Server(ThreadingTCPServer):
         host, port = client_address[:2]
         deadline = time.monotonic() + GREETING_SECONDS
         try:
-            if self._greets(request, host, deadline):
+            if self.greets(request, host, deadline):
                 self._converse(self, request, host, port, deadline)
         finally:
             self.stop_waiting(request)
@@ -94,7 +112,8 @@ class Server(ThreadingTCPServer):
         """At most once a minute for each message: a caller that is turned away often tries again at once."""
         self._warn_once(message, time.monotonic() // 60)
 
-    def _greets(self, connection: socket.socket, host: str, deadline: float) -> bool:
+    def greets(self, connection: socket.socket, host: str, deadline: float) -> bool:
+        """Whether a connection begins as it should, after any TLS handshake."""
         try:
             connection.settimeout(GREETING_SECONDS)
             first = socket.socket.recv(connection, 1, socket.MSG_PEEK)  # From under TLS, which cannot peek.

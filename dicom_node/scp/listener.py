@@ -1,13 +1,11 @@
 """Answer C-ECHO and C-STORE, handing each object to a plain function, and take Storage Commitment results."""
 
-import errno
 import socket
 import ssl
 import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Self
 
@@ -26,9 +24,9 @@ from dicom_node.conformance import (
     STORAGE_COMMITMENT,
     VERIFICATION,
 )
-from dicom_node.errors import ListenError, ProtocolError
+from dicom_node.errors import ProtocolError
 from dicom_node.limits import IDLE_SECONDS, MAX_ASSOCIATIONS, MAX_OBJECT_BYTES
-from dicom_node.scp.admission import Admission, Server
+from dicom_node.scp.admission import Admission, Server, binding
 from dicom_node.scp.arrival import Arrival, Association, Received, Space
 from dicom_node.scp.services import Caller, Services, notify
 from dicom_node.transport import new_association
@@ -98,15 +96,8 @@ class Listener:
 
     def start(self) -> None:
         """Bind and begin serving. Raises ListenError with one line that names the cause."""
-        try:
-            found = socket.getaddrinfo(self.host or None, self.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-            address = str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
-            if not self._admission.allowed and not ip_address(address).is_loopback:
-                raise ListenError(f"refusing to listen on {address} without a list of allowed callers")
+        with binding("DICOM", self.host, self.port, self._admission.allowed) as address:
             server = Server(address, self.port, self._ssl_context, self._converse)
-        except OSError as error:
-            cause = "the port is already in use" if error.errno == errno.EADDRINUSE else error.strerror
-            raise ListenError(f"cannot listen for DICOM on {self.host}:{self.port}: {cause}") from None
         self._server, self.port = server, server.server_address[1]
         threading.Thread(target=server.serve_forever, args=(0.1,), name="dicom-listener", daemon=True).start()
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pydicom import Dataset
+from pynetdicom import build_role
 from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.presentation import PresentationContext
@@ -13,9 +14,10 @@ from pynetdicom.transport import T_CONNECT, AddressInformation
 
 from dicom_node.addresses import Destination, checked_ae_title
 from dicom_node.errors import ProtocolError
+from dicom_node.limits import MAX_OBJECT_BYTES
 from dicom_node.scu.outcomes import Outcome, Result, Timeouts, outcome_of
 from dicom_node.tls import describe_failure
-from dicom_node.transport import PeerSocket, cut_off, new_association
+from dicom_node.transport import LAST, PeerSocket, cut_off, new_association
 
 LOST = Outcome(Result.RETRY, "the destination stopped answering")
 
@@ -43,6 +45,8 @@ def associate(
     for index, context in enumerate(contexts):
         context.context_id = 2 * index + 1
     association.requestor.requested_contexts = contexts
+    for sop_class in {context.abstract_syntax for context in contexts if context.scp_role}:  # For C-GET.
+        association.requestor.add_negotiation_item(build_role(str(sop_class), scp_role=True))
     for event, handler in handlers:
         association.bind(event, handler)
     try:
@@ -87,6 +91,7 @@ class _DestinationSocket(PeerSocket):
         super().__init__(association, address=local)
         self._destination, self._tls = destination, tls
         self._unconnected: str | None = f"cannot connect to {destination.host}:{destination.port}"
+        self._message_bytes = 0
 
     def connect(self, primitive: T_CONNECT) -> None:
         super().connect(primitive)
@@ -102,6 +107,13 @@ class _DestinationSocket(PeerSocket):
             self._unconnected = tls_fault(error)
         except OSError:
             self._unconnected = "the destination did not answer the TLS handshake"
+
+    def _pass_fragment(self, context_id: int, flags: int, piece: memoryview) -> bytes:
+        size = self._message_bytes + len(piece)
+        if size > MAX_OBJECT_BYTES:
+            raise ProtocolError(f"it sent an object larger than the limit of {MAX_OBJECT_BYTES // 2**20} MiB")
+        self._message_bytes = 0 if flags & LAST else size
+        return bytes(piece)
 
     def why_unassociated(self) -> str:
         if self._unconnected:

@@ -13,6 +13,7 @@ from rop_worker.cli import (
     demo,
     evaluate,
     grade,
+    hospital,
     listener,
     migrate,
     model,
@@ -31,6 +32,8 @@ for command in (demo.demo, *_SERVICE, backup.backup, backup.restore, grade.grade
     app.command()(command)
 for of_records in (records.due, records.withdraw, records.reassign):
     app.command()(of_records)
+for of_hospital in (hospital.acknowledge, hospital.notify, hospital.pull):
+    app.command()(of_hospital)
 app.add_typer(records.infant, name="infant")
 app.add_typer(data.app, name="data")
 app.add_typer(model.app, name="model")

@@ -60,6 +60,7 @@ class Action(StrEnum):
     IGNORED = "ignored"  # Acknowledged and not kept.
     DECLINED = "declined"  # We answered with a failure.
     LOST = "lost"  # It was cut off on its way here.
+    PULLED = "pulled"  # We asked a PACS for a study.
     DELIVERED = "delivered"
     POSTPONED = "postponed"
     REFUSED = "refused"  # By the destination.

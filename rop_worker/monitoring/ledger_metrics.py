@@ -25,6 +25,7 @@ from rop_worker.ledger import (
     Revision,
     now,
 )
+from rop_worker.ledger.hospital import HistoryRequest, Notification, Topic
 from rop_worker.ledger.queries import exam_is_quiet
 from rop_worker.monitoring.sender_metrics import sender_metrics
 
@@ -40,7 +41,7 @@ class LedgerMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         try:
             with self._ledger.read() as session:
-                parts = (_exams, _backlog, _deliveries, _results, _follow_up, sender_metrics)
+                parts = (_exams, _backlog, _deliveries, _results, _follow_up, _hospital, sender_metrics)
                 metrics = [metric for part in parts for metric in part(session)]
         except SQLAlchemyError:
             metrics = []
@@ -145,6 +146,23 @@ def _follow_up(session: Session) -> Iterator[Metric]:
     closed = select(Infant.id).where(Infant.closure.in_((Closure.COMPLETE, Closure.HANDED_OVER, Closure.DIED)))
     in_use = session.scalar(closed.limit(1)) is not None
     yield GaugeMetricFamily("rop_follow_up_in_use", "Whether a person has closed a record here", in_use)
+
+
+def _hospital(session: Session) -> Iterator[Metric]:
+    pending = Notification.due_at.is_not(None)
+    failing = session.scalar(select(func.count()).where(pending, Notification.failures > 0))
+    yield GaugeMetricFamily("rop_failing_notifications", "Notifications whose latest try failed", failing)
+    unanswered = select(Notification.since).join(Exam).where(pending, Exam.acknowledged_at.is_(None))
+    alarms = session.scalars(unanswered.where(Notification.topic == Topic.URGENT))
+    yield GaugeMetricFamily(
+        "rop_oldest_unacknowledged_seconds",
+        "Age of the oldest urgent result that is being notified",
+        max(map(_age, alarms), default=0),
+    )
+    retried = select(func.count()).where(HistoryRequest.due_at.is_not(None), HistoryRequest.error.is_not(None))
+    yield GaugeMetricFamily(
+        "rop_failing_history_requests", "New infants whose earlier exams could not be fetched", session.scalar(retried)
+    )
 
 
 def _age(since: datetime | None) -> float:

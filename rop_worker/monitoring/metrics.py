@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 from rop_clinical import ImageFindings, Priority, Refusal
 from rop_worker import __version__
 from rop_worker.ledger import Ledger
+from rop_worker.ledger.hospital import Topic
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.ledger_metrics import LedgerMetrics
 
@@ -35,6 +36,8 @@ class Metrics:
         self.received = counter("rop_images_received", "Objects received", "outcome")
         self.reports = counter("rop_reports", "Revisions issued", "priority")
         self.deliveries = counter("rop_deliveries", "Attempts to deliver an object", "destination", "outcome")
+        self.notifications = counter("rop_notifications", "Attempts to notify a contact", "topic", "outcome")
+        self.adt_messages = counter("rop_adt_messages", "Messages of the patient feed", "outcome")
         self.tasks = counter("rop_tasks", "Times a worker was woken", "queue", "woken_by")
         self.step_seconds = histogram("rop_step_seconds", "Time per step", _STEP_SECONDS, "step")
         self.exam_seconds = histogram(
@@ -50,6 +53,7 @@ class Metrics:
         for family, values in (
             (self.associations, ("accepted", "rejected")),
             (self.received, ("stored", "duplicate", "ignored", "refused")),
+            (self.adt_messages, ("applied", "ignored", "rejected")),
             (self._frames, ("graded", *Refusal)),
             (self.reports, (*Priority, "withdrawn")),
             (self.step_seconds, ("store", "grade-early", "grade", "render", "deliver")),
@@ -57,6 +61,9 @@ class Metrics:
         ):
             for value in values:
                 family.labels(value)
+        for topic in Topic:
+            for outcome in ("sent", "failed"):
+                self.notifications.labels(topic, outcome)
         for queue in ("grade", "issue", "deliver"):
             for woken_by in ("broker", "clock"):
                 self.tasks.labels(queue, woken_by)

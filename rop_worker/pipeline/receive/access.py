@@ -1,13 +1,21 @@
-"""The listener's TLS, from the settings."""
+"""Who may call the DICOM and HL7 ports, and their TLS, from the settings."""
 
 import ssl
 
+from dicom_node import AllowedCaller
 from dicom_node.tls import TlsError, server_context
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 
 
+def allowed_callers(settings: Settings) -> list[AllowedCaller]:
+    """The general ones, and every unit's."""
+    callers = [*settings.allowed_callers, *(caller for unit in settings.units.values() for caller in unit.callers)]
+    return [AllowedCaller.parse(caller) for caller in callers]
+
+
 def listener_tls(settings: Settings) -> ssl.SSLContext | None:
+    """None if the ports are plain. Raises UserError."""
     if not settings.listen_tls:
         if settings.require_client_certificate:  # Carrying on would admit those whom it is meant to keep out.
             raise UserError("require_client_certificate needs listen_tls")

@@ -60,6 +60,7 @@ from rop_worker.records.losses import (
     record_loss,
     settle_losses,
 )
+from rop_worker.records.requests import miss_the_rest, request_history, take_request
 from rop_worker.records.units import Units
 from rop_worker.records.withdrawals import honour_rejection_note, was_withdrawn
 
@@ -207,6 +208,7 @@ class Intake:
                 if not is_own_object(dataset):
                     unit = self._units.of_sender(_sender(received.association))
                     honour_rejection_note(session, dataset, unit, _sender(received.association))
+                take_request(session, header.sop_instance_uid)
                 settle_losses(session, header.sop_instance_uid, _sender(received.association))
             return "ignored"
         if has_overlong_identifier(header):
@@ -229,10 +231,14 @@ class Intake:
     def _file_in_exam(
         self, association: Association, dataset: Dataset, header: Header, image: Image, draft: Path
     ) -> str:
-        unit = self._units.of_sender(image.sender)
-        key = ExamKey.of(header, image.pixels, unit, self._units.issuer(unit))
+        key = ExamKey.of(header, image.pixels)
         self._holding.add(association.id)
         with self._ledger.write(lock=f"study {key.study_uid}") as session:
+            request = take_request(session, image.sop_instance_uid)
+            unit = key.unit = request.unit if request else self._units.of_sender(image.sender)
+            key.issuer = key.issuer or self._units.issuer(unit)
+            if request:
+                image.precedence = max(image.precedence, request.precedence)
             image.received_at = image.due_at = now()
             copies = find_copies(session, image, unit)
             exams = lock_exams(session, key, copies)
@@ -247,6 +253,10 @@ class Intake:
             link_other_ids(session, exam, other_ids_of(dataset))
             for loss in settle_losses(session, image.sop_instance_uid, image.sender):
                 adopt_loss(self._settings, session, exam, loss)
+            if request:
+                miss_the_rest(session, exam, request, image)
+            elif not exam.image_count and image.precedence != Precedence.HISTORICAL:
+                request_history(session, self._settings, exam)
             if was_withdrawn(session, exam, image):
                 _audit(session, association, Action.DUPLICATE, header, exam.id, "it has been withdrawn")
                 return "duplicate"

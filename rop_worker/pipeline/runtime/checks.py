@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dicom_node import Timeouts
+from dicom_node import ListenError, Timeouts
+from dicom_node.errors import ArchiveError
+from dicom_node.scp.admission import binding
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import read_advice, read_logo
@@ -15,11 +17,14 @@ from rop_worker.errors import UserError
 from rop_worker.ledger import LedgerNotSetUp, open_ledger
 from rop_worker.pipeline.deliver.channels import open_channel
 from rop_worker.pipeline.grade.supervisor import Supervisor
-from rop_worker.pipeline.receive.access import listener_tls
+from rop_worker.pipeline.notify.contacts import check_contacts, distinct_contacts
+from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
+from rop_worker.pipeline.runtime.archives import archives_of, open_archive
 from rop_worker.pipeline.runtime.broker import broker_fault, broker_name
 from rop_worker.records.birth.roster import read_roster, roster_faults
 
 _PATIENCE = Timeouts(connect=5, association=10, response=10, network=10)
+_NOBODY = "ROP-CHECK"  # A patient ID to query for.
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,9 @@ def run_checks(settings: Settings) -> Iterator[Check]:
         ("broker", _broker),
         *(("destination", partial(_destination, url)) for url in settings.all_send_to),
     ]
+    checks += [("archive", partial(_archive, url)) for url in archives_of(settings)]
+    checks += [("hl7 port", _hl7_port)] * bool(settings.hl7_port)
+    checks += [("contacts", _contacts)] * bool(distinct_contacts(settings))
     readers = {"logo": _logo, "advice": _advice, "roster": _roster}
     units = [settings.of_unit(name) for name in ("", *settings.units)]
     files = dict.fromkeys((name, getattr(unit, name)) for unit in units for name in readers)
@@ -95,6 +103,31 @@ def _destination(url: str, settings: Settings) -> str:
     except UserError as error:
         raise UserError(f"{destination.address}: {error}") from None
     return f"{destination.address} {found}{'' if destination.verifies else '; its certificate is NOT checked'}"
+
+
+def _archive(url: str, settings: Settings) -> str:
+    address = Destination.parse(url).address
+    try:
+        open_archive(url, settings, _PATIENCE).studies(_NOBODY)
+    except ArchiveError as error:
+        raise UserError(f"{address}: {error}") from None
+    return f"{address} answers a query for studies"
+
+
+def _hl7_port(settings: Settings) -> str:
+    if settings.hl7_port in (settings.port, settings.http_port, settings.web_port):
+        raise UserError("hl7_port is also port, http_port or web_port")
+    try:
+        with binding("HL7", settings.host, 0, allowed_callers(settings)) as address:
+            return f"ADT on {address}:{settings.hl7_port}{' with TLS' * settings.listen_tls}"
+    except ListenError as error:
+        raise UserError(str(error)) from None
+
+
+def _contacts(settings: Settings) -> str:
+    check_contacts(settings)
+    named = ", ".join(f"{contact} by {contact.service()}" for contact in distinct_contacts(settings))
+    return f"{named}; rop notify sends each a test"
 
 
 def _logo(path: Path, _: Settings) -> str:

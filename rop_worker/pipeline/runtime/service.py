@@ -13,7 +13,7 @@ from typing import Any
 
 from sqlalchemy import select
 
-from dicom_node import AllowedCaller, Association, Listener, ListenError, Result
+from dicom_node import Association, Listener, ListenError, Result
 from rop_worker import __version__
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
@@ -34,8 +34,13 @@ from rop_worker.pipeline.grade.supervisor import Supervisor
 from rop_worker.pipeline.grade.task import GradeTask
 from rop_worker.pipeline.issue.task import IssueTask
 from rop_worker.pipeline.issue.warm_up import warm_up
-from rop_worker.pipeline.receive.access import listener_tls
+from rop_worker.pipeline.notify.contacts import distinct_contacts
+from rop_worker.pipeline.notify.task import Notifier
+from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
+from rop_worker.pipeline.receive.earlier_exams import EarlierExams
+from rop_worker.pipeline.receive.feed import PatientFeed
 from rop_worker.pipeline.receive.intake import Intake
+from rop_worker.pipeline.runtime.archives import archives_of, open_history
 from rop_worker.pipeline.runtime.broker import EMBEDDED, Publisher, Queue, broker_fault, redis_url
 from rop_worker.pipeline.runtime.sweeper import Sweeper
 from rop_worker.pipeline.runtime.worker import Worker
@@ -114,6 +119,7 @@ class _Service:
         Units(settings).claim_earlier_exams(self._ledger)
         # Only a process that delivers needs the certificates and secrets.
         channels = [open_channel(destination, settings) for destination in self._destinations if Part.DELIVER in parts]
+        notifier = Notifier(settings, self._ledger, self._metrics) if distinct_contacts(settings) else None
         if Part.LISTEN in parts:
             self._listen()
         elif fault := self._lacks_destinations():
@@ -149,6 +155,8 @@ class _Service:
             self._start_thread("records timer", partial(keep_records_until, settings, self._ledger, self._spool))
         elif Part.GRADE in parts:  # So that a report need not wait for a listener's next sweep.
             self._start_thread("sweeper", partial(self._sweeper.run_until, only_when_woken=True))
+        if notifier:  # In every process, so that an urgent result is told while any of them runs.
+            self._start_thread("notifier", notifier.run_until)
         if parts is not Part.ALL:
             self._metrics.watch("rop_broker_up", "Whether Redis answered", lambda: broker_fault(settings) is None)
         self._announce()
@@ -177,7 +185,6 @@ class _Service:
             intake.on_close(association)
             self._sweeper.wake()
 
-        callers = [*settings.allowed_callers, *(caller for unit in settings.units.values() for caller in unit.callers)]
         listener = self._listener = Listener(
             intake.on_store,
             on_open=lambda _: metrics.associations.labels("accepted").inc(),
@@ -192,7 +199,7 @@ class _Service:
             ae_title=settings.ae_title,
             host=settings.host,
             port=settings.port,
-            allowed=[AllowedCaller.parse(caller) for caller in callers],
+            allowed=allowed_callers(settings),
         )
         try:
             self._listener.start()
@@ -204,6 +211,11 @@ class _Service:
         metrics.watch("rop_spool_reserve_bytes", "Free space below which images are refused", lambda: reserve)
         self.health.needed.append(intake.fault)
         self._start_thread("listener's timer", intake.keep_up_until)
+        if settings.hl7_port:
+            self._stack.enter_context(PatientFeed(settings, self._ledger, metrics).listening(settings.hl7_port))
+        if archives_of(settings):
+            earlier_exams = EarlierExams(self._ledger, partial(open_history, settings, self._ledger, intake))
+            self._start_thread("fetcher of earlier exams", earlier_exams.run_until)
 
     def _load_model(self, site: Site) -> None:
         self.health.needed.insert(0, lambda: self._supervisor.fault)
@@ -271,6 +283,8 @@ class _Service:
                     log.warning("the certificate of %s is not checked (verify=no)", destination.address)
         elif parts is not Part.LISTEN:
             log.warning("no destination is set (--send-to), so reports stay in %s", self._spool.reports)
+        if Part.LISTEN in parts and settings.hl7_port:
+            log.info("taking HL7 ADT on %s:%d", settings.host, settings.hl7_port)
         log.info("metrics and probes at http://%s:%d/metrics", settings.http_host, settings.http_port)
         if Part.LISTEN in parts:
             secured = " with TLS" if settings.listen_tls else ""

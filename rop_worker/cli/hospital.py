@@ -1,0 +1,153 @@
+"""`rop pull`, `rop acknowledge` and `rop notify`."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rop_worker.cli.options import AeTitle, Config, DataDir
+from rop_worker.cli.progress import counting
+from rop_worker.cli.records import _By, _changing, _date, _Exam, _known_unit, _Reason
+from rop_worker.errors import UserError
+from rop_worker.terminal import printable
+
+if TYPE_CHECKING:
+    from dicom_node.scu.query import Study
+    from rop_worker.pipeline.receive.pull import Pull
+
+_QUIET_SECONDS = 5  # A study's end is known. This is for a visit that was filed as a study for each eye.
+
+
+def pull(
+    url: Annotated[str, typer.Argument(metavar="URL", help="dicom://AE@HOST:PORT, dicom+tls://... or https://...")],
+    patient: Annotated[str | None, typer.Option(metavar="ID", help="Studies of exactly this patient ID.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="DATE", help="Studies of this day or later.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="DATE", help="Studies of this day or earlier.")] = None,
+    modality: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CODE", help="May be repeated.", show_default="OP and XC, and OT with --patient"),
+    ] = None,
+    unit: Annotated[str | None, typer.Option(metavar="NAME", help="The unit whose infants these are.")] = None,
+    historical: Annotated[
+        bool, typer.Option("--historical", help="All have been dealt with: page nobody, and open no follow-up.")
+    ] = False,
+    move: Annotated[bool, typer.Option("--move", help="Use C-MOVE, to the running service, and not C-GET.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be fetched.")] = False,
+    ae_title: AeTitle = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Fetch studies from a PACS, for the service to grade. Run it again to resume. Exits 1 if an image is missing."""
+    from dicom_node.errors import ArchiveError
+    from rop_worker.config.hospital import checked_archive
+    from rop_worker.config.settings import load_settings
+    from rop_worker.ledger import Precedence, open_ledger
+    from rop_worker.ledger.database import explaining
+    from rop_worker.ledger.spool import Spool
+    from rop_worker.monitoring.metrics import Metrics
+    from rop_worker.pipeline.receive.intake import Intake
+    from rop_worker.pipeline.receive.pull import OF_ANY_PATIENT, OF_ONE_INFANT, is_of_an_infant
+    from rop_worker.pipeline.runtime.archives import open_pull
+
+    patient, first, last = (patient or "").strip(), _date(since, "--since"), _date(until, "--until")
+    if not (patient or first):
+        raise UserError("say which studies: --patient ID, or --since DATE")
+    if first and last and first > last:
+        raise UserError("--since is later than --until")
+    try:
+        url = checked_archive(url)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    settings = load_settings(config, data_dir=data_dir, ae_title=ae_title, pull_by_move=move or None)
+    if _known_unit(settings, unit) is None and settings.units:
+        raise UserError(f"say whose infants these are: --unit {' or '.join(settings.units)}, or --unit '' for no unit")
+    modalities = [code.upper() for code in modality or (OF_ONE_INFANT if patient else OF_ANY_PATIENT)]
+    precedence = Precedence.HISTORICAL if historical else Precedence.DATED_EARLIER
+    os.umask(0o077)
+    spool = Spool(settings.data_dir)
+    with open_ledger(settings, upgrade=False) as ledger, explaining("the pull has stopped"):
+        quicker = settings.model_copy(update={"quiet_seconds": min(settings.quiet_seconds, _QUIET_SECONDS)})
+        intake = Intake(quicker, ledger, spool, Metrics(ledger, spool))
+        if fault := None if dry_run else intake.fault():
+            raise UserError(fault)
+        stop = threading.Event()
+        threading.Thread(target=intake.keep_up_until, args=(stop,), daemon=True).start()
+        try:
+            source = open_pull(url, settings, ledger, intake, unit or "", precedence)
+            found = source.archive.studies(patient, first, last)
+            studies = [study for study in found if patient or is_of_an_infant(study)]
+            if len(studies) < len(found):
+                print(f"Studies passed over, of patients over two years old: {len(found) - len(studies)}")
+            is_whole = _pull_studies(source, studies, modalities, dry_run=dry_run)
+        except ArchiveError as error:
+            raise UserError(f"{url.partition('?')[0]}: {error}") from None
+        finally:
+            stop.set()
+    if not is_whole:
+        raise UserError("some images are missing; run the same command again to fetch them")
+
+
+def _pull_studies(source: "Pull", studies: Sequence["Study"], modalities: Collection[str], *, dry_run: bool) -> bool:
+    """Print a line for each study, and the totals. False if one failed."""
+    from dicom_node.errors import ArchiveError
+
+    listed = images = failed = 0
+    passed_over: Counter[str] = Counter()
+    with counting("Studies", len(studies)) as advance:
+        for study in studies:
+            plan = source.plan(study, modalities)
+            advance(1)
+            if not (plan.lacking or plan.stored):
+                passed_over.update(code or "none" for code in plan.other_modalities)
+                continue
+            listed += 1
+            outcome = f"{len(plan.uids)} {'to fetch' if dry_run else 'fetched'}, {plan.stored} already here"
+            try:
+                if plan.lacking and not dry_run:
+                    source.fetch(plan)
+                images += len(plan.uids)
+            except ArchiveError as error:
+                outcome = f"FAILED: {error}"
+                failed += 1
+            print(printable(f"{study.day or 'undated':10}  {study.patient_id}  {study.uid}  {outcome}"), flush=True)
+    if passed_over:
+        kinds = ", ".join(f"{count} {code}" for code, count in passed_over.most_common())
+        print(printable(f"Studies passed over for their modality: {kinds}. --modality CODE takes one."))
+    done = "to fetch" if dry_run else "fetched, for the service to grade"
+    print(f"Studies: {listed}{f', of which {failed} failed' * bool(failed)}. Images {done}: {images}.")
+    return not failed
+
+
+def acknowledge(
+    exam: _Exam, reason: _Reason = "", by: _By = None, config: Config = None, data_dir: DataDir = None
+) -> None:
+    """Say that the unit has taken up an urgent result, which ends its notifications."""
+    from rop_clinical import Priority
+    from rop_worker.ledger import locked_exam
+    from rop_worker.records import readings
+
+    with _changing(config, data_dir, by, reason) as (session, _, actor):
+        found = locked_exam(session, exam)
+        if found.priority is not Priority.URGENT:
+            raise UserError(f"exam {found.id[:8]} has no urgent result")
+        readings.acknowledge(session, actor, found)
+    print(printable(f"Acknowledged: revision {found.revision} of exam {found.id[:8]}, patient {found.patient_id}."))
+
+
+def notify(config: Config = None, data_dir: DataDir = None) -> None:
+    """Send a test notification to each contact. Exits 1 if one is not taken."""
+    from rop_worker.config.settings import load_settings
+    from rop_worker.pipeline.notify.contacts import distinct_contacts
+
+    contacts = distinct_contacts(load_settings(config, data_dir=data_dir))
+    if not contacts:
+        raise UserError("there are no contacts: set notify")
+    taken = []
+    for contact in contacts:
+        taken.append(contact.send("Test from rop-worker", f"This reaches the contact {contact}. Nothing need be done."))
+        print(f"{'sent' if taken[-1] else 'FAILED':6}  {contact}, by {contact.service()}", flush=True)
+    if not all(taken):
+        raise typer.Exit(1)

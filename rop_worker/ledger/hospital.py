@@ -1,0 +1,87 @@
+"""The tables of the patient feed, of fetching from a PACS and of notifications."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy import ForeignKey, String, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column
+
+from rop_worker.ledger.tables import Leasable, Table
+
+
+class Topic(StrEnum):
+    """What a notification is about, the most pressing first."""
+
+    URGENT = "urgent"
+    UNREAD = "unread"
+    DISCHARGED = "discharged"
+    OVERDUE = "overdue"
+
+
+class Stay(Table):
+    """What the patient feed has said of an infant. Each time is that of the latest event to say so, by its clock."""
+
+    __tablename__ = "stays"
+
+    infant_id: Mapped[str] = mapped_column(ForeignKey("infants.id", ondelete="CASCADE"), primary_key=True)
+    messages: Mapped[list[str]] = mapped_column(default=list)  # A digest of each of the latest, to know a repeat by.
+    details_at: Mapped[datetime | None]
+    merged_at: Mapped[datetime | None]
+    location: Mapped[str] = mapped_column(default="")
+    moved_at: Mapped[datetime | None]
+    has_died: Mapped[bool] = mapped_column(default=False)
+    life_at: Mapped[datetime | None]
+    discharged_at: Mapped[datetime | None] = mapped_column(index=True)  # By our clock. None while in hospital.
+
+
+class RequestedImage(Table):
+    """An object that a PACS has been asked for and has yet to send, whichever way it comes."""
+
+    __tablename__ = "requested_images"
+
+    sop_instance_uid: Mapped[str] = mapped_column(primary_key=True)
+    study_uid: Mapped[str] = mapped_column(index=True)
+    unit: Mapped[str]
+    precedence: Mapped[int]  # It is no more pressing than this.
+    until: Mapped[datetime]
+    is_missed: Mapped[bool] = mapped_column(default=False)  # Its exam has begun, and knows that it lacks this.
+
+
+class HistoryRequest(Leasable):
+    """The fetching of a new infant's earlier exams."""
+
+    __tablename__ = "history_requests"
+
+    id: Mapped[str] = mapped_column(ForeignKey("exams.id", ondelete="CASCADE"), primary_key=True)  # The first exam.
+    due_at: Mapped[datetime | None] = mapped_column(index=True)  # None once it has ended.
+    is_fetched: Mapped[bool] = mapped_column(default=False)  # All that is left is to wait for their reports.
+    attempts: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str | None]
+
+
+class NotifiedUnit(Table):
+    """Since when a unit has had contacts. Nobody is told of what happened before."""
+
+    __tablename__ = "notified_units"
+
+    unit: Mapped[str] = mapped_column(primary_key=True)
+    since: Mapped[datetime]
+
+
+class Notification(Leasable):
+    """One occasion, for one contact."""
+
+    __tablename__ = "notifications"
+    __table_args__ = (UniqueConstraint("occasion", "contact"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    occasion: Mapped[str]
+    contact: Mapped[str]  # Its setting and its place there, as in "notify 1". A URL may hold a secret.
+    topic: Mapped[Topic] = mapped_column(String(16))
+    unit: Mapped[str]
+    exam_id: Mapped[str | None] = mapped_column(ForeignKey("exams.id", ondelete="CASCADE"), index=True)
+    infant_id: Mapped[str | None] = mapped_column(ForeignKey("infants.id", ondelete="CASCADE"), index=True)
+    since: Mapped[datetime]  # When the occasion arose.
+    due_at: Mapped[datetime | None] = mapped_column(index=True)  # None once it is sent for good, or needless.
+    sent: Mapped[int] = mapped_column(default=0)
+    failures: Mapped[int] = mapped_column(default=0)  # In a row.

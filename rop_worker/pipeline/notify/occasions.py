@@ -1,0 +1,114 @@
+"""What people should be told now, and in which words. No message holds a patient's details."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import func, select, union
+from sqlalchemy.orm import Session, aliased
+
+from rop_clinical import Priority
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Exam, Infant, Revision, now
+from rop_worker.ledger.hospital import Notification, Stay, Topic
+from rop_worker.records.follow_up import due_by
+
+_STALE = timedelta(days=3)  # What nobody began to tell for this long, as when there were no contacts, is not news.
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """Something that holds now, and that a unit is to hear of."""
+
+    topic: Topic
+    unit: str
+    since: datetime
+    exam_id: str | None = None
+    infant_id: str | None = None
+
+    @property
+    def key(self) -> str:
+        """The same in every process, for as long as the occasion lasts."""
+        return f"{self.topic}/{self.unit}/{self.exam_id or self.infant_id or ''}/{self.since.timestamp():.6f}"
+
+
+def find_occasions(session: Session, settings: Settings, began: Mapping[str, datetime]) -> list[Occasion]:
+    """Those of the units in `began`, which says since when each has had contacts."""
+    pending = select(Notification.topic, Notification.exam_id, Notification.infant_id)
+    in_hand = {tuple(row) for row in session.execute(pending.where(Notification.due_at.is_not(None)))}
+
+    def is_news(occasion: Occasion) -> bool:
+        is_recent = occasion.since >= max(began[occasion.unit], now() - _STALE)
+        return is_recent or (occasion.topic, occasion.exam_id, occasion.infant_id) in in_hand
+
+    found = [*_urgent(session), *_unread(session, settings), *_discharged(session)]
+    news = [occasion for occasion in found if occasion.unit in began and is_news(occasion)]
+    return [*news, *(occasion for unit in began for occasion in _overdue(session, settings, unit))]
+
+
+def _urgent(session: Session) -> Iterator[Occasion]:
+    recent = select(Revision.exam_id).where(Revision.is_alarm, Revision.created_at > now() - _STALE)
+    in_hand = select(Notification.exam_id).where(Notification.due_at.is_not(None))
+    alarms = select(Exam.id, Exam.unit, func.max(Revision.created_at)).join(Revision).group_by(Exam.id, Exam.unit)
+    alarms = alarms.where(Exam.id.in_(union(recent, in_hand)), Revision.is_alarm)
+    unanswered = alarms.where(Exam.priority == Priority.URGENT, Exam.acknowledged_at.is_(None))
+    for exam_id, unit, issued_at in session.execute(unanswered):
+        yield Occasion(Topic.URGENT, unit, issued_at, exam_id=exam_id)
+
+
+def _unread(session: Session, settings: Settings) -> Iterator[Occasion]:
+    if not (settings.web_url or settings.web_port):  # Reports are then read elsewhere, and none is ever signed here.
+        return
+    received = Exam.last_received_at.between(now() - _STALE, now() - timedelta(hours=settings.unread_hours))
+    unread = select(Exam.id, Exam.unit, Exam.last_received_at).where(Exam.awaits_reading, received)
+    for exam_id, unit, received_at in session.execute(unread):
+        yield Occasion(Topic.UNREAD, unit, received_at, exam_id=exam_id)
+
+
+def _discharged(session: Session) -> Iterator[Occasion]:
+    record = aliased(Infant)
+    left = select(Infant.id, Infant.unit, Stay.discharged_at).join(Stay).join(record, record.id == Infant.record_id)
+    still_followed = left.where(Stay.discharged_at > now() - _STALE, record.closure.is_(None))
+    for infant_id, unit, discharged_at in session.execute(still_followed):
+        assert discharged_at
+        yield Occasion(Topic.DISCHARGED, unit, discharged_at, infant_id=infant_id)
+
+
+def _overdue(session: Session, settings: Settings, unit: str) -> Iterator[Occasion]:
+    today, zone = settings.today(unit), settings.of_unit(unit).time_zone
+    listed_at = datetime.combine(today, settings.overdue_list_at, zone).astimezone()
+    if listed_at <= now() and session.scalar(select(Infant.id).where(Infant.due < today, Infant.unit == unit).limit(1)):
+        yield Occasion(Topic.OVERDUE, unit, listed_at)
+
+
+def message_of(session: Session, settings: Settings, row: Notification) -> tuple[str, str]:
+    """A notification's title and body. Exams and records are named by their random ids."""
+    place = " ".join(filter(None, (settings.of_unit(row.unit).site_name, row.unit and f"({row.unit})")))
+    waited = now() - row.since
+    if row.exam_id:
+        exam, page = row.exam_id[:8], f"exams/{row.exam_id}"
+        if row.topic == Topic.URGENT:
+            title, command = "URGENT ROP result", f"rop status {exam}, then rop acknowledge {exam}"
+            minutes = waited // timedelta(minutes=1)
+            lines = [f"Exam {exam} is urgent." + f" Nobody has acknowledged it for {minutes} min." * (minutes > 0)]
+            lines.append("This repeats until it is acknowledged or signed.")
+        else:
+            title, command = "Unread ROP exam", f"rop status {exam}"
+            priority = session.get_one(Exam, row.exam_id).priority
+            lines = [f"Exam {exam}, priority {priority}, has been unread for {waited // timedelta(hours=1)} h."]
+    elif row.infant_id:
+        record = session.get_one(Infant, row.infant_id).record_id[:8]
+        title, page, command = "Discharged with ROP follow-up open", "infants", f"rop infant show {record}"
+        lines = [f"The infant of record {record} has left the hospital. Arrange the next examination, or hand over."]
+    else:
+        overdue = [each for each in due_by(session, settings.today(row.unit), [row.unit]) if each["overdue"]]
+        title, page, command = f"Overdue for ROP screening: {len(overdue)}", "infants", "rop due"
+        lines = [
+            f"Record {each['record'][:8]}: {each['days_overdue']} d overdue, last {each['last_priority'] or 'unseen'}"
+            for each in overdue[:_MOST_LISTED]
+        ]
+        lines += [f"And {len(overdue) - _MOST_LISTED} more."] * (len(overdue) > _MOST_LISTED)
+    # First, since a text message is cut short.
+    way = f"{settings.web_url.rstrip('/')}/{page}" if settings.web_url else f"Run {command}"
+    return f"{title}, {place}" if place else title, "\n".join([way, *lines])

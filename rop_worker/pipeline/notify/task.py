@@ -1,0 +1,142 @@
+"""Keeps a row for each occasion and contact, and sends those that are due. Any number of processes may do so."""
+
+import logging
+import threading
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+
+from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
+
+from rop_worker.config.settings import Settings
+from rop_worker.errors import describe
+from rop_worker.ledger import Action, AuditEntry, Lease, Ledger, is_free, leased, now
+from rop_worker.ledger.hospital import Notification, NotifiedUnit, Topic
+from rop_worker.monitoring.metrics import Metrics
+from rop_worker.pipeline.notify.contacts import (
+    COORDINATOR,
+    ESCALATE_TO,
+    NOTIFY,
+    Contact,
+    check_contacts,
+    contacts_of,
+)
+from rop_worker.pipeline.notify.occasions import Occasion, find_occasions, message_of
+
+log = logging.getLogger(__name__)
+
+_INTERVAL_SECONDS = 1
+_FIRST_RETRY = timedelta(seconds=5)
+_LEFT_TO_OTHERS = timedelta(hours=1)
+_LOCK = "notifications"
+
+
+class Notifier:
+    """Make it before any report is issued: a unit hears only of what happens once it has had contacts."""
+
+    def __init__(self, settings: Settings, ledger: Ledger, metrics: Metrics) -> None:
+        check_contacts(settings)
+        self._settings, self._ledger, self._metrics = settings, ledger, metrics
+        self._contacts = {unit: found for unit in ("", *settings.units) if (found := contacts_of(settings, unit))}
+        with ledger.write(lock=_LOCK) as session:
+            known = {row.unit: row.since for row in session.scalars(select(NotifiedUnit))}
+            self._began = {unit: known.get(unit) or now() for unit in self._contacts}
+            session.add_all(NotifiedUnit(unit=unit, since=self._began[unit]) for unit in self._began.keys() - known)
+
+    def run_until(self, stop: threading.Event) -> None:
+        """Look every second, and at once after each message, so that an urgent one waits for one other at most."""
+        while not stop.wait(_INTERVAL_SECONDS):
+            try:
+                while not stop.is_set() and self.send_next():
+                    pass
+            except SQLAlchemyError as error:
+                log.debug("notifications wait for the ledger (%s)", describe(error))
+            except Exception:  # This thread's end would stop the process, and its grading.
+                log.exception("a notification failed")
+
+    def send_next(self) -> bool:
+        """Try the most pressing notification that is due. False if there is none."""
+        self._plan()
+        is_due = Notification.due_at <= now()
+        with self._ledger.read() as session:
+            rows = session.scalars(select(Notification).where(is_due, is_free(Notification))).all()
+        for row in sorted(rows, key=lambda row: (list(Topic).index(row.topic), row.failures, row.due_at)):
+            for contact in self._contacts.get(row.unit, ()):
+                if contact.name == row.contact:
+                    lease = Lease(self._ledger, Notification, [row.id])
+                    with leased(lease, is_due) as is_ours:
+                        if is_ours:
+                            self._send(lease, row, contact)
+                    return True
+        return False
+
+    def _plan(self) -> None:
+        """Add the rows of new occasions, and end those of occasions that are over."""
+        with self._ledger.read() as session:
+            if not any(self._changes(session)):
+                return
+        with self._ledger.write(lock=_LOCK) as session:
+            added, ended = self._changes(session)
+            for row in ended:
+                row.due_at = None
+            session.add_all(sorted(added, key=lambda row: row.exam_id or ""))  # The order in which exams are locked.
+
+    def _changes(self, session: Session) -> tuple[list[Notification], list[Notification]]:
+        occasions = find_occasions(session, self._settings, self._began)
+        wanted = {(each.key, contact.name): (each, contact) for each in occasions for contact in self._to_tell(each)}
+        relevant = Notification.occasion.in_([each.key for each in occasions]) | Notification.due_at.is_not(None)
+        rows = {(row.occasion, row.contact): row for row in session.scalars(select(Notification).where(relevant))}
+        lasting = {each.key for each in occasions}
+        ended = [row for key, row in rows.items() if key not in wanted and self._has_ended(row, lasting)]
+        added = [
+            Notification(
+                **vars(each), occasion=each.key, contact=contact.name, due_at=self._first_due(each, contact, ended)
+            )
+            for key, (each, contact) in wanted.items()
+            if key not in rows
+        ]
+        return added, ended
+
+    def _has_ended(self, row: Notification, lasting: Collection[str]) -> bool:
+        """A row for a contact that this process lacks is left to the others for a while, as during a rolling change."""
+        is_over = row.unit in self._contacts and row.occasion not in lasting
+        return row.due_at is not None and (is_over or row.due_at < now() - _LEFT_TO_OTHERS)
+
+    def _to_tell(self, occasion: Occasion) -> list[Contact]:
+        contacts = self._contacts[occasion.unit]
+        first = [contact for contact in contacts if contact.setting == NOTIFY]
+        if occasion.topic is Topic.URGENT:
+            return first + [contact for contact in contacts if contact.setting == ESCALATE_TO]
+        if occasion.topic is Topic.UNREAD:
+            return first
+        return [contact for contact in contacts if contact.setting == COORDINATOR] or first
+
+    def _first_due(self, occasion: Occasion, contact: Contact, ended: Sequence[Notification]) -> datetime:
+        """A new alarm that follows an unanswered one does not put off the second contact."""
+        if contact.setting != ESCALATE_TO:
+            return now()
+        replaced = [row.due_at for row in ended if (row.exam_id, row.contact) == (occasion.exam_id, contact.name)]
+        return min([occasion.since + timedelta(minutes=self._settings.escalate_minutes), *filter(None, replaced)])
+
+    def _send(self, lease: Lease, due: Notification, contact: Contact) -> None:
+        with self._ledger.read() as session:
+            title, body = message_of(session, self._settings, due)
+        is_sent = contact.send(title, body, is_urgent=due.topic == Topic.URGENT)
+        self._metrics.notifications.labels(due.topic, "sent" if is_sent else "failed").inc()
+        repeat = timedelta(minutes=self._settings.repeat_minutes)
+        with lease.write() as session:
+            row = session.get_one(Notification, due.id)
+            entry = AuditEntry(peer=str(contact), what=f"{row.topic} notification")
+            entry.exam_id, entry.infant_id = row.exam_id, row.infant_id
+            if is_sent:
+                entry.action, row.sent, row.failures = Action.DELIVERED, row.sent + 1, 0
+                next_at = now() + repeat if row.topic == Topic.URGENT else None
+            else:
+                entry.action, entry.detail = Action.POSTPONED, f"{contact.service()} did not take it"
+                next_at = now() + min(_FIRST_RETRY * 2 ** min(row.failures, 20), repeat)
+                row.failures += 1
+                log.warning("the %s for %s waits: %s", entry.what, contact, entry.detail)
+            row.due_at = row.due_at and next_at  # Another process may have ended it meanwhile.
+            if row.failures <= 1:  # One entry for a run of failures.
+                session.add(entry)

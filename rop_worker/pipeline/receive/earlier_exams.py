@@ -1,0 +1,117 @@
+"""Fetching a new infant's earlier exams, so that the first report has their history."""
+
+import logging
+import threading
+from collections.abc import Callable
+from datetime import date, timedelta
+
+from sqlalchemy import delete, select
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
+
+from dicom_node.errors import ArchiveError
+from dicom_node.scu.query import Study
+from rop_worker.errors import UserError, describe
+from rop_worker.ledger import Exam, Hold, Lease, Ledger, is_free, leased, now
+from rop_worker.ledger.hospital import HistoryRequest
+from rop_worker.pipeline.receive.pull import OF_ONE_INFANT, Pull, is_of_an_infant
+from rop_worker.records.identity import is_same_id
+from rop_worker.records.infants import exams_of, record_of
+from rop_worker.records.requests import FOR_HISTORY
+
+log = logging.getLogger(__name__)
+
+_INTERVAL = timedelta(seconds=1)
+_FIRST_RETRY, _LONGEST_RETRY = timedelta(seconds=15), timedelta(hours=1)
+_TRIES = 32  # About a day.
+_MOST_STUDIES = 40  # A camera that sends one ID for everyone would otherwise bring in the whole archive.
+
+
+class EarlierExams:
+    """`open_pull` gives a unit's PACS, or None if it has none."""
+
+    def __init__(self, ledger: Ledger, open_pull: Callable[[str], Pull | None]) -> None:
+        self._ledger, self._open_pull = ledger, open_pull
+
+    def run_until(self, stop: threading.Event) -> None:
+        """Look for requests every second."""
+        while not stop.wait(_INTERVAL.total_seconds()):
+            try:
+                self.work()
+            except SQLAlchemyError as error:
+                log.debug("earlier exams wait for the ledger (%s)", describe(error))
+            except Exception:  # Whatever a PACS answers must not stop the listener.
+                log.exception("fetching earlier exams failed")
+
+    def work(self) -> None:
+        """Take each request that is due a step further."""
+        is_due = HistoryRequest.due_at <= now()
+        with self._ledger.read() as session:
+            due = select(HistoryRequest.id).where(is_due, is_free(HistoryRequest))
+            exam_ids = session.scalars(due.order_by(HistoryRequest.attempts, HistoryRequest.due_at)).all()
+        for exam_id in exam_ids:
+            lease = Lease(self._ledger, HistoryRequest, [exam_id])
+            with leased(lease, is_due) as is_ours:
+                if is_ours:
+                    self._step(lease, exam_id)
+
+    def _step(self, lease: Lease, exam_id: str) -> None:
+        with lease.write() as session:
+            request, exam = session.get_one(HistoryRequest, exam_id), session.get_one(Exam, exam_id)
+            if request.is_fetched:
+                _end_once_reported(session, request, exam)
+                return
+            request.attempts += 1  # Before the work, so that a study that kills the process is not tried for ever.
+            wait = min(_FIRST_RETRY * 2 ** (request.attempts - 1), _LONGEST_RETRY)
+            request.due_at = now() + wait if request.attempts < _TRIES else None
+            born = exam.infant.born
+        fault = self._fetch(exam, born)
+        with lease.write() as session:
+            request = session.get_one(HistoryRequest, exam_id)
+            request.error = fault
+            if fault:  # The report does not wait for a PACS that is away, and is revised when they come.
+                log.warning("exam %s: the earlier exams have not been fetched: %s", exam_id, fault)
+                _let_go(session, exam)
+            else:
+                request.is_fetched = True
+                _end_once_reported(session, request, exam)
+
+    def _fetch(self, exam: Exam, born: date | None) -> str | None:
+        """The first fault, if there is one. One study that fails does not keep the others out."""
+        faults = []
+        try:
+            pull = self._open_pull(exam.unit)
+            if pull is None:
+                return None
+            earlier = [study for study in pull.archive.studies(exam.patient_id) if _is_earlier(study, exam, born)]
+            for study in earlier[-_MOST_STUDIES:]:
+                plan = pull.plan(study, OF_ONE_INFANT)
+                try:
+                    if plan.lacking:
+                        pull.fetch(plan)
+                except ArchiveError as error:
+                    faults.append(str(error))
+        except (ArchiveError, UserError) as error:
+            faults.append(str(error))
+        return faults[0] if faults else None
+
+
+def _is_earlier(study: Study, exam: Exam, born: date | None) -> bool:
+    """Whether a study is of an earlier day, and nothing shows that its ID is another patient's."""
+    is_same_infant = is_same_id((study.patient_id, study.issuer), (exam.patient_id, exam.issuer))
+    is_same_infant &= len({study.born, born} - {None}) < 2 and is_of_an_infant(study)
+    return is_same_infant and study.uid != exam.study_uid and study.day is not None and study.day < exam.visit
+
+
+def _end_once_reported(session: Session, request: HistoryRequest, exam: Exam) -> None:
+    others = [other for other in exams_of(session, record_of(session, exam.infant_id)) if other.id != exam.id]
+    hold = session.get(Hold, (exam.id, FOR_HISTORY))
+    if hold and hold.until > now() and any(other.due_at and other.visit < exam.visit for other in others):
+        request.due_at = now()
+    else:
+        request.due_at = None
+        _let_go(session, exam)
+
+
+def _let_go(session: Session, exam: Exam) -> None:
+    session.execute(delete(Hold).where(Hold.exam_id == exam.id, Hold.association == FOR_HISTORY))
