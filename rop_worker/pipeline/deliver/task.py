@@ -253,13 +253,13 @@ class DeliverTask:
 
 def _batch_of(session: Session, first: Delivery) -> list[Delivery]:
     """What is due of the same revision for the same destination, locked: its reports, or else some of its images."""
-    # By the revision alone, so that no planner reads a whole outbox for it.
-    of_revision = select(Delivery).where(Delivery.revision_id == first.revision_id).order_by(Delivery.id)
-    locked = of_revision.with_for_update(of=Delivery).execution_options(populate_existing=True)
+    # The state and the time are tested here, since with them a planner may read the whole outbox by its index.
+    of_revision = select(Delivery).filter_by(revision_id=first.revision_id, outbox_id=first.outbox_id)
+    locked = of_revision.order_by(Delivery.id).with_for_update(of=Delivery).execution_options(populate_existing=True)
     moment, batch = now(), []
     for delivery in session.scalars(locked.options(joinedload(Delivery.image), joinedload(Delivery.revision))).all():
         is_due = delivery.state in (DeliveryState.PENDING, DeliveryState.PARKED) and delivery.due_at <= moment
-        if not is_due or (delivery.outbox_id, delivery.turn) != (first.outbox_id, first.turn):
+        if not is_due or delivery.turn != first.turn:
             continue
         if delivery.image and delivery.image.superseded:  # A PACS keeps the first copy of a UID that it gets.
             delivery.state, delivery.error = DeliveryState.MOVED, "a corrected copy goes in its place"
