@@ -22,12 +22,15 @@ from rop_worker.cli import (
     serve,
     status,
     train,
+    user,
+    web,
     worker,
 )
 from rop_worker.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_SERVICE = (serve.serve, listener.listener, worker.worker, status.status, retry.retry, check.check, migrate.migrate)
+_PROCESSES = (serve.serve, listener.listener, worker.worker, web.web)
+_SERVICE = (*_PROCESSES, status.status, retry.retry, check.check, migrate.migrate)
 for command in (demo.demo, *_SERVICE, backup.backup, backup.restore, grade.grade, train.train, evaluate.evaluate):
     app.command()(command)
 for of_records in (records.due, records.withdraw, records.reassign):
@@ -35,6 +38,7 @@ for of_records in (records.due, records.withdraw, records.reassign):
 for of_hospital in (hospital.acknowledge, hospital.notify, hospital.pull):
     app.command()(of_hospital)
 app.add_typer(records.infant, name="infant")
+app.add_typer(user.app, name="user")
 app.add_typer(data.app, name="data")
 app.add_typer(model.app, name="model")
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rop_worker.cli.extras import require_train_extra
+from rop_worker.cli.options import Config, DataDir
 from rop_worker.cli.progress import counting, progress_bar
 from rop_worker.datasets.credit import read_credit
 from rop_worker.datasets.notes import Notes
@@ -40,6 +41,7 @@ class Layout(StrEnum):
     FOLDERS = "folders"
     DICOM = "dicom"
     COCO = "coco"
+    READINGS = "readings"
 
 
 class DateOrder(StrEnum):
@@ -103,7 +105,9 @@ def fetch(
 @app.command("import")
 def import_(
     layout: Annotated[Layout, typer.Argument(metavar="SET", help=", ".join(Layout) + ".")],
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder, an archive, or COCO's JSON file.")],
+    path: Annotated[
+        Path | None, typer.Argument(metavar="[PATH]", help="A folder, an archive, or COCO's JSON. None for readings.")
+    ] = None,
     out: Out = Path("manifest.csv"),
     grades: Annotated[Path | None, typer.Option(metavar="FILE", help="dicom: a CSV or XLSX sheet of grades.")] = None,
     dates: Annotated[DateOrder | None, typer.Option(help="dicom: how the sheet writes 01/02/2026.")] = None,
@@ -115,11 +119,15 @@ def import_(
     folds: Folds = 5,
     hold_out: HoldOut = 0.0,
     seed: Seed = 0,
+    config: Config = None,
+    data_dir: DataDir = None,
 ) -> None:
-    """Make a manifest of a set on disk."""
+    """Make a manifest of a set on disk, or of the readings that have been signed here."""
     require_train_extra()
     from rop_worker.datasets.importers.source import open_source
 
+    if (path is None) != (layout is Layout.READINGS):
+        raise UserError("readings come from --data-dir, and take no PATH" if path else "name the set's PATH")
     if (grades or dates) and layout is not Layout.DICOM:
         raise UserError("--grades and --dates are for `rop data import dicom`")
     if patient and layout not in (Layout.FOLDERS, Layout.COCO):
@@ -128,12 +136,14 @@ def import_(
         raise UserError("--out would overwrite the sheet of grades")
     notes = Notes()
     with _file_errors():
-        source = open_source(path, out.parent / "unpacked")
-        rows = (
-            _graded(source, grades, dates, notes) if layout is Layout.DICOM else _read(layout, source, patient, notes)
-        )
+        if path is None:
+            rows = _signed(config, data_dir, out.with_suffix(".images"), notes)
+        elif layout is Layout.DICOM:
+            rows = _graded(open_source(path, out.parent / "unpacked"), grades, dates, notes)
+        else:
+            rows = _read(layout, open_source(path, out.parent / "unpacked"), patient, notes)
         rows = [replace(row, site=site or row.site, camera=camera or row.camera) for row in rows]
-        _write(rows, out, notes, [read_credit(path) or _credit(layout)], folds, hold_out, seed)
+        _write(rows, out, notes, [(path and read_credit(path)) or _credit(layout)], folds, hold_out, seed)
 
 
 @app.command()
@@ -189,6 +199,19 @@ def _graded(source: Source, sheet: Path | None, dates: DateOrder | None, notes: 
         return [frame.row for frame in dicom.read_export(source, notes)]
     graded = grades.read_grades(sheet, None if dates is None else dates is DateOrder.DAY_FIRST, notes)
     return join.join_grades(dicom.read_export(source, notes), graded, sheet, notes)
+
+
+def _signed(config: Path | None, data_dir: Path | None, folder: Path, notes: Notes) -> list[Row]:
+    from rop_worker.config.settings import load_settings
+    from rop_worker.datasets.importers.readings import read_readings, signed_exams
+    from rop_worker.ledger import open_ledger
+    from rop_worker.ledger.spool import Spool
+
+    settings = load_settings(config, data_dir=data_dir)
+    with open_ledger(settings, upgrade=False) as ledger:
+        exams = signed_exams(ledger)
+        with counting("Copying photographs", len(exams)) as advance:
+            return read_readings(ledger, Spool(settings.data_dir), exams, folder, notes, advance)
 
 
 def _credit(layout: Layout) -> str:

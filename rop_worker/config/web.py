@@ -1,10 +1,47 @@
 """The reading room's settings."""
 
-from pydantic import BaseModel
+from enum import StrEnum
+from typing import Annotated
+from urllib.parse import urlsplit
 
-from rop_worker.config.values import Port
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
+
+from rop_worker.config.values import Number, Port
+
+
+class Role(StrEnum):
+    """What an account may do. Someone whose groups give several has the first."""
+
+    READER = "reader"
+    COORDINATOR = "coordinator"
+    ADMIN = "admin"
+    VIEWER = "viewer"
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    if url and not (parts.scheme in ("http", "https") and parts.hostname and parts.path in ("", "/")):
+        raise ValueError("it must look like https://HOST or https://HOST:PORT, without a path")
+    return url and f"{parts.scheme}://{parts.netloc}"
+
+
+def _grant(grant: str) -> str:
+    if grant.partition(":")[0] not in list(Role):
+        raise ValueError(f"a group gives ROLE or ROLE:UNIT, and the roles are {', '.join(Role)}")
+    return grant
 
 
 class WebSettings(BaseModel):
     web_port: Port | None = None
-    web_url: str = ""  # The address at which users open it.
+    web_host: str = "127.0.0.1"
+    web_url: Annotated[str, AfterValidator(_origin)] = ""  # The address at which users open it.
+    web_tls: bool = False
+    web_proxy: bool = False
+    web_idle_minutes: Annotated[float, Field(gt=0, le=720), Number] = 15
+
+    oidc_issuer: str = ""
+    oidc_client_id: str = ""
+    oidc_client_secret: SecretStr | None = None
+    oidc_scope: str = "openid profile email"
+    oidc_groups_claim: str = "groups"
+    oidc_groups: dict[str, Annotated[str, AfterValidator(_grant)]] = {}

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from dicom_node import MAX_FRAMES, Destination, Result, store
 from reports import Kind, instance_uid
-from rop_clinical import NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE
+from rop_clinical import PRELIMINARY_NOTICE
 from rop_worker.demo.exam import SYNTHETIC_TRUTH, Outgoing, draw_exam, wrap_files
 from rop_worker.demo.pacs import ThrowawayPacs
 from rop_worker.demo.result import describe
@@ -51,7 +51,8 @@ def run_demo(folder: Path | None, out: Path) -> None:
     console.out()
     if files is None:
         console.out(f"This exam is synthetic. It was drawn with {SYNTHETIC_TRUTH}.")
-    console.out(NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE, sep="\n")
+    limits = dict.fromkeys(exam["result"]["not_assessed"] for exam in exams)
+    console.out(*filter(None, limits), PRELIMINARY_NOTICE, sep="\n")
 
 
 def _find(folder: Path) -> list[Path]:

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection
 from pathlib import Path
@@ -30,11 +30,14 @@ _INHERITED = ("ROP_DEVICE", "ROP_THREADS")
 class Service:
     """Runs for the length of a `with` block. Any wait ends in a UserError if the service stops or gives up."""
 
-    def __init__(self, scratch: Path, pacs: Destination) -> None:
+    def __init__(self, scratch: Path, pacs: Destination, *, with_pages: bool = False) -> None:
         self._data_dir, self._log, self._pacs = scratch / "data", scratch / "serve.log", pacs
-        with socket.create_server((_HOST, 0)) as dicom, socket.create_server((_HOST, 0)) as http:
-            self.address = Destination("ROP", _HOST, dicom.getsockname()[1])
-            self._http_port = http.getsockname()[1]
+        with ExitStack() as held:
+            ports = [held.enter_context(socket.create_server((_HOST, 0))).getsockname()[1] for _ in range(3)]
+        dicom_port, self._http_port, web_port = ports
+        self._pages = {"web-port": web_port} if with_pages else {}
+        self.address, self.web_url = Destination("ROP", _HOST, dicom_port), f"http://{_HOST}:{web_port}"
+        self.settings = Settings.model_construct(data_dir=self._data_dir)
 
     def __enter__(self) -> Self:
         options = {
@@ -43,6 +46,7 @@ class Service:
             "http-port": self._http_port,
             "send-to": self._pacs,
             "quiet-seconds": _QUIET_SECONDS,
+            **self._pages,
         }
         inherited = {k: v for k, v in os.environ.items() if not k.upper().startswith("ROP_") or k in _INHERITED}
         with self._log.open("wb") as log:
@@ -73,7 +77,7 @@ class Service:
 
     def wait_for_reports(self, limit: int) -> list[dict[str, Any]]:
         """The exams, as `rop status --json` gives them, once the PACS has every report."""
-        with open_ledger(Settings.model_construct(data_dir=self._data_dir), upgrade=False) as ledger:
+        with open_ledger(self.settings, upgrade=False) as ledger:
             while True:
                 exams = read_status(ledger, Spool(self._data_dir), limit)["exams"]
                 if all(exam["state"] == "delivered" for exam in exams):
@@ -83,6 +87,12 @@ class Service:
                         raise UserError(f"the exam could not be reported: {exam['error']}")
                     if errors := [delivery["error"] for delivery in exam["deliveries"] if delivery["error"]]:
                         raise UserError(f"the report did not reach the PACS: {errors[0]}")
+                self._pause()
+
+    def wait_until_interrupted(self) -> None:
+        """Return at Ctrl+C."""
+        with suppress(KeyboardInterrupt):
+            while True:
                 self._pause()
 
     def _unreadiness(self) -> str | None:

@@ -1,5 +1,6 @@
 """The ledger: the one record of what arrived, what is due and what was delivered."""
 
+from rop_worker.ledger.accounts import Account, Draft, SignInTries, Token
 from rop_worker.ledger.database import Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
 from rop_worker.ledger.queries import find_exam, locked_exam
@@ -27,12 +28,14 @@ from rop_worker.ledger.tables import (
 
 __all__ = [
     "LEASE",
+    "Account",
     "Action",
     "AuditEntry",
     "Closure",
     "Correction",
     "Delivery",
     "DeliveryState",
+    "Draft",
     "Exam",
     "ExamState",
     "Hold",
@@ -48,7 +51,9 @@ __all__ = [
     "Precedence",
     "RecordedTreatment",
     "Revision",
+    "SignInTries",
     "SignedReading",
+    "Token",
     "find_exam",
     "is_free",
     "leased",

@@ -1,0 +1,156 @@
+"""`rop demo --web`: a synthetic nursery, sent through the service and left open in the reading room."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydicom.uid import generate_uid
+from sqlalchemy import select
+
+from dicom_node import Result, ophthalmic_photograph, store
+from rop_clinical import Age, Decision, EyeReading, Laterality, Plus, Reading, Stage
+from rop_worker.config.settings import Settings
+from rop_worker.config.web import Role
+from rop_worker.demo.pacs import ThrowawayPacs
+from rop_worker.demo.phantom import Aim, Colouring, Eye, photograph
+from rop_worker.demo.service import Service
+from rop_worker.errors import UserError
+from rop_worker.grading.bundle.fetch import fetch_backbone
+from rop_worker.ledger import Exam, Ledger, now, open_ledger
+from rop_worker.records.follow_up import enrol
+from rop_worker.records.infants import Actor, BirthData
+from rop_worker.records.readings import sign
+from rop_worker.web.accounts import save_account
+
+
+@dataclass(frozen=True)
+class _Visit:
+    days_ago: int
+    right: Stage = Stage.NONE
+    left: Stage | None = Stage.NONE  # None if it was not photographed.
+    has_plus: bool = False
+
+
+@dataclass(frozen=True)
+class _Infant:
+    given_name: str
+    gestation: Age
+    grams: int
+    weeks_old: int
+    visits: tuple[_Visit, ...]
+
+
+_NURSERY = (
+    _Infant(
+        "Amara", Age.of(25, 2), 690, 11, (_Visit(7, Stage.TWO, Stage.ONE), _Visit(0, Stage.THREE, Stage.TWO, True))
+    ),
+    _Infant("Bruno", Age.of(27, 0), 910, 8, (_Visit(14), _Visit(7, Stage.ONE), _Visit(0))),
+    _Infant("Chen", Age.of(30, 4), 1380, 5, (_Visit(0),)),
+    _Infant("Dalia", Age.of(28, 6), 1120, 6, (_Visit(0, left=None),)),
+    _Infant("Emil", Age.of(29, 1), 1240, 7, (_Visit(10),)),  # Overdue.
+    _Infant("Farah", Age.of(29, 5), 1300, 3, ()),  # Enrolled, and not yet imaged.
+)
+
+
+def run_nursery() -> None:
+    """Serve until interrupted. Nothing is kept."""
+    fetch_backbone(model_dir=None)
+    with (
+        TemporaryDirectory(prefix="rop-demo-") as scratch,
+        ThrowawayPacs() as pacs,
+        Service(Path(scratch), pacs.address, with_pages=True) as service,
+    ):
+        print("Drawing and grading a SYNTHETIC nursery: these are not photographs of any infant", flush=True)
+        days = sorted({visit.days_ago for infant in _NURSERY for visit in infant.visits}, reverse=True)
+        files = {days_ago: list(_draw(Path(scratch), days_ago)) for days_ago in days}
+        service.wait_until_ready()
+        with open_ledger(service.settings, upgrade=False) as ledger:
+            passwords = _add_accounts(ledger)
+            _enrol(ledger, service.settings)
+            for days_ago in days:
+                _send(service, files[days_ago])
+                if days_ago:
+                    _sign_as_drawn(ledger, service.settings, days_ago)
+        print(f"\nThe reading room is at {service.web_url}\n")
+        print(*(f"  {role:12} password {password}" for role, password in passwords.items()), sep="\n")
+        print("\nPress Ctrl+C to stop. Nothing is kept.", flush=True)
+        service.wait_until_interrupted()
+
+
+def _patient_id(number: int) -> str:
+    return f"DEMO-{101 * (number + 1)}"
+
+
+def _eyes(number: int, visit: _Visit) -> Iterator[Eye]:
+    """Each eye has a seed of its own, since a retina that two infants share is flagged."""
+    tortuosity, calibre = (4.0, 1.6) if visit.has_plus else (1.0, 1.0)
+    for place, (side, stage) in enumerate(zip(Laterality, (visit.right, visit.left), strict=True)):
+        if stage is not None:
+            seed = 1 + 2 * number + place
+            yield Eye(side, seed, stage, tortuosity=tortuosity, calibre=calibre, colouring=Colouring.ORANGE)
+
+
+def _draw(scratch: Path, days_ago: int) -> Iterator[Path]:
+    for number, infant in enumerate(_NURSERY):
+        for visit in (each for each in infant.visits if each.days_ago == days_ago):
+            study, taken = generate_uid(None), datetime.now() - timedelta(days=visit.days_ago)
+            for series, eye in enumerate(_eyes(number, visit), 1):
+                for instance, aim in enumerate(list(Aim)[: 3 if days_ago else None], 1):
+                    dataset = ophthalmic_photograph(
+                        photograph(eye, aim, take=visit.days_ago).rgb,
+                        laterality="R" if eye.side is Laterality.RIGHT else "L",
+                        patient_id=_patient_id(number),
+                        patient_name=f"SYNTHETIC^{infant.given_name}",
+                        patient_birth_date=date.today() - timedelta(weeks=infant.weeks_old),
+                        study_uid=study,
+                        series_number=series,
+                        instance_number=instance,
+                        acquired_at=taken,
+                        image_comments="Synthetic: drawn, not photographed",
+                    )
+                    path = scratch / f"{dataset.SOPInstanceUID}.dcm"
+                    dataset.save_as(path)
+                    yield path
+
+
+def _add_accounts(ledger: Ledger) -> dict[Role, str]:
+    passwords = {role: secrets.token_hex(6) for role in Role}
+    with ledger.write() as session:
+        for role, password in passwords.items():
+            save_account(session, role, f"Demo {role.capitalize()}", role, (), password)
+    return passwords
+
+
+def _enrol(ledger: Ledger, settings: Settings) -> None:
+    with ledger.write() as session:
+        for number, infant in enumerate(_NURSERY):
+            birth = BirthData(date.today() - timedelta(weeks=infant.weeks_old), infant.gestation, infant.grams)
+            enrol(
+                session, settings, Actor("demo"), "", _patient_id(number), "", birth, f"SYNTHETIC^{infant.given_name}"
+            )
+
+
+def _send(service: Service, files: list[Path]) -> None:
+    for outcome in store(service.address, files, ae_title="DEMO-CAMERA"):
+        if outcome.result in (Result.RETRY, Result.REFUSED):
+            raise UserError(f"cannot send an image: {outcome.detail}")
+    service.wait_for_reports(limit=len(files))
+
+
+def _sign_as_drawn(ledger: Ledger, settings: Settings, days_ago: int) -> None:
+    """Give the earlier visits the readings and the dates that they would have had."""
+    for number, infant in enumerate(_NURSERY):
+        for visit in (each for each in infant.visits if each.days_ago == days_ago):
+            then = now() - timedelta(days=visit.days_ago)
+            eyes = {
+                eye.side: EyeReading(stage=eye.stage, zone=eye.zone, plus=Plus.NORMAL) for eye in _eyes(number, visit)
+            }
+            reading = Reading(eyes=eyes, decision=Decision.RE_IMAGE, reader="Demo Reader", signed_at=then)
+            with ledger.write() as session:
+                unsigned = select(Exam).where(Exam.patient_id == _patient_id(number), Exam.awaits_reading)
+                exam = session.scalars(unsigned).one()
+                sign(session, settings, Role.READER, exam.id, exam.revision, reading)
+                exam.last_received_at = then

@@ -1,0 +1,61 @@
+"""The reading room's tables: who may sign in, and what they have typed."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import JSON, Enum, ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from rop_worker.config.web import Role
+from rop_worker.ledger.tables import Table, now
+
+
+class Account(Table):
+    """A person or a program that may use the reading room."""
+
+    __tablename__ = "accounts"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    full_name: Mapped[str]
+    role: Mapped[Role] = mapped_column(Enum(Role, native_enum=False, length=16))
+    units: Mapped[list[str]]  # Empty for every unit.
+    password_hash: Mapped[str | None]  # None if the hospital's provider signs it in.
+
+    def sees(self, unit: str) -> bool:
+        """Whether it may see this unit's infants."""
+        return not self.units or unit in self.units
+
+
+class Token(Table):
+    """A browser's session, or a bearer token. The secret itself is never stored."""
+
+    __tablename__ = "tokens"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    account_name: Mapped[str] = mapped_column(ForeignKey("accounts.name", ondelete="CASCADE"))
+    is_session: Mapped[bool]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    used_at: Mapped[datetime] = mapped_column(default=now)
+
+    account: Mapped[Account] = relationship(lazy="joined")
+
+
+class SignInTries(Table):
+    """The tries under one name since its last success, whether or not an account has that name."""
+
+    __tablename__ = "sign_in_tries"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)  # People type passwords where the name should go.
+    count: Mapped[int]
+    next_at: Mapped[datetime]
+
+
+class Draft(Table):
+    """An exam that a reader has opened and not signed."""
+
+    __tablename__ = "drafts"
+
+    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id", ondelete="CASCADE"), primary_key=True)
+    account_name: Mapped[str] = mapped_column(ForeignKey("accounts.name", ondelete="CASCADE"), primary_key=True)
+    typed: Mapped[list[Any]] = mapped_column(JSON, default=list)  # The form's names and values, in pairs.
+    open_at: Mapped[datetime] = mapped_column(default=now)  # Renewed while the page is open.

@@ -1,0 +1,1 @@
+"""The reading room: the worklist, exams, readings, infants and the programme, in a browser and as JSON."""

@@ -1,0 +1,162 @@
+"""Who is asking, and what they may see and do. Every route but the sign-in takes one of the callers at the end."""
+
+import hmac
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from http import HTTPStatus
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, HTTPException, Path, Request
+from sqlalchemy import ColumnElement, true, update
+from sqlalchemy.orm import Session
+from starlette.datastructures import ImmutableMultiDict
+
+from rop_clinical import AdviceTable
+from rop_worker.config.settings import Settings
+from rop_worker.config.web import Role
+from rop_worker.ledger import Account, Action, AuditEntry, Exam, Infant, Ledger, Token, now
+from rop_worker.ledger.spool import Spool
+from rop_worker.records.infants import Actor
+from rop_worker.web.accounts import LONGEST_SESSION, digest
+from rop_worker.web.decoder import Decoder
+
+COOKIE = "rop_session"
+KEEPERS = (Role.READER, Role.COORDINATOR)  # Those who may change an infant's record.
+_MAX_BODY_BYTES = 64_000
+_SAME_VIEW_SECONDS = 300
+
+Typed = ImmutableMultiDict[str, str]
+Id = Annotated[str, Path(pattern=r"^[0-9a-f]{32}$")]
+_Row = TypeVar("_Row", Exam, Infant)
+
+
+@dataclass(frozen=True)
+class Room:
+    """What all requests share."""
+
+    settings: Settings
+    ledger: Ledger
+    spool: Spool
+    decoder: Decoder
+    advice: Mapping[str, AdviceTable]  # By unit.
+    audited: dict[tuple[str, ...], float] = field(default_factory=dict)  # When each recent view was entered.
+
+    def advice_for(self, unit: str) -> AdviceTable:
+        """A unit's guideline. One that is no longer in the settings has the site's."""
+        return self.advice.get(unit, self.advice[""])
+
+
+@dataclass(frozen=True)
+class Caller:
+    """One request, from an account whose role allows it."""
+
+    request: Request
+    room: Room
+    account: Account
+    csrf: str
+    body: bytes
+    form: Typed
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.account.name, self.text("reason"))
+
+    @property
+    def units(self) -> list[str]:
+        """The named units that it may see."""
+        return self.account.units or list(self.room.settings.units)
+
+    def text(self, name: str) -> str:
+        """What was typed in a field."""
+        return self.form.get(name, "").strip()
+
+    def within(self, table: type[Exam | Infant], unit: str = "") -> ColumnElement[bool]:
+        """The condition for rows that it may see, of one unit or of all."""
+        allowed = table.unit.in_(self.account.units) if self.account.units else true()
+        return allowed & (table.unit == unit) if unit else allowed
+
+    def find(self, session: Session, table: type[_Row], key: str) -> _Row:
+        """An exam or an infant. One of another unit is answered as one that does not exist."""
+        row = session.get(table, key)
+        if row is None or not self.account.sees(row.unit):
+            raise HTTPException(HTTPStatus.NOT_FOUND, f"There is no such {table.__name__.lower()} in your units.")
+        return row
+
+    def audit_view(self, what: str, exam_id: str = "", infant_id: str = "") -> None:
+        """Enter a view in the audit trail, unless this account had the same one in the last few minutes."""
+        audited, key = self.room.audited, (self.account.name, what, exam_id, infant_id)
+        for earlier, at in list(audited.items()):
+            if time.monotonic() - at > _SAME_VIEW_SECONDS:
+                audited.pop(earlier, None)
+        if key not in audited:
+            entry = AuditEntry(action=Action.VIEWED, peer=self.account.name, what=what)
+            entry.exam_id, entry.infant_id = exam_id or None, infant_id or None
+            with self.room.ledger.write() as session:
+                session.add(entry)
+            audited[key] = time.monotonic()
+
+
+async def read_body(request: Request) -> bytes:
+    """What was sent, if it is small and another site did not make the browser send it."""
+    if request.method == "POST" and request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+        raise HTTPException(HTTPStatus.FORBIDDEN, "Another site sent this request, so nothing was changed.")
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_BODY_BYTES:
+            raise HTTPException(413, f"A request may hold at most {_MAX_BODY_BYTES:,} bytes.")
+    return body
+
+
+Body = Annotated[bytes, Depends(read_body)]
+
+
+def read_form(body: bytes) -> Typed:
+    """A form's fields, without the NUL characters that PostgreSQL cannot store."""
+    pairs = parse_qsl(body.decode(errors="replace"))
+    return Typed([(name.replace("\0", ""), value.replace("\0", "").replace("\r\n", "\n")) for name, value in pairs])
+
+
+def _allow(*roles: Role) -> Any:
+    def admit(request: Request, body: Body) -> Caller:
+        room: Room = request.app.state.room
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        is_session = scheme.lower() != "bearer"
+        secret = request.cookies.get(COOKIE, "") if is_session else bearer.strip()
+        token = _live_token(room, secret, is_session=is_session)
+        if token.account.role not in roles:
+            raise HTTPException(HTTPStatus.FORBIDDEN, f"This is for the role {' or '.join(roles)}.")
+        form, csrf = read_form(body), digest(f"form {secret}")
+        offered = form.get("csrf") or request.headers.get("x-csrf-token", "")
+        if is_session and request.method == "POST" and not hmac.compare_digest(offered.encode(), csrf.encode()):
+            raise HTTPException(HTTPStatus.FORBIDDEN, "This form is from an earlier session. Go back and reload it.")
+        if "x-unattended" not in request.headers:  # A page that updates itself must not keep its session alive.
+            _mark_used(room, token)
+        return Caller(request, room, token.account, csrf, body, form)
+
+    return Depends(admit)
+
+
+def _live_token(room: Room, secret: str, *, is_session: bool) -> Token:
+    with room.ledger.read() as session:
+        token = session.get(Token, digest(secret))
+    if token and token.is_session == is_session:
+        idle = timedelta(minutes=room.settings.web_idle_minutes)
+        if not is_session or now() < min(token.used_at + idle, token.created_at + LONGEST_SESSION):
+            return token
+    raise HTTPException(HTTPStatus.UNAUTHORIZED, "Sign in first.", {"WWW-Authenticate": "Bearer"})
+
+
+def _mark_used(room: Room, token: Token) -> None:
+    if now() - token.used_at > timedelta(minutes=room.settings.web_idle_minutes) / 20:  # Each write waits for the disk.
+        with room.ledger.write() as session:
+            session.execute(update(Token).where(Token.digest == token.digest).values(used_at=now()))
+
+
+Anyone = Annotated[Caller, _allow(*Role)]
+Reader = Annotated[Caller, _allow(Role.READER)]
+Keeper = Annotated[Caller, _allow(*KEEPERS)]
+Admin = Annotated[Caller, _allow(Role.ADMIN)]

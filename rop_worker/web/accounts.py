@@ -1,0 +1,104 @@
+"""Accounts, their passwords and their tokens."""
+
+import hashlib
+import math
+import re
+import secrets
+import threading
+from collections.abc import Collection
+from datetime import timedelta
+
+from argon2 import PasswordHasher
+from argon2.exceptions import VerifyMismatchError
+from sqlalchemy import delete
+from sqlalchemy.orm import Session
+
+from rop_worker.config.web import Role
+from rop_worker.errors import UserError
+from rop_worker.ledger import Account, Action, AuditEntry, Ledger, SignInTries, Token, now
+
+LONGEST_SESSION = timedelta(hours=12)
+_SHORTEST_PASSWORD = 8
+_FREE_TRIES = 5
+_LONGEST_WAIT_SECONDS = 300
+_HASHER = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)  # OWASP's choice for Argon2id.
+_HASHING = threading.Lock()  # Each hash takes 19 MB.
+
+
+class TooManyTries(UserError):
+    """This name must wait before its next try."""
+
+
+def digest(secret: str) -> str:
+    """What the ledger knows a secret by."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def save_account(
+    session: Session, name: str, full_name: str, role: Role, units: Collection[str], password: str
+) -> Account:
+    """Add a local account, or replace one and end its sessions and tokens. Raises UserError."""
+    if not re.fullmatch(r"\w[\w.@-]{0,63}", name):
+        raise UserError("an account's name is up to 64 letters, digits, dots, hyphens and @")
+    if not (full_name.strip() and full_name.isprintable() and len(full_name) <= 64):
+        raise UserError("give the full name as it should be printed on reports, in up to 64 characters")
+    if len(password) < _SHORTEST_PASSWORD:
+        raise UserError(f"a password needs at least {_SHORTEST_PASSWORD} characters")
+    account = Account(name=name.casefold(), full_name=full_name.strip(), role=role, units=sorted(units))
+    account.password_hash = _HASHER.hash(password)
+    revoke_tokens(session, account.name)
+    session.execute(delete(SignInTries).where(SignInTries.digest == digest(account.name)))
+    return session.merge(account)
+
+
+def issue_token(session: Session, account: Account, *, is_session: bool) -> str:
+    """A new secret that stands for this account."""
+    secret = secrets.token_hex(32)
+    session.execute(delete(Token).where(Token.is_session, Token.created_at < now() - LONGEST_SESSION))
+    session.add(Token(digest=digest(secret), account_name=account.name, is_session=is_session))
+    return secret
+
+
+def revoke_tokens(session: Session, name: str) -> None:
+    """End all of an account's sessions and tokens."""
+    session.execute(delete(Token).where(Token.account_name == name))
+
+
+def check_password(ledger: Ledger, name: str, password: str) -> Account | None:
+    """The account, if this is its password. An unknown name takes as long. Raises TooManyTries."""
+    name = name.strip().casefold()
+    with ledger.write(lock="sign-in") as session:
+        _count_try(session, name)
+        account = session.get(Account, name)
+    is_right = _verify(account.password_hash if account else None, password)
+    with ledger.write(lock="sign-in") as session:
+        if is_right:
+            session.execute(delete(SignInTries).where(SignInTries.digest == digest(name)))
+        else:
+            session.add(AuditEntry(action=Action.DECLINED, peer=name if account else "unknown", what="sign-in"))
+    return account if is_right else None
+
+
+def _count_try(session: Session, name: str) -> None:
+    """Before the password is checked, so that tries made at the same moment all count."""
+    session.execute(delete(SignInTries).where(SignInTries.next_at < now() - timedelta(days=1)))
+    tries = session.get(SignInTries, digest(name)) or SignInTries(digest=digest(name), count=0, next_at=now())
+    wait = math.ceil((tries.next_at - now()).total_seconds())
+    if wait > 0:
+        raise TooManyTries(f"Too many tries under this name. Wait {wait} seconds.")
+    tries.count += 1
+    if tries.count >= _FREE_TRIES:
+        seconds = min(5 * 2 ** (tries.count - _FREE_TRIES), _LONGEST_WAIT_SECONDS)
+        tries.next_at = now() + timedelta(seconds=seconds)
+    session.add(tries)
+
+
+def _verify(stored: str | None, password: str) -> bool:
+    with _HASHING:
+        if stored is None:
+            _HASHER.hash(password)
+            return False
+        try:
+            return _HASHER.verify(stored, password)
+        except VerifyMismatchError:
+            return False

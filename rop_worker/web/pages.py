@@ -1,0 +1,95 @@
+"""From a template to a page, and the values that several forms share."""
+
+from collections.abc import Iterable
+from datetime import date, datetime, timedelta
+from http import HTTPStatus
+from typing import Any
+
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+import rop_clinical
+from reports import wording
+from rop_clinical import Age
+from rop_worker.errors import UserError
+from rop_worker.ledger import Infant, now
+from rop_worker.web.access import KEEPERS, Caller, Typed
+
+READING_LIMIT = timedelta(hours=24)
+_DONE = {
+    "signed": "Signed. The final report is on its way.",
+    "saved": "Saved. Each report that this changes will be revised.",
+    "acknowledged": "Acknowledged.",
+    "retried": "It will be tried again now.",
+}
+
+
+def duration(span: timedelta) -> str:
+    """Such as "40 min", "5 h 10 min" or "3 days"."""
+    hours, minutes = divmod(max(int(span.total_seconds()), 0) // 60, 60)
+    if hours >= 48:
+        return f"{hours // 24} days"
+    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min"
+
+
+def name_of(infant: Infant) -> str:
+    """The name in its first script."""
+    return wording.people(infant.name) or "No name"
+
+
+def age_on(infant: Infant, day: date) -> Age | None:
+    """The postmenstrual age, if the record allows it."""
+    if infant.gestation_days and infant.born and infant.born <= day:
+        return rop_clinical.postmenstrual_age(Age(infant.gestation_days), infant.born, day)
+    return None
+
+
+def read_date(text: str, what: str) -> date | None:
+    """A date field's value, or None if it is empty. Raises UserError."""
+    try:
+        return date.fromisoformat(text.strip()) if text.strip() else None
+    except ValueError:
+        raise UserError(f"Give {what} with the year first, as in 2027-01-12.") from None
+
+
+def by_eye(reasons: Iterable[str]) -> list[str]:
+    """A result's reasons, with each eye's on one line."""
+    findings: dict[str, list[str]] = {}
+    for eye, _, finding in (reason.partition(": ") for reason in reasons):
+        findings.setdefault(eye, []).append(finding)
+    return [f"{eye}: {'; '.join(each)}".removesuffix(": ") for eye, each in findings.items()]
+
+
+def as_sentence(message: object) -> str:
+    """An error's line, as a page shows it."""
+    return wording.sentence(str(message)).removesuffix(".") + "."
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(wording=wording, clinical=rop_clinical, now=now, age_on=age_on, zip=zip)
+_templates.globals.update(Typed=Typed, READING_LIMIT=READING_LIMIT, KEEPERS=KEEPERS)
+_templates.filters.update(duration=duration, name=name_of, sentence=as_sentence, by_eye=by_eye)
+
+
+def page(caller: Caller | None, template: str, status: int = HTTPStatus.OK, **values: Any) -> HTMLResponse:
+    """A template with these values. Its forms show what the caller typed, unless `typed` is given."""
+    shared: dict[str, Any] = {"caller": caller, "typed": Typed(), "error": None, "done": None}
+    if caller:
+
+        def clock(moment: datetime, unit: str) -> str:
+            return f"{moment.astimezone(caller.room.settings.of_unit(unit).time_zone):%Y-%m-%d %H:%M}"
+
+        shared |= {"typed": caller.form, "done": _DONE.get(caller.request.query_params.get("done", "")), "clock": clock}
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status)
+
+
+def go_to(path: str, done: str = "") -> RedirectResponse:
+    """Send the browser on after a form, to a page that says what was `done`."""
+    return RedirectResponse(f"{path}?done={done}" if done else path, HTTPStatus.SEE_OTHER)

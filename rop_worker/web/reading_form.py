@@ -1,0 +1,145 @@
+"""The reading form: from what a reader typed to a reading, with what follows from it and what is wrong with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+from sqlalchemy.orm import Session
+
+from reports import ReportDocument, wording
+from rop_clinical import (
+    Decision,
+    EyeReading,
+    Laterality,
+    Plus,
+    Priority,
+    Reading,
+    Stage,
+    Zone,
+    eye_name,
+    follow_up_until,
+    next_exam_date,
+    reading_warnings,
+    suggested_reading,
+)
+from rop_worker.errors import UserError
+from rop_worker.ledger import Exam, now
+from rop_worker.records.follow_up import examined_on
+from rop_worker.records.infants import birth_of, record_of, treatments_of
+from rop_worker.records.readings import reading_of
+from rop_worker.web.access import Caller, Typed
+from rop_worker.web.accounts import digest
+from rop_worker.web.pages import read_date
+
+Pairs = list[tuple[str, str]]
+_SIGNS = ("aggressive", "regression", "reactivation")
+_IMMATURE, _NOT_ASSESSABLE = "immature", "not-assessable"  # These stand in the row of stages.
+
+
+@dataclass
+class Checked:
+    """A form as far as it goes."""
+
+    eyes: dict[Laterality, EyeReading] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)  # By side, or "decision" or "next_exam".
+    reading: Reading | None = None  # Once there are no faults.
+    warnings: list[str] = field(default_factory=list)
+    next_exam: date | None = None  # The date that the report would give.
+
+    @property
+    def confirmation(self) -> str:
+        """What the form sends to confirm exactly these warnings."""
+        return digest("\n".join(self.warnings))[:16]
+
+
+def check(session: Session, caller: Caller, exam: Exam, document: ReportDocument | None, typed: Typed) -> Checked:
+    """Read the form of an exam whose latest revision has this document."""
+    checked = Checked()
+    for side in Laterality:
+        try:
+            checked.eyes[side] = _read_eye(typed, side)
+        except ValueError as error:
+            checked.faults[side] = f"{eye_name(side)}: {wording.in_sentence(str(error))}"
+    if typed.get("decision") not in list(Decision):
+        checked.faults["decision"] = "Choose a decision."
+    try:
+        day = read_date(typed.get("next_exam", ""), "the next date")
+        if checked.faults:
+            return checked
+        decision = Decision(typed["decision"])
+        reading = Reading(
+            eyes=checked.eyes,
+            decision=decision,
+            next_exam=None if decision is Decision.STOP else day,
+            comment=typed.get("comment", "").strip(),
+            reader=caller.account.full_name,
+            signed_at=now(),
+        )
+    except (UserError, ValueError) as error:
+        checked.faults["next_exam"] = str(error)
+        return checked
+    suggested = suggested_reading(document.exam) if document else {}
+    is_as_suggested = bool(suggested) and suggested.items() <= checked.eyes.items()
+    checked.reading = replace(reading, accepted_suggestion=is_as_suggested and bool(typed.get("accepted")))
+    checked.warnings = warnings_on(session, caller, exam, reading) + _cautions(caller, exam, typed)
+    if document:
+        table = caller.room.advice_for(exam.unit)
+        checked.next_exam = next_exam_date(document.exam, examined_on(exam, document.born), table, reading)
+    return checked
+
+
+def warnings_on(session: Session, caller: Caller, exam: Exam, reading: Reading) -> list[str]:
+    """What the unit's guideline has against a reading."""
+    record = record_of(session, exam.infant_id)
+    birth = birth_of(session, record)
+    until = follow_up_until(treatments_of(session, record), birth.born, birth.gestation)
+    return reading_warnings(reading, examined_on(exam, birth.born), caller.room.advice_for(exam.unit), until)
+
+
+def suggestion(document: ReportDocument | None) -> Pairs:
+    """The form as the model would fill it. What to do about an urgent or unsettled exam is left to the reader."""
+    eyes = suggested_reading(document.exam) if document else {}
+    if not (document and eyes):
+        return []
+    is_plain = len(eyes) == len(Laterality) and document.priority is not Priority.URGENT
+    return [*_eye_fields(eyes), *([("decision", Decision.RE_IMAGE.value)] if is_plain else []), ("accepted", "yes")]
+
+
+def as_typed(reading: Reading) -> Pairs:
+    """The form of a signed reading, to be corrected."""
+    rest = {"decision": reading.decision, "next_exam": reading.next_exam or "", "comment": reading.comment}
+    return [*_eye_fields(reading.eyes), *((name, str(value)) for name, value in rest.items())]
+
+
+def _read_eye(typed: Typed, side: Laterality) -> EyeReading:
+    stage, zone, plus = (typed.get(f"{side}.{name}", "") for name in ("stage", "zone", "plus"))
+    if stage == _NOT_ASSESSABLE:
+        return EyeReading(assessable=False)
+    return EyeReading(
+        stage=Stage(int(stage)) if stage.isdecimal() else None,
+        incomplete_vascularisation=stage == _IMMATURE,
+        zone=Zone(zone) if zone else None,
+        plus=Plus(plus) if plus else None,
+        clock_hours=frozenset(map(int, typed.getlist(f"{side}.hours"))),
+        **{sign: sign in typed.getlist(f"{side}.signs") for sign in _SIGNS},
+    )
+
+
+def _eye_fields(eyes: Mapping[Laterality, EyeReading]) -> Pairs:
+    pairs: list[tuple[str, object]] = []
+    for side, eye in eyes.items():
+        stage = _IMMATURE if eye.incomplete_vascularisation else eye.stage
+        pairs += [(f"{side}.stage", stage if eye.assessable else _NOT_ASSESSABLE)]
+        pairs += [(f"{side}.zone", eye.zone), (f"{side}.plus", eye.plus)]
+        pairs += [(f"{side}.hours", hour) for hour in eye.clock_hours]
+        pairs += [(f"{side}.signs", sign) for sign in _SIGNS if getattr(eye, sign)]
+    return [(name, str(value)) for name, value in pairs if value is not None]
+
+
+def _cautions(caller: Caller, exam: Exam, typed: Typed) -> list[str]:
+    cautions = []
+    if typed.get("unseen"):
+        cautions.append("Some images have not been opened.")
+    if exam.readings and not exam.awaits_reading and exam.readings[-1].signed_by != caller.account.name:
+        cautions.append(f"This replaces the reading that {reading_of(exam.readings[-1]).reader} signed.")
+    return cautions

@@ -1,0 +1,70 @@
+// What every page does: asking the server, lists that update themselves, and leaving once the session has ended.
+
+export const $ = (selector, root = document) => root.querySelector(selector);
+export const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
+export const fieldsOf = (form) => new URLSearchParams(new FormData(form));
+export const PULSE_MS = 20_000;
+
+let isAttended = false;
+for (const kind of ["pointerdown", "keydown", "wheel", "input"]) {
+  addEventListener(kind, () => (isAttended = true), { capture: true, passive: true });
+}
+
+// The answer's text, or null. Only a request that follows some use of the page keeps the session alive.
+export async function ask(url, body) {
+  const headers = { "X-CSRF-Token": document.body.dataset.csrf, ...(!isAttended && { "X-Unattended": "1" }) };
+  isAttended = false;
+  const response = await fetch(url, { method: body ? "POST" : "GET", body, headers }).catch(() => null);
+  if (response?.status === 401 || response?.status === 403) {
+    location.replace(`/sign-in?next=${location.pathname.split("/", 3).join("/")}`);
+    return null;
+  }
+  $("#offline").hidden = Boolean(response?.ok);
+  return response?.ok ? response.text() : null;
+}
+
+// Does nothing if the content is the same, and keeps the keyboard's place.
+export function replaceContent(element, html) {
+  if (html === null || element.shown === html) return;
+  const place = $$("a, button, input", element).indexOf(document.activeElement);
+  element.innerHTML = element.shown = html;
+  $$("a, button, input", element)[place]?.focus({ preventScroll: true });
+}
+
+function keepCurrent(form) {
+  let latest = 0;
+  let typing;
+  async function refresh() {
+    const turn = ++latest;
+    const html = await ask(form.action, form.method === "post" ? fieldsOf(form) : undefined);
+    if (html && turn === latest) {
+      replaceContent($("#live"), $("#live", new DOMParser().parseFromString(html, "text/html")).innerHTML);
+    }
+  }
+  form.addEventListener("input", () => {
+    clearTimeout(typing);
+    typing = setTimeout(refresh, 200);
+  });
+  form.addEventListener("submit", (event) => event.preventDefault());
+  setInterval(refresh, PULSE_MS / 2);
+}
+
+if ($("[data-live]")) keepCurrent($("[data-live]"));
+else if (!$("#meanwhile")) setInterval(() => ask("/session"), PULSE_MS);
+
+// This page answers a signing, so the server has what the tab was holding.
+if ($("main > .message:not([hidden])")) sessionStorage.removeItem(sessionStorage.getItem("signing"));
+sessionStorage.removeItem("signing");
+
+// In a list, the arrows move between rows.
+addEventListener("keydown", (event) => {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  const rows = $$("a.row");
+  if (step && rows.length && !event.target.matches("select, [type=date]")) {
+    rows[rows.indexOf(document.activeElement) + step]?.focus();
+    event.preventDefault();
+  }
+});
+
+// The browser's back button must not bring back a page from before the session ended.
+addEventListener("pageshow", (event) => event.persisted && location.reload());

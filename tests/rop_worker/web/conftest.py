@@ -1,0 +1,10 @@
+import pytest
+
+from tests.support.pipeline_fixtures import pipeline, postgres, rop, settings, supervisor  # noqa: F401
+from tests.support.reading_room import open_room
+
+
+@pytest.fixture
+def room(pipeline):  # noqa: F811
+    with open_room(pipeline) as opened:
+        yield opened

@@ -1,0 +1,280 @@
+import logging
+import ssl
+import subprocess
+import sys
+from datetime import timedelta
+
+import httpx
+import pytest
+from fastapi.routing import iter_route_contexts
+from joserfc.jwk import RSAKey
+from pydantic import SecretStr
+from sqlalchemy import update
+from typer.testing import CliRunner
+
+from rop_worker.cli import app
+from rop_worker.config.settings import Settings, Unit
+from rop_worker.config.web import Role
+from rop_worker.errors import UserError
+from rop_worker.ledger import Account, AuditEntry, Exam, Image, SignInTries, Token, now
+from rop_worker.web.access import Room
+from rop_worker.web.app import create_app
+from rop_worker.web.server import serving_pages
+from tests.support.fake_grader import Shows
+from tests.support.infants import visit
+from tests.support.oidc import Provider
+from tests.support.pipeline import one_database, open_pipeline
+from tests.support.reading_room import PASSWORD, READING, User, open_room, words
+from tests.support.tools import free_port
+
+EVERYONE, KEEPERS, PUBLIC = set(Role), {"reader", "coordinator"}, None
+ROUTES = {
+    "GET /sign-in": PUBLIC,
+    "POST /sign-in": PUBLIC,
+    "GET /sign-in/oidc": PUBLIC,
+    "GET /sign-in/oidc/callback": PUBLIC,
+    "GET /session": EVERYONE,
+    "GET /": EVERYONE,
+    "POST /": EVERYONE,
+    "GET /exams/{exam_id}": EVERYONE,
+    "POST /exams/{exam_id}/open": EVERYONE,
+    "GET /exams/{exam_id}/images": EVERYONE,
+    "GET /exams/{exam_id}/images/{image_id}/{frame}": EVERYONE,
+    "GET /exams/{exam_id}/images/{image_id}/{frame}/preview": EVERYONE,
+    "GET /exams/{exam_id}/files/{image_id}": EVERYONE,
+    "GET /exams/{exam_id}/montages/{side}": EVERYONE,
+    "GET /exams/{exam_id}/reports/{revision}": EVERYONE,
+    "POST /exams/{exam_id}/draft": {"reader"},
+    "POST /exams/{exam_id}/readings": {"reader"},
+    "POST /exams/{exam_id}/reassign": KEEPERS,
+    "POST /exams/{exam_id}/withdraw": KEEPERS,
+    "POST /exams/{exam_id}/acknowledge": KEEPERS,
+    "POST /exams/{exam_id}/retry": {"admin"},
+    "GET /infants": EVERYONE,
+    "POST /infants": EVERYONE,
+    "POST /infants/enrol": KEEPERS,
+    "GET /infants/{infant_id}": EVERYONE,
+    "POST /infants/{infant_id}/treatments": KEEPERS,
+    "POST /infants/{infant_id}/close": KEEPERS,
+    "POST /infants/{infant_id}/merge": KEEPERS,
+    "POST /infants/{infant_id}/unmerge": KEEPERS,
+    "GET /programme": EVERYONE,
+    "GET /programme.csv": EVERYONE,
+    "GET /operations": {"admin"},
+    "GET /api/exams": EVERYONE,
+    "GET /api/exams/{exam_id}": EVERYONE,
+    "POST /api/exams/{exam_id}/readings": {"reader"},
+    "POST /sign-out": EVERYONE,
+}
+UNITS = {"north": Unit(callers=["NORTH"]), "south": Unit(callers=["SOUTH"])}
+
+
+def test_every_route_is_in_the_table():
+    routes = iter_route_contexts(create_app(Room(Settings(), None, None, None, {})).routes)
+    assert {f"{method} {route.path}" for route in routes for method in route.methods or ()} == set(ROUTES)
+
+
+def test_every_route_against_every_role_and_unit(settings, supervisor):
+    with (
+        open_pipeline(settings.model_copy(update={"units": UNITS}), supervisor) as pipeline,
+        open_room(pipeline) as room,
+    ):
+        visit(pipeline, "SECRET", 1, Shows.STAGE_THREE, caller="NORTH")
+        (exam,), image = pipeline.rows(Exam), pipeline.rows(Image)[0]
+        ids = {"exam_id": exam.id, "infant_id": exam.infant_id, "image_id": image.id}
+        users = {(role, unit): room.user(f"{role}-{unit}", role, [unit]) for role in Role for unit in UNITS}
+        stranger = User(room.url)
+
+        for route, allowed in ROUTES.items():
+            method, path = route.format(**ids, frame=1, side="R", revision=1).split()
+            answer = stranger.request(method, path, headers={"Accept": "*/*"})
+            assert "SECRET" not in answer.text
+            if allowed is PUBLIC:
+                continue
+            assert answer.status_code == 401, route
+            for (role, unit), user in users.items():
+                if method == "POST" and role in allowed:
+                    assert user.post(path).status_code == 403, f"{route} needs no CSRF token"
+                answer = user.request(method, path, headers={"X-CSRF-Token": user.csrf})
+                assert answer.headers["cache-control"] == "no-store"
+                assert answer.headers["content-security-policy"].startswith("default-src 'none'")
+                if role not in allowed:
+                    assert answer.status_code == 403, (route, role)
+                elif unit == "south":
+                    assert (answer.status_code == 404) == ("{" in route), (route, role)
+                    assert b"SECRET" not in answer.content
+                elif "montages" not in route:  # The fake grader's views cannot be joined.
+                    assert answer.status_code in (200, 204, 303, 422), (route, role)
+
+
+@one_database
+def test_an_image_is_served_only_under_its_own_exam(pipeline, room):
+    ours, _ = visit(pipeline, "A", 1), visit(pipeline, "B", 1)
+    reader, theirs = room.user(), pipeline.rows(Image)[-1]
+    assert reader.get(f"/exams/{ours()['id']}/images/{theirs.id}/1").status_code == 404
+    assert reader.get(f"/exams/{theirs.exam_id}/images/{theirs.id}/1").status_code == 200
+
+
+def test_guessing_is_slowed_whether_or_not_the_name_exists(pipeline, room):
+    room.add("reader")
+    user = User(room.url)
+    for name in ("reader", "nobody"):
+        answers = [user.post("/sign-in", data={"name": name, "password": "wrong"}) for _ in range(6)]
+        assert [answer.status_code for answer in answers] == [401] * 5 + [429]
+        assert f'value="{name}"' in answers[0].text
+    right = {"name": "Reader ", "password": PASSWORD}
+    assert user.post("/sign-in", data=right).status_code == 429
+    with pipeline.ledger.write() as session:
+        session.execute(update(SignInTries).values(next_at=now()))
+    assert user.post("/sign-in?next=/infants", data=right).headers["location"] == "/infants"
+    assert user.post("/sign-in?next=//elsewhere.invalid", data=right).headers["location"] == "/"
+    assert "nobody" not in {entry.peer for entry in pipeline.rows(AuditEntry)}
+
+
+@one_database
+def test_a_session_ends_when_idle_though_its_page_updates_itself(pipeline, room):
+    reader = room.user()
+
+    def wait(minutes):
+        (token,) = pipeline.rows(Token)
+        with pipeline.ledger.write() as session:
+            session.execute(update(Token).values(used_at=token.used_at - timedelta(minutes=minutes)))
+
+    for headers, status in (({}, 200), ({"X-Unattended": "1"}, 303)):
+        wait(10)
+        assert reader.get("/", headers=headers).status_code == 200
+        wait(10)
+        assert reader.get("/infants").status_code == status
+    assert reader.get("/infants").headers["location"] == "/sign-in?next=/infants"
+
+
+@one_database
+def test_a_copied_cookie_is_worthless_after_signing_out(room):
+    reader = room.user()
+    cookie = {"Cookie": f"rop_session={reader.cookies['rop_session']}"}
+    assert User(room.url).get("/api/exams", headers=cookie).status_code == 200
+    reader.submit("/sign-out")
+    assert User(room.url).get("/api/exams", headers=cookie).status_code == 401
+
+
+@one_database
+def test_requests_from_another_site_or_of_great_size_are_refused(room):
+    room.add("reader")
+    user, right = User(room.url), {"name": "reader", "password": PASSWORD}
+    assert user.post("/sign-in", data=right, headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
+    assert user.post("/sign-in", data=right | {"more": "x" * 70_000}).status_code == 413
+    assert "httponly" in user.post("/sign-in", data=right).headers["set-cookie"].lower()
+
+
+def test_accounts_and_tokens_from_the_command_line(pipeline, room, rop):
+    url = pipeline.settings.database_url
+    env = {"ROP_DATA_DIR": str(pipeline.settings.data_dir), "ROP_DATABASE_URL": url and url.get_secret_value()}
+
+    def add(password, *more):
+        arguments = ["user", "add", "ada", "--role", "reader", "--full-name", "Dr Ada", "--password-stdin", *more]
+        return CliRunner().invoke(app, arguments, input=f"{password}\n", env=env)
+
+    def status(token):
+        return User(room.url).get("/api/exams", headers={"Authorization": f"Bearer {token.strip()}"}).status_code
+
+    assert "at least 8" in str(add("short").exception)
+    assert "no unit 'east'" in str(add(PASSWORD, "--unit", "east").exception)
+    assert add(PASSWORD).exit_code == 0
+    assert "already" in str(add(PASSWORD).exception)
+    assert pipeline.rows(Account)[0].password_hash.startswith("$argon2id$")
+    assert rop("user", "list") == "ada  reader  all units  Dr Ada\n"
+    for ending in (
+        lambda: rop("user", "revoke", "ada"),
+        lambda: add(PASSWORD, "--replace"),
+        lambda: rop("user", "remove", "ada"),
+    ):
+        token = rop("user", "token", "ada")
+        assert status(token) == 200
+        assert token.strip() not in [row.digest for row in pipeline.rows(Token)]
+        ending()
+        assert status(token) == 401
+
+
+@one_database
+def test_views_and_changes_are_audited_and_the_log_names_nobody(pipeline, room, caplog):
+    caplog.set_level(logging.DEBUG, "rop_worker")
+    exam_id, reader = visit(pipeline, "SECRET", 1)()["id"], room.user()
+    described = reader.get(f"/api/exams/{exam_id}").json()
+    for path in (described["report"], *(image["url"] + "/preview" for image in described["images"])):
+        assert reader.get(path).status_code == 200
+    reader.post(f"/api/exams/{exam_id}/readings", json=READING, headers={"X-CSRF-Token": reader.csrf})
+    reader.submit("/sign-out")
+    assert [
+        (entry.action, entry.what, entry.exam_id) for entry in pipeline.rows(AuditEntry) if entry.peer == "reader"
+    ] == [
+        ("signed-in", "reading room", None),
+        ("viewed", "worklist", None),
+        ("viewed", "exam", exam_id),
+        ("viewed", "revision 1 pdf", exam_id),
+        ("viewed", "images", exam_id),
+        ("signed", "revision 1", exam_id),
+        ("signed-out", "reading room", None),
+    ]
+    assert exam_id in caplog.text
+    assert "SECRET" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"web_host": "0.0.0.0"}, "off loopback the reading room needs TLS"),
+        ({"web_proxy": True, "web_url": "http://rop.invalid"}, "web_proxy needs web_url"),
+        ({"web_tls": True}, "web_tls needs tls_certificate"),
+        ({"oidc_issuer": "https://id.invalid"}, "needs oidc_client_id, oidc_client_secret, oidc_groups, web_url"),
+    ],
+)
+def test_unsafe_settings_stop_the_start(tmp_path, given, message):
+    with pytest.raises(UserError, match=message), serving_pages(Settings(data_dir=tmp_path, **given)):
+        pass
+
+
+@one_database
+def test_with_tls_the_cookie_is_only_for_https(pipeline, tmp_path):
+    certificate, key = tmp_path / "web.pem", tmp_path / "web.key"
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=rop -addext"
+    command = [*request.split(), "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    with open_room(pipeline, web_tls=True, tls_certificate=certificate, tls_key=key) as room:
+        room.add("reader")
+        trusting = {"verify": ssl.create_default_context(cafile=certificate), "trust_env": False}
+        form = {"name": "reader", "password": PASSWORD}
+        answer = httpx.post(f"{room.url.replace('http', 'https')}/sign-in", data=form, **trusting)
+    assert "; secure" in answer.headers["set-cookie"].lower()
+
+
+@one_database
+def test_oidc_groups_give_the_role_and_the_units(pipeline):
+    port, reader = free_port(), {"sub": "ada", "name": "Dr Ada", "groups": ["staff", "eyes-north"]}
+    oidc = {"oidc_client_id": "rop", "oidc_client_secret": SecretStr("secret"), "web_url": f"http://127.0.0.1:{port}"}
+    oidc["oidc_groups"] = {"staff": "viewer", "eyes-north": "reader:north"}
+    with (
+        Provider() as provider,
+        open_room(pipeline, web_port=port, units=UNITS, oidc_issuer=provider.url, **oidc) as room,
+    ):
+        ada, other = User(room.url), User(room.url)
+
+        def callback(user, claims, **options):
+            return provider.approve(user.get("/sign-in/oidc?next=/infants").headers["location"], claims, **options)
+
+        assert other.get(callback(ada, reader)).status_code == 401  # Begun in another browser.
+        assert ada.get(callback(ada, reader, key=RSAKey.generate_key(2048, {"kid": "1"}))).status_code == 401
+        for wrong in ({"nonce": "old"}, {"aud": "another"}, {"iss": "https://id.invalid"}, {"exp": 1}):
+            assert ada.get(callback(ada, reader | wrong)).status_code == 401, wrong
+        assert not pipeline.rows(Account)
+
+        assert ada.get(callback(ada, reader)).headers["location"] == "/infants"
+        assert "Dr Ada, reader" in words(ada.get("/infants"))
+        assert [(row.name, row.units) for row in pipeline.rows(Account)] == [("oidc:ada", ["north"])]
+        assert other.post("/sign-in", data={"name": "oidc:ada", "password": ""}).status_code == 401
+        assert "None of your groups" in words(other.get(callback(other, reader | {"groups": ["porters"]})))
+        assert ada.get("/api/exams").status_code == 401
+
+
+def test_the_reading_room_loads_neither_the_model_nor_the_broker():
+    code = "import sys, rop_worker.cli.running, rop_worker.web.server; print({'torch', 'celery'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
