@@ -28,6 +28,7 @@ from rop_worker.ledger.spool import Spool
 log = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 60
+_KEPT_SEQUENCES = ("AcquisitionContextSequence", "RequestAttributesSequence")  # Birth data, and the order's numbers.
 
 
 def remove_expired_until(settings: Settings, ledger: Ledger, spool: Spool, stop: threading.Event) -> None:
@@ -64,7 +65,7 @@ def remove_expired(settings: Settings, ledger: Ledger, spool: Spool) -> int:
 
 
 def _holds_report(delivery: Delivery) -> bool:
-    return delivery.state is DeliveryState.DELIVERED and delivery.kind in ("pdf", "sr")
+    return delivery.state is DeliveryState.DELIVERED and delivery.kind in ("pdf", "sr", "plain-pdf")
 
 
 def _lock(session: Session, exam_id: str, expired: ColumnElement[bool]) -> Exam | None:
@@ -108,7 +109,7 @@ def _header_alone(image: Path) -> bytes:
     """Its standard text attributes, which name the patient and the study and hold no thumbnail."""
     header = Dataset()
     for element in read_dataset(image):
-        textual = element.VR in STR_VR or element.keyword == "AcquisitionContextSequence"  # It may hold birth data.
+        textual = element.VR in STR_VR or element.keyword in _KEPT_SEQUENCES
         if textual and not element.is_private and element.tag.group > 2:
             header.add(element)
     header.preamble = bytes(128)

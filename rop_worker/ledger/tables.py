@@ -408,12 +408,6 @@ class Revision(Table):
     exam: Mapped[Exam] = relationship(back_populates="revisions")
     deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id", back_populates="revision")
 
-    @property
-    def is_superseded(self) -> bool:
-        """Whether a later one makes it needless to send. One about another infant does not replace a withdrawal."""
-        later = self.exam.revisions[self.number :]
-        return any(not self.withdrawn or other.infant_id == self.infant_id for other in later)
-
 
 class Outbox(Leasable):
     """The deliveries to one destination. One task sends them all, so urgent reports can overtake the rest."""

@@ -18,6 +18,8 @@ from rop_worker.records.infants import current_row, record_of
 _OF_THE_WRONG_INFANT = (
     "AccessionNumber",
     "StudyID",
+    "PlacerOrderNumberImagingServiceRequest",
+    "FillerOrderNumberImagingServiceRequest",
     "PatientComments",
     "RequestAttributesSequence",
     "AcquisitionContextSequence",
