@@ -42,6 +42,6 @@ USER 10001:10001
 RUN --network=none cd /tmp && rop demo && rm -r rop-demo
 
 VOLUME /var/lib/rop-worker
-EXPOSE 11112 9112
+EXPOSE 11112 9112 8080
 ENTRYPOINT ["tini", "--", "rop"]
 CMD ["serve"]

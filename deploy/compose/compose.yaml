@@ -1,4 +1,4 @@
-# A trial on one machine: see docs/deploy.md. It has no passwords, so every port is on loopback.
+# A trial on one machine: see docs/deploy.md. It has no TLS and few passwords, so every port is on loopback.
 name: rop-trial
 
 x-rop: &rop
@@ -18,6 +18,12 @@ services:
       ROP_ALLOWED_CALLERS: ORTHANC
       ROP_SEND_TO: dicom://ORTHANC@orthanc:4242
       ROP_QUIET_SECONDS: "10"
+      ROP_WEB_HOST: 0.0.0.0
+      ROP_WEB_PORT: "8080"
+      # The proxy is Docker's, and this machine's loopback is the only way to it.
+      ROP_WEB_PROXY: "true"
+      ROP_WEB_URL: http://127.0.0.1:8080
+    ports: ["127.0.0.1:8080:8080"]
     volumes: ["rop:/var/lib/rop-worker"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9112/readyz')"]

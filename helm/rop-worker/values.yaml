@@ -20,6 +20,28 @@ settings:
   # backfill_callers: [ARCHIVE@192.0.2.8]  # Those of allowed_callers that send only old studies.
   threads: 2  # Cores for each grade worker. With no CPU limit, it would otherwise use all of the node's.
   log_format: json
+  # hl7_port: 2575  # Takes the patient feed, through the DICOM port's Service and from the same addresses.
+  # units: {north: {callers: [RETCAM@192.0.2.17], roster: /run/rop/roster/north.csv}}
+
+# A Secret of the settings that hold secrets, as variables: ROP_NOTIFY, ROP_ESCALATE_TO, ROP_COORDINATOR and
+# ROP_OIDC_CLIENT_SECRET.
+settingsSecret: ""
+
+# The reading room: docs/reading-room.md. In single mode the one pod serves it.
+web:
+  url: ""  # Such as https://rop.example.org. It turns the pages on.
+  tls: false  # The pods speak HTTPS, with tls.secret. Otherwise the Ingress, or your own proxy, must.
+  ingress:
+    enabled: true
+    className: ""
+    tlsSecret: ""  # The certificate for that host. By default, the controller's own.
+    annotations: {}
+  from:  # The peers that may reach the pods. Narrow it to your ingress controller.
+    - namespaceSelector: {}
+  replicas: 1
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
 
 # The DICOM port. Callers' source addresses are kept.
 service:

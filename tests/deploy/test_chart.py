@@ -23,13 +23,18 @@ def test_the_chart_is_for_this_release():
 
 def test_every_setting_can_be_reached():
     offered = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]["properties"]
-    rendered = tomllib.loads(render("single")["ConfigMap", "rop-settings"]["data"]["rop.toml"])
+    rendered = tomllib.loads(
+        render("single", {"web.url": "https://rop.example.org"})["ConfigMap", "rop-settings"]["data"]["rop.toml"]
+    )
     otherwise = {"role", "database_url", "database_url_file", "broker_url", "broker_url_file"}
+    otherwise |= {"notify", "escalate_to", "coordinator", "oidc_client_secret"}  # In settingsSecret.
     assert {*offered, *rendered, *otherwise} == set(Settings.model_fields)
 
 
 def test_the_first_releases_values_still_render():
     assert render("large", {"backup": None}) == render("large")
+    own = {"passwordsSecret": "own"}
+    assert render("default", own | {"web": None, "settingsSecret": None}) == render("default", own)
 
 
 def test_text_and_numbers_reach_the_settings_unchanged():
@@ -58,6 +63,11 @@ def test_text_and_numbers_reach_the_settings_unchanged():
         ({"deliver.replicas": 0}, "replicas"),
         ({"spool.size": "100GB"}, "size"),
         ({"grade.resources.limits.memory": "512m"}, "memory"),
+        ({"settings.units": {"north": {"callers": ["NEO"]}}}, "anyone who reaches"),
+        ({"settings.units": {"north": {"callers": ["A@192.0.2.1"], "notify": "mailto://a:hunter2@b"}}}, "notify"),
+        ({"settings.send_to": ["fhir+https://rop:hunter2@ehr.example.org/r4"]}, "holds a password"),
+        ({"web.url": "http://rop.example.org"}, "url"),
+        ({"web.tls": True}, "web.tls needs"),
         ({"tls.listen": True}, "needs tls.secret"),
         ({"tls.requireClientCertificate": True}, "needs tls.listen"),
         ({"site.logo": "logo.png"}, "site.configMap"),
@@ -78,11 +88,23 @@ def test_unsafe_or_mistyped_values_are_refused(changes, message):
 
 
 def test_only_allowed_callers_reach_the_port_and_keep_their_addresses():
-    objects, ranges = render("large"), ["192.0.2.7/32", "2001:db8::9/128"]
+    objects, ranges = render("large"), ["192.0.2.7/32", "2001:db8::9/128", "192.0.2.17/32"]
     service = objects["Service", "rop-dicom"]["spec"]
     assert (service["externalTrafficPolicy"], service["loadBalancerSourceRanges"]) == ("Local", ranges)
     dicom = objects["NetworkPolicy", "rop"]["spec"]["ingress"][0]
-    assert dicom == {"ports": [{"port": 11112}], "from": [{"ipBlock": {"cidr": each}} for each in ranges]}
+    assert dicom["ports"] == [{"port": 11112}, {"port": 2575}]
+    assert dicom["from"] == [{"ipBlock": {"cidr": each}} for each in ranges]
+
+
+@pytest.mark.parametrize(("mode", "component"), [("single", "all"), ("scaled", "web")])
+def test_the_ingress_leads_to_the_pod_that_serves_the_reading_room(mode, component):
+    assert ("Service", "rop-web") not in render("default", {"mode": mode})
+    objects = render("default", {"mode": mode, "web.url": "https://rop.example.org:8443"})
+    assert objects["Ingress", "rop-web"]["spec"]["tls"] == [{"hosts": ["rop.example.org"]}]
+    pod = objects["Deployment", f"rop-{component}"]["spec"]["template"]
+    assert objects["Service", "rop-web"]["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    assert {"name": "web", "containerPort": 8080} in pod["spec"]["containers"][0]["ports"]
+    assert objects["NetworkPolicy", "rop"]["spec"]["ingress"][1]["ports"] == [{"port": 8080}]
 
 
 def test_a_caller_without_an_address_is_not_shut_out():

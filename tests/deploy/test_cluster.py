@@ -15,7 +15,7 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-@pytest.mark.parametrize(("example", "count"), list(zip(EXAMPLES, (5, 2, 3), strict=True)))
+@pytest.mark.parametrize(("example", "count"), list(zip(EXAMPLES, (5, 2, 4), strict=True)))
 def test_each_example_is_accepted_with_its_pods(cluster, example, count):
     namespace = cluster.restricted_namespace(f"rop-{example}")
     installed = cluster.helm("install", "rop", CHART, "--namespace", namespace, *options(example))

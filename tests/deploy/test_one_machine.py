@@ -8,11 +8,13 @@ import sys
 import tomllib
 from pathlib import Path
 
+import httpx
+
 from rop_worker.config.settings import Settings
 from tests.support.data import REPOSITORY
 from tests.support.orthanc import Orthanc
 from tests.support.service import Service
-from tests.support.tools import run
+from tests.support.tools import free_port, run
 
 COMPOSE, SYSTEMD = REPOSITORY / "deploy" / "compose", REPOSITORY / "deploy" / "systemd"
 
@@ -55,7 +57,9 @@ def test_the_trials_camera_gets_a_report_by_way_of_orthanc(tmp_path):
             service.env[name] = value.replace("0.0.0.0", "127.0.0.1").replace(
                 "orthanc:4242", f"127.0.0.1:{orthanc.port}"
             )
+        web_port = service.env["ROP_WEB_PORT"] = str(free_port())
         with service:
+            assert httpx.get(f"http://127.0.0.1:{web_port}/api/exams", trust_env=False).status_code == 401
             _, *health = trial["rop"]["healthcheck"]["test"]
             script = health[-1].replace(":9112", f":{service.http_port}")
             subprocess.run([sys.executable, "-c", script], env=os.environ | {"no_proxy": "*"}, check=True)

@@ -1,5 +1,6 @@
 """An exam through the commands, settings and probes that the chart renders."""
 
+import socket
 from io import BytesIO
 
 import httpx
@@ -94,19 +95,33 @@ def test_backups_are_kept_by_number_and_one_restores_a_new_installation(orthanc,
             assert "N-1042" in restored.jobs["rop-restore"].exec("status", "--json")
 
 
-def test_a_listener_starts_on_external_servers():
+def test_a_listener_and_the_reading_room_start_on_external_servers():
     with Postgres() as postgres, Redis() as redis:
         provided = {
             "rop-database": {"url": postgres.url.encode()},
             "rop-broker": {"url": redis.url.encode()},
             "rop-destinations": {"web": b"hunter2"},
+            "rop-secret-settings": {"ROP_OIDC_CLIENT_SECRET": b"hunter3"},
+            "ward-share": {"neonatal/roster.csv": b"MRN,GA,Birth weight\nN-1042,26+3,840\n"},
         }
-        with Pods(render("large", {"settings.send_to": ["dicom://PACS@127.0.0.1:104"]}), provided) as release:
+        on_loopback = {"settings.send_to": ["dicom://PACS@127.0.0.1:104"], "settings.units.north.send_to": []}
+        with Pods(render("large", on_loopback | {"settings.oidc_issuer": "https://127.0.0.1"}), provided) as release:
             listener = release.pods["rop-listener"]
             listener.launch(listener.container)
             listener.wait_for_probes()
             url = f"http://{listener.address}:{listener.port('http')}/metrics"
             assert "\nrop_broker_up 1.0" in httpx.get(url, trust_env=False, verify=False).text
+            socket.create_connection((listener.address, listener.port("hl7"))).close()
+
+            web = release.pods["rop-web"]
+            web.launch(web.container)
+            web.wait_for_probes()
+            web.exec("user", "add", "ada", "--role=reader", "--full-name=Ada", "--password-stdin", stdin="password")
+            [(host, port)] = release.endpoints("rop-web")
+            form = {"name": "ada", "password": "password"}
+            answer = httpx.post(f"http://{host}:{port}/sign-in", data=form, trust_env=False, verify=False)
+            assert "; Secure" in answer.headers["set-cookie"]
+            assert web.terminate() == 0
 
 
 def test_single_with_tls_and_the_sites_files(orthanc, tmp_path):

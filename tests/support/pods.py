@@ -121,9 +121,10 @@ class Pod:
         self.launch(self.container)
         return self.process.wait(120)
 
-    def exec(self, *arguments):
+    def exec(self, *arguments, stdin=""):
         """Like kubectl exec ... -- rop ARGUMENTS."""
-        result = subprocess.run([*ROP, *arguments], cwd=self._cwd, env=self._env, capture_output=True, text=True)
+        command = [*ROP, *arguments]
+        result = subprocess.run(command, cwd=self._cwd, env=self._env, input=stdin, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
@@ -196,6 +197,10 @@ class Pod:
 
     def _variables(self, container):
         variables = {}
+        for source in container.get("envFrom", ()):
+            variables |= {
+                key: value.decode() for key, value in self._release.files[source["secretRef"]["name"]].items()
+            }
         for variable in container.get("env", ()):
             if secret := variable.get("valueFrom", {}).get("secretKeyRef"):
                 variables[variable["name"]] = self._release.files[secret["name"]][secret["key"]].decode()

@@ -10,6 +10,20 @@ settings:
     - https://192.0.2.10/dicom-web?objects=pdf&user=rop&password_file=/run/rop/destinations/web
   retention_days: 90
   threads: 8  # They prepare the frames for the GPU's batches.
+  hl7_port: 2575
+  units:
+    north:
+      callers: [NEO@192.0.2.17]
+      send_to: ["hl7://192.0.2.18:2575"]
+      time_zone: Europe/London
+  oidc_issuer: https://login.example.org/realms/hospital
+  oidc_client_id: rop
+  oidc_groups: {rop-readers: reader, NICU north: "coordinator:north"}
+settingsSecret: rop-secret-settings
+web:
+  url: https://rop.example.org
+  replicas: 2
+  ingress: {className: internal, tlsSecret: rop-web}
 destinationsSecret: rop-destinations
 service:
   port: 104

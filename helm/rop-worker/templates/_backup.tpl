@@ -15,7 +15,7 @@ done
 {{- define "rop.backupPod" -}}
 {{- $root := .root -}}
 {{- $v := $root.Values -}}
-{{- $inputs := include "rop.inputs" (dict "root" $root "grades" false) | fromYaml -}}
+{{- $inputs := include "rop.inputs" (dict "root" $root "component" "backup") | fromYaml -}}
 {{- $placed := eq $v.mode "single" | ternary $v.grade dict -}}
 metadata:
   labels:

@@ -28,6 +28,22 @@ rop-worker/process: "true"
 {{- eq .Values.mode "single" | ternary "all" "grade" -}}
 {{- end -}}
 
+{{/* The component that serves the reading room, or nothing. */}}
+{{- define "rop.pages" -}}
+{{- if (.Values.web).url }}{{ eq .Values.mode "single" | ternary "all" "web" }}{{ end -}}
+{{- end -}}
+
+{{/* The callers and the destinations of the settings and of every unit, as JSON. */}}
+{{- define "rop.peers" -}}
+{{- $callers := .Values.settings.allowed_callers | default list -}}
+{{- $destinations := .Values.settings.send_to | default list -}}
+{{- range .Values.settings.units -}}
+  {{- $callers = concat $callers .callers -}}
+  {{- $destinations = concat $destinations (.send_to | default list) -}}
+{{- end -}}
+{{- dict "callers" $callers "destinations" $destinations | toJson -}}
+{{- end -}}
+
 {{/* Of postgresql and redis, those that the chart runs, separated by spaces. */}}
 {{- define "rop.bundled" -}}
 {{- if eq .Values.mode "scaled" -}}
@@ -51,7 +67,7 @@ rop-worker/process: "true"
 {{- define "rop.callerRanges" -}}
 {{- $ranges := list -}}
 {{- $anywhere := false -}}
-{{- range .Values.settings.allowed_callers -}}
+{{- range (include "rop.peers" . | fromJson).callers -}}
   {{- $where := splitList "@" . | last | trim -}}
   {{- if not (regexMatch `^([0-9]+(\.[0-9]+){3}|[0-9a-fA-F]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*)(/[0-9]+)?$` $where) -}}
     {{- $anywhere = true -}}

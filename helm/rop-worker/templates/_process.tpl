@@ -1,4 +1,15 @@
-{{/* rop.toml. A JSON string, number or list is also TOML. */}}
+{{/* A value in TOML. A JSON string, number or list is that already. */}}
+{{- define "rop.toml" -}}
+{{- if kindIs "map" . -}}
+  {{- $pairs := list -}}
+  {{- range $key, $value := . }}{{ $pairs = append $pairs (printf "%s = %s" (toJson $key) (include "rop.toml" $value)) }}{{ end -}}
+  {{- printf "{%s}" (join ", " $pairs) -}}
+{{- else -}}
+  {{- toJson . -}}
+{{- end -}}
+{{- end -}}
+
+{{/* rop.toml. */}}
 {{- define "rop.settings" -}}
 {{- $v := .Values -}}
 {{- $own := dict "data_dir" "/var/lib/rop-worker/data" "host" "0.0.0.0" "port" 11112 "http_host" "0.0.0.0" "http_port" 9112 -}}
@@ -16,22 +27,28 @@
 {{- with $v.site.roster -}}
   {{- if or .secret .existingClaim }}{{ $_ := set $own "roster" (printf "/run/rop/roster/%s" .file) }}{{ end -}}
 {{- end -}}
+{{- with ($v.web).url -}}
+  {{- $own = merge $own (dict "web_url" . "web_host" "0.0.0.0" "web_port" 8080 "web_tls" $v.web.tls "web_proxy" (not $v.web.tls)) -}}
+{{- end -}}
 {{- /* Not auto: a pod that was given a GPU and cannot use it should say so. */ -}}
 {{- $_ := set $own "device" (empty $v.grade.gpus | ternary "cpu" "cuda") -}}
 {{- range $key, $value := merge $own $v.settings }}
-{{ $key }} = {{ toJson $value }}
+{{ $key }} = {{ include "rop.toml" $value }}
 {{- end }}
 {{- end -}}
 
-{{/* The read-only volumes of one component, each mounted at /run/rop/NAME. Takes root and grades. */}}
+{{/* The read-only volumes of one component, each mounted at /run/rop/NAME. Takes root and component. */}}
 {{- define "rop.inputs" -}}
 {{- $v := .root.Values -}}
 settings: {configMap: {name: {{ include "rop.name" .root }}-settings}}
 {{- $secrets := dict "tls" $v.tls.secret "ca" $v.tls.caSecret "destinations" $v.destinationsSecret }}
 {{- $claims := dict }}
-{{- if .grades }}
+{{- if has .component (list "all" "grade") }}{{ $_ := set $claims "model" $v.model.existingClaim }}{{ end }}
+{{- if has .component (list "all" "grade" "listener") }}
   {{- $_ := set $secrets "roster" $v.site.roster.secret }}
-  {{- $claims = dict "roster" $v.site.roster.existingClaim "model" $v.model.existingClaim }}
+  {{- $_ := set $claims "roster" $v.site.roster.existingClaim }}
+{{- end }}
+{{- if has .component (list "all" "grade" "web") }}
   {{- with $v.site.configMap }}
 site: {configMap: {name: {{ quote . }}}}
   {{- end }}
@@ -55,6 +72,9 @@ site: {configMap: {name: {{ quote . }}}}
 image: {{ printf "%s:%s" $v.image.repository ($v.image.tag | default .root.Chart.AppVersion) | quote }}
 imagePullPolicy: {{ $v.image.pullPolicy }}
 {{ include "rop.confined" . }}
+{{- with $v.settingsSecret }}
+envFrom: [{secretRef: {name: {{ quote . }}}}]
+{{- end }}
 env:
   - {name: ROP_CONFIG, value: /run/rop/settings/rop.toml}
   {{- if eq $v.mode "scaled" }}

@@ -2,6 +2,7 @@
 {{- $commands := dict "all" "serve" }}
 {{- if eq $v.mode "scaled" }}
 {{- $commands = dict "listener" "listener" "grade" "worker --role grade" "deliver" "worker --role deliver" }}
+{{- if include "rop.pages" . }}{{ $_ := set $commands "web" "web" }}{{ end }}
 {{- end }}
 {{- if ($v.backup).restore }}
 {{- /* The service would begin an empty ledger where the backup must go. */}}
@@ -11,7 +12,7 @@
 {{- range $component, $command := $commands }}
 {{- $grades := eq $component (include "rop.grader" $) }}
 {{- $own := get $v ($grades | ternary "grade" $component) }}
-{{- $inputs := include "rop.inputs" (dict "root" $ "grades" $grades) | fromYaml }}
+{{- $inputs := include "rop.inputs" (dict "root" $ "component" $component) | fromYaml }}
 {{- $container := include "rop.container" (dict "root" $ "inputs" $inputs) }}
 {{- $resources := deepCopy $own.resources }}
 {{- with $own.gpus }}
@@ -77,6 +78,12 @@ spec:
             - {name: http, containerPort: 9112}
             {{- if eq $component (include "rop.receiver" $) }}
             - {name: dicom, containerPort: 11112}
+            {{- with $v.settings.hl7_port }}
+            - {name: hl7, containerPort: {{ . }}}
+            {{- end }}
+            {{- end }}
+            {{- if eq $component (include "rop.pages" $) }}
+            - {name: web, containerPort: 8080}
             {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}

@@ -10,7 +10,7 @@ spec:
     matchLabels: {{- include "rop.processes" . | nindent 6 }}
   policyTypes: [Ingress{{ if $policy.egress }}, Egress{{ end }}]
   ingress:
-    - ports: [{port: 11112}]
+    - ports: [{port: 11112}{{ with .Values.settings.hl7_port }}, {port: {{ . }}}{{ end }}]
       {{- $peers := $policy.dicomFrom }}
       {{- range include "rop.callerRanges" . | fromJsonArray }}
       {{- $peers = append $peers (dict "ipBlock" (dict "cidr" .)) }}
@@ -18,6 +18,10 @@ spec:
       {{- with $peers }}
       from: {{ toJson . }}
       {{- end }}
+    {{- if include "rop.pages" . }}
+    - ports: [{port: 8080}]
+      from: {{ toJson .Values.web.from }}
+    {{- end }}
     {{- with $policy.metricsFrom }}
     - ports: [{port: 9112}]
       from: {{ toJson . }}

@@ -28,6 +28,9 @@ spec:
       {{- with $service.nodePort }}
       nodePort: {{ . }}
       {{- end }}
+    {{- with .Values.settings.hl7_port }}
+    - {name: hl7, port: {{ . }}, targetPort: hl7}
+    {{- end }}
 ---
 apiVersion: v1
 kind: Service
