@@ -486,3 +486,36 @@ tests:
             exp_annotations:
               summary: The share of urgent and review results this week differs from the eight weeks before.
               runbook: docs/monitoring.md#roppositiveratedrifting
+
+  - name: a contact, the patient feed and the PACS with the earlier exams fail
+    interval: 1m
+    input_series:
+      - {series: 'rop_failing_notifications{instance="a"}', values: '0x9 1x70'}
+      - {series: 'rop_adt_messages_total{instance="a",outcome="rejected"}', values: '0x9 1x70'}
+      - {series: 'rop_adt_messages_total{instance="a",outcome="ignored"}', values: '0+50x80'}
+      - {series: 'rop_failing_history_requests{instance="a"}', values: '0x9 1x70'}
+    alert_rule_test:
+      - {alertname: RopNotificationFailing, eval_time: 13m, exp_alerts: []}
+      - alertname: RopNotificationFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: ops}
+            exp_annotations:
+              summary: A contact has not been reached for 5 minutes.
+              runbook: docs/monitoring.md#ropnotificationfailing
+      - {alertname: RopPatientFeedRejected, eval_time: 9m, exp_alerts: []}
+      - alertname: RopPatientFeedRejected
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, audience: ops}
+            exp_annotations:
+              summary: An ADT message was rejected in the last 30 minutes.
+              runbook: docs/monitoring.md#roppatientfeedrejected
+      - {alertname: RopEarlierExamsNotFetched, eval_time: 65m, exp_alerts: []}
+      - alertname: RopEarlierExamsNotFetched
+        eval_time: 72m
+        exp_alerts:
+          - exp_labels: {severity: warning, audience: ops}
+            exp_annotations:
+              summary: A new infant's earlier exams have not come from the PACS for an hour.
+              runbook: docs/monitoring.md#ropearlierexamsnotfetched

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dicom_node.scu.query import Study
     from rop_worker.pipeline.receive.pull import Pull
 
+_MOST_UNANSWERED = 5  # Studies in a row that cannot be listed. Then it is the PACS, and not the studies.
 _QUIET_SECONDS = 5  # A study's end is known. This is for a visit that was filed as a study for each eye.
 
 
@@ -94,25 +95,30 @@ def _pull_studies(source: "Pull", studies: Sequence["Study"], modalities: Collec
     """Print a line for each study, and the totals. False if one failed."""
     from dicom_node.errors import ArchiveError
 
-    listed = images = failed = 0
+    listed = images = failed = unanswered = 0
     passed_over: Counter[str] = Counter()
     with counting("Studies", len(studies)) as advance:
         for study in studies:
-            plan = source.plan(study, modalities)
-            advance(1)
-            if not (plan.lacking or plan.stored):
-                passed_over.update(code or "none" for code in plan.other_modalities)
-                continue
-            listed += 1
-            outcome = f"{len(plan.uids)} {'to fetch' if dry_run else 'fetched'}, {plan.stored} already here"
+            unanswered += 1
             try:
+                plan = source.plan(study, modalities)
+                unanswered = 0
+                if not (plan.lacking or plan.stored):
+                    passed_over.update(code or "none" for code in plan.other_modalities)
+                    continue
                 if plan.lacking and not dry_run:
                     source.fetch(plan)
                 images += len(plan.uids)
+                outcome = f"{len(plan.uids)} {'to fetch' if dry_run else 'fetched'}, {plan.stored} already here"
             except ArchiveError as error:
+                if unanswered == _MOST_UNANSWERED:
+                    raise
                 outcome = f"FAILED: {error}"
                 failed += 1
-            print(printable(f"{study.day or 'undated':10}  {study.patient_id}  {study.uid}  {outcome}"), flush=True)
+            finally:
+                advance(1)
+            listed += 1
+            print(printable(f"{study.day or 'undated'!s:10}  {study.patient_id}  {study.uid}  {outcome}"), flush=True)
     if passed_over:
         kinds = ", ".join(f"{count} {code}" for code, count in passed_over.most_common())
         print(printable(f"Studies passed over for their modality: {kinds}. --modality CODE takes one."))

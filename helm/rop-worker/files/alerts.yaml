@@ -100,6 +100,26 @@ groups:
         annotations:
           summary: "{{ $labels.destination }} has been down or refusing for 15 minutes."
           runbook: docs/monitoring.md#ropdestinationrefusing
+      - alert: RopNotificationFailing
+        expr: max by (namespace) (rop_failing_notifications) > 0
+        for: 5m
+        labels: {severity: critical, audience: ops}
+        annotations:
+          summary: A contact has not been reached for 5 minutes.
+          runbook: docs/monitoring.md#ropnotificationfailing
+      - alert: RopPatientFeedRejected
+        expr: sum by (namespace) (increase(rop_adt_messages_total{outcome="rejected"}[30m])) > 0
+        labels: {severity: warning, audience: ops}
+        annotations:
+          summary: An ADT message was rejected in the last 30 minutes.
+          runbook: docs/monitoring.md#roppatientfeedrejected
+      - alert: RopEarlierExamsNotFetched
+        expr: max by (namespace) (rop_failing_history_requests) > 0
+        for: 1h
+        labels: {severity: warning, audience: ops}
+        annotations:
+          summary: A new infant's earlier exams have not come from the PACS for an hour.
+          runbook: docs/monitoring.md#ropearlierexamsnotfetched
       - alert: RopBacklogStalled
         expr: max by (namespace) (rop_oldest_due_exam_seconds) > 600
         for: 5m

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import func, select, union
+from sqlalchemy import Select, func, select, union
 from sqlalchemy.orm import Session, aliased
 
 from rop_clinical import Priority
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, Infant, Revision, now
 from rop_worker.ledger.hospital import Notification, Stay, Topic
-from rop_worker.records.follow_up import due_by
 
 _STALE = timedelta(days=3)  # What nobody began to tell for this long, as when there were no contacts, is not news.
+_JUST_IMAGED = timedelta(hours=1)
 _MOST_LISTED = 20
 
 
@@ -76,10 +76,19 @@ def _discharged(session: Session) -> Iterator[Occasion]:
 
 
 def _overdue(session: Session, settings: Settings, unit: str) -> Iterator[Occasion]:
-    today, zone = settings.today(unit), settings.of_unit(unit).time_zone
-    listed_at = datetime.combine(today, settings.overdue_list_at, zone).astimezone()
-    if listed_at <= now() and session.scalar(select(Infant.id).where(Infant.due < today, Infant.unit == unit).limit(1)):
+    zone = settings.of_unit(unit).time_zone
+    listed_at = datetime.combine(settings.today(unit), settings.overdue_list_at, zone).astimezone()
+    if listed_at <= now() and session.scalar(_overdue_infants(settings, unit).limit(1)):
         yield Occasion(Topic.OVERDUE, unit, listed_at)
+
+
+def _overdue_infants(settings: Settings, unit: str) -> Select[Infant]:
+    """Longest overdue first. Not those who have just been imaged, whose report will bring a new date."""
+    imaged = aliased(Infant)
+    awaited = select(imaged.record_id).join(Exam, Exam.infant_id == imaged.id)
+    awaited = awaited.where(Exam.revision == 0, Exam.last_received_at > now() - _JUST_IMAGED)
+    is_overdue = Infant.due < settings.today(unit)
+    return select(Infant).where(is_overdue, Infant.unit == unit, Infant.id.not_in(awaited)).order_by(Infant.due)
 
 
 def message_of(session: Session, settings: Settings, row: Notification) -> tuple[str, str]:
@@ -102,11 +111,12 @@ def message_of(session: Session, settings: Settings, row: Notification) -> tuple
         title, page, command = "Discharged with ROP follow-up open", "infants", f"rop infant show {record}"
         lines = [f"The infant of record {record} has left the hospital. Arrange the next examination, or hand over."]
     else:
-        overdue = [each for each in due_by(session, settings.today(row.unit), [row.unit]) if each["overdue"]]
+        today, overdue = settings.today(row.unit), session.scalars(_overdue_infants(settings, row.unit)).all()
         title, page, command = f"Overdue for ROP screening: {len(overdue)}", "infants", "rop due"
         lines = [
-            f"Record {each['record'][:8]}: {each['days_overdue']} d overdue, last {each['last_priority'] or 'unseen'}"
+            f"Record {each.id[:8]}: {(today - each.due).days} d overdue, last result {each.last_priority or 'none'}"
             for each in overdue[:_MOST_LISTED]
+            if each.due
         ]
         lines += [f"And {len(overdue) - _MOST_LISTED} more."] * (len(overdue) > _MOST_LISTED)
     # First, since a text message is cut short.

@@ -206,8 +206,9 @@ def test_an_exam_that_is_still_unread_near_its_limit_is_told_once(pipeline, noti
 
 def test_the_coordinator_gets_one_list_a_day_while_infants_are_overdue(pipeline, notifier):
     visit(pipeline, "SECRET-DUE", 7)
-    assert notifier(overdue_list_at=time(0))() == []
-    visit(pipeline, "SECRET-LATE", 10)
+    pipeline.receive(*images_of("SECRET-LATE", 10))
+    assert notifier(overdue_list_at=time(0))() == []  # Its report is yet to come.
+    pipeline.settle()
     assert notifier()() == []
     ((name, text),) = notifier(overdue_list_at=time(0))()
     assert name == "office" and "screening: 1" in text and "3 d overdue" in text and "/infants" in text

@@ -12,6 +12,7 @@ from sqlalchemy import select, update
 
 from dicom_node import Listener
 from dicom_node.errors import ArchiveError
+from dicom_node.scu.query import Archive
 from rop_worker.config.settings import Unit
 from rop_worker.errors import UserError
 from rop_worker.ledger import AuditEntry, Exam, Image, Loss, Precedence, Revision, now
@@ -81,6 +82,7 @@ def uids(*studies):
 @WAYS
 def test_an_infants_photographs_are_listed_fetched_once_and_graded_behind_live_ones(pipeline, pull, way):
     listed = pull(way, "--patient", "N-1", "--dry-run")
+    assert f"{ago(14)}  N-1  {STUDIES['earlier'][0].StudyInstanceUID}  6 to fetch, 0 already here" in listed
     assert "Images to fetch: 12" in listed and "1 US" in listed and stored(pipeline) == []
 
     assert "Studies: 2. Images fetched, for the service to grade: 12" in pull(way, "--patient", "N-1")
@@ -238,6 +240,21 @@ def test_an_image_that_a_pull_failed_to_bring_is_live_when_the_camera_sends_it(p
         rop("pull", orthanc.url, "--since", ago(0), "--move", "--historical")  # No listener is running.
     pipeline.receive(*STUDIES["latest"])
     assert [exam.precedence for exam in pipeline.rows(Exam)] == [Precedence.CURRENT]
+
+
+@one_database
+def test_a_study_that_cannot_be_listed_keeps_no_other_out(pipeline, pull, monkeypatch):
+    series = Archive.series
+
+    def all_but_the_first(archive, study):
+        if study.day == ago(14):
+            raise ArchiveError("it answered HTTP 500")
+        return series(archive, study)
+
+    monkeypatch.setattr(Archive, "series", all_but_the_first)
+    with pytest.raises(UserError, match="some images are missing"):
+        pull("web", "--patient", "N-1")
+    assert stored(pipeline) == uids("latest")
 
 
 def with_history(pipeline, url):
