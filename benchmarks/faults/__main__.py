@@ -28,9 +28,9 @@ def main() -> int:
     plan = SHORT if options.short else FULL
     plan = replace(plan, exams=max(options.exams or plan.exams, SHORT.exams * plan.rounds))  # One for each fault.
 
-    passed = True
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as meanwhile:
-        undisturbed = meanwhile.submit(run_undisturbed, plan, options.seed, Path(scratch))
+    passed, scratch = True, Path(tempfile.mkdtemp(prefix="rop-faults-"))
+    with ThreadPoolExecutor(1) as meanwhile:
+        undisturbed = meanwhile.submit(run_undisturbed, plan, options.seed, scratch)
         for mode in [options.mode] if options.mode else MODES:
             folder = Path(tempfile.mkdtemp(prefix="rop-faults-"))
             verdict = run(mode, plan, options.seed, folder, options.sabotage)
@@ -41,6 +41,7 @@ def main() -> int:
             else:
                 print(f"  FAILED; the logs and data are in {folder}", flush=True)
                 passed = False
+    shutil.rmtree(scratch)
     return 0 if passed else 1
 
 

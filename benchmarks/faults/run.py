@@ -58,7 +58,7 @@ def run_undisturbed(plan: Plan, seed: int, folder: Path) -> dict[str, str]:
             camera.send(exam.images)
         stuck = _settle(site, plan.settle_seconds)
     if faults := reconcile.lost(live + old, pacs.held) or stuck:
-        raise RuntimeError(f"the run without faults left exams unreported ({faults})")
+        raise RuntimeError(f"the run without faults left exams unreported ({faults}); its logs are in {folder}")
     return reconcile.priorities(pacs.held)
 
 
