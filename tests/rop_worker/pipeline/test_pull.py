@@ -31,6 +31,7 @@ WAYS = pytest.mark.parametrize("way", ["get", "move", "web"])
 STUDIES = {
     "earlier": images_of("N-1", 14, Shows.STAGE_THREE),
     "latest": [transcoded(image) for image in images_of("N-1", 0)],
+    "a view to spare": images_of("N-2", 40, sides="RRRLLLL"),
     "ultrasound": images_of("N-1", 20, sides="R", attributes={"Modality": "US"}),
     "longer ID": images_of("N-10", 30, sides="R"),
     "other case": images_of("n-1", 31, sides="R"),
@@ -117,7 +118,7 @@ def test_ids_match_exactly_and_dates_leave_out_adults(pipeline, pull, way):
 @one_database
 @WAYS
 def test_a_study_that_comes_in_part_is_not_routine_until_the_pull_is_resumed(pipeline, pull, way, monkeypatch):
-    last = STUDIES["latest"][-1]
+    last = STUDIES["a view to spare"][-1]
     keep = Intake._file_in_exam
 
     def all_but_one(self, association, dataset, *rest):
@@ -128,12 +129,12 @@ def test_a_study_that_comes_in_part_is_not_routine_until_the_pull_is_resumed(pip
     with monkeypatch.context() as failing, pytest.raises(UserError, match="run the same command again"):
         failing.setattr(Intake, "_file_in_exam", all_but_one)
         failing.setattr(Intake, "_lose", lambda *_, **__: None)  # As if it had never been sent.
-        pull(way, "--since", ago(0))
+        pull(way, "--patient", "N-2")
     pipeline.settle()
     assert pipeline.exam()["priority"] == "incomplete"
-    pull(way, "--since", ago(0))
+    pull(way, "--patient", "N-2")
     pipeline.settle()
-    assert stored(pipeline) == uids("latest") and pipeline.exam()["priority"] == "routine"
+    assert stored(pipeline) == uids("a view to spare") and pipeline.exam()["priority"] == "routine"
     assert "duplicate" not in [entry.action for entry in pipeline.rows(AuditEntry)]
 
 
