@@ -10,7 +10,7 @@ import typer
 
 from rop_worker.cli.options import AeTitle, Config, DataDir
 from rop_worker.cli.progress import counting
-from rop_worker.cli.records import _By, _changing, _date, _Exam, _known_unit, _Reason
+from rop_worker.cli.records import ByOption, ExamArgument, ReasonOption, changing, known_unit, typed_date
 from rop_worker.errors import UserError
 from rop_worker.terminal import printable
 
@@ -53,7 +53,7 @@ def pull(
     from rop_worker.pipeline.receive.pull import OF_ANY_PATIENT, OF_ONE_INFANT, is_of_an_infant
     from rop_worker.pipeline.runtime.archives import open_pull
 
-    patient, first, last = (patient or "").strip(), _date(since, "--since"), _date(until, "--until")
+    patient, first, last = (patient or "").strip(), typed_date(since, "--since"), typed_date(until, "--until")
     if not (patient or first):
         raise UserError("say which studies: --patient ID, or --since DATE")
     if first and last and first > last:
@@ -63,7 +63,7 @@ def pull(
     except ValueError as error:
         raise UserError(str(error)) from None
     settings = load_settings(config, data_dir=data_dir, ae_title=ae_title, pull_by_move=move or None)
-    if _known_unit(settings, unit) is None and settings.units:
+    if known_unit(settings, unit) is None and settings.units:
         raise UserError(f"say whose infants these are: --unit {' or '.join(settings.units)}, or --unit '' for no unit")
     modalities = [code.upper() for code in modality or (OF_ONE_INFANT if patient else OF_ANY_PATIENT)]
     precedence = Precedence.HISTORICAL if historical else Precedence.DATED_EARLIER
@@ -128,14 +128,14 @@ def _pull_studies(source: "Pull", studies: Sequence["Study"], modalities: Collec
 
 
 def acknowledge(
-    exam: _Exam, reason: _Reason = "", by: _By = None, config: Config = None, data_dir: DataDir = None
+    exam: ExamArgument, reason: ReasonOption = "", by: ByOption = None, config: Config = None, data_dir: DataDir = None
 ) -> None:
     """Say that the unit has taken up an urgent result, which ends its notifications."""
     from rop_clinical import Priority
     from rop_worker.ledger import locked_exam
     from rop_worker.records import readings
 
-    with _changing(config, data_dir, by, reason) as (session, _, actor):
+    with changing(config, data_dir, by, reason) as (session, _, actor):
         found = locked_exam(session, exam)
         if found.priority is not Priority.URGENT:
             raise UserError(f"exam {found.id[:8]} has no urgent result")

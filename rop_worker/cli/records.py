@@ -27,11 +27,13 @@ if TYPE_CHECKING:
 infant = typer.Typer(no_args_is_help=True, help="Show or change an infant's record.")
 
 _Id = Annotated[str, typer.Argument(metavar="ID", help="A patient ID, or the start of a record's own id.")]
-_Exam = Annotated[str, typer.Argument(metavar="EXAM", help="An exam's id, or its start, from rop status.")]
-_Unit = Annotated[str | None, typer.Option("--unit", metavar="NAME", help="Only this unit's infants.")]
-_Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the audit trail.")]
-_By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who, for the audit trail.", show_default="you")]
-_Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ExamArgument = Annotated[str, typer.Argument(metavar="EXAM", help="An exam's id, or its start, from rop status.")]
+UnitOption = Annotated[str | None, typer.Option("--unit", metavar="NAME", help="Only this unit's infants.")]
+ReasonOption = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the audit trail.")]
+ByOption = Annotated[
+    str | None, typer.Option("--by", metavar="NAME", help="Who, for the audit trail.", show_default="you")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _DUE_COLUMNS = ("patient_id", "due", "overdue", "days_overdue", "name", "issuer", "unit", "last_exam", "last_priority")
 
 
@@ -49,7 +51,7 @@ class Ending(StrEnum):
 
 def due(
     on: Annotated[str | None, typer.Option(metavar="DATE", help="Due by this day.", show_default="today")] = None,
-    unit: _Unit = None,
+    unit: UnitOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each infant.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a spreadsheet.")] = False,
     config: Config = None,
@@ -62,14 +64,14 @@ def due(
     from rop_worker.records.follow_up import due_by
 
     settings = load_settings(config, data_dir=data_dir)
-    day = _date(on, "--on") or settings.today(_known_unit(settings, unit) or "")
+    day = typed_date(on, "--on") or settings.today(known_unit(settings, unit) or "")
     with open_ledger(settings, upgrade=False) as ledger:
         try:
             enrol_from_rosters(settings, ledger)
         except UserError as error:
             print(f"Infants who are only on the roster may be missing: {error}", file=sys.stderr)
         with ledger.read() as session:
-            rows = due_by(session, day, None if _known_unit(settings, unit) is None else [unit or ""])
+            rows = due_by(session, day, None if known_unit(settings, unit) is None else [unit or ""])
     if as_json:
         sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
     elif as_csv:
@@ -82,7 +84,7 @@ def due(
 
 @infant.command()
 def show(
-    patient: _Id, unit: _Unit = None, as_json: _Json = False, config: Config = None, data_dir: DataDir = None
+    patient: _Id, unit: UnitOption = None, as_json: JsonOption = False, config: Config = None, data_dir: DataDir = None
 ) -> None:
     """Show an infant's identifiers, birth data, exams, treatments and next date."""
     from rop_worker.config.settings import load_settings
@@ -99,9 +101,9 @@ def show(
 def merge(
     old: Annotated[str, typer.Argument(metavar="OLD_ID")],
     new: Annotated[str, typer.Argument(metavar="NEW_ID")],
-    unit: _Unit = None,
-    reason: _Reason = "",
-    by: _By = None,
+    unit: UnitOption = None,
+    reason: ReasonOption = "",
+    by: ByOption = None,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -109,7 +111,7 @@ def merge(
     from rop_worker.records import follow_up
     from rop_worker.records.infants import find_infant
 
-    with _changing(config, data_dir, by, reason) as (session, settings, actor):
+    with changing(config, data_dir, by, reason) as (session, settings, actor):
         follow_up.merge(session, settings, actor, *(find_infant(session, each, unit=unit) for each in (old, new)))
     print("Merged. Each report that this changes will be revised.")
 
@@ -118,9 +120,9 @@ def merge(
 def unmerge(
     old: Annotated[str, typer.Argument(metavar="OLD_ID")],
     other: Annotated[str | None, typer.Argument(metavar="[OTHER_ID]")] = None,
-    unit: _Unit = None,
-    reason: _Reason = "",
-    by: _By = None,
+    unit: UnitOption = None,
+    reason: ReasonOption = "",
+    by: ByOption = None,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -128,7 +130,7 @@ def unmerge(
     from rop_worker.records import follow_up
     from rop_worker.records.infants import find_infant
 
-    with _changing(config, data_dir, by, reason) as (session, settings, actor):
+    with changing(config, data_dir, by, reason) as (session, settings, actor):
         second = find_infant(session, other, unit=unit) if other else None
         follow_up.unmerge(session, settings, actor, find_infant(session, old, unit=unit), second)
     print("They are two records; a merge undone leaves both open. Each report that this changes will be revised.")
@@ -141,9 +143,9 @@ def treated(
     eye: Annotated[Eye, typer.Option(case_sensitive=False, help="The eye that had it.")],
     on: Annotated[str | None, typer.Option(metavar="DATE", help="Its day.", show_default="today")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Take back one that was entered by mistake.")] = False,
-    unit: _Unit = None,
-    reason: _Reason = "",
-    by: _By = None,
+    unit: UnitOption = None,
+    reason: ReasonOption = "",
+    by: ByOption = None,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -152,9 +154,9 @@ def treated(
     from rop_worker.records.infants import find_infant, record_of
 
     sides = list(Laterality) if eye is Eye.BOTH else [Laterality[eye.name]]
-    with _changing(config, data_dir, by, reason) as (session, settings, actor):
+    with changing(config, data_dir, by, reason) as (session, settings, actor):
         row = find_infant(session, patient, unit=unit)
-        day = _date(on, "--on") or settings.today(row.unit)
+        day = typed_date(on, "--on") or settings.today(row.unit)
         record_treatment(session, settings, actor, row, kind, sides, day, undo=undo)
         next_date = record_of(session, row.id).due
     print(f"{'Taken back' if undo else 'Recorded'}. Next due: {next_date or 'never'}.")
@@ -165,8 +167,8 @@ def close(
     patient: _Id,
     reason: Annotated[Ending, typer.Option(case_sensitive=False, help="Why screening ends here.")],
     to: Annotated[str, typer.Option(metavar="WHOM", help="Who takes over the care.")] = "",
-    unit: _Unit = None,
-    by: _By = None,
+    unit: UnitOption = None,
+    by: ByOption = None,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -175,7 +177,7 @@ def close(
     from rop_worker.records.follow_up import close_record
     from rop_worker.records.infants import find_infant
 
-    with _changing(config, data_dir, by, "") as (session, settings, actor):
+    with changing(config, data_dir, by, "") as (session, settings, actor):
         close_record(session, settings, actor, find_infant(session, patient, unit=unit), Closure(reason), to)
     print("Closed.")
 
@@ -184,9 +186,9 @@ def close(
 def erase(
     patient: _Id,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
-    unit: _Unit = None,
-    reason: _Reason = "",
-    by: _By = None,
+    unit: UnitOption = None,
+    reason: ReasonOption = "",
+    by: ByOption = None,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -213,10 +215,10 @@ def erase(
 
 
 def withdraw(
-    exam: _Exam,
+    exam: ExamArgument,
     reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. It is printed on the notice.")],
     shared: Annotated[bool, typer.Option("--shared", help="Only the images that another infant's exam has.")] = False,
-    by: _By = None,
+    by: ByOption = None,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -224,17 +226,17 @@ def withdraw(
     from rop_worker.ledger import locked_exam
     from rop_worker.records import withdrawals
 
-    with _changing(config, data_dir, by, reason) as (session, settings, actor):
+    with changing(config, data_dir, by, reason) as (session, settings, actor):
         count = withdrawals.withdraw(session, settings, actor, locked_exam(session, exam), only_shared=shared)
     print(f"Withdrawn: {count} image{'s' * (count != 1)}. Each report that this changes will be revised.")
 
 
 def reassign(
-    exam: _Exam,
+    exam: ExamArgument,
     patient: Annotated[str, typer.Option(metavar="ID", help="The infant whose exam it is.")],
     new: Annotated[bool, typer.Option("--new", help="That ID has no record yet.")] = False,
-    reason: _Reason = "",
-    by: _By = None,
+    reason: ReasonOption = "",
+    by: ByOption = None,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -243,7 +245,7 @@ def reassign(
     from rop_worker.records import withdrawals
     from rop_worker.records.infants import add_infant, find_infant, infants_with_id
 
-    with _changing(config, data_dir, by, reason) as (session, settings, actor):
+    with changing(config, data_dir, by, reason) as (session, settings, actor):
         row = locked_exam(session, exam)
         if new and patient.strip() and not infants_with_id(session, patient.strip(), unit=row.unit):
             add_infant(session, row.unit, patient.strip(), row.issuer)
@@ -252,7 +254,7 @@ def reassign(
 
 
 @contextmanager
-def _changing(
+def changing(
     config: Path | None, data_dir: Path | None, by: str | None, reason: str
 ) -> Iterator[tuple["Session", "Settings", "Actor"]]:
     from rop_worker.config.settings import load_settings
@@ -269,13 +271,13 @@ def _changing(
         yield session, settings, Actor(printable(by or getpass.getuser()), printable(reason))
 
 
-def _known_unit(settings: "Settings", unit: str | None) -> str | None:
+def known_unit(settings: "Settings", unit: str | None) -> str | None:
     if unit and unit not in settings.units:
         raise UserError(f"there is no unit {unit!r} in the settings")
     return unit
 
 
-def _date(typed: str | None, option: str) -> date | None:
+def typed_date(typed: str | None, option: str) -> date | None:
     try:
         return None if typed is None else date.fromisoformat(typed.strip())
     except ValueError:

@@ -72,7 +72,8 @@ def refresh_due(session: Session, settings: Settings, record: Infant) -> None:
     if treatments and (record.last_exam or date.min) <= treatments[-1].on:
         checks = [after_treatment_due(each) for each in treatments if each.on == treatments[-1].on]
         dates = [*checks, *(day for day in dates if day > treatments[-1].on)]
-    if not dates and birth.born:
+    is_awaited = any(exam.due_at and exam.image_count and not exam.revision for exam in exams_of(session, record))
+    if not dates and birth.born and not is_awaited:
         guideline = settings.of_unit(record.unit).guideline
         dates = [first_exam_due(guideline, birth.born, birth.gestation, birth.weight_grams)]
     record.due = min(dates or [min(record.due or date.max, settings.today(record.unit))])
