@@ -1,6 +1,7 @@
 """What `rop serve`, `rop listener`, `rop worker` and `rop web` do once they have their settings."""
 
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -43,6 +44,7 @@ def run_until_stopped(settings: Settings, parts: "Part | None") -> None:
 def _run(settings: Settings, parts: "Part | None") -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         checks = _start(stack, settings, parts)
+        gc.freeze()  # Else each full collection stops every thread to walk all the libraries.
         while not (faults := [fault for check in checks if (fault := check())]):
             time.sleep(1)
         raise UserError(faults[0])  # Better to exit, and be restarted, than to accept images that nothing will grade.

@@ -4,18 +4,25 @@ It starts at the first request and ends when it has been idle. It answers with a
 """
 
 import json
+import os
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from io import BytesIO
 from itertools import islice
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_IDLE_SECONDS = 600
+if TYPE_CHECKING:
+    from reports import Picture
+
+_IDLE_SECONDS = 300
+# Without the first, glibc keeps the memory of the largest picture so far.
+_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "1048576", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Decoder:
@@ -30,9 +37,10 @@ class Decoder:
         """A frame of a DICOM file, counted from 1, at its full size. Empty if it cannot be decoded."""
         return self._ask({"path": str(path), "frame": frame})
 
-    def montage(self, data_dir: Path, document: dict[str, Any], side: str, *, overlays: bool) -> bytes:
-        """An eye's montage, from a stored document. Empty if there is none."""
-        return self._ask({"path": str(data_dir), "document": document, "side": side, "overlays": overlays})
+    def montage(self, document: dict[str, Any], pictures: "Mapping[str, Picture]", side: str, overlays: bool) -> bytes:
+        """An eye's montage, from a stored document and its pictures by key. Empty if there is none."""
+        previews = {key: (each.size, each.preview.hex()) for key, each in pictures.items()}
+        return self._ask({"document": document, "previews": previews, "side": side, "overlays": overlays})
 
     def close(self) -> None:
         """End the child, if there is one."""
@@ -62,7 +70,8 @@ def _start() -> tuple[subprocess.Popen[bytes], Connection]:
     with theirs:
         quiet = subprocess.DEVNULL  # A decoder's messages may quote the file.
         command = [sys.executable, "-P", "-m", __name__]
-        return subprocess.Popen(command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet), ours
+        environment = os.environ | _ENVIRONMENT
+        return subprocess.Popen(command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, env=environment), ours
 
 
 def _original(path: str, frame: int) -> bytes:
@@ -77,17 +86,13 @@ def _original(path: str, frame: int) -> bytes:
     return file.getvalue()
 
 
-def _montage(path: str, document: dict[str, Any], side: str, overlays: bool) -> bytes:
-    from functools import partial
-
-    from reports import ReportDocument
+def _montage(document: dict[str, Any], previews: dict[str, Any], side: str, overlays: bool) -> bytes:
+    from reports import Picture, ReportDocument
     from reports.montage import montage_jpeg
     from rop_clinical import Laterality
-    from rop_worker.ledger.grades import load_picture
-    from rop_worker.ledger.spool import Spool
 
-    pictures = partial(load_picture, Spool(Path(path)))
-    return montage_jpeg(ReportDocument.from_json(document), pictures, Laterality(side), overlays=overlays) or b""
+    pictures = {key: Picture(tuple(size), bytes.fromhex(preview)) for key, (size, preview) in previews.items()}
+    return montage_jpeg(ReportDocument.from_json(document), pictures.get, Laterality(side), overlays=overlays) or b""
 
 
 def _answer(connection: Connection) -> None:

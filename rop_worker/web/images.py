@@ -109,11 +109,14 @@ def montage(caller: Anyone, exam_id: Id, side: Laterality, overlays: bool = Fals
     """An eye's views, joined."""
     with caller.room.ledger.read() as session:
         exam = caller.find(session, Exam, exam_id)
-        document = exam.revisions[-1].document if side in sides_with_montage(exam) else None
-    if document is None:
+        joined = sides_with_montage(exam).get(side)
+        document = joined and exam.revisions[-1].document
+    if not (joined and document):
         raise HTTPException(HTTPStatus.NOT_FOUND, "This eye's views could not be joined.")
     caller.audit_view("images", exam_id)
-    return _jpeg(caller.room.decoder.montage(caller.room.spool.root, document, side, overlays=overlays))
+    keys = filter(None, (document["images"][source]["picture"] for source in joined["placed"]))
+    pictures = {key: picture for key in keys if (picture := load_picture(caller.room.spool, key))}
+    return _jpeg(caller.room.decoder.montage(document, pictures, side, overlays))
 
 
 @router.get("/reports/{revision}")

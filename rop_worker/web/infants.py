@@ -18,7 +18,7 @@ from rop_worker.records.birth.values import read_gestation, read_weight
 from rop_worker.records.infants import BirthData, birth_of, exams_of, infants_with_id, members, record_of, treatments_of
 from rop_worker.records.readings import acknowledge, reading_of
 from rop_worker.web.access import Anyone, Caller, Id, Keeper
-from rop_worker.web.pages import go_to, page, read_date
+from rop_worker.web.pages import go_to, name_of, page, read_date
 from rop_worker.web.worklist import is_named
 
 router = APIRouter()
@@ -89,6 +89,9 @@ def enrol(caller: Keeper) -> Response:
         )
         name = f"{caller.text('family')}^{caller.text('given')}".rstrip("^")
         with caller.room.ledger.write(lock=f"patient {caller.text('patient_id')}") as session:
+            known = infants_with_id(session, caller.text("patient_id"), unit=unit)
+            if known and not caller.text("is_known"):  # A mistyped ID must not rewrite another infant's record.
+                raise UserError(f"that ID has a record, of {name_of(known[0])}; if that is this infant, tick the box")
             infant = follow_up.enrol(session, settings, caller.actor, unit, caller.text("patient_id"), "", birth, name)
     except (UserError, ValueError) as error:
         return _board(caller, HTTPStatus.UNPROCESSABLE_ENTITY, error=error)

@@ -10,14 +10,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import rop_clinical
 from reports import wording
-from rop_clinical import Age
+from rop_clinical import Age, Point
 from rop_worker.errors import UserError
 from rop_worker.ledger import Infant, now
 from rop_worker.web.access import KEEPERS, Caller, Typed
 
 READING_LIMIT = timedelta(hours=24)
 _DONE = {
-    "signed": "Signed. The final report is on its way.",
+    "signed": "Your last exam is signed, and its final report is on its way.",
     "saved": "Saved. Each report that this changes will be revised.",
     "acknowledged": "Acknowledged.",
     "retried": "It will be tried again now.",
@@ -60,6 +60,11 @@ def by_eye(reasons: Iterable[str]) -> list[str]:
     return [f"{eye}: {'; '.join(each)}".removesuffix(": ") for eye, each in findings.items()]
 
 
+def as_points(corners: Iterable[Point]) -> str:
+    """An outline, as SVG writes it."""
+    return " ".join(f"{x:.0f},{y:.0f}" for x, y in corners)
+
+
 def as_sentence(message: object) -> str:
     """An error's line, as a page shows it."""
     return wording.sentence(str(message)).removesuffix(".") + "."
@@ -75,7 +80,7 @@ _templates = Environment(
 )
 _templates.globals.update(wording=wording, clinical=rop_clinical, now=now, age_on=age_on, zip=zip)
 _templates.globals.update(Typed=Typed, READING_LIMIT=READING_LIMIT, KEEPERS=KEEPERS)
-_templates.filters.update(duration=duration, name=name_of, sentence=as_sentence, by_eye=by_eye)
+_templates.filters.update(duration=duration, name=name_of, sentence=as_sentence, by_eye=by_eye, points=as_points)
 
 
 def page(caller: Caller | None, template: str, status: int = HTTPStatus.OK, **values: Any) -> HTMLResponse:

@@ -173,7 +173,9 @@ def _readings(
 def _follow_up(session: Session, live: ColumnElement[bool], first: date, last: date) -> dict[str, int]:
     """What became of each date in the period. An urgent exam is followed at the bedside, of which we hear nothing."""
     exams = select(Infant.record_id, Exam.visit, Exam.next_exam, Exam.priority, Infant.closure)
-    exams = exams.join(Infant, Infant.id == Exam.infant_id).where(live, Exam.visit >= first - timedelta(days=366))
+    exams = exams.join(Infant, Infant.id == Exam.infant_id).where(live)
+    dated = exams.with_only_columns(Infant.record_id).where(Exam.next_exam.between(first, last)).correlate(None)
+    exams = exams.where(Infant.record_id.in_(dated))
     rows = session.execute(exams.order_by(Infant.record_id, Exam.taken_at)).all()
     outcomes = dict.fromkeys(("Kept", "Late", "Not yet seen"), 0)
     for row, following in pairwise([*rows, None]):

@@ -18,6 +18,7 @@ router = APIRouter()
 PAGE = 50
 _MOST_COUNTED = 1000
 _STILL_OPEN = timedelta(seconds=45)  # An open page reports every 20 seconds.
+_IN_HAND = (ExamState.WAITING, ExamState.GRADING)
 _WORST_FIRST = list(reversed(Priority))
 
 
@@ -48,7 +49,7 @@ def worklist(caller: Anyone) -> Response:
             has_more=len(ids) > PAGE,
             opened_by=opened_by(session, caller, ids),
             counts={each: _count(session, _waiting(caller, Search(unit=search.unit), each)) for each in _WORST_FIRST},
-            arriving=_count(session, unreported.where(Exam.due_at.is_not(None), Exam.revision == 0)),
+            arriving=_count(session, unreported.where(Exam.state.in_(_IN_HAND), Exam.revision == 0)),
             failed=_count(session, unreported.where(Exam.state == ExamState.FAILED)),
         )
 

@@ -9,6 +9,8 @@ const BOTH_NORMAL = [["R.stage", "0"], ["R.plus", "normal"], ["L.stage", "0"], [
 const unsavedKey = `unsaved ${document.body.dataset.account} ${exam}`;
 let saving = Promise.resolve();
 let waiting;
+let isByHand = Boolean(form && $(":checked", form));
+let proseUntil = 0;
 
 // Until the server has a change, the tab holds it, so that neither a timeout nor a lost connection loses it.
 function save() {
@@ -52,12 +54,15 @@ function noteSeen(thumbnail) {
 
 if (form) {
   if (sessionStorage.getItem(unsavedKey)) {
-    $("#correction").open = true;
+    $("#correction").open = isByHand = true;
     fill(sessionStorage.getItem(unsavedKey));
   }
   noteSeen();
   now.onSeen = noteSeen;
-  form.addEventListener("input", save);
+  form.addEventListener("input", (event) => {
+    isByHand ||= event.target.matches(".choices div input");
+    save();
+  });
   form.addEventListener("submit", () => {
     clearTimeout(waiting);
     $('[data-press="s"]').disabled = true;
@@ -88,6 +93,10 @@ addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("textarea, [type=date]")) return;
   if (key.startsWith("arrow") && event.target.matches("[type=radio], [type=range]")) return;
   const button = $(`[data-press="${CSS.escape(key)}"]`);
+  // A comment that is typed outside its box must neither replace the grades nor sign.
+  const isStray = /^\p{L}$/u.test(key) && !(button || viewerKeys[key] || key === "g");
+  if (isStray || (key.length === 1 && event.timeStamp < proseUntil)) return (proseUntil = event.timeStamp + 1500);
+  if (isByHand && (key === "a" || key === "n")) return;
   if (viewerKeys[key]) viewerKeys[key](event);
   else if (key === "g" && isGrading) ($("[name='R.stage']:checked") ?? $("[name='R.stage']")).focus();
   else if (button && !event.repeat && (isGrading || !form?.contains(button))) button.click();

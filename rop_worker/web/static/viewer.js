@@ -56,6 +56,8 @@ class Pane {
     else this.draw(hasPreview && preview, hasPreview ? "preview only: the original cannot be shown" : "it cannot be shown here", true);
     const following = this.thumbnails[this.thumbnails.indexOf(thumbnail) + 1];
     if (following) load(following.dataset.full);
+    // Only now, since the server draws one picture at a time.
+    for (const montage of $$("[data-src]:not([src])", this.strips)) montage.src = montage.dataset.src;
   }
 
   draw(image, state, hasFailed = false) {

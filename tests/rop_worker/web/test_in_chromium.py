@@ -85,8 +85,10 @@ def test_grading_by_hand_survives_a_reload_and_a_timeout(page, room, pipeline):
     page.keyboard.press("n")
     for row, name in (("Zone", "I"), ("Plus", "Plus"), ("Hours", "9"), ("Stage", "3")):
         choice(page, "Right eye", row, name).click()
+    page.keyboard.type("needs laser")  # Outside the comment's box.
     page.keyboard.press("ArrowRight")  # The next image, and not the next stage.
     expect(page.locator("#derived")).to_contain_text("type 1 ROP is treated within 72 hours")
+    expect(page.get_by_role("alert")).to_have_count(0)
     page.reload()
     expect(choice(page, "Right eye", "Stage", "3")).to_be_checked()
 
@@ -101,7 +103,7 @@ def test_grading_by_hand_survives_a_reload_and_a_timeout(page, room, pipeline):
     expect(page.get_by_role("alert")).to_contain_text("Confirm the warnings")
     page.get_by_label("Sign all the same").check()
     page.get_by_role("button", name="Sign as Dr Reader").click()
-    expect(page.get_by_text("Signed. The final report")).to_be_visible()
+    expect(page.get_by_text("Your last exam is signed")).to_be_visible()
     (row,) = pipeline.rows(SignedReading)
     assert (row.reading["eyes"]["R"]["clock_hours"], row.reading["comment"]) == ([9], "Laser as soon as possible")
 

@@ -27,6 +27,9 @@ def test_the_board_shows_who_is_overdue_and_what_is_unacknowledged(pipeline, roo
         nurse.get(nurse.submit("/infants/enrol", form).headers["location"])
     )
 
+    assert "has a record, of FamilyLATE" in words(nurse.submit("/infants/enrol", form, patient_id="LATE"))
+    assert nurse.submit("/infants/enrol", patient_id="LATE", weight="900", is_known="on").status_code == 303
+
     board = words(nurse.get("/infants"))
     assert re.search(r"nobody has acknowledged.*ILL.*3 days overdue.*LATE.*Today.*ILL.*Novak.*Never reported", board)
     assert nurse.submit(f"/exams/{urgent['id']}/acknowledge", revision="0").status_code == 422

@@ -1,0 +1,163 @@
+"""The reading room with 100,000 exams and ten readers, while grading runs. Run `python -m benchmarks.web`.
+
+One `rop serve` with the real model does it all. A camera keeps it grading. Each reader loads the worklist, an exam with
+its thumbnails, montages and an original, and pauses between pages. Chromium then times the first image among them.
+The unsigned exams and their infants' three earlier visits are copies of one real twelve-image exam, and the other
+exams have a short result. The targets are 200 ms at the 95th percentile, a first image in 1 s, and 1,100 MB.
+"""
+
+import argparse
+import random
+import re
+import shutil
+import statistics
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from playwright.sync_api import sync_playwright
+from sqlalchemy import func, insert, select
+
+from benchmarks.installation import processes, resident_mb
+from rop_clinical import Priority
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Exam, Image, Infant, Ledger, Precedence, Revision, now, open_ledger
+from tests.support.postgres import Postgres
+from tests.support.reading_room import Room, User
+from tests.support.real_exam import twelve_photographs, write_exam
+from tests.support.service import Service
+from tests.support.tools import free_port, wait_for
+
+EXAMS, UNSIGNED, VISITS, READERS = 100_000, 200, 4, 10
+_UNTIL_DRAWN = """new MutationObserver(() => {
+  const caption = document.querySelector("#now figcaption")?.textContent ?? "";
+  if (/preview|\\u00d7/.test(caption)) window.firstImage ??= performance.now();
+  if (/\\u00d7/.test(caption)) window.original ??= performance.now();
+}).observe(document, {subtree: true, childList: true})"""
+
+
+def count(ledger: Ledger, table: Any, *wanted: Any) -> int:
+    with ledger.read() as session:
+        return session.scalars(select(func.count()).select_from(table).where(*wanted)).one()
+
+
+def fill(ledger: Ledger, data_dir: Path) -> list[str]:
+    """Copy the one exam that is there. Returns the ids of the unsigned copies."""
+    with ledger.read() as session:
+        one = {
+            table: [dict(row) for row in session.execute(select(table.__table__)).mappings()]
+            for table in (Infant, Exam, Image, Revision)
+        }
+    rng, unsigned, image_id = random.Random(1), [], 10**6
+    for start in range(0, EXAMS, 2_000):
+        rows: dict[type, list[dict[str, Any]]] = {table: [] for table in one}
+        for n in range(start, start + 2_000):
+            if n % VISITS == 0:
+                infant, patient = f"{rng.getrandbits(128):032x}", {"patient_id": f"P{n}"}
+                names = {"id": infant, "record_id": infant, "match_id": f"p{n}", "name": f"Family{n}^Baby", "due": None}
+                rows[Infant].append(one[Infant][0] | patient | names)
+            exam, is_whole = f"{rng.getrandbits(128):032x}", n < UNSIGNED * VISITS
+            at = now() - timedelta(minutes=5 * n, weeks=VISITS - 1 - n % VISITS)
+            own = {"id": exam, "infant_id": infant, "sent_infant_id": infant, "study_uid": f"2.25.{n}"}
+            times = {"visit": at.date(), "taken_at": at, "last_taken_at": at, "last_received_at": at}
+            state = {"priority": rng.choice(list(Priority)), "awaits_reading": is_whole and n % VISITS == VISITS - 1}
+            rows[Exam].append(one[Exam][0] | patient | own | times | state)
+            for image in one[Image][: None if is_whole else 1]:
+                image_id += 1
+                apart = {"sop_instance_uid": f"2.25.{image_id}", "picture": str(image_id)}
+                rows[Image].append(image | apart | {"id": image_id, "exam_id": exam})
+            revision = one[Revision][0] | {"id": 10**6 + n, "exam_id": exam, "last_image_id": image_id}
+            short = {"document": None, "result": {"padding": "x" * 1000}}
+            rows[Revision].append(revision | {"infant_id": infant, "is_alarm": False} | ({} if is_whole else short))
+            if is_whole:
+                (data_dir / "exams" / exam).symlink_to(one[Exam][0]["id"])
+            unsigned += [exam] * state["awaits_reading"]
+        with ledger.write() as session:
+            for table, values in rows.items():
+                session.connection().execute(insert(table), values)
+    return unsigned
+
+
+def read(user: User, exams: list[str], pause: float, times: dict[str, list[float]], stop: threading.Event) -> None:
+    def get(name: str, path: str) -> str:
+        began = time.perf_counter()
+        answer = user.get(path).raise_for_status()
+        times[name].append(1000 * (time.perf_counter() - began))
+        return answer.text if name == "exam page" else ""
+
+    while not stop.wait(random.uniform(0, 2 * pause)):
+        get("worklist", "/")
+        stop.wait(random.uniform(0, 2 * pause))
+        page = get("exam page", f"/exams/{random.choice(exams)}")
+        previews = re.findall(r'src="([^"]+/preview)"', page)
+        for path in previews:
+            get("thumbnail", path)
+        get("original", previews[0].removesuffix("/preview"))
+        for path in re.findall(r'src="([^"]+/montages/.)"', page):
+            get("montage", path)
+
+
+def look(url: str, user: User, exams: list[str], times: dict[str, list[float]]) -> None:
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.context.add_cookies([{"name": name, "value": value, "url": url} for name, value in user.cookies.items()])
+        page.add_init_script(_UNTIL_DRAWN)
+        page.goto(url)
+        for exam in exams:
+            page.goto(f"{url}/exams/{exam}")
+            while not page.evaluate("window.original"):
+                page.wait_for_timeout(250)
+            times["Chromium: first image"].append(page.evaluate("window.firstImage"))
+            times["Chromium: it at full size"].append(page.evaluate("window.original"))
+            page.wait_for_timeout(1000)
+
+
+def measure(folder: Path, database_url: str | None, seconds: float, pause: float) -> None:
+    settings = Settings(data_dir=folder / "data", database_url=database_url, web_port=free_port())
+    service = Service(folder, "--web-port", str(settings.web_port), quiet_seconds=1, database_url=database_url or "")
+    with service, open_ledger(settings, upgrade=False) as ledger:
+        service.send(*write_exam(twelve_photographs("neo"), folder, acquired_at=datetime.now()).values())
+        wait_for(lambda: count(ledger, Exam, Exam.revision > 0, Exam.due_at.is_(None)), 300, "the first report")
+        exams, room, stop = fill(ledger, settings.data_dir), Room(settings, ledger), threading.Event()
+        users = [room.user(f"reader{number}", "reader") for number in range(READERS)]
+        photographs, memory, sent = twelve_photographs("retcam"), [], []
+
+        def keep_grading() -> None:
+            while not stop.wait(0.5):
+                memory.append([round(resident_mb([each])) for each in processes(service)])
+                if count(ledger, Image, Image.precedence.in_(Precedence), Image.due_at.is_not(None)) < 12:
+                    sent.append(service.send(*write_exam(photographs, folder, acquired_at=datetime.now()).values()))
+
+        times: dict[str, list[float]] = defaultdict(list)
+        with ThreadPoolExecutor(READERS + 1) as pool:
+            jobs = [pool.submit(keep_grading), *(pool.submit(read, user, exams, pause, times, stop) for user in users)]
+            try:
+                time.sleep(seconds)
+                measured = {name: list(each) for name, each in times.items()}  # Chromium takes these cores too.
+                look(room.url, users[0], exams[:10], seen := defaultdict(list))
+            finally:
+                stop.set()
+            for job in jobs:
+                job.result()
+    print(f"{'':28}{'Count':>7}{'Median ms':>11}{'95% ms':>9}")
+    for name, each in (measured | seen).items():
+        slow = statistics.quantiles(each, n=20, method="inclusive")[-1]
+        print(f"{name:28}{len(each):7}{statistics.median(each):11.0f}{slow:9.0f}")
+    peak = max(memory, key=sum)
+    print(f"{len(sent)} exams were sent meanwhile. Peak resident memory: {sum(peak)} MB; by process, {peak}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--pause", type=float, default=3, help="a reader's mean seconds between pages")
+    parser.add_argument("--postgresql", action="store_true")
+    asked = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, Postgres() if asked.postgresql else nullcontext() as server:
+        measure(Path(scratch), server and server.url, asked.seconds, asked.pause)

@@ -1,0 +1,30 @@
+import re
+from io import BytesIO
+
+from PIL import Image
+
+from rop_worker.config.web import Role
+from rop_worker.demo import nursery
+from rop_worker.demo.service import Service
+from tests.support.reading_room import User, words
+
+
+def test_the_nursery_is_open_to_each_role_with_its_history_and_montages(monkeypatch, capsys):
+    seen = {}
+
+    def look(_service):
+        said = capsys.readouterr().out
+        for role, password in re.findall(r"(\w+) +password (\w+)", said):
+            user = User(re.search(r"http://\S+", said)[0])
+            seen[role] = user.post("/sign-in", data={"name": role, "password": password}).status_code
+        (exam,) = user.get("/api/exams").json()
+        assert (exam["priority"], exam["flags"]) == ("urgent", [])
+        assert "review, signed R Stage 2, zone II" in words(user.get(f"/exams/{exam['id']}"))
+        plain, marked = (user.get(f"/exams/{exam['id']}/montages/R?overlays={on}").content for on in (False, True))
+        assert Image.open(BytesIO(plain)).size == Image.open(BytesIO(marked)).size == (960, 720)
+        assert plain != marked
+
+    monkeypatch.setattr(nursery, "_NURSERY", nursery._NURSERY[:1])
+    monkeypatch.setattr(Service, "wait_until_interrupted", look)
+    nursery.run_nursery()
+    assert seen == dict.fromkeys(Role, 303)
