@@ -26,6 +26,7 @@ async function send() {
   const html = fields && (await ask(`${exam}/draft`, new URLSearchParams(fields)));
   if (html && fields === sessionStorage.getItem(unsavedKey)) {
     sessionStorage.removeItem(unsavedKey);
+    $("#derived").style.minHeight = `${$("#derived").offsetHeight}px`; // Shrinking would move the form under the pointer.
     replaceContent($("#derived"), html);
   }
 }
@@ -108,4 +109,5 @@ setInterval(async () => {
   replaceContent($("#meanwhile"), await ask(`${exam}/open`, new URLSearchParams({ state })));
   if (form) saving = saving.then(send);
 }, PULSE_MS);
+history.replaceState(null, "", exam); // A reload must not send a refused form again.
 now.show(now.thumbnails[0]);
