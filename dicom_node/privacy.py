@@ -4,8 +4,6 @@ import logging
 import traceback
 import warnings
 
-from pynetdicom import _config
-
 
 def silence_libraries() -> None:
     """Drop pydicom's and pynetdicom's log records and warnings, which quote the values they complain about."""
@@ -13,7 +11,6 @@ def silence_libraries() -> None:
         logger = logging.getLogger(name)
         logger.addHandler(logging.NullHandler())
         logger.propagate = False
-    _config.LOG_HANDLER_LEVEL = "none"  # The documented setting that stops it from describing every message.
     warnings.filterwarnings("ignore", module=r"(pydicom|pynetdicom)(\.|$)")
 
 

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from pynetdicom import AE
+from pynetdicom import AE, _config
 from pynetdicom.association import Association
 from pynetdicom.pdu import A_ASSOCIATE_RJ
 from pynetdicom.transport import AddressInformation, AssociationSocket
@@ -25,6 +25,8 @@ from dicom_node.conformance import (
 )
 from dicom_node.errors import ProtocolError
 from dicom_node.tls import describe_failure
+
+_config.LOG_HANDLER_LEVEL = "none"  # The documented setting that stops it from describing every message.
 
 # PS3.8, section 9.3.
 ASSOCIATE, ACCEPT, REJECT, DATA, RELEASE, RELEASED, ABORT = range(1, 8)

@@ -1,46 +1,64 @@
-"""The `rop` command. Commands import what is slow to load inside their functions, so `rop --help` is instant."""
+"""The `rop` command. Only the command that is asked for is loaded, and it imports what is slow inside its function."""
 
 import sys
-from typing import Annotated
+from pkgutil import resolve_name
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+from typer.main import get_group
 
 from rop_worker import __version__
-from rop_worker.cli import (
-    backup,
-    check,
-    data,
-    demo,
-    evaluate,
-    grade,
-    hospital,
-    listener,
-    migrate,
-    model,
-    records,
-    retry,
-    serve,
-    status,
-    train,
-    user,
-    web,
-    worker,
-)
 from rop_worker.errors import UserError
+from rop_worker.startup import loading
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_PROCESSES = (serve.serve, listener.listener, worker.worker, web.web)
-_SERVICE = (*_PROCESSES, status.status, retry.retry, check.check, migrate.migrate)
-for command in (demo.demo, *_SERVICE, backup.backup, backup.restore, grade.grade, train.train, evaluate.evaluate):
-    app.command()(command)
-for of_records in (records.due, records.withdraw, records.reassign):
-    app.command()(of_records)
-for of_hospital in (hospital.acknowledge, hospital.notify, hospital.pull):
-    app.command()(of_hospital)
-app.add_typer(records.infant, name="infant")
-app.add_typer(user.app, name="user")
-app.add_typer(data.app, name="data")
-app.add_typer(model.app, name="model")
+_COMMANDS = {
+    "demo": "demo:demo",
+    "serve": "serve:serve",
+    "listener": "listener:listener",
+    "worker": "worker:worker",
+    "web": "web:web",
+    "status": "status:status",
+    "retry": "retry:retry",
+    "check": "check:check",
+    "migrate": "migrate:migrate",
+    "backup": "backup:backup",
+    "restore": "backup:restore",
+    "grade": "grade:grade",
+    "train": "train:train",
+    "evaluate": "evaluate:evaluate",
+    "due": "records:due",
+    "withdraw": "records:withdraw",
+    "reassign": "records:reassign",
+    "acknowledge": "hospital:acknowledge",
+    "notify": "hospital:notify",
+    "pull": "hospital:pull",
+    "infant": "records:infant",
+    "user": "user:app",
+    "data": "data:app",
+    "model": "model:app",
+}
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        """A mistyped name loads them all, so that the nearest can be suggested."""
+        wanted = typer.Typer()
+        with loading():
+            for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+                command = resolve_name(f"{__name__}.{_COMMANDS[name]}")
+                if isinstance(command, typer.Typer):
+                    wanted.add_typer(command, name=name)
+                else:
+                    wanted.command(name)(command)
+            self.commands.update(get_group(wanted).commands)
+        return self.commands.get(cmd_name)
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _print_version(asked: bool) -> None:

@@ -4,15 +4,21 @@ import json
 import os
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rop_clinical import PRELIMINARY_NOTICE
 from rop_worker.cli.options import Config
 from rop_worker.errors import UserError
+from rop_worker.startup import loading
 from rop_worker.terminal import printable
+
+if TYPE_CHECKING:
+    from rop_worker.config.settings import Settings
+    from rop_worker.pipeline.grade.supervisor import Supervisor
 
 
 def grade(
@@ -25,22 +31,40 @@ def grade(
     config: Config = None,
 ) -> None:
     """Grade photographs on disk, with no PACS."""
-    from reports import render_pdf, result_of
-    from reports.text import as_text
-    from rop_worker.config.settings import load_settings
-    from rop_worker.config.site import Site
-    from rop_worker.files import replacing
-    from rop_worker.local_exams import LocalReports, find_exams, grade_exams
-    from rop_worker.pipeline.grade.supervisor import Supervisor
+    with loading():
+        from rop_worker.config.settings import load_settings
+        from rop_worker.pipeline.grade.supervisor import Supervisor
 
     settings = load_settings(config, model=model)
+    with closing(Supervisor.from_settings(settings)) as supervisor:
+        supervisor.launch()
+        _grade(settings, supervisor, paths, out, masks, as_json=as_json, each=each)
+
+
+def _grade(
+    settings: "Settings",
+    supervisor: "Supervisor",
+    paths: list[Path],
+    out: Path | None,
+    masks: Path | None,
+    *,
+    as_json: bool,
+    each: bool,
+) -> None:
+    with loading():  # While the child loads the model.
+        from reports import render_pdf, result_of
+        from reports.text import as_text
+        from rop_worker.config.site import Site
+        from rop_worker.files import replacing
+        from rop_worker.local_exams import LocalReports, find_exams, grade_exams
+
     site = Site.from_settings(settings)
     os.umask(0o077)  # Reports name the patient.
     try:
         exams = find_exams(paths, each=each, passed_over=_mention)
         for folder in filter(None, (out, masks)):
             folder.mkdir(parents=True, exist_ok=True)
-        with Supervisor.from_settings(settings) as supervisor, tempfile.TemporaryDirectory() as scratch:
+        with supervisor, tempfile.TemporaryDirectory() as scratch:
             graded = grade_exams(exams, supervisor)
             reports = LocalReports(site, supervisor.version, Path(scratch), masks)
             for exam in exams:

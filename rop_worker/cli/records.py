@@ -16,6 +16,7 @@ import typer
 from rop_clinical import Laterality, TreatmentKind
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.errors import UserError
+from rop_worker.startup import loading
 from rop_worker.terminal import as_text_cell, printable
 
 if TYPE_CHECKING:
@@ -58,10 +59,11 @@ def due(
     data_dir: DataDir = None,
 ) -> None:
     """List the infants who are due or overdue."""
-    from rop_worker.config.settings import load_settings
-    from rop_worker.ledger import open_ledger
-    from rop_worker.records.enrolment import enrol_from_rosters
-    from rop_worker.records.follow_up import due_by
+    with loading():
+        from rop_worker.config.settings import load_settings
+        from rop_worker.ledger import open_ledger
+        from rop_worker.records.enrolment import enrol_from_rosters
+        from rop_worker.records.follow_up import due_by
 
     settings = load_settings(config, data_dir=data_dir)
     day = typed_date(on, "--on") or settings.today(known_unit(settings, unit) or "")
@@ -73,13 +75,13 @@ def due(
         with ledger.read() as session:
             rows = due_by(session, day, None if known_unit(settings, unit) is None else [unit or ""])
     if as_json:
-        sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
+        sys.stdout.write("".join(json.dumps(row) + "\n" for row in rows))
     elif as_csv:
         cells = ([as_text_cell(row[column]) for column in _DUE_COLUMNS] for row in rows)
         csv.writer(sys.stdout).writerows([_DUE_COLUMNS, *cells])
     else:
         width = max((len(row["patient_id"]) for row in rows), default=0)
-        print(*(_due_line(row, width) for row in rows) if rows else [f"Nobody is due by {day}."], sep="\n")
+        print("\n".join(_due_line(row, width) for row in rows) or f"Nobody is due by {day}.")
 
 
 @infant.command()

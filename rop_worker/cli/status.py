@@ -17,6 +17,7 @@ from rop_clinical import Priority
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.errors import UserError
 from rop_worker.monitoring.states import State
+from rop_worker.startup import loading
 from rop_worker.terminal import printable
 
 _MOST_EXAMS = 10_000
@@ -61,11 +62,12 @@ def status(
     data_dir: DataDir = None,
 ) -> None:
     """Show where each exam is, first those not yet delivered and then the latest; or one exam's history."""
-    from rop_worker.config.settings import load_settings
-    from rop_worker.ledger import open_ledger
-    from rop_worker.ledger.spool import Spool
-    from rop_worker.monitoring.audit import read_audit
-    from rop_worker.monitoring.status import Filter, read_history, read_status
+    with loading():
+        from rop_worker.config.settings import load_settings
+        from rop_worker.ledger import open_ledger
+        from rop_worker.ledger.spool import Spool
+        from rop_worker.monitoring.audit import read_audit
+        from rop_worker.monitoring.status import Filter, read_history, read_status
 
     only = Filter(state, priority, patient and patient.strip(), study and study.strip(), _moment(since))
     if exam is not None and only != Filter():

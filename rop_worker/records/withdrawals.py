@@ -60,9 +60,11 @@ def reassign(session: Session, settings: Settings, actor: Actor, exam: Exam, inf
 
 def was_withdrawn(session: Session, exam: Exam, image: Image) -> bool:
     """Whether this is a resend of an image that was withdrawn from the exam, which must not bring it back."""
+    if exam.withdrawal is None:
+        return False
     same = select(Image.id).where(Image.exam_id == exam.id, Image.sop_instance_uid == image.sop_instance_uid)
     withdrawn = same.where(Image.superseded == Correction.WITHDRAWN, Image.pixels == image.pixels)
-    return exam.withdrawal is not None and session.scalar(withdrawn.limit(1)) is not None
+    return session.scalar(withdrawn.limit(1)) is not None
 
 
 def honour_rejection_note(session: Session, note: "Dataset", unit: str, sender: str) -> None:

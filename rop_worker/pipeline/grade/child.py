@@ -7,11 +7,9 @@ the job's end. It may end a job early, and does when another message is waiting.
 import logging
 import multiprocessing
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import islice
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -19,7 +17,6 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
 
 from dicom_node import DamagedError, DicomError, OverLimitError, read_frames
 from rop_clinical import Laterality, Refusal
@@ -27,6 +24,8 @@ from rop_worker.errors import UserError, describe
 from rop_worker.grading.results import GradedImage
 from rop_worker.monitoring.logs import configure_logging, current_exam
 from rop_worker.photographs import read_photographs
+from rop_worker.pipeline.grade.messages import Reply, Request
+from rop_worker.startup import loading
 
 log = logging.getLogger(__name__)
 
@@ -46,33 +45,7 @@ class FrameGrader(Protocol):
     def grade_many(self, frames: Iterable[_Input]) -> Iterator[GradedImage]: ...
 
 
-@dataclass(frozen=True)
-class Request:
-    path: Path
-    is_dicom: bool
-    index: int
-    laterality: Laterality | None
-    exam: str | None = field(default_factory=current_exam.get)  # For the log.
-
-
-class Reply(BaseModel):
-    """Sent as JSON, never as a pickle: this process handles whatever a sender made."""
-
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-
-    version: str | None = None  # At start: the model has loaded,
-    in_flight: int = 1  # and grades this many frames at once,
-    fault: str | None = None  # or why it has not. To a request: why its file cannot be read.
-    graded: GradedImage | None = None  # To a request: the result,
-    view: bytes = b""  # what joins it to the eye's other views,
-    refusal: Refusal | None = None  # or why there is none.
-    is_end: bool = False  # Of the job.
-    gpu_bytes: int = 0
-
-
 def run(connection: Connection, load_grader: Callable[[], FrameGrader], log_format: str) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # Both reach the whole process group, and the parent must drain.
-        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A decoder's chatter must not end up in a command's output.
     os.nice(5)  # Receiving and reporting go before grading, which fills every core.
@@ -82,7 +55,8 @@ def run(connection: Connection, load_grader: Callable[[], FrameGrader], log_form
         connection.send_bytes(reply.model_dump_json().encode())
 
     try:
-        grader = load_grader()
+        with loading():
+            grader = load_grader()
     except UserError as error:
         send(Reply(fault=str(error)))
         return
@@ -124,7 +98,7 @@ def _answer(
     job: Sequence[Request], decoder: _Decoder, grader: FrameGrader, is_interrupted: Callable[[], bool]
 ) -> Iterator[Reply]:
     """A frame that cannot be decoded ends the job, since it decides what else of its file is worth asking for."""
-    from rop_worker.mapping import describe_view  # Slow to load, and the parent imports this module too.
+    from rop_worker.mapping import describe_view  # Slow to load, and a listener imports this module too.
 
     refusals = []
 

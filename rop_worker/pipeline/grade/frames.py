@@ -12,7 +12,8 @@ from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.errors import describe
 from rop_worker.ledger.grades import FrameResult, refused_object
 from rop_worker.photographs import count_photographs, is_photograph, refusal_of_file
-from rop_worker.pipeline.grade.child import Reply, Request, refusal_for
+from rop_worker.pipeline.grade.child import refusal_for
+from rop_worker.pipeline.grade.messages import Reply, Request
 from rop_worker.pipeline.grade.supervisor import ChildFailed, Supervisor
 
 _FAILED_FRAMES_PER_FILE = 2  # A frame that kills the decoder also bars the way to those after it.

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -11,13 +12,16 @@ from functools import partial
 from itertools import islice
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.pipeline.grade import child
-from rop_worker.pipeline.grade.child import FrameGrader, Reply, Request
+from rop_worker.pipeline.grade.messages import Reply, Request
+from rop_worker.startup import loading
 from rop_worker.watchdog import progressed
+
+if TYPE_CHECKING:
+    from rop_worker.pipeline.grade.child import FrameGrader
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +42,7 @@ class ChildFailed(Exception):
         self.suspects = set(suspects)  # The frames that it may have had in hand.
 
 
-def load_grader(settings: Settings) -> FrameGrader:
+def load_grader(settings: Settings) -> "FrameGrader":
     from rop_worker.grading.grader import Grader  # Only the child imports torch.
 
     return Grader(
@@ -46,17 +50,27 @@ def load_grader(settings: Settings) -> FrameGrader:
     )
 
 
+def _run_child(connection: Connection, load: Callable[[], "FrameGrader"], log_format: str) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # Both reach the whole process group, and the parent must drain.
+        signal.signal(number, signal.SIG_IGN)
+    with loading():
+        from rop_worker.pipeline.grade import child
+
+    child.run(connection, load, log_format)
+
+
 class Supervisor:
     """For one thread at a time. `load` runs in the child, so it must be importable, or a partial of such."""
 
     def __init__(
-        self, load: Callable[[], FrameGrader], *, frame_timeout_seconds: float = 60, log_format: str = "text"
+        self, load: Callable[[], "FrameGrader"], *, frame_timeout_seconds: float = 60, log_format: str = "text"
     ) -> None:
         self._load = load
         self._timeout = frame_timeout_seconds
         self._log_format = log_format
         self._child: tuple[BaseProcess, Connection] | None = None
         self._job: deque[Request] | None = None  # What the child has yet to answer. None once it has marked the end.
+        self._is_loading = False  # The child has yet to say whether it has the model.
         self._closed = False
         self._next_load = 0.0
         self.version = ""  # Of the model.
@@ -75,6 +89,10 @@ class Supervisor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the child for good."""
         self._closed = True
         self._kill()
 
@@ -122,9 +140,8 @@ class Supervisor:
             if reply is None or reply.is_end:
                 self._job = None
 
-    def _ensure_child(self) -> None:
-        if self._child and self._child[0].is_alive():
-            return
+    def launch(self) -> None:
+        """Start the child without waiting, so that the caller can work while the model loads. `close` ends it."""
         self._kill()
         if self._closed:
             raise GraderUnavailable("the grader has been stopped")
@@ -135,10 +152,17 @@ class Supervisor:
         os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(256 << 20))
         context = multiprocessing.get_context("spawn")  # CUDA cannot start after a fork, nor is one safe in threads.
         ours, theirs = context.Pipe()
-        process = context.Process(target=child.run, args=(theirs, self._load, self._log_format), name="rop-grader")
+        process = context.Process(target=_run_child, args=(theirs, self._load, self._log_format), name="rop-grader")
         process.start()
         theirs.close()
-        self._child = (process, ours)
+        self._child, self._is_loading = (process, ours), True
+
+    def _ensure_child(self) -> None:
+        if not self._is_loading:
+            if self._child and self._child[0].is_alive():
+                return
+            self.launch()
+        self._is_loading = False
         reply = self._receive(_LOAD_SECONDS)
         if reply is None or reply.version is None:
             self._kill()

@@ -32,8 +32,6 @@ from rop_worker.pipeline.deliver.channels import Channel, open_channel
 from rop_worker.pipeline.deliver.task import DeliverTask
 from rop_worker.pipeline.grade.supervisor import Supervisor
 from rop_worker.pipeline.grade.task import GradeTask
-from rop_worker.pipeline.issue.task import IssueTask
-from rop_worker.pipeline.issue.warm_up import warm_up
 from rop_worker.pipeline.notify.contacts import distinct_contacts
 from rop_worker.pipeline.notify.task import Notifier
 from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
@@ -46,6 +44,7 @@ from rop_worker.pipeline.runtime.sweeper import Sweeper
 from rop_worker.pipeline.runtime.worker import Worker
 from rop_worker.records.units import Units
 from rop_worker.records.upkeep import keep_records_until
+from rop_worker.startup import loading
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +74,8 @@ def serving(settings: Settings, parts: Part) -> Iterator[Check]:
         if settings.database_url:
             _require_shared_folder(ledger, spool)
         service = _Service(settings, parts, broker_url, ledger, spool, stack)
-        service.start()
+        with loading():
+            service.start()
         try:
             yield service.health.health
         finally:
@@ -218,6 +218,10 @@ class _Service:
             self._start_thread("fetcher of earlier exams", earlier_exams.run_until)
 
     def _load_model(self, site: Site) -> None:
+        self._stack.callback(self._supervisor.close)
+        self._supervisor.launch()
+        from rop_worker.pipeline.issue.warm_up import warm_up  # Brings OpenCV and SciPy, which a listener does without.
+
         self.health.needed.insert(0, lambda: self._supervisor.fault)
         self._metrics.watch("rop_gpu_memory_bytes", "GPU memory held by the model", lambda: self._supervisor.gpu_bytes)
         with ThreadPoolExecutor(1) as meanwhile:
@@ -240,6 +244,8 @@ class _Service:
         self._add_worker(Queue.GRADE, task, due, upkeep=self._supervisor.revive)
 
     def _add_issuer(self, sites: Mapping[str, Site], outbox_ids: list[str]) -> None:
+        from rop_worker.pipeline.issue.task import IssueTask  # As with `warm_up`.
+
         def due() -> Sequence[str]:
             if self._parts is not Part.ALL and (fault := self._lacks_destinations()):
                 self.health.vital.append(lambda: fault)
