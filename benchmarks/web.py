@@ -15,8 +15,10 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -47,7 +49,7 @@ def count(ledger: Ledger, table: Any, *wanted: Any) -> int:
         return session.scalars(select(func.count()).select_from(table).where(*wanted)).one()
 
 
-def fill(ledger: Ledger, data_dir: Path) -> list[str]:
+def fill(ledger: Ledger, data_dir: Path, exams: int) -> list[str]:
     """Copy the one exam that is there. Returns the ids of the unsigned copies."""
     with ledger.read() as session:
         one = {
@@ -55,31 +57,31 @@ def fill(ledger: Ledger, data_dir: Path) -> list[str]:
             for table in (Infant, Exam, Image, Revision)
         }
     rng, unsigned, image_id = random.Random(1), [], 10**6
-    for start in range(0, EXAMS, 2_000):
-        rows: dict[type, list[dict[str, Any]]] = {table: [] for table in one}
-        for n in range(start, start + 2_000):
+    for start in range(0, exams, 2_000):
+        batch: dict[type, list[dict[str, Any]]] = {table: [] for table in one}
+        for n in range(start, min(start + 2_000, exams)):
             if n % VISITS == 0:
                 infant, patient = f"{rng.getrandbits(128):032x}", {"patient_id": f"P{n}"}
                 names = {"id": infant, "record_id": infant, "match_id": f"p{n}", "name": f"Family{n}^Baby", "due": None}
-                rows[Infant].append(one[Infant][0] | patient | names)
+                batch[Infant].append(one[Infant][0] | patient | names)
             exam, is_whole = f"{rng.getrandbits(128):032x}", n < UNSIGNED * VISITS
             at = now() - timedelta(minutes=5 * n, weeks=VISITS - 1 - n % VISITS)
             own = {"id": exam, "infant_id": infant, "sent_infant_id": infant, "study_uid": f"2.25.{n}"}
             times = {"visit": at.date(), "taken_at": at, "last_taken_at": at, "last_received_at": at}
             state = {"priority": rng.choice(list(Priority)), "awaits_reading": is_whole and n % VISITS == VISITS - 1}
-            rows[Exam].append(one[Exam][0] | patient | own | times | state)
+            batch[Exam].append(one[Exam][0] | patient | own | times | state)
             for image in one[Image][: None if is_whole else 1]:
                 image_id += 1
                 apart = {"sop_instance_uid": f"2.25.{image_id}", "picture": str(image_id)}
-                rows[Image].append(image | apart | {"id": image_id, "exam_id": exam})
+                batch[Image].append(image | apart | {"id": image_id, "exam_id": exam})
             revision = one[Revision][0] | {"id": 10**6 + n, "exam_id": exam, "last_image_id": image_id}
             short = {"document": None, "result": {"padding": "x" * 1000}}
-            rows[Revision].append(revision | {"infant_id": infant, "is_alarm": False} | ({} if is_whole else short))
+            batch[Revision].append(revision | {"infant_id": infant, "is_alarm": False} | ({} if is_whole else short))
             if is_whole:
                 (data_dir / "exams" / exam).symlink_to(one[Exam][0]["id"])
             unsigned += [exam] * state["awaits_reading"]
         with ledger.write() as session:
-            for table, values in rows.items():
+            for table, values in batch.items():
                 session.connection().execute(insert(table), values)
     return unsigned
 
@@ -99,7 +101,7 @@ def read(user: User, exams: list[str], pause: float, times: dict[str, list[float
         for path in previews:
             get("thumbnail", path)
         get("original", previews[0].removesuffix("/preview"))
-        for path in re.findall(r'src="([^"]+/montages/.)"', page):
+        for path in re.findall(r'data-src="([^"]+)"', page):
             get("montage", path)
 
 
@@ -118,13 +120,20 @@ def look(url: str, user: User, exams: list[str], times: dict[str, list[float]]) 
             page.wait_for_timeout(1000)
 
 
-def measure(folder: Path, database_url: str | None, seconds: float, pause: float) -> None:
+@dataclass
+class Measured:
+    milliseconds: dict[str, list[float]]  # By page.
+    exams_sent: int
+    peak_mb: list[int]  # By process: the service, Python's resource tracker, grading and decoding.
+
+
+def measure(folder: Path, database_url: str | None, size: int, seconds: float, pause: float) -> Measured:
     settings = Settings(data_dir=folder / "data", database_url=database_url, web_port=free_port())
     service = Service(folder, "--web-port", str(settings.web_port), quiet_seconds=1, database_url=database_url or "")
     with service, open_ledger(settings, upgrade=False) as ledger:
         service.send(*write_exam(twelve_photographs("neo"), folder, acquired_at=datetime.now()).values())
         wait_for(lambda: count(ledger, Exam, Exam.revision > 0, Exam.due_at.is_(None)), 300, "the first report")
-        exams, room, stop = fill(ledger, settings.data_dir), Room(settings, ledger), threading.Event()
+        exams, room, stop = fill(ledger, settings.data_dir, size), Room(settings, ledger), threading.Event()
         users = [room.user(f"reader{number}", "reader") for number in range(READERS)]
         photographs, memory, sent = twelve_photographs("retcam"), [], []
 
@@ -145,12 +154,23 @@ def measure(folder: Path, database_url: str | None, seconds: float, pause: float
                 stop.set()
             for job in jobs:
                 job.result()
+    return Measured(measured | seen, len(sent), max(memory, key=sum))
+
+
+def rows(exams: int) -> Iterator[tuple[str, float]]:
+    """Each page's median seconds in a short run on SQLite."""
+    with tempfile.TemporaryDirectory() as scratch:
+        measured = measure(Path(scratch), None, exams, seconds=15, pause=3)
+    yield from ((name, statistics.median(each) / 1000) for name, each in measured.milliseconds.items())
+
+
+def show(measured: Measured) -> None:
     print(f"{'':28}{'Count':>7}{'Median ms':>11}{'95% ms':>9}")
-    for name, each in (measured | seen).items():
+    for name, each in measured.milliseconds.items():
         slow = statistics.quantiles(each, n=20, method="inclusive")[-1]
         print(f"{name:28}{len(each):7}{statistics.median(each):11.0f}{slow:9.0f}")
-    peak = max(memory, key=sum)
-    print(f"{len(sent)} exams were sent meanwhile. Peak resident memory: {sum(peak)} MB; by process, {peak}")
+    print(f"{measured.exams_sent} exams were sent meanwhile.")
+    print(f"Peak resident memory: {sum(measured.peak_mb)} MB; by process, {measured.peak_mb}")
 
 
 if __name__ == "__main__":
@@ -160,4 +180,4 @@ if __name__ == "__main__":
     parser.add_argument("--postgresql", action="store_true")
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, Postgres() if asked.postgresql else nullcontext() as server:
-        measure(Path(scratch), server and server.url, asked.seconds, asked.pause)
+        show(measure(Path(scratch), server and server.url, EXAMS, asked.seconds, asked.pause))

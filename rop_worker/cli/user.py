@@ -54,7 +54,7 @@ def add(
         password = typer.prompt("Password", hide_input=True, confirmation_prompt=True)
     Spool(settings.data_dir).prepare()
     with open_ledger(settings, upgrade=True) as ledger, ledger.write() as session:
-        if not replace and session.get(Account, name.casefold()):
+        if session.get(Account, name.casefold()) is not None and not replace:
             raise UserError(f"there is an account {name!r} already; --replace changes it")
         account = save_account(session, name, full_name, Role(role.lower()), set(unit or ()), password)
         _audit(session, account, f"saved as {account.role} of {', '.join(account.units) or 'all units'}")

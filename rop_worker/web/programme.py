@@ -124,14 +124,17 @@ def _figures(caller: Caller, first: date, last: date) -> Figures:
     with caller.room.ledger.read() as session:
         exams = select(Exam.last_received_at, Exam.priority, Exam.awaits_reading).where(in_period)
         for received, priority, is_unsigned in session.execute(exams):
+            assert priority
             days = (received.astimezone(zone).date() - first).days
             volumes[first + timedelta(days - days % step)][priority] += 1
             late += is_unsigned and now() - received > READING_LIMIT
         waits, agreement, accepted = _readings(session, in_period)
         follow_up = _follow_up(session, live, first, min(last, settings.today(unit) - timedelta(days=1)))
         cameras = select(Image.sender, func.count(), func.sum(case((Image.gradable, 0), else_=1))).join(Exam)
-        cameras = cameras.where(in_period, Image.picture.is_not(None), Image.superseded.is_(None))
-        by_camera = [tuple(row) for row in session.execute(cameras.group_by(Image.sender).order_by(Image.sender))]
+        cameras = cameras.where(in_period, Image.superseded.is_(None), Image.grader != "")  # Release 0.1.0 kept none.
+        by_camera = [
+            (row[0], row[1], row[2]) for row in session.execute(cameras.group_by(Image.sender).order_by(Image.sender))
+        ]
     bands = dict.fromkeys([*(f"{low} to {high} h" for low, high in pairwise((0, *_HOURS))), "Over 24 h"], 0)
     for wait in waits:
         bands[list(bands)[sum(wait > timedelta(hours=hours) for hours in _HOURS)]] += 1

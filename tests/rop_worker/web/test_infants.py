@@ -81,6 +81,7 @@ def test_the_programmes_figures(pipeline, room):
     with pipeline.ledger.write() as session:
         session.get(Exam, lost["id"]).last_received_at = now() - timedelta(days=2)
         session.execute(update(Image).where(Image.exam_id == lost["id"]).values(gradable=False))
+        session.execute(update(Image).where(Image.id == 1).values(gradable=False, grader=""))  # As migrated.
         session.execute(update(Image).where(Image.id <= 6).values(received_at=now() - timedelta(hours=5)))
     viewer = room.user("viewer")
 
@@ -94,7 +95,7 @@ def test_the_programmes_figures(pipeline, room):
         ("time to reading", "4 to 12 h", ""): 1,
         ("time to reading", "Unsigned after 24 h", ""): 1,
         **{("follow-up", outcome, ""): 1 for outcome in ("Kept", "Late", "Not yet seen")},
-        ("images", "CAMERA@127.0.0.1", "all"): 30,
+        ("images", "CAMERA@127.0.0.1", "all"): 29,
         ("images", "CAMERA@127.0.0.1", "not gradable"): 6,
         ("priority", "model: routine", "reader: review"): 1,
         ("priority", "model: routine", "reader: routine"): 1,

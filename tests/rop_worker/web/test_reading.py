@@ -9,6 +9,7 @@ import psutil
 import pytest
 from PIL import Image as Picture
 from pydicom import dcmread
+from pydicom.uid import VideoPhotographicImageStorage
 from sqlalchemy import null, update
 
 from reports import Kind, instance_uid
@@ -232,3 +233,20 @@ def test_a_decoder_that_hangs_is_given_up(tmp_path):
     os.mkfifo(tmp_path / "never.dcm")
     assert Decoder(timeout_seconds=0.2).original(tmp_path / "never.dcm", 1) == b""
     assert not [each for each in psutil.Process().children() if "rop_worker.web.decoder" in each.cmdline()]
+
+
+@one_database
+def test_frames_videos_and_images_of_no_side_all_have_a_place(pipeline, room):
+    frames, video, sideless = images_of("A", 1, sides=["R", "L", None])
+    pipeline.receive(
+        changed(frames, NumberOfFrames=2, PixelData=frames.PixelData + sideless.PixelData),
+        changed(video, SOPClassUID=VideoPhotographicImageStorage),
+        sideless,
+    )
+    pipeline.settle()
+    reader, exam_id = room.user(), pipeline.exam()["id"]
+    images = reader.get(f"/api/exams/{exam_id}").json()["images"]
+    assert [image["side"] for image in images] == ["R", "R", "L", None]
+    first, second, _, last = (reader.get(image["url"]).content for image in images)
+    assert first != second == last
+    assert "Not graded (video)" in reader.get(f"/exams/{exam_id}").text
