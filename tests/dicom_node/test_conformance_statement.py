@@ -1,4 +1,4 @@
-"""docs/dicom.md says what the code does, and its examples run."""
+"""docs/dicom.md says what the code does, and the examples in docs/connecting.md run."""
 
 import json
 import re
@@ -24,6 +24,7 @@ from tests.support.orthanc import Orthanc
 from tests.support.tools import run, wait_for
 
 STATEMENT = (REPOSITORY / "docs" / "dicom.md").read_text()
+GUIDE = (REPOSITORY / "docs" / "connecting.md").read_text()
 
 
 def table(heading):
@@ -32,8 +33,8 @@ def table(heading):
     return [tuple(cell.strip().replace("`", "") for cell in line.split("|")[1:-1]) for line in lines.splitlines()]
 
 
-def example(language, containing=""):
-    (block,) = (code for code in re.findall(f"```{language}\n(.*?)```", STATEMENT, re.DOTALL) if containing in code)
+def example(page, language, containing=""):
+    (block,) = (code for code in re.findall(f"```{language}\n(.*?)```", page, re.DOTALL) if containing in code)
     return block
 
 
@@ -72,7 +73,7 @@ def test_parameters():
         f"{response} s, and 1 s for each MB",
         f"{network} s",
     ]
-    assert set(re.findall(r"^\w+", example("toml"), re.MULTILINE)) <= Settings.model_fields.keys()
+    assert set(re.findall(r"^\w+", example(STATEMENT, "toml"), re.MULTILINE)) <= Settings.model_fields.keys()
 
 
 def test_rejections_and_statuses_given():
@@ -104,10 +105,10 @@ def test_the_orthanc_examples(encode, tmp_path):
     files["returned"].write_bytes(encode())
     files["other"].write_bytes(encode(Modality="OT", SOPClassUID=uid.SecondaryCaptureImageStorage))
     files["photograph"].write_bytes(encode(StudyInstanceUID="2.25.5"))
-    (tmp_path / "rop.lua").write_text(example("lua"))
-    allowed, received = AllowedCaller.parse(re.search(r"ROP_ALLOWED_CALLERS=(\S+)", STATEMENT)[1]), []
+    (tmp_path / "rop.lua").write_text(example(GUIDE, "lua"))
+    allowed, received = AllowedCaller.parse(re.search(r"ROP_ALLOWED_CALLERS=(\S+)", GUIDE)[1]), []
     with Listener(received.append, port=0, allowed=[allowed]) as rop:
-        settings = example("json").replace("11112", str(rop.port)).replace("/etc/orthanc", str(tmp_path))
+        settings = example(GUIDE, "json").replace("11112", str(rop.port)).replace("/etc/orthanc", str(tmp_path))
         with Orthanc(tmp_path / "orthanc", **json.loads(settings)) as orthanc:
             for name, file in files.items():
                 run(
@@ -121,6 +122,6 @@ def test_the_orthanc_examples(encode, tmp_path):
                 )
             wait_for(lambda: received)
             (study,) = orthanc.request("POST", "/tools/lookup", content="2.25.5").json()
-            path = re.search(r'8042(\S+) --data "\$STUDY"', example("sh", "curl"))[1]
+            path = re.search(r'8042(\S+) --data "\$STUDY"', example(GUIDE, "sh", "curl"))[1]
             orthanc.request("POST", path, content=study["ID"])
     assert [item.sop_instance_uid for item in received] == [read_header(files["photograph"]).sop_instance_uid] * 2
