@@ -26,7 +26,7 @@ from rop_worker.mapping.registration import register
 from rop_worker.mapping.vessel_pattern import VesselPattern
 from rop_worker.photographs import read_photograph
 from rop_worker.records.documents import build_document
-from tests.support.cut_views import cut_in_two
+from tests.support.cut_views import cut_in_two, taken_again
 from tests.support.data import data_path
 
 # Model-labelled: each entry holds the photographs of one HVDROPDB group that show the same retina.
@@ -35,6 +35,7 @@ SAME_RETINA = {
     "retcam": "2 3, 8 9 10, 13 14, 21 23, 44 45, 48 49, 62 63, 64 65, 68 71, 69 70, 98 99, 102 103, 105 106, 111 112, "
     "115 116 117 119 120, 121 122, 123 124, 132 133, 134 135",
 }
+_WAYS = "landmarks carried", "landmarks found again", "no cut, only turned and exposed"
 _CUTS = 3  # Of each photograph.
 
 
@@ -110,20 +111,20 @@ def strangers() -> None:
 def cuts() -> None:
     for dataset in ("shenzhen", "hvdropdb"):
         wholes = [path for path in photographs(dataset) if graded(path).findings.disc and graded(path).findings.ridge]
-        counts: dict[str, Counter[str]] = {"carried": Counter(), "found again": Counter()}
+        counts: dict[str, Counter[str]] = {way: Counter() for way in _WAYS}
         for number, path in enumerate(wholes * _CUTS):
             truth = graded(path).findings.zone.estimate
             for counted, zone in zip(counts.values(), _cut_zones(path, number), strict=True):
-                counted["joined"] += zone is not None
+                counted["measured"] += zone is not None
                 counted["equal"] += zone is not None and zone.estimate is truth
                 counted["in range"] += zone is not None and truth in zone.possible
         print(f"{dataset}: {len(wholes) * _CUTS} cuts of {len(wholes)} photographs")
-        for landmarks, counted in counts.items():
-            print(f"  disc, fovea and ridge {landmarks}: {dict(counted)}")
+        for way, counted in counts.items():
+            print(f"  {way}: {dict(counted)}")
 
 
 def _cut_zones(path: str, seed: int) -> Iterator[Grade[Zone] | None]:
-    """The zone on the map: by the whole picture's landmarks, then by those that the model finds in the views."""
+    """The zone in each of `_WAYS`. The last needs no map, and shows how far the model agrees with itself."""
     rgb, whole = read_photograph(data_path(path)), graded(path).findings
     parts = dict(zip("ab", cut_in_two(rgb, whole, np.random.default_rng(seed)), strict=True))
     views = {name: grader().grade(cut.photograph(rgb), name, None) for name, cut in parts.items()}
@@ -131,6 +132,8 @@ def _cut_zones(path: str, seed: int) -> Iterator[Grade[Zone] | None]:
     for images in ([cut.carried(whole, name) for name, cut in parts.items()], [v.findings for v in views.values()]):
         eye = assess_exam(images, joined=join_views(images, patterns.__getitem__)).eyes[0]
         yield eye.zone if eye.map and any(image.ridge for image in images) else None
+    again = grader().grade(taken_again(rgb, np.random.default_rng(seed)).photograph(rgb), "", None).findings
+    yield again.zone if again.zone.estimate else None
 
 
 def timing() -> None:

@@ -56,20 +56,28 @@ class Cut:
         return (1 + self.distortion * radii**2) / (1 + self.distortion)
 
 
+def taken_again(rgb, random):
+    """The whole field, only turned and exposed anew."""
+    middle, radius = _field(rgb)
+    return _cut(middle, radius, 0, random)
+
+
 def cut_in_two(rgb, whole, random):
     """A view of the disc and one of the ridge's nearest part, through one lens."""
-    field = find_view(rgb)
-    radius = field.scale * SIZE / 2
-    middle, disc = complex(*field.origin) + radius * (1 + 1j), complex(*whole.disc.centre)
+    middle, radius = _field(rgb)
+    disc = complex(*whole.disc.centre)
     ridge = min((complex(*point) for outline in whole.ridge for point in outline), key=lambda point: abs(point - disc))
     distortion = random.uniform(-0.05, 0.15)
-    return [
-        Cut(
-            centre=middle + (1 - _SHARE) * radius * (target - middle) / abs(target - middle),
-            turn=_SHARE * radius * np.exp(1j * np.radians(random.uniform(-25, 25))),
-            distortion=distortion,
-            gain=random.uniform(0.7, 1.3),
-            gamma=random.uniform(0.85, 1.15),
-        )
-        for target in (disc, ridge)
-    ]
+    shifts = ((1 - _SHARE) * radius * (target - middle) / abs(target - middle) for target in (disc, ridge))
+    return [_cut(middle + shift, _SHARE * radius, distortion, random) for shift in shifts]
+
+
+def _field(rgb):
+    view = find_view(rgb)
+    radius = view.scale * SIZE / 2
+    return complex(*view.origin) + radius * (1 + 1j), radius
+
+
+def _cut(centre, radius, distortion, random):
+    turn = radius * np.exp(1j * np.radians(random.uniform(-25, 25)))
+    return Cut(centre, turn, distortion, gain=random.uniform(0.7, 1.3), gamma=random.uniform(0.85, 1.15))
