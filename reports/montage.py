@@ -81,7 +81,7 @@ def _warp(eye: EyeMap, view: PlacedView, picture: Picture, grid: Array, size: tu
     depth = cv2.distanceTransform(field, cv2.DIST_L2, 3) / np.float32(view.radius * zoom)
     source = eye.to_view(view, grid)
     # Opposite the view's aim the transform passes through infinity, and interpolating there would sweep its field.
-    near = (np.abs(source - complex(*view.centre)) < 1.5 * view.radius).astype(np.float32)
+    near: Array = (np.abs(source - complex(*view.centre)) < 1.5 * view.radius).astype(np.float32)
     near = cv2.resize(near, size, interpolation=cv2.INTER_NEAREST)
     pixels = (source + 0.5 + 0.5j) * zoom - (0.5 + 0.5j)
     across, down = (cv2.resize(part.astype(np.float32), size) for part in (pixels.real, pixels.imag))

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components, dijkstra
 
 from rop_clinical import (
     FOVEA_IN_DIAMETERS,
@@ -41,6 +39,10 @@ def draw_map(views: Sequence[MappedView], overlaps: Mapping[tuple[int, int], Ove
     """The largest set of views that join a view of the disc, which is the first of them. None if no two join."""
     if not overlaps:
         return None
+    # Slow to load, and the grading child only describes views.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components, dijkstra
+
     lens = _fit_lens(list(overlaps.values()))
     both_ways = {**overlaps, **{(there, here): overlap.reversed() for (here, there), overlap in overlaps.items()}}
     steps = {pair: _fit_step(overlap, lens) for pair, overlap in both_ways.items()}
