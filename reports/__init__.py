@@ -67,9 +67,7 @@ def render_pdf(document: ReportDocument, pictures: Pictures) -> bytes:
     return write_pdf(document, pictures)
 
 
-def render(
-    document: ReportDocument, pictures: Pictures, kinds: Collection[Kind] = (), *, key_image: bool = False
-) -> Rendered:
+def render(document: ReportDocument, pictures: Pictures, kinds: Collection[Kind] = ()) -> Rendered:
     """The PDF, and the DICOM objects to file in the source study: the PDF, the SR, and any other of `kinds`."""
     from reports.dicom.captures import key_capture, montage_capture
     from reports.dicom.encapsulated_pdf import encapsulate
@@ -81,7 +79,7 @@ def render(
     if document.study is None:
         return Rendered(pdf, ())
     datasets = {Kind.PDF: encapsulate(document, pdf), Kind.SR: structured_report(document)}
-    if key_image or Kind.KEY in kinds:
+    if Kind.KEY in kinds:
         datasets[Kind.KEY] = key_capture(document, pictures)
     note = rejection_note(document) if Kind.REJECTION in kinds else None
     if note:

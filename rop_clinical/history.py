@@ -1,6 +1,6 @@
 """An exam beside the infant's earlier ones: what has worsened, and what must not be forgotten."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -128,13 +128,24 @@ def worsening(others: Sequence[Visit], visit: Visit) -> list[Worsening]:
 
 
 def with_history(
-    exam: ExamResult, visit: Visit, others: Sequence[Visit], treatments: Sequence[Treatment] = ()
+    exam: ExamResult,
+    visit: Visit,
+    others: Sequence[Visit],
+    treatments: Sequence[Treatment] = (),
+    unconfirmed: Collection[Priority] = (),
 ) -> ExamResult:
-    """The result, raised to `review` by worsening, treatment, or earlier ROP that no reader has signed as gone."""
+    """The result, raised to `review` by worsening, treatment, or earlier ROP that no reader has signed as gone.
+
+    `unconfirmed` are the priorities of earlier exams that may be this infant's, and are not among `others`.
+    """
     earlier = [other for other in others if other.when <= visit.when]
     worse = dict.fromkeys(change.laterality for change in worsening(earlier, visit))
     reasons = [Reason(side, Cause.WORSE, "worse than at an earlier exam", side is None) for side in worse]
     reasons += [Reason(given.side, Cause.TREATED, given.text) for given in treatments]
+    if Priority.REVIEW in unconfirmed or Priority.URGENT in unconfirmed:
+        reasons.append(
+            Reason(None, Cause.UNCONFIRMED_HISTORY, "an earlier exam that may be this infant's had findings")
+        )
     for side in (*Laterality, None):
         past = [(other, eye) for other in earlier for eye in other.eyes if eye.sure_side is side]
         today = visit.eyes_that_may_be(side)

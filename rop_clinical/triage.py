@@ -55,6 +55,7 @@ class Cause(Enum):
     NEEDS_READER = "needs-reader", Priority.REVIEW
     WORSE = "worse", Priority.REVIEW
     EARLIER_ROP = "earlier-rop", Priority.REVIEW
+    UNCONFIRMED_HISTORY = "unconfirmed-history", Priority.REVIEW
     EARLIER_LASER = "earlier-laser", Priority.REVIEW
     TREATED = "treated", Priority.REVIEW
     UNREAD = "unread", Priority.INCOMPLETE
@@ -93,6 +94,8 @@ class Reason:
 
     @property
     def eye(self) -> str:
+        if self.cause is Cause.UNCONFIRMED_HISTORY:
+            return "Either eye"
         return eye_name(self.laterality, disputed=self.side_disputed)
 
     @property

@@ -15,6 +15,7 @@ from dicom_node.objects.header import header_of
 from reports import Birth, EarlierReport, Kind, OtherExam, ReportDocument, SourceImage, Study, Subject
 from rop_clinical import (
     ImageFindings,
+    Priority,
     Reading,
     Treatment,
     Visit,
@@ -47,6 +48,7 @@ def build_document(
     views: Callable[[str], bytes] = lambda _: b"",
     flags: Iterable[str] = (),
     history: Iterable[OtherExam] = (),
+    unconfirmed: Collection[Priority] = (),
     replaces: EarlierReport | None = None,
     withdrawal: str | None = None,
     historical: bool = False,
@@ -83,7 +85,7 @@ def build_document(
     findings = list(findings)
     exam = assess_exam(findings, site.min_views, join_views(findings, views))
     visit = Visit.of(exam, taken or created.replace(tzinfo=None), model_version)
-    exam = with_history(exam, visit, [other.visit for other in others], treated)
+    exam = with_history(exam, visit, [other.visit for other in others], treated, unconfirmed)
     document = ReportDocument(
         id=uuid4().hex,
         exam_id=exam_id,

@@ -26,6 +26,7 @@ from rop_worker.records.infants import (
 
 _MOST_OTHER_IDS = 20
 _MOST_LIKENESSES = 3
+_MOST_BORN_ON_A_DAY = 100  # A camera that gives every infant one birth date would exceed it.
 
 
 def infant_of_images(session: Session, unit: str, issuer: str, header: Header) -> Infant:
@@ -82,7 +83,10 @@ def likenesses(session: Session, record: Infant) -> list[Infant]:
     first_exam = next((exam.visit for exam in exams_of(session, record) if exam.image_count), None)
 
     def alike() -> Iterator[Infant]:
-        for other in session.scalars(select(Infant).where(Infant.born.in_([row.born for row in rows if row.born]))):
+        born_then = select(Infant).where(Infant.born.in_([row.born for row in rows if row.born]))
+        for other in session.scalars(
+            born_then.order_by(Infant.last_exam.desc().nulls_last()).limit(_MOST_BORN_ON_A_DAY)
+        ):
             theirs = record_of(session, other.id)
             has_ended = bool(first_exam and theirs.last_exam and theirs.last_exam < first_exam)
             has_name = any(_is_same_name(row.name, other.name, family_is_enough=has_ended) for row in rows)

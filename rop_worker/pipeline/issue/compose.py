@@ -16,7 +16,7 @@ from rop_worker.ledger import Correction, Exam, Image, Infant, Precedence
 from rop_worker.ledger.grades import Grades, SavedFrame, load_view, picture_key, refused_object
 from rop_worker.ledger.spool import Spool
 from rop_worker.pipeline.issue.filing import filing_header
-from rop_worker.pipeline.issue.history import read_history
+from rop_worker.pipeline.issue.history import read_history, unconfirmed_history
 from rop_worker.records.corrections import correction_flags
 from rop_worker.records.documents import build_document
 from rop_worker.records.grouping import precedence_of
@@ -62,6 +62,7 @@ def compose(
     entries = [entry for position, image in enumerate(images, start=1) for entry in _entries(image, position)]
     entries += _lost(exam)
     sources = {findings.source: source for findings, source in entries}
+    alike = likenesses(session, record)
     history, history_flags = read_history(session, spool, exam)
     latest = exam.revisions[-1] if exam.revisions and exam.revisions[-1].infant_id == exam.infant_id else None
     models = dict.fromkeys(image.grades.model_version for image in images if image.grades)
@@ -76,8 +77,9 @@ def compose(
         images=sources,
         views=lambda source: load_view(spool, sources[source].picture),
         header=filing_header(session, spool, exam, exam.infant_id, exam.counted_images, pacs_titles),
-        flags=[*_flags(session, exam, images), *_record_flags(session, exam, record), *history_flags, *flags],
+        flags=[*_flags(session, exam, images), *_record_flags(session, exam, alike), *history_flags, *flags],
         history=history,
+        unconfirmed=unconfirmed_history(session, exam, alike),
         replaces=EarlierReport(latest.document_id, latest.number) if latest else None,
         historical=exam.precedence == Precedence.HISTORICAL or (bool(is_old) and all(is_old)),
         treatments=treatments_of(session, record),
@@ -164,13 +166,13 @@ def _flags(session: Session, exam: Exam, images: Sequence[StoredImage]) -> Itera
         yield _REMOVED
 
 
-def _record_flags(session: Session, exam: Exam, record: Infant) -> Iterator[str]:
+def _record_flags(session: Session, exam: Exam, alike: Iterable[Infant]) -> Iterator[str]:
     if exam.disputed:
         others = ", ".join(exam_id[:8] for exam_id in disputing_exams(session, exam))
         yield (
             f"Some of these photographs were also sent as another infant's (exam {others}). "
             "Neither exam counts in its infant's history until someone decides whose they are."
         )
-    for other in likenesses(session, record):
-        who = f"ID {other.patient_id}" if other.unit == record.unit else f"Record {other.id[:8]} of another unit"
+    for other in alike:
+        who = f"ID {other.patient_id}" if other.unit == exam.unit else f"Record {other.id[:8]} of another unit"
         yield f"{who} (last examined on {other.last_exam}, {other.last_priority}) {LIKENESS}"

@@ -1,13 +1,13 @@
 """An infant's other exams, as their latest revisions report them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from sqlalchemy.orm import Session
 
 from reports import OtherExam, ReportDocument, SourceImage
-from rop_clinical import ImageFindings, Laterality, read_visit
-from rop_worker.ledger import Correction, Exam, Revision
+from rop_clinical import ImageFindings, Laterality, Priority, read_visit
+from rop_worker.ledger import Correction, Exam, Infant, Revision
 from rop_worker.ledger.grades import load_grades, picture_key
 from rop_worker.ledger.spool import Spool
 from rop_worker.records.corrections import most_credible_first
@@ -24,6 +24,17 @@ def other_exams(session: Session, exam: Exam) -> list[Exam]:
     return [other for other in exams if other.id != exam.id and other.image_count][-_MOST_EXAMS:]
 
 
+def unconfirmed_history(session: Session, exam: Exam, alike: Iterable[Infant]) -> list[Priority]:
+    """The priorities of earlier exams that may be this infant's: under its ID, or of a like infant seen before it."""
+    others = other_exams(session, exam)
+    first_visit = min(each.visit for each in (exam, *others))
+    priorities = [
+        other.priority for other in others if other.taken_at < exam.taken_at and _is_contradicted(exam, other)
+    ]
+    priorities += [other.last_priority for other in alike if other.last_exam and other.last_exam < first_visit]
+    return [priority for priority in priorities if priority]
+
+
 def read_history(session: Session, spool: Spool, exam: Exam) -> tuple[list[OtherExam], list[str]]:
     """The infant's other reported exams, and a flag for each kind that is left out."""
     history = []
@@ -34,17 +45,24 @@ def read_history(session: Session, spool: Spool, exam: Exam) -> tuple[list[Other
         if other.disputed:
             flags[_DISPUTED] = None
             continue
+        if _is_contradicted(exam, other):
+            flags[NOT_COMPARED] = None
+            continue
         doubt = ""
-        # Where a person or another identifier has joined them, differing details are to be expected.
-        if exam.infant_id == exam.sent_infant_id == other.sent_infant_id:
-            ours, theirs = _identity(exam), _identity(other)
-            if ours.is_contradicted_by(theirs):
-                flags[NOT_COMPARED] = None
-                continue
-            doubt = ours.doubt(theirs, shared_study=other.shared_study)
+        if _is_under_one_id(exam, other):
+            doubt = _identity(exam).doubt(_identity(other), shared_study=other.shared_study)
         if found := _as_other_exam(spool, other.revisions[-1], doubt):
             history.append(found)
     return history, list(flags)
+
+
+def _is_under_one_id(exam: Exam, other: Exam) -> bool:
+    """Otherwise a person or another identifier has joined them, and differing details are to be expected."""
+    return exam.infant_id == exam.sent_infant_id == other.sent_infant_id
+
+
+def _is_contradicted(exam: Exam, other: Exam) -> bool:
+    return _is_under_one_id(exam, other) and _identity(exam).is_contradicted_by(_identity(other))
 
 
 def _identity(exam: Exam) -> InfantIdentity:

@@ -61,7 +61,8 @@ def test_a_likeness_is_shown_and_only_a_person_merges_or_unmerges(pipeline, rop)
     first = visit(pipeline, "OLD", 1, Shows.STAGE_THREE, patient_name="Smith^Baby Girl")
     later = visit(pipeline, "NEW", 0, patient_name="SMITH^Ada")
     assert f"ID OLD (last examined on {ago(1)}, urgent)" in flags(later)
-    assert outline(later) == (1, "routine")
+    assert (outline(later), later()["result"]["worsening"]) == ((1, "review"), [])
+    assert "may be this infant's" in pdf_text(later())
 
     rop("infant", "merge", "OLD", "NEW", "--reason", "one infant", "--by", "Coordinator")
     pipeline.settle()
@@ -116,6 +117,12 @@ def test_images_that_follow_a_reassignment_are_of_the_infant_whom_they_name(pipe
     pipeline.receive(changed(exam.images[0], OtherPatientIDs="X"))
     pipeline.settle()
     assert pipeline.exam()["state"] == "reported"
+
+
+@one_database
+def test_earlier_rop_under_a_mistyped_birth_date_rules_out_routine(pipeline):
+    visit(pipeline, "A", 7, Shows.RIDGE, patient_birth_date=BORN + timedelta(days=1))
+    assert visit(pipeline, "A", 0)()["priority"] == "review"
 
 
 @one_database
