@@ -1,28 +1,41 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup demo test lint model benchmark
+.PHONY: help setup demo demo-web test lint model benchmark
 
 help:
-	@echo 'make setup               build .venv and fetch the model'
+	@echo 'make setup               build .venv with the development tools, and fetch the model'
 	@echo 'make demo [FOLDER=DIR]   send an exam through the service to a throwaway PACS'
+	@echo 'make demo-web            open the reading room on a synthetic nursery'
 	@echo 'make test                run the tests; as root, first install the programs they need'
 	@echo 'make lint                check style, types and import directions'
-	@echo 'make benchmark           measure speed and memory against peers (about 20 minutes)'
+	@echo 'make benchmark           time everything that users call (about 12 minutes)'
 	@echo 'make model               train the shipped model again (about two core-hours)'
 
-.venv/installed: pyproject.toml scripts/constraints.txt
+INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint scripts/constraints.txt --editable
+
+# What the service needs, which is all that the demos do.
+.venv/service: pyproject.toml scripts/constraints.txt
 	@test -x $(BIN)/pip || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: run make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --disable-pip-version-check --constraint scripts/constraints.txt --editable '.[dev]'
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed: .venv/service
+	$(INSTALL) '.[dev]'
 	@touch $@
 
 setup: .venv/installed
 	$(BIN)/rop model fetch
 
 # make puts FOLDER in the environment. Reading it from there keeps a path with spaces or quotes whole.
-demo: setup
+demo: .venv/service
+	$(BIN)/rop model fetch
 	@case "$$FOLDER" in "~/"*) FOLDER="$$HOME/$${FOLDER#??}";; esac; $(BIN)/rop demo $${FOLDER:+"$$FOLDER"}
+
+demo-web: .venv/service
+	$(BIN)/rop model fetch
+	$(BIN)/rop demo --web
 
 test: setup
 	@scripts/test-tools

@@ -1,13 +1,40 @@
-"""Every comparison in docs/performance.md, one after another: `python -m benchmarks [NAME...]`."""
+"""Time what users call, as one Markdown table: `python -m benchmarks [--release DIR] [PART...]`."""
 
-import subprocess
+import argparse
+import os
+import shutil
 import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
 
-NAMES = ("receiving", "grading", "exam", "scaling", "memory")
+from benchmarks.table import HEAD, Table
+
+# Those that load PyTorch into this process come last.
+PARTS = ("commands", "receiving", "exams", "protocols", "ledger", "workers", "algorithms")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--release", type=Path, metavar="DIR", help="a checkout of another release, to compare with")
+    parser.add_argument("--smallest", action="store_true", help="one run on small inputs, to check the benchmark")
+    asked = parser.parse_args()
+    if unknown := set(asked.parts) - set(PARTS):
+        parser.error(f"there is no part {', '.join(unknown)}")
+    for variable in ("OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE", "TCP_NODELAY"):  # As on an installed site.
+        os.environ.pop(variable, None)
+    print(HEAD, flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        # A copy, since running it writes bytecode.
+        hidden = shutil.ignore_patterns(".*")
+        release = asked.release and shutil.copytree(asked.release, Path(scratch, "release"), ignore=hidden)
+        table = Table(release, asked.smallest)
+        for part in asked.parts or PARTS:
+            with table.going_on(f"The rest of `{part}`"), tempfile.TemporaryDirectory() as folder:
+                import_module(f"benchmarks.{part}").measure(table, Path(folder))
+    sys.exit(table.has_failed)
+
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(NAMES):
-        sys.exit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(NAMES)}")
-    for name in sys.argv[1:] or NAMES:
-        print(f"\n## {name}\n", flush=True)
-        subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)  # None inherits another's threads.
+    main()

@@ -1,11 +1,6 @@
-"""Speed of `rop evaluate`, and coverage of its intervals: `python -m benchmarks.evaluation speed|coverage`."""
+"""How often the intervals of `rop evaluate` hold the truth: `python -m benchmarks.evaluation [--studies N]`."""
 
 import argparse
-import resource
-import subprocess
-import sys
-import tempfile
-import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +11,11 @@ from sklearn.metrics import average_precision_score, cohen_kappa_score, f1_score
 
 from rop_clinical import Box, Laterality, Plus, Stage
 from rop_worker.datasets.labels import settle
-from rop_worker.datasets.manifest import write_manifest
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.evaluation.agreement import Confusion, screening_figures
 from rop_worker.evaluation.columns import CLASSES, COLUMNS
 from rop_worker.evaluation.intervals import Array, Resampler
-from rop_worker.evaluation.predictions import Prediction, write_predictions
+from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.scores import ranking_figures
 
 
@@ -120,29 +114,10 @@ def simulated_set(folder: Path, count: int, views: int, seed: int = 0) -> tuple[
     return rows, predictions
 
 
-def speed(count: int, views: int, folder: Path) -> str:
-    rows, predictions = simulated_set(folder, count, views)
-    write_manifest(folder / "manifest.csv", rows)
-    write_predictions(folder / "predictions.csv", predictions)
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    command = ["evaluate", "manifest.csv", "--predictions", "predictions.csv", "--out", "evaluation"]
-    subprocess.run([sys.executable, "-m", "rop_worker", *command], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    after, seconds = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter() - start
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return f"{count} predictions, {views} a patient: {seconds:.0f} s, {cpu:.0f} s of CPU, {after.ru_maxrss // 1024} MB"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("speed", "coverage"))
-    parser.add_argument("--predictions", type=int, default=10_000)
     parser.add_argument("--studies", type=int, default=1000)
     arguments = parser.parse_args()
-    if arguments.what == "speed":
-        for views in (10, 1):
-            with tempfile.TemporaryDirectory() as folder:
-                print(speed(arguments.predictions, views, Path(folder)), flush=True)
-        return
     for patients, separation in ((30, 2.0), (100, 2.0), (300, 2.0), (100, 3.0), (100, 3.5)):
         found = coverage(patients, separation, arguments.studies)
         shares = ", ".join(f"{name} {held:.3f} ({bca:.0%} BCa)" for name, (held, bca) in found.items())

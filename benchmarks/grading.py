@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.peers import PublishedNetworks
-from benchmarks.receiving import spread
+from benchmarks.table import spread
 from dicom_node import ophthalmic_photograph, read_frames
 from rop_worker.grading.cores import usable_cores
 from rop_worker.grading.grader import Frame, Grader

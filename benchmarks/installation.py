@@ -1,66 +1,87 @@
-"""The service as the benchmarks of whole exams run it: with the real model, and Orthanc as the PACS."""
+"""What the benchmarks run: commands and services with the real model, exams of real photographs, and Orthanc."""
 
+import itertools
 import os
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from datetime import datetime, timedelta
+from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import httpx
+import numpy as np
 import psutil
 
+from tests.support.data import REPOSITORY
 from tests.support.orthanc import Orthanc
-from tests.support.postgres import Postgres
-from tests.support.redis import Redis
+from tests.support.real_exam import twelve_photographs, write_exam
 from tests.support.service import Service
 
-_PATIENCE_SECONDS = 900
+_numbers = itertools.count()
+_photographs = cache(twelve_photographs)
+
+
+class Visit(NamedTuple):
+    patient_id: str
+    files: list[Path]
+
+
+def new_visit(folder: Path, images: int) -> Visit:
+    """A new infant's exam, on a day of its own. An eye's views are one photograph, moved, so they make a montage."""
+    number, views = next(_numbers), []
+    for side, rgb in _photographs()[number % 6 :: 6]:
+        shifts = ((number + 8 * (at // 8), 8 * (at % 8)) for at in range(images // 2))  # No two exams share a picture.
+        views += [(side, np.roll(rgb, shift, axis=(0, 1))) for shift in shifts]
+    fields = {"patient_id": f"P{number}", "acquired_at": datetime.now() - timedelta(days=number)}
+    return Visit(f"P{number}", [*write_exam(views, Path(tempfile.mkdtemp(dir=folder)), **fields).values()])
+
+
+def command(*arguments: object, checkout: Path = REPOSITORY, folder: Path | None = None, **settings: object) -> None:
+    """Run a checkout's `rop` to its end. It must succeed."""
+    variables = {f"ROP_{name.upper()}": str(value) for name, value in settings.items()}
+    subprocess.run(
+        [sys.executable, "-m", "rop_worker", *map(str, arguments)],
+        cwd=folder or checkout,
+        env=os.environ | variables | {"PYTHONPATH": str(checkout)},
+        input=b"a long enough password\n",
+        stdout=subprocess.DEVNULL,
+        check=True,
+    )
+
+
+def command_on(service: Service, *arguments: object) -> None:
+    """Run a command with a service's settings and release."""
+    settings = {name.removeprefix("ROP_"): value for name, value in service.env.items()}
+    command(*arguments, checkout=service.checkout, data_dir=service.data_dir, **settings)
 
 
 class Pacs(Orthanc):
     """With Orthanc's default syncing."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder / "orthanc", SyncStorageArea=True)
-        self._expected = 0
+    def __init__(self, folder: Path, **settings: Any) -> None:
+        super().__init__(Path(tempfile.mkdtemp(dir=folder)), SyncStorageArea=True, **settings)
 
-    def wait_for_reports(self, count: int, pause: float = 0.05, meanwhile: Callable[[], object] = lambda: None) -> None:
-        """Until it has the PDF and the SR of this many more."""
-        self._expected += 2 * count
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+    def wait_for_report(self, visit: Visit) -> None:
+        """Until it has the PDF and the SR."""
+        query, deadline = {"Level": "Instance", "Query": {"PatientID": visit.patient_id}}, time.monotonic() + 120
         once = {"Connection": "close"}  # Orthanc may drop a kept connection just as it is used.
         with httpx.Client(base_url=self.http_url, headers=once, trust_env=False, **self.client_options) as client:
-            while (held := client.get("/statistics").json()["CountInstances"]) < self._expected:
+            while len(client.post("/tools/find", json=query).json()) < 2:
                 if time.monotonic() > deadline:
-                    raise TimeoutError(f"Orthanc has {held} of {self._expected} objects")
-                meanwhile()
-                time.sleep(pause)
-        if held > self._expected:
-            raise RuntimeError("an exam was reported twice")
+                    raise TimeoutError("no report reached Orthanc")
+                time.sleep(0.025)
 
 
-def serve(folder: Path, pacs: Pacs, quiet_seconds: float) -> Service:
-    folder.mkdir()
-    return Service(folder, send_to=pacs.url, quiet_seconds=quiet_seconds)
-
-
-@contextmanager
-def scaled_out(folder: Path, pacs: Pacs, cores: Sequence[set[int]]) -> Iterator[tuple[Service, list[Service]]]:
-    """A listener with no quiet period, and a worker on each set of cores, with Redis and PostgreSQL."""
-    with Postgres() as postgres, Redis() as redis, ExitStack() as stack:
-        shared = {"database_url": postgres.url, "broker_url": redis.url, "send_to": pacs.url, "quiet_seconds": 0}
-        service = partial(Service, folder, **shared)
-        listener, workers = service(command="listener"), [service(command="worker") for _ in cores]
-        ours = os.sched_getaffinity(0)
-        for each, allowed in zip((listener, *workers), (ours, *cores), strict=True):
-            os.sched_setaffinity(0, allowed)  # A new process inherits it.
-            each.launch()
-            os.sched_setaffinity(0, ours)
-            stack.callback(each.kill)
-        for each in (listener, *workers):
-            each.wait_until_ready()
-        yield listener, workers
+def service_in(folder: Path, checkout: Path = REPOSITORY, **settings: Any) -> Service:
+    """A `rop serve` with a data folder of its own."""
+    service = Service(Path(tempfile.mkdtemp(dir=folder)), **{"quiet_seconds": 0} | settings)
+    service.checkout = checkout
+    return service
 
 
 @contextmanager
@@ -82,3 +103,9 @@ def processes(service: Service) -> list[psutil.Process]:
 def resident_mb(family: Sequence[psutil.Process]) -> float:
     """A library that two of them share counts twice."""
     return sum(process.memory_info().rss for process in family) / 1e6
+
+
+def peak_mb(service: Service) -> float:
+    """The sum of each process's highest resident memory so far."""
+    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in processes(service))
+    return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) * 1024 / 1e6

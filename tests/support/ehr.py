@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -67,14 +68,19 @@ class Message:
         return "\n".join(line for (line,) in self.repeats("OBX-5", code="18748-4"))
 
 
-@pytest.fixture(scope="session")
-def running_ehr(tmp_path_factory):
+@contextmanager
+def serving_ehr(identity):
     if not MODULES.is_dir():
         pytest.skip("Medplum is not installed: scripts/test-tools installs it")
-    identity = Authority(tmp_path_factory.mktemp("ehr")).issue("ehr")
     command = [require("node"), Path(__file__).with_suffix(".mjs"), MODULES, identity.certificate, identity.key]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:  # It ends with its input.
         yield Ehr(json.loads(process.stdout.readline()), identity.ca)
+
+
+@pytest.fixture(scope="session")
+def running_ehr(tmp_path_factory):
+    with serving_ehr(Authority(tmp_path_factory.mktemp("ehr")).issue("ehr")) as ehr:
+        yield ehr
 
 
 @pytest.fixture

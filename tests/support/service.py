@@ -24,6 +24,7 @@ class Service:
 
     def __init__(self, folder, *options, command="serve", fake_grader=False, quiet_seconds=0.2, **settings):
         self.command = command
+        self.checkout = REPOSITORY
         self.data_dir = folder / "data"
         self.port = free_port()
         self.http_port = next(port for port in iter(free_port, None) if port != self.port)
@@ -40,7 +41,7 @@ class Service:
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", self.module, self.command, *own, *self.options],
-                cwd=REPOSITORY,
+                cwd=self.checkout,
                 env=os.environ | self.env,
                 stdout=log,
                 stderr=log,

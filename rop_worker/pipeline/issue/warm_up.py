@@ -1,5 +1,6 @@
 """A report that goes nowhere, so that the first real one does not wait for libraries, fonts and code tables to load."""
 
+from importlib import import_module
 from io import BytesIO
 
 from PIL import Image
@@ -14,6 +15,7 @@ from rop_worker.records.documents import build_document
 
 def warm_up(site: Site) -> Rendered:
     """Render a report of one dark image."""
+    import_module("scipy.sparse.csgraph")  # For the first montage.
     preview = BytesIO()
     Image.new("RGB", (8, 8)).save(preview, "JPEG")
     reference = ImageReference("2.25.2", OphthalmicPhotography8BitImageStorage, "2.25.3")
