@@ -17,6 +17,7 @@ import httpx
 import numpy as np
 import psutil
 
+from tests.support.cut_views import cut_all_round
 from tests.support.data import REPOSITORY
 from tests.support.orthanc import Orthanc
 from tests.support.real_exam import twelve_photographs, write_exam
@@ -32,11 +33,11 @@ class Visit(NamedTuple):
 
 
 def new_visit(folder: Path, images: int) -> Visit:
-    """A new infant's exam, on a day of its own. An eye's views are one photograph, moved, so they make a montage."""
+    """A new infant's exam on a day of its own. An eye's views are cut from one photograph, so they make a montage."""
     number, views = next(_numbers), []
-    for side, rgb in _photographs()[number % 6 :: 6]:
-        shifts = ((number + 8 * (at // 8), 8 * (at % 8)) for at in range(images // 2))  # No two exams share a picture.
-        views += [(side, np.roll(rgb, shift, axis=(0, 1))) for shift in shifts]
+    for side, rgb in _photographs("neo")[number % 6 :: 6]:
+        cuts = cut_all_round(rgb, images // 2, np.random.default_rng(number))  # No two exams share a picture.
+        views += [(side, cut.photograph(rgb)) for cut in cuts]
     fields = {"patient_id": f"P{number}", "acquired_at": datetime.now() - timedelta(days=number)}
     return Visit(f"P{number}", [*write_exam(views, Path(tempfile.mkdtemp(dir=folder)), **fields).values()])
 

@@ -109,15 +109,17 @@ class LocalReports:
         headers = {file.path: file.header for file in exam.files if file.header}
         details = {path: details_of(header) for path, header in headers.items()}
         fullest = max(details, key=lambda path: sum(map(bool, details[path].values())), default=None)
-        flags, history, infant = [], [], None
+        flags, history, unconfirmed, infant = [], [], [], None
         if exam.key and fullest:
             infant = InfantIdentity(exam.key.patient_id, exam.key.issuer, details[fullest])
             flags = identity_flags(infant.patient_id, details.values(), shared_study=exam.shared_study)
             for other, shared_study, earlier in self._earlier.get(infant.patient_id, ()):
                 if infant.has_same_id(other) and not infant.is_contradicted_by(other):
                     history.append(earlier.as_other_exam(infant.doubt(other, shared_study=shared_study)))
-                elif infant.has_same_id(other) and NOT_COMPARED not in flags:
-                    flags.append(NOT_COMPARED)
+                elif infant.has_same_id(other):
+                    unconfirmed.append(earlier.priority)
+            if unconfirmed and NOT_COMPARED not in flags:
+                flags.append(NOT_COMPARED)
         if exam.key and exam.key.patient_id and self._matches_another_infant(exam.key, list(views.values())):
             flags.append(wrong_patient.FLAG)
         precedences = {precedence_of(header, date.today()) for header in headers.values()}
@@ -132,6 +134,7 @@ class LocalReports:
             header=read_dataset(fullest) if fullest else None,
             flags=flags,
             history=filter(None, history),
+            unconfirmed=unconfirmed,
             historical=precedences == {Precedence.HISTORICAL},
         )
         if infant and infant.patient_id:

@@ -81,3 +81,10 @@ def _field(rgb):
 def _cut(centre, radius, distortion, random):
     turn = radius * np.exp(1j * np.radians(random.uniform(-25, 25)))
     return Cut(centre, turn, distortion, gain=random.uniform(0.7, 1.3), gamma=random.uniform(0.85, 1.15))
+
+
+def cut_all_round(rgb, count, random):
+    """Views whose middles lie on a circle, so that each overlaps its neighbours."""
+    middle, radius = _field(rgb)
+    shifts = (1 - _SHARE) * radius * np.exp(2j * np.pi * np.arange(count) / count)
+    return [_cut(middle + shift, _SHARE * radius, 0, random) for shift in shifts]
