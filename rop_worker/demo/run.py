@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.console import Console
 
-from dicom_node import MAX_FRAMES, Destination, Result, store
-from reports import Kind, instance_uid
+from dicom_node import MAX_FRAMES, Destination, Result, read_header, store
+from reports import Kind
 from rop_clinical import PRELIMINARY_NOTICE
 from rop_worker.demo.exam import SYNTHETIC_TRUTH, Outgoing, draw_exam, wrap_files
 from rop_worker.demo.pacs import ThrowawayPacs
@@ -15,6 +15,7 @@ from rop_worker.demo.result import describe
 from rop_worker.demo.service import Service
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.fetch import fetch_backbone
+from rop_worker.ledger.spool import Spool
 from rop_worker.photographs import find_files
 from rop_worker.terminal import printable
 
@@ -47,7 +48,7 @@ def run_demo(folder: Path | None, out: Path) -> None:
         for exam in exams:
             console.out()
             console.print(describe(exam["patient_id"], exam["result"]))
-            console.out(f"Report: {_keep_report(exam, pacs, out)}")
+            console.out(f"Report: {_keep_report(exam, Spool(service.settings.data_dir), pacs, out)}")
     console.out()
     if files is None:
         console.out(f"This exam is synthetic. It was drawn with {SYNTHETIC_TRUTH}.")
@@ -80,8 +81,9 @@ def _send(outgoing: list[Outgoing], service: Destination, console: Console) -> N
         console.out(f"  {label}{refusal}")
 
 
-def _keep_report(exam: dict[str, Any], pacs: ThrowawayPacs, out: Path) -> Path:
+def _keep_report(exam: dict[str, Any], spool: Spool, pacs: ThrowawayPacs, out: Path) -> Path:
     path = out / f"report-{exam['id'][:8]}.pdf"
     path.touch(mode=0o600)
-    path.write_bytes(pacs.document(instance_uid(exam["id"], exam["revision"], Kind.PDF)))
+    sent = read_header(spool.report_object(exam["id"], exam["revision"], Kind.PDF))
+    path.write_bytes(pacs.document(sent.sop_instance_uid))
     return path
