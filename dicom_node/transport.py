@@ -188,9 +188,9 @@ class PeerSocket(AssociationSocket):
         return data
 
 
-def legal_text(value: bytes, most: int = 64) -> bytes:
+def legal_text(value: bytes) -> bytes:
     """A title or UID as pynetdicom takes it. Some devices end one as C ends a string, with anything after."""
-    return re.sub(rb"[^ -~]|\\", b"?", value.partition(b"\0")[0]).strip()[:most] or b"?"
+    return re.sub(rb"[^ -~]|\\", b"?", value.partition(b"\0")[0]).strip()[:64] or b"?"
 
 
 def _tidy_negotiation(content: bytes, is_acceptance: bool) -> bytes:

@@ -17,7 +17,7 @@ from reports.document import (
     Study,
     Subject,
 )
-from reports.identity import Kind, instance_uid, is_own_object, series_uid
+from reports.identity import Kind, instance_uid, is_own_object
 from reports.result import result_of
 
 __all__ = [
@@ -41,7 +41,6 @@ __all__ = [
     "render",
     "render_pdf",
     "result_of",
-    "series_uid",
 ]
 
 

@@ -39,7 +39,6 @@ def ophthalmic_photograph(
     patient_id: str = "",
     patient_name: str = "",
     patient_birth_date: date | None = None,
-    patient_sex: str = "",
     issuer: str = "",
     study_uid: str | None = None,
     study_description: str = "",
@@ -70,7 +69,7 @@ def ophthalmic_photograph(
     ds.PatientID = patient_id
     ds.PatientName = patient_name
     ds.PatientBirthDate = f"{patient_birth_date:%Y%m%d}" if patient_birth_date else ""
-    ds.PatientSex = patient_sex
+    ds.PatientSex = ""
     ds.IssuerOfPatientID = issuer
 
     ds.StudyInstanceUID = study_uid or generate_uid(None)

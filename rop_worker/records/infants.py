@@ -76,10 +76,10 @@ def infants_with_id(session: Session, patient_id: str, issuer: str = "", unit: s
     return [infant for infant in found if issuer and infant.issuer == issuer] or found
 
 
-def find_infant(session: Session, typed: str, issuer: str = "", unit: str | None = None) -> Infant:
+def find_infant(session: Session, typed: str, unit: str | None = None) -> Infant:
     """The one row that a user means by a patient ID, or by the start of a record's own id."""
     typed = printable(typed.strip())
-    found = infants_with_id(session, typed, issuer, unit)
+    found = infants_with_id(session, typed, unit=unit)
     if not found and len(typed) >= 8:
         found = list(session.scalars(select(Infant).where(Infant.id.between(typed, f"{typed}z")).limit(2)))
     if not found:
