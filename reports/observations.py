@@ -138,7 +138,7 @@ def _grades(document: ReportDocument, side: Laterality) -> dict[Code, Grade[Any]
 
 
 def _graded(name: Code, grade: Grade[Any]) -> Observation:
-    value = codes.UNDETERMINED if grade.estimate is None else codes.code_of(grade.estimate)
+    value = codes.estimate_code(grade)
     words = ". ".join(filter(None, [wording.verdict(grade), wording.not_excluded(grade)]))
     flag = None
     if name is not codes.ZONE and rank(grade.floor) > 0:

@@ -90,6 +90,11 @@ class EyeResult:
         return tuple(image for image in self.images if image.gradable)
 
     @property
+    def counts_for_severity(self) -> bool:
+        """Whether the patient's severity rests on it. Images of no side count only if one is gradable or unseen."""
+        return bool(self.laterality or self.gradable_images or Gap.IMAGE_UNSEEN in self.gaps)
+
+    @property
     def shows_rop(self) -> bool:
         return any(image.shows_rop for image in self.images)
 

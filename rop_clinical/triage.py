@@ -143,7 +143,7 @@ def assess_exam(
         for cause, finding in (*_disease(eye), *_not_graded(eye), *_not_seen(eye, images))
     ]
     reasons += [Reason(side, Cause.VIEWS_MISSING, "no images") for side in missing]
-    severities = [eye.severity for eye in eyes if eye.laterality or eye.gradable_images or Gap.IMAGE_UNSEEN in eye.gaps]
+    severities = [eye.severity for eye in eyes if eye.counts_for_severity]
     return triaged(eyes, worst(Severity, severities + [not_assessed(Severity) for _ in missing]), reasons)
 
 

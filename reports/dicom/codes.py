@@ -11,6 +11,7 @@ from rop_clinical import (
     Basis,
     Decision,
     Etrop,
+    Grade,
     Laterality,
     Plus,
     Priority,
@@ -156,6 +157,11 @@ _PREFIXES = {
     Basis: "B",
     Decision: "DO",
 }
+
+
+def estimate_code(grade: Grade[Any]) -> Code:
+    """The code for a grade's estimate, or "undetermined" if it has none."""
+    return UNDETERMINED if grade.estimate is None else code_of(grade.estimate)
 
 
 def code_of(value: Enum) -> Code:

@@ -334,7 +334,7 @@ def _site(side: Laterality | None) -> ContentItem:
 
 def _grade(name: Code, grade: Grade[Any]) -> ContentItem:
     """The estimate, modified by its basis and by every value that is not ruled out."""
-    value = codes.UNDETERMINED if grade.estimate is None else codes.code_of(grade.estimate)
+    value = codes.estimate_code(grade)
     possible = sorted(grade.not_ruled_out, key=rank) if grade.assessed else []
     modifiers = (codes.BASIS, codes.code_of(grade.basis)), *((codes.POSSIBLE, codes.code_of(v)) for v in possible)
     return _coded(name, value, CONTAINS, modifiers)

@@ -15,7 +15,6 @@ from rop_clinical import (
     Cause,
     Circle,
     ExamResult,
-    Gap,
     Grade,
     ImageFindings,
     Laterality,
@@ -144,7 +143,7 @@ def _unit_grades(exam: tuple[_Calls, ...], side: Laterality | None) -> dict[str,
     parts = [_prediction(calls) for of_side, calls in exam if side in (None, of_side)]
     result = _assessed(exam)
     eyes = [eye for eye in result.eyes if side in (None, eye.laterality)]
-    eyes = [eye for eye in eyes if eye.laterality or eye.gradable_images or Gap.IMAGE_UNSEEN in eye.gaps]
+    eyes = [eye for eye in eyes if eye.counts_for_severity]
     counted = {side, None} if side else {None, *(eye.laterality for eye in eyes)}
     reasons = {reason.cause for reason in result.reasons if reason.laterality in counted} - {Cause.SIDE_UNKNOWN}
     is_flagged = any(part.flagged for part in parts)

@@ -4,6 +4,7 @@ So silence needs no timer of its own: the object is sent again when its wait is 
 """
 
 import logging
+from collections.abc import Sequence
 from datetime import timedelta
 
 from sqlalchemy import func, select
@@ -36,8 +37,7 @@ def await_commitment(session: Session, delivery: Delivery, entry: AuditEntry, se
 def record_commitment(ledger: Ledger, answer: Commitment) -> bool:
     """False if we never asked. A late answer still counts for what it commits, however often that was sent since."""
     with ledger.write() as session:
-        asked = AuditEntry.transaction_uid == answer.transaction_uid, AuditEntry.action == Action.SENT
-        entries = session.scalars(select(AuditEntry).where(*asked).order_by(AuditEntry.delivery_id)).all()
+        entries = _sent_under(session, answer.transaction_uid)
         for entry in entries:
             delivery = session.get_one(Delivery, entry.delivery_id, with_for_update=True)
             if delivery.state in (DeliveryState.DELIVERED, DeliveryState.MOVED) or not delivery.uncommitted:
@@ -52,8 +52,7 @@ def record_commitment(ledger: Ledger, answer: Commitment) -> bool:
 
 
 def record_failed_request(session: Session, transaction_uid: str, why: str, *, refused: bool) -> None:
-    asked = AuditEntry.transaction_uid == transaction_uid, AuditEntry.action == Action.SENT
-    for entry in session.scalars(select(AuditEntry).where(*asked).order_by(AuditEntry.delivery_id)).all():
+    for entry in _sent_under(session, transaction_uid):
         delivery = session.get_one(Delivery, entry.delivery_id, with_for_update=True)
         if delivery.transaction_uid == transaction_uid:
             _fail(session, delivery, entry, f"it was stored, but commitment could not be asked for: {why}")
@@ -73,6 +72,11 @@ def is_unanswered(ledger: Ledger, transaction_uid: str) -> bool:
     waiting = select(func.count()).where(Delivery.undelivered(), Delivery.transaction_uid == transaction_uid)
     with ledger.read() as session:
         return bool(session.scalar(waiting))
+
+
+def _sent_under(session: Session, transaction_uid: str) -> Sequence[AuditEntry]:
+    asked = AuditEntry.transaction_uid == transaction_uid, AuditEntry.action == Action.SENT
+    return session.scalars(select(AuditEntry).where(*asked).order_by(AuditEntry.delivery_id)).all()
 
 
 def _fail(session: Session, delivery: Delivery, entry: AuditEntry, why: str) -> None:

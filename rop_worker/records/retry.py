@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import delete, select, true, update
 
+from reports.wording import count
 from rop_worker.errors import UserError
 from rop_worker.ledger import (
     Delivery,
@@ -38,7 +39,7 @@ def try_now(ledger: Ledger, exam_id: str | None) -> str:
         objects = session.connection().execute(stuck.values(due_at=now())).rowcount
     if not (exams or objects):
         return "Nothing has failed or awaits delivery."
-    return f"To be tried now: {_count(len(exams), 'exam')} and {_count(objects, 'undelivered object')}."
+    return f"To be tried now: {count(len(exams), 'exam')} and {count(objects, 'undelivered object')}."
 
 
 def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
@@ -106,7 +107,7 @@ def give_up(ledger: Ledger, exam_id: str | None, destinations: Collection[str]) 
         deliveries = session.scalars(waiting.with_for_update(of=Delivery)).all()
         for delivery in deliveries:
             session.add(delivery.drop("given up with rop retry"))
-    return f"{_count(len(deliveries), 'object')} will not be delivered to {', '.join(destinations)}."
+    return f"{count(len(deliveries), 'object')} will not be delivered to {', '.join(destinations)}."
 
 
 def stop_waiting(ledger: Ledger, exam_id: str) -> str:
@@ -122,7 +123,7 @@ def stop_waiting(ledger: Ledger, exam_id: str) -> str:
         for image in images:
             image.due_at, image.error, image.failures = None, None, max(image.failures, 1)
         exam.reopen()
-        return f"Exam {exam.id[:8]} no longer waits for {_count(len(losses) + len(images), 'image')}."
+        return f"Exam {exam.id[:8]} no longer waits for {count(len(losses) + len(images), 'image')}."
 
 
 def regrade(ledger: Ledger, exam_id: str) -> str:
@@ -152,8 +153,4 @@ def complete(ledger: Ledger, exam_id: str) -> str:
             return f"Exam {exam.id[:8]} is complete already."
         exam.due_at = now()
         session.execute(delete(Hold).where(Hold.exam_id == exam.id))
-        return f"Exam {exam.id[:8]} will be graded now, with the {_count(exam.image_count, 'image')} that it has."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+        return f"Exam {exam.id[:8]} will be graded now, with the {count(exam.image_count, 'image')} that it has."

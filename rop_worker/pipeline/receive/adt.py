@@ -13,7 +13,7 @@ import hl7
 from reports.hl7 import escaped
 from rop_clinical import Age
 from rop_worker.ledger import now
-from rop_worker.records.birth.values import gestation_of, read_gestation, read_weight
+from rop_worker.records.birth.values import GESTATION_CODES, WEIGHT_CODES, gestation_of, read_gestation, read_weight
 from rop_worker.records.grouping import LONGEST_IDENTIFIER
 from rop_worker.records.infants import BirthData
 from rop_worker.records.patient_feed import Identifier, PatientEvent
@@ -25,7 +25,6 @@ _UPDATES = ("A04", "A05", "A08", "A11", "A28", "A31")
 _READ = ("EVN", "PID", "MRG", "PV1", "OBX")
 _RECORD_NUMBERS = ("", "MR", "MRN", "MRT", "PI", "PT")  # Of table 0203.
 _EXPIRED = ("20", "40", "41", "42")  # Discharge dispositions, of table 0112.
-_GESTATION_CODES, _WEIGHT_CODES = ("76516-4", "18185-9"), ("8339-4",)
 _CHARACTER_SETS = {
     **{f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)},
     **dict.fromkeys(("UNICODE UTF-8", "UNICODE", "UTF-8"), "utf-8"),
@@ -245,7 +244,7 @@ def _measured(observations: Sequence[hl7.Segment], codes: Sequence[str]) -> tupl
 
 def _gestation(observations: Sequence[hl7.Segment]) -> Age | None:
     """One that is implausible is left out: the rest of the message still holds."""
-    value, unit = _measured(observations, _GESTATION_CODES)
+    value, unit = _measured(observations, GESTATION_CODES)
     with suppress(ValueError, OverflowError):
         if unit in ("d", "day", "days"):
             return gestation_of(round(float(value)))
@@ -256,7 +255,7 @@ def _gestation(observations: Sequence[hl7.Segment]) -> Age | None:
 
 
 def _weight(observations: Sequence[hl7.Segment]) -> int | None:
-    value, unit = _measured(observations, _WEIGHT_CODES)
+    value, unit = _measured(observations, WEIGHT_CODES)
     with suppress(ValueError):
         return read_weight(value[:20] + unit, None)
     return None

@@ -14,12 +14,17 @@ from pydicom import Dataset
 from dicom_node.objects.dataset import items, text
 from reports import Birth
 from rop_clinical import Age
-from rop_worker.records.birth.values import UNITS, gestation_of, read_gestation, read_weight
+from rop_worker.records.birth.values import (
+    GESTATION_CODES,
+    UNITS,
+    WEIGHT_CODES,
+    gestation_of,
+    read_gestation,
+    read_weight,
+)
 
 T = TypeVar("T")
 
-_GESTATION_CODES = ("76516-4", "18185-9")
-_WEIGHT_CODES = ("8339-4",)
 _COMMENTS = ("PatientComments", "AdditionalPatientHistory", "ImageComments", "StudyComments")
 _TODAY = ("corrected", "corr", r"corr\.", "current", "adjusted", "postmenstrual", "post-menstrual")
 _TODAYS = "".join(rf"(?<!{word}[ -])" for word in _TODAY) + r"(?<!\bc\.)"
@@ -41,9 +46,9 @@ def birth_in_header(header: Dataset) -> Birth:
     comments = " ; ".join(text(header, keyword)[:10_240] for keyword in _COMMENTS)
     comments = " ".join(comments.casefold().split())
     return Birth(
-        _only(_coded_gestation, _items(header, _GESTATION_CODES))
+        _only(_coded_gestation, _items(header, GESTATION_CODES))
         or _only(read_gestation, (match[1] for match in _GESTATION.finditer(comments))),
-        _only(_coded_weight, _items(header, _WEIGHT_CODES))
+        _only(_coded_weight, _items(header, WEIGHT_CODES))
         or _only(lambda written: read_weight(written, None), (match[1] for match in _WEIGHT.finditer(comments))),
     )
 

@@ -6,6 +6,8 @@ from datetime import date, datetime
 
 from rop_clinical import Age
 
+GESTATION_CODES = ("76516-4", "18185-9")  # LOINC, in DICOM headers and HL7 messages alike.
+WEIGHT_CODES = ("8339-4",)
 _WEEKS = range(20, 45)
 _GRAMS = range(200, 7001)
 _WEEK, _DAY = r"(?:weeks?|wks?|w)\b\.?|w(?=\d)", r"(?:days?|d)\b\.?"
