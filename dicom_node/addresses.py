@@ -75,6 +75,7 @@ class AllowedCaller:
         return cls(None if title.strip() in ("", "*") else checked_ae_title(title), network)
 
     def admits(self, ae_title: str, host: str) -> bool:
+        """Whether a caller with this title and address is the one allowed."""
         address = ip_address(host)
         if isinstance(address, IPv6Address):
             address = address.ipv4_mapped or address

@@ -27,6 +27,7 @@ class Course:
 
     @property
     def visits(self) -> list[Visit]:
+        """Every visit in order of time, today's among them."""
         return [*(exam.visit for exam in self.earlier), self.today, *(exam.visit for exam in self.later)]
 
     @property

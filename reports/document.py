@@ -168,6 +168,7 @@ class ReportDocument:
 
     @property
     def withdrawn(self) -> bool:
+        """Whether this revision withdraws the report."""
         return self.withdrawal is not None
 
     @property
@@ -177,6 +178,7 @@ class ReportDocument:
 
     @property
     def status(self) -> Status:
+        """Preliminary until it is signed, then final or corrected, unless it is withdrawn."""
         if self.withdrawn:
             return Status.WITHDRAWN
         if self.signed is None:
@@ -219,10 +221,12 @@ class ReportDocument:
 
     @property
     def born(self) -> date | None:
+        """The birth date of the subject, or else that of the birth data."""
         return self.subject.birth_date or self.birth.born
 
     @property
     def postmenstrual_age(self) -> Age | None:
+        """The age on the day of the exam, if the gestation and both dates are known."""
         gestation, day = self.birth.gestational_age, self.subject.exam_date
         if gestation and self.born and day and self.born <= day:
             return postmenstrual_age(gestation, self.born, day)

@@ -35,6 +35,7 @@ class FollowUp:
     days: int | None = None  # The same interval as a number, for the next date.
 
     def may_fit(self, eye: EyeResult) -> bool:
+        """Whether some stage, zone and plus that the eye may have are covered here."""
         return all(
             (self.stage & eye.stage.candidates, self.zone & eye.zone.candidates, self.plus & eye.plus.candidates)
         )

@@ -10,6 +10,7 @@ class Age:
 
     @classmethod
     def of(cls, weeks: int, days: int = 0) -> "Age":
+        """An age from weeks and days. Raises ValueError."""
         if weeks < 0 or not 0 <= days <= 6:
             raise ValueError(f"{weeks}+{days} is not an age in weeks+days")
         return cls(weeks * 7 + days)

@@ -70,10 +70,12 @@ class EyeResult:
 
     @property
     def name(self) -> str:
+        """The eye as a report names it."""
         return eye_name(self.laterality, disputed=self.side_disputed)
 
     @property
     def possible_laser(self) -> bool:
+        """Whether any image may show laser scars."""
         return any(image.possible_laser for image in self.images)
 
     @property
@@ -83,10 +85,12 @@ class EyeResult:
 
     @property
     def shows_aggressive(self) -> bool:
+        """Whether any image shows aggressive ROP."""
         return any(image.shows_aggressive for image in self.images)
 
     @property
     def gradable_images(self) -> tuple[ImageFindings, ...]:
+        """The images that were not refused."""
         return tuple(image for image in self.images if image.gradable)
 
     @property
@@ -96,6 +100,7 @@ class EyeResult:
 
     @property
     def shows_rop(self) -> bool:
+        """Whether any image shows ROP."""
         return any(image.shows_rop for image in self.images)
 
     @property

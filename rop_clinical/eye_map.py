@@ -39,6 +39,7 @@ class Lens:
     curvature: float = 0.13  # 0 would be a flat retina.
 
     def undistort(self, places: Places) -> Places:
+        """Places in a view, with the lens's radial distortion removed."""
         return places / (1 - self.distortion * abs(places) ** 2)
 
     def distort(self, places: Places) -> Places:
@@ -83,6 +84,7 @@ class EyeMap:
     reach: Mapping[Quadrant, float] = field(default_factory=dict)  # How far out each is imaged. Empty without a side.
 
     def view(self, source: str) -> PlacedView | None:
+        """The placed view of this source, if it was placed."""
         return next((view for view in self.placed if view.source == source), None)
 
     def to_map(self, view: PlacedView, pixels: Places) -> Places:

@@ -42,6 +42,7 @@ class Box:
 
     @property
     def corners(self) -> tuple[Point, ...]:
+        """Clockwise from the top left."""
         (left, top), (right, bottom) = self.top_left, self.bottom_right
         return (left, top), (right, top), (right, bottom), (left, bottom)
 
@@ -97,6 +98,7 @@ class ImageFindings:
 
     @property
     def gradable(self) -> bool:
+        """Whether the image was not refused."""
         return self.refusal is None
 
     @property
@@ -115,10 +117,12 @@ class ImageFindings:
 
     @property
     def shows_aggressive(self) -> bool:
+        """Whether aggressive ROP is certain in a gradable image."""
         return self.gradable and self.aggressive.candidates == {Sign.PRESENT}
 
     @property
     def shows_laser(self) -> bool:
+        """Whether laser scars are certain in a gradable image."""
         return self.gradable and self.laser.candidates == {Sign.PRESENT}
 
     @property

@@ -107,6 +107,7 @@ class Grade(Generic[T]):
 
     @property
     def assessed(self) -> bool:
+        """Whether the grade has any basis."""
         return self.basis is not Basis.NOT_ASSESSED
 
     @property

@@ -42,6 +42,7 @@ class EyeGrades:
 
     @property
     def shows_rop(self) -> bool:
+        """Whether the eye has at least stage 1."""
         return self.stage.floor > Stage.NONE
 
     @property
@@ -56,6 +57,7 @@ class EyeGrades:
 
     @property
     def sure_side(self) -> Laterality | None:
+        """The side, unless it is unknown or disputed."""
         return None if self.side_disputed else self.laterality
 
     @property
@@ -76,6 +78,7 @@ class Visit:
 
     @classmethod
     def of(cls, exam: ExamResult, when: datetime, model_version: str) -> "Visit":
+        """What later exams need of this one's result."""
         eyes = (
             EyeGrades(
                 laterality=eye.laterality,
@@ -104,6 +107,7 @@ class Visit:
         return replace(self, eyes=tuple(max(eyes, key=_badness) for eyes in sides if eyes), signed=False)
 
     def eye(self, laterality: Laterality | None) -> EyeGrades | None:
+        """The grades of this side, if the visit has any."""
         return next((eye for eye in self.eyes if eye.laterality is laterality), None)
 
     def eyes_that_may_be(self, side: Laterality | None) -> list[EyeGrades]:

@@ -65,10 +65,12 @@ class EyeReading:
 
     @property
     def shows_rop(self) -> bool:
+        """Whether the reader found a stage or aggressive ROP."""
         return bool(self.stage) or self.aggressive
 
     @property
     def detached(self) -> bool:
+        """Whether the reader found stage 4 or 5."""
         return self.stage in (Stage.FOUR, Stage.FIVE)
 
     @property

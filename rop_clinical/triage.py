@@ -94,12 +94,14 @@ class Reason:
 
     @property
     def eye(self) -> str:
+        """The name of the eye that the reason is about."""
         if self.cause is Cause.UNCONFIRMED_HISTORY:
             return "Either eye"
         return eye_name(self.laterality, disputed=self.side_disputed)
 
     @property
     def text(self) -> str:
+        """The eye and the finding, as one line."""
         return f"{self.eye}: {self.finding}"
 
 
@@ -113,10 +115,12 @@ class ExamResult:
     guideline: str  # What the advice follows.
 
     def eye(self, laterality: Laterality | None) -> EyeResult | None:
+        """The result of this side, if the exam has one."""
         return next((eye for eye in self.eyes if eye.laterality is laterality), None)
 
     @property
     def images(self) -> list[ImageFindings]:
+        """The images of every eye."""
         return [image for eye in self.eyes for image in eye.images]
 
     @property

@@ -23,6 +23,7 @@ class Layout(NamedTuple):
 
     @property
     def frame_bytes(self) -> float:
+        """The size of one uncompressed frame."""
         return self.pixels * (2 if self.is_subsampled else self.samples) * self.bits / 8
 
     def fitted(self, length: int, frames: int, *, is_colour: bool) -> "Layout":

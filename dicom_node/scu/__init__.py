@@ -1,4 +1,4 @@
-"""Sending: C-STORE, Storage Commitment, STOW-RS and folders."""
+"""Calling other nodes: C-STORE, Storage Commitment, STOW-RS and queries."""
 
 from dicom_node.privacy import silence_libraries
 

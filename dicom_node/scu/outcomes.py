@@ -39,6 +39,7 @@ class Outcome:
 
     @property
     def is_unanswered(self) -> bool:
+        """Whether it is to be tried again without the destination having given a status."""
         return self.result is Result.RETRY and self.status is None
 
     @property

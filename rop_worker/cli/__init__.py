@@ -77,6 +77,7 @@ def _rop(
 
 
 def main() -> None:
+    """Run `rop`, and show a user's error as one line."""
     try:
         app(prog_name="rop")
     except UserError as error:

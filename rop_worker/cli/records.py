@@ -259,6 +259,7 @@ def reassign(
 def changing(
     config: Path | None, data_dir: Path | None, by: str | None, reason: str
 ) -> Iterator[tuple["Session", "Settings", "Actor"]]:
+    """Yield a transaction that holds the records' lock, the settings, and who is making the change."""
     from rop_worker.config.settings import load_settings
     from rop_worker.ledger import open_ledger
     from rop_worker.ledger.database import explaining
@@ -274,12 +275,14 @@ def changing(
 
 
 def known_unit(settings: "Settings", unit: str | None) -> str | None:
+    """The unit as given. Raises UserError if the settings lack it."""
     if unit and unit not in settings.units:
         raise UserError(f"there is no unit {unit!r} in the settings")
     return unit
 
 
 def typed_date(typed: str | None, option: str) -> date | None:
+    """The ISO date given to an option, if any. Raises UserError."""
     try:
         return None if typed is None else date.fromisoformat(typed.strip())
     except ValueError:

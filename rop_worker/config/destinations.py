@@ -90,33 +90,41 @@ class Destination:
 
     @property
     def way(self) -> Way:
+        """How objects reach it, by the address's scheme."""
         return _SCHEMES[self.address.partition(":")[0]]
 
     @property
     def uses_tls(self) -> bool:
+        """Whether the scheme is one with TLS."""
         return self.address.partition(":")[0] in _TLS_SCHEMES
 
     @property
     def signed_only(self) -> bool:
+        """Whether it takes only signed reports."""
         return self.options.get("reports") == "signed"
 
     @property
     def verifies(self) -> bool:
+        """Whether its TLS certificate is checked."""
         return self.options.get("verify") != "no"
 
     @property
     def commits(self) -> bool:
+        """Whether it is asked for Storage Commitment."""
         return self.options.get("commit", "no") != "no"
 
     @property
     def node(self) -> "Node":
+        """The DICOM node of a DIMSE address."""
         return _node(self.address.partition("://")[2])
 
     @property
     def folder(self) -> Path:
+        """The folder of a `file://` address."""
         return Path(unquote(self.address.removeprefix("file://")))
 
     def file(self, option: str) -> Path | None:
+        """The path that an option names, if it is given."""
         return Path(self.options[option]) if option in self.options else None
 
     def authorization(self) -> str | None:

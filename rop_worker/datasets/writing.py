@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writing text files and CSV tables, with errors that a user can act on."""
 
 import csv
 from collections.abc import Iterable, Mapping, Sequence

@@ -52,6 +52,7 @@ def record_commitment(ledger: Ledger, answer: Commitment) -> bool:
 
 
 def record_failed_request(session: Session, transaction_uid: str, why: str, *, refused: bool) -> None:
+    """Commitment could not be asked for, so the objects are sent again. A refusal also parks them."""
     for entry in _sent_under(session, transaction_uid):
         delivery = session.get_one(Delivery, entry.delivery_id, with_for_update=True)
         if delivery.transaction_uid == transaction_uid:

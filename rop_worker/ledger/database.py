@@ -120,6 +120,7 @@ class Ledger:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
+        """Close the pooled connections."""
         self._engine.dispose()
 
     @contextmanager

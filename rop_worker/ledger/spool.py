@@ -24,6 +24,7 @@ class Spool:
         self._folders = (self.reports, self._exams, self.drafts, self.arrivals)
 
     def prepare(self) -> None:
+        """Make the folders, keep them private, and remove abandoned drafts. Raises UserError."""
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if all(map(_is_ours, self.root.iterdir())):  # A folder with other uses keeps its mode.
@@ -43,6 +44,7 @@ class Spool:
             raise UserError(f"cannot use {self.root} as the data folder: {error.strerror}") from None
 
     def image(self, exam_id: str, digest: str) -> Path:
+        """Where an image is kept."""
         return self._exams / exam_id / f"{digest}.dcm"
 
     def header(self, exam_id: str, digest: str) -> Path:
@@ -54,21 +56,27 @@ class Spool:
         return self.header(exam_id, digest).exists() and not self.image(exam_id, digest).exists()
 
     def image_or_header(self, exam_id: str, digest: str) -> Path:
+        """The image, or its header if retention has left only that."""
         return self.header(exam_id, digest) if self.is_removed(exam_id, digest) else self.image(exam_id, digest)
 
     def grades(self, exam_id: str, digest: str) -> Path:
+        """Where an image's findings and pictures are kept."""
         return self._exams / exam_id / f"{digest}.grades.zip"
 
     def report(self, exam_id: str, revision: int, extension: str = "pdf") -> Path:
+        """Where a revision's file is kept."""
         return self.reports / exam_id / f"revision-{revision}.{extension}"
 
     def report_object(self, exam_id: str, revision: int, kind: str) -> Path:
+        """Where a revision's DICOM object of this kind is kept."""
         return self.report(exam_id, revision, f"{kind}.dcm")
 
     def free_bytes(self) -> int:
+        """The room left on the data folder's disk."""
         return shutil.disk_usage(self.root).free
 
     def size_bytes(self) -> int:
+        """The size of the data folder's disk."""
         return shutil.disk_usage(self.root).total
 
     def probe(self) -> None:

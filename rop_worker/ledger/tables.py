@@ -27,6 +27,7 @@ ORIGINAL = "image"  # The kind of a delivery that passes on an image as it was r
 
 
 def now() -> datetime:
+    """The time in UTC."""
     return datetime.now(UTC)
 
 
@@ -451,14 +452,17 @@ class Delivery(Table):
 
     @classmethod
     def undelivered(cls) -> ColumnElement[bool]:
+        """The condition that a delivery is pending or parked."""
         return cls.state.in_((DeliveryState.PENDING, DeliveryState.PARKED))
 
     def restart(self) -> None:
+        """Make it due now, as if it had never been tried."""
         self.state, self.due_at, self.attempts, self.error = DeliveryState.PENDING, now(), 0, None
         self.transaction_uid, self.uncommitted = None, 0
 
     @property
     def what(self) -> str:
+        """The object, as logs and the audit trail name it."""
         return "image" if self.image_id else f"revision {self.revision.number} {self.kind}"
 
     def drop(self, why: str) -> "AuditEntry":
@@ -477,6 +481,7 @@ class Delivery(Table):
         )
 
     def settle(self) -> None:
+        """Mark it delivered."""
         self.state, self.delivered_at, self.error = DeliveryState.DELIVERED, now(), None
         self.transaction_uid, self.uncommitted = None, 0
 

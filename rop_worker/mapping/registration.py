@@ -38,6 +38,7 @@ class Overlap:
     evidence: float  # The points that coincide beyond chance, over the root of all the points in the overlap.
 
     def reversed(self) -> "Overlap":
+        """The same overlap, seen from the other photograph."""
         return Overlap(self.there, self.here, self.evidence)
 
 

@@ -24,12 +24,15 @@ class Health:
     phase: str | None = "starting"
 
     def watch(self, thread: threading.Thread) -> None:
+        """Count the process as unhealthy whenever this thread is not alive."""
         self.vital.append(lambda: None if thread.is_alive() else f"the {thread.name} has stopped")
 
     def health(self) -> str | None:
+        """Why the process should be restarted, or None."""
         return None if self.phase == "stopping" else _first_fault(self.vital)
 
     def readiness(self) -> str | None:
+        """Why the process cannot do its part now, or None."""
         try:
             with self.ledger.read() as session:
                 session.execute(select(Outbox.id).limit(1))

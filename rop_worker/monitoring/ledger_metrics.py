@@ -39,6 +39,7 @@ class LedgerMetrics(Collector):
         self._ledger = ledger
 
     def collect(self) -> Iterator[Metric]:
+        """The ledger's metrics, or only `rop_ledger_up` if it does not answer."""
         try:
             with self._ledger.read() as session:
                 parts = (_exams, _backlog, _deliveries, _results, _follow_up, _hospital, sender_metrics)

@@ -69,6 +69,7 @@ class Metrics:
                 self.tasks.labels(queue, woken_by)
 
     def count_frame(self, findings: ImageFindings) -> None:
+        """Count a frame by its outcome, and observe its scores."""
         self._frames.labels(findings.refusal or "graded").inc()
         if findings.rop_probability is not None:
             self._probability.observe(findings.rop_probability)
@@ -82,6 +83,7 @@ class Metrics:
         Gauge(name, meaning, registry=self.registry).set_function(read)
 
     def watch_role(self, role: str, is_able: Callable[[], bool]) -> None:
+        """Report at each scrape whether this process can do a role's work."""
         self._roles.labels(role).set_function(is_able)
 
     def watch_model(self, version: Callable[[], str]) -> None:

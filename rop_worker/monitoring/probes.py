@@ -18,6 +18,7 @@ Check = Callable[[], str | None]  # What is wrong, or None.
 def serve_probes(
     host: str, port: int, registry: CollectorRegistry, *, health: Check, readiness: Check
 ) -> Iterator[None]:
+    """Serve the port from a thread until the block ends. Raises UserError if it cannot be bound."""
     checks = {"/healthz": health, "/readyz": readiness}
 
     class Handler(BaseHTTPRequestHandler):

@@ -43,6 +43,8 @@ def tally(session: Session, image: Image, frames: Sequence[SavedFrame]) -> None:
 
 
 def sender_metrics(session: Session) -> Iterator[Metric]:
+    """Each sender's gauges, from its tally by day."""
+
     def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
         return GaugeMetricFamily(f"rop_sender_{name}", meaning, labels=["sender", *labels])
 

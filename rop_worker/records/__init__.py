@@ -1,1 +1,1 @@
-"""Which exam and infant an image belongs to, and corrections to that."""
+"""Which exam and infant an image belongs to, and their corrections, readings and follow-up."""

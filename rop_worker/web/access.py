@@ -62,6 +62,7 @@ class Caller:
 
     @property
     def actor(self) -> Actor:
+        """The caller and the reason that they typed, for the audit trail."""
         return Actor(self.account.name, self.text("reason"))
 
     @property

@@ -33,6 +33,7 @@ class Photograph:
 
     @property
     def url(self) -> str:
+        """The path under which this frame is served."""
         return f"/exams/{self.image.exam_id}/images/{self.image.id}/{self.frame}"
 
 

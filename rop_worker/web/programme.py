@@ -48,6 +48,7 @@ class Figures:
 
     @property
     def totals(self) -> list[int]:
+        """The total of each entry of `volumes`, in order."""
         return [counts.total() for counts in self.volumes.values()]
 
     def wait_at(self, share: float) -> timedelta:

@@ -1,4 +1,4 @@
-"""The ways to a destination, behind one face."""
+"""The ways to a destination, behind one interface."""
 
 import ssl
 from abc import ABC, abstractmethod

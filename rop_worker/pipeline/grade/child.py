@@ -46,6 +46,7 @@ class FrameGrader(Protocol):
 
 
 def run(connection: Connection, load_grader: Callable[[], FrameGrader], log_format: str) -> None:
+    """The child's main function: load the grader, then answer requests."""
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A decoder's chatter must not end up in a command's output.
     os.nice(5)  # Receiving and reporting go before grading, which fills every core.

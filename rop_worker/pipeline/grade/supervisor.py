@@ -43,6 +43,7 @@ class ChildFailed(Exception):
 
 
 def load_grader(settings: Settings) -> "FrameGrader":
+    """The grader that the settings describe."""
     from rop_worker.grading.grader import Grader  # Only the child imports torch.
 
     return Grader(
@@ -80,6 +81,7 @@ class Supervisor:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
+        """With the model, time limit and log format of the settings."""
         load = partial(load_grader, settings)
         return cls(load, frame_timeout_seconds=settings.frame_timeout_seconds, log_format=settings.log_format)
 

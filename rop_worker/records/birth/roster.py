@@ -56,10 +56,12 @@ class Row:
 
     @property
     def id(self) -> str:
+        """The patient ID, case-folded for matching."""
         return self.cells.get("id", "").casefold()
 
     @property
     def issuer(self) -> str:
+        """The ID's issuer, case-folded for matching."""
         return self.cells.get("issuer", "").casefold()
 
     @property
@@ -75,6 +77,7 @@ class Row:
         return next((sex for sex, words in _SEXES.items() if self.cells.get("sex", "").casefold() in words), "")
 
     def read(self) -> Entry:
+        """The row's birth data, with a fault for each cell that cannot be read."""
         if self.overflows:
             return Entry(self.line, None, None, frozenset(), ("it has more cells than there are columns",))
         faults = [] if self.id else ["it has no patient ID"]
@@ -114,6 +117,7 @@ def read_roster(path: Path) -> list[Row]:
 
 
 def roster_faults(rows: Sequence[Row]) -> Iterator[str]:
+    """What is wrong with the rows, each by its line."""
     first: dict[tuple[str, str], Entry] = {}
     for row in rows:
         entry = row.read()
@@ -123,6 +127,7 @@ def roster_faults(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def disagree(entries: Sequence[Entry]) -> bool:
+    """Whether the entries contradict each other on gestation, weight or birth date."""
     gestations, weights = {entry.gestational_age for entry in entries}, {entry.weight_grams for entry in entries}
     dates = [entry.born for entry in entries if entry.born]
     return (

@@ -23,6 +23,7 @@ _EXCEL_EPOCH = date(1899, 12, 30)
 
 
 def read_gestation(text: str) -> Age:
+    """A gestational age written as weeks+days. Raises ValueError."""
     text = re.sub(r"[.,]0+$", "", text.strip().casefold())
     if re.fullmatch(r"\d+[.,]\d+", text):
         raise ValueError("the gestational age is a decimal, which may mean days or a fraction; write weeks+days")
@@ -33,6 +34,7 @@ def read_gestation(text: str) -> Age:
 
 
 def gestation_of(days: int) -> Age:
+    """A gestational age from its days. Raises ValueError if it is implausible."""
     if days // 7 not in _WEEKS:
         raise ValueError(f"the gestational age is not between {_WEEKS[0]} and {_WEEKS[-1]} weeks")
     return Age(days)
