@@ -290,6 +290,11 @@ class Exam(Leasable):
         return [image for image in self.images if not image.superseded]
 
     @property
+    def standing_readings(self) -> list[SignedReading]:
+        """Its readings, without those signed while it was another infant's, whose age and history the reader saw."""
+        return [row for row in self.readings if self.revisions[row.revision - 1].infant_id == self.infant_id]
+
+    @property
     def basis(self) -> str:
         """A digest of the images that a report on it would rest on."""
         facts = [[(image.id, image.correction) for image in self.counted_images], self.shared_study, self.regrades]

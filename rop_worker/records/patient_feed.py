@@ -66,6 +66,13 @@ def apply_event(session: Session, settings: Settings, actor: Actor, unit: str, e
         take_lock(session.connection(), f"patient {patient_id}")
     feed = _Feed(session, settings, actor, unit, event)
     current, former = feed.known(event.identifiers), feed.known(event.former)
+    if not event.former and len({infant.record_id for infant in current}) > 1:
+        # Another authority's number may be another infant's ID here.
+        current = {
+            row: by for row, by in current.items() if row.born == event.birth.born or by.issuer == row.issuer != ""
+        }
+        if not current:
+            raise UserError("PID-3 names several infants, and none has this birth date")
     if not (current or former):
         current = feed.enrol_if_eligible()
     if any(event.digest in feed.stay(infant).messages for infant in (*current, *former)):

@@ -90,7 +90,7 @@ def _show(caller: Caller, exam_id: str, typed: Typed, status: int = HTTPStatus.O
     with caller.room.ledger.read() as session:
         exam = caller.find(session, Exam, exam_id)
         document, result = _document(exam), exam.revisions[-1].result if exam.revisions else {}
-        reading = reading_of(exam.readings[-1]) if exam.readings else None
+        reading = reading_of(exam.standing_readings[-1]) if exam.standing_readings else None
         is_signed = reading is not None and not exam.awaits_reading
         is_outdated = typed.get("state", _state(exam)) != _state(exam)
         has_draft = bool(typed)

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from rop_clinical import Laterality, Priority, Treatment, TreatmentKind, Visit, read_visit
 from rop_worker.errors import UserError
@@ -189,11 +189,13 @@ def _board(caller: Caller, status: int = HTTPStatus.OK, **values: Any) -> Respon
     unit, words = caller.text("only"), caller.text("words")
     infants = select(Infant).where(caller.within(Infant, unit))
     wanted = is_named(words) if words else Infant.due <= caller.room.settings.today(unit) + _AHEAD
+    record = aliased(Infant)  # A merged row keeps the closure that it had then.
     alarms = (
         select(Exam, Infant)
         .join(Infant, Infant.id == Exam.infant_id)
+        .join(record, record.id == Infant.record_id)
         .where(caller.within(Exam, unit), Exam.priority == Priority.URGENT, Exam.acknowledged_at.is_(None))
-        .where(Exam.precedence != Precedence.HISTORICAL, Infant.closure.is_(None))
+        .where(Exam.precedence != Precedence.HISTORICAL, record.closure.is_(None))
     )
     caller.audit_view("list of infants")
     with caller.room.ledger.read() as session:

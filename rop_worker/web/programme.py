@@ -13,7 +13,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 from sqlalchemy import ColumnElement, case, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from rop_clinical import Laterality, Plus, Priority, Stage
 from rop_worker.errors import UserError
@@ -176,8 +176,10 @@ def _readings(
 
 def _follow_up(session: Session, live: ColumnElement[bool], first: date, last: date) -> dict[str, int]:
     """What became of each date in the period. An urgent exam is followed at the bedside, of which we hear nothing."""
-    exams = select(Infant.record_id, Exam.visit, Exam.next_exam, Exam.priority, Infant.closure)
-    exams = exams.join(Infant, Infant.id == Exam.infant_id).where(live)
+    record = aliased(Infant)
+    exams = select(Infant.record_id, Exam.visit, Exam.next_exam, Exam.priority, record.closure)
+    exams = exams.select_from(Exam)
+    exams = exams.join(Infant, Infant.id == Exam.infant_id).join(record, record.id == Infant.record_id).where(live)
     dated = exams.with_only_columns(Infant.record_id).where(Exam.next_exam.between(first, last)).correlate(None)
     exams = exams.where(Infant.record_id.in_(dated))
     rows = session.execute(exams.order_by(Infant.record_id, Exam.taken_at)).all()

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,7 @@ class FhirServer:
                 return "nothing to withdraw: the server has no such report"
             patient = ours[0]["subject"]["reference"]
         else:
-            patient = self._patient(client, document.subject)
+            patient = self._patient(client, document.subject, document.born)
         bundle = transaction(document, result_id, patient, pdf, self._their_study(client, document, patient))
         headers = {"Content-Type": _FHIR_JSON, "Prefer": "return=minimal"}
         answer = self._request(client, "POST", "", headers, content=json.dumps(bundle).encode())
@@ -103,7 +104,7 @@ class FhirServer:
             raise _Failure(Result.RETRY, "the server did not write every resource", PROCESSING_FAILURE)
         return f"stored as result {result_id}"
 
-    def _patient(self, client: httpx.Client, subject: Subject) -> str:
+    def _patient(self, client: httpx.Client, subject: Subject, born: date | None) -> str:
         """The one Patient with exactly this identifier. A server may match loosely, or ignore the question."""
         system = self._destination.options.get("system")
         value = re.sub(r"[\\|,$]", r"\\\g<0>", subject.id)
@@ -113,7 +114,7 @@ class FhirServer:
             remedy = "" if system or not matches else "; name the identifier's system with ?system="
             raise _Failure(Result.REFUSED, f"the server has {len(matches) or 'no'} patients with this ID{remedy}")
         ((reference, patient),) = matches.items()
-        if subject.birth_date and not subject.birth_date.isoformat().startswith(patient.get("birthDate", "")):
+        if born and not born.isoformat().startswith(patient.get("birthDate", "")):
             raise _Failure(Result.REFUSED, "the server's patient with this ID has another birth date")
         return reference
 

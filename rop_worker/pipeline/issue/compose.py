@@ -67,7 +67,12 @@ def compose(
     latest = exam.revisions[-1] if exam.revisions and exam.revisions[-1].infant_id == exam.infant_id else None
     models = dict.fromkeys(image.grades.model_version for image in images if image.grades)
     is_old = [precedence_of(image.header, date.today()) is Precedence.HISTORICAL for image in images if image.header]
-    birth, signed = birth_of(session, record), exam.readings[-1] if exam.readings else None
+    birth, signed = birth_of(session, record), next(reversed(exam.standing_readings), None)
+    read = _images_read(exam, signed.revision) if signed else []
+    has_newer = signed is not None and (
+        exam.counted_images[-1].id > signed.last_image_id or any(loss.at > signed.signed_at for loss in exam.losses)
+    )
+    has_restored = bool(_uids(read) and _uids(sources.values()) - _uids(read))  # These keep their old ids.
     return build_document(
         site,
         exam_id=exam.id,
@@ -86,9 +91,9 @@ def compose(
         birth=Birth(birth.gestation, birth.weight_grams, birth.born),
         received=exam.last_received_at,
         reading=reading_of(signed) if signed else None,
-        reading_is_current=signed is None or exam.counted_images[-1].id <= signed.last_image_id,
-        read_images=_images_read(exam, signed.revision) if signed else (),
-        corrects_reading=signed is not None and (len(exam.readings) > 1 or exam.revision > signed.revision),
+        reading_is_current=not (has_newer or has_restored),
+        read_images=read,
+        corrects_reading=signed is not None and (len(exam.standing_readings) > 1 or exam.revision > signed.revision),
     )
 
 
@@ -122,6 +127,10 @@ def compose_withdrawal(
 def _images_read(exam: Exam, revision: int) -> list[SourceImage]:
     stored = exam.revisions[revision - 1].document
     return list(ReportDocument.from_json(stored).images.values()) if stored else []
+
+
+def _uids(images: Iterable[SourceImage]) -> set[str]:
+    return {image.reference.sop_instance_uid for image in images if image.reference}
 
 
 def _entries(image: StoredImage, position: int) -> Iterator[tuple[ImageFindings, SourceImage]]:

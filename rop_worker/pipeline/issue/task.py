@@ -42,6 +42,7 @@ from rop_worker.pipeline.issue.history import other_exams
 from rop_worker.records.follow_up import refresh_due
 from rop_worker.records.infants import reconsider, record_of, update_details
 from rop_worker.records.losses import record_abandoned
+from rop_worker.records.readings import take_back_stop
 from rop_worker.records.withdrawals import mark_disputes
 
 log = logging.getLogger(__name__)
@@ -189,6 +190,8 @@ class IssueTask:
             if is_as_sent:
                 _update_infant(session, exam, document)
             reconsider(session, (other for other in other_exams(session, exam) if other.taken_at > exam.taken_at))
+            if document.withdrawn:
+                take_back_stop(session, self.settings, exam, revision.infant_id)
             if document.withdrawn and exam.image_count:  # The right infant's report follows.
                 exam.reopen(now())
             self._finish(session, exam, begun.changes)

@@ -7,6 +7,7 @@ from datetime import date, datetime, time, timedelta
 import pytest
 from sqlalchemy import select
 
+from dicom_node import Arrival
 from reports import Rendered
 from rop_clinical import Decision, Stage
 from rop_worker.errors import UserError
@@ -17,7 +18,7 @@ from rop_worker.records.infants import Actor, find_infant, record_of
 from rop_worker.records.readings import ExamChanged
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, images_of, signed, visit
-from tests.support.pipeline import changed, one_database, pdf_text
+from tests.support.pipeline import association, changed, encoded, one_database, pdf_text
 
 
 def dates(rop, **env):
@@ -141,6 +142,43 @@ def test_an_image_after_signing_returns_the_exam_to_the_readers_and_keeps_the_re
         True,
     )
     assert pipeline.rows(Exam)[0].awaits_reading
+
+
+@one_database
+def test_a_stop_signed_for_the_wrong_infant_counts_for_neither(pipeline, rop):
+    exam = visit(pipeline, "A", 1, sides="R")
+    signed(pipeline, exam(), decision=Decision.STOP)
+    pipeline.settle()
+    rop("reassign", exam()["id"], "--patient", "B", "--new")
+    pipeline.settle()
+    assert (set(dates(rop)), exam()["result"]["status"]) == ({"A", "B"}, "preliminary")
+
+
+@one_database
+def test_a_signed_stop_leaves_a_death_on_the_record(pipeline, rop):
+    exam = visit(pipeline, "A", 1, sides="R")
+    rop("infant", "close", "A", "--reason", "died")
+    signed(pipeline, exam(), decision=Decision.STOP)
+    assert rop("infant", "show", "A", "--json")["closed"] == "died"
+
+
+@one_database
+@pytest.mark.parametrize(("change", "priority"), [("restored", "urgent"), ("lost", "incomplete")])
+def test_a_reading_does_not_cover_an_image_that_its_reader_never_saw(pipeline, rop, change, priority):
+    exam = visit(pipeline, "A", 1, Shows.STAGE_THREE, sides="RRRRLLL")
+    pipeline.receive(changed(exam.images[0], PatientID="B", StudyInstanceUID="2.25.7", SOPInstanceUID="2.25.8"))
+    pipeline.settle()
+    rop("withdraw", exam()["id"], "--shared", "--reason", "another infant's")
+    pipeline.settle()
+    signed(pipeline, exam())
+    pipeline.settle()
+    if change == "restored":
+        rop("reassign", exam()["id"], "--patient", "A")
+    else:
+        start = encoded(changed(exam.images[1], SOPInstanceUID="2.25.9"))[:3000]
+        pipeline.intake.on_loss(Arrival(association(), "", "2.25.9", start), "cut off")
+    pipeline.settle()
+    assert (exam()["priority"], exam()["result"]["status"]) == (priority, "preliminary")
 
 
 @one_database
