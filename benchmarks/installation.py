@@ -35,7 +35,7 @@ class Visit(NamedTuple):
 def new_visit(folder: Path, images: int) -> Visit:
     """A new infant's exam on a day of its own. An eye's views are cut from one photograph, so they make a montage."""
     number, views = next(_numbers), []
-    for side, rgb in _photographs("neo")[number % 6 :: 6]:
+    for side, (_, rgb) in zip("RL", _photographs("neo")[number % 3 : 6 : 3], strict=True):  # Two healthy eyes.
         cuts = cut_all_round(rgb, images // 2, np.random.default_rng(number))  # No two exams share a picture.
         views += [(side, cut.photograph(rgb)) for cut in cuts]
     fields = {"patient_id": f"P{number}", "acquired_at": datetime.now() - timedelta(days=number)}

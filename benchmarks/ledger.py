@@ -33,7 +33,7 @@ from tests.support.tools import free_port, wait_for
 _IMAGE = "/exams/{exam}/images/{image}"
 _PAGES = (
     *("/", "/infants", "/infants/{infant}", "/programme", "/programme.csv", "/operations", "/exams/{exam}"),
-    *(_IMAGE, f"{_IMAGE}/preview", "/exams/{exam}/montages/L", "/exams/{first}/reports/1"),
+    *(_IMAGE, f"{_IMAGE}/preview", "/exams/{exam}/montages/R", "/exams/{first}/reports/1"),
     *("/api/exams", "/api/exams/{exam}"),
 )
 _READING_COMMANDS = ("status", "status {exam}", "status --audit", "due", "infant show {infant}")
