@@ -14,6 +14,6 @@ def measure(table: Table, _folder: Path) -> None:
     sets = {column: [bits(256) for _ in range(count)] for column, count in sizes.items()}
     what = "Duplicate search (10,000; 100,000 random fingerprints)"
     table.time(what, lambda fingerprints: match_fingerprints(fingerprints, fingerprints), sets, runs=1)
-    for row in grading.measure(rounds=table.size(3, 1)):
+    for row in grading.measure(rounds=table.size(2, 1)):
         values = {SMALL: 1 / median(row.ours), OTHER: 1 / median(row.peer)}
         table.show(f"Grading against ResNet-101 with Faster R-CNN: {row.work}", "images/s", values)

@@ -25,7 +25,7 @@ def measure(table: Table, folder: Path) -> None:
         rop("grade", photographs[0])
     for arguments in ("--help", "migrate", "status", "model fetch"):
         table.time(f"`rop {arguments}`", lambda rop, words=arguments: rop(*words.split()), rops, runs=5)
-    table.time("`rop grade` (one photograph)", lambda rop: rop("grade", photographs[0]), rops, runs=5)
+    table.time("`rop grade` (one photograph)", lambda rop: rop("grade", photographs[0]), rops)
     table.time("`rop demo`", lambda rop: rop("demo"), rops, runs=1)
 
     rop, images = rops[SMALL], {SMALL: 12, LARGE: table.size(120, 12)}

@@ -48,7 +48,7 @@ def measure(table: Table, folder: Path) -> None:
                 send(service, 2)
             time.sleep(1)
             what = "Sending to the report in the PACS, no quiet period"
-            table.row(f"{what} (12 images)", send, small, runs=5)
+            table.row(f"{what} (12 images)", send, small)
             table.row(f"{what} (120 images)", lambda service: send(service, table.size(120, 2)), large, runs=1)
             table.row("Peak memory of `rop serve` (12; 120 images)", peak_mb, services, "MB", runs=1)
 

@@ -25,7 +25,7 @@ def measure(table: Table, folder: Path) -> None:
             for parent in parents:
                 parent.suspend()
             time.sleep(_SETTLE_SECONDS)
-            backlog = [new_visit(folder, table.size(12, 2)) for _ in range(table.size(6, 1))]
+            backlog = [new_visit(folder, table.size(12, 2)) for _ in range(table.size(4, 1))]
             for visit in backlog:
                 listener.send(*visit.files)
             for parent in parents[:working]:
