@@ -2,4 +2,7 @@
 
 import lazy_loader
 
+from dicom_node.privacy import silence_libraries
+
+silence_libraries()
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
