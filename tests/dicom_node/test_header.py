@@ -132,7 +132,8 @@ def test_damage_gives_a_header_or_the_one_error(encode, damage):
 def test_malformed_values_are_not_logged(encode, tmp_path):
     path = tmp_path / "malformed.dcm"
     path.write_bytes(encode(StudyInstanceUID="Doe.Baby", PatientID="Doe" * 40).replace(b"ISO_IR 192", b"Doe^Baby  "))
-    script = (
+    setup = "import logging, sys; from dicom_node import read_header; logging.basicConfig(level=0)"
+    script = f"{setup}; read_header(sys.argv[1])"
         "import logging, sys; from dicom_node import read_header as r; logging.basicConfig(level=0); r(sys.argv[1])"
     )
     result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True)
