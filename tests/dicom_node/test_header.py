@@ -134,8 +134,6 @@ def test_malformed_values_are_not_logged(encode, tmp_path):
     path.write_bytes(encode(StudyInstanceUID="Doe.Baby", PatientID="Doe" * 40).replace(b"ISO_IR 192", b"Doe^Baby  "))
     setup = "import logging, sys; from dicom_node import read_header; logging.basicConfig(level=0)"
     script = f"{setup}; read_header(sys.argv[1])"
-        "import logging, sys; from dicom_node import read_header as r; logging.basicConfig(level=0); r(sys.argv[1])"
-    )
     result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True)
     assert result.stdout + result.stderr == ""
 
