@@ -10,7 +10,7 @@ help:
 	@echo 'make test                run the tests; as root, first install the programs they need'
 	@echo 'make lint                check style, types and import directions'
 	@echo 'make benchmark           time everything that users call (about 12 minutes)'
-	@echo 'make model               train the shipped model again (about two core-hours)'
+	@echo 'make model               train the shipped model again (minutes on a GPU, days without)'
 
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint scripts/constraints.txt --editable
 
@@ -52,8 +52,8 @@ benchmark: setup
 	$(BIN)/python -m benchmarks
 
 DATA := $(or $(ROP_TEST_DATA),../shared/data)
-CREDIT := HVDROPDB (Agrawal et al., Data in Brief 2024); adults from IDRiD (Porwal et al., 2018) and HRF (Budai et al., 2013); all CC BY 4.0
+CREDIT := HVDROPDB (Agrawal et al., Data in Brief 2024); Shenzhen Eye Hospital (Zhao et al., Scientific Data 2024); adults from IDRiD (Porwal et al., 2018) and HRF (Budai et al., 2013); all CC BY 4.0
 model: .venv/installed
-	$(BIN)/rop train $(DATA)/hvdropdb --adults $(DATA)/adult/images --recipe screen --work runs/hvdropdb \
-	    --out rop_worker/grading/bundles/default --name hvdropdb --credit "$(CREDIT)"
-	cp runs/hvdropdb/screen/out-of-fold.csv docs/figures/
+	$(BIN)/rop train $(DATA)/hvdropdb $(DATA)/shenzhen --recipe screen --adults $(DATA)/adult/images --lasered $(DATA)/laser \
+	    --work runs/shipped --out rop_worker/grading/bundles/default --name pune-shenzhen --credit "$(CREDIT)"
+	cp runs/shipped/screen/out-of-fold.csv docs/figures/

@@ -1,4 +1,4 @@
-"""A GPU's grades against the CPU's, and its speed through the networks: `python -m benchmarks.gpu`.
+"""A GPU's grades against the CPU's, and its speed through the network: `python -m benchmarks.gpu`.
 
 It exits with 1 if a grade differs, and with 2 without CUDA. `--device cpu` runs the same batches on the CPU.
 """
@@ -15,10 +15,10 @@ import torch
 from benchmarks.grading import CAMERAS, photographs
 from rop_clinical import ImageFindings
 from rop_worker.errors import UserError
-from rop_worker.grading.grader import Frame, Grader
+from rop_worker.grading.frame_pool import in_order
+from rop_worker.grading.grader import GPU_BATCH, Grader, Request
+from rop_worker.grading.networks.inputs import pixels_of
 from rop_worker.grading.preprocess.view import find_view
-from rop_worker.grading.screen import GPU_BATCH, Screen, Staged
-from rop_worker.grading.stream import in_order
 from rop_worker.photographs import read_photograph
 
 TARGET = 2000  # Images a second, on an H100.
@@ -34,11 +34,11 @@ def differences(expected: ImageFindings, found: ImageFindings) -> Iterator[str]:
         yield f"{found.source}: {name} is {getattr(found, name)}, but {getattr(expected, name)} on the CPU"
 
 
-def images_a_second(screen: Screen, staged: Sequence[Staged], count: int) -> float:
-    """From pinned inputs on the host to both networks' outputs back there, by the path that grading takes."""
-    assert screen.batcher
+def images_a_second(grader: Grader, staged: Sequence[torch.Tensor], count: int) -> float:
+    """From views on the host to the network's outputs back there, by the path that grading takes."""
+    assert grader.batcher
     start = time.perf_counter()
-    done = sum(1 for _ in in_order(screen.batcher.submit, islice(cycle(staged), count), 4 * screen.batcher.size))
+    done = sum(1 for _ in in_order(grader.batcher.submit, islice(cycle(staged), count), 4 * grader.batcher.size))
     return done / (time.perf_counter() - start)
 
 
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--photographs", type=int, default=48, help="how many to compare, from both cameras")
     parser.add_argument("--batch", type=int, default=GPU_BATCH)
-    parser.add_argument("--batches", type=int, default=100, help="in each round")
+    parser.add_argument("--batches", type=int, default=30, help="in each round")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args(arguments)
     try:
@@ -59,22 +59,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     print(torch.cuda.get_device_name(options.device) if on_gpu else "The CPU, so this says nothing of a GPU")
 
     paths = islice(chain.from_iterable(zip(*map(photographs, CAMERAS), strict=False)), options.photographs)
-    frames: list[Frame] = [(read_photograph(path), path.name, None) for path in paths]
+    frames: list[Request] = [(read_photograph(path), path.name, None) for path in paths]
     both = zip(list(Grader(device="cpu").grade_many(frames)), grader.grade_many(frames), strict=True)
     pairs = [(expected.findings, found.findings) for expected, found in both]
     faults = [line for pair in pairs for line in differences(*pair)]
     gap = max(_probability_gap(*pair) for pair in pairs)
     print(*faults, f"{len(faults)} differences in {len(pairs)} photographs; ROP probability within {gap:.4f}", sep="\n")
 
-    screen = grader.screen
-    staged = [screen.stage(view) for rgb, _, _ in frames if (view := find_view(rgb))]
+    staged = [pixels_of(view) for rgb, _, _ in frames if (view := find_view(rgb))]
     count = options.batch * options.batches
     if on_gpu:
-        images_a_second(screen, staged, count)  # cuDNN plans each new shape of batch.
-    rates = [images_a_second(screen, staged, count) for _ in range(options.rounds)]
-    assert screen.batcher
+        images_a_second(grader, staged, count)  # cuDNN plans each new shape of batch.
+    rates = [images_a_second(grader, staged, count) for _ in range(options.rounds)]
+    assert grader.batcher
     print(
-        f"Through the networks, in batches of up to {screen.batcher.size}: {statistics.median(rates):.1f} images a "
+        f"Through the network, in batches of up to {grader.batcher.size}: {statistics.median(rates):.1f} images a "
         f"second ({min(rates):.1f} to {max(rates):.1f}); the target on an H100 is {TARGET}"
     )
     if on_gpu:

@@ -14,12 +14,12 @@ from pathlib import Path
 from benchmarks.peers import PublishedNetworks
 from benchmarks.table import spread
 from dicom_node import ophthalmic_photograph, read_frames
-from rop_worker.grading.cores import usable_cores
-from rop_worker.grading.grader import Frame, Grader
+from rop_worker.grading.frame_pool import usable_cores
+from rop_worker.grading.grader import Grader, Request
 from rop_worker.photographs import read_photograph
 from tests.support.data import data_path
 
-TARGET = 3.0
+TARGET = 10.0
 CAMERAS = {"retcam": "RetCam 640x480", "neo": "Neo 1020x1020"}
 _EXAM, _ALONE, _PEER = 12, 4, 3  # Photographs in each round.
 
@@ -87,7 +87,7 @@ def _as_dicom(path: Path, folder: Path) -> Path:
     return target
 
 
-def _decoded(files: Sequence[Path]) -> Iterator[Frame]:
+def _decoded(files: Sequence[Path]) -> Iterator[Request]:
     return ((rgb, file.name, None) for file in files for rgb in read_frames(file))
 
 

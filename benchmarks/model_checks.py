@@ -47,8 +47,8 @@ def strangers(grade: Grade) -> None:
     names = ("astronaut", "chelsea", "coffee", "colorwheel", "hubble_deep_field", "immunohistochemistry", "retina")
     print("scikit-image", {name: verdict(grade(getattr(sample_pictures, name)())) for name in names})
     spoilers = alter.WRONG_COLOURS | {"blurred": alter.blurred, "dark": alter.darkened, "glare": alter.dazzled}
-    for name, spoil in spoilers.items():
-        print(name, Counter(verdict(grade(spoil(rgb))) for rgb in infants(8, lambda row: row["rop"] == "no")))
+    for name, spoil in (spoilers | {"inverted": np.invert}).items():
+        print(name, Counter(verdict(grade(spoil(rgb))) for rgb in infants(20, lambda row: row["rop"] == "no")))
 
 
 def framing(grade: Grade) -> None:
@@ -59,7 +59,7 @@ def framing(grade: Grade) -> None:
         "x2.5": partial(alter.resized, factor=2.5),
     }
     photographs = [(rgb, grade(rgb)) for rgb in infants(12, lambda row: row["rop"])]
-    for name, change in (changes | {"JPEG 90": partial(alter.jpeg, quality=90)}).items():
+    for name, change in changes.items():
         pairs = [(before, grade(change(rgb))) for rgb, before in photographs]
         moves = [abs((a.rop_probability or 0) - (b.rop_probability or 0)) for a, b in pairs]
         same = sum((verdict(a), a.stage, a.plus) == (verdict(b), b.stage, b.plus) for a, b in pairs)

@@ -8,7 +8,7 @@ from torch import nn
 from torchvision.models import resnet101
 from torchvision.models.detection import fasterrcnn_resnet50_fpn
 
-from rop_worker.grading.cores import usable_cores
+from rop_worker.grading.frame_pool import usable_cores
 
 PROPOSALS = 1000
 

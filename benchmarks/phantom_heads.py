@@ -1,4 +1,4 @@
-"""Proof on phantoms of the heads that have no real labels here: train, evaluate on unseen ones, and serve.
+"""Proof on phantoms of the outputs that have no real labels here: train, evaluate on unseen ones, and serve.
 
 Run `python -m benchmarks.phantom_heads FOLDER`. It resumes. The bundles that it leaves are fixtures, never models.
 """
@@ -16,7 +16,7 @@ from tests.support.served import served_report
 
 TRAINING, UNSEEN = range(648), range(4320, 4536)
 RECIPES = {
-    "heads": 'extends = "default"\ncopies = 0\ntest_folds = 1\nrefit = false\n',
+    "heads": 'extends = "default"\nepochs = 4\ncopies = 0\ntest_folds = 1\nrefit = false\n',
     "boxes": 'extends = "detector-mobilenet"\nepochs = 5\ntest_folds = 1\n',
 }
 

@@ -31,7 +31,6 @@ from dicom_node.objects.pdf import holds_photographs
 from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError
 
-PHOTOGRAPH_SUFFIXES = {".jpg", ".jpeg", ".png"}
 PICTURE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff"}
 
 _START_BYTES = 1024

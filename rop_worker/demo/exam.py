@@ -7,13 +7,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL.Image import DecompressionBombError
 from pydicom.uid import generate_uid
 
-from dicom_node import Side, ophthalmic_photograph
+from dicom_node import DicomError, Side, ophthalmic_photograph
 from rop_clinical import Laterality, Stage, eye_name
 from rop_worker.demo.phantom import Aim, Colouring, Eye, photograph
-from rop_worker.photographs import PHOTOGRAPH_SUFFIXES, read_photograph, side_from_name
+from rop_worker.photographs import is_photograph, read_photograph, side_from_name
 
 SYNTHETIC_EYES = (
     Eye(Laterality.RIGHT, seed=1, stage=Stage.TWO, colouring=Colouring.ORANGE),
@@ -65,14 +64,14 @@ def wrap_files(files: Sequence[Path], scratch: Path) -> Iterator[Outgoing]:
     )
     number = 0
     for file in files:
-        if file.suffix.lower() not in PHOTOGRAPH_SUFFIXES:
+        if not is_photograph(file):
             yield Outgoing(file, file.name)
             continue
         number += 1
         side = side_from_name(file)
         try:
             dataset = wrap(read_photograph(file), laterality=_SIDES[side], instance_number=number)
-        except (OSError, DecompressionBombError):  # Sent without pixels, so that the report lists it as not graded.
+        except (OSError, DicomError):  # Sent without pixels, so that the report lists it as not graded.
             dataset = wrap(np.zeros((1, 1, 3), np.uint8), laterality=_SIDES[side], instance_number=number)
             del dataset.PixelData
         path = scratch / f"{number}.dcm"

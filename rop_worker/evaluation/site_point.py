@@ -77,7 +77,7 @@ def thresholds_of(card: Card) -> list[float]:
     """Those in force that a site's point replaces."""
     card = card.at_site_point()
     return [
-        part.normal_below[OperatingPoint.BALANCED] for part in (card.thresholds, card.experts, card.classifier) if part
+        part.normal_below[OperatingPoint.BALANCED] for part in (card.thresholds, card.classifier) if part
     ]
 
 

@@ -6,6 +6,15 @@ from enum import StrEnum
 from rop_clinical import ImageFindings
 
 MASKS = ("ridge", "vessels", "disc")
+MAPS = (*MASKS, "fovea")  # What the network draws.
+# Its outputs. One for a stage asks "is this ROP that bad, or worse?"
+STAGE_OUTPUTS = ("stage-2", "stage-3", "stage-4", "stage-5")
+PLUS_OUTPUTS = ("pre-plus", "plus")
+LABELLED_OUTPUTS = ("rop", *STAGE_OUTPUTS, *PLUS_OUTPUTS, "aggressive", "laser", "poor")
+# These learn from altered photographs, and from those of adults and of lasered eyes that a manifest does not list.
+GUARD_OUTPUTS = ("scars", "lesion", "foreign", "misread")
+PLUS_SCORE = "plus-score"  # The one output that is a number: half the score's distance from 5.
+OUTPUTS = (*LABELLED_OUTPUTS, *GUARD_OUTPUTS, PLUS_SCORE)
 # The published detector's nine classes, and `ridge` for stages 1-3 undivided. A trained detector relies on the order.
 BOX_CLASSES = ("stage-1", "stage-2", "stage-3", "stage-4", "stage-5", "plus", "disc", "fovea", "laser", "ridge")
 

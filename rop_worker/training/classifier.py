@@ -1,8 +1,9 @@
 """Teaching the severity classifier. A label may leave several classes open, as "ROP" alone does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -10,22 +11,22 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from rop_clinical import Plus, Severity, Stage, severity_of
+from rop_clinical import Grade, ImageFindings, Plus, Severity, Stage, severity_of
 from rop_worker.datasets.rows import Labels
 from rop_worker.errors import UserError
-from rop_worker.grading.backbone import standardise
-from rop_worker.grading.bundle.card import ClassifierCard
+from rop_worker.evaluation.predictions import Prediction
+from rop_worker.grading.bundle.card import Card, ClassifierCard
 from rop_worker.grading.bundle.folder import sha256
-from rop_worker.grading.classifier import Classifier, classifier_opinion, classifier_picture
-from rop_worker.grading.opinion import Opinion
-from rop_worker.grading.preprocess.view import Array, View
+from rop_worker.grading.decide.published import with_severity
+from rop_worker.grading.networks.classifier import Classifier, classifier_picture
+from rop_worker.grading.preprocess.view import Array
 from rop_worker.grading.results import OperatingPoint
+from rop_worker.training.calibration import normal_below, temperature
 from rop_worker.training.files import cached, key
-from rop_worker.training.learner import ONE_SIDED, Example, Learner, basis_of
+from rop_worker.training.learner import Example, Learner, basis_of
 from rop_worker.training.photos import Photo
 from rop_worker.training.pretrained import find_weights, read_weights, start_from
 from rop_worker.training.recipe import ClassifierRecipe
-from rop_worker.training.thresholds import normal_below, temperature
 
 Allowed = tuple[bool, ...]  # For each severity.
 
@@ -44,7 +45,9 @@ def allowed_severities(labels: Labels) -> Allowed | None:
     return tuple(severity in left for severity in Severity) if 0 < len(left) < len(Severity) else None
 
 
-class ClassifierLearner(Learner[Classifier, ClassifierCard]):
+class ClassifierLearner(Learner[Classifier, Array, ClassifierCard]):
+    name = "classifier"
+
     def __init__(self, recipe: ClassifierRecipe, work: Path, device: torch.device) -> None:
         self._weights = find_weights(recipe.architecture, recipe.weights)
         super().__init__(recipe, device, sha256(self._weights))
@@ -54,22 +57,16 @@ class ClassifierLearner(Learner[Classifier, ClassifierCard]):
     def examples(self, photos: Sequence[Photo]) -> list[Example]:
         return [Example((photo,), label) for photo in photos if (label := allowed_severities(photo.labels))]
 
-    def check(self, training: Sequence[Example], validation: Sequence[Example]) -> None:
+    def check(self, training: Sequence[Example]) -> None:
         diseased = [example for example in training if not _allowed(example)[0]]
         if not self.enough(diseased) or not self.enough(_exactly(Severity.NORMAL, training)):
             raise UserError(
                 f"the classifier needs normal and diseased photographs, labelled one by one: of each, {self.quorum}"
             )
-        if len({_allowed(example)[0] for example in validation}) < 2:
-            raise UserError(ONE_SIDED)
 
     def prepare(self, photo: Photo) -> Array:
-        def make() -> dict[str, Array]:
-            view = photo.view()
-            assert view is not None
-            return {"picture": classifier_picture(view, self._recipe.size)}
-
-        return cached(self._cache / f"{photo.sha256}.npz", make)["picture"]
+        path, size = self._cache / f"{photo.sha256}.npz", self._recipe.size
+        return cached(path, lambda: {"picture": classifier_picture(photo.view(), size)})["picture"]
 
     def network(self, training: Sequence[Example]) -> Classifier:
         classifier = Classifier(self._recipe.architecture, self._recipe.size)
@@ -79,20 +76,25 @@ class ClassifierLearner(Learner[Classifier, ClassifierCard]):
         return classifier.to(memory_format=torch.channels_last)
 
     def load(self, example: Example, rng: np.random.Generator | None) -> tuple[Array, Array]:
-        picture = self.prepare(example.photos[0]) / np.float32(255)
-        return standardise(_altered(picture, rng) if rng else picture), _allowed(example)
+        picture = self.prepare(example.photos[0]).astype(np.float32)
+        return _altered(picture, rng) if rng else picture, _allowed(example)
 
     def loss(self, network: Classifier, batch: list[tuple[Array, Array]]) -> Tensor:
         """Cross-entropy, with the classes that a label leaves open counted as one."""
         pictures, allowed = (torch.from_numpy(np.stack(part)).to(self.device) for part in zip(*batch, strict=True))
-        chances = network(pictures.permute(0, 3, 1, 2)).float().log_softmax(1)
+        chances = network(pictures).float().log_softmax(1)
         return -chances.masked_fill(~allowed, -torch.inf).logsumexp(1).mean()
 
+    def observe(self, network: Classifier, photo: Photo) -> Array:
+        return network.read(self.prepare(photo))[0]
+
     def calibrate(
-        self, network: Classifier, training: Sequence[Example], validation: Sequence[Example]
+        self, training: Sequence[Example], unseen: Sequence[Example], observed: Mapping[Photo, Array]
     ) -> ClassifierCard:
-        logits = np.array([network.read(self.prepare(example.photos[0]))[0] for example in validation])
-        allowed = np.array([_allowed(example) for example in validation])
+        if len({_allowed(example)[0] for example in unseen}) < 2:
+            raise UserError("each fold needs both normal and diseased photographs; `rop data split` spreads them")
+        logits = np.array([observed[example.photos[0]] for example in unseen])
+        allowed = np.array([_allowed(example) for example in unseen])
         scale, bias = temperature(logits, allowed)
         diseased = 1 - softmax(logits * scale + bias, axis=1)[~allowed[:, 0], 0]
         return ClassifierCard(
@@ -105,9 +107,14 @@ class ClassifierLearner(Learner[Classifier, ClassifierCard]):
             normal_below=normal_below(diseased.tolist()),
         )
 
-    def opinion(self, network: Classifier, card: ClassifierCard, photo: Photo, view: View) -> Opinion:
-        logits, places = network.read(classifier_picture(view, card.size))
-        return classifier_opinion(card, logits, places, card.normal_below[OperatingPoint.BALANCED])
+    def predict(self, calibration: ClassifierCard, photo: Photo, observed: Array) -> Prediction:
+        none = Grade(Stage.NONE, frozenset({Stage.NONE}), calibration.basis)
+        normal = ImageFindings("", None, looks_normal=True, stage=none)
+        below = calibration.normal_below[OperatingPoint.BALANCED]
+        return Prediction.of(photo.row, with_severity(normal, calibration, observed, below))
+
+    def card_fields(self, calibration: ClassifierCard, base: Card) -> dict[str, Any]:
+        return {"classifier": calibration, "assesses": base.assesses | {"severity": calibration.basis}}
 
 
 def _allowed(example: Example) -> Array:
@@ -123,5 +130,5 @@ def _altered(picture: Array, rng: np.random.Generator) -> Array:
     size = len(picture)
     turn = cv2.getRotationMatrix2D((size / 2, size / 2), rng.uniform(-180, 180), 1)
     picture = cv2.warpAffine(np.ascontiguousarray(picture[:, :: rng.choice([-1, 1])]), turn, (size, size))
-    noise = rng.standard_normal(picture.shape, np.float32) * np.float32(rng.uniform(0, 0.015))
-    return np.clip(picture * np.float32(rng.uniform(0.75, 1.25)) + noise, 0, 1)
+    noise = rng.standard_normal(picture.shape, np.float32) * np.float32(rng.uniform(0, 4))
+    return np.clip(picture * np.float32(rng.uniform(0.75, 1.25)) + noise, 0, 255)

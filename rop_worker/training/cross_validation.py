@@ -1,97 +1,100 @@
-"""One network for each tested fold, and the one for the bundle. Each stops and calibrates on a fold of its own."""
+"""One network for each tested fold, and the one for the bundle. No fold chooses its own thresholds."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
 from rich.progress import Progress
 from torch import Tensor
 
-from rop_clinical import Basis, Grade, ImageFindings, Refusal, Stage
+from rop_clinical import ImageFindings, Refusal
 from rop_worker.errors import UserError
-from rop_worker.grading.judgement import with_opinion
-from rop_worker.grading.opinion import Opinion
+from rop_worker.evaluation.predictions import Prediction
+from rop_worker.grading.networks.loading import own_weights
 from rop_worker.training.files import key
-from rop_worker.training.learner import Example, Learner, basis_of
+from rop_worker.training.learner import Example, Learner
 from rop_worker.training.loop import History, fit
 from rop_worker.training.photos import Photo
 
 
 @dataclass(frozen=True)
-class Trained:
-    weights: dict[str, Tensor]
-    card: BaseModel
-    history: History
-    examples: list[Example]
-
-
-@dataclass(frozen=True)
-class _Split:
+class Split:
     name: str
+    folder: Path
     training: list[Example]
-    validation: list[Example]
+    validation: list[Example]  # To stop and calibrate on. Without any, the other folds' tests calibrate.
     test: list[Photo]
 
 
+@dataclass(frozen=True)
+class Trained:
+    split: Split
+    weights: dict[str, Tensor]
+    calibration: Any
+    history: History
+    predictions: list[Prediction]  # Of the split's test.
+
+
+def plan(learner: Learner[Any, Any, Any], photos: Sequence[Photo], examples: list[Example], work: Path) -> list[Split]:
+    """The last split's network is the bundle's. Raises UserError if any has too few labels."""
+    schedule, folds = learner.schedule, sorted({photo.row.fold or 0 for photo in photos})
+    tested = folds[: schedule.test_folds]
+    validates = schedule.patience is not None or len(tested) == 1
+
+    def split(test: int | None, before: int) -> Split:
+        held = before if validates else -1
+        training = [example for example in examples if example.photos[0].row.fold not in (test, held)]
+        validation = [example for example in examples if example.photos[0].row.fold == held]
+        learner.check(training)
+        if validates and not validation:
+            raise UserError(f"fold {held} has no labels for this network; `rop data split` spreads them evenly")
+        name = "all-folds" if test is None else f"fold-{test}"
+        recipe = schedule.model_dump(exclude={"test_folds", "refit"})
+        mark = key(recipe, learner.start, _facts(training), _facts(validation))[:8]
+        return Split(name, work / f"{name}-{mark}", training, validation, [p for p in photos if p.row.fold == test])
+
+    splits = [split(fold, folds[at - 1]) for at, fold in enumerate(tested)]
+    return [*splits, split(None, folds[-1])] if schedule.refit else splits
+
+
 def cross_validate(
-    learner: Learner[Any, Any], photos: Sequence[Photo], work: Path, progress: Progress
-) -> tuple[Trained, list[tuple[Photo, ImageFindings]]]:
-    """The bundle's network, and what networks that never saw them found in the tested photographs."""
+    learner: Learner[Any, Any, Any], photos: Sequence[Photo], work: Path, progress: Progress
+) -> list[Trained]:
+    """Train, calibrate and test each split of the `plan`."""
     examples = learner.examples([photo for photo in photos if photo.fingerprint is not None])
-    splits = _splits(learner, photos, examples)
-    used = dict.fromkeys(photo for example in examples for photo in example.photos)
-    for photo in progress.track(used, description="Preparing photographs"):
+    splits = plan(learner, photos, examples, work)
+    for photo in progress.track(dict.fromkeys(_photos_of(examples)), description="Preparing photographs"):
         learner.prepare(photo)
+    testable = set(learner.testable(photos))
 
-    tested: list[tuple[Photo, ImageFindings]] = []
+    fitted = []
     for split in splits:
-        folder = work / f"{split.name}-{_key(learner, split)}"
-        network, history = fit(learner, split.training, split.validation, folder, progress)
-        card = learner.calibrate(network, split.training, split.validation)
-        basis = basis_of(split.training)
-        for photo in split.test:
-            view = photo.view()
-            findings = _alone(learner.opinion(network, card, photo, view), basis) if view else None
-            tested.append((photo, findings or ImageFindings("", None, Refusal.DARK)))
-    return Trained(network.state_dict(), card, history, split.training), tested
+        network, history = fit(learner, split.training, split.validation, split.folder, progress)
+        wanted = dict.fromkeys([*split.test, *_photos_of(split.validation)])
+        observed = {p: learner.observe(network, p) for p in wanted if p in testable and p.fingerprint is not None}
+        fitted.append((split, own_weights(network.cpu()), history, observed))
+
+    trained = []
+    for split, weights, history, observed in fitted:
+        tests = {p: seen for other, *_, of_other in fitted if other is not split for p, seen in of_other.items()}
+        pool = observed if split.validation else tests
+        unseen = [example for example in split.validation or examples if pool.keys() >= set(example.photos)]
+        calibration = learner.calibrate(split.training, unseen, pool)
+        predictions = [
+            learner.predict(calibration, photo, observed[photo])
+            if photo in observed
+            else Prediction.of(photo.row, ImageFindings("", None, Refusal.DARK))
+            for photo in split.test
+            if photo in testable
+        ]
+        trained.append(Trained(split, weights, calibration, history, predictions))
+    return trained
 
 
-def _splits(learner: Learner[Any, Any], photos: Sequence[Photo], examples: Sequence[Example]) -> list[_Split]:
-    folds = sorted({photo.row.fold or 0 for photo in photos})
-
-    def split(test: int | None, validation: int) -> _Split:
-        made = _Split(
-            "all-folds" if test is None else f"fold-{test}",
-            [example for example in examples if example.photos[0].row.fold not in (test, validation)],
-            [example for example in examples if example.photos[0].row.fold == validation],
-            [photo for photo in photos if photo.row.fold == test],
-        )
-        learner.check(made.training, made.validation)
-        if not made.validation:
-            raise UserError(f"fold {validation} has no labels for this network; `rop data split` spreads them evenly")
-        return made
-
-    splits = [split(fold, folds[at - 1]) for at, fold in enumerate(folds[: learner.schedule.test_folds])]
-    return [*splits, split(None, folds[-1])] if learner.schedule.refit else splits
+def _photos_of(examples: Iterable[Example]) -> list[Photo]:
+    return [photo for example in examples for photo in example.photos]
 
 
-def _key(learner: Learner[Any, Any], split: _Split) -> str:
-    def facts(examples: Sequence[Example]) -> list[object]:
-        return [([(p.sha256, sorted(p.row.boxes.items())) for p in e.photos], e.label, e.targets) for e in examples]
-
-    recipe = learner.schedule.model_dump(exclude={"test_folds", "refit"})
-    return key(recipe, learner.start, facts(split.training), facts(split.validation))[:8]
-
-
-def _alone(opinion: Opinion, basis: Basis) -> ImageFindings:
-    """The findings of this network without the screen, which may have trained on the photograph."""
-    if opinion.poor and not opinion.finds_disease:
-        return ImageFindings("", None, Refusal.POOR)
-    normal = opinion.rop_probability is not None and not opinion.suspicious
-    findings = ImageFindings("", None, rop_probability=opinion.rop_probability, looks_normal=normal)
-    findings = with_opinion(findings, opinion, vessels_seen=True)
-    if findings.looks_normal:
-        return replace(findings, stage=Grade(Stage.NONE, frozenset({Stage.NONE}), basis))
-    return findings
+def _facts(examples: Sequence[Example]) -> list[object]:
+    return [([(p.content, sorted(p.row.boxes.items())) for p in e.photos], e.label, e.targets) for e in examples]

@@ -1,28 +1,34 @@
 """Teaching the detector. A class that nobody looked for in a photograph is not taken to be absent from it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torchvision.models.detection.roi_heads import fastrcnn_loss
 
+from rop_clinical import Box, ImageFindings, Stage
+from rop_worker.datasets.pixels import read_mask
+from rop_worker.datasets.rows import Edges
 from rop_worker.errors import UserError
 from rop_worker.evaluation.outlines import match_boxes
-from rop_worker.grading.bundle.card import DetectorCard
+from rop_worker.evaluation.predictions import Prediction
+from rop_worker.grading.bundle.card import Card, DetectorCard
 from rop_worker.grading.bundle.folder import sha256
-from rop_worker.grading.detector import LESIONS, Detector, detector_opinion, detector_picture, in_source
-from rop_worker.grading.opinion import Opinion
-from rop_worker.grading.preprocess.view import SIZE, Array, View
+from rop_worker.grading.decide.published import LESIONS, in_source, reported_boxes, with_boxes
+from rop_worker.grading.networks.detector import Detector, detector_picture
+from rop_worker.grading.preprocess.view import SIZE, Array
 from rop_worker.grading.results import BOX_CLASSES
 from rop_worker.training.files import Arrays, cached, key
 from rop_worker.training.learner import Example, Learner, basis_of
 from rop_worker.training.photos import Photo
 from rop_worker.training.pretrained import find_weights, read_weights, start_from
 from rop_worker.training.recipe import DetectorRecipe
+from rop_worker.training.targets import maps_shown
 
 _CUTS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.8, 0.9)  # In order of preference.
 
@@ -35,7 +41,9 @@ class _Item:
     looked_for: list[str]
 
 
-class DetectorLearner(Learner[Detector, DetectorCard]):
+class DetectorLearner(Learner[Detector, list[Box], DetectorCard]):
+    name = "detector"
+
     def __init__(self, recipe: DetectorRecipe, work: Path, device: torch.device) -> None:
         self._weights = find_weights(recipe.architecture, recipe.weights)
         super().__init__(recipe, device, sha256(self._weights))
@@ -50,14 +58,13 @@ class DetectorLearner(Learner[Detector, DetectorCard]):
             if photo.row.boxes
         ]
 
-    def check(self, training: Sequence[Example], validation: Sequence[Example]) -> None:
+    def check(self, training: Sequence[Example]) -> None:
         if not self._classes(training):
             raise UserError(f"the detector needs boxes, or ridge or disc masks: for some class, {self.quorum}")
 
     def prepare(self, photo: Photo) -> Arrays:
         def make() -> Arrays:
             view = photo.view()
-            assert view is not None
             placement = np.array([*view.origin, view.scale])
             return {"picture": detector_picture(view, self._recipe.size), "placement": placement}
 
@@ -112,12 +119,17 @@ class DetectorLearner(Learner[Detector, DetectorCard]):
 
     def error(self, network: Detector, validation: Sequence[Example]) -> float:
         """One minus an F1 score in which a box counts by its probability. The loss rises as proposals improve."""
-        found, true = self._try(network, validation)
+        found, true = self._try(validation, {e.photos[0]: self.observe(network, e.photos[0]) for e in validation})
         hits = sum(probability for _, hit, probability in found if hit)
         return 1 - 2 * hits / (1 + true.total() + sum(probability for *_, probability in found))
 
-    def calibrate(self, network: Detector, training: Sequence[Example], validation: Sequence[Example]) -> DetectorCard:
-        found, true = self._try(network, validation)
+    def observe(self, network: Detector, photo: Photo) -> list[Box]:
+        return network.read(self.prepare(photo)["picture"])
+
+    def calibrate(
+        self, training: Sequence[Example], unseen: Sequence[Example], observed: Mapping[Photo, list[Box]]
+    ) -> DetectorCard:
+        found, true = self._try(unseen, observed)
 
         def best_cut(name: str) -> float:
             def f1(cut: float) -> float:
@@ -135,15 +147,21 @@ class DetectorLearner(Learner[Detector, DetectorCard]):
             cuts={name: best_cut(name) for name in self._classes(training)},
         )
 
-    def opinion(self, network: Detector, card: DetectorCard, photo: Photo, view: View) -> Opinion:
+    def predict(self, calibration: DetectorCard, photo: Photo, observed: list[Box]) -> Prediction:
         """With its unlikely boxes too, which ROC and precision-recall curves need."""
-        found = [box for box in network.read(detector_picture(view, card.size)) if box.label in card.cuts]
-        scores = [box.probability for box in found if box.label in LESIONS]
-        return replace(
-            detector_opinion(card, found, view),
-            rop_probability=max(scores, default=0.0) if card.cuts.keys() & set(LESIONS) else None,
-            boxes=tuple(in_source(box, view) for box in found),
-        )
+        view = photo.view()
+        found = [in_source(box, view) for box in observed if box.label in calibration.cuts]
+        findings = with_boxes(ImageFindings("", None), calibration, reported_boxes(calibration, found))
+        prediction = replace(Prediction.of(photo.row, findings), boxes=tuple(found), flagged=None)
+        if not calibration.cuts.keys() & set(LESIONS):
+            return prediction
+        probability = max((box.probability for box in found if box.label in LESIONS), default=0.0)
+        return replace(prediction, rop_probability=probability, flagged=findings.shows_rop)
+
+    def card_fields(self, calibration: DetectorCard, base: Card) -> dict[str, Any]:
+        scars = ["laser-scars"] * ("laser" in calibration.cuts)
+        assesses = base.assesses | dict.fromkeys(["boxes", *scars], calibration.basis)
+        return {"detector": calibration, "assesses": assesses}
 
     def _classes(self, training: Sequence[Example]) -> list[str]:
         names = [name for name in BOX_CLASSES if self.enough(e for e in training if e.photos[0].row.boxes.get(name))]
@@ -151,19 +169,51 @@ class DetectorLearner(Learner[Detector, DetectorCard]):
         return names if "stage-3" in names else [name for name in names if name not in ("stage-1", "stage-2")]
 
     def _try(
-        self, network: Detector, examples: Sequence[Example]
+        self, examples: Sequence[Example], observed: Mapping[Photo, list[Box]]
     ) -> tuple[list[tuple[str, bool, float]], Counter[str]]:
         """Each found box's class, whether it is right, and its probability; and how many there were to find."""
         found = []
         true: Counter[str] = Counter()
         for example in examples:
             item = self.load(example, None)
-            boxes = network.read(item.picture)
+            boxes = observed[example.photos[0]]
             for name in item.looked_for:
                 drawn = (item.edges[item.classes == 1 + BOX_CLASSES.index(name)] * SIZE / self._recipe.size).tolist()
                 found += [(name, *match) for match in match_boxes(drawn, [box for box in boxes if box.label == name])]
                 true[name] += len(drawn)
         return found, true
+
+
+def boxes_of(photo: Photo) -> dict[str, tuple[Edges, ...]]:
+    """Its own boxes; else one around a ridge or disc mask; else none, where its labels rule a class out."""
+    row, labels = photo.row, photo.row.labels
+    if labels.gradable is False:  # Nobody saw disease in it. A detector that never meets blur calls it a detachment.
+        return dict.fromkeys((*LESIONS, "plus", "laser"), ())
+    boxes: dict[str, tuple[Edges, ...]] = dict.fromkeys(LESIONS, ()) if labels.rop is False else {}
+    if "disc" in row.masks:
+        boxes["disc"] = _around(read_mask(row.masks["disc"]))
+    if "ridge" in maps_shown(photo) and not row.boxes.keys() & set(LESIONS):
+        staged = labels.stage in (Stage.ONE, Stage.TWO, Stage.THREE)
+        boxes[f"stage-{labels.stage}" if staged else "ridge"] = _around_ridge(photo)
+    boxes |= row.boxes
+    if not boxes:  # Disease that nobody boxed would be learnt as background.
+        return {}
+    higher = [f"stage-{stage}" for stage in Stage if labels.stage is not None and stage > labels.stage]
+    return dict.fromkeys(higher + ["laser"] * (labels.laser is False), ()) | boxes
+
+
+def _around_ridge(photo: Photo) -> tuple[Edges, ...]:
+    if "ridge" in photo.row.masks:
+        return _around(read_mask(photo.row.masks["ridge"]))
+    view, points = photo.view(), np.concatenate(photo.model_labels.ridge or ())
+    return ((*view.to_source(points.min(axis=0)), *view.to_source(points.max(axis=0))),)
+
+
+def _around(mask: np.typing.NDArray[np.bool_]) -> tuple[Edges, ...]:
+    rows, columns = np.nonzero(mask)
+    if not len(rows):
+        return ()
+    return ((float(columns.min()), float(rows.min()), float(columns.max() + 1), float(rows.max() + 1)),)
 
 
 def _altered(picture: Array, edges: Array, rng: np.random.Generator) -> tuple[Array, Array]:

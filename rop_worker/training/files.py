@@ -8,7 +8,8 @@ import numpy as np
 from safetensors.torch import save_file
 from torch import Tensor
 
-from rop_worker import __version__
+from rop_worker.files import replacing
+from rop_worker.grading.bundle.card import FORMAT_VERSION
 from rop_worker.grading.preprocess.view import Array
 
 Arrays = dict[str, Array]
@@ -16,23 +17,26 @@ Arrays = dict[str, Array]
 
 def key(*facts: object) -> str:
     """A file name that changes with anything that its content depends on."""
-    return hashlib.sha256(repr((__version__, facts)).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr((FORMAT_VERSION, facts)).encode()).hexdigest()[:16]
 
 
 def cached(path: Path, make: Callable[[], Arrays]) -> Arrays:
     """Arrays made once and read from disk afterwards, so that memory does not grow with the data set."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(".partial.npz")
-        np.savez(partial, allow_pickle=False, **make())
-        partial.replace(path)
+        with replacing(path) as draft:
+            np.savez(draft, allow_pickle=False, **make())
     with np.load(path) as arrays:
         return dict(arrays)
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, partial, metadata)
-    partial.chmod(0o644)
-    partial.replace(path)
+    """As a safetensors file."""
+    with replacing(path) as draft:
+        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, draft, metadata)
+        draft.chmod(0o644)
+
+
+def halved(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """In half the space. Biases and the statistics of normalisation are few, and need their range."""
+    return {name: weight.half() if weight.dim() > 1 else weight for name, weight in weights.items()}

@@ -2,8 +2,9 @@
 
 import json
 import math
+import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,13 +20,14 @@ from torch.utils.tensorboard import SummaryWriter
 
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.folder import weights_under
-from rop_worker.training.files import save_tensors
+from rop_worker.grading.frame_pool import in_order
+from rop_worker.grading.networks.loading import own_weights, with_weights
+from rop_worker.training.files import halved, save_tensors
 from rop_worker.training.learner import Example, Learner, N
-from rop_worker.training.recipe import Schedule
 
-_CHECKPOINT, _BEST = "checkpoint.safetensors", "best.safetensors"
+_CHECKPOINT, _BEST, _TRAINED = "checkpoint.safetensors", "best.safetensors", "trained.safetensors"
 _WARM_UP = 0.05
-_CUDA_LOADERS = 6
+_CUDA_LOADERS = 3
 
 
 @dataclass
@@ -36,17 +38,37 @@ class History:
 
 
 def fit(
-    learner: Learner[N, Any],
+    learner: Learner[N, Any, Any],
     training: Sequence[Example],
     validation: Sequence[Example],
     folder: Path,
     progress: Progress,
 ) -> tuple[N, History]:
-    """The network as it was at its best epoch. Each epoch has its own seed, so a resumed run ends the same."""
+    """The network at its best epoch or, without a patience, its last. A finished run is only read back."""
+    torch.manual_seed(learner.schedule.seed)
+    network = learner.network(training).to(learner.device)
+    if not (folder / _TRAINED).exists():
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Or cuBLAS cannot repeat itself.
+        torch.use_deterministic_algorithms(learner.repeatable and learner.device.type == "cuda")
+        history = _train(learner, network, training, validation, folder, progress)
+        torch.use_deterministic_algorithms(False)
+        save_tensors(folder / _TRAINED, halved(load_file(folder / _BEST)), {"history": json.dumps(asdict(history))})
+        for name in (_BEST, _CHECKPOINT):
+            (folder / name).unlink()
+    return with_weights(network, load_file(folder / _TRAINED)), _history(folder / _TRAINED)
+
+
+def _train(
+    learner: Learner[N, Any, Any],
+    network: N,
+    training: Sequence[Example],
+    validation: Sequence[Example],
+    folder: Path,
+    progress: Progress,
+) -> History:
+    """Each epoch has its own seed, so a resumed run ends as an unbroken one does."""
     schedule, device = learner.schedule, learner.device
-    torch.manual_seed(schedule.seed)
-    network = learner.network(training).to(device)
-    optimiser = _optimiser(network, schedule)
+    optimiser = _optimiser(learner, network)
     history = _resume(folder / _CHECKPOINT, network, optimiser)
     on_cuda = device.type == "cuda"
     half = torch.bfloat16 if not on_cuda or torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
@@ -56,47 +78,48 @@ def fit(
 
     loaders = ThreadPoolExecutor(_CUDA_LOADERS if on_cuda else 1)
     with loaders, SummaryWriter(str(folder), purge_step=history.epochs + 1) as board:
-        while history.epochs < min(schedule.epochs, history.best_epoch + schedule.patience):
+        while history.epochs < min(schedule.epochs, history.best_epoch + (schedule.patience or 1)):
             torch.manual_seed(schedule.seed + 1 + history.epochs)
             epoch = _Epoch(learner, training, steps * schedule.batch_size, history.epochs)
-            batches = (list(loaders.map(epoch.load, places)) for places in np.arange(len(epoch)).reshape(steps, -1))
             network.train()
             losses = []
-            for step, batch in enumerate(batches, history.epochs * steps):
+            for step, batch in enumerate(epoch.batches(steps, loaders), history.epochs * steps):
                 rate = schedule.learning_rate * _rate((step + 1) / (schedule.epochs * steps + 1))
-                optimiser.param_groups[0]["lr"] = rate
+                for group in optimiser.param_groups:
+                    group["lr"] = rate * group["share"]
                 with torch.autocast(device.type, half, enabled=on_cuda, cache_enabled=False):
                     loss = learner.loss(network, batch)
-                losses.append(loss.item() if scaler.is_enabled() else _finite(loss.item()))  # It skips overflows.
                 optimiser.zero_grad()
                 scaler.scale(loss).backward()
                 scaler.unscale_(optimiser)
                 nn.utils.clip_grad_norm_(network.parameters(), 5.0)
                 scaler.step(optimiser)
                 scaler.update()
+                losses.append(loss.detach())
                 progress.advance(task)
 
-            with torch.no_grad():
-                error = _finite(learner.error(network.eval(), validation))
+            curves = {"training/loss": _finite(torch.stack(losses).nanmean().item()), "training/rate": rate}
+            if schedule.patience:
+                with torch.no_grad():
+                    curves["validation"] = _finite(learner.error(network.eval(), validation))
+            error = curves.get("validation", curves["training/loss"])
             history.epochs += 1
-            if error < history.best_error:
+            if error < history.best_error or not schedule.patience:
                 history.best_epoch, history.best_error = history.epochs, error
-                save_tensors(folder / _BEST, network.state_dict())
-            for name, value in {"training/loss": np.mean(losses), "training/rate": rate, "validation": error}.items():
+                save_tensors(folder / _BEST, own_weights(network))
+            for name, value in curves.items():
                 board.add_scalar(name, value, history.epochs)
             board.flush()
             _save(folder / _CHECKPOINT, network, optimiser, history)
-            progress.update(task, description=f"{folder.name}: validation {error:.3f}, best {history.best_error:.3f}")
-
+            progress.update(task, description=f"{folder.name}: loss {error:.3f}")
     progress.update(task, total=history.epochs * steps)
-    network.load_state_dict(load_file(folder / _BEST))
-    return network.eval(), history
+    return history
 
 
 class _Epoch:
     """Examples in a random order. With `balance` 0 each comes once; with 1, every class comes equally often."""
 
-    def __init__(self, learner: Learner[Any, Any], examples: Sequence[Example], size: int, number: int) -> None:
+    def __init__(self, learner: Learner[Any, Any, Any], examples: Sequence[Example], size: int, number: int) -> None:
         self._learner, self._examples, self._seed = learner, examples, (learner.schedule.seed, number)
         counts = Counter(example.label for example in examples)
         rng = np.random.default_rng(self._seed)
@@ -106,17 +129,24 @@ class _Epoch:
             order[np.searchsorted(reach, (np.arange(size) + rng.random()) / size * reach[-1])]
         )
 
-    def __len__(self) -> int:
-        return len(self._order)
+    def batches(self, count: int, loaders: ThreadPoolExecutor) -> Iterator[list[Any]]:
+        places = np.arange(len(self._order)).reshape(count, -1)
+        return in_order(lambda batch: loaders.submit(self._load, batch), places, _CUDA_LOADERS + 1)
 
-    def load(self, at: int) -> Any:
-        return self._learner.load(self._examples[self._order[at]], np.random.default_rng([*self._seed, at + 1]))
+    def _load(self, places: Iterable[int]) -> list[Any]:
+        examples = ((self._examples[self._order[at]], np.random.default_rng([*self._seed, at + 1])) for at in places)
+        return [self._learner.load(example, rng) for example, rng in examples]
 
 
-def _optimiser(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    if schedule.optimiser == "sgd":
-        return torch.optim.SGD(network.parameters(), momentum=0.9, weight_decay=schedule.weight_decay)
-    return torch.optim.AdamW(network.parameters(), weight_decay=schedule.weight_decay, fused=True)
+def _optimiser(learner: Learner[Any, Any, Any], network: nn.Module) -> torch.optim.Optimizer:
+    by_share = defaultdict(list)
+    for name, weight in network.named_parameters():
+        if weight.requires_grad:
+            by_share[learner.rate(name)].append(weight)
+    groups = [{"params": weights, "share": share} for share, weights in by_share.items()]
+    if learner.schedule.optimiser == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, weight_decay=learner.schedule.weight_decay)
+    return torch.optim.AdamW(groups, weight_decay=learner.schedule.weight_decay, fused=True)
 
 
 def _rate(done: float) -> float:
@@ -130,7 +160,7 @@ def _finite(loss: float) -> float:
 
 
 def _save(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> None:
-    tensors = {f"network.{name}": weight for name, weight in network.state_dict().items()}
+    tensors = {f"network.{name}": weight for name, weight in own_weights(network).items()}
     for index, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
     save_tensors(path, tensors, {"history": json.dumps(asdict(history))})
@@ -140,13 +170,17 @@ def _resume(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) ->
     if not path.exists():
         return History()
     tensors = load_file(path)
-    network.load_state_dict(weights_under("network", tensors))
-    weights = list(network.parameters())
+    with_weights(network, weights_under("network", tensors))
+    weights = [weight for group in optimiser.param_groups for weight in group["params"]]
     state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
     for name, value in weights_under("optimiser", tensors).items():
         index, part = name.split(".")
         weight = weights[int(index)]  # A fused step pairs a weight with its moments by their order in memory.
         state[int(index)][part] = torch.empty_like(weight).copy_(value) if value.dim() else value
     optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    return _history(path)
+
+
+def _history(path: Path) -> History:
     with safe_open(path, "pt") as file:
         return History(**json.loads(file.metadata()["history"]))

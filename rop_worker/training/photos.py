@@ -1,21 +1,25 @@
-"""The photographs of a manifest, checked before any training starts."""
+"""The photographs of one or more manifests, checked before any training starts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from rich.progress import Progress
 
 from rop_clinical import Stage
-from rop_worker.datasets.identity import identify, match_fingerprints
-from rop_worker.datasets.manifest import read_manifest
+from rop_worker.datasets.identity import identify, match_in_any_orientation
+from rop_worker.datasets.manifest import manifest_file, read_manifest
 from rop_worker.datasets.pixels import read_mask, read_row
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.datasets.splits import check_split
 from rop_worker.errors import UserError
+from rop_worker.grading.bundle.folder import sha256
 from rop_worker.grading.preprocess.view import View, find_view
+from rop_worker.training.files import key
+from rop_worker.training.model_labels import ModelLabels, model_labels
 
-_FEWEST_FOLDS = 3  # To learn from, to stop and calibrate on, and to test on.
+_FEWEST_FOLDS = 3  # To learn from, to calibrate on, and to test on.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,28 +37,47 @@ class Photo:
             return replace(labels, rop=None, stage=None, severity=None)
         return labels
 
-    def view(self) -> View | None:
-        return find_view(read_row(self.row))
+    @cached_property
+    def model_labels(self) -> ModelLabels:
+        """The project's own, if it is one of the public photographs."""
+        return model_labels(self.fingerprint)
+
+    @cached_property
+    def content(self) -> str:
+        """A name that changes with its pixels, its masks and the project's labels of it."""
+        return key(self.sha256, {name: sha256(path) for name, path in self.row.masks.items()}, self.model_labels)
+
+    def view(self) -> View:
+        """Only for one with a fingerprint."""
+        view = find_view(read_row(self.row))
+        assert view is not None
+        return view
 
 
-def read_rows(manifest: Path) -> list[Row]:
-    """The checks that need no pixels."""
-    rows = read_manifest(manifest)
-    check_split(rows)
-    training = [row for row in rows if not row.held_out]
-    if unsplit := next((row for row in training if row.fold is None), None):
-        raise UserError(f"{manifest} line {unsplit.line}, column fold: empty; `rop data split` fills it")
-    if len({row.fold for row in training}) < _FEWEST_FOLDS:
-        raise UserError(f"{manifest}: training needs at least {_FEWEST_FOLDS} folds; `rop data split` makes them")
-    return rows
+def read_rows(manifests: Sequence[Path]) -> list[Row]:
+    """After the checks that need no pixels. Each of several manifests has its own patients, and is a site."""
+    joined: list[Row] = []
+    for number, manifest in enumerate(manifests):
+        rows = read_manifest(manifest)
+        check_split(rows)
+        if unsplit := next((row for row in rows if row.fold is None and not row.held_out), None):
+            raise UserError(f"{manifest} line {unsplit.line}, column fold: empty; `rop data split` fills it")
+        if len(manifests) > 1:
+            site = manifest_file(manifest).resolve().parent.name
+            rows = [replace(row, patient=f"{number}:{row.patient}", site=row.site or site) for row in rows]
+        joined += rows
+    if len({row.fold for row in joined if not row.held_out}) < _FEWEST_FOLDS:
+        raise UserError(f"{manifests[0]}: training needs at least {_FEWEST_FOLDS} folds; `rop data split` makes them")
+    return joined
 
 
 def read_photos(rows: Sequence[Row], progress: Progress) -> list[Photo]:
     """Those that are not held out. Every file must open, and no copy of a photograph may cross the split."""
     photos = [_checked(row) for row in progress.track(rows, description="Checking photographs")]
-    fingerprints = [photo.fingerprint for photo in photos]
-    for photo, copies in zip(photos, match_fingerprints(fingerprints, fingerprints), strict=True):
-        for copy in (photos[at].row for at in copies):
+    marked = [photo for photo in photos if photo.fingerprint]
+    marks = [photo.fingerprint or 0 for photo in marked]
+    for photo, copies in zip(marked, match_in_any_orientation(marks, marks), strict=True):
+        for copy in (marked[at].row for at in copies):
             if _part(copy) != _part(photo.row):
                 raise UserError(
                     f"the split leaks: lines {photo.row.line} and {copy.line} show one photograph in two parts of it; "

@@ -12,20 +12,12 @@ from rop_worker.grading.bundle.card import Architecture
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.toml"))}
 
 
-class _Recipe(BaseModel):
+class Schedule(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     seed: int = Field(0, ge=0, lt=2**32)
-
-
-class ScreenRecipe(_Recipe):
-    network: Literal["screen"]
-    steps: int = Field(ge=20)
-
-
-class Schedule(_Recipe):
     epochs: PositiveInt
-    patience: PositiveInt
+    patience: PositiveInt | None = None
     batch_size: PositiveInt
     learning_rate: PositiveFloat
     optimiser: Literal["adamw", "sgd"] = "adamw"
@@ -37,8 +29,8 @@ class Schedule(_Recipe):
     refit: bool = True
 
 
-class ExpertsRecipe(Schedule):
-    network: Literal["experts"]
+class GraderRecipe(Schedule):
+    network: Literal["experts", "screen"]  # From the base bundle's network, or from pretrained weights.
     copies: int = Field(ge=0, le=10)
 
 
@@ -57,7 +49,7 @@ class DetectorRecipe(_Pretrained):
     light: bool = False
 
 
-Recipe = ScreenRecipe | ExpertsRecipe | ClassifierRecipe | DetectorRecipe
+Recipe = GraderRecipe | ClassifierRecipe | DetectorRecipe
 _ADAPTER: TypeAdapter[Recipe] = TypeAdapter(Annotated[Recipe, Field(discriminator="network")])
 
 

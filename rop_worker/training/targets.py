@@ -1,48 +1,64 @@
-"""What labels tell the experts' heads: a target for each output, None where they are silent."""
+"""What labels tell the grading network: a target for each output and map, where they say anything."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from rop_clinical import Plus, Stage, rank
+import cv2
+import numpy as np
+
+from rop_clinical import Plus, Stage
+from rop_worker.datasets.pixels import read_mask
 from rop_worker.datasets.rows import Labels
-from rop_worker.grading.experts import HEADS, MIDDLE_SCORE, OUTPUTS, PLUS_SCORE, SCORE_UNIT
+from rop_worker.grading.preprocess.view import SIZE, Array, View
+from rop_worker.grading.results import LABELLED_OUTPUTS, MAPS, PLUS_SCORE, STAGE_OUTPUTS
 from rop_worker.training.learner import Example
 from rop_worker.training.photos import Photo
 
 Targets = dict[str, float]
 
+MODEL_LABEL_WEIGHT = 0.5  # Against 1 for an expert's.
+_FOVEA_SIGMA = 16.0
+
 
 def targets_of(labels: Labels) -> Targets:
+    """The answers that the labels give. Only ROP has a stage."""
     if labels.gradable is False:
         return {"poor": 1.0}
     answers: dict[str, float | None] = {"rop": labels.rop, "aggressive": labels.aggressive, "laser": labels.laser}
-    if labels.stage is not None and (not labels.laser or labels.stage >= Stage.FOUR):
-        answers |= {name: labels.stage >= stage for name, stage in zip(HEADS["stage"], list(Stage)[1:], strict=True)}
+    if labels.stage and (not labels.laser or labels.stage >= Stage.FOUR):
+        answers |= stage_targets(labels.stage)
     if labels.plus is not None:
-        answers |= {"pre-plus": rank(labels.plus) >= rank(Plus.PRE_PLUS), "plus": labels.plus is Plus.PLUS}
+        answers |= {"pre-plus": labels.plus is not Plus.NORMAL, "plus": labels.plus is Plus.PLUS}
     if labels.plus_score is not None:
-        answers[PLUS_SCORE] = (labels.plus_score - MIDDLE_SCORE) / SCORE_UNIT
+        answers[PLUS_SCORE] = (labels.plus_score - 5) / 2
     targets = {name: float(answer) for name, answer in answers.items() if answer is not None}
     return targets | {"poor": 0.0} if targets or labels.gradable else {}  # Whoever graded it could read it.
 
 
-def with_presumptions(targets: Mapping[str, float]) -> Targets:
-    """For learning, never for counting or calibrating. Left free, these outputs would raise false alarms.
-
-    Nobody saw a finding in an ungradable photograph, and a detachment under laser scars would have been staged.
-    """
-    unseen = OUTPUTS[:-1] if targets.get("poor") else ("stage-4", "stage-5") if targets.get("laser") else ()
-    return dict.fromkeys(unseen, 0.0) | dict(targets)
-
-
-def _example(photos: Sequence[Photo], targets: Targets) -> Example:
-    return Example(tuple(photos), tuple(targets.get(name) for name in OUTPUTS if name != PLUS_SCORE), targets)
+def weighted_targets(example: Example) -> dict[str, tuple[float, float]]:
+    """Each target and its weight, with those presumed for learning alone. Left free, they would raise false alarms."""
+    targets, photo = example.targets, example.photos[0]
+    presumed: dict[str, tuple[float, float]] = {}
+    if targets.get("poor"):
+        presumed = dict.fromkeys(LABELLED_OUTPUTS, (0, 1))
+    elif targets.get("rop") == 0:
+        presumed = dict.fromkeys(STAGE_OUTPUTS, (0, 0.2))
+    elif targets.get("laser"):  # A detachment under scars would have been staged.
+        presumed = dict.fromkeys(("stage-4", "stage-5"), (0, 1))
+    elif photo.model_labels.stage:
+        presumed = {name: (yes, MODEL_LABEL_WEIGHT) for name, yes in stage_targets(photo.model_labels.stage).items()}
+    if not targets.get("foreign"):
+        presumed |= {"foreign": (0, 1), "misread": (0, 1), "scars": (targets.get("laser", 0), 1)}
+        presumed |= {"lesion": (0, 1)} if targets.get("rop") == 0 or targets.get("stage-4") == 0 else {}
+    return presumed | {name: (target, 1) for name, target in targets.items()}
 
 
 def examples_of(photos: Sequence[Photo]) -> list[Example]:
-    """One for each labelled photograph, eye and exam."""
-    examples = [_example([photo], targets) for photo in photos if (targets := targets_of(photo.labels))]
+    """One for each photograph, and for each labelled eye and exam. An unlabelled one may be of the iris."""
+    examples = [
+        example([photo], targets) for photo in photos if (targets := targets_of(photo.labels)) or photo.row.masks
+    ]
     groups: dict[tuple[Hashable, Labels], list[Photo]] = defaultdict(list)
     for photo in photos:
         row = photo.row
@@ -52,5 +68,42 @@ def examples_of(photos: Sequence[Photo]) -> list[Example]:
     for (_, labels), group in groups.items():
         targets = {name: value for name, value in targets_of(replace(labels, gradable=None)).items() if name != "poor"}
         if targets:
-            examples.append(_example(group, targets))
+            examples.append(example(group, targets))
     return examples
+
+
+def example(photos: Sequence[Photo], targets: Mapping[str, float]) -> Example:
+    """Its class, for balancing, is its answers and whether its vessels are drawn."""
+    answers = tuple(targets.get(name) for name in LABELLED_OUTPUTS)
+    return Example(tuple(photos), (answers, "vessels" in photos[0].row.masks), targets)
+
+
+def map_weights(photo: Photo) -> dict[str, float]:
+    """How much each map that is known of a photograph counts."""
+    labels = photo.model_labels
+    weights = {"ridge": MODEL_LABEL_WEIGHT} if labels.ridge else {}
+    weights |= {"ridge": 1} if photo.labels.rop is False else {}
+    weights |= {"disc": 1} if labels.disc == () else {}
+    weights |= {"fovea": 1} if labels.fovea is not None else {}
+    return weights | dict.fromkeys(photo.row.masks, 1)
+
+
+def maps_shown(photo: Photo) -> set[str]:
+    """The maps that have something drawn in them."""
+    return {*photo.row.masks, *(name for name in ("ridge", "fovea") if getattr(photo.model_labels, name))}
+
+
+def draw_maps(photo: Photo, view: View) -> Array:
+    """SIZE x SIZE bytes for each of MAPS; blank where `map_weights` has none."""
+    maps = {name: np.zeros((SIZE, SIZE), np.uint8) for name in MAPS}
+    cv2.fillPoly(maps["ridge"], photo.model_labels.ridge or (), 255)
+    rows, columns = np.ogrid[:SIZE, :SIZE]
+    for ((x, y),) in photo.model_labels.fovea or ():
+        maps["fovea"][:] = 255 * np.exp(-((columns - x) ** 2 + (rows - y) ** 2) / (2 * _FOVEA_SIGMA**2))
+    maps |= {name: view.cut(read_mask(path) * np.uint8(255)) for name, path in photo.row.masks.items()}
+    return np.dstack(list(maps.values()))
+
+
+def stage_targets(stage: int) -> Targets:
+    """For each stage's output, whether this stage reaches it."""
+    return {name: float(stage >= least) for least, name in enumerate(STAGE_OUTPUTS, 2)}

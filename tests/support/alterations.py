@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
+from rop_worker.grading.preprocess.view import SIZE, find_view
+
 
 def resized(rgb, factor):
     return cv2.resize(rgb, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC)
@@ -37,6 +39,38 @@ def mirrored(rgb):
 
 def rotated(rgb, degrees):
     return np.asarray(Image.fromarray(rgb).rotate(degrees, Image.Resampling.BICUBIC, expand=True))
+
+
+def tinted(rgb):
+    return np.clip(rgb * [0.92, 1, 1.1], 0, 255).astype(np.uint8)
+
+
+def within(rgb, centre, radius):
+    rows, columns = np.ogrid[: rgb.shape[0], : rgb.shape[1]]
+    return rgb * (np.hypot(columns - centre[0], rows - centre[1]) < radius)[..., None]
+
+
+def without_disc(rgb, disc, rng):
+    """A field of 0.72 times the diameter that leaves out the disc, as a peripheral view does, or None if none fits."""
+    view, radius = find_view(rgb), 0.72 * SIZE / 2
+    for angle in rng.permutation(24) * np.pi / 12:
+        centre = SIZE / 2 + (SIZE / 2 - radius) * np.array([np.cos(angle), np.sin(angle)])
+        clear = disc is None or np.hypot(*(view.from_source(disc) - centre)) > radius + 20
+        if clear and within(view.field[..., None], centre, radius).sum() > 0.8 * np.pi * radius**2:
+            return within(view.rgb, centre, radius)
+    return None
+
+
+def views_beside(rgb, disc, fovea):
+    """Stand-ins for the protocol's other views, each with where its fovea lies, in view or not."""
+    disc, fovea = np.array(disc), np.array(fovea)
+    nasal = disc - fovea
+    up = np.array([0, -np.hypot(*nasal)])
+    centres = {"nasal": disc + 0.55 * nasal, "superior": disc + 1.1 * up, "inferior": disc - 1.1 * up}
+    views = {name: (within(rgb, centre, 1.3 * np.hypot(*nasal)), fovea) for name, centre in centres.items()}
+    side = max(rgb.shape[:2])
+    square = np.pad(rgb, ((0, side - rgb.shape[0]), (0, side - rgb.shape[1]), (0, 0)))
+    return views | {"turned upright": (np.ascontiguousarray(np.rot90(square)), (fovea[1], side - 1 - fovea[0]))}
 
 
 def warped(rgb, amount):

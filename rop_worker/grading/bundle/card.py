@@ -1,13 +1,13 @@
 """The card of a model bundle: everything about a model except its weights."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from rop_clinical import Basis, Severity
 from rop_worker.grading.results import OperatingPoint
 
-FORMAT_VERSION: Literal[1] = 1
+FORMAT_VERSION: Literal[2] = 2
 
 Architecture = Annotated[str, Field(pattern=r"^\w+$")]  # A name in timm.
 ByPoint = Annotated[dict[OperatingPoint, float], Field(min_length=len(OperatingPoint))]
@@ -18,23 +18,42 @@ class _Frozen(BaseModel):
 
 
 class BackbonePin(_Frozen):
-    architecture: Architecture
+    architecture: Literal["vit_small_patch14_dinov2"]
     repository: str  # On the Hugging Face hub.
+    revision: str  # Its commit there.
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
 
 
+BACKBONE = BackbonePin(
+    architecture="vit_small_patch14_dinov2",
+    repository="timm/vit_small_patch14_dinov2.lvd142m",
+    revision="4610ca143709d58a633b6397a74412c2c3842454",
+    sha256="04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081",
+)
+
+
 class Preprocessing(_Frozen):
-    view_size: int
-    illumination_sigma: float
-    backbone_grid: int
+    view_size: int = Field(ge=512, le=512)
+    illumination_sigma: float = Field(ge=20, le=20)
+    backbone_grid: int = Field(ge=4, le=37)
 
 
-class Linear(_Frozen):
-    weights: list[float]
-    bias: float
+class NetworkCard(_Frozen):
+    depth: int = Field(ge=1, le=12)  # The backbone's blocks that it uses,
+    frozen: int = Field(ge=0, le=12)  # and those of them that it uses unchanged.
 
-    def __call__(self, values: list[float]) -> float:
-        return sum(weight * value for weight, value in zip(self.weights, values, strict=True)) + self.bias
+
+class Format1Card(_Frozen):
+    """What the networks of a format 1 bundle need besides their weights. A linear rule ends with its bias."""
+
+    rop_rule: list[float] = Field(min_length=4, max_length=4)
+    stage_rule: list[float] = Field(min_length=6, max_length=6)
+    stage_cuts: tuple[float, float]
+    whole_above: ByPoint
+    clear_ridge_above: float
+    unfamiliar_above: float
+    foreign_above: float
+    learnt: list[str]  # The outputs that its label heads give.
 
 
 class Spread(_Frozen):
@@ -55,40 +74,28 @@ class VascularNorms(_Frozen):
     plus_percentile: float
 
 
-class Staging(_Frozen):
-    score: Linear  # Over the ridge's look.
-    stage_2: float
-    stage_3: float
-
-
-class Calibration(_Frozen):
-    """What turns measurements into grades. All of it is fitted to out-of-fold measurements."""
-
-    rop_logit: Linear  # Over the witnesses.
-    normal_below: ByPoint  # ROP probabilities.
-    # The whole-image score alone can withhold normal, since plus or a detachment has no ridge.
-    whole_above: ByPoint
-    alarming_above: float  # A whole-image score that must reach a reader, however poor the image.
-    ridge_above: float  # A ridge this strong is reported in a suspicious image,
-    clear_ridge_above: float  # and one this strong whatever the other witness says.
-    unfamiliar_above: float  # Graded, but never called normal.
-    foreign_above: float  # Not graded.
-    vascular: VascularNorms
-    staging: Staging
-
-
 class Output(_Frozen):
     """A yes-or-no output. Its logit, scaled and shifted, gives a calibrated probability."""
 
-    scale: float
-    bias: float
-    cut: float = Field(gt=0, le=0.5)  # The probability from which the answer is yes.
+    basis: Basis
+    scale: float = 1.0
+    bias: float = 0.0
+    cut: float = Field(default=0.5, ge=0, le=1)  # The probability from which the answer is yes.
+    doubt: float = Field(default=0.05, ge=0, le=0.5)  # The other answer stays possible while it is this likely.
 
 
-class ExpertsCard(_Frozen):
-    heads: dict[str, Basis]  # Those that had enough labels.
-    outputs: dict[str, Output]
-    normal_below: ByPoint
+class Calibration(_Frozen):
+    """What turns measurements into grades. It is fitted to photographs that the network had not seen."""
+
+    outputs: dict[str, Output]  # Those that had enough labels.
+    normal_below: ByPoint  # ROP probabilities.
+    vascular: VascularNorms
+
+    @model_validator(mode="after")
+    def _can_screen(self) -> Self:
+        if missing := {"rop", "stage-2", "stage-3", "foreign"} - self.outputs.keys():
+            raise ValueError(f"there is no output {min(missing)}")
+        return self
 
 
 class ClassifierCard(_Frozen):
@@ -120,14 +127,14 @@ class SitePoint(_Frozen):
 
 
 class Card(_Frozen):
-    format_version: Literal[1]
+    format_version: Literal[2]
     version: str
     weights_sha256: str
     backbone: BackbonePin
     preprocessing: Preprocessing
     assesses: dict[str, Basis]
+    network: NetworkCard | Format1Card
     thresholds: Calibration
-    experts: ExpertsCard | None = None
     classifier: ClassifierCard | None = None
     detector: DetectorCard | None = None
     site_point: SitePoint | None = None
@@ -135,7 +142,7 @@ class Card(_Frozen):
     figures: dict[str, Any]
 
     def at_site_point(self) -> "Card":
-        """With the site's threshold, if it has one, as `balanced` for the screen, the heads and the classifier."""
+        """With the site's threshold, if it has one, as `balanced` for every network."""
         if self.site_point is None:
             return self
         chosen = self.site_point.normal_below
@@ -147,7 +154,7 @@ class Card(_Frozen):
                 OperatingPoint.SPECIFIC: max(chosen, points[OperatingPoint.SPECIFIC]),
             }
 
-        parts = {"thresholds": self.thresholds, "experts": self.experts, "classifier": self.classifier}
+        parts = {"thresholds": self.thresholds, "classifier": self.classifier}
         return self.model_copy(
             update={
                 name: part.model_copy(update={"normal_below": around(part.normal_below)})

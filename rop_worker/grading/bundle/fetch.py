@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 from rop_worker.errors import UserError
+from rop_worker.files import replacing
 from rop_worker.grading.bundle.card import BackbonePin
 from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card, sha256
 
@@ -27,11 +27,12 @@ def fetch_backbone(model_dir: Path | None = None, source: Path | None = None) ->
 
 
 def fetch_pinned(pin: BackbonePin, source: Path | None = None) -> Path:
+    """The cached file with the pin's checksum, fetched first if need be."""
     target = _cache() / _file_name(pin)
     if target.exists() and sha256(target) == pin.sha256:
         return target
     if source is None:
-        candidates = [download_weights(pin.repository, "run `rop model fetch --from FOLDER`")]
+        candidates = [download_weights(pin.repository, "run `rop model fetch --from FOLDER`", pin.revision)]
     else:
         candidates = [source] if source.is_file() else sorted(source.rglob("*.safetensors"))
     found = next((path for path in candidates if sha256(path) == pin.sha256), None)
@@ -39,18 +40,19 @@ def fetch_pinned(pin: BackbonePin, source: Path | None = None) -> Path:
         raise UserError(f"no file in {source or pin.repository} has the backbone's checksum {pin.sha256}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as partial:
-            shutil.copyfile(found, Path(partial) / WEIGHTS).replace(target)
+        with replacing(target) as draft:
+            shutil.copyfile(found, draft)
     except OSError as error:
         raise UserError(f"cannot write the backbone to {target.parent}: {error.strerror}") from error
     return target
 
 
-def download_weights(repository: str, otherwise: str) -> Path:
+def download_weights(repository: str, otherwise: str, revision: str | None = None) -> Path:
+    """A repository's weights from the Hugging Face hub. `otherwise` says what to do without the hub."""
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(repository, WEIGHTS))
+        return Path(hf_hub_download(repository, WEIGHTS, revision=revision))
     except Exception as error:  # The hub client passes on the errors of whichever HTTP library it uses.
         raise UserError(
             f"cannot download {repository} from the Hugging Face hub ({type(error).__name__}); "

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.card import FORMAT_VERSION, Card
+from rop_worker.grading.bundle.format1 import convert
 
 SHIPPED = Path(__file__).parents[1] / "bundles" / "default"
 CARD = "card.json"
@@ -26,7 +27,7 @@ def read_card(folder: Path | None) -> Card:
         version = fields.get("format_version") if isinstance(fields, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise UserError(f"model bundle {folder} has format {version}, which needs a newer rop-worker")
-        card = Card.model_validate(fields)
+        card = Card.model_validate(convert(fields) if version == 1 else fields)
         intact = sha256(folder / WEIGHTS) == card.weights_sha256
     except OSError as error:
         raise UserError(f"model bundle {folder} cannot be read: {error.strerror}: {error.filename}") from error
@@ -34,6 +35,8 @@ def read_card(folder: Path | None) -> Card:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise UserError(f"model bundle {folder} is damaged: {CARD}: {place}: {first['msg']}") from error
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"model bundle {folder} is damaged: {CARD} is not a card of format 1: {error}") from error
     except ValueError as error:
         raise UserError(f"model bundle {folder} is damaged: {CARD} is not JSON") from error
     if not intact:

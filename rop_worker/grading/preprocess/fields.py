@@ -38,7 +38,7 @@ def _has_notch(small: Array, outline: Array) -> bool:
     hollows = cv2.morphologyEx(hull - region, cv2.MORPH_OPEN, np.ones((2 * reach, 2 * reach), np.uint8))
     if not hollows.any():
         return False
-    edge = (cv2.dilate(hollows, disk(1)) & region) > 0
+    edge = (cv2.dilate(hollows, disk(1)) > 0) & (region > 0)
     steps = cv2.morphologyEx(brightest_channel(small), cv2.MORPH_GRADIENT, disk(3))
     return bool((steps[edge] > 20).sum() > 10 * reach)
 

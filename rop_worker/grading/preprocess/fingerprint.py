@@ -9,5 +9,7 @@ from rop_worker.grading.preprocess.view import View, inset
 def fingerprint(view: View) -> int:
     """256 signs of the fine pattern away from the rim, which survive resizing and compression."""
     inner = inset(view.field, 24)
-    spectrum = cv2.dct(cv2.resize(view.flat[..., 1] * inner, (64, 64), interpolation=cv2.INTER_AREA))
+    relief = view.relief[..., 1]
+    flat = np.arcsinh(relief / (1.5 * (np.abs(relief[::2, ::2][view.field[::2, ::2]]).mean() + 0.004)))
+    spectrum = cv2.dct(cv2.resize(flat * inner, (64, 64), interpolation=cv2.INTER_AREA))
     return int.from_bytes(np.packbits(spectrum[4:20, 4:20] > 0).tobytes())

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 SIZE = 512  # The field's diameter in a view.
 ILLUMINATION_SIGMA = 20.0
+DARKEST = 32  # A retina with no channel this bright cannot be read.
 _THUMBNAIL_SIZE = 640
 _LARGEST_SQUARE, _STRIP = 2560, 128
 _TALLEST_LETTER = 32
@@ -71,13 +72,6 @@ class View:
         relief = self.rgb - self.illumination
         relief /= cv2.merge([channel_mean(self.illumination) + 10] * 3)
         return cv2.copyTo(relief, self.field.view(np.uint8))
-
-    @_cached
-    def flat(self) -> Array:
-        """The relief at one contrast, however hazy the eye: the segmenter's input."""
-        spread = np.abs(self.relief[::2, ::2, 1][self.field[::2, ::2]]).mean() + 0.004
-        size = np.abs(self.relief) / (1.5 * spread)
-        return np.copysign(np.log(size + np.sqrt(size * size + 1)), self.relief)  # np.arcsinh, in a third of its time.
 
 
 def thumbnail(rgb: Array) -> Array:

@@ -62,9 +62,9 @@ def test_the_synthetic_exam_comes_back_with_the_ridge_in_its_eye_whatever_the_ma
         tmp_path, ROP_DATA_DIR=str(site), ROP_CONFIG=str(site / "rop.toml"), ROP_DATABASE_URL="the site's ledger"
     )
     assert status == 0, errors
-    assert re.search(r"Patient SYNTHETIC: (REVIEW|URGENT)", output)
-    assert "Right eye: ROP seen" in output
-    assert "Left eye: ROP seen" not in output
+    assert "Patient SYNTHETIC: REVIEW" in output
+    assert "Right eye: stage 2 ROP" in output
+    assert "Left eye:" not in output
     assert re.search(r"Images graded +5 of 5 +5 of 5", output)
     [report] = reports(output)
     assert list((tmp_path / "rop-demo").iterdir()) == [report]

@@ -134,7 +134,7 @@ def test_an_operating_point_is_saved_with_what_the_new_bundle_does(run, tmp_path
     assert card.site_point.normal_below == point["normal_below"] == pytest.approx(0.2, abs=1e-4)
     assert card.version == point["saved_as"] != read_card(None).version
     assert read_card(tmp_path / "source") == read_card(None)
-    assert graded[23:] == ["line 4", "line 23"]
+    assert graded[23:] == ["line 4"]
     assert not list(tmp_path.glob(".draft*"))
     after = run("m.csv --model new --pictures 0", out="after")
     assert after["levels"]["patient"]["rop"]["confusion"] == point["levels"]["patient"]["rop"]["confusion"]

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from skimage.data import colorwheel
 
 from rop_clinical import Refusal
 from rop_worker.errors import UserError
@@ -77,6 +78,7 @@ DISGUISES = {
     "grey and blurred": lambda rgb: alter.blurred(alter.WRONG_COLOURS["greyscale"](rgb)),
     "read with the wrong width": lambda rgb: rgb.reshape(-1, 3)[: 470 * 633].reshape(470, 633, 3),
     "blank": np.zeros_like,
+    "a colour wheel in its place": lambda _: colorwheel(),
 }
 
 
@@ -86,7 +88,7 @@ def test_only_a_poor_view_of_a_retina_is_called_one(refusal, infant, disguise):
 
 
 def test_a_device_that_cannot_compute_stops_the_load(monkeypatch):
-    def no_kernel(*_):
+    def no_kernel(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available\nCompile with more")
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", no_kernel)

@@ -8,11 +8,16 @@ import pytest
 from PIL import Image
 
 from rop_clinical import Laterality, Plus, Severity, Stage
+from rop_worker.datasets.identity import identify
 from rop_worker.datasets.rows import Labels, Row
-from rop_worker.training.boxes import boxes_of
+from rop_worker.training import detector
 from rop_worker.training.classifier import allowed_severities
 from rop_worker.training.photos import Photo
 from rop_worker.training.targets import examples_of, targets_of
+
+
+def boxes_of(row):
+    return detector.boxes_of(Photo(row, "", None))
 
 
 @pytest.mark.parametrize(
@@ -32,7 +37,7 @@ def test_the_severities_that_a_label_leaves_open(labels, left):
     assert [s for s, allowed in zip(Severity, allowed_severities(labels) or (), strict=False) if allowed] == left
 
 
-def test_a_head_gets_a_target_only_where_there_is_a_label():
+def test_an_output_gets_a_target_only_where_there_is_a_label():
     assert targets_of(Labels()) == {}
     assert targets_of(Labels(plus=Plus.PRE_PLUS, plus_score=6)) == {
         "pre-plus": 1,
@@ -40,7 +45,7 @@ def test_a_head_gets_a_target_only_where_there_is_a_label():
         "plus-score": 0.5,
         "poor": 0,
     }
-    assert [targets_of(Labels(stage=Stage.TWO))[f"stage-{n}"] for n in range(1, 6)] == [1, 1, 0, 0, 0]
+    assert [targets_of(Labels(stage=Stage.TWO))[f"stage-{n}"] for n in range(2, 6)] == [1, 0, 0, 0]
     assert targets_of(Labels(stage=Stage.TWO, laser=True)) == {"laser": 1, "poor": 0}
     assert targets_of(Labels(rop=False, gradable=False)) == {"poor": 1}
 
@@ -70,3 +75,12 @@ def test_masks_become_boxes_and_a_missing_mask_is_not_an_absence(tmp_path):
     healthy = boxes_of(replace(row, labels=Labels(rop=False), masks={}))
     assert healthy["ridge"] == healthy["stage-3"] == ()
     assert "disc" not in healthy
+
+
+def test_the_projects_labels_follow_a_photograph_and_not_its_name(tmp_path, data_dir):
+    images = data_dir / "hvdropdb" / "images"
+    Image.open(images / "neo_002.jpg").resize((700, 700)).save(tmp_path / "renamed.png")
+    Image.open(data_dir / "shenzhen/images/sz_001.jpg").save(tmp_path / "neo_002.jpg")
+    renamed, namesake = (Row(tmp_path / name, "") for name in ("renamed.png", "neo_002.jpg"))
+    assert Photo(renamed, *identify(renamed)).model_labels.stage == 3
+    assert Photo(namesake, *identify(namesake)).model_labels.stage is None

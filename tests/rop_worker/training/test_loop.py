@@ -1,17 +1,14 @@
 from collections import Counter
 
-import numpy as np
 import pytest
 import torch
 from rich.progress import Progress
-from scipy.special import expit
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rop_worker.errors import UserError
 from rop_worker.training.learner import Example, Learner
 from rop_worker.training.loop import fit
 from rop_worker.training.recipe import Schedule
-from rop_worker.training.thresholds import normal_below, temperature
 
 EXAMPLES = [Example((), at % 10 == 0, {"x": at / 40}) for at in range(40)]
 
@@ -23,7 +20,7 @@ class Killed(Exception):
 class Line(Learner):
     """Learns y = 2x from noisy points, through dropout and weights that are not contiguous."""
 
-    examples = check = prepare = calibrate = opinion = None
+    examples = check = prepare = observe = calibrate = predict = card_fields = None
 
     def __init__(self, dies_at=None, errors=None, **settings):
         settings = {"epochs": 6, "patience": 6, "batch_size": 8, "learning_rate": 0.05} | settings
@@ -75,6 +72,14 @@ def test_it_stops_early_and_keeps_the_best_epoch(tmp_path):
     assert weights == run(Line(errors=[3, 1, 2], patience=1), tmp_path / "b")[0]
 
 
+def test_without_a_patience_it_needs_no_validation_and_a_finished_run_is_only_read_back(tmp_path):
+    first, again = Line(patience=None, errors=[float("nan")]), Line(patience=None)
+    weights, history = run(first, tmp_path)
+    assert (history.epochs, history.best_epoch) == (6, 6)
+    assert run(again, tmp_path) == (weights, history)
+    assert not again.drawn
+
+
 @pytest.mark.parametrize(("balance", "rare"), [(0, 4), (0.5, 10), (1, 20)])
 def test_balance_sets_how_often_a_rare_class_comes(tmp_path, balance, rare):
     learner = Line(balance=balance)
@@ -85,18 +90,3 @@ def test_balance_sets_how_often_a_rare_class_comes(tmp_path, balance, rare):
 def test_a_loss_that_is_not_a_number_stops_the_run(tmp_path):
     with pytest.raises(UserError, match="learning_rate"):
         run(Line(errors=[float("nan")]), tmp_path)
-
-
-def test_calibration_undoes_overconfidence_and_a_wrong_prevalence():
-    rng = np.random.default_rng(0)
-    truth = rng.normal(-1, 2, 5000)
-    yes = rng.random(5000) < expit(truth)
-    scale, (no_bias, yes_bias) = temperature(
-        np.column_stack([0 * truth, 3 * (truth + 1)]), np.column_stack([~yes, yes])
-    )
-    assert (scale, yes_bias - no_bias) == pytest.approx((1 / 3, -1), abs=0.08)
-
-
-def test_easy_validation_cases_cannot_let_likely_disease_pass():
-    assert max(normal_below([0.99] * 20).values()) == 0.5
-    assert normal_below([0.03, *[0.99] * 20])["balanced"] == 0.03

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from rich.progress import Progress
 from safetensors.torch import save_file
 from torchvision.models.detection import fasterrcnn_resnet50_fpn
@@ -16,12 +16,11 @@ from rop_clinical import Basis, Severity
 from rop_worker.datasets.manifest import write_manifest
 from rop_worker.datasets.rows import Labels, Row
 from rop_worker.errors import UserError
-from rop_worker.grading.detector import Detector
 from rop_worker.grading.grader import Grader
+from rop_worker.grading.networks.detector import Detector
 from rop_worker.photographs import read_photograph
 from rop_worker.training import run
 from rop_worker.training.detector import DetectorLearner
-from rop_worker.training.job import Job
 from rop_worker.training.photos import Photo
 from rop_worker.training.pretrained import start_from
 from rop_worker.training.recipe import read_recipe
@@ -56,7 +55,7 @@ def recipe(name, folder, **settings):
 
 def train(folder, rows, chosen, out="bundle", base=None):
     write_manifest(folder / "manifest.csv", rows)
-    return run.train(Job(folder, folder / out, folder / "work", base=base), chosen, Progress(disable=True))
+    return run.train(run.Job([folder], folder / out, folder / "work", base=base), chosen, Progress(disable=True))
 
 
 def test_both_are_added_to_one_bundle_that_grades(tmp_path, rows, data_dir):
@@ -67,13 +66,13 @@ def test_both_are_added_to_one_bundle_that_grades(tmp_path, rows, data_dir):
     assert card.classifier == first.classifier
     assert card.classifier.named == []  # "ROP" alone names no severity.
     assert list(card.detector.cuts) == ["ridge"]
-    assert card.assesses["stage"] is Basis.MODEL_LABELLED
-    assert len(card.data["sha256"]) == 251 + len(rows)
+    assert card.assesses["stage"] is Basis.EXPERT_LABELLED
+    assert len(card.data["sha256"]) == 427 + len(rows)
     ridge = read_photograph(data_dir / "hvdropdb/images/retcam_021.jpg")
     findings = Grader(tmp_path / "bundle", device="cpu").grade(ridge, "", None).findings
     assert findings.predicted_severity.estimate in (None, Severity.NORMAL)
     assert findings.predicted_severity.assessed
-    assert findings.shows_rop  # Whatever these two say, the screen's finding stands.
+    assert findings.shows_rop  # Whatever these two say, the grading network's finding stands.
 
 
 @pytest.mark.parametrize(
@@ -92,12 +91,13 @@ def test_a_bad_manifest_is_refused_before_training(tmp_path, rows, spoil, messag
     assert not (tmp_path / "work/classifier").exists()
 
 
-def test_a_damaged_file_or_a_copy_in_another_fold_is_refused(tmp_path, rows):
+@pytest.mark.parametrize("turn", [lambda picture: picture, ImageOps.mirror, lambda picture: picture.rotate(90)])
+def test_a_damaged_file_or_a_copy_in_another_fold_is_refused(tmp_path, rows, turn):
     chosen, extra = recipe("classifier-short", tmp_path), Row(tmp_path / "extra.jpg", "extra", fold=1)
     extra.image.write_bytes(b"not a picture")
     with pytest.raises(UserError, match="line 20, column image"):
         train(tmp_path, [*rows, extra], chosen)
-    Image.open(rows[0].image).resize((200, 200)).save(extra.image)
+    turn(Image.open(rows[0].image)).resize((200, 200)).save(extra.image)
     with pytest.raises(UserError, match="lines 2 and 20 show one photograph"):
         train(tmp_path, [*rows, extra], chosen)
 

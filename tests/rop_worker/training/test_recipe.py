@@ -10,6 +10,16 @@ def test_every_built_in_recipe_reads():
     assert set(networks.values()) == {"experts", "classifier", "detector", "screen"}
 
 
+def test_the_shipped_model_is_the_default_recipe_run_for_longer():
+    default, screen = (read_recipe(name).model_dump() for name in ("default", "screen"))
+    assert {name for name in default if default[name] != screen[name]} == {
+        "network",
+        "epochs",
+        "batch_size",
+        "min_labels",
+    }
+
+
 def test_the_classifier_has_its_published_settings():
     recipe = read_recipe("classifier")
     published = ("resnet101", 224, "sgd", 1e-4, 120)

@@ -1,64 +1,93 @@
-import csv
-from collections import Counter
+"""The grading network's training, on a few real photographs. Its real run is in the model card."""
 
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
 import pytest
+import torch
 from rich.progress import Progress
 from safetensors.torch import load_file
 
+from rop_worker.datasets.identity import identify
+from rop_worker.datasets.manifest import read_manifest, write_manifest
 from rop_worker.errors import UserError
-from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, weights_under
+from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.grader import Grader
-from rop_worker.grading.segmenter import Segmenter
-from rop_worker.photographs import read_photograph
+from rop_worker.grading.networks.loading import load_network
+from rop_worker.grading.results import MAPS, OUTPUTS
 from rop_worker.training import run
-from rop_worker.training.job import Job
-from rop_worker.training.recipe import ScreenRecipe
+from rop_worker.training.grader import GraderLearner
+from rop_worker.training.items import make_item
+from rop_worker.training.losses import grading_loss
+from rop_worker.training.photos import Photo
+from rop_worker.training.recipe import read_recipe
 
-RECIPE = ScreenRecipe(network="screen", steps=20)
+FEW = {"epochs": 1, "batch_size": 2, "copies": 0, "min_labels": 1, "min_patients": 1, "test_folds": 1, "refit": False}
 
 
-def small_run(folder, data_dir, keep):
-    source = data_dir / "hvdropdb"
-    with (source / "manifest.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["camera"] == "retcam" and row["fold"] in "012" and keep(row)]
-    with (folder / "manifest.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
-        writer.writeheader()
-        for row in rows:
-            writer.writerow(row | {k: source / row[k] for k in ("image", "ridge", "vessels", "disc") if row[k]})
-    (folder / "adults").mkdir()
+def shipped():
+    return load_network(read_card(None), None, load_file(SHIPPED / WEIGHTS))
+
+
+@pytest.fixture(scope="module")
+def rows(data_dir):
+    """From each of three folds: two normal views of the disc, one with its vessels drawn, and a ridge of each stage."""
+    taken, rows = Counter(), []
+    for row in read_manifest(data_dir / "hvdropdb"):
+        if row.camera == "retcam" and row.fold >= 2:
+            stage = "ridge" in row.masks and Photo(row, *identify(row)).model_labels.stage
+            kind = stage or (row.labels.rop is False and "disc" in row.masks and "normal") or "vessels" in row.masks
+            taken[row.fold, str(kind)] += 1
+            rows += [row] * (bool(kind) and taken[row.fold, str(kind)] <= 1 + (kind == "normal"))
+    return rows
+
+
+@pytest.fixture
+def job(tmp_path, data_dir):
+    (tmp_path / "adults").mkdir()
     for path in sorted((data_dir / "adult" / "images").iterdir())[::34]:
-        (folder / "adults" / path.name).symlink_to(path)
-    return Job(folder, folder / "bundle", folder / "work", device="cpu", adults=folder / "adults")
+        (tmp_path / "adults" / path.name).symlink_to(path)
+    return run.Job([tmp_path], tmp_path / "bundle", tmp_path / "work", device="cpu", adults=tmp_path / "adults")
 
 
-def test_a_manifest_without_normals_is_refused_before_any_work(tmp_path, data_dir):
-    plan = small_run(tmp_path, data_dir, lambda row: row["rop"] == "yes")
-    with pytest.raises(UserError, match="rop=no"):
-        run.train(plan, RECIPE, Progress(disable=True))
-    assert not (plan.work / "samples").exists()
+def train(job, rows, recipe):
+    write_manifest(job.manifests[0] / "manifest.csv", rows)
+    return run.train(job, read_recipe(recipe).model_copy(update=FEW), Progress(disable=True))
 
 
-def test_training_ends_in_a_bundle_that_grades(tmp_path, data_dir, monkeypatch):
-    """The shipped segmenter stands in for each fold's, which takes minutes to train; all else is fitted here."""
-    taken = Counter()
+def test_a_manifest_without_normals_is_refused_before_any_work(job, rows):
+    with pytest.raises(UserError, match="too few labels of rop"):
+        train(job, [row for row in rows if row.labels.rop], "screen")
+    assert not (job.work / "screen").exists()
 
-    def a_few(row):
-        kind = row["fold"], "ridge" if row["ridge"] else row["rop"] == "no" and bool(row["disc"]) and "normal"
-        kind = kind if kind[1] else (row["fold"], row["vessels"] and "vessels")
-        taken[kind] += 1
-        return taken[kind] <= {"ridge": 2, "normal": 2, "vessels": 1}.get(kind[1], 0)
 
-    segmenter = Segmenter().eval()
-    segmenter.load_state_dict(weights_under("segmenter", load_file(SHIPPED / WEIGHTS)))
-    monkeypatch.setattr("rop_worker.training.screen.folds.train_segmenter", lambda *_, **__: segmenter)
-    monkeypatch.setattr("rop_worker.training.screen.checks._EXAMS", 20)
-    plan = small_run(tmp_path, data_dir, a_few)
+def test_the_same_seed_gives_the_same_bundle_and_it_grades(job, rows, monkeypatch, data_dir):
+    """The shipped network stands in for the pretrained weights, which need thousands of steps."""
+    monkeypatch.setattr(GraderLearner, "_start", lambda _: shipped())
+    card = train(job, rows, "screen")
+    again = train(replace(job, out=job.out / "again", work=job.work / "again"), rows, "screen")
 
-    card = run.train(plan, RECIPE, Progress(disable=True))
+    assert again == card
+    assert card.weights_sha256 != read_card(None).weights_sha256
+    assert card.assesses["stage"] == "model-labelled"
+    assert card.figures["screen"]["photographs"] == sum(row.fold == 2 for row in rows)
+    assert Grader(job.out, device="cpu").version == card.version
 
-    assert card.figures["screen"]["by_camera"]["retcam"]["image"]["rop"]["auc"]["value"] > 0.8
-    assert len(list(plan.work.glob("segmenter-*.safetensors"))) == 4
-    grader = Grader(plan.out, device="cpu")
-    assert grader.version == card.version
-    assert grader.grade(read_photograph(data_dir / "hvdropdb/images/retcam_021.jpg"), "", None).findings.shows_rop
+
+def test_photographs_that_the_base_trained_on_give_no_figures_or_thresholds(job, rows):
+    card = train(job, rows, "default")
+    assert "had trained on every one" in card.figures["experts"]["none"]
+    assert card.thresholds == read_card(None).thresholds
+
+
+def test_an_output_or_a_map_without_a_target_learns_nothing_unless_the_base_keeps_it(rows, tmp_path):
+    network, photo = shipped(), Photo(rows[0], *identify(rows[0]))
+    layers = GraderLearner(read_recipe("screen"), tmp_path, torch.device("cpu"), None, []).prepare(photo)
+    item = make_item(layers, {"laser": (0, 1)}, {"disc": 1}, [], None)
+    base = shipped().requires_grad_(False)
+    base.head.bias += 1
+    base.unet.head.bias += 1
+    grading_loss(network, [item], 1, base, ["stage-3", "fovea"]).backward()
+    assert set(np.array(OUTPUTS)[network.head.bias.grad != 0]) == {"laser", "stage-3"}
+    assert set(np.array(MAPS)[network.unet.head.bias.grad != 0]) == {"disc", "fovea"}

@@ -13,9 +13,16 @@ from tests.support.served import served_report
 from tests.support.service import rop
 
 KINDS = {"Normal": {"stage": Stage.NONE}, "Stage 3 ROP": {"stage": Stage.THREE}, "Laser-treated ROP": {"laser": True}}
-RECIPE = (
-    'extends = "default"\ncopies = 0\nmin_labels = 2\nmin_patients = 2\ntest_folds = 1\nbatch_size = 4\nepochs = 25'
-)
+RECIPE = """
+extends = "default"
+copies = 0
+min_labels = 2
+min_patients = 2
+test_folds = 1
+refit = false
+batch_size = 2
+epochs = 3
+"""
 
 
 def ran(*arguments):
@@ -45,7 +52,7 @@ def test_from_a_public_set_to_a_report(tmp_path):
     result, pdf = served_report(tmp_path, bundle, eyes)
 
     card = json.loads((bundle / "card.json").read_text())
-    assert set(card["experts"]["heads"]) == {"rop", "stage", "laser-scars"}
+    assert card["assesses"]["laser-scars"] == "expert-labelled"
     assert card["assesses"]["plus"] == "measured"
     assert "too few labels" in said
     assert "CC BY" in card["data"]["experts"]["credit"]
@@ -55,6 +62,6 @@ def test_from_a_public_set_to_a_report(tmp_path):
 
     right, left = result["eyes"]
     assert (right["stage"]["estimate"], right["stage"]["basis"]) == (3, "expert-labelled")
-    assert (left["laser"]["estimate"], left["stage"]["estimate"]) == ("present", None)
+    assert left["laser"]["estimate"] == "present"
     assert result["priority"] == "urgent"
     assert "laser scars" in PdfReader(io.BytesIO(pdf)).pages[0].extract_text().lower()

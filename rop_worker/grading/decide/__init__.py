@@ -1,0 +1,1 @@
+"""From measurements to findings: the one place where thresholds apply."""

@@ -1,0 +1,60 @@
+"""A grade on each scale, from the network's calibrated outputs or from the vessels' measures."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import expit, ndtr
+
+from rop_clinical import Basis, Grade, Plus, Vascular, at_least
+from rop_clinical.grades import T
+from rop_worker.grading.bundle.card import Output, VascularNorms
+from rop_worker.grading.measure.vessels import Vessels
+from rop_worker.grading.preprocess.view import Array
+
+
+class Answers:
+    """The calibrated probability of each output that a bundle has."""
+
+    def __init__(self, logits: Mapping[str, float], outputs: Mapping[str, Output]) -> None:
+        self.outputs = outputs
+        self.chances = {name: float(expit(logits[name] * one.scale + one.bias)) for name, one in outputs.items()}
+
+    def yes(self, name: str) -> bool:
+        """Whether the bundle has this output, and it reaches its cut."""
+        return name in self.outputs and self.chances[name] >= self.outputs[name].cut
+
+    def probability(self, name: str) -> float | None:
+        """As it is reported."""
+        return round(self.chances[name], 4) if name in self.chances else None
+
+    def grade(self, values: Sequence[T], names: Sequence[str]) -> Grade[T] | None:
+        """Each of `names` asks whether the next of `values`, or a worse one, is reached. None without the first."""
+        outputs = [self.outputs[name] for name in names if name in self.outputs]
+        if names[0] not in self.outputs:
+            return None
+        chances = in_order_of_scale([self.chances[name] for name in names if name in self.outputs])
+        doubts = np.array([output.doubt for output in outputs])
+        estimate = int(np.flatnonzero([True, *(chances >= [output.cut for output in outputs])])[-1])
+        least, most = min(estimate, int((chances > 1 - doubts).sum())), max(estimate, int((chances >= doubts).sum()))
+        unassessed = frozenset(values[len(outputs) + 1 :])
+        return Grade(values[estimate], frozenset(values[least : most + 1]), outputs[0].basis, unassessed)
+
+
+def in_order_of_scale(chances: Sequence[float]) -> Array:
+    """A value is at least as likely to be reached as any worse one. Where outputs disagree, the worse stands."""
+    return np.maximum.accumulate(chances[::-1])[::-1]
+
+
+def vascular_score(vessels: Vessels, norms: VascularNorms) -> Vascular:
+    """Plus disease is tortuosity and width together, and they count equally."""
+    score = norms.combined.z(norms.tortuosity.z(vessels.log_tortuosity) + norms.calibre.z(vessels.log_calibre))
+    return Vascular(round(score, 2), round(100 * float(ndtr(score)), 2))
+
+
+def measured_plus(vascular: Vascular, norms: VascularNorms) -> Grade[Plus]:
+    """No expert's labels stand behind the cut-offs, so worse vessels can never be ruled out."""
+    percentile = 100 * ndtr(vascular.score)
+    if percentile >= norms.plus_percentile:
+        return Grade(Plus.PLUS, at_least(Plus.PRE_PLUS), Basis.MEASURED)
+    estimate = Plus.PRE_PLUS if percentile >= norms.pre_plus_percentile else Plus.NORMAL
+    return Grade(estimate, frozenset({estimate}), Basis.MEASURED, at_least(estimate) - {estimate})

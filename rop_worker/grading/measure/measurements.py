@@ -1,0 +1,56 @@
+"""Everything measured in one view, before any threshold is applied."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from rop_clinical import Circle, ImageFindings, Point
+from rop_worker.grading.measure.geometry import Landmarks
+from rop_worker.grading.measure.quality import Quality, assess_quality, is_lit
+from rop_worker.grading.measure.structures import Prediction
+from rop_worker.grading.measure.vessels import Vessels, measure_vessels
+from rop_worker.grading.preprocess.fingerprint import fingerprint
+from rop_worker.grading.preprocess.view import Array, View
+
+
+@dataclass(frozen=True)
+class Measurements:
+    logits: Mapping[str, float]
+    quality: Quality
+    vessels: Vessels | None
+    located: ImageFindings  # With no grades yet: the landmarks, and any ridge with its zone and clock hours.
+
+
+def measure(view: View, prediction: Prediction) -> Measurements:
+    """Positions are in the source frame."""
+    structures, quality = prediction.structures, assess_quality(view)
+    landmarks = Landmarks.checked(view.field, structures.disc_circle, structures.fovea)
+    disc, ridge = landmarks.disc, structures.ridge
+    located = ImageFindings(
+        "",
+        None,
+        quality=round(quality.usable, 2),
+        disc=_in_source(view, disc),
+        fovea=landmarks.fovea and view.to_source(landmarks.fovea),
+        zone_one=_in_source(view, landmarks.zone_one),
+        implied_laterality=landmarks.side,
+        shows_temporal=is_lit(view, landmarks.temporal_point),
+        fingerprint=fingerprint(view),
+    )
+    if ridge.any():
+        hours = landmarks.clock_hours(ridge)
+        located = replace(located, ridge=_outlines(view, ridge), zone=landmarks.zone(ridge), clock_hours=hours)
+    vessels = measure_vessels(view, structures.vessels, disc) if disc and landmarks.whole_disc else None
+    return Measurements(prediction.logits, quality, vessels, located)
+
+
+def _outlines(view: View, mask: Array) -> tuple[tuple[Point, ...], ...]:
+    contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    outlines = (cv2.approxPolyDP(contour, 1.0, closed=True)[:, 0] for contour in contours)
+    return tuple(tuple(view.to_source(point) for point in outline) for outline in outlines if len(outline) > 2)
+
+
+def _in_source(view: View, circle: Circle | None) -> Circle | None:
+    return circle and Circle(view.to_source(circle.centre), round(circle.radius * view.scale, 1))

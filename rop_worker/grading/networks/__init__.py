@@ -1,0 +1,1 @@
+"""The networks: from a view to maps and to one logit for each finding."""

@@ -1,0 +1,67 @@
+"""Bundles of format 1 grade as the release that wrote them did. The expected values are that release's."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from rop_clinical import Basis, Sign, Stage
+from rop_worker.grading.bundle.folder import CARD, WEIGHTS, read_card, sha256
+from rop_worker.grading.grader import Grader
+
+RELEASED = Path(__file__).parent / "format1"
+POINTS = {"sensitive": 0.1, "balanced": 0.3, "specific": 0.5}
+LAYERS = {
+    "patch.0": (384,),
+    "patch.1": (128, 384),
+    "whole.0": (384,),
+    "whole.2": (32, 384),
+    "measure.0": (16, 4),
+    "decide.1": (12, 304),
+}
+
+
+def with_heads(folder):
+    """A copy of the released bundle with label heads, whose weights are random."""
+    rng, weights = np.random.default_rng(0), load_file(RELEASED / WEIGHTS)
+    for name, shape in LAYERS.items():
+        weights[f"experts.{name}.weight"] = rng.normal(len(shape) == 1, 0.05, shape).astype(np.float32)
+        weights[f"experts.{name}.bias"] = rng.normal(0, 0.05, shape[0]).astype(np.float32)
+    save_file(weights, folder / WEIGHTS)
+    heads = {
+        "heads": dict.fromkeys(("rop", "plus", "laser-scars", "plus-score"), "expert-labelled"),
+        "outputs": {name: {"scale": 1.5, "bias": 0.2, "cut": 0.5} for name in ("rop", "pre-plus", "plus", "laser")},
+        "normal_below": POINTS,
+    }
+    card = json.loads((RELEASED / CARD).read_text()) | {"experts": heads, "weights_sha256": sha256(folder / WEIGHTS)}
+    (folder / CARD).write_text(json.dumps(card))
+    return folder
+
+
+def test_the_released_bundle_keeps_its_version_and_its_grades(infant):
+    grader = Grader(RELEASED, device="cpu")
+    normal, ridge = (grader.grade(infant(name), "", None).findings for name in ("retcam_003", "retcam_025"))
+    assert grader.version == "hvdropdb-9184a184"
+    assert (normal.looks_normal, normal.implied_laterality) == (True, "L")
+    assert (ridge.stage.estimate, ridge.stage.basis) == (Stage.THREE, Basis.MODEL_LABELLED)
+    assert (normal.rop_probability, ridge.rop_probability) == pytest.approx((0.0319, 0.9977), abs=0.01)
+
+
+def test_its_label_heads_still_give_their_findings(tmp_path, infant):
+    found = Grader(with_heads(tmp_path), device="cpu").grade(infant("retcam_003"), "", None).findings
+    probabilities = found.rop_probability, found.laser_probability, found.plus_score
+    assert probabilities == pytest.approx((0.981, 0.374, 8.7), abs=0.01, rel=0.02)
+    assert (found.laser.estimate, found.plus.basis) == (Sign.ABSENT, Basis.EXPERT_LABELLED)
+
+
+def test_a_sites_point_still_decides_and_a_converted_card_reads_back(tmp_path, infant):
+    bundle = shutil.copytree(RELEASED, tmp_path / "bundle")
+    point = {"normal_below": 0.001, "wanted_sensitivity": 0.99, "level": "image", "positives": 99, "negatives": 9}
+    (bundle / CARD).write_text(json.dumps(json.loads((bundle / CARD).read_text()) | {"site_point": point}))
+    card = read_card(bundle)
+    (bundle / CARD).write_text(card.model_dump_json())
+    assert read_card(bundle) == card
+    assert not Grader(bundle, device="cpu").grade(infant("retcam_003"), "", None).findings.looks_normal

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from rop_clinical import Basis, Stage
+from rop_worker.grading.bundle.folder import read_card
+from rop_worker.grading.decide.grades import Answers
+from rop_worker.grading.results import OUTPUTS, STAGE_OUTPUTS
+from rop_worker.training.calibration import calibrate, normal_below, temperature
+from rop_worker.training.targets import stage_targets
+
+STAGES = dict.fromkeys(STAGE_OUTPUTS[:2], Basis.EXPERT_LABELLED)
+
+
+def staged(count, rng):
+    """Overconfident logits of ridges whose stage is seen through noise."""
+    stages = rng.integers(1, 4, count)
+    seen = stages + rng.normal(0, 0.4, count)
+    logits = [dict.fromkeys(OUTPUTS, 0) | {"stage-2": 12 * (x - 1.5), "stage-3": 12 * (x - 2.5)} for x in seen]
+    return stages, list(zip(logits, map(stage_targets, stages), strict=True))
+
+
+def test_the_possible_stages_hold_the_true_one_in_new_cases_95_times_in_100():
+    rng = np.random.default_rng(0)
+    outputs = calibrate(STAGES, staged(1000, rng)[1], [], read_card(None).thresholds).outputs
+    stages, cases = staged(2000, rng)
+    grades = [Answers(logits, outputs).grade(list(Stage)[1:], STAGE_OUTPUTS) for logits, _ in cases]
+    held = np.mean([stage in grade.possible for stage, grade in zip(stages, grades, strict=True)])
+    assert held == pytest.approx(0.95, abs=0.02)
+    assert np.mean([len(grade.possible) for grade in grades]) < 1.5
+
+
+def test_a_few_cases_leave_the_base_models_thresholds():
+    base = read_card(None).thresholds
+    assert calibrate(STAGES, staged(10, np.random.default_rng(0))[1], [], base) == base
+
+
+def test_calibration_undoes_overconfidence_and_a_wrong_prevalence():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(-1, 2, 5000)
+    yes = rng.random(5000) < expit(truth)
+    scale, (no_bias, yes_bias) = temperature(
+        np.column_stack([0 * truth, 3 * (truth + 1)]), np.column_stack([~yes, yes])
+    )
+    assert (scale, yes_bias - no_bias) == pytest.approx((1 / 3, -1), abs=0.08)
+
+
+def test_easy_validation_cases_cannot_let_likely_disease_pass():
+    assert max(normal_below([0.99] * 20).values()) == 0.5
+    assert normal_below([0.03, 0.13, *[0.99] * 124])["balanced"] == pytest.approx(0.08)
