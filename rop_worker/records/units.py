@@ -46,7 +46,7 @@ class Units:
         """An ID that several units used becomes an infant in each."""
         if infant.unit:  # Another process has been quicker.
             return
-        rows = []
+        rows: list[Infant] = []
         for unit, exam_ids in sorted(by_unit.items()):
             row = infant if not rows else add_infant(session, unit, infant.patient_id, infant.issuer)
             row.unit, row.closure = unit, infant.closure
