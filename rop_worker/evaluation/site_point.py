@@ -76,9 +76,7 @@ def choose_point(
 def thresholds_of(card: Card) -> list[float]:
     """Those in force that a site's point replaces."""
     card = card.at_site_point()
-    return [
-        part.normal_below[OperatingPoint.BALANCED] for part in (card.thresholds, card.classifier) if part
-    ]
+    return [part.normal_below[OperatingPoint.BALANCED] for part in (card.thresholds, card.classifier) if part]
 
 
 def may_change(prediction: Prediction, card: Card, point: SitePoint) -> bool:

@@ -49,12 +49,16 @@ log = logging.getLogger(__name__)
 
 RESULT_FORMAT = 1
 _MAX_WAIT_SECONDS = 300
+_LONGEST_PAUSE = timedelta(seconds=30)
 _UNFINISHED = "the latest attempt at its report has not finished"
 _NO_PICTURES = "The pictures could not be put in this report. See the images in the PACS."
 
 
 class _NotYet(Exception):
-    """The exam waits for other work, which is no failure."""
+    """The exam waits for an earlier one's report, which is no failure."""
+
+    def __init__(self, earlier: Exam) -> None:
+        self.earlier_id, self.waited = earlier.id, now() - earlier.last_received_at
 
 
 @dataclass(frozen=True)
@@ -78,17 +82,29 @@ class IssueTask:
     def _attempt(self, lease: Lease, exam: Exam, died_drawing: bool) -> None:
         try:
             self._issue(lease, exam, died_drawing)
-            return
         except LeaseLost:
             raise
-        except _NotYet:
-            outcome: dict[str, Any] = {"state": ExamState.WAITING, "attempts": 0, "error": None}
+        except _NotYet as wait:
+            self._give_way(lease, exam, wait)
         except Exception as error:  # Whatever it was, it must show in the ledger, and be tried again.
             log.exception("exam %s: attempt %d at its report failed", exam.id, exam.attempts)
             state = ExamState.FAILED if exam.attempts > TRIES else ExamState.WAITING
             outcome = {"state": state, "error": f"its report will be tried again: {describe(error)}"}
+            with lease.write() as session:
+                session.execute(update(Exam).where(Exam.id == exam.id).values(outcome))
+
+    def _give_way(self, lease: Lease, begun: Exam, wait: _NotYet) -> None:
+        """The earlier exam becomes as pressing as this one, which asks ever less often, so that it starves no other."""
+        with (
+            self.ledger.write() as session
+        ):  # Apart, since the earlier exam's worker locks the two the other way round.
+            behind = (Exam.precedence > begun.precedence) & (Exam.precedence != Precedence.HISTORICAL)
+            session.execute(update(Exam).where(Exam.id == wait.earlier_id, behind).values(precedence=begun.precedence))
         with lease.write() as session:
-            session.execute(update(Exam).where(Exam.id == exam.id).values(outcome))
+            exam = session.get_one(Exam, begun.id)
+            exam.state, exam.attempts, exam.error = ExamState.WAITING, 0, None
+            if exam.changes == begun.changes:
+                exam.due_at = now() + timedelta(seconds=1) + min(wait.waited / 2, _LONGEST_PAUSE)
 
     def _issue(self, lease: Lease, begun: Exam, died_drawing: bool) -> None:
         with self.ledger.read() as session:
@@ -142,7 +158,7 @@ class IssueTask:
         for other in other_exams(session, exam):
             is_in_hand = other.due_at and other.precedence != Precedence.HISTORICAL and other.last_received_at > since
             if is_in_hand and other.taken_at < exam.taken_at:
-                raise _NotYet
+                raise _NotYet(other)
 
     def _render(
         self, document: ReportDocument, plain: ReportDocument | None, kinds: Sequence[Kind], died_drawing: bool

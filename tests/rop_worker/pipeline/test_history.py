@@ -1,12 +1,14 @@
 import json
 import shutil
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import pytest
 from pypdf import PdfReader
+from sqlalchemy import update
 
 from rop_worker.config.settings import Settings
+from rop_worker.ledger import Exam, now
 from rop_worker.ledger.retention import remove_expired
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, healthy, photograph
@@ -55,7 +57,7 @@ def test_exams_are_compared_in_the_order_taken_whatever_their_order_of_arrival(p
 
 
 @pytest.mark.parametrize(
-    ("before", "now"),
+    ("before", "later"),
     [
         ({"patient_id": "TWIN", "study_uid": "2.25.12"}, {}),
         ({"issuer": "ELSEWHERE"}, {"issuer": "HERE"}),
@@ -64,9 +66,9 @@ def test_exams_are_compared_in_the_order_taken_whatever_their_order_of_arrival(p
         ({"patient_id": ""}, {"patient_id": ""}),
     ],
 )
-def test_another_infants_exam_is_no_history(pipeline, before, now):
+def test_another_infants_exam_is_no_history(pipeline, before, later):
     report(pipeline, taken(5, **before))
-    assert "Over time" not in words(report(pipeline, taken(12, Shows.STAGE_THREE, **now))[1][1])
+    assert "Over time" not in words(report(pipeline, taken(12, Shows.STAGE_THREE, **later))[1][1])
 
 
 @pytest.mark.parametrize("lacking", [{"issuer": ""}, {"patient_birth_date": None}, {"patient_name": ""}])
@@ -93,6 +95,31 @@ def test_earlier_rop_rules_out_routine_in_whichever_order_the_exams_arrive(pipel
         pipeline.skip_waits()
     (later,) = (exam for exam in pipeline.exams() if exam["study_uid"] == "2.25.19")
     assert (later["priority"], later["revision"]) == ("review", revision)
+
+
+def test_exams_that_wait_for_an_earlier_one_do_not_keep_it_from_its_report(pipeline):
+    today = datetime.now()
+    for infant in range(9):  # More than a sweep lists.
+        for visit, taken_at in enumerate((today - timedelta(days=7), today)):
+            pipeline.receive(*healthy(patient_id=f"{infant}", study_uid=f"2.25.{infant}.{visit}", acquired_at=taken_at))
+    pipeline.grade_images()
+    for _ in range(6):  # A busy worker finds every wait over.
+        with pipeline.ledger.write() as session:
+            session.execute(update(Exam).where(Exam.due_at > now()).values(due_at=now()))
+        pipeline.issue()
+    assert [exam["priority"] for exam in pipeline.exams()] == ["routine"] * 18
+
+
+def test_an_exam_asks_less_often_for_an_earlier_one_that_is_slow_to_come(pipeline):
+    pipeline.receive(*healthy(study_uid="2.25.2"))
+    pipeline.grade_images()
+    (later,) = pipeline.rows(Exam)
+    pipeline.receive(photograph(acquired_at=datetime(2026, 2, 12)))
+    with pipeline.ledger.write() as session:
+        session.execute(update(Exam).values(last_received_at=now() - timedelta(seconds=40)))
+    pipeline.issue(later.id)
+    (waiting,) = (exam for exam in pipeline.rows(Exam) if exam.id == later.id)
+    assert 15 < (waiting.due_at - now()).total_seconds() <= 60
 
 
 def test_another_name_under_one_id_may_be_a_twin(pipeline):
