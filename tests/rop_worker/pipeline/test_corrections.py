@@ -11,6 +11,8 @@ from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, encoded, pdf_text, photograph, transcoded
 from tests.support.tools import require
 
+pytestmark = pytest.mark.usefixtures("born_in_2026_is_an_infant")
+
 
 def report(pipeline, *datasets):
     pipeline.receive(*datasets)

@@ -13,6 +13,8 @@ from rop_worker.ledger.retention import remove_expired
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, healthy, photograph
 
+pytestmark = pytest.mark.usefixtures("born_in_2026_is_an_infant")
+
 
 @pytest.fixture
 def settings(tmp_path):

@@ -25,6 +25,8 @@ from tests.support.data import REPOSITORY
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import pdf_text, photograph
 
+pytestmark = pytest.mark.usefixtures("born_in_2026_is_an_infant")
+
 INFANT = {"patient_birth_date": date(2026, 1, 5), "patient_name": ""}
 AS_LEFT = {
     "CLEARED": ("delivered", 1, "urgent"),
