@@ -22,6 +22,7 @@ test_folds = 1
 refit = false
 batch_size = 2
 epochs = 3
+learning_rate = 6e-3
 """
 
 
