@@ -61,7 +61,9 @@ def is_external(view: View) -> bool:
             pupil, iris = field & (distance < 0.75), field & (distance > 1.1) & (distance < 1.25)
             if not pupil.any() or not iris.any():
                 continue
-            empty = np.median(small[pupil].min(axis=1)) < _PALEST_PUPIL and np.percentile(lines[pupil], 90) <= 2
+            red, green, blue = np.median(small[pupil], axis=0)
+            black_or_red = blue < _PALEST_PUPIL and max(green, blue) < red + 15
+            empty = black_or_red and np.percentile(lines[pupil], 90) <= 2
             if empty and white[iris].mean() < 0.5 and white.sum() > 0.03 * field.sum():
                 return True
     return False

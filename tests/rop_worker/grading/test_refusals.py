@@ -9,6 +9,8 @@ from skimage.data import colorwheel
 from rop_clinical import Refusal
 from rop_worker.errors import UserError
 from rop_worker.grading.grader import Grader
+from rop_worker.grading.preprocess.admission import is_external
+from rop_worker.grading.preprocess.view import find_view
 from rop_worker.photographs import read_photograph
 from tests.support import alterations as alter
 
@@ -94,3 +96,9 @@ def test_a_device_that_cannot_compute_stops_the_load(monkeypatch):
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", no_kernel)
     with pytest.raises(UserError, match=r"^the model cannot compute on cpu: CUDA error: no kernel image is available$"):
         Grader(device="cpu")
+
+
+@pytest.mark.parametrize("misread", alter.WRONG_COLOURS)
+def test_a_misread_retina_is_never_taken_for_the_iris_view(data_dir, misread):
+    for path in sorted((data_dir / "hvdropdb" / "images").glob("retcam_0[0-5]*"))[1::3]:
+        assert not is_external(find_view(np.ascontiguousarray(alter.WRONG_COLOURS[misread](read_photograph(path)))))
