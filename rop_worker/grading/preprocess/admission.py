@@ -21,7 +21,7 @@ def admit(rgb: Array, small: Array) -> tuple[View | None, Refusal | None]:
         faint = small.min() < small.max() < DARKEST and np.ptp(small.mean(axis=(0, 1))) > 0.2
         return None, Refusal.DARK if faint else Refusal.NOT_INFANT_FUNDUS
     if several_fields(small, regions):
-        return view, colour_fault(view) or Refusal.SEVERAL_FIELDS
+        return None, colour_fault(view) or Refusal.SEVERAL_FIELDS
     if view.scale * SIZE < SMALLEST_FIELD:
         return view, Refusal.TOO_SMALL
     return view, colour_fault(view)

@@ -9,8 +9,6 @@ from skimage.data import colorwheel
 from rop_clinical import Refusal
 from rop_worker.errors import UserError
 from rop_worker.grading.grader import Grader
-from rop_worker.grading.preprocess.admission import is_external
-from rop_worker.grading.preprocess.view import find_view
 from rop_worker.photographs import read_photograph
 from tests.support import alterations as alter
 
@@ -99,6 +97,6 @@ def test_a_device_that_cannot_compute_stops_the_load(monkeypatch):
 
 
 @pytest.mark.parametrize("misread", alter.WRONG_COLOURS)
-def test_a_misread_retina_is_never_taken_for_the_iris_view(data_dir, misread):
+def test_a_misread_retina_is_never_taken_for_the_iris_view(refusal, data_dir, misread):
     for path in sorted((data_dir / "hvdropdb" / "images").glob("retcam_0[0-5]*"))[1::3]:
-        assert not is_external(find_view(np.ascontiguousarray(alter.WRONG_COLOURS[misread](read_photograph(path)))))
+        assert refusal(alter.WRONG_COLOURS[misread](read_photograph(path))) not in (None, *EXEMPT)
