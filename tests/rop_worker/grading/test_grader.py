@@ -126,9 +126,11 @@ def test_the_vascular_score_ignores_how_the_picture_was_kept(grade, graded, infa
     assert found.vascular.score == pytest.approx(graded(NORMAL).vascular.score, abs=0.5)
 
 
-# The model card lists the one diseased panel that is missed, zone1_stage2.
+MISSED = pytest.param("zone1_stage2", marks=pytest.mark.xfail(strict=True, reason="called normal: see the model card"))
+
+
 @pytest.mark.parametrize(
-    "name", ["plus", "pre-plus", "zone2_stage3", "zone3_stage1", "zone3_stage2", "stage4", "stage5"]
+    "name", ["plus", "pre-plus", MISSED, "zone2_stage3", "zone3_stage1", "zone3_stage2", "stage4", "stage5"]
 )
 def test_diseased_panels_reach_an_ophthalmologist(panel, name):
     assert image_severity(panel(name)).estimate is not Severity.NORMAL
