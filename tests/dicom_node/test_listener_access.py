@@ -166,11 +166,13 @@ def test_commitment_is_never_given(roles, also, awaited, accepted):
         association = caller.associate("127.0.0.1", listener.port, ext_neg=items)
         taken = [context.abstract_syntax for context in association.accepted_contexts]
         assert taken == [STORAGE_COMMITMENT] * accepted + also
-        if accepted and not roles:
-            assert association.send_n_action(information, 1, STORAGE_COMMITMENT, instance)[0].Status == 0x0211
         if accepted:
             assert association.send_n_event_report(information, 1, STORAGE_COMMITMENT, instance)[0].Status == 0
         association.release()
+        if accepted and not roles:
+            association = caller.associate("127.0.0.1", listener.port)
+            assert association.send_n_action(information, 1, STORAGE_COMMITMENT, instance)[0].Status == 0x0211
+            association.release()
 
 
 def test_the_oldest_silent_connections_are_dropped_first(photograph, monkeypatch):

@@ -1,7 +1,9 @@
 import io
 import tarfile
+import time
 import zipfile
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
@@ -61,7 +63,7 @@ def test_a_dry_run_shows_the_licence_and_downloads_nothing(fetch, host, tmp_path
 def test_requests_keep_their_pace_through_redirects(fetch, host, monkeypatch):
     monkeypatch.setattr(figshare, "PAUSE_SECONDS", 100)
     waits = []
-    monkeypatch.setattr(figshare.time, "sleep", waits.append)
+    monkeypatch.setattr(figshare, "time", SimpleNamespace(sleep=waits.append, monotonic=time.monotonic))
     fetch("rop-vl")
     assert len(waits) == len(host.requests) == 3 and min(waits[1:]) > 50
 

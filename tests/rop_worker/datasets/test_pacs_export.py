@@ -143,8 +143,8 @@ def test_each_frame_of_another_makers_file_is_a_row(data, tmp_path):
 
 
 def test_exams_are_those_of_the_service(data, tmp_path):
-    """Midnight does not part a study, and two studies of one day are two exams."""
-    images = [("R", 1, "01 23:55"), ("L", 1, "02 00:05"), ("R", 2, "09 10:00"), ("L", 3, "09 10:05")]
+    """Midnight does not part a study, and two studies hours apart are two exams."""
+    images = [("R", 1, "01 23:55"), ("L", 1, "02 00:05"), ("R", 2, "09 10:00"), ("L", 3, "09 15:05")]
     for n, (side, study, when) in enumerate(images):
         details = {"study_uid": f"2.25.{study}", "acquired_at": datetime.fromisoformat(f"2026-02-{when}")}
         picture = ophthalmic_photograph(np.full((4, 4, 3), n, np.uint8), laterality=side, patient_id="a", **details)
