@@ -38,6 +38,7 @@ from rop_clinical import (
     is_unlike_normal,
     may_have_more_views,
 )
+from rop_clinical.plurals import count
 
 TITLE = "ROP screening report"
 LANDMARKS = ("disc", "fovea")  # The classes of box that are anatomy, and no finding.
@@ -283,11 +284,6 @@ def diagram_caption(eye: EyeResult) -> str:
         return "ROP seen, but its position is not known" if eye.shows_rop else "No ridge to place"
     hours = "Ridge by approximate clock hour" if eye.clock_hours_approximate else "Ridge by clock hour"
     return hours if len(eye.zone.candidates) == 1 else f"{hours}; zone uncertain"
-
-
-def count(number: int, noun: str) -> str:
-    """Such as "2 images"."""
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def views(eye: EyeResult) -> str:

@@ -14,6 +14,7 @@ from reports.montage import blended_views
 from reports.pdf.figures import Montage, Photograph, ZoneDiagram
 from reports.pdf.styles import ALL, INK, MUTED, RULE, grid, heading, note, notes, padding, pair, text
 from rop_clinical import EyeReading, EyeResult, Grade, Laterality, Priority, Reading, eye_name, not_assessed_notice
+from rop_clinical.plurals import count
 
 NOT_PROVIDED = "not provided"
 GUTTER = 16
@@ -218,9 +219,7 @@ def _closing(document: ReportDocument) -> list[Flowable]:
         limits = f"Of the model's findings: {wording.in_sentence(not_assessed_notice(document.exam))}"
         remarks = [wording.not_graded(document.exam)]
     if document.history:
-        remarks.append(
-            f"Page 2 compares this exam with {wording.count(len(document.history), 'other exam')} of this infant."
-        )
+        remarks.append(f"Page 2 compares this exam with {count(len(document.history), 'other exam')} of this infant.")
     closing = [HRFlowable("100%", 0.5, color=RULE, spaceBefore=3, spaceAfter=4), text(limits, 8), *notes(*remarks)]
     if document.signed:
         return closing

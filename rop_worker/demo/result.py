@@ -10,6 +10,7 @@ from rich.text import Text
 
 from reports import wording
 from rop_clinical import Laterality, Plus, Severity, Sign, Stage, Zone, eye_name, read_grade
+from rop_clinical.plurals import count
 from rop_worker.terminal import printable
 
 _GRADES: dict[str, tuple[str, type[Enum]]] = {
@@ -29,7 +30,7 @@ def describe(patient_id: str, result: dict[str, Any]) -> Group:
     notes = [*result["reasons"], *result.get("flags", ())]
     for eye in result["eyes"]:
         refusals = Counter(image["reason"] for image in eye["images"] if not image["gradable"])
-        notes += [f"{_name(eye)}: {wording.count(n, 'image')} not graded. {reason}" for reason, n in refusals.items()]
+        notes += [f"{_name(eye)}: {count(n, 'image')} not graded. {reason}" for reason, n in refusals.items()]
     return Group(
         Text.assemble(f"Patient {printable(patient_id) or '(no ID)'}: ", (priority.upper(), _STYLES[priority])),
         Text(f"Severity: {wording.verdict(read_grade(Severity, result['severity']))}"),

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import delete, select, true, update
 
-from reports.wording import count
+from rop_clinical.plurals import count
 from rop_worker.errors import UserError
 from rop_worker.ledger import (
     Delivery,
