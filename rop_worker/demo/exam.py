@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from pydicom.uid import generate_uid
 
-from dicom_node import DicomError, Side, ophthalmic_photograph
+from dicom_node import DicomError, Side, ophthalmic_photograph, read_header
 from rop_clinical import Laterality, Stage, eye_name
 from rop_worker.demo.phantom import Aim, Colouring, Eye, photograph
-from rop_worker.photographs import is_photograph, read_photograph, side_from_name
+from rop_worker.photographs import PICTURE_SUFFIXES, is_photograph, read_photograph, side_from_name
 
 SYNTHETIC_EYES = (
     Eye(Laterality.RIGHT, seed=1, stage=Stage.TWO, colouring=Colouring.ORANGE),
@@ -64,7 +64,7 @@ def wrap_files(files: Sequence[Path], scratch: Path) -> Iterator[Outgoing]:
     )
     number = 0
     for file in files:
-        if not is_photograph(file):
+        if not (is_photograph(file) or _was_a_photograph(file)):
             yield Outgoing(file, file.name)
             continue
         number += 1
@@ -77,3 +77,12 @@ def wrap_files(files: Sequence[Path], scratch: Path) -> Iterator[Outgoing]:
         path = scratch / f"{number}.dcm"
         dataset.save_as(path)
         yield Outgoing(path, f"{file.name}, as image {number} ({eye_name(side).lower()})")
+
+
+def _was_a_photograph(file: Path) -> bool:
+    """Whether only its name still says so."""
+    try:
+        read_header(file)
+    except DicomError:
+        return file.suffix.lower() in PICTURE_SUFFIXES
+    return False

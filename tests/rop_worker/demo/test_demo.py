@@ -96,7 +96,7 @@ def test_a_folder_gives_a_report_for_each_exam_and_accounts_for_every_file(tmp_p
     assert status == 0, errors
     assert "synthetic" not in output.lower().replace(str(tmp_path).lower(), "")
     assert "baby_OD_1.PNG, as image 1 (right eye)" in output
-    assert "Left eye: 1 image not graded. The image could not be decoded" in output
+    assert "Left eye: 1 image not graded. The exported picture is cut short" in output
     assert "damaged.dcm: NOT SENT" in output
     assert "Patient DEMO: " in output
     assert "Patient [red]7?: " in output
