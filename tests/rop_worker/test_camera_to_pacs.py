@@ -45,7 +45,8 @@ def test_twelve_photographs_come_back_as_a_report_on_the_eye_with_the_ridge(tmp_
     text = " ".join(PdfReader(BytesIO(pdf.EncapsulatedDocument)).pages[0].extract_text().split())
     assert "NICU-0042" in text
     with_rop = [reason for reason in exam["result"]["reasons"] if re.search(r"stage \d ROP|ROP seen", reason)]
-    assert [reason.partition(":")[0] for reason in with_rop] == ["Left eye"]
+    # Two of the healthy photographs are of left eyes, which their discs give away.
+    assert [reason.partition(":")[0] for reason in with_rop] == ["Labelled left, side in doubt"]
     assert with_rop[0].partition(": ")[2].lower() in text.lower()
 
     assert (exam["state"], exam["revision"], exam["images"]) == ("delivered", 1, 12)

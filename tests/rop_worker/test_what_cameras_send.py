@@ -107,11 +107,9 @@ def test_video_is_kept_and_listed_as_not_graded(served):
     assert b"not a real film!" in kept.read_bytes()
 
 
-def test_eyes_sent_as_two_studies_each_get_a_report_that_misses_the_other(served):
-    exams = sorted(exams_of(served, "TWO-STUDIES"), key=lambda exam: exam["study_uid"])
-    assert [exam["priority"] for exam in exams] == ["incomplete"] * 2
-    for exam, missing in zip(exams, ("Left", "Right"), strict=True):
-        assert re.findall(r"(Left|Right) eye: no images", pdf_text(exam), re.IGNORECASE) == [missing]
+def test_eyes_sent_as_two_studies_get_one_report(served):
+    (exam,) = exams_of(served, "TWO-STUDIES")
+    assert (exam["priority"], [eye["laterality"] for eye in exam["result"]["eyes"]]) == ("routine", ["R", "L"])
 
 
 def test_malformed_attributes_lose_no_exam_and_shape_no_path(served):
