@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rop_clinical import Laterality, TreatmentKind
+from rop_clinical.plurals import count
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.errors import UserError
 from rop_worker.startup import loading
@@ -211,7 +212,7 @@ def erase(
             typer.confirm("Erase all of this for good?", abort=True)
         actor = Actor(by or getpass.getuser(), reason)
         exams, reassigned = erasure.erase(settings, ledger, Spool(settings.data_dir), actor, summary["record"])
-    print(f"Erased, with {exams} exam{'s' * (exams != 1)}. Backups and the PACS are unchanged.")
+    print(f"Erased, with {count(exams, 'exam')}. Backups and the PACS are unchanged.")
     if reassigned:
         print(f"Exams that were reassigned to another infant stay ({reassigned}), and their files carry this ID.")
 
@@ -229,8 +230,8 @@ def withdraw(
     from rop_worker.records import withdrawals
 
     with changing(config, data_dir, by, reason) as (session, settings, actor):
-        count = withdrawals.withdraw(session, settings, actor, locked_exam(session, exam), only_shared=shared)
-    print(f"Withdrawn: {count} image{'s' * (count != 1)}. Each report that this changes will be revised.")
+        images = withdrawals.withdraw(session, settings, actor, locked_exam(session, exam), only_shared=shared)
+    print(f"Withdrawn: {count(images, 'image')}. Each report that this changes will be revised.")
 
 
 def reassign(
@@ -290,7 +291,7 @@ def typed_date(typed: str | None, option: str) -> date | None:
 
 
 def _due_line(row: dict[str, Any], width: int) -> str:
-    late = f"{row['days_overdue']} day{'s' * (row['days_overdue'] != 1)} overdue" if row["overdue"] else "due"
+    late = f"{count(row['days_overdue'], 'day')} overdue" if row["overdue"] else "due"
     last = f"last {row['last_priority']} on {row['last_exam']}" if row["last_priority"] else "never reported"
     parts = (
         row["due"],

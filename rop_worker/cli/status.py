@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rop_clinical import Priority
+from rop_clinical.plurals import count
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.errors import UserError
 from rop_worker.monitoring.states import State
@@ -122,7 +123,7 @@ def _print_list(found: dict[str, Any], reports: Path) -> None:
         for problem in _problems(exam):
             print(printable(f"{exam['id'][:8]}: {problem}"))
     for name, totals in found["totals"].items():
-        if counts := [f"{count} {state}" for state, count in totals.items() if count]:
+        if counts := [f"{total} {state}" for state, total in totals.items() if total]:
             print(f"{name.capitalize()}: {', '.join(counts)}")
     print(f"Reports: {reports}")
 
@@ -148,8 +149,8 @@ def _table(exams: list[dict[str, Any]]) -> Table:
 
 def _problems(exam: dict[str, Any]) -> list[str]:
     problems = [exam["error"]] if exam["error"] else []
-    for why, count in Counter(loss["why"] for loss in exam["missing"]).items():
-        problems.append(f"{count} image{'s' * (count > 1)} did not arrive: {why}")
+    for why, missing in Counter(loss["why"] for loss in exam["missing"]).items():
+        problems.append(f"{count(missing, 'image')} did not arrive: {why}")
     objects: dict[tuple[str, str, str], dict[str, None]] = {}
     for delivery in exam["deliveries"]:
         if delivery["error"] or delivery["awaits_commitment"]:
@@ -170,9 +171,9 @@ def _history(exam: dict[str, Any]) -> Iterator[str]:
     events = sorted(_events(exam), key=lambda event: event[0])
     for text, run in groupby(events, key=lambda event: event[1]):
         times = [moment for moment, _ in run]
-        count = f"{len(times)} image{'s' * (len(times) > 1)} " if text.startswith("from ") else ""
-        again = f" ({len(times)} of them)" if len(times) > 1 and not count else ""
-        yield f"{_local(times[0])}  {count}{text}{again}"
+        images = f"{count(len(times), 'image')} " if text.startswith("from ") else ""
+        again = f" ({len(times)} of them)" if len(times) > 1 and not images else ""
+        yield f"{_local(times[0])}  {images}{text}{again}"
 
 
 def _events(exam: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -95,9 +95,8 @@ class IssueTask:
 
     def _give_way(self, lease: Lease, begun: Exam, wait: _NotYet) -> None:
         """The earlier exam becomes as pressing as this one, which asks ever less often, so that it starves no other."""
-        with (
-            self.ledger.write() as session
-        ):  # Apart, since the earlier exam's worker locks the two the other way round.
+        # A transaction apart, since the earlier exam's worker locks the two the other way round.
+        with self.ledger.write() as session:
             behind = (Exam.precedence > begun.precedence) & (Exam.precedence != Precedence.HISTORICAL)
             session.execute(update(Exam).where(Exam.id == wait.earlier_id, behind).values(precedence=begun.precedence))
         with lease.write() as session:
