@@ -17,6 +17,7 @@ from reports.document import (
     Study,
     Subject,
 )
+from reports.flags import Flag, FlagKind
 from reports.identity import Kind, instance_uid, is_own_object
 from reports.result import result_of
 
@@ -24,6 +25,8 @@ __all__ = [
     "Birth",
     "DicomObject",
     "EarlierReport",
+    "Flag",
+    "FlagKind",
     "ImageReference",
     "Kind",
     "OtherExam",

@@ -83,11 +83,12 @@ def notices(document: ReportDocument) -> list[tuple[str, str]]:
     """What stands under the banner, each with its label."""
     course = Course.of(document)
     found = [("UNREAD", line) for line in [wording.unread(document)] if line]
+    found += [("OWED", line) for line in [wording.still_owed(document)] if line]
     found += [("WORSE", line) for line in course.worse]
     found += [("TREATED", line) for line in [wording.treatment(document)] if line]
     found += [("LATER", line) for line in course.overtaken]
     found += [("LASER", line) for line in course.treated_before]
-    found += [("FLAG", flag) for flag in document.flags]
+    found += [("FLAG", flag) for flag in document.flag_texts]
     if document.replaces and not document.withdrawn:
         found.append(("REVISED", wording.replacement(document)))
     return found

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from reports.flags import Flag, FlagKind
+from reports.format1 import as_format_2
 from reports.identity import Kind
 from rop_clinical import (
     Age,
@@ -23,6 +25,9 @@ from rop_clinical import (
     priority_of_some,
     rank,
 )
+from rop_clinical.record import Owed
+
+_SHARED_STUDY = "Its study also holds another patient's images: check that it is this infant's."
 
 
 class Paper(StrEnum):
@@ -123,13 +128,14 @@ class OtherExam:
     visit: Visit
     key_images: Mapping[Laterality, tuple[SourceImage, ImageFindings]] = field(default_factory=dict)
     doubt: str = ""  # Why it may be another infant's, though its identifiers agree.
+    has_findings: bool = False  # Whether its images or its reader called for more than a retake.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ReportDocument:
     """One revision of an exam's report. The same document and pictures always give the same bytes."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     id: str  # Random, and new for each revision. Its DICOM UIDs derive from it.
     exam_id: str
     revision: int  # From 1.
@@ -138,12 +144,12 @@ class ReportDocument:
     software_version: str
     model_version: str
     exam: ExamResult  # The model's result, which a reading never changes.
-    taken: datetime | None = None  # By the camera's clock, as `Visit.when`.
+    taken: datetime | None = None  # As the infant's record believes it, as `Visit.when`.
     subject: Subject = Subject()
     study: Study | None = None  # None gives a PDF but no DICOM objects.
     birth: Birth = Birth()
     images: Mapping[str, SourceImage] = field(default_factory=dict)  # By `ImageFindings.source`.
-    flags: tuple[str, ...] = ()  # Sentences that the reader must see, such as why grading failed.
+    flags: tuple[Flag, ...] = ()
     history: tuple[OtherExam, ...] = ()  # Oldest first.
     historical: bool = False  # An old study, which calls for no action now.
     replaces: EarlierReport | None = None
@@ -155,7 +161,9 @@ class ReportDocument:
     corrects_reading: bool = False
     treatments: tuple[Treatment, ...] = ()  # Up to the day of the exam, oldest first.
     follow_up_until: date | None = None  # After an injection.
-    next_exam: date | None = None
+    next_exam: date | None = None  # The earliest date in `owed`.
+    owed: tuple[Owed, ...] = ()  # From this exam on, the most pressing first.
+    still_owed: tuple[Owed, ...] = ()  # The treatments and bedside examinations that earlier exams called for.
     site_name: str = ""
     logo: str | None = None  # A PNG in base 64.
     paper: Paper = Paper.A4
@@ -187,22 +195,35 @@ class ReportDocument:
 
     @property
     def priority(self) -> Priority:
-        """The reader's, or else the model's. Treatment, and images that the reader has not seen, can raise it."""
+        """The reader's, or else the model's. The infant's record, and images that nobody has read, can raise it."""
         if self.reading is None:
             return self.exam.priority
         treated = Priority.REVIEW if self.treatments else Priority.ROUTINE
-        return max(self.reading.priority, treated, self._unread_priority, key=rank)
+        by_record = [reason.cause.priority for reason in self.exam.reasons_beyond_the_images]
+        return max(self.reading.priority, treated, self.unread_priority, *by_record, key=rank)
+
+    @property
+    def flag_texts(self) -> list[str]:
+        """The flags' sentences, as every view shows them."""
+        return [flag.text for flag in self.flags]
+
+    def is_flagged(self, kind: FlagKind) -> bool:
+        """Whether it has a flag of this kind."""
+        return any(flag.kind is kind for flag in self.flags)
 
     @property
     def outranks_reading(self) -> bool:
         """Whether images that came after the signing are more pressing than the reading."""
-        return self.reading is not None and rank(self._unread_priority) > rank(self.reading.priority)
+        return self.reading is not None and rank(self.unread_priority) > rank(self.reading.priority)
 
     @property
-    def _unread_priority(self) -> Priority:
+    def unread_priority(self) -> Priority:
+        """What the model makes of the images that came after the signing."""
         if self.reading_is_current:
             return Priority.ROUTINE
-        return self.exam.priority if self.unread is None else priority_of_some(self.exam, self._unread_images)
+        if self.unread is None:
+            return self.exam.priority_of_findings
+        return priority_of_some(self.exam, self._unread_images)
 
     @property
     def _unread_images(self) -> list[ImageFindings]:
@@ -215,7 +236,7 @@ class ReportDocument:
         if self.reading is None:
             return model
         visit = model.as_read(self.reading)
-        if rank(self._unread_priority) >= rank(Priority.REVIEW):
+        if rank(self.unread_priority) >= rank(Priority.REVIEW):
             visit = visit.or_worse(Visit.of(self.exam.of_some(self._unread_images), model.when, self.model_version))
         return replace(visit, priority=self.priority)
 
@@ -227,7 +248,8 @@ class ReportDocument:
     @property
     def postmenstrual_age(self) -> Age | None:
         """The age on the day of the exam, if the gestation and both dates are known."""
-        gestation, day = self.birth.gestational_age, self.subject.exam_date
+        gestation = self.birth.gestational_age
+        day = self.taken.date() if self.taken else self.subject.exam_date
         if gestation and self.born and day and self.born <= day:
             return postmenstrual_age(gestation, self.born, day)
         return None
@@ -240,11 +262,14 @@ class ReportDocument:
         """The image that stands for each eye."""
         return {eye.laterality: (self.image(eye.images[0]), eye.images[0]) for eye in self.exam.eyes if eye.laterality}
 
-    def as_other_exam(self, doubt: str = "") -> OtherExam | None:
-        """This exam, for the history of another. None if it is withdrawn or undated."""
-        if self.withdrawn or self.taken is None:
-            return None
-        return OtherExam(self.visit, self.key_images(), doubt)
+    def as_other_exam(self) -> OtherExam:
+        """This exam, for the history of another."""
+        found = [self.exam.priority_of_findings]
+        if self.reading:
+            found = [self.reading.priority, self.unread_priority]
+        has_findings = self.priority is Priority.URGENT or Priority.REVIEW in found
+        doubt = _SHARED_STUDY if self.is_flagged(FlagKind.SHARED_STUDY) else ""
+        return OtherExam(self.visit, self.key_images(), doubt, has_findings)
 
     def to_json(self) -> dict[str, Any]:
         """As plain JSON values, to store."""
@@ -253,7 +278,7 @@ class ReportDocument:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "ReportDocument":
         """From what `to_json` gave. Raises ValueError for anything else."""
-        return _adapter().validate_python(stored)
+        return _adapter().validate_python(as_format_2(stored) if stored.get("format") == 1 else stored)
 
 
 @cache

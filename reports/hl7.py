@@ -12,7 +12,7 @@ from reports import observations, wording
 from reports.dicom import codes
 from reports.document import ReportDocument, Status, Study
 from reports.identity import PRODUCT
-from reports.observations import Flag, Observation
+from reports.observations import Interpretation, Observation
 from rop_clinical import Laterality, eye_name
 
 _APPLICATION = PRODUCT.upper()
@@ -20,7 +20,7 @@ _STUDY = Code("113014", "DCM", "DICOM Study")
 _PDF = Code("PDF", codes.SCHEME, "Report as PDF")
 _ERASED = '""'
 _ESCAPES = str.maketrans({"|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\", "\\": "\\E\\"})
-_URGENCIES = {Flag.CRITICAL: "S^Stat", Flag.ABNORMAL: "A^ASAP"}
+_URGENCIES = {Interpretation.CRITICAL: "S^Stat", Interpretation.ABNORMAL: "A^ASAP"}
 
 Fields = dict[int, str]  # By their number in the segment, and already escaped.
 
@@ -51,7 +51,11 @@ def oru(document: ReportDocument, result_id: str, receiver: Receiver, pdf: bytes
     """The message, in ASCII or else UTF-8. `result_id` is the same for all the revisions that replace one another."""
     status = {Status.PRELIMINARY: receiver.unsigned, Status.FINAL: "F", Status.CORRECTED: "C", Status.WITHDRAWN: "X"}
     order = _order(document, result_id) | {25: status[document.status]}
-    urgency = _URGENCIES.get(observations.overall_flag(document) or Flag.NORMAL) if not document.historical else None
+    urgency = (
+        _URGENCIES.get(observations.overall_flag(document) or Interpretation.NORMAL)
+        if not document.historical
+        else None
+    )
     segments = [
         _segment("PID", _patient(document, receiver)),
         _segment("PV1", {1: "1", 2: "U"}),

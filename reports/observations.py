@@ -43,7 +43,7 @@ _SCALES = {
 }
 
 
-class Flag(StrEnum):
+class Interpretation(StrEnum):
     """As HL7 table 0078 and FHIR's interpretation codes have them."""
 
     NORMAL = "N"
@@ -56,16 +56,20 @@ class Observation:
     name: Code
     value: Code | date | None = None  # None erases what an earlier revision gave.
     words: str = ""  # What a person should read, which says more than a code where a grade is uncertain.
-    flag: Flag | None = None
+    flag: Interpretation | None = None
 
 
-def overall_flag(document: ReportDocument) -> Flag | None:
+def overall_flag(document: ReportDocument) -> Interpretation | None:
     """Only `routine` is normal. An old study is never critical, since that pages someone."""
     if document.withdrawn:
         return None
     if document.priority is Priority.ROUTINE:
-        return Flag.NORMAL
-    return Flag.CRITICAL if document.priority is Priority.URGENT and not document.historical else Flag.ABNORMAL
+        return Interpretation.NORMAL
+    return (
+        Interpretation.CRITICAL
+        if document.priority is Priority.URGENT and not document.historical
+        else Interpretation.ABNORMAL
+    )
 
 
 def of_patient(document: ReportDocument) -> list[Observation]:
@@ -142,7 +146,7 @@ def _graded(name: Code, grade: Grade[Any]) -> Observation:
     words = ". ".join(filter(None, [wording.verdict(grade), wording.not_excluded(grade)]))
     flag = None
     if name is not codes.ZONE and rank(grade.floor) > 0:
-        flag = Flag.ABNORMAL
+        flag = Interpretation.ABNORMAL
     elif name is not codes.ZONE and grade.estimate is not None and len(grade.not_ruled_out) == 1:
-        flag = Flag.NORMAL
+        flag = Interpretation.NORMAL
     return Observation(name, value, words, flag)

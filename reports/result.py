@@ -12,7 +12,7 @@ from rop_clinical import EyeReading, Reading, summarise
 def result_of(document: ReportDocument) -> dict[str, Any]:
     """The result in format 1, to which keys are only ever added."""
     if document.withdrawn:
-        return {"withdrawn": document.withdrawal, "flags": list(document.flags), "status": document.status.value}
+        return {"withdrawn": document.withdrawal, "flags": document.flag_texts, "status": document.status.value}
     gestation, age, course = document.birth.gestational_age, document.postmenstrual_age, Course.of(document)
     model = summarise(document.exam)
     return model | {
@@ -23,12 +23,16 @@ def result_of(document: ReportDocument) -> dict[str, Any]:
         "status": document.status.value,
         "reading": document.reading and _reading(document.reading, is_current=document.reading_is_current),
         "next_exam": document.next_exam and document.next_exam.isoformat(),
+        "owed": [
+            {"what": owed.what.value, "eye": owed.eye and owed.eye.value, "by": owed.by.isoformat()}
+            for owed in document.owed
+        ],
         "treatments": [
             {"kind": given.kind.value, "side": given.side.value, "on": given.on.isoformat()}
             for given in document.treatments
         ],
         "follow_up_until": document.follow_up_until and document.follow_up_until.isoformat(),
-        "flags": list(document.flags),
+        "flags": document.flag_texts,
         "historical": document.historical,
         "gestational_age_days": gestation and gestation.days,
         "postmenstrual_age_days": age and age.days,
@@ -44,6 +48,7 @@ def _reading(reading: Reading, *, is_current: bool) -> dict[str, Any]:
         "eyes": {side.value: _eye(eye) for side, eye in reading.eyes.items()},
         "priority": reading.priority.value,
         "decision": reading.decision.value,
+        "treat": [side.value for side in reading.eyes_to_treat],
         "next_exam": reading.next_exam and reading.next_exam.isoformat(),
         "comment": reading.comment,
         "reader": reading.reader,

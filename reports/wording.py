@@ -373,15 +373,21 @@ def grounds(document: ReportDocument) -> list[str]:
     if document.reading is None:
         return model
     read = [f"{eye_name(side)}: {in_sentence(eye_as_read(document.reading.eyes[side]))}" for side in Laterality]
+    by_record = [reason.text for reason in document.exam.reasons_beyond_the_images]
     if document.signed:
-        return read
-    shown = model if document.outranks_reading else []
-    return [*(f"Reader: {in_sentence(line)}" for line in read), *(f"Model: {in_sentence(line)}" for line in shown)]
+        return [*read, *by_record]
+    by_reader = [f"Reader: {in_sentence(line)}" for line in read]
+    if document.outranks_reading:
+        return [*by_reader, *(f"Model: {in_sentence(line)}" for line in model)]
+    return [*by_reader, *by_record]
 
 
 def decision(reading: Reading) -> str:
-    """Such as "Decision: treat"."""
-    return f"Decision: {in_sentence(name_of(reading.decision))}"
+    """Such as "Decision: treat", or "Decision: treat the right eye" if the reader has named one."""
+    words = f"Decision: {in_sentence(name_of(reading.decision))}"
+    if len(reading.treat) == 1:
+        return f"{words} the {eye_name(reading.eyes_to_treat[0]).lower()}"
+    return f"{words} both eyes" if reading.treat else words
 
 
 def eye_as_read(eye: EyeReading) -> str:
@@ -432,6 +438,12 @@ def treatment(document: ReportDocument) -> str:
         age = "65 weeks' postmenstrual age" + ("" if known else ", at its latest, since birth data are missing")
         sentences.append(f"After an injection, follow up until at least {document.follow_up_until} ({age}).")
     return " ".join(sentences)
+
+
+def still_owed(document: ReportDocument) -> str:
+    """The treatments and bedside examinations that were ordered or advised before, and are not on record as done."""
+    duties = "; ".join(f"{owed.text}, due {owed.by}" for owed in document.still_owed)
+    return duties and f"Still owed from before this exam: {duties}."
 
 
 def next_exam(document: ReportDocument) -> str:

@@ -1,6 +1,6 @@
 """When an infant is next examined: after an exam, a reading or a treatment."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from enum import StrEnum
@@ -16,6 +16,7 @@ from rop_clinical.triage import ExamResult
 
 _WEEK = 7
 _DAYS_BY_PRIORITY = {Priority.URGENT: 0, Priority.INCOMPLETE: 1}
+_WITHOUT_TREATMENT = (Decision.RE_IMAGE, Decision.STOP)
 _AFTER_INJECTION = Age.of(65)
 _EARLIEST_BIRTH = Age.of(22)
 _EARLIEST_INJECTION = Age.of(30)
@@ -39,6 +40,18 @@ class Treatment:
         return f"treated by {self.kind} on {self.on}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What an ophthalmologist has decided, without the grades."""
+
+    decision: Decision
+    priority: Priority
+    next_exam: date | None  # Their own date.
+    days: int  # To the next exam by the rules, if they gave no date.
+    treat_within: Mapping[Laterality, int]  # The eyes to treat, each with the days to its deadline.
+    not_to_treat: frozenset[Laterality]  # The eyes for which they say why an earlier "treat" no longer holds.
+
+
 def after_treatment_due(treatment: Treatment) -> date:
     """The last day for the first check: three days after an injection, otherwise a week."""
     return treatment.on + timedelta(days=3 if treatment.kind is TreatmentKind.INJECTION else _WEEK)
@@ -56,21 +69,51 @@ def follow_up_until(treatments: Iterable[Treatment], born: date | None, gestatio
     return max(day + timedelta(days=_AFTER_INJECTION.days - age.days), *map(after_treatment_due, injections))
 
 
-def next_exam_date(exam: ExamResult, day: date, table: AdviceTable, reading: Reading | None = None) -> date | None:
-    """The reader's date, or none if they stop screening. Otherwise by priority and the site's table, from `day`."""
-    if reading and reading.decision is Decision.STOP:
-        return None
-    if reading and reading.next_exam:
-        return reading.next_exam
-    if reading:
-        priority = reading.priority
-        findings = [_findings(eye) for eye in reading.eyes.values() if eye.assessable]
-    else:
-        priority = exam.priority
-        ranges = (product(eye.zone.candidates, eye.stage.candidates, eye.plus.candidates) for eye in exam.eyes)
-        findings = [found for possible in ranges for found in possible]
-    by_table = [days for found in findings for days in _site_days(table, *found)]
-    return day + timedelta(days=min([_DAYS_BY_PRIORITY.get(priority, _WEEK), *by_table]))
+def days_to_next_exam(exam: ExamResult, priority: Priority, table: AdviceTable) -> int:
+    """For an unsigned exam: the days that this priority allows, or fewer if the site's table says so."""
+    days = [_DAYS_BY_PRIORITY.get(priority, _WEEK)]
+    for eye in exam.eyes:
+        for findings in product(eye.zone.candidates, eye.stage.candidates, eye.plus.candidates):
+            days += _site_days(table, *findings)
+    return min(days)
+
+
+def plan_of(reading: Reading, table: AdviceTable) -> Plan:
+    """What a reading orders.
+
+    It says why an eye is not to be treated after all if it assesses that eye, has a comment, and decides that screening
+    goes on by photographs or ends.
+    """
+    days = [_DAYS_BY_PRIORITY.get(reading.priority, _WEEK)]
+    for eye in reading.eyes.values():
+        if eye.assessable:
+            days += _site_days(table, *_findings(eye))
+        else:
+            days.append(_DAYS_BY_PRIORITY[Priority.INCOMPLETE])
+    gives_reason = bool(reading.comment.strip()) and reading.decision in _WITHOUT_TREATMENT
+    return Plan(
+        decision=reading.decision,
+        priority=reading.priority,
+        next_exam=None if reading.decision is Decision.STOP else reading.next_exam,
+        days=min(days),
+        treat_within={side: _days_to_treat(reading.eyes[side].aggressive) for side in reading.eyes_to_treat},
+        not_to_treat=frozenset(side for side, eye in reading.eyes.items() if gives_reason and eye.assessable),
+    )
+
+
+def plan_without_grades(
+    decision: Decision, next_exam: date | None, eyes: Collection[Laterality], *, aggressive: bool, gives_reason: bool
+) -> Plan:
+    """What was decided at an examination that was not read here. `eyes` are those to treat, or not to after all."""
+    to_treat = eyes if decision is Decision.TREAT else ()
+    return Plan(
+        decision=decision,
+        priority=decision.least_priority,
+        next_exam=next_exam,
+        days=_WEEK,
+        treat_within=dict.fromkeys(to_treat, _days_to_treat(aggressive)),
+        not_to_treat=frozenset(eyes if gives_reason and decision in _WITHOUT_TREATMENT else ()),
+    )
 
 
 def reading_warnings(
@@ -82,6 +125,8 @@ def reading_warnings(
         eye = reading.eyes[side]
         if eye.etrop is Etrop.TYPE_1 and reading.decision is not Decision.TREAT:
             warnings.append(f"{eye_name(side)}: type 1 ROP is treated within 72 hours, and the decision is not to.")
+        elif eye.etrop is Etrop.TYPE_1 and side not in reading.eyes_to_treat:
+            warnings.append(f"{eye_name(side)}: type 1 ROP is treated within 72 hours, and this eye is left out.")
         elif eye.etrop is Etrop.REFER and reading.decision is Decision.RE_IMAGE:
             warnings.append(f"{eye_name(side)}: these findings call for a bedside examination.")
         elif reading.decision is Decision.STOP and (
@@ -98,6 +143,11 @@ def reading_warnings(
         if reading.next_exam < exam_date:
             warnings.append(f"The next examination is dated before this one, of {exam_date}.")
     return warnings
+
+
+def _days_to_treat(is_aggressive: bool) -> int:
+    """Type 1 ROP is treated within 72 hours, and aggressive ROP within 48."""
+    return 2 if is_aggressive else 3
 
 
 def _allowed_days(eye: EyeReading, table: AdviceTable) -> int:

@@ -1,6 +1,6 @@
 """An exam beside the infant's earlier ones: what has worsened, and what must not be forgotten."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -70,7 +70,7 @@ class EyeGrades:
 class Visit:
     """As much of an exam as is compared over time."""
 
-    when: datetime  # By the camera's clock, without a zone.
+    when: datetime  # As its record believes it, without a zone.
     model_version: str
     priority: Priority
     eyes: tuple[EyeGrades, ...]
@@ -136,20 +136,17 @@ def with_history(
     visit: Visit,
     others: Sequence[Visit],
     treatments: Sequence[Treatment] = (),
-    unconfirmed: Collection[Priority] = (),
+    from_record: Sequence[Reason] = (),
 ) -> ExamResult:
     """The result, raised to `review` by worsening, treatment, or earlier ROP that no reader has signed as gone.
 
-    `unconfirmed` are the priorities of earlier exams that may be this infant's, and are not among `others`.
+    `from_record` are any further reasons that the infant's record gives.
     """
     earlier = [other for other in others if other.when <= visit.when]
     worse = dict.fromkeys(change.laterality for change in worsening(earlier, visit))
     reasons = [Reason(side, Cause.WORSE, "worse than at an earlier exam", side is None) for side in worse]
     reasons += [Reason(given.side, Cause.TREATED, given.text) for given in treatments]
-    if Priority.REVIEW in unconfirmed or Priority.URGENT in unconfirmed:
-        reasons.append(
-            Reason(None, Cause.UNCONFIRMED_HISTORY, "an earlier exam that may be this infant's had findings")
-        )
+    reasons += from_record
     for side in (*Laterality, None):
         past = [(other, eye) for other in earlier for eye in other.eyes if eye.sure_side is side]
         today = visit.eyes_that_may_be(side)

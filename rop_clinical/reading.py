@@ -20,6 +20,11 @@ class Decision(StrEnum):
     TREAT = "treat"
     STOP = "stop"
 
+    @property
+    def least_priority(self) -> Priority:
+        """A decision to treat is urgent, and one for the bedside is never routine."""
+        return {Decision.TREAT: Priority.URGENT, Decision.BEDSIDE: Priority.REVIEW}.get(self, Priority.ROUTINE)
+
 
 @dataclass(frozen=True, kw_only=True)
 class EyeReading:
@@ -104,6 +109,7 @@ class EyeReading:
 class Reading:
     eyes: Mapping[Laterality, EyeReading]
     decision: Decision
+    treat: frozenset[Laterality] = frozenset()  # The eyes that a decision to treat names, if it names any.
     next_exam: date | None = None  # Without one, the rules set it.
     comment: str = ""
     reader: str  # The full name, as printed.
@@ -114,6 +120,8 @@ class Reading:
         for side in Laterality:
             if side not in self.eyes:
                 raise ValueError(f"Grade the {eye_name(side).lower()}, or mark it as not assessable.")
+        if self.treat and self.decision is not Decision.TREAT:
+            raise ValueError("Name eyes to treat only with a decision to treat.")
         if len(self.comment) > MAX_COMMENT:
             raise ValueError(f"Shorten the comment to {MAX_COMMENT} characters.")
         if not self.reader.strip():
@@ -121,10 +129,21 @@ class Reading:
 
     @property
     def priority(self) -> Priority:
-        """That of the worse eye. A decision to treat is urgent, and one for the bedside is never routine."""
-        least = {Decision.TREAT: Priority.URGENT, Decision.BEDSIDE: Priority.REVIEW}
+        """That of the worse eye, or of the decision if that is more pressing."""
         eyes = [eye.priority for eye in self.eyes.values()]
-        return max(least.get(self.decision, Priority.ROUTINE), *eyes, key=rank)
+        return max(self.decision.least_priority, *eyes, key=rank)
+
+    @property
+    def eyes_to_treat(self) -> list[Laterality]:
+        """Those that the reader names; or else those with type 1, and any with aggressive ROP; or else both."""
+        if self.decision is not Decision.TREAT:
+            return []
+        if self.treat:
+            return [side for side in Laterality if side in self.treat]
+        type_1 = [side for side in Laterality if self.eyes[side].etrop is Etrop.TYPE_1]
+        if not type_1:
+            return list(Laterality)
+        return [side for side in Laterality if side in type_1 or self.eyes[side].aggressive]
 
 
 def suggested_reading(exam: ExamResult) -> Mapping[Laterality, EyeReading]:

@@ -58,6 +58,10 @@ class Cause(Enum):
     UNCONFIRMED_HISTORY = "unconfirmed-history", Priority.REVIEW
     EARLIER_LASER = "earlier-laser", Priority.REVIEW
     TREATED = "treated", Priority.REVIEW
+    IDENTITY_IN_DOUBT = "identity-in-doubt", Priority.REVIEW
+    STILL_OWED = "still-owed", Priority.REVIEW
+    SIGNED_AS_URGENT = "signed-as-urgent", Priority.URGENT
+    SIGNED_WITH_FINDINGS = "signed-with-findings", Priority.REVIEW
     UNREAD = "unread", Priority.INCOMPLETE
     VIEWS_MISSING = "views-missing", Priority.INCOMPLETE
     SIDE_UNKNOWN = "side-unknown", Priority.INCOMPLETE
@@ -71,6 +75,10 @@ class Cause(Enum):
         cause.priority = priority
         return cause
 
+
+# These come from the infant's record and not from the images, so a reading of the images does not answer them.
+_BEYOND_THE_IMAGES = (Cause.IDENTITY_IN_DOUBT, Cause.STILL_OWED, Cause.SIGNED_AS_URGENT, Cause.SIGNED_WITH_FINDINGS)
+_OF_EITHER_EYE = (*_BEYOND_THE_IMAGES, Cause.UNCONFIRMED_HISTORY)
 
 _GAPS = {
     Gap.TOO_FEW_VIEWS: (Cause.VIEWS_MISSING, "too few distinct gradable views"),
@@ -95,7 +103,7 @@ class Reason:
     @property
     def eye(self) -> str:
         """The name of the eye that the reason is about."""
-        if self.cause is Cause.UNCONFIRMED_HISTORY:
+        if self.cause in _OF_EITHER_EYE:
             return "Either eye"
         return eye_name(self.laterality, disputed=self.side_disputed)
 
@@ -127,6 +135,17 @@ class ExamResult:
     def refusals(self) -> Counter[Refusal]:
         """How many images were not graded, for each reason."""
         return Counter(image.refusal for image in self.images if image.refusal)
+
+    @property
+    def priority_of_findings(self) -> Priority:
+        """The priority without the reasons that say nothing of how soon these eyes must be seen again."""
+        causes = [reason.cause for reason in self.reasons if reason.cause not in _BEYOND_THE_IMAGES]
+        return causes[0].priority if causes else Priority.ROUTINE
+
+    @property
+    def reasons_beyond_the_images(self) -> list[Reason]:
+        """The reasons that stand whatever a reader finds in the images, the most pressing first."""
+        return [reason for reason in self.reasons if reason.cause in _BEYOND_THE_IMAGES]
 
     def of_some(self, images: Iterable[ImageFindings]) -> "ExamResult":
         """The result of these of its images alone, each where the whole exam's maps place it."""

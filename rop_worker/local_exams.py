@@ -3,17 +3,19 @@
 import io
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import date
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
 
 from PIL import Image
+from pydicom import Dataset
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from dicom_node import MAX_FRAMES, DicomError, Header, Kind, read_dataset, read_header
 from dicom_node.conformance import DOCUMENT_CLASSES
-from reports import Picture, ReportDocument, SourceImage, is_own_object
+from reports import OtherExam, Picture, ReportDocument, SourceImage, is_own_object
+from rop_clinical.record import Details, Doubt, Examined, Fact, believed_time, unstored_fact
 from rop_worker.config.site import Site
 from rop_worker.errors import UserError
 from rop_worker.grading.results import MASKS, GradedImage
@@ -23,10 +25,17 @@ from rop_worker.mapping import matching_exams
 from rop_worker.photographs import find_files, is_photograph, side_from_name, side_of_folder
 from rop_worker.pipeline.grade.frames import File, grade_files
 from rop_worker.pipeline.grade.supervisor import Supervisor
-from rop_worker.pipeline.issue import wrong_patient
-from rop_worker.records.documents import build_document
-from rop_worker.records.grouping import ExamKey, group_into_exams, is_same_patient, precedence_of, sharing_a_study
-from rop_worker.records.identity import NOT_COMPARED, InfantIdentity, details_of, identity_flags
+from rop_worker.records.documents import build_document, identity_flags, stated_in
+from rop_worker.records.grouping import (
+    ExamKey,
+    group_into_exams,
+    is_same_patient,
+    precedence_of,
+    sharing_a_study,
+    taken_at,
+)
+from rop_worker.records.identity import details_of
+from rop_worker.records.reporting import ExamInRecord
 
 _NO_IMAGES = (*DOCUMENT_CLASSES, MediaStorageDirectoryStorage)
 
@@ -92,7 +101,8 @@ class LocalReports:
     def __init__(self, site: Site, model_version: str, scratch: Path, masks: Path | None) -> None:
         self._site, self._model_version, self._scratch, self._masks = site, model_version, scratch, masks
         self._sizes: dict[str, tuple[int, int]] = {}
-        self._earlier: dict[str, list[tuple[InfantIdentity, bool, ReportDocument]]] = {}
+        self._earlier: dict[str, list[tuple[ExamKey, Fact[Examined]]]] = {}  # By patient ID.
+        self._reported: dict[str, OtherExam] = {}  # By exam id.
         self._recent: deque[tuple[ExamKey, list[bytes]]] = deque(maxlen=6)  # The latest first.
 
     def document(self, exam: LocalExam, graded: Iterator[Iterator[FrameResult]]) -> ReportDocument:
@@ -109,37 +119,54 @@ class LocalReports:
         headers = {file.path: file.header for file in exam.files if file.header}
         details = {path: details_of(header) for path, header in headers.items()}
         fullest = max(details, key=lambda path: sum(map(bool, details[path].values())), default=None)
-        flags, history, unconfirmed, infant = [], [], [], None
-        if exam.key and fullest:
-            infant = InfantIdentity(exam.key.patient_id, exam.key.issuer, details[fullest])
-            flags = identity_flags(infant.patient_id, details.values(), shared_study=exam.shared_study)
-            for other, shared_study, earlier in self._earlier.get(infant.patient_id, ()):
-                if infant.has_same_id(other) and not infant.is_contradicted_by(other):
-                    history.append(earlier.as_other_exam(infant.doubt(other, shared_study=shared_study)))
-                elif infant.has_same_id(other):
-                    unconfirmed.append(earlier.priority)
-            if unconfirmed and NOT_COMPARED not in flags:
-                flags.append(NOT_COMPARED)
-        if exam.key and exam.key.patient_id and self._matches_another_infant(exam.key, list(views.values())):
-            flags.append(wrong_patient.FLAG)
-        precedences = {precedence_of(header, date.today()) for header in headers.values()}
+        header = read_dataset(fullest) if fullest else None
+        flags = []
+        if exam.key:
+            flags = list(identity_flags(exam.key.patient_id, details.values(), shared_study=exam.shared_study))
+        fact = self._examined(exam, header, list(views.values()))
+        facts = self._facts_of(exam.key)
+        placed = ExamInRecord.of(fact.infant_id, facts, fact, self._site.advice)
+        from_record = placed.for_report(self._reported.get)
         document = build_document(
             self._site,
-            exam_id=uuid4().hex,
+            exam_id=fact.event.exam_id,
             revision=1,
             model_version=self._model_version,
             findings=findings,
             images=images,
             views=views.__getitem__,
-            header=read_dataset(fullest) if fullest else None,
+            header=header,
             flags=flags,
-            history=filter(None, history),
-            unconfirmed=unconfirmed,
-            historical=precedences == {Precedence.HISTORICAL},
+            record=from_record,
+            historical=fact.event.is_historical,
         )
-        if infant and infant.patient_id:
-            self._earlier.setdefault(infant.patient_id, []).append((infant, exam.shared_study, document))
-        return document
+        if exam.key and exam.key.patient_id:
+            reported = replace(fact, event=placed.as_reported(document))
+            self._earlier.setdefault(exam.key.patient_id, []).append((exam.key, reported))
+            self._reported[document.exam_id] = document.as_other_exam()
+        return placed.with_duties(document)
+
+    def _examined(self, exam: LocalExam, header: Dataset | None, views: list[bytes]) -> Fact[Examined]:
+        """The exam as the service would enter it, if it arrived now."""
+        arrived = datetime.now(UTC).astimezone(self._site.time_zone)
+        stated, taken = (Details(), None) if header is None else stated_in(header, self._site.time_zone)
+        precedences = {precedence_of(file.header, arrived.date()) for file in exam.files if file.header}
+        has_match = exam.key and exam.key.patient_id and self._matches_another_infant(exam.key, views)
+        examined = Examined(
+            exam_id=uuid4().hex,
+            taken=taken,
+            arrived=arrived,
+            details=stated,
+            is_historical=precedences == {Precedence.HISTORICAL},
+            doubts=frozenset([Doubt.SAME_VESSELS] if has_match else []),
+        )
+        return unstored_fact("", examined, arrived, number=len(self._reported))
+
+    def _facts_of(self, key: ExamKey | None) -> list[Fact[Examined]]:
+        """The exams of this patient that have been reported so far."""
+        if key is None:
+            return []
+        return [fact for other, fact in self._earlier.get(key.patient_id, ()) if is_same_patient(key, other)]
 
     def _matches_another_infant(self, key: ExamKey, views: list[bytes]) -> bool:
         same_day = [
@@ -200,18 +227,26 @@ def _owners(paths: Sequence[Path], keys: Mapping[Path, ExamKey], named: set[Path
 
 
 def _oldest_first(exams: list[LocalExam]) -> list[LocalExam]:
-    """Each patient's exams in the order taken, in the places that they hold among the rest."""
+    """Each patient's exams in their believed order, in the places that they hold among the rest."""
     places: dict[str, list[int]] = {}
     times = {}
+    now = datetime.now().astimezone()
     for place, exam in enumerate(exams):
         if exam.key and exam.key.patient_id:
             places.setdefault(exam.key.patient_id, []).append(place)
-            times[place] = exam.key.taken_at
+            times[place] = _believed_time(exam, now)
     ordered = list(exams)
     for held in places.values():
         for place, source in zip(held, sorted(held, key=times.__getitem__), strict=True):
             ordered[place] = exams[source]
     return ordered
+
+
+def _believed_time(exam: LocalExam, now: datetime) -> datetime:
+    headers = [file.header for file in exam.files if file.header]
+    taken = taken_at(headers[0])
+    examined = Examined(exam_id="", taken=taken and taken.replace(tzinfo=None), arrived=now)
+    return believed_time(examined, next((header.birth_date for header in headers if header.birth_date), None))
 
 
 def _is_photograph(path: Path) -> bool:

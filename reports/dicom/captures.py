@@ -51,7 +51,7 @@ def montage_capture(document: ReportDocument, pictures: Pictures) -> Dataset | N
     if not panels:
         return None
     row = _side_by_side(panels)
-    notes = *document.flags, MONTAGE_LEGEND, _JOINED, wording.standing(document)
+    notes = *document.flag_texts, MONTAGE_LEGEND, _JOINED, wording.standing(document)
     footer = _text(row.width, [(note, 18, _MUTED) for note in notes], _WASH, _MARGIN)
     dataset = _capture(document, Kind.MONTAGE, _stacked([_banner(document, row.width), row, footer]), shown)
     dataset.DerivationDescription = _JOINED
@@ -99,7 +99,7 @@ def _notes(document: ReportDocument) -> list[str]:
     # The report's own notices hold dates, which stay out of the pixels.
     later = "This is not the latest exam: see the report." if Course.of(document).later else ""
     treated = "This infant has been treated: see the report." if document.treatments else ""
-    notes = [*wording.grounds(document), wording.unread(document), treated, later, *document.flags]
+    notes = [*wording.grounds(document), wording.unread(document), treated, later, *document.flag_texts]
     return [*notes, wording.replacement(document), not_assessed_notice(exam)]
 
 

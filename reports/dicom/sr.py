@@ -166,7 +166,7 @@ def _group(
 def _patient(document: ReportDocument) -> Items:
     yield _number(codes.REVISION, document.revision)
     yield _coded(codes.STATUS, _STATUSES[document.status])
-    yield from (_text(codes.FLAG, flag) for flag in document.flags if wording.one_line(flag))
+    yield from (_text(codes.FLAG, flag) for flag in document.flag_texts if wording.one_line(flag))
     if document.replaces:
         yield _text(codes.COMMENT, wording.replacement(document))
     if document.withdrawal is not None:
@@ -184,6 +184,8 @@ def _patient(document: ReportDocument) -> Items:
         yield _coded(codes.MODEL_PRIORITY, codes.code_of(exam.priority))
     if wording.unread(document):
         yield _text(codes.FLAG, wording.unread(document))
+    if document.still_owed:
+        yield _text(codes.FLAG, wording.still_owed(document))
     yield _text(codes.GUIDELINE, exam.guideline)
     if document.historical:
         yield _coded(codes.HISTORICAL, codes.PRESENT)

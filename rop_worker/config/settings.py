@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -137,7 +137,21 @@ class Settings(WebSettings, HospitalSettings, BaseSettings):
 
     def today(self, unit: str = "") -> date:
         """The date in a unit's time zone."""
-        return datetime.now(self.of_unit(unit).time_zone).date()
+        return self.local_time(datetime.now(UTC), unit).date()
+
+    def local_time(self, moment: datetime, unit: str) -> datetime:
+        """A moment in a unit's time zone."""
+        own = self.units[unit].time_zone if unit in self.units else None
+        return moment.astimezone(own or self.time_zone)
+
+    def guideline_of(self, unit: str) -> Guideline | None:
+        """A unit's guideline, or else the site's."""
+        own = self.units[unit].guideline if unit in self.units else None
+        return own or self.guideline
+
+    def issuer_of(self, unit: str) -> str:
+        """The issuer of a unit's patient IDs, for those that name none."""
+        return self.units[unit].issuer if unit in self.units else ""
 
 
 def load_settings(config_file: Path | None = None, **overrides: Any) -> Settings:

@@ -35,11 +35,17 @@ class Site:
             settings.site_name,
             Paper(settings.paper),
             read_logo(settings.logo) if settings.logo else None,
-            replace(read_advice(settings.advice) if settings.advice else DEFAULT_ADVICE, preset=settings.guideline),
+            advice_of(settings),
             settings.roster,
             settings.min_views,
             settings.time_zone,
         )
+
+
+def advice_of(settings: Settings) -> AdviceTable:
+    """The site's advice, or the default, with its guideline. Raises UserError if the file is faulty."""
+    table = read_advice(settings.advice) if settings.advice else DEFAULT_ADVICE
+    return replace(table, preset=settings.guideline)
 
 
 def read_logo(path: Path) -> bytes:

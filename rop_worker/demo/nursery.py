@@ -12,6 +12,7 @@ from sqlalchemy import select
 
 from dicom_node import Result, ophthalmic_photograph, store
 from rop_clinical import Age, Decision, EyeReading, Laterality, Plus, Reading, Stage
+from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
 from rop_worker.config.web import Role
 from rop_worker.demo.pacs import ThrowawayPacs
@@ -20,9 +21,9 @@ from rop_worker.demo.service import Service
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.fetch import fetch_backbone
 from rop_worker.ledger import Exam, Ledger, now, open_ledger
-from rop_worker.records.follow_up import enrol
-from rop_worker.records.infants import Actor, BirthData
+from rop_worker.records.details import enrol
 from rop_worker.records.readings import sign
+from rop_worker.records.writer import Actor
 from rop_worker.web.accounts import save_account
 
 
@@ -127,10 +128,13 @@ def _add_accounts(ledger: Ledger) -> dict[Role, str]:
 def _enrol(ledger: Ledger, settings: Settings) -> None:
     with ledger.write() as session:
         for number, infant in enumerate(_NURSERY):
-            birth = BirthData(date.today() - timedelta(weeks=infant.weeks_old), infant.gestation, infant.grams)
-            enrol(
-                session, settings, Actor("demo"), "", _patient_id(number), "", birth, f"SYNTHETIC^{infant.given_name}"
+            details = Details(
+                name=f"SYNTHETIC^{infant.given_name}",
+                born=date.today() - timedelta(weeks=infant.weeks_old),
+                gestation_days=infant.gestation.days,
+                weight_grams=infant.grams,
             )
+            enrol(session, settings, Actor("demo"), "", _patient_id(number), details)
 
 
 def _send(service: Service, files: list[Path]) -> None:

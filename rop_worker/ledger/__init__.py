@@ -1,16 +1,17 @@
 """The ledger: the one record of what arrived, what is due and what was delivered."""
 
 from rop_worker.ledger.accounts import Account, Draft, SignInTries, Token
-from rop_worker.ledger.database import Ledger, LedgerNotSetUp, open_ledger
+from rop_worker.ledger.database import RECORDS, Ledger, LedgerNotSetUp, open_ledger
+from rop_worker.ledger.facts import StoredFact
 from rop_worker.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
 from rop_worker.ledger.queries import find_exam, locked_exam
 from rop_worker.ledger.tables import (
     Action,
     AuditEntry,
-    Closure,
     Correction,
     Delivery,
     DeliveryState,
+    DoubtedExam,
     Exam,
     ExamState,
     Hold,
@@ -20,7 +21,6 @@ from rop_worker.ledger.tables import (
     OtherId,
     Outbox,
     Precedence,
-    RecordedTreatment,
     Revision,
     SignedReading,
     now,
@@ -28,13 +28,14 @@ from rop_worker.ledger.tables import (
 
 __all__ = [
     "LEASE",
+    "RECORDS",
     "Account",
     "Action",
     "AuditEntry",
-    "Closure",
     "Correction",
     "Delivery",
     "DeliveryState",
+    "DoubtedExam",
     "Draft",
     "Exam",
     "ExamState",
@@ -49,10 +50,10 @@ __all__ = [
     "OtherId",
     "Outbox",
     "Precedence",
-    "RecordedTreatment",
     "Revision",
     "SignInTries",
     "SignedReading",
+    "StoredFact",
     "Token",
     "find_exam",
     "is_free",

@@ -16,12 +16,14 @@ from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import JSON, URL, Connection, MetaData, Table, Text, cast, column, func, inspect, select, table
+from sqlalchemy.orm import Session
 from sqlalchemy.schema import AddConstraint, DropConstraint
 
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.files import replacing, sync
 from rop_worker.ledger.database import Ledger, connect_ledger, explaining, migrate
+from rop_worker.ledger.restoring import Precautions, take_precautions
 from rop_worker.ledger.spool import Spool
 
 _FORMAT = 1
@@ -68,7 +70,7 @@ def back_up(settings: Settings, folder: Path) -> Contents:
     return contents
 
 
-def restore_backup(settings: Settings, folder: Path) -> Contents:
+def restore_backup(settings: Settings, folder: Path) -> tuple[Contents, Precautions]:
     """Check a backup, and put it into an empty data folder and database. Nothing that is there is ever replaced."""
     data_dir = settings.data_dir
     with explaining(f"cannot restore {folder}"):
@@ -86,9 +88,12 @@ def restore_backup(settings: Settings, folder: Path) -> Contents:
                 _copy_checked(folder, Path(scratch))
                 with _open_sqlite(Path(scratch, _LEDGER)) as saved, saved.snapshot() as source:
                     _copy_ledger(saved, source, target)
+                migrate(target, settings=settings)
+                with Session(target) as session, session.begin():
+                    has_reading_room = bool(settings.web_url or settings.web_port)
+                    precautions = take_precautions(session, has_reading_room=has_reading_room)
                 _move(Path(scratch), data_dir, *_FOLDERS)
-            ledger.upgrade()
-    return contents
+    return contents, precautions
 
 
 def _write_backup(ledger: Ledger, data_dir: Path, backup: Path) -> Contents:

@@ -5,9 +5,10 @@ import math
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import URL, Connection, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -16,6 +17,9 @@ from sqlalchemy.orm import Session
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 
+T = TypeVar("T")
+
+RECORDS = "records"  # The lock on every infant's record. A transaction that waits for it takes no other lock first.
 _MIGRATIONS = Path(__file__).with_name("migrations")
 # How long PostgreSQL may take over one statement. A sender waits for a write.
 _WRITE_SECONDS = 5
@@ -29,6 +33,10 @@ _SERVER_LIMITS = text(
 
 class LedgerNotSetUp(UserError):
     """The service has yet to create the ledger, or to upgrade it."""
+
+
+class RecordsBusy(Exception):
+    """Another transaction is changing a record. Run this one again, beginning with the lock RECORDS."""
 
 
 class Ledger:
@@ -63,6 +71,13 @@ class Ledger:
         ):
             yield session
 
+    def write_with_records_if_needed(self, work: Callable[[Session], T]) -> T:
+        """Run a transaction that only sometimes changes a record. It may be begun twice, and commits once."""
+        with suppress(RecordsBusy), self.write() as session:
+            return work(session)
+        with self.write(lock=RECORDS) as session:
+            return work(session)
+
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         """The whole ledger as it is at one moment, for as long as it takes to read. It blocks no writer."""
@@ -80,11 +95,11 @@ class Ledger:
             with self._transaction(connection, "schema", limited=False):
                 yield connection
 
-    def upgrade(self) -> None:
+    def upgrade(self, settings: Settings) -> None:
         """Create the tables, or bring them up to this release."""
         with self.alter() as connection:
             if self.revision(connection) != _revisions()[-1]:
-                migrate(connection)
+                migrate(connection, settings=settings)
 
     def require_current(self) -> None:
         """Raise LedgerNotSetUp unless the tables are this release's."""
@@ -153,7 +168,7 @@ def open_ledger(settings: Settings, *, upgrade: bool) -> Iterator[Ledger]:
         with explaining(f"cannot open the ledger {ledger.name}"):
             ledger.require_utf8()
             if upgrade:
-                ledger.upgrade()
+                ledger.upgrade(settings)
             else:
                 ledger.require_current()
         yield ledger
@@ -192,12 +207,24 @@ def take_lock(connection: Connection, name: str) -> None:
         connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))
 
 
-def migrate(connection: Connection, revision: str = "head") -> None:
-    """Apply the migrations up to `revision`, in the transaction of `Ledger.alter`."""
+def hold_records(connection: Connection) -> None:
+    """Within a write, have the lock RECORDS. Raises RecordsBusy, and does not wait, if another transaction has it.
+
+    Most images change no record, so the listener begins without this lock. By the time that it finds that it needs it,
+    it has locked exams for which the holder may be waiting.
+    """
+    if connection.dialect.name == "sqlite":
+        return
+    if not connection.scalar(select(func.pg_try_advisory_xact_lock(zlib.crc32(RECORDS.encode())))):
+        raise RecordsBusy
+
+
+def migrate(connection: Connection, revision: str = "head", settings: Settings | None = None) -> None:
+    """Apply the migrations up to `revision`, in the transaction of `Ledger.alter`. An empty one needs no settings."""
     from alembic import command  # Slow to load, and needed once for each release.
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection, "settings": settings})
     config.set_main_option("script_location", f"{__package__}:migrations")
     command.upgrade(config, revision)
 

@@ -1,4 +1,4 @@
-"""The tables of the patient feed, of fetching from a PACS and of notifications."""
+"""The tables of fetching from a PACS and of notifications."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -16,22 +16,6 @@ class Topic(StrEnum):
     UNREAD = "unread"
     DISCHARGED = "discharged"
     OVERDUE = "overdue"
-
-
-class Stay(Table):
-    """What the patient feed has said of an infant. Each time is that of the latest event to say so, by its clock."""
-
-    __tablename__ = "stays"
-
-    infant_id: Mapped[str] = mapped_column(ForeignKey("infants.id", ondelete="CASCADE"), primary_key=True)
-    messages: Mapped[list[str]] = mapped_column(default=list)  # A digest of each of the latest, to know a repeat by.
-    details_at: Mapped[datetime | None]
-    merged_at: Mapped[datetime | None]
-    location: Mapped[str] = mapped_column(default="")
-    moved_at: Mapped[datetime | None]
-    has_died: Mapped[bool] = mapped_column(default=False)
-    life_at: Mapped[datetime | None]
-    discharged_at: Mapped[datetime | None] = mapped_column(index=True)  # By our clock. None while in hospital.
 
 
 class RequestedImage(Table):

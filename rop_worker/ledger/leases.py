@@ -57,10 +57,10 @@ class Lease:
         return bool(self.ids)
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
-        """A transaction that locks the rows, and begins only if the lease is still ours."""
+    def write(self, *, lock: str | None = None) -> Iterator[Session]:
+        """A transaction that takes any `lock`, then locks the rows, and begins only if the lease is still ours."""
         progressed()
-        with self._transaction() as session:
+        with self._transaction(lock) as session:
             if not self._renew(session):
                 raise LeaseLost
             yield session
@@ -80,8 +80,8 @@ class Lease:
             self._update(session, self._table.lease == self._token, lease=None, leased_until=None)
 
     @contextmanager
-    def _transaction(self) -> Iterator[Session]:
-        with self._ledger.write() as session:
+    def _transaction(self, lock: str | None = None) -> Iterator[Session]:
+        with self._ledger.write(lock=lock) as session:
             if self._exam_id:
                 lock_exam(session, self._exam_id)
             yield session

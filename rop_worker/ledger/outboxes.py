@@ -82,16 +82,17 @@ def drop_superseded(session: Session, exam: Exam) -> None:
     """Stop sending an exam's earlier revisions. One that arrived after the latest would seem to replace it."""
     for revision in exam.revisions[:-1]:
         for delivery in revision.deliveries:
-            if delivery.state in _UNDELIVERED and is_superseded(delivery):
+            if delivery.is_undelivered and is_superseded(delivery):
                 session.add(delivery.drop("a later revision goes in its place"))
 
 
 def is_superseded(delivery: Delivery) -> bool:
-    """Whether its destination takes a later revision. One about another infant does not replace a withdrawal."""
+    """Whether its destination takes a later revision. One for another chart does not replace a withdrawal."""
     revision = delivery.revision
     later = [] if delivery.image_id else revision.exam.revisions[revision.number :]
     taken = (other for other in later if _takes(delivery.outbox, revision.exam, other))
-    return any(not revision.withdrawn or other.infant_id == revision.infant_id for other in taken)
+    chart = revision.infant_id, revision.filed_under
+    return any(not revision.withdrawn or (other.infant_id, other.filed_under) == chart for other in taken)
 
 
 def _takes(outbox: Outbox, exam: Exam, revision: Revision) -> bool:
@@ -99,14 +100,15 @@ def _takes(outbox: Outbox, exam: Exam, revision: Revision) -> bool:
     if _SIGNED_ONLY not in outbox.objects:
         return True
     if not revision.withdrawn:
-        return _is_signed(revision)
+        return is_signed(revision)
     earlier = reversed(exam.revisions[: revision.number - 1])
     withdrawn = list(takewhile(lambda other: not other.withdrawn, earlier))
     tried = {d.outbox_id for other in withdrawn for d in other.deliveries if d.attempts and not d.image_id}
-    return outbox.id in tried or any(map(_is_signed, withdrawn))
+    return outbox.id in tried or any(map(is_signed, withdrawn))
 
 
-def _is_signed(revision: Revision) -> bool:
+def is_signed(revision: Revision) -> bool:
+    """Whether a revision is final or corrected."""
     return revision.result.get("status") in ("final", "corrected")
 
 

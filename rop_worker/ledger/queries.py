@@ -9,11 +9,11 @@ from sqlalchemy.orm import Session
 from rop_clinical import Priority
 from rop_worker.errors import UserError
 from rop_worker.ledger.database import Ledger
+from rop_worker.ledger.exam_states import TRIES
 from rop_worker.ledger.leases import is_free, lock_exam
-from rop_worker.ledger.tables import Delivery, Exam, Hold, Image, Outbox, Precedence, now
+from rop_worker.ledger.tables import Delivery, Exam, Hold, Image, Outbox, Precedence, SignedReading, now
 from rop_worker.terminal import printable
 
-TRIES = 3  # Then an exam is reported with whatever there is, while the tries go on.
 _LISTED = 8
 
 
@@ -76,6 +76,11 @@ def next_deadline(ledger: Ledger) -> datetime | None:
     """When the next quiet period ends."""
     with ledger.read() as session:
         return session.scalar(select(func.min(Exam.due_at)).where(Exam.due_at > now()))
+
+
+def has_signatures(session: Session) -> bool:
+    """Whether any exam has ever been signed here."""
+    return session.scalar(select(SignedReading.id).limit(1)) is not None
 
 
 def locked_exam(session: Session, start: str) -> Exam:

@@ -16,13 +16,15 @@ from pydicom.uid import ExplicitVRLittleEndian
 from pydicom.valuerep import STR_VR
 from sqlalchemy import ColumnElement, and_, exists, select
 from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from dicom_node import DicomError, read_dataset
+from rop_clinical import Priority
 from rop_worker.config.settings import Settings
 from rop_worker.errors import describe
-from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Ledger, Revision, now
+from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Infant, Ledger, Revision, now
 from rop_worker.ledger.grades import remove_pictures
+from rop_worker.ledger.queries import has_signatures
 from rop_worker.ledger.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -44,8 +46,9 @@ def remove_expired(settings: Settings, ledger: Ledger, spool: Spool) -> int:
     """Returns the number of exams cleared. Any number of processes may call it, and it may be killed at any point."""
     if settings.retention_days is None:
         return 0
-    expired = _expired(now() - timedelta(days=settings.retention_days))
     with ledger.read() as session:
+        is_read_here = bool(settings.web_url or settings.web_port) or has_signatures(session)
+        expired = _expired(now() - timedelta(days=settings.retention_days)) & ~_is_still_needed(is_read_here)
         exam_ids = session.scalars(select(Exam.id).where(expired)).all()
     cleared = 0
     for exam_id in exam_ids:
@@ -85,6 +88,16 @@ def _expired(cutoff: datetime) -> ColumnElement[bool]:
     )
 
 
+def _is_still_needed(is_read_here: bool) -> ColumnElement[bool]:
+    """Whether somebody has yet to look at an exam's images: to read them, to say whose they are, or to treat."""
+    own = aliased(Infant)
+    of_record = exists().where(own.id == Exam.infant_id, Infant.id == own.record_id)
+    needed = of_record.where(Infant.owes_something_pressing()) | Exam.doubt.has()
+    if is_read_here:
+        needed |= Exam.awaits_reading & (Exam.priority != Priority.ROUTINE)
+    return needed
+
+
 def _clear(spool: Spool, exam: Exam) -> None:
     key_images = [key for of_eye in exam.revisions[-1].key_images.values() for key in of_eye]
     for digest in {image.digest for image in exam.images}:
@@ -96,8 +109,7 @@ def _clear(spool: Spool, exam: Exam) -> None:
         remove_pictures(spool, spool.grades(exam.id, digest), keep)
     for revision in exam.revisions:
         if revision.removed:
-            for extension in ("pdf", "json", *(f"{kind}.dcm" for kind in revision.objects)):
-                spool.report(exam.id, revision.number, extension).unlink(missing_ok=True)
+            spool.remove_report(exam.id, revision.number)
     with suppress(OSError):
         spool.report(exam.id, exam.revision).parent.rmdir()
     for row in exam.images:

@@ -71,6 +71,11 @@ class Spool:
         """Where a revision's DICOM object of this kind is kept."""
         return self.report(exam_id, revision, f"{kind}.dcm")
 
+    def remove_report(self, exam_id: str, revision: int) -> None:
+        """Remove every file of a revision."""
+        for path in (self.reports / exam_id).glob(f"revision-{revision}.*"):
+            path.unlink(missing_ok=True)
+
     def free_bytes(self) -> int:
         """The room left on the data folder's disk."""
         return shutil.disk_usage(self.root).free
@@ -86,9 +91,15 @@ class Spool:
 
     def write(self, path: Path, content: bytes) -> None:
         """Write a file that appears whole or not at all."""
+        with self.synced(content) as draft:
+            self.keep(draft, path)
+
+    @contextmanager
+    def synced(self, content: bytes) -> Iterator[Path]:
+        """Yield a draft that is on disk, ready to be kept."""
         with self.draft(content) as draft:
             sync(draft)
-            self.keep(draft, path)
+            yield draft
 
     @contextmanager
     def draft(self, content: bytes = b"") -> Iterator[Path]:

@@ -21,9 +21,12 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from rop_clinical import Laterality, Priority, Refusal, TreatmentKind
+from rop_clinical import Priority, Refusal
+from rop_clinical.record import Closure, Source, What
 
 ORIGINAL = "image"  # The kind of a delivery that passes on an image as it was received.
+# SQLite would give an erased row's id to the next new row, which a task that holds the id would then take for its own.
+NEVER_REUSING_IDS = {"sqlite_autoincrement": True}
 
 
 def now() -> datetime:
@@ -76,7 +79,11 @@ class Action(StrEnum):
     REASSIGNED = "reassigned"
     WITHDRAWN = "withdrawn"
     TREATED = "treated"
+    EXAMINED = "examined"
+    CONFIRMED = "confirmed"
     CLOSED = "closed"
+    REOPENED = "reopened"
+    RESTORED = "restored"
     ERASED = "erased"
     SIGNED = "signed"
     ACKNOWLEDGED = "acknowledged"
@@ -84,15 +91,6 @@ class Action(StrEnum):
     RETRIED = "retried"
     SIGNED_IN = "signed-in"
     SIGNED_OUT = "signed-out"
-
-
-class Closure(StrEnum):
-    """Why an infant is not due."""
-
-    COMPLETE = "complete"
-    HANDED_OVER = "handed-over"
-    DIED = "died"
-    NOT_FOLLOWED = "not-followed"  # Known only from old exams, so never opened.
 
 
 class Correction(StrEnum):
@@ -136,10 +134,10 @@ class Table(DeclarativeBase):
         datetime: _Instant,
         dict[str, Any]: JSON,
         list[str]: JSON,
+        list[dict[str, Any]]: JSON,
         Action: _words(Action),
         Closure: _words(Closure),
-        Laterality: _words(Laterality),
-        TreatmentKind: _words(TreatmentKind),
+        Source: _words(Source),
         Correction: _words(Correction),
         ExamState: _words(ExamState),
         DeliveryState: _words(DeliveryState),
@@ -159,9 +157,9 @@ class Leasable(Table):
 
 
 class Infant(Table):
-    """An infant under one patient ID. Those that are merged share a record, which is the row that survives.
+    """An infant under one patient ID. Those that are merged share a record, which is named by the row that survives.
 
-    A merge moves nothing, so it can be undone. Only the surviving row has a due date or a closure that counts.
+    All but the ID is a cache of what follows from the record's facts. Only `RecordWriter` writes it.
     """
 
     __tablename__ = "infants"
@@ -171,24 +169,43 @@ class Infant(Table):
     patient_id: Mapped[str]
     issuer: Mapped[str]
     match_id: Mapped[str] = mapped_column(index=True)  # The ID without what typing or a spreadsheet changes.
+    is_described: Mapped[bool] = mapped_column(default=True, index=True)  # False until a migrated one's header is read.
+
     record_id: Mapped[str] = mapped_column(index=True)  # Its own id, or that of the row that survives it.
     merged_into: Mapped[str | None]
     is_retired: Mapped[bool] = mapped_column(default=False)  # The hospital uses the survivor's ID in its place.
-    apart: Mapped[list[str]] = mapped_column(default=list)  # Infants that a person has said are not this one.
 
     name: Mapped[str] = mapped_column(default="")  # As Family^Given.
     sex: Mapped[str] = mapped_column(default="")
     born: Mapped[date | None] = mapped_column(index=True)
     gestation_days: Mapped[int | None]
     weight_grams: Mapped[int | None]
-    is_described: Mapped[bool] = mapped_column(default=True, index=True)  # False until a migrated one's header is read.
-    updated_at: Mapped[datetime | None]  # When the hospital last told us these details. Its word outranks a camera's.
+    search_text: Mapped[str] = mapped_column(default="")  # Its ID and its names, without letter case and accents.
 
+    owed: Mapped[list[dict[str, Any]]] = mapped_column(default=list)  # Each a `rop_clinical.record.Owed`.
+    turn: Mapped[int | None]  # Of the most pressing kind of duty. The lowest is listed first.
     due: Mapped[date | None] = mapped_column(index=True)  # None only if there is a closure, or it is merged.
+    due_without_readings: Mapped[date | None] = mapped_column(index=True)  # Without what only a reader can end.
+    closure: Mapped[Closure | None] = mapped_column(index=True, default=Closure.NOT_FOLLOWED)
+    discharged_at: Mapped[datetime | None] = mapped_column(index=True)  # By our clock. None while in hospital.
     last_exam: Mapped[date | None]
+    last_exam_id: Mapped[str | None]  # None if it was at the bedside.
     last_priority: Mapped[Priority | None]
-    closure: Mapped[Closure | None] = mapped_column(index=True)
-    closure_note: Mapped[str] = mapped_column(default="")
+
+    @classmethod
+    def owes_something_pressing(cls) -> ColumnElement[bool]:
+        """The condition that a treatment or a bedside examination is owed."""
+        return cls.turn <= list(What).index(What.BEDSIDE)
+
+
+class DoubtedExam(Table):
+    """An exam that may be another infant's, and waits for a person. It is a cache, which `RecordWriter` writes."""
+
+    __tablename__ = "doubted_exams"
+
+    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id", ondelete="CASCADE"), primary_key=True)
+    doubts: Mapped[list[str]]  # Each a `rop_clinical.record.Doubt`.
+    stated_name: Mapped[str | None]  # As its images give it, if they name another infant than the record does.
 
 
 class OtherId(Table):
@@ -201,35 +218,26 @@ class OtherId(Table):
     issuer: Mapped[str] = mapped_column(primary_key=True)
 
 
-class RecordedTreatment(Table):
-    """One eye's laser, injection or operation."""
-
-    __tablename__ = "treatments"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    infant_id: Mapped[str] = mapped_column(ForeignKey("infants.id"), index=True)
-    kind: Mapped[TreatmentKind]
-    side: Mapped[Laterality]
-    day: Mapped[date]
-
-
 class SignedReading(Table):
-    """What a reader signed. It never changes; a later one corrects it."""
+    """What a reader signed. It never changes; a later one corrects it. It is copied to wherever its photographs go."""
 
     __tablename__ = "readings"
-    __table_args__ = (UniqueConstraint("exam_id", "revision"),)
+    __table_args__ = (UniqueConstraint("exam_id", "revision"), NEVER_REUSING_IDS)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"))
-    revision: Mapped[int]  # The one that was read.
-    last_image_id: Mapped[int]  # It covers the exam's images up to this.
+    revision: Mapped[int | None]  # The one that was read. None for a copy.
+    last_image_id: Mapped[int]  # The latest image that was read.
+    photographs: Mapped[list[str]]  # All that were read, as `Exam.photographs` names them.
+    signed_for: Mapped[str]  # The infant under whose patient ID the revision was filed.
     signed_by: Mapped[str]  # The reader's account.
     signed_at: Mapped[datetime] = mapped_column(index=True)
-    reading: Mapped[dict[str, Any]]  # A `rop_clinical.Reading`.
+    reading: Mapped[dict[str, Any]]  # A `rop_clinical.Reading`,
+    plan: Mapped[dict[str, Any]]  # and the `rop_clinical.Plan` that it made under the site's advice.
 
 
 class Exam(Leasable):
-    """One visit of one patient. Its id is random, and is what logs and paths show."""
+    """One visit of one patient. Its id is random, and is what logs and paths show. `exam_states` changes its state."""
 
     __tablename__ = "exams"
     __table_args__ = (
@@ -251,7 +259,8 @@ class Exam(Leasable):
     names: Mapped[str] = mapped_column(default="")  # A token for each name that its images have had.
     patient_id: Mapped[str] = mapped_column(index=True)
     issuer: Mapped[str]
-    visit: Mapped[date]
+    visit: Mapped[date]  # By the camera's clock, which groups its images.
+    day: Mapped[date]  # As its record believes it, which everything else uses.
     taken_at: Mapped[datetime]  # Of its earliest image, by the camera's clock,
     last_taken_at: Mapped[datetime] = mapped_column(nullable=True)  # and of its latest.
     precedence: Mapped[int] = mapped_column(default=Precedence.CURRENT)  # That of its most pressing image.
@@ -279,6 +288,7 @@ class Exam(Leasable):
     withdrawal: Mapped[str | None]  # Why images were last withdrawn from it.
 
     infant: Mapped[Infant] = relationship(primaryjoin="foreign(Exam.infant_id) == Infant.id", viewonly=True)
+    doubt: Mapped[DoubtedExam | None] = relationship(viewonly=True)
     readings: Mapped[list[SignedReading]] = relationship(order_by="SignedReading.id")
     images: Mapped[list["Image"]] = relationship(order_by="Image.id")
     losses: Mapped[list["Loss"]] = relationship(order_by="Loss.id")
@@ -290,9 +300,10 @@ class Exam(Leasable):
         return [image for image in self.images if not image.superseded]
 
     @property
-    def standing_readings(self) -> list[SignedReading]:
-        """Its readings, without those signed while it was another infant's, whose age and history the reader saw."""
-        return [row for row in self.readings if self.revisions[row.revision - 1].infant_id == self.infant_id]
+    def photographs(self) -> frozenset[str]:
+        """All that a reading must cover: its images, and those that were lost on the way."""
+        arrived = {image.photograph for image in self.counted_images}
+        return frozenset(arrived | {loss.photograph for loss in self.losses})
 
     @property
     def basis(self) -> str:
@@ -300,19 +311,12 @@ class Exam(Leasable):
         facts = [[(image.id, image.correction) for image in self.counted_images], self.shared_study, self.regrades]
         return hashlib.sha256(json.dumps(facts + ["disputed"] * self.disputed).encode()).hexdigest()
 
-    def reopen(self, due_at: datetime | None = None) -> None:
-        """Have a worker see whether it needs a new revision. The caller holds the row's lock."""
-        self.changes += 1
-        self.due_at, self.removed_at = due_at or self.due_at or now(), None
-        if self.state is ExamState.REPORTED:
-            self.state = ExamState.WAITING
-
 
 class Image(Leasable):
     """One received DICOM object, of any number of frames."""
 
     __tablename__ = "images"
-    __table_args__ = (Index(None, "precedence", "due_at"), Index(None, "exam_id", "due_at"))
+    __table_args__ = (Index(None, "precedence", "due_at"), Index(None, "exam_id", "due_at"), NEVER_REUSING_IDS)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"))
@@ -341,6 +345,17 @@ class Image(Leasable):
     labels: Mapped[dict[str, Any]] = mapped_column(default=dict)  # What a sender may correct.
     correction: Mapped[Correction | None]  # What it put right in an earlier copy.
     superseded: Mapped[Correction | None]  # How the copy that counts in its place differs. None while it counts.
+    original_id: Mapped[int | None]  # The first copy of this photograph, unless it is the first itself.
+
+    @property
+    def photograph_number(self) -> int:
+        """The same for every copy of a photograph, whatever was corrected in it."""
+        return self.original_id or self.id
+
+    @property
+    def photograph(self) -> str:
+        """Its number and its side, by which a reading names it."""
+        return f"{self.photograph_number}:{self.labels['sides']}"
 
     def grade_again(self) -> None:
         """Make it due now, with a clean record. The caller holds its exam's lock."""
@@ -361,6 +376,11 @@ class Loss(Table):
     refusal: Mapped[Refusal]
     why: Mapped[str]
     given_up: Mapped[bool] = mapped_column(default=False)  # A person knows that it will not come.
+
+    @property
+    def photograph(self) -> str:
+        """The name by which a reading knows it."""
+        return f"lost {self.sop_instance_uid}"
 
 
 class SenderDay(Table):
@@ -390,7 +410,7 @@ class Revision(Table):
     """A report as issued. What it says never changes."""
 
     __tablename__ = "revisions"
-    __table_args__ = (UniqueConstraint("exam_id", "number"), Index(None, "is_alarm", "created_at"))
+    __table_args__ = (UniqueConstraint("exam_id", "number"), Index(None, "is_alarm", "created_at"), NEVER_REUSING_IDS)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id"))
@@ -401,7 +421,8 @@ class Revision(Table):
     priority: Mapped[Priority]  # A withdrawal is as pressing as the report that it withdraws.
     historical: Mapped[bool] = mapped_column(default=False)
     is_alarm: Mapped[bool] = mapped_column(default=False)  # It is urgent, live, and not just a repeat of the last.
-    infant_id: Mapped[str] = mapped_column(default="")  # Whose exam it was then.
+    infant_id: Mapped[str] = mapped_column(default="")  # Whose exam it was then,
+    filed_under: Mapped[str] = mapped_column(default="")  # and under whose patient ID it went out.
     document_id: Mapped[str] = mapped_column(default="")  # From which its DICOM UIDs derive.
     document: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # None if release 0.1.0 wrote it.
     result: Mapped[dict[str, Any]]  # As in the JSON file beside the PDF.
@@ -435,6 +456,7 @@ class Delivery(Table):
         Index(None, "state", "outbox_id", "due_at"),
         Index(None, "state", "outbox_id", "turn", "due_at", "id"),
         Index(None, "state", "revision_id"),
+        NEVER_REUSING_IDS,
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -459,6 +481,11 @@ class Delivery(Table):
     def undelivered(cls) -> ColumnElement[bool]:
         """The condition that a delivery is pending or parked."""
         return cls.state.in_((DeliveryState.PENDING, DeliveryState.PARKED))
+
+    @property
+    def is_undelivered(self) -> bool:
+        """Whether it is pending or parked."""
+        return self.state in (DeliveryState.PENDING, DeliveryState.PARKED)
 
     def restart(self) -> None:
         """Make it due now, as if it had never been tried."""
@@ -489,6 +516,15 @@ class Delivery(Table):
         """Mark it delivered."""
         self.state, self.delivered_at, self.error = DeliveryState.DELIVERED, now(), None
         self.transaction_uid, self.uncommitted = None, 0
+
+
+class Restore(Table):
+    """A restore from a backup, at a site where readers may have signed after the backup was taken."""
+
+    __tablename__ = "restores"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[datetime]
 
 
 class AuditEntry(Table):

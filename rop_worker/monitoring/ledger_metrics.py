@@ -11,8 +11,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from rop_clinical import Priority
+from rop_clinical.record import Closure
 from rop_worker.ledger import (
-    Closure,
     Delivery,
     DeliveryState,
     Exam,
@@ -25,6 +25,7 @@ from rop_worker.ledger import (
     Revision,
     now,
 )
+from rop_worker.ledger.facts import chased_date
 from rop_worker.ledger.hospital import HistoryRequest, Notification, Topic
 from rop_worker.ledger.queries import exam_is_quiet
 from rop_worker.monitoring.sender_metrics import sender_metrics
@@ -137,11 +138,12 @@ def _results(session: Session) -> Iterator[Metric]:
 
 def _follow_up(session: Session) -> Iterator[Metric]:
     today = date.today()
+    due = chased_date(session)
     infants = GaugeMetricFamily("rop_infants", "Infants whose screening is open", labels=["follow_up"])
-    for name, when in {"overdue": Infant.due < today, "due": Infant.due == today, "later": Infant.due > today}.items():
+    for name, when in {"overdue": due < today, "due": due == today, "later": due > today}.items():
         infants.add_metric([name], session.execute(select(func.count()).where(when)).scalar_one())
     yield infants
-    oldest = session.scalar(select(func.min(Infant.due))) or today
+    oldest = session.scalar(select(func.min(due))) or today
     overdue = max(today - oldest, timedelta()).total_seconds()
     yield GaugeMetricFamily("rop_longest_overdue_seconds", "How long the first of them has been overdue", overdue)
     closed = select(Infant.id).where(Infant.closure.in_((Closure.COMPLETE, Closure.HANDED_OVER, Closure.DIED)))

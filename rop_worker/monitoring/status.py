@@ -193,7 +193,7 @@ def _describe(exam: Exam, spool: Spool) -> dict[str, Any]:
         "patient_id": exam.infant.patient_id,
         "unit": exam.unit,
         "study_uid": exam.study_uid,
-        "visit": exam.visit.isoformat(),
+        "visit": exam.day.isoformat(),
         "last_received_at": exam.last_received_at.isoformat(timespec="seconds"),
         "images": exam.image_count,
         "state": _state(exam, {delivery.state for _, delivery in deliveries}),

@@ -5,27 +5,29 @@ correction can itself be corrected. No row is removed: an earlier copy is marked
 """
 
 import logging
-import uuid
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, exists, select
 from sqlalchemy.orm import Session, aliased
 
-from dicom_node import Header
-from rop_worker.ledger import Correction, Exam, Image, Loss, Precedence, now
+from reports import Flag, FlagKind
+from rop_worker.ledger import Correction, Exam, Image, Loss, exam_states
 from rop_worker.ledger.database import take_lock
 from rop_worker.records.duplicates import difference
-from rop_worker.records.follow_up import reopen_record
-from rop_worker.records.grouping import ExamKey, ExamLike, join_exam, sharing_a_study
+from rop_worker.records.grouping import ExamLike, sharing_a_study
 from rop_worker.records.identity import DETAILS
-from rop_worker.records.infants import record_of
-from rop_worker.records.linking import infant_of_images
+from rop_worker.records.readings import carry_readings
 
 log = logging.getLogger(__name__)
 
 # What every image needs is built once, since building a statement takes longer than running it.
 _OTHER_WITH_UID = select(Image.id).where(Image.sop_instance_uid == bindparam("uid"), Image.id != bindparam("own"))
+_WITHDRAWN_COPIES = select(Image.id, Image.exam_id).where(
+    Image.sop_instance_uid == bindparam("uid"),
+    Image.pixels == bindparam("pixels"),
+    Image.superseded == Correction.WITHDRAWN,
+)
 _IN_STUDY = (Exam.study_uid == bindparam("study")) | (Exam.other_study_uid == bindparam("study"))
 _SAME_DAY = (Exam.patient_id == bindparam("patient")) & Exam.taken_at.between(bindparam("after"), bindparam("before"))
 _LOCK_EXAMS = select(Exam).where(_IN_STUDY | _SAME_DAY).order_by(Exam.id).with_for_update()
@@ -38,6 +40,7 @@ _CORRECTED = {
     Correction.SIDE: "Images were sent again with a corrected side, which is the one used here.",
     Correction.DETAILS: "Images were sent again with a corrected name, birth date or sex.",
 }
+_REASSIGNED = "These images were sent under another patient ID, which they still carry, and were reassigned."
 _MOVED_IN = "Images here were first sent under another patient ID, study or date. Check that they are of this infant."
 _MOVED_OUT = (
     "Some images were sent again under another patient ID, study or date, and are left out. "
@@ -80,29 +83,20 @@ def lock_exams(session: Session, first: ExamLike, copies: Iterable[Image] = ()) 
     return list(exams)
 
 
-def open_exam(session: Session, exams: list[Exam], key: ExamKey, header: Header) -> Exam:
-    """The exam that a key names, among the locked ones. A new one joins them, and its infant's record."""
-    # What comes under the ID that a reassigned exam was sent with may well be of the infant who has that ID.
-    exam = join_exam((each for each in exams if each.infant_id == each.sent_infant_id), key)
-    if exam and exam.revision and exam.precedence != Precedence.HISTORICAL:
-        reopen_record(record_of(session, exam.infant_id), date.today())
-    if exam is None:
-        infant = infant_of_images(session, key.unit, key.issuer, header)
-        exam = Exam(id=uuid.uuid4().hex, last_received_at=now(), precedence=Precedence.HISTORICAL, **vars(key))
-        exam.infant_id = exam.sent_infant_id = infant.id
-        session.add(exam)
-        session.flush()
-        exams.append(exam)
-    return exam
+def first_arrival(session: Session, image: Image, copies: Iterable[Image]) -> datetime:
+    """When a photograph first came, under any patient ID or study."""
+    originals = [session.get(Image, copy.photograph_number) or copy for copy in copies]
+    return min(each.received_at for each in (image, *originals))
 
 
-def raise_precedence(session: Session, exam: Exam, precedence: int) -> None:
-    """An exam is as pressing as its most pressing image. One that is live opens its infant's record."""
-    if exam.precedence == Precedence.HISTORICAL != precedence:
-        reopen_record(record_of(session, exam.infant_id), min(exam.visit, date.today()))
-        if exam.revision:
-            exam.reopen()
-    exam.precedence = min(exam.precedence, precedence)
+def follow_withdrawn_copies(session: Session, image: Image, exam: Exam) -> None:
+    """A PACS may reject a study and then send its images in another. They are still the photographs that were read."""
+    for row in session.connection().execute(_WITHDRAWN_COPIES, {"uid": image.sop_instance_uid, "pixels": image.pixels}):
+        source = session.get_one(Exam, row.exam_id)
+        if source is not exam and source.unit == exam.unit:
+            withdrawn = session.get_one(Image, row.id)
+            image.original_id = withdrawn.photograph_number
+            carry_readings(source, withdrawn, exam)
 
 
 def resolve_copies(session: Session, image: Image, copies: Iterable[Image], exams: Sequence[Exam]) -> set[Exam]:
@@ -111,6 +105,7 @@ def resolve_copies(session: Session, image: Image, copies: Iterable[Image], exam
     for copy in copies:
         if image.superseded:
             break
+        session.flush()  # A new image has no number until then.
         earlier, later = sorted((copy, image), key=_last_sent)
         correction = difference(earlier, later)
         if correction is Correction.NONE:  # The one stored first stays, so that no report changes.
@@ -119,12 +114,15 @@ def resolve_copies(session: Session, image: Image, copies: Iterable[Image], exam
         else:
             kept, replaced = later, earlier
             kept.correction = correction
+            kept.original_id = min(kept.photograph_number, replaced.photograph_number)
             log.info("exam %s: an image was corrected (%s) and is in %s", replaced.exam_id, correction, kept.exam_id)
         replaced.superseded, replaced.due_at, replaced.error = correction, None, None
         session.get_one(Exam, replaced.exam_id).image_count -= 1
         changed |= {session.get_one(Exam, each.exam_id) for each in (kept, replaced)}
         if correction is Correction.IDENTITY:
-            _share_losses(session.get_one(Exam, replaced.exam_id), session.get_one(Exam, kept.exam_id))
+            left, joined = session.get_one(Exam, replaced.exam_id), session.get_one(Exam, kept.exam_id)
+            _share_losses(left, joined)
+            carry_readings(left, replaced, joined)
     with_images = [exam for exam in exams if exam.image_count]
     sharing = sharing_a_study(with_images)
     for exam in with_images:
@@ -132,25 +130,25 @@ def resolve_copies(session: Session, image: Image, copies: Iterable[Image], exam
             exam.shared_study = exam in sharing
             changed.add(exam)
     for exam in changed:
-        exam.reopen()
+        exam_states.contents_changed(exam)
     return changed
 
 
-def correction_flags(session: Session, exam: Exam) -> list[str]:
+def correction_flags(session: Session, exam: Exam) -> list[Flag]:
     """What the reader must know about images that were sent more than once."""
     corrections = {image.correction for image in exam.images}
-    flags = [flag for kind, flag in _CORRECTED.items() if kind in corrections]
+    sentences = [sentence for kind, sentence in _CORRECTED.items() if kind in corrections]
     uids = {image.sop_instance_uid for image in exam.counted_images}
     if any(image.superseded is Correction.IDENTITY and image.sop_instance_uid not in uids for image in exam.images):
-        flags.append(_MOVED_OUT)
+        sentences.append(_MOVED_OUT)
     if exam.revision:
-        flags = [f"{flag} {_EARLIER_WITHDRAWN}" for flag in flags]
+        sentences = [f"{sentence} {_EARLIER_WITHDRAWN}" for sentence in sentences]
     if any(image.superseded is Correction.WITHDRAWN for image in exam.images):
-        flags.append(f"Some images were withdrawn, and are left out: {exam.withdrawal}")
+        sentences.append(f"Some images were withdrawn, and are left out: {exam.withdrawal}")
     if exam.infant_id != exam.sent_infant_id:
-        flags.append("These images were sent under another patient ID, which they still carry, and were reassigned.")
+        sentences.append(_REASSIGNED)
     if Correction.IDENTITY in corrections:
-        flags.append(_MOVED_IN)
+        sentences.append(_MOVED_IN)
     other = aliased(Image)
     shared_uid = exists().where(
         Image.exam_id == exam.id,
@@ -160,8 +158,8 @@ def correction_flags(session: Session, exam: Exam) -> list[str]:
         other.id != Image.id,
     )
     if session.scalar(select(shared_uid)):
-        flags.append(_SHARED_UID)
-    return flags
+        sentences.append(_SHARED_UID)
+    return [Flag(FlagKind.CORRECTION, sentence) for sentence in sentences]
 
 
 def most_credible_first(images: Iterable[Image]) -> list[Image]:

@@ -2,38 +2,60 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time
 from uuid import uuid4
+from zoneinfo import ZoneInfo
 
 from pydicom import Dataset
 
 from dicom_node import Header
 from dicom_node.objects.dataset import items, text
 from dicom_node.objects.header import header_of
-from reports import Birth, EarlierReport, Kind, OtherExam, ReportDocument, SourceImage, Study, Subject
+from reports import Birth, EarlierReport, Flag, FlagKind, Kind, OtherExam, ReportDocument, SourceImage, Study, Subject
 from rop_clinical import (
+    Cause,
     ImageFindings,
-    Priority,
     Reading,
+    Reason,
     Treatment,
     Visit,
     advise,
-    after_treatment_due,
     assess_exam,
     follow_up_until,
-    next_exam_date,
     side_flags,
     with_history,
 )
+from rop_clinical.record import Details
 from rop_worker import __version__
 from rop_worker.config.site import Site
 from rop_worker.mapping import join_views
+from rop_worker.records.birth.header import birth_in_header
 from rop_worker.records.birth.lookup import find_birth
+from rop_worker.records.identity import Tokens, differing_details
 
 _DICOM_TIME = re.compile(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?")
 _UTC_OFFSET = re.compile(r"[+-](0\d|1[0-4])[0-5]\d$")
+_IN_DOUBT = Reason(None, Cause.IDENTITY_IN_DOUBT, "these images may be of another infant")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FromRecord:
+    """What a report takes from its infant's record. `ExamInRecord` gives it."""
+
+    when: datetime | None = None  # The exam's believed time.
+    history: Sequence[OtherExam] = ()
+    flags: Sequence[Flag] = ()
+    reasons: Sequence[Reason] = ()
+    treatments: Sequence[Treatment] = ()  # Up to the day of the exam, oldest first.
+    birth: Birth = field(default_factory=Birth)  # For what the header and the roster lack.
+    corrected_birth: Birth = field(default_factory=Birth)  # From a person or the patient feed, which outrank them.
+    is_in_doubt: bool = False  # The images name another infant, so the roster's line is not theirs either.
+    reading: Reading | None = None
+    reading_is_current: bool = True
+    unread: frozenset[str] | None = None  # The sources of the images that the reading does not cover.
+    corrects_reading: bool = False
 
 
 def build_document(
@@ -46,47 +68,43 @@ def build_document(
     images: Mapping[str, SourceImage],
     header: Dataset | None,
     views: Callable[[str], bytes] = lambda _: b"",
-    flags: Iterable[str] = (),
-    history: Iterable[OtherExam] = (),
-    unconfirmed: Collection[Priority] = (),
+    flags: Iterable[Flag] = (),
+    record: FromRecord | None = None,
     replaces: EarlierReport | None = None,
     withdrawal: str | None = None,
     historical: bool = False,
     withdraws: Sequence[tuple[EarlierReport, Collection[Kind]]] = (),
-    treatments: Iterable[Treatment] = (),
-    birth: Birth | None = None,
-    received: datetime | None = None,
-    reading: Reading | None = None,
-    reading_is_current: bool = True,
-    read_images: Collection[SourceImage] = (),
-    corrects_reading: bool = False,
 ) -> ReportDocument:
     """A new revision, dated now. `header` is that of any one image; `images` is keyed by `ImageFindings.source`.
 
-    `views` gives what `describe_view` made of a source, or nothing.
-    `birth` is the record's, for what the header and the roster lack. `read_images` are the images of the revision
-    that was signed: what the model finds in those never outranks a reading that is no longer current.
+    `views` gives what `describe_view` made of a source, or nothing. A withdrawal takes nothing from the record.
     """
+    if record is None or withdrawal is not None:
+        record = FromRecord()
     dataset = Dataset() if header is None else header
     dataset.ensure_file_meta()
     parsed = header_of(dataset)
-    subject = _subject(dataset, parsed, site)
-    found, birth_flags = find_birth(header, subject, site.roster if withdrawal is None else None)
-    birth = _completed(found, birth or Birth())
-    born = subject.birth_date or birth.born
-    day, clock = _examined(parsed)
-    taken = datetime.combine(day, clock or time()) if day else None
+    subject = _subject(dataset, parsed, site.time_zone)
+    roster = site.roster if withdrawal is None and not record.is_in_doubt else None
+    found, birth_faults = find_birth(header, subject, roster)
+    birth = _first_known(record.corrected_birth, found, record.birth)
     created = datetime.now(UTC).astimezone(site.time_zone)
-    counted_from = _believed_day(subject.exam_date, born, (received or created).astimezone(site.time_zone).date())
-    if withdrawal is not None:
-        history, treatments, reading = (), (), None
-    others = sorted(history, key=lambda other: other.visit.when)
-    treated = sorted((given for given in treatments if given.on <= counted_from), key=lambda given: given.on)
+    taken = record.when or _time_of(subject)
+    others = sorted(record.history, key=lambda other: other.visit.when)
+
     findings = list(findings)
     exam = assess_exam(findings, site.min_views, join_views(findings, views))
+    flags = [*flags, *record.flags]
+    flags += [Flag(FlagKind.SIDE, sentence) for sentence in side_flags(exam)]
+    flags += [Flag(FlagKind.BIRTH_DATA, sentence) for sentence in birth_faults]
+    reasons = list(record.reasons)
+    if any(flag.kind.doubts_the_infant for flag in flags):
+        reasons.append(_IN_DOUBT)
     visit = Visit.of(exam, taken or created.replace(tzinfo=None), model_version)
-    exam = with_history(exam, visit, [other.visit for other in others], treated, unconfirmed)
-    document = ReportDocument(
+    exam = with_history(exam, visit, [other.visit for other in others], record.treatments, reasons)
+
+    reading = record.reading
+    return ReportDocument(
         id=uuid4().hex,
         exam_id=exam_id,
         revision=revision,
@@ -100,57 +118,61 @@ def build_document(
         study=None if header is None else _study(dataset, parsed),
         birth=birth,
         images=dict(images),
-        flags=(*flags, *side_flags(exam), *birth_flags),
+        flags=tuple(flags),
         history=tuple(others),
         historical=historical,
         replaces=replaces,
         withdrawal=withdrawal,
         withdraws=tuple((report, tuple(sorted(map(Kind, kinds)))) for report, kinds in withdraws),
         reading=reading and replace(reading, signed_at=reading.signed_at.astimezone(site.time_zone)),
-        reading_is_current=reading_is_current,
-        unread=None if reading_is_current else _unread(images, read_images),
-        corrects_reading=corrects_reading,
-        treatments=tuple(treated),
-        follow_up_until=follow_up_until(treated, born, birth.gestational_age),
+        reading_is_current=record.reading_is_current,
+        unread=record.unread,
+        corrects_reading=record.corrects_reading,
+        treatments=tuple(record.treatments),
+        follow_up_until=follow_up_until(record.treatments, subject.birth_date or birth.born, birth.gestational_age),
         site_name=site.name or text(dataset, "InstitutionName"),
         logo=b64encode(site.logo).decode() if site.logo else None,
         paper=site.paper,
     )
-    return replace(document, next_exam=_next_exam(document, counted_from, site))
 
 
-def _completed(birth: Birth, recorded: Birth) -> Birth:
+def stated_in(dataset: Dataset, zone: ZoneInfo | None) -> tuple[Details, datetime | None]:
+    """What a header says of the infant, and when it was taken by the camera's clock, in this time zone."""
+    dataset.ensure_file_meta()
+    subject = _subject(dataset, header_of(dataset), zone)
+    birth = birth_in_header(dataset)
+    details = Details(
+        name=subject.name or None,
+        sex=subject.sex or None,
+        born=subject.birth_date,
+        gestation_days=birth.gestational_age.days if birth.gestational_age else None,
+        weight_grams=birth.weight_grams,
+    )
+    return details, _time_of(subject)
+
+
+def identity_flags(patient_id: str, images: Iterable[Tokens], *, shared_study: bool) -> Iterator[Flag]:
+    """Why the reader should check that an exam's images are all of one known infant."""
+    if shared_study:
+        words = "This study also holds images of another patient ID or name. Check that these are of this infant."
+        yield Flag(FlagKind.SHARED_STUDY, words)
+    if differing_details(images):
+        words = "The images differ in name, birth date or sex. Check that they are all of this infant."
+        yield Flag(FlagKind.MIXED_DETAILS, words)
+    if not patient_id:
+        yield Flag(FlagKind.NO_PATIENT_ID, "The images carry no patient ID.")
+
+
+def _first_known(*births: Birth) -> Birth:
     return Birth(
-        birth.gestational_age or recorded.gestational_age,
-        birth.weight_grams or recorded.weight_grams,
-        birth.born or recorded.born,
+        gestational_age=next((birth.gestational_age for birth in births if birth.gestational_age), None),
+        weight_grams=next((birth.weight_grams for birth in births if birth.weight_grams), None),
+        born=next((birth.born for birth in births if birth.born), None),
     )
 
 
-def _believed_day(examined: date | None, born: date | None, received: date) -> date:
-    """A camera's wrong clock must not put off the next examination, nor hide a treatment."""
-    if examined is None or examined > received or (born and examined < born):
-        return received
-    return examined
-
-
-def _unread(images: Mapping[str, SourceImage], read_images: Collection[SourceImage]) -> frozenset[str] | None:
-    """A picture's key follows its content, whereas a source's number changes when another image is replaced."""
-    seen = {image.picture for image in read_images if image.picture}
-    return frozenset(source for source, image in images.items() if image.picture not in seen) if seen else None
-
-
-def _next_exam(document: ReportDocument, day: date, site: Site) -> date | None:
-    if document.withdrawn or document.historical:
-        return None
-    reading = document.reading
-    due = next_exam_date(document.exam, day, site.advice, reading)
-    sooner = []
-    if document.outranks_reading:
-        sooner.append(next_exam_date(replace(document.exam, priority=document.priority), day, site.advice))
-    if due and not (reading and reading.next_exam):
-        sooner += [check for check in map(after_treatment_due, document.treatments) if check > day]
-    return min(filter(None, [due, *sooner]), default=None)
+def _time_of(subject: Subject) -> datetime | None:
+    return datetime.combine(subject.exam_date, subject.exam_time or time()) if subject.exam_date else None
 
 
 def _examined(header: Header) -> tuple[date | None, time | None]:
@@ -160,14 +182,14 @@ def _examined(header: Header) -> tuple[date | None, time | None]:
     return header.study_date, header.study_time
 
 
-def _subject(dataset: Dataset, header: Header, site: Site) -> Subject:
+def _subject(dataset: Dataset, header: Header, site_zone: ZoneInfo | None) -> Subject:
     day, clock = _examined(header)
     zone = ""
     if day and clock is not None:
         # A camera that states no offset is taken to keep the site's time.
         offset = _UTC_OFFSET.search(text(dataset, "AcquisitionDateTime")) or _stated_offset(dataset)
-        camera_zone = datetime.strptime(offset[0], "%z").tzinfo if offset else site.time_zone
-        local = datetime.combine(day, clock, camera_zone).astimezone(site.time_zone)
+        camera_zone = datetime.strptime(offset[0], "%z").tzinfo if offset else site_zone
+        local = datetime.combine(day, clock, camera_zone).astimezone(site_zone)
         day, clock, zone = local.date(), local.time(), local.tzname() or ""
     return Subject(
         name=header.patient_name,

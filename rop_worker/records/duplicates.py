@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
 from pydicom import Dataset
 from pydicom.encaps import generate_fragments, parse_basic_offsets
@@ -36,20 +37,22 @@ def is_intact(path: Path, image: Image) -> bool:
         return start[128:132] == b"DICM" and image.checksum in (None, hashlib.file_digest(file, "sha256").hexdigest())
 
 
-def describe_copy(file: bytes, dataset: Dataset, header: Header, found: PixelData | None, digest: Future[str]) -> Image:
-    """A row for the object, as yet in no exam. `digest` is waited for only once the pixels have been hashed."""
+def describe_copy(
+    file: bytes, dataset: Dataset, header: Header, found: PixelData | None, digest: Future[str]
+) -> dict[str, Any]:
+    """The columns of an `Image` that the object gives. `digest` is waited for only once the pixels have been hashed."""
     hashed = _pixels(found, dataset, header) if found else None
     pixels, coding = hashed or (_document_digest(dataset) or digest.result(), "unreadable")
-    return Image(
-        sop_instance_uid=header.sop_instance_uid,
-        digest=digest.result(),
-        checksum=digest.result(),
-        size=len(file),
-        frames=header.frames if header.kind is Kind.STILL_IMAGE else 1,
-        pixels=pixels,
-        coding=coding,
-        labels={"sides": "".join(side or "?" for side in header.lateralities), **details_of(header)},
-    )
+    return {
+        "sop_instance_uid": header.sop_instance_uid,
+        "digest": digest.result(),
+        "checksum": digest.result(),
+        "size": len(file),
+        "frames": header.frames if header.kind is Kind.STILL_IMAGE else 1,
+        "pixels": pixels,
+        "coding": coding,
+        "labels": {"sides": "".join(side or "?" for side in header.lateralities), **details_of(header)},
+    }
 
 
 def difference(earlier: Image, later: Image) -> Correction:

@@ -1,45 +1,154 @@
-"""Enrolling the infants on each unit's roster, so that one who is never imaged still falls due."""
+"""Takes each unit's roster into the records, so that an infant who is never imaged still falls due."""
 
-from datetime import timedelta
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
 
 from sqlalchemy import exists, select, update
+from sqlalchemy.orm import Session, aliased
 
+from rop_clinical.record import Details, DetailsGiven, Source
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Exam, Infant, Ledger
-from rop_worker.records.birth.roster import read_roster
-from rop_worker.records.follow_up import enrol
+from rop_worker.ledger import RECORDS, Exam, Infant, Ledger, StoredFact
+from rop_worker.records.birth.roster import Row, disagree, read_roster
+from rop_worker.records.details import begin_following
 from rop_worker.records.identity import is_same_id
-from rop_worker.records.infants import Actor, BirthData, match_id
+from rop_worker.records.infants import add_infant, infants_near_id, match_id
+from rop_worker.records.writer import Actor, RecordWriter
 
 _OLDEST = timedelta(days=365)  # A roster may go back years.
 
 
+@dataclass(frozen=True)
+class _Known:
+    """An infant whom a roster may list."""
+
+    id: str
+    patient_id: str
+    issuer: str
+    born: date | None
+    is_open: bool
+    last_origin: str | None  # Of the roster's lines that were last taken into its record.
+
+
 def enrol_from_rosters(settings: Settings, ledger: Ledger) -> None:
-    """Enrol each rostered infant who has no record. Raises UserError if a roster cannot be read."""
+    """Enrol each rostered infant who has no record, and give each open record what its lines now say.
+
+    Raises UserError if a roster cannot be read.
+    """
     for unit in ("", *settings.units):
         roster = settings.of_unit(unit).roster
-        rows = [row for row in read_roster(roster) if row.id] if roster else []
-        if not rows:
+        listed: dict[tuple[str, str], list[Row]] = {}
+        for row in read_roster(roster) if roster else ():
+            if row.id:
+                listed.setdefault((row.id, row.issuer), []).append(row)
+        if not listed:
             continue
-        if unit and settings.roster is None:  # The roster has moved into the unit, and its infants go with it.
-            listed = Infant.match_id.in_({match_id(row.id) for row in rows})
-            never_imaged = ~exists().where(Exam.infant_id == Infant.id)
-            with ledger.write() as session:
-                session.execute(update(Infant).where(listed, Infant.unit == "", never_imaged).values(unit=unit))
+        keys = {match_id(patient_id) for patient_id, _ in listed}
+        if unit and settings.roster is None:
+            _move_into_unit(ledger, unit, keys)
         with ledger.read() as session:
-            known: dict[str, set[str]] = {}
-            near = select(Infant.match_id, Infant.issuer).where(Infant.match_id.in_({match_id(row.id) for row in rows}))
-            for key, issuer in session.execute(near.where(Infant.unit == unit)):
-                known.setdefault(key, set()).add(issuer.casefold())
-        today = settings.today(unit)
-        for row in rows:
-            if any(is_same_id(("", issuer), ("", row.issuer)) for issuer in known.get(match_id(row.id), ())):
-                continue
-            entry = row.read()
-            # Of the readings of an ambiguous date, the earliest brings the first examination soonest.
-            possible = sorted(day for day in entry.born if today - _OLDEST <= day <= today)
-            if possible or (not entry.born and (entry.gestational_age or entry.weight_grams)):
-                birth = BirthData(possible[0] if possible else None, entry.gestational_age, entry.weight_grams)
-                patient_id, issuer = row.cells["id"], row.cells.get("issuer", "")
-                with ledger.write(lock=f"patient {patient_id}") as session:
-                    enrol(session, settings, Actor("the roster"), unit, patient_id, issuer, birth, row.name)
+            known = _known_infants(session, unit, keys)
+        for (patient_id, issuer), rows in listed.items():
+            near = [each for each in known.get(match_id(patient_id), ()) if _may_be_same_issuer(each.issuer, issuer)]
+            if near:
+                _update(settings, ledger, unit, rows, near)
+            else:
+                _enrol(settings, ledger, unit, rows)
+
+
+def _move_into_unit(ledger: Ledger, unit: str, keys: set[str]) -> None:
+    """The roster has moved from the general settings into a unit, and its infants go with it."""
+    never_imaged = ~exists().where(Exam.infant_id == Infant.id)
+    stranded = Infant.match_id.in_(keys) & (Infant.unit == "") & never_imaged
+    with ledger.write(lock=RECORDS) as session:
+        session.execute(update(Infant).where(stranded).values(unit=unit))
+
+
+def _known_infants(session: Session, unit: str, keys: set[str]) -> dict[str, list[_Known]]:
+    """By the ID as `match_id` gives it."""
+    record = aliased(Infant)
+    from_roster = select(StoredFact.origin).where(StoredFact.infant_id == Infant.id, StoredFact.source == Source.ROSTER)
+    last_origin = from_roster.order_by(StoredFact.id.desc()).limit(1).scalar_subquery()
+    columns = Infant.id, Infant.patient_id, Infant.issuer, Infant.born, record.closure.is_(None), last_origin
+    found = select(Infant.match_id, *columns).join(record, record.id == Infant.record_id)
+    known: dict[str, list[_Known]] = {}
+    for row in session.execute(found.where(Infant.match_id.in_(keys), Infant.unit == unit)):
+        known.setdefault(row.match_id, []).append(_Known(*row[1:]))
+    return known
+
+
+def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row]) -> None:
+    """Lines that disagree still enrol the infant, by the first that can be used, so that nobody is left out."""
+    row = next(_usable(rows, settings.today(unit)), None)
+    if row is None:
+        return
+    patient_id = row.cells["id"]
+    issuer = row.cells.get("issuer") or settings.issuer_of(unit)
+    given = _given(rows, settings.today(unit))
+    if given is None:
+        born = min(_possible_births(row, settings.today(unit)), default=None)
+        given = DetailsGiven(Details(born=born), _births_in(rows, settings.today(unit)))
+    with ledger.write(lock=RECORDS) as session:
+        near = infants_near_id(session, patient_id)
+        if not any(each.unit == unit and _may_be_same_issuer(each.issuer, row.issuer) for each in near):
+            begin_following(session, settings, _actor(rows), add_infant(session, unit, patient_id, issuer), given)
+
+
+def _update(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row], near: Sequence[_Known]) -> None:
+    """An ID that a spreadsheet has reformatted names an infant only if the birth date confirms it."""
+    actor = _actor(rows)
+    exact = [infant for infant in near if infant.patient_id.casefold() == rows[0].id]
+    for infant in exact or near:
+        if not infant.is_open or infant.last_origin == actor.origin or len(exact or near) > 1:
+            continue
+        given = _given(rows, settings.today(unit))
+        if given and (exact or infant.born in rows[0].read().born):
+            with ledger.write(lock=RECORDS) as session:
+                writer = RecordWriter(session, settings, infant.id)
+                writer.enter(actor, infant.id, given)
+                writer.save()
+
+
+def _given(rows: Sequence[Row], today: date) -> DetailsGiven | None:
+    """What an infant's lines say. None if they contradict each other."""
+    entries = [row.read() for row in rows]
+    if disagree(entries):
+        return None
+    named = [row for row in rows if not row.overflows]
+    births = _births_in(rows, today)
+    details = Details(
+        name=next((row.name for row in named if row.name), None),
+        sex=next((row.sex for row in named if row.sex), None),
+        # Of the readings of an ambiguous date, the earliest brings the first examination soonest.
+        born=births[0] if births else None,
+        gestation_days=next((entry.gestational_age.days for entry in entries if entry.gestational_age), None),
+        weight_grams=next((entry.weight_grams for entry in entries if entry.weight_grams), None),
+    )
+    return DetailsGiven(details, births[1:])
+
+
+def _usable(rows: Sequence[Row], today: date) -> Iterator[Row]:
+    """The lines of an infant under a year old, or with birth data and no birth date."""
+    for row in rows:
+        entry = row.read()
+        if _possible_births(row, today) or (not entry.born and (entry.gestational_age or entry.weight_grams)):
+            yield row
+
+
+def _births_in(rows: Sequence[Row], today: date) -> tuple[date, ...]:
+    return tuple(sorted({day for row in rows for day in _possible_births(row, today)}))
+
+
+def _possible_births(row: Row, today: date) -> list[date]:
+    return [day for day in row.read().born if today - _OLDEST <= day <= today]
+
+
+def _may_be_same_issuer(one: str, other: str) -> bool:
+    return is_same_id(("", one.casefold()), ("", other.casefold()))
+
+
+def _actor(rows: Sequence[Row]) -> Actor:
+    cells = repr([(sorted(row.cells.items()), row.weight_unit) for row in rows])
+    return Actor("the roster", source=Source.ROSTER, origin=hashlib.sha256(cells.encode()).hexdigest()[:16])

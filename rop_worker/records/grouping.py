@@ -7,10 +7,9 @@ from typing import Protocol, Self, TypeVar
 
 from dicom_node import Header
 from rop_worker.ledger.tables import Precedence
-from rop_worker.records.identity import details_of, is_same_id
+from rop_worker.records.identity import LONGEST_IDENTIFIER, details_of, is_same_id
 
 _ONE_SITTING = timedelta(hours=2)  # Images this close together are one visit, whatever their dates.
-LONGEST_IDENTIFIER = 256
 _CURRENT = timedelta(days=2)
 _YEAR, _MONTH = timedelta(days=365), timedelta(days=30)
 _YOUNGEST_SCREENED, _OLDEST_SCREENED = timedelta(weeks=2), 2 * _YEAR

@@ -1,7 +1,7 @@
 """From an image's header to its infant's record. Only identifiers link; a likeness is left to a person."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 
 from pydicom import Dataset
 from sqlalchemy import select
@@ -9,28 +9,29 @@ from sqlalchemy.orm import Session
 
 from dicom_node import Header
 from dicom_node.objects.dataset import items, text
+from rop_clinical.record import Details, Doubt, Merged, Record, Source, conflicts_between, fold, is_same_name
+from rop_worker.config.settings import Settings
 from rop_worker.ledger import Action, Exam, Infant, OtherId
-from rop_worker.records.grouping import LONGEST_IDENTIFIER
-from rop_worker.records.identity import is_same_id, token
-from rop_worker.records.infants import (
-    Actor,
-    add_infant,
-    exams_of,
-    infants_with_id,
-    join_records,
-    match_id,
-    members,
-    record_of,
-    update_details,
-)
+from rop_worker.ledger.database import hold_records
+from rop_worker.records.identity import LONGEST_IDENTIFIER, is_same_id
+from rop_worker.records.infants import add_infant, infants_near_id, infants_with_id, members, survivor_of
+from rop_worker.records.writer import Actor, RecordWriter
 
 _MOST_OTHER_IDS = 20
 _MOST_LIKENESSES = 3
 _MOST_BORN_ON_A_DAY = 100  # A camera that gives every infant one birth date would exceed it.
+_LINKING = Actor("the listener", "the images give it as another patient ID", Source.CAMERA)
+_PARTING = Actor("the listener", "a second infant's images give the same other patient ID", Source.CAMERA)
+
+
+def details_in(header: Header) -> Details:
+    """The name, sex and birth date that a header states."""
+    return Details(name=header.patient_name or None, sex=header.sex or None, born=header.birth_date)
 
 
 def infant_of_images(session: Session, unit: str, issuer: str, header: Header) -> Infant:
     """The row that a header names, which is added if it is new."""
+    hold_records(session.connection())
     found = infants_with_id(session, header.patient_id, issuer, unit)
     if len(found) > 1:  # Several issuers have this ID, and the header names none.
         born_then = [infant for infant in found if infant.born and infant.born == header.birth_date]
@@ -39,17 +40,7 @@ def infant_of_images(session: Session, unit: str, issuer: str, header: Header) -
     if infant is None:
         infant = add_infant(session, unit, header.patient_id, issuer)
     infant.issuer = infant.issuer or issuer
-    describe_infant(infant, header)
-    if not found:
-        citing = session.scalars(select(OtherId).where(OtherId.patient_id == infant.patient_id)).all()
-        if len({record_of(session, other.infant_id) for other in citing}) == 1:
-            _link(session, citing[0])
     return infant
-
-
-def describe_infant(infant: Infant, header: Header) -> None:
-    """Take from a header the details that the row lacks."""
-    update_details(infant, {"name": header.patient_name, "sex": header.sex, "born": header.birth_date}, overwrite=False)
 
 
 def other_ids_of(dataset: Dataset) -> list[tuple[str, str]]:
@@ -63,75 +54,113 @@ def other_ids_of(dataset: Dataset) -> list[tuple[str, str]]:
     ]
 
 
-def link_other_ids(session: Session, exam: Exam, other_ids: Collection[tuple[str, str]]) -> None:
+def link_other_ids(session: Session, settings: Settings, exam: Exam, other_ids: Collection[tuple[str, str]]) -> None:
     """Keep the other IDs that an exam's images give, and join the records that those name."""
     for patient_id, issuer in other_ids:
         if session.get(OtherId, (exam.sent_infant_id, patient_id, issuer)) is None:
-            other = OtherId(infant_id=exam.sent_infant_id, patient_id=patient_id, issuer=issuer)
-            session.add(other)
-            _link(session, other)
+            hold_records(session.connection())
+            other = session.merge(OtherId(infant_id=exam.sent_infant_id, patient_id=patient_id, issuer=issuer))
+            _link(session, settings, other)
 
 
-def likenesses(session: Session, record: Infant) -> list[Infant]:
-    """Other records that may be this infant's: born the same day, with its name or under an ID that it cites.
+def link_to_citing(session: Session, settings: Settings, infant: Infant) -> None:
+    """Join an infant who has had a first exam to the one whose images gave its ID before."""
+    citing = session.scalar(select(OtherId).where(OtherId.patient_id == infant.patient_id).limit(1))
+    if citing:
+        _link(session, settings, citing)
+
+
+def likenesses(session: Session, record: Record) -> list[Infant]:
+    """Other records that may be this infant's: under an ID that it cites, or born the same day with its name or ID.
 
     A family name alone counts only if the other's exams ended before this one's began, as twins' do not.
     """
-    rows = members(session, record)
-    known = {row.id for row in rows} | {key for row in rows for key in row.apart}
-    cited = session.scalars(select(OtherId.patient_id).where(OtherId.infant_id.in_([row.id for row in rows]))).all()
-    first_exam = next((exam.visit for exam in exams_of(session, record) if exam.image_count), None)
+    rows = members(session, record.id)
+    born = record.details.born
+    first_day = record.exams[0].day if record.exams else None
+    cited = session.scalars(select(OtherId).where(OtherId.infant_id.in_(record.infant_ids))).all()
+    alike = [
+        named for other in cited for named in _named_by(session, other) if born is None or named.born in (None, born)
+    ]
+    same_birthday = select(Infant).where(Infant.born == born).order_by(Infant.last_exam.desc().nulls_last())
+    ids = {other.patient_id for other in cited} | {row.patient_id for row in rows}
+    for other in session.scalars(same_birthday.limit(_MOST_BORN_ON_A_DAY)) if born else ():
+        last_exam = survivor_of(session, other.id).last_exam
+        has_ended = bool(first_day and last_exam and last_exam < first_day)
+        has_name = any(is_same_name(row.name, other.name) for row in rows)
+        has_family_name = has_ended and any(_is_same_family(row.name, other.name) for row in rows)
+        if has_name or has_family_name or other.patient_id in ids - {""}:
+            alike.append(other)
+    survivors = [survivor_of(session, other.id) for other in alike if other.id not in record.infant_ids | record.apart]
+    return [other for other in dict.fromkeys(survivors) if other.last_exam][:_MOST_LIKENESSES]
 
-    def alike() -> Iterator[Infant]:
-        born_then = select(Infant).where(Infant.born.in_([row.born for row in rows if row.born]))
-        for other in session.scalars(
-            born_then.order_by(Infant.last_exam.desc().nulls_last()).limit(_MOST_BORN_ON_A_DAY)
-        ):
-            theirs = record_of(session, other.id)
-            has_ended = bool(first_exam and theirs.last_exam and theirs.last_exam < first_exam)
-            has_name = any(_is_same_name(row.name, other.name, family_is_enough=has_ended) for row in rows)
-            has_id = other.patient_id and other.patient_id in (*cited, *(row.patient_id for row in rows))
-            if other.id not in known and theirs.last_exam and (has_name or has_id):
-                yield theirs
 
-    return list(dict.fromkeys(alike()))[:_MOST_LIKENESSES]
-
-
-def _is_same_name(one: str, other: str, *, family_is_enough: bool) -> bool:
-    ours, theirs = (
-        [token(word) for word in re.split(r"[\s^,]+", name.partition("=")[0]) if token(word)] for name in (one, other)
-    )
-    return bool(ours and theirs) and (sorted(ours) == sorted(theirs) or (family_is_enough and ours[0] == theirs[0]))
+def _is_same_family(one: str | None, other: str | None) -> bool:
+    ours, theirs = (re.split(r"[\s^,=]+", fold(name or "").strip())[0] for name in (one, other))
+    return is_same_name(ours, theirs)
 
 
 def _enrolled_as(session: Session, unit: str, issuer: str, header: Header) -> Infant | None:
     """A row from the roster, never imaged, whose ID differs only as a typed one may. It takes the camera's."""
-    near = select(Infant).where(Infant.match_id == match_id(header.patient_id), Infant.unit == unit)
-    for infant in session.scalars(near) if header.patient_id else ():
+    for infant in infants_near_id(session, header.patient_id):
         is_same = infant.patient_id.casefold() == header.patient_id.casefold() or infant.born == header.birth_date
         was_sent = session.scalar(select(Exam.id).where(Exam.infant_id == infant.id).limit(1))
-        if is_same and not was_sent and is_same_id(("", infant.issuer.casefold()), ("", issuer.casefold())):
-            infant.patient_id, infant.issuer = header.patient_id, issuer or infant.issuer
+        has_issuer = is_same_id(("", infant.issuer.casefold()), ("", issuer.casefold()))
+        if infant.unit == unit and is_same and has_issuer and not was_sent:
+            infant.patient_id = header.patient_id
+            infant.issuer = issuer or infant.issuer
             return infant
     return None
 
 
-def _link(session: Session, other: OtherId) -> None:
-    """Join the record that an other ID names, unless it may be a twin's: both may cite their mother's."""
-    citing = session.get_one(Infant, other.infant_id)
-    new = record_of(session, citing.id)
-    in_own_unit = infants_with_id(session, other.patient_id, other.issuer, citing.unit)
-    elsewhere = [
-        each for each in infants_with_id(session, other.patient_id, other.issuer) if other.issuer and each.issuer
-    ]
-    named = in_own_unit or elsewhere
-    if len(named) != 1 or named[0].merged_into or named[0] is new:
+def _named_by(session: Session, other: OtherId) -> list[Infant]:
+    """The infants whom an other ID names. Outside the citing infant's unit, only an issuer on both sides does."""
+    unit = session.get_one(Infant, other.infant_id).unit
+    in_own_unit = infants_with_id(session, other.patient_id, other.issuer, unit)
+    if in_own_unit or not other.issuer:
+        return in_own_unit
+    return [each for each in infants_with_id(session, other.patient_id, other.issuer) if each.issuer]
+
+
+def _link(session: Session, settings: Settings, other: OtherId) -> None:
+    """Join the record that an other ID names, unless it may be a twin's: both may cite, or have, their mother's ID."""
+    named = _named_by(session, other)
+    if len(named) != 1:
         return
     (old,) = named
-    also_citing = session.scalars(select(OtherId.infant_id).where(OtherId.patient_id == other.patient_id))
-    is_shared = any(record_of(session, each) not in (old, new) for each in also_citing.all())
-    differs = len({old.born, citing.born} - {None}) > 1 or {old.sex, citing.sex} == {"M", "F"}
-    is_apart = any(old.id in row.apart for row in members(session, new))
-    if not (is_shared or differs or is_apart):
-        join_records(session, old, new)
-        Actor("the listener", "the images give it as another patient ID").audit(session, Action.MERGED, "record", old)
+    citing = session.scalars(select(OtherId.infant_id).where(OtherId.patient_id == other.patient_id)).all()
+    writer = RecordWriter(session, settings, other.infant_id, old.id)
+    new_record, old_record = writer.record, writer.record_of(old.id)
+    if old_record is new_record:
+        return
+    if old.merged_into:
+        _undo_link(session, writer, old, citing)
+        return
+    is_shared = not set(citing) <= old_record.infant_ids | new_record.infant_ids
+    if not (is_shared or old.id in new_record.apart or _may_be_twins(old_record, new_record)):
+        writer.enter(_LINKING, old.id, Merged(new_record.id, is_retired=False))
+        _LINKING.audit(session, Action.MERGED, "record", old)
+        writer.save()
+
+
+def _undo_link(session: Session, writer: RecordWriter, old: Infant, citing: Iterable[str]) -> None:
+    """A second infant cites an ID that was linked to the first for citing it, so it may be the mother's after all."""
+    for fact in writer.record_of(old.id).facts.of(Merged):
+        if fact.infant_id == old.id and fact.source is Source.CAMERA and fact.event.into in citing:
+            writer.take_back(_PARTING, fact)
+            _PARTING.audit(session, Action.UNMERGED, "record", old)
+            writer.save()
+
+
+def _may_be_twins(old: Record, new: Record) -> bool:
+    """A transferred infant keeps its birth date and sex, and its exams under the old ID end before the others begin."""
+    conflicts = conflicts_between(old.details, new.details)
+    if conflicts & {Doubt.BORN, Doubt.SEX}:
+        return True
+    if Doubt.NAME in conflicts and _is_same_family(old.details.name, new.details.name):
+        return True
+    if any(exam.names_another for exam in (*old.exams, *new.exams)):
+        return True
+    if not (old.exams and new.exams):
+        return False
+    return old.exams[-1].day >= new.exams[0].day and new.exams[-1].day >= old.exams[0].day

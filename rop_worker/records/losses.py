@@ -10,7 +10,8 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from typing import BinaryIO
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -23,11 +24,13 @@ from dicom_node.conformance import DOCUMENT_CLASSES
 from reports import is_own_object
 from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Action, AuditEntry, Exam, Image, Ledger, Loss, now
+from rop_worker.ledger import Action, AuditEntry, Exam, Image, Ledger, Loss, exam_states, now
+from rop_worker.ledger.database import take_lock
 from rop_worker.ledger.spool import Spool
-from rop_worker.records.corrections import lock_exams, open_exam, raise_precedence
+from rop_worker.records.corrections import lock_exams
 from rop_worker.records.duplicates import without_file_meta
 from rop_worker.records.grouping import ExamKey, has_overlong_identifier, precedence_of
+from rop_worker.records.opening import FirstImage, open_exam, raise_precedence
 
 log = logging.getLogger(__name__)
 
@@ -92,35 +95,43 @@ def record_abandoned(settings: Settings, ledger: Ledger, spool: Spool) -> None:
 
 def record_loss(settings: Settings, ledger: Ledger, spool: Spool, lost: LostObject) -> None:
     """Enter a loss in the audit trail and, if it may have shown an eye, in its exam."""
-    header = _header(lost.start)
-    issuer = settings.units[lost.unit].issuer if lost.unit in settings.units else ""
-    key = ExamKey.of(header, lost.sop_instance_uid, lost.unit, issuer) if header and header.study_uid else None
-    uid = (header and header.study_uid and header.sop_instance_uid) or lost.sop_instance_uid
-    with ledger.write(lock=f"study {key.study_uid}" if key else None) as session:
-        exams: list[Exam | None] = []
-        if _may_show_an_eye(lost, header) and not _is_stored(session, spool, uid, lost.start):
-            if header and key:
-                opened = open_exam(session, lock_exams(session, key), key, header)
-                if not opened.image_count:
-                    raise_precedence(session, opened, precedence_of(header, date.today()))
-                exams = [opened]
-            else:  # It is of the exam that its sender has just sent, or of the next.
-                exams = [*_latest_exam(session, lost, settings), None]
-        side = (header.lateralities[0] or "") if header and len(set(header.lateralities)) == 1 else ""
-        for exam in exams:
-            loss = Loss(sop_instance_uid=uid, sender=lost.sender, at=lost.at, side=side, refusal=lost.refusal)
-            loss.why = lost.why
-            if exam is None:
-                session.add(loss)
-            else:
-                _add_to_exam(settings, exam, loss)
-        exam_id = next((exam.id for exam in exams if exam), None)
-        entry = AuditEntry(action=lost.action, peer=lost.sender, detail=lost.why, exam_id=exam_id)
-        entry.what = "image" if exams else "object"
-        entry.sop_class_uid, entry.sop_instance_uid = lost.sop_class_uid, uid
-        session.add(entry)
+    exam_id = ledger.write_with_records_if_needed(partial(_enter_loss, settings, spool, lost))
     if exam_id:
         log.warning("exam %s: an image did not arrive: %s", exam_id, lost.why)
+
+
+def _enter_loss(settings: Settings, spool: Spool, lost: LostObject, session: Session) -> str | None:
+    """Returns the id of the exam that lacks it, if that is known."""
+    header = _header(lost.start)
+    key = None
+    if header and header.study_uid:
+        key = ExamKey.of(header, lost.sop_instance_uid, lost.unit, settings.issuer_of(lost.unit))
+        take_lock(session.connection(), f"study {key.study_uid}")
+    uid = (header and header.study_uid and header.sop_instance_uid) or lost.sop_instance_uid
+    exams: list[Exam | None] = []
+    if _may_show_an_eye(lost, header) and not _is_stored(session, spool, uid, lost.start):
+        if header and key:
+            first = FirstImage(header, lost.sender, precedence_of(header, settings.today(lost.unit)), lost.at)
+            opened = open_exam(session, settings, lock_exams(session, key), key, first)
+            if not opened.image_count:
+                raise_precedence(session, settings, opened, first.precedence)
+            exams = [opened]
+        else:  # It is of the exam that its sender has just sent, or of the next.
+            exams = [*_latest_exam(session, lost, settings), None]
+    side = (header.lateralities[0] or "") if header and len(set(header.lateralities)) == 1 else ""
+    for exam in exams:
+        loss = Loss(sop_instance_uid=uid, sender=lost.sender, at=lost.at, side=side, refusal=lost.refusal)
+        loss.why = lost.why
+        if exam is None:
+            session.add(loss)
+        else:
+            _add_to_exam(settings, exam, loss)
+    exam_id = next((exam.id for exam in exams if exam), None)
+    entry = AuditEntry(action=lost.action, peer=lost.sender, detail=lost.why, exam_id=exam_id)
+    entry.what = "image" if exams else "object"
+    entry.sop_class_uid, entry.sop_instance_uid = lost.sop_class_uid, uid
+    session.add(entry)
+    return exam_id
 
 
 def settle_losses(session: Session, sop_instance_uid: str, sender: str) -> list[Loss]:
@@ -129,7 +140,7 @@ def settle_losses(session: Session, sop_instance_uid: str, sender: str) -> list[
     for loss in session.scalars(_CONCERNING, {"uid": sop_instance_uid, "sender": sender}).all():
         if sop_instance_uid and loss.sop_instance_uid == sop_instance_uid:
             if loss.exam_id:
-                session.get_one(Exam, loss.exam_id, with_for_update=True).reopen()
+                exam_states.contents_changed(session.get_one(Exam, loss.exam_id, with_for_update=True))
             session.delete(loss)
         elif loss.exam_id is None:
             of_no_exam.append(loss)
@@ -148,7 +159,7 @@ def _add_to_exam(settings: Settings, exam: Exam, loss: Loss) -> bool:
     if any(known.sop_instance_uid == loss.sop_instance_uid for known in exam.losses):
         return False
     exam.losses.append(loss)
-    exam.reopen(now() + timedelta(seconds=settings.quiet_seconds))
+    exam_states.image_lost(exam, now() + timedelta(seconds=settings.quiet_seconds))
     return True
 
 

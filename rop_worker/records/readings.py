@@ -1,65 +1,116 @@
 """Signing an exam's reading, and acknowledging an urgent result."""
 
-from pydantic import TypeAdapter
+from collections.abc import Iterable
+
 from sqlalchemy.orm import Session
 
-from rop_clinical import Decision, Reading
+from rop_clinical import DEFAULT_ADVICE, AdviceTable, Decision, Reading, plan_of
+from rop_clinical.record import ExamEntry, Read, Record, derive, unstored_fact
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.ledger import Action, Closure, Exam, SignedReading, locked_exam, now
-from rop_worker.records.follow_up import close_record, refresh_due, reopen_record
-from rop_worker.records.infants import Actor, exams_of, record_of
-
-_READING = TypeAdapter(Reading)
+from rop_worker.ledger import Action, Exam, Image, SignedReading, exam_states, locked_exam, now
+from rop_worker.ledger.facts import from_json, to_json
+from rop_worker.records.exam_facts import enter_exam
+from rop_worker.records.filing import is_filed_rightly
+from rop_worker.records.follow_up import refuse_to_end_after_injection
+from rop_worker.records.writer import Actor, RecordWriter
 
 
 class ExamChanged(UserError):
     """What the reader saw is no longer the latest."""
 
 
-def sign(session: Session, settings: Settings, account: str, exam_id: str, revision: int, reading: Reading) -> None:
+def sign(
+    session: Session,
+    settings: Settings,
+    account: str,
+    exam_id: str,
+    revision: int,
+    reading: Reading,
+    advice: AdviceTable = DEFAULT_ADVICE,
+) -> Record:
     """Store a reading of this revision, from which the service issues a final one. Raises ExamChanged or UserError."""
     exam = locked_exam(session, exam_id)
-    if exam.readings and exam.readings[-1].revision >= revision:
-        raise ExamChanged(f"{reading_of(exam.readings[-1]).reader} has signed this exam meanwhile")
-    if not exam.image_count:
-        raise ExamChanged("this exam has been withdrawn")
-    if not exam.revisions or exam.revision != revision:
-        raise ExamChanged(f"revision {revision} is not the latest of this exam")
+    writer = RecordWriter(session, settings, exam.infant_id)
+    entry = _entry_as_read(session, writer.record, exam, revision)
+    if reading.decision is Decision.STOP and not entry.fact.event.is_historical and not entry.names_another:
+        refuse_to_end_after_injection(writer.record, entry.day)
     latest = exam.revisions[-1]
-    if exam.counted_images[-1].id > latest.last_image_id or latest.withdrawn or latest.infant_id != exam.infant_id:
-        raise ExamChanged("images or a correction have arrived, and a new revision is on its way")
-    actor, record = Actor(account), record_of(session, exam.infant_id)
-    is_last = [each for each in exams_of(session, record) if each.image_count][-1] is exam
-    if is_last and reading.decision is Decision.STOP:
-        if record.closure not in (Closure.DIED, Closure.HANDED_OVER):
-            close_record(session, settings, actor, record, Closure.COMPLETE)
-    elif is_last and record.closure is Closure.COMPLETE:  # As when a "stop" is corrected.
-        record.closure, record.due = None, reading.next_exam or settings.today(exam.unit)
-    row = SignedReading(revision=revision, last_image_id=latest.last_image_id, signed_by=account, signed_at=now())
-    row.reading = _READING.dump_python(reading, mode="json")
+    row = SignedReading(
+        revision=revision,
+        last_image_id=latest.last_image_id,
+        photographs=sorted(exam.photographs),
+        signed_for=latest.filed_under,
+        signed_by=account,
+        signed_at=now(),
+        reading=to_json(reading),
+        plan=to_json(plan_of(reading, advice)),
+    )
     exam.readings.append(row)
-    exam.awaits_reading, exam.acknowledged_at = False, now()
-    exam.reopen(now())
-    actor.audit(session, Action.SIGNED, f"revision {revision}", exam)
+    exam_states.signed(exam)
+    session.flush()
+    enter_exam(writer, Actor(account), exam, entry.fact.event)
+    Actor(account).audit(session, Action.SIGNED, f"revision {revision}", exam)
+    return writer.save()
 
 
-def take_back_stop(session: Session, settings: Settings, exam: Exam, infant_id: str) -> None:
-    """Reopen a record that was closed on a reading of this exam, whose reports are now withdrawn."""
-    record = record_of(session, infant_id)
-    is_stop = bool(exam.readings) and reading_of(exam.readings[-1]).decision is Decision.STOP
-    has_later = any(each.image_count and each.taken_at > exam.taken_at for each in exams_of(session, record))
-    if is_stop and not has_later and record.closure is Closure.COMPLETE:
-        reopen_record(record, settings.today(record.unit))
-        refresh_due(session, settings, record)
+def as_if_signed(record: Record, entry: ExamEntry, reading: Reading, advice: AdviceTable) -> Record:
+    """The record as it would be once this reading was signed. Nothing is stored."""
+    earlier_ids = [fact.event.reading_id for fact in record.facts.of(Read)]
+    read = Read(
+        exam_id=entry.id,
+        reading_id=max(earlier_ids, default=0) + 1,
+        signed_for=record.id,
+        photographs=entry.fact.event.photographs,
+        plan=plan_of(reading, advice),
+    )
+    fact = unstored_fact(entry.fact.infant_id, read, reading.signed_at, record.facts.all[-1].number + 1)
+    return derive(record.id, [*record.facts.all, fact])
+
+
+def carry_readings(source: Exam, moved: Image, target: Exam) -> None:
+    """A reading belongs to the photographs that were read, so copy those of one that has moved to another exam."""
+    known = {(row.signed_at, row.signed_by) for row in target.readings}
+    for row in source.readings:
+        if _has_read(row.photographs, moved) and (row.signed_at, row.signed_by) not in known:
+            same = ("last_image_id", "photographs", "signed_for", "signed_by", "signed_at", "reading", "plan")
+            target.readings.append(SignedReading(**{name: getattr(row, name) for name in same}))
 
 
 def acknowledge(session: Session, actor: Actor, exam: Exam) -> None:
     """Note that the unit knows of an exam's urgent result."""
-    exam.acknowledged_at = now()
+    exam_states.acknowledged(exam)
     actor.audit(session, Action.ACKNOWLEDGED, f"revision {exam.revision}", exam)
+
+
+def standing_reading(session: Session, entry: ExamEntry | None) -> SignedReading | None:
+    """The reading that an exam's report shows, if it has one."""
+    if entry is None or entry.reading is None:
+        return None
+    return session.get_one(SignedReading, entry.reading.event.reading_id)
 
 
 def reading_of(row: SignedReading) -> Reading:
     """The reading that a row holds."""
-    return _READING.validate_python(row.reading)
+    return from_json(Reading, row.reading)
+
+
+def _entry_as_read(session: Session, record: Record, exam: Exam, revision: int) -> ExamEntry:
+    """The exam in its record. Raises ExamChanged unless this revision shows all that the exam now holds."""
+    for row in exam.readings:
+        if row.revision is not None and row.revision >= revision:
+            raise ExamChanged(f"{reading_of(exam.readings[-1]).reader} has signed this exam meanwhile")
+    entry = record.exam(exam.id)
+    if entry is None or not exam.image_count:
+        raise ExamChanged("this exam has been withdrawn")
+    if not exam.revisions or exam.revision != revision:
+        raise ExamChanged(f"revision {revision} is not the latest of this exam")
+    latest = exam.revisions[-1]
+    is_whole = exam.photographs <= entry.fact.event.photographs and exam.counted_images[-1].id <= latest.last_image_id
+    if latest.withdrawn or not is_whole or not is_filed_rightly(record, entry, latest):
+        raise ExamChanged("an image or a correction has come or been cut off, and a new revision is on its way")
+    return entry
+
+
+def _has_read(photographs: Iterable[str], image: Image) -> bool:
+    return any(photograph.startswith(f"{image.photograph_number}:") for photograph in photographs)

@@ -9,7 +9,7 @@ from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, Hold, Image, Loss, now
 from rop_worker.ledger.hospital import HistoryRequest, RequestedImage
-from rop_worker.records.infants import exams_of, record_of
+from rop_worker.records.infants import exams_of
 
 FOR_HISTORY = "earlier exams"  # In place of the association that holds an exam open.
 _LONGEST_WAIT = timedelta(minutes=10)
@@ -41,7 +41,7 @@ def request_history(session: Session, settings: Settings, exam: Exam) -> None:
     """If this is an infant's first exam here, hold it open while the earlier ones are fetched."""
     if not (exam.patient_id and settings.of_unit(exam.unit).earlier_exams_from):
         return
-    if len(exams_of(session, record_of(session, exam.infant_id))) == 1 and not session.get(HistoryRequest, exam.id):
+    if len(exams_of(session, exam.infant.record_id)) == 1 and not session.get(HistoryRequest, exam.id):
         until = now() + _LONGEST_WAIT
         session.add(HistoryRequest(id=exam.id, due_at=now()))
         session.add(Hold(exam_id=exam.id, association=FOR_HISTORY, until=until, leased_until=until))

@@ -16,11 +16,13 @@ from rop_worker.ledger import (
     Ledger,
     Outbox,
     Revision,
+    exam_states,
     find_exam,
     locked_exam,
     now,
 )
 from rop_worker.ledger.outboxes import latest_taken, new_delivery, report_objects
+from rop_worker.ledger.restoring import HELD_BACK
 from rop_worker.ledger.tables import ORIGINAL
 
 
@@ -28,8 +30,11 @@ def try_now(ledger: Ledger, exam_id: str | None) -> str:
     """End the waits after failures, for one exam or for all."""
     with ledger.write() as session:
         chosen = true() if exam_id is None else Exam.id == find_exam(session, exam_id)
-        failed = update(Exam).where(chosen, Exam.error.is_not(None), Exam.due_at.is_not(None))
-        exams = set(session.scalars(failed.values(due_at=now()).returning(Exam.id)))
+        failed = select(Exam).where(chosen, Exam.error.is_not(None), Exam.due_at.is_not(None))
+        exams = set()
+        for exam in session.scalars(failed.order_by(Exam.id).with_for_update()):
+            exam_states.wait_ended(exam)
+            exams.add(exam.id)
         ungraded = update(Image).where(Image.due_at.is_not(None), Image.failures > 0)
         ungraded = ungraded.where(Image.exam_id.in_(select(Exam.id).where(chosen)))
         exams |= set(session.scalars(ungraded.values(due_at=now()).returning(Image.exam_id)))
@@ -63,7 +68,8 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
         if outboxes and not any(exam.unit in outbox.units for outbox in outboxes):
             raise UserError(f"exam {exam.id[:8]} is of a unit whose reports do not go there")
         outboxes = {outbox for outbox in outboxes if exam.unit in outbox.units}
-        addressed = (d for of in exam.revisions for d in of.deliveries if d.state is not DeliveryState.MOVED)
+        deliveries = [delivery for of in exam.revisions for delivery in of.deliveries]
+        addressed = [d for d in deliveries if d.state is not DeliveryState.MOVED or d.error == HELD_BACK]
         outboxes = outboxes or {d.outbox for d in addressed if d.revision is latest_taken(exam, d.outbox)}
         if not outboxes:
             raise UserError(f"exam {exam.id[:8]} was reported while no destination was set; name one with --send-to")
@@ -122,7 +128,7 @@ def stop_waiting(ledger: Ledger, exam_id: str) -> str:
             loss.given_up = True
         for image in images:
             image.due_at, image.error, image.failures = None, None, max(image.failures, 1)
-        exam.reopen()
+        exam_states.contents_changed(exam)
         return f"Exam {exam.id[:8]} no longer waits for {count(len(losses) + len(images), 'image')}."
 
 
@@ -136,12 +142,9 @@ def regrade(ledger: Ledger, exam_id: str) -> str:
             raise UserError(
                 f"the images of exam {exam.id[:8]} were removed after the retention period; send them again first"
             )
-        exam.regrades += 1
-        exam.attempts = 0
         for image in exam.counted_images:
             image.grade_again()
-        # An exam that is still arriving keeps its quiet period.
-        exam.reopen(now() if exam.error else None)
+        exam_states.regrade_asked(exam)
         return f"Exam {exam.id[:8]} will be graded again."
 
 
@@ -151,6 +154,6 @@ def complete(ledger: Ledger, exam_id: str) -> str:
         exam = locked_exam(session, exam_id)
         if exam.state is ExamState.REPORTED:
             return f"Exam {exam.id[:8]} is complete already."
-        exam.due_at = now()
+        exam_states.wait_ended(exam)
         session.execute(delete(Hold).where(Hold.exam_id == exam.id))
         return f"Exam {exam.id[:8]} will be graded now, with the {count(exam.image_count, 'image')} that it has."

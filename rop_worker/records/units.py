@@ -4,10 +4,12 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from dicom_node import AllowedCaller
+from rop_clinical.record import Closure, Enrolled, ExamRemoved, Removal
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Exam, Image, Infant, Ledger, Revision
-from rop_worker.records.follow_up import refresh_due
-from rop_worker.records.infants import add_infant, record_of
+from rop_worker.ledger import RECORDS, Exam, Image, Infant, Ledger, Revision, SignedReading
+from rop_worker.records.exam_facts import SERVICE, enter_exam, latest_examined
+from rop_worker.records.infants import add_infant
+from rop_worker.records.writer import RecordWriter, locked_exams
 
 
 class Units:
@@ -23,10 +25,6 @@ class Units:
         ae_title, _, host = sender.rpartition("@")
         return next((name for caller, name in self._callers if caller.admits(ae_title, host)), "")
 
-    def issuer(self, unit: str) -> str:
-        """The issuer of a unit's patient IDs, for images that name none."""
-        return self._units[unit].issuer if unit else ""
-
     def claim_earlier_exams(self, ledger: Ledger) -> None:
         """Give each unit the exams and infants that its callers sent before it was configured."""
         if not self._units:
@@ -39,25 +37,41 @@ class Units:
                 claims.setdefault(infant_id, {}).setdefault(self.of_sender(sender), []).append(exam_id)
         for infant_id, by_unit in claims.items():
             if any(by_unit):
-                with ledger.write(lock="records") as session:
+                with ledger.write(lock=RECORDS) as session:
                     self._claim(session, session.get_one(Infant, infant_id), by_unit)
 
     def _claim(self, session: Session, infant: Infant, by_unit: dict[str, list[str]]) -> None:
         """An ID that several units used becomes an infant in each."""
         if infant.unit:  # Another process has been quicker.
             return
-        rows: list[Infant] = []
-        for unit, exam_ids in sorted(by_unit.items()):
-            row = infant if not rows else add_infant(session, unit, infant.patient_id, infant.issuer)
-            row.unit, row.closure = unit, infant.closure
-            if len(by_unit) > 1:
-                row.name, row.sex, row.born, row.is_described = "", "", None, False
-            claimed = update(Exam).where(Exam.id.in_(exam_ids))
-            session.execute(claimed.values(unit=unit, infant_id=row.id, sent_infant_id=row.id))
-            session.execute(update(Revision).where(Revision.exam_id.in_(exam_ids)).values(infant_id=row.id))
-            rows.append(row)
-        for row in rows if len(rows) > 1 else ():
-            refresh_due(session, self._settings, record_of(session, row.id))
+        first, *others = sorted(by_unit)
+        infant.unit = first
+        session.execute(update(Exam).where(Exam.id.in_(by_unit[first])).values(unit=first))
+        for unit in others:
+            infant.is_described = False
+            self._split(session, infant, add_infant(session, unit, infant.patient_id, infant.issuer), by_unit[unit])
+        RecordWriter(session, self._settings, infant.id).save()
+
+    def _split(self, session: Session, shared: Infant, own: Infant, exam_ids: list[str]) -> None:
+        """Move one unit's exams to an infant of its own, which is followed or not as the shared one was."""
+        own.is_described = False
+        writer = RecordWriter(session, self._settings, shared.id, own.id)
+        before = writer.record
+        session.execute(update(Revision).where(Revision.exam_id.in_(exam_ids)).values(infant_id=own.id))
+        misfiled = Revision.exam_id.in_(exam_ids) & (Revision.filed_under == shared.id)
+        session.execute(update(Revision).where(misfiled).values(filed_under=own.id))
+        session.execute(update(SignedReading).where(SignedReading.exam_id.in_(exam_ids)).values(signed_for=own.id))
+        if before.facts.of(Enrolled):
+            writer.enrol(SERVICE, own.id)
+        for exam in locked_exams(session, exam_ids):
+            exam.unit = own.unit
+            exam.infant_id = exam.sent_infant_id = own.id
+            if before.exam(exam.id):
+                writer.enter(SERVICE, shared.id, ExamRemoved(exam.id, Removal.REASSIGNED))
+                enter_exam(writer, SERVICE, exam, latest_examined(session, exam))
+        if before.closed_by and before.closure is Closure.NOT_FOLLOWED:
+            writer.enter(SERVICE, own.id, before.closed_by.event)
+        writer.save()
 
 
 def _breadth(caller: AllowedCaller) -> tuple[bool, float]:

@@ -1,62 +1,106 @@
-"""What the service does for the records by the clock: enrolling from rosters, and completing migrated ones."""
+"""What the service does for the records by itself: the rosters, a changed guideline, and migrated infants."""
 
 import logging
 import threading
 from contextlib import suppress
-from datetime import timedelta
 
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
 
 from dicom_node import DicomError, Header, read_header
+from rop_clinical import Guideline
+from rop_clinical.record import Closure, DetailsGiven, GuidelineChanged, What
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError, describe
-from rop_worker.ledger import Closure, Exam, Image, Infant, Ledger, now
+from rop_worker.ledger import RECORDS, Exam, Image, Infant, Ledger, now
 from rop_worker.ledger.spool import Spool
 from rop_worker.records.enrolment import enrol_from_rosters
-from rop_worker.records.follow_up import reopen_record
-from rop_worker.records.infants import exams_of
-from rop_worker.records.linking import describe_infant
+from rop_worker.records.exam_facts import SERVICE
+from rop_worker.records.linking import details_in
+from rop_worker.records.writer import RecordWriter, read_record
 
 log = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 60
-_RECENT = timedelta(weeks=4)
-_AT_A_TIME = 100
+_RECENT_DAYS = 28
+_AT_A_TIME = 20
 
 
 def keep_records_until(settings: Settings, ledger: Ledger, spool: Spool, stop: threading.Event) -> None:
     """Run at start, and then each minute."""
+    is_guideline_applied = False
     while not stop.is_set():
         try:
-            while not stop.is_set() and describe_migrated(ledger, spool):
-                pass
             enrol_from_rosters(settings, ledger)
         except UserError as error:
             log.warning("nobody is enrolled from a roster: %s", error)
         except SQLAlchemyError as error:
+            log.warning("the rosters wait for the ledger (%s)", describe(error))
+        try:
+            if not is_guideline_applied:
+                apply_guideline(settings, ledger)
+                is_guideline_applied = True
+            while not stop.is_set() and describe_migrated(settings, ledger, spool):
+                pass
+        except SQLAlchemyError as error:
             log.warning("the records wait for the ledger (%s)", describe(error))
+        except Exception:  # This thread's end would stop the listener.
+            log.exception("a record could not be brought up to date")
         stop.wait(_INTERVAL_SECONDS)
 
 
-def describe_migrated(ledger: Ledger, spool: Spool) -> int:
-    """Read the names and birth dates of some infants whom a migration made. Returns their number."""
+def apply_guideline(settings: Settings, ledger: Ledger) -> None:
+    """Date each first exam by the guideline in the settings, which may have changed since the enrolment."""
     with ledger.read() as session:
-        headers: dict[str, Header | None] = {}
-        for infant_id in session.scalars(select(Infant.id).where(~Infant.is_described).limit(_AT_A_TIME)).all():
-            latest = select(Image).join(Exam).where(Exam.infant_id == infant_id).order_by(Image.id.desc())
-            headers[infant_id] = None
-            with suppress(OSError, DicomError):
-                if image := session.scalar(latest.limit(1)):
-                    headers[infant_id] = read_header(spool.image_or_header(image.exam_id, image.digest))
-    if headers:
-        with ledger.write() as session:
-            for infant in session.scalars(select(Infant).where(Infant.id.in_(headers))):
-                infant.is_described = True
-                if header := headers[infant.id]:
-                    describe_infant(infant, header)
-                    # A migration sees only dates, and takes an exam from a camera with a wrong clock for an old one.
-                    for exam in exams_of(session, infant)[-1:] if infant.closure is Closure.NOT_FOLLOWED else ():
-                        if infant.born and exam.visit < infant.born and now() - exam.last_received_at < _RECENT:
-                            reopen_record(infant, exam.last_received_at.date())
+        awaiting = select(Infant.id).where(Infant.due.is_not(None), Infant.turn == list(What).index(What.FIRST_EXAM))
+        record_ids = [key for key in session.scalars(awaiting).all() if _changed_guidelines(session, settings, key)]
+    for record_id in record_ids:
+        with suppress(UserError), ledger.write(lock=RECORDS) as session:  # It may have been erased meanwhile.
+            writer = RecordWriter(session, settings, record_id)
+            for infant_id, guideline in _changed_guidelines(session, settings, record_id).items():
+                writer.enter(SERVICE, infant_id, GuidelineChanged(guideline))
+            writer.save()
+
+
+def _changed_guidelines(session: Session, settings: Settings, record_id: str) -> dict[str, Guideline | None]:
+    changed = {}
+    for infant_id, guideline in read_record(session, record_id).guidelines.items():
+        current = settings.guideline_of(session.get_one(Infant, infant_id).unit)
+        if current is not guideline:
+            changed[infant_id] = current
+    return changed
+
+
+def describe_migrated(settings: Settings, ledger: Ledger, spool: Spool) -> int:
+    """Read the names and birth dates of some infants from release 0.1.0, which kept none. Returns their number."""
+    with ledger.read() as session:
+        infant_ids = session.scalars(select(Infant.id).where(~Infant.is_described).limit(_AT_A_TIME)).all()
+        headers = {infant_id: _latest_header(session, spool, infant_id) for infant_id in infant_ids}
+    for infant_id, header in headers.items():
+        with suppress(UserError), ledger.write(lock=RECORDS) as session:
+            writer = RecordWriter(session, settings, infant_id)
+            writer.infant(infant_id).is_described = True
+            if header:
+                _describe(writer, infant_id, header)
     return len(headers)
+
+
+def _latest_header(session: Session, spool: Spool, infant_id: str) -> Header | None:
+    latest = select(Image).join(Exam).where(Exam.infant_id == infant_id).order_by(Image.id.desc())
+    with suppress(OSError, DicomError):
+        if image := session.scalar(latest.limit(1)):
+            return read_header(spool.image_or_header(image.exam_id, image.digest))
+    return None
+
+
+def _describe(writer: RecordWriter, infant_id: str, header: Header) -> None:
+    """A migration sees only dates, and takes a recent exam from a camera with a wrong clock for an old one."""
+    writer.enter(SERVICE, infant_id, DetailsGiven(details_in(header)))
+    record = writer.record
+    for exam in record.exams:
+        is_recent = (now() - exam.fact.event.arrived).days < _RECENT_DAYS and not exam.fact.event.is_historical
+        closed = writer.record.closed_by
+        if is_recent and not exam.is_clock_believed and closed and closed.event.closure is Closure.NOT_FOLLOWED:
+            writer.take_back(SERVICE, closed)
+    writer.save()

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, aliased
 
+from rop_clinical.record import ExamRemoved, Record, Removal, Source, conflicts_between
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.ledger import Action, Correction, Exam, Image, Infant, Precedence
-from rop_worker.records.follow_up import refresh_due, reopen_record
-from rop_worker.records.infants import Actor, exams_of, reconsider, record_of
+from rop_worker.ledger import Action, Correction, Exam, Image, Infant, exam_states
+from rop_worker.ledger.database import hold_records
+from rop_worker.records.exam_facts import enter_exam, latest_examined, remove_exam
+from rop_worker.records.writer import Actor, RecordWriter, locked_exams
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -21,41 +23,71 @@ _REJECTIONS = {"113001": "quality", "113037": "patient safety", "113038": "an in
 
 
 def withdraw(session: Session, settings: Settings, actor: Actor, exam: Exam, *, only_shared: bool = False) -> int:
-    """Withdraw an exam's images, or those that another infant's exam also holds. Returns their number."""
+    """Withdraw an exam's images, or those that another infant's exam also holds. Returns their number.
+
+    An exam that the PACS has rejected has none left. Withdrawing it ends what its reader ordered for this infant.
+    """
     if not actor.reason.strip():
         raise UserError("a withdrawal needs a reason")
     images = exam.counted_images
     if only_shared:
         shared = session.scalars(_shared_images(session, exam).with_only_columns(Image.id)).all()
         images = [image for image in images if image.id in shared]
-    if not images:
-        raise UserError(f"exam {exam.id[:8]} has no {'shared ' * only_shared}images to withdraw")
-    _withdraw_images(session, actor, exam, images)
-    refresh_due(session, settings, record_of(session, exam.infant_id))
+    entries = RecordWriter(session, settings, exam.infant_id).record.entries
+    was_rejected = any(entry.id == exam.id and entry.is_rejected for entry in entries)
+    if not images and only_shared:
+        raise UserError(f"exam {exam.id[:8]} has no shared images to withdraw")
+    if not images and not was_rejected:
+        raise UserError(f"exam {exam.id[:8]} has no images to withdraw")
+    _withdraw_images(session, settings, actor, exam, images, Removal.WITHDRAWN)
     return len(images)
 
 
-def reassign(session: Session, settings: Settings, actor: Actor, exam: Exam, infant: Infant) -> None:
-    """Give an exam to another infant. If it is withdrawn, its images count again, which also undoes a mistake."""
+def reassign(session: Session, settings: Settings, actor: Actor, exam: Exam, infant: Infant) -> Record:
+    """Give an exam to another infant, and return that infant's record.
+
+    If the exam is withdrawn, its images count again, which also undoes a mistake.
+    """
+    writer = RecordWriter(session, settings, infant.id, exam.infant_id)
+    before = writer.record_of(exam.infant_id)
+    stays = before is writer.record
     withdrawn = [image for image in exam.images if image.superseded is Correction.WITHDRAWN]
-    before, after = record_of(session, exam.infant_id), record_of(session, infant.id)
     if infant.unit != exam.unit:
         raise UserError("that infant is of another unit, whose reports go elsewhere")
     if not (exam.image_count or withdrawn):
         raise UserError(f"exam {exam.id[:8]} has no images: they were sent again as another exam's")
-    if before is after and not withdrawn:
+    if stays and not withdrawn:
         raise UserError(f"exam {exam.id[:8]} is that infant's already")
-    for image in withdrawn if before is after or not exam.image_count else ():
-        image.superseded = None
-        exam.image_count += 1
-    exam.infant_id = exam.infant_id if before is after else infant.id
-    session.flush()
-    reconsider(session, [*exams_of(session, before), *exams_of(session, after)])
-    if exam.precedence != Precedence.HISTORICAL:
-        reopen_record(after, settings.today(exam.unit))
-    refresh_due(session, settings, before)
-    refresh_due(session, settings, after)
+    if stays or not exam.image_count:
+        for image in withdrawn:
+            image.superseded = None
+        exam.image_count += len(withdrawn)
+    if not stays:
+        writer.enter(actor, exam.infant_id, ExamRemoved(exam.id, Removal.REASSIGNED))
+        is_going_back = exam.sent_infant_id in writer.record.infant_ids
+        exam.infant_id = exam.sent_infant_id if is_going_back else infant.id
+    exam_states.contents_changed(exam)
+    enter_exam(writer, actor, exam, latest_examined(session, exam))
     actor.audit(session, Action.REASSIGNED, f"exam, from {before.id[:8]}", exam)
+    return writer.save()
+
+
+def conflicts_of_reassignment(exam: Exam, before: Record, after: Record) -> list[str]:
+    """What a person should know before giving an exam to another infant, in sentences."""
+    entry = before.exam(exam.id)
+    conflicts = []
+    if entry and before.id != after.id:
+        for doubt in sorted(conflicts_between(entry.fact.event.details, after.details)):
+            conflicts.append(f"The images give another {doubt}.")
+        if any(other.day == exam.day for other in after.exams):
+            conflicts.append("That infant has an exam of the same day already.")
+        if entry.reading:
+            conflicts.append("The exam is signed. It must be signed afresh, and what the reader ordered goes with it.")
+    if after.details.born and exam.day < after.details.born:
+        conflicts.append("The exam is dated before that infant's birth.")
+    if after.closed_by:
+        conflicts.append(f"That infant's record is closed ({after.closure}).")
+    return conflicts
 
 
 def was_withdrawn(session: Session, exam: Exam, image: Image) -> bool:
@@ -67,7 +99,7 @@ def was_withdrawn(session: Session, exam: Exam, image: Image) -> bool:
     return session.scalar(withdrawn.limit(1)) is not None
 
 
-def honour_rejection_note(session: Session, note: "Dataset", unit: str, sender: str) -> None:
+def honour_rejection_note(session: Session, settings: Settings, note: "Dataset", unit: str, sender: str) -> None:
     """If a document is an IOCM rejection note, withdraw the images of its sender's unit that it lists."""
     from dicom_node.objects.dataset import items, text  # Slow to load, and the commands need none of it.
 
@@ -79,12 +111,14 @@ def honour_rejection_note(session: Session, note: "Dataset", unit: str, sender: 
             for series in items(study, "ReferencedSeriesSequence")
             for each in items(series, "ReferencedSOPSequence")
         )
+        hold_records(session.connection())
         uids = {text(each, "ReferencedSOPInstanceUID") for each in listed}
         study_uid = text(study, "StudyInstanceUID")
         in_study = select(Exam).where((Exam.study_uid == study_uid) | (Exam.other_study_uid == study_uid))
         for exam in session.scalars(in_study.where(Exam.unit == unit).order_by(Exam.id).with_for_update()).all():
             if images := [image for image in exam.counted_images if image.sop_instance_uid in uids]:
-                _withdraw_images(session, Actor(sender, f"rejected in the PACS, for {why}"), exam, images)
+                pacs = Actor(sender, f"rejected in the PACS, for {why}", Source.CAMERA)
+                _withdraw_images(session, settings, pacs, exam, images, Removal.REJECTED)
 
 
 def disputing_exams(session: Session, exam: Exam) -> Sequence[str]:
@@ -95,41 +129,43 @@ def disputing_exams(session: Session, exam: Exam) -> Sequence[str]:
 def mark_disputes(session: Session, exam: Exam) -> None:
     """Note whether an exam is disputed, and have the other exams that this changes looked at again."""
     disputing = disputing_exams(session, exam)
-    others = select(Exam).where(Exam.id.in_(disputing), ~Exam.disputed)
+    others = select(Exam.id).where(Exam.id.in_(disputing), ~Exam.disputed)
     if exam.disputed and not disputing:
         pictures = select(Image.picture).where(Image.exam_id == exam.id)
         holders = select(Image.exam_id).where(Image.picture.in_(pictures), Image.exam_id != exam.id)
-        others = select(Exam).where(Exam.id.in_(holders), Exam.disputed).limit(_MOST_DISPUTES)
+        others = select(Exam.id).where(Exam.id.in_(holders), Exam.disputed).limit(_MOST_DISPUTES)
     exam.disputed = bool(disputing)
-    changed = session.scalars(others).all()
-    reconsider(session, changed)
-    for other in changed if disputing else ():
-        other.disputed = True
+    for other in locked_exams(session, session.scalars(others).all()):
+        other.disputed = other.disputed or bool(disputing)
+        if other.image_count:
+            exam_states.record_changed(other)
 
 
 def _shared_images(session: Session, exam: Exam) -> Select[Any]:
     """Selects the other exam of each pair of images that show one retina. `Image` is this exam's."""
     theirs = aliased(Image)
-    record = record_of(session, exam.infant_id)
+    record_id = session.get_one(Infant, exam.infant_id).record_id
     return (
         select(theirs.exam_id)
         .select_from(Image)
         .join(theirs, (theirs.picture == Image.picture) & (theirs.exam_id != Image.exam_id))
         .join(Exam, Exam.id == theirs.exam_id)
         .join(Infant, Infant.id == Exam.infant_id)
-        .where(Image.exam_id == exam.id, Image.gradable | theirs.gradable, Infant.record_id != record.id)
+        .where(Image.exam_id == exam.id, Image.gradable | theirs.gradable, Infant.record_id != record_id)
         .where(Image.superseded.is_(None), theirs.superseded.is_(None))
     )
 
 
-def _withdraw_images(session: Session, actor: Actor, exam: Exam, images: Collection[Image]) -> None:
+def _withdraw_images(
+    session: Session, settings: Settings, actor: Actor, exam: Exam, images: Collection[Image], how: Removal
+) -> None:
     for image in images:
         image.superseded, image.due_at, image.error = Correction.WITHDRAWN, None, None
     exam.image_count -= len(images)
     exam.withdrawal = actor.reason.strip()
+    exam_states.contents_changed(exam)
     if not exam.image_count:
-        exam.awaits_reading = False
         for loss in exam.losses:
             loss.given_up = True
-    exam.reopen()
+        remove_exam(session, settings, actor, exam, how)
     actor.audit(session, Action.WITHDRAWN, f"{len(images)} of the exam's images" if exam.image_count else "exam", exam)

@@ -19,7 +19,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.config.web import Role
 from rop_worker.ledger import Account, Action, AuditEntry, Exam, Infant, Ledger, Token, now
 from rop_worker.ledger.spool import Spool
-from rop_worker.records.infants import Actor
+from rop_worker.records.writer import Actor
 from rop_worker.web.accounts import LONGEST_SESSION, digest
 from rop_worker.web.decoder import Decoder
 
@@ -69,6 +69,19 @@ class Caller:
     def units(self) -> list[str]:
         """The named units that it may see."""
         return self.account.units or list(self.room.settings.units)
+
+    @property
+    def filters(self) -> Typed:
+        """A list's filters, which are in its address, and its search, which is posted."""
+        in_address = [(name, value) for name, value in self.request.query_params.multi_items() if name != "words"]
+        return Typed([*in_address, *self.form.multi_items()])
+
+    def chosen_unit(self, filters: Typed) -> str:
+        """The unit that a list is filtered by, or empty for all. A mistyped one must not look like an empty list."""
+        unit = filters.get("unit", "")
+        if unit and unit not in self.units:
+            raise HTTPException(HTTPStatus.NOT_FOUND, "There is no such unit among yours.")
+        return unit
 
     def text(self, name: str) -> str:
         """What was typed in a field."""

@@ -12,8 +12,9 @@ from sqlalchemy import Row
 from rop_clinical import Decision, EyeReading, Laterality, Priority, Reading, Stage
 from rop_worker.config.values import Number
 from rop_worker.errors import UserError
-from rop_worker.ledger import Exam, now
+from rop_worker.ledger import RECORDS, Exam, now
 from rop_worker.records.readings import ExamChanged, sign
+from rop_worker.records.writer import read_record
 from rop_worker.web.access import Anyone, Id, Reader
 from rop_worker.web.images import strips_of
 from rop_worker.web.reading_form import warnings_on
@@ -33,6 +34,7 @@ class _Posted(BaseModel):
     revision: Annotated[int, Number]
     eyes: dict[Laterality, _Eye]
     decision: Decision
+    treat: frozenset[Laterality] = frozenset()
     next_exam: date | None = None
     comment: str = ""
     accepted_suggestion: bool = False
@@ -74,13 +76,17 @@ def show_exam(caller: Anyone, exam_id: Id) -> dict[str, Any]:
 def post_reading(caller: Reader, exam_id: Id) -> dict[str, Any]:
     """Sign a reading. The guideline's warnings come back, and do not stop it."""
     try:
-        with caller.room.ledger.write(lock="records") as session:
+        with caller.room.ledger.write(lock=RECORDS) as session:
             exam = caller.find(session, Exam, exam_id)
             fields = dict(_Posted.model_validate_json(caller.body))
             revision, comment = fields.pop("revision"), fields.pop("comment").replace("\0", "")
             reading = Reading(**fields, comment=comment, reader=caller.account.full_name, signed_at=now())
-            sign(session, caller.room.settings, caller.account.name, exam_id, revision, reading)
-            warnings = warnings_on(session, caller, exam, reading)
+            settings, advice = caller.room.settings, caller.room.advice_for(exam.unit)
+            before = read_record(session, exam.infant_id)
+            after = sign(session, settings, caller.account.name, exam_id, revision, reading, advice)
+            entry = after.exam(exam_id)
+            assert entry is not None
+            warnings = warnings_on(before, after, entry, reading, advice)
     except ExamChanged as error:
         raise HTTPException(HTTPStatus.CONFLICT, str(error)) from None
     except ValidationError as error:
@@ -100,9 +106,9 @@ def _described(row: Row[Any]) -> dict[str, Any]:
     return {
         "id": row.id,
         "patient_id": row.Infant.patient_id,
-        "name": row.Infant.name,
+        "name": (row.DoubtedExam and row.DoubtedExam.stated_name) or row.Infant.name,
         "unit": row.unit,
-        "visit": row.visit,
+        "visit": row.day,
         "last_received_at": row.last_received_at,
         "revision": row.revision,
         "priority": row.priority,

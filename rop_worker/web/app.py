@@ -12,7 +12,7 @@ from fastapi.staticfiles import StaticFiles
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
-from rop_worker.web import api, exams, images, infants, programme, sign_in, worklist
+from rop_worker.web import api, board, exams, images, infants, programme, sign_in, worklist
 from rop_worker.web.access import Room
 from rop_worker.web.pages import go_to, page
 
@@ -32,7 +32,7 @@ def create_app(room: Room) -> FastAPI:
     """The reading room. Its server adds `HEADERS` to every answer."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.room = room
-    for module in (sign_in, worklist, exams, images, infants, programme, api):
+    for module in (sign_in, worklist, exams, images, board, infants, programme, api):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     if room.settings.oidc_issuer:

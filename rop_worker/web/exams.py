@@ -1,6 +1,7 @@
 """An exam's page, its draft and its signing."""
 
 from http import HTTPStatus
+from itertools import takewhile
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -11,15 +12,15 @@ from reports import ReportDocument
 from reports.course import notices
 from rop_worker.config.web import Role
 from rop_worker.errors import UserError
-from rop_worker.ledger import Action, Draft, Exam, now
+from rop_worker.ledger import RECORDS, Action, Draft, Exam, now
 from rop_worker.ledger.database import take_lock
-from rop_worker.records.infants import record_of
-from rop_worker.records.readings import ExamChanged, reading_of, sign
+from rop_worker.records.readings import ExamChanged, reading_of, sign, standing_reading
+from rop_worker.records.writer import read_record
 from rop_worker.web.access import Anyone, Caller, Id, Reader, Typed
 from rop_worker.web.images import sides_with_montage, strips_of
-from rop_worker.web.infants import timeline_of
 from rop_worker.web.pages import go_to, page
 from rop_worker.web.reading_form import as_typed, check, suggestion
+from rop_worker.web.timeline import timeline_of
 from rop_worker.web.worklist import next_exam, opened_by
 
 router = APIRouter(prefix="/exams/{exam_id}")
@@ -63,7 +64,7 @@ def sign_reading(caller: Reader, exam_id: Id) -> Response:
     """Sign, and open the next exam. Whatever stands in the way, what was typed is kept."""
     ledger = caller.room.ledger
     try:
-        with ledger.write(lock="records") as session:
+        with ledger.write(lock=RECORDS) as session:
             _sign(session, caller, caller.find(session, Exam, exam_id))
     except UserError as error:
         with ledger.write() as session:
@@ -79,7 +80,8 @@ def _sign(session: Session, caller: Caller, exam: Exam) -> None:
     checked = check(session, caller, exam, _document(exam), caller.form)
     if checked.reading is None:
         raise UserError(" ".join(checked.faults.values()))
-    sign(session, caller.room.settings, caller.account.name, exam.id, _revision_read(caller), checked.reading)
+    room, revision = caller.room, _revision_read(caller)
+    sign(session, room.settings, caller.account.name, exam.id, revision, checked.reading, room.advice_for(exam.unit))
     # Only now, since a changed exam is the first thing to be told. The error rolls the signing back.
     if checked.warnings and caller.text("confirmed") != checked.confirmation:
         raise UserError("confirm the warnings, or change the reading")
@@ -90,16 +92,18 @@ def _show(caller: Caller, exam_id: str, typed: Typed, status: int = HTTPStatus.O
     with caller.room.ledger.read() as session:
         exam = caller.find(session, Exam, exam_id)
         document, result = _document(exam), exam.revisions[-1].result if exam.revisions else {}
-        reading = reading_of(exam.standing_readings[-1]) if exam.standing_readings else None
-        is_signed = reading is not None and not exam.awaits_reading
+        record = read_record(session, exam.infant_id)
+        entry = record.exam(exam_id)
+        signed = standing_reading(session, entry)
+        reading = reading_of(signed) if signed else None
+        is_signed = entry is not None and entry.is_signed
         is_outdated = typed.get("state", _state(exam)) != _state(exam)
         has_draft = bool(typed)
         if reading and is_signed and not typed:
             typed = Typed(as_typed(reading))
-        timeline = timeline_of(session, caller, record_of(session, exam.infant_id))
-        earlier = [
-            each.exam for each in timeline.visits if each.exam.image_count and each.exam.taken_at < exam.taken_at
-        ]
+        timeline = timeline_of(session, caller, record)
+        visits = takewhile(lambda visit: visit.exam is not exam, timeline.visits)
+        earlier = [visit.exam for visit in visits if visit.exam.image_count]
         return page(
             caller,
             "exam",

@@ -1,101 +1,36 @@
-"""The board of due infants, each infant's timeline, and the changes that people make there."""
+"""An infant's page, and the changes that people make there."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date
 from http import HTTPStatus
 from typing import Any
 
 from fastapi import APIRouter, Response
-from sqlalchemy import select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session
 
-from rop_clinical import Laterality, Priority, Treatment, TreatmentKind, Visit, read_visit
+from rop_clinical import Decision, Laterality, TreatmentKind, plan_without_grades
+from rop_clinical.record import Closure, Record
 from rop_worker.errors import UserError
-from rop_worker.ledger import Closure, Exam, Infant, Precedence, Revision, SignedReading, locked_exam
-from rop_worker.records import follow_up, withdrawals
-from rop_worker.records.birth.values import read_gestation, read_weight
-from rop_worker.records.infants import BirthData, birth_of, exams_of, infants_with_id, members, record_of, treatments_of
-from rop_worker.records.readings import acknowledge, reading_of
+from rop_worker.ledger import RECORDS, Exam, Infant, locked_exam
+from rop_worker.records import details, follow_up, merges, withdrawals
+from rop_worker.records.infants import infants_with_id
+from rop_worker.records.readings import acknowledge
+from rop_worker.records.writer import read_record
 from rop_worker.web.access import Anyone, Caller, Id, Keeper
-from rop_worker.web.pages import go_to, name_of, page, read_date
-from rop_worker.web.worklist import is_named
+from rop_worker.web.accounts import digest
+from rop_worker.web.board import details_typed_by
+from rop_worker.web.pages import go_to, page, read_date
+from rop_worker.web.timeline import lines_of, timeline_of
 
 router = APIRouter()
-_LISTED = 200
-_AHEAD = timedelta(days=14)
-_MOST_VISITS = 40  # A camera that sends one ID for everyone would pass it.
 
 
-@dataclass(frozen=True)
-class Graded:
-    """An exam on a timeline."""
+class _Unconfirmed(Exception):
+    """A change names another infant by a typed ID, and the person has yet to see who that is."""
 
-    exam: Exam
-    grades: Visit | None  # The reader's, or else the model's. None without a report.
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """An infant's record, with the exams that the caller may see, oldest first."""
-
-    record: Infant
-    birth: BirthData
-    treatments: list[Treatment]
-    visits: list[Graded]
-
-    @property
-    def events(self) -> list[Graded | Treatment]:
-        """Exams and treatments together. On one day the exam comes first."""
-        both: list[Graded | Treatment] = [*self.visits, *self.treatments]
-        return sorted(both, key=lambda event: event.exam.visit if isinstance(event, Graded) else event.on)
-
-
-def timeline_of(session: Session, caller: Caller, record: Infant) -> Timeline:
-    """Read a record."""
-    exams = [exam for exam in exams_of(session, record) if caller.account.sees(exam.unit)][-_MOST_VISITS:]
-    ids = [exam.id for exam in exams]
-    latest = select(Revision.exam_id, Revision.result).join(Exam).where(Revision.number == Exam.revision)
-    results = {row.exam_id: row.result for row in session.execute(latest.where(Exam.id.in_(ids)))}
-    signed = select(SignedReading).where(SignedReading.exam_id.in_(ids)).order_by(SignedReading.id)
-    readings = {row.exam_id: row for row in session.scalars(signed)}
-    visits = []
-    for exam in exams:
-        grades = read_visit(results[exam.id], exam.taken_at, "") if exam.priority else None
-        if grades and exam.id in readings and not exam.awaits_reading:
-            grades = grades.as_read(reading_of(readings[exam.id]))
-        visits.append(Graded(exam, grades))
-    return Timeline(record, birth_of(session, record), treatments_of(session, record), visits)
-
-
-@router.api_route("/infants", methods=["GET", "POST"])
-def board(caller: Anyone) -> Response:
-    """Who is overdue, who is due soon, and which urgent results nobody has taken up. A search is posted."""
-    return _board(caller)
-
-
-@router.post("/infants/enrol")
-def enrol(caller: Keeper) -> Response:
-    """Follow an infant who has not been imaged, or give birth data for one who has."""
-    unit, settings = caller.text("unit"), caller.room.settings
-    gestation, weight = caller.text("gestation"), caller.text("weight")
-    try:
-        if not caller.account.sees(unit) or (unit and unit not in settings.units):
-            raise UserError("choose one of your units")
-        birth = BirthData(
-            read_date(caller.text("born"), "the birth date"),
-            read_gestation(gestation) if gestation else None,
-            read_weight(weight, "g") if weight else None,
-        )
-        name = f"{caller.text('family')}^{caller.text('given')}".rstrip("^")
-        with caller.room.ledger.write(lock=f"patient {caller.text('patient_id')}") as session:
-            known = infants_with_id(session, caller.text("patient_id"), unit=unit)
-            if known and not caller.text("is_known"):  # A mistyped ID must not rewrite another infant's record.
-                raise UserError(f"that ID has a record, of {name_of(known[0])}; if that is this infant, tick the box")
-            infant = follow_up.enrol(session, settings, caller.actor, unit, caller.text("patient_id"), "", birth, name)
-    except (UserError, ValueError) as error:
-        return _board(caller, HTTPStatus.UNPROCESSABLE_ENTITY, error=error)
-    return go_to(f"/infants/{infant.id}", "saved")
+    def __init__(self, response: Response, shown_id: str) -> None:
+        self.response = response
+        self.shown_id = shown_id
 
 
 @router.get("/infants/{infant_id}")
@@ -104,17 +39,57 @@ def infant_page(caller: Anyone, infant_id: Id) -> Response:
     return _show(caller, infant_id)
 
 
+@router.post("/infants/{infant_id}/details")
+def edit_details(caller: Keeper, infant_id: Id) -> Response:
+    """Correct the details that are typed, or take a correction back."""
+
+    def change(session: Session, infant: Infant) -> None:
+        settings = caller.room.settings
+        if caller.text("undo"):
+            details.undo_edit(session, settings, caller.actor, infant, _fact_number(caller))
+            return
+        if caller.text("given") and not caller.text("family"):
+            raise UserError("give the family name too, since a name is corrected as a whole")
+        details.edit_details(session, settings, caller.actor, infant, details_typed_by(caller))
+
+    return _change(caller, infant_id, change)
+
+
 @router.post("/infants/{infant_id}/treatments")
 def record_treatment(caller: Keeper, infant_id: Id) -> Response:
     """Record a treatment, or take one back."""
 
     def change(session: Session, infant: Infant) -> None:
-        sides = [side for side in Laterality if side in caller.text("eye")]
         day = read_date(caller.text("on"), "the treatment's date")
-        if not (sides and day and caller.text("kind") in list(TreatmentKind)):
+        if not (_sides(caller) and day and caller.text("kind") in list(TreatmentKind)):
             raise UserError("give the treatment, the eye and the date")
-        kind, undo = TreatmentKind(caller.text("kind")), bool(caller.text("undo"))
-        follow_up.record_treatment(session, caller.room.settings, caller.actor, infant, kind, sides, day, undo=undo)
+        enter = follow_up.undo_treatment if caller.text("undo") else follow_up.record_treatment
+        enter(
+            session, caller.room.settings, caller.actor, infant, TreatmentKind(caller.text("kind")), _sides(caller), day
+        )
+
+    return _change(caller, infant_id, change)
+
+
+@router.post("/infants/{infant_id}/outcomes")
+def record_outcome(caller: Keeper, infant_id: Id) -> Response:
+    """Record what was decided at a bedside examination, or take that back."""
+
+    def change(session: Session, infant: Infant) -> None:
+        settings, day = caller.room.settings, _day_of_examination(caller)
+        if caller.text("undo"):
+            follow_up.undo_bedside_exam(session, settings, caller.actor, infant, day, _fact_number(caller))
+            return
+        if caller.text("decision") not in list(Decision):
+            raise UserError("say what was decided")
+        plan = plan_without_grades(
+            Decision(caller.text("decision")),
+            read_date(caller.text("next"), "the next date"),
+            _sides(caller) or list(Laterality),
+            aggressive=bool(caller.text("aggressive")),
+            gives_reason=bool(caller.text("reason")),
+        )
+        follow_up.record_bedside_exam(session, settings, caller.actor, infant, plan, day)
 
     return _change(caller, infant_id, change)
 
@@ -125,29 +100,47 @@ def close(caller: Keeper, infant_id: Id) -> Response:
 
     def change(session: Session, infant: Infant) -> None:
         closure = next((each for each in Closure if each == caller.text("closure")), Closure.NOT_FOLLOWED)
-        follow_up.close_record(session, caller.room.settings, caller.actor, infant, closure, caller.text("to"))
+        day = read_date(caller.text("on"), "the day of the death")
+        follow_up.close_record(session, caller.room.settings, caller.actor, infant, closure, caller.text("to"), day)
+
+    return _change(caller, infant_id, change)
+
+
+@router.post("/infants/{infant_id}/reopen")
+def reopen(caller: Keeper, infant_id: Id) -> Response:
+    """Take back the closure that the page showed."""
+
+    def change(session: Session, infant: Infant) -> None:
+        closure = read_record(session, infant.id).closure
+        if closure and caller.text("closure") not in ("", closure):
+            raise UserError("this record has changed since the page was opened; look at it again")
+        follow_up.reopen_record(session, caller.room.settings, caller.actor, infant)
 
     return _change(caller, infant_id, change)
 
 
 @router.post("/infants/{infant_id}/merge")
 def merge(caller: Keeper, infant_id: Id) -> Response:
-    """Put this record under another ID."""
+    """Put this record under another ID, once the person has seen whose that is."""
 
     def change(session: Session, infant: Infant) -> None:
-        follow_up.merge(session, caller.room.settings, caller.actor, infant, _other(session, caller, infant.unit))
+        settings, other = caller.room.settings, _other(session, caller, infant.unit)
+        old, new = read_record(session, infant.id), read_record(session, other.id)
+        if old.id != new.id:
+            _ask_first(session, caller, "merge", old, new, merges.conflicts_of_merge(old, new))
+        merges.merge(session, settings, caller.actor, infant, other)
 
     return _change(caller, infant_id, change)
 
 
 @router.post("/infants/{infant_id}/unmerge")
 def unmerge(caller: Keeper, infant_id: Id) -> Response:
-    """Give a merged ID its own record again."""
+    """Give a merged ID its own record again. The form names the merge, so a stale page cannot undo another."""
 
     def change(session: Session, infant: Infant) -> None:
-        follow_up.unmerge(session, caller.room.settings, caller.actor, infant)
+        merges.unmerge(session, caller.room.settings, caller.actor, infant, _fact_number(caller))
 
-    return _change(caller, infant_id, change)
+    return _change(caller, infant_id, change, "parted")
 
 
 @router.post("/exams/{exam_id}/reassign")
@@ -155,8 +148,13 @@ def reassign(caller: Keeper, exam_id: Id) -> Response:
     """Give an exam to another infant of its unit, or a withdrawn one back to its own."""
 
     def change(session: Session, _: Infant) -> None:
-        exam = locked_exam(session, exam_id)
-        withdrawals.reassign(session, caller.room.settings, caller.actor, exam, _other(session, caller, exam.unit))
+        settings, exam = caller.room.settings, locked_exam(session, exam_id)
+        other = _other(session, caller, exam.unit)
+        before, after = read_record(session, exam.infant_id), read_record(session, other.id)
+        if before.id != after.id and other.unit == exam.unit:
+            conflicts = withdrawals.conflicts_of_reassignment(exam, before, after)
+            _ask_first(session, caller, "reassign", before, after, conflicts, exam)
+        withdrawals.reassign(session, settings, caller.actor, exam, other)
 
     return _change(caller, _infant_of(caller, exam_id), change)
 
@@ -168,6 +166,17 @@ def withdraw(caller: Keeper, exam_id: Id) -> Response:
     def change(session: Session, _: Infant) -> None:
         exam, only_shared = locked_exam(session, exam_id), bool(caller.text("shared"))
         withdrawals.withdraw(session, caller.room.settings, caller.actor, exam, only_shared=only_shared)
+
+    return _change(caller, _infant_of(caller, exam_id), change)
+
+
+@router.post("/exams/{exam_id}/confirm")
+def confirm(caller: Keeper, exam_id: Id) -> Response:
+    """Say that a doubted exam is this infant's, or take that back."""
+
+    def change(session: Session, _: Infant) -> None:
+        enter = details.undo_confirmation if caller.text("undo") else details.confirm_exam
+        enter(session, caller.room.settings, caller.actor, locked_exam(session, exam_id))
 
     return _change(caller, _infant_of(caller, exam_id), change)
 
@@ -185,46 +194,18 @@ def acknowledge_result(caller: Keeper, exam_id: Id) -> Response:
     return _change(caller, _infant_of(caller, exam_id), change, "acknowledged")
 
 
-def _board(caller: Caller, status: int = HTTPStatus.OK, **values: Any) -> Response:
-    unit, words = caller.text("only"), caller.text("words")
-    infants = select(Infant).where(caller.within(Infant, unit))
-    wanted = is_named(words) if words else Infant.due <= caller.room.settings.today(unit) + _AHEAD
-    record = aliased(Infant)  # A merged row keeps the closure that it had then.
-    alarms = (
-        select(Exam, Infant)
-        .join(Infant, Infant.id == Exam.infant_id)
-        .join(record, record.id == Infant.record_id)
-        .where(caller.within(Exam, unit), Exam.priority == Priority.URGENT, Exam.acknowledged_at.is_(None))
-        .where(Exam.precedence != Precedence.HISTORICAL, record.closure.is_(None))
-    )
-    caller.audit_view("list of infants")
-    with caller.room.ledger.read() as session:
-        found = session.scalars(infants.where(wanted).order_by(Infant.due.nulls_last(), Infant.name).limit(_LISTED + 1))
-        listed = found.all()
-        return page(
-            caller,
-            "board",
-            status,
-            infants=listed[:_LISTED],
-            has_more=len(listed) > _LISTED,
-            today={name: caller.room.settings.today(name) for name in {infant.unit for infant in listed}},
-            alarms=session.execute(alarms.order_by(Exam.last_received_at.desc()).limit(_LISTED)).all(),
-            **values,
-        )
-
-
 def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, **values: Any) -> Response:
     with caller.room.ledger.read() as session:
-        infant = caller.find(session, Infant, infant_id)
-        record = record_of(session, infant.id)
+        record = read_record(session, caller.find(session, Infant, infant_id).id)
+        timeline = timeline_of(session, caller, record)
         response = page(
             caller,
             "infant",
             status,
-            infant=record if caller.account.sees(record.unit) else infant,
-            identities=[row for row in members(session, record) if caller.account.sees(row.unit)],
-            timeline=timeline_of(session, caller, record),
-            today=caller.room.settings.today(record.unit),
+            infant=timeline.infants[0],
+            timeline=timeline,
+            lines=lines_of(session, caller, timeline),
+            today=caller.room.settings.today(timeline.infants[0].unit),
             **values,
         )
     caller.audit_view("record", infant_id=infant_id)
@@ -233,11 +214,34 @@ def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, **values:
 
 def _change(caller: Caller, infant_id: str, change: Callable[[Session, Infant], None], done: str = "saved") -> Response:
     try:
-        with caller.room.ledger.write(lock="records") as session:
+        with caller.room.ledger.write(lock=RECORDS) as session:
             change(session, caller.find(session, Infant, infant_id))
+    except _Unconfirmed as unconfirmed:
+        caller.audit_view("record", infant_id=unconfirmed.shown_id)
+        return unconfirmed.response
     except UserError as error:
         return _show(caller, infant_id, HTTPStatus.UNPROCESSABLE_ENTITY, error=error)
     return go_to(f"/infants/{infant_id}", done)
+
+
+def _ask_first(
+    session: Session,
+    caller: Caller,
+    action: str,
+    old: Record,
+    new: Record,
+    conflicts: list[str],
+    exam: Exam | None = None,
+) -> None:
+    """Raise _Unconfirmed, with a page that shows both infants, unless the form confirms exactly what it would show."""
+    confirmation = digest("\n".join([old.id, new.id, *conflicts]))[:16]
+    if caller.text("confirmed") == confirmation:
+        return
+    both = [timeline_of(session, caller, record) for record in (old, new)]
+    shown = page(
+        caller, "two_infants", action=action, both=both, conflicts=conflicts, exam=exam, confirmation=confirmation
+    )
+    raise _Unconfirmed(shown, new.id)
 
 
 def _infant_of(caller: Caller, exam_id: str) -> str:
@@ -254,3 +258,20 @@ def _other(session: Session, caller: Caller, unit: str) -> Infant:
     if len(found) > 1:
         raise UserError("several infants have that ID, under different issuers; use the rop command for this change")
     return found[0]
+
+
+def _sides(caller: Caller) -> list[Laterality]:
+    return [side for side in Laterality if side in caller.text("eye")]
+
+
+def _day_of_examination(caller: Caller) -> date:
+    day = read_date(caller.text("on"), "the examination's date")
+    if day is None:
+        raise UserError("give the examination's date")
+    return day
+
+
+def _fact_number(caller: Caller) -> int | None:
+    """The fact that a form names, if it names one."""
+    number = caller.text("fact")
+    return int(number) if number.isdecimal() and len(number) < 19 else None

@@ -11,16 +11,28 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 import rop_clinical
 from reports import wording
 from rop_clinical import Age, Point
+from rop_clinical.record import Doubt
 from rop_worker.errors import UserError
-from rop_worker.ledger import Infant, now
+from rop_worker.ledger import DoubtedExam, Infant, now
+from rop_worker.ledger.facts import owed_in
 from rop_worker.web.access import KEEPERS, Caller, Typed
 
 READING_LIMIT = timedelta(hours=24)
 _DONE = {
     "signed": "Your last exam is signed, and its final report is on its way.",
     "saved": "Saved. Each report that this changes will be revised.",
+    "parted": "They are two records again. Check on each that what was entered meanwhile was meant for that infant.",
+    "enrolled": "Enrolled.",
     "acknowledged": "Acknowledged.",
     "retried": "It will be tried again now.",
+}
+_DOUBTS = {
+    Doubt.NAME: "The images name {name}.",
+    Doubt.SEX: "The images give another sex.",
+    Doubt.BORN: "The images give another birth date.",
+    Doubt.AFTER_DEATH: "It is dated after the recorded death.",
+    Doubt.SHARED_PHOTOGRAPHS: "Another infant's exam holds some of the same photographs.",
+    Doubt.SAME_VESSELS: "Its vessels match those in another infant's exam of that day.",
 }
 
 
@@ -32,9 +44,16 @@ def duration(span: timedelta) -> str:
     return f"{hours} h {minutes:02} min" if hours else f"{minutes} min"
 
 
-def name_of(infant: Infant) -> str:
-    """The name in its first script."""
-    return wording.people(infant.name) or "No name"
+def name_of(infant: Infant, doubt: DoubtedExam | None = None) -> str:
+    """The name in its first script. An exam that names another infant than its record goes by its own."""
+    stated = doubt.stated_name if doubt else None
+    return wording.people(stated or infant.name) or "No name"
+
+
+def doubts_in_words(doubt: DoubtedExam) -> str:
+    """Why an exam may be another infant's."""
+    sentences = [_DOUBTS[Doubt(each)] for each in doubt.doubts]
+    return " ".join(sentences).format(name=wording.people(doubt.stated_name or ""))
 
 
 def age_on(infant: Infant, day: date) -> Age | None:
@@ -79,8 +98,9 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals.update(wording=wording, clinical=rop_clinical, now=now, age_on=age_on, zip=zip)
-_templates.globals.update(Typed=Typed, READING_LIMIT=READING_LIMIT, KEEPERS=KEEPERS)
+_templates.globals.update(Typed=Typed, READING_LIMIT=READING_LIMIT, KEEPERS=KEEPERS, owed_in=owed_in)
 _templates.filters.update(duration=duration, name=name_of, sentence=as_sentence, by_eye=by_eye, points=as_points)
+_templates.filters.update(doubts=doubts_in_words)
 
 
 def page(caller: Caller | None, template: str, status: int = HTTPStatus.OK, **values: Any) -> HTMLResponse:

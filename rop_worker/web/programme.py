@@ -177,17 +177,17 @@ def _readings(
 def _follow_up(session: Session, live: ColumnElement[bool], first: date, last: date) -> dict[str, int]:
     """What became of each date in the period. An urgent exam is followed at the bedside, of which we hear nothing."""
     record = aliased(Infant)
-    exams = select(Infant.record_id, Exam.visit, Exam.next_exam, Exam.priority, record.closure)
+    exams = select(Infant.record_id, Exam.day, Exam.next_exam, Exam.priority, record.closure)
     exams = exams.select_from(Exam)
     exams = exams.join(Infant, Infant.id == Exam.infant_id).join(record, record.id == Infant.record_id).where(live)
     dated = exams.with_only_columns(Infant.record_id).where(Exam.next_exam.between(first, last)).correlate(None)
     exams = exams.where(Infant.record_id.in_(dated))
-    rows = session.execute(exams.order_by(Infant.record_id, Exam.taken_at)).all()
+    rows = session.execute(exams.order_by(Infant.record_id, Exam.day, Exam.taken_at)).all()
     outcomes = dict.fromkeys(("Kept", "Late", "Not yet seen"), 0)
     for row, following in pairwise([*rows, None]):
         if row and row.next_exam and first <= row.next_exam <= last and row.priority is not Priority.URGENT:
             if following and following.record_id == row.record_id:
-                outcomes["Kept" if following.visit <= row.next_exam else "Late"] += 1
+                outcomes["Kept" if following.day <= row.next_exam else "Late"] += 1
             elif row.closure is None:
                 outcomes["Not yet seen"] += 1
     return outcomes

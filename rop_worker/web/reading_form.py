@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from reports import ReportDocument, wording
 from rop_clinical import (
+    AdviceTable,
     Decision,
     EyeReading,
     Laterality,
@@ -17,16 +18,14 @@ from rop_clinical import (
     Stage,
     Zone,
     eye_name,
-    follow_up_until,
-    next_exam_date,
     reading_warnings,
     suggested_reading,
 )
+from rop_clinical.record import ExamEntry, Owed, Record, What, earliest_of_each
 from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, now
-from rop_worker.records.follow_up import examined_on
-from rop_worker.records.infants import birth_of, record_of, treatments_of
-from rop_worker.records.readings import reading_of
+from rop_worker.records.readings import as_if_signed, reading_of, standing_reading
+from rop_worker.records.writer import read_record
 from rop_worker.web.access import Caller, Typed
 from rop_worker.web.accounts import digest
 from rop_worker.web.pages import read_date
@@ -44,7 +43,12 @@ class Checked:
     faults: dict[str, str] = field(default_factory=dict)  # By side, or "decision" or "next_exam".
     reading: Reading | None = None  # Once there are no faults.
     warnings: list[str] = field(default_factory=list)
-    next_exam: date | None = None  # The date that the report would give.
+    owed: list[Owed] = field(default_factory=list)  # As the report would give it.
+
+    @property
+    def next_exam(self) -> date | None:
+        """The date that the report would give."""
+        return min((owed.by for owed in self.owed), default=None)
 
     @property
     def confirmation(self) -> str:
@@ -70,6 +74,7 @@ def check(session: Session, caller: Caller, exam: Exam, document: ReportDocument
         reading = Reading(
             eyes=checked.eyes,
             decision=decision,
+            treat=frozenset(map(Laterality, typed.getlist("treat") if decision is Decision.TREAT else ())),
             next_exam=None if decision is Decision.STOP else day,
             comment=typed.get("comment", "").strip(),
             reader=caller.account.full_name,
@@ -81,19 +86,30 @@ def check(session: Session, caller: Caller, exam: Exam, document: ReportDocument
     suggested = suggested_reading(document.exam) if document else {}
     is_as_suggested = bool(suggested) and suggested.items() <= checked.eyes.items()
     checked.reading = replace(reading, accepted_suggestion=is_as_suggested and bool(typed.get("accepted")))
-    checked.warnings = warnings_on(session, caller, exam, reading) + _cautions(caller, exam, typed)
-    if document:
-        table = caller.room.advice_for(exam.unit)
-        checked.next_exam = next_exam_date(document.exam, examined_on(exam, document.born), table, reading)
+    record = read_record(session, exam.infant_id)
+    entry = record.exam(exam.id)
+    if entry is None:  # It is withdrawn, which signing will say.
+        return checked
+    advice = caller.room.advice_for(exam.unit)
+    signed = as_if_signed(record, entry, reading, advice)
+    signed_entry = signed.exam(exam.id)
+    assert signed_entry is not None
+    checked.owed = earliest_of_each(signed.duties_from(signed_entry))
+    checked.warnings = warnings_on(record, signed, entry, reading, advice) + _cautions(session, caller, entry, typed)
     return checked
 
 
-def warnings_on(session: Session, caller: Caller, exam: Exam, reading: Reading) -> list[str]:
-    """What the unit's guideline has against a reading."""
-    record = record_of(session, exam.infant_id)
-    birth = birth_of(session, record)
-    until = follow_up_until(treatments_of(session, record), birth.born, birth.gestation)
-    return reading_warnings(reading, examined_on(exam, birth.born), caller.room.advice_for(exam.unit), until)
+def warnings_on(before: Record, after: Record, entry: ExamEntry, reading: Reading, advice: AdviceTable) -> list[str]:
+    """What the unit's guideline has against a reading, and what it does to the duties from other exams."""
+    warnings = reading_warnings(reading, entry.day, advice, before.follow_up_until)
+    ordered = [duty for duty in before.duties if duty.is_pressing and duty.signed_at and duty.exam_id != entry.id]
+    for owed in earliest_of_each(duty for duty in ordered if duty not in after.duties):
+        warnings.append(f"This ends the {owed.text} that was ordered before, for the reason in your comment.")
+    if reading.decision in (Decision.RE_IMAGE, Decision.STOP):
+        for owed in earliest_of_each(duty for duty in ordered if duty in after.duties):
+            remedy = " To end it, say why not in the comment." if owed.what is What.TREATMENT else ""
+            warnings.append(f"The {owed.text} that was ordered before is still owed.{remedy}")
+    return warnings
 
 
 def suggestion(document: ReportDocument | None) -> Pairs:
@@ -108,7 +124,8 @@ def suggestion(document: ReportDocument | None) -> Pairs:
 def as_typed(reading: Reading) -> Pairs:
     """The form of a signed reading, to be corrected."""
     rest = {"decision": reading.decision, "next_exam": reading.next_exam or "", "comment": reading.comment}
-    return [*_eye_fields(reading.eyes), *((name, str(value)) for name, value in rest.items())]
+    named = [("treat", side.value) for side in reading.treat]
+    return [*_eye_fields(reading.eyes), *named, *((name, str(value)) for name, value in rest.items())]
 
 
 def _read_eye(typed: Typed, side: Laterality) -> EyeReading:
@@ -136,10 +153,11 @@ def _eye_fields(eyes: Mapping[Laterality, EyeReading]) -> Pairs:
     return [(name, str(value)) for name, value in pairs if value is not None]
 
 
-def _cautions(caller: Caller, exam: Exam, typed: Typed) -> list[str]:
+def _cautions(session: Session, caller: Caller, entry: ExamEntry, typed: Typed) -> list[str]:
     cautions = []
     if typed.get("unseen"):
         cautions.append("Some images have not been opened.")
-    if exam.readings and not exam.awaits_reading and exam.readings[-1].signed_by != caller.account.name:
-        cautions.append(f"This replaces the reading that {reading_of(exam.readings[-1]).reader} signed.")
+    signed = standing_reading(session, entry)
+    if signed and entry.is_signed and signed.signed_by != caller.account.name:
+        cautions.append(f"This replaces the reading that {reading_of(signed).reader} signed.")
     return cautions

@@ -6,11 +6,12 @@ from datetime import timedelta
 from typing import Any
 
 from fastapi import APIRouter, Response
-from sqlalchemy import ColumnElement, Row, Select, and_, exists, func, or_, select
+from sqlalchemy import ColumnElement, Row, Select, and_, exists, func, select
 from sqlalchemy.orm import Session
 
 from rop_clinical import Priority
-from rop_worker.ledger import Account, Draft, Exam, ExamState, Infant, Revision, now
+from rop_clinical.record import fold
+from rop_worker.ledger import Account, DoubtedExam, Draft, Exam, ExamState, Infant, Revision, now
 from rop_worker.web.access import Anyone, Caller
 from rop_worker.web.pages import page
 
@@ -34,9 +35,10 @@ class Search:
 
 @router.api_route("/", methods=["GET", "POST"])
 def worklist(caller: Anyone) -> Response:
-    """A search is posted, so that no name gets into an address."""
-    priority = next((each for each in Priority if each == caller.text("priority")), None)
-    search = Search(caller.text("words"), caller.text("unit"), priority, bool(caller.text("signed_too")))
+    """The filters are in the address. A search is posted, so that no name gets into one."""
+    filters = caller.filters
+    priority = next((each for each in Priority if each == filters.get("priority")), None)
+    search = Search(caller.text("words"), caller.chosen_unit(filters), priority, bool(filters.get("signed_too")))
     caller.audit_view("worklist")
     with caller.room.ledger.read() as session:
         ids = find_exams(session, caller, search, PAGE + 1)
@@ -85,11 +87,12 @@ def opened_by(session: Session, caller: Caller, exam_ids: Sequence[str]) -> dict
 
 def summaries(session: Session, exam_ids: Sequence[str]) -> list[Row[Any]]:
     """A line's worth of each exam, in this order. A whole result would take far longer to load."""
-    exam = (Exam.id, Exam.unit, Exam.visit, Exam.priority, Exam.revision, Exam.image_count, Exam.last_received_at)
+    exam = (Exam.id, Exam.unit, Exam.day, Exam.priority, Exam.revision, Exam.image_count, Exam.last_received_at)
     keys = ("reasons", "worsening", "flags", "status", "reading")
     lines = (
-        select(*exam, Exam.awaits_reading, Infant, *(Revision.result[key].label(key) for key in keys))
+        select(*exam, Exam.awaits_reading, Infant, DoubtedExam, *(Revision.result[key].label(key) for key in keys))
         .join(Infant, Infant.id == Exam.infant_id)
+        .outerjoin(DoubtedExam, DoubtedExam.exam_id == Exam.id)
         .outerjoin(Revision, (Revision.exam_id == Exam.id) & (Revision.number == Exam.revision))
         .where(Exam.id.in_(exam_ids))
     )
@@ -97,13 +100,9 @@ def summaries(session: Session, exam_ids: Sequence[str]) -> list[Row[Any]]:
 
 
 def is_named(words: str) -> ColumnElement[bool]:
-    """Whether each word is part of an infant's name or ID."""
-    each = []
-    for word in words.replace(",", " ").split()[:5]:
-        spellings = {word, word.lower(), word.upper(), word.capitalize()}  # SQLite knows the cases of ASCII alone.
-        text = Infant.name + " " + Infant.patient_id
-        each.append(or_(*(text.icontains(form, autoescape=True) for form in ([word] if word.isascii() else spellings))))
-    return and_(True, *each)
+    """Whether each word is part of an infant's name or ID, whatever its letter case and accents."""
+    spellings = fold(words).replace(",", " ").split()[:5]
+    return and_(True, *(Infant.search_text.contains(word, autoescape=True) for word in spellings))
 
 
 def _matching(caller: Caller, search: Search) -> Select[Any]:

@@ -1,6 +1,7 @@
 """The PDF, the SR and the JSON, each read back from its bytes, tell one story."""
 
 import json
+from dataclasses import replace
 from datetime import datetime
 from io import BytesIO
 
@@ -159,7 +160,8 @@ def test_an_old_study_and_possible_scars_are_marked_in_the_sr_the_json_and_the_t
 
 @pytest.mark.parametrize("name", EXAMS)
 def test_a_stored_document_gives_the_same_bytes(name):
-    earlier = report_of(EXAMS["urgent"], header=header(StudyDate="20260212")).as_other_exam("Another name.")
+    earlier = report_of(EXAMS["urgent"], header=header(StudyDate="20260212")).as_other_exam()
+    earlier = replace(earlier, doubt="Another name.")
     report = report_of(EXAMS[name], history=[earlier], birth=Birth(Age.of(26, 3), 840))
     stored = ReportDocument.from_json(json.loads(json.dumps(report.to_json())))
     assert stored == report

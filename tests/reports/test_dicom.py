@@ -16,7 +16,19 @@ from reports.dicom import codes
 from reports.dicom.encapsulated_pdf import encapsulate
 from reports.dicom.filing import encode
 from rop_clinical import AfterLaser, Age, Basis, Box, Etrop, Plus, Priority, Refusal, Severity, Stage, Zone, summarise
-from tests.support.findings import RIDGE, L, R, header, healthy_eye, normal, pictures, refused, report_of, ridge
+from tests.support.findings import (
+    RIDGE,
+    L,
+    R,
+    flags_of,
+    header,
+    healthy_eye,
+    normal,
+    pictures,
+    refused,
+    report_of,
+    ridge,
+)
 from tests.support.tools import dciodvfy_errors, run
 
 ALL_SCALES = [value for scale in (Stage, Plus, Zone, Severity, Etrop, Priority, Basis, AfterLaser) for value in scale]
@@ -24,7 +36,9 @@ MILD = report_of(
     [ridge("a", L), normal("b", R, implied_laterality=L), refused("c", None, Refusal.UNDECODABLE)],
     birth=Birth(Age.of(26, 3), 840),
 )
-REVISED = replace(MILD, id="second", revision=2, replaces=EarlierReport(MILD.id, 1), flags=("Late images arrived.",))
+REVISED = replace(
+    MILD, id="second", revision=2, replaces=EarlierReport(MILD.id, 1), flags=flags_of("Late images arrived.")
+)
 FRAMES = {
     source: SourceImage(ImageReference("2.25.2", MultiFrameTrueColorSecondaryCaptureImageStorage, "2.25.3", frame))
     for frame, source in enumerate("ab", 1)

@@ -9,11 +9,11 @@ from pydicom.uid import EnhancedSRStorage
 from reports import EarlierReport, Kind, is_own_object, render
 from reports.dicom.enhanced_sr import as_enhanced_sr
 from rop_clinical import Box, Refusal
-from tests.support.findings import L, R, healthy_eye, pictures, refused, report_of, ridge
+from tests.support.findings import L, R, flags_of, healthy_eye, pictures, refused, report_of, ridge
 from tests.support.tools import dciodvfy_errors, run
 
 MILD = report_of([ridge("a", L), *healthy_eye(R)])
-REVISED = replace(MILD, revision=2, replaces=EarlierReport(MILD.id, 1), flags=("Late images arrived.",))
+REVISED = replace(MILD, revision=2, replaces=EarlierReport(MILD.id, 1), flags=flags_of("Late images arrived."))
 REPORTS = {
     "ROP REVIEW, revision 2, flagged (KEY)": REVISED,
     "ROP WITHDRAWN, revision 2 (KEY)": replace(REVISED, flags=(), withdrawal="Sent again under another patient."),

@@ -1,7 +1,7 @@
 import subprocess
 import unicodedata
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import date
 from io import BytesIO
 
 import pytest
@@ -9,8 +9,9 @@ from pydicom import Dataset, dcmread
 from pypdf import PdfReader
 from reportlab.pdfbase.pdfmetrics import getRegisteredFontNames
 
-from reports import Birth, EarlierReport, Kind, ReportDocument, Status, render, render_pdf, result_of
-from rop_clinical import Age, Decision, EyeReading, Plus, Priority, Stage, Treatment, TreatmentKind, Zone
+from reports import Birth, EarlierReport, FlagKind, Kind, ReportDocument, Status, render, render_pdf, result_of
+from rop_clinical import Age, EyeReading, Plus, Priority, Stage, Treatment, TreatmentKind, Zone
+from rop_clinical.record import Owed, What
 from tests.support.findings import CLEAR, L, R, header, healthy_eye, normal, pictures, reading_of, report_of, ridge
 from tests.support.tools import dciodvfy_errors, run
 
@@ -71,27 +72,25 @@ def test_a_signed_sr_is_verified_and_cites_its_predecessor(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("late", "told_apart", "priority", "due", "stage"),
+    ("late", "told_apart", "priority", "side", "stage"),
     [
-        (normal("y", L), True, Priority.REVIEW, 24, Stage.TWO),
-        (ridge("y", L, Stage.THREE), True, Priority.URGENT, 19, Stage.THREE),
-        (normal("y", L), False, Priority.URGENT, 19, Stage.THREE),
+        (normal("y", L), True, Priority.REVIEW, R, Stage.TWO),
+        (ridge("y", L, Stage.THREE), True, Priority.URGENT, L, Stage.THREE),
+        (normal("y", L), False, Priority.URGENT, R, Stage.THREE),
     ],
 )
-def test_later_images_can_raise_a_reading_but_never_silently(late, told_apart, priority, due, stage):
-    read = SIGNED.images.values() if told_apart else ()
-    document = report_of([*SEVERE, late], given={"reading": READING, "reading_is_current": False, "read_images": read})
-    assert (document.status, document.priority, document.next_exam.day) == (Status.PRELIMINARY, priority, due)
-    assert (
-        document.as_other_exam().visit.eye(late.laterality if told_apart and due == 19 else R).stage.estimate is stage
-    )
+def test_later_images_can_raise_a_reading_but_never_silently(late, told_apart, priority, side, stage):
+    unread = frozenset({"y"}) if told_apart else None
+    document = report_of([*SEVERE, late], given={"reading": READING, "reading_is_current": False, "unread": unread})
+    assert (document.status, document.priority) == (Status.PRELIMINARY, priority)
+    assert document.as_other_exam().visit.eye(side).stage.estimate is stage
     page = page_one(document)
     assert all(words in page for words in ("does not cover them", "Stage 2, zone II", "Preliminary"))
     assert ("The reader's priority was review" in page) == (priority is Priority.URGENT)
 
 
 def test_later_disease_in_one_eye_does_not_bring_back_what_was_overruled_in_the_other():
-    given = {"reading": READING, "reading_is_current": False, "read_images": SIGNED.images.values()}
+    given = {"reading": READING, "reading_is_current": False, "unread": frozenset({"y"})}
     visit = report_of([*SEVERE, ridge("y", L, Stage.ONE)], given=given).visit
     assert [eye.stage.estimate for eye in visit.eyes] == [Stage.TWO, Stage.ONE]
 
@@ -114,25 +113,27 @@ def test_earlier_rop_bars_routine_until_a_reader_signs_it_as_gone(first, second,
     assert report_of(HEALTHY, history=history).priority is priority
 
 
-def test_a_treatment_is_on_each_report_from_its_date_and_is_never_routine():
+def test_a_treatment_is_on_the_report_and_is_never_routine():
     given = {"treatments": [INJECTION], "birth": Birth(Age.of(26, 3))}
     document = report_of(HEALTHY, given=given)
-    assert (document.priority, document.next_exam) == (Priority.REVIEW, date(2026, 2, 21))
+    assert document.priority is Priority.REVIEW
     assert all(words in page_one(document) for words in ("injection on 2026-02-18", "at least 2026-10-02"))
     assert report_of(HEALTHY, given=given | {"reading": reading_of()}).priority is Priority.REVIEW
-    before = report_of(HEALTHY, header=header(StudyDate="20260217"), given=given)
-    assert (before.priority, before.treatments) == (Priority.ROUTINE, ())
 
 
-@pytest.mark.parametrize(("taken", "due"), [("20260218", 25), ("", 27), ("20270218", 27), ("20000101", 27)])
-def test_a_wrong_clock_does_not_move_the_next_date(taken, due):
-    document = report_of(HEALTHY, header=header(StudyDate=taken), given={"received": datetime(2026, 2, 20, tzinfo=UTC)})
-    assert document.next_exam == date(2026, 2, due)
+def test_what_is_still_owed_is_on_page_one_and_in_the_sr(tmp_path):
+    document = replace(SIGNED, still_owed=(Owed(What.TREATMENT, L, date(2026, 2, 17)),))
+    words = "Still owed from before this exam: treatment of the left eye, due 2026-02-17."
+    assert f"OWED {words}" in page_one(document)
+    assert words in str(validated(document, tmp_path)[Kind.SR].group_dataset(0x40).to_json_dict())
 
 
-def test_no_date_follows_an_old_study_or_the_end_of_screening():
-    assert report_of(SEVERE, historical=True).next_exam is None
-    assert report_of(HEALTHY, given={"reading": reading_of(decision=Decision.STOP)}).next_exam is None
+def test_a_document_of_format_1_opens_with_a_kind_for_each_flag():
+    sentences = ["The retinal vessels here match those in another infant's exam of the same day.", "Birth data: none."]
+    stored = {key: value for key, value in SIGNED.to_json().items() if "owed" not in key}
+    document = ReportDocument.from_json(stored | {"format": 1, "flags": sentences})
+    assert [flag.kind for flag in document.flags] == [FlagKind.SAME_VESSELS, FlagKind.OTHER]
+    assert (document.flag_texts, document.reading) == (sentences, SIGNED.reading)
 
 
 def test_a_rejection_note_lists_what_was_sent(tmp_path):

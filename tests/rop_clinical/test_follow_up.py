@@ -22,9 +22,10 @@ from rop_clinical import (
     TreatmentKind,
     Zone,
     assess_exam,
+    days_to_next_exam,
     first_exam_due,
     follow_up_until,
-    next_exam_date,
+    plan_of,
     postmenstrual_age,
     reading_warnings,
     suggested_reading,
@@ -76,12 +77,13 @@ def test_a_reading_needs_both_eyes():
 
 @seeded
 @given(eyes, eyes, st.sampled_from(Decision))
-def test_a_reading_is_stored_whole_and_always_gives_a_date_unless_it_stops(right, left, decision):
+def test_a_reading_is_stored_whole_and_always_makes_a_plan(right, left, decision):
     reading = reading_of(right, left, decision=decision)
     adapter = TypeAdapter(Reading)
     assert adapter.validate_json(adapter.dump_json(reading)) == reading
-    due = next_exam_date(assess_exam(HEALTHY), DAY, DEFAULT_ADVICE, reading)
-    assert due is None if decision is Decision.STOP else DAY <= due <= after(7)
+    plan = plan_of(reading, DEFAULT_ADVICE)
+    assert 0 <= plan.days <= (7 if right.assessable and left.assessable else 1)
+    assert bool(plan.treat_within) == (decision is Decision.TREAT)
     assert (reading.priority is Priority.ROUTINE) <= all(e.assessable and not e.shows_rop for e in (right, left))
     untreated = Etrop.TYPE_1 in (right.etrop, left.etrop) and decision is not Decision.TREAT
     assert any("type 1" in line for line in reading_warnings(reading, DAY, DEFAULT_ADVICE)) == untreated
@@ -115,8 +117,29 @@ def test_an_eye_that_the_model_does_not_settle_is_not_suggested():
 )
 def test_the_next_date_goes_by_priority_and_a_table_only_brings_it_forward(images, days, by_table):
     rows = FollowUp("Soon", stage=frozenset({Stage.TWO}), days=4), FollowUp("Later", days=14), FollowUp("Text")
-    assert next_exam_date(assess_exam(images), DAY, DEFAULT_ADVICE) == after(days)
-    assert next_exam_date(assess_exam(images), DAY, replace(DEFAULT_ADVICE, follow_up=rows)) == after(by_table)
+    exam = assess_exam(images)
+    assert days_to_next_exam(exam, exam.priority, DEFAULT_ADVICE) == days
+    assert days_to_next_exam(exam, exam.priority, replace(DEFAULT_ADVICE, follow_up=rows)) == by_table
+
+
+TYPE_1 = EyeReading(stage=Stage.THREE, zone=Zone.ONE, plus=Plus.PLUS)
+AGGRESSIVE = EyeReading(aggressive=True, zone=Zone.ONE, plus=Plus.PLUS)
+
+
+@pytest.mark.parametrize(
+    ("right", "left", "named", "deadlines"),
+    [
+        (TYPE_1, MILD, (), {R: 3}),
+        (MILD, MILD, (), {R: 3, L: 3}),
+        (TYPE_1, AGGRESSIVE, (), {R: 3, L: 2}),
+        (TYPE_1, MILD, (R, L), {R: 3, L: 3}),
+        (TYPE_1, MILD, (L,), {L: 3}),
+    ],
+)
+def test_the_eyes_to_treat_are_those_named_or_else_those_with_type_1_or_else_both(right, left, named, deadlines):
+    reading = reading_of(right, left, decision=Decision.TREAT, treat=frozenset(named))
+    assert plan_of(reading, DEFAULT_ADVICE).treat_within == deadlines
+    assert any("left out" in line for line in reading_warnings(reading, DAY, DEFAULT_ADVICE)) == (R not in deadlines)
 
 
 def is_late(eye, days, preset):

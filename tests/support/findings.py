@@ -1,8 +1,8 @@
 """Made-up findings and reports, for tests that need no model."""
 
 import hashlib
-from dataclasses import replace
-from datetime import UTC, datetime
+from dataclasses import fields, replace
+from datetime import UTC, date, datetime
 from functools import cache
 from io import BytesIO
 from zoneinfo import ZoneInfo
@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from pydicom import Dataset
 from pydicom.uid import OphthalmicPhotography8BitImageStorage
 
-from reports import ImageReference, Paper, Picture, SourceImage
+from reports import Flag, FlagKind, ImageReference, Paper, Picture, SourceImage
 from rop_clinical import (
     DEFAULT_ADVICE,
     Basis,
@@ -30,7 +30,7 @@ from rop_clinical import (
     Zone,
 )
 from rop_worker.config.site import Site
-from rop_worker.records.documents import build_document
+from rop_worker.records.documents import FromRecord, build_document
 
 SITE = Site("", Paper.A4, None, DEFAULT_ADVICE, None, time_zone=ZoneInfo("UTC"))
 R, L = Laterality.RIGHT, Laterality.LEFT
@@ -135,6 +135,10 @@ def pictures(key):
     return picture()
 
 
+def flags_of(*sentences):
+    return tuple(Flag(FlagKind.OTHER, sentence) for sentence in sentences)
+
+
 def report_of(findings, /, site=SITE, history=(), historical=False, flags=(), given=None, **changes):
     """A document that is the same each time. `header` and `given` go to the builder, other changes to its result."""
     sources = {
@@ -145,6 +149,8 @@ def report_of(findings, /, site=SITE, history=(), historical=False, flags=(), gi
         )
         for number, image in enumerate(sorted(findings, key=lambda image: image.source), 1)
     }
+    given = dict(given or {})
+    from_record = {each.name: given.pop(each.name) for each in fields(FromRecord) if each.name in given}
     document = build_document(
         site,
         exam_id="0b6f6c1e-7d1c-4f0a-8a55-3c2f9e1d4b77",
@@ -153,9 +159,12 @@ def report_of(findings, /, site=SITE, history=(), historical=False, flags=(), gi
         findings=findings,
         images=sources,
         header=changes.pop("header", header()),
-        flags=flags,
-        history=history,
+        flags=flags_of(*flags),
+        record=FromRecord(history=history, **from_record),
         historical=historical,
-        **(given or {}),
+        **given,
     )
-    return replace(document, **{"id": "first", "created": datetime(2026, 2, 19, 9, 41, 7, tzinfo=UTC), **changes})
+    usual = {"id": "first", "created": datetime(2026, 2, 19, 9, 41, 7, tzinfo=UTC)}
+    if not (document.withdrawn or historical):
+        usual["next_exam"] = (document.reading and document.reading.next_exam) or date(2026, 2, 26)
+    return replace(document, **usual | changes)

@@ -4,7 +4,7 @@ import itertools
 from datetime import date, datetime, time, timedelta
 
 from rop_clinical import Decision, EyeReading, Laterality, Plus, Reading, Stage, Zone
-from rop_worker.ledger import now
+from rop_worker.ledger import RECORDS, now
 from rop_worker.records.readings import sign
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, photograph
@@ -48,5 +48,5 @@ def signed(pipeline, exam, stage=Stage.NONE, decision=Decision.RE_IMAGE, next_ex
     eye = EyeReading(stage=stage, plus=Plus.NORMAL, zone=Zone.TWO if stage else None)
     eyes = dict.fromkeys(Laterality, eye)
     reading = Reading(eyes=eyes, decision=decision, next_exam=next_exam, reader="A. Reader", signed_at=now())
-    with pipeline.ledger.write() as session:
+    with pipeline.ledger.write(lock=RECORDS) as session:
         sign(session, pipeline.settings, "reader", exam["id"], exam["revision"], reading)

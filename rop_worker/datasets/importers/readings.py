@@ -6,12 +6,12 @@ from pathlib import Path
 
 from PIL import Image as Picture
 from sqlalchemy import select
-from sqlalchemy.orm import Session
 
 from dicom_node import DicomError, read_dataset, read_frames
 from dicom_node.objects.dataset import text
 from dicom_node.objects.header import header_of
-from rop_clinical import EyeReading, Laterality, Outcome, TreatmentKind
+from rop_clinical import EyeReading, Laterality, Outcome, Reading, TreatmentKind
+from rop_clinical.record import Record
 from rop_worker.datasets.duplicates import Advance
 from rop_worker.datasets.labels import settle
 from rop_worker.datasets.notes import Notes
@@ -21,8 +21,8 @@ from rop_worker.files import replacing
 from rop_worker.ledger import Exam, Image, Ledger
 from rop_worker.ledger.grades import load_grades
 from rop_worker.ledger.spool import Spool
-from rop_worker.records.infants import record_of, treatments_of
-from rop_worker.records.readings import reading_of
+from rop_worker.records.readings import reading_of, standing_reading
+from rop_worker.records.writer import read_record
 
 
 def signed_exams(ledger: Ledger) -> list[str]:
@@ -45,19 +45,22 @@ def read_readings(
     for exam_id in exam_ids:
         with ledger.read() as session:
             exam = session.get_one(Exam, exam_id)
-            if exam.disputed or exam.counted_images[-1].id > exam.readings[-1].last_image_id:
-                notes.add("Exams left out, because they are disputed or have images that came after signing", exam_id)
+            record = read_record(session, exam.infant_id)
+            entry = record.exam(exam_id)
+            signed = standing_reading(session, entry)
+            is_in_doubt = exam.disputed or (entry and entry.doubts)
+            if signed is None or is_in_doubt or not exam.photographs <= set(signed.photographs):
+                notes.add("Exams left out, because they are in doubt, or must be signed afresh", exam_id)
             else:
-                rows += _rows_of(session, spool, exam, folder, notes)
+                rows += _rows_of(spool, exam, record, reading_of(signed), folder, notes)
         advance(1)
     for stale in set(folder.glob("*.png")) - {row.image for row in rows}:  # As of an infant who has been erased.
         stale.unlink()
     return rows
 
 
-def _rows_of(session: Session, spool: Spool, exam: Exam, folder: Path, notes: Notes) -> Iterator[Row]:
-    reading, record = reading_of(exam.readings[-1]), record_of(session, exam.infant_id)
-    earlier = (given for given in treatments_of(session, record) if given.on < exam.visit)
+def _rows_of(spool: Spool, exam: Exam, record: Record, reading: Reading, folder: Path, notes: Notes) -> Iterator[Row]:
+    earlier = (given for given in record.treatments if given.on < exam.day)
     lasered = {given.side for given in earlier if given.kind is TreatmentKind.LASER}
     if reading.accepted_suggestion:
         notes.add("Exams signed as the model suggested, on which its figures will be too good", exam.id)

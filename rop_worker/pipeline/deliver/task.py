@@ -108,7 +108,9 @@ class DeliverTask:
         entries = [_entry(destination.address, *pair) for pair in zip(deliveries, parcels, strict=True)]
         with lease.write() as session:
             for delivery, entry, outcome in zip(deliveries, entries, outcomes, strict=True):
-                current = session.get_one(Delivery, delivery.id, with_for_update=True)
+                current = session.get(Delivery, delivery.id, with_for_update=True)
+                if current is None:  # Its infant was erased while the answer was awaited.
+                    return
                 self._record(session, current, entry, outcome, transaction_uid)
             if all(outcome.result is Result.DELIVERED for outcome in outcomes):
                 self._time_exam(session, deliveries[0])

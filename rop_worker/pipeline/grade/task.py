@@ -18,9 +18,10 @@ from dicom_node import MAX_FRAMES
 from rop_clinical import ImageFindings, Priority, Refusal, assess_exam
 from rop_worker.config.settings import Settings
 from rop_worker.errors import describe
-from rop_worker.ledger import Exam, ExamState, Image, Lease, Ledger, Precedence, is_free, leased, now
+from rop_worker.ledger import Exam, ExamState, Image, Lease, Ledger, Precedence, exam_states, is_free, leased, now
+from rop_worker.ledger.exam_states import TRIES
 from rop_worker.ledger.grades import FrameResult, SavedFrame, count_failed, grader_name, save_grades
-from rop_worker.ledger.queries import TRIES, exams_to_grade, image_is_due
+from rop_worker.ledger.queries import exams_to_grade, image_is_due
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import tally
@@ -146,7 +147,7 @@ class GradeTask:
                 self._grade_others_alike(exam, row, grader)
             row.picture = _picture_digest(frames) or row.picture or row.digest
             row.attempts, row.error, row.grader = 0, None, grader
-            exam.reopen()
+            exam_states.contents_changed(exam)
             if count_failed(frames):
                 _fail(session, row, TRIES, _LONGEST_WAIT_AFTER_CRASH_SECONDS)
             else:
@@ -171,8 +172,7 @@ def _begin(lease: Lease, exam_id: str) -> tuple[Exam, Sequence[Image]]:
     """Count the attempt before the work, so that it survives a killed worker, and give up the exam's place in line."""
     with lease.write() as session:
         exam = session.get_one(Exam, exam_id)
-        if exam.state is ExamState.WAITING and exam.due_at and exam.due_at <= now():
-            exam.state = ExamState.GRADING
+        exam_states.grading_began(exam)
         images = [image for image in exam.images if image.id in lease.ids]
         for image in images:
             image.attempts += 1
@@ -193,7 +193,7 @@ def _room_for(image: Image, exam: Exam) -> int:
 def _fail(session: Session, image: Image, failures: int, longest_wait_seconds: int) -> None:
     """Leave an image due after a growing wait. Once it has failed often enough, its exam is reported without it."""
     if image.failures < TRIES <= image.failures + failures:
-        session.get_one(Exam, image.exam_id).reopen()
+        exam_states.contents_changed(session.get_one(Exam, image.exam_id))
     image.failures += failures
     image.due_at = now() + timedelta(seconds=min(2 ** min(image.failures - 1, 20), longest_wait_seconds))
 

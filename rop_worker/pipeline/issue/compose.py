@@ -3,31 +3,36 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import datetime
+from functools import partial
 from itertools import takewhile
 
 from sqlalchemy.orm import Session
 
 from dicom_node import DicomError, Header, read_header
-from reports import Birth, EarlierReport, ImageReference, Kind, ReportDocument, SourceImage
-from rop_clinical import ImageFindings, Laterality, Refusal
+from reports import EarlierReport, Flag, FlagKind, ImageReference, Kind, ReportDocument, SourceImage
+from rop_clinical import ImageFindings, Laterality, Priority, Refusal
+from rop_clinical.record import Doubt, unstored_fact
 from rop_worker.config.site import Site
-from rop_worker.ledger import Correction, Exam, Image, Infant, Precedence
+from rop_worker.ledger import Correction, Exam, Image, Infant, Precedence, Revision
 from rop_worker.ledger.grades import Grades, SavedFrame, load_view, picture_key, refused_object
+from rop_worker.ledger.outboxes import is_signed
 from rop_worker.ledger.spool import Spool
-from rop_worker.pipeline.issue.filing import filing_header
-from rop_worker.pipeline.issue.history import read_history, unconfirmed_history
+from rop_worker.pipeline.issue.headers import apply_corrections, believed_header, file_for, moved_with_its_study
+from rop_worker.pipeline.issue.history import as_reported
 from rop_worker.records.corrections import correction_flags
-from rop_worker.records.documents import build_document
+from rop_worker.records.documents import FromRecord, build_document, identity_flags, stated_in
+from rop_worker.records.exam_facts import latest_examined, read_in
+from rop_worker.records.filing import filed_under, is_filed_rightly
 from rop_worker.records.grouping import precedence_of
-from rop_worker.records.identity import identity_flags
-from rop_worker.records.infants import birth_of, record_of, treatments_of
+from rop_worker.records.infants import current_row
 from rop_worker.records.linking import likenesses
-from rop_worker.records.readings import reading_of
+from rop_worker.records.readings import reading_of, standing_reading
+from rop_worker.records.reporting import ExamInRecord
 from rop_worker.records.withdrawals import disputing_exams
+from rop_worker.records.writer import read_record
 
 _REMOVED = "Some images are past the retention period. Their earlier findings count here; see them in the PACS."
-LIKENESS = "has this birth date and a like name or ID. If that is this infant, have the records merged."
 _MOVED = "Its images were all sent again under another patient ID, study or date, and are reported there."
 
 
@@ -41,6 +46,15 @@ class StoredImage:
     is_removed: bool  # By retention.
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """One frame of an image, or an image that was lost."""
+
+    findings: ImageFindings
+    source: SourceImage
+    photograph: str  # As a reading names it.
+
+
 def read_stored_header(spool: Spool, image: Image) -> Header | None:
     """An image's header. None if its file is lost or damaged."""
     with suppress(OSError, DicomError):
@@ -48,53 +62,74 @@ def read_stored_header(spool: Spool, image: Image) -> Header | None:
     return None
 
 
+def place_in_record(
+    session: Session,
+    spool: Spool,
+    site: Site,
+    exam: Exam,
+    images: Sequence[StoredImage],
+    *,
+    has_vessel_match: bool,
+) -> ExamInRecord:
+    """The exam as its images and readings now are, in its infant's record. Nothing is stored."""
+    details, taken = stated_in(believed_header(spool, exam.counted_images), site.time_zone)
+    today = datetime.now(site.time_zone).date()
+    precedences = {precedence_of(image.header, today) for image in images if image.header}
+    doubts = {Doubt.SHARED_PHOTOGRAPHS: exam.disputed, Doubt.SAME_VESSELS: has_vessel_match and not exam.disputed}
+    examined = latest_examined(session, exam)
+    is_historical = examined.is_historical or precedences == {Precedence.HISTORICAL}
+    examined = replace(
+        examined,
+        taken=taken,
+        details=examined.details if examined.is_reassigned else details,
+        photographs=exam.photographs,
+        is_historical=is_historical,
+        is_recent=examined.is_recent and not is_historical,
+        doubts=frozenset(doubt for doubt, holds in doubts.items() if holds),
+    )
+    record = read_record(session, exam.infant_id)
+    fact = unstored_fact(exam.infant_id, examined, examined.arrived)
+    # A reading that has just come with its photographs is not yet among the facts.
+    readings = [unstored_fact(exam.infant_id, read_in(row), row.signed_at) for row in exam.readings]
+    return ExamInRecord.of(record.id, [*record.facts.all, *readings], fact, site.advice)
+
+
 def compose(
     session: Session,
     spool: Spool,
     site: Site,
-    pacs_titles: Collection[str],
     exam: Exam,
+    placed: ExamInRecord,
     images: Sequence[StoredImage],
-    flags: Iterable[str] = (),
+    flags: Iterable[Flag] = (),
 ) -> ReportDocument:
     """Build the document of an exam's next revision."""
-    record = record_of(session, exam.infant_id)
     entries = [entry for position, image in enumerate(images, start=1) for entry in _entries(image, position)]
     entries += _lost(exam)
-    sources = {findings.source: source for findings, source in entries}
-    alike = likenesses(session, record)
-    history, history_flags = read_history(session, spool, exam)
-    latest = exam.revisions[-1] if exam.revisions and exam.revisions[-1].infant_id == exam.infant_id else None
+    sources = {entry.findings.source: entry.source for entry in entries}
+    header = believed_header(spool, exam.counted_images)
+    file_for(header, exam, exam.infant_id, filed_under(session, placed.entry))
+    if not placed.entry.names_another:
+        apply_corrections(header, placed.record)
+    alike = likenesses(session, placed.record)
+    from_record = placed.for_report(partial(as_reported, session, spool), _had_findings_before(placed, alike))
+    latest = _latest_on_this_chart(exam, placed)
     models = dict.fromkeys(image.grades.model_version for image in images if image.grades)
-    is_old = [precedence_of(image.header, date.today()) is Precedence.HISTORICAL for image in images if image.header]
-    birth, signed = birth_of(session, record), next(reversed(exam.standing_readings), None)
-    read = _images_read(exam, signed.revision) if signed else []
-    has_newer = signed is not None and (
-        exam.counted_images[-1].id > signed.last_image_id or any(loss.at > signed.signed_at for loss in exam.losses)
-    )
-    has_restored = bool(_uids(read) and _uids(sources.values()) - _uids(read))  # These keep their old ids.
-    return build_document(
+    document = build_document(
         site,
         exam_id=exam.id,
         revision=exam.revision + 1,
         model_version=", ".join(models) or "none",
-        findings=[findings for findings, _ in entries],
+        findings=[entry.findings for entry in entries],
         images=sources,
         views=lambda source: load_view(spool, sources[source].picture),
-        header=filing_header(session, spool, exam, exam.infant_id, exam.counted_images, pacs_titles),
-        flags=[*_flags(session, exam, images), *_record_flags(session, exam, alike), *history_flags, *flags],
-        history=history,
-        unconfirmed=unconfirmed_history(session, exam, alike),
+        header=header,
+        flags=[*_flags(session, exam, images), *_flags_of_other_infants(session, exam, alike), *flags],
+        record=_with_reading(session, exam, placed, entries, from_record),
         replaces=EarlierReport(latest.document_id, latest.number) if latest else None,
-        historical=exam.precedence == Precedence.HISTORICAL or (bool(is_old) and all(is_old)),
-        treatments=treatments_of(session, record),
-        birth=Birth(birth.gestation, birth.weight_grams, birth.born),
-        received=exam.last_received_at,
-        reading=reading_of(signed) if signed else None,
-        reading_is_current=not (has_newer or has_restored),
-        read_images=read,
-        corrects_reading=signed is not None and (len(exam.standing_readings) > 1 or exam.revision > signed.revision),
+        historical=placed.entry.fact.event.is_historical,
     )
+    return placed.with_duties(document)
 
 
 def compose_withdrawal(
@@ -103,12 +138,14 @@ def compose_withdrawal(
     """Build the notice that withdraws an exam's reports. It is filed like the latest of them."""
     latest = exam.revisions[-1]
     why = _MOVED
-    if exam.image_count:
+    if exam.image_count and latest.infant_id != exam.infant_id:
         why = "Its images are of another infant, and are reported there."
+    elif exam.image_count:
+        why = "Its images were sent under another patient ID, which may not be this infant's, and are reported there."
     elif exam.withdrawal and any(image.superseded is Correction.WITHDRAWN for image in exam.images):
         why = f"It was withdrawn: {exam.withdrawal.rstrip('.')}."
-    standing = takewhile(lambda revision: not revision.withdrawn, reversed(exam.revisions))
-    reported = [image for image in exam.images if image.id <= latest.last_image_id]
+    header = believed_header(spool, [image for image in exam.images if image.id <= latest.last_image_id])
+    file_for(header, exam, latest.infant_id, _chart_of(session, exam, latest, pacs_titles))
     return build_document(
         site,
         exam_id=exam.id,
@@ -116,24 +153,62 @@ def compose_withdrawal(
         model_version=latest.model_version,
         findings=[],
         images={},
-        header=filing_header(session, spool, exam, latest.infant_id, reported, pacs_titles),
+        header=header,
         replaces=EarlierReport(latest.document_id, latest.number),
         withdrawal=f"{why} No revision of this report stands.",
-        withdraws=[(EarlierReport(each.document_id, each.number), [*map(Kind, each.objects)]) for each in standing],
+        withdraws=[
+            (EarlierReport(each.document_id, each.number), [*map(Kind, each.objects)]) for each in _standing(exam)
+        ],
         historical=latest.historical,
     )
 
 
-def _images_read(exam: Exam, revision: int) -> list[SourceImage]:
-    stored = exam.revisions[revision - 1].document
-    return list(ReportDocument.from_json(stored).images.values()) if stored else []
+def _chart_of(session: Session, exam: Exam, revision: Revision, pacs_titles: Collection[str]) -> Infant:
+    """The patient who has a revision now, since IDs may have been merged after it went out."""
+    successor = moved_with_its_study(session, exam, pacs_titles)
+    if successor and revision.infant_id == exam.sent_infant_id:
+        return successor
+    chart = session.get_one(Infant, revision.filed_under)
+    if revision.document and ReportDocument.from_json(revision.document).is_flagged(FlagKind.CONFLICT):
+        return chart
+    return current_row(session, chart)
 
 
-def _uids(images: Iterable[SourceImage]) -> set[str]:
-    return {image.reference.sop_instance_uid for image in images if image.reference}
+def _standing(exam: Exam) -> list[Revision]:
+    """The revisions since the last withdrawal, the latest first."""
+    return list(takewhile(lambda revision: not revision.withdrawn, reversed(exam.revisions)))
 
 
-def _entries(image: StoredImage, position: int) -> Iterator[tuple[ImageFindings, SourceImage]]:
+def _latest_on_this_chart(exam: Exam, placed: ExamInRecord) -> Revision | None:
+    if exam.revisions and is_filed_rightly(placed.record, placed.entry, exam.revisions[-1]):
+        return exam.revisions[-1]
+    return None
+
+
+def _with_reading(
+    session: Session, exam: Exam, placed: ExamInRecord, entries: Sequence[_Entry], from_record: FromRecord
+) -> FromRecord:
+    signed = standing_reading(session, placed.entry)
+    if signed is None:
+        return from_record
+    unread = frozenset(entry.findings.source for entry in entries if entry.photograph not in signed.photographs)
+    return replace(
+        from_record,
+        reading=reading_of(signed),
+        reading_is_current=not unread,
+        unread=unread or None,
+        corrects_reading=any(map(is_signed, _standing(exam))),
+    )
+
+
+def _had_findings_before(placed: ExamInRecord, alike: Iterable[Infant]) -> bool:
+    """Whether a like infant, last seen before this one's first exam, had findings then."""
+    first_day = placed.record.exams[0].day
+    seen_before = [other for other in alike if other.last_exam and other.last_exam < first_day]
+    return any(other.last_priority in (Priority.REVIEW, Priority.URGENT) for other in seen_before)
+
+
+def _entries(image: StoredImage, position: int) -> Iterator[_Entry]:
     """At least one for each image, so that none can drop out of the report."""
     row, header = image.row, image.header
     failed = refused_object("", map(_side, row.labels["sides"]), Refusal.FAILED)
@@ -145,13 +220,15 @@ def _entries(image: StoredImage, position: int) -> Iterator[tuple[ImageFindings,
                 header.series_uid, header.sop_class_uid, header.sop_instance_uid, frame.number, header.study_uid
             )
         label = _label(header, position) + (f", frame {frame.number}" if frame.number else "")
-        yield findings, SourceImage(reference, label, picture_key(row.exam_id, row.digest, frame))
+        yield _Entry(
+            findings, SourceImage(reference, label, picture_key(row.exam_id, row.digest, frame)), row.photograph
+        )
 
 
-def _lost(exam: Exam) -> Iterator[tuple[ImageFindings, SourceImage]]:
+def _lost(exam: Exam) -> Iterator[_Entry]:
     for position, loss in enumerate(exam.losses, start=1):
         findings = ImageFindings(f"missing-{position:04}", _side(loss.side), loss.refusal)
-        yield findings, SourceImage(label=f"Missing image {position}")
+        yield _Entry(findings, SourceImage(label=f"Missing image {position}"), loss.photograph)
 
 
 def _side(letter: str) -> Laterality | None:
@@ -166,22 +243,28 @@ def _label(header: Header | None, position: int) -> str:
     return f"Series {header.series_number}, image {header.instance_number}"
 
 
-def _flags(session: Session, exam: Exam, images: Sequence[StoredImage]) -> Iterator[str]:
+def _flags(session: Session, exam: Exam, images: Sequence[StoredImage]) -> Iterator[Flag]:
     yield from correction_flags(session, exam)
     yield from identity_flags(exam.patient_id, (image.row.labels for image in images), shared_study=exam.shared_study)
     for fault in dict.fromkeys(image.row.error for image in images if image.row.error and not image.grades):
-        yield f"Some images could not be graded: {fault}. Read them by eye; a revision follows if they are graded."
+        words = f"Some images could not be graded: {fault}. Read them by eye; a revision follows if they are graded."
+        yield Flag(FlagKind.MISSING, words)
     if any(image.is_removed for image in images):
-        yield _REMOVED
+        yield Flag(FlagKind.MISSING, _REMOVED)
 
 
-def _record_flags(session: Session, exam: Exam, alike: Iterable[Infant]) -> Iterator[str]:
+def _flags_of_other_infants(session: Session, exam: Exam, alike: Iterable[Infant]) -> Iterator[Flag]:
     if exam.disputed:
         others = ", ".join(exam_id[:8] for exam_id in disputing_exams(session, exam))
-        yield (
+        yield Flag(
+            FlagKind.SHARED_PHOTOGRAPHS,
             f"Some of these photographs were also sent as another infant's (exam {others}). "
-            "Neither exam counts in its infant's history until someone decides whose they are."
+            "Neither exam counts in its infant's history until someone decides whose they are.",
         )
     for other in alike:
         who = f"ID {other.patient_id}" if other.unit == exam.unit else f"Record {other.id[:8]} of another unit"
-        yield f"{who} (last examined on {other.last_exam}, {other.last_priority}) {LIKENESS}"
+        yield Flag(
+            FlagKind.LIKENESS,
+            f"{who} (last examined on {other.last_exam}, {other.last_priority}) is named by these images, "
+            "or has this birth date and a like name or ID. If that is this infant, have the records merged.",
+        )

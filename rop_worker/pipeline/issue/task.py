@@ -2,8 +2,8 @@
 
 import json
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -12,46 +12,66 @@ from typing import Any
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from reports import Kind, Rendered, ReportDocument, render, result_of
+from reports import Flag, FlagKind, Kind, Rendered, ReportDocument, render, result_of
 from rop_clinical import Priority
+from rop_clinical.record import Examined, Removal
 from rop_worker.config.destinations import Destination, Way
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import Site
 from rop_worker.errors import describe
 from rop_worker.ledger import (
+    RECORDS,
     Exam,
-    ExamState,
     Image,
-    Infant,
     Lease,
     LeaseLost,
     Ledger,
     Precedence,
     Revision,
+    exam_states,
     leased,
     now,
 )
+from rop_worker.ledger.exam_states import TRIES
 from rop_worker.ledger.grades import load_grades, load_picture
 from rop_worker.ledger.outboxes import address, drop_superseded, wanted_objects
-from rop_worker.ledger.queries import TRIES, exam_is_due
+from rop_worker.ledger.queries import exam_is_due
+from rop_worker.ledger.restoring import hold_back_if_outdated
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.issue import wrong_patient
-from rop_worker.pipeline.issue.compose import LIKENESS, StoredImage, compose, compose_withdrawal, read_stored_header
-from rop_worker.pipeline.issue.history import other_exams
-from rop_worker.records.follow_up import refresh_due
-from rop_worker.records.infants import reconsider, record_of, update_details
+from rop_worker.pipeline.issue.compose import (
+    StoredImage,
+    compose,
+    compose_withdrawal,
+    place_in_record,
+    read_stored_header,
+)
+from rop_worker.pipeline.issue.news import is_news
+from rop_worker.records.exam_facts import SERVICE, enter_exam, remove_exam
+from rop_worker.records.filing import filed_under, is_filed_rightly
 from rop_worker.records.losses import record_abandoned
-from rop_worker.records.readings import take_back_stop
-from rop_worker.records.withdrawals import mark_disputes
+from rop_worker.records.reporting import ExamInRecord
+from rop_worker.records.withdrawals import disputing_exams, mark_disputes
+from rop_worker.records.writer import MOST_EXAMS, RecordWriter, reconsider
 
 log = logging.getLogger(__name__)
 
 RESULT_FORMAT = 1
-_MAX_WAIT_SECONDS = 300
 _LONGEST_PAUSE = timedelta(seconds=30)
-_UNFINISHED = "the latest attempt at its report has not finished"
-_NO_PICTURES = "The pictures could not be put in this report. See the images in the PACS."
+_NO_PICTURES = Flag(FlagKind.MISSING, "The pictures could not be put in this report. See the images in the PACS.")
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """What an attempt has worked out, to be stored unless the exam has changed meanwhile."""
+
+    document: ReportDocument | None = None  # None if there is nothing new to say.
+    plain: ReportDocument | None = None  # The same without pictures, once drawing them has failed often enough.
+    examined: Examined | None = None  # For the record. None unless the document is a report.
+    filed_under: str = ""
+    images: Sequence[StoredImage] = ()
+    matches: Sequence[str] = ()  # Other infants' exams that show the same vessels.
 
 
 class _NotYet(Exception):
@@ -88,10 +108,8 @@ class IssueTask:
             self._give_way(lease, exam, wait)
         except Exception as error:  # Whatever it was, it must show in the ledger, and be tried again.
             log.exception("exam %s: attempt %d at its report failed", exam.id, exam.attempts)
-            state = ExamState.FAILED if exam.attempts > TRIES else ExamState.WAITING
-            outcome = {"state": state, "error": f"its report will be tried again: {describe(error)}"}
             with lease.write() as session:
-                session.execute(update(Exam).where(Exam.id == exam.id).values(outcome))
+                exam_states.report_failed(session.get_one(Exam, exam.id), describe(error))
 
     def _give_way(self, lease: Lease, begun: Exam, wait: _NotYet) -> None:
         """The earlier exam becomes as pressing as this one, which asks ever less often, so that it starves no other."""
@@ -100,35 +118,52 @@ class IssueTask:
             behind = (Exam.precedence > begun.precedence) & (Exam.precedence != Precedence.HISTORICAL)
             session.execute(update(Exam).where(Exam.id == wait.earlier_id, behind).values(precedence=begun.precedence))
         with lease.write() as session:
-            exam = session.get_one(Exam, begun.id)
-            exam.state, exam.attempts, exam.error = ExamState.WAITING, 0, None
-            if exam.changes == begun.changes:
-                exam.due_at = now() + timedelta(seconds=1) + min(wait.waited / 2, _LONGEST_PAUSE)
+            until = now() + timedelta(seconds=1) + min(wait.waited / 2, _LONGEST_PAUSE)
+            exam_states.report_postponed(session.get_one(Exam, begun.id), begun.changes, until)
 
     def _issue(self, lease: Lease, begun: Exam, died_drawing: bool) -> None:
+        self._mark_disputes(lease, begun)
         with self.ledger.read() as session:
             exam = session.get_one(Exam, begun.id)
-            site = self.sites.get(exam.unit, self.sites[""])
-            images = [self._stored(lease, image, begun.attempts) for image in exam.counted_images]
-            common = session, self.spool, site, self._pacs_titles(exam.unit), exam
-            matches = wrong_patient.find_matches(session, self.spool, exam)
-            flags = [wrong_patient.FLAG] if matches and not exam.disputed else []
-            document, plain = None, None
-            if exam.priority and (not images or exam.revisions[-1].infant_id != exam.infant_id):
-                document = compose_withdrawal(*common)
-            elif images:
-                document = compose(*common, images, flags)
-                plain = compose(*common, images, [*flags, _NO_PICTURES]) if begun.attempts > TRIES else None
-            if document is None or not _is_news(exam, document):
-                with lease.write() as writing:
-                    self._finish(writing, writing.get_one(Exam, exam.id), begun.changes)
-                return
-            self._wait_for_earlier_exams(session, exam, document)
+            draft = self._draft(session, lease, exam, begun.attempts)
             wanted = wanted_objects(session, self.outbox_ids, exam.unit)
+        if draft.document is None:
+            with lease.write(lock=RECORDS) as session:
+                self._finish(session, session.get_one(Exam, begun.id), begun.changes, draft)
+            return
         kinds = [kind for kind in Kind if any(kind in kinds for kinds in wanted.values())]
         with self.metrics.step_seconds.labels("render").time():
-            document, rendered = self._render(document, plain, kinds, died_drawing)
-        self._store(lease, begun, document, rendered, images, wanted, matches)
+            document, rendered = self._render(draft.document, draft.plain, kinds, died_drawing)
+        self._store(lease, begun, draft, document, rendered, wanted)
+
+    def _mark_disputes(self, lease: Lease, exam: Exam) -> None:
+        """Hardly any exam shares photographs with another infant's, so look before writing."""
+        with self.ledger.read() as session:
+            may_be_disputed = exam.disputed or disputing_exams(session, exam)
+        if may_be_disputed:
+            with lease.write(lock=RECORDS) as session:
+                mark_disputes(session, session.get_one(Exam, exam.id))
+
+    def _draft(self, session: Session, lease: Lease, exam: Exam, attempts: int) -> _Draft:
+        site = self.sites.get(exam.unit, self.sites[""])
+        images = [self._stored(lease, image, attempts) for image in exam.counted_images]
+        matches = wrong_patient.find_matches(session, self.spool, exam)
+        placed = None
+        if images:
+            has_match = bool(matches)
+            placed = place_in_record(session, self.spool, site, exam, images, has_vessel_match=has_match)
+        if exam.priority and not (placed and is_filed_rightly(placed.record, placed.entry, exam.revisions[-1])):
+            notice = compose_withdrawal(session, self.spool, site, self._pacs_titles(exam.unit), exam)
+            return _Draft(notice, filed_under=exam.revisions[-1].filed_under, matches=matches)
+        if placed is None:
+            return _Draft()
+        document = compose(session, self.spool, site, exam, placed, images)
+        examined = placed.as_reported(document)
+        if not is_news(exam, document):
+            return _Draft(examined=examined)
+        self._wait_for_earlier_exams(session, placed, document)
+        plain = compose(session, self.spool, site, exam, placed, images, [_NO_PICTURES]) if attempts > TRIES else None
+        return _Draft(document, plain, examined, filed_under(session, placed.entry).id, images, matches)
 
     def _pacs_titles(self, unit: str) -> set[str]:
         destinations = map(Destination.parse, self.settings.of_unit(unit).send_to)
@@ -149,15 +184,16 @@ class IssueTask:
             raise OSError(0, "an image's files cannot be read")
         return StoredImage(image, header, grades, is_removed)
 
-    def _wait_for_earlier_exams(self, session: Session, exam: Exam, document: ReportDocument) -> None:
+    def _wait_for_earlier_exams(self, session: Session, placed: ExamInRecord, document: ReportDocument) -> None:
         """Earlier ROP rules out `routine`, so the infant's exams that arrive together are reported in order."""
-        if document.withdrawn or document.priority is not Priority.ROUTINE or document.reading:
+        if document.priority is not Priority.ROUTINE or document.reading:
             return
         since = now() - timedelta(seconds=self.settings.hold_seconds)
-        for other in other_exams(session, exam):
-            is_in_hand = other.due_at and other.precedence != Precedence.HISTORICAL and other.last_received_at > since
-            if is_in_hand and other.taken_at < exam.taken_at:
-                raise _NotYet(other)
+        earlier = [entry.id for entry in placed.earlier[-MOST_EXAMS:] if entry.when < placed.entry.when]
+        in_hand = select(Exam).where(Exam.id.in_(earlier), Exam.due_at.is_not(None), Exam.image_count > 0)
+        is_live = Exam.precedence != Precedence.HISTORICAL
+        if other := session.scalar(in_hand.where(is_live, Exam.last_received_at > since).limit(1)):
+            raise _NotYet(other)
 
     def _render(
         self, document: ReportDocument, plain: ReportDocument | None, kinds: Sequence[Kind], died_drawing: bool
@@ -177,103 +213,73 @@ class IssueTask:
         self,
         lease: Lease,
         begun: Exam,
+        draft: _Draft,
         document: ReportDocument,
         rendered: Rendered,
-        images: Sequence[StoredImage],
         wanted: Mapping[str, list[str]],
-        matches: list[str],
     ) -> None:
         result = {"format": RESULT_FORMAT, **result_of(document)}
         files = {"pdf": rendered.pdf, "json": json.dumps(result).encode()}
         files |= {f"{each.kind}.dcm": each.content for each in rendered.objects}
-        with lease.write() as session:
+        with ExitStack() as stack:
+            # The slow part, before the records' lock is taken.
+            synced = {
+                extension: stack.enter_context(self.spool.synced(content)) for extension, content in files.items()
+            }
+            session = stack.enter_context(lease.write(lock=RECORDS))
             exam = session.get_one(Exam, begun.id)
             if exam.changes != begun.changes:  # The document is out of date already.
-                self._finish(session, exam, begun.changes)
+                exam_states.report_ended(exam, begun.changes)
                 return
-            for extension, content in files.items():  # Under the lease, so no rival's can stand for this revision.
-                self.spool.write(self.spool.report(exam.id, document.revision, extension), content)
-            revision = _revision_of(exam, document)
-            revision.result, revision.objects = result, [each.kind for each in rendered.objects]
+            for extension, path in synced.items():  # Under the lease, so no rival's can stand for this revision.
+                self.spool.keep(path, self.spool.report(exam.id, document.revision, extension))
+            revision = _revision_of(exam, document, draft.filed_under)
+            revision.result = result
+            revision.objects = [each.kind for each in rendered.objects]
             # A reassigned exam's images still name the wrong infant.
-            is_as_sent = exam.infant_id == exam.sent_infant_id and not document.withdrawn
-            originals = [image.row for image in images if is_as_sent and not image.is_removed]
+            is_as_sent = exam.infant_id == exam.sent_infant_id
+            originals = [image.row for image in draft.images if is_as_sent and not image.is_removed]
             revision.deliveries = address(session, revision, originals, wanted)
-            _make_latest(exam, revision, document)
+            exam.next_exam = document.next_exam
+            exam_states.revision_issued(exam, revision, is_signed=document.signed is not None)
+            session.flush()
             drop_superseded(session, exam)
-            wrong_patient.record_matches(session, exam, matches)
-            if is_as_sent:
-                _update_infant(session, exam, document)
-            reconsider(session, (other for other in other_exams(session, exam) if other.taken_at > exam.taken_at))
-            if document.withdrawn:
-                take_back_stop(session, self.settings, exam, revision.infant_id)
-            if document.withdrawn and exam.image_count:  # The right infant's report follows.
-                exam.reopen(now())
-            self._finish(session, exam, begun.changes)
+            hold_back_if_outdated(session, exam, revision)
+            wrong_patient.record_matches(session, exam, list(draft.matches))
+            self._finish(session, exam, begun.changes, draft)
         outcome = exam.priority or "withdrawn"
         self.metrics.reports.labels(outcome).inc()
         if exam.revision == 1 and not document.historical:
             self.metrics.exam_seconds.labels("issued").observe((now() - exam.last_received_at).total_seconds())
-        log.info("exam %s: revision %d issued, %d images, %s", exam.id, exam.revision, len(images), outcome)
+        log.info("exam %s: revision %d issued, %d images, %s", exam.id, exam.revision, len(draft.images), outcome)
 
-    def _finish(self, session: Session, exam: Exam, changes: int) -> None:
-        """End the attempt that began when the exam had seen this many changes."""
-        exam.attempts, exam.error = 0, None
-        if exam.changes != changes:  # Whatever changed it has set a deadline.
-            exam.state = ExamState.WAITING
-            return
-        if faults := [image.error for image in exam.counted_images if image.error]:
-            exam.error = f"{len(faults)} of its images will be tried again: {faults[0]}"
-        elif not exam.images and any(not loss.given_up for loss in exam.losses):
-            exam.error = "none of its images arrived whole, so it has no report"
-        exam.state = ExamState.FAILED if exam.error else ExamState.REPORTED
-        exam.due_at, exam.record_changed = None, False
-        refresh_due(session, self.settings, record_of(session, exam.infant_id))
+    def _finish(self, session: Session, exam: Exam, changes_seen: int, draft: _Draft) -> None:
+        """End the attempt and, unless the exam has changed since it began, tell the infant's record what it found."""
+        is_current = exam.changes == changes_seen
+        exam_states.report_ended(exam, changes_seen)
+        if is_current and draft.examined:
+            writer = RecordWriter(session, self.settings, exam.infant_id)
+            enter_exam(writer, SERVICE, exam, draft.examined)
+            exam_ids = [entry.id for entry in writer.save(just_reported=exam.id).exams]
+            if draft.document:  # The later exams have it in their history.
+                reconsider(session, exam_ids[exam_ids.index(exam.id) + 1 :][-MOST_EXAMS:])
+        elif is_current and exam.images and not exam.image_count:
+            remove_exam(session, self.settings, SERVICE, exam, Removal.SENT_AGAIN)
 
 
 def _begin(lease: Lease, exam_id: str) -> tuple[Exam, bool] | None:
-    """Count the attempt and schedule the next before any work, so that both survive a killed worker.
+    """The exam, and whether its last attempt took a worker down. None if an image has come since the lease.
 
-    Also returns whether a late attempt has just taken its worker down. None if an image has come since the lease.
+    Nothing else is done here, so that an exam whose rows are at fault goes to the back of the queue like any other.
     """
     with lease.write() as session:
         exam = session.scalar(select(Exam).where(Exam.id == exam_id, exam_is_due()))
         if exam is None:
             return None
-        mark_disputes(session, exam)
-        died = exam.error == _UNFINISHED
-        exam.attempts += 1
-        exam.due_at = now() + timedelta(seconds=min(2 ** min(exam.attempts - 1, 20), _MAX_WAIT_SECONDS))
-        exam.state = ExamState.FAILED if exam.attempts > TRIES + 1 else ExamState.GRADING
-        if exam.attempts > TRIES:
-            exam.error = _UNFINISHED
-        return exam, died
+        return exam, exam_states.report_began(exam)
 
 
-def _is_news(exam: Exam, document: ReportDocument) -> bool:
-    """Whether it rests on other images than the latest revision, grades more of them, or says something else."""
-    if not exam.revisions or document.withdrawn:
-        return True
-    latest = exam.revisions[-1]
-    if latest.withdrawn or latest.basis != exam.basis or latest.historical > document.historical:
-        return True
-    before = Counter(image["refusal"] for eye in latest.result["eyes"] for image in eye["images"])
-    if before != Counter(image.refusal for image in document.exam.images):
-        return True
-    if latest.document is None:
-        return bool(document.reading or (exam.record_changed and any(_from_the_record(document)[:2])))
-    earlier = ReportDocument.from_json(latest.document)
-    likeness_ended = any(LIKENESS in flag for flag in earlier.flags) > any(LIKENESS in flag for flag in document.flags)
-    return likeness_ended or _from_the_record(earlier) != _from_the_record(document)
-
-
-def _from_the_record(document: ReportDocument) -> tuple[object, ...]:
-    """What a document takes from beyond its images. A later exam is no reason to revise an earlier one."""
-    earlier = [other.visit for other in document.history if document.taken and other.visit.when < document.taken]
-    return earlier, document.treatments, document.reading, document.priority, wrong_patient.FLAG in document.flags
-
-
-def _revision_of(exam: Exam, document: ReportDocument) -> Revision:
+def _revision_of(exam: Exam, document: ReportDocument, chart_id: str) -> Revision:
     latest = exam.revisions[-1] if exam.revisions else None
     is_repeat = latest and exam.priority is Priority.URGENT and (latest.basis, latest.historical) == (exam.basis, False)
     revision = Revision(
@@ -286,6 +292,7 @@ def _revision_of(exam: Exam, document: ReportDocument) -> Revision:
         historical=document.historical,
         is_alarm=document.priority is Priority.URGENT and not (document.historical or is_repeat),
         infant_id=exam.infant_id,
+        filed_under=chart_id,
         document_id=document.id,
         document=document.to_json(),
         withdrawn=document.withdrawn,
@@ -295,29 +302,6 @@ def _revision_of(exam: Exam, document: ReportDocument) -> Revision:
     if latest and document.withdrawn:
         revision.priority, revision.infant_id, revision.is_alarm = latest.priority, latest.infant_id, False
     return revision
-
-
-def _make_latest(exam: Exam, revision: Revision, document: ReportDocument) -> None:
-    exam.revisions.append(revision)
-    exam.revision, exam.priority = revision.number, None if revision.withdrawn else revision.priority
-    exam.unsent, exam.next_exam = not revision.deliveries, document.next_exam
-    exam.awaits_reading = not (
-        document.withdrawn or document.historical or (document.reading and document.reading_is_current)
-    )
-    if revision.is_alarm:
-        exam.acknowledged_at = None
-    if document.historical:
-        exam.precedence = Precedence.HISTORICAL
-
-
-def _update_infant(session: Session, exam: Exam, document: ReportDocument) -> None:
-    """The record takes its details from its latest exam, unless the hospital has given them."""
-    infant, subject, birth = session.get_one(Infant, exam.infant_id), document.subject, document.birth
-    is_latest = all(other.taken_at <= exam.taken_at for other in other_exams(session, exam))
-    details = {"name": subject.name, "sex": subject.sex, "born": document.born, "weight_grams": birth.weight_grams}
-    details["gestation_days"] = birth.gestational_age.days if birth.gestational_age else None
-    if not infant.is_retired:
-        update_details(infant, details, overwrite=is_latest and infant.updated_at is None)
 
 
 def _key_images(document: ReportDocument) -> dict[str, Any]:

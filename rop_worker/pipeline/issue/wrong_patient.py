@@ -6,16 +6,12 @@ from itertools import islice
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from rop_worker.ledger import Exam, Infant, Precedence
+from rop_worker.ledger import Exam, Infant, Precedence, exam_states
 from rop_worker.ledger.grades import load_views
 from rop_worker.ledger.spool import Spool
 from rop_worker.mapping import matching_exams
-from rop_worker.records.infants import reconsider, record_of
+from rop_worker.records.writer import locked_exams
 
-FLAG = (
-    "The retinal vessels here match those in another infant's exam of the same day. "
-    "Confirm whose images these are before acting on this report."
-)
 _MOST_EXAMS, _MOST_VIEWS = 6, 12
 
 
@@ -23,7 +19,7 @@ def find_matches(session: Session, spool: Spool, exam: Exam) -> list[str]:
     """The ids of the exams that match: those known to, and any among the few imaged nearest in time."""
     if not exam.patient_id or exam.precedence == Precedence.HISTORICAL:
         return []
-    of_others = select(Exam).join(Exam.infant).where(Infant.record_id != record_of(session, exam.infant_id).id)
+    of_others = select(Exam).join(Exam.infant).where(Infant.record_id != exam.infant.record_id)
     of_others = of_others.where(Exam.image_count > 0, Exam.patient_id != "")
     known = session.scalars(of_others.where(Exam.id.in_(exam.vessel_matches))).all()
     if exam.revisions and exam.revisions[-1].basis == exam.basis:
@@ -40,10 +36,11 @@ def find_matches(session: Session, spool: Spool, exam: Exam) -> list[str]:
 
 def record_matches(session: Session, exam: Exam, matches: list[str]) -> None:
     """Note the matches on both sides, and have the other exams that gain or lose one reported again."""
-    changed = session.scalars(select(Exam).where(Exam.id.in_({*matches} ^ {*exam.vessel_matches}))).all()
+    changed = locked_exams(session, {*matches} ^ {*exam.vessel_matches})
     exam.vessel_matches = matches
-    reconsider(session, changed)
     for other in changed:
+        if other.image_count:
+            exam_states.record_changed(other)
         without = [each for each in other.vessel_matches if each != exam.id]
         other.vessel_matches = [*without, exam.id] if other.id in matches else without
 

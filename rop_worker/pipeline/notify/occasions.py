@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from sqlalchemy import Select, func, select, union
 from sqlalchemy.orm import Session, aliased
@@ -10,7 +10,8 @@ from sqlalchemy.orm import Session, aliased
 from rop_clinical import Priority
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, Infant, Revision, now
-from rop_worker.ledger.hospital import Notification, Stay, Topic
+from rop_worker.ledger.facts import chased_date, owed_in
+from rop_worker.ledger.hospital import Notification, Topic
 
 _STALE = timedelta(days=3)  # What nobody began to tell for this long, as when there were no contacts, is not news.
 _JUST_IMAGED = timedelta(hours=1)
@@ -67,10 +68,8 @@ def _unread(session: Session, settings: Settings) -> Iterator[Occasion]:
 
 
 def _discharged(session: Session) -> Iterator[Occasion]:
-    record = aliased(Infant)
-    left = select(Infant.id, Infant.unit, Stay.discharged_at).join(Stay).join(record, record.id == Infant.record_id)
-    still_followed = left.where(Stay.discharged_at > now() - _STALE, record.closure.is_(None))
-    for infant_id, unit, discharged_at in session.execute(still_followed):
+    left = select(Infant.id, Infant.unit, Infant.discharged_at).where(Infant.discharged_at > now() - _STALE)
+    for infant_id, unit, discharged_at in session.execute(left.where(Infant.closure.is_(None))):
         assert discharged_at
         yield Occasion(Topic.DISCHARGED, unit, discharged_at, infant_id=infant_id)
 
@@ -78,17 +77,24 @@ def _discharged(session: Session) -> Iterator[Occasion]:
 def _overdue(session: Session, settings: Settings, unit: str) -> Iterator[Occasion]:
     zone = settings.of_unit(unit).time_zone
     listed_at = datetime.combine(settings.today(unit), settings.overdue_list_at, zone).astimezone()
-    if listed_at <= now() and session.scalar(_overdue_infants(settings, unit).limit(1)):
+    if listed_at <= now() and session.scalar(_overdue_infants(session, settings, unit).limit(1)):
         yield Occasion(Topic.OVERDUE, unit, listed_at)
 
 
-def _overdue_infants(settings: Settings, unit: str) -> Select[Infant]:
-    """Longest overdue first. Not those who have just been imaged, whose report will bring a new date."""
+def _overdue_infants(session: Session, settings: Settings, unit: str) -> Select[Infant]:
+    """The most pressing first. Not those who have just been imaged, whose report will bring a new date."""
     imaged = aliased(Infant)
     awaited = select(imaged.record_id).join(Exam, Exam.infant_id == imaged.id)
     awaited = awaited.where(Exam.revision == 0, Exam.last_received_at > now() - _JUST_IMAGED)
-    is_overdue = Infant.due < settings.today(unit)
-    return select(Infant).where(is_overdue, Infant.unit == unit, Infant.id.not_in(awaited)).order_by(Infant.due)
+    is_pressing = Infant.owes_something_pressing()  # Photographs do not end such a duty.
+    overdue = select(Infant).where(chased_date(session) < settings.today(unit), Infant.unit == unit)
+    return overdue.where(is_pressing | Infant.id.not_in(awaited)).order_by(Infant.turn, Infant.due)
+
+
+def _overdue_line(infant: Infant, today: date) -> str:
+    late = [owed for owed in owed_in(infant.owed) if owed.by < today]
+    duties = "; ".join(f"{owed.text}, {(today - owed.by).days} d overdue" for owed in late)
+    return f"Record {infant.id[:8]}: {duties}; last result {infant.last_priority or 'none'}"
 
 
 def message_of(session: Session, settings: Settings, row: Notification) -> tuple[str, str]:
@@ -111,14 +117,12 @@ def message_of(session: Session, settings: Settings, row: Notification) -> tuple
         title, page, command = "Discharged with ROP follow-up open", "infants", f"rop infant show {record}"
         lines = [f"The infant of record {record} has left the hospital. Arrange the next examination, or hand over."]
     else:
-        today, overdue = settings.today(row.unit), session.scalars(_overdue_infants(settings, row.unit)).all()
+        today = settings.today(row.unit)
+        overdue = session.scalars(_overdue_infants(session, settings, row.unit)).all()
         title, page, command = f"Overdue for ROP screening: {len(overdue)}", "infants", "rop due"
-        lines = [
-            f"Record {each.id[:8]}: {(today - each.due).days} d overdue, last result {each.last_priority or 'none'}"
-            for each in overdue[:_MOST_LISTED]
-            if each.due
-        ]
-        lines += [f"And {len(overdue) - _MOST_LISTED} more."] * (len(overdue) > _MOST_LISTED)
+        lines = [_overdue_line(infant, today) for infant in overdue[:_MOST_LISTED]]
+        if len(overdue) > _MOST_LISTED:
+            lines.append(f"And {len(overdue) - _MOST_LISTED} more.")
     # First, since a text message is cut short.
     way = f"{settings.web_url.rstrip('/')}/{page}" if settings.web_url else f"Run {command}"
     return f"{title}, {place}" if place else title, "\n".join([way, *lines])

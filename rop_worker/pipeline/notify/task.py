@@ -3,15 +3,16 @@
 import logging
 import threading
 from collections.abc import Collection, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import select
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import select, update
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from rop_worker.config.settings import Settings
 from rop_worker.errors import describe
 from rop_worker.ledger import Action, AuditEntry, Lease, Ledger, is_free, leased, now
+from rop_worker.ledger.clock import SKEW
 from rop_worker.ledger.hospital import Notification, NotifiedUnit, Topic
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.notify.contacts import (
@@ -30,6 +31,7 @@ _INTERVAL_SECONDS = 1
 _FIRST_RETRY = timedelta(seconds=5)
 _LEFT_TO_OTHERS = timedelta(hours=1)
 _LOCK = "notifications"
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 class Notifier:
@@ -73,6 +75,7 @@ class Notifier:
 
     def _plan(self) -> None:
         """Add the rows of new occasions, and end those of occasions that are over."""
+        self._forget_wrong_beginnings()
         with self._ledger.read() as session:
             if not any(self._changes(session)):
                 return
@@ -81,6 +84,14 @@ class Notifier:
             for row in ended:
                 row.due_at = None
             session.add_all(sorted(added, key=lambda row: row.exam_id or ""))  # The order in which exams are locked.
+
+    def _forget_wrong_beginnings(self) -> None:
+        """A beginning in the future was noted by a fast clock. The true one is not known, so all is told."""
+        wrong = [unit for unit, since in self._began.items() if since > now() + SKEW]
+        if wrong:
+            with self._ledger.write(lock=_LOCK) as session:
+                session.execute(update(NotifiedUnit).where(NotifiedUnit.unit.in_(wrong)).values(since=_LONG_AGO))
+            self._began |= dict.fromkeys(wrong, _LONG_AGO)
 
     def _changes(self, session: Session) -> tuple[list[Notification], list[Notification]]:
         occasions = find_occasions(session, self._settings, self._began)
@@ -120,9 +131,15 @@ class Notifier:
         return min([occasion.since + timedelta(minutes=self._settings.escalate_minutes), *filter(None, replaced)])
 
     def _send(self, lease: Lease, due: Notification, contact: Contact) -> None:
-        with self._ledger.read() as session:
-            title, body = message_of(session, self._settings, due)
-        is_sent = contact.send(title, body, is_urgent=due.topic == Topic.URGENT)
+        try:
+            with self._ledger.read() as session:
+                title, body = message_of(session, self._settings, due)
+            is_sent = contact.send(title, body, is_urgent=due.topic == Topic.URGENT)
+        except OperationalError:
+            raise
+        except Exception:  # It counts as a failure, so that the other notifications have their turn.
+            log.exception("a notification could not be written")
+            is_sent = False
         self._metrics.notifications.labels(due.topic, "sent" if is_sent else "failed").inc()
         repeat = timedelta(minutes=self._settings.repeat_minutes)
         with lease.write() as session:

@@ -12,10 +12,10 @@ import hl7
 
 from reports.hl7 import escaped
 from rop_clinical import Age
+from rop_clinical.record import Details
 from rop_worker.ledger import now
 from rop_worker.records.birth.values import GESTATION_CODES, WEIGHT_CODES, gestation_of, read_gestation, read_weight
-from rop_worker.records.grouping import LONGEST_IDENTIFIER
-from rop_worker.records.infants import BirthData
+from rop_worker.records.identity import LONGEST_IDENTIFIER
 from rop_worker.records.patient_feed import Identifier, PatientEvent
 
 _ARRIVALS = ("A01", "A02", "A06", "A12", "A13")  # After each, the patient is in hospital.
@@ -136,17 +136,25 @@ class Message:
         observations = [segment for segment in segments if _name(segment) == "OBX"]
         sex = _said(_value(patient, 8).upper())
         said = "\r".join([self.application, _value(self._header, 10), self.trigger, recorded, *map(str, segments)])
+        gestation = _gestation(observations)
+        details = Details(
+            name=_joined(patient, 5, (1, 2, 3), "^"),
+            sex=sex if sex in ("M", "F", "O", "") else None,
+            born=_born(patient),
+            gestation_days=gestation.days if gestation else None,
+            weight_grams=_weight(observations),
+        )
         return PatientEvent(
             digest=hashlib.sha256(said.encode()).hexdigest()[:16],
             at=at,
             identifiers=identifiers,
             former=former,
-            name=_joined(patient, 5, (1, 2, 3), "^"),
-            sex=sex if sex in ("M", "F", "O", "") else None,
-            birth=BirthData(_born(patient), _gestation(observations), _weight(observations)),
+            details=details,
+            born_by=details.born or _end_of_birth_year(patient),
             location=_joined(visit, 3, (1, 2, 3), " "),
             is_discharged=True if self.trigger in _DEPARTURES else False if self.trigger in _ARRIVALS else None,
             has_died=self._has_died(patient, visit),
+            died_on=_died_on(patient, details.born),
         )
 
     def _has_died(self, patient: hl7.Segment, visit: hl7.Segment | None) -> bool | None:
@@ -232,6 +240,21 @@ def _born(patient: hl7.Segment) -> date | None:
         if born <= date.today() + _CLOCK_ERROR:
             return born
     raise Rejected(Fault.DATA, "PID-7 is not a past date, as YYYYMMDD")
+
+
+def _end_of_birth_year(patient: hl7.Segment) -> date | None:
+    with suppress(ValueError):
+        return date(int(_value(patient, 7)[:4]), 12, 31)
+    return None
+
+
+def _died_on(patient: hl7.Segment, born: date | None) -> date | None:
+    """PID-29, if it is a day on which the patient can have died."""
+    with suppress(ValueError):
+        day = date.fromisoformat(_value(patient, 29)[:8])
+        if born and born <= day <= date.today() + _CLOCK_ERROR:
+            return day
+    return None
 
 
 def _measured(observations: Sequence[hl7.Segment], codes: Sequence[str]) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from rop_worker.ledger import Exam, Hold, Lease, Ledger, is_free, leased, now
 from rop_worker.ledger.hospital import HistoryRequest
 from rop_worker.pipeline.receive.pull import OF_ONE_INFANT, Pull, is_of_an_infant
 from rop_worker.records.identity import is_same_id
-from rop_worker.records.infants import exams_of, record_of
+from rop_worker.records.infants import exams_of
 from rop_worker.records.requests import FOR_HISTORY
 
 log = logging.getLogger(__name__)
@@ -100,13 +100,13 @@ def _is_earlier(study: Study, exam: Exam, born: date | None) -> bool:
     """Whether a study is of an earlier day, and nothing shows that its ID is another patient's."""
     is_same_infant = is_same_id((study.patient_id, study.issuer), (exam.patient_id, exam.issuer))
     is_same_infant &= len({study.born, born} - {None}) < 2 and is_of_an_infant(study)
-    return is_same_infant and study.uid != exam.study_uid and study.day is not None and study.day < exam.visit
+    return is_same_infant and study.uid != exam.study_uid and study.day is not None and study.day < exam.day
 
 
 def _end_once_reported(session: Session, request: HistoryRequest, exam: Exam) -> None:
-    others = [other for other in exams_of(session, record_of(session, exam.infant_id)) if other.id != exam.id]
+    others = [other for other in exams_of(session, exam.infant.record_id) if other.id != exam.id]
     hold = session.get(Hold, (exam.id, FOR_HISTORY))
-    if hold and hold.until > now() and any(other.due_at and other.visit < exam.visit for other in others):
+    if hold and hold.until > now() and any(other.due_at and other.day < exam.day for other in others):
         request.due_at = now()
     else:
         request.due_at = None

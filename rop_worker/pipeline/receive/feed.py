@@ -16,14 +16,14 @@ from dicom_node.scp.admission import Server, binding
 from dicom_node.tls import describe_failure
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError, describe
-from rop_worker.ledger import Action, AuditEntry, Ledger
+from rop_worker.ledger import RECORDS, Action, AuditEntry, Ledger
 from rop_worker.mllp import Block, framed, read_blocks
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
 from rop_worker.pipeline.receive.adt import Fault, Message, Rejected
-from rop_worker.records.infants import Actor
 from rop_worker.records.patient_feed import apply_event
 from rop_worker.records.units import Units
+from rop_worker.records.writer import Actor
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ class PatientFeed:
         events = message.events(self._settings.of_unit(unit).time_zone)
         actor = Actor(sender, f"ADT {message.trigger}")
         try:
-            with self._ledger.write(lock="records") as session:
+            with self._ledger.write(lock=RECORDS) as session:
                 are_ours = [apply_event(session, self._settings, actor, unit, event) for event in events]
         except UserError as error:
             raise Rejected(Fault.CONFLICT, str(error)) from None

@@ -7,8 +7,11 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import date, timedelta
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pydicom import Dataset
 from sqlalchemy import bindparam, delete, insert, update
@@ -36,20 +39,39 @@ from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
 from rop_worker.errors import describe
 from rop_worker.files import sync
-from rop_worker.ledger import LEASE, Action, AuditEntry, Correction, Exam, Hold, Image, Ledger, Precedence, now
+from rop_worker.ledger import (
+    LEASE,
+    Action,
+    AuditEntry,
+    Correction,
+    Exam,
+    Hold,
+    Image,
+    Ledger,
+    Precedence,
+    exam_states,
+    now,
+)
 from rop_worker.ledger.commitments import record_commitment
+from rop_worker.ledger.database import take_lock
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
-from rop_worker.records.corrections import find_copies, lock_exams, open_exam, raise_precedence, resolve_copies
+from rop_worker.records.corrections import (
+    find_copies,
+    first_arrival,
+    follow_withdrawn_copies,
+    lock_exams,
+    resolve_copies,
+)
 from rop_worker.records.duplicates import describe_copy, difference, digest_of, is_intact
 from rop_worker.records.grouping import (
-    LONGEST_IDENTIFIER,
     ExamKey,
     has_overlong_identifier,
     is_in_study,
     precedence_of,
     taken_at,
 )
+from rop_worker.records.identity import LONGEST_IDENTIFIER
 from rop_worker.records.linking import link_other_ids, other_ids_of
 from rop_worker.records.losses import (
     HEADER_BYTES,
@@ -60,6 +82,7 @@ from rop_worker.records.losses import (
     record_loss,
     settle_losses,
 )
+from rop_worker.records.opening import FirstImage, open_exam, raise_precedence
 from rop_worker.records.requests import miss_the_rest, request_history, take_request
 from rop_worker.records.units import Units
 from rop_worker.records.withdrawals import honour_rejection_note, was_withdrawn
@@ -71,6 +94,17 @@ _MOST_UNRECORDED = 1000
 # What every image needs is built once, since building a statement takes longer than running it.
 _EXTEND_HOLD = update(Hold).where(Hold.exam_id == bindparam("exam"), Hold.association == bindparam("holder"))
 _ADD_HOLD, _ADD_TO_AUDIT = insert(Hold), insert(AuditEntry)
+
+
+@dataclass(frozen=True)
+class _Arrived:
+    """An image that is on disk, and has yet to join its exam."""
+
+    association: Association
+    header: Header
+    other_ids: list[tuple[str, str]]
+    described: dict[str, Any]  # The columns of its row that its content gives.
+    draft: Path
 
 
 class Intake:
@@ -202,14 +236,7 @@ class Intake:
         if header.kind is Kind.NOT_AN_IMAGE and header.sop_class_uid not in DOCUMENT_CLASSES:
             raise CannotUnderstandError("the object is neither an image nor a known kind of document")
         if header.kind is Kind.NOT_AN_IMAGE or is_own_object(dataset):
-            with self._ledger.write() as session:
-                why = "one of our own" if is_own_object(dataset) else "no image"
-                _audit(session, received.association, Action.IGNORED, header, detail=why)
-                if not is_own_object(dataset):
-                    unit = self._units.of_sender(_sender(received.association))
-                    honour_rejection_note(session, dataset, unit, _sender(received.association))
-                take_request(session, header.sop_instance_uid)
-                settle_losses(session, header.sop_instance_uid, _sender(received.association))
+            self._ledger.write_with_records_if_needed(partial(self._ignore, received.association, dataset, header))
             return "ignored"
         if has_overlong_identifier(header):
             raise CannotUnderstandError(f"an ID or UID has over {LONGEST_IDENTIFIER} characters")
@@ -217,64 +244,82 @@ class Intake:
             raise OutOfResourcesError(fault)
         digest = self._hashing.submit(digest_of, received.data)  # On another core, while this one writes.
         with self._spool.draft(received.data) as draft:
-            image = describe_copy(received.data, dataset, header, pixels, digest)
-            image.sender = _sender(received.association)
-            image.precedence = self._precedence(received.association, header)
+            described = describe_copy(received.data, dataset, header, pixels, digest)
             sync(draft)  # The slow part, before any lock is taken.
-            return self._file_in_exam(received.association, dataset, header, image, draft)
+            self._holding.add(received.association.id)
+            arrival = _Arrived(received.association, header, other_ids_of(dataset), described, draft)
+            return self._ledger.write_with_records_if_needed(partial(self._file_in_exam, arrival))
 
-    def _precedence(self, association: Association, header: Header) -> Precedence:
+    def _ignore(self, association: Association, dataset: Dataset, header: Header, session: Session) -> None:
+        """Acknowledge an object that is not kept. A rejection note still withdraws the images that it lists."""
+        sender = _sender(association)
+        if is_own_object(dataset):
+            _audit(session, association, Action.IGNORED, header, detail="one of our own")
+        else:
+            _audit(session, association, Action.IGNORED, header, detail="no image")
+            honour_rejection_note(session, self._settings, dataset, self._units.of_sender(sender), sender)
+        take_request(session, header.sop_instance_uid)
+        settle_losses(session, header.sop_instance_uid, sender)
+
+    def _precedence(self, association: Association, header: Header, unit: str) -> Precedence:
         if any(caller.admits(association.calling_ae_title, association.host) for caller in self._backfill):
             return Precedence.HISTORICAL
-        return precedence_of(header, date.today())
+        return precedence_of(header, self._settings.today(unit))
 
-    def _file_in_exam(
-        self, association: Association, dataset: Dataset, header: Header, image: Image, draft: Path
-    ) -> str:
+    def _file_in_exam(self, arrival: _Arrived, session: Session) -> str:
+        """Returns the outcome. Whatever changes a record comes before the file is moved, since it may be run again."""
+        association, header = arrival.association, arrival.header
+        image = Image(**arrival.described, sender=_sender(association))
         key = ExamKey.of(header, image.pixels)
-        self._holding.add(association.id)
-        with self._ledger.write(lock=f"study {key.study_uid}") as session:
-            request = take_request(session, image.sop_instance_uid)
-            unit = key.unit = request.unit if request else self._units.of_sender(image.sender)
-            key.issuer = key.issuer or self._units.issuer(unit)
-            if request:
-                image.precedence = max(image.precedence, request.precedence)
-            image.received_at = image.due_at = now()
-            copies = find_copies(session, image, unit)
-            exams = lock_exams(session, key, copies)
-            copies = copies and find_copies(session, image, unit)  # As they are, now that their exams are locked.
-            exam = _exam_of_copy(exams, copies, key, header)
+        take_lock(session.connection(), f"study {key.study_uid}")
+        request = take_request(session, image.sop_instance_uid)
+        key.unit = request.unit if request else self._units.of_sender(image.sender)
+        key.issuer = key.issuer or self._settings.issuer_of(key.unit)
+        image.precedence = self._precedence(association, header, key.unit)
+        if request:
+            image.precedence = max(image.precedence, request.precedence)
+        image.received_at = image.due_at = now()
+
+        copies = find_copies(session, image, key.unit)
+        exams = lock_exams(session, key, copies)
+        copies = copies and find_copies(session, image, key.unit)  # As they are, now that their exams are locked.
+        exam = _exam_of_copy(exams, copies, key, header)
+        if exam is None:
             # A copy sent under another study has been moved there, and is not that study's other eye.
             joinable = [each for each in exams if not copies or is_in_study(each, key)]
-            exam = exam or open_exam(session, joinable, key, header)
-            raise_precedence(session, exam, image.precedence)
-            exams += [exam] * (exam not in exams)
-            image.exam_id = exam.id
-            link_other_ids(session, exam, other_ids_of(dataset))
-            for loss in settle_losses(session, image.sop_instance_uid, image.sender):
-                adopt_loss(self._settings, session, exam, loss)
-            if request:
-                miss_the_rest(session, exam, request, image)
-            elif not exam.image_count and image.precedence != Precedence.HISTORICAL:
-                request_history(session, self._settings, exam)
-            if was_withdrawn(session, exam, image):
-                _audit(session, association, Action.DUPLICATE, header, exam.id, "it has been withdrawn")
-                return "duplicate"
-            same = next((copy for copy in copies if difference(copy, image) is Correction.NONE), None)
-            _audit(session, association, Action.DUPLICATE if same else Action.RECEIVED, header, exam.id)
-            if same:
-                self._take_duplicate(exam, same, image, draft)
-                # A sender that starts again is waited for, but one that never stops must not hold the report back.
-                if exam.due_at and now() - exam.last_received_at < timedelta(seconds=self._settings.hold_seconds):
-                    self._keep_open(session, exam, association)
-                return "duplicate"
-            self._spool.keep(draft, self._spool.image(exam.id, image.digest))
-            session.add(image)
-            exam.image_count += 1
-            exam.last_received_at = image.received_at
-            exam.reopen()
-            for changed in {exam} | resolve_copies(session, image, copies, exams):
-                self._keep_open(session, changed, association)
+            arrived_at = first_arrival(session, image, copies)
+            first = FirstImage(header, image.sender, image.precedence, arrived_at, was_asked_for=request is not None)
+            exam = open_exam(session, self._settings, joinable, key, first)
+        if exam not in exams:
+            exams.append(exam)
+        image.exam_id = exam.id
+        raise_precedence(session, self._settings, exam, image.precedence)
+        link_other_ids(session, self._settings, exam, arrival.other_ids)
+
+        for loss in settle_losses(session, image.sop_instance_uid, image.sender):
+            adopt_loss(self._settings, session, exam, loss)
+        if request:
+            miss_the_rest(session, exam, request, image)
+        elif not exam.image_count and image.precedence != Precedence.HISTORICAL:
+            request_history(session, self._settings, exam)
+        if was_withdrawn(session, exam, image):
+            _audit(session, association, Action.DUPLICATE, header, exam.id, "it has been withdrawn")
+            return "duplicate"
+        same = next((copy for copy in copies if difference(copy, image) is Correction.NONE), None)
+        _audit(session, association, Action.DUPLICATE if same else Action.RECEIVED, header, exam.id)
+        if same:
+            self._take_duplicate(exam, same, image, arrival.draft)
+            # A sender that starts again is waited for, but one that never stops must not hold the report back.
+            if exam.due_at and now() - exam.last_received_at < timedelta(seconds=self._settings.hold_seconds):
+                self._keep_open(session, exam, association)
+            return "duplicate"
+
+        self._spool.keep(arrival.draft, self._spool.image(exam.id, image.digest))
+        follow_withdrawn_copies(session, image, exam)
+        session.add(image)
+        exam_states.image_arrived(exam, image.received_at)
+        for changed in {exam} | resolve_copies(session, image, copies, exams):
+            self._keep_open(session, changed, association)
         if exam.changes == 1:
             log.info("exam %s: receiving from %r", exam.id, association.calling_ae_title)
         return "stored"
@@ -296,7 +341,7 @@ class Intake:
 
     def _keep_open(self, session: Session, exam: Exam, association: Association) -> None:
         moment = now()
-        exam.due_at = moment + timedelta(seconds=self._settings.quiet_seconds)
+        exam_states.more_images_expected(exam, moment + timedelta(seconds=self._settings.quiet_seconds))
         times = {"until": moment + timedelta(seconds=self._settings.hold_seconds), "leased_until": moment + LEASE}
         connection = session.connection()
         if not connection.execute(_EXTEND_HOLD, {"exam": exam.id, "holder": association.id, **times}).rowcount:

@@ -20,6 +20,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.config.site import Site
 from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, Ledger, Outbox, open_ledger
+from rop_worker.ledger.clock import keep_deadlines_until
 from rop_worker.ledger.commitments import awaits_commitment
 from rop_worker.ledger.outboxes import open_outboxes
 from rop_worker.ledger.queries import exams_to_grade, exams_to_issue, outboxes_to_deliver
@@ -151,6 +152,7 @@ class _Service:
             self.health.vital.append(worker.fault)
         if Part.LISTEN in parts:
             self._start_thread("sweeper", self._sweeper.run_until)
+            self._start_thread("deadline timer", partial(keep_deadlines_until, settings, self._ledger))
             self._start_thread("retention timer", partial(remove_expired_until, settings, self._ledger, self._spool))
             self._start_thread("records timer", partial(keep_records_until, settings, self._ledger, self._spool))
         elif Part.GRADE in parts:  # So that a report need not wait for a listener's next sweep.

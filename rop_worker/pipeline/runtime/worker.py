@@ -95,7 +95,14 @@ class Worker:
             log.exception("a %s task failed", self.queue)
 
     def _run(self, woken_by: str, row_id: str) -> bool:
+        """A task that fails counts as no work, so the next row has its turn."""
         with about_exam(None if self.queue is Queue.DELIVER else row_id):
-            has_worked = self._task(row_id)
+            try:
+                has_worked = self._task(row_id)
+            except OperationalError:
+                raise
+            except Exception:
+                log.exception("a %s task failed", self.queue)
+                return False
         self._metrics.tasks.labels(self.queue, woken_by).inc(has_worked)
         return has_worked

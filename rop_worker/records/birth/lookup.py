@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def find_birth(header: Dataset | None, subject: Subject, roster: Path | None) -> tuple[Birth, list[str]]:
-    """The header's values, with the roster's for those that it lacks, and flags for the report."""
+    """The roster's values, with the header's for those that it lacks, and sentences for the report's flags."""
     if header is None:
         return Birth(), []
     birth = birth_in_header(header)
@@ -32,7 +32,7 @@ def find_birth(header: Dataset | None, subject: Subject, roster: Path | None) ->
         "birth weight": (birth.weight_grams, listed.weight_grams),
     }
     faults += [
-        f"the roster and the images differ on the {name}, and that of the images is shown"
+        f"the roster and the images differ on the {name}, and that of the images is not used"
         for name, values in pairs.items()
         if len(set(values) - {None}) > 1
     ]
@@ -40,8 +40,8 @@ def find_birth(header: Dataset | None, subject: Subject, roster: Path | None) ->
         log.warning("birth data: %s", fault)
     birth = replace(
         listed,
-        gestational_age=birth.gestational_age or listed.gestational_age,
-        weight_grams=birth.weight_grams or listed.weight_grams,
+        gestational_age=listed.gestational_age or birth.gestational_age,
+        weight_grams=listed.weight_grams or birth.weight_grams,
     )
     return birth, [f"Birth data: {fault}." for fault in faults]
 

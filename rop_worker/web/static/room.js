@@ -31,6 +31,14 @@ export function replaceContent(element, html) {
   $$("a, button, input", element)[place]?.focus({ preventScroll: true });
 }
 
+// A list's filters go in its address, so that Back and a saved link show the same list. Its search may hold a name.
+function addressOf(form) {
+  const filters = [...fieldsOf(form)].filter(([name, value]) => value && name !== "csrf" && name !== "words");
+  const address = new URL(form.action);
+  address.search = new URLSearchParams(filters);
+  return address;
+}
+
 function keepCurrent(form) {
   let latest = 0;
   let typing;
@@ -42,6 +50,7 @@ function keepCurrent(form) {
     }
   }
   form.addEventListener("input", () => {
+    history.replaceState(null, "", addressOf(form));
     clearTimeout(typing);
     typing = setTimeout(refresh, 200);
   });

@@ -20,8 +20,8 @@ from dicom_node.tls import client_context
 from rop_clinical import Guideline
 from rop_worker.config.settings import Unit
 from rop_worker.errors import UserError
-from rop_worker.ledger import AuditEntry, Infant
-from rop_worker.ledger.hospital import Notification, Stay
+from rop_worker.ledger import AuditEntry, Infant, StoredFact
+from rop_worker.ledger.hospital import Notification
 from rop_worker.mllp import framed, read_blocks
 from rop_worker.pipeline.notify.task import Notifier
 from rop_worker.pipeline.receive.adt import Message, Rejected
@@ -115,7 +115,7 @@ def test_an_eligible_infant_is_enrolled_and_nothing_is_kept_of_anyone_else(pipel
         adt("A40", "SECRET-NEW", "MRG|SECRET-OLD"),
         adt("A17", "SECRET-SWAP"),
     )
-    assert pipeline.rows(Infant) == pipeline.rows(Stay) == pipeline.rows(AuditEntry) == []
+    assert pipeline.rows(Infant) == pipeline.rows(StoredFact) == pipeline.rows(AuditEntry) == []
     assert pipeline.metric("rop_adt_messages_total", outcome="ignored") == 7
 
     ehr.tell(adt("A01", "9^^^INSURER^SN~N-1^^^GENERAL^MR", "PV1|1|I|NICU^3^B", *PRETERM, born=ago(1)))
@@ -123,9 +123,9 @@ def test_an_eligible_infant_is_enrolled_and_nothing_is_kept_of_anyone_else(pipel
     assert (shown["gestational_age"], shown["birth_weight_grams"], shown["due"]) == ("27+0", 980, str(ago(-27)))
     assert shown["identifiers"] == [{"patient_id": "N-1", "issuer": "GENERAL", "unit": "", "name": "Example^Ada"}]
     ehr.tell(adt("A02", "N-1^^^GENERAL", "PV1|1|I|SCBU^1", born=ago(1)))
-    assert [stay.location for stay in pipeline.rows(Stay)] == ["SCBU 1"] and record("N-1")["closed"] is None
+    assert record("N-1")["location"] == "SCBU 1" and record("N-1")["closed"] is None
     rop("infant", "erase", "N-1", "--yes")
-    assert pipeline.rows(Stay) == []
+    assert pipeline.rows(StoredFact) == []
 
 
 @one_database
@@ -167,7 +167,7 @@ def test_a_discharge_tells_the_coordinator_once_and_closes_nothing(pipeline, ehr
 
 
 @one_database
-def test_a_death_closes_the_record_unless_it_is_taken_back_or_in_doubt(pipeline, ehr, record):
+def test_a_death_closes_the_record_unless_it_is_taken_back_or_in_doubt(pipeline, ehr, record, rop):
     visit(pipeline, "A", 1)
     ehr.tell(adt("A08", "A^^^ELSEWHERE", died="Y", born=ago(30_000)), adt("A08", "A^^^INSURER^SN", died="Y"))
     assert "another birth date" in ehr.ask(adt("A08", "A", died="Y", born=ago(50)))[2]
@@ -179,9 +179,10 @@ def test_a_death_closes_the_record_unless_it_is_taken_back_or_in_doubt(pipeline,
     ehr.tell(adt("A13", "A"), death, adt("A08", "A", died="Y", minute=0))
     assert (record("A")["closed"], record("A")["due"]) == (None, str(ago(-6)))
     ehr.tell(adt("A08", "A", died="Y"))
-    visit(pipeline, "A", 0)
-    ehr.tell(adt("A08", "A", died="Y"))  # An infant who has been photographed since is alive.
-    assert record("A")["closed"] is None
+    assert (visit(pipeline, "A", 0)()["priority"], record("A")["closed"]) == ("review", "died")
+    rop("infant", "reopen", "A")
+    ehr.tell(adt("A08", "A", died="Y"))  # A person's word outranks the feed's, however often it is repeated.
+    assert (record("A")["closed"], record("A")["due"]) == (None, str(ago(-7)))
 
 
 def test_a_merge_joins_the_histories_and_a_person_can_overrule_it(pipeline, ehr, record, rop):
@@ -202,7 +203,7 @@ def test_an_id_is_changed_and_changed_back(pipeline, ehr, record):
     visit(pipeline, "ONE", 7)
     ehr.tell(adt("A47", "TWO^^^GENERAL", "MRG|ONE^^^GENERAL", minute=10))
     pipeline.settle()
-    visit(pipeline, "TWO", 0)
+    visit(pipeline, "TWO", 0, patient_name="Example^Ada")
     assert (record("ONE")["patient_id"], len(record("ONE")["exams"])) == ("TWO", 2)
     ehr.tell(adt("A47", "ONE", "MRG|TWO", minute=20), adt("A47", "TWO", "MRG|ONE", minute=15))
     shown = record("TWO")
@@ -319,13 +320,13 @@ def test_a_message_is_acknowledged_only_once_it_is_committed(pipeline, ehr):
 )
 def test_names(written, charset, encoding, name):
     (said,) = Message(adt("A08", "A", name=written, charset=charset).encode(encoding)).events(None)
-    assert said.name == name
+    assert said.details.name == name
 
 
 def test_other_delimiters_and_line_ends():
     message = adt("A08", "A^^^GENERAL", *PRETERM).translate(str.maketrans({"|": "#", "^": "$", "\r": "\r\n"}))
     (said,) = Message(message.encode()).events(None)
-    assert (said.name, said.identifiers[0].issuer, said.birth.weight_grams) == ("Example^Ada", "GENERAL", 980)
+    assert (said.details.name, said.identifiers[0].issuer, said.details.weight_grams) == ("Example^Ada", "GENERAL", 980)
 
 
 _WHOLE = adt("A40", "A^^^GENERAL^MR", "MRG|B", "PV1|1|I|NICU", *PRETERM).encode()
@@ -352,7 +353,7 @@ def test_the_manuals_sample_enrols_an_infant_and_hl7apy_finds_the_answers_valid(
     sample = re.search(r"^MSH.*ADT\^A01.*?\n(?:\w{3}\|.*\n)+", (REPOSITORY / "docs/integration.md").read_text(), re.M)
     message = Message(sample[0].encode())
     (said,) = message.events(None)
-    assert said.birth.gestation and said.birth.weight_grams
+    assert said.details.gestation_days and said.details.weight_grams
     with pytest.raises(Rejected) as raised:
         Message(b"").events(None)
     for rejected in (None, raised.value):

@@ -193,7 +193,7 @@ def test_a_damaged_backup_is_refused_and_a_whole_one_can_follow(saved, empty, tm
         with pytest.raises(UserError, match=message):
             restore_backup(empty, copy)
         assert files(empty.data_dir) == {}
-    assert restore_backup(empty, saved).exams == 1
+    assert restore_backup(empty, saved)[0].exams == 1
 
 
 @one_database

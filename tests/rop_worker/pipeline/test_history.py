@@ -83,7 +83,7 @@ def test_a_detail_that_only_one_visit_has_loses_no_history(pipeline, lacking, is
 
 def test_an_exam_under_the_same_id_that_is_left_out_is_flagged(pipeline):
     report(pipeline, taken(5, patient_birth_date=date(2026, 1, 6)))
-    assert "not compared" in report(pipeline, taken(12))[0]["flags"][0]
+    assert "not compared" in " ".join(report(pipeline, taken(12))[0]["flags"])
 
 
 @pytest.mark.parametrize(("together", "revision"), [(True, 1), (False, 2)])
@@ -127,8 +127,15 @@ def test_an_exam_asks_less_often_for_an_earlier_one_that_is_slow_to_come(pipelin
 def test_another_name_under_one_id_may_be_a_twin(pipeline):
     report(pipeline, taken(5, patient_name="Secret^Twin B"))
     result, pages = report(pipeline, taken(12, Shows.STAGE_THREE))
+    assert (result["worsening"], "such as a twin" in result["flags"][0]) == ([], True)
+    assert "an earlier exam that may be this infant's had findings" in words(pages[0])
+
+
+def test_exams_that_only_an_id_joins_are_compared_with_a_caveat(pipeline):
+    report(pipeline, taken(5, patient_name="", patient_birth_date=None))
+    result, pages = report(pipeline, taken(12, Shows.STAGE_THREE))
     assert "check that both exams are of this infant" in result["worsening"][0]
-    assert "Filed under another name" in words(pages[1])
+    assert "Matched by the patient ID alone" in words(pages[1])
 
 
 @pytest.mark.parametrize("correction", [{"PatientID": "OTHER"}, {"PatientBirthDate": "20260106"}])

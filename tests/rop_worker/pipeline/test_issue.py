@@ -91,7 +91,7 @@ def test_two_images_under_one_uid_are_both_graded_and_flagged(pipeline):
 def test_twins_in_one_study_each_get_a_flagged_report(pipeline):
     pipeline.receive(photograph(patient_id="A"), photograph("R", Shows.STAGE_THREE, patient_id="B"))
     pipeline.grade()
-    assert {exam["patient_id"]: exam["priority"] for exam in pipeline.exams()} == {"A": "incomplete", "B": "urgent"}
+    assert {exam["patient_id"]: exam["priority"] for exam in pipeline.exams()} == {"A": "review", "B": "urgent"}
     assert all("another patient ID" in pdf_text(exam) for exam in pipeline.exams())
 
 

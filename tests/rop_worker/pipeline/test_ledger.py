@@ -31,7 +31,7 @@ def test_a_ledger_from_a_newer_release_is_refused_untouched(pipeline):
 
 def test_processes_that_start_together_migrate_once(postgres, tmp_path, monkeypatch):
     runs, migrate = [], database.migrate
-    monkeypatch.setattr(database, "migrate", lambda connection: runs.append(migrate(connection)))
+    monkeypatch.setattr(database, "migrate", lambda *given, **named: runs.append(migrate(*given, **named)))
     settings = Settings(data_dir=tmp_path, database_url=postgres.new_database())
 
     def start(_):

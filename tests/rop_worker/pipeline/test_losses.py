@@ -140,7 +140,8 @@ def test_a_loss_counts_against_the_exam_that_its_neighbours_end_in(pipeline, mon
         uid = others[0].SOPInstanceUID if lost == "under a UID in use" else diseased.SOPInstanceUID
         cut_off(pipeline, changed(diseased, PatientID="B", SOPInstanceUID=uid), monkeypatch)
     pipeline.settle()
-    assert pipeline.exam("B")["priority"] == "incomplete"
+    assert pipeline.exam("B")["result"]["not_graded"] == {"not-received": 1}
+    assert pipeline.exam("B")["priority"] == ("review" if lost == "as corrected" else "incomplete")  # A shared study.
 
 
 def test_neither_litter_among_the_notes_nor_an_endless_id_holds_up_a_report(pipeline):

@@ -121,10 +121,10 @@ def test_a_study_that_comes_in_part_is_not_routine_until_the_pull_is_resumed(pip
     last = STUDIES["a view to spare"][-1]
     keep = Intake._file_in_exam
 
-    def all_but_one(self, association, dataset, *rest):
-        if dataset.SOPInstanceUID == last.SOPInstanceUID:
+    def all_but_one(self, arrival, session):
+        if arrival.header.sop_instance_uid == last.SOPInstanceUID:
             raise OSError(28, "No space left on device")
-        return keep(self, association, dataset, *rest)
+        return keep(self, arrival, session)
 
     with monkeypatch.context() as failing, pytest.raises(UserError, match="run the same command again"):
         failing.setattr(Intake, "_file_in_exam", all_but_one)

@@ -4,11 +4,13 @@ from zipfile import ZipFile
 import pytest
 from sqlalchemy import update
 
+from rop_clinical import Decision, Stage
 from rop_worker.errors import UserError
 from rop_worker.ledger import Delivery, DeliveryState, Revision, now
 from rop_worker.ledger.retention import remove_expired
 from rop_worker.records import retry
 from tests.support.fake_grader import Shows
+from tests.support.infants import signed, visit
 from tests.support.pipeline import changed, pdf_text, photograph
 
 PACS = "dicom://PACS@127.0.0.1:1"
@@ -20,14 +22,36 @@ def remove(pipeline, days=30):
 
 
 @pytest.fixture
-def images(pipeline):
-    """Of an exam delivered 31 days ago."""
+def images(pipeline, rop):
+    """Of an exam delivered 31 days ago, after which the infant was seen at the bedside."""
     sent = [photograph("R"), photograph("R", Shows.STAGE_THREE)]
     pipeline.send_to(PACS)
     pipeline.receive(*sent)
     pipeline.grade()
+    rop("infant", "examined", "SECRET-42", "--decision", "re-image")
     pipeline.deliver_unseen(days_ago=31)
     return sent
+
+
+def test_images_stay_while_somebody_has_yet_to_look_at_them(pipeline, rop):
+    pipeline.send_to(PACS)
+    unread = visit(pipeline, "URGENT", 0, Shows.STAGE_THREE, sides="R")
+    visit(pipeline, "TWINS", 1, sides="R", patient_name="Smith^Ada")
+    doubted = visit(pipeline, "TWINS", 0, sides="R", patient_name="Smith^Eve")
+    pipeline.deliver_unseen(days_ago=31)
+    assert remove(pipeline) == 1
+    assert unread()["report"] and doubted()["report"]
+
+    review = visit(pipeline, "REVIEW", 0, Shows.RIDGE, sides="R")
+    signed(pipeline, unread(), Stage.THREE, Decision.TREAT)  # So this is now a site that reads here.
+    pipeline.settle()
+    pipeline.deliver_unseen(days_ago=31)
+    assert remove(pipeline) == 0
+    rop("infant", "treated", "URGENT", "--kind", "laser", "--eye", "both")
+    signed(pipeline, review())
+    pipeline.settle()
+    pipeline.deliver_unseen(days_ago=31)
+    assert remove(pipeline) == 2
 
 
 def test_nothing_is_removed_by_default_early_or_undelivered(pipeline, images):

@@ -95,7 +95,7 @@ def test_an_exam_of_the_release_is_the_history_of_the_next(pipeline):
 
 
 def test_each_patient_becomes_an_infant_and_none_from_long_ago_falls_due(pipeline, rop):
-    assert describe_migrated(pipeline.ledger, pipeline.spool) == len(AS_LEFT)
+    assert describe_migrated(pipeline.settings, pipeline.ledger, pipeline.spool) == len(AS_LEFT)
     infant = rop("infant", "show", "CLEARED", "--json")
     assert (infant["identifiers"][0]["name"], infant["born"]) == ("Drawn^Cleared", "2026-01-05")
     assert ([exam["priority"] for exam in infant["exams"]], rop("due", "--json")) == (["urgent"], [])

@@ -5,7 +5,6 @@ import pytest
 from dicom_node import ophthalmic_photograph
 from rop_worker.demo.phantom import Aim
 from rop_worker.pipeline.grade.supervisor import Supervisor
-from rop_worker.pipeline.issue.wrong_patient import FLAG
 from tests.support.drawn_views import LEFT, RIGHT, STRANGER, DrawnGrader, token
 from tests.support.pipeline import changed, one_database, pdf_text
 
@@ -26,7 +25,9 @@ def image(patient, eye, aim=Aim.DISC, day=19, study=0):
 
 def flagged(pipeline):
     pipeline.settle()
-    return sorted(exam["patient_id"] for exam in pipeline.exams() if FLAG in exam["result"]["flags"])
+    return sorted(
+        exam["patient_id"] for exam in pipeline.exams() if "vessels here match" in str(exam["result"]["flags"])
+    )
 
 
 @one_database

@@ -19,7 +19,7 @@ AGE = Age.of(26, 3)
 
 def find_birth(source, roster):
     document = report_of([], site=replace(SITE, roster=roster), header=source)
-    return document.birth, list(document.flags)
+    return document.birth, document.flag_texts
 
 
 @pytest.fixture
@@ -147,12 +147,13 @@ def test_labelled_comments_are_read_and_todays_values_are_not(comment, expected)
     assert find_birth(header(PatientComments=comment, PatientWeight="1.8"), None) == (expected, [])
 
 
-def test_coded_items_come_before_the_roster_and_a_difference_is_flagged(look_up):
+def test_coded_items_are_read_and_a_roster_that_differs_outranks_them_with_a_flag(look_up):
     item, name, unit = Dataset(), Dataset(), Dataset()
     name.CodeValue, unit.CodeValue, item.NumericValue = "76516-4", "d", 185
     item.ConceptNameCodeSequence, item.MeasurementUnitsCodeSequence = [name], [unit]
+    assert find_birth(header(AcquisitionContextSequence=[item]), None) == (Birth(AGE), [])
     birth, (flag,) = look_up("id,ga,bw\nTEST-0042,27+0,840\n", AcquisitionContextSequence=[item])
-    assert (birth, "differ on the gestational age" in flag) == (Birth(AGE, 840), True)
+    assert (birth, "differ on the gestational age" in flag) == (Birth(Age.of(27), 840), True)
 
 
 def test_check_lists_every_bad_row(tmp_path):

@@ -13,9 +13,11 @@ from rop_clinical import Decision, Stage
 from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, Infant
 from rop_worker.pipeline.issue import task as issue
-from rop_worker.records import follow_up
-from rop_worker.records.infants import Actor, find_infant, record_of
+from rop_worker.records import follow_up, merges
+from rop_worker.records.due import due_by
+from rop_worker.records.infants import find_infant, survivor_of
 from rop_worker.records.readings import ExamChanged
+from rop_worker.records.writer import Actor
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, images_of, signed, visit
 from tests.support.pipeline import association, changed, encoded, one_database, pdf_text
@@ -210,7 +212,7 @@ def test_twelve_weeks_of_two_hundred_infants_lose_nobody(pipeline, monkeypatch):
             (image,) = images_of(ids[number][-1], days_ago, shows, sides="R", patient_name=name)
             pipeline.receive(changed(image, OtherPatientIDs=cited))
             if move == "merged":
-                change(follow_up.merge, *ids[number][-2:])
+                change(merges.merge, *ids[number][-2:])
             owners[image.StudyInstanceUID] = number
             expected[number] = ago(days_ago - 7), shows
         pipeline.grade_images()
@@ -218,11 +220,11 @@ def test_twelve_weeks_of_two_hundred_infants_lose_nobody(pipeline, monkeypatch):
             number for number in here if number < 40 and number % 2 and {number, number - 1} <= set(expected) - closed
         ]
         for number in twins[:1]:
-            change(follow_up.merge, ids[number][-1], ids[number - 1][-1])
+            change(merges.merge, ids[number][-1], ids[number - 1][-1])
         while pipeline.due():
             pipeline.issue()
         for number in twins[:1]:
-            change(follow_up.unmerge, ids[number][-1])
+            change(merges.unmerge, ids[number][-1])
         for number in chance.sample(sorted(set(here) & set(expected)), 2):
             change(follow_up.close_record, ids[number][-1], closure=follow_up.Closure.COMPLETE)
             closed.add(number)
@@ -231,9 +233,9 @@ def test_twelve_weeks_of_two_hundred_infants_lose_nobody(pipeline, monkeypatch):
 
     with pipeline.ledger.read() as session:
         for exam in session.scalars(select(Exam)):
-            assert record_of(session, exam.infant_id).patient_id == ids[owners[exam.study_uid]][-1]
+            assert survivor_of(session, exam.infant_id).patient_id == ids[owners[exam.study_uid]][-1]
         assert not session.scalars(select(Infant).filter_by(closure=None, merged_into=None, due=None)).all()
-        listed = {row["patient_id"]: date.fromisoformat(row["due"]) for row in follow_up.due_by(session, ago(0))}
+        listed = {row["patient_id"]: date.fromisoformat(row["due"]) for row in due_by(session, ago(0))}
     assert set(listed) == {ids[number][-1] for number in ids if number not in closed}
     for number in set(ids) - closed:
         a_week_on, shows = expected[number]

@@ -68,7 +68,8 @@ def test_a_likeness_is_shown_and_only_a_person_merges_or_unmerges(pipeline, rop)
     pipeline.settle()
     assert (outline(first), outline(later), flags(later)) == ((1, "urgent"), (2, "review"), "")
     assert len(rop("status", "--json", "--patient", "NEW")["exams"]) == 2
-    under_old_id = visit(pipeline, "OLD", 0, acquired_at=datetime.combine(ago(0), time(15)))
+    afternoon = datetime.combine(ago(0), time(15))
+    under_old_id = visit(pipeline, "OLD", 0, acquired_at=afternoon, patient_name="Smith^Baby Girl")
     assert filed(pipeline, under_old_id()["id"], 1).PatientID == "NEW"
 
     rop("infant", "unmerge", "OLD", "--reason", "twins")
@@ -95,13 +96,13 @@ def test_saying_that_two_infants_are_two_ends_their_likeness(pipeline, rop):
 
 
 @one_database
-def test_a_closure_made_during_a_wrong_merge_hides_neither_infant(pipeline, rop):
+def test_a_closure_made_during_a_wrong_merge_stays_with_the_id_that_it_was_entered_under(pipeline, rop):
     for twin in "AB":
         visit(pipeline, twin, 0, sides="R")
     rop("infant", "merge", "A", "B")
     rop("infant", "close", "A", "--reason", "died")
-    rop("infant", "unmerge", "A")
-    assert len(rop("due", "--json", "--on", ago(-30))) == 2
+    assert "A: The record is closed: died." in rop("infant", "unmerge", "A")
+    assert [row["patient_id"] for row in rop("due", "--json", "--on", ago(-30))] == ["B"]
 
 
 @one_database
@@ -112,7 +113,7 @@ def test_images_that_follow_a_reassignment_are_of_the_infant_whom_they_name(pipe
         rop("infant", "erase", "A", "--yes")
     pipeline.receive(*images_of("A", 0, Shows.STAGE_THREE, sides="R", study_uid=exam()["study_uid"]))
     pipeline.settle()
-    assert {each["patient_id"]: each["priority"] for each in pipeline.exams()} == {"A": "urgent", "B": "incomplete"}
+    assert {each["patient_id"]: each["priority"] for each in pipeline.exams()} == {"A": "urgent", "B": "review"}
     assert "reassigned to another infant stay (1)" in rop("infant", "erase", "A", "--yes")
     pipeline.receive(changed(exam.images[0], OtherPatientIDs="X"))
     pipeline.settle()

@@ -142,7 +142,7 @@ def test_the_worklist_updates_itself_and_searches_without_changing_its_address(p
     page.get_by_role("button", name="Acknowledge").click()
     page.get_by_text("Record a treatment").click()
     page.get_by_label("Laser").check()
-    page.get_by_label("Both").check()
+    page.get_by_role("radio", name="Both").check()
     page.get_by_role("button", name="Record", exact=True).click()
     expect(page.locator(".trend")).to_contain_text(re.compile("Laser, left eye.*acknowledged", re.DOTALL))
 

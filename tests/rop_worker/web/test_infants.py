@@ -5,7 +5,7 @@ from datetime import timedelta
 from sqlalchemy import update
 
 from rop_clinical import Stage
-from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, Infant, RecordedTreatment, now
+from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, Infant, now
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, signed, visit
 from tests.support.pipeline import one_database
@@ -39,7 +39,7 @@ def test_the_board_shows_who_is_overdue_and_what_is_unacknowledged(pipeline, roo
 
 
 @one_database
-def test_treating_merging_reassigning_withdrawing_and_closing(pipeline, room):
+def test_treating_merging_reassigning_withdrawing_and_closing(pipeline, room, rop):
     first, second, nurse = visit(pipeline, "A", 9, Shows.RIDGE), visit(pipeline, "B", 2), room.user("coordinator")
     a, b = path_of(pipeline, "A"), path_of(pipeline, "B")
 
@@ -54,7 +54,7 @@ def test_treating_merging_reassigning_withdrawing_and_closing(pipeline, room):
     do(f"{a}/treatments", **injection)
     assert "can only be handed over" in words(nurse.submit(f"{a}/close", closure="complete"))
     do(f"{a}/treatments", **injection | {"eye": "L", "undo": "yes"})
-    assert [row.side for row in pipeline.rows(RecordedTreatment)] == ["R"]
+    assert [each["eye"] for each in rop("infant", "show", "A", "--json")["treatments"]] == ["right"]
 
     assert "No infant in your units has that ID" in words(nurse.submit(f"{a}/merge", other="C"))
     do(f"{a}/merge", other="B")

@@ -1,0 +1,279 @@
+"""From an infant's facts to its record. The form, the report, the board and the notifications all show this."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import Any
+
+from rop_clinical.ages import Age
+from rop_clinical.follow_up import Treatment, follow_up_until
+from rop_clinical.grades import Laterality
+from rop_clinical.guidelines import Guideline, first_exam_due
+from rop_clinical.record.details import Disagreement, choose_details
+from rop_clinical.record.duties import (
+    Duty,
+    Examination,
+    duties_after,
+    duty_of_reopening,
+    examinations_of,
+    most_pressing_first,
+)
+from rop_clinical.record.exams import ExamEntry, exams_in, has_followed
+from rop_clinical.record.facts import (
+    Admitted,
+    Closed,
+    Closure,
+    Details,
+    Discharged,
+    Enrolled,
+    ExaminedAtBedside,
+    Fact,
+    Facts,
+    GuidelineChanged,
+    KeptApart,
+    Merged,
+    Owed,
+    Reopened,
+    ReportedAlive,
+    Source,
+    Treated,
+    What,
+)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Record:
+    """All that follows from the facts of one infant, under any of its patient IDs."""
+
+    id: str  # That of the infant into whom the others are merged.
+    facts: Facts
+    details: Details
+    sources: Mapping[str, Source]  # Of each detail that is known.
+    disagreements: tuple[Disagreement, ...]
+    entries: tuple[ExamEntry, ...]  # Oldest first, with those that the PACS has rejected.
+    treatments: tuple[Treatment, ...]  # Oldest first.
+    follow_up_until: date | None  # After an injection.
+    unmet: tuple[Duty, ...]  # What the infant would be owed if the record were open, the most pressing first.
+    closure: Closure | None
+    closed_by: Fact[Closed] | None  # None if it is open, never followed, or ended by a reader.
+    location: str
+    discharged_at: datetime | None  # When we heard of it. None while the infant is in hospital.
+
+    @property
+    def exams(self) -> list[ExamEntry]:
+        """The exams by photographs, oldest first."""
+        return [entry for entry in self.entries if not entry.is_rejected]
+
+    @property
+    def duties(self) -> tuple[Duty, ...]:
+        """What the infant is owed, the most pressing first."""
+        return () if self.closure else self.unmet
+
+    @property
+    def owed(self) -> list[Owed]:
+        """The same, with only the earliest of each kind for each eye."""
+        return earliest_of_each(self.duties)
+
+    @property
+    def due(self) -> date | None:
+        """The earliest duty's date. It is None exactly when there is a closure."""
+        return min((duty.by for duty in self.duties), default=None)
+
+    @property
+    def gestation(self) -> Age | None:
+        """The gestational age at birth."""
+        return _gestation(self.details)
+
+    @property
+    def guidelines(self) -> dict[str, Guideline | None]:
+        """For each of its infants that is enrolled, the guideline that dates the first exam."""
+        return _guidelines(self.facts)
+
+    @property
+    def infant_ids(self) -> set[str]:
+        """The infants whose facts are read together."""
+        return {self.id, *(fact.infant_id for fact in self.facts.all)}
+
+    @property
+    def apart(self) -> set[str]:
+        """The infants that a person has said are not this one."""
+        return {other for fact in self.facts.of(KeptApart) for other in fact.event.others} - self.infant_ids
+
+    def exam(self, exam_id: str) -> ExamEntry | None:
+        """One of its exams, unless that has been withdrawn or moved."""
+        return next((entry for entry in self.exams if entry.id == exam_id), None)
+
+    def duties_from(self, exam: ExamEntry) -> tuple[Duty, ...]:
+        """What is owed between this exam and the next, which its form and its report show."""
+        next_day = next((entry.day for entry in self.exams if entry.day > exam.day), date.max)
+        return self._duties_before(next_day, exam)
+
+    def still_owed_at(self, exam: ExamEntry) -> tuple[Duty, ...]:
+        """The treatments and bedside examinations from earlier days that were not done by the day of this exam."""
+        duties = self._duties_before(exam.day + timedelta(days=1), exam)
+        return tuple(duty for duty in duties if duty.is_pressing and duty.exam_id != exam.id)
+
+    def _duties_before(self, day: date, exam: ExamEntry) -> tuple[Duty, ...]:
+        """The duties of the exams up to this one, given what else was done before this day.
+
+        A report goes with the infant to whoever takes over the care, so only a death takes them away.
+        """
+        if self.closure is Closure.DIED and not exam.doubts:
+            return ()
+        at_bedside = [fact for fact in self.facts.of(ExaminedAtBedside) if fact.day < day]
+        treatments = [treatment for treatment in self.treatments if treatment.on < day]
+        exams = [entry for entry in self.entries[: self.entries.index(exam) + 1] if not entry.names_another]
+        if exam.names_another:  # Nothing that came before is known to be this infant's.
+            exams = [exam]
+            at_bedside = []
+            treatments = [treatment for treatment in treatments if treatment.on >= exam.day]
+        examinations = examinations_of(exams, at_bedside, self.follow_up_until)
+        return most_pressing_first(duties_after(examinations, treatments))
+
+
+def derive(record_id: str, facts: Iterable[Fact[Any]]) -> Record:
+    """The record that these facts make, in whatever order they are given."""
+    known = Facts(facts)
+    death = _death(known)
+    entries = exams_in(record_id, known, death)
+    agreeing = [entry.fact for entry in entries if not entry.names_another and not entry.is_rejected]
+    details, sources, disagreements = choose_details(record_id, known, agreeing)
+    treatments = _treatments(known)
+    until = follow_up_until(treatments, details.born, _gestation(details))
+
+    examinations = examinations_of(entries, known.of(ExaminedAtBedside), until)
+    duties = duties_after(examinations, treatments)
+    for fact in known.of(Reopened):
+        duties += filter(None, [duty_of_reopening(fact, examinations)])
+    if not any(each.ends_duties for each in examinations):
+        duties += filter(None, [_first_exam(known, details, has_other_duty=bool(duties))])
+
+    closed_by = death or _closure(known, examinations, duties)
+    if closed_by:
+        closure = closed_by.event.closure
+    elif duties:
+        closure = None
+    elif any(each.stops_screening for each in examinations):
+        closure = Closure.COMPLETE
+    else:
+        closure = Closure.NOT_FOLLOWED
+    location, discharged_at = _whereabouts(known)
+    return Record(
+        id=record_id,
+        facts=known,
+        details=details,
+        sources=sources,
+        disagreements=disagreements,
+        entries=tuple(entries),
+        treatments=tuple(treatments),
+        follow_up_until=until,
+        unmet=most_pressing_first(duties),
+        closure=closure,
+        closed_by=closed_by,
+        location=location,
+        discharged_at=discharged_at,
+    )
+
+
+def surviving_ids(infant_ids: Iterable[str], facts: Facts) -> dict[str, str]:
+    """For each of these infants, the one whose record it is part of: itself, unless it is merged."""
+    merged_into = {fact.infant_id: fact.event.into for fact in facts.of(Merged)}
+    survivors = {}
+    for infant_id in infant_ids:
+        survivor = infant_id
+        while survivor in merged_into:
+            survivor = merged_into[survivor]
+        survivors[infant_id] = survivor
+    return survivors
+
+
+def earliest_of_each(duties: Iterable[Duty]) -> list[Owed]:
+    """Of duties that are in order, the first of each kind for each eye."""
+    earliest: dict[tuple[object, object], Owed] = {}
+    for duty in duties:
+        earliest.setdefault((duty.what, duty.eye), duty.owed)
+    return list(earliest.values())
+
+
+def _gestation(details: Details) -> Age | None:
+    return Age(details.gestation_days) if details.gestation_days else None
+
+
+def _treatments(facts: Facts) -> list[Treatment]:
+    distinct = {Treatment(fact.event.kind, fact.event.side, fact.day) for fact in facts.of(Treated)}
+    return sorted(distinct, key=lambda given: (given.on, given.kind, given.side is Laterality.LEFT))
+
+
+def _first_exam(facts: Facts, details: Details, *, has_other_duty: bool) -> Duty | None:
+    """The duty of an enrolled infant who has had no exam that counts.
+
+    One whom only a camera has enrolled is owed it once nothing else is, as when that exam proves to be another's.
+    """
+    enrolments = facts.of(Enrolled)
+    if not enrolments or (has_other_duty and all(fact.source is Source.CAMERA for fact in enrolments)):
+        return None
+    if details.born is None:
+        return Duty(What.FIRST_EXAM, min(fact.day for fact in enrolments))
+    birth = details.born, _gestation(details), details.weight_grams
+    return Duty(What.FIRST_EXAM, min(first_exam_due(guideline, *birth) for guideline in _guidelines(facts).values()))
+
+
+def _guidelines(facts: Facts) -> dict[str, Guideline | None]:
+    stated: list[Fact[Enrolled | GuidelineChanged]] = [*facts.of(Enrolled), *facts.of(GuidelineChanged)]
+    return {fact.infant_id: fact.event.guideline for fact in sorted(stated, key=lambda fact: fact.number)}
+
+
+def _death(facts: Facts) -> Fact[Closed] | None:
+    """The earliest death that stands. The feed can take back only its own, and cannot repeat one that a person has."""
+    deaths = [fact for fact in facts.ever(Closed) if fact.event.closure is Closure.DIED]
+    standing = [fact for fact in deaths if fact.source is not Source.FEED and facts.stands(fact)]
+    for infant_id in {fact.infant_id for fact in deaths}:
+        reported = [fact for fact in deaths if fact.source is Source.FEED and fact.infant_id == infant_id]
+        for alive in facts.of(ReportedAlive):
+            reported = [fact for fact in reported if (fact.at, fact.number) > (alive.at, alive.number)]
+        if all(map(facts.stands, reported)):
+            standing += reported
+    return min(standing, key=lambda fact: (fact.day, fact.number), default=None)
+
+
+def _whereabouts(facts: Facts) -> tuple[str, datetime | None]:
+    """The last ward, and when we heard of the discharge if the infant has not come back since."""
+    moves: list[Fact[Admitted | Discharged]] = [*facts.of(Admitted), *facts.of(Discharged)]
+    location = ""
+    discharged_at = None
+    for move in sorted(moves, key=lambda fact: (fact.at, fact.number)):
+        if isinstance(move.event, Discharged):
+            discharged_at = discharged_at or move.entered_at
+        else:
+            discharged_at = None
+            location = location if move.event.location is None else move.event.location
+    return location, discharged_at
+
+
+def _closure(facts: Facts, examinations: Sequence[Examination], duties: Sequence[Duty]) -> Fact[Closed] | None:
+    """The latest closure other than a death, unless it has yielded."""
+    closures = [fact for fact in facts.of(Closed) if fact.event.closure is not Closure.DIED]
+    if not closures:
+        return None
+    latest = max(closures, key=lambda fact: (fact.day, fact.number))
+    happenings = [(each.day, each.entered_at) for each in examinations]
+    happenings += [(fact.day, fact.entered_at) for fact in facts.of(Treated)]
+    happenings += [(fact.day, fact.entered_at) for fact in facts.of(Reopened)]
+    happenings += [(fact.day, fact.entered_at) for fact in facts.of(Enrolled) if fact.source is not Source.CAMERA]
+    if any(has_followed(latest, day, entered_at) for day, entered_at in happenings):
+        return None
+    if any(_outlasts(duty, latest) for duty in duties):
+        return None
+    return latest
+
+
+def _outlasts(duty: Duty, closure: Fact[Closed]) -> bool:
+    """Whether a duty keeps the record open, though its exam was before the closure."""
+    was_signed_since = duty.signed_at is not None and duty.signed_at > closure.entered_at
+    if closure.event.closure is Closure.COMPLETE:
+        return was_signed_since or (duty.is_pressing and not duty.awaits_reader)
+    if not duty.is_pressing or duty.signed_at is None:
+        return False
+    handed_over = closure.event.owed
+    was_left_out = handed_over is not None and (duty.what, duty.eye) not in {(o.what, o.eye) for o in handed_over}
+    return was_signed_since or was_left_out

@@ -1,0 +1,179 @@
+"""What an infant is owed. A duty ends only in the ways that this module gives, whatever else arrives."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from itertools import islice
+
+from rop_clinical.follow_up import Plan, Treatment, after_treatment_due
+from rop_clinical.grades import Laterality, Priority
+from rop_clinical.reading import Decision
+from rop_clinical.record.exams import ExamEntry
+from rop_clinical.record.facts import ExaminedAtBedside, Fact, Interval, Owed, Reopened, What
+
+
+@dataclass(frozen=True)
+class Duty:
+    """Something that an infant is owed, and where it comes from."""
+
+    what: What
+    by: date
+    eye: Laterality | None = None
+    deadline: date | None = None  # The last day for a treatment.
+    exam_id: str | None = None  # The exam that opened it, if one did.
+    signed_at: datetime | None = None  # When a reader ordered it, if one did.
+    awaits_reader: bool = False  # It is an unsigned urgent exam's, and the infant has been photographed since.
+
+    @property
+    def owed(self) -> Owed:
+        """The duty without its origin."""
+        return Owed(self.what, self.eye, self.by)
+
+    @property
+    def is_pressing(self) -> bool:
+        """Whether it is a treatment or a bedside examination."""
+        return self.what in (What.TREATMENT, What.BEDSIDE)
+
+
+@dataclass(frozen=True)
+class Examination:
+    """An exam by photographs or at the bedside, as far as duties are concerned."""
+
+    day: date
+    entered_at: datetime
+    opens: tuple[Duty, ...]
+    plan: Plan | None  # What a reader decided for this infant, if one did.
+    signed_at: datetime | None
+    ends_duties: bool  # False while it has no report, or may be another infant's.
+    stops_screening: bool
+    is_at_bedside: bool = False
+    is_incomplete: bool = False
+    is_doubted: bool = False
+
+
+def examinations_of(
+    exams: Iterable[ExamEntry], at_bedside: Iterable[Fact[ExaminedAtBedside]], follow_up_until: date | None
+) -> list[Examination]:
+    """Both kinds, oldest first. On one day the bedside has the last word. Old studies are left out."""
+    found = [_by_photographs(exam, follow_up_until) for exam in exams if not exam.fact.event.is_historical]
+    for fact in at_bedside:
+        plan = fact.event.plan
+        stops = _stops(plan, fact.day, follow_up_until)
+        opens = () if stops else tuple(_ordered(plan, fact.day, fact.at))
+        found.append(Examination(fact.day, fact.entered_at, opens, plan, fact.at, True, stops, is_at_bedside=True))
+    return sorted(found, key=lambda examination: (examination.day, examination.is_at_bedside))
+
+
+def duties_after(examinations: Sequence[Examination], treatments: Sequence[Treatment]) -> list[Duty]:
+    """What these examinations and treatments have opened, and none of them has ended."""
+    ending = [examination for examination in examinations if examination.ends_duties]
+    last_day = ending[-1].day if ending else date.min
+    duties = []
+    passed = 0
+    for examination in examinations:
+        if examination.ends_duties:
+            passed += 1
+        for duty in examination.opens:
+            # What is done for this infant says nothing of an exam that may be another's.
+            later = () if examination.is_doubted else islice(ending, passed, None)
+            if _is_treated(duty, examination, treatments) or any(_ends(each, duty, examination) for each in later):
+                continue
+            is_unsigned_alarm = duty.what is What.BEDSIDE and duty.signed_at is None
+            duties.append(replace(duty, awaits_reader=is_unsigned_alarm and last_day > examination.day))
+    for treatment in treatments:
+        if last_day <= treatment.on:
+            duties.append(Duty(What.CHECK, after_treatment_due(treatment), treatment.side))
+    return duties
+
+
+def duty_of_reopening(fact: Fact[Reopened], examinations: Sequence[Examination]) -> Duty | None:
+    """The exam that a reopened record is owed, until it is done or a reader has decided anew."""
+    ending = [examination for examination in examinations if examination.ends_duties]
+    if any(each.day >= fact.day and each.entered_at > fact.entered_at for each in ending):
+        return None
+    if ending and ending[-1].signed_at and ending[-1].signed_at > fact.entered_at:
+        return None
+    return Duty(What.EXAM, fact.event.due)
+
+
+def most_pressing_first(duties: Iterable[Duty]) -> tuple[Duty, ...]:
+    """By kind, then by date, then the right eye first."""
+
+    def order(duty: Duty) -> tuple[int, date, bool]:
+        return list(What).index(duty.what), duty.by, duty.eye is Laterality.LEFT
+
+    return tuple(sorted(duties, key=order))
+
+
+def _by_photographs(exam: ExamEntry, follow_up_until: date | None) -> Examination:
+    report = exam.fact.event.report
+    plan = exam.reading.event.plan if exam.reading else None
+    is_certain = exam.is_signed and not exam.doubts
+    stops = plan is not None and is_certain and _stops(plan, exam.day, follow_up_until)
+
+    opens: list[Duty] = []
+    for reading in exam.other_readings:
+        opens += _ordered(reading.event.plan, exam.day, reading.at)
+    if exam.reading and not stops:
+        opens += _ordered(exam.reading.event.plan, exam.day, exam.reading.at)
+    if exam.is_rejected:
+        opens = [duty for duty in opens if duty.is_pressing]
+    elif report is None:
+        opens.append(Duty(What.EXAM, exam.day))
+    elif exam.reading is None:
+        opens.append(_advised(report.by_model, exam.day))
+    elif report.by_unread and not exam.is_signed:
+        opens.append(_advised(report.by_unread, exam.day))
+
+    return Examination(
+        day=exam.day,
+        entered_at=exam.fact.event.arrived,
+        opens=tuple(replace(duty, exam_id=exam.id) for duty in opens),
+        plan=plan,
+        signed_at=exam.reading.at if exam.reading else None,
+        ends_duties=report is not None and not exam.doubts and not exam.is_rejected,
+        stops_screening=stops and not exam.is_rejected,
+        is_incomplete=report is None or (plan or report).priority is Priority.INCOMPLETE,
+        is_doubted=bool(exam.doubts),
+    )
+
+
+def _stops(plan: Plan, day: date, follow_up_until: date | None) -> bool:
+    """After an injection, screening cannot end before `follow_up_until`."""
+    return plan.decision is Decision.STOP and day >= (follow_up_until or date.min)
+
+
+def _advised(interval: Interval, day: date) -> Duty:
+    if interval.is_urgent:
+        return Duty(What.BEDSIDE, day)
+    return Duty(What.EXAM, day + timedelta(days=interval.days))
+
+
+def _ordered(plan: Plan, day: date, signed_at: datetime) -> Iterator[Duty]:
+    """The duties that a reader's decision opens. A "stop" that cannot hold leaves an exam by the rules."""
+    if plan.decision is Decision.TREAT:
+        for eye, days in plan.treat_within.items():
+            deadline = day + timedelta(days=days)
+            by = min(plan.next_exam or day, deadline)
+            yield Duty(What.TREATMENT, by, eye, deadline, signed_at=signed_at)
+    elif plan.decision is Decision.BEDSIDE:
+        yield Duty(What.BEDSIDE, plan.next_exam or day + timedelta(days=1), signed_at=signed_at)
+    else:
+        yield Duty(What.EXAM, plan.next_exam or day + timedelta(days=plan.days), signed_at=signed_at)
+
+
+def _is_treated(duty: Duty, opened_by: Examination, treatments: Iterable[Treatment]) -> bool:
+    """A treatment ends the duty to treat that eye, and shows that the infant was seen at the bedside."""
+    if not duty.is_pressing:
+        return False
+    return any(given.on >= opened_by.day and duty.eye in (None, given.side) for given in treatments)
+
+
+def _ends(later: Examination, duty: Duty, opened_by: Examination) -> bool:
+    """Whether a later examination ends a duty."""
+    if duty.what is What.TREATMENT:
+        return later.plan is not None and duty.eye in later.plan.not_to_treat
+    if duty.what is What.BEDSIDE:
+        return later.is_at_bedside or (duty.signed_at is None and later.plan is not None)
+    is_wanted_retake = opened_by.is_incomplete and not later.is_incomplete
+    return later.day > opened_by.day or later.is_at_bedside or later.stops_screening or is_wanted_retake

@@ -1,0 +1,170 @@
+"""How facts are stored, and what is kept of a derived record so that lists need not derive each one."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from datetime import date, datetime
+from functools import cache
+from typing import Any, get_args
+
+from pydantic import TypeAdapter
+from sqlalchemy import ForeignKey, select
+from sqlalchemy.orm import InstrumentedAttribute, Mapped, Session, mapped_column
+
+from rop_clinical import Laterality
+from rop_clinical.record import (
+    Event,
+    ExamEntry,
+    ExaminedAtBedside,
+    Fact,
+    Merged,
+    Owed,
+    Read,
+    Record,
+    Source,
+    What,
+    derive,
+    fold,
+)
+from rop_worker.ledger.tables import NEVER_REUSING_IDS, Infant, Table
+
+_EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(Event)}
+
+
+class StoredFact(Table):
+    """A `rop_clinical.record.Fact`. It never changes, and only erasure removes it."""
+
+    __tablename__ = "facts"
+    __table_args__ = NEVER_REUSING_IDS
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    infant_id: Mapped[str] = mapped_column(ForeignKey("infants.id"), index=True)
+    kind: Mapped[str] = mapped_column(index=True)  # The name of the event's class,
+    event: Mapped[dict[str, Any]]  # and its fields.
+    day: Mapped[date]
+    at: Mapped[datetime]
+    entered_at: Mapped[datetime]
+    source: Mapped[Source]
+    author: Mapped[str]
+    reason: Mapped[str]
+    exam_id: Mapped[str | None] = mapped_column(index=True)  # The exam that the event names, if it names one.
+    origin: Mapped[str | None]  # A digest of the message or the roster's row that it came from, to know a repeat by.
+
+
+def to_json(value: object) -> dict[str, Any]:
+    """An event, a plan or a reading as plain JSON values."""
+    kind: type = type(value)
+    return _adapter(kind).dump_python(value, mode="json")
+
+
+def from_json(kind: type, stored: Mapping[str, Any]) -> Any:
+    """The value of this class that `to_json` gave."""
+    return _adapter(kind).validate_python(stored)
+
+
+def columns_of(fact: Fact[Any]) -> dict[str, Any]:
+    """The columns that store a fact. The ledger gives it its number."""
+    return {
+        "infant_id": fact.infant_id,
+        "kind": type(fact.event).__name__,
+        "event": to_json(fact.event),
+        "day": fact.day,
+        "at": fact.at,
+        "entered_at": fact.entered_at,
+        "source": fact.source,
+        "author": fact.author,
+        "reason": fact.reason,
+        "exam_id": getattr(fact.event, "exam_id", None),
+    }
+
+
+def fact_in(row: StoredFact) -> Fact[Any]:
+    """The fact that a row holds."""
+    return Fact(
+        number=row.id,
+        infant_id=row.infant_id,
+        event=from_json(_EVENTS[row.kind], row.event),
+        day=row.day,
+        at=row.at,
+        entered_at=row.entered_at,
+        source=row.source,
+        author=row.author,
+        reason=row.reason,
+    )
+
+
+def owed_in(cached: Iterable[Mapping[str, Any]]) -> list[Owed]:
+    """The duties that `Infant.owed` holds."""
+    return [
+        Owed(What(each["what"]), Laterality(each["eye"]) if each["eye"] else None, date.fromisoformat(each["by"]))
+        for each in cached
+    ]
+
+
+def chased_date(session: Session) -> InstrumentedAttribute[date | None]:
+    """The column by which alerts and daily lists call an infant overdue.
+
+    A site that reads in its PACS, and enters no outcomes, could never end an unsigned urgent exam's duty. There, the
+    infant's next exam ends the chasing, though the duty is still listed.
+    """
+    outcomes = select(StoredFact.id).where(StoredFact.kind.in_((Read.__name__, ExaminedAtBedside.__name__)))
+    return Infant.due if session.scalar(outcomes.limit(1)) else Infant.due_without_readings
+
+
+def cached_columns(record: Record, infant_id: str, patient_id: str) -> dict[str, Any]:
+    """The derived columns of one of a record's infants. Only the surviving one has duties or a closure."""
+    columns: dict[str, Any] = asdict(record.details)
+    names = [record.details.name, *(exam.fact.event.details.name for exam in record.exams)]
+    merge = next((fact.event for fact in record.facts.of(Merged) if fact.infant_id == infant_id), None)
+    if merge:  # Another hospital may know the infant by another name.
+        own = derive(infant_id, [fact for fact in record.facts.all if fact.infant_id == infant_id])
+        columns["name"] = own.details.name or record.details.name
+        names.append(own.details.name)
+    columns["name"] = columns["name"] or ""
+    columns["sex"] = columns["sex"] or ""
+    columns["search_text"] = fold(" ".join(dict.fromkeys(filter(None, [patient_id, *names]))))
+    columns["record_id"] = record.id
+    columns["merged_into"] = merge.into if merge else None
+    columns["is_retired"] = merge.is_retired if merge else False
+    status = _status(record)
+    if merge:
+        status = dict.fromkeys(status) | {"owed": []}
+    return columns | status
+
+
+def doubt_columns(exam: ExamEntry) -> dict[str, Any] | None:
+    """The row that lists an exam for a person, if it is in doubt. Old studies are not listed."""
+    if not exam.doubts or exam.fact.event.is_historical:
+        return None
+    name = exam.fact.event.details.name if exam.names_another else None
+    return {"exam_id": exam.id, "doubts": sorted(exam.doubts), "stated_name": name}
+
+
+def _status(record: Record) -> dict[str, Any]:
+    can_be_ended = [duty.by for duty in record.duties if not duty.awaits_reader]
+    return {
+        "owed": [to_json(owed) for owed in record.owed],
+        "due": record.due,
+        "due_without_readings": min(can_be_ended, default=None),
+        "turn": list(What).index(record.duties[0].what) if record.duties else None,
+        "closure": record.closure,
+        "discharged_at": record.discharged_at,
+        **_last_examination(record),
+    }
+
+
+def _last_examination(record: Record) -> dict[str, Any]:
+    """Of those that have a result, and are known to be this infant's. On one day the bedside has the last word."""
+    found: list[dict[str, Any]] = []
+    for exam in record.exams:
+        report = exam.fact.event.report
+        if report and not exam.names_another:
+            found.append({"last_exam": exam.day, "last_priority": report.priority, "last_exam_id": exam.id})
+    for fact in record.facts.of(ExaminedAtBedside):
+        found.append({"last_exam": fact.day, "last_priority": fact.event.plan.priority, "last_exam_id": None})
+    found.sort(key=lambda examination: examination["last_exam"])
+    return found[-1] if found else dict.fromkeys(("last_exam", "last_priority", "last_exam_id"))
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -1,0 +1,55 @@
+"""What keeps a restored ledger from undoing the things that happened after its backup."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from rop_clinical import Priority
+from rop_worker.ledger.accounts import Account, Token
+from rop_worker.ledger.outboxes import is_signed
+from rop_worker.ledger.queries import has_signatures
+from rop_worker.ledger.tables import Action, AuditEntry, Delivery, Exam, Restore, Revision, now
+
+HELD_BACK = "held back after a restore, since a signed report may have gone out after the backup"
+
+
+@dataclass(frozen=True)
+class Precautions:
+    """What was done to a ledger as it was restored."""
+
+    held_back: list[str]  # The ids of the exams whose reports are not sent.
+    tokens_ended: list[str]  # The accounts that had bearer tokens.
+    accounts: list[str]
+
+
+def take_precautions(session: Session, *, has_reading_room: bool) -> Precautions:
+    """End every session and token, and hold back the unsigned reports that were waiting to be sent."""
+    accounts = list(session.scalars(select(Account.name).order_by(Account.name)))
+    with_tokens = select(Token.account_name).where(~Token.is_session).distinct().order_by(Token.account_name)
+    tokens_ended = list(session.scalars(with_tokens))
+    session.execute(delete(Token))
+    held_back = []
+    if has_reading_room or accounts or has_signatures(session):
+        session.add(Restore(at=now()))
+        session.add(AuditEntry(action=Action.RESTORED, peer="rop restore", what="ledger"))
+        waiting = select(Delivery.revision_id).where(Delivery.undelivered(), Delivery.image_id.is_(None))
+        for revision in session.scalars(select(Revision).where(Revision.id.in_(waiting)).order_by(Revision.id)).all():
+            if hold_back_if_outdated(session, revision.exam, revision):
+                held_back.append(revision.exam_id)
+    return Precautions(held_back, tokens_ended, accounts)
+
+
+def hold_back_if_outdated(session: Session, exam: Exam, revision: Revision) -> bool:
+    """Stop an unsigned report of an exam from before a restore, which could replace a signed one that the ledger lost.
+
+    An urgent one still goes, since it cannot reassure anybody. So does the report that a reader now signs.
+    """
+    if revision.withdrawn or revision.historical or revision.priority is Priority.URGENT or is_signed(revision):
+        return False
+    if session.scalar(select(Restore.id).where(Restore.at > exam.last_received_at).limit(1)) is None:
+        return False
+    waiting = [delivery for delivery in revision.deliveries if delivery.is_undelivered and not delivery.image_id]
+    for delivery in waiting:
+        session.add(delivery.drop(HELD_BACK))
+    return bool(waiting)

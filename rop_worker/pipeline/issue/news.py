@@ -1,0 +1,56 @@
+"""Whether a document is worth a new revision."""
+
+from collections import Counter
+from dataclasses import replace
+
+from reports import FlagKind, ReportDocument
+from rop_worker.ledger import Exam
+
+
+def is_news(exam: Exam, document: ReportDocument) -> bool:
+    """Whether it rests on other images than the latest revision, grades more of them, or says something else."""
+    if not exam.revisions or document.withdrawn:
+        return True
+    latest = exam.revisions[-1]
+    if latest.withdrawn or latest.basis != exam.basis or latest.historical > document.historical:
+        return True
+    before = Counter(image["refusal"] for eye in latest.result["eyes"] for image in eye["images"])
+    if before != Counter(image.refusal for image in document.exam.images):
+        return True
+    if latest.document is None:  # Release 0.1.0 wrote it, which took nothing from a record.
+        takes_from_record = bool(_earlier_visits(document) or document.treatments)
+        return document.reading is not None or (exam.record_changed and takes_from_record)
+    earlier = ReportDocument.from_json(latest.document)
+    # A likeness arises when another infant is examined, which is no reason to revise this report. Its end is.
+    if earlier.is_flagged(FlagKind.LIKENESS) and not document.is_flagged(FlagKind.LIKENESS):
+        return True
+    return _names_anew(earlier, document) or _from_the_record(earlier) != _from_the_record(document)
+
+
+def _names_anew(earlier: ReportDocument, later: ReportDocument) -> bool:
+    """Whether the name or sex has been corrected. A merge alone sends no report to the new ID."""
+    if earlier.subject.id != later.subject.id:
+        return False
+    return (earlier.subject.name, earlier.subject.sex) != (later.subject.name, later.subject.sex)
+
+
+def _from_the_record(document: ReportDocument) -> tuple[object, ...]:
+    """What a document takes from beyond its images."""
+    return (
+        _earlier_visits(document),
+        document.treatments,
+        document.reading,
+        document.reading_is_current,
+        document.priority,
+        document.born,
+        document.birth.gestational_age,
+        document.birth.weight_grams,
+        {flag.kind for flag in document.flags if flag.kind.doubts_the_infant},
+        {reason.cause for reason in document.exam.reasons_beyond_the_images},
+    )
+
+
+def _earlier_visits(document: ReportDocument) -> list[object]:
+    """Each with its day alone. A later exam is no reason to revise an earlier one."""
+    visits = [other.visit for other in document.history if other.visit.when < document.visit.when]
+    return [replace(visit, when=visit.when.replace(hour=0, minute=0, second=0, microsecond=0)) for visit in visits]

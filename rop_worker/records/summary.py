@@ -1,0 +1,56 @@
+"""An infant's record as plain JSON values, which `rop infant show` prints."""
+
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from rop_clinical.record import ExamEntry, ExaminedAtBedside, Record
+from rop_worker.ledger import Exam
+from rop_worker.ledger.facts import to_json
+from rop_worker.records.infants import exams_of, members
+
+
+def summary_of(session: Session, record: Record) -> dict[str, Any]:
+    """Its identifiers, details, duties, treatments and exams."""
+    infants = members(session, record.id)
+    details, closed = record.details, record.closed_by
+    entries = {entry.id: entry for entry in record.exams}
+    return {
+        "record": record.id,
+        "patient_id": infants[0].patient_id,
+        "identifiers": [
+            {"patient_id": row.patient_id, "issuer": row.issuer, "unit": row.unit, "name": row.name} for row in infants
+        ],
+        "sex": details.sex or None,
+        "born": details.born and details.born.isoformat(),
+        "gestational_age": record.gestation and str(record.gestation),
+        "birth_weight_grams": details.weight_grams,
+        "disagreements": [disagreement.text for disagreement in record.disagreements],
+        "location": record.location or None,
+        "due": record.due and record.due.isoformat(),
+        "owed": [to_json(owed) for owed in record.owed],
+        "closed": record.closure and record.closure.value,
+        "handed_over_to": (closed and closed.event.to) or None,
+        "handed_over": [to_json(owed) for owed in (closed and closed.event.owed) or ()],
+        "treatments": [
+            {"kind": each.kind.value, "eye": each.side.name.lower(), "on": each.on.isoformat()}
+            for each in record.treatments
+        ],
+        "bedside_exams": [
+            {"on": fact.day.isoformat(), "decision": fact.event.plan.decision.value}
+            for fact in sorted(record.facts.of(ExaminedAtBedside), key=lambda fact: fact.day)
+        ],
+        "exams": [_exam(exam, entries.get(exam.id)) for exam in exams_of(session, record.id)],
+    }
+
+
+def _exam(exam: Exam, entry: ExamEntry | None) -> dict[str, Any]:
+    return {
+        "id": exam.id,
+        "visit": exam.day.isoformat(),
+        "images": exam.image_count,
+        "priority": exam.priority and exam.priority.value,
+        "signed": entry is not None and entry.is_signed,
+        "disputed": exam.disputed,
+        "doubts": sorted(entry.doubts) if entry else [],
+    }

@@ -1,0 +1,127 @@
+"""The board: what each infant is owed, which results nobody has taken up, and which exams are in doubt."""
+
+from datetime import timedelta
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import APIRouter, Response
+from sqlalchemy import Row, Select, case, select
+from sqlalchemy.orm import Session, aliased, selectinload
+
+from rop_clinical import Priority
+from rop_clinical.record import Closure, Details
+from rop_worker.errors import UserError
+from rop_worker.ledger import RECORDS, DoubtedExam, Exam, Infant, Precedence, Revision
+from rop_worker.records import details
+from rop_worker.web.access import Anyone, Caller, Keeper, Typed
+from rop_worker.web.pages import go_to, page, read_date
+from rop_worker.web.worklist import is_named
+
+router = APIRouter()
+_LISTED = 200
+_NO_UNIT = "(none)"  # No unit can have this name.
+_AHEAD = timedelta(days=14)
+_WITH_NAMES = selectinload(Exam.infant), selectinload(Exam.doubt)
+
+
+@router.api_route("/infants", methods=["GET", "POST"])
+def board(caller: Anyone) -> Response:
+    """The unit is in the address. A search is posted, so that no name gets into one."""
+    return _board(caller, caller.filters)
+
+
+@router.post("/infants/enrol")
+def enrol(caller: Keeper) -> Response:
+    """Follow an infant who has not been imaged."""
+    unit, patient_id = caller.text("unit").removeprefix(_NO_UNIT), caller.text("patient_id")
+    try:
+        if not caller.account.sees(unit) or (caller.units and not caller.text("unit")):
+            raise UserError("choose one of your units")
+        given = details_typed_by(caller)
+        is_new = caller.text("is_new") == patient_id  # So that a tick does not outlast the ID that it was for.
+        with caller.room.ledger.write(lock=RECORDS) as session:
+            infant = details.enrol(
+                session,
+                caller.room.settings,
+                caller.actor,
+                unit,
+                patient_id,
+                given,
+                is_new=is_new,
+                sees=caller.account.sees,
+            )
+    except details.LikeId as error:
+        return _board(caller, Typed(), HTTPStatus.UNPROCESSABLE_ENTITY, error=error, alike=error.alike)
+    except UserError as error:
+        return _board(caller, Typed(), HTTPStatus.UNPROCESSABLE_ENTITY, error=error)
+    return go_to(f"/infants/{infant.id}", "enrolled")
+
+
+def details_typed_by(caller: Caller) -> Details:
+    """The details in a form. Raises UserError."""
+    born = read_date(caller.text("born"), "the birth date")
+    family, given, sex = caller.text("family"), caller.text("given"), caller.text("sex")
+    return details.typed_details(family, given, sex, born, caller.text("gestation"), caller.text("weight"))
+
+
+def _board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **values: Any) -> Response:
+    unit, words = caller.chosen_unit(filters), filters.get("words", "").strip()
+    caller.audit_view("list of infants")
+    with caller.room.ledger.read() as session:
+        infants = session.scalars(_infants(caller, unit, words).limit(_LISTED + 1)).all()
+        alarms = session.scalars(_alarms(caller, unit).limit(_LISTED)).all()
+        doubted = session.scalars(_doubted(caller, unit).limit(_LISTED)).all()
+        return page(
+            caller,
+            "board",
+            status,
+            LISTED=_LISTED,
+            NO_UNIT=_NO_UNIT,
+            filters=filters,
+            infants=infants[:_LISTED],
+            has_more=len(infants) > _LISTED,
+            last_results=_last_results(session, caller, [infant.last_exam_id for infant in infants]),
+            today={name: caller.room.settings.today(name) for name in {infant.unit for infant in infants}},
+            alarms=alarms,
+            doubted=doubted,
+            **{"alike": []} | values,
+        )
+
+
+def _infants(caller: Caller, unit: str, words: str) -> Select[Infant]:
+    """Those who are owed a treatment come first, then those owed a bedside examination, and the rest by date."""
+    infants = select(Infant).where(caller.within(Infant, unit))
+    if words:
+        infants = infants.where(is_named(words))
+    else:
+        is_soon = Infant.due <= caller.room.settings.today(unit) + _AHEAD
+        infants = infants.where(Infant.due.is_not(None), is_soon | Infant.owes_something_pressing())
+    pressing_turn = case((Infant.owes_something_pressing(), Infant.turn))
+    return infants.order_by(pressing_turn.nulls_last(), Infant.due.nulls_last(), Infant.name)
+
+
+def _alarms(caller: Caller, unit: str) -> Select[Exam]:
+    """Closing a record takes up no alarm. A death does, unless the exam may be another infant's."""
+    record = aliased(Infant)
+    is_followed = record.closure.is_(None) | record.closure.in_((Closure.COMPLETE, Closure.HANDED_OVER))
+    return (
+        select(Exam)
+        .join(Exam.infant)
+        .join(record, record.id == Infant.record_id)
+        .where(caller.within(Exam, unit), Exam.priority == Priority.URGENT, Exam.acknowledged_at.is_(None))
+        .where(Exam.precedence != Precedence.HISTORICAL, is_followed | Exam.doubt.has())
+        .order_by(Exam.last_received_at.desc())
+        .options(*_WITH_NAMES)
+    )
+
+
+def _doubted(caller: Caller, unit: str) -> Select[Exam]:
+    listed = select(Exam).where(Exam.id.in_(select(DoubtedExam.exam_id)), caller.within(Exam, unit))
+    return listed.order_by(Exam.priority.is_distinct_from(Priority.URGENT), Exam.day.desc()).options(*_WITH_NAMES)
+
+
+def _last_results(session: Session, caller: Caller, exam_ids: list[str | None]) -> dict[str, Row[Any]]:
+    """By exam, its findings and whether they are signed. A whole result would take far longer to load."""
+    lines = select(Exam.id, Revision.result["reasons"].label("reasons"), Revision.result["status"].label("status"))
+    latest = lines.join(Revision, (Revision.exam_id == Exam.id) & (Revision.number == Exam.revision))
+    return {row.id: row for row in session.execute(latest.where(Exam.id.in_(exam_ids), caller.within(Exam)))}
