@@ -111,7 +111,8 @@ class Record:
     def still_owed_at(self, exam: ExamEntry) -> tuple[Duty, ...]:
         """The treatments and bedside examinations from earlier days that were not done by the day of this exam."""
         duties = self._duties_before(exam.day + timedelta(days=1), exam)
-        return tuple(duty for duty in duties if duty.is_pressing and duty.exam_id != exam.id)
+        own = {duty.owed for duty in duties if duty.exam_id == exam.id}
+        return tuple(duty for duty in duties if duty.is_pressing and duty.owed not in own)
 
     def _duties_before(self, day: date, exam: ExamEntry) -> tuple[Duty, ...]:
         """The duties of the exams up to this one, given what else was done before this day.
@@ -268,8 +269,12 @@ def _closure(facts: Facts, examinations: Sequence[Examination], duties: Sequence
 
 
 def _outlasts(duty: Duty, closure: Fact[Closed]) -> bool:
-    """Whether a duty keeps the record open, though its exam was before the closure."""
-    was_signed_since = duty.signed_at is not None and duty.signed_at > closure.entered_at
+    """Whether a duty keeps the record open, though its exam was before the closure.
+
+    A signature is new when it is given. A bedside examination's outcome is as old as the examination.
+    """
+    is_from_reading = duty.exam_id is not None
+    was_signed_since = is_from_reading and duty.signed_at is not None and duty.signed_at > closure.entered_at
     if closure.event.closure is Closure.COMPLETE:
         return was_signed_since or (duty.is_pressing and not duty.awaits_reader)
     if not duty.is_pressing or duty.signed_at is None:

@@ -91,7 +91,8 @@ def duty_of_reopening(fact: Fact[Reopened], examinations: Sequence[Examination])
     ending = [examination for examination in examinations if examination.ends_duties]
     if any(each.day >= fact.day and each.entered_at > fact.entered_at for each in ending):
         return None
-    if ending and ending[-1].signed_at and ending[-1].signed_at > fact.entered_at:
+    latest = ending[-1] if ending else None
+    if latest and not latest.is_at_bedside and latest.signed_at and latest.signed_at > fact.entered_at:
         return None
     return Duty(What.EXAM, fact.event.due)
 

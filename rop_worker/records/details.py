@@ -81,6 +81,8 @@ def enrol(
         raise UserError("that ID has a record already; edit its details there, or reopen it if it is closed")
     alike = [other for other in infants_near_id(session, patient_id) if sees(other.unit)]
     if alike and not (known or is_new):
+        for other in alike:  # So that they can be shown once the transaction has been rolled back.
+            session.expunge(other)
         raise LikeId(alike, unit)
     infant = known[0] if known else add_infant(session, unit, patient_id, issuer)
     begin_following(session, settings, actor, infant, DetailsGiven(details))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from pydicom import Dataset
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from dicom_node import Header
 from dicom_node.objects.dataset import items, text
@@ -14,7 +14,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.ledger import Action, Exam, Infant, OtherId
 from rop_worker.ledger.database import hold_records
 from rop_worker.records.identity import LONGEST_IDENTIFIER, is_same_id
-from rop_worker.records.infants import add_infant, infants_near_id, infants_with_id, members, survivor_of
+from rop_worker.records.infants import add_infant, infants_near_id, infants_with_id, members
 from rop_worker.records.writer import Actor, RecordWriter
 
 _MOST_OTHER_IDS = 20
@@ -82,17 +82,19 @@ def likenesses(session: Session, record: Record) -> list[Infant]:
     alike = [
         named for other in cited for named in _named_by(session, other) if born is None or named.born in (None, born)
     ]
-    same_birthday = select(Infant).where(Infant.born == born).order_by(Infant.last_exam.desc().nulls_last())
+    survivor = aliased(Infant)
+    same_birthday = select(Infant, survivor.last_exam).join(survivor, survivor.id == Infant.record_id)
+    same_birthday = same_birthday.where(Infant.born == born).order_by(survivor.last_exam.desc().nulls_last())
     ids = {other.patient_id for other in cited} | {row.patient_id for row in rows}
-    for other in session.scalars(same_birthday.limit(_MOST_BORN_ON_A_DAY)) if born else ():
-        last_exam = survivor_of(session, other.id).last_exam
+    for other, last_exam in session.execute(same_birthday.limit(_MOST_BORN_ON_A_DAY)) if born else ():
         has_ended = bool(first_day and last_exam and last_exam < first_day)
         has_name = any(is_same_name(row.name, other.name) for row in rows)
         has_family_name = has_ended and any(_is_same_family(row.name, other.name) for row in rows)
         if has_name or has_family_name or other.patient_id in ids - {""}:
             alike.append(other)
-    survivors = [survivor_of(session, other.id) for other in alike if other.id not in record.infant_ids | record.apart]
-    return [other for other in dict.fromkeys(survivors) if other.last_exam][:_MOST_LIKENESSES]
+    excluded = record.infant_ids | record.apart
+    survivors = [session.get(Infant, other.record_id) for other in alike if other.id not in excluded]
+    return [other for other in dict.fromkeys(survivors) if other and other.last_exam][:_MOST_LIKENESSES]
 
 
 def _is_same_family(one: str | None, other: str | None) -> bool:

@@ -3,14 +3,25 @@
 import itertools
 from datetime import date, datetime, time, timedelta
 
+from sqlalchemy import select
+
 from rop_clinical import Decision, EyeReading, Laterality, Plus, Reading, Stage, Zone
-from rop_worker.ledger import RECORDS, now
+from rop_worker.ledger import DoubtedExam, Exam, Infant, now
+from rop_worker.ledger.facts import cached_columns, doubt_columns
+from rop_worker.mllp import Block
+from rop_worker.pipeline.receive.adt import Message
+from rop_worker.pipeline.receive.feed import PatientFeed
 from rop_worker.records.readings import sign
+from rop_worker.records.writer import read_record
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, photograph
 
 BORN = date.today() - timedelta(weeks=14)
+CLEAR = EyeReading(stage=Stage.NONE, plus=Plus.NORMAL)
+TYPE_1 = EyeReading(stage=Stage.THREE, zone=Zone.ONE, plus=Plus.PLUS)
+PRETERM = "OBX|1|NM|76516-4^Gestational age at birth^LN||27|wk|||||F", "OBX|2|NM|8339-4^Birth weight^LN||0.98|kg|||||F"
 _studies = itertools.count(100)
+_messages = itertools.count(1)
 
 
 def ago(days):
@@ -44,9 +55,67 @@ def visit(pipeline, patient, days_ago, shows=Shows.NORMAL, *, caller="only", **o
     return exam
 
 
-def signed(pipeline, exam, stage=Stage.NONE, decision=Decision.RE_IMAGE, next_exam=None):
+def signed(pipeline, exam, stage=Stage.NONE, decision=Decision.RE_IMAGE, next_exam=None, *, eyes=None, comment=""):
+    """Sign both eyes as this stage, unless `eyes` gives the right and the left."""
     eye = EyeReading(stage=stage, plus=Plus.NORMAL, zone=Zone.TWO if stage else None)
-    eyes = dict.fromkeys(Laterality, eye)
-    reading = Reading(eyes=eyes, decision=decision, next_exam=next_exam, reader="A. Reader", signed_at=now())
-    with pipeline.ledger.write(lock=RECORDS) as session:
+    reading = Reading(
+        eyes=dict(zip(Laterality, eyes or (eye, eye), strict=True)),
+        decision=decision,
+        next_exam=next_exam,
+        comment=comment,
+        reader="A. Reader",
+        signed_at=now(),
+    )
+    with pipeline.ledger.write(lock="records") as session:
         sign(session, pipeline.settings, "reader", exam["id"], exam["revision"], reading)
+
+
+def treat(pipeline, exam, eyes=(TYPE_1, TYPE_1), **more):
+    """Sign "treat", and issue the final report."""
+    signed(pipeline, exam(), decision=Decision.TREAT, eyes=eyes, **more)
+    pipeline.settle()
+
+
+def owed(rop, patient):
+    """An infant's duties as (what, eye, days ago), once it is clear that its record and the due list agree."""
+    shown = rop("infant", "show", patient, "--json")
+    listed = [row for row in rop("due", "--json", "--on", ago(-900)) if row["record"] == shown["record"]]
+    assert [(row["due"], row["owed"]) for row in listed] == ([(shown["due"], shown["owed"])] if shown["due"] else [])
+    return [(each["what"], each["eye"], (date.today() - date.fromisoformat(each["by"])).days) for each in shown["owed"]]
+
+
+def assert_cache_is_true(pipeline):
+    """Each column that caches a record holds what the record's facts give."""
+    with pipeline.ledger.read() as session:
+        doubted = {}
+        for infant in session.scalars(select(Infant)):
+            record = read_record(session, infant.id)
+            derived = cached_columns(record, infant.id, infant.patient_id)
+            assert {column: getattr(infant, column) for column in derived} == derived
+            for entry in record.exams:
+                assert session.get_one(Exam, entry.id).day == entry.day
+                doubted[entry.id] = doubt_columns(entry)
+        listed = {row.exam_id: row.doubts for row in session.scalars(select(DoubtedExam))}
+        assert listed == {exam_id: doubt["doubts"] for exam_id, doubt in doubted.items() if doubt}
+
+
+def adt(trigger, patient, *more, name="Example^Ada", born=BORN, died="", minute=None, sender="EHR", charset=""):
+    """Each is a minute later than the last, unless `minute` says when. `born` may be a date or PID-7 as written."""
+    number = next(_messages)
+    at = f"{datetime.combine(ago(3), time()) + timedelta(minutes=number if minute is None else minute):%Y%m%d%H%M%S}"
+    born = born if isinstance(born, str) else f"{born:%Y%m%d}"
+    return "\r".join(
+        [
+            f"MSH|^~\\&|{sender}|GENERAL|ROP||{at}||ADT^{trigger}|M{number}|P|2.5.1||||||{charset}",
+            f"EVN|{trigger}|{at}",
+            f"PID|1||{patient}||{name}||{born}|F{'|' * 22}{died}",
+            *more,
+        ]
+    )
+
+
+def feed(pipeline, *messages):
+    """Give the patient feed these messages, without a connection. Raises Rejected."""
+    port = PatientFeed(pipeline.settings, pipeline.ledger, pipeline.metrics)
+    for message in messages:
+        port._take(Message(message.encode()), Block(message.encode(), True), "127.0.0.1")

@@ -1,10 +1,8 @@
-import itertools
 import json
 import re
 import socket
 import subprocess
 from contextlib import ExitStack
-from datetime import datetime, time, timedelta
 
 import pytest
 from hl7apy.parser import parse_message
@@ -32,27 +30,10 @@ from tests.support.contacts import MailServer
 from tests.support.data import REPOSITORY
 from tests.support.ehr import MODULES
 from tests.support.fake_grader import Shows
-from tests.support.infants import BORN, ago, images_of, visit
+from tests.support.infants import BORN, PRETERM, adt, ago, images_of, visit
 from tests.support.pipeline import Pipeline, one_database
 from tests.support.service import Service
 from tests.support.tools import free_port, require, wait_for
-
-PRETERM = "OBX|1|NM|76516-4^Gestational age at birth^LN||27|wk|||||F", "OBX|2|NM|8339-4^Birth weight^LN||0.98|kg|||||F"
-_numbers = itertools.count(1)
-
-
-def adt(trigger, patient, *more, name="Example^Ada", born=BORN, died="", minute=None, sender="EHR", charset=""):
-    """Each is a minute later than the last, unless `minute` says when."""
-    number = next(_numbers)
-    at = f"{datetime.combine(ago(3), time()) + timedelta(minutes=number if minute is None else minute):%Y%m%d%H%M%S}"
-    return "\r".join(
-        [
-            f"MSH|^~\\&|{sender}|GENERAL|ROP||{at}||ADT^{trigger}|M{number}|P|2.5.1||||||{charset}",
-            f"EVN|{trigger}|{at}",
-            f"PID|1||{patient}||{name}||{born:%Y%m%d}|F{'|' * 22}{died}",
-            *more,
-        ]
-    )
 
 
 class Engine:

@@ -272,3 +272,18 @@ def test_contacts_and_times_as_users_write_them(monkeypatch):
     assert settings.overdue_list_at == time(7, 30)
     with pytest.raises(UserError, match="time of day"):
         load_settings(overdue_list_at=8)
+
+
+@one_database
+def test_a_site_that_reads_in_its_pacs_is_not_chased_for_what_it_cannot_end(pipeline, notifier, rop):
+    visit(pipeline, "A", 5, Shows.STAGE_THREE)
+    visit(pipeline, "A", 2)
+    assert rop("infant", "show", "A", "--json")["owed"][0]["what"] == "bedside"
+    assert "office" not in names(notifier(overdue_list_at=time())())
+    assert pipeline.metric("rop_longest_overdue_seconds") == 0
+
+    visit(pipeline, "B", 1)
+    rop("infant", "examined", "B", "--decision", "re-image")  # So this site enters outcomes.
+    (listed,) = (text for name, text in notifier(overdue_list_at=time())() if name == "office")
+    assert "bedside examination, 5 d overdue" in listed
+    assert pipeline.metric("rop_longest_overdue_seconds") == 5 * 24 * 3600

@@ -7,23 +7,19 @@ the state that its exam was left in.
 import multiprocessing
 import os
 import signal
-import tarfile
-import uuid
 from datetime import date, datetime
 
-import psycopg
 import pytest
 from pydicom import dcmread
 from sqlalchemy import Engine, event
 
-from rop_worker.config.settings import Settings
 from rop_worker.ledger import open_ledger
 from rop_worker.monitoring.status import read_history
 from rop_worker.records import retry
 from rop_worker.records.upkeep import describe_migrated
-from tests.support.data import REPOSITORY
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import pdf_text, photograph
+from tests.support.releases import unpack_release
 
 pytestmark = pytest.mark.usefixtures("born_in_2026_is_an_infant")
 
@@ -39,18 +35,7 @@ AS_LEFT = {
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def settings(request, tmp_path):
-    with tarfile.open(REPOSITORY / "tests/fixtures/release-0.1.0.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    url = None
-    if request.param == "postgresql":
-        server, name = request.getfixturevalue("postgres").url, f"release_{uuid.uuid4().hex}"
-        with psycopg.connect(server, autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        url = f"{server.rpartition('/')[0]}/{name}"
-        dump = (tmp_path / "postgresql.sql").read_text().splitlines()
-        with psycopg.connect(url) as connection:
-            connection.execute("\n".join(line for line in dump if not line.startswith("\\")))
-    return Settings(data_dir=tmp_path / request.param, database_url=url, quiet_seconds=0, min_free_megabytes=1)
+    return unpack_release(request, tmp_path, "release-0.1.0")
 
 
 def states(pipeline):

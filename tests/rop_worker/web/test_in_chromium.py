@@ -8,11 +8,12 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 from sqlalchemy import delete
 
+from rop_worker.config.settings import Unit
 from rop_worker.ledger import SignedReading, Token
 from tests.support.fake_grader import Shows
 from tests.support.infants import visit
-from tests.support.pipeline import one_database
-from tests.support.reading_room import PASSWORD
+from tests.support.pipeline import Pipeline, one_database
+from tests.support.reading_room import PASSWORD, open_room
 
 pytestmark = one_database
 DESKTOP, PHONE = {"width": 1440, "height": 900}, {"width": 375, "height": 700}
@@ -147,8 +148,30 @@ def test_the_worklist_updates_itself_and_searches_without_changing_its_address(p
     expect(page.locator(".trend")).to_contain_text(re.compile("Laser, left eye.*acknowledged", re.DOTALL))
 
 
+@pytest.mark.parametrize("path", ["/", "/infants"])
+def test_back_returns_to_the_unit_that_was_chosen(browser, pipeline, path):
+    units = {name: Unit(callers=[name.upper()]) for name in ("north", "south")}
+    site = Pipeline(pipeline.settings.model_copy(update={"units": units}), pipeline.ledger, pipeline.supervisor)
+    for caller in ("NORTH", "SOUTH"):
+        visit(site, caller, 1, caller=caller)
+    with open_room(site) as room, browser.new_context(base_url=room.url) as context:
+        page = context.new_page()
+        enter(page, room, path)
+        expect(page.locator("a.row")).to_have_count(2)
+        page.get_by_role("search").get_by_label("Unit").select_option("south")
+        expect(page.locator("a.row")).to_have_text(["FamilySOUTH, Baby"])
+        assert "unit=south" in page.url
+        page.locator("a.row").click()
+        expect(page.locator("h1")).to_have_text("FamilySOUTH, Baby")
+        page.go_back()
+        expect(page.get_by_role("search").get_by_label("Unit")).to_have_value("south")
+        expect(page.locator("a.row")).to_have_text(["FamilySOUTH, Baby"])
+
+
 def test_every_page_is_accessible_and_fits_a_phone(page, room, pipeline):
     visit(pipeline, "A", 9)
+    visit(pipeline, "A", 5, patient_name="FamilyA^Twin")
+    visit(pipeline, "B", 9)
     exam = f"/exams/{visit(pipeline, 'A', 1, Shows.STAGE_THREE)()['id']}"
     room.add("reader"), room.add("admin")
 
@@ -168,6 +191,10 @@ def test_every_page_is_accessible_and_fits_a_phone(page, room, pipeline):
     expect(page.get_by_role("alert")).to_be_visible()
     check()
     page.locator("h1 a").click()
+    check()
+    page.get_by_label("The ID that stays").fill("B")
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text("Are these one infant?")
     check()
     for path in ("/", "/infants", "/programme", "/operations", "/sign-in"):
         page.goto(path)

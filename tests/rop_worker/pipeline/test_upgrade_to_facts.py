@@ -1,0 +1,95 @@
+"""The records that ledger revision 0006 kept as rows open whole as facts, and no infant becomes due later.
+
+The fixture is two data folders and a PostgreSQL dump, written by that release from drawn eyes, with what its
+`rop infant show --json` printed. Each patient ID names what had happened to its infant.
+"""
+
+import json
+from datetime import date
+
+import pytest
+
+from rop_worker.ledger import Exam, Infant
+from rop_worker.records.upkeep import describe_migrated
+from tests.support.infants import assert_cache_is_true
+from tests.support.reading_room import open_room
+from tests.support.releases import unpack_release
+
+WRITTEN_ON = date(2027, 1, 2)
+UNCHANGED = "record", "patient_id", "identifiers", "born", "gestational_age", "birth_weight_grams", "treatments"
+UNTREATED = [("treatment", "R", -2), ("treatment", "L", -2)]
+NEXT_EXAMS = {"ENROLLED-AGAIN": -2, "FINAL": 5, "TEMPORARY": 5, "OTHER": -1, "PARTED": 6, "READ": 7}
+NEXT_EXAMS |= {"RIGHT-COT": -1, "WAITING": 1, "WRONG-CLOCK": 1}
+FIRST_EXAMS = {"DISCHARGED": -77, "WITHDRAWN": -77, "WRONG-COT": -77, "NEVER-IMAGED": 11}
+OUTLINES = {
+    "CLOSED-UNTREATED": UNTREATED,
+    "RESENT": UNTREATED,
+    "POSTPONED": [*UNTREATED, ("exam", None, 6)],
+    "ONE-EYE": [("treatment", "L", -2), ("check", "R", 6)],
+    "INJECTED": [("check", "R", 2), ("check", "L", 2)],
+    "LATE-IMAGE": [("bedside", None, -2), ("exam", None, 7)],
+    "COMPLETE": "complete",
+    "STOPPED": "complete",
+    "DIED": "died",
+    "DIED-BY-FEED": "died",
+    "HANDED-OVER": "handed-over",
+    "OLD-STUDY": "not-followed",
+    **{patient: [("exam", None, days)] for patient, days in NEXT_EXAMS.items()},
+    **{patient: [("first-exam", None, days)] for patient, days in FIRST_EXAMS.items()},
+}
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def settings(request, tmp_path):
+    return unpack_release(request, tmp_path, "release-ledger-0006")
+
+
+@pytest.fixture
+def before(settings):
+    return json.loads(settings.data_dir.with_suffix(".json").read_text())
+
+
+@pytest.fixture
+def record(rop):
+    return lambda patient_id: rop("infant", "show", patient_id, "--json")
+
+
+def outline(shown):
+    """The closure, or else each duty with its days from the day on which the fixture was written."""
+    owed = [(each["what"], each["eye"], (date.fromisoformat(each["by"]) - WRITTEN_ON).days) for each in shown["owed"]]
+    return shown["closed"] or owed
+
+
+def due_later(before, record):
+    return [patient for patient, old in before.items() if (record(patient)["due"] or "9999") > (old["due"] or "9999")]
+
+
+def start(pipeline):
+    describe_migrated(pipeline.settings, pipeline.ledger, pipeline.spool)
+    pipeline.skip_waits()
+    pipeline.settle()
+
+
+def test_every_record_opens_whole_and_is_due_no_later(pipeline, before, record):
+    for patient, old in before.items():
+        new = record(patient)
+        assert {key: new[key] for key in UNCHANGED} == {key: old[key] for key in UNCHANGED}, patient
+        assert {exam["id"] for exam in new["exams"]} == {exam["id"] for exam in old["exams"]}, patient
+        if patient != "PARTED":  # Its exam was signed under another infant's ID.
+            assert sum(exam["signed"] for exam in new["exams"]) == sum(exam["signed"] for exam in old["exams"]), patient
+    assert_cache_is_true(pipeline)
+    assert due_later(before, record) == []
+    start(pipeline)
+    assert_cache_is_true(pipeline)
+    assert due_later(before, record) == ["WAITING"]  # Its exam has now been reported.
+    assert {patient: outline(record(patient)) for patient in before} == OUTLINES
+
+
+def test_every_page_of_a_migrated_record_opens(pipeline):
+    with open_room(pipeline) as room:
+        reader = room.user()
+        paths = [f"/infants/{infant.id}" for infant in pipeline.rows(Infant)]
+        paths += [f"/exams/{exam.id}" for exam in pipeline.rows(Exam)]
+        assert {
+            path for path in ("/", "/infants", "/programme", *paths) if reader.get(path).status_code != 200
+        } == set()

@@ -1,0 +1,195 @@
+"""Whose an exam is, and when it was: twins, mothers, and cameras with the wrong clock."""
+
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+from pydicom import dcmread
+
+from rop_clinical import Decision
+from rop_worker.errors import UserError
+from rop_worker.pipeline.receive.adt import Rejected
+from tests.support.fake_grader import Shows
+from tests.support.infants import BORN, PRETERM, adt, ago, feed, images_of, owed, signed, visit
+from tests.support.pipeline import Pipeline, changed, one_database
+
+MOTHERS_BIRTH = date(1994, 5, 17)
+
+
+@pytest.fixture
+def record(rop):
+    return lambda patient_id: rop("infant", "show", patient_id, "--json")
+
+
+def chart(pipeline, exam):
+    report = dcmread(pipeline.spool.report_object(exam()["id"], exam()["revision"], "sr"))
+    return report.PatientID, str(report.PatientName)
+
+
+def undated(images):
+    for image in images:
+        for keyword in ("StudyDate", "SeriesDate", "ContentDate", "AcquisitionDate", "AcquisitionDateTime"):
+            image.pop(keyword, None)
+    return images
+
+
+@pytest.mark.parametrize("merged_by", ["a person", "the feed", "the feed, before any image"])
+def test_twin_b_keeps_its_name_once_the_mothers_id_is_merged_into_twin_a(pipeline, rop, merged_by):
+    feed(pipeline, adt("A01", "A", *PRETERM, name="Smith^Twin A"))
+    if merged_by != "the feed, before any image":
+        visit(pipeline, "MOTHER", 7, patient_name="Smith^Twin A")
+    if merged_by == "a person":
+        rop("infant", "merge", "MOTHER", "A")
+    else:
+        feed(pipeline, adt("A40", "A", "MRG|MOTHER", name="Smith^Twin A"))
+    twin = visit(pipeline, "MOTHER", 0, Shows.STAGE_THREE, patient_name="Smith^Twin B")
+    assert chart(pipeline, twin) == ("MOTHER", "Smith^Twin B")
+    assert "such as a twin" in twin()["result"]["flags"][0]
+    assert twin()["result"]["birth_weight_grams"] is None
+    assert [row["stated_name"] for row in rop("infant", "doubts", "--json")] == ["Smith^Twin B"]
+    assert owed(rop, "A")[0] == ("bedside", None, 0)
+
+    rop("reassign", twin()["id"], "--patient", "B", "--new")
+    pipeline.settle()
+    assert (rop("infant", "doubts", "--json"), owed(rop, "B")) == ([], [("bedside", None, 0)])
+
+
+@one_database
+def test_a_merge_does_not_vouch_for_either_twin_who_had_the_mothers_id(pipeline, rop):
+    feed(pipeline, adt("A01", "A", *PRETERM, name="Smith^Twin A"))
+    first, second = (
+        visit(pipeline, "MOTHER", days, patient_name=f"Smith^Twin {twin}") for days, twin in ((8, "B"), (7, "A"))
+    )
+    rop("infant", "merge", "MOTHER", "A")
+    pipeline.settle()
+    assert (chart(pipeline, first), chart(pipeline, second)) == (("MOTHER", "Smith^Twin B"), ("A", "Smith^Twin A"))
+
+
+@one_database
+@pytest.mark.parametrize("order", ["MOTHER B", "B MOTHER"])
+@pytest.mark.parametrize(("name", "days_ago"), [("Smith^Twin B", 0), ("Smith^Twin A", 7)], ids=["named", "same day"])
+def test_citing_the_mothers_id_does_not_join_a_twin_who_was_imaged_under_it(
+    pipeline, rop, record, order, name, days_ago
+):
+    for patient in order.split():
+        if patient == "B":
+            visit(pipeline, "B", days_ago, sides="R", patient_name=name, attributes={"OtherPatientIDs": "MOTHER"})
+        else:
+            visit(pipeline, "MOTHER", 7, sides="R", patient_name="Smith^Twin A")
+    assert record("MOTHER")["record"] != record("B")["record"]
+
+
+@one_database
+def test_a_link_is_undone_when_a_second_infant_cites_the_same_id(pipeline, rop, record):
+    visit(pipeline, "MOTHER", 9, Shows.RIDGE, patient_name="Smith^Baby")
+    for twin in "AB":
+        exam = visit(pipeline, twin, 0, patient_name="Smith^Baby", attributes={"OtherPatientIDs": "MOTHER"})
+        assert record("MOTHER")["patient_id"] == ("A" if twin == "A" else "MOTHER")
+    assert (exam()["priority"], "ID MOTHER" in str(exam()["result"]["flags"])) == ("review", True)
+
+
+@one_database
+@pytest.mark.parametrize("on_camera", [BORN, None, MOTHERS_BIRTH])
+@pytest.mark.parametrize("in_message", [MOTHERS_BIRTH, "1994", ""])
+def test_the_mothers_messages_change_nothing_for_an_infant_under_her_id(pipeline, record, on_camera, in_message):
+    visit(pipeline, "M", 9, sides="R", issuer="GENERAL", patient_name="Smith^Baby", patient_birth_date=on_camera)
+    before = record("M")
+    for died in ("", "Y"):
+        message = adt("A08", "M^^^GENERAL^MR", name="Smith^Mary", born=in_message, died=died)
+        if in_message:
+            feed(pipeline, message)
+        else:
+            with pytest.raises(Rejected, match="give the birth date"):
+                feed(pipeline, message)
+    assert record("M") == before
+
+
+@one_database
+@pytest.mark.parametrize(
+    ("conflict", "doubt"),
+    [
+        ({"PatientName": "Jones^Bob"}, "name"),
+        ({"PatientSex": "M"}, "sex"),
+        ({"PatientBirthDate": f"{ago(50):%Y%m%d}"}, "birth date"),
+    ],
+)
+def test_an_exam_in_doubt_is_never_routine_and_ends_no_duty_until_a_person_confirms_it(
+    pipeline, rop, record, conflict, doubt
+):
+    signed(pipeline, visit(pipeline, "A", 9, attributes={"PatientSex": "F"})(), next_exam=ago(2))
+    exam = visit(pipeline, "A", 0, attributes=conflict)
+    assert (exam()["priority"], record("A")["due"]) == ("review", str(ago(2)))
+    signed(pipeline, exam(), decision=Decision.STOP)
+    pipeline.settle()
+    before = record("A")
+    assert (exam()["priority"], before["due"], before["exams"][1]["doubts"]) == ("review", str(ago(2)), [doubt])
+
+    rop("confirm", exam()["id"])
+    pipeline.settle()
+    assert (exam()["priority"], exam()["result"]["flags"], record("A")["closed"]) == ("routine", [], "complete")
+    with pytest.raises(UserError, match="not in doubt"):
+        rop("confirm", exam()["id"])
+    rop("confirm", exam()["id"], "--undo")
+    pipeline.settle()
+    assert record("A") == before
+
+
+@one_database
+@pytest.mark.parametrize("name", ["Smith^Baby Girl", "NOVAK^ZOE", "Zoë Novák", "Okafor^Ada", "Okafor^Ada^Mary"])
+def test_any_name_that_the_record_has_had_is_no_conflict(pipeline, rop, name):
+    first = visit(pipeline, "A", 7, patient_name="Smith^Baby Girl")
+    feed(pipeline, adt("A08", "A", name="Okafor^Ada^Mary"))
+    rop("infant", "edit", "A", "--name", "Novák, Zoë")
+    pipeline.settle()
+    later = visit(pipeline, "A", 0, patient_name=name)
+    assert (first()["priority"], later()["priority"], owed(rop, "A")) == ("routine", "routine", [("exam", None, -7)])
+
+
+@one_database
+def test_a_first_exam_under_another_name_leaves_the_enrolled_infant_due(pipeline, rop):
+    feed(pipeline, adt("A01", "A", *PRETERM))
+    assert visit(pipeline, "A", 0, patient_name="Jones^Bob")()["priority"] == "review"
+    assert [what for what, _, _ in owed(rop, "A")] == ["exam", "first-exam"]
+
+
+@one_database
+@pytest.mark.parametrize("born", [BORN, None])
+@pytest.mark.parametrize(
+    "wrong", ["today says 2000", "today is undated", "last week is undated", "last week is a year ahead"]
+)
+def test_a_wrong_clock_does_not_hide_last_weeks_stage_3(pipeline, rop, wrong, born):
+    ill = images_of("A", -358 if "ahead" in wrong else 7, Shows.STAGE_THREE, patient_birth_date=born)
+    taken = datetime(2000, 1, 1, 9) if "2000" in wrong else datetime.combine(ago(0), time(0, 0, 1))
+    well = images_of("A", 0, patient_birth_date=born, acquired_at=taken)
+    undated({"today is undated": well, "last week is undated": ill}.get(wrong, []))
+    for images in (ill, well):
+        pipeline.receive(*images)
+        pipeline.settle()
+    (later,) = (exam for exam in pipeline.exams() if exam["study_uid"] == well[0].StudyInstanceUID)
+    assert (later["priority"], later["visit"]) == ("review", str(ago(0)))
+    assert "earlier ROP (stage 3" in later["result"]["reasons"][0]
+    assert ("camera's date cannot be right" in str(later["result"]["flags"])) == ("2000" in wrong)
+    assert owed(rop, "A")[-1] == ("exam", None, -7)
+
+
+@one_database
+def test_an_exams_day_is_that_of_its_units_time_zone(pipeline, rop):
+    for patient, zone in {"EAST": ZoneInfo("Pacific/Kiritimati"), "WEST": ZoneInfo("Pacific/Pago_Pago")}.items():
+        there = Pipeline(pipeline.settings.model_copy(update={"time_zone": zone}), pipeline.ledger, pipeline.supervisor)
+        today = datetime.now(zone).date()
+        exam = visit(there, patient, 9000)
+        assert (exam()["visit"], exam()["next_exam"]) == (str(today), str(today + timedelta(days=7)))
+        assert rop("infant", "show", patient, "--json")["due"] == exam()["next_exam"]
+
+
+@one_database
+def test_photographs_that_two_infants_share_are_never_routine(pipeline, rop):
+    first = visit(pipeline, "A", 0)
+    copies = {"PatientID": "B", "PatientName": "FamilyB^Baby", "StudyInstanceUID": "2.25.7"}
+    pipeline.receive(*(changed(image, **copies, SOPInstanceUID=f"2.25.8{n}") for n, image in enumerate(first.images)))
+    pipeline.settle()
+    assert [exam["priority"] for exam in pipeline.exams()] == ["review"] * 2
+    assert [row["doubts"] for row in rop("infant", "doubts", "--json")] == [["shared photographs"]] * 2
+    rop("withdraw", pipeline.exam("B")["id"], "--reason", "a copy")
+    pipeline.settle()
+    assert (first()["priority"], rop("infant", "doubts", "--json")) == ("routine", [])
