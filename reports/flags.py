@@ -14,6 +14,7 @@ class FlagKind(StrEnum):
     SHARED_STUDY = "shared-study"
     MIXED_DETAILS = "mixed-details"  # The images differ among themselves.
     NO_PATIENT_ID = "no-patient-id"
+    MERGED_ID = "merged-id"
     LIKENESS = "likeness"
     NOT_COMPARED = "not-compared"
     CLOCK = "clock"
@@ -25,7 +26,7 @@ class FlagKind(StrEnum):
 
     @property
     def doubts_the_infant(self) -> bool:
-        """Whether it leaves open whose images these are, which rules out `routine`."""
+        """Whether it leaves open whose images these are."""
         return self in (
             FlagKind.CONFLICT,
             FlagKind.AFTER_DEATH,

@@ -39,6 +39,7 @@ from rop_clinical import (
     may_have_more_views,
 )
 from rop_clinical.plurals import count
+from rop_clinical.record import What
 
 TITLE = "ROP screening report"
 LANDMARKS = ("disc", "fovea")  # The classes of box that are anatomy, and no finding.
@@ -447,9 +448,14 @@ def still_owed(document: ReportDocument) -> str:
 
 
 def next_exam(document: ReportDocument) -> str:
-    """The date, and whether a reader has set it."""
+    """The earliest duty's date, and whether a reader has set it."""
     if document.next_exam is None:
         return ""
+    first = next((owed for owed in document.owed if owed.by == document.next_exam), None)
+    if first and first.what is What.TREATMENT:
+        return f"Treatment is due: {document.next_exam}"
+    if first in document.still_owed:
+        return f"Bedside examination is due: {document.next_exam}"
     is_readers = document.reading and document.reading.next_exam == document.next_exam
     provisional = "" if is_readers or document.signed else ", until a reader sets the date"
     return f"Next examination: {document.next_exam}{provisional}"

@@ -81,8 +81,8 @@ def days_to_next_exam(exam: ExamResult, priority: Priority, table: AdviceTable) 
 def plan_of(reading: Reading, table: AdviceTable) -> Plan:
     """What a reading orders.
 
-    It says why an eye is not to be treated after all if it assesses that eye, has a comment, and decides that screening
-    goes on by photographs or ends.
+    It says why an eye is not to be treated after all if it finds that eye short of type 1, has a comment, and decides
+    that screening goes on by photographs or ends.
     """
     days = [_DAYS_BY_PRIORITY.get(reading.priority, _WEEK)]
     for eye in reading.eyes.values():
@@ -91,13 +91,14 @@ def plan_of(reading: Reading, table: AdviceTable) -> Plan:
         else:
             days.append(_DAYS_BY_PRIORITY[Priority.INCOMPLETE])
     gives_reason = bool(reading.comment.strip()) and reading.decision in _WITHOUT_TREATMENT
+    milder = [side for side, eye in reading.eyes.items() if eye.assessable and eye.etrop is not Etrop.TYPE_1]
     return Plan(
         decision=reading.decision,
         priority=reading.priority,
         next_exam=None if reading.decision is Decision.STOP else reading.next_exam,
         days=min(days),
         treat_within={side: _days_to_treat(reading.eyes[side].aggressive) for side in reading.eyes_to_treat},
-        not_to_treat=frozenset(side for side, eye in reading.eyes.items() if gives_reason and eye.assessable),
+        not_to_treat=frozenset(milder if gives_reason else ()),
     )
 
 

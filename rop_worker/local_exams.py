@@ -4,7 +4,7 @@ import io
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from uuid import uuid4
 
@@ -34,10 +34,11 @@ from rop_worker.records.grouping import (
     sharing_a_study,
     taken_at,
 )
-from rop_worker.records.identity import details_of
+from rop_worker.records.identity import details_of, differing_details
 from rop_worker.records.reporting import ExamInRecord
 
 _NO_IMAGES = (*DOCUMENT_CLASSES, MediaStorageDirectoryStorage)
+_RECENT = timedelta(days=365)
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class LocalExam:
     key: ExamKey | None = None  # None unless it has DICOM files.
     files: list[LocalFile] = field(default_factory=list)
     shared_study: bool = False
+    is_recent: bool = False  # Its patient has a recent exam among the files, so this one cannot be years old.
 
 
 def find_exams(paths: Sequence[Path], *, each: bool, passed_over: Callable[[Path], None]) -> list[LocalExam]:
@@ -126,7 +128,7 @@ class LocalReports:
         fact = self._examined(exam, header, list(views.values()))
         facts = self._facts_of(exam.key)
         placed = ExamInRecord.of(fact.infant_id, facts, fact, self._site.advice)
-        from_record = placed.for_report(self._reported.get)
+        from_record = placed.for_report(self._reported.get, shares_study=exam.shared_study)
         document = build_document(
             self._site,
             exam_id=fact.event.exam_id,
@@ -152,13 +154,17 @@ class LocalReports:
         stated, taken = (Details(), None) if header is None else stated_in(header, self._site.time_zone)
         precedences = {precedence_of(file.header, arrived.date()) for file in exam.files if file.header}
         has_match = exam.key and exam.key.patient_id and self._matches_another_infant(exam.key, views)
+        is_mixed = differing_details(details_of(file.header) for file in exam.files if file.header)
+        doubts = {Doubt.SAME_VESSELS: has_match, Doubt.MIXED_DETAILS: is_mixed}
+        is_historical = precedences == {Precedence.HISTORICAL}
         examined = Examined(
             exam_id=uuid4().hex,
             taken=taken,
             arrived=arrived,
             details=stated,
-            is_historical=precedences == {Precedence.HISTORICAL},
-            doubts=frozenset([Doubt.SAME_VESSELS] if has_match else []),
+            is_historical=is_historical,
+            is_recent=exam.is_recent and not is_historical,
+            doubts=frozenset(doubt for doubt, holds in doubts.items() if holds),
         )
         return unstored_fact("", examined, arrived, number=len(self._reported))
 
@@ -229,23 +235,26 @@ def _owners(paths: Sequence[Path], keys: Mapping[Path, ExamKey], named: set[Path
 def _oldest_first(exams: list[LocalExam]) -> list[LocalExam]:
     """Each patient's exams in their believed order, in the places that they hold among the rest."""
     places: dict[str, list[int]] = {}
-    times = {}
     now = datetime.now().astimezone()
     for place, exam in enumerate(exams):
         if exam.key and exam.key.patient_id:
             places.setdefault(exam.key.patient_id, []).append(place)
-            times[place] = _believed_time(exam, now)
     ordered = list(exams)
     for held in places.values():
-        for place, source in zip(held, sorted(held, key=times.__getitem__), strict=True):
-            ordered[place] = exams[source]
+        own = [exams[place] for place in held]
+        is_recent = any(now.date() - _believed_time(exam, now).date() < _RECENT for exam in own)
+        for exam in own:
+            exam.is_recent = is_recent
+        own.sort(key=lambda exam: _believed_time(exam, now))
+        for place, exam in zip(held, own, strict=True):
+            ordered[place] = exam
     return ordered
 
 
 def _believed_time(exam: LocalExam, now: datetime) -> datetime:
     headers = [file.header for file in exam.files if file.header]
     taken = taken_at(headers[0])
-    examined = Examined(exam_id="", taken=taken and taken.replace(tzinfo=None), arrived=now)
+    examined = Examined(exam_id="", taken=taken and taken.replace(tzinfo=None), arrived=now, is_recent=exam.is_recent)
     return believed_time(examined, next((header.birth_date for header in headers if header.birth_date), None))
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from rop_clinical.ages import Age
 from rop_clinical.follow_up import Treatment, follow_up_until
-from rop_clinical.grades import Laterality
 from rop_clinical.guidelines import Guideline, first_exam_due
 from rop_clinical.record.details import Disagreement, choose_details
 from rop_clinical.record.duties import (
     Duty,
     Examination,
+    distinct_treatments,
     duties_after,
     duty_of_reopening,
     examinations_of,
@@ -24,6 +24,7 @@ from rop_clinical.record.facts import (
     Closed,
     Closure,
     Details,
+    DetailsGiven,
     Discharged,
     Enrolled,
     ExaminedAtBedside,
@@ -66,8 +67,10 @@ class Record:
 
     @property
     def duties(self) -> tuple[Duty, ...]:
-        """What the infant is owed, the most pressing first."""
-        return () if self.closure else self.unmet
+        """What is owed, the most pressing first. No closure hides a pressing duty that may be a twin's."""
+        if self.closure:
+            return tuple(duty for duty in self.unmet if duty.is_pressing and duty.may_be_twins)
+        return self.unmet
 
     @property
     def owed(self) -> list[Owed]:
@@ -76,7 +79,7 @@ class Record:
 
     @property
     def due(self) -> date | None:
-        """The earliest duty's date. It is None exactly when there is a closure."""
+        """The earliest duty's date. An open record always has one."""
         return min((duty.by for duty in self.duties), default=None)
 
     @property
@@ -122,12 +125,12 @@ class Record:
         if self.closure is Closure.DIED and not exam.doubts:
             return ()
         at_bedside = [fact for fact in self.facts.of(ExaminedAtBedside) if fact.day < day]
-        treatments = [treatment for treatment in self.treatments if treatment.on < day]
+        treatments = [fact for fact in self.facts.of(Treated) if fact.day < day]
         exams = [entry for entry in self.entries[: self.entries.index(exam) + 1] if not entry.names_another]
         if exam.names_another:  # Nothing that came before is known to be this infant's.
             exams = [exam]
             at_bedside = []
-            treatments = [treatment for treatment in treatments if treatment.on >= exam.day]
+            treatments = [fact for fact in treatments if fact.day >= exam.day and not exam.may_be_twins]
         examinations = examinations_of(exams, at_bedside, self.follow_up_until)
         return most_pressing_first(duties_after(examinations, treatments))
 
@@ -139,17 +142,17 @@ def derive(record_id: str, facts: Iterable[Fact[Any]]) -> Record:
     entries = exams_in(record_id, known, death)
     agreeing = [entry.fact for entry in entries if not entry.names_another and not entry.is_rejected]
     details, sources, disagreements = choose_details(record_id, known, agreeing)
-    treatments = _treatments(known)
+    treatments = distinct_treatments(known.of(Treated))
     until = follow_up_until(treatments, details.born, _gestation(details))
 
     examinations = examinations_of(entries, known.of(ExaminedAtBedside), until)
-    duties = duties_after(examinations, treatments)
+    duties = duties_after(examinations, known.of(Treated))
     for fact in known.of(Reopened):
         duties += filter(None, [duty_of_reopening(fact, examinations)])
     if not any(each.ends_duties for each in examinations):
         duties += filter(None, [_first_exam(known, details, has_other_duty=bool(duties))])
 
-    closed_by = death or _closure(known, examinations, duties)
+    closed_by = death or _closure(known, entries, examinations, duties)
     if closed_by:
         closure = closed_by.event.closure
     elif duties:
@@ -200,18 +203,14 @@ def _gestation(details: Details) -> Age | None:
     return Age(details.gestation_days) if details.gestation_days else None
 
 
-def _treatments(facts: Facts) -> list[Treatment]:
-    distinct = {Treatment(fact.event.kind, fact.event.side, fact.day) for fact in facts.of(Treated)}
-    return sorted(distinct, key=lambda given: (given.on, given.kind, given.side is Laterality.LEFT))
-
-
 def _first_exam(facts: Facts, details: Details, *, has_other_duty: bool) -> Duty | None:
     """The duty of an enrolled infant who has had no exam that counts.
 
-    One whom only a camera has enrolled is owed it once nothing else is, as when that exam proves to be another's.
+    One whom only a camera knows is owed it once nothing else is, as when that exam proves to be another's.
     """
     enrolments = facts.of(Enrolled)
-    if not enrolments or (has_other_duty and all(fact.source is Source.CAMERA for fact in enrolments)):
+    sources = {fact.source for fact in enrolments} | {fact.source for fact in facts.of(DetailsGiven)}
+    if not enrolments or (has_other_duty and sources == {Source.CAMERA}):
         return None
     if details.born is None:
         return Duty(What.FIRST_EXAM, min(fact.day for fact in enrolments))
@@ -251,7 +250,9 @@ def _whereabouts(facts: Facts) -> tuple[str, datetime | None]:
     return location, discharged_at
 
 
-def _closure(facts: Facts, examinations: Sequence[Examination], duties: Sequence[Duty]) -> Fact[Closed] | None:
+def _closure(
+    facts: Facts, exams: Sequence[ExamEntry], examinations: Sequence[Examination], duties: Sequence[Duty]
+) -> Fact[Closed] | None:
     """The latest closure other than a death, unless it has yielded."""
     closures = [fact for fact in facts.of(Closed) if fact.event.closure is not Closure.DIED]
     if not closures:
@@ -263,22 +264,39 @@ def _closure(facts: Facts, examinations: Sequence[Examination], duties: Sequence
     happenings += [(fact.day, fact.entered_at) for fact in facts.of(Enrolled) if fact.source is not Source.CAMERA]
     if any(has_followed(latest, day, entered_at) for day, entered_at in happenings):
         return None
-    if any(_outlasts(duty, latest) for duty in duties):
-        return None
+    closed_ids = _ids_when_entered(latest, facts)
+    merged_since = {exam.id for exam in exams if exam.fact.infant_id not in closed_ids}
+    reassigned = {exam.id for exam in exams if exam.fact.event.is_reassigned}
+    for duty in duties:
+        if duty.may_be_twins:
+            continue
+        if duty.exam_id in merged_since or _outlasts(duty, latest, is_reassigned=duty.exam_id in reassigned):
+            return None
     return latest
 
 
-def _outlasts(duty: Duty, closure: Fact[Closed]) -> bool:
+def _ids_when_entered(closure: Fact[Closed], facts: Facts) -> set[str]:
+    """The infants whose record was closed. Its author said nothing of one that has been merged with them since."""
+    infant_ids = {fact.infant_id for fact in facts.all}
+    earlier_merges = Facts(fact for fact in facts.of(Merged) if fact.number < closure.number)
+    survivors = surviving_ids(infant_ids, earlier_merges)
+    return {infant_id for infant_id in infant_ids if survivors[infant_id] == survivors[closure.infant_id]}
+
+
+def _outlasts(duty: Duty, closure: Fact[Closed], *, is_reassigned: bool) -> bool:
     """Whether a duty keeps the record open, though its exam was before the closure.
 
     A signature is new when it is given. A bedside examination's outcome is as old as the examination.
     """
+    is_complete = closure.event.closure is Closure.COMPLETE
     is_from_reading = duty.exam_id is not None
-    was_signed_since = is_from_reading and duty.signed_at is not None and duty.signed_at > closure.entered_at
-    if closure.event.closure is Closure.COMPLETE:
-        return was_signed_since or (duty.is_pressing and not duty.awaits_reader)
-    if not duty.is_pressing or duty.signed_at is None:
+    if is_from_reading and duty.signed_at is not None and duty.signed_at > closure.entered_at:
+        return is_complete or duty.is_pressing
+    if not duty.is_pressing:
         return False
-    handed_over = closure.event.owed
-    was_left_out = handed_over is not None and (duty.what, duty.eye) not in {(o.what, o.eye) for o in handed_over}
-    return was_signed_since or was_left_out
+    named = closure.event.owed
+    if named is None:  # It dates from when treatments could be recorded, and bedside examinations could not.
+        return is_complete and duty.what is What.TREATMENT
+    if (duty.what, duty.eye) in {(owed.what, owed.eye) for owed in named}:
+        return False
+    return duty.signed_at is not None or is_reassigned or (is_complete and not duty.awaits_reader)

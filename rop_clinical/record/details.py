@@ -8,7 +8,7 @@ from datetime import date
 from typing import Any
 
 from rop_clinical.ages import Age
-from rop_clinical.record.facts import Details, DetailsGiven, Doubt, Examined, Fact, Facts, Merged, Source
+from rop_clinical.record.facts import Confirmed, Details, DetailsGiven, Doubt, Examined, Fact, Facts, Merged, Source
 
 DETAIL_NAMES = {
     "name": "name",
@@ -67,14 +67,13 @@ def conflicts_between(one: Details, other: Details) -> set[Doubt]:
     return conflicts
 
 
-def conflicts_with_record(
-    facts: Facts, exams: Sequence[Fact[Examined]], confirmed: Collection[str]
-) -> dict[str, set[Doubt]]:
+def conflicts_with_record(facts: Facts, exams: Sequence[Fact[Examined]]) -> dict[str, set[Doubt]]:
     """For each exam, which of its name, sex and birth date the record has never had. The oldest exam comes first."""
     conflicts: dict[str, set[Doubt]] = {exam.event.exam_id: set() for exam in exams}
+    confirmations = [fact.event for fact in facts.of(Confirmed) if fact.event.exam_id in conflicts]
     for doubt in _IDENTIFYING:
         stating = [exam for exam in exams if _stated(exam.event.details, doubt)]
-        known = _known_values(facts, stating, confirmed, doubt)
+        known = _known_values(facts, stating, confirmations, doubt)
         for exam in stating:
             if not known & _stated(exam.event.details, doubt):
                 conflicts[exam.event.exam_id].add(doubt)
@@ -112,14 +111,14 @@ def _statements(record_id: str, facts: Facts, exams: Sequence[Fact[Examined]]) -
     for fact in facts.of(DetailsGiven):
         given[fact.source].append(fact)
     given[Source.FEED].sort(key=lambda fact: fact.at)  # A message can arrive late.
-    for source in (Source.CAMERA, Source.ROSTER):
+    for source in (Source.CAMERA, Source.ROSTER, Source.ENROLMENT):
         given[source].sort(key=lambda fact: fact.infant_id == record_id)
 
     stated_births = {exam.event.details.born for exam in exams}
     statements = [(Source.CAMERA, fact.event.details) for fact in given[Source.CAMERA]]
     for exam in sorted(exams, key=lambda exam: exam.infant_id == record_id):
         statements.append((Source.CAMERA, exam.event.details))
-    for source in (Source.ROSTER, Source.FEED, Source.PERSON):
+    for source in (Source.ROSTER, Source.ENROLMENT, Source.FEED, Source.PERSON):
         statements += [(source, _with_settled_birth(fact.event, stated_births)) for fact in given[source]]
     return statements
 
@@ -133,33 +132,43 @@ def _with_settled_birth(given: DetailsGiven, stated: Collection[date | None]) ->
 
 
 def _known_values(
-    facts: Facts, stating: Sequence[Fact[Examined]], confirmed: Collection[str], doubt: Doubt
+    facts: Facts, stating: Sequence[Fact[Examined]], confirmations: Sequence[Confirmed], doubt: Doubt
 ) -> set[Any]:
-    """Every value of one detail that the record has had. Newborns are renamed, so an earlier name still counts."""
+    """Every value of one detail that the record has had. Newborns are renamed, so an earlier name still counts.
+
+    A value is known if a source other than a camera gave it, if a person confirmed an exam that stated it, or if it is
+    that of the first exam under one of the record's IDs. With none of those, the oldest exam is believed.
+    """
     given = [fact for fact in facts.of(DetailsGiven) if fact.source is not Source.CAMERA]
     given = [fact for fact in given if _stated(fact.event.details, doubt)]
     known: set[Any] = set()
     for fact in given:
-        known |= _stated(fact.event.details, doubt)
+        known |= _accepted(fact.event.details, doubt)
         if doubt is Doubt.BORN:
             known.update(fact.event.other_births)
-        if doubt is Doubt.NAME:
-            known |= _spellings(_without_middle_names(fact.event.details.name or ""))
+    for confirmation in confirmations:
+        known |= _stated(confirmation.details, doubt)
 
-    by_id: dict[str, list[Fact[Examined]]] = {}
-    for exam in stating:
-        if exam.event.exam_id in confirmed:
-            known |= _stated(exam.event.details, doubt)
-        if not exam.event.is_historical:
-            by_id.setdefault(exam.infant_id, []).append(exam)
-    for infant_id, own in by_id.items():
+    confirmed = {confirmation.exam_id for confirmation in confirmations}
+    live = [exam for exam in stating if not exam.event.is_historical]
+    for infant_id in {exam.infant_id for exam in live}:
+        own = [exam for exam in live if exam.infant_id == infant_id]
         under_this_id = [fact for fact in given if fact.infant_id == infant_id]
         if _began_the_record(own[0], under_this_id, doubt) and _was_merged_as_one(facts, own, confirmed, doubt):
             known |= _stated(own[0].event.details, doubt)
     if stating and not known:
-        live = [exam for exam in stating if not exam.event.is_historical]
         known = _stated((live or stating)[0].event.details, doubt)
     return known
+
+
+def _accepted(details: Details, doubt: Doubt) -> set[Any]:
+    """The forms in which a camera may state a detail. It often has only the family name, or that and the given name."""
+    forms = _stated(details, doubt)
+    if doubt is Doubt.NAME:
+        for parts in (1, 2):
+            scripts = (details.name or "").split("=")
+            forms |= _spellings("=".join("^".join(script.split("^")[:parts]) for script in scripts))
+    return forms
 
 
 def _began_the_record(first: Fact[Examined], given: Sequence[Fact[DetailsGiven]], doubt: Doubt) -> bool:
@@ -170,7 +179,7 @@ def _began_the_record(first: Fact[Examined], given: Sequence[Fact[DetailsGiven]]
     for fact in given:
         if fact.entered_at < first.event.arrived:
             return False
-        if doubt is not Doubt.NAME and fact.source is not Source.PERSON:
+        if doubt is not Doubt.NAME and fact.source not in (Source.ENROLMENT, Source.PERSON):
             return False
     return True
 
@@ -220,8 +229,3 @@ def _spellings(name: str) -> set[str]:
         words = "".join(letters).split()
         spellings |= {"".join(words), "".join(sorted(words))}
     return spellings - {""}
-
-
-def _without_middle_names(name: str) -> str:
-    """A camera often has room for the family and given names alone."""
-    return "=".join("^".join(script.split("^")[:2]) for script in name.split("="))

@@ -9,7 +9,7 @@ from rop_clinical.follow_up import Plan, Treatment, after_treatment_due
 from rop_clinical.grades import Laterality, Priority
 from rop_clinical.reading import Decision
 from rop_clinical.record.exams import ExamEntry
-from rop_clinical.record.facts import ExaminedAtBedside, Fact, Interval, Owed, Reopened, What
+from rop_clinical.record.facts import ExaminedAtBedside, Fact, Interval, Owed, Reopened, Treated, What
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Duty:
     exam_id: str | None = None  # The exam that opened it, if one did.
     signed_at: datetime | None = None  # When a reader ordered it, if one did.
     awaits_reader: bool = False  # It is an unsigned urgent exam's, and the infant has been photographed since.
+    may_be_twins: bool = False  # Its exam may be a twin's, so this infant's treatment or closure does not end it.
 
     @property
     def owed(self) -> Owed:
@@ -41,6 +42,7 @@ class Examination:
 
     day: date
     entered_at: datetime
+    done_by: datetime  # It took place no later than this.
     opens: tuple[Duty, ...]
     plan: Plan | None  # What a reader decided for this infant, if one did.
     signed_at: datetime | None
@@ -54,17 +56,32 @@ class Examination:
 def examinations_of(
     exams: Iterable[ExamEntry], at_bedside: Iterable[Fact[ExaminedAtBedside]], follow_up_until: date | None
 ) -> list[Examination]:
-    """Both kinds, oldest first. On one day the bedside has the last word. Old studies are left out."""
+    """Both kinds, oldest first. Old studies are left out.
+
+    On one day the bedside has the last word, except over photographs that were taken after its outcome was entered.
+    """
     found = [_by_photographs(exam, follow_up_until) for exam in exams if not exam.fact.event.is_historical]
     for fact in at_bedside:
         plan = fact.event.plan
         stops = _stops(plan, fact.day, follow_up_until)
         opens = () if stops else tuple(_ordered(plan, fact.day, fact.at))
-        found.append(Examination(fact.day, fact.entered_at, opens, plan, fact.at, True, stops, is_at_bedside=True))
-    return sorted(found, key=lambda examination: (examination.day, examination.is_at_bedside))
+        examination = Examination(
+            day=fact.day,
+            entered_at=fact.entered_at,
+            done_by=fact.entered_at,
+            opens=opens,
+            plan=plan,
+            signed_at=fact.at,
+            ends_duties=True,
+            stops_screening=stops,
+            is_at_bedside=True,
+        )
+        earlier = [each for each in found if (each.day, each.done_by) <= (fact.day, fact.entered_at)]
+        found.insert(len(earlier), examination)
+    return found
 
 
-def duties_after(examinations: Sequence[Examination], treatments: Sequence[Treatment]) -> list[Duty]:
+def duties_after(examinations: Sequence[Examination], treatments: Sequence[Fact[Treated]]) -> list[Duty]:
     """What these examinations and treatments have opened, and none of them has ended."""
     ending = [examination for examination in examinations if examination.ends_duties]
     last_day = ending[-1].day if ending else date.min
@@ -80,10 +97,16 @@ def duties_after(examinations: Sequence[Examination], treatments: Sequence[Treat
                 continue
             is_unsigned_alarm = duty.what is What.BEDSIDE and duty.signed_at is None
             duties.append(replace(duty, awaits_reader=is_unsigned_alarm and last_day > examination.day))
-    for treatment in treatments:
+    for treatment in distinct_treatments(treatments):
         if last_day <= treatment.on:
             duties.append(Duty(What.CHECK, after_treatment_due(treatment), treatment.side))
     return duties
+
+
+def distinct_treatments(facts: Iterable[Fact[Treated]]) -> list[Treatment]:
+    """Oldest first. One that was entered twice counts once."""
+    distinct = {Treatment(fact.event.kind, fact.event.side, fact.day) for fact in facts}
+    return sorted(distinct, key=lambda given: (given.on, given.kind, given.side is Laterality.LEFT))
 
 
 def duty_of_reopening(fact: Fact[Reopened], examinations: Sequence[Examination]) -> Duty | None:
@@ -129,7 +152,8 @@ def _by_photographs(exam: ExamEntry, follow_up_until: date | None) -> Examinatio
     return Examination(
         day=exam.day,
         entered_at=exam.fact.event.arrived,
-        opens=tuple(replace(duty, exam_id=exam.id) for duty in opens),
+        done_by=exam.taken_by,
+        opens=tuple(replace(duty, exam_id=exam.id, may_be_twins=exam.may_be_twins) for duty in opens),
         plan=plan,
         signed_at=exam.reading.at if exam.reading else None,
         ends_duties=report is not None and not exam.doubts and not exam.is_rejected,
@@ -163,17 +187,33 @@ def _ordered(plan: Plan, day: date, signed_at: datetime) -> Iterator[Duty]:
         yield Duty(What.EXAM, plan.next_exam or day + timedelta(days=plan.days), signed_at=signed_at)
 
 
-def _is_treated(duty: Duty, opened_by: Examination, treatments: Iterable[Treatment]) -> bool:
-    """A treatment ends the duty to treat that eye, and shows that the infant was seen at the bedside."""
-    if not duty.is_pressing:
+def _is_treated(duty: Duty, opened_by: Examination, treatments: Iterable[Fact[Treated]]) -> bool:
+    """A treatment ends the duty to treat that eye, and shows that the infant was seen at the bedside.
+
+    One that was on record before the photographs were taken does not answer what they show.
+    """
+    if not duty.is_pressing or duty.may_be_twins:
         return False
-    return any(given.on >= opened_by.day and duty.eye in (None, given.side) for given in treatments)
+    for fact in treatments:
+        came_first = fact.day == opened_by.day and not opened_by.is_at_bedside and fact.entered_at < opened_by.done_by
+        if fact.day >= opened_by.day and not came_first and duty.eye in (None, fact.event.side):
+            return True
+    return False
+
+
+def _says_why_not(later: Examination, duty: Duty) -> bool:
+    """A reader's comment cannot answer an order to treat that was given after it."""
+    if later.plan is None or duty.eye not in later.plan.not_to_treat:
+        return False
+    assert later.signed_at is not None
+    assert duty.signed_at is not None
+    return later.is_at_bedside or later.signed_at > duty.signed_at
 
 
 def _ends(later: Examination, duty: Duty, opened_by: Examination) -> bool:
     """Whether a later examination ends a duty."""
     if duty.what is What.TREATMENT:
-        return later.plan is not None and duty.eye in later.plan.not_to_treat
+        return _says_why_not(later, duty)
     if duty.what is What.BEDSIDE:
         return later.is_at_bedside or (duty.signed_at is None and later.plan is not None)
     is_wanted_retake = opened_by.is_incomplete and not later.is_incomplete

@@ -10,6 +10,8 @@ from rop_clinical.record.facts import Closed, Confirmed, Doubt, Examined, ExamRe
 
 _OLDEST_LIVE_EXAM = timedelta(days=2 * 365)
 _OF_IDENTITY = frozenset({Doubt.NAME, Doubt.SEX, Doubt.BORN})
+# A name, sex or birth date is settled by becoming known. One infant must give up photographs that two share.
+_SETTLED_BY_CONFIRMING = frozenset({Doubt.MIXED_DETAILS, Doubt.AFTER_DEATH, Doubt.SAME_VESSELS})
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,17 @@ class ExamEntry:
         """Whether its name, sex or birth date conflicts with the record."""
         return bool(self.doubts & _OF_IDENTITY)
 
+    @property
+    def may_be_twins(self) -> bool:
+        """Whether it has another name or sex, as the exam of a twin has when both are imaged under one ID."""
+        return bool(self.doubts & {Doubt.NAME, Doubt.SEX})
+
+    @property
+    def taken_by(self) -> datetime:
+        """When its photographs existed, by the camera's clock or by their arrival, whichever is earlier."""
+        arrived = self.fact.event.arrived
+        return min(self.when.replace(tzinfo=arrived.tzinfo), arrived)
+
 
 def believed_time(exam: Examined, born: date | None) -> datetime:
     """The camera's time if that is possible, and otherwise the time of the exam's arrival."""
@@ -63,8 +76,7 @@ def exams_in(record_id: str, facts: Facts, death: Fact[Closed] | None) -> list[E
     given, _, _ = choose_details(record_id, facts, [])
     exams.sort(key=lambda exam: _order(exam.event, exam.event.details.born or given.born))
     standing = [exam for exam in exams if exam.event.exam_id not in rejected]
-    confirmed = {fact.event.exam_id for fact in facts.of(Confirmed)}
-    conflicts = conflicts_with_record(facts, standing, confirmed)
+    conflicts = conflicts_with_record(facts, standing)
     agreeing = [exam for exam in standing if not conflicts[exam.event.exam_id]]
     details, _, _ = choose_details(record_id, facts, agreeing)
 
@@ -81,8 +93,9 @@ def exams_in(record_id: str, facts: Facts, death: Fact[Closed] | None) -> list[E
         when = believed_time(exam.event, born)
         if death and has_followed(death, when.date(), exam.event.arrived):
             doubts.add(Doubt.AFTER_DEATH)
-        if exam_id in confirmed:
-            doubts &= {Doubt.SHARED_PHOTOGRAPHS}  # One infant must still give those up.
+        for confirmation in facts.of(Confirmed):
+            if confirmation.event.exam_id == exam_id:
+                doubts -= confirmation.event.doubts & _SETTLED_BY_CONFIRMING
         reading, others = _standing_readings(exam.event, readings.get(exam_id, {}).values(), infant_ids)
         is_believed = when == exam.event.taken
         entries.append(ExamEntry(exam, when, is_believed, frozenset(doubts), reading, others, exam_id in rejected))

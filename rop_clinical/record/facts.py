@@ -21,6 +21,7 @@ class Source(StrEnum):
 
     CAMERA = "camera"
     ROSTER = "roster"
+    ENROLMENT = "enrolment"  # A person who enrols an infant, often before it has its name.
     FEED = "feed"
     PERSON = "person"
 
@@ -40,6 +41,7 @@ class Doubt(StrEnum):
     NAME = "name"
     SEX = "sex"
     BORN = "birth date"
+    MIXED_DETAILS = "mixed details"  # Its own images differ in name, sex or birth date.
     AFTER_DEATH = "after death"
     SHARED_PHOTOGRAPHS = "shared photographs"  # Another infant's exam holds some of the same.
     SAME_VESSELS = "same vessels"  # Another infant's exam of that day shows the same retina.
@@ -150,7 +152,7 @@ class Examined:
     is_historical: bool = False  # An old study, which calls for no action now.
     is_reassigned: bool = False  # A person gave it to this infant, so its images name another.
     is_recent: bool = False  # It was sent as live work, so it cannot be years old.
-    doubts: frozenset[Doubt] = frozenset()  # Those that only other infants' exams can show.
+    doubts: frozenset[Doubt] = frozenset()  # Those that the record's own facts cannot show.
     report: Reported | None = None
 
 
@@ -178,6 +180,8 @@ class Confirmed:
     """A person has said that a doubted exam is this infant's."""
 
     exam_id: str
+    details: Details  # As its images stated them then. The record accepts these from now on.
+    doubts: frozenset[Doubt]  # What the person was asked about. A doubt that arises later is not settled.
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,9 @@ def _what_is_left_to_do(contents: "Contents", precautions: "Precautions") -> Ite
     if precautions.tokens_ended:
         yield f"- Give out new tokens with rop user token. Those of {', '.join(precautions.tokens_ended)} have ended."
     if precautions.held_back:
-        yield "- Sign these exams, or send them with rop retry EXAM --resend. Their unsigned reports are held back,"
-        yield "  since signed ones may have gone out after the backup:"
+        yield "- Sign these exams, or send them with rop retry EXAM --resend. Their reports are held back,"
+        yield "  since later, signed ones may have gone out after the backup:"
         yield from (f"    {exam_id[:8]}" for exam_id in precautions.held_back)
+    if precautions.still_going:
+        yield "- Check these exams in the PACS. Their reports were waiting, and will now follow any later revision:"
+        yield from (f"    {exam_id[:8]}" for exam_id in precautions.still_going)

@@ -290,7 +290,7 @@ def close(
     with changing(config, data_dir, by, "") as (session, settings, actor):
         infant = find_infant(session, patient, unit=unit)
         record = close_record(session, settings, actor, infant, Closure(reason), printable(to), typed_date(on, "--on"))
-    print("Closed.")
+    print(standing_of(record) if record.owed else "Closed.")
     if record.closed_by and record.closed_by.event.owed:
         print(f"Tell {record.closed_by.event.to} what is still owed: {in_words(record.closed_by.event.owed)}.")
 
@@ -391,7 +391,7 @@ def _summary_lines(summary: dict[str, Any]) -> Iterator[str]:
     if summary["due"]:
         yield f"Due      {summary['due']}"
         yield f"Owed     {cached_in_words(summary['owed'])}"
-    else:
+    if summary["closed"]:
         yield "Closed   " + " to ".join(filter(None, (summary["closed"], summary["handed_over_to"])))
     if summary["handed_over"]:
         yield f"         Still owed then: {cached_in_words(summary['handed_over'])}"

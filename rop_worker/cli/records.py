@@ -66,9 +66,20 @@ def typed_date(typed: str | None, option: str) -> date | None:
 
 def standing_of(record: "Record") -> str:
     """What the infant is now owed, or why nothing is, in a sentence."""
+    if record.closure and record.owed:
+        return f"The record is closed: {record.closure}. {_for_a_twin(record)}"
     if record.closure:
         return f"The record is closed: {record.closure}."
-    return f"Owed: {in_words(record.owed)}."
+    return f"Owed: {in_words(record.owed)}. {_for_a_twin(record)}".rstrip()
+
+
+def _for_a_twin(record: "Record") -> str:
+    from rop_clinical.record import earliest_of_each
+
+    owed = earliest_of_each(duty for duty in record.duties if duty.may_be_twins and duty.is_pressing)
+    if not owed:
+        return ""
+    return f"An exam that may be a twin's calls for {in_words(owed)}. Settle whose it is: see rop infant doubts."
 
 
 def in_words(duties: Iterable["Owed"]) -> str:

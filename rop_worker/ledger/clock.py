@@ -19,7 +19,7 @@ from rop_worker.ledger.database import Ledger
 from rop_worker.ledger.exam_states import LONGEST_RETRY
 from rop_worker.ledger.hospital import HistoryRequest, Notification
 from rop_worker.ledger.leases import LEASE
-from rop_worker.ledger.tables import Delivery, DeliveryState, Exam, Hold, Image, Outbox, now
+from rop_worker.ledger.tables import Delivery, DeliveryState, Exam, Hold, Image, Outbox, Restore, now
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +85,7 @@ def _waits(settings: Settings) -> list[_Wait]:
         _Wait(Delivery.due_at, is_pending & (Delivery.uncommitted == 0), retry),
         _Wait(Delivery.due_at, Delivery.undelivered() & (Delivery.uncommitted == 0), max(retry, _HOUR)),
         _Wait(Delivery.due_at, Delivery.undelivered(), max(retry, _DAY)),
+        _Wait(Restore.at, true(), none),  # Until then, every exam would count as one from before the restore.
         _Wait(Outbox.leased_until, true(), LEASE),
         _Wait(Notification.due_at, is_untried, none),
         _Wait(Notification.due_at, ~is_second_contact, repeat),

@@ -105,7 +105,9 @@ class Ledger:
         """Raise LedgerNotSetUp unless the tables are this release's."""
         with self._connect(_WRITE_SECONDS) as connection:
             if self.revision(connection) != _revisions()[-1]:
-                raise LedgerNotSetUp(f"the ledger {self.name} is not set up for this release; start the service first")
+                raise LedgerNotSetUp(
+                    f"the ledger {self.name} is not set up for this release; start the service or run rop migrate first"
+                )
 
     def require_utf8(self) -> None:
         """Refuse a database that could not store some patients' names."""

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any, get_args
 
 from pydantic import TypeAdapter
-from sqlalchemy import ForeignKey, select
-from sqlalchemy.orm import InstrumentedAttribute, Mapped, Session, mapped_column
+from sqlalchemy import ColumnElement, ForeignKey, case, select
+from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from rop_clinical import Laterality
 from rop_clinical.record import (
@@ -18,14 +18,13 @@ from rop_clinical.record import (
     Fact,
     Merged,
     Owed,
-    Read,
     Record,
     Source,
     What,
     derive,
     fold,
 )
-from rop_worker.ledger.tables import NEVER_REUSING_IDS, Infant, Table
+from rop_worker.ledger.tables import NEVER_REUSING_IDS, Exam, Infant, SignedReading, Table
 
 _EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(Event)}
 
@@ -100,14 +99,18 @@ def owed_in(cached: Iterable[Mapping[str, Any]]) -> list[Owed]:
     ]
 
 
-def chased_date(session: Session) -> InstrumentedAttribute[date | None]:
-    """The column by which alerts and daily lists call an infant overdue.
+def chased_date(session: Session) -> ColumnElement[date | None]:
+    """The date by which alerts and daily lists call an infant overdue.
 
-    A site that reads in its PACS, and enters no outcomes, could never end an unsigned urgent exam's duty. There, the
+    A unit that reads in its PACS never signs here, which is how an unsigned urgent exam's duty usually ends. There, the
     infant's next exam ends the chasing, though the duty is still listed.
     """
-    outcomes = select(StoredFact.id).where(StoredFact.kind.in_((Read.__name__, ExaminedAtBedside.__name__)))
-    return Infant.due if session.scalar(outcomes.limit(1)) else Infant.due_without_readings
+    awaiting = Infant.due.is_not(None) & Infant.due.is_distinct_from(Infant.due_without_readings)
+    signing = []
+    for unit in session.scalars(select(Infant.unit).where(awaiting).distinct()).all():
+        if session.scalar(select(SignedReading.id).join(Exam).where(Exam.unit == unit).limit(1)):
+            signing.append(unit)
+    return case((Infant.unit.in_(signing), Infant.due), else_=Infant.due_without_readings)
 
 
 def cached_columns(record: Record, infant_id: str, patient_id: str) -> dict[str, Any]:

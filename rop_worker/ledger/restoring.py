@@ -19,37 +19,48 @@ class Precautions:
     """What was done to a ledger as it was restored."""
 
     held_back: list[str]  # The ids of the exams whose reports are not sent.
+    still_going: list[str]  # Those whose waiting reports are sent, since nobody signs here.
     tokens_ended: list[str]  # The accounts that had bearer tokens.
     accounts: list[str]
 
 
 def take_precautions(session: Session, *, has_reading_room: bool) -> Precautions:
-    """End every session and token, and hold back the unsigned reports that were waiting to be sent."""
+    """End every session and token, and hold back the waiting reports that a later signed one may have replaced."""
     accounts = list(session.scalars(select(Account.name).order_by(Account.name)))
     with_tokens = select(Token.account_name).where(~Token.is_session).distinct().order_by(Token.account_name)
     tokens_ended = list(session.scalars(with_tokens))
     session.execute(delete(Token))
-    held_back = []
     if has_reading_room or accounts or has_signatures(session):
         session.add(Restore(at=now()))
         session.add(AuditEntry(action=Action.RESTORED, peer="rop restore", what="ledger"))
-        waiting = select(Delivery.revision_id).where(Delivery.undelivered(), Delivery.image_id.is_(None))
-        for revision in session.scalars(select(Revision).where(Revision.id.in_(waiting)).order_by(Revision.id)).all():
-            if hold_back_if_outdated(session, revision.exam, revision):
-                held_back.append(revision.exam_id)
-    return Precautions(held_back, tokens_ended, accounts)
+    held_back = []
+    still_going = []
+    waiting = select(Delivery.revision_id).where(Delivery.undelivered(), Delivery.image_id.is_(None))
+    for revision in session.scalars(select(Revision).where(Revision.id.in_(waiting)).order_by(Revision.id)).all():
+        if hold_back_if_outdated(session, revision.exam, revision):
+            held_back.append(revision.exam_id)
+        elif _could_reassure(revision):
+            still_going.append(revision.exam_id)
+    return Precautions(held_back, still_going, tokens_ended, accounts)
 
 
 def hold_back_if_outdated(session: Session, exam: Exam, revision: Revision) -> bool:
-    """Stop an unsigned report of an exam from before a restore, which could replace a signed one that the ledger lost.
+    """Stop a report of an exam from before a restore, which could replace a signed one that the ledger has lost.
 
-    An urgent one still goes, since it cannot reassure anybody. So does the report that a reader now signs.
+    The report that a reader signs after the restore goes out.
     """
-    if revision.withdrawn or revision.historical or revision.priority is Priority.URGENT or is_signed(revision):
+    if not _could_reassure(revision):
         return False
-    if session.scalar(select(Restore.id).where(Restore.at > exam.last_received_at).limit(1)) is None:
+    last_news = exam.last_received_at
+    if is_signed(revision):
+        last_news = max(last_news, *(reading.signed_at for reading in exam.readings))
+    if session.scalar(select(Restore.id).where(Restore.at > last_news).limit(1)) is None:
         return False
     waiting = [delivery for delivery in revision.deliveries if delivery.is_undelivered and not delivery.image_id]
     for delivery in waiting:
         session.add(delivery.drop(HELD_BACK))
     return bool(waiting)
+
+
+def _could_reassure(revision: Revision) -> bool:
+    return not (revision.withdrawn or revision.historical or revision.priority is Priority.URGENT)

@@ -139,11 +139,12 @@ def _results(session: Session) -> Iterator[Metric]:
 def _follow_up(session: Session) -> Iterator[Metric]:
     today = date.today()
     due = chased_date(session)
+    is_owed = Infant.due.is_not(None)  # This has an index.
     infants = GaugeMetricFamily("rop_infants", "Infants whose screening is open", labels=["follow_up"])
     for name, when in {"overdue": due < today, "due": due == today, "later": due > today}.items():
-        infants.add_metric([name], session.execute(select(func.count()).where(when)).scalar_one())
+        infants.add_metric([name], session.execute(select(func.count()).where(is_owed, when)).scalar_one())
     yield infants
-    oldest = session.scalar(select(func.min(due))) or today
+    oldest = session.scalar(select(func.min(due)).where(is_owed)) or today
     overdue = max(today - oldest, timedelta()).total_seconds()
     yield GaugeMetricFamily("rop_longest_overdue_seconds", "How long the first of them has been overdue", overdue)
     closed = select(Infant.id).where(Infant.closure.in_((Closure.COMPLETE, Closure.HANDED_OVER, Closure.DIED)))

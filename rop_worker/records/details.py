@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import date, timedelta
 
 from sqlalchemy.orm import Session
@@ -93,7 +93,8 @@ def begin_following(session: Session, settings: Settings, actor: Actor, infant: 
     """Enter an enrolment, with the details that came with it."""
     writer = RecordWriter(session, settings, infant.id)
     if given.details != Details():
-        writer.enter(actor, infant.id, given)
+        source = Source.ENROLMENT if actor.source is Source.PERSON else actor.source
+        writer.enter(replace(actor, source=source), infant.id, given)
     writer.enrol(actor, infant.id)
     actor.audit(session, Action.ENROLLED, "record", infant)
     writer.save()
@@ -138,7 +139,7 @@ def confirm_exam(session: Session, settings: Settings, actor: Actor, exam: Exam)
         raise UserError(f"exam {exam.id[:8]} is not in doubt")
     if entry.doubts == {Doubt.SHARED_PHOTOGRAPHS}:
         raise UserError("another infant's exam has some of the same photographs; withdraw them there, or merge the two")
-    writer.enter(actor, exam.infant_id, Confirmed(exam.id))
+    writer.enter(actor, exam.infant_id, Confirmed(exam.id, entry.fact.event.details, entry.doubts))
     actor.audit(session, Action.CONFIRMED, "exam", exam)
     return writer.save()
 

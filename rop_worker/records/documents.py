@@ -15,7 +15,6 @@ from dicom_node.objects.dataset import items, text
 from dicom_node.objects.header import header_of
 from reports import Birth, EarlierReport, Flag, FlagKind, Kind, OtherExam, ReportDocument, SourceImage, Study, Subject
 from rop_clinical import (
-    Cause,
     ImageFindings,
     Reading,
     Reason,
@@ -37,7 +36,6 @@ from rop_worker.records.identity import Tokens, differing_details
 
 _DICOM_TIME = re.compile(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?")
 _UTC_OFFSET = re.compile(r"[+-](0\d|1[0-4])[0-5]\d$")
-_IN_DOUBT = Reason(None, Cause.IDENTITY_IN_DOUBT, "these images may be of another infant")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,11 +95,8 @@ def build_document(
     flags = [*flags, *record.flags]
     flags += [Flag(FlagKind.SIDE, sentence) for sentence in side_flags(exam)]
     flags += [Flag(FlagKind.BIRTH_DATA, sentence) for sentence in birth_faults]
-    reasons = list(record.reasons)
-    if any(flag.kind.doubts_the_infant for flag in flags):
-        reasons.append(_IN_DOUBT)
     visit = Visit.of(exam, taken or created.replace(tzinfo=None), model_version)
-    exam = with_history(exam, visit, [other.visit for other in others], record.treatments, reasons)
+    exam = with_history(exam, visit, [other.visit for other in others], record.treatments, record.reasons)
 
     reading = record.reading
     return ReportDocument(

@@ -1,6 +1,7 @@
 """Takes each unit's roster into the records, so that an infant who is never imaged still falls due."""
 
 import hashlib
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -10,12 +11,15 @@ from sqlalchemy.orm import Session, aliased
 
 from rop_clinical.record import Details, DetailsGiven, Source
 from rop_worker.config.settings import Settings
+from rop_worker.errors import UserError, describe
 from rop_worker.ledger import RECORDS, Exam, Infant, Ledger, StoredFact
 from rop_worker.records.birth.roster import Row, disagree, read_roster
 from rop_worker.records.details import begin_following
 from rop_worker.records.identity import is_same_id
 from rop_worker.records.infants import add_infant, infants_near_id, match_id
 from rop_worker.records.writer import Actor, RecordWriter
+
+log = logging.getLogger(__name__)
 
 _OLDEST = timedelta(days=365)  # A roster may go back years.
 
@@ -50,12 +54,17 @@ def enrol_from_rosters(settings: Settings, ledger: Ledger) -> None:
             _move_into_unit(ledger, unit, keys)
         with ledger.read() as session:
             known = _known_infants(session, unit, keys)
-        for (patient_id, issuer), rows in listed.items():
+        updated: set[str] = set()
+        exact_ids = {infant.patient_id.casefold() for near in known.values() for infant in near}
+        for patient_id, issuer in sorted(listed, key=lambda key: key[0] not in exact_ids):
+            rows = listed[patient_id, issuer]
             near = [each for each in known.get(match_id(patient_id), ()) if _may_be_same_issuer(each.issuer, issuer)]
-            if near:
-                _update(settings, ledger, unit, rows, near)
-            else:
+            infant = _listed_infant(rows, near)
+            if not near:
                 _enrol(settings, ledger, unit, rows)
+            elif infant and infant.id not in updated:  # Two spellings of its ID must not take turns.
+                updated.add(infant.id)
+                _update(settings, ledger, unit, rows, infant)
 
 
 def _move_into_unit(ledger: Ledger, unit: str, keys: set[str]) -> None:
@@ -96,19 +105,29 @@ def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row]) -
             begin_following(session, settings, _actor(rows), add_infant(session, unit, patient_id, issuer), given)
 
 
-def _update(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row], near: Sequence[_Known]) -> None:
+def _listed_infant(rows: Sequence[Row], near: Sequence[_Known]) -> _Known | None:
     """An ID that a spreadsheet has reformatted names an infant only if the birth date confirms it."""
-    actor = _actor(rows)
     exact = [infant for infant in near if infant.patient_id.casefold() == rows[0].id]
-    for infant in exact or near:
-        if not infant.is_open or infant.last_origin == actor.origin or len(exact or near) > 1:
-            continue
-        given = _given(rows, settings.today(unit))
-        if given and (exact or infant.born in rows[0].read().born):
-            with ledger.write(lock=RECORDS) as session:
-                writer = RecordWriter(session, settings, infant.id)
-                writer.enter(actor, infant.id, given)
-                writer.save()
+    if len(exact or near) != 1:
+        return None
+    infant = (exact or near)[0]
+    return infant if exact or infant.born in rows[0].read().born else None
+
+
+def _update(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row], infant: _Known) -> None:
+    actor = _actor(rows)
+    if not infant.is_open or infant.last_origin == actor.origin:
+        return
+    given = _given(rows, settings.today(unit))
+    if given is None:
+        return
+    try:
+        with ledger.write(lock=RECORDS) as session:
+            writer = RecordWriter(session, settings, infant.id)
+            writer.enter(actor, infant.id, given)
+            writer.save()
+    except (UserError, ValueError, KeyError) as error:  # It is erased or damaged, which must not stop the others.
+        log.warning("record %s could not take its line of the roster (%s)", infant.id, describe(error))
 
 
 def _given(rows: Sequence[Row], today: date) -> DetailsGiven | None:

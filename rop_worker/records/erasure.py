@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session
 
-from rop_clinical.record import DetailsGiven, Record, Source, is_same_name
+from rop_clinical.record import DetailsGiven, Record, Source, TakenBack, is_same_name
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import (
@@ -116,6 +116,12 @@ def _disown_reassigned(session: Session, record: Record, erased_exams: Collectio
 
 
 def _delete_exams(session: Session, exam_ids: Collection[str]) -> None:
+    facts = session.scalars(select(StoredFact).where(StoredFact.exam_id.in_(exam_ids))).all()
+    numbers = {fact.id for fact in facts}
+    beside_them = select(StoredFact).where(StoredFact.infant_id.in_({fact.infant_id for fact in facts}))
+    for fact in session.scalars(beside_them.where(StoredFact.kind == TakenBack.__name__)).all():
+        if fact.event["number"] in numbers:  # It may stand under an infant from whom the exam was reassigned.
+            session.delete(fact)
     revisions = select(Revision.id).where(Revision.exam_id.in_(exam_ids))
     session.execute(delete(AuditEntry).where(AuditEntry.exam_id.in_(exam_ids)))
     session.execute(delete(Delivery).where(Delivery.revision_id.in_(revisions)))

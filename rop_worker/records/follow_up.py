@@ -6,6 +6,7 @@ returns the record as it then is.
 
 from collections.abc import Collection, Iterable
 from datetime import date, timedelta
+from typing import TypeVar
 
 from sqlalchemy.orm import Session
 
@@ -14,9 +15,12 @@ from rop_clinical.record import (
     Closed,
     Closure,
     Duty,
+    Event,
     ExaminedAtBedside,
+    Fact,
     Record,
     Reopened,
+    Source,
     Treated,
     earliest_of_each,
 )
@@ -26,6 +30,7 @@ from rop_worker.ledger import Action, Infant
 from rop_worker.records.writer import Actor, RecordWriter
 
 _YEAR = timedelta(days=365)
+E = TypeVar("E", bound=Event)
 
 
 def record_treatment(
@@ -40,7 +45,7 @@ def record_treatment(
     """Record a treatment of these eyes. One that is on record already counts once."""
     writer = RecordWriter(session, settings, infant.id)
     _check_day(writer.record, day, settings.today(infant.unit))
-    recorded = {fact.event for fact in writer.record.facts.of(Treated) if fact.day == day}
+    recorded = {fact.event for fact in _last_on(day, writer.record.facts.of(Treated), writer.record)}
     for side in sides:
         if Treated(kind, side) not in recorded:
             writer.enter(actor, infant.id, Treated(kind, side), day)
@@ -81,7 +86,7 @@ def record_bedside_exam(
         refuse_to_end_after_injection(writer.record, day)
     if plan.next_exam and not day <= plan.next_exam <= day + _YEAR:
         raise UserError(f"the next date must be within a year after the examination of {day}")
-    same_day = [fact.event.plan for fact in writer.record.facts.of(ExaminedAtBedside) if fact.day == day]
+    same_day = [fact.event.plan for fact in _last_on(day, writer.record.facts.of(ExaminedAtBedside), writer.record)]
     if same_day[-1:] != [plan]:
         writer.enter(actor, infant.id, ExaminedAtBedside(plan), day)
     actor.audit(session, Action.EXAMINED, f"{plan.decision}, on {day}", infant)
@@ -120,6 +125,8 @@ def close_record(
     if day and closure is not Closure.DIED:
         raise UserError("only a death takes a date; any other closure is today's")
     _check_day(record, day or today, today)
+    if closure is Closure.DIED:
+        return _record_death(session, writer, actor, infant, day)
     if record.closed_by and (record.closure, record.closed_by.event.to) == (closure, to):
         return record
     if record.closure is Closure.DIED:
@@ -127,8 +134,8 @@ def close_record(
     if closure is Closure.COMPLETE:
         _refuse_to_complete_while_owed(record.unmet)
         refuse_to_end_after_injection(record, today)
-    handed_over = tuple(earliest_of_each(record.unmet)) if to else ()
-    writer.enter(actor, infant.id, Closed(closure, to, handed_over), day)
+    handed_over = earliest_of_each(duty for duty in record.unmet if not duty.may_be_twins) if to else []
+    writer.enter(actor, infant.id, Closed(closure, to, tuple(handed_over)))
     actor.audit(session, Action.CLOSED, f"record, {closure} to {to}" if to else f"record, {closure}", infant)
     return writer.save()
 
@@ -155,6 +162,27 @@ def refuse_to_end_after_injection(record: Record, day: date) -> None:
     until = record.follow_up_until
     if until and day < until:
         raise UserError(f"after an injection, screening goes on until {until}; it can only be handed over before then")
+
+
+def _record_death(session: Session, writer: RecordWriter, actor: Actor, infant: Infant, day: date | None) -> Record:
+    """A person's word is entered beside the feed's, which the feed can take back. Another day corrects their own."""
+    deaths = [fact for fact in writer.record.facts.of(Closed) if fact.event.closure is Closure.DIED]
+    by_people = [fact for fact in deaths if fact.source is not Source.FEED]
+    if by_people and (day is None or {fact.day for fact in by_people} == {day}):
+        return writer.record
+    for fact in by_people:
+        writer.take_back(actor, fact)
+    if day is None and writer.record.closure is Closure.DIED and writer.record.closed_by:
+        day = writer.record.closed_by.day
+    writer.enter(actor, infant.id, Closed(Closure.DIED), day)
+    actor.audit(session, Action.CLOSED, f"record, {Closure.DIED}", infant)
+    return writer.save()
+
+
+def _last_on(day: date, facts: Iterable[Fact[E]], record: Record) -> list[Fact[E]]:
+    """The facts of a day that were entered after its photographs were taken. Only these can be repeated."""
+    taken = [exam.taken_by for exam in record.exams if exam.day == day]
+    return [fact for fact in facts if fact.day == day and all(fact.entered_at >= moment for moment in taken)]
 
 
 def _refuse_to_complete_while_owed(duties: Iterable[Duty]) -> None:

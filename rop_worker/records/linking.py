@@ -18,6 +18,7 @@ from rop_worker.records.infants import add_infant, infants_near_id, infants_with
 from rop_worker.records.writer import Actor, RecordWriter
 
 _MOST_OTHER_IDS = 20
+_WORDS_FOR_A_NEWBORN = {"baby", "babyboy", "babygirl", "bb", "bg", "boy", "girl", "infant", "newborn"}
 _MOST_LIKENESSES = 3
 _MOST_BORN_ON_A_DAY = 100  # A camera that gives every infant one birth date would exceed it.
 _LINKING = Actor("the listener", "the images give it as another patient ID", Source.CAMERA)
@@ -102,6 +103,12 @@ def _is_same_family(one: str | None, other: str | None) -> bool:
     return is_same_name(ours, theirs)
 
 
+def _awaits_its_name(name: str | None) -> bool:
+    """Whether a name is such as "Smith^Baby Girl", which tells no twin from the other, as "Smith^Baby A" does."""
+    given = fold(name or "").partition("=")[0].partition("^")[2]
+    return set(re.findall(r"\w+", given)) <= _WORDS_FOR_A_NEWBORN
+
+
 def _enrolled_as(session: Session, unit: str, issuer: str, header: Header) -> Infant | None:
     """A row from the roster, never imaged, whose ID differs only as a typed one may. It takes the camera's."""
     for infant in infants_near_id(session, header.patient_id):
@@ -159,7 +166,8 @@ def _may_be_twins(old: Record, new: Record) -> bool:
     conflicts = conflicts_between(old.details, new.details)
     if conflicts & {Doubt.BORN, Doubt.SEX}:
         return True
-    if Doubt.NAME in conflicts and _is_same_family(old.details.name, new.details.name):
+    is_sibling = Doubt.NAME in conflicts and _is_same_family(old.details.name, new.details.name)
+    if is_sibling and not _awaits_its_name(old.details.name):
         return True
     if any(exam.names_another for exam in (*old.exams, *new.exams)):
         return True

@@ -122,8 +122,7 @@ class _Feed:
             return False
         if event.has_died and born and record.details.born not in (None, born):
             raise UserError("the death is not recorded: the infant with this patient ID has another birth date")
-        needs_proof = event.born_by is None and not event.former and (event.has_died or event.details.name)
-        if needs_proof and not _is_known_by(record, event.details.name):
+        if not event.former and not _is_of_the_infant(event, record):
             raise UserError("nothing shows that this is the infant and not its mother; give the birth date (PID-7)")
         return True
 
@@ -192,6 +191,8 @@ class _Feed:
         event, actor = self.event, self.actor
         writer = RecordWriter(self.session, self.settings, infant.id)
         before = writer.record
+        if not _is_of_the_infant(event, before):  # Its change of IDs holds, whether it is the mother's or not.
+            return
         writer.enter(actor, infant.id, DetailsGiven(event.details))
         if event.is_discharged is not None:
             writer.enter(actor, infant.id, Discharged() if event.is_discharged else Admitted(event.location))
@@ -209,11 +210,19 @@ class _Feed:
             actor.audit(self.session, Action.UPDATED, f"record: {', '.join(changes)}", infant)
 
 
-def _is_known_by(record: Record, name: str | None) -> bool:
-    """Whether a message without a birth date can be taken for the infant's: the feed knows it, or the name agrees."""
+def _is_of_the_infant(event: PatientEvent, record: Record) -> bool:
+    """Whether a message's name and death can be taken for the infant's, and not for its mother's.
+
+    Without a birth date, the feed must have given the infant's before. The same name will do for all but a death,
+    since a camera may have been given the mother's name too.
+    """
+    if event.born_by is not None:
+        return True
     if any(fact.source is Source.FEED and fact.event.details.born for fact in record.facts.of(DetailsGiven)):
         return True
-    return is_same_name(name or "", record.details.name or "")
+    if event.has_died:
+        return False
+    return not event.details.name or is_same_name(event.details.name, record.details.name or "")
 
 
 def _changes(before: Record, after: Record) -> list[str]:

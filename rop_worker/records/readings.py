@@ -1,10 +1,11 @@
 """Signing an exam's reading, and acknowledging an urgent result."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
-from rop_clinical import DEFAULT_ADVICE, AdviceTable, Decision, Reading, plan_of
+from rop_clinical import DEFAULT_ADVICE, AdviceTable, Decision, Plan, Reading, plan_of
 from rop_clinical.record import ExamEntry, Read, Record, derive, unstored_fact
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
@@ -44,7 +45,7 @@ def sign(
         signed_by=account,
         signed_at=now(),
         reading=to_json(reading),
-        plan=to_json(plan_of(reading, advice)),
+        plan=to_json(_plan_in(writer.record, entry, reading, advice)),
     )
     exam.readings.append(row)
     exam_states.signed(exam)
@@ -62,7 +63,7 @@ def as_if_signed(record: Record, entry: ExamEntry, reading: Reading, advice: Adv
         reading_id=max(earlier_ids, default=0) + 1,
         signed_for=record.id,
         photographs=entry.fact.event.photographs,
-        plan=plan_of(reading, advice),
+        plan=_plan_in(record, entry, reading, advice),
     )
     fact = unstored_fact(entry.fact.infant_id, read, reading.signed_at, record.facts.all[-1].number + 1)
     return derive(record.id, [*record.facts.all, fact])
@@ -93,6 +94,15 @@ def standing_reading(session: Session, entry: ExamEntry | None) -> SignedReading
 def reading_of(row: SignedReading) -> Reading:
     """The reading that a row holds."""
     return from_json(Reading, row.reading)
+
+
+def _plan_in(record: Record, entry: ExamEntry, reading: Reading, advice: AdviceTable) -> Plan:
+    """A comment is a reason not to treat only the eyes whose treatment the reader can see to be owed."""
+    plan = plan_of(reading, advice)
+    owed = {duty.eye for duty in record.still_owed_at(entry)}
+    if entry.reading:  # The reading that this one corrects may have ended them.
+        owed |= entry.reading.event.plan.not_to_treat
+    return replace(plan, not_to_treat=plan.not_to_treat & owed)
 
 
 def _entry_as_read(session: Session, record: Record, exam: Exam, revision: int) -> ExamEntry:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any, Self
 
 from reports import Birth, Flag, FlagKind, OtherExam, ReportDocument, wording
@@ -12,12 +13,14 @@ from rop_clinical.record import (
     Examined,
     Fact,
     Interval,
+    Merged,
     Record,
     Reported,
     Source,
     conflicts_between,
     derive,
     earliest_of_each,
+    is_same_name,
 )
 from rop_worker.records.documents import FromRecord
 from rop_worker.records.writer import MOST_EXAMS
@@ -46,6 +49,14 @@ _IN_DOUBT = Flag(
     FlagKind.NOT_COMPARED,
     "Another exam of this infant holds photographs that may be another infant's, and is not compared.",
 )
+_UNDER_MERGED_ID = Flag(
+    FlagKind.MERGED_ID,
+    "These images came under a patient ID after it was merged into this one, and do not give this infant's name. "
+    "Check that they are not a twin's.",
+)
+_LONGEST_SCREENING = timedelta(weeks=26)
+_WITH_FINDINGS = Priority.REVIEW, Priority.URGENT
+_OF_DOUBTFUL_IDENTITY = Reason(None, Cause.IDENTITY_IN_DOUBT, "these images may be of another infant")
 _BY_ID_ALONE = "Matched by the patient ID alone: check that it is this infant's."
 _UNCONFIRMED = Reason(None, Cause.UNCONFIRMED_HISTORY, "an earlier exam that may be this infant's had findings")
 
@@ -75,11 +86,14 @@ class ExamInRecord:
         exams = self.record.exams
         return exams[: exams.index(self.entry)]
 
-    def for_report(self, report_of: Callable[[str], OtherExam | None], has_unconfirmed: bool = False) -> FromRecord:
+    def for_report(
+        self, report_of: Callable[[str], OtherExam | None], *, shares_study: bool, has_unconfirmed: bool = False
+    ) -> FromRecord:
         """All that the report takes from the record, but for a reading.
 
-        `report_of` gives another exam as it is reported, if it is. `has_unconfirmed` says that an earlier exam in
-        another record, which may be this infant's, had findings.
+        `report_of` gives another exam as it is reported, if it is. `shares_study` says that the exam's study also holds
+        another patient's images. `has_unconfirmed` says that an earlier exam in another record, which may be this
+        infant's, had findings.
         """
         entry = self.entry
         history = []
@@ -89,24 +103,27 @@ class ExamInRecord:
             reported = report_of(other.id)
             if reported is None:
                 continue
+            has_unconfirmed |= reported.has_findings and _may_follow(entry, other)
             if why_not := _why_not_compared(entry, other):
                 flags.append(why_not)
                 has_unconfirmed |= reported.has_findings and other.id in earlier_ids
             else:
                 visit = replace(reported.visit, when=other.when)
                 history.append(replace(reported, visit=visit, doubt=reported.doubt or _caveat(entry, other)))
+        for other in self.earlier:  # A reader saw these under another ID, and nobody has signed them since.
+            has_unconfirmed |= any(fact.event.plan.priority in _WITH_FINDINGS for fact in other.other_readings)
         reasons = [_UNCONFIRMED] if has_unconfirmed else []
         taken = FromRecord(
             when=entry.when,
             history=history,
             flags=list(dict.fromkeys(flags)),
-            reasons=[*reasons, *self._reasons()],
+            reasons=[*reasons, *self._reasons(shares_study=shares_study)],
             is_in_doubt=entry.names_another,
         )
         if entry.names_another:  # The record's birth data and treatments may be a twin's.
             return taken
         treatments = [treatment for treatment in self.record.treatments if treatment.on <= entry.day]
-        corrected = self._birth_from(Source.PERSON, Source.FEED)
+        corrected = self._birth_from(Source.PERSON, Source.FEED, Source.ENROLMENT)
         return replace(taken, treatments=treatments, birth=self._birth_from(*Source), corrected_birth=corrected)
 
     def as_reported(self, document: ReportDocument) -> Examined:
@@ -154,10 +171,22 @@ class ExamInRecord:
                 "They may be of another infant, such as a twin. Check whose they are.",
             )
         yield from (flag for doubt, flag in _FLAGS.items() if doubt in entry.doubts)
+        if not entry.names_another and self._came_unnamed_after_its_merge():
+            yield _UNDER_MERGED_ID
         if entry.fact.event.taken and not entry.is_clock_believed:
             yield _WRONG_CLOCK
 
-    def _reasons(self) -> Iterator[Reason]:
+    def _came_unnamed_after_its_merge(self) -> bool:
+        """A merged ID may be the mother's, under which a twin is still imaged."""
+        exam, name = self.entry.fact, self.record.details.name
+        if exam.event.is_reassigned or not name or is_same_name(name, exam.event.details.name or ""):
+            return False
+        merges = [fact for fact in self.record.facts.of(Merged) if fact.infant_id == exam.infant_id]
+        return any(fact.event.is_retired and fact.entered_at < exam.event.arrived for fact in merges)
+
+    def _reasons(self, *, shares_study: bool) -> Iterator[Reason]:
+        if self.entry.doubts or (shares_study and not self.entry.is_signed):
+            yield _OF_DOUBTFUL_IDENTITY
         for fact in self.entry.other_readings:
             plan = fact.event.plan
             decision = wording.in_sentence(wording.name_of(plan.decision))
@@ -171,6 +200,12 @@ class ExamInRecord:
                 yield Reason(None, Cause.SIGNED_WITH_FINDINGS, finding)
         if any(duty.signed_at for duty in self.record.still_owed_at(self.entry)):
             yield Reason(None, Cause.STILL_OWED, "a treatment or bedside examination that was ordered is still owed")
+
+
+def _may_follow(exam: ExamEntry, other: ExamEntry) -> bool:
+    """Whether a live exam that is dated long before another came after it, as from a camera set to the wrong year."""
+    came_later = exam.fact.event.arrived > other.fact.event.arrived
+    return exam.fact.event.is_recent and came_later and other.day - exam.day > _LONGEST_SCREENING
 
 
 def _why_not_compared(exam: ExamEntry, other: ExamEntry) -> Flag | None:

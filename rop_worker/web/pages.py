@@ -30,6 +30,7 @@ _DOUBTS = {
     Doubt.NAME: "The images name {name}.",
     Doubt.SEX: "The images give another sex.",
     Doubt.BORN: "The images give another birth date.",
+    Doubt.MIXED_DETAILS: "Its images differ in name, sex or birth date.",
     Doubt.AFTER_DEATH: "It is dated after the recorded death.",
     Doubt.SHARED_PHOTOGRAPHS: "Another infant's exam holds some of the same photographs.",
     Doubt.SAME_VESSELS: "Its vessels match those in another infant's exam of that day.",

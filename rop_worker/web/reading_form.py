@@ -10,6 +10,7 @@ from reports import ReportDocument, wording
 from rop_clinical import (
     AdviceTable,
     Decision,
+    Etrop,
     EyeReading,
     Laterality,
     Plus,
@@ -21,7 +22,7 @@ from rop_clinical import (
     reading_warnings,
     suggested_reading,
 )
-from rop_clinical.record import ExamEntry, Owed, Record, What, earliest_of_each
+from rop_clinical.record import ExamEntry, Owed, Record, earliest_of_each
 from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, now
 from rop_worker.records.readings import as_if_signed, reading_of, standing_reading
@@ -107,7 +108,8 @@ def warnings_on(before: Record, after: Record, entry: ExamEntry, reading: Readin
         warnings.append(f"This ends the {owed.text} that was ordered before, for the reason in your comment.")
     if reading.decision in (Decision.RE_IMAGE, Decision.STOP):
         for owed in earliest_of_each(duty for duty in ordered if duty in after.duties):
-            remedy = " To end it, say why not in the comment." if owed.what is What.TREATMENT else ""
+            can_end = owed.eye is not None and reading.eyes[owed.eye].etrop is not Etrop.TYPE_1
+            remedy = " To end it, assess that eye and say why not in the comment." if can_end else ""
             warnings.append(f"The {owed.text} that was ordered before is still owed.{remedy}")
     return warnings
 

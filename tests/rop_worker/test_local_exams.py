@@ -1,6 +1,6 @@
 import json
 import os
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 from PIL import Image
@@ -11,6 +11,7 @@ from rop_worker.cli import app
 from rop_worker.local_exams import find_exams
 from rop_worker.pipeline.grade import supervisor
 from tests.support.fake_grader import Shows, load_grader, picture
+from tests.support.infants import BORN, images_of
 from tests.support.pipeline import changed, healthy, photograph
 
 
@@ -103,3 +104,20 @@ def test_an_infants_exams_are_graded_oldest_first_and_become_each_others_history
     earlier = {"study_uid": "2.25.2", "acquired_at": datetime(2026, 2, 5), "issuer": "HERE"}
     save(tmp_path, {"b": photograph("R", Shows.STAGE_THREE, **earlier)})
     assert [result["priority"] for result in grade(tmp_path, "--out", tmp_path / "out")] == ["urgent", "review"]
+
+
+@pytest.mark.parametrize("born", [BORN, None])
+@pytest.mark.parametrize("clock", [datetime(2000, 1, 1), datetime.now() + timedelta(days=365)])
+def test_a_wrong_clock_does_not_put_healthy_views_before_last_weeks_disease(tmp_path, grade, clock, born):
+    ill = images_of("A", 7, Shows.STAGE_THREE, patient_birth_date=born)
+    well = images_of("A", 0, patient_birth_date=born, acquired_at=clock)
+    save(tmp_path, {f"{number:02}.dcm": image for number, image in enumerate([*well, *ill])})
+    assert [result["priority"] for result in grade(tmp_path)] == ["urgent", "review"]
+
+
+def test_an_exam_that_names_another_infant_is_in_doubt_as_it_is_in_the_service(tmp_path, grade):
+    images = [*images_of("A", 7, patient_name="Smith^Twin A"), *images_of("A", 0, patient_name="Smith^Twin B")]
+    save(tmp_path, {f"{number:02}.dcm": image for number, image in enumerate(images)})
+    first, second = grade(tmp_path)
+    assert (first["priority"], second["priority"]) == ("routine", "review")
+    assert "such as a twin" in second["flags"][0]

@@ -256,6 +256,8 @@ def graded(tmp_path_factory):
     umask = os.umask(0o022)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rop_worker.pipeline.grade.supervisor.load_grader", RememberingGrader)
+        # Every infant here has the same healthy photographs, and that doubt alone would rule out routine.
+        patch.setattr("rop_worker.local_exams.matching_exams", lambda *_: [])
         output = CliRunner().invoke(app, ["grade", "--json", str(root)], catch_exceptions=False).stdout
     os.umask(umask)
     results = {}

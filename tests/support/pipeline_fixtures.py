@@ -37,14 +37,19 @@ def pipeline(settings, supervisor):
         yield opened
 
 
+def invoke(settings, *arguments, **variables):
+    """Run a command on the ledger of these settings, in this process."""
+    url = settings.database_url and settings.database_url.get_secret_value()
+    env = {"ROP_DATA_DIR": str(settings.data_dir), "ROP_DATABASE_URL": url, "ROP_MIN_FREE_MEGABYTES": "1"}
+    return CliRunner().invoke(app, [*map(str, arguments)], env=env | variables, catch_exceptions=False)
+
+
 @pytest.fixture
 def rop(settings):
     """Runs a command on the pipeline's ledger, and gives what it printed."""
-    url = settings.database_url and settings.database_url.get_secret_value()
-    env = {"ROP_DATA_DIR": str(settings.data_dir), "ROP_DATABASE_URL": url, "ROP_MIN_FREE_MEGABYTES": "1"}
 
-    def run(*arguments, exit_code=0, **more):
-        result = CliRunner().invoke(app, [*map(str, arguments)], env=env | more, catch_exceptions=False)
+    def run(*arguments, exit_code=0, **variables):
+        result = invoke(settings, *arguments, **variables)
         assert result.exit_code == exit_code, result.output
         if "--json" not in arguments:
             return result.stdout

@@ -16,6 +16,7 @@ from rop_clinical.record import (
     Admitted,
     Closed,
     Closure,
+    Confirmed,
     Details,
     DetailsGiven,
     Discharged,
@@ -329,6 +330,7 @@ class _Conversion:
         )
         if details != Details():
             self._add(infant.id, DetailsGiven(details), **self._origin_of_details(infant, stay, enrolment))
+        self._accept_new_name(infant)
         enrolled = Enrolled(self._settings.guideline_of(infant.unit))
         if enrolment:
             self._add(infant.id, enrolled, **enrolment | {"entered_at": enrolment["at"]})
@@ -355,7 +357,18 @@ class _Conversion:
         was_imaged = bool(self._old.of("exams", "infant_id", infant.id))
         if enrolment.get("source") is Source.ROSTER and was_imaged:
             return {}
+        if enrolment.get("source") is Source.PERSON:
+            return enrolment | {"source": Source.ENROLMENT}
         return enrolment
+
+    def _accept_new_name(self, infant: _Row) -> None:
+        """A row took a camera's latest name. That is the infant's, unless two exams on one day suggest twins."""
+        exams = [exam for exam in self._old.of("exams", "infant_id", infant.id) if exam.image_count]
+        images = [image for exam in exams for image in self._old.of("images", "exam_id", exam.id)]
+        names = {image.labels.get("name") for image in images if not image.superseded} - {"", None}
+        if infant.name and len(names) > 1 and len({exam.visit for exam in exams}) == len(exams):
+            confirmed = Confirmed(exams[-1].id, Details(name=infant.name), frozenset({Doubt.NAME}))
+            self._add(infant.id, confirmed, reason="the name that the record had before")
 
     def _add_stay(self, infant: _Row, stay: _Row) -> None:
         if stay.moved_at:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import partial
 from itertools import takewhile
 
@@ -25,6 +24,7 @@ from rop_worker.records.documents import FromRecord, build_document, identity_fl
 from rop_worker.records.exam_facts import latest_examined, read_in
 from rop_worker.records.filing import filed_under, is_filed_rightly
 from rop_worker.records.grouping import precedence_of
+from rop_worker.records.identity import differing_details
 from rop_worker.records.infants import current_row
 from rop_worker.records.linking import likenesses
 from rop_worker.records.readings import reading_of, standing_reading
@@ -73,10 +73,14 @@ def place_in_record(
 ) -> ExamInRecord:
     """The exam as its images and readings now are, in its infant's record. Nothing is stored."""
     details, taken = stated_in(believed_header(spool, exam.counted_images), site.time_zone)
-    today = datetime.now(site.time_zone).date()
-    precedences = {precedence_of(image.header, today) for image in images if image.header}
-    doubts = {Doubt.SHARED_PHOTOGRAPHS: exam.disputed, Doubt.SAME_VESSELS: has_vessel_match and not exam.disputed}
     examined = latest_examined(session, exam)
+    # An exam that was live when it came stays so, however old the infant has since become.
+    precedences = {precedence_of(image.header, examined.arrived.date()) for image in images if image.header}
+    doubts = {
+        Doubt.SHARED_PHOTOGRAPHS: exam.disputed,
+        Doubt.SAME_VESSELS: has_vessel_match and not exam.disputed,
+        Doubt.MIXED_DETAILS: bool(differing_details(image.row.labels for image in images)),
+    }
     is_historical = examined.is_historical or precedences == {Precedence.HISTORICAL}
     examined = replace(
         examined,
@@ -112,7 +116,11 @@ def compose(
     if not placed.entry.names_another:
         apply_corrections(header, placed.record)
     alike = likenesses(session, placed.record)
-    from_record = placed.for_report(partial(as_reported, session, spool), _had_findings_before(placed, alike))
+    from_record = placed.for_report(
+        partial(as_reported, session, spool),
+        shares_study=exam.shared_study,
+        has_unconfirmed=_had_findings_before(placed, alike),
+    )
     latest = _latest_on_this_chart(exam, placed)
     models = dict.fromkeys(image.grades.model_version for image in images if image.grades)
     document = build_document(

@@ -282,8 +282,13 @@ def test_a_site_that_reads_in_its_pacs_is_not_chased_for_what_it_cannot_end(pipe
     assert "office" not in names(notifier(overdue_list_at=time())())
     assert pipeline.metric("rop_longest_overdue_seconds") == 0
 
-    visit(pipeline, "B", 1)
-    rop("infant", "examined", "B", "--decision", "re-image")  # So this site enters outcomes.
+    units = {"south": Unit(callers=["SOUTH"])}
+    both = Pipeline(pipeline.settings.model_copy(update={"units": units}), pipeline.ledger, pipeline.supervisor)
+    signed(both, visit(both, "S", 1, caller="SOUTH")())
+    rop("infant", "examined", "S", "--decision", "re-image")
+    assert pipeline.metric("rop_longest_overdue_seconds") == 0
+
+    signed(pipeline, visit(pipeline, "B", 1)())  # So readers of this unit sign here.
     (listed,) = (text for name, text in notifier(overdue_list_at=time())() if name == "office")
     assert "bedside examination, 5 d overdue" in listed
     assert pipeline.metric("rop_longest_overdue_seconds") == 5 * 24 * 3600

@@ -76,3 +76,26 @@ def test_a_removed_users_token_stays_ended_and_what_is_lost_is_listed(pipeline, 
     assert re.search("Enrol again each infant.*accounts that had been removed: ada", printed, re.DOTALL)
     with open_pipeline(settings) as restored, open_room(restored) as room:
         assert program.get(f"{room.url}/api/exams").status_code == 401
+
+
+@one_database
+@pytest.mark.parametrize("is_signed", [True, False])
+def test_a_waiting_routine_is_listed_and_held_back_if_a_reader_may_have_corrected_it(
+    pipeline, restore, tmp_path, is_signed
+):
+    (pacs := tmp_path / "pacs").mkdir()
+    url = f"{pacs.as_uri()}?objects=sr"
+    pipeline.send_to(url)
+    exam = visit(pipeline, "A", 1)
+    if is_signed:
+        signed(pipeline, exam())
+        pipeline.settle()
+    back_up(pipeline.settings, tmp_path / "backup")
+
+    settings, printed = restore()
+    assert exam()["id"][:8] in printed
+    with open_pipeline(settings, pipeline.supervisor) as restored:
+        restored.send_to(url)
+        restored.deliver()
+        assert sent_to(pacs) == ([] if is_signed else [("A", "ROUTINE")])
+        assert restored.exam()["state"] == ("reported" if is_signed else "delivered")

@@ -80,6 +80,15 @@ def test_citing_the_mothers_id_does_not_join_a_twin_who_was_imaged_under_it(
 
 
 @one_database
+@pytest.mark.parametrize(("name", "is_linked"), [("Smith^Baby Girl", True), ("Smith", True), ("Smith^Baby A", False)])
+def test_an_infant_who_is_named_and_given_its_own_id_keeps_its_record(pipeline, record, name, is_linked):
+    visit(pipeline, "TEMP", 7, sides="R", patient_name=name)
+    visit(pipeline, "A", 0, sides="R", patient_name="Smith^Ada", attributes={"OtherPatientIDs": "TEMP"})
+    assert (record("TEMP")["record"] == record("A")["record"]) == is_linked
+    assert [exam["doubts"] for exam in record("A")["exams"]] == [[]] * (1 + is_linked)
+
+
+@one_database
 def test_a_link_is_undone_when_a_second_infant_cites_the_same_id(pipeline, rop, record):
     visit(pipeline, "MOTHER", 9, Shows.RIDGE, patient_name="Smith^Baby")
     for twin in "AB":
@@ -193,3 +202,89 @@ def test_photographs_that_two_infants_share_are_never_routine(pipeline, rop):
     rop("withdraw", pipeline.exam("B")["id"], "--reason", "a copy")
     pipeline.settle()
     assert (first()["priority"], rop("infant", "doubts", "--json")) == ("routine", [])
+
+
+@one_database
+def test_a_confirmation_does_not_cover_what_the_images_say_later(pipeline, rop):
+    visit(pipeline, "A", 20, patient_name="Smith^Baby Girl")
+    exam = visit(pipeline, "A", 1, patient_name="Smith^Ada")
+    rop("confirm", exam()["id"])
+    pipeline.settle()
+    assert exam()["priority"] == "routine"
+    pipeline.receive(*(changed(each, PatientName="Jones^Ben") for each in exam.images))
+    pipeline.settle()
+    assert exam()["priority"] == "review"
+    assert [row["stated_name"] for row in rop("infant", "doubts", "--json")] == ["Jones^Ben"]
+
+
+@one_database
+def test_an_exam_whose_images_differ_in_sex_ends_no_duty_until_it_is_confirmed(pipeline, rop):
+    visit(pipeline, "A", 9)
+    images = images_of("A", 0)
+    pipeline.receive(*(changed(image, PatientSex=sex) for image, sex in zip(images, "FFFMMM", strict=True)))
+    pipeline.settle()
+    (doubted,) = rop("infant", "doubts", "--json")
+    assert (doubted["doubts"], doubted["priority"], owed(rop, "A")) == (
+        ["mixed details"],
+        "review",
+        [("exam", None, 2)],
+    )
+    rop("confirm", doubted["exam"])
+    pipeline.settle()
+    assert ({exam["priority"] for exam in pipeline.exams()}, owed(rop, "A")) == ({"routine"}, [("exam", None, -7)])
+
+
+@one_database
+def test_an_exam_that_shares_its_study_is_routine_once_a_reader_says_so(pipeline):
+    for patient in "AB":
+        pipeline.receive(*images_of(patient, 0, study_uid="2.25.1"))
+    pipeline.settle()
+    signed(pipeline, pipeline.exam("A"))
+    pipeline.settle()
+    assert [pipeline.exam(patient)["priority"] for patient in "AB"] == ["routine", "review"]
+
+
+@one_database
+@pytest.mark.parametrize(("name", "is_flagged"), [("Smith^Baby", True), ("", True), ("Smith^Ada", False)])
+def test_an_exam_under_a_merged_id_is_flagged_unless_it_names_the_infant(pipeline, rop, name, is_flagged):
+    feed(pipeline, adt("A01", "A", *PRETERM, name="Smith^Ada"))
+    visit(pipeline, "MOTHER", 7, patient_name=name)
+    rop("infant", "merge", "MOTHER", "A")
+    pipeline.settle()
+    flags = visit(pipeline, "MOTHER", 0, patient_name=name)()["result"]["flags"]
+    assert any("not a twin's" in flag for flag in flags) == is_flagged
+
+
+@one_database
+def test_a_camera_that_has_only_the_family_name_raises_no_doubt(pipeline, rop):
+    rop("infant", "enrol", "A", "--name", "Smith, Ada")
+    assert visit(pipeline, "A", 0, patient_name="Smith")()["priority"] == "routine"
+
+
+@one_database
+@pytest.mark.parametrize("trigger", ["A40", "A47"])
+def test_without_a_birth_date_the_mothers_change_of_id_does_not_rename_or_close_her_infant(pipeline, record, trigger):
+    visit(pipeline, "M", 9, sides="R", patient_name="Smith^Baby")
+    feed(pipeline, adt(trigger, "M2", "MRG|M", name="Smith^Mary", born=""))
+    for name in ("Smith^Mary", "Smith^Baby"):
+        with pytest.raises(Rejected):
+            feed(pipeline, adt("A08", "M2", name=name, born="", died="Y"))
+    shown = record("M")
+    assert (shown["patient_id"], shown["identifiers"][0]["name"], shown["closed"]) == ("M2", "Smith^Baby", None)
+
+
+@one_database
+def test_a_camera_that_is_a_year_behind_gives_no_routine_after_disease(pipeline):
+    visit(pipeline, "A", 7, Shows.STAGE_THREE, patient_birth_date=None)
+    assert visit(pipeline, "A", 365, patient_birth_date=None)()["priority"] == "review"
+
+
+@one_database
+@pytest.mark.parametrize("is_feed_first", [True, False])
+def test_the_first_exam_is_owed_whether_the_admission_or_a_doubted_exam_comes_first(pipeline, rop, is_feed_first):
+    if is_feed_first:
+        feed(pipeline, adt("A01", "A", *PRETERM))
+    visit(pipeline, "A", 0, attributes={"PatientSex": "M"})
+    if not is_feed_first:
+        feed(pipeline, adt("A01", "A", *PRETERM))
+    assert [what for what, _, _ in owed(rop, "A")] == ["exam", "first-exam"]

@@ -1,6 +1,6 @@
 """A duty ends only in the ways that the manual gives, whatever else arrives."""
 
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 
 import pytest
 from pydicom import Dataset, dcmread
@@ -8,7 +8,10 @@ from pydicom.uid import KeyObjectSelectionDocumentStorage, generate_uid
 
 from dicom_node import Arrival
 from rop_clinical import Decision, EyeReading, Plus, Stage, Zone
+from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
+from rop_worker.ledger import now
+from rop_worker.pipeline.receive import intake
 from rop_worker.records.readings import ExamChanged
 from tests.support.fake_grader import Shows
 from tests.support.infants import CLEAR, TYPE_1, ago, images_of, owed, signed, treat, visit
@@ -47,6 +50,7 @@ def test_a_treat_outlasts_later_exams_and_ends_for_each_eye_with_its_treatment(p
     later = visit(pipeline, "A", 1, sides="RL")
     assert rop("infant", "show", "A", "--json")["due"] == later()["next_exam"] == str(ago(2))
     assert owed(rop, "A") == [*treatment(2), ("exam", None, -6)]
+    assert f"Treatment is due: {ago(2)}" in pdf_text(later())
     assert f"Still owed from before this exam: treatment of the right eye, due {ago(2)}" in pdf_text(later())
 
     rop("infant", "treated", "A", "--kind", "laser", "--eye", "left", "--on", ago(3))  # Before the exam.
@@ -303,3 +307,111 @@ def test_the_chart_is_never_told_routine_after_a_signed_treat_has_moved(pipeline
     pipeline.deliver()
     told = sorted(dcmread(path).SeriesDescription.split(",")[0] for path in set(tmp_path.glob("*.dcm")) - before)
     assert told == ["ROP URGENT", "ROP WITHDRAWN"]
+
+
+@one_database
+@pytest.mark.parametrize("decision", [Decision.RE_IMAGE, Decision.STOP])
+@pytest.mark.parametrize("way", ["signed before the treat", "merged with it", "still type 1"])
+def test_a_comment_that_does_not_answer_a_treat_does_not_end_it(pipeline, rop, way, decision):
+    first = visit(pipeline, "TEMP" if way == "merged with it" else "A", 1, sides="R")
+    later = visit(pipeline, "A", 0, sides="R")
+    if way != "signed before the treat":
+        treat(pipeline, first)
+    eyes = (TYPE_1, TYPE_1) if way == "still type 1" else None
+    signed(pipeline, later(), decision=decision, eyes=eyes, comment="Good views")
+    pipeline.settle()
+    if way == "signed before the treat":
+        treat(pipeline, first)
+    elif way == "merged with it":
+        rop("infant", "merge", "TEMP", "A")
+    assert owed(rop, "A")[:2] == treatment(1)
+
+
+@one_database
+def test_a_reason_not_to_treat_outlasts_a_correction_of_its_reading(pipeline, rop):
+    treat(pipeline, visit(pipeline, "A", 2, sides="R"))
+    later = visit(pipeline, "A", 0, sides="R")
+    for days in (3, 4):
+        signed(pipeline, later(), next_exam=ago(-days), comment="Regressed")
+        pipeline.settle()
+        assert owed(rop, "A") == [("exam", None, -days)]
+
+
+@one_database
+@pytest.mark.parametrize(
+    "command",
+    ["examined --decision stop", "examined --decision re-image", "treated --kind laser --eye both"],
+)
+def test_what_was_entered_in_the_morning_does_not_answer_the_afternoons_photographs(pipeline, rop, command):
+    visit(pipeline, "A", 7, sides="R")
+    rop("infant", *command.split(), "A")
+    visit(pipeline, "A", 0, Shows.STAGE_THREE, sides="R", acquired_at=datetime.combine(ago(0), time(23, 59, 59)))
+    assert owed(rop, "A")[0] == ("bedside", None, 0)
+    rop("infant", *command.split(), "A")
+    assert ("bedside", None, 0) not in owed(rop, "A")
+
+
+@one_database
+@pytest.mark.parametrize("is_signed", [True, False])
+@pytest.mark.parametrize(
+    "command",
+    ["treated --kind laser --eye both", "close --reason died", "close --reason handed-over --to Clinic"],
+)
+def test_what_is_done_for_one_twin_leaves_the_other_on_the_list(pipeline, rop, command, is_signed):
+    treat(pipeline, visit(pipeline, "MOTHER", 2, sides="R", patient_name="Smith^Twin A"))
+    twin = visit(pipeline, "MOTHER", 1, Shows.STAGE_THREE, sides="R", patient_name="Smith^Twin B")
+    if is_signed:
+        treat(pipeline, twin)
+    twins_duties = treatment(1) if is_signed else [("bedside", None, 1)]
+    assert "may be a twin's" in rop("infant", *command.split(), "MOTHER")
+    assert [duty for duty in owed(rop, "MOTHER") if duty[0] != "check"] == twins_duties
+
+    rop("reassign", twin()["id"], "--patient", "B", "--new")
+    pipeline.settle()
+    assert owed(rop, "B")[: len(twins_duties)] == twins_duties
+    assert [duty for duty in owed(rop, "MOTHER") if duty[0] != "check"] == []
+
+
+@one_database
+@pytest.mark.parametrize("closure", [("complete",), ("handed-over", "--to", "South")])
+@pytest.mark.parametrize("ids", [("CLOSED", "OPEN"), ("OPEN", "CLOSED")])
+@pytest.mark.parametrize(("days_ago", "left"), [(2, [("exam", None, -5)]), (20, [])])
+def test_a_closure_does_not_cover_a_later_exam_that_is_merged_with_it(pipeline, rop, closure, ids, days_ago, left):
+    visit(pipeline, "CLOSED", 9)
+    visit(pipeline, "OPEN", days_ago)
+    rop("infant", "close", "CLOSED", "--reason", *closure)
+    rop("infant", "merge", *ids)
+    assert owed(rop, "OPEN") == left
+
+
+@one_database
+@pytest.mark.parametrize(("shows", "left"), [(Shows.STAGE_THREE, [("bedside", None, 1)]), (Shows.NORMAL, [])])
+def test_a_hand_over_yields_to_a_reassigned_exam_only_if_that_is_urgent(pipeline, rop, shows, left):
+    visit(pipeline, "A", 9)
+    rop("infant", "close", "A", "--reason", "handed-over", "--to", "Clinic")
+    rop("reassign", visit(pipeline, "B", 1, shows)()["id"], "--patient", "A")
+    pipeline.settle()
+    assert owed(rop, "A") == left
+
+
+@one_database
+def test_rop_that_was_signed_under_another_id_rules_out_routine(pipeline, rop):
+    exam = visit(pipeline, "A", 7)
+    signed(pipeline, exam(), Stage.TWO)
+    pipeline.settle()
+    rop("infant", "enrol", "B", "--name", "FamilyB, Baby")
+    rop("reassign", exam()["id"], "--patient", "B")
+    pipeline.settle()
+    assert visit(pipeline, "B", 0)()["priority"] == "review"
+
+
+@one_database
+def test_an_exam_stays_live_when_its_infant_is_over_a_year_old(pipeline, rop, monkeypatch):
+    with monkeypatch.context() as then:
+        then.setattr(Settings, "today", lambda *_: ago(330))
+        then.setattr(intake, "now", lambda: now() - timedelta(days=330))
+        exam = visit(pipeline, "A", 330, patient_birth_date=ago(400))
+        treat(pipeline, exam)
+    rop("infant", "edit", "A", "--name", "FamilyA, Ada")
+    pipeline.settle()
+    assert owed(rop, "A") == treatment(330)

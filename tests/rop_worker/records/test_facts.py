@@ -4,13 +4,16 @@ from datetime import timedelta
 
 import pytest
 from pydicom import dcmread
+from sqlalchemy import update
 
 from rop_clinical import Decision, Guideline
 from rop_worker.errors import UserError
+from rop_worker.ledger import StoredFact
 from rop_worker.records.upkeep import apply_guideline
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, PRETERM, adt, ago, feed, owed, signed, treat, visit
 from tests.support.pipeline import one_database, pdf_text
+from tests.support.reading_room import open_room
 
 SMALL = {"PatientComments": "GA 24+1, BW 610 g"}
 
@@ -211,3 +214,60 @@ def test_an_ambiguous_birth_date_in_the_roster_is_settled_by_the_images(pipeline
     exam = visit(pipeline, "A", 0, patient_birth_date=born)
     assert (exam()["priority"], record("A")["born"]) == ("routine", str(born))
     assert visit(pipeline, "A", 0, patient_birth_date=born + timedelta(days=1))()["priority"] == "review"
+
+
+@one_database
+def test_an_enrolments_details_are_no_correction(pipeline, rop):
+    rop("infant", "enrol", "A", "--name", "Smith, Baby Girl", "--born", BORN, "--weight", "800")
+    with pytest.raises(UserError, match="no such correction"):
+        rop("infant", "edit", "A", "--undo")
+    feed(pipeline, adt("A08", "A", name="Jones^Ada"))
+    exam = visit(pipeline, "A", 0, patient_name="Jones^Ada", attributes={"PatientComments": "BW 1400 g"})
+    assert "Jones, Ada" in pdf_text(exam())
+    assert exam()["result"]["birth_weight_grams"] == 800
+
+
+@one_database
+def test_the_feed_cannot_take_back_a_death_that_a_person_has_entered_too(pipeline, rop):
+    visit(pipeline, "A", 9, sides="R", patient_name="Example^Ada")
+    feed(pipeline, adt("A08", "A", died="Y"))
+    rop("infant", "close", "A", "--reason", "died")
+    feed(pipeline, adt("A08", "A", died="N"))
+    assert rop("infant", "show", "A", "--json")["closed"] == "died"
+
+
+@one_database
+def test_the_day_of_a_death_can_be_corrected(pipeline, rop):
+    visit(pipeline, "A", 9, sides="R")
+    for days_ago, doubted in ((20, 1), (2, 0), (2, 0)):
+        rop("infant", "close", "A", "--reason", "died", "--on", ago(days_ago))
+        assert len(rop("infant", "doubts", "--json")) == doubted
+
+
+def test_an_erasure_leaves_nothing_half_gone_on_another_infants_page(pipeline, rop):
+    visit(pipeline, "A", 7, sides="R")
+    twin = visit(pipeline, "A", 0, sides="R", patient_name="Smith^Twin B")
+    rop("confirm", twin()["id"])
+    rop("confirm", twin()["id"], "--undo")
+    rop("reassign", twin()["id"], "--patient", "B", "--new")
+    pipeline.settle()
+    rop("infant", "erase", "B", "--yes")
+    with open_room(pipeline) as room:
+        page = room.user("coordinator").get(f"/infants/{rop('infant', 'show', 'A', '--json')['record']}")
+    assert page.status_code == 200
+
+
+@one_database
+def test_a_damaged_record_or_two_spellings_of_an_id_do_not_upset_the_roster(pipeline, rop, tmp_path):
+    damaged = visit(pipeline, "DAMAGED", 1, sides="R")
+    visit(pipeline, "007", 1, sides="R")
+    with pipeline.ledger.write() as session:
+        session.execute(update(StoredFact).where(StoredFact.exam_id == damaged()["id"]).values(event={}))
+    lines = ["patient_id,birth_date,birth_weight_grams", f"DAMAGED,{BORN},900", f"7,{BORN},950", f"007,{BORN},800"]
+    (roster := tmp_path / "roster.csv").write_text("\n".join([*lines, f"NEW,{BORN},900"]))
+    numbers_of_facts = set()
+    for _ in range(3):
+        assert "NEW" in rop("due", ROP_ROSTER=str(roster))
+        assert rop("infant", "show", "007", "--json")["birth_weight_grams"] == 800
+        numbers_of_facts.add(len(pipeline.rows(StoredFact)))
+    assert len(numbers_of_facts) == 1

@@ -14,7 +14,8 @@ from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, Infant
 from rop_worker.pipeline.issue import task as issue
 from rop_worker.records import follow_up, merges
-from rop_worker.records.due import due_by
+from rop_worker.records.details import confirm_exam
+from rop_worker.records.due import due_by, exams_in_doubt
 from rop_worker.records.infants import find_infant, survivor_of
 from rop_worker.records.readings import ExamChanged
 from rop_worker.records.writer import Actor
@@ -191,7 +192,7 @@ def test_twelve_weeks_of_two_hundred_infants_lose_nobody(pipeline, monkeypatch):
     ids = {number: [f"P{number}"] for number in range(200)}
     family = {number: f"Family{number // 2 if number < 40 else number}" for number in ids}  # Twenty pairs of twins.
     first_week = {number: random.Random(family[number]).randrange(12) for number in ids}
-    owners, expected, closed = {}, {}, set()
+    owners, expected, first_urgent, closed = {}, {}, {}, set()
 
     def change(action, *patients, **options):
         with pipeline.ledger.write() as session:
@@ -208,13 +209,15 @@ def test_twelve_weeks_of_two_hundred_infants_lose_nobody(pipeline, monkeypatch):
             ids[number] += [f"P{number}-{week}"] * bool(move)
             cited = [f"MOTHER-{family[number]}", *ids[number][:-1][-1:] * (move == "cited")]
             shows = chance.choice([Shows.NORMAL, Shows.RIDGE, Shows.STAGE_THREE])
-            name = f"{family[number]}^{chance.choice(['Baby', f'Named{number}'])}"
+            name = f"{family[number]}^{f'Named{number}' if number in expected else 'Baby'}"
             (image,) = images_of(ids[number][-1], days_ago, shows, sides="R", patient_name=name)
             pipeline.receive(changed(image, OtherPatientIDs=cited))
             if move == "merged":
                 change(merges.merge, *ids[number][-2:])
             owners[image.StudyInstanceUID] = number
             expected[number] = ago(days_ago - 7), shows
+            if shows is Shows.STAGE_THREE:
+                first_urgent.setdefault(number, ago(days_ago))
         pipeline.grade_images()
         twins = [
             number for number in here if number < 40 and number % 2 and {number, number - 1} <= set(expected) - closed
@@ -225,8 +228,13 @@ def test_twelve_weeks_of_two_hundred_infants_lose_nobody(pipeline, monkeypatch):
             pipeline.issue()
         for number in twins[:1]:
             change(merges.unmerge, ids[number][-1])
+        while pipeline.due():
+            pipeline.issue()
+        with pipeline.ledger.write() as session:
+            for row in exams_in_doubt(session):  # A coordinator confirms the new names.
+                confirm_exam(session, pipeline.settings, actor, session.get_one(Exam, row["exam"]))
         for number in chance.sample(sorted(set(here) & set(expected)), 2):
-            change(follow_up.close_record, ids[number][-1], closure=follow_up.Closure.COMPLETE)
+            change(follow_up.close_record, ids[number][-1], closure=follow_up.Closure.HANDED_OVER, to="A clinic")
             closed.add(number)
     while pipeline.due():
         pipeline.issue()
@@ -239,5 +247,7 @@ def test_twelve_weeks_of_two_hundred_infants_lose_nobody(pipeline, monkeypatch):
     assert set(listed) == {ids[number][-1] for number in ids if number not in closed}
     for number in set(ids) - closed:
         a_week_on, shows = expected[number]
-        days_sooner = {Shows.STAGE_THREE: [7], Shows.RIDGE: [0], Shows.NORMAL: [0, 6]}[shows]
-        assert (a_week_on - listed[ids[number][-1]]).days in days_sooner
+        if number in first_urgent:  # Nobody has read it, so later photographs put nothing off.
+            assert listed[ids[number][-1]] == first_urgent[number]
+        else:
+            assert (a_week_on - listed[ids[number][-1]]).days in ([0] if shows is Shows.RIDGE else [0, 6])
