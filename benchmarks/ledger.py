@@ -17,6 +17,7 @@ from benchmarks.installation import command_on, new_visit, service_in, started
 from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table, seconds
 from benchmarks.web import count, fill
 from rop_clinical import Priority
+from rop_clinical.record import What
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Delivery, Exam, Infant, Lease, Ledger, Outbox, Revision, leased, open_ledger
 from rop_worker.ledger.queries import outbox_is_due
@@ -41,11 +42,14 @@ _CHANGING_COMMANDS = (
     "retry {exam} --regrade",
     "acknowledge {exam}",
     "infant treated {infant} --kind laser --eye both",
+    "infant examined {infant} --decision re-image",
+    "infant edit {infant} --weight 900",
     "infant merge {infant} {other}",
     "infant unmerge {infant}",
     "reassign {exam} --patient {other}",
     "withdraw {exam} --reason test",
     "infant close {infant} --reason handed-over --to clinic",
+    "infant reopen {infant}",
     "infant erase {first_infant} --yes",
     "user add ada --role reader --full-name Ada --password-stdin",
     "user token ada",
@@ -108,7 +112,10 @@ def _fill(stack: ExitStack, service: Service, exams: int) -> _Site:
         first = session.scalars(select(Exam)).one()  # Only this one has a report on disk.
     exam, other, *unsigned = fill(ledger, settings.data_dir, exams)
     with ledger.alter() as connection:
-        connection.execute(update(Infant).where(Infant.id < "1a").values(due=date.today()))
+        today = date.today()
+        owed = [{"what": What.EXAM.value, "eye": None, "by": today.isoformat()}]
+        due = {"due": today, "due_without_readings": today, "owed": owed, "turn": list(What).index(What.EXAM)}
+        connection.execute(update(Infant).where(Infant.id < "1a").values(due))
         connection.execute(update(Exam).where(Exam.id == exam).values(priority=Priority.URGENT))
         if url:
             connection.execute(text("ANALYZE"))  # As autovacuum would have.

@@ -29,7 +29,7 @@ from sqlalchemy import func, insert, select
 from benchmarks.installation import processes, resident_mb
 from rop_clinical import Priority
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Exam, Image, Infant, Ledger, Precedence, Revision, now, open_ledger
+from rop_worker.ledger import Exam, Image, Infant, Ledger, Precedence, Revision, StoredFact, now, open_ledger
 from tests.support.postgres import Postgres
 from tests.support.reading_room import Room, User
 from tests.support.real_exam import twelve_photographs, write_exam
@@ -37,6 +37,7 @@ from tests.support.service import Service
 from tests.support.tools import free_port, wait_for
 
 EXAMS, UNSIGNED, VISITS, READERS = 100_000, 200, 4, 10
+_NOT_DUE: dict[str, Any] = {"due": None, "due_without_readings": None, "owed": [], "turn": None}
 _UNTIL_DRAWN = """new MutationObserver(() => {
   const caption = document.querySelector("#now figcaption")?.textContent ?? "";
   if (/preview|\\u00d7/.test(caption)) window.firstImage ??= performance.now();
@@ -50,40 +51,58 @@ def count(ledger: Ledger, table: Any, *wanted: Any) -> int:
 
 
 def fill(ledger: Ledger, data_dir: Path, exams: int) -> list[str]:
-    """Copy the one exam that is there. Returns the ids of the unsigned copies."""
+    """Copy the one exam that is there, with its facts. Returns the ids of the unsigned copies."""
     with ledger.read() as session:
         one = {
             table: [dict(row) for row in session.execute(select(table.__table__)).mappings()]
-            for table in (Infant, Exam, Image, Revision)
+            for table in (Infant, Exam, Image, Revision, StoredFact)
         }
+    for fact in one[StoredFact]:
+        del fact["id"]
     rng, unsigned, image_id = random.Random(1), [], 10**6
     for start in range(0, exams, 2_000):
         batch: dict[type, list[dict[str, Any]]] = {table: [] for table in one}
         for n in range(start, min(start + 2_000, exams)):
             if n % VISITS == 0:
                 infant, patient = f"{rng.getrandbits(128):032x}", {"patient_id": f"P{n}"}
-                names = {"id": infant, "record_id": infant, "match_id": f"p{n}", "name": f"Family{n}^Baby", "due": None}
-                batch[Infant].append(one[Infant][0] | patient | names)
+                names = {"id": infant, "record_id": infant, "match_id": f"p{n}", "name": f"Family{n}^Baby"}
+                batch[Infant].append(one[Infant][0] | patient | names | _NOT_DUE)
+                batch[StoredFact] += [fact | {"infant_id": infant} for fact in one[StoredFact] if not fact["exam_id"]]
             exam, is_whole = f"{rng.getrandbits(128):032x}", n < UNSIGNED * VISITS
             at = now() - timedelta(minutes=5 * n, weeks=VISITS - 1 - n % VISITS)
             own = {"id": exam, "infant_id": infant, "sent_infant_id": infant, "study_uid": f"2.25.{n}"}
-            times = {"visit": at.date(), "taken_at": at, "last_taken_at": at, "last_received_at": at}
+            times = {"visit": at.date(), "day": at.date(), "taken_at": at, "last_taken_at": at, "last_received_at": at}
             state = {"priority": rng.choice(list(Priority)), "awaits_reading": is_whole and n % VISITS == VISITS - 1}
             batch[Exam].append(one[Exam][0] | patient | own | times | state)
+            photographs = []
             for image in one[Image][: None if is_whole else 1]:
                 image_id += 1
                 apart = {"sop_instance_uid": f"2.25.{image_id}", "picture": str(image_id)}
                 batch[Image].append(image | apart | {"id": image_id, "exam_id": exam})
+                photographs.append(f"{image_id}:{image['labels']['sides']}")
+            batch[StoredFact] += _facts_of_copy(one[StoredFact], infant, exam, at, photographs)
             revision = one[Revision][0] | {"id": 10**6 + n, "exam_id": exam, "last_image_id": image_id}
+            revision |= {"infant_id": infant, "filed_under": infant, "is_alarm": False}
             short = {"document": None, "result": {"padding": "x" * 1000}}
-            batch[Revision].append(revision | {"infant_id": infant, "is_alarm": False} | ({} if is_whole else short))
+            batch[Revision].append(revision if is_whole else revision | short)
             if is_whole:
                 (data_dir / "exams" / exam).symlink_to(one[Exam][0]["id"])
-            unsigned += [exam] * state["awaits_reading"]
+            if state["awaits_reading"]:
+                unsigned.append(exam)
         with ledger.write() as session:
             for table, values in batch.items():
                 session.connection().execute(insert(table), values)
     return unsigned
+
+
+def _facts_of_copy(
+    facts: list[dict[str, Any]], infant: str, exam: str, at: datetime, photographs: list[str]
+) -> Iterator[dict[str, Any]]:
+    taken = at.replace(tzinfo=None).isoformat()
+    event = {"exam_id": exam, "taken": taken, "arrived": at.isoformat(), "photographs": photographs}
+    for fact in facts:
+        if fact["exam_id"]:
+            yield fact | {"infant_id": infant, "exam_id": exam, "day": at.date(), "event": fact["event"] | event}
 
 
 def read(user: User, exams: list[str], pause: float, times: dict[str, list[float]], stop: threading.Event) -> None:
