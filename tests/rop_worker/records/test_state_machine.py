@@ -105,8 +105,15 @@ class Nursery(RuleBasedStateMachine):
         except UserError:
             return False
         assert result.exit_code == 0, result.output
-        self.pipeline.settle()
+        self.settle()
         return True
+
+    def settle(self):
+        """Issue every report, including those that have given way to an earlier exam's."""
+        self.pipeline.settle()
+        while any(exam.due_at for exam in self.pipeline.rows(Exam)):
+            self.pipeline.skip_waits()
+            self.pipeline.settle()
 
     def shown(self, patient):
         with self.pipeline.ledger.read() as session:
@@ -152,13 +159,13 @@ class Nursery(RuleBasedStateMachine):
 
     def send(self, images):
         self.pipeline.receive(*images)
-        self.pipeline.settle()
+        self.settle()
 
     def sign_as(self, visit, order):
         grades = [TYPE_1 if order.decision == "treat" and side in order.eyes else CLEAR for side in "RL"]
         comment = "It has regressed." if order.says_why_not else ""
         signed(self.pipeline, self.exam_of(visit), decision=Decision(order.decision), eyes=grades, comment=comment)
-        self.pipeline.settle()
+        self.settle()
 
     def eyes_owed_at(self, baby, visit):
         """As the reader is told: those still to be treated, and those that the exam's last reading spared."""
@@ -299,7 +306,7 @@ class Nursery(RuleBasedStateMachine):
                 feed(self.pipeline, adt("A40", new.id, f"MRG|{old.id}", name=name_of(new.id)))
             except Rejected:  # A person has parted them.
                 return
-            self.pipeline.settle()
+            self.settle()
         else:
             assert self.rop("infant", "merge", old.id, new.id)
         old.into, old.merged_at_step = new, next(self.steps)
@@ -336,7 +343,7 @@ class Nursery(RuleBasedStateMachine):
             self.pipeline,
             adt(trigger, patient, PRETERM[0], weight, name=name_of(patient), died=died.strip(), minute=minute),
         )
-        self.pipeline.settle()
+        self.settle()
         baby.weights.append((1, minute, step, 900 + step))
         if died.strip():
             baby.lives.append((minute, step, died))
