@@ -78,7 +78,6 @@ class Cause(Enum):
 
 # These come from the infant's record and not from the images, so a reading of the images does not answer them.
 _BEYOND_THE_IMAGES = (Cause.IDENTITY_IN_DOUBT, Cause.STILL_OWED, Cause.SIGNED_AS_URGENT, Cause.SIGNED_WITH_FINDINGS)
-_OF_EITHER_EYE = (*_BEYOND_THE_IMAGES, Cause.UNCONFIRMED_HISTORY)
 
 _GAPS = {
     Gap.TOO_FEW_VIEWS: (Cause.VIEWS_MISSING, "too few distinct gradable views"),
@@ -102,8 +101,10 @@ class Reason:
 
     @property
     def eye(self) -> str:
-        """The name of the eye that the reason is about."""
-        if self.cause in _OF_EITHER_EYE:
+        """The name of the eye that the reason is about, or of where it comes from if it is about neither."""
+        if self.cause in _BEYOND_THE_IMAGES:
+            return "Record"
+        if self.cause is Cause.UNCONFIRMED_HISTORY:
             return "Either eye"
         return eye_name(self.laterality, disputed=self.side_disputed)
 

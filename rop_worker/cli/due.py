@@ -49,7 +49,11 @@ def due(
         csv.writer(sys.stdout).writerows([(*_COLUMNS, "owed"), *map(_cells, rows)])
     else:
         width = max((len(row["patient_id"]) for row in rows), default=0)
-        print("\n".join(_line(row, width) for row in rows) or f"Nobody is due by {day}.")
+        in_doubt = {exam["record"] for exam in doubted}
+        print(
+            "\n".join(_line(row, width, is_in_doubt=row["record"] in in_doubt) for row in rows)
+            or f"Nobody is due by {day}."
+        )
     if doubted:
         print(f"{count(len(doubted), 'exam')} may be another infant's: see rop infant doubts.", file=sys.stderr)
 
@@ -58,7 +62,7 @@ def _cells(row: dict[str, Any]) -> list[object]:
     return [*(as_text_cell(row[column]) for column in _COLUMNS), cached_in_words(row["owed"])]
 
 
-def _line(row: dict[str, Any], width: int) -> str:
+def _line(row: dict[str, Any], width: int, *, is_in_doubt: bool) -> str:
     late = f"{count(row['days_overdue'], 'day')} overdue" if row["overdue"] else "due"
     last = f"last {row['last_priority']} on {row['last_exam']}" if row["last_priority"] else "never reported"
     parts = (
@@ -68,6 +72,6 @@ def _line(row: dict[str, Any], width: int) -> str:
         row["unit"],
         spoken(row["name"]),
         cached_in_words(row["owed"]),
-        f"({last})",
+        f"({last}; an exam is in doubt)" if is_in_doubt else f"({last})",
     )
     return printable("  ".join(filter(None, parts)))

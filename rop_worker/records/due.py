@@ -45,6 +45,7 @@ def exams_in_doubt(session: Session, units: Collection[str] | None = None) -> li
             "day": day.isoformat(),
             "priority": priority and priority.value,
             "doubts": doubt.doubts,
+            "record": infant.record_id,
             "patient_id": infant.patient_id,
             "unit": infant.unit,
             "name": infant.name,

@@ -365,6 +365,7 @@ def test_what_is_done_for_one_twin_leaves_the_other_on_the_list(pipeline, rop, c
     twins_duties = treatment(1) if is_signed else [("bedside", None, 1)]
     assert "may be a twin's" in rop("infant", *command.split(), "MOTHER")
     assert [duty for duty in owed(rop, "MOTHER") if duty[0] != "check"] == twins_duties
+    assert "an exam is in doubt" in rop("due")
 
     rop("reassign", twin()["id"], "--patient", "B", "--new")
     pipeline.settle()
