@@ -5,6 +5,8 @@ The fixture is two data folders and a PostgreSQL dump, written by that release f
 """
 
 import json
+import sqlite3
+from contextlib import closing
 from datetime import date
 
 import pytest
@@ -12,6 +14,7 @@ import pytest
 from rop_worker.ledger import Exam, Infant
 from rop_worker.records.upkeep import describe_migrated
 from tests.support.infants import assert_cache_is_true
+from tests.support.pipeline import one_database, open_pipeline
 from tests.support.reading_room import open_room
 from tests.support.releases import unpack_release
 
@@ -93,3 +96,24 @@ def test_every_page_of_a_migrated_record_opens(pipeline):
         assert {
             path for path in ("/", "/infants", "/programme", *paths) if reader.get(path).status_code != 200
         } == set()
+
+
+@one_database
+def test_a_completed_record_stays_so_though_no_bedside_examination_could_be_recorded(settings, record):
+    with closing(sqlite3.connect(settings.data_dir / "ledger.sqlite")) as old, old:
+        old.execute("UPDATE infants SET closure = 'complete', due = NULL WHERE patient_id = 'LATE-IMAGE'")
+    with open_pipeline(settings):
+        assert outline(record("LATE-IMAGE")) == "complete"
+
+
+@one_database
+def test_an_infant_who_was_renamed_on_the_camera_keeps_its_name(settings, record):
+    later = "SELECT id FROM exams WHERE patient_id = 'POSTPONED' ORDER BY visit DESC LIMIT 1"
+    with closing(sqlite3.connect(settings.data_dir / "ledger.sqlite")) as old, old:
+        old.execute("UPDATE infants SET name = 'Named^Ada' WHERE patient_id = 'POSTPONED'")
+        old.execute(f"UPDATE images SET labels = json_set(labels, '$.name', 'another') WHERE exam_id = ({later})")
+        renamed = "json_set(document, '$.subject.name', 'Named^Ada')"
+        old.execute(f"UPDATE revisions SET document = {renamed} WHERE exam_id = ({later})")
+    with open_pipeline(settings):
+        shown = record("POSTPONED")
+    assert (shown["identifiers"][0]["name"], [exam["doubts"] for exam in shown["exams"]]) == ("Named^Ada", [[], []])
