@@ -40,7 +40,7 @@ from tests.support.infants import BORN, CLEAR, PRETERM, TYPE_1, adt, ago, assert
 from tests.support.pipeline import changed, open_pipeline
 from tests.support.pipeline_fixtures import invoke
 
-HISTORIES = int(os.environ.get("ROP_TEST_HISTORIES", "12"))
+HISTORIES = int(os.environ.get("ROP_TEST_HISTORIES", "15"))
 STEPS = 35
 EYE_OPTION = {"R": "right", "L": "left", "RL": "both"}
 PRESSING = "treatment", "bedside"
@@ -183,10 +183,12 @@ class Nursery(RuleBasedStateMachine):
 
     # What can happen.
 
-    @initialize(first=days_ago, second=days_ago, is_urgent=st.booleans())
-    def admit(self, first, second, is_urgent):
+    @initialize(first=days_ago, second=days_ago, is_urgent=st.booleans(), is_to_treat=st.booleans())
+    def admit(self, first, second, is_urgent, is_to_treat):
         self.photograph("A", first, is_urgent, None, False)
         self.photograph("B", second, False, None, False)
+        if is_to_treat:
+            self.sign_treat(0, "RL")
 
     @rule(patient=patients, days=days_ago, is_urgent=rarely, clock=clocks, is_twins=rarely)
     def photograph(self, patient, days, is_urgent, clock, is_twins):
@@ -281,6 +283,11 @@ class Nursery(RuleBasedStateMachine):
         new_eyes = sorted(set(eyes) - {treatment.eye for treatment in is_known})
         baby.treatments += [Treatment(kind, eye, ago(days), next(self.steps)) for eye in new_eyes]
         done["treatment"] += 1
+
+    @precondition(lambda self: self.babies)
+    @rule(eye=st.sampled_from("RL"))
+    def treat_one_eye_of_the_first_infant(self, eye):
+        self.treat(0, "laser", eye, 0)
 
     @precondition(lambda self: self.babies)
     @rule(pick=picks, decision=decisions, eyes=eyes, says_why_not=rarely, days=days_ago)
