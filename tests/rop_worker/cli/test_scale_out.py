@@ -58,8 +58,9 @@ def test_two_listeners_and_two_workers_ride_out_redis_and_postgresql(tmp_path, p
 
         assert grader.stop() == 0
         assert first.metric("rop_exams", state="grading") == 0
+        grader.start()  # It finished the images in hand, but may have stopped before it began the report.
         orthanc.wait_for_datasets(6)
-        assert [each.stop() for each in (first, second, sender)] == [0, 0, 0]
+        assert [each.stop() for each in (first, second, grader, sender)] == [0, 0, 0, 0]
         logs = "".join(each.log for each in (first, second, grader, sender)).lower()
         assert "secret" not in logs and "hunter2" not in logs
 
