@@ -3,6 +3,8 @@
 
 def printable(text: str) -> str:
     """Replace the control characters in someone else's text, which a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
