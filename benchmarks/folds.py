@@ -35,7 +35,7 @@ CHANGES: Mapping[str, Callable[[Array], Array]] = {
 class Folds:
     def __init__(self, work: Path) -> None:
         self.rows = read_rows([data_path("hvdropdb"), data_path("shenzhen")])
-        self._grader = cache(lambda fold: Grader(next(work.glob(f"fold-{fold}-*/bundle"))))
+        self._grader = cache(lambda fold: Grader.load(next(work.glob(f"fold-{fold}-*/bundle"))))
         self.graded = [(row, self.grade(row.fold, read_row(row))) for row in self.rows]
         self.labelled = [(row, found) for row, found in self.graded if row.labels.rop is not None]
         self.healthy = [(row, found) for row, found in self.graded if row.labels.rop is False]

@@ -1,22 +1,25 @@
 """Time per photograph, ours against the published networks: `python -m benchmarks.grading [--rounds N]`.
 
-Ours is everything from the DICOM file to the findings, the preview and the masks. The peer's is its two forward passes.
+Ours is everything from the DICOM file to the findings, the preview, the masks and the vessels' pattern for the map.
+The peer's is its two forward passes.
 """
 
 import argparse
 import csv
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.peers import PublishedNetworks
-from benchmarks.table import spread
-from dicom_node import ophthalmic_photograph, read_frames
-from rop_worker.grading.frame_pool import usable_cores
-from rop_worker.grading.grader import Grader, Request
+from benchmarks.table import seconds, spread
+from dicom_node import ophthalmic_photograph
+from rop_clinical import ImageFindings
+from rop_worker.grading.cores import usable_cores
 from rop_worker.photographs import read_photograph
+from rop_worker.pipeline.grade.frames import File, grade_files
+from rop_worker.pipeline.grade.messages import Model
+from rop_worker.pipeline.grade.pool import GradingPool
 from tests.support.data import data_path
 
 TARGET = 10.0
@@ -47,32 +50,23 @@ def photographs(camera: str) -> list[Path]:
     return [data_path("hvdropdb", row["image"]) for pair in pairs for row in pair]
 
 
-def measure(rounds: int, threads: int | None = None, clock: Callable[[], float] = time.perf_counter) -> list[Row]:
+def measure(rounds: int, threads: int | None = None) -> list[Row]:
     """For each camera, an exam as a stream and photographs one at a time. The peer runs between the two."""
-    grader = Grader(device="cpu", threads=threads)
-    peer = PublishedNetworks(read_photograph(photographs("retcam")[0]), threads)
+    peer = PublishedNetworks(read_photograph(photographs("retcam")[0]))
 
     def stream(files: Sequence[Path]) -> float:
-        start = clock()
-        graded = sum(1 for _ in grader.grade_many(_decoded(files)))
-        return (clock() - start) / graded
+        return seconds(lambda: findings_of(pool, files)) / len(files)
 
     def alone(files: Sequence[Path]) -> float:
-        start = clock()
-        for frame in _decoded(files):
-            grader.grade(*frame)
-        return (clock() - start) / len(files)
+        return seconds(lambda: [findings_of(pool, [file]) for file in files]) / len(files)
 
     def peers() -> float:
-        start = clock()
-        for _ in range(_PEER):
-            peer()
-        return (clock() - start) / _PEER
+        return seconds(lambda: [peer(threads=threads) for _ in range(_PEER)]) / _PEER
 
     rows = []
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, GradingPool(Model(device="cpu"), threads or usable_cores()) as pool:
         for camera, name in CAMERAS.items():
-            files = [_as_dicom(path, Path(scratch)) for path in photographs(camera)[:_EXAM]]
+            files = [as_dicom(path, Path(scratch)) for path in photographs(camera)[:_EXAM]]
             stream(files[:_ALONE])  # To warm up.
             times = [(stream(files), peers(), alone(files[:_ALONE])) for _ in range(rounds)]
             streamed, peer_times, lone = map(list, zip(*times, strict=True))
@@ -81,26 +75,25 @@ def measure(rounds: int, threads: int | None = None, clock: Callable[[], float] 
     return rows
 
 
-def _as_dicom(path: Path, folder: Path) -> Path:
+def as_dicom(path: Path, folder: Path) -> Path:
     target = folder / f"{path.stem}.dcm"
     ophthalmic_photograph(read_photograph(path), laterality="L").save_as(target)
     return target
 
 
-def _decoded(files: Sequence[Path]) -> Iterator[Request]:
-    return ((rgb, file.name, None) for file in files for rgb in read_frames(file))
+def findings_of(pool: GradingPool, files: Sequence[Path]) -> list[ImageFindings]:
+    graded = grade_files(pool, (File(file, file.stem) for file in files))
+    return [frame.findings for frames in graded for frame in frames]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=usable_cores(), help="cores for each side; by default all")
-    parser.add_argument("--cpu-time", action="store_true", help="count CPU time, which a busy machine disturbs less")
     options = parser.parse_args()
-    clock, kind = (time.process_time, "CPU") if options.cpu_time else (time.perf_counter, "Wall")
-    print(f"{kind} time per photograph with {options.threads} threads: median (range) of {options.rounds} rounds\n")
+    print(f"Time per photograph on {options.threads} cores: median (range) of {options.rounds} rounds\n")
     print(f"| Work | Ours, ms | Peer, ms | Times faster (target {TARGET:g}) |\n|---|---|---|---|")
-    print(*measure(options.rounds, options.threads, clock), sep="\n")
+    print(*measure(options.rounds, options.threads), sep="\n")
 
 
 if __name__ == "__main__":

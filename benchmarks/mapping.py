@@ -20,6 +20,7 @@ from rop_clinical import Grade, ImageFindings, Laterality, Zone, assess_exam
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import Site
 from rop_worker.grading.grader import Grader
+from rop_worker.grading.inference.loading import load_networks
 from rop_worker.grading.results import GradedImage
 from rop_worker.mapping import MOST_OTHER_VIEWS, describe_view, join_views, matching_exams
 from rop_worker.mapping.registration import register
@@ -41,7 +42,7 @@ _CUTS = 3  # Of each photograph.
 
 @cache
 def grader() -> Grader:
-    return Grader(threads=1)
+    return Grader(load_networks(None, "auto"))
 
 
 @cache

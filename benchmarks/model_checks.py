@@ -89,7 +89,7 @@ def vessels(grade: Grade) -> None:
 
 
 if __name__ == "__main__":
-    grader = Grader()
+    grader = Grader.load()
     checks = {check.__name__: check for check in (atlas, strangers, framing, vessels)}
     for chosen in sys.argv[1:] or checks:
         print(f"\n{chosen} ({grader.version})")

@@ -39,7 +39,7 @@ class Table:
         self.row(what, lambda given: seconds(lambda: work(given)) * {"s": 1, "ms": 1000}[unit], inputs, unit, runs)
 
     def show(self, what: str, unit: str, values: Mapping[str, float]) -> None:
-        cells = [_rounded(values[column]) if column in values else "" for column in COLUMNS]
+        cells = [rounded(values[column]) if column in values else "" for column in COLUMNS]
         ratio = f"{values[SMALL] / values[OTHER]:.2f}" if OTHER in values else ""
         print("|", " | ".join([what, unit, *cells, ratio]), "|", flush=True)
 
@@ -64,5 +64,5 @@ def spread(values: list[float], digits: int = 0) -> str:
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
-def _rounded(value: float) -> str:
+def rounded(value: float) -> str:
     return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"

@@ -238,12 +238,27 @@ def _quality() -> list[timeseries.Panel]:
 
 def _resources() -> list[timeseries.Panel]:
     memory = _of("process_resident_memory_bytes", 'job="rop-worker"')
+    busy = f"rate({_of('rop_gpu_busy_seconds_total')}[$__rate_interval])"
+    frames = f"rate({_of('rop_gpu_batch_size_sum')}[$__rate_interval])"
+    batches = f"rate({_of('rop_gpu_batch_size_count')}[$__rate_interval])"
     return [
         _graph("Free space", "In the data folder.", "bytes", {"free": f"min({_of('rop_spool_free_bytes')})"}),
         _graph(
             "GPU memory", "Held by the model. Zero on a CPU.", "bytes", {"{{instance}}": _of("rop_gpu_memory_bytes")}
         ),
-        _graph("Memory", "Without the child process that holds the model.", "bytes", {"{{instance}}": memory}),
+        _graph(
+            "GPU busy",
+            "The share of the time that it computes. If this is low while exams wait, the worker needs more cores.",
+            "percentunit",
+            {"{{instance}}": busy},
+        ),
+        _graph(
+            "GPU batch size",
+            "Frames in a batch, on average. Batches grow only when frames wait for the GPU.",
+            "short",
+            {"{{instance}}": f"{frames} / ({batches} > 0)"},
+        ),
+        _graph("Memory", "Without the child processes that grade and draw reports.", "bytes", {"{{instance}}": memory}),
     ]
 
 

@@ -24,7 +24,7 @@ from rop_worker.ledger.tables import Precedence
 from rop_worker.mapping import matching_exams
 from rop_worker.photographs import find_files, is_photograph, side_from_name, side_of_folder
 from rop_worker.pipeline.grade.frames import File, grade_files
-from rop_worker.pipeline.grade.supervisor import Supervisor
+from rop_worker.pipeline.grade.pool import GradingPool
 from rop_worker.records.documents import build_document, identity_flags, stated_in
 from rop_worker.records.grouping import (
     ExamKey,
@@ -83,7 +83,7 @@ def find_exams(paths: Sequence[Path], *, each: bool, passed_over: Callable[[Path
     return _oldest_first(list(exams.values()))
 
 
-def grade_exams(exams: Iterable[LocalExam], supervisor: Supervisor) -> Iterator[Iterator[FrameResult]]:
+def grade_exams(exams: Iterable[LocalExam], pool: GradingPool) -> Iterator[Iterator[FrameResult]]:
     """The results of each file of each exam in turn. The next exam is being graded while one is reported."""
 
     def files() -> Iterator[File]:
@@ -94,7 +94,7 @@ def grade_exams(exams: Iterable[LocalExam], supervisor: Supervisor) -> Iterator[
                 frames = file.header.frames if file.header and file.header.kind is Kind.STILL_IMAGE else 1
                 room -= frames if frames <= room else 1
 
-    return grade_files(supervisor, files())
+    return grade_files(pool, files())
 
 
 class LocalReports:

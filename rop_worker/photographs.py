@@ -132,6 +132,13 @@ def refusal_of_file(path: Path) -> Refusal:
     return Refusal.UNDECODABLE if _is_named_as_an_image(path) else Refusal.UNSUPPORTED
 
 
+def refusal_for(error: DicomError) -> Refusal:
+    """The refusal of a file whose content has raised this error."""
+    if isinstance(error, OverLimitError):
+        return Refusal.OVER_LIMIT
+    return Refusal.DAMAGED if isinstance(error, DamagedError) else Refusal.UNDECODABLE
+
+
 def count_photographs(path: Path) -> int:
     """How many pictures `read_photographs` gives, and one more if it ends in damage."""
     count = 0

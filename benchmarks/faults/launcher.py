@@ -7,20 +7,17 @@ from collections.abc import Callable
 from datetime import timedelta
 from io import BytesIO
 
+from tests.support.fake_grader import FakeGrader, FakeModel
+
 SABOTAGE, LEASE_SECONDS = "FAULTS_SABOTAGE", "FAULTS_LEASE_SECONDS"
 # Files in the data folder. The model does not load while the first exists, and no grading begins while the second does.
 BROKEN, PAUSED = "broken", "paused"
 
 
-def load_grader(settings) -> object:
-    from tests.support.fake_grader import FakeGrader
-
-    class Unhurried(FakeGrader):
-        def grade(self, *arguments):
-            time.sleep(0.03)  # So that a kill often finds an image in hand.
-            return super().grade(*arguments)
-
-    return Unhurried(settings.data_dir / BROKEN)
+class Unhurried(FakeGrader):
+    def grade(self, *arguments):
+        time.sleep(0.03)  # So that a kill often finds an image in hand.
+        return super().grade(*arguments)
 
 
 def _allow_pauses() -> None:
@@ -102,16 +99,16 @@ SABOTAGES: dict[str, Callable[[], None]] = {
     "endless-lease": lambda: _set_lease(86_400),
 }
 
-if __name__ == "__main__":
-    from rop_worker.cli import main
-
+if __name__ in ("__main__", "__mp_main__"):  # The second is a child, such as a report process, which takes leases too.
     if seconds := os.environ.get(LEASE_SECONDS):
         _set_lease(float(seconds))
     if sabotage := os.environ.get(SABOTAGE):
         SABOTAGES[sabotage]()
 
-    from rop_worker.pipeline.grade import supervisor
+if __name__ == "__main__":
+    from rop_worker.cli import main
+    from rop_worker.pipeline.grade import pool
 
-    supervisor.load_grader = load_grader
+    pool.model_of = lambda settings: FakeModel(Unhurried, settings.data_dir / BROKEN)
     _allow_pauses()
     main()

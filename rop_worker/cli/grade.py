@@ -18,7 +18,7 @@ from rop_worker.terminal import printable
 
 if TYPE_CHECKING:
     from rop_worker.config.settings import Settings
-    from rop_worker.pipeline.grade.supervisor import Supervisor
+    from rop_worker.pipeline.grade.pool import GradingPool
 
 
 def grade(
@@ -33,17 +33,17 @@ def grade(
     """Grade photographs on disk, with no PACS."""
     with loading():
         from rop_worker.config.settings import load_settings
-        from rop_worker.pipeline.grade.supervisor import Supervisor
+        from rop_worker.pipeline.grade.pool import GradingPool
 
     settings = load_settings(config, model=model)
-    with closing(Supervisor.from_settings(settings)) as supervisor:
-        supervisor.launch()
-        _grade(settings, supervisor, paths, out, masks, as_json=as_json, each=each)
+    with closing(GradingPool.from_settings(settings)) as pool:
+        pool.launch()
+        _grade(settings, pool, paths, out, masks, as_json=as_json, each=each)
 
 
 def _grade(
     settings: "Settings",
-    supervisor: "Supervisor",
+    pool: "GradingPool",
     paths: list[Path],
     out: Path | None,
     masks: Path | None,
@@ -51,7 +51,7 @@ def _grade(
     as_json: bool,
     each: bool,
 ) -> None:
-    with loading():  # While the child loads the model.
+    with loading():  # While the pool loads the model.
         from reports import render_pdf, result_of
         from reports.text import as_text
         from rop_worker.config.site import Site
@@ -64,9 +64,9 @@ def _grade(
         exams = find_exams(paths, each=each, passed_over=_mention)
         for folder in filter(None, (out, masks)):
             folder.mkdir(parents=True, exist_ok=True)
-        with supervisor, tempfile.TemporaryDirectory() as scratch:
-            graded = grade_exams(exams, supervisor)
-            reports = LocalReports(site, supervisor.version, Path(scratch), masks)
+        with pool, tempfile.TemporaryDirectory() as scratch:
+            graded = grade_exams(exams, pool)
+            reports = LocalReports(site, pool.version, Path(scratch), masks)
             for exam in exams:
                 document = reports.document(exam, graded)
                 result = result_of(document) | {"model": document.model_version}

@@ -2,40 +2,34 @@
 
 import io
 import tempfile
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 from PIL import Image
 
-from rop_clinical import ImageFindings, JoinedViews, Laterality, Refusal, assess_exam
+from rop_clinical import ImageFindings, JoinedViews, Refusal, assess_exam
 from rop_worker.config.settings import Settings
 from rop_worker.datasets.duplicates import Advance, Photograph, fingerprint_rows
 from rop_worker.datasets.identity import match_in_any_orientation, reshaped_fingerprint
-from rop_worker.datasets.pixels import by_file, read_mask, read_rows
+from rop_worker.datasets.pixels import by_file, read_mask
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
-from rop_worker.evaluation.intervals import Array
 from rop_worker.evaluation.matching import line_list
 from rop_worker.evaluation.outlines import dice
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.units import Level, units_of
 from rop_worker.grading.bundle.card import Card
-from rop_worker.grading.results import MASKS, GradedImage
-from rop_worker.mapping import describe_view, join_views
+from rop_worker.grading.results import MASKS
+from rop_worker.mapping import join_views
+from rop_worker.photographs import is_photograph
+from rop_worker.pipeline.grade.lookahead import Lookahead
+from rop_worker.pipeline.grade.messages import Request
+from rop_worker.pipeline.grade.pool import GradingPool
 
 Track = Callable[[str, int], AbstractContextManager[Advance]]  # Shows the progress of a step with so many rows.
-GraderInput = tuple[Array, str, Laterality | None]
-
-
-class RowGrader(Protocol):
-    """What an evaluation needs of a grader."""
-
-    def grade_many(self, frames: Iterable[GraderInput]) -> Iterator[GradedImage]: ...
 
 
 @dataclass(frozen=True)
@@ -45,13 +39,6 @@ class Graded:
     findings: ImageFindings
     dice: dict[str, float]
     joined: JoinedViews = field(default_factory=JoinedViews)  # Of its exam.
-
-
-def load_grader(folder: Path | None, settings: Settings) -> RowGrader:
-    """Load a bundle, or the shipped one."""
-    from rop_worker.grading.grader import Grader  # Slow to load, and a CSV of predictions does not need it.
-
-    return Grader(folder, operating_point=settings.operating_point, device=settings.device)
 
 
 def identify_rows(rows: Sequence[Row], track: Track) -> list[Photograph]:
@@ -81,27 +68,27 @@ def refuse_training_images(card: Card, photographs: Sequence[Photograph]) -> Non
         )
 
 
-def grade_rows(grader: RowGrader, rows: Sequence[Row], track: Track) -> dict[int, Graded]:
-    """Grade every row. The results are keyed by manifest line."""
+def grade_rows(settings: Settings, rows: Sequence[Row], track: Track) -> dict[int, Graded]:
+    """Grade every row with the settings' bundle. The results are keyed by manifest line."""
     graded = {row.line: Graded(ImageFindings(f"line {row.line}", row.eye, Refusal.UNDECODABLE), {}) for row in rows}
-    waiting: deque[Row] = deque()
-
-    def frames() -> Iterator[GraderInput]:
-        for places in by_file(rows):
-            of_file = [rows[at] for at in places]
-            with suppress(UserError):  # The rest of the file stays undecodable.
-                for row, rgb in zip(of_file, read_rows(of_file), strict=True):
-                    waiting.append(row)
-                    yield rgb, f"line {row.line}", row.eye
-
+    requests = dict(_requests(rows))
     exams = [[rows[at].line for at in exam] for exam in _exams(rows) if len(exam) > 1]
     to_join = {line for exam in exams for line in exam}
-    with track("Grading", len(rows)) as advance, tempfile.TemporaryDirectory() as scratch:
-        for image in grader.grade_many(frames()):
-            row = waiting.popleft()
-            graded[row.line] = _scored(row, image)
-            if row.line in to_join:
-                Path(scratch, image.findings.source).write_bytes(describe_view(image))
+    with (
+        GradingPool.from_settings(settings) as pool,
+        track("Grading", len(rows)) as advance,
+        tempfile.TemporaryDirectory() as scratch,
+        closing(Lookahead(pool, requests.values())) as lookahead,
+    ):
+        for place, request in requests.items():
+            row, reply = rows[place], lookahead.reply_to(request)
+            source = f"line {row.line}"
+            if reply.graded:
+                graded[row.line] = _scored(row, replace(reply.graded.findings, source=source), reply.graded.masks)
+            elif reply.refusal is Refusal.FAILED and not reply.fault:
+                raise UserError(f"manifest line {row.line}: the grading process crashes or hangs on this photograph")
+            if reply.graded and row.line in to_join:
+                Path(scratch, source).write_bytes(reply.view)
             advance(1)
         for exam in exams:
             joined = join_views((graded[line].findings for line in exam), lambda name: Path(scratch, name).read_bytes())
@@ -120,6 +107,16 @@ def predictions_of(rows: Sequence[Row], graded: dict[int, Graded], min_views: in
     return predictions
 
 
+def _requests(rows: Sequence[Row]) -> Iterator[tuple[int, Request]]:
+    """Each row's place and request, with the frames of one file together. A file that cannot be read has none."""
+    for places in by_file(rows):
+        with suppress(OSError):
+            is_dicom = not is_photograph(rows[places[0]].image)
+            for place in places:
+                row = rows[place]
+                yield place, Request(row.image, is_dicom, row.frame - 1, row.eye, has_more=place != places[-1])
+
+
 def _exams(rows: Sequence[Row]) -> list[list[int]]:
     return units_of(rows, Level.PATIENT) if any(row.eye for row in rows) else []
 
@@ -131,13 +128,13 @@ def _check_mask(row: Row, name: str, size: tuple[int, int]) -> None:
         raise UserError(f"manifest line {row.line}, column {name}: the mask is not of its photograph's shape")
 
 
-def _scored(row: Row, graded: GradedImage) -> Graded:
+def _scored(row: Row, findings: ImageFindings, masks: bytes | None) -> Graded:
     scores = {}
     if row.masks:
-        layers = Image.open(io.BytesIO(graded.masks)) if graded.masks else Image.new("RGB", (1, 1))
+        layers = Image.open(io.BytesIO(masks)) if masks else Image.new("RGB", (1, 1))
         for name, layer in zip(MASKS, layers.split(), strict=False):
             if name in row.masks:
                 drawn = read_mask(row.masks[name])
                 predicted = np.asarray(layer.resize((drawn.shape[1], drawn.shape[0]), Image.Resampling.BILINEAR)) > 127
                 scores[name] = dice(drawn, predicted)
-    return Graded(graded.findings, {name: score for name, score in scores.items() if score is not None})
+    return Graded(findings, {name: score for name, score in scores.items() if score is not None})

@@ -99,7 +99,7 @@ def evaluate_bundle(job: Job, settings: Settings, track: Track) -> Json:
         notes.append(f"The model's operating point was chosen on {tuned} of these photographs: expect less elsewhere.")
     if not card.data.get("fingerprints"):
         notes.append("The model's card has no fingerprints, so a changed copy of a training photograph goes unnoticed.")
-    graded = bundle_run.grade_rows(bundle_run.load_grader(settings.model, settings), rows, track)
+    graded = bundle_run.grade_rows(settings, rows, track)
     predictions = bundle_run.predictions_of(rows, graded, settings.min_views)
     write_predictions(job.out / PREDICTIONS, predictions, listed)
     options = replace(job.options, model=f"{card.version}, {settings.operating_point}", notes=notes)
@@ -130,7 +130,7 @@ def _try_point(
     with replacing(job.save_to) if job.save_to else tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch)
         site_point.copy_bundle(settings.model or SHIPPED, card, draft)
-        again = bundle_run.grade_rows(bundle_run.load_grader(draft, settings), doubtful, track)
+        again = bundle_run.grade_rows(settings.model_copy(update={"model": draft}), doubtful, track)
         # The maps are of whole exams, and a threshold moves no vessel.
         again = {line: replace(image, joined=graded[line].joined) for line, image in again.items()}
         predictions = bundle_run.predictions_of(rows, graded | again, settings.min_views)

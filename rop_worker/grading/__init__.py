@@ -1,1 +1,1 @@
-"""From a photograph to its findings. Importing this package does not import torch; `grader` does."""
+"""From a photograph to its findings. Only `networks` and parts of `inference` import torch."""

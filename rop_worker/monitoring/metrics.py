@@ -1,6 +1,7 @@
 """Prometheus metrics. Events are counted in this process; what must outlast it is read from the ledger."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.metrics_core import GaugeMetricFamily, InfoMetricFamily, Metric
@@ -8,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from rop_clinical import ImageFindings, Priority, Refusal
 from rop_worker import __version__
+from rop_worker.grading.inference.interface import Batch
 from rop_worker.ledger import Ledger
 from rop_worker.ledger.hospital import Topic
 from rop_worker.ledger.spool import Spool
@@ -16,7 +18,17 @@ from rop_worker.monitoring.ledger_metrics import LedgerMetrics
 _STEP_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 _EXAM_SECONDS = (1, 5, 15, 30, 60, 65, 75, 90, 120, 180, 300, 600, 1200, 3600, 14_400, 86_400)  # 60 are quiet.
 _SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
+_BATCH_SIZES = (1, 2, 4, 8, 16)
 _DEVIATIONS = (-3, -2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 6)
+
+
+@dataclass(frozen=True)
+class Issued:
+    """A revision, as a report process tells it to the process that keeps the metrics."""
+
+    outcome: str  # Its priority, or "withdrawn".
+    render_seconds: float
+    exam_seconds: float | None  # Since the exam's last image, for the first report of a live exam.
 
 
 class Metrics:
@@ -47,6 +59,8 @@ class Metrics:
         self._probability = histogram("rop_frame_probability", "Probability of ROP in a frame", _SHARES)
         self._vascular = histogram("rop_frame_vascular_score", "Standard deviations above normal", _DEVIATIONS)
         self._quality = histogram("rop_frame_quality", "Usable share of a frame's field", _SHARES)
+        self._batch_size = histogram("rop_gpu_batch_size", "Frames in each batch on the GPU", _BATCH_SIZES)
+        self._gpu_busy = counter("rop_gpu_busy_seconds", "Time that the GPU has spent on batches")
         self._roles = Gauge("rop_role", "Whether this process can do a part that it has", ["role"], registry=registry)
 
         # A series that first appears at 1 shows no increase, and an alert on it would miss the first event.
@@ -77,6 +91,18 @@ class Metrics:
             self._vascular.observe(findings.vascular.score)
         if findings.quality is not None:
             self._quality.observe(findings.quality)
+
+    def count_batch(self, batch: Batch) -> None:
+        """Count a batch that the GPU has computed."""
+        self._batch_size.observe(batch.views)
+        self._gpu_busy.inc(batch.seconds)
+
+    def count_report(self, issued: Issued) -> None:
+        """Count a revision, and observe its times."""
+        self.reports.labels(issued.outcome).inc()
+        self.step_seconds.labels("render").observe(issued.render_seconds)
+        if issued.exam_seconds is not None:
+            self.exam_seconds.labels("issued").observe(issued.exam_seconds)
 
     def watch(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         """Add a gauge that is read at each scrape."""

@@ -19,7 +19,7 @@ from rop_worker.evaluation.outlines import match_boxes
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.grading.bundle.card import Card, DetectorCard
 from rop_worker.grading.bundle.folder import sha256
-from rop_worker.grading.decide.published import LESIONS, in_source, reported_boxes, with_boxes
+from rop_worker.grading.decide.published import LESIONS, candidate_boxes, in_source, reported_boxes, with_boxes
 from rop_worker.grading.networks.detector import Detector, detector_picture
 from rop_worker.grading.preprocess.view import SIZE, Array
 from rop_worker.grading.results import BOX_CLASSES
@@ -124,7 +124,7 @@ class DetectorLearner(Learner[Detector, list[Box], DetectorCard]):
         return 1 - 2 * hits / (1 + true.total() + sum(probability for *_, probability in found))
 
     def observe(self, network: Detector, photo: Photo) -> list[Box]:
-        return network.read(self.prepare(photo)["picture"])
+        return candidate_boxes(*network.find(self.prepare(photo)["picture"]))
 
     def calibrate(
         self, training: Sequence[Example], unseen: Sequence[Example], observed: Mapping[Photo, list[Box]]

@@ -3,9 +3,9 @@
 import json
 import math
 import os
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,6 @@ from torch.utils.tensorboard import SummaryWriter
 
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.folder import weights_under
-from rop_worker.grading.frame_pool import in_order
 from rop_worker.grading.networks.loading import own_weights, with_weights
 from rop_worker.training.files import halved, save_tensors
 from rop_worker.training.learner import Example, Learner, N
@@ -130,8 +129,14 @@ class _Epoch:
         )
 
     def batches(self, count: int, loaders: ThreadPoolExecutor) -> Iterator[list[Any]]:
-        places = np.arange(len(self._order)).reshape(count, -1)
-        return in_order(lambda batch: loaders.submit(self._load, batch), places, _CUDA_LOADERS + 1)
+        """Each batch in turn. The next few are loaded meanwhile."""
+        loading: deque[Future[list[Any]]] = deque()
+        for places in np.arange(len(self._order)).reshape(count, -1):
+            loading.append(loaders.submit(self._load, places))
+            if len(loading) > _CUDA_LOADERS:
+                yield loading.popleft().result()
+        while loading:
+            yield loading.popleft().result()
 
     def _load(self, places: Iterable[int]) -> list[Any]:
         examples = ((self._examples[self._order[at]], np.random.default_rng([*self._seed, at + 1])) for at in places)

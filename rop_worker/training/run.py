@@ -27,7 +27,7 @@ from rop_worker.grading.bundle.card import FORMAT_VERSION, Card, Format1Card
 from rop_worker.grading.bundle.fetch import fetch_backbone
 from rop_worker.grading.bundle.folder import CARD, SHIPPED, WEIGHTS, read_card, sha256
 from rop_worker.grading.decide.findings import GRADES
-from rop_worker.grading.networks.device import choose_device
+from rop_worker.grading.inference.device import choose_device
 from rop_worker.grading.results import STAGE_OUTPUTS
 from rop_worker.photographs import find_files, is_photograph
 from rop_worker.training import targets

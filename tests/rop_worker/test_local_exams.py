@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from rop_worker.cli import app
 from rop_worker.local_exams import find_exams
-from rop_worker.pipeline.grade import supervisor
-from tests.support.fake_grader import Shows, load_grader, picture
+from rop_worker.pipeline.grade import pool
+from tests.support.fake_grader import Shows, model_of, picture
 from tests.support.infants import BORN, images_of
 from tests.support.pipeline import changed, healthy, photograph
 
@@ -33,7 +33,7 @@ def names(*paths, each=False, passed_over=lambda _: None):
 
 @pytest.fixture
 def grade(monkeypatch):
-    monkeypatch.setattr(supervisor, "load_grader", load_grader)
+    monkeypatch.setattr(pool, "model_of", model_of)
     usual = os.umask(0o022)
 
     def run(*arguments):

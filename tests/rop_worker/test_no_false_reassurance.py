@@ -24,7 +24,7 @@ from rop_clinical import Refusal
 from rop_worker.cli import app
 from rop_worker.photographs import read_photograph
 from tests.support.data import data_path
-from tests.support.remembering_grader import RememberingGrader
+from tests.support.remembering_grader import RememberingModel
 from tests.support.spoiling import FILLS, cut, encoded, filled, pdf_with
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom", "ignore::UserWarning:PIL.TiffImagePlugin")
@@ -255,7 +255,7 @@ def graded(tmp_path_factory):
     stories = {f"random {seed}": random_exam(Exam(root / f"random {seed}"), seed) for seed in range(RANDOM_EXAMS)}
     umask = os.umask(0o022)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rop_worker.pipeline.grade.supervisor.load_grader", RememberingGrader)
+        patch.setattr("rop_worker.pipeline.grade.pool.model_of", lambda _: RememberingModel())
         # Every infant here has the same healthy photographs, and that doubt alone would rule out routine.
         patch.setattr("rop_worker.local_exams.matching_exams", lambda *_: [])
         output = CliRunner().invoke(app, ["grade", "--json", str(root)], catch_exceptions=False).stdout

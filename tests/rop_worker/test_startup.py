@@ -22,7 +22,7 @@ EXTRAS = {"libarchive", "matplotlib", "sklearn", "statsmodels", "tensorboard", "
     ("code", "unwanted"),
     [
         (STATUS, {"numpy", "pydicom", "rop_worker.cli.data"}),
-        ("import rop_worker.cli.grade, rop_worker.pipeline.grade.supervisor", {"numpy", "pydicom", "sqlalchemy"}),
+        ("import rop_worker.cli.grade, rop_worker.pipeline.grade.pool", {"numpy", "pydicom", "sqlalchemy"}),
         ("import rop_worker.cli.running, rop_worker.pipeline.runtime.service", {"cv2", "scipy", "torch"}),
         ("import rop_worker.demo.run, rop_worker.web.server, rop_worker.pipeline.issue.task", EXTRAS),
     ],

@@ -3,16 +3,17 @@
 import os
 import signal
 import time
-from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from enum import IntEnum
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from rop_clinical import Stage
 from rop_worker.errors import UserError
+from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.results import GradedImage
 from tests.support.findings import normal, ridge
 
@@ -34,25 +35,6 @@ def picture(shows=Shows.NORMAL, seed=0):
 
 
 class FakeGrader:
-    """Fails to load while the file `broken` exists."""
-
-    version = "fake-1"
-    gpu_bytes = 2**20
-    in_flight = 3
-
-    def __init__(self, broken=None):
-        if broken and broken.exists():
-            raise UserError("the bundle is damaged")
-        self._pool = ThreadPoolExecutor(self.in_flight)
-
-    def grade_many(self, frames):
-        begun = deque()
-        for frame in frames:
-            begun.append(self._pool.submit(self.grade, *frame))
-            if len(begun) == self.in_flight:
-                yield begun.popleft().result()
-        yield from (future.result() for future in begun)
-
     def grade(self, rgb, source, laterality):
         shows = rgb[0, 0, 0]
         if shows == Shows.CRASH:
@@ -69,13 +51,39 @@ class FakeGrader:
         return GradedImage(findings, (1600, 1200), preview.getvalue(), None)
 
 
-def load_grader(settings):
-    return FakeGrader(settings.data_dir / "broken")
+class FakeNetworks:
+    """`FakeGrader` never runs them."""
+
+    def __init__(self, is_on_gpu):
+        self.card = read_card(None).model_copy(update={"version": "fake-1"})
+        self.heads = {}
+        self.is_on_gpu = is_on_gpu
+
+
+@dataclass(frozen=True)
+class FakeModel:
+    """Fails to load while the file `broken` exists."""
+
+    grader: type = FakeGrader
+    broken: Path | None = None
+    is_on_gpu: bool = False
+
+    def load_networks(self, _on_batch):
+        if self.broken and self.broken.exists():
+            raise UserError("the bundle is damaged")
+        return FakeNetworks(self.is_on_gpu)
+
+    def load_grader(self, _networks):
+        return self.grader()
+
+
+def model_of(settings):
+    return FakeModel(broken=settings.data_dir / "broken")
 
 
 if __name__ == "__main__":
     from rop_worker.cli import main
-    from rop_worker.pipeline.grade import supervisor
+    from rop_worker.pipeline.grade import pool
 
-    supervisor.load_grader = load_grader
+    pool.model_of = model_of
     main()

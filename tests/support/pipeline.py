@@ -81,8 +81,8 @@ def association(name="only"):
 
 
 class Pipeline:
-    def __init__(self, settings, ledger, supervisor):
-        self.settings, self.ledger, self.supervisor = settings, ledger, supervisor
+    def __init__(self, settings, ledger, pool):
+        self.settings, self.ledger, self.pool = settings, ledger, pool
         self.spool = Spool(settings.data_dir)
         self.metrics = Metrics(ledger, self.spool)
         self.intake = Intake(settings, ledger, self.spool, self.metrics)
@@ -116,7 +116,7 @@ class Pipeline:
         return published
 
     def grader(self):
-        return GradeTask(self.settings, self.ledger, self.spool, self.supervisor, self.metrics, threading.Event())
+        return GradeTask(self.settings, self.ledger, self.spool, self.pool, self.metrics, threading.Event())
 
     def grade_images(self):
         while due := self.due(Queue.GRADE):
@@ -124,7 +124,7 @@ class Pipeline:
 
     def issue(self, *exam_ids):
         site = {name: Site.from_settings(self.settings.of_unit(name)) for name in self.units}
-        task = IssueTask(self.settings, self.ledger, self.spool, self.metrics, site, list(self.outboxes))
+        task = IssueTask(self.settings, self.ledger, self.spool, self.metrics.count_report, site, list(self.outboxes))
         for exam_id in exam_ids or self.due():
             task(exam_id)
 
@@ -177,7 +177,7 @@ class Pipeline:
 
 
 @contextmanager
-def open_pipeline(settings, supervisor=None):
+def open_pipeline(settings, pool=None):
     Spool(settings.data_dir).prepare()
     with open_ledger(settings, upgrade=True) as ledger:
-        yield Pipeline(settings, ledger, supervisor)
+        yield Pipeline(settings, ledger, pool)

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from rop_worker.cli import app
 from rop_worker.config.settings import Settings
-from rop_worker.pipeline.grade.supervisor import Supervisor
-from tests.support.fake_grader import FakeGrader
+from rop_worker.pipeline.grade.pool import GradingPool
+from tests.support.fake_grader import FakeModel
 from tests.support.pipeline import open_pipeline
 from tests.support.postgres import Postgres
 
@@ -20,8 +20,8 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
-def supervisor():
-    with Supervisor(FakeGrader) as running:
+def pool():
+    with GradingPool(FakeModel(), 3) as running:
         yield running
 
 
@@ -32,8 +32,8 @@ def settings(request, tmp_path):
 
 
 @pytest.fixture
-def pipeline(settings, supervisor):
-    with open_pipeline(settings, supervisor) as opened:
+def pipeline(settings, pool):
+    with open_pipeline(settings, pool) as opened:
         yield opened
 
 

@@ -2,19 +2,20 @@
 
 import hashlib
 
-from rop_worker.pipeline.grade.supervisor import load_grader
+from rop_worker.pipeline.grade.messages import Model
 
 
-class RememberingGrader:
-    in_flight, gpu_bytes = 1, 0
+class RememberingModel(Model):
+    def load_grader(self, networks):
+        return _RememberingGrader(super().load_grader(networks))
 
-    def __init__(self, settings):
-        self._grader, self._graded = load_grader(settings), {}
-        self.version = self._grader.version
 
-    def grade_many(self, frames):
-        for rgb, source, side in frames:
-            key = hashlib.sha256(rgb.tobytes()).digest(), rgb.shape, side
-            if key not in self._graded:
-                (self._graded[key],) = self._grader.grade_many([(rgb, source, side)])
-            yield self._graded[key]
+class _RememberingGrader:
+    def __init__(self, grader):
+        self._grader, self._graded = grader, {}
+
+    def grade(self, rgb, source, side):
+        key = hashlib.sha256(rgb.tobytes()).digest(), rgb.shape, side
+        if key not in self._graded:
+            self._graded[key] = self._grader.grade(rgb, source, side)
+        return self._graded[key]

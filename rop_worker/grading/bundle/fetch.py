@@ -12,13 +12,13 @@ from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card, sha256
 
 def backbone_path(pin: BackbonePin, model_dir: Path | None) -> Path:
     """The verified file, from the bundle's own folder or the cache. Never touches the network."""
-    for folder in (model_dir or SHIPPED, _cache()):
+    for folder in (model_dir or SHIPPED, cache_folder()):
         path = folder / _file_name(pin)
         if path.exists():
             if sha256(path) != pin.sha256:
                 raise UserError(f"the model's backbone {path} is damaged; run `rop model fetch`")
             return path
-    raise UserError(f"the model's backbone is not in {_cache()}; run `rop model fetch`")
+    raise UserError(f"the model's backbone is not in {cache_folder()}; run `rop model fetch`")
 
 
 def fetch_backbone(model_dir: Path | None = None, source: Path | None = None) -> Path:
@@ -28,7 +28,7 @@ def fetch_backbone(model_dir: Path | None = None, source: Path | None = None) ->
 
 def fetch_pinned(pin: BackbonePin, source: Path | None = None) -> Path:
     """The cached file with the pin's checksum, fetched first if need be."""
-    target = _cache() / _file_name(pin)
+    target = cache_folder() / _file_name(pin)
     if target.exists() and sha256(target) == pin.sha256:
         return target
     if source is None:
@@ -60,7 +60,8 @@ def download_weights(repository: str, otherwise: str, revision: str | None = Non
         ) from error
 
 
-def _cache() -> Path:
+def cache_folder() -> Path:
+    """Where the backbone and the exported graphs are kept."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rop-worker"
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import cv2
 import numpy as np
-import torch
 from scipy.special import softmax
-from torchvision.ops import nms
 
 from rop_clinical import Box, Circle, Grade, ImageFindings, Plus, Severity, Sign, Stage, at_least, worst
 from rop_clinical.grades import T, highest, widened
 from rop_worker.grading.bundle.card import ClassifierCard, DetectorCard
 from rop_worker.grading.measure.structures import Structures
 from rop_worker.grading.preprocess.view import Array, View
+from rop_worker.grading.results import BOX_CLASSES
 
 _STAGES = {f"stage-{stage.value}": stage for stage in Stage if stage}
 LESIONS = (*_STAGES, "ridge")
@@ -39,12 +39,20 @@ def with_severity(findings: ImageFindings, card: ClassifierCard, logits: Array, 
     return replace(_flagged(findings), predicted_severity=severity, refusal=None)
 
 
+def candidate_boxes(classes: Array, scores: Array, edges: Array) -> list[Box]:
+    """The detector's outputs as boxes, likeliest first, in the pixels of the view. Its class 0 is the background."""
+    boxes = []
+    for number, score, (left, top, right, bottom) in zip(classes, scores.tolist(), edges.tolist(), strict=True):
+        boxes.append(Box(BOX_CLASSES[int(number) - 1], round(score, 3), (left, top), (right, bottom)))
+    return boxes
+
+
 def reported_boxes(card: DetectorCard, candidates: Sequence[Box]) -> list[Box]:
     """Of candidates with the likeliest first: lesions without their rivals, all scars, and the best of the rest."""
     kept = [box for box in candidates if box.probability >= card.cuts.get(box.label, np.inf)]
     lesions = [box for box in kept if box.label in LESIONS]
-    edges = torch.tensor([[*box.top_left, *box.bottom_right] for box in lesions]).float().reshape(-1, 4)
-    distinct = nms(edges, torch.tensor([box.probability for box in lesions]).float(), _SAME_LESION)
+    rectangles = [(*box.top_left, *np.subtract(box.bottom_right, box.top_left).tolist()) for box in lesions]
+    distinct = cv2.dnn.NMSBoxes(rectangles, [box.probability for box in lesions], 0, _SAME_LESION)
     best = {box.label: box for box in reversed(kept) if box.label in ("plus", "disc", "fovea")}
     return [*(lesions[at] for at in distinct), *(box for box in kept if box.label == "laser"), *best.values()]
 

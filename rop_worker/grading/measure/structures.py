@@ -1,6 +1,6 @@
 """From the network's maps to a ridge, vessels, a disc and a fovea."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from rop_clinical import Circle, Point
 from rop_worker.grading.preprocess.view import SIZE, Array, View
+from rop_worker.grading.results import OUTPUTS
 
 _CUT, _DISC_CUT = -0.2, 0.5  # Logits.
 _FOVEA_PEAK = 0.3
@@ -32,6 +33,19 @@ class Prediction:
 
     logits: Mapping[str, float]  # By output.
     structures: Structures
+
+
+def interpret(view: View, outputs: Sequence[Array]) -> Prediction:
+    """What the network's outputs for one view mean."""
+    maps, logits = outputs
+    return Prediction(dict(zip(OUTPUTS, logits.tolist(), strict=True)), find_structures(view, maps))
+
+
+def finite(output: Array) -> Array:
+    """In full precision. No comparison with NaN is true, so an overflow must not get as far as a threshold."""
+    if not np.isfinite(output).all():
+        raise FloatingPointError(f"a network's output in {output.dtype} is not finite")
+    return output.astype(np.float32, copy=False)
 
 
 def find_structures(view: View, maps: Array) -> Structures:

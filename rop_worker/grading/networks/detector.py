@@ -14,8 +14,7 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHe
 from torchvision.ops import MultiScaleRoIAlign
 from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastLevelMaxPool
 
-from rop_clinical import Box
-from rop_worker.grading.networks.inputs import flatten, pixels_of
+from rop_worker.grading.networks.inputs import flatten, pixels_of, to_array
 from rop_worker.grading.preprocess.view import SIZE, Array, View
 from rop_worker.grading.results import BOX_CLASSES
 
@@ -65,17 +64,12 @@ class Detector(FasterRCNN):
         return self
 
     @torch.inference_mode()
-    def read(self, picture: Array) -> list[Box]:
-        """Every candidate in a `detector_picture`, likeliest first, in the pixels of the view."""
+    def find(self, picture: Array) -> list[Array]:
+        """The classes, scores and edges of every candidate in a `detector_picture`, as `candidate_boxes` takes them."""
         pixels = torch.from_numpy(picture).permute(2, 0, 1).to(next(self.parameters()).device) / 255
         found = self([pixels])[0]
-        edges = (found["boxes"].float() * SIZE / self.size).tolist()
-        return [
-            Box(BOX_CLASSES[label - 1], round(score, 3), (left, top), (right, bottom))
-            for label, score, (left, top, right, bottom) in zip(
-                found["labels"].tolist(), found["scores"].tolist(), edges, strict=True
-            )
-        ]
+        edges = found["boxes"].float() * SIZE / self.size
+        return [to_array(found["labels"]), to_array(found["scores"]), to_array(edges)]
 
 
 def detector_picture(view: View, size: int) -> Array:

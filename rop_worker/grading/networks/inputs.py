@@ -1,26 +1,23 @@
 """What the networks see of a batch of views. It is in torch so that training can alter photographs on a GPU."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rop_worker.grading.measure.structures import finite
 from rop_worker.grading.preprocess.view import ILLUMINATION_SIGMA, Array, View
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def pixels_of(view: View) -> Tensor:
-    """Rows x columns x 4 bytes: red, green, blue and the field."""
-    return torch.from_numpy(np.dstack([view.rgb, view.field]))
+    """`View.pixels` as a tensor."""
+    return torch.from_numpy(view.pixels)
 
 
 def to_array(result: Tensor) -> Array:
-    """In full precision. No comparison with NaN is true, so an overflow must not get as far as a threshold."""
-    values = result.cpu().float().numpy()
-    if not np.isfinite(values).all():
-        raise FloatingPointError(f"a network's output in {result.dtype} is not finite")
-    return values
+    """In full precision. Raises FloatingPointError after an overflow."""
+    return finite(result.cpu().float().numpy())
 
 
 def flatten(pixels: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,20 +13,17 @@ from rop_worker.grading.bundle.folder import weights_under
 from rop_worker.grading.networks.format1 import Format1Network
 from rop_worker.grading.networks.network import Network
 from rop_worker.grading.networks.transformer import Transformer
-from rop_worker.grading.results import OperatingPoint
 
 N = TypeVar("N", bound=nn.Module)
 
 
-def load_network(
-    card: Card, folder: Path | None, weights: Mapping[str, Tensor], point: OperatingPoint = OperatingPoint.BALANCED
-) -> Network | Format1Network:
+def load_network(card: Card, folder: Path | None, weights: Mapping[str, Tensor]) -> Network | Format1Network:
     """The grading network, on the CPU."""
     backbone, grid = load_file(backbone_path(card.backbone, folder)), card.preprocessing.backbone_grid
     if isinstance(card.network, NetworkCard):
         network = Network(Transformer(backbone, grid, card.network.depth), card.network.frozen)
         return with_weights(network, weights_under("network", weights))
-    return Format1Network(card.network, Transformer(backbone, grid, 12), weights, point).eval()
+    return Format1Network(Transformer(backbone, grid, 12), weights).eval()
 
 
 def own_weights(network: nn.Module) -> dict[str, Tensor]:

@@ -1,16 +1,16 @@
 """The grading network. One pass over a view draws its maps and gives one logit for each finding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rop_worker.grading.measure.structures import Prediction, find_structures
+from rop_worker.grading.measure.structures import Prediction, interpret
 from rop_worker.grading.networks import unet
 from rop_worker.grading.networks.inputs import flatten, pixels_of, resize, to_array
 from rop_worker.grading.networks.transformer import WIDTH, Transformer
-from rop_worker.grading.preprocess.view import Array, View
+from rop_worker.grading.preprocess.view import View
 from rop_worker.grading.results import MAPS, OUTPUTS
 
 _CELLS, _FEATURES, _CONTEXT = 32, 192, 112
@@ -52,16 +52,11 @@ class Network(nn.Module):
         with torch.autocast(pixels.device.type, enabled=False):
             return maps, self.head(torch.cat([self.dropout(torch.cat(pooled, dim=1)), extent.log1p()], dim=1))
 
-    def interpret(self, view: View, results: Sequence[Array]) -> Prediction:
-        """What its results for one view mean."""
-        maps, logits = results
-        return Prediction(dict(zip(OUTPUTS, logits.tolist(), strict=True)), find_structures(view, maps))
-
     @torch.inference_mode()
     def predict(self, view: View) -> Prediction:
         """For one view, in full precision."""
         results = self(pixels_of(view)[None].to(self.head.weight.device))
-        return self.interpret(view, [to_array(result[0]) for result in results])
+        return interpret(view, [to_array(result[0]) for result in results])
 
 
 def _to_cells(maps: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ class Transformer(nn.Module):
     def __init__(self, weights: Mapping[str, Tensor], grid: int, depth: int) -> None:
         super().__init__()
         self.grid = grid
+        self.has_fixed_shape = False  # If so, the patches outside the field are masked and not left out.
         with torch.device("meta"):
             self.vit: Any = timm.create_model("vit_small_patch14_dinov2", img_size=grid * _PATCH, depth=depth)
         wanted = {name: weights[name].to(torch.float32, copy=True) for name in self.vit.state_dict()}
@@ -34,13 +35,18 @@ class Transformer(nn.Module):
         """
         pictures = standardise(functional.interpolate(enhanced, self.grid * _PATCH, mode="bilinear", antialias=True))
         inside = functional.adaptive_avg_pool2d(field, self.grid).flatten(1) > 0.5
-        places = inside.byte().argsort(dim=1, descending=True, stable=True)[:, : int(inside.sum(1).max())]
+        numbers = torch.arange(self.grid**2, device=inside.device)
+        places = torch.where(inside, numbers, numbers + self.grid**2).argsort(dim=1)  # Those inside come first.
+        if not self.has_fixed_shape:
+            places = places[:, : inside.sum(1).max().item()]
         present = inside.gather(1, places)
         places = places[..., None].expand(-1, -1, WIDTH)
         patches = self.vit.patch_embed(pictures) + self.vit.pos_embed[:, 1:]
         first = (self.vit.cls_token + self.vit.pos_embed[:, :1]).expand(len(patches), -1, -1)
         tokens = torch.cat([first, patches.gather(1, places)], dim=1)
-        mask = None if len(tokens) == 1 else functional.pad(present, (1, 0), value=True)[:, None, None]
+        mask = None
+        if self.has_fixed_shape or len(tokens) > 1:
+            mask = functional.pad(present, (1, 0), value=True)[:, None, None]
         for block in self.vit.blocks:
             tokens = block(tokens, attn_mask=mask)
         tokens = self.vit.norm(tokens)

@@ -3,10 +3,11 @@
 Everything downstream sees only the view, so frame size, borders and captions cannot sway a grade.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
-from typing import Any, Generic, TypeVar
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -16,7 +17,6 @@ from numpy.typing import NDArray
 from rop_clinical import Point
 
 Array = NDArray[Any]
-T = TypeVar("T")
 
 SIZE = 512  # The field's diameter in a view.
 ILLUMINATION_SIGMA = 20.0
@@ -27,22 +27,22 @@ _TALLEST_LETTER = 32
 _RIM = 4  # The outermost pixels of the field hold the lens's edge, not retina.
 
 
-class _cached(Generic[T]):
-    """`functools.cached_property` without its lock, under which Python 3.11 computes for one view at a time."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute = compute
-
-    def __get__(self, view: Any, owner: type) -> T:
-        return vars(view).setdefault(self._compute.__name__, self._compute(view))
-
-
 @dataclass(frozen=True)
 class View:
     rgb: Array  # SIZE x SIZE x 3 bytes, black outside the field.
     field: Array  # SIZE x SIZE booleans.
     origin: Point  # The view's top left corner in the source frame.
     scale: float  # Source pixels per view pixel.
+
+    @classmethod
+    def of_pixels(cls, pixels: Array) -> Self:
+        """The view that has these `pixels`, as if it were its own source frame."""
+        return cls(np.ascontiguousarray(pixels[..., :3]), pixels[..., 3] > 0, (0, 0), 1)
+
+    @property
+    def pixels(self) -> Array:
+        """What the networks are given: rows x columns x 4 bytes, which are red, green, blue and the field."""
+        return np.dstack([self.rgb, self.field])
 
     def to_source(self, point: Point) -> Point:
         x, y = (corner + (value + 0.5) * self.scale - 0.5 for corner, value in zip(self.origin, point, strict=True))
@@ -62,16 +62,21 @@ class View:
         x, y = (corner * zoom + (scale - 1) / 2 for corner in self.origin)
         return cv2.warpAffine(layer, np.array([[scale, 0, x], [0, scale, y]]), size)
 
-    @_cached
+    @cached_property
     def illumination(self) -> Array:
         return smooth_within(self.rgb.astype(np.float32), self.field, ILLUMINATION_SIGMA)
 
-    @_cached
+    @cached_property
     def relief(self) -> Array:
         """Each channel's departure from its surroundings, as a share of the local brightness."""
         relief = self.rgb - self.illumination
         relief /= cv2.merge([channel_mean(self.illumination) + 10] * 3)
         return cv2.copyTo(relief, self.field.view(np.uint8))
+
+
+def grey_view() -> View:
+    """A blank view, for trying the networks."""
+    return View(np.full((SIZE, SIZE, 3), 128, np.uint8), np.ones((SIZE, SIZE), bool), (0, 0), 1)
 
 
 def thumbnail(rgb: Array) -> Array:

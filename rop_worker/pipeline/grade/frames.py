@@ -1,20 +1,19 @@
 """From files to a result for each of their frames, whatever is wrong with them: the service's way and `rop grade`'s."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from copy import copy
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import chain, tee
+from itertools import tee
 from pathlib import Path
 
 from dicom_node import MAX_FRAMES, DicomError, Kind, UnreadableError, read_header
 from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.errors import describe
 from rop_worker.ledger.grades import FrameResult, refused_object
-from rop_worker.photographs import count_photographs, is_photograph, refusal_of_file
-from rop_worker.pipeline.grade.child import refusal_for
+from rop_worker.photographs import count_photographs, is_photograph, refusal_for, refusal_of_file
+from rop_worker.pipeline.grade.lookahead import Lookahead
 from rop_worker.pipeline.grade.messages import Reply, Request
-from rop_worker.pipeline.grade.supervisor import ChildFailed, Supervisor
+from rop_worker.pipeline.grade.pool import GradingPool
 
 _FAILED_FRAMES_PER_FILE = 2  # A frame that kills the decoder also bars the way to those after it.
 _REFUSED_KINDS = {Kind.VIDEO: Refusal.VIDEO, Kind.PHOTOGRAPHS_IN_DOCUMENT: Refusal.IN_DOCUMENT}
@@ -41,30 +40,25 @@ class _Wanted:
 _Plan = list[FrameResult | _Wanted]
 
 
-def grade_files(supervisor: Supervisor, files: Iterable[File]) -> Iterator[Iterator[FrameResult]]:
-    """Each file's results, at least one, to be read in order. The child works ahead, across the files."""
-    suspects: set[Request] = set()
+def grade_files(pool: GradingPool, files: Iterable[File]) -> Iterator[Iterator[FrameResult]]:
+    """Each file's results, at least one, to be read in order. The pool works ahead, across the files."""
+    plans, plans_ahead = tee(enumerate(map(_plan, files)))
+    in_hand = 0  # The place of the file whose results are being read.
 
-    def answer(request: Request, following: Iterable[Request]) -> Reply:
-        """Two tries: one among others and, if the child fails then, one alone to show whose fault it was."""
-        if request not in suspects:
-            try:
-                return supervisor.answer(request, following)
-            except ChildFailed as failure:
-                suspects.update(failure.suspects)
-        suspects.discard(request)
-        with suppress(ChildFailed):
-            return supervisor.answer(request)
-        suspects.clear()
-        return Reply(refusal=Refusal.FAILED)
+    def requests() -> Iterator[Request]:
+        for place, plan in plans_ahead:
+            for step in plan:
+                if isinstance(step, _Wanted) and place >= in_hand:  # The rest of an earlier file is not wanted.
+                    yield step.request
 
-    (plans,) = tee(map(_plan, files), 1)
-    for plan in plans:
-        yield _results(plan, plans, answer)
+    with closing(Lookahead(pool, requests())) as lookahead:
+        for place, plan in plans:
+            in_hand = place
+            yield _results(plan, lookahead)
 
 
 def _plan(file: File) -> _Plan:
-    """What to ask the child for, or the result if it is settled without pixels."""
+    """What to ask the pool for, or the result if it is settled without pixels."""
     try:
         return _plan_photographs(file) if is_photograph(file.path) else _plan_object(file)
     except OSError as error:
@@ -95,7 +89,8 @@ def _frames_of(file: File, sides: list[Laterality | None], *, is_dicom: bool, is
     for index, side in enumerate(sides):
         number = index + 1 if len(sides) > 1 else None
         source = file.source if number is None else f"{file.source}#{number}"
-        plan.append(_Wanted(number, source, Request(file.path, is_dicom, index, side), is_external))
+        request = Request(file.path, is_dicom, index, side, has_more=index + 1 < len(sides))
+        plan.append(_Wanted(number, source, request, is_external))
     return plan
 
 
@@ -103,18 +98,14 @@ def _refused(file: File, sides: Iterable[Laterality | None], refusal: Refusal) -
     return [FrameResult(None, findings) for findings in refused_object(file.source, sides, refusal)]
 
 
-def _results(
-    plan: _Plan, later: Iterator[_Plan], answer: Callable[[Request, Iterable[Request]], Reply]
-) -> Iterator[FrameResult]:
-    """`later` is a `tee`, so that a copy of it looks ahead."""
+def _results(plan: _Plan, lookahead: Lookahead) -> Iterator[FrameResult]:
     failures = 0
     the_rest: Reply | None = None
-    for place, step in enumerate(plan, start=1):
+    for step in plan:
         if isinstance(step, FrameResult):
             yield step
             continue
-        ahead = chain(plan[place:], chain.from_iterable(copy(later)))
-        reply = the_rest or answer(step.request, (each.request for each in ahead if isinstance(each, _Wanted)))
+        reply = the_rest or lookahead.reply_to(step.request)
         if reply.graded:
             findings = replace(reply.graded.findings, source=step.source)
             # A camera may leave the label on while it photographs the retina, so what can be graded is.

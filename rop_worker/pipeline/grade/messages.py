@@ -1,34 +1,70 @@
-"""What the grading child is asked, and what it replies. Quick to load, so that the child can be started first."""
+"""What the grading processes are given, and what they reply. Quick to load, so that they can be started first."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict
 
 from rop_clinical import Laterality, Refusal
-from rop_worker.grading.results import GradedImage
+from rop_worker.grading.inference.interface import Batch, Networks
+from rop_worker.grading.results import GradedImage, OperatingPoint
 from rop_worker.monitoring.logs import current_exam
+
+if TYPE_CHECKING:
+    from rop_worker.grading.grader import Grader
+
+NICENESS = 5  # Receiving and reporting go before grading, which fills every core.
+
+
+@dataclass(frozen=True)
+class Model:
+    """Which bundle to grade with, and how. Each process loads its own part of it."""
+
+    folder: Path | None = None
+    operating_point: OperatingPoint = OperatingPoint.BALANCED
+    device: str = "auto"
+
+    def load_networks(self, on_batch: Callable[[Batch], None]) -> Networks:
+        """The network process's part. Raises UserError."""
+        from rop_worker.grading.inference.loading import load_networks
+
+        return load_networks(self.folder, self.device, on_batch=on_batch)
+
+    def load_grader(self, networks: Networks) -> "Grader":
+        """A frame process's part. Raises UserError."""
+        from rop_worker.grading.grader import Grader
+
+        return Grader(networks, self.operating_point)
 
 
 @dataclass(frozen=True)
 class Request:
+    """One frame of a file, for a frame process to grade."""
+
     path: Path
     is_dicom: bool
     index: int
     laterality: Laterality | None
+    has_more: bool = False  # Later frames of the file may be asked for.
     exam: str | None = field(default_factory=current_exam.get)  # For the log.
 
 
 class Reply(BaseModel):
-    """Sent as JSON, never as a pickle: this process handles whatever a sender made."""
+    """From a frame process. It is sent as JSON, never as a pickle: that process handles whatever a sender made."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
-    version: str | None = None  # At start: the model has loaded,
-    in_flight: int = 1  # and grades this many frames at once,
-    fault: str | None = None  # or why it has not. To a request: why its file cannot be read.
+    fault: str | None = None  # At start: why it cannot grade. To a request: why its file cannot be read.
     graded: GradedImage | None = None  # To a request: the result,
     view: bytes = b""  # what joins it to the eye's other views,
     refusal: Refusal | None = None  # or why there is none.
-    is_end: bool = False  # Of the job.
-    gpu_bytes: int = 0
+
+
+class Loaded(BaseModel):
+    """The network process's first message. Each later one is a `Batch`."""
+
+    version: str = ""  # Of the model.
+    is_on_gpu: bool = False
+    fault: str | None = None  # Why the model has not loaded.

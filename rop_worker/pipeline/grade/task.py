@@ -7,7 +7,7 @@ import logging
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from hashlib import sha256
 
@@ -26,7 +26,7 @@ from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import tally
 from rop_worker.pipeline.grade.frames import File, grade_files
-from rop_worker.pipeline.grade.supervisor import GraderUnavailable, Supervisor
+from rop_worker.pipeline.grade.pool import GraderUnavailable, GradingPool
 from rop_worker.records.corrections import find_copies, lock_exams, resolve_copies
 from rop_worker.records.duplicates import is_intact
 
@@ -42,18 +42,30 @@ class _ServiceFault(Exception):
 
 @dataclass(frozen=True)
 class GradeTask:
+    """Several threads may run it at once. They share the pool, so a GPU's batch can span exams."""
+
     settings: Settings
     ledger: Ledger
     spool: Spool
-    supervisor: Supervisor
+    pool: GradingPool
     metrics: Metrics
     stopping: threading.Event
+    _suspects_turn: threading.RLock = field(default_factory=threading.RLock, init=False)
 
     def __call__(self, exam_id: str, *, interrupting: Image | None = None) -> bool:
         """False if there was nothing to do. Only a more pressing or a much shorter object interrupts a long one."""
-        lease = Lease(self.ledger, Image, self._choose(exam_id, interrupting), exam_id)
-        if not lease.ids:
+        image_ids, is_suspect = self._choose(exam_id, interrupting)
+        if not is_suspect:
+            return bool(image_ids) and self._take_turn(exam_id, image_ids)
+        if not self._suspects_turn.acquire(blocking=False):
             return False
+        try:
+            return self._take_turn(exam_id, image_ids)
+        finally:
+            self._suspects_turn.release()
+
+    def _take_turn(self, exam_id: str, image_ids: Sequence[int]) -> bool:
+        lease = Lease(self.ledger, Image, image_ids, exam_id)
         with leased(lease, image_is_due()) as is_ours:
             if is_ours:
                 exam, images = _begin(lease, exam_id)
@@ -64,11 +76,14 @@ class GradeTask:
 
     @property
     def _turn(self) -> int:
-        """Enough frames to keep the child busy, and few enough that another exam need not wait."""
-        return 2 * self.supervisor.in_flight
+        """Enough frames to keep the pool busy, and few enough that another exam need not wait."""
+        return self.pool.lookahead
 
-    def _choose(self, exam_id: str, interrupting: Image | None) -> list[int]:
-        """An image that was in hand when a worker died goes alone, so that no other takes the blame for it."""
+    def _choose(self, exam_id: str, interrupting: Image | None) -> tuple[list[int], bool]:
+        """The images of one turn, and whether that is a suspect: one that was in hand when a worker died.
+
+        A suspect goes alone, and never beside another suspect, so that none takes the blame for another.
+        """
         due = select(Image.id, Image.frames, Image.attempts).where(Image.exam_id == exam_id)
         due = due.where(image_is_due(), is_free(Image)).order_by(Image.attempts, Image.id).limit(self._turn)
         if interrupting:
@@ -82,7 +97,8 @@ class GradeTask:
                 break
             chosen.append(image_id)
             room -= frames
-        return chosen
+        is_suspect = bool(rows) and rows[0].attempts > 0
+        return chosen, is_suspect
 
     def _grade(self, lease: Lease, exam: Exam, images: Sequence[Image]) -> None:
         files = {}
@@ -98,9 +114,9 @@ class GradeTask:
                     files[image] = File(path, most_frames=_room_for(image, exam))
                 else:
                     raise _ServiceFault("its file in the data folder is damaged; send it again")
-        for image, results in zip(files, grade_files(self.supervisor, files.values()), strict=True):
+        for image, results in zip(files, grade_files(self.pool, files.values()), strict=True):
             with self._noting_faults(lease, image):
-                grader = grader_name(self.supervisor.version, self.settings.operating_point, exam.regrades)
+                grader = grader_name(self.pool.version, self.settings.operating_point, exam.regrades)
                 path = self.spool.grades(exam.id, image.digest)
                 frames = save_grades(self.spool, path, grader, self._taking_turns(image, results))
                 self._record(lease, image, frames, grader)

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
@@ -38,7 +39,7 @@ from rop_worker.ledger.outboxes import address, drop_superseded, wanted_objects
 from rop_worker.ledger.queries import exam_is_due
 from rop_worker.ledger.restoring import hold_back_if_outdated
 from rop_worker.ledger.spool import Spool
-from rop_worker.monitoring.metrics import Metrics
+from rop_worker.monitoring.metrics import Issued
 from rop_worker.pipeline.issue import wrong_patient
 from rop_worker.pipeline.issue.compose import (
     StoredImage,
@@ -86,7 +87,7 @@ class IssueTask:
     settings: Settings
     ledger: Ledger
     spool: Spool
-    metrics: Metrics
+    on_issued: Callable[[Issued], None]
     sites: Mapping[str, Site]  # By unit.
     outbox_ids: Sequence[str]
 
@@ -132,9 +133,11 @@ class IssueTask:
                 self._finish(session, session.get_one(Exam, begun.id), begun.changes, draft)
             return
         kinds = [kind for kind in Kind if any(kind in kinds for kinds in wanted.values())]
-        with self.metrics.step_seconds.labels("render").time():
-            document, rendered = self._render(draft.document, draft.plain, kinds, died_drawing)
-        self._store(lease, begun, draft, document, rendered, wanted)
+        began = time.perf_counter()
+        document, rendered = self._render(draft.document, draft.plain, kinds, died_drawing)
+        render_seconds = time.perf_counter() - began
+        if reported := self._store(lease, begun, draft, document, rendered, wanted):
+            self._announce(reported, document, len(draft.images), render_seconds)
 
     def _mark_disputes(self, lease: Lease, exam: Exam) -> None:
         """Hardly any exam shares photographs with another infant's, so look before writing."""
@@ -217,7 +220,8 @@ class IssueTask:
         document: ReportDocument,
         rendered: Rendered,
         wanted: Mapping[str, list[str]],
-    ) -> None:
+    ) -> Exam | None:
+        """The exam with its new revision. None if it has changed since the attempt began."""
         result = {"format": RESULT_FORMAT, **result_of(document)}
         files = {"pdf": rendered.pdf, "json": json.dumps(result).encode()}
         files |= {f"{each.kind}.dcm": each.content for each in rendered.objects}
@@ -230,7 +234,7 @@ class IssueTask:
             exam = session.get_one(Exam, begun.id)
             if exam.changes != begun.changes:  # The document is out of date already.
                 exam_states.report_ended(exam, begun.changes)
-                return
+                return None
             for extension, path in synced.items():  # Under the lease, so no rival's can stand for this revision.
                 self.spool.keep(path, self.spool.report(exam.id, document.revision, extension))
             revision = _revision_of(exam, document, draft.filed_under)
@@ -247,11 +251,15 @@ class IssueTask:
             hold_back_if_outdated(session, exam, revision)
             wrong_patient.record_matches(session, exam, list(draft.matches))
             self._finish(session, exam, begun.changes, draft)
+        return exam
+
+    def _announce(self, exam: Exam, document: ReportDocument, images: int, render_seconds: float) -> None:
         outcome = exam.priority or "withdrawn"
-        self.metrics.reports.labels(outcome).inc()
+        exam_seconds = None
         if exam.revision == 1 and not document.historical:
-            self.metrics.exam_seconds.labels("issued").observe((now() - exam.last_received_at).total_seconds())
-        log.info("exam %s: revision %d issued, %d images, %s", exam.id, exam.revision, len(draft.images), outcome)
+            exam_seconds = (now() - exam.last_received_at).total_seconds()
+        self.on_issued(Issued(outcome, render_seconds, exam_seconds))
+        log.info("exam %s: revision %d issued, %d images, %s", exam.id, exam.revision, images, outcome)
 
     def _finish(self, session: Session, exam: Exam, changes_seen: int, draft: _Draft) -> None:
         """End the attempt and, unless the exam has changed since it began, tell the infant's record what it found."""

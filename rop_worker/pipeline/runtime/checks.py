@@ -16,7 +16,7 @@ from rop_worker.config.site import read_advice, read_logo
 from rop_worker.errors import UserError
 from rop_worker.ledger import LedgerNotSetUp, open_ledger
 from rop_worker.pipeline.deliver.channels import open_channel
-from rop_worker.pipeline.grade.supervisor import Supervisor
+from rop_worker.pipeline.grade.pool import GradingPool
 from rop_worker.pipeline.notify.contacts import check_contacts, distinct_contacts
 from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
 from rop_worker.pipeline.runtime.archives import archives_of, open_archive
@@ -149,5 +149,5 @@ def _roster(path: Path, _: Settings) -> str:
 
 
 def _model(settings: Settings) -> str:
-    with Supervisor.from_settings(settings) as supervisor:
-        return f"{supervisor.version} loads"
+    with GradingPool.from_settings(settings) as pool:
+        return f"{pool.version} loads"

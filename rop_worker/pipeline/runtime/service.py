@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from enum import Flag, auto
@@ -31,8 +30,9 @@ from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.probes import Check, serve_probes
 from rop_worker.pipeline.deliver.channels import Channel, open_channel
 from rop_worker.pipeline.deliver.task import DeliverTask
-from rop_worker.pipeline.grade.supervisor import Supervisor
+from rop_worker.pipeline.grade.pool import GradingPool
 from rop_worker.pipeline.grade.task import GradeTask
+from rop_worker.pipeline.issue.process import ReportProcess
 from rop_worker.pipeline.notify.contacts import distinct_contacts
 from rop_worker.pipeline.notify.task import Notifier
 from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
@@ -50,6 +50,8 @@ from rop_worker.startup import loading
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 20
+_CORES_PER_REPORT_PROCESS = 2  # Beside a GPU, an exam's report takes about as long as its frames do.
+_CORES_PER_GRADE_TASK = 4  # One more runs besides, so that the pool has frames while a task is between turns.
 _LEFT_TO_OTHERS = timedelta(seconds=60)
 
 
@@ -109,7 +111,8 @@ class _Service:
         self._destinations = [Destination.parse(url) for url in settings.all_send_to]
         self._stopping = threading.Event()
         self._listener: Listener | None = None
-        self._supervisor = Supervisor.from_settings(settings)
+        self._pool = GradingPool.from_settings(settings, self._metrics.count_batch)
+        self._report_processes: list[ReportProcess] = []
         self._sweeper = Sweeper(ledger, Publisher(broker_url))
         self._workers: list[Worker] = []
         self.health = Health(ledger)
@@ -125,7 +128,7 @@ class _Service:
             self._listen()
         elif fault := self._lacks_destinations():
             raise UserError(fault)
-        self._metrics.watch_model(lambda: self._supervisor.version)
+        self._metrics.watch_model(lambda: self._pool.version)
         for part in parts:
             self._metrics.watch_role(str(part.name).lower(), partial(self._can_do, part))
         checks = {"health": self.health.health, "readiness": self.health.readiness}
@@ -136,15 +139,15 @@ class _Service:
         units = {name: settings.of_unit(name) for name in ("", *settings.units)}
         sites = {name: Site.from_settings(unit) for name, unit in units.items() if Part.GRADE in parts}
         if sites:
-            self._load_model(sites[""])
+            self._start_children(sites)
 
         if parts is not Part.LISTEN:
             by_unit = {name: [*map(Destination.parse, unit.send_to)] for name, unit in units.items()}
             outboxes = open_outboxes(self._ledger, by_unit)
             self._sweeper.outbox_ids = list(outboxes)
             if sites:
-                self._add_grader()
-                self._add_issuer(sites, list(outboxes))
+                self._add_graders()
+                self._add_issuers(list(outboxes))
             if Part.DELIVER in parts:
                 self._add_deliverers(dict(zip(outboxes, channels, strict=True)))
         for worker in self._workers:
@@ -177,7 +180,7 @@ class _Service:
             worker.join(deadline - time.monotonic())
 
     def _can_do(self, part: Part) -> bool:
-        return not (self.health.phase or (part is Part.GRADE and self._supervisor.fault))
+        return not (self.health.phase or (part is Part.GRADE and self._pool.fault))
 
     def _listen(self) -> None:
         settings, metrics = self._settings, self._metrics
@@ -219,16 +222,20 @@ class _Service:
             earlier_exams = EarlierExams(self._ledger, partial(open_history, settings, self._ledger, intake))
             self._start_thread("fetcher of earlier exams", earlier_exams.run_until)
 
-    def _load_model(self, site: Site) -> None:
-        self._stack.callback(self._supervisor.close)
-        self._supervisor.launch()
-        from rop_worker.pipeline.issue.warm_up import warm_up  # Brings OpenCV and SciPy, which a listener does without.
-
-        self.health.needed.insert(0, lambda: self._supervisor.fault)
-        self._metrics.watch("rop_gpu_memory_bytes", "GPU memory held by the model", lambda: self._supervisor.gpu_bytes)
-        with ThreadPoolExecutor(1) as meanwhile:
-            meanwhile.submit(warm_up, site)
-            self._stack.enter_context(self._supervisor)
+    def _start_children(self, sites: Mapping[str, Site]) -> None:
+        """They all load at once."""
+        self._stack.callback(self._pool.close)
+        self._pool.launch()
+        for _ in range(max(1, self._pool.cores // _CORES_PER_REPORT_PROCESS)):
+            process = ReportProcess(self._settings, sites, self._metrics.count_report)
+            self._stack.callback(process.close)
+            self._report_processes.append(process)
+        self.health.needed.insert(0, lambda: self._pool.fault)
+        self._metrics.watch("rop_gpu_memory_bytes", "GPU memory held by the model", lambda: self._pool.gpu_bytes)
+        self._stack.enter_context(self._pool)
+        for process in self._report_processes:
+            process.wait_until_ready()
+            self.health.vital.append(process.fault)
 
     def _add_worker(
         self, queue: Queue, task: Callable[[str], bool], due: Callable[[], Sequence[str]], **options: Any
@@ -236,26 +243,27 @@ class _Service:
         options |= {"timeout_seconds": self._settings.task_timeout_seconds, "on_done": self._sweeper.wake}
         self._workers.append(Worker(queue, task, due, metrics=self._metrics, **options))
 
-    def _add_grader(self) -> None:
+    def _add_graders(self) -> None:
         def due() -> Sequence[str]:
             """With no model it fails fast, so it takes only what must be reported and other workers have left."""
             patience = timedelta() if self._parts is Part.ALL else _LEFT_TO_OTHERS
-            return exams_to_grade(self._ledger, live_for=patience if self._supervisor.fault else None)
+            return exams_to_grade(self._ledger, live_for=patience if self._pool.fault else None)
 
-        task = GradeTask(self._settings, self._ledger, self._spool, self._supervisor, self._metrics, self._stopping)
-        self._add_worker(Queue.GRADE, task, due, upkeep=self._supervisor.revive)
+        task = GradeTask(self._settings, self._ledger, self._spool, self._pool, self._metrics, self._stopping)
+        self._add_worker(Queue.GRADE, task, due, upkeep=self._pool.revive)
+        for _ in range(max(1, self._pool.cores // _CORES_PER_GRADE_TASK)):
+            self._add_worker(Queue.GRADE, task, due)
 
-    def _add_issuer(self, sites: Mapping[str, Site], outbox_ids: list[str]) -> None:
-        from rop_worker.pipeline.issue.task import IssueTask  # As with `warm_up`.
-
+    def _add_issuers(self, outbox_ids: list[str]) -> None:
         def due() -> Sequence[str]:
             if self._parts is not Part.ALL and (fault := self._lacks_destinations()):
                 self.health.vital.append(lambda: fault)
                 return ()
             return exams_to_issue(self._ledger)
 
-        task = IssueTask(self._settings, self._ledger, self._spool, self._metrics, sites, outbox_ids)
-        self._add_worker(Queue.ISSUE, task, due)
+        for process in self._report_processes:
+            process.outbox_ids = outbox_ids
+            self._add_worker(Queue.ISSUE, process, due)
 
     def _add_deliverers(self, channels: Mapping[str, Channel]) -> None:
         """One for each destination, so that a stalled PACS holds up no other."""
@@ -280,7 +288,7 @@ class _Service:
 
     def _announce(self) -> None:
         settings, parts = self._settings, self._parts
-        model = f" with model {self._supervisor.version}" if Part.GRADE in parts else ""
+        model = f" with model {self._pool.version}" if Part.GRADE in parts else ""
         log.info("rop-worker %s%s, data in %s", __version__, model, self._spool.root)
         if parts is not Part.ALL and (fault := broker_fault(settings)):
             log.warning("starting all the same, though %s", fault)

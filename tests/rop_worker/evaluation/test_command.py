@@ -4,6 +4,8 @@ import io
 import json
 import re
 import shutil
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +25,7 @@ from rop_worker.evaluation import bundle_run
 from rop_worker.evaluation.site_point import copy_bundle
 from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import GradedImage, OperatingPoint
+from rop_worker.pipeline.grade.frame_process import Decoder, answer
 from tests.support.drawn_views import STRANGER, DrawnGrader, token
 from tests.support.findings import normal, one_of
 
@@ -45,27 +48,44 @@ def healthy():
     return photograph(SYNTHETIC_EYES[1])
 
 
+class InProcess(AbstractContextManager):
+    """Does a pool's work at once, in this process."""
+
+    lookahead = 4
+
+    def __init__(self, grader):
+        self._grader, self._decoder = grader, Decoder()
+
+    def __exit__(self, *_):
+        pass
+
+    def submit(self, request):
+        reply = Future()
+        reply.set_result(answer(request, self._decoder, self._grader))
+        return reply
+
+    def wait_for(self, reply):
+        return reply.result()
+
+
 @pytest.fixture
 def graded(monkeypatch):
     """Puts in a grader whose ROP probability is a picture's red, over 250. Green is another witness's objection."""
-    sources = []
+    reds = []
 
     class Grader:
-        def __init__(self, folder, _settings):
-            self.below = read_card(folder).at_site_point().thresholds.normal_below[OperatingPoint.BALANCED]
-
-        def grade_many(self, frames):
-            return (self.grade(*frame) for frame in frames)
+        def __init__(self, settings):
+            self.below = read_card(settings.model).at_site_point().thresholds.normal_below[OperatingPoint.BALANCED]
 
         def grade(self, rgb, source, laterality):
-            sources.append(source)
+            reds.append(int(rgb[0, 0, 0]))
             found = normal(source, laterality, rop_probability=int(rgb[0, 0, 0]) / 250)
             if found.rop_probability >= self.below or rgb[0, 0, 1]:
                 found = replace(found, looks_normal=False, stage=one_of(*Stage))
             return GradedImage(found, (8, 8), b"", None)
 
-    monkeypatch.setattr(bundle_run, "load_grader", Grader)
-    return sources
+    monkeypatch.setattr(bundle_run.GradingPool, "from_settings", lambda settings: InProcess(Grader(settings)))
+    return reds
 
 
 def test_the_shipped_bundle_is_graded_and_its_predictions_give_the_same_figures(run, tmp_path, healthy):
@@ -134,7 +154,7 @@ def test_an_operating_point_is_saved_with_what_the_new_bundle_does(run, tmp_path
     assert card.site_point.normal_below == point["normal_below"] == pytest.approx(0.2, abs=1e-4)
     assert card.version == point["saved_as"] != read_card(None).version
     assert read_card(tmp_path / "source") == read_card(None)
-    assert graded[23:] == ["line 4"]
+    assert graded[23:] == [ill[2][0]]
     assert not list(tmp_path.glob(".draft*"))
     after = run("m.csv --model new --pictures 0", out="after")
     assert after["levels"]["patient"]["rop"]["confusion"] == point["levels"]["patient"]["rop"]["confusion"]
@@ -174,7 +194,7 @@ def test_options_that_do_not_fit_together_are_refused(run, arguments):
 
 
 def test_an_exams_priority_follows_its_map(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(bundle_run, "load_grader", lambda *_: DrawnGrader())
+    monkeypatch.setattr(bundle_run.GradingPool, "from_settings", lambda _: InProcess(DrawnGrader()))
     lines = ["image,patient,eye,rop"]
     for patient, aims in {"joined": (Aim.DISC, Aim.TEMPORAL), "alone": (Aim.TEMPORAL,)}.items():
         for aim in aims:

@@ -8,7 +8,7 @@ from rop_worker.photographs import read_photograph
 
 @pytest.fixture(scope="session")
 def grader():
-    return Grader(device="cpu")
+    return Grader.load(device="cpu")
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,8 @@ from skimage.data import colorwheel
 
 from rop_clinical import Refusal
 from rop_worker.errors import UserError
-from rop_worker.grading.grader import Grader
+from rop_worker.grading.bundle.folder import read_card
+from rop_worker.grading.inference.with_torch import TorchNetworks
 from rop_worker.photographs import read_photograph
 from tests.support import alterations as alter
 
@@ -93,7 +94,7 @@ def test_a_device_that_cannot_compute_stops_the_load(monkeypatch):
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", no_kernel)
     with pytest.raises(UserError, match=r"^the model cannot compute on cpu: CUDA error: no kernel image is available$"):
-        Grader(device="cpu")
+        TorchNetworks(read_card(None), None, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("misread", alter.WRONG_COLOURS)

@@ -15,7 +15,7 @@ from tests.support.data import data_path
 
 @cache
 def grader():
-    return Grader()
+    return Grader.load()
 
 
 def pixels(name):

@@ -198,7 +198,7 @@ def test_an_id_is_changed_and_changed_back(pipeline, ehr, record):
 @one_database
 def test_a_feed_reaches_a_unit_by_its_caller_or_its_issuer(pipeline, connect):
     units = {"north": Unit(callers="NORTH", issuer="N"), "south": Unit(callers="SOUTH,SOUTH-EHR")}
-    site = Pipeline(pipeline.settings.model_copy(update={"units": units}), pipeline.ledger, pipeline.supervisor)
+    site = Pipeline(pipeline.settings.model_copy(update={"units": units}), pipeline.ledger, pipeline.pool)
     site.receive(*images_of("1", 0, sides="R"), caller="NORTH")
     site.receive(*images_of("1", 0, sides="R"), caller="SOUTH")
     ehr = connect(units=units, allowed_callers=("EHR@127.0.0.1",))

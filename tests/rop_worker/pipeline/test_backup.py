@@ -66,7 +66,7 @@ def test_a_restored_site_has_every_row_and_file_and_finishes_what_was_in_hand(pi
     for path in (folder, *folder.rglob("*"), empty.data_dir, *empty.data_dir.rglob("*")):
         assert path.stat().st_mode & 0o077 == 0, path
 
-    with open_pipeline(empty, pipeline.supervisor) as restored:
+    with open_pipeline(empty, pipeline.pool) as restored:
         restored.send_to(orthanc.url)
         restored.receive(photograph(patient_id="C", study_uid="2.25.3"))
         restored.grade()
@@ -89,7 +89,7 @@ def test_after_a_restore_an_urgent_revision_reaches_the_pacs_under_uids_of_its_o
     report(pipeline, photograph("R"))
     target = Settings(data_dir=tmp_path / "restored", quiet_seconds=0, min_free_megabytes=1)
     restore_backup(target, folder)
-    with open_pipeline(target, pipeline.supervisor) as restored:
+    with open_pipeline(target, pipeline.pool) as restored:
         report(restored, photograph("R", Shows.STAGE_THREE))
         assert (restored.exam()["revision"], restored.exam()["state"]) == (pipeline.exam()["revision"], "delivered")
     urgent = [each for each in orthanc.wait_for_datasets(6) if "URGENT" in each.SeriesDescription.upper()]

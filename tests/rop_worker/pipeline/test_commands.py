@@ -11,9 +11,9 @@ from dicom_node import Listener
 from rop_worker.errors import UserError
 from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Revision, now
 from rop_worker.monitoring.states import State
-from rop_worker.pipeline.grade import supervisor
+from rop_worker.pipeline.grade import pool
 from rop_worker.pipeline.runtime.broker import Queue
-from tests.support.fake_grader import Shows, load_grader
+from tests.support.fake_grader import Shows, model_of
 from tests.support.pipeline import changed, photograph, refusals
 from tests.support.tools import free_port
 
@@ -145,7 +145,7 @@ def test_giving_up_on_a_destination_ends_its_tries_and_is_in_the_audit_trail(pip
 
 
 def test_check_names_each_fault_and_creates_nothing(settings, rop, monkeypatch):
-    monkeypatch.setattr(supervisor, "load_grader", load_grader)
+    monkeypatch.setattr(pool, "model_of", model_of)
     port, nobody = free_port(), f"dicom://PACS@127.0.0.1:{free_port()}"
     pacs = Listener(lambda _: None, ae_title="PACS", host="127.0.0.1", port=port)
     pacs.start()

@@ -1,8 +1,8 @@
 """The grade step: images one by one, in turn, and never settled by a fault of the service."""
 
 import errno
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
-from functools import partial
 
 import pytest
 from sqlalchemy import update
@@ -11,10 +11,10 @@ from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, Image, Revision
 from rop_worker.ledger.tables import SenderDay
 from rop_worker.pipeline.grade import task as grade
-from rop_worker.pipeline.grade.supervisor import Supervisor
+from rop_worker.pipeline.grade.pool import GradingPool
 from rop_worker.pipeline.runtime.broker import Queue
 from rop_worker.records import retry
-from tests.support.fake_grader import FakeGrader, Shows, picture
+from tests.support.fake_grader import FakeModel, Shows, picture
 from tests.support.pipeline import changed, healthy, one_database, open_pipeline, pdf_text, photograph, refusals
 
 OLD = {"acquired_at": datetime(2019, 3, 1), "patient_birth_date": date(2019, 1, 5)}
@@ -46,8 +46,8 @@ def take_one_turn(pipeline):
     return next(exam.patient_id for exam in pipeline.rows(Exam) if exam.id == exam_id)
 
 
-def test_images_are_graded_as_they_arrive_and_reported_once_the_exam_is_quiet(settings, supervisor):
-    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60}), supervisor) as pipeline:
+def test_images_are_graded_as_they_arrive_and_reported_once_the_exam_is_quiet(settings, pool):
+    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60}), pool) as pipeline:
         pipeline.receive(*healthy(), changed(photograph(), PixelData=b"\0\0"), close=False)
         pipeline.grade()
         assert (pipeline.exam()["state"], pipeline.rows(Revision)) == ("waiting", [])
@@ -75,12 +75,12 @@ def test_frames_past_the_limit_of_an_exam_are_listed_as_not_graded(pipeline, mon
 
 
 def test_an_exam_reported_while_the_model_cannot_load_is_revised_when_it_can(tmp_path, monkeypatch):
-    monkeypatch.setattr("rop_worker.pipeline.grade.supervisor._RELOAD_SECONDS", 3600)
+    monkeypatch.setattr("rop_worker.pipeline.grade.pool._RELOAD_SECONDS", 3600)
     broken = tmp_path / "broken"
     settings = Settings(data_dir=tmp_path / "data", quiet_seconds=0)
-    with Supervisor(partial(FakeGrader, broken)) as supervisor, open_pipeline(settings, supervisor) as pipeline:
+    with GradingPool(FakeModel(broken=broken), 2) as pool, open_pipeline(settings, pool) as pipeline:
         broken.touch()
-        supervisor._kill()
+        pool._network.end()
         pipeline.receive(photograph("R", Shows.STAGE_THREE), photograph("L"))
         assert keep_trying(pipeline, 2) == ("grading", 0, None)
         assert keep_trying(pipeline, 8) == ("failed", 1, "incomplete")
@@ -88,7 +88,7 @@ def test_an_exam_reported_while_the_model_cannot_load_is_revised_when_it_can(tmp
         assert "the bundle is damaged" in pipeline.exam()["error"]
         assert pipeline.metric("rop_frames_total", outcome="failed") > 0
         broken.unlink()
-        supervisor._next_load = 0
+        pool._next_load = 0
         assert keep_trying(pipeline) == ("reported", 2, "urgent")
         assert (pipeline.exam()["error"], pipeline.exam()["result"]["flags"]) == (None, [])
 
@@ -180,6 +180,22 @@ def test_an_image_that_takes_workers_down_takes_no_other_with_it(pipeline, monke
     assert (pipeline.exam()["priority"], refusals(pipeline.exam())) == ("urgent", ["", "failed"])
 
 
+@one_database
+def test_two_images_that_were_in_hand_when_a_worker_died_are_never_tried_side_by_side(pipeline, monkeypatch):
+    def try_the_other_meanwhile(*arguments):
+        monkeypatch.undo()
+        with ThreadPoolExecutor(1) as another_thread:
+            assert not another_thread.submit(task, exam_id).result()
+        return grade.save_grades(*arguments)
+
+    pipeline.receive(photograph("R"), photograph("L"))
+    with pipeline.ledger.write() as session:
+        session.execute(update(Image).values(attempts=1))
+    task, exam_id = pipeline.grader(), pipeline.exam()["id"]
+    monkeypatch.setattr(grade, "save_grades", try_the_other_meanwhile)
+    assert [task(exam_id), task(exam_id), task(exam_id)] == [True, True, False]
+
+
 def test_live_exams_take_turns_and_go_before_old_studies(pipeline):
     send(pipeline, "OLD", 2, **OLD)
     send(pipeline, "WRONG-CLOCK", 2, acquired_at=datetime(2000, 1, 1))
@@ -221,7 +237,7 @@ def test_two_workers_share_a_large_exam(pipeline, monkeypatch):
 def test_a_late_image_under_a_new_model_has_the_others_graded_again(pipeline, monkeypatch):
     pipeline.receive(*healthy())
     pipeline.grade()
-    monkeypatch.setattr(pipeline.supervisor, "version", "fake 2")
+    monkeypatch.setattr(pipeline.pool, "version", "fake 2")
     pipeline.receive(photograph())
     pipeline.grade()
     assert [revision.model_version for revision in pipeline.rows(Revision)] == ["fake-1", "fake 2"]

@@ -41,7 +41,7 @@ def words(page):
 
 def test_exams_are_compared_in_the_order_taken_whatever_their_order_of_arrival(pipeline, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline.supervisor, "version", "fake-0")
+        patch.setattr(pipeline.pool, "version", "fake-0")
         report(pipeline, taken(5))
     result, pages = report(pipeline, changed(taken(19, Shows.STAGE_THREE), PatientComments="GA 26+3"))
     worse = "Right eye, since 2026-02-05: from stage 2 to stage 3 (graded by another model version)"

@@ -123,8 +123,8 @@ def test_senders_racing_with_one_exam_make_one_exam_and_count_each_image_once(pi
     assert pipeline.metric("rop_images_received_total", outcome="duplicate") == 20
 
 
-def test_each_image_restarts_the_quiet_period(settings, supervisor):
-    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60}), supervisor) as pipeline:
+def test_each_image_restarts_the_quiet_period(settings, pool):
+    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60}), pool) as pipeline:
         pipeline.receive(photograph())
         assert ready(pipeline) == []
         pipeline.skip_waits()
@@ -185,8 +185,8 @@ def test_images_are_refused_while_the_database_is_away_and_taken_when_it_returns
         assert image_counts(pipeline) == [1]
 
 
-def test_a_sender_that_repeats_one_image_for_ever_does_not_hold_back_the_report(settings, supervisor):
-    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60}), supervisor) as pipeline:
+def test_a_sender_that_repeats_one_image_for_ever_does_not_hold_back_the_report(settings, pool):
+    with open_pipeline(settings.model_copy(update={"quiet_seconds": 60}), pool) as pipeline:
         image = photograph()
         pipeline.receive(image)
         with pipeline.ledger.write() as session:

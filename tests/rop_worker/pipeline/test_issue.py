@@ -183,9 +183,9 @@ TODAY = datetime.now()
     ],
 )
 def test_only_firm_evidence_makes_an_exam_historical_and_then_it_pages_nobody(
-    settings, supervisor, born, taken, callers, is_historical
+    settings, pool, born, taken, callers, is_historical
 ):
-    with open_pipeline(settings.model_copy(update={"backfill_callers": callers}), supervisor) as pipeline:
+    with open_pipeline(settings.model_copy(update={"backfill_callers": callers}), pool) as pipeline:
         pipeline.send_to("dicom://PACS@127.0.0.1:1")
         pipeline.receive(photograph("R", Shows.STAGE_THREE, patient_birth_date=born, acquired_at=taken))
         pipeline.grade()
@@ -197,8 +197,8 @@ def test_only_firm_evidence_makes_an_exam_historical_and_then_it_pages_nobody(
 
 
 @one_database
-def test_an_exam_that_the_camera_sends_after_a_backfill_caller_becomes_live(settings, supervisor):
-    with open_pipeline(settings.model_copy(update={"backfill_callers": ("ARCHIVE",)}), supervisor) as pipeline:
+def test_an_exam_that_the_camera_sends_after_a_backfill_caller_becomes_live(settings, pool):
+    with open_pipeline(settings.model_copy(update={"backfill_callers": ("ARCHIVE",)}), pool) as pipeline:
         image = photograph("R", Shows.STAGE_THREE, acquired_at=TODAY)
         for caller, alarms in (("ARCHIVE", 0), ("CAMERA", 1), ("ARCHIVE", 1)):
             pipeline.receive(image, caller=caller)

@@ -220,7 +220,7 @@ def test_the_coordinator_gets_one_list_a_day_while_infants_are_overdue(pipeline,
 def test_each_unit_hears_of_its_own_and_one_without_contacts_has_the_general_ones(pipeline, notifier, mail):
     units = {"north": Unit(callers="NORTH", notify=mail.url("north")), "south": Unit(callers="SOUTH")}
     told = notifier(units=units)
-    both = Pipeline(pipeline.settings.model_copy(update={"units": units}), pipeline.ledger, pipeline.supervisor)
+    both = Pipeline(pipeline.settings.model_copy(update={"units": units}), pipeline.ledger, pipeline.pool)
     for caller, contact in (("NORTH", "north"), ("SOUTH", "first")):
         visit(both, "A", 0, Shows.STAGE_THREE, caller=caller)
         ((name, text),) = told()
@@ -283,7 +283,7 @@ def test_a_site_that_reads_in_its_pacs_is_not_chased_for_what_it_cannot_end(pipe
     assert pipeline.metric("rop_longest_overdue_seconds") == 0
 
     units = {"south": Unit(callers=["SOUTH"])}
-    both = Pipeline(pipeline.settings.model_copy(update={"units": units}), pipeline.ledger, pipeline.supervisor)
+    both = Pipeline(pipeline.settings.model_copy(update={"units": units}), pipeline.ledger, pipeline.pool)
     signed(both, visit(both, "S", 1, caller="SOUTH")())
     rop("infant", "examined", "S", "--decision", "re-image")
     assert pipeline.metric("rop_longest_overdue_seconds") == 0

@@ -260,7 +260,7 @@ def test_a_study_that_cannot_be_listed_keeps_no_other_out(pipeline, pull, monkey
 
 def with_history(pipeline, url):
     settings = pipeline.settings.model_copy(update={"earlier_exams_from": url})
-    site = Pipeline(settings, pipeline.ledger, pipeline.supervisor)
+    site = Pipeline(settings, pipeline.ledger, pipeline.pool)
     return site, EarlierExams(site.ledger, partial(open_history, settings, site.ledger, site.intake))
 
 

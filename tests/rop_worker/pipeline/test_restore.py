@@ -52,7 +52,7 @@ def test_an_old_preliminary_routine_does_not_follow_a_signed_urgent(pipeline, re
 
     settings, printed = restore()
     assert unsent()["id"][:8] in printed
-    with open_pipeline(settings, pipeline.supervisor) as restored:
+    with open_pipeline(settings, pipeline.pool) as restored:
         restored.send_to(url)
         visit(restored, "SINCE", 0)
         restored.deliver()
@@ -94,7 +94,7 @@ def test_a_waiting_routine_is_listed_and_held_back_if_a_reader_may_have_correcte
 
     settings, printed = restore()
     assert exam()["id"][:8] in printed
-    with open_pipeline(settings, pipeline.supervisor) as restored:
+    with open_pipeline(settings, pipeline.pool) as restored:
         restored.send_to(url)
         restored.deliver()
         assert sent_to(pacs) == ([] if is_signed else [("A", "ROUTINE")])

@@ -93,7 +93,7 @@ def test_the_result_and_the_key_picture_stay(pipeline, images):
 
 def test_a_late_image_does_not_hide_what_the_removed_ones_showed_even_under_a_new_model(pipeline, images, monkeypatch):
     remove(pipeline)
-    monkeypatch.setattr(pipeline.supervisor, "version", "fake-2")
+    monkeypatch.setattr(pipeline.pool, "version", "fake-2")
     pipeline.receive(photograph("L"))
     pipeline.grade()
     assert (pipeline.exam()["revision"], pipeline.exam()["priority"]) == (2, "urgent")

@@ -4,14 +4,15 @@ import pytest
 
 from dicom_node import ophthalmic_photograph
 from rop_worker.demo.phantom import Aim
-from rop_worker.pipeline.grade.supervisor import Supervisor
+from rop_worker.pipeline.grade.pool import GradingPool
 from tests.support.drawn_views import LEFT, RIGHT, STRANGER, DrawnGrader, token
+from tests.support.fake_grader import FakeModel
 from tests.support.pipeline import changed, one_database, pdf_text
 
 
 @pytest.fixture(scope="module")
-def supervisor():
-    with Supervisor(DrawnGrader) as running:
+def pool():
+    with GradingPool(FakeModel(DrawnGrader), 2) as running:
         yield running
 
 

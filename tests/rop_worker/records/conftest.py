@@ -1,1 +1,1 @@
-from tests.support.pipeline_fixtures import pipeline, postgres, rop, settings, supervisor  # noqa: F401
+from tests.support.pipeline_fixtures import pipeline, pool, postgres, rop, settings  # noqa: F401

@@ -184,7 +184,7 @@ def test_a_wrong_clock_does_not_hide_last_weeks_stage_3(pipeline, rop, wrong, bo
 @one_database
 def test_an_exams_day_is_that_of_its_units_time_zone(pipeline, rop):
     for patient, zone in {"EAST": ZoneInfo("Pacific/Kiritimati"), "WEST": ZoneInfo("Pacific/Pago_Pago")}.items():
-        there = Pipeline(pipeline.settings.model_copy(update={"time_zone": zone}), pipeline.ledger, pipeline.supervisor)
+        there = Pipeline(pipeline.settings.model_copy(update={"time_zone": zone}), pipeline.ledger, pipeline.pool)
         today = datetime.now(zone).date()
         exam = visit(there, patient, 9000)
         assert (exam()["visit"], exam()["next_exam"]) == (str(today), str(today + timedelta(days=7)))

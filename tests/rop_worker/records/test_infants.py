@@ -284,8 +284,8 @@ def two_units(tmp_path):
     return Settings(units=units).units
 
 
-def test_each_unit_has_its_own_infants_name_and_destinations(settings, supervisor, tmp_path, rop):
-    with open_pipeline(settings.model_copy(update={"units": two_units(tmp_path)}), supervisor) as pipeline:
+def test_each_unit_has_its_own_infants_name_and_destinations(settings, pool, tmp_path, rop):
+    with open_pipeline(settings.model_copy(update={"units": two_units(tmp_path)}), pool) as pipeline:
         pipeline.send_to("dicom://OTHERS@127.0.0.1:1")
         north = visit(pipeline, "7", 7, Shows.STAGE_THREE, caller="NORTH", patient_birth_date=None)
         south = visit(pipeline, "7", 0, caller="SOUTH", patient_birth_date=None)
@@ -303,10 +303,10 @@ def test_each_unit_has_its_own_infants_name_and_destinations(settings, superviso
 
 
 @one_database
-def test_a_unit_takes_over_the_infants_that_its_callers_sent_before_it_was_configured(pipeline, supervisor, tmp_path):
+def test_a_unit_takes_over_the_infants_that_its_callers_sent_before_it_was_configured(pipeline, pool, tmp_path):
     visit(pipeline, "7", 7, Shows.STAGE_THREE, caller="NORTH")
     visit(pipeline, "7", 6, caller="SOUTH", patient_birth_date=ago(50))
-    with open_pipeline(pipeline.settings.model_copy(update={"units": two_units(tmp_path)}), supervisor) as later:
+    with open_pipeline(pipeline.settings.model_copy(update={"units": two_units(tmp_path)}), pool) as later:
         Units(later.settings).claim_earlier_exams(later.ledger)
         assert visit(later, "7", 0, caller="NORTH")()["priority"] == "review"
         assert visit(later, "7", 0, caller="SOUTH", patient_birth_date=ago(50))()["priority"] == "routine"
@@ -314,8 +314,8 @@ def test_a_unit_takes_over_the_infants_that_its_callers_sent_before_it_was_confi
 
 
 @one_database
-def test_a_report_is_never_filed_under_another_units_id(settings, supervisor, tmp_path, rop):
-    with open_pipeline(settings.model_copy(update={"units": two_units(tmp_path)}), supervisor) as pipeline:
+def test_a_report_is_never_filed_under_another_units_id(settings, pool, tmp_path, rop):
+    with open_pipeline(settings.model_copy(update={"units": two_units(tmp_path)}), pool) as pipeline:
         first = visit(pipeline, "T1", 9, sides="R", caller="NORTH")
         visit(pipeline, "N2", 7, sides="R", caller="NORTH")
         assert "N2" not in flags(visit(pipeline, "S9", 0, sides="R", caller="SOUTH", patient_name="FamilyN2^Baby"))

@@ -84,10 +84,10 @@ class Photographed(Visit):
 
 
 class Nursery(RuleBasedStateMachine):
-    def __init__(self, settings, supervisor):
+    def __init__(self, settings, pool):
         super().__init__()
         self.stack = ExitStack()
-        self.pipeline = self.stack.enter_context(open_pipeline(settings, supervisor))
+        self.pipeline = self.stack.enter_context(open_pipeline(settings, pool))
         self.babies = {}
         self.corrections = 0  # A few are enough. Without a limit, the search spends most of its steps on them.
         self.steps = itertools.count(1)
@@ -552,15 +552,13 @@ class Nursery(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-def test_no_history_loses_a_duty(request, tmp_path, supervisor, monkeypatch, database):
+def test_no_history_loses_a_duty(request, tmp_path, pool, monkeypatch, database):
     monkeypatch.setattr("rop_worker.pipeline.issue.task.render", lambda *_: Rendered(b"", ()))  # The slow part.
     folders = (tmp_path / str(number) for number in itertools.count())
 
     def nursery():
         url = request.getfixturevalue("postgres").new_database() if database == "postgresql" else None
-        return Nursery(
-            Settings(data_dir=next(folders), database_url=url, quiet_seconds=0, min_free_megabytes=1), supervisor
-        )
+        return Nursery(Settings(data_dir=next(folders), database_url=url, quiet_seconds=0, min_free_megabytes=1), pool)
 
     done.clear()
     search = hypothesis_settings(

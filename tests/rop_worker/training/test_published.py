@@ -69,7 +69,7 @@ def test_both_are_added_to_one_bundle_that_grades(tmp_path, rows, data_dir):
     assert card.assesses["stage"] is Basis.EXPERT_LABELLED
     assert len(card.data["sha256"]) == 427 + len(rows)
     ridge = read_photograph(data_dir / "hvdropdb/images/retcam_021.jpg")
-    findings = Grader(tmp_path / "bundle", device="cpu").grade(ridge, "", None).findings
+    findings = Grader.load(tmp_path / "bundle", device="cpu").grade(ridge, "", None).findings
     assert findings.predicted_severity.estimate in (None, Severity.NORMAL)
     assert findings.predicted_severity.assessed
     assert findings.shows_rop  # Whatever these two say, the grading network's finding stands.

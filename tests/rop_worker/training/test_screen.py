@@ -72,7 +72,7 @@ def test_the_same_seed_gives_the_same_bundle_and_it_grades(job, rows, monkeypatc
     assert card.weights_sha256 != read_card(None).weights_sha256
     assert card.assesses["stage"] == "model-labelled"
     assert card.figures["screen"]["photographs"] == sum(row.fold == 2 for row in rows)
-    assert Grader(job.out, device="cpu").version == card.version
+    assert Grader.load(job.out, device="cpu").version == card.version
 
 
 def test_photographs_that_the_base_trained_on_give_no_figures_or_thresholds(job, rows):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.pipeline_fixtures import pipeline, postgres, rop, settings, supervisor  # noqa: F401
+from tests.support.pipeline_fixtures import pipeline, pool, postgres, rop, settings  # noqa: F401
 from tests.support.reading_room import open_room
 
 

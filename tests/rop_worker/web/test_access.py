@@ -78,9 +78,9 @@ def test_every_route_is_in_the_table():
     assert {f"{method} {route.path}" for route in routes for method in route.methods or ()} == set(ROUTES)
 
 
-def test_every_route_against_every_role_and_unit(settings, supervisor):
+def test_every_route_against_every_role_and_unit(settings, pool):
     with (
-        open_pipeline(settings.model_copy(update={"units": UNITS}), supervisor) as pipeline,
+        open_pipeline(settings.model_copy(update={"units": UNITS}), pool) as pipeline,
         open_room(pipeline) as room,
     ):
         visit(pipeline, "SECRET", 1, Shows.STAGE_THREE, caller="NORTH")

@@ -151,7 +151,7 @@ def test_the_worklist_updates_itself_and_searches_without_changing_its_address(p
 @pytest.mark.parametrize("path", ["/", "/infants"])
 def test_back_returns_to_the_unit_that_was_chosen(browser, pipeline, path):
     units = {name: Unit(callers=[name.upper()]) for name in ("north", "south")}
-    site = Pipeline(pipeline.settings.model_copy(update={"units": units}), pipeline.ledger, pipeline.supervisor)
+    site = Pipeline(pipeline.settings.model_copy(update={"units": units}), pipeline.ledger, pipeline.pool)
     for caller in ("NORTH", "SOUTH"):
         visit(site, caller, 1, caller=caller)
     with open_room(site) as room, browser.new_context(base_url=room.url) as context:

@@ -7,7 +7,7 @@ from rop_worker.errors import UserError
 from rop_worker.grading.bundle.fetch import backbone_path, fetch_backbone
 from rop_worker.grading.bundle.folder import CARD, SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.grader import Grader
-from rop_worker.grading.networks.device import choose_device
+from rop_worker.grading.inference.device import choose_device
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_the_shipped_bundle_is_small_and_says_what_it_is():
 def test_a_damaged_bundle_is_refused_with_its_cause(bundle, damage, cause):
     damage(bundle)
     with pytest.raises(UserError, match=cause):
-        Grader(bundle)
+        Grader.load(bundle)
 
 
 def test_without_the_backbone_nothing_is_graded_until_it_is_fetched_from_a_folder(tmp_path, monkeypatch):
@@ -52,7 +52,7 @@ def test_without_the_backbone_nothing_is_graded_until_it_is_fetched_from_a_folde
     cached = backbone_path(pin, None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     with pytest.raises(UserError, match="rop model fetch"):
-        Grader()
+        Grader.load()
 
     (tmp_path / "model.safetensors").write_bytes(b"another model")
     with pytest.raises(UserError, match="checksum"):
@@ -62,7 +62,7 @@ def test_without_the_backbone_nothing_is_graded_until_it_is_fetched_from_a_folde
     assert backbone_path(pin, None) == fetched != cached
     fetched.write_bytes(b"damaged")
     with pytest.raises(UserError, match="damaged"):
-        Grader()
+        Grader.load()
 
 
 def test_an_absent_gpu_is_an_error():

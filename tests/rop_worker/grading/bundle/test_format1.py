@@ -42,7 +42,7 @@ def with_heads(folder):
 
 
 def test_the_released_bundle_keeps_its_version_and_its_grades(infant):
-    grader = Grader(RELEASED, device="cpu")
+    grader = Grader.load(RELEASED, device="cpu")
     normal, ridge = (grader.grade(infant(name), "", None).findings for name in ("retcam_003", "retcam_025"))
     assert grader.version == "hvdropdb-9184a184"
     assert (normal.looks_normal, normal.implied_laterality) == (True, "L")
@@ -51,7 +51,7 @@ def test_the_released_bundle_keeps_its_version_and_its_grades(infant):
 
 
 def test_its_label_heads_still_give_their_findings(tmp_path, infant):
-    found = Grader(with_heads(tmp_path), device="cpu").grade(infant("retcam_003"), "", None).findings
+    found = Grader.load(with_heads(tmp_path), device="cpu").grade(infant("retcam_003"), "", None).findings
     probabilities = found.rop_probability, found.laser_probability, found.plus_score
     assert probabilities == pytest.approx((0.981, 0.374, 8.7), abs=0.01, rel=0.02)
     assert (found.laser.estimate, found.plus.basis) == (Sign.ABSENT, Basis.EXPERT_LABELLED)
@@ -64,4 +64,4 @@ def test_a_sites_point_still_decides_and_a_converted_card_reads_back(tmp_path, i
     card = read_card(bundle)
     (bundle / CARD).write_text(card.model_dump_json())
     assert read_card(bundle) == card
-    assert not Grader(bundle, device="cpu").grade(infant("retcam_003"), "", None).findings.looks_normal
+    assert not Grader.load(bundle, device="cpu").grade(infant("retcam_003"), "", None).findings.looks_normal

@@ -1,0 +1,32 @@
+"""The grading network in ONNX Runtime, which on a CPU is faster than torch, and far smaller and quicker to load."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnxruntime
+
+from rop_worker.grading.bundle.card import Card
+from rop_worker.grading.inference.interface import NetworkName
+from rop_worker.grading.preprocess.view import Array
+
+_ONLY_ERRORS = 3
+
+
+class OnnxNetworks:
+    """For a bundle with no network but the grading one. `threads` is the cores that one view may use."""
+
+    is_on_gpu = False
+
+    def __init__(self, card: Card, graph: Path, threads: int = 1) -> None:
+        self.card = card
+        self.heads: Mapping[str, Array] = {}
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = _ONLY_ERRORS
+        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+    def run(self, name: NetworkName, pixels: Array) -> Sequence[Array]:
+        """The network's outputs for the `View.pixels` of one view."""
+        assert name is NetworkName.GRADING
+        outputs = self._session.run(None, {"pixels": pixels[None]})
+        return [output[0] for output in outputs]

@@ -1,0 +1,119 @@
+"""A bundle's networks in torch: on a GPU, and on a CPU for a bundle that has no ONNX graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from rop_worker.errors import UserError
+from rop_worker.grading.bundle.card import Card
+from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, weights_under
+from rop_worker.grading.inference.batching import Batcher
+from rop_worker.grading.inference.interface import Batch, NetworkName
+from rop_worker.grading.networks.classifier import Classifier, classifier_picture
+from rop_worker.grading.networks.detector import Detector, detector_picture
+from rop_worker.grading.networks.loading import load_network, with_weights
+from rop_worker.grading.networks.unet import fold_normalisation
+from rop_worker.grading.preprocess.view import Array, View, grey_view
+
+
+class TorchNetworks:
+    """On a GPU, the grading network takes the views that are waiting as one batch. A CPU is faster without batches.
+
+    `as_on_gpu` makes a CPU take the GPU's way, so that it can be tested anywhere. Raises UserError.
+    """
+
+    def __init__(
+        self,
+        card: Card,
+        folder: Path | None,
+        device: torch.device,
+        *,
+        threads: int = 1,
+        on_batch: Callable[[Batch], None] = lambda _: None,
+        as_on_gpu: bool = False,
+    ) -> None:
+        self.card = card
+        self.heads: Mapping[str, Array] = {}
+        self.is_on_gpu = as_on_gpu or device.type == "cuda"
+        self._device = device
+        self._on_batch = on_batch
+        self._batcher = Batcher(self.compute, self._report_batch) if self.is_on_gpu else None
+        # The published networks take one view at a time, and a GPU's memory would not hold a pass for every thread.
+        self._published_turn = Lock() if self.is_on_gpu else nullcontext()
+        torch.set_num_threads(threads)
+        networks = self._load(folder)
+        try:
+            for network in networks:
+                network.to(device)
+            self._warm_up()
+        except (RuntimeError, FloatingPointError) as error:
+            raise UserError(f"the model cannot compute on {device}: {str(error).splitlines()[0]}") from error
+
+    def run(self, name: NetworkName, pixels: Array) -> Sequence[Array]:
+        """One network's outputs for the `View.pixels` of one view."""
+        if name is NetworkName.GRADING and self._batcher:
+            return self._batcher.submit(pixels).result()
+        if name is NetworkName.GRADING:
+            return self.compute([pixels])[0]
+        view = View.of_pixels(pixels)
+        with self._published_turn:
+            if name is NetworkName.DETECTOR:
+                return self._detector.find(detector_picture(view, self._detector.size))
+            return self._classifier.read(classifier_picture(view, self._classifier.size))
+
+    @torch.inference_mode()
+    def compute(self, batch: Sequence[Array]) -> list[Sequence[Array]]:
+        """The grading network's outputs for each view of a batch. A GPU computes in half precision."""
+        pixels = torch.from_numpy(np.stack(batch)).to(self._device)
+        with torch.autocast("cuda", enabled=self._device.type == "cuda"):
+            outputs = self._network(pixels)
+        arrays = [output.cpu().numpy() for output in outputs]
+        return list(zip(*arrays, strict=True))
+
+    def _load(self, folder: Path | None) -> list[torch.nn.Module]:
+        card = self.card
+        try:
+            weights = load_file((folder or SHIPPED) / WEIGHTS)
+            self._network = load_network(card, folder, weights)
+            networks: list[torch.nn.Module] = [self._network]
+            if card.classifier:
+                classifier = Classifier(card.classifier.architecture, card.classifier.size)
+                self._classifier = with_weights(classifier, weights_under("classifier", weights))
+                networks.append(self._classifier)
+            if card.detector:
+                detector = Detector(card.detector.architecture, card.detector.size, light=card.detector.light)
+                self._detector = with_weights(detector, weights_under("detector", weights))
+                networks.append(self._detector)
+        except (SafetensorError, RuntimeError) as error:
+            raise UserError(f"model bundle {folder} is damaged: {WEIGHTS} does not fit the network") from error
+        self.heads = {name: head.numpy() for name, head in weights.items() if name.startswith(("heads.", "experts."))}
+        fold_normalisation(self._network.unet)
+        self._network.unet.to(memory_format=torch.channels_last)
+        if self.is_on_gpu:
+            self._network.transformer.has_fixed_shape = True
+        else:
+            self._network.transformer.tune_for_cpu()
+        return networks
+
+    def _warm_up(self) -> None:
+        pixels = grey_view().pixels
+        if self._device.type == "cuda":
+            torch.backends.cuda.enable_cudnn_sdp(False)  # It takes seconds to compile for each size of batch.
+        if self._batcher:
+            self._batcher.warm_up(pixels)
+        else:
+            self.run(NetworkName.GRADING, pixels)
+        if self.card.detector:
+            self.run(NetworkName.DETECTOR, pixels)
+        if self.card.classifier:
+            self.run(NetworkName.CLASSIFIER, pixels)
+
+    def _report_batch(self, views: int, seconds: float) -> None:
+        gpu_bytes = torch.cuda.memory_reserved(self._device) if self._device.type == "cuda" else 0
+        self._on_batch(Batch(views, seconds, gpu_bytes))

@@ -1,0 +1,33 @@
+"""Keeps the grading pool busy with the frames that a caller will ask for next."""
+
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future
+from itertools import islice
+
+from rop_worker.pipeline.grade.messages import Reply, Request
+from rop_worker.pipeline.grade.pool import GradingPool
+
+
+class Lookahead:
+    """Ask for the replies in the order of `requests`, which is read only a little ahead. Any may be left out."""
+
+    def __init__(self, pool: GradingPool, requests: Iterable[Request]) -> None:
+        self._pool = pool
+        self._requests = iter(requests)
+        self._submitted: deque[tuple[Request, Future[Reply]]] = deque()
+
+    def reply_to(self, wanted: Request) -> Reply:
+        """Raises GraderUnavailable."""
+        while True:
+            for request in islice(self._requests, self._pool.lookahead - len(self._submitted)):
+                self._submitted.append((request, self._pool.submit(request)))
+            request, reply = self._submitted.popleft()
+            if request is wanted:
+                return self._pool.wait_for(reply)
+            reply.cancel()
+
+    def close(self) -> None:
+        """Drop the frames that have not been begun."""
+        for _, reply in self._submitted:
+            reply.cancel()

@@ -1,0 +1,294 @@
+"""The grading pool: a frame process for each core, and one network process that serves them all.
+
+It starts them, hands each frame to the next that is free, and replaces any that crashes or hangs.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Self
+
+from rop_clinical import Refusal
+from rop_worker.config.settings import Settings
+from rop_worker.errors import UserError, describe
+from rop_worker.grading.cores import usable_cores
+from rop_worker.grading.inference.interface import Batch
+from rop_worker.monitoring.logs import about_exam
+from rop_worker.pipeline.child import Child
+from rop_worker.pipeline.grade.messages import Model, Reply, Request
+from rop_worker.pipeline.grade.network_process import LOAD_SECONDS, NetworkProcess
+from rop_worker.watchdog import progressed
+
+log = logging.getLogger(__name__)
+
+_FRAME_PROCESS = "rop_worker.pipeline.grade.frame_process:run"
+_START_SECONDS = 60  # For a frame process, once the model has loaded.
+_START_TRIES = 3
+_RELOAD_SECONDS = 10
+_PROCESSES_PER_CORE_WITH_GPU = 1.5  # While one waits for its batch, another has the core.
+# A process holds the whole of a file in memory while it works on its frames, so only a few take a large one.
+_LARGE_FILE_BYTES = 64 << 20
+_PROCESSES_FOR_LARGE_FILES = 2
+
+
+class GraderUnavailable(UserError):
+    """The model cannot be loaded, which is no fault of any image."""
+
+
+@dataclass(eq=False)
+class _Job:
+    request: Request | None  # None asks only that the process be ready.
+    places: range  # The places in the pool whose processes may take it.
+    reply: Future[Reply] = field(default_factory=Future)
+
+
+@dataclass
+class _Place:
+    """One place in the pool. Its thread keeps a frame process there."""
+
+    number: int
+    process: Child | None = None
+    network: NetworkProcess | None = None  # The one that the process has been seen to work with.
+
+
+def model_of(settings: Settings) -> Model:
+    """The model that the settings describe."""
+    return Model(settings.model, settings.operating_point, settings.device)
+
+
+class GradingPool:
+    """Any number of threads may use it at once. `on_batch` is told of each batch that a GPU computes."""
+
+    def __init__(
+        self,
+        model: Model,
+        cores: int,
+        *,
+        frame_timeout_seconds: float = 60,
+        log_format: str = "text",
+        on_batch: Callable[[Batch], None] = lambda _: None,
+    ) -> None:
+        self.cores = cores
+        self.version = ""  # Of the model.
+        self.fault: str | None = "the model is loading"  # Why nothing can be graded now.
+        self._model = model
+        self._timeout = frame_timeout_seconds
+        self._log_format = log_format
+        self._on_batch = on_batch
+        self._second_try = threading.Lock()
+        self._changed = threading.Condition()  # Guards all that follows.
+        self._jobs: list[_Job] = []
+        self._places: list[_Place] = []
+        self._threads: list[threading.Thread] = []
+        self._network: NetworkProcess | None = None
+        self._next_load = 0.0
+        self._is_closed = False
+
+    @classmethod
+    def from_settings(cls, settings: Settings, on_batch: Callable[[Batch], None] = lambda _: None) -> Self:
+        """With the model, cores, time limit and log format of the settings."""
+        return cls(
+            model_of(settings),
+            settings.threads or usable_cores(),
+            frame_timeout_seconds=settings.frame_timeout_seconds,
+            log_format=settings.log_format,
+            on_batch=on_batch,
+        )
+
+    @property
+    def lookahead(self) -> int:
+        """How many frames a caller should have submitted, so that no process waits for work."""
+        return max(4, 2 * len(self._places))
+
+    @property
+    def gpu_bytes(self) -> int:
+        """The GPU memory that the network process holds."""
+        return self._network.gpu_bytes if self._network else 0
+
+    def launch(self) -> None:
+        """Start the processes without waiting, so that the caller can work while the model loads. Call `close`."""
+        self._start_processes(self.cores)
+
+    def __enter__(self) -> Self:
+        """Waits for the model to load. Raises GraderUnavailable if it does not."""
+        try:
+            self._wait_until_ready()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the processes for good."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        for process in (self._network, *(place.process for place in self._places)):
+            if process:
+                process.end()
+        for thread in self._threads:
+            thread.join()
+
+    def revive(self) -> None:
+        """Try again to load a model that is not loaded, without waiting for an exam to need it."""
+        is_well = self._network and self._network.is_alive() and not self.fault
+        if is_well or time.monotonic() < self._next_load:
+            return
+        earlier = self.fault
+        try:
+            self._wait_until_ready()
+        except GraderUnavailable as error:
+            log.error("nothing can be graded: %s", error)
+        else:
+            if earlier:
+                log.info("the model has loaded again")
+
+    def submit(self, request: Request) -> Future[Reply]:
+        """Have a frame graded, after those submitted before it. Cancel the future if it is no longer wanted."""
+        places = range(len(self._places))
+        with suppress(OSError):  # The frame process says why.
+            if request.path.stat().st_size > _LARGE_FILE_BYTES:
+                places = range(_PROCESSES_FOR_LARGE_FILES)
+        return self._queue(_Job(request, places))
+
+    def wait_for(self, reply: Future[Reply]) -> Reply:
+        """The reply to a submitted frame. Raises GraderUnavailable."""
+        # Each of the frames before it may hang twice, and the model may have to be loaded again.
+        progressed(LOAD_SECONDS + 2 * self.lookahead * self._timeout)
+        try:
+            return reply.result()
+        finally:
+            progressed()
+
+    def _wait_until_ready(self) -> None:
+        for ready in self._start_processes(self.cores):
+            self.wait_for(ready)
+        if self._network and self._network.loaded.result().is_on_gpu:
+            for ready in self._start_processes(math.ceil(_PROCESSES_PER_CORE_WITH_GPU * self.cores)):
+                self.wait_for(ready)
+
+    def _start_processes(self, count: int) -> list[Future[Reply]]:
+        """Make at least so many places, and have each make its process ready."""
+        with self._changed:
+            while len(self._places) < count and not self._is_closed:
+                place = _Place(len(self._places))
+                thread = threading.Thread(target=self._keep, args=(place,), name="frame process", daemon=True)
+                self._places.append(place)
+                self._threads.append(thread)
+                thread.start()
+        return [self._queue(_Job(None, range(number, number + 1))) for number in range(count)]
+
+    def _queue(self, job: _Job) -> Future[Reply]:
+        with self._changed:
+            if self._is_closed:
+                job.reply.set_exception(GraderUnavailable("the grader has been stopped"))
+            else:
+                self._jobs.append(job)
+                self._changed.notify_all()
+        return job.reply
+
+    def _keep(self, place: _Place) -> None:
+        """A place's thread. Once the pool is closed, it fails the jobs that are left."""
+        while job := self._next_job(place):
+            if job.reply.set_running_or_notify_cancel():
+                try:
+                    job.reply.set_result(self._answer(place, job.request))
+                except OSError as error:
+                    job.reply.set_exception(self._unavailable(f"no grading process can start: {describe(error)}"))
+                except Exception as error:  # noqa: BLE001 - raised in the thread that waits for the reply
+                    job.reply.set_exception(error)
+        if place.process:
+            place.process.end()
+
+    def _next_job(self, place: _Place) -> _Job | None:
+        with self._changed:
+            while True:
+                for job in self._jobs:
+                    if place.number in job.places:
+                        self._jobs.remove(job)
+                        return job
+                if self._is_closed:
+                    return None
+                self._changed.wait()
+
+    def _answer(self, place: _Place, request: Request | None) -> Reply:
+        """A frame has two tries.
+
+        A failure of the network process costs every frame in hand its first. So second tries take turns, and only a
+        frame that fails then is blamed.
+        """
+        if request is None:
+            self._ready_process(place)
+            return Reply()
+        if reply := self._try(place, request):
+            return reply
+        with self._second_try:
+            return self._try(place, request) or Reply(refusal=Refusal.FAILED)
+
+    def _try(self, place: _Place, request: Request) -> Reply | None:
+        process = self._ready_process(place)
+        process.send(request)
+        if message := process.receive(self._timeout):
+            return Reply.model_validate_json(message)
+        self._require_open()
+        with about_exam(request.exam):
+            log.warning("the grading process crashed, or took over %g s on one frame", self._timeout)
+        return None
+
+    def _ready_process(self, place: _Place) -> Child:
+        """The place's process, started anew if it or the network process has ended. Raises GraderUnavailable.
+
+        A new one tries the networks before it says that it is ready, so this also finds a network process that hangs.
+        """
+        for _ in range(_START_TRIES):
+            network = self._running_network()
+            if place.process and place.network is network and place.process.is_alive():
+                return place.process
+            if place.process:
+                place.process.end()
+            place.network = None
+            with network.connect() as connection:
+                place.process = Child(_FRAME_PROCESS, connection, self._model, log_format=self._log_format)
+            self._require_open()
+            loaded = network.loaded.result()
+            if loaded.fault:
+                raise self._unavailable(loaded.fault)
+            if message := place.process.receive(_START_SECONDS):
+                if fault := Reply.model_validate_json(message).fault:
+                    raise self._unavailable(fault)
+                place.network = network
+                self.version, self.fault = loaded.version, None
+                return place.process
+            network.end()
+        raise self._unavailable("the grading processes die or hang as they start")
+
+    def _running_network(self) -> NetworkProcess:
+        with self._changed:
+            self._require_open()
+            if self._network and self._network.is_alive():
+                return self._network
+            if self.fault and time.monotonic() < self._next_load:
+                raise GraderUnavailable(self.fault)
+            self._network = NetworkProcess(self._model, self._log_format, self._on_batch)
+            return self._network
+
+    def _unavailable(self, fault: str) -> GraderUnavailable:
+        """Give the model up for a while."""
+        with self._changed:
+            self.fault = fault
+            self._next_load = time.monotonic() + _RELOAD_SECONDS
+            if self._network:
+                self._network.end()
+        return GraderUnavailable(fault)
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise GraderUnavailable("the grader has been stopped")
