@@ -59,13 +59,11 @@ listener:
 
 grade:
   replicas: 1
-  gpus: 0  # 1 needs an image built with TORCH=cuda.
+  gpus: 0  # 1 needs an image built with TORCH=cuda, and more settings.threads to keep the GPU busy.
   runtimeClassName: ""
   nodeSelector: {}  # Added to the one below.
   tolerations: []
-  resources:
-    requests: {cpu: "1", memory: 2Gi}
-    limits: {memory: 6Gi}
+  resources: {}  # What is left out follows from settings.threads and gpus.
 
 deliver:
   replicas: 1

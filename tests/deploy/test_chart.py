@@ -121,6 +121,21 @@ def test_only_grade_workers_take_a_gpu_and_keda_counts_them():
     assert [name for name, spec in specs.items() if "replicas" not in spec] == [scaled]
 
 
+@pytest.mark.parametrize(
+    ("values", "changes", "requests", "memory_limit"),
+    [
+        ("default", {}, {"cpu": "1", "memory": "2048Mi"}, "6144Mi"),
+        ("default", {"settings.threads": 16}, {"cpu": "1", "memory": "9216Mi"}, "13312Mi"),
+        ("large", {}, {"cpu": "16", "memory": "10240Mi"}, "14336Mi"),
+        ("large", {"grade.resources.requests.cpu": "500m"}, {"cpu": "500m", "memory": "10240Mi"}, "14336Mi"),
+        ("large", {"grade.resources.limits.memory": "8Gi"}, {"cpu": "16", "memory": "2Gi"}, "8Gi"),
+    ],
+)
+def test_a_grade_workers_resources_follow_its_cores_unless_they_are_given(values, changes, requests, memory_limit):
+    (container,) = render(values, changes)["Deployment", "rop-grade"]["spec"]["template"]["spec"]["containers"]
+    assert (container["resources"]["requests"], container["resources"]["limits"]["memory"]) == (requests, memory_limit)
+
+
 def test_alerts_and_dashboard_are_installed_as_written():
     objects = render("large")
     assert objects["PrometheusRule", "rop"]["spec"] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())

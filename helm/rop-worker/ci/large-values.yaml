@@ -9,7 +9,7 @@ settings:
     - dicom://PACS@192.0.2.9:104?commit=new
     - https://192.0.2.10/dicom-web?objects=pdf&user=rop&password_file=/run/rop/destinations/web
   retention_days: 90
-  threads: 8  # They prepare the frames for the GPU's batches.
+  threads: 16  # They prepare the frames for the GPU, and draw the reports.
   hl7_port: 2575
   units:
     north:
@@ -31,8 +31,6 @@ listener:
   replicas: 2
 grade:
   gpus: 1
-  resources:
-    requests: {cpu: "4", memory: 4Gi}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 deliver:

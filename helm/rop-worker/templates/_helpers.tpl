@@ -116,3 +116,20 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 {{- end -}}
+
+{{/*
+A grade worker's resources. What grade.resources leaves out follows from settings.threads, since each core has
+processes of its own. A GPU is only as fast as the cores that feed it, so its worker asks for all of them.
+*/}}
+{{- define "rop.gradeResources" -}}
+{{- $grade := .Values.grade -}}
+{{- $cores := .Values.settings.threads | default 2 | int -}}
+{{- $mebibytes := add (empty $grade.gpus | ternary 1024 2048) (mul 512 $cores) -}}
+{{- $requests := dict "cpu" (empty $grade.gpus | ternary 1 $cores | toString) "memory" (printf "%dMi" $mebibytes) -}}
+{{- $limits := dict "memory" (printf "%dMi" (add $mebibytes 4096)) -}}
+{{- /* A request may not be above a limit that was given. */ -}}
+{{- if ($grade.resources.limits).cpu }}{{ $_ := set $requests "cpu" "1" }}{{ end -}}
+{{- if ($grade.resources.limits).memory }}{{ $_ := set $requests "memory" "2Gi" }}{{ end -}}
+{{- with $grade.gpus }}{{ $_ := set $limits "nvidia.com/gpu" . }}{{ end -}}
+{{- merge (deepCopy $grade.resources) (dict "requests" $requests "limits" $limits) | toYaml -}}
+{{- end -}}

@@ -14,9 +14,9 @@
 {{- $own := get $v ($grades | ternary "grade" $component) }}
 {{- $inputs := include "rop.inputs" (dict "root" $ "component" $component) | fromYaml }}
 {{- $container := include "rop.container" (dict "root" $ "inputs" $inputs) }}
-{{- $resources := deepCopy $own.resources }}
-{{- with $own.gpus }}
-{{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" .)) }}
+{{- $resources := $own.resources }}
+{{- if $grades }}
+{{- $resources = include "rop.gradeResources" $ | fromYaml }}
 {{- end }}
 ---
 apiVersion: apps/v1

@@ -16,7 +16,7 @@ from typing import Self
 from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError, describe
-from rop_worker.grading.cores import usable_cores
+from rop_worker.grading.cores import cores_to_work_with
 from rop_worker.grading.inference.interface import Batch
 from rop_worker.monitoring.logs import about_exam
 from rop_worker.pipeline.child import Child
@@ -94,7 +94,7 @@ class GradingPool:
         """With the model, cores, time limit and log format of the settings."""
         return cls(
             model_of(settings),
-            settings.threads or usable_cores(),
+            settings.threads or cores_to_work_with(),
             frame_timeout_seconds=settings.frame_timeout_seconds,
             log_format=settings.log_format,
             on_batch=on_batch,

@@ -29,7 +29,7 @@ def saved_exam(folder, number, shows):
 
 def test_exams_side_by_side_are_each_reported_once_even_after_every_child_is_killed(tmp_path):
     shown = [Shows.STAGE_THREE, Shows.RIDGE] * 4
-    with Service(tmp_path, fake_grader=True, threads=4) as service:
+    with Service(tmp_path, fake_grader=True, quiet_seconds=2, threads=4) as service:
         exams = [saved_exam(tmp_path, number + 1, shows) for number, shows in enumerate(shown)]
         with ThreadPoolExecutor(3) as senders:
             list(senders.map(lambda files: service.send(*files), exams[:6]))
@@ -49,13 +49,15 @@ def test_exams_side_by_side_are_each_reported_once_even_after_every_child_is_kil
     assert service.log.count("revision 1 issued") == 8
 
 
-def test_a_batch_on_the_gpu_spans_exams_and_shows_in_the_metrics(tmp_path):
+def test_frames_that_wait_for_the_gpu_share_a_batch_and_the_metrics_show_it(tmp_path):
     service = Service(tmp_path, threads=2)
     service.module = "tests.support.stand_in_gpu"
-    files = []
-    for number, photo in enumerate(twelve_photographs()[:6]):  # Six exams of one image each.
+    files, photographs = [], twelve_photographs()
+    for number in range(3):
         (folder := tmp_path / str(number)).mkdir()
-        files += write_exam([photo], folder, acquired_at=datetime.now() - timedelta(days=number)).values()
+        files += write_exam(
+            photographs[number::6], folder, acquired_at=datetime.now() - timedelta(days=number)
+        ).values()
     with service:
 
         def batches():
@@ -63,7 +65,7 @@ def test_a_batch_on_the_gpu_spans_exams_and_shows_in_the_metrics(tmp_path):
 
         count, frames = batches()
         service.send(*files)
-        wait_for(lambda: service.metric("rop_reports_total") == 6, 60)
+        wait_for(lambda: service.metric("rop_frames_total") == 6, 60)
         assert batches()[1] - frames == 6
         assert batches()[0] - count < 6
         assert service.metric("rop_gpu_busy_seconds_total") >= 0.5 * batches()[0]
