@@ -14,7 +14,7 @@ from .objects.dataset import read_dataset
 from .objects.header import Header, Kind, read_header
 from .objects.laterality import Side
 from .objects.photograph import ophthalmic_photograph
-from .objects.pixels import read_frames
+from .objects.pixels import frame_decoders, read_frames
 from .scp.arrival import Arrival, Association, Received
 from .scp.listener import Listener
 from .scu.outcomes import Outcome, Result, Timeouts
@@ -45,6 +45,7 @@ __all__ = [
     "UndecodableError",
     "UnreadableError",
     "echo",
+    "frame_decoders",
     "ophthalmic_photograph",
     "read_dataset",
     "read_frames",

@@ -13,6 +13,7 @@ import zipfile
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 
@@ -153,19 +154,30 @@ def count_photographs(path: Path) -> int:
 
 def read_photographs(path: Path) -> Iterator[NDArray[np.uint8]]:
     """Each page as a viewer shows it, rows x columns x RGB. Raises DamagedError at one that is not whole."""
+    for decode in page_decoders(path):
+        yield decode()
+
+
+def page_decoders(path: Path) -> Iterator[Callable[[], NDArray[np.uint8]]]:
+    """For each of `read_photographs`, a function that decodes it. Call it before the next is taken, or not at all."""
     content = _content(path)
     with _blaming_the_content(), _open(content) as image:
         for page in _pages(image):
             if page == MAX_FRAMES:
                 raise OverLimitError(f"the file has more pages than the limit of {MAX_FRAMES:,}")
             check_frame_size(image.height, image.width)
-            if image.format == "JPEG2000":
-                check_jpeg_2000_is_whole(content)
-            is_jpeg = page == 0 and content.startswith(JPEG_START)
-            rgb = _to_rgb(Image.fromarray(decode_lossy_jpeg(content)[0]) if is_jpeg else image)
-            check_not_filled(np.asarray(rgb))
-            turn = _UPRIGHT.get(_orientation(image))
-            yield np.asarray(rgb if turn is None else rgb.transpose(turn))
+            yield partial(_decode_page, content, image, page)
+
+
+def _decode_page(content: bytes, image: Image.Image, page: int) -> NDArray[np.uint8]:
+    with _blaming_the_content():
+        if image.format == "JPEG2000":
+            check_jpeg_2000_is_whole(content)
+        is_jpeg = page == 0 and content.startswith(JPEG_START)
+        rgb = _to_rgb(Image.fromarray(decode_lossy_jpeg(content)[0]) if is_jpeg else image)
+        check_not_filled(np.asarray(rgb))
+        turn = _UPRIGHT.get(_orientation(image))
+        return np.asarray(rgb if turn is None else rgb.transpose(turn))
 
 
 def read_photograph(path: Path) -> NDArray[np.uint8]:

@@ -1,6 +1,8 @@
 """Decode an object's frames to 8-bit RGB. Where the header contradicts the pixels, the pixels decide."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -52,6 +54,12 @@ def read_frames(source: Source) -> Iterator[NDArray[np.uint8]]:
     OSError means that the file could not be read. A native decoder can abort the process on damaged data, so call
     this in a child process.
     """
+    for decode in frame_decoders(source):
+        yield decode()
+
+
+def frame_decoders(source: Source) -> Iterator[Callable[[], NDArray[np.uint8]]]:
+    """For each of `read_frames`, a function that decodes it, so that a frame can be passed over. Both may raise."""
     check_object_size(len(source) if isinstance(source, bytes) else Path(source).stat().st_size)
     dataset, pixels = parse_received(source if isinstance(source, bytes) else Path(source).read_bytes())
     header = header_of(decoded(dataset))
@@ -59,20 +67,32 @@ def read_frames(source: Source) -> Iterator[NDArray[np.uint8]]:
     if pixels is None or not pixels.value:
         raise DamagedError("the pixel data is missing or cut short")
     count = 0
-    try:
+    with _blaming_the_data():
         if not dataset.original_encoding[1]:
             _swap_palette(dataset)
-        for array, attributes in _frames(pixels, dataset, header):
-            rgb = _to_rgb(array, attributes, dataset)
-            check_not_filled(rgb)
-            yield rgb
+        for samples in _frames(pixels, dataset, header):
+            yield partial(_checked_rgb, samples, dataset)
             count += 1
+    if count < header.frames:
+        raise DamagedError(f"the pixel data is damaged: only {count} of {header.frames} frames are whole")
+
+
+def _checked_rgb(samples: Callable[[], Samples], dataset: Dataset) -> NDArray[np.uint8]:
+    with _blaming_the_data():
+        array, attributes = samples()
+        rgb = _to_rgb(array, attributes, dataset)
+        check_not_filled(rgb)
+        return rgb
+
+
+@contextmanager
+def _blaming_the_data() -> Iterator[None]:
+    try:
+        yield
     except (DicomError, MemoryError):
         raise
     except Exception:  # noqa: BLE001 - each decoder has its own errors, and some quote the header
         raise DamagedError("the pixel data is damaged or does not match its header") from None
-    if count < header.frames:
-        raise DamagedError(f"the pixel data is damaged: only {count} of {header.frames} frames are whole")
 
 
 def _check(header: Header) -> None:
@@ -95,7 +115,7 @@ def _swap_palette(dataset: Dataset) -> None:
             dataset[keyword].value = np.frombuffer(table, np.uint16).byteswap().tobytes()
 
 
-def _frames(pixels: PixelData, dataset: Dataset, header: Header) -> Iterator[Samples]:
+def _frames(pixels: PixelData, dataset: Dataset, header: Header) -> Iterator[Callable[[], Samples]]:
     """The data shows how it is coded. A transcoder may have left the transfer syntax as it was."""
     data, is_raw = bytes(pixels.value), header.transfer_syntax_uid == ENCAPSULATED_UNCOMPRESSED
     if pixels.encapsulated:
@@ -104,11 +124,11 @@ def _frames(pixels: PixelData, dataset: Dataset, header: Header) -> Iterator[Sam
             if is_raw:
                 yield from _native_frames(stream, "OB", layout_of(dataset, len(stream) * header.frames), 1, dataset)
             else:
-                yield _compressed_frame(stream, dataset)
+                yield partial(_compressed_frame, stream, dataset)
         return
     layout = layout_of(dataset, pixels.length)
     if data.startswith(FRAME_STARTS) and pixels.length < layout.frame_bytes:
-        yield _compressed_frame(data, dataset)
+        yield partial(_compressed_frame, data, dataset)
     else:
         yield from _native_frames(data, pixels.vr, layout, header.frames, dataset)
 
@@ -135,7 +155,9 @@ def _attributes(dataset: Dataset, samples: int, bits: int) -> dict[str, Any]:
     }
 
 
-def _native_frames(data: bytes, vr: str, layout: Layout, count: int, dataset: Dataset) -> Iterator[Samples]:
+def _native_frames(
+    data: bytes, vr: str, layout: Layout, count: int, dataset: Dataset
+) -> Iterator[Callable[[], Samples]]:
     count = min(count, int(len(data) / layout.frame_bytes))
     if not count:
         return
@@ -147,9 +169,13 @@ def _native_frames(data: bytes, vr: str, layout: Layout, count: int, dataset: Da
         attributes["photometric_interpretation"] = "YBR_FULL_422"
     if layout.samples == 4:  # pydicom refuses a fourth sample, so it reads them all as grey.
         attributes |= {"samples_per_pixel": 1, "rows": 2 * rows, "columns": 2 * columns}
+
+    def samples_of(array: NDArray[Any], described: dict[str, Any]) -> Samples:
+        return _arranged(array, (rows, columns, layout.samples), is_planar), described
+
     decoder = get_decoder(uid.ExplicitVRLittleEndian if dataset.original_encoding[1] else uid.ExplicitVRBigEndian)
     for array, described in decoder.iter_array(data, allow_excess_frames=False, **attributes):
-        yield _arranged(array, (rows, columns, layout.samples), is_planar), described
+        yield partial(samples_of, array, described)
 
 
 def _compressed_frame(stream: bytes, dataset: Dataset) -> Samples:

@@ -64,6 +64,8 @@ def _grade(
         exams = find_exams(paths, each=each, passed_over=_mention)
         for folder in filter(None, (out, masks)):
             folder.mkdir(parents=True, exist_ok=True)
+        frames = sum(file.header.frames if file.header else 1 for exam in exams for file in exam.files)
+        pool.cores = min(pool.cores, max(1, frames))
         with pool, tempfile.TemporaryDirectory() as scratch:
             graded = grade_exams(exams, pool)
             reports = LocalReports(site, pool.version, Path(scratch), masks)

@@ -1,5 +1,6 @@
 """A child process that is asked over a connection, and is ended when it does not answer."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -11,6 +12,8 @@ from pkgutil import resolve_name
 
 from rop_worker.monitoring.logs import configure_logging
 from rop_worker.startup import loading
+
+log = logging.getLogger(__name__)
 
 _ENVIRONMENT = {
     # glibc would hand each frame's buffers back to the kernel and fault them in again: 7% of grading's time.
@@ -30,6 +33,8 @@ class Child:
     def __init__(self, main: str, *arguments: object, log_format: str, log_level: str = "warning") -> None:
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
+        self.has_hung = False  # It was ended because it did not answer in time.
+        self._is_ended = False
         context = multiprocessing.get_context("spawn")  # CUDA cannot start after a fork, nor is one safe in threads.
         self._connection, theirs = context.Pipe()
         self._process = context.Process(target=_run, args=(main, theirs, arguments, log_level, log_format))
@@ -38,7 +43,7 @@ class Child:
 
     def is_alive(self) -> bool:
         """Whether the process is still running."""
-        return self._process.is_alive()
+        return not self._is_ended and self._process.is_alive()
 
     def send(self, request: object) -> None:
         """Send a request. If the child has died, the wait for its answer shows it."""
@@ -50,11 +55,13 @@ class Child:
         with suppress(EOFError, OSError):
             if self._connection.poll(seconds):
                 return self._connection.recv_bytes()
+            self.has_hung = True
         self.end()
         return None
 
     def end(self) -> None:
         """Kill the process. Any thread may do this, and one that waits in `receive` then gets None."""
+        self._is_ended = True  # A process that holds a GPU can take seconds to go.
         self._process.kill()
         self._process.join()
 
@@ -65,10 +72,14 @@ def _run(main: str, connection: Connection, arguments: tuple[object, ...], log_l
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A decoder's chatter must not end up in a command's output.
     configure_logging(log_level, log_format)
-    with loading():
-        function = resolve_name(main)
-    with suppress(EOFError, ConnectionError):  # The parent has gone.
+    try:
+        with loading():
+            function = resolve_name(main)
         function(connection, *arguments)
+    except (EOFError, ConnectionError):  # The parent has gone.
+        pass
+    except Exception:  # Through the log, which leaves out the error's message. The parent takes this as a crash.
+        log.exception("a child process failed")
     os._exit(1)  # Without waiting for a thread that hangs.
 
 

@@ -1,14 +1,21 @@
-"""Writes a bundle's grading network as an ONNX graph. `graphs` runs this module as a program."""
+"""Writes a bundle's grading network to the cache as an ONNX graph. `graphs` runs this module as a program.
 
+If whatever started it ends first, it still finishes, so the next start finds the graph.
+"""
+
+import signal
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from rop_worker.files import put_in_place, sync
+from rop_worker.grading.bundle.fetch import cache_folder
 from rop_worker.grading.bundle.folder import WEIGHTS, read_card
-from rop_worker.grading.inference.graphs import origin_of
+from rop_worker.grading.inference.graphs import EXPORT_SECONDS, file_name, origin_of
 from rop_worker.grading.inference.interface import NetworkName
 from rop_worker.grading.inference.with_onnx import OnnxNetworks
 from rop_worker.grading.networks.inputs import pixels_of
@@ -46,5 +53,17 @@ def _unlike_the_example() -> View:
     return View(noise * field[..., None], field, (0, 0), 1)
 
 
+def main(folder: Path, origin: str) -> None:
+    """Export to a draft, and put that in place. A signal, or the time limit, removes the draft."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
+        signal.signal(number, signal.default_int_handler)
+    signal.alarm(EXPORT_SECONDS)
+    with TemporaryDirectory(dir=cache_folder(), prefix=".partial-") as scratch:
+        draft = Path(scratch, "network.onnx")
+        export(folder, origin, draft)
+        sync(draft)
+        put_in_place(draft, cache_folder() / file_name(origin, draft))
+
+
 if __name__ == "__main__":
-    export(Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))
+    main(Path(sys.argv[1]), sys.argv[2])

@@ -9,17 +9,16 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 
 from rop_worker.errors import describe
-from rop_worker.files import put_in_place, sync
 from rop_worker.grading.bundle.card import Card, NetworkCard
 from rop_worker.grading.bundle.fetch import backbone_path, cache_folder
 from rop_worker.grading.bundle.folder import SHIPPED, sha256
 
 _GRADING = Path(__file__).parents[1]
 _SOURCES = (*sorted(_GRADING.glob("networks/*.py")), _GRADING / "inference" / "export.py")
-_EXPORT_SECONDS = 200
+EXPORT_SECONDS = 200
 
 
 class NotExported(Exception):
@@ -36,35 +35,40 @@ def graph_path(card: Card, folder: Path | None) -> Path:
 
     Raises NotExported, or UserError if that needs a backbone which has not been fetched.
     """
+    folder = folder or SHIPPED
     origin = origin_of(card)
-    for place in (folder or SHIPPED, cache_folder()):
+    if found := _find(origin, folder):
+        return found
+    backbone_path(card.backbone, folder)
+    _export(origin, folder)
+    if found := _find(origin, folder):
+        return found
+    raise NotExported("the export left no graph")
+
+
+def _find(origin: str, folder: Path) -> Path | None:
+    for place in (folder, cache_folder()):
         for path in place.glob(f"network-{origin}-*.onnx"):
             with suppress(OSError):  # It may be another user's.
-                if path.name == _file_name(origin, path):
+                if path.name == file_name(origin, path):
                     return path
-    backbone_path(card.backbone, folder)
+    return None
+
+
+def _export(origin: str, folder: Path) -> None:
+    """The export runs in a process of its own, since one that has loaded torch never gives that memory back."""
+    command = [sys.executable, "-P", "-m", f"{__package__}.export", str(folder), origin]
     try:
-        return _export(origin, folder or SHIPPED)
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=cache_folder()).close()
+        subprocess.run(command, capture_output=True, text=True, check=True, timeout=EXPORT_SECONDS)
     except OSError as error:
         raise NotExported(f"{cache_folder()} cannot be written: {describe(error)}") from error
     except subprocess.CalledProcessError as error:
         last_lines = error.stderr.strip().splitlines()[-1:]
         raise NotExported(" ".join(["the export failed:", *last_lines])) from error
     except subprocess.TimeoutExpired as error:
-        raise NotExported(f"the export took over {_EXPORT_SECONDS} s") from error
-
-
-def _export(origin: str, folder: Path) -> Path:
-    """The export runs in a process of its own, since one that has loaded torch never gives that memory back."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=cache_folder(), prefix=".partial-") as scratch:
-        draft = Path(scratch, "network.onnx")
-        command = [sys.executable, "-P", "-m", f"{__package__}.export", str(folder), origin, str(draft)]
-        subprocess.run(command, capture_output=True, text=True, check=True, timeout=_EXPORT_SECONDS)
-        target = cache_folder() / _file_name(origin, draft)
-        sync(draft)
-        put_in_place(draft, target)
-    return target
+        raise NotExported(f"the export took over {EXPORT_SECONDS} s") from error
 
 
 def origin_of(card: Card) -> str:
@@ -76,5 +80,6 @@ def origin_of(card: Card) -> str:
     return digest.hexdigest()[:16]
 
 
-def _file_name(origin: str, graph: Path) -> str:
+def file_name(origin: str, graph: Path) -> str:
+    """The name that a graph with this content must have."""
     return f"network-{origin}-{sha256(graph)[:16]}.onnx"

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnxruntime
 
 from rop_worker.grading.bundle.card import Card
+from rop_worker.grading.inference.graphs import NotExported
 from rop_worker.grading.inference.interface import NetworkName
 from rop_worker.grading.preprocess.view import Array
 
@@ -13,7 +14,10 @@ _ONLY_ERRORS = 3
 
 
 class OnnxNetworks:
-    """For a bundle with no network but the grading one. `threads` is the cores that one view may use."""
+    """For a bundle with no network but the grading one. `threads` is the cores that one view may use.
+
+    Raises NotExported if the graph cannot be loaded.
+    """
 
     is_on_gpu = False
 
@@ -23,7 +27,10 @@ class OnnxNetworks:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _ONLY_ERRORS
-        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        try:
+            self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # Its errors share no other base.
+            raise NotExported(f"ONNX Runtime cannot load {graph}; delete it, and run `rop model fetch`") from error
 
     def run(self, name: NetworkName, pixels: Array) -> Sequence[Array]:
         """The network's outputs for the `View.pixels` of one view."""

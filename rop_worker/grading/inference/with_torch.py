@@ -1,9 +1,8 @@
 """A bundle's networks in torch: on a GPU, and on a CPU for a bundle that has no ONNX graph."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from threading import Lock
 
 import numpy as np
 import torch
@@ -44,8 +43,8 @@ class TorchNetworks:
         self._device = device
         self._on_batch = on_batch
         self._batcher = Batcher(self.compute, self._report_batch) if self.is_on_gpu else None
-        # The published networks take one view at a time, and a GPU's memory would not hold a pass for every thread.
-        self._published_turn = Lock() if self.is_on_gpu else nullcontext()
+        # A GPU's memory would not hold a pass of the published networks for every thread, nor has each their plans.
+        self._published_runner = ThreadPoolExecutor(1, "published") if self.is_on_gpu else None
         torch.set_num_threads(threads)
         networks = self._load(folder)
         try:
@@ -61,11 +60,9 @@ class TorchNetworks:
             return self._batcher.submit(pixels).result()
         if name is NetworkName.GRADING:
             return self.compute([pixels])[0]
-        view = View.of_pixels(pixels)
-        with self._published_turn:
-            if name is NetworkName.DETECTOR:
-                return self._detector.find(detector_picture(view, self._detector.size))
-            return self._classifier.read(classifier_picture(view, self._classifier.size))
+        if self._published_runner:
+            return self._published_runner.submit(self._run_published, name, pixels).result()
+        return self._run_published(name, pixels)
 
     @torch.inference_mode()
     def compute(self, batch: Sequence[Array]) -> list[Sequence[Array]]:
@@ -75,6 +72,12 @@ class TorchNetworks:
             outputs = self._network(pixels)
         arrays = [output.cpu().numpy() for output in outputs]
         return list(zip(*arrays, strict=True))
+
+    def _run_published(self, name: NetworkName, pixels: Array) -> Sequence[Array]:
+        view = View.of_pixels(pixels)
+        if name is NetworkName.DETECTOR:
+            return self._detector.find(detector_picture(view, self._detector.size))
+        return self._classifier.read(classifier_picture(view, self._classifier.size))
 
     def _load(self, folder: Path | None) -> list[torch.nn.Module]:
         card = self.card

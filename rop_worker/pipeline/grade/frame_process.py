@@ -3,10 +3,10 @@
 So a decoder that crashes takes only its own frame with it.
 """
 
-import logging
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,19 +15,19 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from dicom_node import DamagedError, DicomError, read_frames
+from dicom_node import DamagedError, DicomError, frame_decoders
 from rop_clinical import Refusal
 from rop_worker.errors import UserError, describe
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.inference.remote import NetworksGone, RemoteNetworks
 from rop_worker.mapping import describe_view
 from rop_worker.monitoring.logs import current_exam
-from rop_worker.photographs import read_photographs, refusal_for
+from rop_worker.photographs import page_decoders, refusal_for
 from rop_worker.pipeline.grade.messages import NICENESS, Model, Reply, Request
 
-log = logging.getLogger(__name__)
-
-_MOST_OPEN_FILES = 2
+# A decoder keeps this many files open whatever their size, and more while they come to no more than these bytes.
+_FILES_KEPT = 2
+_BYTES_KEPT = 128 << 20
 _IDLE_SECONDS = 5
 
 
@@ -35,50 +35,52 @@ def run(parent: Connection, networks: Connection, model: Model) -> None:
     """The process's main function: try the networks, then answer requests."""
     os.nice(NICENESS)
     cv2.setNumThreads(1)  # The other cores have processes of their own.
-    decoder = Decoder()
     try:
         grader = model.load_grader(RemoteNetworks(networks))
-        _send(parent, Reply())
+    except UserError as error:
+        _send(parent, Reply(fault=str(error)))
+        return
+    except NetworksGone:
+        return
+    _send(parent, Reply())
+    decoder = Decoder()
+    with suppress(NetworksGone):
         while True:
             if not parent.poll(_IDLE_SECONDS):
                 decoder.close_files()
             request = parent.recv()
             current_exam.set(request.exam)
             _send(parent, answer(request, decoder, grader))
-    except UserError as error:
-        _send(parent, Reply(fault=str(error)))
-    except (NetworksGone, EOFError, ConnectionError):
-        pass
-    except Exception:  # The parent takes this as a crash.
-        log.exception("grading a frame failed")
 
 
 @dataclass(frozen=True)
 class _OpenFile:
-    frames: Iterator[NDArray[np.uint8]]
+    decoders: Iterator[Callable[[], NDArray[np.uint8]]]
     next_index: int
     modified: int
+    size: int
 
 
 class Decoder:
-    """Keeps its place in a file of several frames between requests. Other processes take the frames that it skips."""
+    """Keeps its place in a file of several frames between requests. Other processes decode the frames that it skips."""
 
     def __init__(self) -> None:
         self._open: dict[Path, _OpenFile] = {}  # The most recently used comes last.
 
     def frame(self, request: Request) -> NDArray[np.uint8]:
         """Raises DicomError, or OSError if the file cannot be read."""
-        modified = request.path.stat().st_mtime_ns
+        status = request.path.stat()
         file = self._open.pop(request.path, None)
-        if file is None or file.next_index > request.index or file.modified != modified:
-            read = read_frames if request.is_dicom else read_photographs
-            file = _OpenFile(read(request.path), 0, modified)
-        rgb = next(islice(file.frames, request.index - file.next_index, None), None)
-        if rgb is None:
+        if file is None or file.next_index > request.index or file.modified != status.st_mtime_ns:
+            decoders = frame_decoders(request.path) if request.is_dicom else page_decoders(request.path)
+            file = _OpenFile(decoders, 0, status.st_mtime_ns, status.st_size)
+        decode = next(islice(file.decoders, request.index - file.next_index, None), None)
+        if decode is None:
             raise DamagedError("the file ends before this frame")
+        rgb = decode()
         if request.has_more:
-            self._open[request.path] = _OpenFile(file.frames, request.index + 1, modified)
-        if len(self._open) > _MOST_OPEN_FILES:
+            self._open[request.path] = replace(file, next_index=request.index + 1)
+        while len(self._open) > _FILES_KEPT and sum(each.size for each in self._open.values()) > _BYTES_KEPT:
             del self._open[next(iter(self._open))]
         return rgb
 

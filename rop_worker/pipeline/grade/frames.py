@@ -15,7 +15,7 @@ from rop_worker.pipeline.grade.lookahead import Lookahead
 from rop_worker.pipeline.grade.messages import Reply, Request
 from rop_worker.pipeline.grade.pool import GradingPool
 
-_FAILED_FRAMES_PER_FILE = 2  # A frame that kills the decoder also bars the way to those after it.
+_FAILED_FRAMES_PER_FILE = 2  # After these, the rest are not tried: each may hang for two time limits.
 _REFUSED_KINDS = {Kind.VIDEO: Refusal.VIDEO, Kind.PHOTOGRAPHS_IN_DOCUMENT: Refusal.IN_DOCUMENT}
 
 
@@ -27,6 +27,7 @@ class File:
     source: str = ""  # Its findings are named so, or `source#2` in a file of several frames.
     laterality: Laterality | None = None  # For a file that has no DICOM header to state it.
     most_frames: int = MAX_FRAMES
+    precedence: int = 0  # The frames of the file with the lowest go first.
 
 
 @dataclass(frozen=True)
@@ -79,17 +80,21 @@ def _plan_object(file: File) -> _Plan:
         return _refused(file, sides, _REFUSED_KINDS.get(header.kind, Refusal.UNSUPPORTED))
     if header.frames > len(sides):
         return _refused(file, sides, Refusal.OVER_LIMIT)
-    return _frames_of(file, sides, is_dicom=True, is_external=header.external_view)
+    return _frames_of(file, sides, is_dicom=True, is_external=header.external_view, pixels=header.rows * header.columns)
 
 
-def _frames_of(file: File, sides: list[Laterality | None], *, is_dicom: bool, is_external: bool = False) -> _Plan:
+def _frames_of(
+    file: File, sides: list[Laterality | None], *, is_dicom: bool, is_external: bool = False, pixels: int = 0
+) -> _Plan:
     if len(sides) > file.most_frames:
         return _refused(file, sides, Refusal.OVER_LIMIT)
     plan: _Plan = []
     for index, side in enumerate(sides):
         number = index + 1 if len(sides) > 1 else None
         source = file.source if number is None else f"{file.source}#{number}"
-        request = Request(file.path, is_dicom, index, side, has_more=index + 1 < len(sides))
+        request = Request(
+            file.path, is_dicom, index, side, has_more=index + 1 < len(sides), pixels=pixels, precedence=file.precedence
+        )
         plan.append(_Wanted(number, source, request, is_external))
     return plan
 

@@ -2,11 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import Future
 from itertools import islice
 
 from rop_worker.pipeline.grade.messages import Reply, Request
-from rop_worker.pipeline.grade.pool import GradingPool
+from rop_worker.pipeline.grade.pool import GradingPool, Job
 
 
 class Lookahead:
@@ -15,19 +14,19 @@ class Lookahead:
     def __init__(self, pool: GradingPool, requests: Iterable[Request]) -> None:
         self._pool = pool
         self._requests = iter(requests)
-        self._submitted: deque[tuple[Request, Future[Reply]]] = deque()
+        self._submitted: deque[Job] = deque()
 
     def reply_to(self, wanted: Request) -> Reply:
         """Raises GraderUnavailable."""
         while True:
             for request in islice(self._requests, self._pool.lookahead - len(self._submitted)):
-                self._submitted.append((request, self._pool.submit(request)))
-            request, reply = self._submitted.popleft()
-            if request is wanted:
-                return self._pool.wait_for(reply)
-            reply.cancel()
+                self._submitted.append(self._pool.submit(request))
+            job = self._submitted.popleft()
+            if job.request is wanted:
+                return self._pool.wait_for(job)
+            job.cancel()
 
     def close(self) -> None:
-        """Drop the frames that have not been begun."""
-        for _, reply in self._submitted:
-            reply.cancel()
+        """Give up the frames that have not been asked for."""
+        for job in self._submitted:
+            job.cancel()

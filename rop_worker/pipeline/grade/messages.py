@@ -48,6 +48,8 @@ class Request:
     index: int
     laterality: Laterality | None
     has_more: bool = False  # Later frames of the file may be asked for.
+    pixels: int = 0  # In the frame, if its header says.
+    precedence: int = 0  # The lowest goes first.
     exam: str | None = field(default_factory=current_exam.get)  # For the log.
 
 

@@ -8,7 +8,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
@@ -22,6 +22,7 @@ from rop_worker.monitoring.logs import about_exam
 from rop_worker.pipeline.child import Child
 from rop_worker.pipeline.grade.messages import Model, Reply, Request
 from rop_worker.pipeline.grade.network_process import LOAD_SECONDS, NetworkProcess
+from rop_worker.pipeline.grade.turns import Turns
 from rop_worker.watchdog import progressed
 
 log = logging.getLogger(__name__)
@@ -29,9 +30,11 @@ log = logging.getLogger(__name__)
 _FRAME_PROCESS = "rop_worker.pipeline.grade.frame_process:run"
 _START_SECONDS = 60  # For a frame process, once the model has loaded.
 _START_TRIES = 3
+_TRIES = 2  # Of a frame.
 _RELOAD_SECONDS = 10
 _PROCESSES_PER_CORE_WITH_GPU = 1.5  # While one waits for its batch, another has the core.
 # A process holds the whole of a file in memory while it works on its frames, so only a few take a large one.
+_LARGE_FRAME_PIXELS = 12_000_000
 _LARGE_FILE_BYTES = 64 << 20
 _PROCESSES_FOR_LARGE_FILES = 2
 
@@ -41,10 +44,19 @@ class GraderUnavailable(UserError):
 
 
 @dataclass(eq=False)
-class _Job:
+class Job:
+    """A submitted frame."""
+
     request: Request | None  # None asks only that the process be ready.
     places: range  # The places in the pool whose processes may take it.
+    precedence: int = -1
     reply: Future[Reply] = field(default_factory=Future)
+    is_wanted: bool = True
+
+    def cancel(self) -> None:
+        """It will not be begun. If it has been, it will not be tried again."""
+        self.is_wanted = False
+        self.reply.cancel()
 
 
 @dataclass
@@ -80,9 +92,10 @@ class GradingPool:
         self._timeout = frame_timeout_seconds
         self._log_format = log_format
         self._on_batch = on_batch
-        self._second_try = threading.Lock()
+        self._turns = Turns()
+        self._answered = 0  # Jobs, so that a caller who waits can see that the pool gets on.
         self._changed = threading.Condition()  # Guards all that follows.
-        self._jobs: list[_Job] = []
+        self._jobs: list[Job] = []
         self._places: list[_Place] = []
         self._threads: list[threading.Thread] = []
         self._network: NetworkProcess | None = None
@@ -111,8 +124,11 @@ class GradingPool:
         return self._network.gpu_bytes if self._network else 0
 
     def launch(self) -> None:
-        """Start the processes without waiting, so that the caller can work while the model loads. Call `close`."""
-        self._start_processes(self.cores)
+        """Start processes without waiting, so that the caller can work while the model loads. Call `close`.
+
+        Until the pool is entered, `cores` may still be lowered, for a job of only a few frames.
+        """
+        self._start_processes(min(self.cores, 2))
 
     def __enter__(self) -> Self:
         """Waits for the model to load. Raises GraderUnavailable if it does not."""
@@ -151,22 +167,25 @@ class GradingPool:
             if earlier:
                 log.info("the model has loaded again")
 
-    def submit(self, request: Request) -> Future[Reply]:
-        """Have a frame graded, after those submitted before it. Cancel the future if it is no longer wanted."""
-        places = range(len(self._places))
+    def submit(self, request: Request) -> Job:
+        """Have a frame graded, after the more pressing ones and those of its precedence that came before it."""
+        is_large = request.pixels > _LARGE_FRAME_PIXELS
         with suppress(OSError):  # The frame process says why.
-            if request.path.stat().st_size > _LARGE_FILE_BYTES:
-                places = range(_PROCESSES_FOR_LARGE_FILES)
-        return self._queue(_Job(request, places))
+            is_large = is_large or request.path.stat().st_size > _LARGE_FILE_BYTES
+        places = range(_PROCESSES_FOR_LARGE_FILES if is_large else len(self._places))
+        return self._queue(Job(request, places, request.precedence))
 
-    def wait_for(self, reply: Future[Reply]) -> Reply:
+    def wait_for(self, job: Job) -> Reply:
         """The reply to a submitted frame. Raises GraderUnavailable."""
-        # Each of the frames before it may hang twice, and the model may have to be loaded again.
-        progressed(LOAD_SECONDS + 2 * self.lookahead * self._timeout)
-        try:
-            return reply.result()
-        finally:
-            progressed()
+        answered = None
+        while not job.reply.done():
+            if answered != self._answered:
+                answered = self._answered
+                # Before the next answer, a frame may have all its tries, with the model loaded again after each.
+                progressed(3 * (self._timeout + _START_SECONDS + LOAD_SECONDS))
+            wait([job.reply], timeout=10)
+        progressed()
+        return job.reply.result()
 
     def _wait_until_ready(self) -> None:
         for ready in self._start_processes(self.cores):
@@ -175,7 +194,7 @@ class GradingPool:
             for ready in self._start_processes(math.ceil(_PROCESSES_PER_CORE_WITH_GPU * self.cores)):
                 self.wait_for(ready)
 
-    def _start_processes(self, count: int) -> list[Future[Reply]]:
+    def _start_processes(self, count: int) -> list[Job]:
         """Make at least so many places, and have each make its process ready."""
         with self._changed:
             while len(self._places) < count and not self._is_closed:
@@ -184,64 +203,72 @@ class GradingPool:
                 self._places.append(place)
                 self._threads.append(thread)
                 thread.start()
-        return [self._queue(_Job(None, range(number, number + 1))) for number in range(count)]
+        return [self._queue(Job(None, range(number, number + 1))) for number in range(count)]
 
-    def _queue(self, job: _Job) -> Future[Reply]:
+    def _queue(self, job: Job) -> Job:
         with self._changed:
             if self._is_closed:
                 job.reply.set_exception(GraderUnavailable("the grader has been stopped"))
             else:
                 self._jobs.append(job)
                 self._changed.notify_all()
-        return job.reply
+        return job
 
     def _keep(self, place: _Place) -> None:
         """A place's thread. Once the pool is closed, it fails the jobs that are left."""
         while job := self._next_job(place):
             if job.reply.set_running_or_notify_cancel():
                 try:
-                    job.reply.set_result(self._answer(place, job.request))
+                    job.reply.set_result(self._answer(place, job))
                 except OSError as error:
-                    job.reply.set_exception(self._unavailable(f"no grading process can start: {describe(error)}"))
+                    job.reply.set_exception(GraderUnavailable(f"no grading process can start: {describe(error)}"))
                 except Exception as error:  # noqa: BLE001 - raised in the thread that waits for the reply
                     job.reply.set_exception(error)
+                self._answered += 1
         if place.process:
             place.process.end()
 
-    def _next_job(self, place: _Place) -> _Job | None:
+    def _next_job(self, place: _Place) -> Job | None:
         with self._changed:
             while True:
-                for job in self._jobs:
-                    if place.number in job.places:
-                        self._jobs.remove(job)
-                        return job
+                if allowed := [job for job in self._jobs if place.number in job.places]:
+                    first = min(allowed, key=lambda job: job.precedence)
+                    self._jobs.remove(first)
+                    return first
                 if self._is_closed:
                     return None
                 self._changed.wait()
 
-    def _answer(self, place: _Place, request: Request | None) -> Reply:
-        """A frame has two tries.
+    def _answer(self, place: _Place, job: Job) -> Reply:
+        """A frame is blamed if its own process fails twice, or if the network process fails while it has no other.
 
-        A failure of the network process costs every frame in hand its first. So second tries take turns, and only a
-        frame that fails then is blamed.
+        A failure of the network process takes every frame in hand with it, so each of those is then tried alone.
         """
-        if request is None:
+        if job.request is None:
             self._ready_process(place)
             return Reply()
-        if reply := self._try(place, request):
-            return reply
-        with self._second_try:
-            return self._try(place, request) or Reply(refusal=Refusal.FAILED)
+        for _try in range(_TRIES):
+            with self._turns.together():
+                reply, has_network_failed = self._try(place, job.request)
+            if has_network_failed and job.is_wanted:
+                with self._turns.alone():
+                    reply, _ = self._try(place, job.request)
+            if reply or has_network_failed or not job.is_wanted:
+                break
+        return reply or Reply(refusal=Refusal.FAILED)
 
-    def _try(self, place: _Place, request: Request) -> Reply | None:
+    def _try(self, place: _Place, request: Request) -> tuple[Reply | None, bool]:
+        """The reply, if one comes, and whether the network process has failed."""
         process = self._ready_process(place)
+        network = place.network
         process.send(request)
         if message := process.receive(self._timeout):
-            return Reply.model_validate_json(message)
+            return Reply.model_validate_json(message), False
         self._require_open()
         with about_exam(request.exam):
             log.warning("the grading process crashed, or took over %g s on one frame", self._timeout)
-        return None
+        self._ready_process(place)
+        return None, place.network is not network
 
     def _ready_process(self, place: _Place) -> Child:
         """The place's process, started anew if it or the network process has ended. Raises GraderUnavailable.
@@ -267,7 +294,8 @@ class GradingPool:
                 place.network = network
                 self.version, self.fault = loaded.version, None
                 return place.process
-            network.end()
+            if place.process.has_hung:
+                network.end()
         raise self._unavailable("the grading processes die or hang as they start")
 
     def _running_network(self) -> NetworkProcess:

@@ -82,7 +82,7 @@ class GradeTask:
     def _choose(self, exam_id: str, interrupting: Image | None) -> tuple[list[int], bool]:
         """The images of one turn, and whether that is a suspect: one that was in hand when a worker died.
 
-        A suspect goes alone, and never beside another suspect, so that none takes the blame for another.
+        A suspect has a turn to itself, and never runs beside another suspect, so that none takes the blame for another.
         """
         due = select(Image.id, Image.frames, Image.attempts).where(Image.exam_id == exam_id)
         due = due.where(image_is_due(), is_free(Image)).order_by(Image.attempts, Image.id).limit(self._turn)
@@ -111,7 +111,7 @@ class GradeTask:
                     with lease.write() as session:
                         session.execute(update(Image).where(Image.id == image.id).values(due_at=None, attempts=0))
                 elif is_intact(path, image):
-                    files[image] = File(path, most_frames=_room_for(image, exam))
+                    files[image] = File(path, most_frames=_room_for(image, exam), precedence=image.precedence)
                 else:
                     raise _ServiceFault("its file in the data folder is damaged; send it again")
         for image, results in zip(files, grade_files(self.pool, files.values()), strict=True):

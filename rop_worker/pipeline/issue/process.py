@@ -70,7 +70,9 @@ class ReportProcess:
         for _ in range(2):  # The first may have been killed as it started.
             if not self._child.is_alive():
                 self._launch()
-            self._is_ready = self._is_ready or self._receive(_START_SECONDS) is not None
+            if not self._is_ready:
+                self._child.send((self._settings, self._sites))  # Not as arguments, which a dead child would block.
+                self._is_ready = self._receive(_START_SECONDS) is not None
             if self._is_ready:
                 return
         self._fault = "the report process dies or hangs as it starts"
@@ -92,9 +94,7 @@ class ReportProcess:
             if self._is_closed:
                 raise UserError("the report process has been stopped")
             self._is_ready = False
-            self._child = Child(
-                f"{__name__}:run", settings, self._sites, log_format=settings.log_format, log_level=settings.log_level
-            )
+            self._child = Child(f"{__name__}:run", log_format=settings.log_format, log_level=settings.log_level)
 
     def _receive(self, seconds: float) -> _Message | None:
         progressed(seconds)
@@ -103,7 +103,7 @@ class ReportProcess:
         return None if message is None else _Message.model_validate_json(message)
 
 
-def run(parent: Connection, settings: Settings, sites: Mapping[str, Site]) -> None:
+def run(parent: Connection) -> None:
     """The process's main function: load the libraries, then run a task for each exam that is named."""
     with loading():  # These bring OpenCV and SciPy, which the parent does without.
         import cv2
@@ -112,6 +112,7 @@ def run(parent: Connection, settings: Settings, sites: Mapping[str, Site]) -> No
         from rop_worker.pipeline.issue.warm_up import warm_up
 
         cv2.setNumThreads(1)  # The other cores have processes of their own.
+        settings, sites = parent.recv()
         with suppress(Exception):  # A real report says what is wrong.
             warm_up(sites[""])
     spool = Spool(settings.data_dir)

@@ -149,5 +149,5 @@ def _roster(path: Path, _: Settings) -> str:
 
 
 def _model(settings: Settings) -> str:
-    with GradingPool.from_settings(settings) as pool:
+    with GradingPool.from_settings(settings.model_copy(update={"threads": 1})) as pool:
         return f"{pool.version} loads"

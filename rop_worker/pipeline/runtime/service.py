@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from enum import Flag, auto
@@ -232,10 +233,11 @@ class _Service:
             self._report_processes.append(process)
         self.health.needed.insert(0, lambda: self._pool.fault)
         self._metrics.watch("rop_gpu_memory_bytes", "GPU memory held by the model", lambda: self._pool.gpu_bytes)
-        self._stack.enter_context(self._pool)
-        for process in self._report_processes:
-            process.wait_until_ready()
-            self.health.vital.append(process.fault)
+        with ThreadPoolExecutor(len(self._report_processes)) as meanwhile:
+            started = meanwhile.map(ReportProcess.wait_until_ready, self._report_processes)
+            self._stack.enter_context(self._pool)
+            list(started)
+        self.health.vital += [process.fault for process in self._report_processes]
 
     def _add_worker(
         self, queue: Queue, task: Callable[[str], bool], due: Callable[[], Sequence[str]], **options: Any

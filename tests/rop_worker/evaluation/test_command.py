@@ -4,7 +4,6 @@ import io
 import json
 import re
 import shutil
-from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -26,6 +25,7 @@ from rop_worker.evaluation.site_point import copy_bundle
 from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import GradedImage, OperatingPoint
 from rop_worker.pipeline.grade.frame_process import Decoder, answer
+from rop_worker.pipeline.grade.pool import Job
 from tests.support.drawn_views import STRANGER, DrawnGrader, token
 from tests.support.findings import normal, one_of
 
@@ -60,12 +60,10 @@ class InProcess(AbstractContextManager):
         pass
 
     def submit(self, request):
-        reply = Future()
-        reply.set_result(answer(request, self._decoder, self._grader))
-        return reply
+        return Job(request, range(1))
 
-    def wait_for(self, reply):
-        return reply.result()
+    def wait_for(self, job):
+        return answer(job.request, self._decoder, self._grader)
 
 
 @pytest.fixture

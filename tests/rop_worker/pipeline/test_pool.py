@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image
-from pydicom.uid import VideoPhotographicImageStorage
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.uid import RLELossless, VideoPhotographicImageStorage
 
-from dicom_node import read_frames
+from dicom_node import DamagedError, frame_decoders
 from rop_clinical import Laterality, Refusal
 from rop_worker.errors import UserError
 from rop_worker.pipeline.grade import frame_process
@@ -154,9 +155,20 @@ def test_a_crashed_decoder_costs_no_other_frame_a_try_and_the_model_stays_loaded
     assert three._network is network
 
 
-def test_a_frame_that_crashes_the_networks_is_the_only_one_blamed(three, tmp_path):
-    found = findings(three, saved(tmp_path, Shows.SLOW, Shows.ERROR, Shows.SLOW))
-    assert [each.refusal for each in found] == [None, Refusal.FAILED, None]
+def test_frames_that_crash_the_networks_are_the_only_ones_blamed(tmp_path):
+    with GradingPool(WitnessedModel(), 2) as pool:
+        found = findings(pool, saved(tmp_path, Shows.ERROR, Shows.SLOW, Shows.ERROR, Shows.SLOW))
+    assert [each.refusal for each in found] == [Refusal.FAILED, None] * 2
+
+
+def test_a_pressing_frame_passes_a_backlog_that_is_already_in_the_pool(pool, tmp_path):
+    slow, live = saved(tmp_path, Shows.SLOW, Shows.NORMAL)
+    backlog = [pool.submit(Request(slow.path, True, 0, None, precedence=2)) for _ in range(9)]
+    assert findings(pool, [live])[0].gradable
+    waiting = [job for job in backlog if not (job.reply.running() or job.reply.done())]
+    for job in backlog:
+        job.cancel()
+    assert len(waiting) >= 3
 
 
 def test_a_network_process_that_hangs_is_replaced_and_no_frame_is_blamed(tmp_path, monkeypatch):
@@ -196,19 +208,41 @@ def test_closing_ends_every_process_and_tells_those_who_wait(tmp_path):
     before = set(multiprocessing.active_children())
     with GradingPool(FakeModel(), 1) as pool:
         (file,) = saved(tmp_path, Shows.HANG)
-        replies = [pool.submit(Request(file.path, True, 0, None)) for _ in range(3)]
+        replies = [pool.submit(Request(file.path, True, 0, None)).reply for _ in range(3)]
         wait_for(replies[0].running)
-    replies.append(pool.submit(Request(file.path, True, 0, None)))
+    replies.append(pool.submit(Request(file.path, True, 0, None)).reply)
     assert [type(reply.exception(0)) for reply in replies] == [GraderUnavailable] * 4
     assert set(multiprocessing.active_children()) == before
 
 
-def test_a_decoder_reads_a_file_once_for_the_frames_that_fall_to_it(tmp_path, monkeypatch):
-    multi_frame(*(Shows(number) for number in range(6))).save_as(tmp_path / "long.dcm")
-    (single,) = saved(tmp_path, Shows.NORMAL)
-    opened, decoder = [], frame_process.Decoder()
-    monkeypatch.setattr(frame_process, "read_frames", lambda path: opened.append(path.name) or read_frames(path))
+def test_a_decoder_reads_each_file_once_and_decodes_only_its_own_frames(tmp_path, monkeypatch):
+    def counting(path):
+        opened.append(path)
+        for index, decode in enumerate(frame_decoders(path)):
+            yield lambda index=index, decode=decode: decoded.append(index) or decode()
+
+    paths = [tmp_path / f"{number}.dcm" for number in range(4)]
+    for path in paths:
+        multi_frame(*(Shows(number) for number in range(6))).save_as(path)
+    opened, decoded, decoder = [], [], frame_process.Decoder()
+    monkeypatch.setattr(frame_process, "frame_decoders", counting)
     for index in (0, 2, 5, 1):
-        assert decoder.frame(Request(tmp_path / "long.dcm", True, index, None, has_more=True))[0, 0, 0] == index
-        decoder.frame(Request(single.path, True, 0, None))
-    assert opened.count("long.dcm") == 2  # Only to go back.
+        for path in paths:
+            assert decoder.frame(Request(path, True, index, None, has_more=True))[0, 0, 0] == index
+    assert opened == paths * 2  # The second time, only to go back.
+    assert decoded == [index for index in (0, 2, 5, 1) for _ in paths]
+
+
+def test_a_page_or_compressed_frame_is_reached_without_decoding_a_damaged_one_before_it(tmp_path):
+    pages = [Image.fromarray(picture(Shows(number))) for number in range(3)]
+    pages[0].save(tmp_path / "a.tif", save_all=True, append_images=pages[1:])
+    assert frame_process.Decoder().frame(Request(tmp_path / "a.tif", False, 2, None))[0, 0, 0] == 2
+
+    dataset = multi_frame(Shows.NORMAL, Shows.RIDGE)
+    dataset.compress(RLELossless)
+    first, second = generate_frames(dataset.PixelData, number_of_frames=2)
+    dataset.PixelData = encapsulate([first[:200], second])
+    dataset.save_as(tmp_path / "a.dcm")
+    assert frame_process.Decoder().frame(Request(tmp_path / "a.dcm", True, 1, None))[0, 0, 0] == Shows.RIDGE
+    with pytest.raises(DamagedError):
+        frame_process.Decoder().frame(Request(tmp_path / "a.dcm", True, 0, None))

@@ -67,12 +67,19 @@ def test_other_weights_or_code_need_another_graph_and_other_thresholds_do_not(tm
 
 def test_without_a_graph_torch_grades_and_the_log_says_why(cache, monkeypatch, caplog):
     next(cache.glob("*.onnx")).unlink()
-    monkeypatch.setattr(graphs, "_EXPORT_SECONDS", 0.01)
+    monkeypatch.setattr(graphs, "EXPORT_SECONDS", 0.01)
     with pytest.raises(NotExported, match="took over"):
         graph_path(CARD, None)
     monkeypatch.setattr("logging.Logger.warning", lambda _, text, *values: caplog.records.append(text % values))
     assert isinstance(load_networks(None, "cpu"), TorchNetworks)
     assert "without an ONNX graph, and the export took over" in caplog.records[-1]
+
+
+def test_a_graph_that_the_runtime_cannot_load_leaves_it_to_torch(cache):
+    (graph,) = cache.glob("*.onnx")
+    graph.write_bytes(b"of a later version")
+    graph.rename(cache / graphs.file_name(origin_of(CARD), graph))
+    assert isinstance(load_networks(None, "cpu"), TorchNetworks)
 
 
 def test_a_cpu_grades_without_torch_and_without_telemetry(tmp_path, cache):
