@@ -238,9 +238,9 @@ def _quality() -> list[timeseries.Panel]:
 
 def _resources() -> list[timeseries.Panel]:
     memory = _of("process_resident_memory_bytes", 'job="rop-worker"')
-    busy = f"rate({_of('rop_gpu_busy_seconds_total')}[$__rate_interval])"
-    frames = f"rate({_of('rop_gpu_batch_size_sum')}[$__rate_interval])"
-    batches = f"rate({_of('rop_gpu_batch_size_count')}[$__rate_interval])"
+    busy = f"rate({_of('rop_gpu_busy_seconds_total')}[5m])"
+    frames = f"rate({_of('rop_gpu_batch_size_sum')}[5m])"
+    batches = f"rate({_of('rop_gpu_batch_size_count')}[5m])"
     return [
         _graph("Free space", "In the data folder.", "bytes", {"free": f"min({_of('rop_spool_free_bytes')})"}),
         _graph(
@@ -254,9 +254,9 @@ def _resources() -> list[timeseries.Panel]:
         ),
         _graph(
             "GPU batch size",
-            "Frames in a batch, on average. Batches grow only when frames wait for the GPU.",
+            "Frames in a batch, on average. They grow only when frames wait for the GPU. Zero on a CPU.",
             "short",
-            {"{{instance}}": f"{frames} / ({batches} > 0)"},
+            {"{{instance}}": f"{frames} / clamp_min({batches}, 1e-9)"},
         ),
         _graph("Memory", "Without the child processes that grade and draw reports.", "bytes", {"{{instance}}": memory}),
     ]

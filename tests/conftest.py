@@ -17,6 +17,12 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def usual_umask():
+    """A command that runs in this process tightens it, and a later test's server could then not read its files."""
+    os.umask(0o022)
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     return data_path()

@@ -99,7 +99,7 @@ def test_the_rules_and_the_manual_name_the_metrics_that_there_are(site):
     served |= set(re.findall(r"^# TYPE (rop_\w+)", site.worker.get("/metrics").text, re.M))
     served = {name for name in served if not name.endswith("_created")}
     assert set(re.findall(r"(?<![:\w])rop_\w+", RULES.read_text() + dashboard.render())) <= {
-        name + suffix for name in served for suffix in ("", "_bucket")
+        name + suffix for name in served for suffix in ("", "_bucket", "_sum", "_count")
     }
     assert set(re.findall(r"^\| `(rop_\w+)`", (REPOSITORY / "docs/monitoring.md").read_text(), re.M)) == served
 

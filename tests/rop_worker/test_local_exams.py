@@ -1,5 +1,4 @@
 import json
-import os
 from datetime import datetime, timedelta
 
 import pytest
@@ -34,14 +33,12 @@ def names(*paths, each=False, passed_over=lambda _: None):
 @pytest.fixture
 def grade(monkeypatch):
     monkeypatch.setattr(pool, "model_of", model_of)
-    usual = os.umask(0o022)
 
     def run(*arguments):
         result = CliRunner().invoke(app, ["grade", "--json", *map(str, arguments)], catch_exceptions=False)
         return [json.loads(line) for line in result.stdout.splitlines()]
 
     yield run
-    os.umask(usual)
 
 
 def test_photographs_of_two_folders_are_never_one_infant(tmp_path):

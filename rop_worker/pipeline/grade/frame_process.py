@@ -3,9 +3,9 @@
 So a decoder that crashes takes only its own frame with it.
 """
 
+import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from multiprocessing.connection import Connection
@@ -24,6 +24,8 @@ from rop_worker.mapping import describe_view
 from rop_worker.monitoring.logs import current_exam
 from rop_worker.photographs import page_decoders, refusal_for
 from rop_worker.pipeline.grade.messages import NICENESS, Model, Reply, Request
+
+log = logging.getLogger(__name__)
 
 # A decoder keeps this many files open whatever their size, and more while they come to no more than these bytes.
 _FILES_KEPT = 2
@@ -44,13 +46,19 @@ def run(parent: Connection, networks: Connection, model: Model) -> None:
         return
     _send(parent, Reply())
     decoder = Decoder()
-    with suppress(NetworksGone):
-        while True:
-            if not parent.poll(_IDLE_SECONDS):
-                decoder.close_files()
-            request = parent.recv()
-            current_exam.set(request.exam)
-            _send(parent, answer(request, decoder, grader))
+    while True:
+        if not parent.poll(_IDLE_SECONDS):
+            decoder.close_files()
+        request = parent.recv()
+        current_exam.set(request.exam)
+        try:
+            reply = answer(request, decoder, grader)
+        except NetworksGone:
+            return
+        except Exception:  # The parent takes this as a crash.
+            log.exception("grading a frame failed")
+            return
+        _send(parent, reply)
 
 
 @dataclass(frozen=True)
