@@ -168,6 +168,31 @@ def test_back_returns_to_the_unit_that_was_chosen(browser, pipeline, path):
         expect(page.locator("a.row")).to_have_text(["FamilySOUTH, Baby"])
 
 
+def test_a_doubted_exam_is_on_the_board_until_it_is_confirmed_and_again_after_the_undo(page, room, pipeline):
+    visit(pipeline, "A", 7)
+    visit(pipeline, "A", 0, patient_name="Other^Twin")
+    heading = page.get_by_role("heading", name="Exams that may be another infant's")
+    remark = page.get_by_text("An exam here may be another infant's.")
+    enter(page, room, "/infants", "coordinator")
+    expect(heading).to_be_visible()
+    expect(remark).to_be_visible()
+
+    page.locator("a.row").first.click()
+    page.get_by_role("button", name="It is this infant's").click()
+    expect(page.get_by_role("button", name="Entered by mistake: take back")).to_be_visible()
+    page.goto("/infants")
+    expect(page.locator("a.row")).to_have_count(1)
+    expect(heading).to_have_count(0)
+    expect(remark).to_have_count(0)
+
+    page.locator("a.row").click()
+    page.get_by_role("button", name="Entered by mistake: take back").click()
+    expect(page.get_by_role("button", name="It is this infant's")).to_be_visible()
+    page.goto("/infants")
+    expect(heading).to_be_visible()
+    expect(remark).to_be_visible()
+
+
 def test_every_page_is_accessible_and_fits_a_phone(page, room, pipeline):
     visit(pipeline, "A", 9)
     visit(pipeline, "A", 5, patient_name="FamilyA^Twin")
