@@ -73,7 +73,9 @@ class ImageFindings:
     plus_probability: float | None = None  # Of plus, as against normal or pre-plus.
     plus_score: float | None = None  # The vascular severity scale: 1-3 normal, 4-6 pre-plus, 7-9 plus.
     vascular: Vascular | None = None
-    quality: float | None = None  # The usable share of the field, 0-1.
+    quality: float | None = None  # The share of the field in which a ridge could have been seen, 0-1.
+    unseen: tuple[tuple[Point, ...], ...] = ()  # Outlines of the rest. "Normal" does not speak for what they hold.
+    retake: Refusal | None = None  # The fault of a view that was graded, but whose finding that fault may have caused.
     disc: Circle | None = None
     fovea: Point | None = None
     zone_one: Circle | None = None

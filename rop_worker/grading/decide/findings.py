@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from rop_clinical import Basis, Grade, ImageFindings, Plus, Refusal, Sign, Stage, Zone, not_assessed
 from rop_worker.grading.bundle.card import Calibration, Output
-from rop_worker.grading.decide.grades import Answers, measured_plus, vascular_score
+from rop_worker.grading.decide.grades import Answers
+from rop_worker.grading.decide.plus import with_plus
 from rop_worker.grading.measure.measurements import Measurements
-from rop_worker.grading.results import PLUS_OUTPUTS, PLUS_SCORE, STAGE_OUTPUTS, OperatingPoint
+from rop_worker.grading.results import PLUS_SCORE, STAGE_OUTPUTS, OperatingPoint
 
 # The output behind each grade that a card's `assesses` names.
 GRADES = {
@@ -45,7 +44,7 @@ def decide(measured: Measurements, calibration: Calibration, point: OperatingPoi
     other_disease = any(map(answers.yes, ("lesion", "unfamiliar", "aggressive", "laser", "stage-4", "stage-5")))
     normal = answers.chances["rop"] < calibration.normal_below[point] and not other_disease and not fault
     findings = replace(
-        _with_plus(measured, answers, calibration, poor=bool(fault)),
+        with_plus(measured, answers, calibration, poor=bool(fault)),
         rop_probability=answers.probability("rop"),
         looks_normal=normal,
         stage=_stage(answers, normal=normal, has_ridge=has_ridge),
@@ -73,18 +72,3 @@ def _stage(answers: Answers, *, normal: bool, has_ridge: bool) -> Grade[Stage]:
         return Grade(None, frozenset(Stage) - stage.unassessed, rop.basis, stage.unassessed)
     doubtful = answers.chances["rop"] <= 1 - rop.doubt
     return replace(stage, possible=frozenset(map(Stage, range(max(stage.possible) + 1)))) if doubtful else stage
-
-
-def _with_plus(measured: Measurements, answers: Answers, calibration: Calibration, *, poor: bool) -> ImageFindings:
-    """Normal vessels need a good view of the disc. Worse ones can blur the disc beyond finding."""
-    findings = measured.located
-    if measured.vessels and not poor:
-        findings = replace(findings, vascular=vascular_score(measured.vessels, calibration.vascular))
-    plus = answers.grade(list(Plus), PLUS_OUTPUTS)
-    if plus is None and findings.vascular:
-        return replace(findings, plus=measured_plus(findings.vascular, calibration.vascular))
-    if plus is None or (plus.estimate is Plus.NORMAL and (poor or not findings.disc)):
-        return findings
-    if PLUS_SCORE in answers.outputs:
-        findings = replace(findings, plus_score=round(float(np.clip(5 + 2 * measured.logits[PLUS_SCORE], 1, 9)), 1))
-    return replace(findings, plus=plus, plus_probability=answers.probability("plus"))

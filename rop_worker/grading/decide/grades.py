@@ -1,14 +1,13 @@
-"""A grade on each scale, from the network's calibrated outputs or from the vessels' measures."""
+"""A grade on each scale, from the network's calibrated outputs."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.special import expit, ndtr
+from scipy.special import expit
 
-from rop_clinical import Basis, Grade, Plus, Vascular, at_least
+from rop_clinical import Grade
 from rop_clinical.grades import T
-from rop_worker.grading.bundle.card import Output, VascularNorms
-from rop_worker.grading.measure.vessels import Vessels
+from rop_worker.grading.bundle.card import Output
 from rop_worker.grading.preprocess.view import Array
 
 
@@ -43,18 +42,3 @@ class Answers:
 def in_order_of_scale(chances: Sequence[float]) -> Array:
     """A value is at least as likely to be reached as any worse one. Where outputs disagree, the worse stands."""
     return np.maximum.accumulate(chances[::-1])[::-1]
-
-
-def vascular_score(vessels: Vessels, norms: VascularNorms) -> Vascular:
-    """Plus disease is tortuosity and width together, and they count equally."""
-    score = norms.combined.z(norms.tortuosity.z(vessels.log_tortuosity) + norms.calibre.z(vessels.log_calibre))
-    return Vascular(round(score, 2), round(100 * float(ndtr(score)), 2))
-
-
-def measured_plus(vascular: Vascular, norms: VascularNorms) -> Grade[Plus]:
-    """No expert's labels stand behind the cut-offs, so worse vessels can never be ruled out."""
-    percentile = 100 * ndtr(vascular.score)
-    if percentile >= norms.plus_percentile:
-        return Grade(Plus.PLUS, at_least(Plus.PRE_PLUS), Basis.MEASURED)
-    estimate = Plus.PRE_PLUS if percentile >= norms.pre_plus_percentile else Plus.NORMAL
-    return Grade(estimate, frozenset({estimate}), Basis.MEASURED, at_least(estimate) - {estimate})
