@@ -1,15 +1,13 @@
 """Grades one frame: all that is done before and after the networks. This module does not import torch."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from rop_clinical import ImageFindings, Laterality, Refusal, Severity
+from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.card import Format1Card
 from rop_worker.grading.cores import usable_cores
-from rop_worker.grading.decide import published
 from rop_worker.grading.decide.findings import decide
 from rop_worker.grading.inference.interface import NetworkName, Networks
 from rop_worker.grading.inference.loading import load_networks
@@ -20,6 +18,7 @@ from rop_worker.grading.pictures import masks_png, preview_jpeg
 from rop_worker.grading.preprocess.admission import admit, is_external
 from rop_worker.grading.preprocess.view import Array, View, grey_view, thumbnail
 from rop_worker.grading.results import GradedImage, OperatingPoint
+from rop_worker.grading.second_opinion import second_opinion
 
 _NO_RETINA = (Refusal.WRONG_COLOUR, Refusal.NOT_INFANT_FUNDUS)
 
@@ -69,30 +68,19 @@ class Grader:
 
     def _examine(self, view: View) -> tuple[ImageFindings, list[Array], Array | None]:
         """The view's findings, its masks, and any heat map."""
-        card = self.card
         prediction = self._predict(view)
-        structures, boxes, heat = prediction.structures, [], None
-        if card.detector:
-            candidates = published.candidate_boxes(*self._run(NetworkName.DETECTOR, view))
-            boxes = published.reported_boxes(card.detector, candidates)
-            prediction = Prediction(prediction.logits, published.with_landmarks(structures, boxes))
-        findings = decide(measure(view, prediction), card.thresholds, self._point)
+        structures = prediction.structures
+        opinion = second_opinion(self._networks, view, self._point)
+        prediction = replace(prediction, structures=opinion.with_landmarks(structures))
+        findings = decide(measure(view, prediction), self.card.thresholds, self._point)
         if findings.refusal in _NO_RETINA:
             return findings, [], None
-        if card.detector:
-            findings = published.with_boxes(findings, card.detector, [published.in_source(box, view) for box in boxes])
-        if card.classifier:
-            logits, places = self._run(NetworkName.CLASSIFIER, view)
-            below = card.classifier.normal_below[self._point]
-            findings = published.with_severity(findings, card.classifier, logits, below)
-            heat = None if findings.predicted_severity.estimate is Severity.NORMAL else places
-        return findings, [structures.ridge & bool(findings.ridge), structures.vessels, structures.disc], heat
+        findings = opinion.with_grades(findings)
+        masks = [structures.ridge & bool(findings.ridge), structures.vessels, structures.disc]
+        return findings, masks, opinion.heat_map(findings)
 
     def _predict(self, view: View) -> Prediction:
-        outputs = self._run(NetworkName.GRADING, view)
+        outputs = [finite(output) for output in self._networks.run(NetworkName.GRADING, view.pixels)]
         if self._format1_heads:
             return self._format1_heads.interpret(view, outputs)
         return interpret(view, outputs)
-
-    def _run(self, name: NetworkName, view: View) -> Sequence[Array]:
-        return [finite(output) for output in self._networks.run(name, view.pixels)]
