@@ -12,9 +12,10 @@ from rop_clinical import ImageFindings, Refusal
 from rop_worker.errors import UserError
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.grading.networks.loading import own_weights
+from rop_worker.training.checkpoints import History
 from rop_worker.training.files import key
 from rop_worker.training.learner import Example, Learner
-from rop_worker.training.loop import History, fit
+from rop_worker.training.loop import fit
 from rop_worker.training.photos import Photo
 
 

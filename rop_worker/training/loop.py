@@ -1,39 +1,27 @@
-"""The training loop: balanced batches, early stopping, mixed precision, TensorBoard, and a checkpoint each epoch."""
+"""The training loop, which reads from top to bottom. The network and its loss come from a `Learner`."""
 
-import json
 import math
 import os
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from rich.progress import Progress
-from safetensors import safe_open
-from safetensors.torch import load_file
+from timm.scheduler.cosine_lr import CosineLRScheduler
 from torch import nn
+from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler
 from torch.utils.tensorboard import SummaryWriter
 
 from rop_worker.errors import UserError
-from rop_worker.grading.bundle.folder import weights_under
-from rop_worker.grading.networks.loading import own_weights, with_weights
-from rop_worker.training.files import halved, save_tensors
+from rop_worker.training.checkpoints import Checkpoints, History
 from rop_worker.training.learner import Example, Learner, N
 
-_CHECKPOINT, _BEST, _TRAINED = "checkpoint.safetensors", "best.safetensors", "trained.safetensors"
-_WARM_UP = 0.05
-_CUDA_LOADERS = 3
-
-
-@dataclass
-class History:
-    epochs: int = 0
-    best_epoch: int = 0
-    best_error: float = math.inf
+_WARM_UP_SHARE = 0.05
+_LARGEST_GRADIENT_NORM = 5.0
+_LOADER_PROCESSES_FOR_CUDA = 4
 
 
 def fit(
@@ -43,18 +31,17 @@ def fit(
     folder: Path,
     progress: Progress,
 ) -> tuple[N, History]:
-    """The network at its best epoch or, without a patience, its last. A finished run is only read back."""
+    """Return the network at its best epoch or, without a patience, its last. A finished run is only read back."""
     torch.manual_seed(learner.schedule.seed)
     network = learner.network(training).to(learner.device)
-    if not (folder / _TRAINED).exists():
+    checkpoints = Checkpoints(folder)
+    if not checkpoints.is_finished:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Or cuBLAS cannot repeat itself.
         torch.use_deterministic_algorithms(learner.repeatable and learner.device.type == "cuda")
-        history = _train(learner, network, training, validation, folder, progress)
+        history = _train(learner, network, training, validation, checkpoints, progress)
         torch.use_deterministic_algorithms(False)
-        save_tensors(folder / _TRAINED, halved(load_file(folder / _BEST)), {"history": json.dumps(asdict(history))})
-        for name in (_BEST, _CHECKPOINT):
-            (folder / name).unlink()
-    return with_weights(network, load_file(folder / _TRAINED)), _history(folder / _TRAINED)
+        checkpoints.finish(history)
+    return network, checkpoints.load_finished(network)
 
 
 def _train(
@@ -62,130 +49,126 @@ def _train(
     network: N,
     training: Sequence[Example],
     validation: Sequence[Example],
-    folder: Path,
+    checkpoints: Checkpoints,
     progress: Progress,
 ) -> History:
-    """Each epoch has its own seed, so a resumed run ends as an unbroken one does."""
-    schedule, device = learner.schedule, learner.device
+    schedule = learner.schedule
+    loader = _loader(learner, training)
+    steps = schedule.epochs * len(loader)
     optimiser = _optimiser(learner, network)
-    history = _resume(folder / _CHECKPOINT, network, optimiser)
-    on_cuda = device.type == "cuda"
-    half = torch.bfloat16 if not on_cuda or torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    scaler = torch.GradScaler(device.type, enabled=half is torch.float16)
-    steps = max(1, len(training) // schedule.batch_size)
-    task = progress.add_task(folder.name, total=schedule.epochs * steps, completed=history.epochs * steps)
+    warm_up = math.ceil(_WARM_UP_SHARE * steps)
+    scheduler = CosineLRScheduler(optimiser, t_initial=steps + 1, warmup_t=warm_up, t_in_epochs=False)
+    scaler = torch.GradScaler(learner.device.type, enabled=_half_precision(learner.device) is torch.float16)
 
-    loaders = ThreadPoolExecutor(_CUDA_LOADERS if on_cuda else 1)
-    with loaders, SummaryWriter(str(folder), purge_step=history.epochs + 1) as board:
-        while history.epochs < min(schedule.epochs, history.best_epoch + (schedule.patience or 1)):
+    history = checkpoints.resume(network, optimiser)
+    name = checkpoints.folder.name
+    step = history.epochs * len(loader)
+    task = progress.add_task(name, total=steps, completed=step)
+
+    def begin_step() -> None:
+        nonlocal step
+        step += 1
+        scheduler.step_update(step)
+        progress.advance(task)
+
+    with SummaryWriter(str(checkpoints.folder), purge_step=history.epochs + 1) as board:
+        while history.epochs < schedule.epochs and not history.has_stalled(schedule.patience):
+            # Each epoch has its own seed, so a resumed run ends as an unbroken one does.
             torch.manual_seed(schedule.seed + 1 + history.epochs)
-            epoch = _Epoch(learner, training, steps * schedule.batch_size, history.epochs)
-            network.train()
-            losses = []
-            for step, batch in enumerate(epoch.batches(steps, loaders), history.epochs * steps):
-                rate = schedule.learning_rate * _rate((step + 1) / (schedule.epochs * steps + 1))
-                for group in optimiser.param_groups:
-                    group["lr"] = rate * group["share"]
-                with torch.autocast(device.type, half, enabled=on_cuda, cache_enabled=False):
-                    loss = learner.loss(network, batch)
-                optimiser.zero_grad()
-                scaler.scale(loss).backward()
-                scaler.unscale_(optimiser)
-                nn.utils.clip_grad_norm_(network.parameters(), 5.0)
-                scaler.step(optimiser)
-                scaler.update()
-                losses.append(loss.detach())
-                progress.advance(task)
+            error = _train_one_epoch(learner, network, loader, optimiser, scaler, begin_step)
+            history.epochs += 1
+            board.add_scalar("training/loss", error, history.epochs)
+            board.add_scalar("training/rate", max(group["lr"] for group in optimiser.param_groups), history.epochs)
 
-            curves = {"training/loss": _finite(torch.stack(losses).nanmean().item()), "training/rate": rate}
             if schedule.patience:
                 with torch.no_grad():
-                    curves["validation"] = _finite(learner.error(network.eval(), validation))
-            error = curves.get("validation", curves["training/loss"])
-            history.epochs += 1
-            if error < history.best_error or not schedule.patience:
-                history.best_epoch, history.best_error = history.epochs, error
-                save_tensors(folder / _BEST, own_weights(network))
-            for name, value in curves.items():
-                board.add_scalar(name, value, history.epochs)
+                    error = _finite(learner.error(network.eval(), validation))
+                board.add_scalar("validation", error, history.epochs)
             board.flush()
-            _save(folder / _CHECKPOINT, network, optimiser, history)
-            progress.update(task, description=f"{folder.name}: loss {error:.3f}")
-    progress.update(task, total=history.epochs * steps)
+
+            if error < history.best_error or not schedule.patience:
+                history.best_epoch = history.epochs
+                history.best_error = error
+                checkpoints.save_best(network)
+            checkpoints.save(network, optimiser, history)
+            progress.update(task, description=f"{name}: loss {error:.3f}")
+    progress.update(task, total=step)
     return history
 
 
-class _Epoch:
-    """Examples in a random order. With `balance` 0 each comes once; with 1, every class comes equally often."""
+def _train_one_epoch(
+    learner: Learner[N, Any, Any],
+    network: N,
+    loader: DataLoader[Any],
+    optimiser: torch.optim.Optimizer,
+    scaler: torch.GradScaler,
+    begin_step: Callable[[], None],
+) -> float:
+    """Return the mean loss."""
+    half = _half_precision(learner.device)
+    network.train()
+    losses = []
+    for batch in loader:
+        begin_step()
+        with torch.autocast(learner.device.type, half, enabled=half is not None, cache_enabled=False):
+            loss = learner.loss(network, batch)
+        optimiser.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimiser)
+        nn.utils.clip_grad_norm_(network.parameters(), _LARGEST_GRADIENT_NORM)
+        scaler.step(optimiser)
+        scaler.update()
+        losses.append(loss.detach().float())
+    return _finite(torch.stack(losses).nanmean().item())
 
-    def __init__(self, learner: Learner[Any, Any, Any], examples: Sequence[Example], size: int, number: int) -> None:
-        self._learner, self._examples, self._seed = learner, examples, (learner.schedule.seed, number)
-        counts = Counter(example.label for example in examples)
-        rng = np.random.default_rng(self._seed)
-        order = rng.permutation(len(examples))
-        reach = np.cumsum([counts[examples[at].label] ** -learner.schedule.balance for at in order])
-        self._order = rng.permutation(
-            order[np.searchsorted(reach, (np.arange(size) + rng.random()) / size * reach[-1])]
-        )
 
-    def batches(self, count: int, loaders: ThreadPoolExecutor) -> Iterator[list[Any]]:
-        """Each batch in turn. The next few are loaded meanwhile."""
-        loading: deque[Future[list[Any]]] = deque()
-        for places in np.arange(len(self._order)).reshape(count, -1):
-            loading.append(loaders.submit(self._load, places))
-            if len(loading) > _CUDA_LOADERS:
-                yield loading.popleft().result()
-        while loading:
-            yield loading.popleft().result()
+class _AlteredExamples(Dataset[Any]):
+    """The examples as the learner loads them, altered at random each time that they are read."""
 
-    def _load(self, places: Iterable[int]) -> list[Any]:
-        examples = ((self._examples[self._order[at]], np.random.default_rng([*self._seed, at + 1])) for at in places)
-        return [self._learner.load(example, rng) for example, rng in examples]
+    def __init__(self, learner: Learner[Any, Any, Any], examples: Sequence[Example]) -> None:
+        self._learner = learner
+        self._examples = examples
+
+    def __getitem__(self, index: int) -> Any:
+        seed = int(torch.randint(2**62, ()))  # Torch seeds its generator in each of a loader's processes.
+        return self._learner.load(self._examples[index], np.random.default_rng(seed))
+
+
+def _loader(learner: Learner[Any, Any, Any], examples: Sequence[Example]) -> DataLoader[Any]:
+    """With a `balance` of 0 each example comes once an epoch. With 1, every class comes equally often."""
+    schedule = learner.schedule
+    class_sizes = Counter(example.label for example in examples)
+    weights = [class_sizes[example.label] ** -schedule.balance for example in examples]
+    return DataLoader(
+        _AlteredExamples(learner, examples),
+        batch_size=min(schedule.batch_size, len(examples)),
+        sampler=WeightedRandomSampler(weights, len(examples), replacement=schedule.balance > 0),
+        drop_last=True,
+        collate_fn=list,
+        num_workers=_LOADER_PROCESSES_FOR_CUDA if learner.device.type == "cuda" else 0,
+    )
 
 
 def _optimiser(learner: Learner[Any, Any, Any], network: nn.Module) -> torch.optim.Optimizer:
+    schedule = learner.schedule
     by_share = defaultdict(list)
     for name, weight in network.named_parameters():
         if weight.requires_grad:
             by_share[learner.rate(name)].append(weight)
-    groups = [{"params": weights, "share": share} for share, weights in by_share.items()]
-    if learner.schedule.optimiser == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, weight_decay=learner.schedule.weight_decay)
-    return torch.optim.AdamW(groups, weight_decay=learner.schedule.weight_decay, fused=True)
+    groups = [{"params": weights, "lr": share * schedule.learning_rate} for share, weights in by_share.items()]
+    if schedule.optimiser == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, weight_decay=schedule.weight_decay)
+    return torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
 
 
-def _rate(done: float) -> float:
-    return min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+def _half_precision(device: torch.device) -> torch.dtype | None:
+    """Return the type for mixed precision, or None on a CPU that would only emulate it."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else None
 
 
 def _finite(loss: float) -> float:
     if not math.isfinite(loss):
         raise UserError("training diverged: the loss is not a number; lower the recipe's learning_rate")
     return loss
-
-
-def _save(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> None:
-    tensors = {f"network.{name}": weight for name, weight in own_weights(network).items()}
-    for index, state in optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
-    save_tensors(path, tensors, {"history": json.dumps(asdict(history))})
-
-
-def _resume(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -> History:
-    if not path.exists():
-        return History()
-    tensors = load_file(path)
-    with_weights(network, weights_under("network", tensors))
-    weights = [weight for group in optimiser.param_groups for weight in group["params"]]
-    state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
-    for name, value in weights_under("optimiser", tensors).items():
-        index, part = name.split(".")
-        weight = weights[int(index)]  # A fused step pairs a weight with its moments by their order in memory.
-        state[int(index)][part] = torch.empty_like(weight).copy_(value) if value.dim() else value
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-    return _history(path)
-
-
-def _history(path: Path) -> History:
-    with safe_open(path, "pt") as file:
-        return History(**json.loads(file.metadata()["history"]))

@@ -1,0 +1,90 @@
+"""What a run keeps of one network, so that it can resume after any whole epoch."""
+
+import json
+import math
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import nn
+
+from rop_worker.grading.bundle.folder import weights_under
+from rop_worker.grading.networks.loading import own_weights, with_weights
+from rop_worker.training.files import halved, save_tensors
+
+
+@dataclass
+class History:
+    """How far a network's training has come."""
+
+    epochs: int = 0
+    best_epoch: int = 0
+    best_error: float = math.inf
+
+    def has_stalled(self, patience: int | None) -> bool:
+        """Whether `patience` epochs have passed without a better result."""
+        return patience is not None and self.epochs >= self.best_epoch + patience
+
+
+class Checkpoints:
+    """The files in one network's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._latest = folder / "checkpoint.safetensors"
+        self._best = folder / "best.safetensors"
+        self._finished = folder / "trained.safetensors"
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the training has ended."""
+        return self._finished.exists()
+
+    def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> None:
+        """Keep all that the next epoch starts from."""
+        tensors = {f"network.{name}": weight for name, weight in own_weights(network).items()}
+        for index, state in optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
+        save_tensors(self._latest, tensors, _metadata(history))
+
+    def resume(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> History:
+        """Put back what `save` last kept, if it has kept anything."""
+        if not self._latest.exists():
+            return History()
+        tensors = load_file(self._latest)
+        with_weights(network, weights_under("network", tensors))
+        weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+        state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+        for name, value in weights_under("optimiser", tensors).items():
+            index, part = name.split(".")
+            weight = weights[int(index)]  # A fused step pairs a weight with its moments by their order in memory.
+            state[int(index)][part] = torch.empty_like(weight).copy_(value) if value.dim() else value
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        return _history(self._latest)
+
+    def save_best(self, network: nn.Module) -> None:
+        """Keep these weights as the result, unless better ones follow."""
+        save_tensors(self._best, own_weights(network))
+
+    def finish(self, history: History) -> None:
+        """Keep only the best weights."""
+        save_tensors(self._finished, halved(load_file(self._best)), _metadata(history))
+        self._best.unlink()
+        self._latest.unlink()
+
+    def load_finished(self, network: nn.Module) -> History:
+        """Give the network the weights that its training ended with."""
+        with_weights(network, load_file(self._finished))
+        return _history(self._finished)
+
+
+def _metadata(history: History) -> dict[str, str]:
+    return {"history": json.dumps(asdict(history))}
+
+
+def _history(path: Path) -> History:
+    with safe_open(path, "pt") as file:
+        return History(**json.loads(file.metadata()["history"]))
