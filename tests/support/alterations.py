@@ -123,3 +123,55 @@ def external_view(iris=(90, 60, 40), pupil=(150, 50, 20), radius=95):
     cv2.circle(rgb, (325, 235), radius, pupil, cv2.FILLED)
     cv2.circle(rgb, (300, 210), 7, (255, 255, 255), cv2.FILLED)
     return np.clip(cv2.GaussianBlur(rgb, (0, 0), 1.5) + rng.normal(0, 2, rgb.shape), 0, 255).astype(np.uint8)
+
+
+# What spoils a photograph at the cot side. Training alters its views in other ways, with code of its own.
+
+
+def _in_field(rgb):
+    return (rgb.max(axis=2) > 12)[..., None]
+
+
+def _towards(rgb, side):
+    """0 up to a little before the middle of the field, rising smoothly to 1 two thirds of the way to one side."""
+    rows, columns = np.nonzero(_in_field(rgb)[..., 0])
+    places, extent = (
+        (np.arange(rgb.shape[0])[:, None], rows) if side == "top" else (np.arange(rgb.shape[1])[None], columns)
+    )
+    across = (2 * places - extent.min() - extent.max()) / np.ptp(extent)
+    rise = np.clip(((across if side == "right" else -across) + 0.15) / 0.75, 0, 1)
+    return (rise * rise * (3 - 2 * rise))[..., None].astype(np.float32)
+
+
+def _as_bytes(rgb):
+    return np.clip(rgb, 0, 255).round().astype(np.uint8)
+
+
+def shaded(rgb, side="left", light=0.12):
+    return _as_bytes(rgb * (1 - (1 - light) * _towards(rgb, side)))
+
+
+def glaring(rgb, side="left", strength=0.85):
+    return _as_bytes(rgb + (np.float32([255, 250, 238]) - rgb) * strength * _towards(rgb, side) * _in_field(rgb))
+
+
+def with_reflection(rgb, centre, radius):
+    """A bright arc, such as the rim of a small pupil throws across the retina."""
+    arc = np.zeros(rgb.shape[:2], np.float32)
+    cv2.ellipse(arc, np.int32(centre).tolist(), (radius, radius), 0, -50, 50, 1.0, max(2, rgb.shape[1] // 28))
+    arc = cv2.GaussianBlur(arc, (0, 0), rgb.shape[1] / 160)[..., None]
+    return _as_bytes(rgb + (255 - rgb) * arc * _in_field(rgb))
+
+
+def hazy(rgb, veil=0.65):
+    soft = cv2.GaussianBlur(rgb, (0, 0), rgb.shape[1] / 500)
+    return _as_bytes(np.where(_in_field(rgb), soft * (1 - veil) + np.float32([170, 160, 150]) * veil, rgb))
+
+
+def noisy(rgb, levels=8):
+    noise = np.random.default_rng(0).standard_normal(rgb.shape, np.float32) * levels
+    return _as_bytes(rgb + noise * _in_field(rgb))
+
+
+def poorly_lit(rgb):
+    return noisy(_as_bytes(rgb * np.float32(0.4)), levels=2)
