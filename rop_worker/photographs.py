@@ -25,7 +25,13 @@ from PIL.TiffImagePlugin import TiffImageFile
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from dicom_node import MAX_FRAMES, DamagedError, DicomError, OverLimitError, UndecodableError
-from dicom_node.objects.codestream import JPEG_START, check_frame_size, check_jpeg_2000_is_whole, decode_lossy_jpeg
+from dicom_node.objects.codestream import (
+    JPEG_START,
+    check_frame_size,
+    check_jpeg_2000_is_whole,
+    decode_lossy_jpeg,
+    split_exif,
+)
 from dicom_node.objects.damage import check_not_filled
 from dicom_node.objects.dataset import check_object_size
 from dicom_node.objects.pdf import holds_photographs
@@ -296,6 +302,9 @@ def _blaming_the_content() -> Iterator[None]:
 
 
 def _open(content: bytes) -> Image.Image:
+    exif = b""
+    if content.startswith(JPEG_START):
+        content, exif = split_exif(content)
     try:
         image = Image.open(BytesIO(content))
     except UnidentifiedImageError:
@@ -304,6 +313,8 @@ def _open(content: bytes) -> Image.Image:
         raise UndecodableError("the file is not a picture") from None
     if image.format in _NOT_PICTURES:
         raise UndecodableError("the file is not a picture")
+    if exif:
+        image.info["exif"] = exif
     return image
 
 

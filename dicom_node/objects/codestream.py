@@ -19,6 +19,8 @@ FRAME_STARTS = (JPEG_START, _JPEG_2000_START, _JP2_START)
 
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # Restart markers are part of a scan.
 _PROGRESSIVE, _END_OF_IMAGE, _START_OF_SCAN = 0xC2, 0xD9, 0xDA
+_APPLICATION_1 = 0xE1
+_EXIF = b"Exif\0\0"
 _SYNTAX_OF_PROCESS = {
     0xC0: uid.JPEGBaseline8Bit,
     0xC1: uid.JPEGExtended12Bit,
@@ -98,7 +100,23 @@ def decode_lossy_jpeg(stream: bytes, *, convert_unmarked: bool = True) -> tuple[
     return decoded
 
 
+def split_exif(stream: bytes) -> tuple[bytes, bytes]:
+    """Return a JPEG with its EXIF blanked, and that EXIF. One sloppy field there can make Pillow refuse it."""
+    blanked = bytearray(stream)
+    exif = b""
+    for marker, position in _segments(stream):
+        if marker == _START_OF_SCAN:
+            break
+        start = position + 4
+        if marker == _APPLICATION_1 and stream.startswith(_EXIF, start):
+            length = int.from_bytes(stream[position + 2 : start]) - 2
+            exif = exif or stream[start : start + length]
+            blanked[start : start + len(_EXIF)] = bytes(len(_EXIF))
+    return bytes(blanked), exif
+
+
 def _decode_jpeg(stream: bytes, convert_unmarked: bool) -> tuple[NDArray[np.uint8], bool]:
+    stream, _ = split_exif(stream)
     with JpegImageFile(BytesIO(stream)) as image:
         marked = "jfif" in image.info or "adobe_transform" in image.info
         named_rgb = bytes(component[0] for component in image.layer) == b"RGB"

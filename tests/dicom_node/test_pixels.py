@@ -170,6 +170,13 @@ def test_a_jpeg_labelled_rgb_is_decoded_by_its_own_markers(encode, picture):
     assert difference(only_frame(data), picture) < 2
 
 
+def test_sloppy_exif_in_a_frame_is_no_damage(encode, picture):
+    resolution_beyond_the_end = b"\x1a\x01\5\0\1\0\0\0\xff\xff\0\0"
+    exif = b"Exif\0\0II*\0\x08\0\0\0\1\0" + resolution_beyond_the_end + bytes(4)
+    Image.fromarray(picture).save(file := BytesIO(), "JPEG", quality=95, exif=exif)
+    assert difference(only_frame(encode(**as_jpeg(file.getvalue()))), picture) < 3
+
+
 def test_an_adobe_marker_does_not_convert_colours_twice(encode, picture):
     adobe = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\1"
     stream = jpeg(picture)
