@@ -1,9 +1,10 @@
-"""The model card's out-of-fold checks: `python -m benchmarks.folds WORK [CHECK...]`, after `make model`.
+"""The model card's checks on the public photographs: `python -m benchmarks.folds FOLDER [CHECK...]`.
 
-WORK is the run's `screen` folder. Each photograph is graded by the bundle of the fold that left its infant out.
+If FOLDER is the `screen` folder of a run, each photograph is graded by the bundle of the fold that left its infant out.
+If it is a bundle, that grades them all, and may have trained on them.
 """
 
-import sys
+import argparse
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,8 +14,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import cohen_kappa_score
 
-from rop_clinical import ImageFindings, Laterality, Stage, assess_exam, is_clear
+from rop_clinical import ImageFindings, Laterality, Priority, Stage, assess_exam, is_clear
 from rop_worker.datasets.pixels import read_row
+from rop_worker.datasets.rows import Row
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.photographs import read_photograph
@@ -30,18 +32,32 @@ CHANGES: Mapping[str, Callable[[Array], Array]] = {
     "turned 15 degrees": partial(alter.rotated, degrees=15),
     "white balance": alter.tinted,
 }
+SHADOW_AND_GLARE: Mapping[str, Callable[[Array], Array]] = {
+    "shadow, left": partial(alter.shaded, side="left"),
+    "shadow, right": partial(alter.shaded, side="right"),
+    "glare, left": partial(alter.glaring, side="left"),
+}
+SPOILED: Mapping[str, Callable[[Array], Array]] = {
+    **SHADOW_AND_GLARE,
+    "haze": alter.hazy,
+    "noise": alter.noisy,
+    "poor light": alter.poorly_lit,
+    "JPEG 30": partial(alter.jpeg, quality=30),
+}
 
 
 class Folds:
-    def __init__(self, work: Path) -> None:
-        self.rows = read_rows([data_path("hvdropdb"), data_path("shenzhen")])
-        self._grader = cache(lambda fold: Grader.load(next(work.glob(f"fold-{fold}-*/bundle"))))
+    def __init__(self, folder: Path, photographs: slice) -> None:
+        self.rows = read_rows([data_path("hvdropdb"), data_path("shenzhen")])[photographs]
+        self._folder = folder
+        self._load = cache(Grader.load)
         self.graded = [(row, self.grade(row.fold, read_row(row))) for row in self.rows]
         self.labelled = [(row, found) for row, found in self.graded if row.labels.rop is not None]
         self.healthy = [(row, found) for row, found in self.graded if row.labels.rop is False]
 
     def grade(self, fold: int | None, rgb: Array) -> ImageFindings:
-        return self._grader(fold).grade(rgb, "", None).findings
+        bundle = max(self._folder.glob(f"fold-{fold}-*/bundle"), key=lambda path: path.stat().st_mtime, default=None)
+        return self._load(bundle or self._folder).grade(rgb, "", None).findings
 
 
 def share(outcomes: Sequence[object]) -> str:
@@ -105,6 +121,51 @@ def healthy_exams(folds: Folds) -> Iterator[str]:
         yield f"{camera}: {dict(Counter(str(exam.priority) for exam in exams))}; {dict(causes)}"
 
 
+def altered_rop(folds: Folds) -> Iterator[str]:
+    def summary(graded: Sequence[tuple[Row, ImageFindings]]) -> str:
+        everything = [found for _, found in graded]
+        third = [found for row, found in graded if row.labels.stage is Stage.THREE]
+        return (
+            f"called normal {share([is_clear(found) for found in everything])}, "
+            f"refused {share([found.refusal for found in everything])}, "
+            f"stage 3 found {share([found.stage.estimate is Stage.THREE for found in third])}, "
+            f"left possible {share([Stage.THREE in found.stage.not_ruled_out for found in third])}"
+        )
+
+    diseased = [row for row, _ in folds.labelled if row.labels.rop]
+    together = []
+    for name, change in SPOILED.items():
+        graded = [(row, folds.grade(row.fold, change(read_row(row)))) for row in diseased]
+        together += graded
+        yield f"{name}: {summary(graded)}"
+    yield f"all: {summary(together)}"
+
+
+def altered_normals(folds: Folds) -> Iterator[str]:
+    def summary(graded: Sequence[ImageFindings]) -> str:
+        priorities = [assess_exam([found]).priority for found in graded if found.gradable]
+        return (
+            f"cleared {share([is_clear(found) for found in graded])}, "
+            f"refused {share([found.refusal for found in graded])}, "
+            f"false alarms {share([found.gradable and not is_clear(found) for found in graded])}, "
+            f"urgent {priorities.count(Priority.URGENT)}"
+        )
+
+    rng = np.random.default_rng(1)
+    by_change = defaultdict(list)
+    for row, whole in folds.healthy:
+        rgb = read_row(row)
+        for name, change in SPOILED.items():
+            by_change[name].append(folds.grade(row.fold, change(rgb)))
+        cut = alter.without_disc(rgb, whole.disc and whole.disc.centre, rng)
+        if cut is not None:
+            by_change["cut"].append(folds.grade(row.fold, cut))
+    for name, graded in by_change.items():
+        yield f"{name}: {summary(graded)}"
+    together = [found for name in ("cut", *SHADOW_AND_GLARE) for found in by_change[name]]
+    yield f"cut, shaded or dazzled: {summary(together)}"
+
+
 def stability(folds: Folds) -> Iterator[str]:
     def grades(found: ImageFindings) -> tuple[object, ...]:
         return found.refusal, is_clear(found), found.stage.estimate
@@ -140,8 +201,20 @@ def guards(folds: Folds) -> Iterator[str]:
     yield f"adults refused {share([folds.grade(at % 5, read_photograph(path)).refusal for at, path in adults])}"
 
 
+CHECKS = (detection, stages, healthy_exams, altered_rop, altered_normals, guards, other_views, stability)
+
+
+def main() -> None:
+    checks = {check.__name__: check for check in CHECKS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("checks", nargs="*", help=f"Any of {', '.join(checks)}. The default is all.")
+    parser.add_argument("--half", type=int, choices=(0, 1), help="Only every second photograph, from this one on.")
+    arguments = parser.parse_args()
+    folds = Folds(arguments.folder, slice(None) if arguments.half is None else slice(arguments.half, None, 2))
+    for chosen in arguments.checks or checks:
+        print(f"\n{chosen}", *checks[chosen](folds), sep="\n", flush=True)
+
+
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (detection, stages, healthy_exams, guards, other_views, stability)}
-    graded = Folds(Path(sys.argv[1]))
-    for chosen in sys.argv[2:] or checks:
-        print(f"\n{chosen}", *checks[chosen](graded), sep="\n", flush=True)
+    main()

@@ -26,6 +26,7 @@ class Refusal(StrEnum):
     BLURRED = "blurred"
     DARK = "dark"
     GLARE = "glare"
+    HAZY = "hazy"
     POOR = "poor-quality"
     DAMAGED = "damaged"
     NOT_RECEIVED = "not-received"
@@ -57,7 +58,7 @@ class Refusal(StrEnum):
 
 
 _OUTCOMES = {
-    Outcome.POOR_VIEW: {Refusal.BLURRED, Refusal.DARK, Refusal.GLARE, Refusal.POOR},
+    Outcome.POOR_VIEW: {Refusal.BLURRED, Refusal.DARK, Refusal.GLARE, Refusal.HAZY, Refusal.POOR},
     Outcome.IRIS_VIEW: {Refusal.NO_VESSELS, Refusal.EXTERNAL_VIEW},
     Outcome.NEEDS_READER: {
         Refusal.VIDEO,
@@ -76,6 +77,7 @@ _WORDS = {
     Refusal.BLURRED: ("blurred", "Blurred; refocus, check the coupling gel and retake"),
     Refusal.DARK: ("too dark", "Too dark; raise the light, check dilation and retake"),
     Refusal.GLARE: ("with glare", "Glare; lower the light, centre the lens and retake"),
+    Refusal.HAZY: ("hazy", "Hazy; clean the lens, check the coupling gel and retake"),
     Refusal.POOR: ("too poor", "Too poor to grade; check focus, light and contact, and retake"),
     Refusal.NO_VESSELS: ("without retinal vessels", "No retinal vessels in view, as in an iris view"),
     Refusal.EXTERNAL_VIEW: ("external", "An external view, as its header says"),

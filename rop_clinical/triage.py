@@ -50,6 +50,7 @@ class Cause(Enum):
     STAGE_3_POSSIBLE = "stage-3-possible", Priority.REVIEW
     PRE_PLUS = "pre-plus", Priority.REVIEW
     UNLIKE_NORMAL = "unlike-normal", Priority.REVIEW
+    RETAKE = "retake", Priority.REVIEW
     LASER = "laser", Priority.REVIEW
     NO_RETINA_SEEN = "no-retina-seen", Priority.REVIEW
     NEEDS_READER = "needs-reader", Priority.REVIEW
@@ -236,6 +237,8 @@ def _disease(eye: EyeResult) -> Iterator[tuple[Cause, str]]:
             Cause.UNLIKE_NORMAL,
             "retina unlike normal: ROP, detachment, immature retina or earlier treatment not excluded",
         )
+    for fault in sorted({image.retake for image in eye.gradable_images if image.retake}):
+        yield Cause.RETAKE, f"a finding lies only in a patch {fault.label}; retake that view"
     if eye.zone.floor is Zone.ONE:
         yield Cause.ZONE_ONE, "ROP in zone I"
     if eye.etrop.estimate is Etrop.TYPE_1:

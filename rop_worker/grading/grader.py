@@ -13,7 +13,8 @@ from rop_worker.grading.inference.interface import NetworkName, Networks
 from rop_worker.grading.inference.loading import load_networks
 from rop_worker.grading.measure.format1 import Format1Heads
 from rop_worker.grading.measure.measurements import measure
-from rop_worker.grading.measure.structures import Prediction, finite, interpret
+from rop_worker.grading.measure.second_look import predict
+from rop_worker.grading.measure.structures import Prediction, finite
 from rop_worker.grading.pictures import masks_png, preview_jpeg
 from rop_worker.grading.preprocess.admission import admit, is_external
 from rop_worker.grading.preprocess.view import Array, View, grey_view, thumbnail
@@ -80,7 +81,9 @@ class Grader:
         return findings, masks, opinion.heat_map(findings)
 
     def _predict(self, view: View) -> Prediction:
-        outputs = [finite(output) for output in self._networks.run(NetworkName.GRADING, view.pixels)]
         if self._format1_heads:
-            return self._format1_heads.interpret(view, outputs)
-        return interpret(view, outputs)
+            return self._format1_heads.interpret(view, self._run(view.pixels))
+        return predict(view, self._run)
+
+    def _run(self, pixels: Array) -> list[Array]:
+        return [finite(output) for output in self._networks.run(NetworkName.GRADING, pixels)]

@@ -140,7 +140,7 @@ def test_two_healthy_eyes_are_routine_beside_iris_views_and_a_few_poor_ones(extr
 
 def test_only_poor_views_and_iris_views_are_exempt_and_every_kind_has_words():
     exempt = {kind for kind in Refusal if assess_exam([*BOTH, refused("x", R, kind)]).priority is Priority.ROUTINE}
-    assert exempt == {"blurred", "dark", "glare", "poor-quality", "no-vessels", "external-view"}
+    assert exempt == {"blurred", "dark", "glare", "hazy", "poor-quality", "no-vessels", "external-view"}
     assert all(kind.label and kind.text for kind in Refusal)
 
 

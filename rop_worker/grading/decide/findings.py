@@ -21,6 +21,11 @@ GRADES = {
     "quality": "poor",
 }
 
+# Disease that has no ridge must still keep an image from looking normal.
+_WITHOUT_A_RIDGE = ("lesion", "unfamiliar", "aggressive", "laser", "stage-4", "stage-5")
+# Stage 3 is urgent, so it stays possible on less evidence than the calibration asks of other stages.
+_STAGE_3_POSSIBLE_FROM = 0.03
+
 
 def assessed_by(outputs: Mapping[str, Output]) -> dict[str, Basis]:
     """What each grade rests on, in a bundle with these outputs."""
@@ -39,36 +44,71 @@ def decide(measured: Measurements, calibration: Calibration, point: OperatingPoi
     # A detached retina is unlike any that the network knows, and must not be refused while ROP is the likelier.
     if answers.yes("foreign") and not (has_ridge and answers.chances["rop"] > answers.chances["foreign"]):
         return ImageFindings("", None, Refusal.NOT_INFANT_FUNDUS)
-    fault = measured.quality.refusal or (Refusal.POOR if answers.yes("poor") else None)
-    # What has no ridge must still keep an image from looking normal.
-    other_disease = any(map(answers.yes, ("lesion", "unfamiliar", "aggressive", "laser", "stage-4", "stage-5")))
-    normal = answers.chances["rop"] < calibration.normal_below[point] and not other_disease and not fault
+
+    quality = measured.quality
+    is_poor = quality.is_poor or answers.yes("poor")
+    fault = _why_not_normal(measured, answers, calibration, point)
+    other_disease = any(map(answers.yes, _WITHOUT_A_RIDGE))
+    is_normal = answers.chances["rop"] < calibration.normal_below[point] and not other_disease and not fault
     findings = replace(
-        with_plus(measured, answers, calibration, poor=bool(fault)),
+        with_plus(measured, answers, calibration, poor=is_poor),
         rop_probability=answers.probability("rop"),
-        looks_normal=normal,
-        stage=_stage(answers, normal=normal, has_ridge=has_ridge),
+        looks_normal=is_normal,
+        stage=_stage(answers, measured, is_normal=is_normal),
         aggressive=answers.grade(list(Sign), ["aggressive"]) or not_assessed(Sign),
         aggressive_probability=answers.probability("aggressive"),
         laser=answers.grade(list(Sign), ["laser"]) or not_assessed(Sign),
         laser_probability=answers.probability("laser"),
         possible_laser=answers.yes("scars") or answers.yes("laser"),
     )
+    if answers.yes("rop") and quality.ridge_may_be_glare:
+        findings = replace(findings, retake=Refusal.GLARE)
     if not findings.stage.estimate:
         findings = replace(findings, ridge=(), zone=not_assessed(Zone), clock_hours=frozenset())
     diseased = answers.yes("rop") or other_disease or findings.plus.estimate in (Plus.PRE_PLUS, Plus.PLUS)
     return replace(findings, refusal=None if diseased or findings.possible_laser else fault)
 
 
-def _stage(answers: Answers, *, normal: bool, has_ridge: bool) -> Grade[Stage]:
-    """Stages 1 and 2 are named only for a ridge, and not beside a lesion, which may be a detachment."""
+def _why_not_normal(
+    measured: Measurements, answers: Answers, calibration: Calibration, point: OperatingPoint
+) -> Refusal | None:
+    """Return the fault for which a view that shows no disease is refused, if it has one."""
+    quality = measured.quality
+    if quality.is_poor:
+        return quality.fault
+    if answers.yes("poor"):
+        return Refusal.POOR
+    chance = answers.chances["rop"]
+    has_ridge_in_plain_view = bool(measured.located.ridge) and not quality.ridge_may_be_glare
+    if has_ridge_in_plain_view and chance >= calibration.normal_below[point]:
+        return None  # It goes to a reader as unlike normal.
+    # What is hidden could have held the rest of the evidence, so a little doubt is enough to ask for another view.
+    if quality.hides_periphery or chance >= calibration.normal_below[OperatingPoint.SENSITIVE]:
+        return quality.fault
+    return None
+
+
+def _stage(answers: Answers, measured: Measurements, *, is_normal: bool) -> Grade[Stage]:
+    """Stages 1 and 2 are named only for a ridge, and not beside a lesion, which may be a detachment.
+
+    No stage up to 3 is named for what may be glare.
+    """
     rop = answers.outputs["rop"]
     stage = answers.grade(list(Stage)[1:], STAGE_OUTPUTS)
     assert stage is not None
-    if normal:
+    if is_normal:
         return Grade(Stage.NONE, frozenset({Stage.NONE}), rop.basis, stage.unassessed)
-    named = stage.floor >= Stage.THREE or (has_ridge and not answers.yes("lesion"))
-    if not answers.yes("rop") or not named:
+
+    is_named = stage.floor >= Stage.THREE or (bool(measured.located.ridge) and not answers.yes("lesion"))
+    may_be_glare = measured.quality.ridge_may_be_glare and stage.floor <= Stage.THREE
+    if not answers.yes("rop") or not is_named or may_be_glare:
         return Grade(None, frozenset(Stage) - stage.unassessed, rop.basis, stage.unassessed)
-    doubtful = answers.chances["rop"] <= 1 - rop.doubt
-    return replace(stage, possible=frozenset(map(Stage, range(max(stage.possible) + 1)))) if doubtful else stage
+
+    lowest = min(stage.possible)
+    highest = max(stage.possible)
+    if answers.chances["rop"] <= 1 - rop.doubt:
+        lowest = Stage.NONE
+    # The worst of a ridge may lie in the part that is hidden.
+    if measured.quality.fault or answers.chances["stage-3"] >= _STAGE_3_POSSIBLE_FROM:
+        highest = max(highest, Stage.THREE)
+    return replace(stage, possible=frozenset(value for value in Stage if lowest <= value <= highest))

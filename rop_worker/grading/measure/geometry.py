@@ -66,6 +66,22 @@ class Landmarks:
         x, y = self.fovea + 1.6 * self.fovea_distance * np.array([across, down]) / np.hypot(across, down)
         return (x, y) if self._inside(np.array([[x, y]]))[0] else None
 
+    def periphery(self, points: Array) -> Array:
+        """Whether each point may lie beyond zone I, where nearly every ridge does. Without the disc, any may."""
+        if not self.zone_one:
+            return np.ones(points.shape[:-1], bool)
+        return np.linalg.norm(points - self.zone_one.centre, axis=-1) > self.zone_one.radius
+
+    def temporal_periphery(self, points: Array) -> Array:
+        """Whether each point lies beyond zone I and within 45 degrees of the line from the disc through the fovea."""
+        if not self.fovea:
+            return np.zeros(points.shape[:-1], bool)
+        disc = self._disc_positions().mean(axis=0)
+        outwards = (self.fovea - disc) / (np.linalg.norm(self.fovea - disc) + 1e-6)
+        distances = np.linalg.norm(points - disc, axis=-1)
+        is_temporal = (points - disc) @ outwards > np.cos(np.pi / 4) * distances
+        return is_temporal & (distances > 2 * self.fovea_distance)
+
     def zone(self, ridge: Array) -> Grade[Zone]:
         """The zone of the ridge's most posterior part: an estimate with the disc in view, else only a range."""
         discs = self._disc_positions()

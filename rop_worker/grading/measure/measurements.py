@@ -8,9 +8,10 @@ import numpy as np
 
 from rop_clinical import Circle, ImageFindings, Point
 from rop_worker.grading.measure.geometry import Landmarks
-from rop_worker.grading.measure.quality import Quality, assess_quality, is_lit
+from rop_worker.grading.measure.quality import Quality, assess_quality, shows_temporal_periphery
 from rop_worker.grading.measure.structures import Prediction
 from rop_worker.grading.measure.vessels import Vessels, measure_vessels
+from rop_worker.grading.measure.visibility import map_visibility, to_pixels, without_holes
 from rop_worker.grading.preprocess.fingerprint import fingerprint
 from rop_worker.grading.preprocess.view import Array, View
 
@@ -25,18 +26,21 @@ class Measurements:
 
 def measure(view: View, prediction: Prediction) -> Measurements:
     """Positions are in the source frame."""
-    structures, quality = prediction.structures, assess_quality(view)
+    structures = prediction.structures
     landmarks = Landmarks.checked(view.field, structures.disc_circle, structures.fovea)
     disc, ridge = landmarks.disc, structures.ridge
+    visibility = map_visibility(view, structures.disc)
+    quality = assess_quality(visibility, landmarks, ridge)
     located = ImageFindings(
         "",
         None,
         quality=round(quality.usable, 2),
+        unseen=_outlines(view, to_pixels(without_holes(visibility.unseen)), tolerance=3.0),
         disc=_in_source(view, disc),
         fovea=landmarks.fovea and view.to_source(landmarks.fovea),
         zone_one=_in_source(view, landmarks.zone_one),
         implied_laterality=landmarks.side,
-        shows_temporal=is_lit(view, landmarks.temporal_point),
+        shows_temporal=shows_temporal_periphery(visibility, landmarks),
         fingerprint=fingerprint(view),
     )
     if ridge.any():
@@ -46,9 +50,9 @@ def measure(view: View, prediction: Prediction) -> Measurements:
     return Measurements(prediction.logits, quality, vessels, located)
 
 
-def _outlines(view: View, mask: Array) -> tuple[tuple[Point, ...], ...]:
+def _outlines(view: View, mask: Array, tolerance: float = 1.0) -> tuple[tuple[Point, ...], ...]:
     contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    outlines = (cv2.approxPolyDP(contour, 1.0, closed=True)[:, 0] for contour in contours)
+    outlines = (cv2.approxPolyDP(contour, tolerance, closed=True)[:, 0] for contour in contours)
     return tuple(tuple(view.to_source(point) for point in outline) for outline in outlines if len(outline) > 2)
 
 

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rop_worker.grading.measure.structures import Prediction, interpret
 from rop_worker.grading.networks import unet
-from rop_worker.grading.networks.inputs import flatten, pixels_of, resize, to_array
+from rop_worker.grading.networks.inputs import flatten, resize, to_array
 from rop_worker.grading.networks.transformer import WIDTH, Transformer
-from rop_worker.grading.preprocess.view import View
+from rop_worker.grading.preprocess.view import Array
 from rop_worker.grading.results import MAPS, OUTPUTS
 
 _CELLS, _FEATURES, _CONTEXT = 32, 192, 112
@@ -53,10 +52,10 @@ class Network(nn.Module):
             return maps, self.head(torch.cat([self.dropout(torch.cat(pooled, dim=1)), extent.log1p()], dim=1))
 
     @torch.inference_mode()
-    def predict(self, view: View) -> Prediction:
-        """For one view, in full precision."""
-        results = self(pixels_of(view)[None].to(self.head.weight.device))
-        return interpret(view, [to_array(result[0]) for result in results])
+    def run(self, pixels: Array) -> list[Array]:
+        """Return the maps and the logits of one view's pixels, in full precision."""
+        results = self(torch.from_numpy(pixels)[None].to(self.head.weight.device))
+        return [to_array(result[0]) for result in results]
 
 
 def _to_cells(maps: Tensor) -> Tensor:

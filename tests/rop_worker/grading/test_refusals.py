@@ -13,7 +13,7 @@ from rop_worker.grading.inference.with_torch import TorchNetworks
 from rop_worker.photographs import read_photograph
 from tests.support import alterations as alter
 
-EXEMPT = (Refusal.BLURRED, Refusal.DARK, Refusal.GLARE, Refusal.POOR, Refusal.NO_VESSELS)
+EXEMPT = (Refusal.BLURRED, Refusal.DARK, Refusal.GLARE, Refusal.HAZY, Refusal.POOR, Refusal.NO_VESSELS)
 
 
 @pytest.fixture

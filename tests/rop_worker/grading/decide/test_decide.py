@@ -7,7 +7,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rop_clinical import Basis, Box, Circle, Grade, ImageFindings, Plus, Refusal, Severity, Sign, Stage, Zone, is_clear
+from rop_clinical import (
+    Basis,
+    Box,
+    Circle,
+    Grade,
+    ImageFindings,
+    Plus,
+    Priority,
+    Refusal,
+    Severity,
+    Sign,
+    Stage,
+    Zone,
+    assess_exam,
+    is_clear,
+)
 from rop_worker.grading.bundle.card import Calibration, ClassifierCard, DetectorCard, Output, Spread, VascularNorms
 from rop_worker.grading.decide.findings import decide
 from rop_worker.grading.decide.published import reported_boxes, with_boxes, with_severity
@@ -17,14 +32,16 @@ from rop_worker.grading.measure.vessels import Quadrant, Vessels
 from rop_worker.grading.results import GUARD_OUTPUTS, LABELLED_OUTPUTS, OUTPUTS, OperatingPoint
 
 EXPERT = Basis.EXPERT_LABELLED
-POINTS = dict.fromkeys(OperatingPoint, 0.3)
+POINTS = dict.fromkeys(OperatingPoint, 0.3) | {OperatingPoint.SENSITIVE: 0.1}
 UNIT = Spread(mean=0, deviation=1)
 NORMS = VascularNorms(tortuosity=UNIT, calibre=UNIT, combined=UNIT, pre_plus_percentile=97.5, plus_percentile=99.9)
 SHIPPED, EVERY = ("rop", "stage-2", "stage-3", *GUARD_OUTPUTS), (*LABELLED_OUTPUTS, *GUARD_OUTPUTS)
 BLANK = ImageFindings("", None)
 DISC = replace(BLANK, disc=Circle((9, 9), 5))
 RIDGE = replace(DISC, ridge=(((0, 0), (1, 0), (1, 1)),), zone=Grade(Zone.ONE, frozenset(Zone), Basis.MEASURED))
-GOOD, BLURRED = Quality(1, None), Quality(0.2, Refusal.BLURRED)
+GOOD, BLURRED = Quality(1), Quality(0.2, Refusal.BLURRED, is_poor=True)
+SHADED = Quality(0.75, Refusal.DARK)
+DAZZLED = Quality(0.75, Refusal.GLARE, ridge_may_be_glare=True)
 DETECTOR = DetectorCard(
     architecture="a",
     size=64,
@@ -109,6 +126,52 @@ def test_a_poor_view_is_refused_unless_it_shows_disease_and_no_output_excuses_bl
     for sign in ("rop", "lesion", "pre-plus", "aggressive", "scars", "stage-5"):
         assert decided(sign, outputs=EVERY, quality=BLURRED).gradable
     assert boxed(decided(quality=BLURRED), ("stage-3", 0.6, 0)).gradable
+
+
+def test_a_partly_hidden_view_is_normal_only_with_its_periphery_seen_and_without_doubt():
+    assert is_clear(decided(quality=SHADED))
+    assert decided(quality=replace(SHADED, hides_periphery=True)).refusal is Refusal.DARK
+    assert is_clear(decided(logits={"rop": -1.5}))
+    assert decided(logits={"rop": -1.5}, quality=SHADED).refusal is Refusal.DARK
+
+
+def test_a_doubtful_ridge_in_the_part_that_was_seen_reaches_a_reader():
+    found = decided(logits={"rop": -0.5}, located=RIDGE, quality=replace(SHADED, hides_periphery=True))
+    assert assess_exam([found]).priority is Priority.REVIEW
+    assert found.gradable
+
+
+def test_stage_3_stays_possible_in_a_partly_hidden_view():
+    assert decided("rop", located=RIDGE).stage.ordered == [1]
+    assert decided("rop", located=RIDGE, quality=SHADED).stage.ordered == [1, 2, 3]
+
+
+@pytest.mark.parametrize("located", [DISC, RIDGE])
+def test_a_finding_only_in_glare_is_for_review_and_a_view_to_retake(located):
+    assert assess_exam([decided("rop", "stage-2", "stage-3", located=located)]).priority is Priority.URGENT
+    found = decided("rop", "stage-2", "stage-3", located=located, quality=DAZZLED)
+    exam = assess_exam([found])
+    assert (exam.priority, found.retake) == (Priority.REVIEW, Refusal.GLARE)
+    assert Stage.THREE in found.stage.possible
+    assert "a finding lies only in a patch with glare; retake that view" in [reason.finding for reason in exam.reasons]
+
+
+def test_glare_never_excuses_a_detachment():
+    found = decided("rop", "stage-2", "stage-3", "stage-4", outputs=EVERY, quality=DAZZLED)
+    assert assess_exam([found]).priority is Priority.URGENT
+
+
+@given(
+    st.fixed_dictionaries(dict.fromkeys(SHIPPED, st.floats(-9, 3))),
+    st.sampled_from([BLANK, DISC, RIDGE]),
+    st.sampled_from([BLURRED, SHADED, DAZZLED, replace(SHADED, hides_periphery=True)]),
+)
+def test_hiding_part_of_a_view_never_clears_it_or_drops_its_disease(logits, located, quality):
+    whole, hidden = (decided(logits=logits, located=located, quality=each) for each in (GOOD, quality))
+    assert is_clear(whole) or not is_clear(hidden)
+    assert whole.stage.possible <= hidden.stage.possible
+    if whole.shows_rop:
+        assert hidden.gradable and not is_clear(hidden)
 
 
 def test_what_is_no_retina_is_never_a_poor_view_of_one():

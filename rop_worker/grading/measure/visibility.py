@@ -1,0 +1,132 @@
+"""Where in a view a ridge could have been seen, and what hides the rest: shadow, glare, haze or blur."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import cv2
+import numpy as np
+
+from rop_clinical import Refusal
+from rop_worker.grading.preprocess.view import SIZE, Array, View, brightest_channel, disk, inset
+
+STEP = 4  # The map has one cell for each square of this many pixels of a view.
+
+# Levels of 0-255. No ridge that was outlined for training lies in less light than 80, or in more than 190 of white.
+_LEAST_LIGHT = 40
+_MOST_WHITE = 195
+_MOST_GREEN = 230  # Vessels show in green; red saturates in many good photographs.
+_SMALLEST_PATCH = 60  # Cells. A ridge is longer than any smaller patch could hide.
+_RIM = 14  # Pixels in which the field's own edge would count as detail.
+
+_LEAST_CONTRAST = 0.01  # Of the view's plainest vessels, as a share of the local brightness.
+_LEAST_FINE_TO_COARSE = 0.45  # A region with less fine detail is soft, as one with the disc or a reflex may be.
+_MOST_SOFT_REGIONS = 0.6
+_REGION = SIZE // 8  # Detail is measured at half a view's resolution, in 16 regions.
+
+
+@dataclass(frozen=True)
+class Visibility:
+    """A map of booleans, with one cell for each `STEP` pixels of a view."""
+
+    field: Array
+    hidden: Mapping[Refusal, Array]  # What each fault hides. No cell has two faults.
+    has_retinal_colours: bool = True
+
+    @cached_property
+    def unseen(self) -> Array:
+        """The cells of the field in which a ridge could not have been seen."""
+        return np.any([np.zeros_like(self.field), *self.hidden.values()], axis=0)
+
+    @property
+    def fault(self) -> Refusal:
+        """The fault that hides the most. Only a view with something unseen has one."""
+        return max(self.hidden, key=lambda fault: self.hidden[fault].sum())
+
+    def share_seen(self, part: Array | None = None) -> float:
+        """Return how much of the field, or of this part of it, was seen. Nothing is missed of a part that it lacks."""
+        part = self.field if part is None else part & self.field
+        return 1 - float(self.unseen[part].mean()) if part.any() else 1.0
+
+    def near_glare(self, pixels: int) -> Array:
+        """Return the cells that are dazzled, or lie within so many pixels of one that is."""
+        glare = self.hidden.get(Refusal.GLARE, np.zeros_like(self.field))
+        return cv2.dilate(glare.astype(np.uint8), disk(pixels // STEP)) > 0
+
+
+def map_visibility(view: View, disc: Array) -> Visibility:
+    """`disc` is the mask of the optic disc, which is white and is no glare."""
+    field = to_cells(view.field)
+    inside = cv2.erode(field.astype(np.uint8), disk(1), borderValue=0) > 0
+    colours = cv2.resize(view.rgb, None, fx=1 / STEP, fy=1 / STEP, interpolation=cv2.INTER_AREA)
+    red, green, blue = cv2.split(cv2.medianBlur(colours, 3))
+
+    dark = _patches(inside & (brightest_channel(colours) < _LEAST_LIGHT), field)
+    bright = (np.minimum(np.minimum(red, green), blue) > _MOST_WHITE) | (green > _MOST_GREEN)
+    around_disc = cv2.dilate(to_cells(disc).astype(np.uint8), disk(3)) > 0
+    glare = _patches(bright & ~around_disc, field) & ~dark
+    lit = field & ~dark & ~glare
+    hidden = {Refusal.DARK: dark, Refusal.GLARE: glare}
+
+    if fault := _lack_of_detail(view, lit):
+        hidden[fault] = lit
+    is_green_or_blue = red < 0.75 * np.maximum(green, blue) - 4
+    return Visibility(field, hidden, has_retinal_colours=bool(is_green_or_blue[field].mean() <= 0.25))
+
+
+def without_holes(cells: Array) -> Array:
+    """Return the cells with a slit through each ring, so that their outer outlines enclose nothing else."""
+    slit = cells.astype(np.uint8)
+    contours, hierarchy = cv2.findContours(slit, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    for number, contour in enumerate(contours):
+        *_, parent = hierarchy[0, number]
+        if parent >= 0:
+            left, top, width, height = cv2.boundingRect(contour)
+            slit[top + height // 2, : left + width] = 0
+    return slit > 0
+
+
+def to_cells(mask: Array) -> Array:
+    """Return a mask of a view as one of the map."""
+    return mask[STEP // 2 :: STEP, STEP // 2 :: STEP]
+
+
+def to_pixels(cells: Array) -> Array:
+    """Return a mask of the map as one of the view."""
+    return cv2.resize(cells.astype(np.uint8), (SIZE, SIZE), interpolation=cv2.INTER_NEAREST) > 0
+
+
+def _patches(cells: Array, field: Array) -> Array:
+    """Return the cells as whole patches with a margin, without those that are too small to matter."""
+    closed = cv2.morphologyEx(cells.astype(np.uint8), cv2.MORPH_CLOSE, disk(2))
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(closed)
+    is_kept = stats[:, cv2.CC_STAT_AREA] >= _SMALLEST_PATCH
+    is_kept[0] = False  # The background.
+    return field & (cv2.dilate(is_kept[labels.astype(int)].astype(np.uint8), disk(1)) > 0)
+
+
+def _lack_of_detail(view: View, lit: Array) -> Refusal | None:
+    """Return whether the lit cells are blurred or hazy.
+
+    Both are judged on the whole view, because retina that has no vessels yet is as featureless as either.
+    """
+    measured = (to_pixels(lit) & inset(view.field, _RIM))[::2, ::2]
+    if not measured.any():
+        return Refusal.HAZY
+    relief = np.ascontiguousarray(view.relief[..., 1])
+    one, two, four, eight = (cv2.GaussianBlur(relief, (0, 0), sigma)[::2, ::2] for sigma in (1, 2, 4, 8))
+    fine = np.abs(one - two)
+    coarse = np.abs(four - eight)
+
+    is_soft = []
+    for top, left in product(range(0, len(measured), _REGION), repeat=2):
+        region = np.s_[top : top + _REGION, left : left + _REGION]
+        inside = measured[region]
+        if inside.mean() > 0.1:
+            sharpest = np.percentile(fine[region][inside], 97)
+            is_soft.append(sharpest < _LEAST_FINE_TO_COARSE * np.percentile(coarse[region][inside], 97))
+    if sum(is_soft) > _MOST_SOFT_REGIONS * len(is_soft):
+        return Refusal.BLURRED
+    contrast = np.percentile(np.abs(one - four)[measured], 99)
+    return Refusal.HAZY if contrast < _LEAST_CONTRAST else None
