@@ -1,6 +1,7 @@
-"""Other views and other cameras, made from a batch of training views on the device that trains."""
+"""Other views, other light and other cameras, made from a batch of training views on the device that trains."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from scipy.fft import dct
@@ -9,69 +10,154 @@ from torch.nn import functional
 
 from rop_worker.grading.networks.inputs import blur
 from rop_worker.grading.preprocess.view import SIZE
+from rop_worker.training.recipe import Augmentation
 
-_CUT_SHARE = 0.36  # Of views that become a smaller field, as a peripheral view is.
 _TO_YCC = ((0.299, 0.587, 0.114), (-0.169, -0.331, 0.5), (0.5, -0.419, -0.081))
 _DCT = torch.from_numpy(dct(torch.eye(8).numpy(), norm="ortho", axis=0))
 
 
-def other_view(layers: Tensor) -> tuple[Tensor, Tensor]:
-    """Mirror, turn and cut a batch whose channels are red, green, blue, the field and any maps.
+class Views(NamedTuple):
+    """A batch of views. Each part has its channels first, and values of 0-1."""
 
-    Also gives how much larger each has become, in area. Most normal photographs show the disc and most diseased ones do
-    not: cutting both kinds removes that shortcut.
+    rgb: Tensor
+    field: Tensor
+    maps: Tensor  # One channel for each of MAPS.
+    painted: Tensor  # Where scars or a lesion were painted.
+
+
+class _Draws:
+    """Random numbers, one for each view of a batch, shaped to multiply its pictures."""
+
+    def __init__(self, batch: Tensor) -> None:
+        self._count = len(batch)
+        self._device = batch.device
+        places = torch.linspace(-1, 1, SIZE, device=batch.device)
+        self.across = places.view(1, 1, 1, SIZE)
+        self.down = places.view(1, 1, SIZE, 1)
+
+    def chance(self, share: float) -> Tensor:
+        """True for about this share of the views."""
+        return self.between(0, 1) < share
+
+    def between(self, low: float, high: float) -> Tensor:
+        return low + (high - low) * torch.rand(self._count, 1, 1, 1, device=self._device)
+
+    def sometimes(self, share: float, low: float, high: float) -> Tensor:
+        """Between `low` and `high` for about this share of the views, and 0 for the rest."""
+        return torch.where(self.chance(share), self.between(low, high), 0)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(self._count, *shape, device=self._device)
+
+    def along_any_direction(self) -> Tensor:
+        """Each pixel's distance from the middle of the view in one direction, in radii."""
+        angle = self.between(0, 2 * math.pi)
+        return self.across * angle.cos() + self.down * angle.sin()
+
+
+def other_view(views: Views, shares: Augmentation) -> tuple[Views, Tensor]:
+    """Mirror, turn and cut the views. Also return how much larger each has become, in area.
+
+    Most normal photographs show the disc and most diseased ones do not: cutting both kinds removes that shortcut.
     """
-    count, device = len(layers), layers.device
+    draw = _Draws(views.rgb)
+    angle = torch.where(draw.chance(0.5), draw.between(-math.pi, math.pi), draw.between(-0.4, 0.4))
+    is_cut = draw.chance(shares.cut)
+    size = torch.where(is_cut, draw.between(0.66, 0.9), draw.between(0.96, 1.04))
+    width = size * draw.between(0.96, 1.04) * draw.between(-1, 1).sign()
+    height = size * draw.between(0.96, 1.04) * draw.between(-1, 1).sign()
+    beyond_the_rim = draw.sometimes(0.25, 0, 0.4)  # As far out as a nasal or a superior view.
+    shift = torch.where(is_cut, 1 - size + beyond_the_rim, 0)
+    towards = draw.between(0, 2 * math.pi)
+    top = [width * angle.cos(), -height * angle.sin(), shift * towards.cos()]
+    bottom = [width * angle.sin(), height * angle.cos(), shift * towards.sin()]
+    transforms = torch.cat(top + bottom, dim=1).view(-1, 2, 3)
+    grid = functional.affine_grid(transforms, list(views.rgb.shape), align_corners=False)
+    moved = Views(*(functional.grid_sample(part, grid, align_corners=False) for part in views))
 
-    def between(low: float, high: float) -> Tensor:
-        return low + (high - low) * torch.rand(count, device=device)
-
-    angle = torch.where(between(0, 1) < 0.5, between(-math.pi, math.pi), between(-0.4, 0.4))
-    cut = between(0, 1) < _CUT_SHARE
-    size = torch.where(cut, between(0.66, 0.9), between(0.96, 1.04))
-    across, down = (size * between(0.96, 1.04) * between(-1, 1).sign() for _ in range(2))
-    beyond = between(0, 0.4) * (between(0, 1) < 0.25)  # Past the rim, as far out as a nasal or a superior view.
-    towards, shift = between(0, 2 * math.pi), cut * (1 - size + beyond)
-    top = [across * angle.cos(), -down * angle.sin(), shift * towards.cos()]
-    bottom = [across * angle.sin(), down * angle.cos(), shift * towards.sin()]
-    grid = functional.affine_grid(torch.stack(top + bottom, 1).view(-1, 2, 3), list(layers.shape), align_corners=False)
-    layers = functional.grid_sample(layers, grid, align_corners=False)
-
-    places = torch.linspace(-1, 1, SIZE, device=device)
-    height = torch.where(between(0, 1) < 0.15, between(0.72, 0.9), 1).view(-1, 1, 1)  # Many sensors clip the field.
-    field = (layers[:, 3] > 0.99) & (torch.hypot(places, places[:, None]) < 0.985) & (places[:, None].abs() <= height)
-    layers[:, 3] = 1
-    return layers * field[:, None], 1 / (across * down).abs()
-
-
-def other_camera(rgb: Tensor, field: Tensor) -> Tensor:
-    """Values of 0-255 with another white balance, exposure, haze, focus, noise and compression."""
-    count, device = len(rgb), rgb.device
-
-    def between(low: float, high: float, share: float = 1.0) -> Tensor:
-        draws = torch.rand(2, count, 1, 1, 1, device=device)
-        return low + (high - low) * draws[0] * (draws[1] < share)
-
-    def normal(*shape: int) -> Tensor:
-        return torch.randn(count, *shape, device=device)
-
-    blurred = blur(torch.cat([rgb / 255, field], 1), between(0.3, 1.6, share=0.5).flatten())
-    soft = blurred[:, :3] / (blurred[:, 3:] + 1e-6)
-    rgb = torch.lerp(soft, rgb / 255, 2 * (between(0, 1) < 0.15).float()).clamp(min=0)  # Some cameras sharpen.
-    rgb = torch.lerp(rgb, rgb.mean(1, keepdim=True), between(-0.25, 0.35)).clamp(min=0) ** between(-0.25, 0.25).exp()
-    rgb = torch.lerp(rgb, 0.4 + 0.08 * normal(3, 1, 1), between(0, 0.35, share=0.3))
-    light = functional.interpolate(0.15 * normal(1, 3, 3) + 0.03 * normal(3, 3, 3), 32, mode="bicubic")
-    light = functional.interpolate(light, SIZE, mode="bilinear")
-    rgb = rgb * torch.exp(light + between(-0.45, 0.15) + between(0.06, 0.2) * normal(3, 1, 1))
-    rgb = 255 * rgb + between(0, 2.5, share=0.4) * normal(3, SIZE, SIZE)
-    compressed = _compressed(rgb.clamp(0, 255), between(0.1, 1.0))
-    return torch.where(between(0, 1) < 0.6, compressed, rgb).clamp(0, 255).round() * field
+    in_the_lens = torch.hypot(draw.across, draw.down) < 0.985
+    on_the_sensor = draw.down.abs() <= 1 - draw.sometimes(0.15, 0.1, 0.28)  # Many sensors clip the field.
+    lit = draw.along_any_direction() <= 1 - draw.sometimes(0.06, 0.1, 0.6)  # The deepest shadow reads as no field.
+    field = ((moved.field > 0.99) & in_the_lens & on_the_sensor & lit).float()
+    enlargement = 1 / (width * height).abs().flatten()
+    return Views(moved.rgb * field, field, moved.maps * field, moved.painted * field), enlargement
 
 
-def _compressed(rgb: Tensor, coarseness: Tensor) -> Tensor:
+def other_camera(views: Views, shares: Augmentation) -> Views:
+    """The views with another focus, white balance, light, noise and compression."""
+    draw = _Draws(views.rgb)
+    rgb = _other_focus(views, draw)
+    rgb = _other_colours(rgb, draw)
+    rgb = _poor_light(rgb, views.field, shares, draw)
+
+    noise = draw.sometimes(0.4, 0, 2.5) + draw.sometimes(shares.noise, 2, 8)
+    levels = (255 * rgb + noise * draw.normal(3, SIZE, SIZE)).clamp(0, 255)
+    is_coarse = draw.chance(shares.compression)
+    coarseness = torch.where(is_coarse, draw.between(1, 3.5), draw.between(0.1, 1))
+    levels = torch.where(is_coarse | draw.chance(0.6), _compressed(levels, coarseness), levels)
+    for number in draw.chance(shares.small).flatten().nonzero():
+        levels[number] = _saved_small(levels[number])
+    return views._replace(rgb=levels.clamp(0, 255).round() / 255 * views.field)
+
+
+def _other_focus(views: Views, draw: _Draws) -> Tensor:
+    sigmas = 0.3 + draw.sometimes(0.5, 0, 1.3)
+    blurred = blur(torch.cat([views.rgb, views.field], dim=1), sigmas.flatten())
+    rgb, field = blurred.split([3, 1], dim=1)
+    soft = rgb / (field + 1e-6)
+    sharpened = (2 * views.rgb - soft).clamp(min=0)
+    return torch.where(draw.chance(0.15), sharpened, soft)
+
+
+def _other_colours(rgb: Tensor, draw: _Draws) -> Tensor:
+    grey = rgb.mean(1, keepdim=True)
+    rgb = torch.lerp(rgb, grey, draw.between(-0.25, 0.35)).clamp(min=0)
+    rgb = rgb ** draw.between(-0.25, 0.25).exp()
+    unevenness = functional.interpolate(0.15 * draw.normal(1, 3, 3) + 0.03 * draw.normal(3, 3, 3), 32, mode="bicubic")
+    unevenness = functional.interpolate(unevenness, SIZE, mode="bilinear")
+    exposure = draw.between(-0.45, 0.15)
+    white_balance = draw.between(0.06, 0.2) * draw.normal(3, 1, 1)
+    return rgb * torch.exp(unevenness + exposure + white_balance)
+
+
+def _poor_light(rgb: Tensor, field: Tensor, shares: Augmentation, draw: _Draws) -> Tensor:
+    """Haze, a shadow or glare over one part, and too little light, as at the cot side."""
+    brightness = (rgb * field).mean((1, 2, 3), keepdim=True) / field.mean((1, 2, 3), keepdim=True)
+    veil = torch.lerp(brightness, draw.between(0.35, 0.75), draw.between(0, 1)) + 0.04 * draw.normal(3, 1, 1)
+    haze = torch.maximum(draw.sometimes(0.2, 0, 0.35), draw.sometimes(shares.haze, 0.3, 0.75))
+    rgb = torch.lerp(rgb, veil, haze)
+
+    rgb = rgb * (1 - draw.sometimes(shares.shadow, 0.5, 0.93) * _one_part(draw))
+
+    glare = draw.between(0.85, 1.1) + 0.05 * draw.normal(3, 1, 1)
+    strength = draw.sometimes(shares.glare, 0.35, 1) * _one_part(draw)
+    rgb = torch.where(draw.chance(0.6), torch.lerp(rgb, glare, strength), rgb + strength * glare)
+    return rgb.clamp(0, 1) * (1 - draw.sometimes(shares.dim, 0.2, 0.7))
+
+
+def _one_part(draw: _Draws) -> Tensor:
+    """Weights of 0-1 that rise, gradually or within a short distance, towards one side or into a round patch."""
+    into_the_side = draw.along_any_direction() - draw.between(-0.2, 0.7)
+    from_the_middle = torch.hypot(draw.across - draw.between(-0.9, 0.9), draw.down - draw.between(-0.9, 0.9))
+    into_the_patch = draw.between(0.2, 0.8) - from_the_middle
+    depth = torch.where(draw.chance(0.7), into_the_side, into_the_patch)
+    width = draw.between(math.log(0.12), math.log(1.2)).exp()
+    return torch.where(draw.chance(0.5), torch.sigmoid(4 * depth / width), (0.5 + depth / width).clamp(0, 1))
+
+
+def _saved_small(levels: Tensor) -> Tensor:
+    """One view, as if it had been saved as a small JPEG."""
+    side = 16 * int(torch.randint(15, 25, ()))
+    small = functional.interpolate(levels, side, mode="bilinear", antialias=True)
+    small = _compressed(small, _Draws(small).between(0.3, 1.5))
+    return functional.interpolate(small, SIZE, mode="bicubic")
+
+
+def _compressed(levels: Tensor, coarseness: Tensor) -> Tensor:
     """What JPEG does: halved colour, and rounded frequencies in blocks of 8. A coarseness of 1 is about quality 70."""
-    to_ycc, basis = rgb.new_tensor(_TO_YCC), _DCT.to(rgb.device)
-    frequency = torch.arange(8, device=rgb.device)
+    to_ycc = levels.new_tensor(_TO_YCC)
+    basis = _DCT.to(levels.device)
+    frequency = torch.arange(8, device=levels.device)
     steps = coarseness[..., None, None] * (7 + 0.5 * (frequency + frequency[:, None]) ** 2).clamp(max=60)
 
     def rounded(planes: Tensor) -> Tensor:
@@ -79,6 +165,6 @@ def _compressed(rgb: Tensor, coarseness: Tensor) -> Tensor:
         spectrum = torch.einsum("ui,bcyixj,vj->bcyxuv", basis, blocks, basis)
         return torch.einsum("ui,bcyxuv,vj->bcyixj", basis, (spectrum / steps).round() * steps, basis).reshape_as(planes)
 
-    ycc = torch.einsum("dc,bcyx->bdyx", to_ycc, rgb)
-    colour = functional.interpolate(rounded(functional.avg_pool2d(ycc[:, 1:], 2)), SIZE, mode="bilinear")
-    return torch.einsum("dc,bcyx->bdyx", to_ycc.inverse(), torch.cat([rounded(ycc[:, :1]), colour], 1))
+    luma, chroma = torch.einsum("dc,bcyx->bdyx", to_ycc, levels).split([1, 2], dim=1)
+    chroma = functional.interpolate(rounded(functional.avg_pool2d(chroma, 2)), scale_factor=2, mode="bilinear")
+    return torch.einsum("dc,bcyx->bdyx", to_ycc.inverse(), torch.cat([rounded(luma), chroma], dim=1))

@@ -1,6 +1,7 @@
 """Calibrating a network's outputs, and choosing how much evidence an image needs to be called normal."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
@@ -19,11 +20,13 @@ from rop_worker.grading.results import PLUS_SCORE, STAGE_OUTPUTS, OperatingPoint
 MISSED = {OperatingPoint.SENSITIVE: 0.0, OperatingPoint.BALANCED: 0.004, OperatingPoint.SPECIFIC: 0.03}
 # A few easy cases must not set a threshold under which likely disease passes.
 _HIGHEST = {OperatingPoint.SENSITIVE: 0.2, OperatingPoint.BALANCED: 0.4, OperatingPoint.SPECIFIC: 0.5}
+# The most that a threshold can be with no base model, while there are too few cases to vouch for it.
+_UNPROVEN = {OperatingPoint.SENSITIVE: 0.05, OperatingPoint.BALANCED: 0.2, OperatingPoint.SPECIFIC: 0.3}
 _COVERAGE = 0.95  # How often the possible stages hold the expert's.
 _PRE_PLUS_PERCENTILE, _PLUS_PERCENTILE = 99.9, 99.99
 # Real scars and lesions are unlike the painted ones, and score lower. A refusal needs even odds.
 _GUARD_CUTS = {"scars": 0.1, "lesion": 0.1, "foreign": 0.5, "misread": 0.5}
-_FEWEST = 20  # Unseen examples that a threshold or a norm needs, to take the place of the base model's.
+_FEWEST = 20  # Unseen examples that an output's calibration or a norm needs, to take the place of the base model's.
 
 Cases = Sequence[tuple[Mapping[str, float], Mapping[str, float]]]  # Each example's logits, and its true answers.
 
@@ -46,16 +49,36 @@ def calibrate(
     diseased = [_chance(outputs["rop"], logits["rop"]) for logits, truth in cases if truth.get("rop")]
     return Calibration(
         outputs=outputs,
-        normal_below=base.normal_below if base and len(diseased) < _FEWEST else normal_below(diseased),
+        normal_below=normal_below(diseased, base.normal_below if base else _UNPROVEN),
         vascular=base.vascular if base and len(healthy) < _FEWEST else _norms(healthy),
     )
 
 
-def normal_below(diseased: Sequence[float]) -> dict[OperatingPoint, float]:
-    """From the probabilities of diseased photographs."""
-    return {
-        point: min(_HIGHEST[point], float(np.quantile(diseased or [1.0], share))) for point, share in MISSED.items()
-    }
+def normal_below(
+    diseased: Sequence[float], earlier: Mapping[OperatingPoint, float] = _UNPROVEN
+) -> dict[OperatingPoint, float]:
+    """Return each operating point's threshold, from the probabilities of diseased photographs.
+
+    A sample that is too small to vouch for a point can lower its `earlier` threshold, and can never raise it.
+    """
+    thresholds = {}
+    for point, share in MISSED.items():
+        threshold = _lower_bound(diseased, share)
+        if threshold is None:
+            threshold = min([earlier[point], *diseased])
+        thresholds[point] = min(threshold, _HIGHEST[point])
+    for stricter, laxer in reversed(list(pairwise(OperatingPoint))):
+        thresholds[stricter] = min(thresholds[stricter], thresholds[laxer])
+    return thresholds
+
+
+def _lower_bound(values: Sequence[float], share: float) -> float | None:
+    """Return the highest of the values under which a new one falls at most this often, or None if they are too few.
+
+    A new value is as likely to rank anywhere among n known ones, so it falls below the k-th lowest k times in n + 1.
+    """
+    place = int((len(values) + 1) * share)
+    return float(sorted(values)[place - 1]) if place else None
 
 
 def temperature(logits: Array, allowed: Array) -> tuple[float, Array]:
@@ -86,16 +109,12 @@ def _chance(output: Output, value: float) -> float:
 
 
 def _doubt(outputs: Mapping[str, Output], staged: Cases) -> float:
-    """The highest with which a new case's stage is expected to stay possible often enough.
-
-    A new case is as likely to rank anywhere among n known ones, so it falls below the k-th lowest k times in n + 1.
-    """
+    """Return the probability from which a stage must stay possible, for the expert's to be among them often enough."""
     needed = []
     for logits, truth in staged:
         chances = in_order_of_scale([_chance(output, logits[name]) for name, output in outputs.items()])
         needed.append(np.where([truth[name] for name in outputs], chances, 1 - chances).min())
-    place = int((len(needed) + 1) * (1 - _COVERAGE))
-    return float(min(sorted(needed)[place - 1], 0.5))
+    return min(_lower_bound(needed, 1 - _COVERAGE) or 0.0, 0.5)
 
 
 def _norms(healthy: Sequence[Vessels]) -> VascularNorms:

@@ -38,9 +38,13 @@ class Trained:
 
 
 def plan(learner: Learner[Any, Any, Any], photos: Sequence[Photo], examples: list[Example], work: Path) -> list[Split]:
-    """The last split's network is the bundle's. Raises UserError if any has too few labels."""
-    schedule, folds = learner.schedule, sorted({photo.row.fold or 0 for photo in photos})
-    tested = folds[: schedule.test_folds]
+    """The last split's network is the bundle's. Raises UserError if any has too few labels.
+
+    A fold is not tested if the starting weights have learnt from all of it, since it could give no figures.
+    """
+    schedule = learner.schedule
+    folds = sorted({photo.row.fold or 0 for photo in photos})
+    tested = sorted({photo.row.fold or 0 for photo in learner.testable(photos)})[: schedule.test_folds]
     validates = schedule.patience is not None or len(tested) == 1
 
     def split(test: int | None, before: int) -> Split:
@@ -55,8 +59,10 @@ def plan(learner: Learner[Any, Any, Any], photos: Sequence[Photo], examples: lis
         mark = key(recipe, learner.start, _facts(training), _facts(validation))[:8]
         return Split(name, work / f"{name}-{mark}", training, validation, [p for p in photos if p.row.fold == test])
 
-    splits = [split(fold, folds[at - 1]) for at, fold in enumerate(tested)]
-    return [*splits, split(None, folds[-1])] if schedule.refit else splits
+    splits = [split(fold, folds[folds.index(fold) - 1]) for fold in tested]
+    if schedule.refit or not tested:
+        splits.append(split(None, folds[-1]))
+    return splits
 
 
 def cross_validate(
@@ -72,6 +78,8 @@ def cross_validate(
     fitted = []
     for split in splits:
         network, history = fit(learner, split.training, split.validation, split.folder, progress)
+        if split is splits[-1]:
+            learner.check_trained(network, split.training)
         wanted = dict.fromkeys([*split.test, *_photos_of(split.validation)])
         observed = {p: learner.observe(network, p) for p in wanted if p in testable and p.fingerprint is not None}
         fitted.append((split, own_weights(network.cpu()), history, observed))

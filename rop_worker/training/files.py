@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +10,26 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from rop_worker.files import replacing
-from rop_worker.grading.bundle.card import FORMAT_VERSION
 from rop_worker.grading.preprocess.view import Array
 
 Arrays = dict[str, Array]
 
+_PACKAGE = Path(__file__).parents[1]
+_CODE_BEHIND_THE_WEIGHTS = ("training", "grading/networks", "grading/preprocess")
+
 
 def key(*facts: object) -> str:
-    """A file name that changes with anything that its content depends on."""
-    return hashlib.sha256(repr((FORMAT_VERSION, facts)).encode()).hexdigest()[:16]
+    """A file name that changes with these facts, and with the code that prepares and trains."""
+    return hashlib.sha256(repr((_code_checksum(), facts)).encode()).hexdigest()[:16]
+
+
+@cache
+def _code_checksum() -> str:
+    digest = hashlib.sha256()
+    for folder in _CODE_BEHIND_THE_WEIGHTS:
+        for source in sorted((_PACKAGE / folder).glob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()
 
 
 def cached(path: Path, make: Callable[[], Arrays]) -> Arrays:

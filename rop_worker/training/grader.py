@@ -1,11 +1,10 @@
 """Teaching the grading network whichever findings and maps a manifest has labels for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from safetensors.torch import load_file
@@ -22,23 +21,25 @@ from rop_worker.grading.bundle.fetch import download_weights, fetch_pinned
 from rop_worker.grading.bundle.folder import WEIGHTS, read_card
 from rop_worker.grading.decide.findings import assessed_by, decide
 from rop_worker.grading.measure.measurements import Measurements, measure
+from rop_worker.grading.measure.second_look import predict
 from rop_worker.grading.networks.loading import load_network
 from rop_worker.grading.networks.network import Network
 from rop_worker.grading.networks.transformer import Transformer
 from rop_worker.grading.preprocess.admission import admit
-from rop_worker.grading.preprocess.view import ILLUMINATION_SIGMA, SIZE, Array, thumbnail
+from rop_worker.grading.preprocess.view import ILLUMINATION_SIGMA, SIZE, thumbnail
 from rop_worker.grading.results import GUARD_OUTPUTS, MAPS, OUTPUTS, PLUS_SCORE, OperatingPoint
 from rop_worker.training import targets
 from rop_worker.training.calibration import calibrate
-from rop_worker.training.files import cached, key
-from rop_worker.training.items import make_item
+from rop_worker.training.files import Arrays, cached
+from rop_worker.training.guards import check_guards
+from rop_worker.training.items import Item, Painter
 from rop_worker.training.learner import Example, Learner, basis_of
-from rop_worker.training.losses import Item, grading_loss
+from rop_worker.training.losses import altered, batch_of, grading_loss, with_answers_of
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import GraderRecipe
 
-GRID, SHAPE = 28, NetworkCard(depth=6, frozen=3)
 _MOBILENET = "timm/mobilenetv3_large_100.ra_in1k", "96f46a1c52932f27492dff66c72378eb99b443a7"
+_PHOTOGRAPHS_FOR_THE_GUARDS = 40
 _RATES = {"transformer.": 0.04, "unet.encoder.": 0.5}  # Pretrained weights learn more slowly.
 # An output is used only with the others of its group: without stage 3, nothing would be urgent.
 _GROUPS: tuple[tuple[str, ...], ...] = (
@@ -47,8 +48,10 @@ _GROUPS: tuple[tuple[str, ...], ...] = (
     ("stage-4",),
     ("stage-5",),
     ("pre-plus", "plus"),
+    ("aggressive",),
+    ("laser",),
+    ("poor",),
 )
-_GROUPS += (("aggressive",), ("laser",), ("poor",))
 
 
 @dataclass(frozen=True)
@@ -67,11 +70,13 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
         self, recipe: GraderRecipe, work: Path, device: torch.device, base: Path | None, extra: Sequence[Example]
     ) -> None:
         self._base_folder, self._base = base, base and read_card(base)
-        super().__init__(recipe, device, self._base.weights_sha256 if self._base else key(BACKBONE, GRID, SHAPE))
-        self._copies, self._cache, self._extra = 1 + recipe.copies, work / "views", extra
+        super().__init__(recipe, device, self._base.weights_sha256 if self._base else BACKBONE.sha256)
+        self._recipe = recipe
+        self._cache = work / "views"
+        self._extra = extra
         self._teacher = self._start().to(device) if base else None
-        self._kept: list[str] = []  # What the base knows and the manifest has too few labels for.
-        self._scars: list[tuple[Array, Array]] = []
+        self._kept: set[str] = set()  # What the base knows and the manifest has too few labels for.
+        self._painter = Painter(recipe.painting, [], self.prepare)
 
     def examples(self, photos: Sequence[Photo]) -> list[Example]:
         return [*targets.examples_of(photos), *self._extra]
@@ -84,21 +89,21 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
         if lacking and not self._base:
             raise UserError(f"too few labels of {', '.join(lacking)}: outside any one fold, each needs {self.quorum}")
 
-    def prepare(self, photo: Photo) -> Array:
-        def make() -> dict[str, Array]:
+    def prepare(self, photo: Photo) -> Item:
+        def make() -> Arrays:
             view = photo.view()
-            return {"layers": np.dstack([view.rgb, view.field, targets.draw_maps(photo, view), 0 * view.rgb[..., 0]])}
+            return {"rgb": view.rgb, "field": view.field, **targets.draw_maps(photo, view)}
 
-        return cached(self._cache / f"{photo.content}.npz", make)["layers"]
+        arrays = cached(self._cache / f"{photo.content}.npz", make)
+        maps = {name: arrays[name] for name in MAPS}
+        return Item(arrays["rgb"], arrays["field"], maps, targets.map_weights(photo), targets={})
 
     def network(self, training: Sequence[Example]) -> Network:
-        known = {*self._base.thresholds.outputs, *MAPS} - set(GUARD_OUTPUTS) if self._base else set()
-        self._kept = sorted(known - {*self._learnt(training), *self._drawn(training)})
-        self._scars = [
-            (np.ascontiguousarray(self.prepare(photo)[..., :3]), _filled(photo.model_labels.scars))
-            for photo in (example.photos[0] for example in training)
-            if photo.model_labels.scars
-        ]
+        if self._base:
+            known = {*self._base.thresholds.outputs, *MAPS} - set(GUARD_OUTPUTS)
+            self._kept = known - {*self._learnt(training), *self._drawn(training)}
+        photos = [example.photos[0] for example in training if len(example.photos) == 1]
+        self._painter = Painter(self._recipe.painting, photos, self.prepare)
         return self._start().to(memory_format=torch.channels_last)
 
     def rate(self, weight_name: str) -> float:
@@ -107,17 +112,31 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
 
     def load(self, example: Example, rng: np.random.Generator | None) -> list[Item]:
         weighted = targets.weighted_targets(example)
-        if len(example.photos) > 1:
-            return [make_item(self.prepare(photo), weighted, {}, [], None) for photo in example.photos]
-        (photo,) = example.photos
-        return [make_item(self.prepare(photo), weighted, targets.map_weights(photo), self._scars, rng)]
+        items = [replace(self.prepare(photo), targets=weighted) for photo in example.photos]
+        if len(items) > 1:
+            return [replace(item, map_weights={}) for item in items]
+        return [self._painter.paint_at_random(items[0], rng)] if rng else items
 
     def loss(self, network: Network, batch: list[list[Item]]) -> Tensor:
-        learning = network.training
-        items = [self._deciding(network.eval(), group) if len(group) > 1 else group[0] for group in batch]
-        network.train(learning)
-        network.unet.train(learning and not self._base)  # A site's batches would shift the base's normalisation.
-        return grading_loss(network, items, self._copies, self._teacher if self._kept else None, self._kept)
+        is_learning = network.training
+        items = [self._deciding(network.eval(), group) for group in batch]
+        network.train(is_learning)
+        network.unet.train(is_learning and not self._base)  # A site's batches would shift the base's normalisation.
+
+        copies = 1 + self._recipe.copies if is_learning else 1
+        tensors = batch_of([item for item in items for _ in range(copies)], self.device)
+        if is_learning:  # Early stopping must see the same photographs after every epoch.
+            tensors = altered(tensors, self._recipe.augmentation)
+        if self._teacher:
+            tensors = with_answers_of(self._teacher, tensors, self._kept)
+        return grading_loss(network, tensors, copies)
+
+    def check_trained(self, network: Network, training: Sequence[Example]) -> None:
+        if self._base and self._teacher:
+            infants = [example for example in training if not example.targets.keys() & set(GUARD_OUTPUTS)]
+            step = max(4, len(infants) // _PHOTOGRAPHS_FOR_THE_GUARDS)
+            items = (self.load(example, None)[0] for example in infants[::step])
+            check_guards(network, self._teacher, self._base.thresholds.outputs, self._painter, items)
 
     def testable(self, photos: Sequence[Photo]) -> list[Photo]:
         known = [int(mark, 16) for mark in self._base.data.get("fingerprints", ())] if self._base else []
@@ -129,7 +148,8 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
         rgb = read_row(photo.row)
         view, refusal = admit(rgb, thumbnail(rgb))
         view = view or photo.view()
-        prediction, overlaps = network.predict(view), {}
+        prediction = predict(view, network.run)
+        overlaps = {}
         for name, path in photo.row.masks.items():
             drawn = read_mask(path)
             found = view.paste(getattr(prediction.structures, name) * np.uint8(255), drawn.shape[::-1]) > 127
@@ -156,11 +176,12 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
 
     def card_fields(self, calibration: Calibration, base: Card) -> dict[str, Any]:
         added = {grade: basis for grade, basis in base.assesses.items() if grade in ("severity", "boxes")}
-        pretrained = Preprocessing(view_size=SIZE, illumination_sigma=ILLUMINATION_SIGMA, backbone_grid=GRID)
+        shape = self._recipe.shape
+        pretrained = Preprocessing(view_size=SIZE, illumination_sigma=ILLUMINATION_SIGMA, backbone_grid=shape.grid)
         return {
             "backbone": self._base.backbone if self._base else BACKBONE,
             "preprocessing": self._base.preprocessing if self._base else pretrained,
-            "network": self._base.network if self._base else SHAPE,
+            "network": self._base.network if self._base else NetworkCard(depth=shape.depth, frozen=shape.frozen),
             "thresholds": calibration,
             "assesses": assessed_by(calibration.outputs) | added,
         }
@@ -172,7 +193,9 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
             return network
         repository, revision = _MOBILENET
         mobilenet = load_file(download_weights(repository, "put it in the hub's cache", revision))
-        return Network(Transformer(load_file(fetch_pinned(BACKBONE)), GRID, SHAPE.depth), SHAPE.frozen, mobilenet)
+        shape = self._recipe.shape
+        transformer = Transformer(load_file(fetch_pinned(BACKBONE)), shape.grid, shape.depth)
+        return Network(transformer, shape.frozen, mobilenet)
 
     def _learnt(self, training: Sequence[Example]) -> dict[str, Basis]:
         """The outputs that have enough labels, and who made those."""
@@ -202,11 +225,13 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
     @torch.no_grad()
     def _deciding(self, network: Network, group: Sequence[Item]) -> Item:
         """Of an eye's or an exam's photographs, the one that shows its findings most or, with none, looks worst."""
-        present = group[0].weights * (group[0].targets > 0)
-        wanted = torch.from_numpy(present if present.any() else group[0].weights).to(self.device)
-        scores = [network(torch.from_numpy(item.layers[None, ..., :4]).to(self.device))[1][0] for item in group]
-        return group[int((torch.stack(scores) * wanted).sum(1).argmax())]
+        if len(group) == 1:
+            return group[0]
+        targets = group[0].targets
+        deciding = [name for name in targets if targets[name].answer > 0] or list(targets)
 
+        def score(item: Item) -> float:
+            _, logits = network(batch_of([item], self.device).pixels)
+            return sum(targets[name].weight * logits[0, OUTPUTS.index(name)].item() for name in deciding)
 
-def _filled(outlines: Sequence[Array]) -> Array:
-    return cv2.fillPoly(np.zeros((SIZE, SIZE), np.float32), outlines, 1)
+        return max(group, key=score)

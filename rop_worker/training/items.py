@@ -1,48 +1,169 @@
 """One member of a training batch: a prepared view and its targets, now and then with something painted on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
+from numpy.random import Generator
 
-from rop_worker.grading.preprocess.view import Array
-from rop_worker.grading.results import GUARD_OUTPUTS, MAPS, OUTPUTS
-from rop_worker.training import synthesis
-from rop_worker.training.losses import Item
+from rop_worker.grading.preprocess.view import SIZE, Array
+from rop_worker.grading.results import GUARD_OUTPUTS, LABELLED_OUTPUTS, MAPS, PLUS_SCORE, STAGE_OUTPUTS
+from rop_worker.training import ridges, synthesis
+from rop_worker.training.photos import Photo
+from rop_worker.training.recipe import Painting
+from rop_worker.training.targets import CANNOT_TELL, Target, maps_shown
 
-_SHARES = {"scars": 0.05, "lesion": 0.05, "spoiled": 0.04, "misread": 0.03, "foreign": 0.04, "red ridge": 0.12}
+
+@dataclass(frozen=True)
+class Item:
+    """A view, and what the network is to say of it. An output or a map that it does not name is not taught."""
+
+    rgb: Array  # SIZE x SIZE x 3 bytes.
+    field: Array  # SIZE x SIZE booleans.
+    maps: Mapping[str, Array]  # SIZE x SIZE bytes for each of MAPS.
+    map_weights: Mapping[str, float]
+    targets: Mapping[str, Target]
+    painted: Array | None = None  # SIZE x SIZE bytes: where scars or a lesion were painted.
+    asks_base: bool = False  # Whether the base network gives the targets of the guards.
+
+    def shows(self, output: str) -> bool:
+        """Whether its label of this output is yes."""
+        return output in self.targets and self.targets[output].answer == 1
+
+    @property
+    def is_healthy(self) -> bool:
+        """Whether it is labelled as free of ROP, and with no other finding."""
+        return "rop" in self.targets and not any(target.answer for target in self.targets.values())
+
+    def targets_without(self, *outputs: str) -> dict[str, Target]:
+        """Return its targets for all other outputs."""
+        return {name: target for name, target in self.targets.items() if name not in outputs}
 
 
-def make_item(
-    layers: Array,
-    targets: Mapping[str, tuple[float, float]],
-    maps: Mapping[str, float],
-    scars: Sequence[tuple[Array, Array]],
-    rng: np.random.Generator | None,
-) -> Item:
-    """`layers` is changed in place. `scars` has real lasered views with their outlines."""
-    rgb, ridge = np.ascontiguousarray(layers[..., :3]), np.ascontiguousarray(layers[..., 4])
-    present = {name for name, (target, _) in targets.items() if target}
-    absent = {name: target for name, target in targets.items() if name not in present and name != "poor"}
-    kind = rng.choice([*_SHARES, ""], p=[*_SHARES.values(), 1 - sum(_SHARES.values())]) if rng else ""
-    if rng is None or "scars" in present or ("foreign" in present and kind != "lesion"):
-        pass
-    elif kind == "scars":  # They are no ROP, and must hide none.
-        rgb, layers[..., -1] = synthesis.with_scars(rgb, ridge, scars, rng)
-        targets = {**(targets if ridge.any() else absent), "scars": (1, 1)}
-        maps = {"ridge": maps.get("ridge", 0)}
-    elif kind == "lesion":  # It may well be taken for ROP.
-        rgb, layers[..., -1] = synthesis.with_lesion(rgb, rng)
-        targets, maps = {name: targets[name] for name in GUARD_OUTPUTS if name in targets} | {"lesion": (1, 1)}, {}
-    elif kind == "spoiled":  # Its ROP may still show, or not.
-        rgb, targets = synthesis.spoiled(rgb, rng), absent | ({"rop": (1, 0.3)} if "rop" in present else {})
-        maps = {"ridge": 1} if "rop" in absent else {}
-    elif kind == "misread" and rgb[..., 0].mean() > 1.15 * rgb[..., 2].mean():  # A grey retina would look the same.
-        rgb, targets, maps = synthesis.misread(rgb, rng), {"misread": (1, 1)}, {}
-    elif kind == "foreign":
-        rgb, targets, maps = synthesis.no_retina(rgb, rng), {"foreign": (1, 1)}, {}
-    elif kind == "red ridge" and "stage-3" in present:
-        rgb = synthesis.with_red_ridge(rgb, ridge, rng)
-    layers[..., -1] *= layers[..., 3]
-    layers[..., :3] = rgb * layers[..., 3:4]
-    values, weights = np.array([targets.get(name, (0, 0)) for name in OUTPUTS], np.float32).T
-    return Item(layers, values, weights, np.array([maps.get(name, 0) for name in MAPS], np.float32))
+class Painter:
+    """Paints items with what no labelled set has enough of. Real scars and ridges come from the training `photos`."""
+
+    def __init__(self, shares: Painting, photos: Sequence[Photo], load: Callable[[Photo], Item]) -> None:
+        self._shares = shares.model_dump()
+        self._load = load
+        self._lasered = [photo for photo in photos if photo.model_labels.scars]
+        self._ridged = [photo for photo in photos if photo.labels.rop and "ridge" in maps_shown(photo)]
+        self._healthy = [photo for photo in photos if photo.labels.rop is False]
+
+    def paint_at_random(self, item: Item, rng: Generator) -> Item:
+        """Return the item with at most one kind of painting, chosen by the recipe's shares."""
+        kinds = list(self._shares)
+        chosen = np.searchsorted(np.cumsum(list(self._shares.values())), rng.random(), side="right")
+        return self.paint(kinds[chosen], item, rng) if chosen < len(kinds) else item
+
+    def paint(self, kind: str, item: Item, rng: Generator) -> Item:
+        """Return the item with the kind of painting that `Painting` names, or as it is if that does not suit it."""
+        painters = {
+            "scars": self._scars,
+            "lesion": _lesion,
+            "spoiled": _spoiled,
+            "misread": _misread,
+            "foreign": _foreign,
+            "magnified": _magnified,
+            "red_ridge": _red_ridge,
+            "faded_ridge": _faded_ridge,
+            "moved_ridge": self._moved_ridge,
+            "sham_ridge": self._sham_ridge,
+        }
+        if item.shows("scars") or (item.shows("foreign") and kind != "lesion"):
+            return item
+        return painters[kind](item, rng)
+
+    def _scars(self, item: Item, rng: Generator) -> Item:
+        """Scars are no ROP, and must hide none. Without a drawn ridge to keep clear of, they may hide any finding."""
+        real = None
+        if self._lasered and rng.random() < 0.6:
+            photo = _one_of(self._lasered, rng)
+            outline = cv2.fillPoly(np.zeros((SIZE, SIZE), np.float32), photo.model_labels.scars or (), 1)
+            real = self._load(photo).rgb, outline
+        rgb, where = synthesis.with_scars(item.rgb, item.maps["ridge"], real, rng)
+        targets = item.targets_without("laser")
+        if not item.is_healthy and not item.maps["ridge"].any():
+            targets = item.targets_without(*LABELLED_OUTPUTS, PLUS_SCORE)
+        map_weights = {"ridge": item.map_weights.get("ridge", 0)}
+        return replace(item, rgb=rgb, painted=where, targets=targets | {"scars": Target(1)}, map_weights=map_weights)
+
+    def _moved_ridge(self, item: Item, rng: Generator) -> Item:
+        """A healthy eye with another eye's ridge has ROP, of no stage that could be taught."""
+        if not item.is_healthy or not self._ridged:
+            return item
+        source = self._load(_one_of(self._ridged, rng))
+        transplant = _transplanted(item, source, source.maps["ridge"], rng)
+        if transplant is None:
+            return item
+        rgb, ridge = transplant
+        targets = item.targets_without(*STAGE_OUTPUTS) | {"rop": Target(1)}
+        return replace(item, rgb=rgb, maps={**item.maps, "ridge": ridge}, targets=targets)
+
+    def _sham_ridge(self, item: Item, rng: Generator) -> Item:
+        """Healthy retina that is moved in the shape of a ridge stays healthy, so that the seam teaches nothing."""
+        if not item.is_healthy or not self._ridged or not self._healthy:
+            return item
+        shape = self._load(_one_of(self._ridged, rng)).maps["ridge"]
+        transplant = _transplanted(item, self._load(_one_of(self._healthy, rng)), shape, rng)
+        return item if transplant is None else replace(item, rgb=transplant[0])
+
+
+def _one_of(photos: Sequence[Photo], rng: Generator) -> Photo:
+    return photos[int(rng.integers(len(photos)))]
+
+
+def _transplanted(item: Item, source: Item, mask: Array, rng: Generator) -> tuple[Array, Array] | None:
+    """Return the item's picture with what `source` shows under `mask`, and where that now lies."""
+    placed = ridges.moved(ridges.relief_of(source.rgb, source.field, mask), mask, item.field, rng)
+    if placed is None or not mask.any():
+        return None
+    relief, where = placed
+    return ridges.with_relief(item.rgb, rng.uniform(0.65, 1.4) * relief), where
+
+
+def _faded_ridge(item: Item, rng: Generator) -> Item:
+    """A fainter ridge is still ROP, but may look like a lower stage."""
+    if not item.maps["ridge"].any():
+        return item
+    relief = ridges.relief_of(item.rgb, item.field, item.maps["ridge"])
+    rgb = ridges.with_relief(item.rgb, -rng.uniform(0.2, 0.65) * relief)
+    return replace(item, rgb=rgb, targets=item.targets_without(*STAGE_OUTPUTS))
+
+
+def _red_ridge(item: Item, rng: Generator) -> Item:
+    """A ridge of any stage is painted and keeps its stage, so that the paint itself says nothing."""
+    return replace(item, rgb=synthesis.with_red_ridge(item.rgb, item.maps["ridge"], rng))
+
+
+def _lesion(item: Item, rng: Generator) -> Item:
+    """A lesion may well be taken for ROP, so only the guards are taught."""
+    rgb, where = synthesis.with_lesion(item.rgb, rng)
+    guards = {name: target for name, target in item.targets.items() if name in GUARD_OUTPUTS}
+    return replace(item, rgb=rgb, painted=where, targets=guards | {"lesion": Target(1)}, map_weights={})
+
+
+def _spoiled(item: Item, rng: Generator) -> Item:
+    """Nothing can be told from a spoiled view, whatever the eye had. It is still a retina, with no ridge to draw."""
+    guards = {name: target for name, target in item.targets.items() if name in GUARD_OUTPUTS}
+    map_weights = {"ridge": 1.0} if item.is_healthy else {}
+    rgb = synthesis.spoiled(item.rgb, rng)
+    return replace(item, rgb=rgb, targets=guards | {"rop": CANNOT_TELL}, map_weights=map_weights)
+
+
+def _misread(item: Item, rng: Generator) -> Item:
+    red, _, blue = item.rgb.mean(axis=(0, 1))
+    if red <= 1.15 * blue:  # A grey retina would look the same.
+        return item
+    return replace(item, rgb=synthesis.misread(item.rgb, rng), targets={"misread": Target(1)}, map_weights={})
+
+
+def _foreign(item: Item, rng: Generator) -> Item:
+    return replace(item, rgb=synthesis.no_retina(item.rgb, rng), targets={"foreign": Target(1)}, map_weights={})
+
+
+def _magnified(item: Item, rng: Generator) -> Item:
+    """It stands in for adults' photographs, which most sites lack, so that the base's answers to those are kept."""
+    blank = dict.fromkeys(MAPS, np.zeros((SIZE, SIZE), np.uint8))
+    return Item(synthesis.magnified(item.rgb, rng), item.field, blank, {}, {}, asks_base=True)

@@ -2,9 +2,18 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.card import Architecture
@@ -12,9 +21,14 @@ from rop_worker.grading.bundle.card import Architecture
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.toml"))}
 
 
-class Schedule(BaseModel):
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class _Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+
+class Schedule(_Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     epochs: PositiveInt
     patience: PositiveInt | None = None
@@ -29,9 +43,60 @@ class Schedule(BaseModel):
     refit: bool = True
 
 
+class Shape(_Settings):
+    """The grading network that `screen` builds. A run from a base bundle keeps that bundle's shape."""
+
+    depth: int = Field(default=6, ge=1, le=12)  # The backbone's blocks that it uses.
+    frozen: int = Field(default=3, ge=0, le=12)  # Those of them that it uses unchanged.
+    grid: int = Field(default=28, ge=4, le=37)  # The backbone's patches across a view.
+
+
+class Augmentation(_Settings):
+    """The share of training views that get each change. One view can get several."""
+
+    cut: Share = 0.55
+    shadow: Share = 0.18
+    glare: Share = 0.15
+    haze: Share = 0.2
+    dim: Share = 0.15
+    noise: Share = 0.18
+    compression: Share = 0.15
+    small: Share = 0.12
+
+
+class Painting(_Settings):
+    """The share of training photographs that get each kind of painting, if it suits them. None gets two."""
+
+    scars: Share = 0.05
+    lesion: Share = 0.05
+    spoiled: Share = 0.03
+    misread: Share = 0.03
+    foreign: Share = 0.04
+    magnified: Share = 0.03
+    red_ridge: Share = 0.1
+    faded_ridge: Share = 0.2
+    moved_ridge: Share = 0.18
+    sham_ridge: Share = 0.12
+
+    @model_validator(mode="after")
+    def _leave_room(self) -> Self:
+        if round(sum(self.model_dump().values()), 9) > 1:
+            raise ValueError("the shares add up to more than 1")
+        return self
+
+
 class GraderRecipe(Schedule):
     network: Literal["experts", "screen"]  # From the base bundle's network, or from pretrained weights.
     copies: int = Field(ge=0, le=10)
+    shape: Shape = Shape()
+    augmentation: Augmentation = Augmentation()
+    painting: Painting = Painting()
+
+    @model_validator(mode="after")
+    def _shape_is_usable(self) -> Self:
+        if self.network == "experts" and "shape" in self.model_fields_set:
+            raise ValueError("only a recipe that extends screen can set the shape; default keeps its base's")
+        return self
 
 
 class _Pretrained(Schedule):

@@ -139,22 +139,26 @@ def _train(job: Job, recipe: Recipe, rows: Sequence[Row], progress: Progress) ->
     def write(one: Trained, out: Path, figures: Mapping[str, Any]) -> Card:
         weights = {name: weight for name, weight in earlier.items() if kept(name)}
         weights |= {f"{learner.name}.{name}": weight for name, weight in halved(one.weights).items()}
+        # A fold's bundle names only what it learnt from, so that the rest can test it, or whatever is tuned from it.
+        left_out = {*one.split.test, *(photo for example in one.split.validation for photo in example.photos)}
+        used = photos if out == job.out else [photo for photo in photos if photo not in left_out]
         data = {
             "credit": job.credit,
-            "photographs": len(photos),
-            "patients": len({photo.row.patient for photo in photos}),
+            "photographs": len(used),
+            "patients": len({photo.row.patient for photo in used}),
             "recipe": recipe.model_dump(exclude={"weights"}) | {"starting_weights_sha256": learner.start},
             **asdict(one.history),
         }
         changes = {
             "site_point": None,  # It was chosen for other probabilities.
-            "data": base.data | _trained_on(photos, base.data) | {recipe.network: data},
+            "data": base.data | _trained_on(used, base.data) | {recipe.network: data},
             "figures": base.figures | {recipe.network: figures},
         }
         return _write_bundle(out, job.name, weights, dict(base) | learner.card_fields(one.calibration, base) | changes)
 
-    for one in trained[:-1] if isinstance(recipe, GraderRecipe) else ():
-        write(one, one.split.folder / "bundle", {})
+    for one in trained:
+        if one.split.test:
+            write(one, one.split.folder / "bundle", {})
     card = write(trained[-1], job.out, _figures(rows, [p for one in trained for p in one.predictions], work))
     for backbone in folder.glob("backbone-*.safetensors") if folder != job.out.resolve() else ():
         shutil.copy(backbone, job.out)

@@ -1,7 +1,5 @@
 """What no labelled set has enough of, painted onto training views: scars, lesions, poor views and other pictures."""
 
-from collections.abc import Sequence
-
 import cv2
 import numpy as np
 from numpy.random import Generator
@@ -12,16 +10,16 @@ _ROWS, _COLUMNS = (np.indices((SIZE, SIZE), np.float32) - SIZE / 2) / (SIZE / 2)
 _LESION_COLOURS = np.array([(235, 230, 210), (230, 200, 120), (200, 200, 190), (120, 20, 15), (35, 25, 20)])
 
 
-def with_scars(rgb: Array, ridge: Array, real: Sequence[tuple[Array, Array]], rng: Generator) -> tuple[Array, Array]:
-    """The view with laser scars in its periphery but off its ridge, and where. `real` has outlined, lasered views."""
+def with_scars(rgb: Array, ridge: Array, real: tuple[Array, Array] | None, rng: Generator) -> tuple[Array, Array]:
+    """The view with laser scars in its periphery but off its ridge, and where. `real` is an outlined, lasered view."""
     clear = np.clip(cv2.distanceTransform((ridge < 128).astype(np.uint8), cv2.DIST_L2, 3) / 10 - 1, 0, 1)
-    if real and rng.random() < 0.6:
-        source, outline = real[int(rng.integers(len(real)))]
+    if real:
+        source, outline = real
         turn: Array = cv2.getRotationMatrix2D((SIZE / 2, SIZE / 2), rng.normal(0, 25) + rng.choice([0, 180]), 1)
         turn[:, 2] += rng.normal(0, 12, 2)
         scars, where = (cv2.warpAffine(layer, turn, (SIZE, SIZE)) for layer in (source, outline))
         scars, where = scars * (rgb.mean() / source.mean()) ** 0.5, cv2.GaussianBlur(where, (0, 0), 4) * clear
-        return _blend(rgb, scars, where * rng.uniform(0.35, 1)), 255 * where
+        return _blend(rgb, scars, where * rng.uniform(0.35, 1)), _as_bytes(where)
 
     angle, pitch = rng.normal(0, 0.6) + rng.choice([0, np.pi]), rng.uniform(11, 24)
     band = _COLUMNS * np.cos(angle) + _ROWS * np.sin(angle) + 0.05 * _noise(5, rng) > rng.uniform(0.3, 0.65)
@@ -33,7 +31,7 @@ def with_scars(rgb: Array, ridge: Array, real: Sequence[tuple[Array, Array]], rn
     burns = cv2.GaussianBlur(burns, (0, 0), rng.uniform(0.8, 2.5))
     pigment = np.clip(_noise(90, rng) - rng.uniform(0, 2.5), 0, 1)[..., None]
     colour = _LESION_COLOURS[rng.integers(3)] * (1 - pigment)
-    return _blend(rgb, colour, burns * clear * rng.uniform(0.2, 0.8)), 255 * band * clear
+    return _blend(rgb, colour, burns * clear * rng.uniform(0.2, 0.8)), _as_bytes(np.where(band, clear, 0))
 
 
 def with_lesion(rgb: Array, rng: Generator) -> tuple[Array, Array]:
@@ -45,7 +43,7 @@ def with_lesion(rgb: Array, rng: Generator) -> tuple[Array, Array]:
     where = np.clip(edge * rng.uniform(4, 20), 0, 1)
     texture = 1 + rng.uniform(0.02, 0.2) * _noise(int(rng.integers(15, 90)), rng)[..., None]
     colour = rng.choice(_LESION_COLOURS) * texture
-    return _blend(rgb, colour, where * rng.uniform(0.55, 1)), 255 * where
+    return _blend(rgb, colour, where * rng.uniform(0.55, 1)), _as_bytes(where)
 
 
 def with_red_ridge(rgb: Array, ridge: Array, rng: Generator) -> Array:
@@ -56,12 +54,22 @@ def with_red_ridge(rgb: Array, ridge: Array, rng: Generator) -> Array:
 
 
 def spoiled(rgb: Array, rng: Generator) -> Array:
-    """Blurred, dark or dazzled."""
+    """So blurred, dark or dazzled that no ridge could be seen."""
     if rng.random() < 0.5:
-        side = round(np.exp(rng.uniform(np.log(12), np.log(90))))
+        side = round(np.exp(rng.uniform(np.log(12), np.log(40))))
         small = cv2.resize(rgb, (side, side), interpolation=cv2.INTER_AREA)
         return cv2.resize(small, (SIZE, SIZE), interpolation=cv2.INTER_CUBIC)
-    return cv2.convertScaleAbs(rgb, alpha=rng.uniform(0.1, 0.3) if rng.random() < 0.5 else rng.uniform(2, 5))
+    level = rng.uniform(2, 7) if rng.random() < 0.5 else rng.uniform(330, 600)
+    return cv2.convertScaleAbs(rgb, alpha=level / (np.median(rgb[..., 1]) + 5))
+
+
+def magnified(rgb: Array, rng: Generator) -> Array:
+    """The middle of the view, as narrow as a desktop camera's field and as orange as an adult's retina."""
+    side = round(SIZE * rng.uniform(0.3, 0.5))
+    top, left = (SIZE - side) // 2 + rng.integers(-SIZE // 8, SIZE // 8, 2)
+    picture = cv2.resize(rgb[top : top + side, left : left + side], (SIZE, SIZE), interpolation=cv2.INTER_CUBIC)
+    colour = rng.uniform([140, 55, 10], [210, 110, 50])
+    return np.clip(picture * (colour / (picture.mean(axis=(0, 1)) + 1)), 0, 255).astype(np.uint8)
 
 
 def misread(rgb: Array, rng: Generator) -> Array:
@@ -94,6 +102,10 @@ def no_retina(rgb: Array, rng: Generator) -> Array:
 
 def _noise(cells: int, rng: Generator) -> Array:
     return cv2.resize(rng.standard_normal((cells, cells), np.float32), (SIZE, SIZE), interpolation=cv2.INTER_CUBIC)
+
+
+def _as_bytes(share: Array) -> Array:
+    return (255 * share).astype(np.uint8)
 
 
 def _blend(rgb: Array, paint: Array, share: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -17,7 +18,17 @@ from rop_worker.training.photos import Photo
 
 Targets = dict[str, float]
 
+
+class Target(NamedTuple):
+    """What one output is taught."""
+
+    answer: float
+    weight: float = 1.0
+
+
 MODEL_LABEL_WEIGHT = 0.5  # Against 1 for an expert's.
+# The ROP probability of a view that cannot be read. It is too high to be called normal, and too low to be disease.
+CANNOT_TELL = Target(0.35)
 _FOVEA_SIGMA = 16.0
 
 
@@ -36,22 +47,24 @@ def targets_of(labels: Labels) -> Targets:
     return targets | {"poor": 0.0} if targets or labels.gradable else {}  # Whoever graded it could read it.
 
 
-def weighted_targets(example: Example) -> dict[str, tuple[float, float]]:
+def weighted_targets(example: Example) -> dict[str, Target]:
     """Each target and its weight, with those presumed for learning alone. Left free, they would raise false alarms."""
     targets, photo = example.targets, example.photos[0]
-    presumed: dict[str, tuple[float, float]] = {}
+    presumed: dict[str, Target] = {}
     if targets.get("poor"):
-        presumed = dict.fromkeys(LABELLED_OUTPUTS, (0, 1))
+        presumed = {"rop": CANNOT_TELL}
     elif targets.get("rop") == 0:
-        presumed = dict.fromkeys(STAGE_OUTPUTS, (0, 0.2))
+        presumed = dict.fromkeys(STAGE_OUTPUTS, Target(0, 0.5))
     elif targets.get("laser"):  # A detachment under scars would have been staged.
-        presumed = dict.fromkeys(("stage-4", "stage-5"), (0, 1))
+        presumed = dict.fromkeys(("stage-4", "stage-5"), Target(0))
     elif photo.model_labels.stage:
-        presumed = {name: (yes, MODEL_LABEL_WEIGHT) for name, yes in stage_targets(photo.model_labels.stage).items()}
+        stages = stage_targets(photo.model_labels.stage)
+        presumed = {name: Target(answer, MODEL_LABEL_WEIGHT) for name, answer in stages.items()}
     if not targets.get("foreign"):
-        presumed |= {"foreign": (0, 1), "misread": (0, 1), "scars": (targets.get("laser", 0), 1)}
-        presumed |= {"lesion": (0, 1)} if targets.get("rop") == 0 or targets.get("stage-4") == 0 else {}
-    return presumed | {name: (target, 1) for name, target in targets.items()}
+        presumed |= {"foreign": Target(0), "misread": Target(0), "scars": Target(targets.get("laser", 0))}
+    if targets.get("rop") == 0 or targets.get("stage-4") == 0:
+        presumed["lesion"] = Target(0)
+    return presumed | {name: Target(answer) for name, answer in targets.items()}
 
 
 def examples_of(photos: Sequence[Photo]) -> list[Example]:
@@ -93,7 +106,7 @@ def maps_shown(photo: Photo) -> set[str]:
     return {*photo.row.masks, *(name for name in ("ridge", "fovea") if getattr(photo.model_labels, name))}
 
 
-def draw_maps(photo: Photo, view: View) -> Array:
+def draw_maps(photo: Photo, view: View) -> dict[str, Array]:
     """SIZE x SIZE bytes for each of MAPS; blank where `map_weights` has none."""
     maps = {name: np.zeros((SIZE, SIZE), np.uint8) for name in MAPS}
     cv2.fillPoly(maps["ridge"], photo.model_labels.ridge or (), 255)
@@ -101,7 +114,7 @@ def draw_maps(photo: Photo, view: View) -> Array:
     for ((x, y),) in photo.model_labels.fovea or ():
         maps["fovea"][:] = 255 * np.exp(-((columns - x) ** 2 + (rows - y) ** 2) / (2 * _FOVEA_SIGMA**2))
     maps |= {name: view.cut(read_mask(path) * np.uint8(255)) for name, path in photo.row.masks.items()}
-    return np.dstack(list(maps.values()))
+    return maps
 
 
 def stage_targets(stage: int) -> Targets:

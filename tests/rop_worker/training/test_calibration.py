@@ -6,7 +6,7 @@ from rop_clinical import Basis, Stage
 from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.decide.grades import Answers
 from rop_worker.grading.results import OUTPUTS, STAGE_OUTPUTS
-from rop_worker.training.calibration import calibrate, normal_below, temperature
+from rop_worker.training.calibration import MISSED, calibrate, normal_below, temperature
 from rop_worker.training.targets import stage_targets
 
 STAGES = dict.fromkeys(STAGE_OUTPUTS[:2], Basis.EXPERT_LABELLED)
@@ -46,5 +46,23 @@ def test_calibration_undoes_overconfidence_and_a_wrong_prevalence():
 
 
 def test_easy_validation_cases_cannot_let_likely_disease_pass():
-    assert max(normal_below([0.99] * 20).values()) == 0.5
-    assert normal_below([0.03, 0.13, *[0.99] * 124])["balanced"] == pytest.approx(0.08)
+    assert normal_below([0.99] * 1000) == {"sensitive": 0.05, "balanced": 0.4, "specific": 0.5}
+    assert normal_below([0.03, 0.13, *[0.99] * 124])["balanced"] == 0.03
+
+
+@pytest.mark.parametrize("count", [0, 1, 20, 248])
+def test_too_few_cases_can_lower_the_threshold_for_normal_and_never_raise_it(count):
+    base = read_card(None).thresholds.normal_below
+    assert normal_below([0.99] * count, base)["balanced"] == base["balanced"]
+    assert normal_below([0.99] * count + [0.01], base)["balanced"] == 0.01
+
+
+@pytest.mark.parametrize("count", [20, 100, 250, 600])
+def test_a_threshold_misses_no_more_new_cases_than_its_share_at_any_sample_size(count):
+    """The probabilities are spread so that the base's thresholds are exactly right."""
+    rng = np.random.default_rng(0)
+    base = {point: 10 * share for point, share in MISSED.items()}
+    chosen = [normal_below((10 * rng.random(count)).tolist(), base) for _ in range(500)]
+    for point, share in MISSED.items():
+        assert np.mean([thresholds[point] / 10 for thresholds in chosen]) <= 1.1 * share
+    assert all(list(thresholds.values()) == sorted(thresholds.values()) for thresholds in chosen)

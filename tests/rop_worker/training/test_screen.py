@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from rich.progress import Progress
@@ -15,11 +14,8 @@ from rop_worker.errors import UserError
 from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.networks.loading import load_network
-from rop_worker.grading.results import MAPS, OUTPUTS
 from rop_worker.training import run
 from rop_worker.training.grader import GraderLearner
-from rop_worker.training.items import make_item
-from rop_worker.training.losses import grading_loss
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import read_recipe
 
@@ -74,20 +70,14 @@ def test_the_same_seed_gives_the_same_bundle_and_it_grades(job, rows, monkeypatc
     assert card.figures["screen"]["photographs"] == sum(row.fold == 2 for row in rows)
     assert Grader.load(job.out, device="cpu").version == card.version
 
+    (fold,) = job.work.glob("screen/fold-2-*/bundle")
+    further = GraderLearner(read_recipe("default"), job.work, torch.device("cpu"), fold, [])
+    testable = further.testable([Photo(row, *identify(row)) for row in rows])
+    assert {photo.row.fold for photo in testable} == {2, 4}  # It was tested on one, and calibrated on the other.
+
 
 def test_photographs_that_the_base_trained_on_give_no_figures_or_thresholds(job, rows):
     card = train(job, rows, "default")
     assert "had trained on every one" in card.figures["experts"]["none"]
     assert card.thresholds == read_card(None).thresholds
-
-
-def test_an_output_or_a_map_without_a_target_learns_nothing_unless_the_base_keeps_it(rows, tmp_path):
-    network, photo = shipped(), Photo(rows[0], *identify(rows[0]))
-    layers = GraderLearner(read_recipe("screen"), tmp_path, torch.device("cpu"), None, []).prepare(photo)
-    item = make_item(layers, {"laser": (0, 1)}, {"disc": 1}, [], None)
-    base = shipped().requires_grad_(False)
-    base.head.bias += 1
-    base.unet.head.bias += 1
-    grading_loss(network, [item], 1, base, ["stage-3", "fovea"]).backward()
-    assert set(np.array(OUTPUTS)[network.head.bias.grad != 0]) == {"laser", "stage-3"}
-    assert set(np.array(MAPS)[network.unet.head.bias.grad != 0]) == {"disc", "fovea"}
+    assert not list(job.work.glob("experts/fold-*"))

@@ -1,0 +1,60 @@
+"""Checks that a fine-tuned network still notices what its base did, though a site's labels never mention it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rop_worker.errors import UserError
+from rop_worker.grading.bundle.card import Output
+from rop_worker.grading.decide.grades import Answers
+from rop_worker.grading.networks.network import Network
+from rop_worker.grading.results import OUTPUTS
+from rop_worker.training.items import Item, Painter
+from rop_worker.training.losses import batch_of
+
+_MOST_LOST = 0.25
+_FEWEST_LOST = 3  # One or two borderline pictures prove nothing.
+
+
+@dataclass(frozen=True)
+class Guard:
+    output: str
+    painting: str  # The kind of painting that tries it.
+    against: str
+
+
+GUARDS = (
+    Guard("foreign", "magnified", "adults' photographs"),
+    Guard("lesion", "lesion", "lesions"),
+    Guard("scars", "scars", "laser scars"),
+)
+
+
+def check_guards(
+    network: Network, base: Network, outputs: Mapping[str, Output], painter: Painter, items: Iterable[Item]
+) -> None:
+    """Paint each item for each guard. Raise UserError if the network misses too many of those that the base notices."""
+    rng = np.random.default_rng(0)
+    noticed = dict.fromkeys(GUARDS, 0)
+    lost = dict.fromkeys(GUARDS, 0)
+    for item in items:
+        for guard in GUARDS:
+            painted = painter.paint(guard.painting, item, rng)
+            if _says_yes(base, outputs, guard, painted):
+                noticed[guard] += 1
+                lost[guard] += not _says_yes(network, outputs, guard, painted)
+    for guard in GUARDS:
+        if lost[guard] >= _FEWEST_LOST and lost[guard] > _MOST_LOST * noticed[guard]:
+            raise UserError(
+                f"training has weakened the guard against {guard.against}, so no bundle was written: the network "
+                f"misses {lost[guard]} of {noticed[guard]} test pictures that its base notices; lower the recipe's "
+                f"learning_rate, or raise {guard.painting} under [painting]"
+            )
+
+
+@torch.no_grad()
+def _says_yes(network: Network, outputs: Mapping[str, Output], guard: Guard, item: Item) -> bool:
+    _, logits = network(batch_of([item], network.head.weight.device).pixels)
+    return Answers(dict(zip(OUTPUTS, logits[0].tolist(), strict=True)), outputs).yes(guard.output)
