@@ -1,6 +1,7 @@
 """An eye's joined views, blended into one picture with the disc at the middle of its zones."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
 
@@ -10,15 +11,17 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reports.document import Picture, Pictures, ReportDocument, SourceImage
-from reports.overlay import draw_on_map
+from reports.overlay import NOT_SEEN_LEGEND, Outlines, draw_on_map
 from rop_clinical import EyeMap, EyeResult, Laterality, PlacedView, Point
 
 Array = NDArray[Any]
 
 MONTAGE_LEGEND = (
-    "Ridge: yellow outline. Optic disc: small circle. Fovea: cross. Zone I and posterior zone II: dashed circles."
+    "Ridge: yellow outline. Optic disc: small circle. Fovea: cross. Zone I and posterior zone II: dashed circles. "
+    f"{NOT_SEEN_LEGEND}"
 )
 _MOST_VIEWS = 12
+_UNSEEN_SHARE = 1e-3  # Of the depth that unseen retina keeps, so that it shows only where no view saw the place.
 _COARSE = 8  # Pixels of the montage for each that is mapped exactly, and in which exposure and seams are worked out.
 
 
@@ -37,9 +40,11 @@ def montage(
     disc = complex(*size) / 2 - scale * (low + high) / 2
     rows, columns = np.indices((size[1] // _COARSE, size[0] // _COARSE)) * _COARSE + (_COARSE - 1) / 2
     grid = (columns + 1j * rows - disc) / scale
-    photo = Image.fromarray(_blend([_warp(eye.map, view, picture, grid, size) for view, picture in views]))
+    unseen = {image.source: image.unseen for image in eye.images}
+    warped = [_warp(eye.map, view, picture, unseen[view.source], grid, size) for view, picture in views]
+    photo = Image.fromarray(_blend([(view.rgb, view.seen_depth + _UNSEEN_SHARE * view.depth) for view in warped]))
     if overlays:
-        draw_on_map(photo, eye.map, disc, scale, tuple(_ridge(eye, eye.map, disc, scale, size)))
+        draw_on_map(photo, eye.map, disc, scale, tuple(_ridge(eye, eye.map, disc, scale, size)), _seen_by_none(warped))
     return photo
 
 
@@ -72,20 +77,44 @@ def blended_views(
     return views if len(views) > 1 else []
 
 
-def _warp(eye: EyeMap, view: PlacedView, picture: Picture, grid: Array, size: tuple[int, int]) -> tuple[Array, Array]:
-    """A view on the montage, and how deep within its field each pixel lies, from 0 to 1."""
+@dataclass(frozen=True)
+class _Warped:
+    """A view on the montage."""
+
+    rgb: Array
+    depth: Array  # How deep within its field each pixel lies, from 0 to 1.
+    seen_depth: Array  # The same, within the part of its field that was seen.
+
+
+def _warp(
+    eye: EyeMap, view: PlacedView, picture: Picture, unseen: Outlines, grid: Array, size: tuple[int, int]
+) -> _Warped:
     rgb = np.asarray(Image.open(BytesIO(picture.preview)).convert("RGB"))
     zoom = rgb.shape[1] / picture.size[0]
-    field = np.zeros(rgb.shape[:2], np.uint8)
-    cv2.fillConvexPoly(field, np.round(np.array(view.outline) * zoom).astype(np.int32), 1)
-    depth = cv2.distanceTransform(field, cv2.DIST_L2, 3) / np.float32(view.radius * zoom)
     source = eye.to_view(view, grid)
     # Opposite the view's aim the transform passes through infinity, and interpolating there would sweep its field.
     near: Array = (np.abs(source - complex(*view.centre)) < 1.5 * view.radius).astype(np.float32)
     near = cv2.resize(near, size, interpolation=cv2.INTER_NEAREST)
     pixels = (source + 0.5 + 0.5j) * zoom - (0.5 + 0.5j)
     across, down = (cv2.resize(part.astype(np.float32), size) for part in (pixels.real, pixels.imag))
-    return cv2.remap(rgb, across, down, cv2.INTER_LINEAR), near * cv2.remap(depth, across, down, cv2.INTER_LINEAR)
+
+    def depth_within(mask: Array) -> Array:
+        depth = cv2.distanceTransform(mask, cv2.DIST_L2, 3) / np.float32(view.radius * zoom)
+        return near * cv2.remap(depth, across, down, cv2.INTER_LINEAR)
+
+    field = np.zeros(rgb.shape[:2], np.uint8)
+    cv2.fillConvexPoly(field, np.round(np.array(view.outline) * zoom).astype(np.int32), 1)
+    depth = depth_within(field)
+    for outline in filter(None, unseen):
+        cv2.fillPoly(field, [np.round(np.array(outline) * zoom).astype(np.int32)], 0)
+    return _Warped(cv2.remap(rgb, across, down, cv2.INTER_LINEAR), depth, depth_within(field) if unseen else depth)
+
+
+def _seen_by_none(views: list[_Warped]) -> Image.Image:
+    """Return a mask of the retina that was photographed, but in which no view could have shown a ridge."""
+    photographed = np.any([view.depth > 0 for view in views], axis=0)
+    seen = np.any([view.seen_depth > 0 for view in views], axis=0)
+    return Image.fromarray(photographed & ~seen).convert("L")
 
 
 def _blend(views: list[tuple[Array, Array]]) -> Array:

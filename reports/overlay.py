@@ -7,17 +7,22 @@ from io import BytesIO
 from typing import cast
 
 import fontpkg
-from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
 from reports import wording
 from reports.document import Picture
 from rop_clinical import ZONE_EDGES, Circle, EyeMap, ImageFindings, Point, is_clear
 
-LEGEND = "Ridge: yellow outline. Vessels: blue. Optic disc: small circle. Fovea: cross. Zone I, roughly: dashed circle."
+NOT_SEEN_LEGEND = "Not seen: hatched."
+LEGEND = (
+    "Ridge: yellow outline. Vessels: blue. Optic disc: small circle. Fovea: cross. Zone I, roughly: dashed circle. "
+    f"{NOT_SEEN_LEGEND} A ridge could not have been seen there, so “normal” does not speak for that retina."
+)
 _RIDGE, _VESSELS, _MARK = "#FFE14D", "#4DE1FF", "#FFFFFF"
 _HEAT = "#E9FFD6"  # Lighter than any retina, so that it shows without colour.
 _TINT = [round(value * 0.55) for value in range(256)]
 _RING_POINTS = 120
+_HATCHES = 32  # Lines across the width of a picture.
 
 Outlines = tuple[tuple[Point, ...], ...]
 
@@ -40,14 +45,18 @@ def overlay(picture: Picture, findings: ImageFindings, *, layers: bool, enlarge:
         photo.paste(_MARK, mask=_half_height_line(heat).resize(photo.size))
         note = "Outlined: where the model looked"
     pen = _Pen(photo.resize((enlarge * photo.width, enlarge * photo.height)), picture.size)
+    pen.hatch(pen.filled(findings.unseen))
     pen.mark(findings)
     pen.label((0, picture.size[1]), note)
     return pen.photo
 
 
-def draw_on_map(montage: Image.Image, eye_map: EyeMap, disc: complex, scale: float, ridge: Outlines) -> None:
-    """Mark a montage that has its disc at `disc`, and `scale` pixels from there to the fovea."""
+def draw_on_map(
+    montage: Image.Image, eye_map: EyeMap, disc: complex, scale: float, ridge: Outlines, unseen: Image.Image
+) -> None:
+    """Mark a montage that has its disc at `disc`, and `scale` pixels from there to the fovea. `unseen` is a mask."""
     pen, centre = _Pen(montage, montage.size), (disc.real, disc.imag)
+    pen.hatch(unseen)
     fovea = eye_map.fovea and (disc.real + scale * eye_map.fovea[0], disc.imag + scale * eye_map.fovea[1])
     for edge in ZONE_EDGES.values():
         pen.dashed(Circle(centre, scale * edge))
@@ -84,6 +93,25 @@ class _Pen:
         for box in wording.named_boxes(findings):
             if box.label not in wording.LANDMARKS:
                 self.label(box.top_left, wording.box_label(box))
+
+    def filled(self, outlines: Outlines) -> Image.Image:
+        """Return a mask of the photograph that is white within these outlines."""
+        mask = Image.new("L", self.photo.size)
+        for outline in outlines:
+            if len(outline) > 2:
+                ImageDraw.Draw(mask).polygon([(x * self._scale, y * self._scale) for x, y in outline], 255)
+        return mask
+
+    def hatch(self, mask: Image.Image) -> None:
+        """Rule lines over the white of a mask. Each is both dark and light, so it shows in glare and in shadow."""
+        if mask.getbbox() is None:
+            return
+        width, height = self.photo.size
+        for colour, thickness in (("black", 2 * self._weight), (_MARK, self._weight)):
+            lines = Image.new("L", self.photo.size)
+            for start in range(0, width + height, max(1, width // _HATCHES)):
+                ImageDraw.Draw(lines).line([(start, 0), (start - height, height)], 255, thickness)
+            self.photo.paste(colour, mask=ImageChops.multiply(lines, mask))
 
     def dashed(self, circle: Circle) -> None:
         ring = _ring(circle)

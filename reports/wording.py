@@ -239,8 +239,8 @@ def named_boxes(image: ImageFindings) -> list[Box]:
 
 
 def vascular(value: Vascular | None) -> str:
-    """The score and its percentile, if they are known."""
-    return f"Vascular score {value.score:+.1f} SD, percentile {min(value.percentile, 99):.0f}" if value else ""
+    """The score, if it is known."""
+    return f"Vascular score {value.score:+.1f} SD" if value else ""
 
 
 def signs(result: EyeResult | ImageFindings) -> dict[str, Grade[Sign]]:
@@ -276,7 +276,13 @@ def finding(image: ImageFindings) -> str:
 
 def caption(name: str, image: ImageFindings) -> str:
     """The words under a key image."""
-    return f"{name}: {in_sentence(finding(image))}{'; ridge outlined' if image.ridge else ''}"
+    outlined = "ridge outlined" if image.ridge else ""
+    return "; ".join(filter(None, (f"{name}: {in_sentence(finding(image))}", outlined, in_sentence(not_seen(image)))))
+
+
+def not_seen(image: ImageFindings) -> str:
+    """Explain the hatching on an image's overlay, if it has any."""
+    return "Hatched: not seen" if image.gradable and image.unseen else ""
 
 
 def diagram_caption(eye: EyeResult) -> str:

@@ -14,7 +14,7 @@ from rop_clinical.eye_map import (
     Quadrant,
     measured_zone,
 )
-from rop_clinical.findings import AfterLaser, Box, Circle, ImageFindings, Point, Vascular
+from rop_clinical.findings import AfterLaser, Box, Circle, ImageFindings, Point
 from rop_clinical.follow_up import (
     Plan,
     Treatment,
@@ -61,6 +61,7 @@ from rop_clinical.triage import (
     priority_of_some,
     side_flags,
 )
+from rop_clinical.vessel_scale import PlusCutOffs, Vascular, VesselScale
 
 __all__ = [
     "ADVICE",
@@ -97,6 +98,7 @@ __all__ = [
     "PlacedView",
     "Plan",
     "Plus",
+    "PlusCutOffs",
     "Point",
     "Priority",
     "Quadrant",
@@ -109,6 +111,7 @@ __all__ = [
     "Treatment",
     "TreatmentKind",
     "Vascular",
+    "VesselScale",
     "Visit",
     "Worsening",
     "Zone",

@@ -6,8 +6,9 @@ from enum import StrEnum
 
 from rop_clinical.etrop import etrop_grade, with_aggressive
 from rop_clinical.eye_map import NOTHING_JOINED, EyeMap, JoinedViews
-from rop_clinical.findings import AfterLaser, ImageFindings, Vascular
+from rop_clinical.findings import AfterLaser, ImageFindings
 from rop_clinical.grades import (
+    Basis,
     Etrop,
     Grade,
     Laterality,
@@ -24,6 +25,7 @@ from rop_clinical.grades import (
 )
 from rop_clinical.refusals import Outcome, Refusal
 from rop_clinical.severity import derive_severity, image_severity, is_clear, is_unlike_normal
+from rop_clinical.vessel_scale import Vascular
 
 DEFAULT_MIN_VIEWS = 3
 SAME_VIEW_BITS = 48  # Fingerprints of 256 bits this close are copies of one photograph.
@@ -142,7 +144,7 @@ def assess_eye(
     """
     images = _with_treatment([_reconciled(image) for image in exam if image.laterality is side])
     gradable = [image for image in images if image.gradable]
-    eye_map = next((found for found in joined.maps if any(found.view(image.source) for image in gradable)), None)
+    eye_map = next(iter(joined.maps_of(gradable)), None)
     disputed = _disputed_sides(exam, joined)
     strays = _strays(side, exam, disputed)
     views = _count_distinct(image for image in gradable if image.source not in joined.repeats)
@@ -159,14 +161,14 @@ def assess_eye(
     stage = _with_strays(stage, (image.stage for image in strays))
     if in_doubt:
         stage = widened(stage, set(Stage) - stage.unassessed)
-    plus = worst(Plus, (image.plus for image in gradable if image.plus.assessed))
-    plus = _with_strays(plus, (image.plus for image in strays))
+    plus = _with_strays(_plus(gradable, joined), (part.plus for part in _with_maps(strays, joined)))
     zone = worst(Zone, (eye_map.zone(image) if eye_map else image.zone for image in gradable if image.shows_rop))
     zone = widened(zone, (value for image in strays if image.shows_rop for value in image.zone.possible))
     aggressive = _sign((image.aggressive for image in gradable), in_doubt)
     aggressive = _with_strays(aggressive, (image.aggressive for image in strays))
     predicted = worst(Severity, (image.predicted_severity for image in gradable if image.predicted_severity.assessed))
     clear = not gaps and not in_doubt and all(map(is_clear, gradable + strays))
+    clear = clear and all(found.plus.floor is Plus.NORMAL for found in joined.maps_of(gradable + strays))
     severity = derive_severity(stage, plus, predicted, aggressive, looks_normal=clear)
     return EyeResult(
         laterality=side,
@@ -177,7 +179,7 @@ def assess_eye(
         severity=_with_strays(severity, map(image_severity, strays)),
         etrop=with_aggressive(etrop_grade(zone, stage, plus), aggressive),
         rop_probability=highest(image.rop_probability for image in gradable),
-        vascular=max((i.vascular for i in gradable if i.vascular), key=lambda v: v.score, default=None),
+        vascular=_vascular(gradable, eye_map),
         clock_hours=_clock_hours(gradable, eye_map),
         distinct_views=views,
         gaps=gaps,
@@ -210,6 +212,26 @@ def reading_order(image: ImageFindings) -> tuple[bool | float | str, ...]:
         -(image.rop_probability or 0.0),
         image.source,
     )
+
+
+def _with_maps(images: Sequence[ImageFindings], joined: JoinedViews) -> list[ImageFindings | EyeMap]:
+    return [*images, *joined.maps_of(images)]
+
+
+def _plus(images: Sequence[ImageFindings], joined: JoinedViews) -> Grade[Plus]:
+    """Take the worst of the map and of each view. Two quadrants suffice for plus, and the map averages all four."""
+    return worst(Plus, (part.plus for part in _with_maps(images, joined) if part.plus.assessed))
+
+
+def _vascular(images: Sequence[ImageFindings], eye_map: EyeMap | None) -> Vascular | None:
+    """Take the map's score, unless there is none or one view measures as a worse grade. Then take the highest."""
+    scores = [image.vascular for image in images if image.vascular]
+    if eye_map and eye_map.vascular:
+        measured = [image.plus for image in images if image.plus.basis is Basis.MEASURED]
+        if all(rank(plus.floor) <= rank(eye_map.plus.floor) for plus in measured):
+            return eye_map.vascular
+        scores.append(eye_map.vascular)
+    return max(scores, key=lambda vascular: vascular.score, default=None)
 
 
 def _clock_hours(images: Iterable[ImageFindings], eye_map: EyeMap | None) -> frozenset[int]:
@@ -285,7 +307,7 @@ def _gaps(
     if side:
         gradable = [image for image in images if image.gradable]
         has_disc = any(image.disc for image in gradable)
-        plus = worst(Plus, (image.plus for image in gradable if image.plus.assessed))
+        plus = _plus(gradable, joined)
         # A poor view of unknown side counts against both eyes.
         poor = sum(image.outcome is Outcome.POOR_VIEW and image.laterality in (side, None) for image in exam)
         found = {

@@ -4,13 +4,14 @@ A place is a complex number, across + down * 1j, as the examiner faces the eye. 
 place's distance from 0 is its distance from the disc along the retina, in distances from the disc to the fovea.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, TypeVar
 
 from rop_clinical.findings import ImageFindings, Point
-from rop_clinical.grades import Basis, Grade, Zone, rank, worst
+from rop_clinical.grades import Basis, Grade, Plus, Zone, not_assessed, rank, worst
+from rop_clinical.vessel_scale import Vascular
 
 Places = TypeVar("Places", bound=Any)  # One complex number, or an array of them.
 
@@ -18,6 +19,7 @@ Places = TypeVar("Places", bound=Any)  # One complex number, or an array of them
 # (De Silva et al., IOVS 2006), which is 3.25 diameters of the circle with the disc's area.
 FOVEA_IN_DIAMETERS = 3.25
 ZONE_EDGES = {Zone.ONE: 2.0, Zone.POSTERIOR_TWO: 2 + 2 / 3.76}
+_NO_PLUS = not_assessed(Plus)
 
 
 class Quadrant(StrEnum):
@@ -81,7 +83,9 @@ class EyeMap:
     unit: float  # The distance from the disc to the fovea, in radii of a field.
     disc_radius: float
     fovea: Point | None
-    reach: Mapping[Quadrant, float] = field(default_factory=dict)  # How far out each is imaged. Empty without a side.
+    reach: Mapping[Quadrant, float] = field(default_factory=dict)  # How far out each was seen. Empty without a side.
+    vascular: Vascular | None = None  # Of all its views together, as is the next.
+    plus: Grade[Plus] = _NO_PLUS
 
     def view(self, source: str) -> PlacedView | None:
         """The placed view of this source, if it was placed."""
@@ -123,6 +127,10 @@ class JoinedViews:
     maps: tuple[EyeMap, ...] = ()  # At most one for each side.
     repeats: frozenset[str] = frozenset()  # Each shows all but the same retina as another that is not listed.
     in_both_eyes: frozenset[str] = frozenset()  # Each has the vessels of an image labelled as the other eye.
+
+    def maps_of(self, images: Sequence[ImageFindings]) -> list[EyeMap]:
+        """Return the maps on which any of these images is placed."""
+        return [found for found in self.maps if any(found.view(image.source) for image in images)]
 
 
 NOTHING_JOINED = JoinedViews()

@@ -6,6 +6,7 @@ from math import isfinite
 
 from rop_clinical.grades import Grade, Laterality, Plus, Severity, Sign, Stage, Zone, not_assessed
 from rop_clinical.refusals import Outcome, Refusal
+from rop_clinical.vessel_scale import Vascular, VesselScale
 
 Point = tuple[float, float]
 
@@ -48,14 +49,6 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Vascular:
-    """The vessels around the disc, as one score and its place among normal infants."""
-
-    score: float  # In standard deviations above the mean of normal infants.
-    percentile: float  # 0-100.
-
-
-@dataclass(frozen=True)
 class ImageFindings:
     source: str  # A path or a frame's key; unique within an exam.
     laterality: Laterality | None  # As the header or the file name states it.
@@ -73,6 +66,7 @@ class ImageFindings:
     plus_probability: float | None = None  # Of plus, as against normal or pre-plus.
     plus_score: float | None = None  # The vascular severity scale: 1-3 normal, 4-6 pre-plus, 7-9 plus.
     vascular: Vascular | None = None
+    vessel_scale: VesselScale | None = None  # None if the view is too poor for its vessels to be measured.
     quality: float | None = None  # The share of the field in which a ridge could have been seen, 0-1.
     unseen: tuple[tuple[Point, ...], ...] = ()  # Outlines of the rest. "Normal" does not speak for what they hold.
     retake: Refusal | None = None  # The fault of a view that was graded, but whose finding that fault may have caused.

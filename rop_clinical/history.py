@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from rop_clinical.findings import Vascular
 from rop_clinical.follow_up import Treatment
 from rop_clinical.grades import (
     Basis,
@@ -23,8 +22,10 @@ from rop_clinical.grades import (
 )
 from rop_clinical.reading import EyeReading, Reading
 from rop_clinical.triage import Cause, ExamResult, Reason, triaged
+from rop_clinical.vessel_scale import Vascular
 
-VASCULAR_RISE = 1.5  # In standard deviations. The product's own threshold, from no guideline.
+# In standard deviations, and from no guideline. Two real views of one eye differ by less 19 times in 20.
+VASCULAR_RISE = 2.0
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from rop_clinical.eye import EyeResult, Gap
-from rop_clinical.findings import ImageFindings, Vascular
+from rop_clinical.findings import ImageFindings
 from rop_clinical.grades import (
     Basis,
     Grade,
@@ -22,6 +22,7 @@ from rop_clinical.grades import (
 from rop_clinical.history import EyeGrades, Visit
 from rop_clinical.severity import image_severity
 from rop_clinical.triage import ExamResult, not_assessed_notice
+from rop_clinical.vessel_scale import Vascular
 
 
 def summarise(exam: ExamResult) -> dict[str, Any]:
@@ -118,6 +119,7 @@ def _map(eye: EyeResult) -> dict[str, Any]:
         "placed": [view.source for view in eye.map.placed] if eye.map else [],
         "left_out": [image.source for image in eye.left_out],
         "reach": {quadrant.value: reach for quadrant, reach in eye.map.reach.items()} if eye.map else {},
+        "vascular": _vascular(eye.map.vascular) if eye.map else None,
     }
 
 

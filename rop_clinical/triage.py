@@ -211,7 +211,7 @@ def not_assessed_notice(exam: ExamResult) -> str:
     notices = [NOT_ASSESSED_NOTICE]
     if missing:
         notices.append(f"There was no check for {_one_of(missing)}.")
-    if any(image.plus.basis is Basis.MEASURED for image in graded):
+    if Basis.MEASURED in [image.plus.basis for image in graded] + [eye.plus.basis for eye in exam.eyes]:
         notices.append("Plus is judged by measuring the vessels, not from experts' grades, and is never ruled out.")
     return " ".join(notices)
 

@@ -82,7 +82,7 @@ def _key_images(document: ReportDocument, pictures: Pictures, course: Course, si
         eye = exam.visit.eye(side)
         doubt = ", side in doubt" if eye and eye.side_disputed else ""
         finding = wording.grades_in_brief(eye) if eye and exam.visit.signed else wording.finding(findings)
-        captions = notes(f"{when}: {exam.visit.when:%Y-%m-%d}{doubt}", finding)
+        captions = notes(f"{when}: {exam.visit.when:%Y-%m-%d}{doubt}", finding, wording.not_seen(findings))
         return [Photograph(pictures, source, findings, width / 2 - 2), *captions]
 
     graded = [exam for exam in course.earlier if side in exam.key_images and exam.key_images[side][1].gradable]

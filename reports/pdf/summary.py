@@ -162,6 +162,8 @@ def _unknown_side(document: ReportDocument, pictures: Pictures, eye: EyeResult, 
 
 def _beside_montage(document: ReportDocument, pictures: Pictures, eye: EyeResult, width: float) -> Table:
     caption = f"{wording.montage_caption(document.exam, eye)}. Dashed: zone I and posterior zone II"
+    if any(image.unseen for image in eye.images if eye.is_placed(image)):
+        caption += ". Hatched: not seen"
     montage = [Montage(document, pictures, eye.laterality, _MONTAGE), note(caption)]
     photos = [part for cell in _key_images(document, pictures, eye, width, width - _MONTAGE - 4) for part in cell]
     return grid([[montage, photos]], [_MONTAGE + 4, width - _MONTAGE - 4])

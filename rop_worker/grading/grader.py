@@ -14,6 +14,7 @@ from rop_worker.grading.inference.loading import load_networks
 from rop_worker.grading.measure.format1 import Format1Heads
 from rop_worker.grading.measure.measurements import measure
 from rop_worker.grading.measure.second_look import predict
+from rop_worker.grading.measure.stored_trace import store_trace
 from rop_worker.grading.measure.structures import Prediction, finite
 from rop_worker.grading.pictures import masks_png, preview_jpeg
 from rop_worker.grading.preprocess.admission import admit, is_external
@@ -61,7 +62,7 @@ class Grader:
             if findings.gradable:
                 png = masks_png(view, masks, heat, (small.shape[1], small.shape[0]), max(small.shape[:2]) / max(size))
                 findings = replace(findings, source=source, laterality=laterality)
-                return GradedImage(findings, size, preview_jpeg(small), png)
+                return GradedImage(findings, size, preview_jpeg(small), png, store_trace(view, masks[1], findings))
             refusal, quality = findings.refusal, findings.quality
         if view and refusal in _NO_RETINA and is_external(view):
             refusal = Refusal.NO_VESSELS

@@ -34,3 +34,4 @@ class GradedImage:
     preview: bytes  # JPEG of the whole frame, at most 640 pixels on its longer side.
     # PNG of the preview's size: ridge in red, vessels in green, disc in blue, a heat map in alpha. None if not graded.
     masks: bytes | None
+    trace: bytes = b""  # Of its vessels, from `store_trace`. The eye's map measures plus from it.

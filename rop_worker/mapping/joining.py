@@ -8,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from rop_clinical import ImageFindings, JoinedViews, Laterality
-from rop_worker.mapping.placing import MappedView, draw_map
+from rop_worker.mapping.placing import draw_map
 from rop_worker.mapping.registration import Overlap, may_overlap, register
-from rop_worker.mapping.vessel_pattern import VesselPattern
+from rop_worker.mapping.vessel_pattern import MappedView, VesselPattern
 
 Key = TypeVar("Key")
 

@@ -1,9 +1,8 @@
 """From the overlaps between an eye's views to its map: one lens, each view's place, and what is measured there."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from rop_clinical import (
@@ -11,28 +10,24 @@ from rop_clinical import (
     Circle,
     EyeMap,
     ImageFindings,
-    Laterality,
     Lens,
     PlacedView,
     Point,
-    Quadrant,
     measured_zone,
 )
-from rop_worker.grading.preprocess.view import SIZE, Array
+from rop_worker.grading.measure.vessels import disc_diameter
+from rop_worker.grading.preprocess.view import Array
+from rop_worker.mapping.coverage import Coverage, outlines_mask
+from rop_worker.mapping.plus import with_plus
 from rop_worker.mapping.registration import Overlap
-from rop_worker.mapping.vessel_pattern import PIXEL, VesselPattern
+from rop_worker.mapping.vessel_pattern import PIXEL, MappedView, VesselPattern
 
 _USUAL = Lens()
 _DISTORTIONS = np.linspace(-0.15, 0.25, 21)
 _USUAL_FOVEA_DISTANCE = 0.5
 _PLAUSIBLE_FOVEA_DISTANCES = (0.3, 0.9)
 _RIDGE_IN_AN_HOUR = 40  # Pixels.
-
-
-@dataclass(frozen=True, eq=False)
-class MappedView:
-    image: ImageFindings
-    pattern: VesselPattern
+_COMPASS = 1j ** np.arange(4)
 
 
 def draw_map(views: Sequence[MappedView], overlaps: Mapping[tuple[int, int], Overlap]) -> EyeMap | None:
@@ -108,19 +103,41 @@ def _measured(placed: Mapping[MappedView, PlacedView], lens: Lens, disc: Circle)
     unscaled = EyeMap(tuple(placed.values()), lens, unit=1, disc_radius=0, fovea=None)
     first = next(iter(placed))
     fovea = _find_fovea(placed, unscaled)
-    around = disc.radius * 1j ** np.arange(4)
-    disc_radius = float(np.abs(unscaled.to_map(placed[first], complex(*disc.centre) + around)).mean())
+    disc_radius = _disc_radius(unscaled, placed[first], disc)
     unit = _USUAL_FOVEA_DISTANCE
     if fovea:
         unit = abs(fovea)
-    elif (first.pattern.nearest(first.pattern.place(disc.centre) + 0.7 * around / first.pattern.radius) >= 0).all():
-        unit = FOVEA_IN_DIAMETERS * 2 * disc_radius  # The disc is whole, so its size can be trusted.
+    elif _is_whole(disc, first.pattern):
+        unit = FOVEA_IN_DIAMETERS * 2 * disc_radius
     eye = replace(unscaled, unit=round(unit, 4), disc_radius=round(disc_radius / unit, 3))
     eye = replace(eye, fovea=_point(fovea / unit, 3) if fovea else None)
     views = tuple(
         _with_ridge(eye, replace(at, error=round(at.error / unit, 3)), view.image) for view, at in placed.items()
     )
-    return replace(eye, placed=views, reach=_reach(eye, first.image.laterality))
+    reach = Coverage.of(eye, [view.image for view in placed]).reach(first.image.laterality)
+    return with_plus(replace(eye, placed=views, reach=reach), placed, _disc_diameter(placed, eye))
+
+
+def _is_whole(disc: Circle, pattern: VesselPattern) -> bool:
+    """Say whether the disc lies clear of the rim, so that its size can be trusted."""
+    around = 0.7 * disc.radius * _COMPASS / pattern.radius
+    return bool((pattern.nearest(pattern.place(disc.centre) + around) >= 0).all())
+
+
+def _disc_radius(eye: EyeMap, view: PlacedView, disc: Circle) -> float:
+    centre = complex(*disc.centre)
+    return float(np.abs(eye.to_map(view, centre + disc.radius * _COMPASS) - eye.to_map(view, centre)).mean())
+
+
+def _disc_diameter(placed: Mapping[MappedView, PlacedView], eye: EyeMap) -> float:
+    """Take the median of the views that hold the whole disc. If none does, take the usual size for this fovea."""
+    diameters = []
+    for view, at in placed.items():
+        disc = view.image.disc
+        if disc and _is_whole(disc, view.pattern):
+            pixel = at.radius * PIXEL
+            diameters.append(disc_diameter(disc.radius / pixel) * _disc_radius(eye, at, Circle(disc.centre, pixel)))
+    return float(np.median(diameters)) if diameters else 1 / FOVEA_IN_DIAMETERS
 
 
 def _find_fovea(placed: Mapping[MappedView, PlacedView], eye: EyeMap) -> complex | None:
@@ -139,11 +156,7 @@ def _find_fovea(placed: Mapping[MappedView, PlacedView], eye: EyeMap) -> complex
 
 
 def _with_ridge(eye: EyeMap, view: PlacedView, image: ImageFindings) -> PlacedView:
-    mask = np.zeros((SIZE, SIZE), np.uint8)
-    for outline in filter(None, image.ridge):
-        pixels = ((np.array(outline) - view.centre) / view.radius + 1) / PIXEL
-        cv2.fillPoly(mask, [pixels.astype(np.int32)], 1)
-    rows, columns = np.nonzero(mask)
+    rows, columns = np.nonzero(outlines_mask(view, image.ridge))
     if not len(rows):
         return view
     places = (columns + 0.5 + 1j * (rows + 0.5)) * PIXEL - (1 + 1j)
@@ -153,23 +166,6 @@ def _with_ridge(eye: EyeMap, view: PlacedView, image: ImageFindings) -> PlacedVi
     hours = np.bincount(np.round(np.angle(ridge * 1j) * 6 / np.pi).astype(int) % 12)
     clock_hours = frozenset(int(hour) or 12 for hour in np.flatnonzero(hours >= _RIDGE_IN_AN_HOUR))
     return replace(view, ridge_distance=round(distance, 3), zone=zone, clock_hours=clock_hours)
-
-
-def _reach(eye: EyeMap, side: Laterality | None) -> dict[Quadrant, float]:
-    """How far from the disc the views extend along half of each quadrant's meridians."""
-    if side is None:
-        return {}
-    nasal = 1 if side is Laterality.RIGHT else -1
-    middles = {Quadrant.TEMPORAL: -nasal, Quadrant.SUPERIOR: -1j, Quadrant.INFERIOR: 1j, Quadrant.NASAL: nasal}
-    furthest = np.zeros(72)  # In each 5 degrees.
-    for view in eye.placed:
-        corners = np.array([complex(*corner) for corner in view.outline])
-        rim = eye.to_map(view, np.linspace(corners, np.roll(corners, 1), 32).ravel())
-        np.maximum.at(furthest, np.round(np.angle(rim, deg=True) / 5).astype(int) % 72, np.abs(rim))
-    meridians = {
-        quadrant: round(np.angle(middle, deg=True) / 5) + np.arange(-9, 10) for quadrant, middle in middles.items()
-    }
-    return {quadrant: round(float(np.median(furthest[bins])), 2) for quadrant, bins in meridians.items()}
 
 
 def _point(place: complex, digits: int) -> Point:

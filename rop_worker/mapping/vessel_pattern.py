@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from rop_clinical import Point
+from rop_clinical import ImageFindings, Point
 from rop_worker.grading.preprocess.view import SIZE, Array, View, find_view, inset, smooth_within
 from rop_worker.grading.results import GradedImage
 
@@ -36,6 +36,7 @@ class VesselPattern:
     normals: Array  # Across the vessel at each point, of length 1.
     landmarks: Array  # The indices of the points that have a descriptor.
     descriptors: Array
+    trace: bytes = b""  # As `GradedImage.trace`. Earlier releases stored none.
 
     @staticmethod
     def read(stored: bytes) -> "VesselPattern | None":
@@ -53,6 +54,7 @@ class VesselPattern:
                     normals=np.exp(1j * parts["angles"].astype(float)),
                     landmarks=parts["landmarks"],
                     descriptors=parts["descriptors"],
+                    trace=parts["trace"].tobytes() if "trace" in parts else b"",
                 )
         except (EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
             return None
@@ -89,6 +91,14 @@ class VesselPattern:
         return np.where(field, indices[labels], -1)
 
 
+@dataclass(frozen=True, eq=False)
+class MappedView:
+    """One photograph, as the map takes it."""
+
+    image: ImageFindings
+    pattern: VesselPattern
+
+
 def describe_view(graded: GradedImage) -> bytes:
     """The pattern of a graded image, to store. Empty if it was not gradable, or shows next to no vessel."""
     if not graded.findings.gradable or graded.masks is None:
@@ -121,6 +131,7 @@ def describe_view(graded: GradedImage) -> bytes:
         angles=angles[rows, columns].astype(np.float16),
         landmarks=landmarks.astype(np.int16),
         descriptors=_describe(strength, columns[landmarks], rows[landmarks], angles),
+        trace=np.frombuffer(graded.trace, np.uint8),
     )
     return buffer.getvalue()
 

@@ -84,3 +84,12 @@ def test_the_dicom_montage_is_valid_derived_and_cites_only_the_views_that_it_joi
 def test_a_withdrawal_has_no_montage():
     report = mapped_report(protocol(LEFT), revision=2, replaces=EarlierReport("a", 1), withdrawal="Wrong patient")
     assert montage_jpeg(report, pictures, L) is None
+
+
+def test_the_montage_hatches_only_the_retina_that_no_view_saw(report, tmp_path):
+    everything = (((0, 0), (640, 0), (640, 480), (0, 480)),)
+    shaded = mapped_report([view(RIGHT), view(RIGHT, Aim.TEMPORAL, unseen=everything)])
+    hatched, plain = (np.all(np.asarray(montage(one, pictures, R)) == 255, axis=2) for one in (shaded, report))
+    columns = (hatched & ~plain).nonzero()[1]
+    assert len(columns) > 3000 and np.percentile(columns, 90) < 480  # The temporal side.
+    assert "Hatched: not seen" in page_one(render(shaded, pictures).pdf, tmp_path)

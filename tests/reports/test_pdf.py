@@ -11,7 +11,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageChops
 from pypdf import PdfReader
 from reportlab.lib.utils import ImageReader
 
@@ -94,7 +94,7 @@ def test_both_times_are_the_sites_and_the_photographer_and_referrer_are_printed(
 
 def test_worse_names_the_measure_and_not_a_stage_that_fell():
     earlier = report_of([*MILD[:-1], ridge("x", L, Stage.THREE)], header=header(StudyDate="20260212")).as_other_exam()
-    today = [*MILD, normal("y", L, vascular=Vascular(1.9, 97))]
+    today = [*MILD, normal("y", L, vascular=Vascular(2.4, 99))]
     history = pages(report_of(today, history=[earlier]))[1]
     assert re.findall(r"WORSE: \w+ \w+", history) == ["WORSE: vascular score"]
 
@@ -286,3 +286,16 @@ def test_pictures_are_held_one_at_a_time():
     images = healthy_eye(R, 8)
     render_pdf(report_of(images), load)
     assert held == [0] * 17  # The key image, then all eight twice.
+
+
+def test_retina_that_was_not_seen_is_hatched_and_explained():
+    shaded = normal("a", R, unseen=(((0, 0), (400, 0), (400, 1200), (0, 1200)),))
+    drawn = [overlay(picture(), image, layers=False) for image in (shaded, normal("a", R))]
+    assert ImageChops.difference(*drawn).getbbox() == pytest.approx((0, 0, 160, 480), abs=2)
+    first, *_, last = pages(report_of([shaded]))
+    assert "hatched: not seen" in first and "Not seen: hatched" in last
+
+
+def test_the_vascular_score_is_printed_without_a_percentile():
+    words = " ".join(pages(report_of([normal("a", R)])))
+    assert "Vascular score +0.2 SD" in words and "percentile" not in words.lower()

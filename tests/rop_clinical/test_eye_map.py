@@ -10,18 +10,24 @@ from rop_clinical import (
     JoinedViews,
     Lens,
     PlacedView,
+    Plus,
+    PlusCutOffs,
     Priority,
+    Severity,
     Stage,
+    Vascular,
+    VesselScale,
     Zone,
     assess_exam,
     measured_zone,
     not_assessed,
+    not_assessed_notice,
     priority_of_some,
     rank,
     side_flags,
     summarise,
 )
-from tests.support.findings import L, R, healthy_eye, one_of, refused, ridge
+from tests.support.findings import L, R, healthy_eye, normal, one_of, refused, ridge
 
 HEALTHY = healthy_eye(R) + healthy_eye(L)
 
@@ -109,3 +115,61 @@ def test_a_map_never_lowers_a_priority_nor_moves_a_zone_outwards():
         assert rank(mapped.eye(R).zone.floor) >= rank(alone.eye(R).zone.floor)
         assert mapped.eye(R).stage == alone.eye(R).stage
         assert {reason.cause for reason in mapped.reasons} >= {reason.cause for reason in alone.reasons}
+
+
+SCALE = VesselScale(1, 1, 0, PlusCutOffs(3, 4))
+
+
+def measured(score):
+    """The fields of an image or a map that has this vascular score, or none."""
+    if score is None:
+        return {"vascular": None, "plus": not_assessed(Plus)}
+    return {"vascular": Vascular(score, 50), "plus": SCALE.grade(Vascular(score, 50))}
+
+
+def exam_with_scores(on_map, in_views, side=R):
+    views = [normal(f"view-{number}", side, **measured(score)) for number, score in enumerate(in_views)]
+    eye_map = EyeMap(tuple(placed(view.source) for view in views), Lens(), 0.5, 0.15, None, **measured(on_map))
+    others = healthy_eye(L) if side else HEALTHY
+    return assess_exam(views + others, joined=JoinedViews((eye_map,)))
+
+
+@pytest.mark.parametrize(
+    ("on_map", "in_views", "plus", "score", "priority"),
+    [
+        (None, [None, None, None], None, None, Priority.INCOMPLETE),
+        (None, [1, 2, None], Plus.NORMAL, 2, Priority.ROUTINE),
+        (0.5, [None, None, None], Plus.NORMAL, 0.5, Priority.ROUTINE),
+        (0.5, [0, 2, None], Plus.NORMAL, 0.5, Priority.ROUTINE),
+        (3.5, [None, 2, None], Plus.PRE_PLUS, 3.5, Priority.REVIEW),
+        (5, [None, None, None], Plus.PLUS, 5, Priority.URGENT),
+        (2, [0, 4.5, None], Plus.PLUS, 4.5, Priority.URGENT),
+    ],
+)
+def test_an_eye_takes_its_maps_plus_unless_a_view_shows_worse(on_map, in_views, plus, score, priority):
+    exam = exam_with_scores(on_map, in_views)
+    eye = exam.eye(R)
+    assert (eye.plus.estimate, eye.vascular and eye.vascular.score, exam.priority) == (plus, score, priority)
+    assert (eye.severity.estimate is Severity.NORMAL) is (priority is Priority.ROUTINE)
+
+
+def test_plus_on_a_map_of_unknown_side_stays_possible_in_both_eyes():
+    exam = exam_with_scores(5, [None, None], side=None)
+    assert exam.priority is Priority.URGENT
+    for side in (R, L):
+        assert Plus.PLUS in exam.eye(side).plus.possible and exam.eye(side).severity.estimate is None
+
+
+def test_plus_from_the_map_alone_is_said_to_be_measured():
+    exam = exam_with_scores(0, [None, None])
+    assert "judged by measuring" in not_assessed_notice(exam.of_some(exam.eye(R).images))
+
+
+def test_tortuous_vessels_in_any_view_or_on_the_map_are_never_routine():
+    chance = random.Random(0)
+    for _ in range(300):
+        on_map, *in_views = scores = [chance.choice([None, chance.uniform(-2, 5)]) for _ in range(4)]
+        exam = exam_with_scores(on_map, in_views)
+        highest = max((score for score in scores if score is not None), default=None)
+        assert exam.eye(R).plus.estimate is measured(highest)["plus"].estimate
+        assert (exam.priority is Priority.ROUTINE) is (highest is not None and highest < 3)

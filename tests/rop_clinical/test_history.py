@@ -39,8 +39,8 @@ def found(earlier, today):
         (normal("a", R, stage=one_of(Stage.ONE, Stage.TWO)), ridge("a", R), []),
         (normal("a", R, stage=one_of(Stage.ONE, Stage.TWO)), ridge("a", R, Stage.THREE), [Stage.THREE]),
         (normal("a", R, looks_normal=False), ridge("a", R), []),
-        (normal("a", R), normal("a", R, vascular=Vascular(1.6, 94)), []),
-        (normal("a", R), normal("a", R, vascular=Vascular(1.8, 96)), ["score"]),
+        (normal("a", R), normal("a", R, vascular=Vascular(2.1, 98)), []),
+        (normal("a", R), normal("a", R, vascular=Vascular(2.3, 99)), ["score"]),
         (
             normal("a", R, aggressive=exactly(Sign.ABSENT)),
             normal("a", R, aggressive=exactly(Sign.PRESENT)),
@@ -80,7 +80,7 @@ def test_earlier_rop_that_is_no_longer_seen_is_named_at_its_worst():
 
 def test_an_earlier_treatment_and_a_rising_score_are_review():
     assert "earlier treatment" in judged([visit(1, lasered("a", L))])[1][0]
-    risen = normal("a", R, vascular=Vascular(1.8, 96))
+    risen = normal("a", R, vascular=Vascular(2.3, 99))
     assert judged([visit(1)], risen) == (Priority.REVIEW, ["Right eye: worse than at an earlier exam"])
 
 

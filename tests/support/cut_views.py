@@ -72,6 +72,15 @@ def cut_in_two(rgb, whole, random):
     return [_cut(middle + shift, _SHARE * radius, distortion, random) for shift in shifts]
 
 
+def cut_through_disc(rgb, whole, random):
+    """Two views that overlap, with the middle of the disc on the rim of each."""
+    middle, radius = _field(rgb)
+    disc = complex(*whole.disc.centre)
+    inwards = np.angle(middle - disc)
+    aims = (disc + _SHARE * radius * 0.97 * np.exp(1j * (inwards + turn)) for turn in (-0.45, 0.45))
+    return [_cut(aim, _SHARE * radius, 0, random) for aim in aims]
+
+
 def _field(rgb):
     view = find_view(rgb)
     radius = view.scale * SIZE / 2

@@ -8,8 +8,10 @@ import cv2
 import numpy as np
 
 from reports import Picture
-from rop_clinical import Circle, Laterality, Stage, Zone, not_assessed
+from rop_clinical import Circle, Laterality, Plus, PlusCutOffs, Stage, VesselScale, Zone, not_assessed
 from rop_worker.demo.phantom import Aim, Eye, photograph
+from rop_worker.grading.measure.stored_trace import store_trace
+from rop_worker.grading.preprocess.view import find_view
 from rop_worker.grading.results import GradedImage
 from rop_worker.mapping import describe_view
 from tests.support.fake_grader import FakeGrader, picture
@@ -19,6 +21,8 @@ RIGHT = Eye(Laterality.RIGHT, seed=1, stage=Stage.TWO, ridge_distance=13)
 LEFT = Eye(Laterality.LEFT, seed=2)
 STRANGER = Eye(Laterality.RIGHT, seed=3, stage=Stage.TWO, ridge_distance=7.5)  # In zone I.
 EYES = RIGHT, LEFT, STRANGER
+SCALE = VesselScale(5.4, 3.3, 18.6, PlusCutOffs(3.1, 3.7))  # Near that of real infants.
+_photograph = cache(photograph)
 _graded = {}
 _tokens = count()
 
@@ -27,8 +31,22 @@ def view(eye, aim=Aim.DISC, take=0, **changes):
     """The findings of one view, whose source `views` and `pictures` know. Its own zone is left open."""
     source = f"{eye.side}{eye.seed}-{eye.stage}-{eye.ridge_distance}-{aim}-{take}"
     if source not in _graded:
-        _graded[source] = _grade(source, eye, photograph(eye, aim, take))
+        _graded[source] = _grade(source, eye, _photograph(eye, aim, take))
     return replace(_graded[source].findings, **changes)
+
+
+def traced(eye, aim=Aim.DISC, **changes):
+    """One view with its vessels traced for the map, and with no plus of its own."""
+    source = f"traced-{eye}-{aim}-{changes}"
+    if source not in _graded:
+        phantom = _photograph(eye, aim, 0)
+        graded = _grade(source, eye, phantom)
+        unmeasured = {"vascular": None, "plus": not_assessed(Plus), "vessel_scale": SCALE}
+        findings = replace(graded.findings, **(unmeasured | changes))
+        field = find_view(phantom.rgb)
+        trace = store_trace(field, field.cut(phantom.vessel_mask.astype(np.uint8)) > 0, findings)
+        _graded[source] = replace(graded, findings=findings, trace=trace)
+    return _graded[source].findings
 
 
 def protocol(eye):

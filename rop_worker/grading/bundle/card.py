@@ -1,10 +1,11 @@
 """The card of a model bundle: everything about a model except its weights."""
 
+from statistics import NormalDist
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from rop_clinical import Basis, Severity
+from rop_clinical import Basis, PlusCutOffs, Severity
 from rop_worker.grading.results import OperatingPoint
 
 FORMAT_VERSION: Literal[2] = 2
@@ -64,14 +65,36 @@ class Spread(_Frozen):
         return (value - self.mean) / self.deviation
 
 
+class SitePlus(_Frozen):
+    """The vascular scores at which pre-plus and plus begin, as a site has fitted them to its experts' grades."""
+
+    pre_plus: float
+    plus: float
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.plus < self.pre_plus:
+            raise ValueError("plus cannot begin below pre-plus")
+        return self
+
+
 class VascularNorms(_Frozen):
     """Vessels around the disc in normal infants."""
 
     tortuosity: Spread
     calibre: Spread
     combined: Spread
-    pre_plus_percentile: float
-    plus_percentile: float
+    pre_plus_percentile: float = Field(gt=0, lt=100)
+    plus_percentile: float = Field(gt=0, lt=100)
+    site: SitePlus | None = None  # It takes the place of the two percentiles.
+
+    @property
+    def cut_offs(self) -> PlusCutOffs:
+        """Return the cut-offs in force, as scores."""
+        if self.site:
+            return PlusCutOffs(self.site.pre_plus, self.site.plus)
+        score_at = NormalDist().inv_cdf
+        return PlusCutOffs(score_at(self.pre_plus_percentile / 100), score_at(self.plus_percentile / 100))
 
 
 class Output(_Frozen):

@@ -46,7 +46,7 @@ def measure(view: View, prediction: Prediction) -> Measurements:
     if ridge.any():
         hours = landmarks.clock_hours(ridge)
         located = replace(located, ridge=_outlines(view, ridge), zone=landmarks.zone(ridge), clock_hours=hours)
-    vessels = measure_vessels(view, structures.vessels, disc) if disc and landmarks.whole_disc else None
+    vessels = measure_vessels(view, structures.vessels, disc, located.unseen) if disc and landmarks.whole_disc else None
     return Measurements(prediction.logits, quality, vessels, located)
 
 

@@ -4,14 +4,17 @@ Both are read from the image at every point on a vessel's centre. A skeleton wou
 runs at each fork and crossing changes with the slightest noise. Points here are complex numbers, column + row * 1j.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from rop_clinical import Circle
-from rop_worker.grading.preprocess.view import Array, View
+from rop_clinical import Circle, Point
+from rop_worker.grading.preprocess.view import SIZE, Array, View
+
+_SMALLEST_DIAMETER = 30.0  # Of an infant's disc, in the pixels of a view.
 
 # In disc diameters.
 _RING = (0.7, 4.0)
@@ -19,8 +22,27 @@ _REACH = 0.25  # How far a vessel is followed each way from a point.
 _LEAST_PER_QUADRANT = 0.8
 _LEAST_IN_ALL = 5.0
 
+# Noise makes a straight vessel seem to turn, by about as many radians as the noise is strong against the vessel.
+_USUAL_NOISE = 0.05  # Clean photographs have up to this much, and the norms allow for it.
+_MOST_NOISE = 0.15  # Beyond this, the course of a vessel cannot be read.
+_TURN_EXPONENT = 0.32  # In normal infants, a vessel's turn grows as this power of the distance that it is followed.
+_LEAST_DEPTH = 0.04  # Clean photographs reach it in two quadrants.
+
 _STEPS = 4
 _OFFSETS = np.arange(-8, 8.01, 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Short pieces of a view's vessels. Every array has a row for each, and all but `places` can be added up."""
+
+    diameter: float  # The size of disc that set how far each was followed, in pixels.
+    places: Array
+    lengths: Array  # In pixels.
+    weights: Array  # The square of the vessel's strength, so that main vessels count and faint ones hardly do.
+    turns: Array  # Radians, times the weight.
+    noises: Array  # The square of the noise around the vessel.
+    profiles: Array  # The darkness from the vessel's centre outwards, as the mean of its two sides, times the weight.
 
 
 @dataclass(frozen=True)
@@ -29,11 +51,33 @@ class Quadrant:
     weight: float  # How much clearly seen vessel it holds.
     tortuosity: float  # Radians turned in half a disc diameter.
     calibre: float  # Width at half depth in disc diameters, times the root of the depth, which offsets soft focus.
+    depth: float  # How much darker the vessels are than the retina, as a share of its brightness.
 
 
 @dataclass(frozen=True)
 class Vessels:
     quadrants: tuple[Quadrant, ...]  # Those with enough vessel in view.
+
+    @classmethod
+    def of(cls, views: Sequence[Mapping[int, Quadrant]]) -> "Vessels | None":
+        """Put together what `measure_quadrants` found in each view. Return None if too little vessel is in view."""
+        quadrants = []
+        for number in range(4):
+            parts = [view[number] for view in views if number in view]
+            length = sum(part.length for part in parts)
+            if length >= _LEAST_PER_QUADRANT:
+                weights = [part.weight for part in parts]
+                tortuosity = float(np.average([part.tortuosity for part in parts], weights=weights))
+                calibre = float(np.average([part.calibre for part in parts], weights=weights))
+                depth = float(np.average([part.depth for part in parts], weights=weights))
+                quadrants.append(Quadrant(length, sum(weights), tortuosity, calibre, depth))
+        enough = len(quadrants) >= 2 and sum(quadrant.length for quadrant in quadrants) >= _LEAST_IN_ALL
+        return cls(tuple(quadrants)) if enough else None
+
+    @property
+    def is_faint(self) -> bool:
+        """Say whether glare or haze has left the vessels clear in fewer than two quadrants."""
+        return sum(quadrant.depth >= _LEAST_DEPTH for quadrant in self.quadrants) < 2
 
     @property
     def log_tortuosity(self) -> float:
@@ -78,33 +122,65 @@ class _DarkLines:
         return heading, weakest
 
 
-def measure_vessels(view: View, mask: Array, disc: Circle) -> Vessels | None:
-    """The mask only says where to look: course and width come from the image. None if too little is in view."""
-    diameter, centre = 2 * disc.radius, complex(*disc.centre)
+def measure_vessels(view: View, mask: Array, disc: Circle, unseen: Sequence[Sequence[Point]] = ()) -> Vessels | None:
+    """Measure the vessels of one view that holds the whole disc. Return None if too little vessel is in view."""
+    diameter = disc_diameter(disc.radius)
+    trace = trace_vessels(view, mask, diameter, unseen)
+    return Vessels.of([measure_quadrants(trace, (trace.places - complex(*disc.centre)) / diameter, diameter)])
+
+
+def disc_diameter(radius: float) -> float:
+    """Return the diameter to measure by. A disc that is partly hidden looks small, and its vessels would seem wide."""
+    return max(2 * radius, _SMALLEST_DIAMETER)
+
+
+def trace_vessels(view: View, mask: Array, diameter: float, unseen: Sequence[Sequence[Point]]) -> Trace:
+    """Follow each vessel outside the `unseen` outlines, which are in the pixels of the view's source frame.
+
+    The mask only says where to look: course and width come from the image.
+    """
     darkness = np.ascontiguousarray(-view.relief[..., 1], np.float32)
     lines = _DarkLines(darkness)
-    points = lines.centres(mask)
-    distance = np.abs(points - centre) / diameter
-    points = points[(distance > _RING[0]) & (distance < _RING[1])]
-
+    points = lines.centres(mask & ~_filled(view, unseen))
     along = lines.direction(points)
-    (ahead, first), (behind, second) = (lines.follow(points, way, _REACH * diameter) for way in (along, -along))
+    ahead, strength_ahead = lines.follow(points, along, _REACH * diameter)
+    behind, strength_behind = lines.follow(points, -along, _REACH * diameter)
+    weights = np.minimum(strength_ahead, strength_behind) ** 2
     turns = np.abs(np.angle(-ahead * behind.conj()))
-    weights = np.minimum(first, second) ** 2  # The main vessels speak, not faint ones whose course is mostly noise.
     sections = _sample(darkness, points[:, None] + 1j * along[:, None] * _OFFSETS)
+    profiles = (sections + sections[:, ::-1])[:, _OFFSETS >= 0] / 2
+    noises = _sample(_noise(darkness), points) ** 2
+    kept = weights > 0
+    columns = points, np.ones(len(points)), weights, turns * weights, noises, profiles * weights[:, None]
+    return Trace(diameter, *(column[kept] for column in columns))
 
-    quadrants = []
-    places = (points.real > centre.real) + 2 * (points.imag > centre.imag)
-    for place in range(4):
-        inside = (places == place) & (weights > 0)
-        if inside.sum() >= _LEAST_PER_QUADRANT * diameter:
-            profile = np.average(sections[inside], axis=0, weights=weights[inside])
-            depth, width = peak_shape((profile + profile[::-1]) / 2, _OFFSETS)
-            tortuosity = float(np.average(turns[inside], weights=weights[inside]))
-            calibre = width * depth**0.5 / diameter
-            quadrants.append(Quadrant(inside.sum() / diameter, float(weights[inside].sum()), tortuosity, calibre))
-    enough = len(quadrants) >= 2 and sum(quadrant.length for quadrant in quadrants) >= _LEAST_IN_ALL
-    return Vessels(tuple(quadrants)) if enough else None
+
+def measure_quadrants(trace: Trace, places: Array, diameter: float, shares: Array | float = 1) -> dict[int, Quadrant]:
+    """Measure one view's vessels in each quadrant around the disc, except where noise hides their course.
+
+    `places` are those of the trace's pieces from the disc, in disc diameters. `diameter` is in the view's pixels.
+    `shares` says how much each piece counts, for retina that other views show too.
+    """
+    in_ring = (np.abs(places) > _RING[0]) & (np.abs(places) < _RING[1])
+    numbers = np.where(places.real > 0, 1, 0) + np.where(places.imag > 0, 2, 0)
+    quadrants = {}
+    for number in np.unique(numbers[in_ring]).tolist():
+        counted = np.where(in_ring & (numbers == number), shares, 0.0)
+        weight = float(counted @ trace.weights)
+        noise = float(np.sqrt(counted @ trace.noises / weight))
+        if noise > _MOST_NOISE:
+            continue
+        turn = max(0.0, float(counted @ trace.turns) / weight - max(0.0, noise - _USUAL_NOISE))
+        profile = counted @ trace.profiles / weight
+        depth, width = peak_shape(np.concatenate([profile[:0:-1], profile]), _OFFSETS)
+        quadrants[number] = Quadrant(
+            length=float(counted @ trace.lengths) / diameter,
+            weight=weight,
+            tortuosity=turn * (diameter / trace.diameter) ** _TURN_EXPONENT,
+            calibre=width * depth**0.5 / diameter,
+            depth=depth,
+        )
+    return quadrants
 
 
 def peak_shape(profile: Array, offsets: Array) -> tuple[float, float]:
@@ -119,6 +195,19 @@ def peak_shape(profile: Array, offsets: Array) -> tuple[float, float]:
         falling = np.minimum.accumulate(side)
         width += float(np.interp(-peak[top] / 2, -falling, np.arange(len(side))))
     return float(peak[top]), width * float(offsets[1] - offsets[0])
+
+
+def _noise(darkness: Array) -> Array:
+    """Return the strength of the finest grain around each pixel, in which a vessel has next to no part."""
+    grain = cv2.Sobel(cv2.GaussianBlur(darkness, (0, 0), 1), -1, 2, 2)
+    return cv2.blur(np.abs(grain), (25, 25))
+
+
+def _filled(view: View, outlines: Sequence[Sequence[Point]]) -> Array:
+    mask = np.zeros((SIZE, SIZE), np.uint8)
+    for outline in filter(None, outlines):
+        cv2.fillPoly(mask, [np.round([view.from_source(point) for point in outline]).astype(np.int32)], 1)
+    return mask > 0
 
 
 def _sample(layer: Array, points: Array) -> Array:

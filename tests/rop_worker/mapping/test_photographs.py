@@ -1,15 +1,16 @@
 """Real photographs, through the shipped model."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 
-from rop_clinical import Zone, assess_exam
+from rop_clinical import Plus, Zone, assess_exam, not_assessed
 from rop_worker.grading.grader import Grader
 from rop_worker.mapping import describe_view, join_views
 from rop_worker.photographs import read_photograph
-from tests.support.cut_views import cut_in_two
+from tests.support.cut_views import cut_in_two, cut_through_disc
 from tests.support.data import data_path
 
 
@@ -45,3 +46,11 @@ def test_a_photograph_cut_in_two_keeps_its_zone(name):
     graded = [grader().grade(cut.photograph(pixels(name)), part, None) for part, cut in cuts.items()]
     eye = eye_of(graded, [cut.carried(whole, part) for part, cut in cuts.items()])
     assert eye.zone.estimate is whole.zone.estimate is not None
+
+
+def test_plus_is_found_on_the_map_of_two_views_that_cut_through_the_disc():
+    rgb = pixels("retcam_122")
+    cuts = cut_through_disc(rgb, grader().grade(rgb, "", None).findings, np.random.default_rng(0))
+    graded = [grader().grade(cut.photograph(rgb), part, None) for part, cut in zip("ab", cuts, strict=True)]
+    unmeasured = [replace(image.findings, plus=not_assessed(Plus), vascular=None) for image in graded]
+    assert eye_of(graded, unmeasured).plus.estimate is Plus.PLUS

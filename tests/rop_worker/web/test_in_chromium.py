@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -10,6 +11,7 @@ from sqlalchemy import delete
 
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import SignedReading, Token
+from rop_worker.web.images import photographs_of
 from tests.support.fake_grader import Shows
 from tests.support.infants import visit
 from tests.support.pipeline import Pipeline, one_database
@@ -227,3 +229,16 @@ def test_every_page_is_accessible_and_fits_a_phone(page, room, pipeline):
     sign_in(page, "admin")
     page.goto("/operations")
     check()
+
+
+def test_the_overlay_hatches_retina_that_was_not_seen(page, room, pipeline, monkeypatch):
+    def shaded(spool, image):
+        unseen = (((0, 0), (800, 0), (800, 1200), (0, 1200)),)
+        return [replace(each, findings=replace(each.findings, unseen=unseen)) for each in photographs_of(spool, image)]
+
+    monkeypatch.setattr("rop_worker.web.images.photographs_of", shaded)
+    enter(page, room, f"/exams/{visit(pipeline, 'A', 1)()['id']}")
+    expect(page.locator("#now figcaption")).to_contain_text("not seen")
+    page.keyboard.press("o")
+    expect(page.locator("#now .marks .hatched")).to_have_css("fill", re.compile("#hatch"))
+    expect(page.locator("#now .marks .lesion, #now .marks .zone")).to_have_css("fill", "none")

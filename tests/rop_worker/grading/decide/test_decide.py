@@ -51,10 +51,10 @@ DETECTOR = DetectorCard(
 )
 
 
-def decided(*yes, logits=None, outputs=SHIPPED, located=DISC, quality=GOOD, score=None):
+def decided(*yes, logits=None, outputs=SHIPPED, located=DISC, quality=GOOD, score=None, depth=0.1):
     values = {name: 8.0 if name in yes else -8.0 for name in OUTPUTS} | (logits or {})
     calibration = Calibration(outputs=dict.fromkeys(outputs, Output(basis=EXPERT)), normal_below=POINTS, vascular=NORMS)
-    vessels = None if score is None else Vessels((Quadrant(1, 1, np.exp(score), 1),))
+    vessels = None if score is None else Vessels((Quadrant(1, 1, np.exp(score), 1, depth),) * 2)
     return decide(Measurements(values, quality, vessels, located), calibration, OperatingPoint.BALANCED)
 
 
@@ -219,3 +219,15 @@ def test_the_published_networks_never_clear_an_image_or_lower_its_stage(logits, 
     both = classified(boxed(own, *boxes), severities)
     assert is_clear(own) or not is_clear(both)
     assert both.stage.floor >= own.stage.floor
+
+
+def test_a_view_tells_the_map_how_to_score_vessels_unless_it_is_poor():
+    assert decided(located=BLANK).vessel_scale.cut_offs == NORMS.cut_offs
+    assert decided(located=BLANK, outputs=EVERY).vessel_scale.cut_offs is None
+    assert decided("rop", quality=BLURRED).vessel_scale is None
+
+
+def test_vessels_that_glare_has_made_faint_can_show_plus_but_not_its_absence():
+    assert decided(score=4, depth=0.01).plus.estimate is Plus.PLUS
+    faint = decided(score=0, depth=0.01)
+    assert faint.vascular is None and not faint.plus.assessed
