@@ -46,13 +46,18 @@ def evaluate(
     level: Annotated[
         _Level | None, typer.Option(help="For --sensitivity and --pool.", show_default="the highest with labels")
     ] = None,
-    save_to: Annotated[Path | None, typer.Option(metavar="DIR", help="Save a bundle with that point here.")] = None,
+    fit_plus: Annotated[
+        bool, typer.Option("--fit-plus", help="Fit the cut-offs for pre-plus and plus to the labels.")
+    ] = False,
+    save_to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save a bundle with that point, or those cut-offs, here.")
+    ] = None,
     pool: Annotated[bool, typer.Option("--pool", help="Pool the results of several sites.")] = False,
     pictures: Annotated[int, typer.Option(min=0, max=100, metavar="N", help="Photographs of each kind of error.")] = 6,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the bootstrap.")] = 0,
     config: Config = None,
 ) -> None:
-    """Measure a model on a labelled set, choose an operating point, or pool sites."""
+    """Measure a model on a labelled set, choose an operating point or cut-offs for plus, or pool sites."""
     require_train_extra()
     faults = {
         "name one manifest, or pool several results with --pool": not pool
@@ -63,7 +68,10 @@ def evaluate(
         "--threshold is for --predictions; a bundle has --operating-point": threshold is not None and not predictions,
         "--sensitivity is at least 0.5 and below 1, such as 0.95": sensitivity is not None
         and not 0.5 <= sensitivity < 1,
-        "--save-to needs --sensitivity": save_to and not sensitivity,
+        "--fit-plus measures photographs, so it takes no --predictions or --pool": fit_plus and (predictions or pool),
+        "use --fit-plus and --sensitivity in turn, the second with the first's bundle as --model": fit_plus
+        and sensitivity,
+        "--save-to needs --sensitivity or --fit-plus": save_to and not (sensitivity or fit_plus),
         "--level is for --sensitivity or --pool; the figures always cover every level": level
         and not (sensitivity or pool),
     }
@@ -77,7 +85,7 @@ def evaluate(
     from rop_worker.evaluation.units import Level
 
     options = Options(threshold=0.5 if threshold is None else threshold, seed=seed, pictures=pictures)
-    job = run.Job(files[0], out, options, every_row, sensitivity, Level(level) if level else None, save_to)
+    job = run.Job(files[0], out, options, every_row, sensitivity, Level(level) if level else None, save_to, fit_plus)
     try:
         if pool:
             if {out.resolve(), out.resolve() / page.RESULT} & {file.resolve() for file in files}:
@@ -123,3 +131,15 @@ def _summary(result: dict[str, Any]) -> Iterator[str]:
         if before := point.get("raised_from"):
             yield f"That is above the model's own {before:.3g}: it calls more normal, and may miss more ROP."
         yield "The point was chosen on these infants, so those figures are optimistic. Confirm it on others."
+    if "plus_cut_offs" in result:
+        yield from _plus_summary(result["plus_cut_offs"])
+
+
+def _plus_summary(fitted: dict[str, Any]) -> Iterator[str]:
+    yield f"Vessels measured in {fitted['measured']} labelled eyes or photographs, and not in {fitted['not_measured']}"
+    for title, found in (("The model's cut-offs", fitted["before"]), ("Fitted", fitted["after"])):
+        yield f"{title}: pre-plus from {found['pre_plus']:+.2f} SD, plus from {found['plus']:+.2f} SD"
+        for label, counts in found["counts"].items():
+            called = ", ".join(f"{count} {grade}" for grade, count in counts.items())
+            yield f"  Labelled {label}, and called: {called}"
+    yield "The cut-offs were fitted to these infants, so those counts are optimistic. Confirm them on others."

@@ -11,7 +11,7 @@ from rop_worker.datasets.manifest import manifest_file, read_manifest
 from rop_worker.datasets.rows import Row
 from rop_worker.datasets.splits import check_split
 from rop_worker.errors import UserError
-from rop_worker.evaluation import bundle_run, site_point
+from rop_worker.evaluation import bundle_run, plus_cut_offs, site_point
 from rop_worker.evaluation.bundle_run import Graded, Track
 from rop_worker.evaluation.intervals import Json
 from rop_worker.evaluation.matching import line_list, refuse_repeats
@@ -25,6 +25,8 @@ from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import OperatingPoint
 
 PREDICTIONS = "predictions.csv"
+# Where a card lists the photographs that a site has tuned it on.
+_TUNED = {"site_point_sha256": "operating point was chosen", "site_plus_sha256": "cut-offs for plus were fitted"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Job:
     sensitivity: float | None = None
     level: Level | None = None  # Of the wanted sensitivity. None is the highest that is labelled.
     save_to: Path | None = None
+    fit_plus: bool = False
 
 
 def evaluate_file(job: Job, path: Path) -> Json:
@@ -82,6 +85,7 @@ def evaluate_bundle(job: Job, settings: Settings, track: Track) -> Json:
         if settings.operating_point is not OperatingPoint.BALANCED:
             raise UserError("a site's point takes the place of `balanced`, so choose it at that operating point")
         site_point.labelled_units(rows, _level(rows, job), job.sensitivity)
+    plus_cases = plus_cut_offs.labelled_cases(rows, card) if job.fit_plus else []
     if job.save_to:
         if job.save_to.exists() or job.save_to.resolve() in (job.out.resolve(), *job.out.resolve().parents):
             raise UserError(f"{job.save_to} exists already, or would hold --out; name a new folder for the bundle")
@@ -95,8 +99,10 @@ def evaluate_bundle(job: Job, settings: Settings, track: Track) -> Json:
     digests = [photograph.digest for photograph in photographs]
     if undecodable := sorted({row.line for row in rows} - {photograph.row.line for photograph in photographs}):
         notes.append(f"Counted as ungradable, since they cannot be decoded: the manifest's {line_list(undecodable)}.")
-    if tuned := len(set(digests) & set(card.data.get("site_point_sha256", ()))):
-        notes.append(f"The model's operating point was chosen on {tuned} of these photographs: expect less elsewhere.")
+    for key, chosen in _TUNED.items():
+        tuned = len(set(digests) & set(card.data.get(key, ())))
+        if tuned:
+            notes.append(f"The model's {chosen} on {tuned} of these photographs: expect less elsewhere.")
     if not card.data.get("fingerprints"):
         notes.append("The model's card has no fingerprints, so a changed copy of a training photograph goes unnoticed.")
     graded = bundle_run.grade_rows(settings, rows, track)
@@ -113,7 +119,24 @@ def evaluate_bundle(job: Job, settings: Settings, track: Track) -> Json:
         if (present := min(site_point.thresholds_of(card))) < point.normal_below:
             result["operating_point"]["raised_from"] = present
         write_evaluation(job.out, result, rows)
+    if job.fit_plus:
+        cut_offs, figures = plus_cut_offs.fit_cut_offs(plus_cases, graded, card)
+        if job.save_to:
+            new_card = site_point.with_plus_cut_offs(card, cut_offs, digests)
+            with replacing(job.save_to) as draft:
+                site_point.copy_bundle(settings.model or SHIPPED, new_card, draft)
+                _finish_bundle(draft, new_card, {"site_plus": figures})
+            figures |= {"saved_as": new_card.version}
+        result["plus_cut_offs"] = figures
+        write_evaluation(job.out, result, rows)
     return result
+
+
+def _finish_bundle(draft: Path, card: Card, figures: Json) -> None:
+    """Add the figures to the card of a bundle that is being written, and put all its files on disk."""
+    site_point.write_card(draft, card.model_copy(update={"figures": card.figures | figures}))
+    for file in draft.iterdir():
+        sync(file)
 
 
 def _try_point(
@@ -136,9 +159,7 @@ def _try_point(
         predictions = bundle_run.predictions_of(rows, graded | again, settings.min_views)
         found = _at_point(point, rows, predictions, job.options)
         if job.save_to:
-            site_point.write_card(draft, card.model_copy(update={"figures": card.figures | {"site_point": found}}))
-            for file in draft.iterdir():
-                sync(file)
+            _finish_bundle(draft, card, {"site_point": found})
             found |= {"saved_as": card.version}
     return found
 

@@ -1,16 +1,19 @@
-"""An operating point chosen on a site's own infants, and a copy of a bundle that uses it."""
+"""An operating point chosen on a site's own infants, and a copy of a bundle with that or with a site's plus."""
 
 import hashlib
 import math
 import shutil
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+from rop_clinical import PlusCutOffs
 from rop_worker.datasets.rows import Row
 from rop_worker.errors import UserError
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.units import Level, answers_of, truth_of, units_of
-from rop_worker.grading.bundle.card import Card, SitePoint
+from rop_worker.grading.bundle.card import Card, SitePlus, SitePoint
 from rop_worker.grading.bundle.folder import CARD
 from rop_worker.grading.results import OperatingPoint
 
@@ -88,11 +91,29 @@ def may_change(prediction: Prediction, card: Card, point: SitePoint) -> bool:
 
 
 def with_point(card: Card, point: SitePoint, digests: Sequence[str]) -> Card:
-    """The version changes, so that no grade saved under the old point is taken for one of the new."""
-    mark = hashlib.sha256(f"{card.weights_sha256} {point.normal_below}".encode()).hexdigest()[:8]
-    version = card.version.rsplit(_SUFFIX, 1)[0] if card.site_point else card.version
-    data = card.data | {"site_point_sha256": sorted(digests)}
-    return card.model_copy(update={"site_point": point, "version": f"{version}{_SUFFIX}{mark}", "data": data})
+    """Return the card with a site's operating point, chosen on the photographs that have these digests."""
+    return _as_new_version(card, site_point=point, data=card.data | {"site_point_sha256": sorted(digests)})
+
+
+def with_plus_cut_offs(card: Card, cut_offs: PlusCutOffs, digests: Sequence[str]) -> Card:
+    """Return the card with a site's cut-offs for plus, fitted to the photographs that have these digests."""
+    norms = card.thresholds.vascular.model_copy(update={"site": SitePlus(**asdict(cut_offs))})
+    thresholds = card.thresholds.model_copy(update={"vascular": norms})
+    return _as_new_version(card, thresholds=thresholds, data=card.data | {"site_plus_sha256": sorted(digests)})
+
+
+def _as_new_version(card: Card, **changes: Any) -> Card:
+    """The version changes, so that no grade saved under the old thresholds is taken for one of the new."""
+    changed = card.model_copy(update=changes)
+    marked = [changed.weights_sha256]
+    if changed.site_point:
+        marked.append(str(changed.site_point.normal_below))
+    if changed.thresholds.vascular.site:
+        marked.append(changed.thresholds.vascular.site.model_dump_json())
+    mark = hashlib.sha256(" ".join(marked).encode()).hexdigest()[:8]
+    is_a_sites = card.site_point or card.thresholds.vascular.site
+    version = card.version.rsplit(_SUFFIX, 1)[0] if is_a_sites else card.version
+    return changed.model_copy(update={"version": f"{version}{_SUFFIX}{mark}"})
 
 
 def copy_bundle(source: Path, card: Card, target: Path) -> None:

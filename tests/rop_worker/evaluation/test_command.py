@@ -6,6 +6,7 @@ import re
 import shutil
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import typer
 from PIL import Image, ImageDraw
 
 from dicom_node import ophthalmic_photograph
-from rop_clinical import Stage
+from rop_clinical import PlusCutOffs, Stage, Vascular
 from rop_worker.cli.evaluate import evaluate
 from rop_worker.datasets.identity import identify
 from rop_worker.datasets.rows import Row
@@ -21,7 +22,9 @@ from rop_worker.demo.exam import SYNTHETIC_EYES
 from rop_worker.demo.phantom import Aim, photograph
 from rop_worker.errors import UserError
 from rop_worker.evaluation import bundle_run
-from rop_worker.evaluation.site_point import copy_bundle
+from rop_worker.evaluation.plus_cut_offs import labelled_cases
+from rop_worker.evaluation.site_point import copy_bundle, with_point
+from rop_worker.grading.bundle.card import SitePoint
 from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import GradedImage, OperatingPoint
 from rop_worker.pipeline.grade.frame_process import Decoder, answer
@@ -68,7 +71,10 @@ class InProcess(AbstractContextManager):
 
 @pytest.fixture
 def graded(monkeypatch):
-    """Puts in a grader whose ROP probability is a picture's red, over 250. Green is another witness's objection."""
+    """Puts in a grader whose ROP probability is a picture's red, over 250. Green is another witness's objection.
+
+    Blue, if there is any, is ten times the vascular score.
+    """
     reds = []
 
     class Grader:
@@ -78,6 +84,7 @@ def graded(monkeypatch):
         def grade(self, rgb, source, laterality):
             reds.append(int(rgb[0, 0, 0]))
             found = normal(source, laterality, rop_probability=int(rgb[0, 0, 0]) / 250)
+            found = replace(found, vascular=Vascular(int(rgb[0, 0, 2]) / 10, 50) if rgb[0, 0, 2] else None)
             if found.rop_probability >= self.below or rgb[0, 0, 1]:
                 found = replace(found, looks_normal=False, stage=one_of(*Stage))
             return GradedImage(found, (8, 8), b"", None)
@@ -160,6 +167,64 @@ def test_an_operating_point_is_saved_with_what_the_new_bundle_does(run, tmp_path
     assert "chosen on 23 of these photographs" in after["notes"][0]
 
 
+def plus_manifest(folder, blues, column="plus", infants=10):
+    """So many infants of each grade. Each has one eye, with a photograph in each of that grade's blues."""
+    lines = [f"image,patient,eye,{column}"]
+    for grade, of_grade in zip(("normal", "pre-plus", "plus"), blues, strict=True):
+        for infant, blue in product(range(infants), of_grade):
+            name = f"{grade}-{infant}-{blue}.png"
+            Image.new("RGB", (8, 8), (infant, 0, blue)).save(folder / name)
+            lines.append(f"{name},{grade}-{infant},{'' if column == 'plus' else 'R'},{grade}")
+    (folder / "m.csv").write_text("\n".join(lines))
+
+
+def test_cut_offs_for_plus_are_fitted_to_each_eyes_highest_score_and_saved(run, tmp_path, graded, capsys):
+    plus_manifest(tmp_path, [(1, 10), (1, 20), (0, 28)], "eye_plus")
+
+    fitted = run("m.csv --fit-plus --save-to new --pictures 0")["plus_cut_offs"]
+
+    card = read_card(tmp_path / "new")
+    assert card.thresholds.vascular.cut_offs == PlusCutOffs(1.5, 2.4)
+    assert card.version == fitted["saved_as"] != read_card(None).version
+    assert fitted["before"]["counts"]["plus"] == {"normal": 10, "pre-plus": 0, "plus": 0}
+    assert fitted["after"]["counts"]["plus"] == {"normal": 0, "pre-plus": 0, "plus": 10}
+    assert "Fitted: pre-plus from +1.50 SD, plus from +2.40 SD" in capsys.readouterr().out
+    assert "Cut-offs for plus" in (tmp_path / "out" / "evaluation.html").read_text()
+    assert len(card.data["site_plus_sha256"]) == 60
+    point = SitePoint(normal_below=0.1, wanted_sensitivity=0.9, level="eye", positives=10, negatives=10)
+    both = with_point(card, point, [])
+    assert both.at_site_point().thresholds.vascular == card.thresholds.vascular
+    assert both.version.count("-site-") == 1 and both.version != with_point(read_card(None), point, []).version
+
+
+def test_photographs_of_no_side_are_fitted_one_by_one(run, tmp_path, graded):
+    plus_manifest(tmp_path, [(0, 10), (20,), (40,)])
+    fitted = run("m.csv --fit-plus --pictures 0")["plus_cut_offs"]
+    assert (fitted["after"]["pre_plus"], fitted["after"]["plus"], fitted["not_measured"]) == (1.5, 3, 10)
+
+
+@pytest.mark.parametrize(
+    ("blues", "infants", "message"),
+    [
+        ([(1, 2), (3, 4), (5, 6)], 9, "needs 10 infants of each grade.*has 9 normal, 9 pre-plus, 9 plus"),
+        ([(1,), (2,), (0,)], 10, "could be measured in 10 normal, 10 pre-plus, 0 plus"),
+        ([(3,), (2,), (1,)], 10, "does not tell plus from milder vessels"),
+    ],
+)
+def test_labels_that_cannot_support_cut_offs_are_refused(run, tmp_path, graded, blues, infants, message):
+    plus_manifest(tmp_path, blues, infants=infants)
+    with pytest.raises(UserError, match=message):
+        run("m.csv --fit-plus --save-to new --pictures 0")
+    assert bool(graded) is (infants == 10) and not (tmp_path / "new").exists()
+
+
+def test_a_model_that_has_learnt_plus_has_no_cut_offs_to_fit():
+    card = read_card(None)
+    card.thresholds.outputs["pre-plus"] = card.thresholds.outputs["rop"]
+    with pytest.raises(UserError, match="has learnt plus"):
+        labelled_cases([], card)
+
+
 def test_held_out_rows_are_the_test_set_and_results_pool(run, tmp_path, capsys):
     lines = [f"{at}.jpg,{at},{at % 2},{at < 8},{int(at % 3 > 0)}" for at in range(12)]
     (tmp_path / "both.csv").write_text("\n".join(["image,patient,rop,held_out,predicted_rop", *lines]))
@@ -184,7 +249,16 @@ def test_grades_stay_with_their_rows_and_fit_the_whole_manifest_again(run, tmp_p
 
 
 @pytest.mark.parametrize(
-    "arguments", ["a b", "a --sensitivity 95", "a --save-to b", "a --predictions b --model c", "a --threshold 0.2"]
+    "arguments",
+    [
+        "a b",
+        "a --fit-plus --predictions b",
+        "a --fit-plus --sensitivity 0.9",
+        "a --sensitivity 95",
+        "a --save-to b",
+        "a --predictions b --model c",
+        "a --threshold 0.2",
+    ],
 )
 def test_options_that_do_not_fit_together_are_refused(run, arguments):
     with pytest.raises(UserError, match="--"):
