@@ -16,7 +16,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from rop_clinical import ImageFindings, Laterality, Priority, Stage, assess_exam, is_clear
 from rop_worker.datasets.pixels import read_row
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import Labels, Row
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.photographs import read_photograph
@@ -36,10 +36,12 @@ SHADOW_AND_GLARE: Mapping[str, Callable[[Array], Array]] = {
     "shadow, left": partial(alter.shaded, side="left"),
     "shadow, right": partial(alter.shaded, side="right"),
     "glare, left": partial(alter.glaring, side="left"),
+    "burnt out, right": alter.burnt_out,
 }
 SPOILED: Mapping[str, Callable[[Array], Array]] = {
     **SHADOW_AND_GLARE,
     "haze": alter.hazy,
+    "overexposed": alter.overexposed,
     "noise": alter.noisy,
     "poor light": alter.poorly_lit,
     "JPEG 30": partial(alter.jpeg, quality=30),
@@ -47,13 +49,19 @@ SPOILED: Mapping[str, Callable[[Array], Array]] = {
 
 
 class Folds:
-    def __init__(self, folder: Path, photographs: slice) -> None:
-        self.rows = read_rows([data_path("hvdropdb"), data_path("shenzhen")])[photographs]
+    def __init__(self, folder: Path, rows: Sequence[Row]) -> None:
+        self.rows = rows
         self._folder = folder
         self._load = cache(Grader.load)
         self.graded = [(row, self.grade(row.fold, read_row(row))) for row in self.rows]
         self.labelled = [(row, found) for row, found in self.graded if row.labels.rop is not None]
         self.healthy = [(row, found) for row, found in self.graded if row.labels.rop is False]
+
+    def label_by_own_grades(self) -> None:
+        """Take each photograph's grade, as it is, for its label."""
+        graded = [(row, found) for row, found in self.graded if found.gradable]
+        self.labelled = [(replace(row, labels=Labels(rop=not is_clear(found))), found) for row, found in graded]
+        self.healthy = [(row, found) for row, found in self.labelled if not row.labels.rop]
 
     def grade(self, fold: int | None, rgb: Array) -> ImageFindings:
         bundle = max(self._folder.glob(f"fold-{fold}-*/bundle"), key=lambda path: path.stat().st_mtime, default=None)
@@ -210,8 +218,17 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("checks", nargs="*", help=f"Any of {', '.join(checks)}. The default is all.")
     parser.add_argument("--half", type=int, choices=(0, 1), help="Only every second photograph, from this one on.")
+    parser.add_argument("--unlabelled", action="store_true", help="Only those with no ROP label, by their own grades.")
     arguments = parser.parse_args()
-    folds = Folds(arguments.folder, slice(None) if arguments.half is None else slice(arguments.half, None, 2))
+
+    rows = read_rows([data_path("hvdropdb"), data_path("shenzhen")])
+    if arguments.half is not None:
+        rows = rows[arguments.half :: 2]
+    if arguments.unlabelled:
+        rows = [row for row in rows if row.labels.rop is None]
+    folds = Folds(arguments.folder, rows)
+    if arguments.unlabelled:
+        folds.label_by_own_grades()
     for chosen in arguments.checks or checks:
         print(f"\n{chosen}", *checks[chosen](folds), sep="\n", flush=True)
 

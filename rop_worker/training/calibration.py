@@ -49,7 +49,7 @@ def calibrate(
     diseased = [_chance(outputs["rop"], logits["rop"]) for logits, truth in cases if truth.get("rop")]
     return Calibration(
         outputs=outputs,
-        normal_below=normal_below(diseased, base.normal_below if base else _UNPROVEN),
+        normal_below=normal_below(diseased, _carried_over(base, outputs["rop"]) if base else _UNPROVEN),
         vascular=base.vascular if base and len(healthy) < _FEWEST else _norms(healthy),
     )
 
@@ -70,6 +70,15 @@ def normal_below(
     for stricter, laxer in reversed(list(pairwise(OperatingPoint))):
         thresholds[stricter] = min(thresholds[stricter], thresholds[laxer])
     return thresholds
+
+
+def _carried_over(base: Calibration, rop: Output) -> Mapping[OperatingPoint, float]:
+    """Return the base's thresholds at the same logits under a new calibration, which would otherwise move them."""
+    before = base.outputs["rop"]
+    if rop == before:
+        return base.normal_below
+    logits = {point: (logit(chance) - before.bias) / before.scale for point, chance in base.normal_below.items()}
+    return {point: _chance(rop, value) for point, value in logits.items()}
 
 
 def _lower_bound(values: Sequence[float], share: float) -> float | None:

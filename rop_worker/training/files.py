@@ -15,7 +15,14 @@ from rop_worker.grading.preprocess.view import Array
 Arrays = dict[str, Array]
 
 _PACKAGE = Path(__file__).parents[1]
-_CODE_BEHIND_THE_WEIGHTS = ("training", "grading/networks", "grading/preprocess")
+_CODE_BEHIND_THE_WEIGHTS = (
+    "training/*.py",
+    "grading/networks/*.py",
+    "grading/preprocess/*.py",
+    "grading/results.py",
+    "datasets/pixels.py",
+    "photographs.py",
+)
 
 
 def key(*facts: object) -> str:
@@ -26,8 +33,8 @@ def key(*facts: object) -> str:
 @cache
 def _code_checksum() -> str:
     digest = hashlib.sha256()
-    for folder in _CODE_BEHIND_THE_WEIGHTS:
-        for source in sorted((_PACKAGE / folder).glob("*.py")):
+    for pattern in _CODE_BEHIND_THE_WEIGHTS:
+        for source in sorted(_PACKAGE.glob(pattern)):
             digest.update(source.read_bytes())
     return digest.hexdigest()
 

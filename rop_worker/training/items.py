@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from rop_worker.grading.preprocess.view import SIZE, Array
-from rop_worker.grading.results import GUARD_OUTPUTS, LABELLED_OUTPUTS, MAPS, PLUS_SCORE, STAGE_OUTPUTS
+from rop_worker.grading.results import GUARD_OUTPUTS, MAPS, STAGE_OUTPUTS
 from rop_worker.training import ridges, synthesis
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import Painting
@@ -76,7 +76,7 @@ class Painter:
         return painters[kind](item, rng)
 
     def _scars(self, item: Item, rng: Generator) -> Item:
-        """Scars are no ROP, and must hide none. Without a drawn ridge to keep clear of, they may hide any finding."""
+        """Scars are no ROP, and keep clear of a drawn ridge. Every other label stays, a yes as much as a no."""
         real = None
         if self._lasered and rng.random() < 0.6:
             photo = _one_of(self._lasered, rng)
@@ -84,8 +84,6 @@ class Painter:
             real = self._load(photo).rgb, outline
         rgb, where = synthesis.with_scars(item.rgb, item.maps["ridge"], real, rng)
         targets = item.targets_without("laser")
-        if not item.is_healthy and not item.maps["ridge"].any():
-            targets = item.targets_without(*LABELLED_OUTPUTS, PLUS_SCORE)
         map_weights = {"ridge": item.map_weights.get("ridge", 0)}
         return replace(item, rgb=rgb, painted=where, targets=targets | {"scars": Target(1)}, map_weights=map_weights)
 

@@ -135,7 +135,7 @@ class _AlteredExamples(Dataset[Any]):
 
 
 def _loader(learner: Learner[Any, Any, Any], examples: Sequence[Example]) -> DataLoader[Any]:
-    """With a `balance` of 0 each example comes once an epoch. With 1, every class comes equally often."""
+    """With a `balance` of 0 each example comes once an epoch. Otherwise each is drawn at random, by its class."""
     schedule = learner.schedule
     class_sizes = Counter(example.label for example in examples)
     weights = [class_sizes[example.label] ** -schedule.balance for example in examples]
@@ -165,7 +165,10 @@ def _half_precision(device: torch.device) -> torch.dtype | None:
     """Return the type for mixed precision, or None on a CPU that would only emulate it."""
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else None
+    # The torch that is pinned for Arm is too old to list a CPU's capabilities.
+    if hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("avx512_bf16"):
+        return torch.bfloat16
+    return None
 
 
 def _finite(loss: float) -> float:

@@ -27,7 +27,8 @@ class Target(NamedTuple):
 
 
 MODEL_LABEL_WEIGHT = 0.5  # Against 1 for an expert's.
-# The ROP probability of a view that cannot be read. It is too high to be called normal, and too low to be disease.
+# The ROP probability of a view that cannot be read. It is too low to be disease, and too high to be normal
+# at the shipped threshold. Whatever the threshold, its measured quality or the output `poor` has it refused.
 CANNOT_TELL = Target(0.35)
 _FOVEA_SIGMA = 16.0
 

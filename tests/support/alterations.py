@@ -155,17 +155,27 @@ def glaring(rgb, side="left", strength=0.85):
     return _as_bytes(rgb + (np.float32([255, 250, 238]) - rgb) * strength * _towards(rgb, side) * _in_field(rgb))
 
 
-def with_reflection(rgb, centre, radius):
-    """A bright arc, such as the rim of a small pupil throws across the retina."""
-    arc = np.zeros(rgb.shape[:2], np.float32)
-    cv2.ellipse(arc, np.int32(centre).tolist(), (radius, radius), 0, -50, 50, 1.0, max(2, rgb.shape[1] // 28))
-    arc = cv2.GaussianBlur(arc, (0, 0), rgb.shape[1] / 160)[..., None]
-    return _as_bytes(rgb + (255 - rgb) * arc * _in_field(rgb))
+def burnt_out(rgb, side="right"):
+    """Stray light that saturates the sensor on one side, and starts within a short distance."""
+    return _as_bytes(rgb + 230 * _towards(rgb, side) ** 3 * _in_field(rgb))
 
 
 def hazy(rgb, veil=0.65):
     soft = cv2.GaussianBlur(rgb, (0, 0), rgb.shape[1] / 500)
     return _as_bytes(np.where(_in_field(rgb), soft * (1 - veil) + np.float32([170, 160, 150]) * veil, rgb))
+
+
+def smeared(rgb, side="left"):
+    """One side out of focus, as under a bubble in the gel."""
+    return _as_bytes(rgb + (blurred(rgb) - np.float32(rgb)) * _towards(rgb, side) * _in_field(rgb))
+
+
+def veiled(rgb, side="left"):
+    return _as_bytes(rgb + (hazy(rgb, veil=0.85) - np.float32(rgb)) * _towards(rgb, side))
+
+
+def overexposed(rgb):
+    return _as_bytes(rgb * np.float32(1.5))
 
 
 def noisy(rgb, levels=8):

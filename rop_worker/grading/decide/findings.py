@@ -25,6 +25,7 @@ GRADES = {
 _WITHOUT_A_RIDGE = ("lesion", "unfamiliar", "aggressive", "laser", "stage-4", "stage-5")
 # Stage 3 is urgent, so it stays possible on less evidence than the calibration asks of other stages.
 _STAGE_3_POSSIBLE_FROM = 0.03
+_BEYOND_DOUBT = 0.99  # An ROP probability.
 
 
 def assessed_by(outputs: Mapping[str, Output]) -> dict[str, Basis]:
@@ -61,10 +62,10 @@ def decide(measured: Measurements, calibration: Calibration, point: OperatingPoi
         laser_probability=answers.probability("laser"),
         possible_laser=answers.yes("scars") or answers.yes("laser"),
     )
-    if answers.yes("rop") and quality.ridge_may_be_glare:
-        findings = replace(findings, retake=Refusal.GLARE)
     if not findings.stage.estimate:
         findings = replace(findings, ridge=(), zone=not_assessed(Zone), clock_hours=frozenset())
+    if answers.yes("rop") and _may_be_glare(answers, measured) and not other_disease:
+        findings = replace(findings, retake=Refusal.GLARE, ridge=measured.located.ridge)
     diseased = answers.yes("rop") or other_disease or findings.plus.estimate in (Plus.PRE_PLUS, Plus.PLUS)
     return replace(findings, refusal=None if diseased or findings.possible_laser else fault)
 
@@ -79,13 +80,17 @@ def _why_not_normal(
     if answers.yes("poor"):
         return Refusal.POOR
     chance = answers.chances["rop"]
-    has_ridge_in_plain_view = bool(measured.located.ridge) and not quality.ridge_may_be_glare
-    if has_ridge_in_plain_view and chance >= calibration.normal_below[point]:
-        return None  # It goes to a reader as unlike normal.
+    if chance >= calibration.normal_below[point]:
+        return None  # It goes to a reader, since a refusal would let the exam's other views clear the eye.
     # What is hidden could have held the rest of the evidence, so a little doubt is enough to ask for another view.
     if quality.hides_periphery or chance >= calibration.normal_below[OperatingPoint.SENSITIVE]:
         return quality.fault
     return None
+
+
+def _may_be_glare(answers: Answers, measured: Measurements) -> bool:
+    """A real ridge is the first thing to whiten in a bright photograph, so one that is beyond doubt is no glare."""
+    return measured.quality.ridge_may_be_glare and answers.chances["rop"] < _BEYOND_DOUBT
 
 
 def _stage(answers: Answers, measured: Measurements, *, is_normal: bool) -> Grade[Stage]:
@@ -100,7 +105,7 @@ def _stage(answers: Answers, measured: Measurements, *, is_normal: bool) -> Grad
         return Grade(Stage.NONE, frozenset({Stage.NONE}), rop.basis, stage.unassessed)
 
     is_named = stage.floor >= Stage.THREE or (bool(measured.located.ridge) and not answers.yes("lesion"))
-    may_be_glare = measured.quality.ridge_may_be_glare and stage.floor <= Stage.THREE
+    may_be_glare = _may_be_glare(answers, measured) and stage.floor <= Stage.THREE
     if not answers.yes("rop") or not is_named or may_be_glare:
         return Grade(None, frozenset(Stage) - stage.unassessed, rop.basis, stage.unassessed)
 

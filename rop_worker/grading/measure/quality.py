@@ -12,7 +12,7 @@ from rop_worker.grading.preprocess.view import SIZE, Array
 _LEAST_OF_THE_FIELD = 0.5
 _LEAST_OF_THE_PERIPHERY = 0.8
 _ALL_BUT_WHOLE = 0.9
-_EDGE_OF_GLARE = 24  # Pixels. The edge of a dazzled patch is as bright and as long as a ridge.
+_EDGE_OF_GLARE = 16  # Pixels. The edge of a dazzled patch is as bright and as long as a ridge.
 _MOSTLY = 0.8
 
 # The middle of each cell of the map, as a column and a row of the view.

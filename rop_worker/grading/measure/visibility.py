@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from rop_clinical import Refusal
-from rop_worker.grading.preprocess.view import SIZE, Array, View, brightest_channel, disk, inset
+from rop_worker.grading.preprocess.view import SIZE, Array, View, brightest_channel, disk, inset, smooth_within
 
 STEP = 4  # The map has one cell for each square of this many pixels of a view.
 
@@ -21,6 +21,8 @@ _SMALLEST_PATCH = 60  # Cells. A ridge is longer than any smaller patch could hi
 _RIM = 14  # Pixels in which the field's own edge would count as detail.
 
 _LEAST_CONTRAST = 0.01  # Of the view's plainest vessels, as a share of the local brightness.
+_LEAST_GRAIN = 0.001  # Of the finest detail in any one place, as such a share.
+_GRAIN_SIGMA = 10.0
 _LEAST_FINE_TO_COARSE = 0.45  # A region with less fine detail is soft, as one with the disc or a reflex may be.
 _MOST_SOFT_REGIONS = 0.6
 _REGION = SIZE // 8  # Detail is measured at half a view's resolution, in 16 regions.
@@ -69,10 +71,12 @@ def map_visibility(view: View, disc: Array) -> Visibility:
     lit = field & ~dark & ~glare
     hidden = {Refusal.DARK: dark, Refusal.GLARE: glare}
 
-    if fault := _lack_of_detail(view, lit):
-        hidden[fault] = lit
+    hidden |= _without_detail(view, lit)
+    in_full_shadow = _in_full_shadow(field, dark)
+    hidden[Refusal.DARK] = dark | in_full_shadow
     is_green_or_blue = red < 0.75 * np.maximum(green, blue) - 4
-    return Visibility(field, hidden, has_retinal_colours=bool(is_green_or_blue[field].mean() <= 0.25))
+    has_retinal_colours = bool(is_green_or_blue[field].mean() <= 0.25)
+    return Visibility(field | in_full_shadow, hidden, has_retinal_colours)
 
 
 def without_holes(cells: Array) -> Array:
@@ -97,23 +101,38 @@ def to_pixels(cells: Array) -> Array:
     return cv2.resize(cells.astype(np.uint8), (SIZE, SIZE), interpolation=cv2.INTER_NEAREST) > 0
 
 
-def _patches(cells: Array, field: Array) -> Array:
+def _patches(cells: Array, field: Array, margin: int = 1) -> Array:
     """Return the cells as whole patches with a margin, without those that are too small to matter."""
     closed = cv2.morphologyEx(cells.astype(np.uint8), cv2.MORPH_CLOSE, disk(2))
     _, labels, stats, _ = cv2.connectedComponentsWithStats(closed)
     is_kept = stats[:, cv2.CC_STAT_AREA] >= _SMALLEST_PATCH
     is_kept[0] = False  # The background.
-    return field & (cv2.dilate(is_kept[labels.astype(int)].astype(np.uint8), disk(1)) > 0)
+    return field & (cv2.dilate(is_kept[labels.astype(int)].astype(np.uint8), disk(margin)) > 0)
 
 
-def _lack_of_detail(view: View, lit: Array) -> Refusal | None:
-    """Return whether the lit cells are blurred or hazy.
+def _in_full_shadow(field: Array, dark: Array) -> Array:
+    """Return the part of the lens's circle that is too dark to have been taken for the field at all.
 
-    Both are judged on the whole view, because retina that has no vessels yet is as featureless as either.
+    The field fades into such a shadow, whereas a sensor that clips it leaves a lit edge.
+    """
+    middle = len(field) // 2
+    circle = cv2.circle(np.zeros(field.shape, np.uint8), (middle, middle), middle - 2, 1, cv2.FILLED) > 0
+
+    def distance_to(cells: Array) -> Array:
+        return cv2.distanceTransform((~cells).astype(np.uint8), cv2.DIST_L2, 3)
+
+    return circle & ~field & (distance_to(dark) < distance_to(field & ~dark))
+
+
+def _without_detail(view: View, lit: Array) -> dict[Refusal, Array]:
+    """Return the lit cells that blur or haze hides.
+
+    Retina that has no vessels yet is almost featureless. So a part is hidden only if it has lost even its grain, and
+    anything less is judged on the whole view.
     """
     measured = (to_pixels(lit) & inset(view.field, _RIM))[::2, ::2]
     if not measured.any():
-        return Refusal.HAZY
+        return {Refusal.HAZY: lit}
     relief = np.ascontiguousarray(view.relief[..., 1])
     one, two, four, eight = (cv2.GaussianBlur(relief, (0, 0), sigma)[::2, ::2] for sigma in (1, 2, 4, 8))
     fine = np.abs(one - two)
@@ -127,6 +146,8 @@ def _lack_of_detail(view: View, lit: Array) -> Refusal | None:
             sharpest = np.percentile(fine[region][inside], 97)
             is_soft.append(sharpest < _LEAST_FINE_TO_COARSE * np.percentile(coarse[region][inside], 97))
     if sum(is_soft) > _MOST_SOFT_REGIONS * len(is_soft):
-        return Refusal.BLURRED
-    contrast = np.percentile(np.abs(one - four)[measured], 99)
-    return Refusal.HAZY if contrast < _LEAST_CONTRAST else None
+        return {Refusal.BLURRED: lit}
+    if np.percentile(np.abs(one - four)[measured], 99) < _LEAST_CONTRAST:
+        return {Refusal.HAZY: lit}
+    grain = np.sqrt(smooth_within(fine**2, measured, _GRAIN_SIGMA)[::2, ::2])
+    return {Refusal.HAZY: _patches(measured[::2, ::2] & (grain < _LEAST_GRAIN), lit, margin=_RIM // STEP + 1)}

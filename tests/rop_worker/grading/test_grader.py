@@ -95,6 +95,17 @@ def test_a_poor_view_that_still_shows_its_ridge_is_graded(grade, infant, spoil):
     assert grade(spoil(infant("retcam_025"))).shows_rop
 
 
+@pytest.mark.parametrize("spoil", [alter.shaded, alter.glaring, alter.burnt_out, alter.smeared])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_ridge_under_a_spoiled_side_is_never_normal(grade, infant, spoil, side):
+    assert not grade(spoil(infant(RIDGE), side=side)).looks_normal
+
+
+def test_an_overexposed_stage_3_stays_urgent(grade, data_dir):
+    found = grade(alter.overexposed(read_photograph(data_dir / "shenzhen" / "images" / "sz_044.jpg")))
+    assert assess_exam([found]).priority is Priority.URGENT
+
+
 @pytest.mark.parametrize("name", alter.WRONG_COLOURS)
 def test_misread_colour_is_refused(grade, infant, name):
     assert grade(alter.WRONG_COLOURS[name](infant(NORMAL))).refusal in (Refusal.GREYSCALE, Refusal.WRONG_COLOUR)

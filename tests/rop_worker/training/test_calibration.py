@@ -57,6 +57,23 @@ def test_too_few_cases_can_lower_the_threshold_for_normal_and_never_raise_it(cou
     assert normal_below([0.99] * count + [0.01], base)["balanced"] == 0.01
 
 
+@pytest.mark.parametrize("negatives", [20, 400])
+def test_recalibrating_on_twenty_positives_clears_no_logit_that_the_base_flagged(negatives):
+    rng = np.random.default_rng(0)
+    base = read_card(None).thresholds
+    drawn = [(rng.normal(3, 1), 1) for _ in range(20)] + [(rng.normal(-3, 1), 0) for _ in range(negatives)]
+    cases = [({"rop": value}, {"rop": truth}) for value, truth in drawn]
+    fitted = calibrate({"rop": Basis.EXPERT_LABELLED}, cases, [], base)
+    assert fitted.outputs["rop"] != base.outputs["rop"]
+
+    def is_cleared(value, thresholds):
+        answers = Answers({"rop": value}, {"rop": thresholds.outputs["rop"]})
+        return answers.chances["rop"] < thresholds.normal_below["balanced"]
+
+    for value in np.linspace(-3, 1, 41):
+        assert is_cleared(value, base) or not is_cleared(value, fitted)
+
+
 @pytest.mark.parametrize("count", [20, 100, 250, 600])
 def test_a_threshold_misses_no_more_new_cases_than_its_share_at_any_sample_size(count):
     """The probabilities are spread so that the base's thresholds are exactly right."""

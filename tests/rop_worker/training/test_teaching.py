@@ -90,6 +90,13 @@ def test_red_paint_goes_on_every_stage_and_changes_none(item, painter, stage):
     assert painted.targets == plain.targets
 
 
+@pytest.mark.parametrize("answer", [0, 1])
+def test_painted_scars_keep_a_yes_without_an_outline_as_they_do_a_no(item, painter, answer):
+    labelled = replace(item("healthy"), targets={"rop": Target(answer), "plus": Target(answer)})
+    painted = painter.paint("scars", labelled, np.random.default_rng(0))
+    assert painted.targets == labelled.targets | {"scars": Target(1)}
+
+
 def test_what_cannot_be_read_is_not_taught_as_healthy(item, painter):
     spoiled = [painter.paint("spoiled", item(kind), np.random.default_rng(0)) for kind in NAMES]
     for unreadable in (item("healthy", Labels(gradable=False)), *spoiled):

@@ -135,8 +135,9 @@ def test_a_partly_hidden_view_is_normal_only_with_its_periphery_seen_and_without
     assert decided(logits={"rop": -1.5}, quality=SHADED).refusal is Refusal.DARK
 
 
-def test_a_doubtful_ridge_in_the_part_that_was_seen_reaches_a_reader():
-    found = decided(logits={"rop": -0.5}, located=RIDGE, quality=replace(SHADED, hides_periphery=True))
+@pytest.mark.parametrize("located", [BLANK, RIDGE])
+def test_a_partly_hidden_view_that_is_unlike_normal_still_reaches_a_reader(located):
+    found = decided(logits={"rop": -0.5}, located=located, quality=replace(SHADED, hides_periphery=True))
     assert assess_exam([found]).priority is Priority.REVIEW
     assert found.gradable
 
@@ -149,16 +150,19 @@ def test_stage_3_stays_possible_in_a_partly_hidden_view():
 @pytest.mark.parametrize("located", [DISC, RIDGE])
 def test_a_finding_only_in_glare_is_for_review_and_a_view_to_retake(located):
     assert assess_exam([decided("rop", "stage-2", "stage-3", located=located)]).priority is Priority.URGENT
-    found = decided("rop", "stage-2", "stage-3", located=located, quality=DAZZLED)
+    found = decided("stage-2", "stage-3", logits={"rop": 3}, located=located, quality=DAZZLED)
     exam = assess_exam([found])
     assert (exam.priority, found.retake) == (Priority.REVIEW, Refusal.GLARE)
     assert Stage.THREE in found.stage.possible
+    assert found.ridge == located.ridge
     assert "a finding lies only in a patch with glare; retake that view" in [reason.finding for reason in exam.reasons]
 
 
-def test_glare_never_excuses_a_detachment():
-    found = decided("rop", "stage-2", "stage-3", "stage-4", outputs=EVERY, quality=DAZZLED)
-    assert assess_exam([found]).priority is Priority.URGENT
+def test_glare_excuses_neither_a_detachment_nor_a_ridge_that_is_beyond_doubt():
+    detached = decided("stage-2", "stage-3", "stage-4", logits={"rop": 3}, outputs=EVERY, quality=DAZZLED)
+    certain = decided("rop", "stage-2", "stage-3", located=RIDGE, quality=DAZZLED)
+    for found in (detached, certain):
+        assert (assess_exam([found]).priority, found.retake) == (Priority.URGENT, None)
 
 
 @given(

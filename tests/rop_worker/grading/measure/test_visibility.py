@@ -30,12 +30,23 @@ def ridge_at(column):
     return cv2.line(NOTHING.astype(np.uint8), (column, 160), (column, 350), 1, 9) > 0
 
 
-@pytest.mark.parametrize("change", [np.copy, alter.noisy, partial(alter.jpeg, quality=30), alter.captioned])
+@pytest.mark.parametrize(
+    "change", [np.copy, alter.noisy, partial(alter.jpeg, quality=30), alter.captioned, alter.bordered]
+)
 def test_a_good_view_is_seen_whole(seen, change):
     assert seen(change).share_seen() > 0.97
 
 
-@pytest.mark.parametrize(("spoil", "fault"), [(alter.shaded, Refusal.DARK), (alter.glaring, Refusal.GLARE)])
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (alter.shaded, Refusal.DARK),
+        (partial(alter.shaded, light=0.02), Refusal.DARK),
+        (alter.glaring, Refusal.GLARE),
+        (alter.smeared, Refusal.HAZY),
+        (alter.veiled, Refusal.HAZY),
+    ],
+)
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_one_spoiled_side_is_unseen_and_matters_if_it_is_the_temporal_one(seen, spoil, fault, side):
     visibility = seen(partial(spoil, side=side))
