@@ -227,11 +227,17 @@ def _write(
 ) -> None:
     from rop_worker.datasets.assembly import distinct_rows, notes_file, save
     from rop_worker.datasets.collection import contents
+    from rop_worker.datasets.same_eye import STEPS_PER_ROW, find_same_eye, join_same_eye
     from rop_worker.datasets.splits import split
 
     with counting("Comparing photographs", len(rows)) as advance:
         merged = distinct_rows(rows, out, notes, advance)
-    dealt = split(merged, folds=folds, hold_out=hold_out, seed=seed)
+    with counting("Comparing vessels", STEPS_PER_ROW * len(merged)) as advance:
+        pairs = find_same_eye(merged, advance)
+    for one, other in pairs:
+        case = f"{merged[one].image} and {merged[other].image}"
+        notes.add("Pairs of photographs that show one eye under two patients, who were kept together", case)
+    dealt = split(join_same_eye(merged, pairs), folds=folds, hold_out=hold_out, seed=seed)
     for before, row in zip(merged, dealt, strict=True):
         if row.held_out and not before.held_out and not hold_out:
             notes.add("Images now held out, because others of their patient were", row.image)

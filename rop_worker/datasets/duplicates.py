@@ -73,9 +73,20 @@ def describe(row: Row) -> str:
 
 def merge_copies(distinct: Sequence[Sequence[Photograph]], notes: Notes) -> list[Row]:
     """One row for each photograph. A label in dispute is dropped, and patients who share a photograph are joined."""
-    joined = _joined_patients([[copy.row for copy in copies] for copies in distinct])
+    joined = joined_patients([[copy.row for copy in copies] for copies in distinct])
     merged = (_merge(copies, notes) if len(copies) > 1 else copies[0].row for copies in distinct)
     return [replace(row, joined=joined.get(row.patient, "")) for row in merged if row]
+
+
+def joined_patients(together: Sequence[Sequence[Row]]) -> dict[str, str]:
+    """Return one name for all the patients whom these lists of rows, or their own `joined` names, link in a chain."""
+    names = [[name for row in rows for name in (row.patient, row.joined) if name] for rows in together]
+    joined: dict[str, str] = {}
+    for places in connected(names):
+        linked = {name for place in places for name in names[place]}
+        if len(linked) > 1:
+            joined |= dict.fromkeys(linked, min(linked))
+    return joined
 
 
 def _fingerprint_file(rows: list[Row], reshaped: Reshaped) -> list[Photograph | UserError]:
@@ -152,9 +163,3 @@ def _preference(copy: Photograph) -> tuple[int, int, int]:
     """What only this copy can carry comes before its size."""
     row = copy.row
     return len(row.masks) + len(row.boxes), len(given(row.eye_labels) | given(row.exam_labels)), min(copy.size)
-
-
-def _joined_patients(distinct: list[list[Row]]) -> dict[str, str]:
-    names = [[name for row in rows for name in (row.patient, row.joined) if name] for rows in distinct]
-    circles = ({name for place in places for name in names[place]} for places in connected(names))
-    return {name: first for circle in circles if len(circle) > 1 for first in [min(circle)] for name in circle}

@@ -22,7 +22,7 @@ _BITS = 256
 _SAMPLES, _SAMPLED_BITS, _KEY_BITS = 800, 22, 24
 _CACHED = 2**14  # So many words at a time stay in the processor's cache.
 _MULTIPLIER, _LOW = np.uint64(0x9E3779B97F4A7C15), 2**32 - 1
-_SMALLEST_SIDE = 96  # A thumbnail has too little detail to tell two photographs apart.
+SMALLEST_SIDE = 96  # A thumbnail has too little detail to tell two photographs apart.
 
 
 def identify(row: Row, rgb: NDArray[np.uint8] | None = None) -> Identity:
@@ -41,7 +41,7 @@ def identify(row: Row, rgb: NDArray[np.uint8] | None = None) -> Identity:
 def unsquashed_fingerprint(rgb: NDArray[np.uint8]) -> int | None:
     """The fingerprint that a square picture would have had as a 4:3 frame: sets are often published squashed."""
     rows, columns = rgb.shape[:2]
-    if rows != columns or rows < _SMALLEST_SIDE:
+    if rows != columns or rows < SMALLEST_SIDE:
         return None
     return _fingerprint(np.asarray(cv2.resize(rgb, (columns, rows * 3 // 4), interpolation=cv2.INTER_AREA), np.uint8))
 
@@ -131,7 +131,7 @@ def _keys(words: NDArray[np.uint64], sample: NDArray[np.uint64]) -> NDArray[np.i
 
 
 def _fingerprint(rgb: NDArray[np.uint8]) -> int | None:
-    view = find_view(rgb) if min(rgb.shape[:2]) >= _SMALLEST_SIDE else None
+    view = find_view(rgb) if min(rgb.shape[:2]) >= SMALLEST_SIDE else None
     # Without detail, the signs would be those of the field's outline, which a camera's photographs share.
     return fingerprint(view) if view and view.rgb[..., 1][view.field].std() > 1 else None
 

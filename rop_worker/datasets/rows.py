@@ -44,6 +44,6 @@ class Row:
     readers: Mapping[str, Labels] = field(default_factory=dict)  # Human readers, to compare a model with.
     masks: Mapping[str, Path] = field(default_factory=dict)  # A missing mask was not drawn.
     boxes: Mapping[str, tuple[Edges, ...]] = field(default_factory=dict)  # Each class that was looked for.
-    joined: str = ""  # Patients who share a photograph share this, and a split keeps them together.
+    joined: str = ""  # Patients who share a photograph or an eye share this, and a split keeps them together.
     original: str = ""  # Where it came from: its names in a published set, for example.
     line: int = field(default=0, compare=False)  # In the manifest, for messages.

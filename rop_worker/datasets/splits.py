@@ -32,7 +32,7 @@ def split(rows: Sequence[Row], *, folds: int = 5, hold_out: float = 0.0, seed: i
 
     Whoever was held out stays so, and counts towards `hold_out`. With few patients there are fewer folds.
     """
-    groups = connected([list(_ties(row)) for row in rows])
+    groups = patient_groups(rows)
     strata = [_strata(rows[place] for place in group) for group in groups]
     held = {number for number, group in enumerate(groups) if any(rows[place].held_out for place in group)}
     generator = random.Random(seed)
@@ -46,6 +46,29 @@ def split(rows: Sequence[Row], *, folds: int = 5, hold_out: float = 0.0, seed: i
     fold_of = dict(zip(rest, dealt, strict=True))
     group_of = {place: number for number, group in enumerate(groups) for place in group}
     return [replace(row, fold=fold_of.get(group_of[n]), held_out=group_of[n] in held) for n, row in enumerate(rows)]
+
+
+def mend_split(rows: Sequence[Row]) -> list[Row | None]:
+    """Move each group of joined patients into the fold that has most of their photographs.
+
+    If some of a group are held out, they stay so, and None stands in place of the others.
+    """
+    mended: list[Row | None] = [None] * len(rows)
+    for group in patient_groups(rows):
+        held_out = [place for place in group if rows[place].held_out]
+        if held_out:
+            for place in held_out:
+                mended[place] = rows[place]
+        else:
+            ((fold, _),) = Counter(rows[place].fold for place in group).most_common(1)
+            for place in group:
+                mended[place] = replace(rows[place], fold=fold)
+    return mended
+
+
+def patient_groups(rows: Sequence[Row]) -> list[list[int]]:
+    """Return the places of the rows that a split keeps together: of one patient, one file or one `joined` name."""
+    return connected([list(_ties(row)) for row in rows])
 
 
 def patient_key(name: str) -> str:

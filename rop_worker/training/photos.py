@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from rich.progress import Progress
@@ -12,7 +12,8 @@ from rop_worker.datasets.identity import identify, match_in_any_orientation
 from rop_worker.datasets.manifest import manifest_file, read_manifest
 from rop_worker.datasets.pixels import read_mask, read_row
 from rop_worker.datasets.rows import Labels, Row
-from rop_worker.datasets.splits import check_split
+from rop_worker.datasets.same_eye import STEPS_PER_ROW, find_same_eye, join_same_eye
+from rop_worker.datasets.splits import check_split, mend_split
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.folder import sha256
 from rop_worker.grading.preprocess.view import View, find_view
@@ -64,15 +65,18 @@ def read_rows(manifests: Sequence[Path]) -> list[Row]:
             raise UserError(f"{manifest} line {unsplit.line}, column fold: empty; `rop data split` fills it")
         if len(manifests) > 1:
             site = manifest_file(manifest).resolve().parent.name
-            rows = [replace(row, patient=f"{number}:{row.patient}", site=row.site or site) for row in rows]
+            rows = [_of_manifest(row, number, site) for row in rows]
         joined += rows
-    if len({row.fold for row in joined if not row.held_out}) < _FEWEST_FOLDS:
+    if not _has_enough_folds(joined):
         raise UserError(f"{manifests[0]}: training needs at least {_FEWEST_FOLDS} folds; `rop data split` makes them")
     return joined
 
 
 def read_photos(rows: Sequence[Row], progress: Progress) -> list[Photo]:
-    """Those that are not held out. Every file must open, and no copy of a photograph may cross the split."""
+    """Return the photographs that are not held out, with all those of one eye in one fold.
+
+    Every file must open, and no copy of a photograph may cross the split.
+    """
     photos = [_checked(row) for row in progress.track(rows, description="Checking photographs")]
     marked = [photo for photo in photos if photo.fingerprint]
     marks = [photo.fingerprint or 0 for photo in marked]
@@ -83,7 +87,42 @@ def read_photos(rows: Sequence[Row], progress: Progress) -> list[Photo]:
                     f"the split leaks: lines {photo.row.line} and {copy.line} show one photograph in two parts of it; "
                     "`rop data split` keeps copies together"
                 )
-    return [photo for photo in photos if not photo.row.held_out]
+    return [photo for photo in _with_eyes_together(photos, progress) if not photo.row.held_out]
+
+
+def _with_eyes_together(photos: Sequence[Photo], progress: Progress) -> list[Photo]:
+    """Mend the split where it parts photographs of one eye, and say what that changed."""
+    rows = [photo.row for photo in photos]
+    task = progress.add_task("Comparing vessels", total=STEPS_PER_ROW * len(rows))
+    pairs = find_same_eye(rows, partial(progress.advance, task))
+    kept = []
+    moved = 0
+    for photo, row in zip(photos, mend_split(join_same_eye(rows, pairs)), strict=True):
+        if row is None:
+            continue
+        kept.append(replace(photo, row=row))
+        if row.fold != photo.row.fold:
+            moved += 1
+    left_out = len(photos) - len(kept)
+    if moved or left_out:
+        progress.console.print(
+            f"Pairs of photographs that show one eye under two patients: {len(pairs)}. "
+            f"Photographs moved to the fold of that eye: {moved}. Left out, because that eye is held out: {left_out}.",
+            soft_wrap=True,
+        )
+    if not _has_enough_folds([photo.row for photo in kept]):
+        raise UserError(f"keeping each eye in one fold leaves under {_FEWEST_FOLDS} folds; run `rop data split`")
+    return kept
+
+
+def _of_manifest(row: Row, number: int, site: str) -> Row:
+    """Keep the row's patient apart from any namesake in another manifest."""
+    joined = f"{number}:{row.joined}" if row.joined else ""
+    return replace(row, patient=f"{number}:{row.patient}", joined=joined, site=row.site or site)
+
+
+def _has_enough_folds(rows: Sequence[Row]) -> bool:
+    return len({row.fold for row in rows if not row.held_out}) >= _FEWEST_FOLDS
 
 
 def _part(row: Row) -> int | None:
