@@ -14,7 +14,8 @@ def train(
     recipe: Annotated[
         str,
         typer.Option(
-            help="A TOML file, or default, classifier, classifier-short, detector, detector-mobilenet, screen."
+            help="A TOML file, or default, classifier, classifier-short, detector, detector-short, detector-mobilenet, "
+            "screen."
         ),
     ] = "default",
     base: Annotated[Path | None, typer.Option(help="The bundle to build on.", show_default="the shipped one")] = None,

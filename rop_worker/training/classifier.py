@@ -71,7 +71,7 @@ class ClassifierLearner(Learner[Classifier, Array, ClassifierCard]):
     def network(self, training: Sequence[Example]) -> Classifier:
         classifier = Classifier(self._recipe.architecture, self._recipe.size)
         last = classifier.network.pretrained_cfg["classifier"]
-        start_from(classifier.network, read_weights(self._weights), fresh=last)
+        start_from(classifier.network, read_weights(self._weights), fresh=[last])
         torch.nn.init.zeros_(classifier.network.get_classifier().weight)
         return classifier.to(memory_format=torch.channels_last)
 

@@ -1,17 +1,18 @@
-"""Teaching the detector. A class that nobody looked for in a photograph is not taken to be absent from it."""
+"""Teaching the detector: which boxes a photograph has, how it is altered, and from which score a box is reported."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
-from torch import Tensor
-from torchvision.models.detection.roi_heads import fastrcnn_loss
+from torch import Tensor, nn
 
-from rop_clinical import Box, ImageFindings, Stage
+from rop_clinical import Box, Grade, ImageFindings, Stage
 from rop_worker.datasets.pixels import read_mask
 from rop_worker.datasets.rows import Edges
 from rop_worker.errors import UserError
@@ -20,25 +21,20 @@ from rop_worker.evaluation.predictions import Prediction
 from rop_worker.grading.bundle.card import Card, DetectorCard
 from rop_worker.grading.bundle.folder import sha256
 from rop_worker.grading.decide.published import LESIONS, candidate_boxes, in_source, reported_boxes, with_boxes
-from rop_worker.grading.networks.detector import Detector, detector_picture
+from rop_worker.grading.networks.detector import FOUND_CLASSES, OWN_LAYERS, RIDGE_STAGES, Detector, detector_picture
 from rop_worker.grading.preprocess.view import SIZE, Array
-from rop_worker.grading.results import BOX_CLASSES
+from rop_worker.training.detector_loss import UNSTAGED, BoxedPicture, detector_loss
 from rop_worker.training.files import Arrays, cached, key
 from rop_worker.training.learner import Example, Learner, basis_of
 from rop_worker.training.photos import Photo
-from rop_worker.training.pretrained import find_weights, read_weights, start_from
+from rop_worker.training.pretrained import backbone_weights, find_weights, read_weights, start_from
 from rop_worker.training.recipe import DetectorRecipe
 from rop_worker.training.targets import maps_shown
 
-_CUTS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.8, 0.9)  # In order of preference.
-
-
-@dataclass(frozen=True)
-class _Item:
-    picture: Array
-    edges: Array  # In the picture's pixels.
-    classes: Array  # From 1; 0 is the background.
-    looked_for: list[str]
+_CUTS = tuple(twentieths / 20 for twentieths in range(2, 20))
+_BACKBONE_RATE = 0.1  # The pretrained layers' share of the learning rate.
+_MODEL_LABEL_WEIGHT = 0.5
+_GREY = 128  # What a `detector_picture` has outside the field.
 
 
 class DetectorLearner(Learner[Detector, list[Box], DetectorCard]):
@@ -49,14 +45,16 @@ class DetectorLearner(Learner[Detector, list[Box], DetectorCard]):
         super().__init__(recipe, device, sha256(self._weights))
         self._recipe = recipe
         self._cache = work / f"detector-pictures-{key(recipe.size)}"
-        self._boxed: set[str] = set()  # The classes that have a box anywhere in training.
+        self._boxed: frozenset[str] = frozenset()  # Those of FOUND_CLASSES that have a box anywhere in training.
+        self._early_weights: set[str] = set()
 
     def examples(self, photos: Sequence[Photo]) -> list[Example]:
-        return [
-            Example((photo,), tuple(name for name in BOX_CLASSES if photo.row.boxes.get(name)))
-            for photo in photos
-            if photo.row.boxes
-        ]
+        examples = []
+        for photo in photos:
+            if photo.row.boxes:
+                shown = sorted(name for name, boxes in photo.row.boxes.items() if boxes)
+                examples.append(Example((photo,), tuple(shown)))
+        return examples
 
     def check(self, training: Sequence[Example]) -> None:
         if not self._classes(training):
@@ -71,57 +69,62 @@ class DetectorLearner(Learner[Detector, list[Box], DetectorCard]):
         return cached(self._cache / f"{photo.sha256}.npz", make)
 
     def network(self, training: Sequence[Example]) -> Detector:
-        self._boxed = {name for example in training for name, boxes in example.photos[0].row.boxes.items() if boxes}
-        detector = Detector(self._recipe.architecture, self._recipe.size, light=self._recipe.light)
+        recipe = self._recipe
+        stages = "stage-3" in self._classes(training)
+        detector = Detector(recipe.architecture, recipe.size, light=recipe.light, stages=stages)
         weights = read_weights(self._weights)
-        if any(name.startswith("rpn.") for name in weights):  # A whole Faster R-CNN, such as torchvision's for COCO.
-            start_from(detector, weights, fresh="roi_heads.box_predictor")
+        is_faster_rcnn = any(name.startswith("rpn.") for name in weights)
+        if is_faster_rcnn and not recipe.light:
+            start_from(detector, weights, fresh=OWN_LAYERS)
         else:
-            start_from(detector.backbone.body, weights)
+            start_from(detector.backbone.body, backbone_weights(weights))
+        self._boxed = frozenset(name for name in FOUND_CLASSES if _showing(training, _labels_of(name)))
+        self._early_weights = _early_weights(detector.eval().backbone.body)
         return detector.to(memory_format=torch.channels_last)
 
-    def load(self, example: Example, rng: np.random.Generator | None) -> _Item:
-        photo, size = example.photos[0], self._recipe.size
+    def rate(self, weight_name: str) -> float:
+        return _BACKBONE_RATE if weight_name.startswith("backbone.body.") else 1.0
+
+    def load(self, example: Example, rng: np.random.Generator | None) -> BoxedPicture:
+        photo = example.photos[0]
         arrays = self.prepare(photo)
-        picture, (left, top, scale) = arrays["picture"], arrays["placement"]
-        boxes = [(1 + BOX_CLASSES.index(name), *edges) for name, all_ in photo.row.boxes.items() for edges in all_]
-        table = np.array(boxes).reshape(-1, 5)
-        edges = np.clip((table[:, 1:] - [left, top, left, top]) / scale * size / SIZE, 0, size)
+        picture = arrays["picture"]
+        left, top, scale = arrays["placement"]
+        labels = [label for label, boxes in photo.row.boxes.items() for _ in boxes]
+        edges = np.array([box for boxes in photo.row.boxes.values() for box in boxes]).reshape(-1, 4)
+        edges = np.clip((edges - [left, top, left, top]) / scale * len(picture) / SIZE, 0, len(picture))
         if rng:
             picture, edges = _altered(picture, edges, rng)
         inside = (edges[:, 2:] - edges[:, :2] >= 1).all(axis=1)
-        return _Item(picture, edges[inside].astype(np.float32), table[inside, 0].astype(int), list(photo.row.boxes))
-
-    def loss(self, network: Detector, batch: list[_Item]) -> Tensor:
-        """Faster R-CNN's four losses, but a background region may be of any class that was not looked for."""
-
-        def tensor(values: object) -> Tensor:
-            return torch.as_tensor(values, device=self.device)
-
-        images, targets = network.transform(
-            [tensor(item.picture).permute(2, 0, 1) / 255 for item in batch],
-            [{"boxes": tensor(item.edges), "labels": tensor(item.classes)} for item in batch],
+        classes = np.array([1 + FOUND_CLASSES.index(_found_class(label)) for label in labels], int)
+        stages, stage_weight = _stages(photo, labels)
+        return BoxedPicture(
+            picture=picture,
+            edges=edges[inside].astype(np.float32),
+            classes=classes[inside],
+            stages=stages[inside],
+            stage_weight=stage_weight,
+            unsought=self._boxed - _looked_for(photo),
         )
-        features = network.backbone(images.tensors.contiguous(memory_format=torch.channels_last))
-        proposals, proposal_losses = network.rpn(images, features, targets)
-        heads = network.roi_heads
-        proposals, _, classes, offsets = heads.select_training_samples(proposals, targets)
-        logits, moves = heads.box_predictor(heads.box_head(heads.box_roi_pool(features, proposals, images.image_sizes)))
-        _, move_loss = fastrcnn_loss(logits, moves, classes, offsets)
 
-        allowed = []
-        for item, regions in zip(batch, classes, strict=True):
-            open_ = tensor([True, *(name in self._boxed and name not in item.looked_for for name in BOX_CLASSES)])
-            exact = torch.nn.functional.one_hot(regions, len(open_)).bool()
-            allowed.append(torch.where(regions[:, None] == 0, open_, exact))
-        class_loss = -logits.float().log_softmax(1).masked_fill(~torch.cat(allowed), -torch.inf).logsumexp(1).mean()
-        return class_loss + move_loss + sum(proposal_losses.values())
+    def loss(self, network: Detector, batch: list[BoxedPicture]) -> Tensor:
+        with _frozen(network.backbone.body, self._early_weights):
+            return detector_loss(network, batch, self.device)
 
     def error(self, network: Detector, validation: Sequence[Example]) -> float:
-        """One minus an F1 score in which a box counts by its probability. The loss rises as proposals improve."""
-        found, true = self._try(validation, {e.photos[0]: self.observe(network, e.photos[0]) for e in validation})
-        hits = sum(probability for _, hit, probability in found if hit)
-        return 1 - 2 * hits / (1 + true.total() + sum(probability for *_, probability in found))
+        """Return 1 - F1, in which a box counts by its probability. The loss rises as proposals improve."""
+        hits = 0.0
+        total = 1.0
+        for example in validation:
+            photo = example.photos[0]
+            item = self.load(example, None)
+            found = self.observe(network, photo)
+            for name in _looked_for(photo):
+                drawn = item.edges[item.classes == 1 + FOUND_CLASSES.index(name)] * SIZE / self._recipe.size
+                boxes = [box for box in found if box.label in _labels_of(name)]
+                hits += sum(probability for hit, probability in match_boxes(drawn.tolist(), boxes) if hit)
+                total += len(drawn) + sum(box.probability for box in boxes)
+        return 1 - 2 * hits / total
 
     def observe(self, network: Detector, photo: Photo) -> list[Box]:
         return candidate_boxes(*network.find(self.prepare(photo)["picture"]))
@@ -129,59 +132,42 @@ class DetectorLearner(Learner[Detector, list[Box], DetectorCard]):
     def calibrate(
         self, training: Sequence[Example], unseen: Sequence[Example], observed: Mapping[Photo, list[Box]]
     ) -> DetectorCard:
-        found, true = self._try(unseen, observed)
-
-        def best_cut(name: str) -> float:
-            def f1(cut: float) -> float:
-                hits = [hit for label, hit, probability in found if label == name and probability >= cut]
-                return 2 * sum(hits) / max(1, len(hits) + true[name])
-
-            return max(_CUTS, key=f1)
-
         recipe = self._recipe
         return DetectorCard(
+            layout=2,
             architecture=recipe.architecture,
             size=recipe.size,
             light=recipe.light,
             basis=basis_of(training),
-            cuts={name: best_cut(name) for name in self._classes(training)},
+            cuts={label: _best_cut(_found_class(label), unseen, observed) for label in self._classes(training)},
         )
 
     def predict(self, calibration: DetectorCard, photo: Photo, observed: list[Box]) -> Prediction:
-        """With its unlikely boxes too, which ROC and precision-recall curves need."""
+        """Keep the unlikely boxes too, which ROC and precision-recall curves need."""
         view = photo.view()
         found = [in_source(box, view) for box in observed if box.label in calibration.cuts]
         findings = with_boxes(ImageFindings("", None), calibration, reported_boxes(calibration, found))
+        if "stage-3" in calibration.cuts and not findings.stage.assessed:
+            findings = replace(findings, stage=Grade(Stage.NONE, frozenset({Stage.NONE}), calibration.basis))
         prediction = replace(Prediction.of(photo.row, findings), boxes=tuple(found), flagged=None)
         if not calibration.cuts.keys() & set(LESIONS):
             return prediction
-        probability = max((box.probability for box in found if box.label in LESIONS), default=0.0)
-        return replace(prediction, rop_probability=probability, flagged=findings.shows_rop)
+        return replace(prediction, rop_probability=_highest(found, LESIONS), flagged=findings.shows_rop)
 
     def card_fields(self, calibration: DetectorCard, base: Card) -> dict[str, Any]:
-        scars = ["laser-scars"] * ("laser" in calibration.cuts)
-        assesses = base.assesses | dict.fromkeys(["boxes", *scars], calibration.basis)
+        assesses = base.assesses | {"boxes": calibration.basis}
+        if "laser" in calibration.cuts:
+            assesses["laser-scars"] = calibration.basis
         return {"detector": calibration, "assesses": assesses}
 
     def _classes(self, training: Sequence[Example]) -> list[str]:
-        names = [name for name in BOX_CLASSES if self.enough(e for e in training if e.photos[0].row.boxes.get(name))]
-        # A detector that has not learnt stage 3 would call it stage 2.
-        return names if "stage-3" in names else [name for name in names if name not in ("stage-1", "stage-2")]
-
-    def _try(
-        self, examples: Sequence[Example], observed: Mapping[Photo, list[Box]]
-    ) -> tuple[list[tuple[str, bool, float]], Counter[str]]:
-        """Each found box's class, whether it is right, and its probability; and how many there were to find."""
-        found = []
-        true: Counter[str] = Counter()
-        for example in examples:
-            item = self.load(example, None)
-            boxes = observed[example.photos[0]]
-            for name in item.looked_for:
-                drawn = (item.edges[item.classes == 1 + BOX_CLASSES.index(name)] * SIZE / self._recipe.size).tolist()
-                found += [(name, *match) for match in match_boxes(drawn, [box for box in boxes if box.label == name])]
-                true[name] += len(drawn)
-        return found, true
+        """List the labels that the trained detector will give its boxes."""
+        names = [name for name in FOUND_CLASSES if self.enough(_showing(training, _labels_of(name)))]
+        # A detector that has not learnt to tell stage 3 from the milder stages would give every ridge one stage.
+        if self.enough(_showing(training, ["stage-1", "stage-2"])) and self.enough(_showing(training, ["stage-3"])):
+            names.remove("ridge")
+            return [*RIDGE_STAGES, *names]
+        return names
 
 
 def boxes_of(photo: Photo) -> dict[str, tuple[Edges, ...]]:
@@ -198,8 +184,10 @@ def boxes_of(photo: Photo) -> dict[str, tuple[Edges, ...]]:
     boxes |= row.boxes
     if not boxes:  # Disease that nobody boxed would be learnt as background.
         return {}
-    higher = [f"stage-{stage}" for stage in Stage if labels.stage is not None and stage > labels.stage]
-    return dict.fromkeys(higher + ["laser"] * (labels.laser is False), ()) | boxes
+    absent = [f"stage-{stage}" for stage in Stage if labels.stage is not None and stage > labels.stage]
+    if labels.laser is False:
+        absent.append("laser")
+    return dict.fromkeys(absent, ()) | boxes
 
 
 def _around_ridge(photo: Photo) -> tuple[Edges, ...]:
@@ -216,14 +204,104 @@ def _around(mask: np.typing.NDArray[np.bool_]) -> tuple[Edges, ...]:
     return ((float(columns.min()), float(rows.min()), float(columns.max() + 1), float(rows.max() + 1)),)
 
 
+def _best_cut(name: str, unseen: Sequence[Example], observed: Mapping[Photo, list[Box]]) -> float:
+    """Return the cut that best tells which photographs show a class, by its F1 score. Of equals, take the middle one.
+
+    A box that fits a ridge loosely still finds the disease, so the fit does not count here.
+    """
+    searched = [example for example in unseen if name in _looked_for(example.photos[0])]
+
+    def flagged(examples: Sequence[Example], cut: float) -> int:
+        return sum(_highest(observed[example.photos[0]], _labels_of(name)) >= cut for example in examples)
+
+    showing = _showing(searched, _labels_of(name))
+    f1 = {cut: 2 * flagged(showing, cut) / max(1, flagged(searched, cut) + len(showing)) for cut in _CUTS}
+    return median_low(cut for cut in _CUTS if f1[cut] == max(f1.values()))
+
+
+def _highest(boxes: Sequence[Box], labels: Sequence[str]) -> float:
+    return max((box.probability for box in boxes if box.label in labels), default=0.0)
+
+
+def _found_class(label: str) -> str:
+    """Return the one of FOUND_CLASSES that a box with this label belongs to."""
+    return "ridge" if label in RIDGE_STAGES else label
+
+
+def _labels_of(name: str) -> tuple[str, ...]:
+    """Return the labels of the boxes that belong to one of FOUND_CLASSES."""
+    return (name, *RIDGE_STAGES) if name == "ridge" else (name,)
+
+
+def _showing(examples: Sequence[Example], labels: Sequence[str]) -> list[Example]:
+    return [example for example in examples if any(example.photos[0].row.boxes.get(label) for label in labels)]
+
+
+def _looked_for(photo: Photo) -> set[str]:
+    """Return those of FOUND_CLASSES that are boxed wherever the photograph shows them."""
+    boxes = photo.row.boxes
+    names = boxes.keys() & set(FOUND_CLASSES)
+    if any(boxes.get(stage) for stage in RIDGE_STAGES) or all(stage in boxes for stage in RIDGE_STAGES):
+        names.add("ridge")
+    return names
+
+
+def _stages(photo: Photo, labels: Iterable[str]) -> tuple[Array, float]:
+    """Return each box's place in RIDGE_STAGES, and their weight. A model-labelled stage stands in for an expert's."""
+    places = {label: place for place, label in enumerate(RIDGE_STAGES)}
+    weight = 1.0
+    model_label = f"stage-{photo.model_labels.stage}"
+    if photo.labels.stage is None and model_label in places:
+        places["ridge"] = places[model_label]
+        weight = _MODEL_LABEL_WEIGHT
+    return np.array([places.get(label, UNSTAGED) for label in labels], int), weight
+
+
+def _early_weights(body: nn.Module) -> set[str]:
+    """Name the weights before the pyramid's finest level. As in torchvision's Faster R-CNN, they are not trained."""
+    weights = dict(body.named_parameters())
+    finest = body(torch.zeros(1, 3, 64, 64))[0]
+    gradients = torch.autograd.grad(finest.sum(), list(weights.values()), allow_unused=True)
+    return {name for name, gradient in zip(weights, gradients, strict=True) if gradient is not None}
+
+
+@contextmanager
+def _frozen(network: nn.Module, names: Iterable[str]) -> Iterator[None]:
+    """Keep these weights out of one pass's gradient. A bundle would leave out weights that stayed frozen."""
+    weights = [network.get_parameter(name) for name in names]
+    for weight in weights:
+        weight.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weight in weights:
+            weight.requires_grad_(True)
+
+
 def _altered(picture: Array, edges: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Mirrors and quarter turns, which keep a box tight, and another contrast and tint."""
+    """Mirror, turn and stretch the picture in ways that keep its boxes tight, and change its contrast and tint."""
     size = len(picture)
     if rng.random() < 0.5:
-        picture, edges = picture[:, ::-1], edges[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [size, 0, size, 0]
+        picture = picture[:, ::-1]
+        edges = edges[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [size, 0, size, 0]
     if rng.random() < 0.5:
-        picture, edges = picture[::-1], edges[:, [0, 3, 2, 1]] * [1, -1, 1, -1] + [0, size, 0, size]
+        picture = picture[::-1]
+        edges = edges[:, [0, 3, 2, 1]] * [1, -1, 1, -1] + [0, size, 0, size]
     if rng.random() < 0.2:
-        picture, edges = picture.transpose(1, 0, 2), edges[:, [1, 0, 3, 2]]
-    gain = (rng.uniform(0.8, 1.2) * rng.uniform(0.93, 1.07, 3)).astype(np.float32)
-    return np.clip((picture - np.float32(128)) * gain + 128, 0, 255).astype(np.uint8, order="C"), edges
+        picture = picture.transpose(1, 0, 2)
+        edges = edges[:, [1, 0, 3, 2]]
+    picture, edges = _reframed(np.ascontiguousarray(picture), edges, rng)
+    gain = (rng.uniform(0.65, 1.3) * rng.uniform(0.9, 1.1, 3)).astype(np.float32)
+    tint = rng.uniform(-10, 10, 3).astype(np.float32)
+    return np.clip((picture - np.float32(_GREY)) * gain + _GREY + tint, 0, 255).astype(np.uint8), edges
+
+
+def _reframed(picture: Array, edges: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Move each side of the picture in or out at random, without cutting a box."""
+    size = len(picture)
+    top_left = np.vstack([size * rng.uniform(-0.1, 0.15, 2), edges[:, :2]]).min(axis=0)
+    bottom_right = np.vstack([size * rng.uniform(0.85, 1.1, 2), edges[:, 2:]]).max(axis=0)
+    zoom = size / (bottom_right - top_left)
+    matrix = np.column_stack([np.diag(zoom), -top_left * zoom])
+    picture = cv2.warpAffine(picture, matrix, (size, size), borderValue=(_GREY, _GREY, _GREY))
+    return picture, (edges - np.tile(top_left, 2)) * np.tile(zoom, 2)

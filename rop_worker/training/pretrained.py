@@ -1,6 +1,6 @@
 """Starting weights, from the Hugging Face hub or a file. Only safetensors are read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import timm
@@ -10,15 +10,21 @@ from torch import Tensor, nn
 
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.fetch import download_weights
+from rop_worker.grading.bundle.folder import weights_under
+
+# Where DETR and torchvision's Faster R-CNN keep their backbones. Below these, the names are timm's.
+_BACKBONES = ("model.backbone.conv_encoder.model", "backbone.body")
 
 
 def find_weights(architecture: str, source: str) -> Path:
+    """Return the file that a recipe's `weights` names: a path, a repository, or `repository@revision`."""
     if not timm.is_model(architecture):
         raise UserError(f"recipe: architecture: timm has no network named {architecture}")
     if source.endswith((".pth", ".pt", ".bin", ".ckpt")):
         raise UserError("recipe: weights: that kind of file is a pickle, which can run code; convert it to safetensors")
     if not source.endswith(".safetensors"):
-        return download_weights(source, "set the recipe's `weights` to that file")
+        repository, _, revision = source.partition("@")
+        return download_weights(repository, "set the recipe's `weights` to that file", revision or None)
     if not Path(source).is_file():
         raise UserError(f"recipe: weights: there is no file {source}")
     return Path(source)
@@ -31,12 +37,22 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         raise UserError(f"recipe: weights: {path} is not a safetensors file") from error
 
 
-def start_from(network: nn.Module, weights: Mapping[str, Tensor], *, fresh: str | None = None) -> None:
-    """Every weight must be found, except in the layer named `fresh`: none may stay random unnoticed."""
+def backbone_weights(weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """Take the backbone out of a whole detector's weights. Any other network's weights are returned as they are."""
+    for prefix in _BACKBONES:
+        backbone = weights_under(prefix, weights)
+        if backbone:
+            return backbone
+    return weights
+
+
+def start_from(network: nn.Module, weights: Mapping[str, Tensor], *, fresh: Sequence[str] = ()) -> None:
+    """Every weight must be found, except in the layers named in `fresh`: none may stay random unnoticed."""
+    fresh_prefixes = tuple(f"{layer}." for layer in fresh)
     wanted = {
         name: weight
         for name, weight in network.state_dict().items()
-        if not name.endswith("num_batches_tracked") and not (fresh and name.startswith(f"{fresh}."))
+        if not name.endswith("num_batches_tracked") and not name.startswith(fresh_prefixes)
     }
     for name, weight in wanted.items():
         if name not in weights or weights[name].shape != weight.shape:

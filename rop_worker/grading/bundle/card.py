@@ -132,6 +132,7 @@ class ClassifierCard(_Frozen):
 
 
 class DetectorCard(_Frozen):
+    layout: Literal[1, 2] = 1  # In 1 each stage is a class of box. In 2 a ridge is found first, and then staged.
     architecture: Architecture
     size: int
     light: bool

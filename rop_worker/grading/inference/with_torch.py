@@ -15,7 +15,7 @@ from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, weights_under
 from rop_worker.grading.inference.batching import Batcher
 from rop_worker.grading.inference.interface import Batch, NetworkName
 from rop_worker.grading.networks.classifier import Classifier, classifier_picture
-from rop_worker.grading.networks.detector import Detector, detector_picture
+from rop_worker.grading.networks.detector import detector_of, detector_picture
 from rop_worker.grading.networks.loading import load_network, with_weights
 from rop_worker.grading.networks.unet import fold_normalisation
 from rop_worker.grading.preprocess.view import Array, View, grey_view
@@ -90,8 +90,7 @@ class TorchNetworks:
                 self._classifier = with_weights(classifier, weights_under("classifier", weights))
                 networks.append(self._classifier)
             if card.detector:
-                detector = Detector(card.detector.architecture, card.detector.size, light=card.detector.light)
-                self._detector = with_weights(detector, weights_under("detector", weights))
+                self._detector = with_weights(detector_of(card.detector), weights_under("detector", weights))
                 networks.append(self._detector)
         except (SafetensorError, RuntimeError) as error:
             raise UserError(f"model bundle {folder} is damaged: {WEIGHTS} does not fit the network") from error
