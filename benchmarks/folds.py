@@ -12,6 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+from rich.progress import Progress
 from sklearn.metrics import cohen_kappa_score
 
 from rop_clinical import ImageFindings, Laterality, Priority, Stage, assess_exam, is_clear
@@ -20,7 +21,7 @@ from rop_worker.datasets.rows import Labels, Row
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.photographs import read_photograph
-from rop_worker.training.photos import read_rows
+from rop_worker.training.photos import read_photos, read_rows
 from tests.support import alterations as alter
 from tests.support.data import data_path
 
@@ -222,6 +223,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     rows = read_rows([data_path("hvdropdb"), data_path("shenzhen")])
+    if any(arguments.folder.glob("fold-*")):  # Training moves the photographs of one eye into one fold.
+        rows = [photo.row for photo in read_photos(rows, Progress(disable=True))]
     if arguments.half is not None:
         rows = rows[arguments.half :: 2]
     if arguments.unlabelled:

@@ -131,6 +131,8 @@ def _image(image: ImageFindings) -> dict[str, Any]:
         "outcome": image.outcome.value if image.outcome else "graded",
         "reason": image.refusal and image.refusal.text,
         "quality": image.quality,
+        "unseen": [[list(point) for point in outline] for outline in image.unseen],
+        "retake": image.retake and image.retake.value,
         "rop_probability": image.rop_probability,
         "stage": _grade(image.stage),
         "plus": _grade(image.plus),

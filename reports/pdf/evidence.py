@@ -46,6 +46,7 @@ def _findings(eye: EyeResult, image: ImageFindings) -> list[Flowable]:
     return [
         text(wording.finding(image), 9, bold=True),
         *[text("Disc and fovea suggest the other eye", 8, bold=True)] * image.side_conflict,
+        *([text(image.retake.text, 8, bold=True)] if image.retake else []),
         *(text(wording.labelled(name, grade), 8) for name, grade in grades.items()),
         *notes(
             wording.not_excluded(image.stage),

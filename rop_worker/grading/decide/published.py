@@ -7,9 +7,10 @@ import cv2
 import numpy as np
 from scipy.special import softmax
 
-from rop_clinical import Box, Circle, Grade, ImageFindings, Plus, Severity, Sign, Stage, at_least, worst
+from rop_clinical import Box, Circle, Grade, ImageFindings, Plus, Refusal, Severity, Sign, Stage, at_least, worst
 from rop_clinical.grades import T, highest, widened
 from rop_worker.grading.bundle.card import ClassifierCard, DetectorCard
+from rop_worker.grading.measure.quality import LEAST_OF_THE_FIELD
 from rop_worker.grading.measure.structures import Structures
 from rop_worker.grading.preprocess.view import Array, View
 from rop_worker.grading.results import BOX_CLASSES
@@ -28,6 +29,8 @@ def with_severity(findings: ImageFindings, card: ClassifierCard, logits: Array, 
     if probability < normal_below:
         return replace(findings, predicted_severity=Grade(Severity.NORMAL, frozenset({Severity.NORMAL}), card.basis))
     if probability < 0.5:
+        if findings.refusal is not Refusal.POOR and (findings.quality or 0) >= LEAST_OF_THE_FIELD:
+            findings = replace(findings, refusal=None)  # Only a part of it is hidden, so the doubt goes to a reader.
         return replace(_flagged(findings), predicted_severity=Grade(None, frozenset(Severity), card.basis))
     unnamed = at_least(Severity.MILD) - set(card.named)
     possible = unnamed | {severity for severity, chance in chances.items() if chance >= _LEFT_POSSIBLE}

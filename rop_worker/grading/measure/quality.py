@@ -9,7 +9,7 @@ from rop_worker.grading.measure.geometry import Landmarks
 from rop_worker.grading.measure.visibility import STEP, Visibility, to_cells
 from rop_worker.grading.preprocess.view import SIZE, Array
 
-_LEAST_OF_THE_FIELD = 0.5
+LEAST_OF_THE_FIELD = 0.5
 _LEAST_OF_THE_PERIPHERY = 0.8
 _ALL_BUT_WHOLE = 0.9
 _EDGE_OF_GLARE = 16  # Pixels. The edge of a dazzled patch is as bright and as long as a ridge.
@@ -33,7 +33,7 @@ class Quality:
 def assess_quality(visibility: Visibility, landmarks: Landmarks, ridge: Array) -> Quality:
     """`ridge` is the mask that the network drew."""
     usable = visibility.share_seen()
-    is_poor = usable < _LEAST_OF_THE_FIELD
+    is_poor = usable < LEAST_OF_THE_FIELD
     periphery = landmarks.temporal_periphery(_CELL_CENTRES) if landmarks.fovea else landmarks.periphery(_CELL_CENTRES)
     hides_periphery = visibility.share_seen(periphery) < _LEAST_OF_THE_PERIPHERY
     fault = visibility.fault if usable < _ALL_BUT_WHOLE or hides_periphery else None

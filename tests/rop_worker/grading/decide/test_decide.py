@@ -142,6 +142,14 @@ def test_a_partly_hidden_view_that_is_unlike_normal_still_reaches_a_reader(locat
     assert found.gradable
 
 
+def test_the_classifiers_doubt_about_a_partly_hidden_view_reaches_a_reader():
+    doubt = np.log([0.6, 0.2, 0.1, 0.1])
+    partly = decided(located=replace(DISC, quality=0.75), quality=replace(SHADED, hides_periphery=True))
+    assert not partly.gradable
+    assert classified(partly, doubt).gradable
+    assert not classified(decided(located=replace(DISC, quality=0.2), quality=BLURRED), doubt).gradable
+
+
 def test_stage_3_stays_possible_in_a_partly_hidden_view():
     assert decided("rop", located=RIDGE).stage.ordered == [1]
     assert decided("rop", located=RIDGE, quality=SHADED).stage.ordered == [1, 2, 3]
