@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, eye_name
@@ -150,8 +150,22 @@ class ExamResult:
         return [reason for reason in self.reasons if reason.cause in _BEYOND_THE_IMAGES]
 
     def of_some(self, images: Iterable[ImageFindings]) -> "ExamResult":
-        """The result of these of its images alone, each where the whole exam's maps place it."""
-        return assess_exam(images, joined=JoinedViews(tuple(eye.map for eye in self.eyes if eye.map)))
+        """The result of these of its images alone, each where the whole exam's maps place it.
+
+        A map's plus is left out if one of the other images shows as much, since it may come from that image alone.
+        """
+        images = list(images)
+        chosen = {image.source for image in images}
+        maps = []
+        for eye in self.eyes:
+            if eye.map is None:
+                continue
+            others = [image.plus for image in eye.gradable_images if image.source not in chosen and image.plus.assessed]
+            if any(rank(plus.floor) >= rank(eye.map.plus.floor) for plus in others):
+                maps.append(replace(eye.map, plus=not_assessed(Plus), vascular=None))
+            else:
+                maps.append(eye.map)
+        return assess_exam(images, joined=JoinedViews(tuple(maps)))
 
 
 def assess_exam(

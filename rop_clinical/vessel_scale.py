@@ -37,6 +37,7 @@ class VesselScale:
     per_tortuosity: float  # Standard deviations for each unit of its logarithm, as is the next.
     per_calibre: float
     offset: float
+    tortuous_from: float  # The logarithm of a tortuosity that few normal infants reach.
     cut_offs: PlusCutOffs | None  # None if the model has learnt plus, which then takes the place of the measure.
 
     def score(self, log_tortuosity: float, log_calibre: float) -> Vascular:

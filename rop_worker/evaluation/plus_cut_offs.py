@@ -19,6 +19,7 @@ from rop_worker.grading.results import PLUS_OUTPUTS
 
 FEWEST_INFANTS = 10  # Of each grade.
 _LEAST_AUC = 0.7
+_LEAST_ABOVE_NORMAL = {Plus.PRE_PLUS: 2.0, Plus.PLUS: 3.0}  # In standard deviations of the site's normal eyes.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,10 @@ def _score(case: Labelled, graded: Mapping[int, Graded]) -> float | None:
 
 
 def _cut_off(cases: Sequence[Labelled], scores: Sequence[float], grade: Plus) -> float:
-    """Find where sensitivity and specificity for this grade or worse add up to the most (Youden's index)."""
+    """Find where sensitivity and specificity for this grade or worse add up to the most (Youden's index).
+
+    Most infants are healthy, so the cut-off also keeps well above the site's normal eyes.
+    """
     truths = [rank(case.plus) >= rank(grade) for case in cases]
     # An infant counts once for each grade that it had, however often it was photographed.
     repeats = Counter((case.infant, case.plus) for case in cases)
@@ -96,7 +100,9 @@ def _cut_off(cases: Sequence[Labelled], scores: Sequence[float], grade: Plus) ->
     false_rates, true_rates, thresholds = roc_curve(truths, scores, sample_weight=weights, drop_intermediate=False)
     index = (true_rates - false_rates).round(9)
     best = np.flatnonzero(index == index.max())[-1]  # Of equals, the most sensitive.
-    return round(float(thresholds[best] + thresholds[best + 1]) / 2, 3)
+    normal = [score for case, score in zip(cases, scores, strict=True) if case.plus is Plus.NORMAL]
+    lowest = np.mean(normal) + _LEAST_ABOVE_NORMAL[grade] * np.std(normal, ddof=1)
+    return round(float(max((thresholds[best] + thresholds[best + 1]) / 2, lowest)), 3)
 
 
 def _outcome(cases: Sequence[Labelled], scores: Sequence[float], cut_offs: PlusCutOffs) -> Json:

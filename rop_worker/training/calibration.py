@@ -47,10 +47,12 @@ def calibrate(
         doubt = _doubt({name: outputs[name] for name in stages}, staged)
         outputs |= {name: outputs[name].model_copy(update={"doubt": doubt}) for name in stages}
     diseased = [_chance(outputs["rop"], logits["rop"]) for logits, truth in cases if truth.get("rop")]
+    # A site's cut-offs for plus are scores on the base's norms, so those norms must stay.
+    keeps_norms = base is not None and (len(healthy) < _FEWEST or base.vascular.site is not None)
     return Calibration(
         outputs=outputs,
         normal_below=normal_below(diseased, _carried_over(base, outputs["rop"]) if base else _UNPROVEN),
-        vascular=base.vascular if base and len(healthy) < _FEWEST else _norms(healthy),
+        vascular=base.vascular if base and keeps_norms else _norms(healthy),
     )
 
 

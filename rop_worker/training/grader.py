@@ -13,6 +13,7 @@ from torch import Tensor
 from rop_clinical import Basis, ImageFindings, Refusal
 from rop_worker.datasets.identity import match_in_any_orientation
 from rop_worker.datasets.pixels import read_mask, read_row
+from rop_worker.datasets.splits import patient_groups
 from rop_worker.errors import UserError
 from rop_worker.evaluation.outlines import dice
 from rop_worker.evaluation.predictions import Prediction
@@ -141,8 +142,9 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
     def testable(self, photos: Sequence[Photo]) -> list[Photo]:
         known = [int(mark, 16) for mark in self._base.data.get("fingerprints", ())] if self._base else []
         copies = match_in_any_orientation([photo.fingerprint or 0 for photo in photos], known)
-        seen = {photo.row.patient for photo, found in zip(photos, copies, strict=True) if found}
-        return [photo for photo in photos if photo.row.patient not in seen]
+        groups = patient_groups([photo.row for photo in photos])
+        seen = {at for group in groups if any(copies[at] for at in group) for at in group}
+        return [photo for at, photo in enumerate(photos) if at not in seen]
 
     def observe(self, network: Network, photo: Photo) -> Observation:
         rgb = read_row(photo.row)
@@ -163,7 +165,7 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
         logits = [{name: max(one.logits[name] for one in group) for name in OUTPUTS} for group in measured]
         answers = [self._answers(example, training) for example in unseen]
         healthy = [group[0] for group, truth in zip(measured, answers, strict=True) if truth.get("rop") == 0]
-        vessels = [one.vessels for one in healthy if one.vessels]
+        vessels = [one.vessels for one in healthy if one.vessels and not one.vessels.is_faint]
         cases, base = list(zip(logits, answers, strict=True)), self._base.thresholds if self._base else None
         return calibrate(self._learnt(training), cases, vessels, base)
 

@@ -117,7 +117,7 @@ def test_a_map_never_lowers_a_priority_nor_moves_a_zone_outwards():
         assert {reason.cause for reason in mapped.reasons} >= {reason.cause for reason in alone.reasons}
 
 
-SCALE = VesselScale(1, 1, 0, PlusCutOffs(3, 4))
+SCALE = VesselScale(1, 1, 0, 3, PlusCutOffs(3, 4))
 
 
 def measured(score):
@@ -163,6 +163,13 @@ def test_plus_on_a_map_of_unknown_side_stays_possible_in_both_eyes():
 def test_plus_from_the_map_alone_is_said_to_be_measured():
     exam = exam_with_scores(0, [None, None])
     assert "judged by measuring" in not_assessed_notice(exam.of_some(exam.eye(R).images))
+
+
+@pytest.mark.parametrize(("read", "priority"), [(5, Priority.ROUTINE), (1, Priority.URGENT), (None, Priority.URGENT)])
+def test_a_late_view_brings_a_maps_plus_to_a_reader_only_if_no_read_view_showed_it(read, priority):
+    exam = exam_with_scores(5, [read, None, None])
+    late = [image for image in exam.eye(R).images if not image.vascular][-1:]
+    assert priority_of_some(exam, late) is priority
 
 
 def test_tortuous_vessels_in_any_view_or_on_the_map_are_never_routine():

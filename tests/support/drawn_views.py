@@ -21,7 +21,7 @@ RIGHT = Eye(Laterality.RIGHT, seed=1, stage=Stage.TWO, ridge_distance=13)
 LEFT = Eye(Laterality.LEFT, seed=2)
 STRANGER = Eye(Laterality.RIGHT, seed=3, stage=Stage.TWO, ridge_distance=7.5)  # In zone I.
 EYES = RIGHT, LEFT, STRANGER
-SCALE = VesselScale(5.4, 3.3, 18.6, PlusCutOffs(3.1, 3.7))  # Near that of real infants.
+SCALE = VesselScale(5.4, 3.3, 18.6, -1.07, PlusCutOffs(3.1, 3.7))  # Near that of real infants.
 _photograph = cache(photograph)
 _graded = {}
 _tokens = count()

@@ -11,6 +11,10 @@ from rop_worker.grading.measure.measurements import Measurements
 from rop_worker.grading.measure.vessels import Vessels
 from rop_worker.grading.results import PLUS_OUTPUTS, PLUS_SCORE
 
+# In standard deviations of normal infants.
+_TORTUOUS = 2.0
+_MARGIN_FOR_HALF_A_RING = 1.0  # The quadrants that were not measured may be the worse ones.
+
 
 def with_plus(measured: Measurements, answers: Answers, calibration: Calibration, *, poor: bool) -> ImageFindings:
     """Normal vessels need a good view of the disc. Worse ones can blur the disc beyond finding."""
@@ -30,13 +34,17 @@ def with_plus(measured: Measurements, answers: Answers, calibration: Calibration
 
 
 def vascular_score(vessels: Vessels | None, scale: VesselScale) -> Vascular | None:
-    """Score the vessels, if there are any. Faint ones score too low, so they can show plus but never its absence."""
+    """Score the vessels, if there are any. Those that may score too low can show plus, but never its absence."""
     if vessels is None:
         return None
     vascular = scale.score(vessels.log_tortuosity, vessels.log_calibre)
-    if vessels.is_faint and scale.grade(vascular).floor is Plus.NORMAL:
+    if scale.grade(vascular).floor is not Plus.NORMAL:
+        return vascular
+    # Haze thins even dark vessels, and leaves their course as it is.
+    if vessels.is_faint or vessels.log_tortuosity >= scale.tortuous_from:
         return None
-    return vascular
+    is_near_pre_plus = scale.cut_offs and vascular.score >= scale.cut_offs.pre_plus - _MARGIN_FOR_HALF_A_RING
+    return None if is_near_pre_plus and len(vessels.quadrants) < 3 else vascular
 
 
 def vessel_scale(norms: VascularNorms, *, is_learnt: bool) -> VesselScale:
@@ -45,5 +53,6 @@ def vessel_scale(norms: VascularNorms, *, is_learnt: bool) -> VesselScale:
         per_tortuosity=1 / (norms.tortuosity.deviation * norms.combined.deviation),
         per_calibre=1 / (norms.calibre.deviation * norms.combined.deviation),
         offset=norms.combined.z(norms.tortuosity.z(0) + norms.calibre.z(0)),
+        tortuous_from=norms.tortuosity.mean + _TORTUOUS * norms.tortuosity.deviation,
         cut_offs=None if is_learnt else norms.cut_offs,
     )

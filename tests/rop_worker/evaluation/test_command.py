@@ -218,6 +218,12 @@ def test_labels_that_cannot_support_cut_offs_are_refused(run, tmp_path, graded, 
     assert bool(graded) is (infants == 10) and not (tmp_path / "new").exists()
 
 
+def test_cut_offs_keep_well_above_normal_eyes_whose_scores_spread(run, tmp_path, graded):
+    plus_manifest(tmp_path, [(1, 6, 11, 21), (16,), (19,)])
+    counts = run("m.csv --fit-plus --pictures 0")["plus_cut_offs"]["after"]["counts"]
+    assert counts["normal"] == {"normal": 40, "pre-plus": 0, "plus": 0}
+
+
 def test_a_model_that_has_learnt_plus_has_no_cut_offs_to_fit():
     card = read_card(None)
     card.thresholds.outputs["pre-plus"] = card.thresholds.outputs["rop"]

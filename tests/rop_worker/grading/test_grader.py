@@ -153,6 +153,12 @@ def test_the_plus_panel_has_the_worst_vessels(panel):
     assert panel("plus").plus.estimate is Plus.PLUS
 
 
+@pytest.mark.parametrize("veil", [0.4, 0.65])
+def test_haze_never_turns_plus_into_no_plus(grade, data_dir, veil):
+    found = grade(alter.hazy(read_photograph(data_dir / "atlas" / "plus.png"), veil))
+    assert found.plus.estimate is not Plus.NORMAL
+
+
 def test_a_red_stage_3_and_a_detachment_are_urgent_and_a_total_one_gets_no_mild_stage(panel):
     assert panel("zone2_stage3").stage.estimate is panel("stage4").stage.estimate is Stage.THREE
     assert panel("stage5").stage.estimate not in (Stage.NONE, Stage.ONE, Stage.TWO)

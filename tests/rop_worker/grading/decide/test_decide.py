@@ -51,10 +51,10 @@ DETECTOR = DetectorCard(
 )
 
 
-def decided(*yes, logits=None, outputs=SHIPPED, located=DISC, quality=GOOD, score=None, depth=0.1):
+def decided(*yes, logits=None, outputs=SHIPPED, located=DISC, quality=GOOD, score=None, depth=0.1, quadrants=4):
     values = {name: 8.0 if name in yes else -8.0 for name in OUTPUTS} | (logits or {})
     calibration = Calibration(outputs=dict.fromkeys(outputs, Output(basis=EXPERT)), normal_below=POINTS, vascular=NORMS)
-    vessels = None if score is None else Vessels((Quadrant(1, 1, np.exp(score), 1, depth),) * 2)
+    vessels = None if score is None else Vessels((Quadrant(1, 1, np.exp(score), 1, depth),) * quadrants)
     return decide(Measurements(values, quality, vessels, located), calibration, OperatingPoint.BALANCED)
 
 
@@ -112,6 +112,11 @@ def test_without_labels_plus_is_measured(score, plus):
     found = decided(score=score)
     assert (found.plus.estimate, found.plus.basis) == (plus, Basis.MEASURED)
     assert not decided(score=score, quality=BLURRED).plus.assessed
+
+
+def test_half_a_ring_of_vessels_clears_only_a_score_well_under_pre_plus():
+    estimates = [decided(score=score, quadrants=2).plus.estimate for score in (0.5, 1.5, 2.5)]
+    assert estimates == [Plus.NORMAL, None, Plus.PRE_PLUS]
 
 
 def test_only_normal_vessels_need_the_disc():
