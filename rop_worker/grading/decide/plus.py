@@ -38,12 +38,14 @@ def vascular_score(vessels: Vessels | None, scale: VesselScale) -> Vascular | No
     if vessels is None:
         return None
     vascular = scale.score(vessels.log_tortuosity, vessels.log_calibre)
+    if scale.cut_offs is None:
+        return None if vessels.is_faint else vascular
     if scale.grade(vascular).floor is not Plus.NORMAL:
         return vascular
     # Haze thins even dark vessels, and leaves their course as it is.
     if vessels.is_faint or vessels.log_tortuosity >= scale.tortuous_from:
         return None
-    is_near_pre_plus = scale.cut_offs and vascular.score >= scale.cut_offs.pre_plus - _MARGIN_FOR_HALF_A_RING
+    is_near_pre_plus = vascular.score >= scale.cut_offs.pre_plus - _MARGIN_FOR_HALF_A_RING
     return None if is_near_pre_plus and len(vessels.quadrants) < 3 else vascular
 
 
