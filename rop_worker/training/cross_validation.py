@@ -78,6 +78,7 @@ def cross_validate(
     fitted = []
     for split in splits:
         network, history = fit(learner, split.training, split.validation, split.folder, progress)
+        learner.finish(network, split.training)
         if split is splits[-1]:
             learner.check_trained(network, split.training)
         wanted = dict.fromkeys([*split.test, *_photos_of(split.validation)])

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rop_clinical import Box, Grade, ImageFindings, Stage
+from rop_clinical import Basis, Box, Grade, ImageFindings, Stage
 from rop_worker.datasets.pixels import read_mask
 from rop_worker.datasets.rows import Edges
 from rop_worker.errors import UserError
@@ -44,6 +44,9 @@ class DetectorLearner(Learner[Detector, list[Box], DetectorCard]):
         self._weights = find_weights(recipe.architecture, recipe.weights)
         super().__init__(recipe, device, sha256(self._weights))
         self._recipe = recipe
+        # The weights of a whole Faster R-CNN fit only the full pyramid, whatever the recipe has inherited.
+        self._is_faster_rcnn = any(name.startswith("rpn.") for name in read_weights(self._weights))
+        self._light = recipe.light and not self._is_faster_rcnn
         self._cache = work / f"detector-pictures-{key(recipe.size)}"
         self._boxed: frozenset[str] = frozenset()  # Those of FOUND_CLASSES that have a box anywhere in training.
         self._early_weights: set[str] = set()
@@ -71,10 +74,9 @@ class DetectorLearner(Learner[Detector, list[Box], DetectorCard]):
     def network(self, training: Sequence[Example]) -> Detector:
         recipe = self._recipe
         stages = "stage-3" in self._classes(training)
-        detector = Detector(recipe.architecture, recipe.size, light=recipe.light, stages=stages)
+        detector = Detector(recipe.architecture, recipe.size, light=self._light, stages=stages)
         weights = read_weights(self._weights)
-        is_faster_rcnn = any(name.startswith("rpn.") for name in weights)
-        if is_faster_rcnn and not recipe.light:
+        if self._is_faster_rcnn:
             start_from(detector, weights, fresh=OWN_LAYERS)
         else:
             start_from(detector.backbone.body, backbone_weights(weights))
@@ -137,8 +139,8 @@ class DetectorLearner(Learner[Detector, list[Box], DetectorCard]):
             layout=2,
             architecture=recipe.architecture,
             size=recipe.size,
-            light=recipe.light,
-            basis=basis_of(training),
+            light=self._light,
+            basis=Basis.MODEL_LABELLED if any(map(_has_model_labels, training)) else basis_of(training),
             cuts={label: _best_cut(_found_class(label), unseen, observed) for label in self._classes(training)},
         )
 
@@ -255,6 +257,12 @@ def _stages(photo: Photo, labels: Iterable[str]) -> tuple[Array, float]:
         places["ridge"] = places[model_label]
         weight = _MODEL_LABEL_WEIGHT
     return np.array([places.get(label, UNSTAGED) for label in labels], int), weight
+
+
+def _has_model_labels(example: Example) -> bool:
+    """Whether the project's own outline or stage of its ridge may be learnt from."""
+    labels = example.photos[0].model_labels
+    return bool(labels.ridge or labels.stage)
 
 
 def _early_weights(body: nn.Module) -> set[str]:

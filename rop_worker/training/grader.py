@@ -1,5 +1,6 @@
 """Teaching the grading network whichever findings and maps a manifest has labels for."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -38,9 +39,11 @@ from rop_worker.training.learner import Example, Learner, basis_of
 from rop_worker.training.losses import altered, batch_of, grading_loss, with_answers_of
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import GraderRecipe
+from rop_worker.training.rescaling import ROP, rescale_rop
 
 _MOBILENET = "timm/mobilenetv3_large_100.ra_in1k", "96f46a1c52932f27492dff66c72378eb99b443a7"
 _PHOTOGRAPHS_FOR_THE_GUARDS = 40
+_PHOTOGRAPHS_FOR_THE_SCALE = 100  # At most, with ROP and without.
 _RATES = {"transformer.": 0.04, "unet.encoder.": 0.5}  # Pretrained weights learn more slowly.
 # An output is used only with the others of its group: without stage 3, nothing would be urgent.
 _GROUPS: tuple[tuple[str, ...], ...] = (
@@ -131,6 +134,16 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
         if self._teacher:
             tensors = with_answers_of(self._teacher, tensors, self._kept)
         return grading_loss(network, tensors, copies)
+
+    def finish(self, network: Network, training: Sequence[Example]) -> None:
+        def rop_logits(answer: int) -> list[float]:
+            examples = [example for example in training if example.targets.get("rop") == answer]
+            step = math.ceil(len(examples) / _PHOTOGRAPHS_FOR_THE_SCALE)
+            items = (self._deciding(network, self.load(example, None)) for example in examples[::step])
+            return [float(network.run(np.dstack([item.rgb, item.field]))[1][ROP]) for item in items]
+
+        if "rop" in self._learnt(training):
+            rescale_rop(network, rop_logits(0), rop_logits(1))
 
     def check_trained(self, network: Network, training: Sequence[Example]) -> None:
         if self._base and self._teacher:

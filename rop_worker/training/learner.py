@@ -76,6 +76,9 @@ class Learner(ABC, Generic[N, S, C]):
     def card_fields(self, calibration: C, base: Card) -> dict[str, Any]:
         """Those that the trained network changes in the card of the bundle that it joins."""
 
+    def finish(self, network: N, training: Sequence[Example]) -> None:
+        """Make any last change to the trained network, before it is tested."""
+
     def check_trained(self, network: N, training: Sequence[Example]) -> None:
         """Raise UserError if the network must not go into a bundle."""
 

@@ -75,8 +75,8 @@ class Painting(_Settings):
     magnified: Share = 0.03
     red_ridge: Share = 0.1
     faded_ridge: Share = 0.2
-    moved_ridge: Share = 0.18
-    sham_ridge: Share = 0.12
+    moved_ridge: Share = 0.04
+    sham_ridge: Share = 0.04
 
     @model_validator(mode="after")
     def _leave_room(self) -> Self:

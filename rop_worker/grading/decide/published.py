@@ -78,6 +78,8 @@ def with_boxes(findings: ImageFindings, card: DetectorCard, boxes: Sequence[Box]
     findings = replace(findings, boxes=tuple(boxes))
     if lesions := [box for box in boxes if box.label in LESIONS]:
         stage = max((_STAGES[label] for label in labels & _STAGES.keys()), default=None)
+        if findings.retake and stage and stage <= Stage.THREE:  # The box may hold the same glare.
+            stage = None
         findings = replace(
             findings,
             refusal=None,

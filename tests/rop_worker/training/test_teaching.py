@@ -145,6 +145,18 @@ def test_an_output_or_a_map_without_a_target_learns_only_from_the_base(item, kep
     assert set(np.array(MAPS)[network.unet.head.bias.grad != 0]) == maps
 
 
+@pytest.mark.parametrize(("shift", "factor"), [(0, 1), (1, 0.55)])
+def test_a_cautious_network_is_put_back_on_the_usual_scale(learner, photos, item, monkeypatch, shift, factor):
+    network = shipped()
+    with torch.no_grad():
+        network.head.weight[0] *= factor
+        network.head.bias[0] = factor * network.head.bias[0] + shift
+    monkeypatch.setattr(learner, "_learnt", lambda _: {"rop"})
+    learner.finish(network, targets.examples_of(list(photos.values())))
+    _, logits = network(batch_of([item("healthy"), item("ridged")], CPU).pixels)
+    assert logits[:, 0].tolist() == pytest.approx([-3.65, 3.65], abs=0.01)
+
+
 def test_a_network_that_has_lost_a_guard_is_refused(item, painter):
     forgetful = shipped().requires_grad_(False)
     forgetful.head.bias[OUTPUTS.index("lesion")] = -50

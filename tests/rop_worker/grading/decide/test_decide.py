@@ -168,6 +168,7 @@ def test_a_finding_only_in_glare_is_for_review_and_a_view_to_retake(located):
     assert (exam.priority, found.retake) == (Priority.REVIEW, Refusal.GLARE)
     assert Stage.THREE in found.stage.possible
     assert found.ridge == located.ridge
+    assert assess_exam([boxed(found, ("stage-3", 0.6, 0))]).priority is Priority.REVIEW
     assert "a finding lies only in a patch with glare; retake that view" in [reason.finding for reason in exam.reasons]
 
 
