@@ -11,6 +11,7 @@ from rop_worker.grading.preprocess.view import SIZE, Array
 
 LEAST_OF_THE_FIELD = 0.5
 _LEAST_OF_THE_PERIPHERY = 0.8
+_SLIVER = 0.08  # Of the field. A view of the disc may hold little periphery, and is not taken for the sake of it.
 _ALL_BUT_WHOLE = 0.9
 _EDGE_OF_GLARE = 16  # Pixels. The edge of a dazzled patch is as bright and as long as a ridge.
 _MOSTLY = 0.8
@@ -35,7 +36,8 @@ def assess_quality(visibility: Visibility, landmarks: Landmarks, ridge: Array) -
     usable = visibility.share_seen()
     is_poor = usable < LEAST_OF_THE_FIELD
     periphery = landmarks.temporal_periphery(_CELL_CENTRES) if landmarks.fovea else landmarks.periphery(_CELL_CENTRES)
-    hides_periphery = visibility.share_seen(periphery) < _LEAST_OF_THE_PERIPHERY
+    is_a_sliver = (periphery & visibility.unseen).sum() < _SLIVER * visibility.field.sum()
+    hides_periphery = visibility.share_seen(periphery) < _LEAST_OF_THE_PERIPHERY and not is_a_sliver
     fault = visibility.fault if usable < _ALL_BUT_WHOLE or hides_periphery else None
     # With no detail left to know a retina by, only its colours tell a poor view of one from some other picture.
     if is_poor and not visibility.has_retinal_colours:

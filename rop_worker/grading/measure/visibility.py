@@ -14,14 +14,16 @@ from rop_worker.grading.preprocess.view import SIZE, Array, View, brightest_chan
 STEP = 4  # The map has one cell for each square of this many pixels of a view.
 
 # Levels of 0-255. No ridge that was outlined for training lies in less light than 80, or in more than 190 of white.
-_LEAST_LIGHT = 40
-_MOST_WHITE = 195
+_LEAST_LIGHT = 28
+_LEAST_LIGHT_IN_SHADOW = 40  # Beside retina that is three times as bright, which sets the exposure.
+_MOST_WHITE = 205
 _MOST_GREEN = 230  # Vessels show in green; red saturates in many good photographs.
 _SMALLEST_PATCH = 60  # Cells. A ridge is longer than any smaller patch could hide.
 _RIM = 14  # Pixels in which the field's own edge would count as detail.
 
 _LEAST_CONTRAST = 0.01  # Of the view's plainest vessels, as a share of the local brightness.
 _LEAST_GRAIN = 0.001  # Of the finest detail in any one place, as such a share.
+_GRAIN_PER_CONTRAST = 0.04  # An even haze that still shows the vessels lowers both alike.
 _GRAIN_SIGMA = 10.0
 _LEAST_FINE_TO_COARSE = 0.45  # A region with less fine detail is soft, as one with the disc or a reflex may be.
 _MOST_SOFT_REGIONS = 0.6
@@ -64,7 +66,9 @@ def map_visibility(view: View, disc: Array) -> Visibility:
     colours = cv2.resize(view.rgb, None, fx=1 / STEP, fy=1 / STEP, interpolation=cv2.INTER_AREA)
     red, green, blue = cv2.split(cv2.medianBlur(colours, 3))
 
-    dark = _patches(inside & (brightest_channel(colours) < _LEAST_LIGHT), field)
+    light = brightest_channel(colours)
+    least_light = np.clip(np.percentile(light[field], 90) / 3, _LEAST_LIGHT, _LEAST_LIGHT_IN_SHADOW)
+    dark = _patches(inside & (light < least_light), field)
     bright = (np.minimum(np.minimum(red, green), blue) > _MOST_WHITE) | (green > _MOST_GREEN)
     around_disc = cv2.dilate(to_cells(disc).astype(np.uint8), disk(3)) > 0
     glare = _patches(bright & ~around_disc, field) & ~dark
@@ -147,7 +151,9 @@ def _without_detail(view: View, lit: Array) -> dict[Refusal, Array]:
             is_soft.append(sharpest < _LEAST_FINE_TO_COARSE * np.percentile(coarse[region][inside], 97))
     if sum(is_soft) > _MOST_SOFT_REGIONS * len(is_soft):
         return {Refusal.BLURRED: lit}
-    if np.percentile(np.abs(one - four)[measured], 99) < _LEAST_CONTRAST:
+    contrast = np.percentile(np.abs(one - four)[measured], 99)
+    if contrast < _LEAST_CONTRAST:
         return {Refusal.HAZY: lit}
+    least_grain = min(_LEAST_GRAIN, _GRAIN_PER_CONTRAST * contrast)
     grain = np.sqrt(smooth_within(fine**2, measured, _GRAIN_SIGMA)[::2, ::2])
-    return {Refusal.HAZY: _patches(measured[::2, ::2] & (grain < _LEAST_GRAIN), lit, margin=_RIM // STEP + 1)}
+    return {Refusal.HAZY: _patches(measured[::2, ::2] & (grain < least_grain), lit, margin=_RIM // STEP + 1)}
