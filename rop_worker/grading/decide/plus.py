@@ -13,7 +13,7 @@ from rop_worker.grading.results import PLUS_OUTPUTS, PLUS_SCORE
 
 # In standard deviations of normal infants.
 _TORTUOUS = 2.0
-_MARGIN_FOR_HALF_A_RING = 1.0  # The quadrants that were not measured may be the worse ones.
+_NEAR = 1.4  # Heavy haze lowers a score by this much.
 
 
 def with_plus(measured: Measurements, answers: Answers, calibration: Calibration, *, poor: bool) -> ImageFindings:
@@ -42,11 +42,12 @@ def vascular_score(vessels: Vessels | None, scale: VesselScale) -> Vascular | No
         return None if vessels.is_faint else vascular
     if scale.grade(vascular).floor is not Plus.NORMAL:
         return vascular
-    # Haze thins even dark vessels, and leaves their course as it is.
-    if vessels.is_faint or vessels.log_tortuosity >= scale.tortuous_from:
+    is_near_pre_plus = vascular.score >= scale.cut_offs.pre_plus - _NEAR
+    # Haze thins even dark vessels, and leaves their course as it is. Quadrants that are out of view may be the worse.
+    may_be_too_low = vessels.log_tortuosity >= scale.tortuous_from or len(vessels.quadrants) < 3
+    if vessels.is_faint or (is_near_pre_plus and may_be_too_low):
         return None
-    is_near_pre_plus = vascular.score >= scale.cut_offs.pre_plus - _MARGIN_FOR_HALF_A_RING
-    return None if is_near_pre_plus and len(vessels.quadrants) < 3 else vascular
+    return vascular
 
 
 def vessel_scale(norms: VascularNorms, *, is_learnt: bool) -> VesselScale:

@@ -66,8 +66,9 @@ def test_frames_that_wait_for_the_gpu_share_a_batch_and_the_metrics_show_it(tmp_
         count, frames = batches()
         service.send(*files)
         wait_for(lambda: service.metric("rop_frames_total") == 6, 60)
-        assert batches()[1] - frames == 6
-        assert batches()[0] - count < 6
+        looks = batches()[1] - frames
+        assert looks in range(6, 25, 3)  # A borderline frame is looked at three more times.
+        assert batches()[0] - count < looks
         assert service.metric("rop_gpu_busy_seconds_total") >= 0.5 * batches()[0]
         assert service.metric("rop_gpu_memory_bytes") == 2**20
 

@@ -39,6 +39,7 @@ def test_two_listeners_and_two_workers_ride_out_redis_and_postgresql(tmp_path, p
         assert [(exam["images"], exam["revision"]) for exam in first.status()["exams"]] == [(2, 1)]
         assert not any(psutil.Process(each.process.pid).children() for each in (first, sender))  # So no model.
 
+        consumers = max(2, redis.waiting_clients())  # A grade worker has several.
         redis.kill()
         first.send(saved(2))
         orthanc.wait_for_datasets(4)
@@ -50,7 +51,7 @@ def test_two_listeners_and_two_workers_ride_out_redis_and_postgresql(tmp_path, p
         assert "OutOfResources" in second.send(saved(3), check=False).stdout
         assert (second.get("/readyz").status_code, second.get("/healthz").status_code) == (503, 200)
         postgres.start()
-        wait_for(lambda: redis.waiting_clients() == 2, 60, "both workers to be back on the wiped Redis")
+        wait_for(lambda: redis.waiting_clients() >= consumers, 60, "both workers to be back on the wiped Redis")
         woken = grader.metric("rop_tasks_total", woken_by="broker")
         second.send(saved(3, "R", Shows.SLOW), saved(3, "L", Shows.SLOW))
         wait_for(lambda: grader.metric("rop_tasks_total", woken_by="broker") > woken)
