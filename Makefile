@@ -53,10 +53,7 @@ benchmark: setup
 
 DATA := $(or $(ROP_TEST_DATA),../shared/data)
 CREDIT := HVDROPDB (Agrawal et al., Data in Brief 2024); Shenzhen Eye Hospital (Zhao et al., Scientific Data 2024); adults from IDRiD (Porwal et al., 2018) and HRF (Budai et al., 2013); all CC BY 4.0
-TRAIN := $(BIN)/rop train $(DATA)/hvdropdb $(DATA)/shenzhen --adults $(DATA)/adult/images --lasered $(DATA)/laser \
-    --work runs/shipped --name pune-shenzhen --credit "$(CREDIT)"
 model: .venv/installed
-	$(TRAIN) --recipe screen --out runs/shipped/step-1
+	$(BIN)/rop train $(DATA)/hvdropdb $(DATA)/shenzhen --recipe screen --adults $(DATA)/adult/images --lasered $(DATA)/laser \
+	    --work runs/shipped --out rop_worker/grading/bundles/default --name pune-shenzhen --credit "$(CREDIT)"
 	cp runs/shipped/screen/out-of-fold.csv docs/figures/
-	$(TRAIN) --recipe scripts/recipes/shipped-2.toml --base runs/shipped/step-1 --out runs/shipped/step-2
-	$(TRAIN) --recipe scripts/recipes/shipped-3.toml --base runs/shipped/step-2 --out rop_worker/grading/bundles/default

@@ -14,6 +14,7 @@ from rop_worker.grading.results import OUTPUTS
 from rop_worker.training.items import Item, Painter
 from rop_worker.training.losses import batch_of
 
+_SURE = 0.8  # A picture that the base only just notices can go either way after any training.
 _MOST_LOST = 0.25
 _FEWEST_LOST = 3  # One or two borderline pictures prove nothing.
 
@@ -35,26 +36,28 @@ GUARDS = (
 def check_guards(
     network: Network, base: Network, outputs: Mapping[str, Output], painter: Painter, items: Iterable[Item]
 ) -> None:
-    """Paint each item for each guard. Raise UserError if the network misses too many of those that the base notices."""
+    """Paint each item for each guard. Raise UserError if the network misses too many that the base is sure of."""
     rng = np.random.default_rng(0)
     noticed = dict.fromkeys(GUARDS, 0)
     lost = dict.fromkeys(GUARDS, 0)
     for item in items:
         for guard in GUARDS:
             painted = painter.paint(guard.painting, item, rng)
-            if _says_yes(base, outputs, guard, painted):
-                noticed[guard] += 1
-                lost[guard] += not _says_yes(network, outputs, guard, painted)
+            if _answers(base, outputs, painted).chances.get(guard.output, 0) < _SURE:
+                continue
+            noticed[guard] += 1
+            if not _answers(network, outputs, painted).yes(guard.output):
+                lost[guard] += 1
     for guard in GUARDS:
         if lost[guard] >= _FEWEST_LOST and lost[guard] > _MOST_LOST * noticed[guard]:
             raise UserError(
                 f"training has weakened the guard against {guard.against}, so no bundle was written: the network "
-                f"misses {lost[guard]} of {noticed[guard]} test pictures that its base notices; lower the recipe's "
+                f"misses {lost[guard]} of {noticed[guard]} test pictures that its base is sure of; lower the recipe's "
                 f"learning_rate, or raise {guard.painting} under [painting]"
             )
 
 
 @torch.no_grad()
-def _says_yes(network: Network, outputs: Mapping[str, Output], guard: Guard, item: Item) -> bool:
+def _answers(network: Network, outputs: Mapping[str, Output], item: Item) -> Answers:
     _, logits = network(batch_of([item], network.head.weight.device).pixels)
-    return Answers(dict(zip(OUTPUTS, logits[0].tolist(), strict=True)), outputs).yes(guard.output)
+    return Answers(dict(zip(OUTPUTS, logits[0].tolist(), strict=True)), outputs)

@@ -165,6 +165,17 @@ def test_a_network_that_has_lost_a_guard_is_refused(item, painter):
         check_guards(forgetful, shipped(), outputs, painter, [item("healthy")] * 4)
 
 
+def test_pictures_that_the_base_only_just_notices_cost_no_bundle(item, painter):
+    def answering(logit):
+        network = shipped().requires_grad_(False)
+        network.head.weight.zero_()
+        network.head.bias.fill_(logit)
+        return network
+
+    outputs = read_card(None).thresholds.outputs
+    assert check_guards(answering(-0.3), answering(0.3), outputs, painter, [item("healthy")] * 3) is None
+
+
 def test_a_run_starts_afresh_after_the_code_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_PACKAGE", tmp_path)
     (tmp_path / "training").mkdir()
