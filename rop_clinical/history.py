@@ -24,7 +24,7 @@ from rop_clinical.reading import EyeReading, Reading
 from rop_clinical.triage import Cause, ExamResult, Reason, triaged
 from rop_clinical.vessel_scale import Vascular
 
-# In standard deviations, and from no guideline. It exceeds 95% of the differences between two views of one eye.
+# In standard deviations, and from no guideline. About 95% of the differences between views of one eye are less.
 VASCULAR_RISE = 2.0
 
 
