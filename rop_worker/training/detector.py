@@ -29,11 +29,10 @@ from rop_worker.training.learner import Example, Learner, basis_of
 from rop_worker.training.photos import Photo
 from rop_worker.training.pretrained import backbone_weights, find_weights, read_weights, start_from
 from rop_worker.training.recipe import DetectorRecipe
-from rop_worker.training.targets import maps_shown
+from rop_worker.training.targets import MODEL_LABEL_WEIGHT, maps_shown
 
 _CUTS = tuple(twentieths / 20 for twentieths in range(2, 20))
 _BACKBONE_RATE = 0.1  # The pretrained layers' share of the learning rate.
-_MODEL_LABEL_WEIGHT = 0.5
 _GREY = 128  # What a `detector_picture` has outside the field.
 
 
@@ -255,7 +254,7 @@ def _stages(photo: Photo, labels: Iterable[str]) -> tuple[Array, float]:
     model_label = f"stage-{photo.model_labels.stage}"
     if photo.labels.stage is None and model_label in places:
         places["ridge"] = places[model_label]
-        weight = _MODEL_LABEL_WEIGHT
+        weight = MODEL_LABEL_WEIGHT
     return np.array([places.get(label, UNSTAGED) for label in labels], int), weight
 
 

@@ -36,10 +36,10 @@ from rop_worker.training.files import Arrays, cached
 from rop_worker.training.guards import check_guards
 from rop_worker.training.items import Item, Painter
 from rop_worker.training.learner import Example, Learner, basis_of
-from rop_worker.training.losses import altered, batch_of, grading_loss, with_answers_of
+from rop_worker.training.losses import altered, batch_of, grading_loss, logits_of, with_answers_of
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import GraderRecipe
-from rop_worker.training.rescaling import ROP, rescale_rop
+from rop_worker.training.rescaling import rescale_rop
 
 _MOBILENET = "timm/mobilenetv3_large_100.ra_in1k", "96f46a1c52932f27492dff66c72378eb99b443a7"
 _PHOTOGRAPHS_FOR_THE_GUARDS = 40
@@ -140,7 +140,7 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
             examples = [example for example in training if example.targets.get("rop") == answer]
             step = math.ceil(len(examples) / _PHOTOGRAPHS_FOR_THE_SCALE)
             items = (self._deciding(network, self.load(example, None)) for example in examples[::step])
-            return [float(network.run(np.dstack([item.rgb, item.field]))[1][ROP]) for item in items]
+            return [logits_of(network, item)["rop"] for item in items]
 
         if "rop" in self._learnt(training):
             rescale_rop(network, rop_logits(0), rop_logits(1))
@@ -237,7 +237,6 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
             return example.targets
         return {**example.targets, **targets.stage_targets(stage)}
 
-    @torch.no_grad()
     def _deciding(self, network: Network, group: Sequence[Item]) -> Item:
         """Of an eye's or an exam's photographs, the one that shows its findings most or, with none, looks worst."""
         if len(group) == 1:
@@ -246,7 +245,7 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
         deciding = [name for name in targets if targets[name].answer > 0] or list(targets)
 
         def score(item: Item) -> float:
-            _, logits = network(batch_of([item], self.device).pixels)
-            return sum(targets[name].weight * logits[0, OUTPUTS.index(name)].item() for name in deciding)
+            logits = logits_of(network, item)
+            return sum(targets[name].weight * logits[name] for name in deciding)
 
         return max(group, key=score)

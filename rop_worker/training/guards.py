@@ -4,15 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.card import Output
 from rop_worker.grading.decide.grades import Answers
 from rop_worker.grading.networks.network import Network
-from rop_worker.grading.results import OUTPUTS
 from rop_worker.training.items import Item, Painter
-from rop_worker.training.losses import batch_of
+from rop_worker.training.losses import logits_of
 
 _SURE = 0.8  # A picture that the base only just notices can go either way after any training.
 _MOST_LOST = 0.25
@@ -43,10 +41,10 @@ def check_guards(
     for item in items:
         for guard in GUARDS:
             painted = painter.paint(guard.painting, item, rng)
-            if _answers(base, outputs, painted).chances.get(guard.output, 0) < _SURE:
+            if Answers(logits_of(base, painted), outputs).chances.get(guard.output, 0) < _SURE:
                 continue
             noticed[guard] += 1
-            if not _answers(network, outputs, painted).yes(guard.output):
+            if not Answers(logits_of(network, painted), outputs).yes(guard.output):
                 lost[guard] += 1
     for guard in GUARDS:
         if lost[guard] >= _FEWEST_LOST and lost[guard] > _MOST_LOST * noticed[guard]:
@@ -55,9 +53,3 @@ def check_guards(
                 f"misses {lost[guard]} of {noticed[guard]} test pictures that its base is sure of; lower the recipe's "
                 f"learning_rate, or raise {guard.painting} under [painting]"
             )
-
-
-@torch.no_grad()
-def _answers(network: Network, outputs: Mapping[str, Output], item: Item) -> Answers:
-    _, logits = network(batch_of([item], network.head.weight.device).pixels)
-    return Answers(dict(zip(OUTPUTS, logits[0].tolist(), strict=True)), outputs)

@@ -66,6 +66,13 @@ def batch_of(items: Sequence[Item], device: torch.device) -> Batch:
     return Batch(views, targets, weights, map_weights, torch.tensor([item.asks_base for item in items], device=device))
 
 
+@torch.no_grad()
+def logits_of(network: Network, item: Item) -> dict[str, float]:
+    """Return what the network says of one item as it is, by output."""
+    _, logits = network(batch_of([item], network.head.weight.device).pixels)
+    return dict(zip(OUTPUTS, logits[0].tolist(), strict=True))
+
+
 def altered(batch: Batch, shares: Augmentation) -> Batch:
     """Return other views of the batch from other cameras, without the labels whose evidence has been cut away.
 

@@ -12,7 +12,7 @@ import torch
 from rop_worker.grading.networks.network import Network
 from rop_worker.grading.results import OUTPUTS
 
-ROP = OUTPUTS.index("rop")
+_ROP = OUTPUTS.index("rop")
 _USUAL_LOGIT = 3.65  # How far from 0 a network that has learnt from plain views alone puts its training photographs.
 _LARGEST_FACTOR = 2.5  # A network that has hardly learnt must not be made to look certain.
 
@@ -25,5 +25,5 @@ def rescale_rop(network: Network, healthy: Sequence[float], diseased: Sequence[f
     if high - low < 2 * _USUAL_LOGIT / _LARGEST_FACTOR:
         return
     factor = 2 * _USUAL_LOGIT / (high - low)
-    network.head.weight[ROP] *= factor
-    network.head.bias[ROP] = factor * (network.head.bias[ROP] - (low + high) / 2)
+    network.head.weight[_ROP] *= factor
+    network.head.bias[_ROP] = factor * (network.head.bias[_ROP] - (low + high) / 2)

@@ -36,12 +36,12 @@ class Visibility:
 
     field: Array
     hidden: Mapping[Refusal, Array]  # What each fault hides. No cell has two faults.
-    has_retinal_colours: bool = True
+    has_retinal_colours: bool
 
     @cached_property
     def unseen(self) -> Array:
         """The cells of the field in which a ridge could not have been seen."""
-        return np.any([np.zeros_like(self.field), *self.hidden.values()], axis=0)
+        return np.any(list(self.hidden.values()), axis=0)
 
     @property
     def fault(self) -> Refusal:
@@ -55,8 +55,7 @@ class Visibility:
 
     def near_glare(self, pixels: int) -> Array:
         """Return the cells that are dazzled, or lie within so many pixels of one that is."""
-        glare = self.hidden.get(Refusal.GLARE, np.zeros_like(self.field))
-        return cv2.dilate(glare.astype(np.uint8), disk(pixels // STEP)) > 0
+        return cv2.dilate(self.hidden[Refusal.GLARE].astype(np.uint8), disk(pixels // STEP)) > 0
 
 
 def map_visibility(view: View, disc: Array) -> Visibility:
@@ -73,11 +72,9 @@ def map_visibility(view: View, disc: Array) -> Visibility:
     around_disc = cv2.dilate(to_cells(disc).astype(np.uint8), disk(3)) > 0
     glare = _patches(bright & ~around_disc, field) & ~dark
     lit = field & ~dark & ~glare
-    hidden = {Refusal.DARK: dark, Refusal.GLARE: glare}
-
-    hidden |= _without_detail(view, lit)
     in_full_shadow = _in_full_shadow(field, dark)
-    hidden[Refusal.DARK] = dark | in_full_shadow
+    hidden = {Refusal.DARK: dark | in_full_shadow, Refusal.GLARE: glare, **_without_detail(view, lit)}
+
     is_green_or_blue = red < 0.75 * np.maximum(green, blue) - 4
     has_retinal_colours = bool(is_green_or_blue[field].mean() <= 0.25)
     return Visibility(field | in_full_shadow, hidden, has_retinal_colours)
