@@ -35,6 +35,8 @@ def predict(view: View, run: RunNetwork) -> Prediction:
 
 def _is_borderline(logits: Array) -> bool:
     by_name = dict(zip(OUTPUTS, logits.tolist(), strict=True))
+    if by_name["foreign"] > 0:  # Its other outputs mean little, and further looks would only find a ridge by chance.
+        return False
     if abs(by_name["rop"]) < _CERTAIN_ROP:
         return True
     return by_name["rop"] > 0 and any(abs(by_name[stage]) < _CERTAIN_STAGE for stage in ("stage-2", "stage-3"))

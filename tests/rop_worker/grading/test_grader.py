@@ -113,7 +113,7 @@ def test_misread_colour_is_refused(grade, infant, name):
 
 def test_what_is_not_an_infant_retina_is_refused(grade, data_dir):
     card = next(read_frames(data_dir / "dicom" / "pattern_rgb_reference.dcm"))
-    for rgb in (card, sample_pictures.retina(), sample_pictures.chelsea()):
+    for rgb in (card, sample_pictures.retina(), sample_pictures.chelsea(), sample_pictures.immunohistochemistry()):
         assert grade(rgb).refusal in (Refusal.NOT_INFANT_FUNDUS, Refusal.SEVERAL_FIELDS)
 
 
