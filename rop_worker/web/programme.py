@@ -1,4 +1,4 @@
-"""How the programme is doing, and the work that is stuck."""
+"""How the programme is doing."""
 
 import csv
 import math
@@ -17,20 +17,16 @@ from sqlalchemy.orm import Session, aliased
 
 from rop_clinical import Laterality, Plus, Priority, Stage
 from rop_worker.errors import UserError
-from rop_worker.ledger import Action, Exam, Image, Infant, Precedence, Revision, SignedReading, now
-from rop_worker.monitoring.states import State
-from rop_worker.monitoring.status import Filter, read_status
+from rop_worker.ledger import Exam, Image, Infant, Precedence, Revision, SignedReading, now
 from rop_worker.records.readings import reading_of
-from rop_worker.records.retry import try_now
 from rop_worker.terminal import as_text_cell
-from rop_worker.web.access import Admin, Anyone, Caller, Id, Typed
+from rop_worker.web.access import Anyone, Caller, Typed
 from rop_worker.web.blind import hidden_from
-from rop_worker.web.pages import READING_LIMIT, go_to, page, read_date
+from rop_worker.web.pages import READING_LIMIT, page, read_date
 
 router = APIRouter()
 _LONGEST_DAYS = 366
 _HOURS = (1, 4, 12, 24)
-_STUCK_LISTED = 200
 _SCALES: dict[str, list[Any]] = {"priority": list(Priority), "stage": list(Stage), "plus": list(Plus)}
 
 
@@ -81,26 +77,6 @@ def programme_csv(caller: Anyone) -> Response:
     csv.writer(text).writerows([("measure", "group", "kind", "count"), *rows])
     name = f'attachment; filename="programme-{first}-{last}.csv"'
     return Response(text.getvalue(), media_type="text/csv", headers={"Content-Disposition": name})
-
-
-@router.get("/operations")
-def operations(caller: Admin) -> Response:
-    """The exams that have failed, and those whose reports have not been delivered."""
-    stuck = {}
-    for state in (State.FAILED, State.PARKED, State.DELIVERING):
-        exams = read_status(caller.room.ledger, caller.room.spool, _STUCK_LISTED, Filter(state))["exams"]
-        stuck[state] = [exam for exam in exams if caller.may_act_in(exam["unit"])]
-    caller.audit_view("list of stuck work")
-    return page(caller, "operations", stuck=stuck)
-
-
-@router.post("/exams/{exam_id}/retry")
-def retry(caller: Admin, exam_id: Id) -> Response:
-    """End an exam's wait after a failure."""
-    with caller.room.ledger.write() as session:
-        caller.actor.audit(session, Action.RETRIED, "exam", caller.find(session, Exam, exam_id))
-    try_now(caller.room.ledger, exam_id)
-    return go_to("/operations", "retried")
 
 
 def _period(caller: Caller) -> tuple[date, date]:
