@@ -1,5 +1,7 @@
 """An infant's record: facts that are never edited, and the one function that derives all else from them."""
 
+from rop_clinical.record.appointments import Arrangement, was_seen_on
+from rop_clinical.record.deferrals import as_deferred, can_be_deferred, deferrals_of
 from rop_clinical.record.derive import Record, derive, earliest_of_each, surviving_ids
 from rop_clinical.record.details import (
     DETAIL_NAMES,
@@ -13,9 +15,14 @@ from rop_clinical.record.duties import Duty, first_entered_at
 from rop_clinical.record.exams import ExamEntry, believed_time
 from rop_clinical.record.facts import (
     Admitted,
+    Booked,
+    BookingCancelled,
     Closed,
     Closure,
     Confirmed,
+    Contacted,
+    Deferred,
+    DeferredDuty,
     Details,
     DetailsGiven,
     Discharged,
@@ -27,11 +34,14 @@ from rop_clinical.record.facts import (
     ExamRemoved,
     Fact,
     Facts,
+    Guardian,
+    GuardianGiven,
     GuidelineChanged,
     Interval,
     KeptApart,
     Merged,
     Owed,
+    Place,
     Read,
     Removal,
     Reopened,
@@ -39,17 +49,26 @@ from rop_clinical.record.facts import (
     ReportedAlive,
     Source,
     TakenBack,
+    Transferred,
     Treated,
+    VisitMissed,
     What,
     unstored_fact,
 )
+from rop_clinical.record.whereabouts import Whereabouts
 
 __all__ = [
     "DETAIL_NAMES",
     "Admitted",
+    "Arrangement",
+    "Booked",
+    "BookingCancelled",
     "Closed",
     "Closure",
     "Confirmed",
+    "Contacted",
+    "Deferred",
+    "DeferredDuty",
     "Details",
     "DetailsGiven",
     "Disagreement",
@@ -64,11 +83,14 @@ __all__ = [
     "ExaminedAtBedside",
     "Fact",
     "Facts",
+    "Guardian",
+    "GuardianGiven",
     "GuidelineChanged",
     "Interval",
     "KeptApart",
     "Merged",
     "Owed",
+    "Place",
     "Read",
     "Record",
     "Removal",
@@ -77,10 +99,16 @@ __all__ = [
     "ReportedAlive",
     "Source",
     "TakenBack",
+    "Transferred",
     "Treated",
+    "VisitMissed",
     "What",
+    "Whereabouts",
+    "as_deferred",
     "believed_time",
+    "can_be_deferred",
     "conflicts_between",
+    "deferrals_of",
     "derive",
     "detail_in_words",
     "earliest_of_each",
@@ -89,4 +117,5 @@ __all__ = [
     "is_same_name",
     "surviving_ids",
     "unstored_fact",
+    "was_seen_on",
 ]

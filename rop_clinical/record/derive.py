@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import Any
 
 from rop_clinical.ages import Age
 from rop_clinical.follow_up import Treatment, follow_up_until
 from rop_clinical.guidelines import Guideline, first_exam_due
+from rop_clinical.record.appointments import Arrangement, next_appointment, unanswered_miss, what_to_arrange
+from rop_clinical.record.deferrals import after_deferrals
 from rop_clinical.record.details import Disagreement, choose_details
 from rop_clinical.record.duties import (
     Duty,
@@ -21,16 +23,16 @@ from rop_clinical.record.duties import (
 )
 from rop_clinical.record.exams import ExamEntry, exams_in, has_followed
 from rop_clinical.record.facts import (
-    Admitted,
+    Booked,
     Closed,
     Closure,
     Details,
     DetailsGiven,
-    Discharged,
     Enrolled,
     ExaminedAtBedside,
     Fact,
     Facts,
+    Guardian,
     GuidelineChanged,
     KeptApart,
     Merged,
@@ -39,8 +41,10 @@ from rop_clinical.record.facts import (
     ReportedAlive,
     Source,
     Treated,
+    VisitMissed,
     What,
 )
+from rop_clinical.record.whereabouts import Whereabouts, guardian_in, whereabouts_in
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -58,8 +62,10 @@ class Record:
     unmet: tuple[Duty, ...]  # What the infant would be owed if the record were open, the most pressing first.
     closure: Closure | None
     closed_by: Fact[Closed] | None  # None if it is open, never followed, or ended by a reader.
-    location: str
-    discharged_at: datetime | None  # When we heard of it. None while the infant is in hospital.
+    whereabouts: Whereabouts
+    guardian: Guardian
+    appointment: Fact[Booked] | None  # Its day may have passed, if nothing has been recorded of it.
+    missed_visit: Fact[VisitMissed] | None  # The latest, until the infant is seen, booked again or deferred.
 
     @property
     def exams(self) -> list[ExamEntry]:
@@ -82,6 +88,11 @@ class Record:
     def due(self) -> date | None:
         """The earliest duty's date. An open record always has one."""
         return min((duty.by for duty in self.duties), default=None)
+
+    @property
+    def to_arrange(self) -> Arrangement | None:
+        """Why a coordinator must arrange the next visit, if one must."""
+        return what_to_arrange(self.due, self.whereabouts, self.appointment, self.missed_visit)
 
     @property
     def gestation(self) -> Age | None:
@@ -183,7 +194,7 @@ def derive(record_id: str, facts: Iterable[Fact[Any]]) -> Record:
         closure = Closure.COMPLETE
     else:
         closure = Closure.NOT_FOLLOWED
-    location, discharged_at = _whereabouts(known)
+    appointment = next_appointment(known, entries)
     return Record(
         id=record_id,
         facts=known,
@@ -193,11 +204,13 @@ def derive(record_id: str, facts: Iterable[Fact[Any]]) -> Record:
         entries=tuple(entries),
         treatments=tuple(treatments),
         follow_up_until=until,
-        unmet=most_pressing_first(duties),
+        unmet=most_pressing_first(after_deferrals(duty, known) for duty in duties),
         closure=closure,
         closed_by=closed_by,
-        location=location,
-        discharged_at=discharged_at,
+        whereabouts=whereabouts_in(known),
+        guardian=guardian_in(known),
+        appointment=appointment,
+        missed_visit=unanswered_miss(known, entries, appointment),
     )
 
 
@@ -256,20 +269,6 @@ def _death(facts: Facts) -> Fact[Closed] | None:
         if all(map(facts.stands, reported)):
             standing += reported
     return min(standing, key=lambda fact: (fact.day, fact.number), default=None)
-
-
-def _whereabouts(facts: Facts) -> tuple[str, datetime | None]:
-    """The last ward, and when we heard of the discharge if the infant has not come back since."""
-    moves: list[Fact[Admitted | Discharged]] = [*facts.of(Admitted), *facts.of(Discharged)]
-    location = ""
-    discharged_at = None
-    for move in sorted(moves, key=lambda fact: (fact.at, fact.number)):
-        if isinstance(move.event, Discharged):
-            discharged_at = discharged_at or move.entered_at
-        else:
-            discharged_at = None
-            location = location if move.event.location is None else move.event.location
-    return location, discharged_at
 
 
 def _closure(

@@ -25,6 +25,7 @@ class Duty:
     awaits_reader: bool = False  # It is an unsigned urgent exam's, and the infant has been photographed since.
     may_be_twins: bool = False  # Its exam may be a twin's, so this infant's treatment or closure does not end it.
     is_from_correction: bool = False  # The corrected reading of a bedside examination opened it.
+    deferred_from: date | None = None  # Its first date, if a clinician has put it off.
 
     @property
     def owed(self) -> Owed:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from datetime import time as clock_time
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
@@ -56,6 +57,14 @@ class Removal(StrEnum):
     SENT_AGAIN = "sent again"  # Its images came again under another patient ID, study or date.
 
 
+class Place(StrEnum):
+    """Where an infant is."""
+
+    WARD = "ward"
+    HOME = "home"
+    OTHER_HOSPITAL = "other hospital"
+
+
 class What(StrEnum):
     """The kinds of duty, the most pressing first."""
 
@@ -99,6 +108,20 @@ class Details:
     born: date | None = None
     gestation_days: int | None = None
     weight_grams: int | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Guardian:
+    """Whom to call and to write to about an infant. None is for what is not known."""
+
+    name: str | None = None  # As it is written on a letter.
+    phone: str | None = None
+    language: str | None = None  # A lower-case code such as "hi", or else the language's name as it was given.
+
+    @property
+    def text(self) -> str:
+        """All that is known, on one line."""
+        return ", ".join(filter(None, (self.name, self.phone, self.language and f"language {self.language}")))
 
 
 @dataclass(frozen=True)
@@ -217,6 +240,83 @@ class Admitted:
 class Discharged:
     """The infant has left the hospital, which ends no duty."""
 
+    to: Place | None = None  # None if the source does not say.
+    hospital: str = ""  # The other hospital's name, if it is known.
+
+    @property
+    def text(self) -> str:
+        """Such as "Discharged home"."""
+        if self.to is Place.OTHER_HOSPITAL:
+            return f"Moved to {self.hospital or 'another hospital'}"
+        return "Discharged home" if self.to is Place.HOME else "Discharged"
+
+
+@dataclass(frozen=True)
+class GuardianGiven:
+    """A source has named the infant's guardian, or given a phone number or a language."""
+
+    guardian: Guardian
+
+
+@dataclass(frozen=True, repr=False)
+class Booked:
+    """The infant has an appointment, in place of any earlier one. It moves no duty."""
+
+    on: date
+    time: clock_time | None = None
+    place: str = ""
+    due: date | None = None  # The record's due date as the person who booked it saw it.
+
+    @property
+    def text(self) -> str:
+        """Such as "2027-01-12 at 09:30, Eye clinic"."""
+        when = f"{self.on} at {self.time:%H:%M}" if self.time else str(self.on)
+        return f"{when}, {self.place}" if self.place else when
+
+
+@dataclass(frozen=True)
+class BookingCancelled:
+    """The appointment will not take place, and no other has been made."""
+
+
+@dataclass(frozen=True, repr=False)
+class Contacted:
+    """Someone has called the family."""
+
+    was_reached: bool
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class VisitMissed:
+    """The infant was not brought on the day of this fact."""
+
+
+@dataclass(frozen=True)
+class DeferredDuty:
+    """Names a duty that was deferred, by its first date and by the exam that opened it, if one did."""
+
+    owed: Owed
+    exam_id: str | None
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A clinician has put off the next exam, for the reason that the fact gives."""
+
+    until: date
+    duties: tuple[DeferredDuty, ...]  # Those that the clinician knew of. No other is moved.
+
+
+@dataclass(frozen=True)
+class Transferred:
+    """Another unit follows the infant from now on, and sees its history. A merge into that unit's row goes with it."""
+
+    from_unit: str
+    to_unit: str
+    to_infant_id: str  # The row that names the record from now on. The fact stands under the one that did before.
+    is_return: bool = False  # That row was part of the record already.
+
 
 @dataclass(frozen=True)
 class Closed:
@@ -245,6 +345,7 @@ class Merged:
 
     into: str
     is_retired: bool  # The hospital uses the other's patient ID in place of this one.
+    is_for_transfer: bool = False
 
 
 @dataclass(frozen=True)
@@ -273,6 +374,13 @@ Event = (
     | Treated
     | Admitted
     | Discharged
+    | GuardianGiven
+    | Booked
+    | BookingCancelled
+    | Contacted
+    | VisitMissed
+    | Deferred
+    | Transferred
     | Closed
     | ReportedAlive
     | Reopened

@@ -20,6 +20,7 @@ from rop_clinical.record import (
     Owed,
     Record,
     Source,
+    Transferred,
     What,
     derive,
     fold,
@@ -144,13 +145,17 @@ def doubt_columns(exam: ExamEntry) -> dict[str, Any] | None:
 
 def _status(record: Record) -> dict[str, Any]:
     can_be_ended = [duty.by for duty in record.duties if not duty.awaits_reader]
+    transfers = record.facts.of(Transferred)
     return {
         "owed": [to_json(owed) for owed in record.owed],
         "due": record.due,
         "due_without_readings": min(can_be_ended, default=None),
         "turn": list(What).index(record.duties[0].what) if record.duties else None,
         "closure": record.closure,
-        "discharged_at": record.discharged_at,
+        "discharged_at": record.whereabouts.discharged_at,
+        "appointment": record.appointment.event.on if record.appointment and record.duties else None,
+        "to_arrange": record.to_arrange,
+        "transferred_at": transfers[-1].entered_at if transfers else None,
         **_last_examination(record),
     }
 

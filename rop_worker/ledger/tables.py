@@ -22,7 +22,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from rop_clinical import Priority, Refusal
-from rop_clinical.record import Closure, Source, What
+from rop_clinical.record import Arrangement, Closure, Source, What
 
 ORIGINAL = "image"  # The kind of a delivery that passes on an image as it was received.
 # SQLite would give an erased row's id to the next new row, which a task that holds the id would then take for its own.
@@ -80,6 +80,11 @@ class Action(StrEnum):
     WITHDRAWN = "withdrawn"
     TREATED = "treated"
     EXAMINED = "examined"
+    BOOKED = "booked"
+    CONTACTED = "contacted"
+    MISSED = "missed"
+    DEFERRED = "deferred"
+    TRANSFERRED = "transferred"
     CONFIRMED = "confirmed"
     CLOSED = "closed"
     REOPENED = "reopened"
@@ -138,6 +143,7 @@ class Table(DeclarativeBase):
         list[str]: JSON,
         list[dict[str, Any]]: JSON,
         Action: _words(Action),
+        Arrangement: _words(Arrangement),
         Closure: _words(Closure),
         Source: _words(Source),
         Correction: _words(Correction),
@@ -190,6 +196,9 @@ class Infant(Table):
     due_without_readings: Mapped[date | None] = mapped_column(index=True)  # Without what only a reader can end.
     closure: Mapped[Closure | None] = mapped_column(index=True, default=Closure.NOT_FOLLOWED)
     discharged_at: Mapped[datetime | None] = mapped_column(index=True)  # By our clock. None while in hospital.
+    appointment: Mapped[date | None] = mapped_column(index=True)  # None unless something is owed.
+    to_arrange: Mapped[Arrangement | None] = mapped_column(index=True)
+    transferred_at: Mapped[datetime | None] = mapped_column(index=True)  # When it was last transferred to this unit.
     last_exam: Mapped[date | None]
     last_exam_id: Mapped[str | None]  # None if only its outcome was entered.
     last_priority: Mapped[Priority | None]
@@ -198,6 +207,11 @@ class Infant(Table):
     def owes_something_pressing(cls) -> ColumnElement[bool]:
         """The condition that a treatment or a bedside examination is owed."""
         return cls.turn <= list(What).index(What.BEDSIDE)
+
+    @classmethod
+    def needs_arranging(cls, today: date) -> ColumnElement[bool]:
+        """The condition that a visit must be arranged, or that an appointment has passed with nothing recorded."""
+        return cls.to_arrange.is_not(None) | (cls.appointment < today)
 
 
 class DoubtedExam(Table):

@@ -229,10 +229,12 @@ def _changes(before: Record, after: Record) -> list[str]:
     """What a message has changed, in the audit trail's words, which hold none of its values."""
     earlier = asdict(before.details)
     changes = [name.partition("_")[0] for name, value in asdict(after.details).items() if value != earlier[name]]
-    if (before.discharged_at is None) != (after.discharged_at is None):
-        changes.append("discharged" if after.discharged_at else "in hospital again")
-    if before.location != after.location:
+    if before.whereabouts.has_left != after.whereabouts.has_left:
+        changes.append("discharged" if after.whereabouts.has_left else "in hospital again")
+    if before.whereabouts.ward != after.whereabouts.ward:
         changes.append("location")
+    if before.guardian != after.guardian:
+        changes.append("guardian")
     if before.closure is Closure.DIED and after.closure is not Closure.DIED:
         changes.append("the death was reported in error")
     return changes

@@ -27,7 +27,7 @@ def summary_of(session: Session, record: Record) -> dict[str, Any]:
         "gestational_age": record.gestation and str(record.gestation),
         "birth_weight_grams": details.weight_grams,
         "disagreements": [disagreement.text for disagreement in record.disagreements],
-        "location": record.location or None,
+        "location": record.whereabouts.ward or None,
         "due": record.due and record.due.isoformat(),
         "owed": [to_json(owed) for owed in record.owed],
         "closed": record.closure and record.closure.value,

@@ -167,10 +167,10 @@ def _cot(session: Session, caller: Caller, infant: Infant) -> Cot:
     exams = session.scalars(arrived.order_by(Exam.day.desc(), Exam.last_received_at.desc())).all()
     exam = next(iter(exams), None)
     record = read_record(session, infant.id)
-    is_discharged = record.discharged_at is not None
+    is_discharged = record.whereabouts.has_left
     return Cot(
         infant=infant,
-        location="" if is_discharged else record.location,
+        location="" if is_discharged else record.whereabouts.ward,
         is_discharged=is_discharged,
         exam=exam,
         is_dated_earlier=exam is not None and exam.day < settings.local_time(since, infant.unit).date(),

@@ -13,9 +13,13 @@ from rop_clinical import Plan, Priority, Visit, eye_name, read_visit
 from rop_clinical.record import (
     DETAIL_NAMES,
     Admitted,
+    Booked,
+    BookingCancelled,
     Closed,
     Closure,
     Confirmed,
+    Contacted,
+    Deferred,
     DetailsGiven,
     Discharged,
     Duty,
@@ -25,6 +29,7 @@ from rop_clinical.record import (
     ExaminedAtBedside,
     ExamRemoved,
     Fact,
+    GuardianGiven,
     GuidelineChanged,
     KeptApart,
     Merged,
@@ -36,7 +41,9 @@ from rop_clinical.record import (
     ReportedAlive,
     Source,
     TakenBack,
+    Transferred,
     Treated,
+    VisitMissed,
     detail_in_words,
     earliest_of_each,
 )
@@ -44,7 +51,7 @@ from rop_worker.ledger import Exam, Infant, Revision
 from rop_worker.records.bedside_exams import bedside_visit
 from rop_worker.records.infants import exams_of, members
 from rop_worker.records.readings import reading_of, standing_reading
-from rop_worker.web.access import Caller
+from rop_worker.web.access import KEEPERS, Caller
 from rop_worker.web.blind import is_hidden, visible_duties
 
 _MOST_VISITS = 40  # A camera that sends one ID for everyone would pass it.
@@ -191,6 +198,7 @@ class _Words:
         self._session = session
         self._caller = caller
         self._unit = timeline.infants[0].unit
+        self._sees_contacts = caller.account.has(*KEEPERS, unit=self._unit)
         self._hides_an_exam = any(visit.is_hidden for visit in timeline.visits)
         self._by_number = {fact.number: fact for fact in timeline.record.facts.all}
         self._first: dict[str, Fact[Examined]] = {}
@@ -238,8 +246,23 @@ class _Words:
                 return f"{treatment}: {details.text}" if details.text else treatment
             case Admitted(location):
                 return f"In hospital, at {location}" if location else "In hospital"
-            case Discharged():
-                return "Discharged"
+            case Discharged() as event:
+                return event.text
+            case GuardianGiven(guardian):
+                return f"Guardian: {guardian.text}" if self._sees_contacts else "The guardian's details were given"
+            case Booked() as event:
+                return f"Booked for {event.text}"
+            case BookingCancelled():
+                return "The appointment was cancelled"
+            case Contacted(was_reached, note):
+                called = "Called the family, and reached them" if was_reached else "Called the family, with no answer"
+                return f"{called}: {note}" if note and self._sees_contacts else called
+            case VisitMissed():
+                return "Missed a visit"
+            case Deferred(until):
+                return f"The exam was deferred until {until}"
+            case Transferred(from_unit, to_unit):
+                return f"Transferred from {from_unit or 'no unit'} to {to_unit or 'no unit'}"
             case Closed() as event if self._hides_an_exam:  # What was still owed may follow from the model's opinion.
                 return closure_in_words(replace(event, owed=()))
             case Closed() as event:

@@ -158,7 +158,10 @@ def convert_records(connection: sa.Connection, settings: Settings) -> None:
             number += len(record.facts.all)
             new_facts += [{"id": fact.number, **columns_of(fact)} for fact in record.facts.all]
             new_doubts += filter(None, map(doubt_columns, record.exams))
-            caches += [{"key": row.id, **cached_columns(record, row.id, row.patient_id)} for row in old.infants]
+            for row in old.infants:
+                cached = cached_columns(record, row.id, row.patient_id)
+                # A later migration fills each column that it adds.
+                caches.append({"key": row.id} | {name: cached[name] for name in cached if name in infants.c})
             days += [{"key": exam.id, "day": exam.day} for exam in record.exams]
         _write(connection, facts.insert(), new_facts)
         _write(connection, doubted.insert(), new_doubts)

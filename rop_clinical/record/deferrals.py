@@ -1,0 +1,32 @@
+"""How a clinician's deferral moves a duty. It moves only the duties that the clinician knew of."""
+
+from dataclasses import replace
+
+from rop_clinical.record.duties import Duty
+from rop_clinical.record.facts import Deferred, DeferredDuty, Fact, Facts, Owed
+
+
+def can_be_deferred(duty: Duty) -> bool:
+    """A treatment or a bedside examination cannot be put off, and nor can a duty that may be a twin's."""
+    return not duty.is_pressing and not duty.may_be_twins
+
+
+def as_deferred(duty: Duty) -> DeferredDuty:
+    """The name by which a deferral knows a duty, however often that has been put off."""
+    return DeferredDuty(Owed(duty.what, duty.eye, duty.deferred_from or duty.by), duty.exam_id)
+
+
+def deferrals_of(duty: Duty, facts: Facts) -> list[Fact[Deferred]]:
+    """The deferrals of a duty, in the order of entry. A reader who signs afterwards sets the date anew."""
+    if not can_be_deferred(duty):
+        return []
+    named = [fact for fact in facts.of(Deferred) if as_deferred(duty) in fact.event.duties]
+    return [fact for fact in named if duty.signed_at is None or duty.signed_at <= fact.entered_at]
+
+
+def after_deferrals(duty: Duty, facts: Facts) -> Duty:
+    """The duty with the date of its latest deferral."""
+    deferrals = deferrals_of(duty, facts)
+    if not deferrals:
+        return duty
+    return replace(duty, by=deferrals[-1].event.until, deferred_from=duty.by)
