@@ -11,9 +11,9 @@ route:
   routes:
     - matchers: [audience = clinicians]
       receiver: clinicians
-      group_by: [alertname, namespace, number]  # A group for each result, so none waits behind the one before.
+      group_by: [alertname, namespace, deadline, number]  # A group for each result, so none waits behind the one before.
       group_wait: 0s
-      repeat_interval: 12h  # Longer than the alert lasts, so each is sent once.
+      repeat_interval: 12h  # An urgent result's alert ends sooner, so it is sent once.
     - matchers: [audience = coordinators]
       receiver: coordinators
     - matchers: [severity = critical]

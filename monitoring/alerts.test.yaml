@@ -36,6 +36,50 @@ tests:
               runbook: docs/monitoring.md#ropurgentresultissued
       - {alertname: RopUrgentResultIssued, eval_time: 6h30m, exp_alerts: []}
 
+  - name: an order waits for its unit for over an hour, and is then acknowledged
+    interval: 1m
+    input_series:
+      - {series: 'rop_oldest_unacknowledged_order_seconds{pod="1"}', values: '0+60x70 0x5'}
+      - {series: 'rop_oldest_unacknowledged_order_seconds{pod="2"}', values: '0+60x70 0x5'}
+    alert_rule_test:
+      - {alertname: RopOrderUnacknowledged, eval_time: 59m, exp_alerts: []}
+      - alertname: RopOrderUnacknowledged
+        eval_time: 62m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: clinicians}
+            exp_annotations:
+              summary: An ROP treatment or bedside examination was ordered over an hour ago, and its unit has not answered.
+              action: Phone the unit. The Infants page or rop due names the infant. Then record who confirmed it.
+              runbook: docs/monitoring.md#roporderunacknowledged
+      - {alertname: RopOrderUnacknowledged, eval_time: 72m, exp_alerts: []}
+
+  - name: a treatment nears its deadline, passes it with a second, and both are recorded
+    interval: 1m
+    input_series:
+      - {series: 'rop_treatments_owed{pod="1",deadline="ahead"}', values: '3x40'}
+      - {series: 'rop_treatments_owed{pod="1",deadline="near"}', values: '0x9 1x9 0x20'}
+      - {series: 'rop_treatments_owed{pod="2",deadline="near"}', values: '0x9 1x9 0x20'}
+      - {series: 'rop_treatments_owed{pod="1",deadline="passed"}', values: '0x19 2x9 0x10'}
+    alert_rule_test:
+      - {alertname: RopTreatmentDeadline, eval_time: 9m, exp_alerts: []}
+      - alertname: RopTreatmentDeadline
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {deadline: near, number: '1', severity: critical, audience: clinicians}
+            exp_annotations:
+              summary: 'Infants whose ROP treatment is not recorded, with its deadline near: 1.'
+              action: The Infants page or rop due names them. Arrange the treatment now, or record it if it was done.
+              runbook: docs/monitoring.md#roptreatmentdeadline
+      - alertname: RopTreatmentDeadline
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {deadline: passed, number: '2', severity: critical, audience: clinicians}
+            exp_annotations:
+              summary: 'Infants whose ROP treatment is not recorded, with its deadline passed: 2.'
+              action: The Infants page or rop due names them. Arrange the treatment now, or record it if it was done.
+              runbook: docs/monitoring.md#roptreatmentdeadline
+      - {alertname: RopTreatmentDeadline, eval_time: 30m, exp_alerts: []}
+
   - name: infants are overdue at a site that keeps their records, and at one that does not
     interval: 1m
     input_series:

@@ -169,9 +169,30 @@ def _flow() -> list[timeseries.Panel]:
 def _follow_up() -> list[timeseries.Panel]:
     infants = {"{{follow_up}}": _ledger("rop_infants", by="follow_up")}
     longest = {"longest": f"max({_of('rop_longest_overdue_seconds')})"}
+    treatments = {"{{deadline}}": _ledger("rop_treatments_owed", by="deadline")}
+    near = "sum(" + _ledger("rop_treatments_owed", 'deadline="near"') + ")"
+    passed = "sum(" + _ledger("rop_treatments_owed", 'deadline="passed"') + ")"
+    unanswered = f"max({_of('rop_oldest_unacknowledged_order_seconds')})"
     return [
-        _graph("Infants in screening", "By when their next examination is due: rop due", "short", infants).span(12),
-        _graph("Longest overdue", "It only grows at a site that closes no records.", "s", longest).span(12),
+        _stat("Treatments past their deadline", "Infants with none recorded: rop due", passed, _late(1), span=8),
+        _stat(
+            "Treatments near their deadline",
+            "From 08:00 on the day before it: rop due",
+            near,
+            {None: "green", 1: "orange"},
+            span=8,
+        ),
+        _stat(
+            "Oldest unacknowledged order",
+            "How long a signed treatment or bedside examination has waited for its unit.",
+            unanswered,
+            _late(1800),
+            "s",
+            span=8,
+        ),
+        _graph("Treatments owed", "Infants, by how near the deadline is.", "short", treatments),
+        _graph("Infants in screening", "By when their next examination is due: rop due", "short", infants),
+        _graph("Longest overdue", "It only grows at a site that closes no records.", "s", longest),
     ]
 
 

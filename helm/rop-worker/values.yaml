@@ -23,7 +23,7 @@ settings:
   # hl7_port: 2575  # Takes the patient feed, through the DICOM port's Service and from the same addresses.
   # units: {north: {callers: [RETCAM@192.0.2.17], roster: /run/rop/roster/north.csv}}
 
-# A Secret of the settings that hold secrets, as variables: ROP_NOTIFY, ROP_ESCALATE_TO, ROP_COORDINATOR and
+# A Secret of the settings that hold secrets, as variables: ROP_NOTIFY, ROP_WARD, ROP_ESCALATE_TO, ROP_COORDINATOR and
 # ROP_OIDC_CLIENT_SECRET.
 settingsSecret: ""
 

@@ -14,6 +14,7 @@ from rop_clinical.record.details import (
 from rop_clinical.record.duties import Duty, first_entered_at
 from rop_clinical.record.exams import ExamEntry, believed_time
 from rop_clinical.record.facts import (
+    Acknowledged,
     Admitted,
     Booked,
     BookingCancelled,
@@ -40,6 +41,7 @@ from rop_clinical.record.facts import (
     Interval,
     KeptApart,
     Merged,
+    Order,
     Owed,
     Place,
     Read,
@@ -55,10 +57,12 @@ from rop_clinical.record.facts import (
     What,
     unstored_fact,
 )
+from rop_clinical.record.orders import OpenOrder, acknowledgements_of, open_orders, unacknowledged
 from rop_clinical.record.whereabouts import Whereabouts
 
 __all__ = [
     "DETAIL_NAMES",
+    "Acknowledged",
     "Admitted",
     "Arrangement",
     "Booked",
@@ -89,6 +93,8 @@ __all__ = [
     "Interval",
     "KeptApart",
     "Merged",
+    "OpenOrder",
+    "Order",
     "Owed",
     "Place",
     "Read",
@@ -104,6 +110,7 @@ __all__ = [
     "VisitMissed",
     "What",
     "Whereabouts",
+    "acknowledgements_of",
     "as_deferred",
     "believed_time",
     "can_be_deferred",
@@ -115,7 +122,9 @@ __all__ = [
     "first_entered_at",
     "fold",
     "is_same_name",
+    "open_orders",
     "surviving_ids",
+    "unacknowledged",
     "unstored_fact",
     "was_seen_on",
 ]

@@ -220,6 +220,31 @@ class ExaminedAtBedside:
 
 
 @dataclass(frozen=True)
+class Order:
+    """A treatment or a bedside examination that a reader has asked for."""
+
+    owed: Owed
+    deadline: date | None  # The last day for a treatment.
+    given_at: datetime
+
+    @property
+    def last_day(self) -> date:
+        """The last day on which it can be carried out in time."""
+        return self.deadline or self.owed.by
+
+
+@dataclass(frozen=True)
+class Acknowledged:
+    """Someone in a unit knows of the orders of one signature."""
+
+    orders: tuple[Order, ...]
+    unit: str
+    exam_id: str | None = None  # The exam that they were signed on.
+    confirmed_by: str = ""  # The person in the unit, if the author only spoke to them.
+    is_carried_over: bool = False  # Nobody said so: they were past their last day before units were told of orders.
+
+
+@dataclass(frozen=True)
 class Treated:
     """One eye has had laser, an injection or an operation."""
 
@@ -371,6 +396,7 @@ Event = (
     | Read
     | Confirmed
     | ExaminedAtBedside
+    | Acknowledged
     | Treated
     | Admitted
     | Discharged

@@ -32,7 +32,7 @@ _COMMANDS = {
     "withdraw": "exams:withdraw",
     "reassign": "exams:reassign",
     "confirm": "exams:confirm",
-    "acknowledge": "hospital:acknowledge",
+    "acknowledge": "acknowledge:acknowledge",
     "notify": "hospital:notify",
     "pull": "hospital:pull",
     "infant": "infant:app",

@@ -1,4 +1,4 @@
-"""`rop pull`, `rop acknowledge` and `rop notify`."""
+"""`rop pull` and `rop notify`."""
 
 import os
 import threading
@@ -10,7 +10,7 @@ import typer
 
 from rop_worker.cli.options import AeTitle, Config, DataDir
 from rop_worker.cli.progress import counting
-from rop_worker.cli.records import ByOption, ExamArgument, ReasonOption, changing, known_unit, typed_date
+from rop_worker.cli.records import known_unit, typed_date
 from rop_worker.errors import UserError
 from rop_worker.terminal import printable
 
@@ -125,22 +125,6 @@ def _pull_studies(source: "Pull", studies: Sequence["Study"], modalities: Collec
     done = "to fetch" if dry_run else "fetched, for the service to grade"
     print(f"Studies: {listed}{f', of which {failed} failed' * bool(failed)}. Images {done}: {images}.")
     return not failed
-
-
-def acknowledge(
-    exam: ExamArgument, reason: ReasonOption = "", by: ByOption = None, config: Config = None, data_dir: DataDir = None
-) -> None:
-    """Say that the unit has taken up an urgent result, which ends its notifications."""
-    from rop_clinical import Priority
-    from rop_worker.ledger import locked_exam
-    from rop_worker.records import readings
-
-    with changing(config, data_dir, by, reason) as (session, _, actor):
-        found = locked_exam(session, exam)
-        if found.priority is not Priority.URGENT:
-            raise UserError(f"exam {found.id[:8]} has no urgent result")
-        readings.acknowledge(session, actor, found)
-    print(printable(f"Acknowledged: revision {found.revision} of exam {found.id[:8]}, patient {found.patient_id}."))
 
 
 def notify(config: Config = None, data_dir: DataDir = None) -> None:

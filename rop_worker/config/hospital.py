@@ -46,6 +46,7 @@ class UnitContacts(BaseModel):
     """Whom a unit's notifications go to, and which PACS has its earlier exams."""
 
     notify: Contacts = None
+    ward: Contacts = None
     escalate_to: Contacts = None
     coordinator: Contacts = None
     earlier_exams_from: Annotated[str, AfterValidator(checked_archive)] | None = None

@@ -4,6 +4,7 @@ from rop_worker.ledger.accounts import Account, Draft, OpinionRequest, SignInTri
 from rop_worker.ledger.database import RECORDS, Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.ledger.facts import StoredFact
 from rop_worker.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
+from rop_worker.ledger.orders import OrderedInfant
 from rop_worker.ledger.queries import find_exam, locked_exam
 from rop_worker.ledger.tables import (
     Action,
@@ -50,6 +51,7 @@ __all__ = [
     "LedgerNotSetUp",
     "Loss",
     "OpinionRequest",
+    "OrderedInfant",
     "OtherId",
     "Outbox",
     "Precedence",

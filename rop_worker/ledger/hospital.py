@@ -13,10 +13,14 @@ class Topic(StrEnum):
     """What a notification is about, the most pressing first."""
 
     URGENT = "urgent"
+    ORDER = "order"  # A signed treatment or bedside examination.
+    DEADLINE = "deadline"  # A treatment's is near or past.
+    LOST = "lost"  # No image of an exam arrived whole.
     INCOMPLETE = "incomplete"
     UNREAD = "unread"
+    TRANSFERRED = "transferred"
     DISCHARGED = "discharged"
-    OVERDUE = "overdue"
+    OVERDUE = "overdue"  # The daily list.
 
 
 class RequestedImage(Table):

@@ -28,6 +28,7 @@ from rop_worker.ledger import (
 from rop_worker.ledger.facts import chased_date
 from rop_worker.ledger.hospital import HistoryRequest, Notification, Topic
 from rop_worker.ledger.queries import exam_is_quiet
+from rop_worker.monitoring.order_metrics import order_metrics
 from rop_worker.monitoring.sender_metrics import sender_metrics
 from rop_worker.monitoring.unplaced import unplaced_metrics
 
@@ -50,6 +51,7 @@ class LedgerMetrics(Collector):
                     _deliveries,
                     _results,
                     _follow_up,
+                    order_metrics,
                     _hospital,
                     sender_metrics,
                     unplaced_metrics,

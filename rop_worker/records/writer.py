@@ -25,6 +25,7 @@ from rop_worker.errors import UserError
 from rop_worker.ledger import Action, AuditEntry, DoubtedExam, Exam, Infant, StoredFact, exam_states, now
 from rop_worker.ledger.database import hold_records
 from rop_worker.ledger.facts import cached_columns, columns_of, doubt_columns, fact_in
+from rop_worker.ledger.orders import cache_orders
 
 MOST_EXAMS = 100  # Far more than one infant has. A camera that sends one ID for everyone would reach it.
 
@@ -130,6 +131,7 @@ class RecordWriter:
         for infant in self._infants.values():
             for column, value in cached_columns(records[infant.id], infant.id, infant.patient_id).items():
                 setattr(infant, column, value)
+            cache_orders(self._session, self._settings, infant, records[infant.id])
         self._update_exams(self._saved.values(), records.values(), just_reported)
         self._saved = records
         self._session.flush()

@@ -8,7 +8,20 @@ from fastapi.staticfiles import StaticFiles
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
-from rop_worker.web import api, bedside, board, exams, images, infants, operations, programme, rounds, uploads, worklist
+from rop_worker.web import (
+    api,
+    bedside,
+    board,
+    exams,
+    images,
+    infants,
+    operations,
+    orders,
+    programme,
+    rounds,
+    uploads,
+    worklist,
+)
 from rop_worker.web.access import Room
 from rop_worker.web.failures import answer_failure
 from rop_worker.web.sign_in import routes as sign_in
@@ -27,7 +40,7 @@ def create_app(room: Room) -> FastAPI:
     """The reading room. Its server adds `HEADERS` to every answer."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.room = room
-    pages = (worklist, exams, images, board, infants, bedside, rounds, uploads, programme, operations)
+    pages = (worklist, exams, images, board, infants, bedside, rounds, uploads, orders, programme, operations)
     for module in (sign_in, *pages, api):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -17,6 +17,7 @@ from rop_worker.records import details
 from rop_worker.records.writer import read_record
 from rop_worker.web.access import Anyone, Caller, Keeper, Typed
 from rop_worker.web.blind import hidden_from, visible_duties
+from rop_worker.web.orders import awaiting_the_unit
 from rop_worker.web.pages import go_to, page, read_date
 from rop_worker.web.unplaced import unplaced_for
 from rop_worker.web.worklist import is_named
@@ -90,6 +91,7 @@ def _board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **values
             alarms=alarms,
             hidden={exam: _owed_besides(session, exam, hidden) for exam in hidden},
             doubted=doubted,
+            awaiting=awaiting_the_unit(session, caller, unit),
             unplaced=unplaced_for(session, caller, unit),
             **{"alike": []} | values,
         )

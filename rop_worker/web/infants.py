@@ -21,6 +21,7 @@ from rop_worker.web.access import Anyone, Caller, Id, Keeper
 from rop_worker.web.accounts import digest
 from rop_worker.web.blind import is_hidden
 from rop_worker.web.board import details_typed_by
+from rop_worker.web.orders import ordered_for
 from rop_worker.web.pages import go_to, page, read_date
 from rop_worker.web.timeline import lines_of, timeline_of
 
@@ -212,6 +213,7 @@ def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, **values:
             status,
             infant=timeline.infants[0],
             timeline=timeline,
+            ordered=ordered_for(session, caller, session.get_one(Infant, record.id)),
             lines=lines_of(session, caller, timeline),
             today=caller.room.settings.today(timeline.infants[0].unit),
             **values,

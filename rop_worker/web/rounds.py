@@ -24,6 +24,7 @@ from rop_worker.records.writer import read_record
 from rop_worker.web.access import Caller, Id, OnRound, SignedIn
 from rop_worker.web.blind import hidden_from
 from rop_worker.web.images import preview_of
+from rop_worker.web.orders import awaiting_the_unit
 from rop_worker.web.pages import go_to, page
 from rop_worker.web.unplaced import unplaced_for
 from rop_worker.web.worklist import is_named
@@ -62,7 +63,10 @@ def round_page(caller: OnRound) -> Response:
         cots.sort(key=lambda cot: (cot.infant.unit, not cot.location, _in_natural_order(cot.location)))
         has_more = len(infants) > _MOST_LISTED
         unplaced = unplaced_for(session, caller, unit)
-        return page(caller, "round", cots=cots, unit=unit, words=words, has_more=has_more, unplaced=unplaced)
+        awaiting = awaiting_the_unit(session, caller, unit)
+        return page(
+            caller, "round", cots=cots, unit=unit, words=words, has_more=has_more, unplaced=unplaced, awaiting=awaiting
+        )
 
 
 @router.get("/round/{infant_id}")

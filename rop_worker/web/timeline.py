@@ -12,6 +12,7 @@ from reports import wording
 from rop_clinical import Plan, Priority, Visit, eye_name, read_visit
 from rop_clinical.record import (
     DETAIL_NAMES,
+    Acknowledged,
     Admitted,
     Booked,
     BookingCancelled,
@@ -50,6 +51,7 @@ from rop_clinical.record import (
 from rop_worker.ledger import Exam, Infant, Revision
 from rop_worker.records.bedside_exams import bedside_visit
 from rop_worker.records.infants import exams_of, members
+from rop_worker.records.orders import acknowledgement_in_words
 from rop_worker.records.readings import reading_of, standing_reading
 from rop_worker.web.access import KEEPERS, Caller
 from rop_worker.web.blind import is_hidden, visible_duties
@@ -267,6 +269,8 @@ class _Words:
                 return closure_in_words(replace(event, owed=()))
             case Closed() as event:
                 return closure_in_words(event)
+            case Acknowledged() as event:
+                return acknowledgement_in_words(event)
             case ReportedAlive():
                 return "The death was reported in error"
             case Reopened(due):

@@ -6,8 +6,10 @@ from datetime import date, datetime, time, timedelta
 from sqlalchemy import select
 
 from rop_clinical import Decision, EyeReading, Laterality, Plus, Reading, Stage, Zone
-from rop_worker.ledger import DoubtedExam, Exam, Infant, now
+from rop_clinical.record import open_orders
+from rop_worker.ledger import DoubtedExam, Exam, Infant, OrderedInfant, now
 from rop_worker.ledger.facts import cached_columns, doubt_columns
+from rop_worker.ledger.orders import order_columns
 from rop_worker.mllp import Block
 from rop_worker.pipeline.receive.adt import Message
 from rop_worker.pipeline.receive.feed import PatientFeed
@@ -92,6 +94,12 @@ def assert_cache_is_true(pipeline):
             record = read_record(session, infant.id)
             derived = cached_columns(record, infant.id, infant.patient_id)
             assert {column: getattr(infant, column) for column in derived} == derived
+            orders = open_orders(record, infant.unit) if infant.id == record.id else []
+            ordered = session.get(OrderedInfant, infant.id)
+            assert (ordered is not None) == bool(orders)
+            if ordered:
+                columns = order_columns(orders, pipeline.settings, infant.unit) | {"entered_at": ordered.entered_at}
+                assert {column: getattr(ordered, column) for column in columns} == columns
             for entry in record.exams:
                 assert session.get_one(Exam, entry.id).day == entry.day
                 doubted[entry.id] = doubt_columns(entry)

@@ -16,6 +16,24 @@ groups:
           summary: An ROP screening result is urgent. An infant needs a bedside examination now.
           action: Open the newest urgent ROP reports in the PACS; there may be several. If none is there, call IT.
           runbook: docs/monitoring.md#ropurgentresultissued
+      - alert: RopOrderUnacknowledged
+        expr: max by (namespace) (rop_oldest_unacknowledged_order_seconds) > 3600
+        labels: {severity: critical, audience: clinicians}
+        annotations:
+          summary: An ROP treatment or bedside examination was ordered over an hour ago, and its unit has not answered.
+          action: Phone the unit. The Infants page or rop due names the infant. Then record who confirmed it.
+          runbook: docs/monitoring.md#roporderunacknowledged
+      # The number of infants is a label, so that a second infant is a new alert and is notified too.
+      - alert: RopTreatmentDeadline
+        expr: |
+          count_values by (namespace, deadline) ("number",
+            max by (namespace, deadline) (last_over_time(rop_treatments_owed{deadline=~"near|passed"}[2m])) > 0
+          )
+        labels: {severity: critical, audience: clinicians}
+        annotations:
+          summary: "Infants whose ROP treatment is not recorded, with its deadline {{ $labels.deadline }}: {{ $labels.number }}."
+          action: The Infants page or rop due names them. Arrange the treatment now, or record it if it was done.
+          runbook: docs/monitoring.md#roptreatmentdeadline
       # A site that reads in its PACS alone never closes a record, so each of its infants becomes overdue in the end.
       - alert: RopInfantOverdue
         expr: |

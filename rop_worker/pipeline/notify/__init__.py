@@ -1,1 +1,1 @@
-"""Telling people: of an urgent result, an unread exam, a discharge and overdue infants."""
+"""Telling people: of results, orders and deadlines, of exams to take again or to read, and of infants to chase."""

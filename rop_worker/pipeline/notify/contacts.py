@@ -1,15 +1,20 @@
 """A unit's contacts, which Apprise reaches. A URL may hold a secret, so a contact is named by its setting."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
+from rop_worker.ledger.hospital import Topic
 
 if TYPE_CHECKING:
     from apprise import Apprise
 
-NOTIFY, ESCALATE_TO, COORDINATOR = "notify", "escalate_to", "coordinator"
+NOTIFY = "notify"
+WARD = "ward"
+ESCALATE_TO = "escalate_to"
+COORDINATOR = "coordinator"
 
 
 @dataclass(frozen=True)
@@ -52,18 +57,44 @@ def contacts_of(settings: Settings, unit: str) -> list[Contact]:
     own = settings.of_unit(unit)
     return [
         Contact(unit, setting, number, url.get_secret_value())
-        for setting in (NOTIFY, ESCALATE_TO, COORDINATOR)
+        for setting in (NOTIFY, WARD, COORDINATOR, ESCALATE_TO)
         for number, url in enumerate(getattr(own, setting) or (), start=1)
     ]
 
 
+def recipients(contacts: Sequence[Contact], topic: Topic, *, is_kept_from_readers: bool = False) -> list[Contact]:
+    """Those of a unit's contacts who hear of a topic. Readers are taken to be in `notify` and `escalate_to`."""
+    on_call = [contact for contact in contacts if contact.setting == NOTIFY]
+    ward = [contact for contact in contacts if contact.setting == WARD]
+    coordinators = [contact for contact in contacts if contact.setting == COORDINATOR]
+    seniors = [contact for contact in contacts if contact.setting == ESCALATE_TO]
+    if is_kept_from_readers:
+        readers = {contact.url for contact in on_call + seniors}
+        return [contact for contact in ward or coordinators if contact.url not in readers]
+    match topic:
+        case Topic.URGENT:
+            return (on_call or ward) + seniors
+        case Topic.ORDER:
+            return _each_url_once((ward or on_call + coordinators) + seniors)
+        case Topic.DEADLINE:
+            return _each_url_once(contacts)
+        case Topic.LOST | Topic.INCOMPLETE:
+            return _each_url_once(on_call + ward)
+        case Topic.UNREAD:
+            return on_call
+    return coordinators or on_call or ward
+
+
+def _each_url_once(contacts: Sequence[Contact]) -> list[Contact]:
+    by_url: dict[str, Contact] = {}
+    for contact in contacts:
+        by_url.setdefault(contact.url, contact)
+    return list(by_url.values())
+
+
 def distinct_contacts(settings: Settings) -> list[Contact]:
     """Every unit's contacts, each URL once."""
-    by_url: dict[str, Contact] = {}
-    for unit in ("", *settings.units):
-        for contact in contacts_of(settings, unit):
-            by_url.setdefault(contact.url, contact)
-    return list(by_url.values())
+    return _each_url_once([contact for unit in ("", *settings.units) for contact in contacts_of(settings, unit)])
 
 
 def check_contacts(settings: Settings) -> None:

@@ -1,25 +1,35 @@
-"""What people should be told now, and in which words. No message holds a patient's details."""
+"""What people should be told now."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
-from sqlalchemy import Select, func, select, union
+from sqlalchemy import func, select, union
 from sqlalchemy.orm import Session, aliased
 
 from rop_clinical import Priority
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Action, AuditEntry, Exam, Infant, Revision, now
-from rop_worker.ledger.facts import chased_date, owed_in
+from rop_worker.ledger import (
+    Action,
+    AuditEntry,
+    Exam,
+    ExamState,
+    Infant,
+    Loss,
+    OrderedInfant,
+    Precedence,
+    Revision,
+    now,
+)
 from rop_worker.ledger.hospital import Notification, Topic
+from rop_worker.pipeline.notify.daily_list import infants_to_chase
 from rop_worker.records.round import AUDITED_VIEWS
 
 _STALE = timedelta(days=3)  # What nobody began to tell for this long, as when there were no contacts, is not news.
 _TIME_TO_RETAKE = timedelta(days=1)
 _LONGEST_PAUSE = timedelta(minutes=10)  # Of an imager who has yet to press Finished.
 _LONGEST_EXAM = timedelta(hours=1)
-_JUST_IMAGED = timedelta(hours=1)
-_MOST_LISTED = 20
+_DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Occasion:
     since: datetime
     exam_id: str | None = None
     infant_id: str | None = None
+    is_kept_from_readers: bool = False  # It would tell them the model's opinion of an exam that is to be read blind.
 
     @property
     def key(self) -> str:
@@ -47,9 +58,28 @@ def find_occasions(session: Session, settings: Settings, began: Mapping[str, dat
         is_recent = occasion.since >= max(began[occasion.unit], now() - _STALE)
         return is_recent or (occasion.topic, occasion.exam_id, occasion.infant_id) in in_hand
 
-    found = [*_urgent(session), *_incomplete(session), *_unread(session, settings), *_discharged(session)]
+    found = [*_urgent(session), *_lost(session), *_incomplete(session), *_unread(session, settings)]
+    found += [*_transferred(session), *_discharged(session)]
     news = [occasion for occasion in found if occasion.unit in began and is_news(occasion)]
-    return [*news, *(occasion for unit in began for occasion in _overdue(session, settings, unit))]
+    news += _of_orders(session, settings, began)
+    for unit in began:
+        news += _overdue(session, settings, unit)
+    return news
+
+
+def _of_orders(session: Session, settings: Settings, began: Mapping[str, datetime]) -> Iterator[Occasion]:
+    """An order never grows too old to tell, unless its last day was over before the unit had contacts."""
+    is_open = OrderedInfant.is_waiting | (OrderedInfant.near_at <= now())
+    rows = select(OrderedInfant, Infant.unit).join(Infant).where(is_open, Infant.unit.in_(began))
+    for row, unit in session.execute(rows):
+        is_past = row.last_day < settings.local_time(began[unit], unit).date()
+        if is_past and row.entered_at < began[unit]:
+            continue
+        if row.is_waiting:
+            yield Occasion(Topic.ORDER, unit, row.entered_at, infant_id=row.infant_id)
+        if row.near_at and row.near_at <= now():
+            this_morning = row.near_at + (now() - row.near_at) // _DAY * _DAY
+            yield Occasion(Topic.DEADLINE, unit, this_morning, infant_id=row.infant_id)
 
 
 def _urgent(session: Session) -> Iterator[Occasion]:
@@ -77,7 +107,15 @@ def _incomplete(session: Session) -> Iterator[Occasion]:
         exam = session.get_one(Exam, exam_id)
         has_further_images = exam.basis != basis  # Their report will say whether it is still incomplete.
         if not has_further_images and not _is_still_being_taken(session, exam, issued_at):
-            yield Occasion(Topic.INCOMPLETE, exam.unit, issued_at, exam_id=exam_id)
+            yield Occasion(Topic.INCOMPLETE, exam.unit, issued_at, exam_id=exam_id, is_kept_from_readers=exam.is_blind)
+
+
+def _lost(session: Session) -> Iterator[Occasion]:
+    """An exam of which no image arrived whole has no report to call it incomplete. It fails after its quiet period."""
+    exams = select(Exam.id, Exam.unit, func.min(Loss.at)).join(Loss).group_by(Exam.id, Exam.unit)
+    exams = exams.where(Exam.state == ExamState.FAILED, Exam.precedence != Precedence.HISTORICAL)
+    for exam_id, unit, lost_at in session.execute(exams.where(~Exam.images.any(), ~Loss.given_up)):
+        yield Occasion(Topic.LOST, unit, lost_at, exam_id=exam_id)
 
 
 def _is_still_being_taken(session: Session, exam: Exam, issued_at: datetime) -> bool:
@@ -110,63 +148,15 @@ def _discharged(session: Session) -> Iterator[Occasion]:
         yield Occasion(Topic.DISCHARGED, unit, discharged_at, infant_id=infant_id)
 
 
+def _transferred(session: Session) -> Iterator[Occasion]:
+    came = select(Infant.id, Infant.unit, Infant.transferred_at).where(Infant.transferred_at > now() - _STALE)
+    for infant_id, unit, transferred_at in session.execute(came.where(Infant.due.is_not(None))):
+        assert transferred_at
+        yield Occasion(Topic.TRANSFERRED, unit, transferred_at, infant_id=infant_id)
+
+
 def _overdue(session: Session, settings: Settings, unit: str) -> Iterator[Occasion]:
     zone = settings.of_unit(unit).time_zone
     listed_at = datetime.combine(settings.today(unit), settings.overdue_list_at, zone).astimezone()
-    if listed_at <= now() and session.scalar(_overdue_infants(session, settings, unit).limit(1)):
+    if listed_at <= now() and session.scalar(infants_to_chase(session, settings, unit).limit(1)):
         yield Occasion(Topic.OVERDUE, unit, listed_at)
-
-
-def _overdue_infants(session: Session, settings: Settings, unit: str) -> Select[Infant]:
-    """The most pressing first. Not those who have just been imaged, whose report will bring a new date."""
-    imaged = aliased(Infant)
-    awaited = select(imaged.record_id).join(Exam, Exam.infant_id == imaged.id)
-    awaited = awaited.where(Exam.revision == 0, ~Exam.at_bedside, Exam.last_received_at > now() - _JUST_IMAGED)
-    is_pressing = Infant.owes_something_pressing()  # Photographs do not end such a duty.
-    overdue = select(Infant).where(chased_date(session) < settings.today(unit), Infant.unit == unit)
-    return overdue.where(is_pressing | Infant.id.not_in(awaited)).order_by(Infant.turn, Infant.due)
-
-
-def _overdue_line(infant: Infant, today: date) -> str:
-    late = [owed for owed in owed_in(infant.owed) if owed.by < today]
-    duties = "; ".join(f"{owed.text}, {(today - owed.by).days} d overdue" for owed in late)
-    return f"Record {infant.id[:8]}: {duties}; last result {infant.last_priority or 'none'}"
-
-
-def message_of(session: Session, settings: Settings, row: Notification) -> tuple[str, str]:
-    """A notification's title and body. Exams and records are named by their random ids."""
-    place = " ".join(filter(None, (settings.of_unit(row.unit).site_name, row.unit and f"({row.unit})")))
-    waited = now() - row.since
-    if row.exam_id:
-        exam, page = row.exam_id[:8], f"exams/{row.exam_id}"
-        if row.topic == Topic.URGENT:
-            title, command = "URGENT ROP result", f"rop status {exam}, then rop acknowledge {exam}"
-            minutes = waited // timedelta(minutes=1)
-            lines = [f"Exam {exam} is urgent." + f" Nobody has acknowledged it for {minutes} min." * (minutes > 0)]
-            lines.append("This repeats until it is acknowledged or signed.")
-        elif row.topic == Topic.INCOMPLETE:
-            incomplete = session.get_one(Exam, row.exam_id)
-            title, page, command = "Incomplete ROP exam", f"round/{incomplete.infant_id}", f"rop status {exam}"
-            result = incomplete.revisions[-1].result
-            lines = [f"Exam {exam} is incomplete. {result.get('advice', '')}.", *result.get("retake", ())]
-            if any(eye["laterality"] is None for eye in result["eyes"]):
-                lines.append("Some photographs have no side. Give it on the round, beside the infant's tiles.")
-        else:
-            title, command = "Unread ROP exam", f"rop status {exam}"
-            unread = session.get_one(Exam, row.exam_id)
-            kind = "to be read blind" if unread.is_blind else f"priority {unread.priority}"
-            lines = [f"Exam {exam}, {kind}, has been unread for {waited // timedelta(hours=1)} h."]
-    elif row.infant_id:
-        record = session.get_one(Infant, row.infant_id).record_id[:8]
-        title, page, command = "Discharged with ROP follow-up open", "infants", f"rop infant show {record}"
-        lines = [f"The infant of record {record} has left the hospital. Arrange the next examination, or hand over."]
-    else:
-        today = settings.today(row.unit)
-        overdue = session.scalars(_overdue_infants(session, settings, row.unit)).all()
-        title, page, command = f"Overdue for ROP screening: {len(overdue)}", "infants", "rop due"
-        lines = [_overdue_line(infant, today) for infant in overdue[:_MOST_LISTED]]
-        if len(overdue) > _MOST_LISTED:
-            lines.append(f"And {len(overdue) - _MOST_LISTED} more.")
-    # First, since a text message is cut short.
-    way = f"{settings.web_url.rstrip('/')}/{page}" if settings.web_url else f"Run {command}"
-    return f"{title}, {place}" if place else title, "\n".join([way, *lines])

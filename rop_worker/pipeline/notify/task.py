@@ -15,15 +15,9 @@ from rop_worker.ledger import Action, AuditEntry, Lease, Ledger, is_free, leased
 from rop_worker.ledger.clock import SKEW
 from rop_worker.ledger.hospital import Notification, NotifiedUnit, Topic
 from rop_worker.monitoring.metrics import Metrics
-from rop_worker.pipeline.notify.contacts import (
-    COORDINATOR,
-    ESCALATE_TO,
-    NOTIFY,
-    Contact,
-    check_contacts,
-    contacts_of,
-)
-from rop_worker.pipeline.notify.occasions import Occasion, find_occasions, message_of
+from rop_worker.pipeline.notify.contacts import ESCALATE_TO, Contact, check_contacts, contacts_of, recipients
+from rop_worker.pipeline.notify.messages import message_of
+from rop_worker.pipeline.notify.occasions import Occasion, find_occasions
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +26,8 @@ _FIRST_RETRY = timedelta(seconds=5)
 _LEFT_TO_OTHERS = timedelta(hours=1)
 _LOCK = "notifications"
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+_REPEATED = (Topic.URGENT, Topic.ORDER)  # Until someone acknowledges them.
+_PRESSING = (*_REPEATED, Topic.DEADLINE)
 
 
 class Notifier:
@@ -100,13 +96,7 @@ class Notifier:
         rows = {(row.occasion, row.contact): row for row in session.scalars(select(Notification).where(relevant))}
         lasting = {each.key for each in occasions}
         ended = [row for key, row in rows.items() if key not in wanted and self._has_ended(row, lasting)]
-        added = [
-            Notification(
-                **vars(each), occasion=each.key, contact=contact.name, due_at=self._first_due(each, contact, ended)
-            )
-            for key, (each, contact) in wanted.items()
-            if key not in rows
-        ]
+        added = [self._new_row(each, contact, ended) for key, (each, contact) in wanted.items() if key not in rows]
         return added, ended
 
     def _has_ended(self, row: Notification, lasting: Collection[str]) -> bool:
@@ -116,25 +106,37 @@ class Notifier:
 
     def _to_tell(self, occasion: Occasion) -> list[Contact]:
         contacts = self._contacts[occasion.unit]
-        first = [contact for contact in contacts if contact.setting == NOTIFY]
-        if occasion.topic is Topic.URGENT:
-            return first + [contact for contact in contacts if contact.setting == ESCALATE_TO]
-        if occasion.topic in (Topic.INCOMPLETE, Topic.UNREAD):
-            return first
-        return [contact for contact in contacts if contact.setting == COORDINATOR] or first
+        return recipients(contacts, occasion.topic, is_kept_from_readers=occasion.is_kept_from_readers)
+
+    def _new_row(self, occasion: Occasion, contact: Contact, ended: Sequence[Notification]) -> Notification:
+        return Notification(
+            occasion=occasion.key,
+            contact=contact.name,
+            topic=occasion.topic,
+            unit=occasion.unit,
+            exam_id=occasion.exam_id,
+            infant_id=occasion.infant_id,
+            since=occasion.since,
+            due_at=self._first_due(occasion, contact, ended),
+        )
 
     def _first_due(self, occasion: Occasion, contact: Contact, ended: Sequence[Notification]) -> datetime:
-        """A new alarm that follows an unanswered one does not put off the second contact."""
-        if contact.setting != ESCALATE_TO:
+        """A new alarm or order that follows an unanswered one does not put off the second contact."""
+        if contact.setting != ESCALATE_TO or occasion.topic not in _REPEATED:
             return now()
-        replaced = [row.due_at for row in ended if (row.exam_id, row.contact) == (occasion.exam_id, contact.name)]
-        return min([occasion.since + timedelta(minutes=self._settings.escalate_minutes), *filter(None, replaced)])
+        same = occasion.topic, occasion.exam_id, occasion.infant_id, contact.name
+        replaced = [row.due_at for row in ended if (row.topic, row.exam_id, row.infant_id, row.contact) == same]
+        began = min(occasion.since, now())  # A fast clock may have dated it.
+        return min([began + timedelta(minutes=self._settings.escalate_minutes), *filter(None, replaced)])
 
     def _send(self, lease: Lease, due: Notification, contact: Contact) -> None:
         try:
             with self._ledger.read() as session:
-                title, body = message_of(session, self._settings, due)
-            is_sent = contact.send(title, body, is_urgent=due.topic == Topic.URGENT)
+                message = message_of(session, self._settings, due)
+            if message is None:  # Its occasion has just ended, so the next plan ends its row.
+                _put_off(lease, due)
+                return
+            is_sent = contact.send(*message, is_urgent=due.topic in _PRESSING)
         except OperationalError:
             raise
         except Exception:  # It counts as a failure, so that the other notifications have their turn.
@@ -148,7 +150,7 @@ class Notifier:
             entry.exam_id, entry.infant_id = row.exam_id, row.infant_id
             if is_sent:
                 entry.action, row.sent, row.failures = Action.DELIVERED, row.sent + 1, 0
-                next_at = now() + repeat if row.topic == Topic.URGENT else None
+                next_at = now() + repeat if row.topic in _REPEATED else None
             else:
                 entry.action, entry.detail = Action.POSTPONED, f"{contact.service()} did not take it"
                 next_at = now() + min(_FIRST_RETRY * 2 ** min(row.failures, 20), repeat)
@@ -157,3 +159,10 @@ class Notifier:
             row.due_at = row.due_at and next_at  # Another process may have ended it meanwhile.
             if row.failures <= 1:  # One entry for a run of failures.
                 session.add(entry)
+
+
+def _put_off(lease: Lease, due: Notification) -> None:
+    with lease.write() as session:
+        row = session.get_one(Notification, due.id)
+        if row.due_at is not None:
+            row.due_at = now() + _FIRST_RETRY

@@ -25,7 +25,7 @@ def page_behind(request: Request) -> str:
     """The page that was asked for or, for a form, the page that the form is on."""
     if request.method == "GET":
         return own_page(f"{request.url.path}?{request.url.query}")
-    holder = re.match(r"/(exams|infants)/[0-9a-f]{32}|/infants", request.url.path)
+    holder = re.match(r"/(exams|infants|orders)/[0-9a-f]{32}|/infants", request.url.path)
     return holder[0] if holder else "/"
 
 

@@ -12,6 +12,7 @@ from rop_worker.intake import objects as intake
 from rop_worker.ledger import AuditEntry
 from rop_worker.records import retry
 from tests.support.fake_grader import Shows
+from tests.support.infants import images_of
 from tests.support.pipeline import association, changed, encoded, healthy, one_database, photograph, refusals
 
 
@@ -161,3 +162,21 @@ def test_giving_up_on_an_image_leaves_its_exam_incomplete(pipeline, monkeypatch)
     retry.stop_waiting(pipeline.ledger, pipeline.exam()["id"])
     pipeline.grade()
     assert (pipeline.exam()["priority"], pipeline.exam()["missing"]) == ("incomplete", [])
+
+
+def test_an_exam_of_which_no_image_arrived_is_told_once(pipeline, notifier):
+    told = notifier()
+    images = images_of("SECRET-1", 0)
+    for image in images:
+        cut_off(pipeline, image, None)
+    assert told() == []  # Its quiet period is not over.
+    pipeline.settle()
+    ((name, text),) = told()
+    assert (name, text.splitlines()[0]) == ("first", "ROP exam NOT RECEIVED")
+    assert "6 lost" in text and "secret" not in text.lower()
+    cut_off(pipeline, images[0], None)
+    pipeline.settle()
+    assert told() == []
+    pipeline.receive(*images)
+    pipeline.settle()
+    assert told() == []

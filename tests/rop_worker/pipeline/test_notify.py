@@ -6,57 +6,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from pydantic import SecretStr
-from sqlalchemy import select, update
+from sqlalchemy import update
 
 from rop_worker.config.settings import Settings, Unit, load_settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import Action, AuditEntry, Exam, Revision, now
 from rop_worker.ledger.hospital import Notification, NotifiedUnit
 from rop_worker.pipeline.notify.contacts import Contact, check_contacts
-from rop_worker.pipeline.notify.task import Notifier
-from tests.support.contacts import MailServer
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, images_of, signed, visit
+from tests.support.notifier import later, names
 from tests.support.pipeline import Pipeline, changed, one_database
-
-NEVER = time(23, 59, 59, 999_999)
-
-
-@pytest.fixture
-def mail():
-    with MailServer() as server:
-        yield server
-
-
-@pytest.fixture
-def notifier(pipeline, mail):
-    """Starts a notifier. The function that it returns sends what is due, and gives the mail."""
-
-    def start(**changes):
-        roles = {"notify": "first", "escalate_to": "second", "coordinator": "office"}
-        contacts = {setting: (SecretStr(mail.url(name)),) for setting, name in roles.items()}
-        usual = contacts | {"web_url": "https://rop.example.org/", "overdue_list_at": NEVER}
-        started = Notifier(pipeline.settings.model_copy(update=usual | changes), pipeline.ledger, pipeline.metrics)
-
-        def told():
-            while started.send_next():
-                pass
-            return mail.take()
-
-        return told
-
-    return start
-
-
-def names(messages):
-    return sorted(name for name, _ in messages)
-
-
-def later(pipeline, **span):
-    """Bring every waiting notification nearer by this long."""
-    with pipeline.ledger.write() as session:
-        for row in session.scalars(select(Notification).where(Notification.due_at.is_not(None))):
-            row.due_at -= timedelta(**span)
 
 
 def test_an_incomplete_exam_is_told_at_once_and_once_for_each_set_of_images(pipeline, notifier, rop):
@@ -354,5 +314,5 @@ def test_a_site_that_reads_in_its_pacs_is_not_chased_for_what_it_cannot_end(pipe
 
     signed(pipeline, visit(pipeline, "B", 1)())  # So readers of this unit sign here.
     (listed,) = (text for name, text in notifier(overdue_list_at=time())() if name == "office")
-    assert "bedside examination, 5 d overdue" in listed
+    assert "Bedside examination, 5 d overdue" in listed
     assert pipeline.metric("rop_longest_overdue_seconds") == 5 * 24 * 3600
