@@ -15,6 +15,7 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum, auto
 from functools import partial
 from io import BytesIO
@@ -46,13 +47,16 @@ from rop_worker.errors import UserError
 
 PICTURE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff"}
 NO_IMAGE_CLASSES = (*DOCUMENT_CLASSES, MediaStorageDirectoryStorage)
+PNG_START = b"\x89PNG"
+TIFF_STARTS = (b"II*\0", b"MM\0*")
 
 _NOTE_SUFFIXES = {".log", ".ini", ".csv", ".lock", ".done"}  # An empty one is not a failed copy of a picture.
 _START_BYTES = 1024
+_JPEG_HEADER_BYTES = 2**20
 _MP_ENTRIES = 0xB002
 _PNG_DEPTH = 24  # The byte that gives the bits of a sample.
 _NOT_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}  # Pillow knows these, but cannot decode them itself.
-_PICTURE_STARTS = (JPEG_START, b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_PICTURE_STARTS = (JPEG_START, PNG_START, b"GIF8", *TIFF_STARTS)
 _DICOM = re.compile(rb".{128}DICM|[\x02\x08]\0[\0-\x20]\0|\0\x08\0[\0-\x20][A-Z]{2}", re.DOTALL)
 _VIDEO = re.compile(
     rb"RIFF....AVI |....(?:ftyp(?!hei|hev|mif1|msf1|avif|crx)|moov|mdat|wide)|\x1a\x45\xdf\xa3|\0\0\x01[\xb3\xba]"
@@ -160,10 +164,15 @@ def content_of(path: Path, name: PurePath) -> Content:
         return Content.MAY_SHOW_AN_EYE
 
 
+def is_dicom(start: bytes) -> bool:
+    """Whether a file starts as DICOM does, with or without a preamble."""
+    return _DICOM.match(start) is not None
+
+
 def is_photograph(path: Path) -> bool:
     """Whether the file is a picture in a format that Pillow reads, even a damaged one, and not DICOM."""
     start = _start(path)
-    if not start or _DICOM.match(start):
+    if not start or is_dicom(start):
         return False
     if start.startswith(_PICTURE_STARTS):
         return True
@@ -186,13 +195,38 @@ def header_of_file(path: Path) -> Header | None:
     return None if is_cut_off else header  # What is left of its header could put it in the wrong exam.
 
 
+def time_in_exif(path: Path) -> datetime | None:
+    """When a JPEG, PNG or TIFF was taken by its camera's clock, without a zone, if it says. No pixel is decoded."""
+    try:
+        exif = _exif_of(path)
+        details = exif.get_ifd(ExifTags.IFD.Exif)
+        written = details.get(ExifTags.Base.DateTimeOriginal) or exif[ExifTags.Base.DateTime]
+        return datetime.strptime(written[:19].replace("-", ":"), "%Y:%m:%d %H:%M:%S")
+    except Exception:  # noqa: BLE001 - Pillow raises a dozen types on sloppy EXIF, which is then of no use
+        return None
+
+
+def _exif_of(path: Path) -> Image.Exif:
+    exif = Image.Exif()
+    start = _start(path)
+    if start.startswith(JPEG_START):
+        with path.open("rb") as file:
+            exif.load(split_exif(file.read(_JPEG_HEADER_BYTES))[1])
+    elif start.startswith(PNG_START):
+        with Image.open(path) as image:
+            exif.load(image.info.get("exif", b""))  # Its `getexif` would decode the pixels.
+    elif start.startswith(TIFF_STARTS):
+        exif.load(_content(path))
+    return exif
+
+
 def refusal_of_file(path: Path, name: PurePath | None = None) -> Refusal:
     """Why a file that is neither a photograph nor readable DICOM is not graded."""
     try:
         start = _start(path)
     except OSError:
         return Refusal.UNDECODABLE
-    if _DICOM.match(start) or not start.strip(b"\0"):
+    if is_dicom(start) or not start.strip(b"\0"):
         return Refusal.UNDECODABLE
     if _VIDEO.match(start):
         return Refusal.VIDEO
@@ -367,12 +401,12 @@ def _walk(folder: Path, visited: set[Path], passed_over: Callable[[Path], None])
 
 def _is_litter_or_ours(path: Path, name: PurePath) -> bool:
     start = _start(path)
-    if _DICOM.match(start):
+    if is_dicom(start):
         return MediaStorageDirectoryStorage.encode() in start[:256]
     if _LITTER_FILES.fullmatch(name.name):
         return not start.startswith(_PICTURE_STARTS)
     if _MASK_NAME.fullmatch(name.name):
-        return start.startswith(b"\x89PNG") and start[25:26] == b"\0"  # Grey, as masks are written.
+        return start.startswith(PNG_START) and start[25:26] == b"\0"  # Grey, as masks are written.
     return start.startswith(b"%PDF-") and _OWN_PDF.search(_content(path)) is not None
 
 
@@ -380,7 +414,7 @@ def _may_show_an_eye(path: Path, name: PurePath) -> bool:
     start = _start(path)
     if not start:
         return name.suffix.lower() not in _NOTE_SUFFIXES
-    if _DICOM.match(start) or is_photograph(path):
+    if is_dicom(start) or is_photograph(path):
         return True
     if b"%PDF-" in start:
         pdf = _content(path)

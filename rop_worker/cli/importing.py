@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
     from rop_worker.config.settings import Settings
+    from rop_worker.intake.files import FileOutcome
     from rop_worker.intake.importing import Imported
     from rop_worker.ledger import Exam, Infant, Ledger
 
@@ -31,7 +32,8 @@ def import_folder(
     patient: Annotated[str, typer.Option("--patient", metavar="ID", help="The infant whom they show.")],
     unit: Annotated[str | None, typer.Option("--unit", metavar="NAME", help="The infant's unit.")] = None,
     on: Annotated[
-        str | None, typer.Option("--on", metavar="DATE", help="The day they were taken.", show_default="today")
+        str | None,
+        typer.Option("--on", metavar="DATE", help="The day they were taken.", show_default="as dated"),
     ] = None,
     by: ByOption = None,
     config: Config = None,
@@ -104,7 +106,10 @@ def _summary(session: "Session", infant: "Infant", imported: "Imported", day: da
         parts.append(f"{len(refused)} refused")
     yield f"{whose}: {', '.join(parts)}."
     for exam_id in imported.exam_ids:
-        yield from _about_exam(session, session.get_one(Exam, exam_id), day)
+        outcomes = [outcome for outcome in imported.outcomes if outcome.exam_id == exam_id]
+        yield from _about_exam(session, session.get_one(Exam, exam_id), day, outcomes)
+    if Fate.UNDATED in fates:
+        yield f"The day of {count(fates.count(Fate.UNDATED), 'file')} is not known. Import again with --on DATE."
     without_side = [outcome.file.name for outcome in imported.outcomes if outcome.lacks_side]
     if without_side:
         yield f"No side is given for {count(len(without_side), 'file')}, such as {without_side[0]}."
@@ -118,12 +123,19 @@ def _summary(session: "Session", infant: "Infant", imported: "Imported", day: da
         yield "The service will report on it: see rop status."
 
 
-def _about_exam(session: "Session", exam: "Exam", day: date | None) -> Iterator[str]:
+def _about_exam(session: "Session", exam: "Exam", day: date | None, outcomes: "list[FileOutcome]") -> Iterator[str]:
     """What the exam now holds, and what may be a slip of the person who imported it."""
+    from rop_worker.intake.days import DatedBy
     from rop_worker.intake.whose import shares_pixels
 
     short_id = exam.id[:8]
     yield f"Exam {short_id} of {exam.day} has {count(exam.image_count, 'image')}."
+    sources = {outcome.dated_by for outcome in outcomes}
+    to_correct = f"If it is wrong, run rop withdraw {short_id} --reason TEXT, and import again with --on DATE."
+    if DatedBy.CAMERA in sources:
+        yield f"That day is from the camera's clock. {to_correct}"
+    elif DatedBy.FILE in sources:
+        yield f"That day is from the files' dates, which copying can reset. {to_correct}"
     if exam.losses:
         yield f"It lacks {count(len(exam.losses), 'file')}, and so cannot be routine."
     if day and day != exam.day:

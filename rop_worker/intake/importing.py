@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, datetime
 from enum import StrEnum
 from functools import partial
 from pathlib import PurePosixPath
@@ -32,20 +32,20 @@ from rop_clinical import Laterality, Refusal
 from rop_clinical.plurals import count
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
+from rop_worker.intake.days import DatedBy, PhotographDay, UnknownDayError, day_of_file, why_impossible
 from rop_worker.intake.files import MOST_FILES, BroughtFile, Fate, FileOutcome
-from rop_worker.intake.missing import MissingFiles
+from rop_worker.intake.missing import NOT_YET, MissingFiles, is_of_watched_file
 from rop_worker.intake.objects import Filed, Intake
 from rop_worker.intake.reader import Ending, PictureReader
-from rop_worker.intake.visits import Visit, Visits, digest_of_picture, study_of_copy
+from rop_worker.intake.visits import Visit, Visits, began_with_photographs, digest_of_picture, study_of_copy
 from rop_worker.intake.whose import Whose, name_infant, own_names, row_for_import, whose_is
 from rop_worker.ledger import RECORDS, Action, Correction, Exam, Image, Infant, Ledger, Precedence, exam_states, now
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
-from rop_worker.photographs import NO_IMAGE_CLASSES, OwnNames, header_of_file, refusal_for, side_from_name
+from rop_worker.photographs import NO_IMAGE_CLASSES, OwnNames, header_of_file, refusal_for, side_from_name, time_in_exif
 from rop_worker.records.corrections import lock_exams
-from rop_worker.records.details import OLDEST_INFANT
 from rop_worker.records.duplicates import digest_of
-from rop_worker.records.grouping import ExamKey, taken_at
+from rop_worker.records.grouping import ONE_SITTING, ExamKey, taken_at
 from rop_worker.records.opening import FirstImage, open_exam
 from rop_worker.records.units import IMPORTED
 from rop_worker.records.writer import Actor, locked_exams
@@ -97,12 +97,14 @@ class Importer:
         *,
         on: date | None = None,
         to_follow: Collection[str] = (),
+        earlier_exams: Collection[str] = (),
         is_complete: bool = False,
     ) -> Imported:
-        """Import files for an infant, as taken `on` a day or else now. It is safe to repeat.
+        """Import files for an infant, as taken `on` a day or else on their own days. It is safe to repeat.
 
-        `to_follow` names files that a later call will bring, which count as lost until then. `is_complete` ends the
-        quiet period. Raises UserError before anything is stored, or CannotStoreError.
+        `to_follow` names files that a later call will bring, which count as lost until then. `earlier_exams` are those
+        that have the files of the calls before. `is_complete` ends the quiet period. Raises UserError before anything
+        is stored, or CannotStoreError.
         """
         if len({file.name for file in files} | set(to_follow)) > MOST_FILES or len(files) > MOST_FILES:
             raise UserError(f"at most {MOST_FILES} files can be imported at once, so nothing was imported")
@@ -111,13 +113,16 @@ class Importer:
             own = own_names(session, infant)
         if not infant.patient_id:
             raise UserError("this record has no patient ID; choose the infant whom the photographs show")
-        _check_day(on, infant, self.settings.today(infant.unit))
+        if on:
+            why = why_impossible(on, infant.born, self.settings.today(infant.unit))
+            if why:
+                raise UserError(f"{on} is {why}")
         with self.connection(way) as association:
             run = _Import(self, association, infant, own, on)
             try:
                 run.take_all(files, to_follow)
             finally:
-                imported = run.conclude(files, actor, is_complete=is_complete)
+                imported = run.conclude(files, actor, earlier_exams, is_complete=is_complete)
         return imported
 
     def check_room(self) -> None:
@@ -158,8 +163,10 @@ class _Import:
         self._on = on
         self._missing = MissingFiles(importer.settings, infant, f"{association.calling_ae_title}@{IMPORTED}", own)
         self._outcomes: dict[BroughtFile, FileOutcome] = {}
-        self._to_come: dict[str, None] = {}  # The names that have yet to be entered as missing, in their order.
-        self._visit: Visit | None = None
+        self._to_come: dict[str, None] = {}  # The names of the files that have yet to be taken, in their order.
+        self._expecting: set[str] = set()  # The ids of the exams that have been made to lack those.
+        self._times_in_exif: dict[BroughtFile, datetime | None] = {}
+        self._new_visits: dict[date | None, Visit] = {}  # By day. None is the present visit.
         self._repeated_visits: dict[str, Visit] = {}  # By exam id. Working one out reads the exam's every image.
         self._named_sides: defaultdict[str, set[Side]] = defaultdict(set)  # By the digest of a picture.
 
@@ -167,8 +174,10 @@ class _Import:
         """DICOM files go first, since they say whose the folder is, and which exam its other files belong to.
 
         Files that an exam awaits go last. If the others are new, this is another visit that uses the same names.
+        Apart from that, those that may have only the date of a copy follow those with a better one.
         """
         headers = {file: header_of_file(file.path) for file in files}
+        self._times_in_exif = {file: time_in_exif(file.path) for file in files if headers[file] is None}
         with self._ledger.read() as session:
             owners = {file: whose_is(session, header, self._infant) for file, header in headers.items() if header}
             awaited = self._missing.awaited_among(session, [file.name for file in files])
@@ -178,19 +187,21 @@ class _Import:
             if header and owners[file] is Whose.ANOTHER:
                 self._outcomes[file] = self._refuse_object(file, header)
                 is_mixed = is_mixed or self._outcomes[file].is_refused
-        for file in sorted(files, key=lambda each: (headers[each] is None, each.name in awaited)):
+        for file in sorted(files, key=lambda each: (headers[each] is None, each.name in awaited, self._turn(each))):
             header = headers[file]
             if file in self._outcomes:
                 continue
             if is_mixed and owners.get(file) is not Whose.CHOSEN:
                 outcome = FileOutcome(file, Fate.OTHER_INFANT, _BESIDE_ANOTHER, refusal=Refusal.NOT_RECEIVED)
-            elif header:
-                outcome = self._take_object(file, header, owners[file])
             else:
-                outcome = self._take_pictures(file)
+                outcome = self._take(file, header, owners.get(file))
             self._outcomes[file] = outcome
+            if outcome.exam_id and not outcome.is_refused:
+                self._to_come.pop(file.name, None)
 
-    def conclude(self, files: Sequence[BroughtFile], actor: Actor, *, is_complete: bool) -> Imported:
+    def conclude(
+        self, files: Sequence[BroughtFile], actor: Actor, earlier_exams: Collection[str], *, is_complete: bool
+    ) -> Imported:
         """Bring the exams' lists of missing files up to date, and say who imported what."""
         outcomes = [self._outcomes[file] for file in files if file in self._outcomes]
         stored = [each.exam_id for each in outcomes if each.exam_id and each.fate is not Fate.REPEAT]
@@ -199,7 +210,7 @@ class _Import:
             counted = self._missing.without_earlier_refusals(session, outcomes)
             # What is missing counts against this folder's new images, and not against earlier visits that it repeats.
             exam_ids = list(dict.fromkeys(stored or repeated[-1:] or self._exams_of_refused(session, counted)))
-            self._missing.settle(session, counted, exam_ids)
+            self._missing.settle(session, counted, exam_ids, {*earlier_exams, *repeated})
             for exam in locked_exams(session, exam_ids):
                 if exam.id in stored:
                     actor.audit(session, Action.RECEIVED, f"{count(stored.count(exam.id), 'file')}, imported", exam)
@@ -209,6 +220,28 @@ class _Import:
                 if outcome.is_refused:
                     replace(actor, reason=outcome.why).audit(session, Action.DECLINED, "file", self._infant)
         return Imported(outcomes, list(dict.fromkeys([*exam_ids, *repeated])))
+
+    def _day_of(self, file: BroughtFile) -> PhotographDay:
+        """A day that a person has stated wins. Raises UnknownDayError."""
+        if self._on:
+            return PhotographDay(self._on, DatedBy.PERSON)
+        return day_of_file(self._settings, self._infant, self._times_in_exif.get(file), file.modified)
+
+    def _turn(self, file: BroughtFile) -> tuple[bool, date]:
+        """Photographs that their camera has dated go first, and then the others, from the oldest."""
+        try:
+            dated = self._day_of(file)
+        except UnknownDayError:
+            return True, date.max
+        return dated.may_be_too_late, dated.day
+
+    def _take(self, file: BroughtFile, header: Header | None, whose: Whose | None) -> FileOutcome:
+        try:
+            if header and whose:
+                return self._take_object(file, header, whose)
+            return self._take_pictures(file)
+        except UnknownDayError as error:
+            return FileOutcome(file, Fate.UNDATED, str(error), refusal=Refusal.NOT_RECEIVED)
 
     def _refuse_object(self, file: BroughtFile, header: Header) -> FileOutcome:
         """It may be this infant's under a mistyped ID, so it counts as lost until it is imported for somebody."""
@@ -222,12 +255,13 @@ class _Import:
         return FileOutcome(file, Fate.OTHER_INFANT, _NAMES_ANOTHER, refusal=refusal, sop_instance_uid=uid)
 
     def _take_object(self, file: BroughtFile, header: Header, whose: Whose) -> FileOutcome:
+        dated = self._day_of_object(file, header)
+        day = dated.on if dated else None
         try:
             check_object_size(file.path.stat().st_size)
             content = file.path.read_bytes()
-            lacks_date = self._on is not None and taken_at(header) is None
-            if whose is Whose.UNSAID or lacks_date or not has_file_meta(content):
-                content = rewritten(content, partial(self._complete_header, header, whose))
+            if whose is Whose.UNSAID or day or not has_file_meta(content):
+                content = rewritten(content, partial(self._complete_header, header, whose, day))
         except DicomError as error:
             return FileOutcome(file, Fate.REFUSED, str(error), refusal=refusal_for(error))
         except OSError as error:
@@ -245,14 +279,26 @@ class _Import:
             return FileOutcome(file, Fate.REFUSED, str(error))
         if filed.exam_id is None:
             return FileOutcome(file, Fate.PASSED_OVER, _NO_EYE)
-        return _outcome_of(file, filed, lacks_side=None in header.lateralities)
+        return _outcome_of(file, filed, lacks_side=None in header.lateralities, dated=dated)
 
-    def _complete_header(self, header: Header, whose: Whose, dataset: Dataset) -> None:
+    def _day_of_object(self, file: BroughtFile, header: Header) -> PhotographDay | None:
+        """The day for a DICOM image whose header has none. A repeat keeps the day that it was given."""
+        if taken_at(header) or not header.frames:
+            return None
+        own = select(Image).join(Exam).where(Exam.infant_id == self._infant.id, Image.superseded.is_(None))
+        with self._ledger.read() as session:
+            copy = session.scalar(own.where(Image.sop_instance_uid == header.sop_instance_uid))
+            if copy and not self._on:
+                day = session.get_one(Exam, copy.exam_id).day
+                arrived = self._settings.local_time(copy.received_at, self._infant.unit).date()
+                return PhotographDay(day, DatedBy.FILE) if day < arrived else None
+        return self._day_of(file)
+
+    def _complete_header(self, header: Header, whose: Whose, day: date | None, dataset: Dataset) -> None:
         if whose is Whose.UNSAID:
             name_infant(dataset, header, self._infant)
-        is_earlier = self._on != self._settings.today(self._infant.unit)  # An undated image counts as taken now.
-        if self._on and is_earlier and taken_at(header) is None:
-            dataset.add_new("StudyDate", "DA", f"{self._on:%Y%m%d}")
+        if day and day != self._settings.today(self._infant.unit):  # An undated image counts as taken now.
+            dataset.add_new("StudyDate", "DA", f"{day:%Y%m%d}")
 
     def _take_pictures(self, file: BroughtFile) -> FileOutcome:
         pages: list[FileOutcome] = []
@@ -277,6 +323,7 @@ class _Import:
         if side:
             self._named_sides[digest].add(side)
         home = self._infant
+        dated = None
         with self._ledger.read() as session:
             visits = self._visits(session)
             copies = visits.copies_of(digest)
@@ -288,47 +335,70 @@ class _Import:
                 if exam.id not in self._repeated_visits:
                     self._repeated_visits[exam.id] = visits.of_exam(exam)
                 visit = replace(self._repeated_visits[exam.id], study_uid=study_of_copy(exam, counted, digest))
-                side = _side_of_repeat(self._named_sides[digest], counted, copies)
+                is_command = self._association.calling_ae_title == Way.COMMAND
+                side = _side_of_repeat(self._named_sides[digest], counted, copies, may_correct=is_command)
                 home = session.get_one(Infant, exam.sent_infant_id)
             elif copies and self._on in (None, *(session.get_one(Exam, copy.exam_id).day for copy in copies)):
                 return FileOutcome(file, Fate.REPEAT, "it has been withdrawn")
             else:
-                visit = self._new_visit(session, file)
+                dated = self._day_of(file)
+                visit = self._new_visit(session, file, dated)
         dataset = visit.wrap(picture, side, digest)
         filed = self._pass_on(as_file(dataset), dataset.SOPClassUID, dataset.SOPInstanceUID, home)
-        return replace(_outcome_of(file, filed, lacks_side=side is None), side=side)
+        return replace(_outcome_of(file, filed, lacks_side=side is None, dated=dated), side=side)
 
-    def _new_visit(self, session: Session, file: BroughtFile) -> Visit:
-        """All of one call's new photographs are of one visit."""
-        if self._visit is None:
-            awaiting = self._missing.exam_lacking(session, file.name)
-            self._visit = self._visits(session).for_new_photographs(self._on, awaiting)
-        return self._visit
+    def _new_visit(self, session: Session, file: BroughtFile, dated: PhotographDay) -> Visit:
+        """One call's new photographs of one day are of one visit. Raises UnknownDayError."""
+        if dated.on not in self._new_visits:
+            awaiting = self._exam_awaiting(session, file, dated)
+            self._new_visits[dated.on] = self._visits(session).for_new_photographs(dated.on, awaiting)
+        return self._new_visits[dated.on]
+
+    def _exam_awaiting(self, session: Session, file: BroughtFile, dated: PhotographDay) -> Exam | None:
+        """The exam that lacks a file of this name, unless this one is of another day. Raises UnknownDayError."""
+        loss = self._missing.loss_of(session, file.name)
+        if loss is None:
+            return None
+        exam = session.get_one(Exam, loss.exam_id)
+        if exam.day == dated.day:
+            return exam
+        if exam.day > dated.day or not dated.may_be_too_late or is_of_watched_file(loss):
+            return None
+        if loss.refusal is not Refusal.NOT_RECEIVED or not began_with_photographs(exam):
+            return exam  # It is a new copy of a damaged file, or lies beside DICOM files.
+        sitting_began = self._settings.local_time(now() - ONE_SITTING, self._infant.unit)
+        if dated.is_present_visit and exam.day < sitting_began.date():
+            raise UnknownDayError(f"it came with photographs of {exam.day}, and has no date from its camera")
+        return None
 
     def _pass_on(self, content: bytes, sop_class_uid: str, uid: str, home: Infant | None = None) -> Filed:
         """Once an exam has one new image, it lacks all the rest, in case this process ends before they come."""
         received = Received(self._association, sop_class_uid, uid, "", content)
         filed = self._importer.intake.take(received, home or self._infant)
-        if filed.exam_id and filed.outcome == "stored" and self._to_come:
+        if filed.exam_id and filed.outcome == "stored" and filed.exam_id not in self._expecting:
             if len(self._to_come) > 1:
                 with self._ledger.write() as session:
-                    self._missing.expect(session, filed.exam_id, self._to_come)
-            self._to_come = {}
+                    self._missing.expect(session, filed.exam_id, dict.fromkeys(self._to_come, NOT_YET))
+            self._expecting.add(filed.exam_id)
         return filed
 
     def _exams_of_refused(self, session: Session, outcomes: Sequence[FileOutcome]) -> list[str]:
         """The exams that lack these files, when none of them was kept. The wrong infant's folder begins no exam."""
         refused = [outcome for outcome in outcomes if outcome.refusal]
         for outcome in refused:
-            awaiting = self._missing.exam_lacking(session, outcome.file.name)
-            if awaiting:
-                return [awaiting.id]
-        if not refused or any(outcome.fate is Fate.OTHER_INFANT for outcome in outcomes):
+            loss = self._missing.loss_of(session, outcome.file.name)
+            if loss and loss.exam_id:
+                return [loss.exam_id]
+        if not refused or any(outcome.fate in (Fate.OTHER_INFANT, Fate.UNDATED) for outcome in outcomes):
             return []
         latest = self._visits(session).just_imported()
         if latest and self._on in (None, latest.day):
             return [latest.id]
-        return [self._open_empty_exam(session, self._new_visit(session, refused[0].file)).id]
+        try:
+            on = self._day_of(refused[0].file).on
+        except UnknownDayError:
+            on = None
+        return [self._open_empty_exam(session, self._visits(session).for_new_photographs(on, None)).id]
 
     def _open_empty_exam(self, session: Session, visit: Visit) -> Exam:
         blank = EncodedPicture.of(np.zeros((1, 1, 3), np.uint8))
@@ -341,30 +411,29 @@ class _Import:
         return Visits(session, self._settings, self._importer.spool, self._infant)
 
 
-def _check_day(on: date | None, infant: Infant, today: date) -> None:
-    if on is None:
-        return
-    if on > today:
-        raise UserError(f"{on} is in the future")
-    if infant.born and on < infant.born:
-        raise UserError(f"{on} is before the infant's birth")
-    if on < today - OLDEST_INFANT:
-        raise UserError(f"{on} is over two years ago; check its year")
+def _side_of_repeat(
+    named: Collection[Side], counted: Image, copies: Sequence[Image], *, may_correct: bool
+) -> Side | None:
+    """The side of a picture that comes again. `named` holds the sides that this import's files have given it.
 
-
-def _side_of_repeat(named: Collection[Side], counted: Image, copies: Sequence[Image]) -> Side | None:
-    """A renamed file corrects its side. One that repeats a side that has since been corrected does not.
-
-    `named` holds the sides that this import's files have given the picture. If they give both, it has neither.
+    A picture that is named for both eyes has no side, until a person gives it one on the round. Only the command sees
+    a whole folder, so only there does a new name correct the old one.
     """
-    earlier = {copy.labels["sides"] for copy in copies}
-    if len(named) > 1 and "?" not in earlier:
+    present = next((side for side in SIDES.values() if side == counted.labels["sides"]), None)
+    if counted.sender == f"{Way.ROUND}@{IMPORTED}":
+        return present
+    if len(named) > 1:
         return None
-    if len(named) == 1 and earlier.isdisjoint(named):
-        return next(iter(named))
-    return next((side for side in SIDES.values() if side == counted.labels["sides"]), None)
+    earlier = {copy.labels["sides"] for copy in copies} - {"?"}
+    if earlier.issuperset(named):
+        return present
+    if earlier and not may_correct:
+        return None
+    return next(iter(named))
 
 
-def _outcome_of(file: BroughtFile, filed: Filed, *, lacks_side: bool) -> FileOutcome:
-    fate = Fate.STORED if filed.outcome == "stored" else Fate.REPEAT
-    return FileOutcome(file, fate, exam_id=filed.exam_id, lacks_side=lacks_side)
+def _outcome_of(file: BroughtFile, filed: Filed, *, lacks_side: bool, dated: PhotographDay | None) -> FileOutcome:
+    if filed.outcome != "stored":
+        return FileOutcome(file, Fate.REPEAT, exam_id=filed.exam_id, lacks_side=lacks_side)
+    dated_by = dated.dated_by if dated else None
+    return FileOutcome(file, Fate.STORED, exam_id=filed.exam_id, lacks_side=lacks_side, dated_by=dated_by)

@@ -25,9 +25,14 @@ from rop_worker.records.losses import add_to_exam
 from rop_worker.records.writer import locked_exams
 
 _AWAITED = timedelta(days=1)  # After this, a file of the same name is the next visit's.
-_NOT_YET = "it was chosen for import, and has not arrived"
+NOT_YET = "it was chosen for import, and has not arrived"
+ARRIVING = "it is being saved in the watched folder"
 STILL_COPYING = "it was saved in the watched folder, and has not been read whole"
 UNPLACED = "it lies in the watched folder, and waits for a person"
+_UNDATED = "it waits for a person to give its day"
+_WHILE_IT_WAITS = (ARRIVING, UNPLACED)  # These are forgotten if the file leaves the folder.
+_IN_A_WATCHED_FOLDER = (*_WHILE_IT_WAITS, STILL_COPYING)
+_OF_A_GUESSED_DAY = (*_IN_A_WATCHED_FOLDER, _UNDATED)
 
 
 @dataclass(frozen=True)
@@ -39,12 +44,12 @@ class MissingFiles:
     sender: str
     own: OwnNames
 
-    def exam_lacking(self, session: Session, name: str) -> Exam | None:
-        """The exam that has lately been left without a file of this name."""
+    def loss_of(self, session: Session, name: str) -> Loss | None:
+        """The latest loss of a file of this name, if an exam has lately been left without one."""
         uid = self._uid(name)
         for loss in session.scalars(self._losses().where(Loss.at > now() - _AWAITED).order_by(Loss.id.desc())):
             if _uid_of_name(loss) == uid:
-                return session.get_one(Exam, loss.exam_id)
+                return loss
         return None
 
     def awaited_among(self, session: Session, names: Iterable[str]) -> set[str]:
@@ -52,19 +57,22 @@ class MissingFiles:
         uids = {_uid_of_name(loss) for loss in session.scalars(self._losses().where(Loss.at > now() - _AWAITED))}
         return {name for name in names if self._uid(name) in uids}
 
-    def expect(self, session: Session, exam_id: str, names: Iterable[str], why: str = _NOT_YET) -> None:
-        """Count these files as lost until they come."""
+    def expect(self, session: Session, exam_id: str, whys: Mapping[str, str]) -> None:
+        """Count the files of these names as lost until they come."""
         for exam in locked_exams(session, [exam_id]):
-            known = {_uid_of_name(loss) for loss in exam.losses}  # The page names them all again with each file.
-            for name in names:
-                if self._uid(name) not in known:
+            known = {_uid_of_name(loss): loss for loss in exam.losses}  # The page names them all again with each file.
+            for name, why in whys.items():
+                loss = known.get(self._uid(name))
+                if loss is None:
                     add_to_exam(self.settings, exam, self._loss(name, Refusal.NOT_RECEIVED, why))
+                elif loss.why in _WHILE_IT_WAITS and why != NOT_YET:
+                    loss.why = why
 
-    def no_longer_unplaced(self, session: Session, waiting: Iterable[str]) -> list[int]:
-        """The ids of the losses of files that waited for a person, and are not among those that still wait."""
+    def no_longer_waiting(self, session: Session, waiting: Iterable[str]) -> list[int]:
+        """The ids of the losses of files that waited in a watched folder, and are not among those that still do."""
         uids = {self._uid(name) for name in waiting}
-        unplaced = session.scalars(self._losses().where(Loss.why == UNPLACED))
-        return [loss.id for loss in unplaced if loss.sop_instance_uid not in uids]
+        waited = session.scalars(self._losses().where(Loss.why.in_(_WHILE_IT_WAITS)))
+        return [loss.id for loss in waited if loss.sop_instance_uid not in uids]
 
     def without_earlier_refusals(self, session: Session, outcomes: Sequence[FileOutcome]) -> list[FileOutcome]:
         """A refused file may stay in a folder that grows. It counts against the exam that it first came with only."""
@@ -77,24 +85,37 @@ class MissingFiles:
             counted.append(replace(outcome, refusal=None) if is_known else outcome)
         return counted
 
-    def settle(self, session: Session, outcomes: Sequence[FileOutcome], exam_ids: Collection[str]) -> None:
-        """Forget the files that have come, and count those that were refused against these exams."""
+    def settle(
+        self, session: Session, outcomes: Sequence[FileOutcome], exam_ids: Collection[str], of_import: Collection[str]
+    ) -> None:
+        """Forget the files that have come, and count those that were refused against `exam_ids`.
+
+        `of_import` holds every exam that has files of this import. They may be of several days.
+        """
         by_uid: defaultdict[str, list[FileOutcome]] = defaultdict(list)  # Two uploaded files may have one name.
         for outcome in outcomes:
             by_uid[self._uid(outcome.file.name)].append(outcome)
         holders = [loss.exam_id for loss in session.scalars(self._losses()) if _uid_of_name(loss) in by_uid]
         for exam in locked_exams(session, {*filter(None, holders), *exam_ids}):
-            self._forget(session, exam, by_uid)
-            known = {_uid_of_name(loss) for loss in exam.losses}
+            self._forget(session, exam, by_uid, is_of_import=exam.id in of_import)
+            known = {_uid_of_name(loss): loss for loss in exam.losses}
             for outcome in outcomes:
-                if outcome.refusal and exam.id in exam_ids and self._uid(outcome.file.name) not in known:
-                    loss = self._loss(outcome.file.name, outcome.refusal, outcome.why)
+                lacked = known.get(self._uid(outcome.file.name))
+                if lacked and lacked.why == NOT_YET and outcome.fate is Fate.UNDATED and exam.id in of_import:
+                    lacked.why = _UNDATED
+                if outcome.refusal and exam.id in exam_ids and not lacked:
+                    why = _UNDATED if outcome.fate is Fate.UNDATED else outcome.why
+                    loss = self._loss(outcome.file.name, outcome.refusal, why)
                     loss.sop_instance_uid = outcome.sop_instance_uid or self._uid_of_refused(outcome)
                     add_to_exam(self.settings, exam, loss)
 
-    def _forget(self, session: Session, exam: Exam, by_uid: Mapping[str, Sequence[FileOutcome]]) -> None:
+    def _forget(
+        self, session: Session, exam: Exam, by_uid: Mapping[str, Sequence[FileOutcome]], *, is_of_import: bool
+    ) -> None:
         for loss in exam.losses:
-            if any(_makes_good(session, outcome, loss) for outcome in by_uid.get(_uid_of_name(loss), ())):
+            namesakes = by_uid.get(_uid_of_name(loss), ())
+            has_had_its_turn = is_of_import and loss.why == NOT_YET and any(each.exam_id for each in namesakes)
+            if has_had_its_turn or any(_makes_good(session, outcome, loss) for outcome in namesakes):
                 session.delete(loss)
                 exam_states.contents_changed(exam)
         session.flush()
@@ -120,9 +141,19 @@ class MissingFiles:
         return derive_uid("imported file", self.infant.id, unicodedata.normalize("NFC", name))
 
 
-def is_any_unplaced(session: Session) -> bool:
-    """Whether any infant's exam lacks a file that waits for a person."""
-    return session.scalar(select(Loss.id).where(Loss.why == UNPLACED).limit(1)) is not None
+def is_of_watched_file(loss: Loss) -> bool:
+    """Whether a loss stands for a file that lies in a watched folder, and so may be of any day."""
+    return loss.why in _IN_A_WATCHED_FOLDER
+
+
+def has_file_arriving(exam: Exam) -> bool:
+    """Whether an exam lacks a file that is being saved in a watched folder at this moment."""
+    return any(loss.why == ARRIVING and not loss.given_up for loss in exam.losses)
+
+
+def is_any_waiting(session: Session) -> bool:
+    """Whether any infant's exam lacks a file that waits in a watched folder."""
+    return session.scalar(select(Loss.id).where(Loss.why.in_(_WHILE_IT_WAITS)).limit(1)) is not None
 
 
 def forget_losses(session: Session, loss_ids: Collection[int]) -> None:
@@ -141,8 +172,8 @@ def _uid_of_name(loss: Loss) -> str:
 
 
 def _is_of_another_day(session: Session, outcome: FileOutcome, loss: Loss) -> bool:
-    """Whether a file has only the name of the lost one. The day of one that was still being copied was a guess."""
-    if outcome.fate is not Fate.STORED or loss.why in (STILL_COPYING, UNPLACED):
+    """Whether a file has only the name of the lost one. The day of one that had not been read was a guess."""
+    if outcome.fate is not Fate.STORED or loss.why in _OF_A_GUESSED_DAY:
         return False
     lacking = session.get_one(Exam, loss.exam_id)
     if not lacking.image_count or session.get_one(Exam, outcome.exam_id).day == lacking.day:
@@ -152,6 +183,8 @@ def _is_of_another_day(session: Session, outcome: FileOutcome, loss: Loss) -> bo
 
 def _makes_good(session: Session, outcome: FileOutcome, loss: Loss) -> bool:
     """A damaged file is made good only by a new picture under its name, and never by one that the exam had."""
+    if outcome.fate is Fate.UNDATED:
+        return False
     is_this_visit = loss.exam_id == outcome.exam_id or loss.at > now() - _AWAITED
     has_come = loss.refusal is Refusal.NOT_RECEIVED or outcome.fate is Fate.STORED
     return is_this_visit and has_come and not _is_of_another_day(session, outcome, loss)

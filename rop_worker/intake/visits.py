@@ -106,12 +106,12 @@ class Visits:
         return self.session.scalars(copies.order_by(Image.id.desc())).all()
 
     def for_new_photographs(self, on: date | None, awaiting: Exam | None) -> Visit:
-        """The visit that they join or begin. `awaiting` is an exam that lacks a file of the same name."""
+        """The visit that they join or begin. `awaiting` is an exam that lacks one of them."""
         moment = self._local_now()
         day = on or moment.date()
         record = read_record(self.session, self.infant.id)
         exams = self.exams()
-        if awaiting and self._takes_more(awaiting, record) and on in (None, awaiting.day):
+        if awaiting and self._takes_more(awaiting, record):
             return self.of_exam(awaiting)
         for exam in exams:
             goes_on = on is None and abs(moment - exam.last_taken_at.replace(tzinfo=None)) < ONE_SITTING

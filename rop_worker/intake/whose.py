@@ -13,7 +13,7 @@ from rop_clinical.record import Details, DetailsGiven, conflicts_between
 from rop_worker.errors import UserError
 from rop_worker.intake.files import BroughtFile
 from rop_worker.ledger import Exam, Image, Infant, now
-from rop_worker.photographs import OwnNames, header_of_file
+from rop_worker.photographs import OwnNames
 from rop_worker.records.folder_names import infants_mentioned_in
 from rop_worker.records.identity import is_same_id
 from rop_worker.records.infants import current_row, infants_with_id, match_id, members
@@ -44,17 +44,19 @@ def own_names(session: Session, infant: Infant) -> OwnNames:
     return OwnNames(tuple(row.patient_id for row in rows), tuple(filter(None, [infant.name, *given])))
 
 
+def mentions_another_infant(session: Session, infant: Infant, file_name: str) -> bool:
+    """Whether a file's name or its folders have the ID of another of the unit's infants."""
+    own_ids = {row.patient_id for row in members(session, infant.record_id)}  # Two issuers may share one.
+    return any(other.patient_id not in own_ids for other in infants_mentioned_in(session, infant.unit, file_name))
+
+
 def check_named_for_no_other(
     session: Session, infant: Infant, files: Collection[BroughtFile], to_follow: Collection[str] = ()
 ) -> None:
-    """Raise UserError if another infant's ID is in the name or the folders of a file that has no header to say."""
-    names = [file.name for file in files if header_of_file(file.path) is None]
+    """Raise UserError if a file, or the folder of one that is to follow, is named for another infant."""
     folders = sorted({name[: name.rfind("/") + 1] for name in to_follow})
-    own_ids = {row.patient_id.casefold() for row in members(session, infant.record_id)}  # Two issuers may share one.
-    for name in (*names, *folders):
-        if any(
-            other.patient_id.casefold() not in own_ids for other in infants_mentioned_in(session, infant.unit, name)
-        ):
+    for name in (*(file.name for file in files), *folders):
+        if mentions_another_infant(session, infant, name):
             raise UserError(f"the name {name!r} has another infant's ID; check whose it is, and move or rename it")
 
 

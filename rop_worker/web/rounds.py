@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from rop_clinical.record import Closure
 from rop_worker.errors import UserError
+from rop_worker.intake.missing import has_file_arriving
 from rop_worker.ledger import Exam, Image, Infant, Precedence, locked_exam, now
 from rop_worker.records.finishing import finish_exam
 from rop_worker.records.grouping import ONE_SITTING
@@ -92,8 +93,11 @@ def finish(caller: OnRound, infant_id: Id) -> Response:
             if exam is None:
                 raise UserError("no image of this infant has arrived today")
             views = _views(session, caller, exam)
+            is_arriving = has_file_arriving(exam)
         if exam.is_finished and not caller.text("reason"):
             return go_to("/round", "finished")
+        if is_arriving and not caller.text("reason"):
+            raise UserError("a file is still being saved in the watched folder; wait a moment for its tile")
         if views.checking and not caller.text("reason"):
             raise UserError("some images are still being checked; wait a moment for their tiles")
         with ledger.write() as session:

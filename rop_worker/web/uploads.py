@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date
 from http import HTTPStatus
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
-from pydantic import TypeAdapter, ValidationError
+from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
 from dicom_node import Side
 from rop_worker.errors import UserError
-from rop_worker.intake.files import FileOutcome
+from rop_worker.intake.files import BroughtFile, Fate, FileOutcome, modified_time
 from rop_worker.intake.importing import CannotStoreError, Imported, Way
 from rop_worker.intake.sides import give_sides
 from rop_worker.intake.whose import check_named_for_no_other, row_for_import
@@ -25,6 +27,7 @@ from rop_worker.web.pages import as_sentence, page, read_date
 router = APIRouter()
 
 _SIDES_BY_IMAGE = TypeAdapter(dict[int, Side])
+_MOMENTS = TypeAdapter(list[AwareDatetime])
 
 
 @router.get("/infants/{infant_id}/upload")
@@ -44,12 +47,16 @@ async def post_images(caller: Uploader, infant_id: Id) -> Response:
     with Upload(caller.room.spool) as upload:
         await upload.read(caller.request)
         imported = await run_in_threadpool(_import, caller, infant, upload)
+    days = await run_in_threadpool(_days_of_exams, caller, imported)
+    files = [_described(outcome, days) for outcome in imported.outcomes]
     exam_id = next(iter(imported.exam_ids), None)
-    answer: dict[str, Any] = {"exam": exam_id, "id": exam_id, "files": [*map(_described, imported.outcomes)]}
+    answer: dict[str, Any] = {"exam": exam_id, "id": exam_id, "files": files}
     if any(outcome.exam_id for outcome in imported.outcomes):
         return JSONResponse(answer, HTTPStatus.CREATED)
     reasons = dict.fromkeys(outcome.why for outcome in imported.outcomes)
     answer["detail"] = f"No file was imported: {'; '.join(reasons)}."
+    if any(outcome.fate is Fate.UNDATED for outcome in imported.outcomes):
+        answer["detail"] += " Send it again with its day."
     return JSONResponse(answer, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
@@ -79,16 +86,42 @@ def _import(caller: Caller, infant: Infant, upload: Upload) -> Imported:
         to_follow = [name_of_upload(name) for name in upload.fields["to_follow"]]
         with caller.room.ledger.read() as session:
             check_named_for_no_other(session, infant, upload.files, to_follow)
-        importer = caller.room.importer
-        return importer.import_files(infant.id, upload.files, Way.UPLOAD, caller.actor, on=day, to_follow=to_follow)
+        return caller.room.importer.import_files(
+            infant.id,
+            _with_modified_times(upload),
+            Way.UPLOAD,
+            caller.actor,
+            on=day,
+            to_follow=to_follow,
+            earlier_exams=upload.fields["earlier_exam"],
+        )
 
 
-def _described(outcome: FileOutcome) -> dict[str, Any]:
+def _with_modified_times(upload: Upload) -> list[BroughtFile]:
+    """A multipart body has no file dates, so the sender gives them in a field."""
+    if not upload.fields["modified"]:
+        return upload.files
+    try:
+        moments = _MOMENTS.validate_python(upload.fields["modified"])
+        times = [modified_time(moment.timestamp()) for moment in moments]
+        return [replace(file, modified=time) for file, time in zip(upload.files, times, strict=True)]
+    except ValueError:
+        raise UserError("give one modified time for each file, as in 2027-01-04T09:30:00Z") from None
+
+
+def _days_of_exams(caller: Caller, imported: Imported) -> dict[str | None, date]:
+    with caller.room.ledger.read() as session:
+        return {exam_id: session.get_one(Exam, exam_id).day for exam_id in imported.exam_ids}
+
+
+def _described(outcome: FileOutcome, days: dict[str | None, date]) -> dict[str, Any]:
     return {
         "name": outcome.file.name,
         "outcome": outcome.fate,
         "why": outcome.why,
         "exam": outcome.exam_id,
+        "day": str(days[outcome.exam_id]) if outcome.exam_id else None,
+        "dated_by": outcome.dated_by,
         "lacks_side": outcome.lacks_side,
     }
 

@@ -1,8 +1,10 @@
 """Folders of photographs, and infants to import them for."""
 
 import itertools
+import os
+from datetime import datetime, time
 
-from PIL import Image
+from PIL import ExifTags, Image
 
 from rop_clinical.record import Details
 from rop_worker.ledger import RECORDS
@@ -16,12 +18,27 @@ BOTH_EYES = [f"{side}/{number}.png" for side in ("OD", "OS") for number in (1, 2
 _seeds = itertools.count(10_000)
 
 
-def folder_of(folder, names=BOTH_EYES, shows=Shows.NORMAL):
-    """New pictures under these names. The first shows what is asked for, and the rest are healthy."""
+def folder_of(folder, names=BOTH_EYES, shows=Shows.NORMAL, taken=None, modified=None):
+    """New pictures under these names. The first shows what is asked for, and the rest are healthy.
+
+    `taken` is the day in their EXIF, and `modified` that of their files.
+    """
+    options = {"exif": exif_of(taken)} if taken else {}
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture(shows if name == names[0] else Shows.NORMAL, next(_seeds))).save(folder / name)
+        Image.fromarray(picture(shows if name == names[0] else Shows.NORMAL, next(_seeds))).save(
+            folder / name, **options
+        )
+        if modified:
+            moment = datetime.combine(modified, time(9)).timestamp()
+            os.utime(folder / name, (moment, moment))
     return folder
+
+
+def exif_of(day):
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"{day:%Y:%m:%d} 09:00:00"
+    return exif.tobytes()
 
 
 def enrolled(pipeline, patient_id="A1", unit=""):

@@ -1,19 +1,17 @@
 """Whose a subfolder's files are, and which day they count for. What is not certain is left to a person."""
 
-from datetime import UTC, date, datetime
+from datetime import date
 
-from PIL import ExifTags, Image
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_node.objects.codestream import JPEG_START, split_exif
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.intake.watched.listing import Version
-from rop_worker.ledger import DoubtedExam, Exam, Infant, now
-from rop_worker.records.details import OLDEST_INFANT
-from rop_worker.records.folder_names import infants_mentioned_in, infants_named_by
-from rop_worker.records.grouping import ONE_SITTING
+from rop_worker.intake.days import UnknownDayError, day_of_file
+from rop_worker.intake.watched.watched_file import WatchedFile
+from rop_worker.intake.whose import mentions_another_infant
+from rop_worker.ledger import DoubtedExam, Exam, Infant
+from rop_worker.records.folder_names import infants_named_by
 
 
 class UnplacedError(UserError):
@@ -33,47 +31,13 @@ def infant_of_subfolder(session: Session, unit: str, name: str) -> Infant:
     return named[0]
 
 
-def check_names_no_other(session: Session, infant: Infant, file_name: str) -> None:
-    """Raise UnplacedError if a file, or a folder that it is in, has been dropped into the wrong infant's subfolder."""
-    for mentioned in infants_mentioned_in(session, infant.unit, file_name):
-        if mentioned.record_id != infant.record_id:
-            raise UnplacedError("its name or its folder has another infant's ID; move it, or rename it")
-
-
-def time_in_exif(content: bytes) -> datetime | None:
-    """Return when a JPEG was taken by its camera's clock, without a zone, if it says."""
-    if not content.startswith(JPEG_START):
+def place_file(session: Session, settings: Settings, infant: Infant, file: WatchedFile) -> date | None:
+    """Return the day that a file counts for, or None for the present visit. Raises UnplacedError."""
+    if mentions_another_infant(session, infant, file.name):
+        raise UnplacedError("its name or its folder has another infant's ID; move it, or rename it")
+    if file.is_dicom:  # Its header has its day. The import asks for the file's date if it has not.
         return None
-    exif = Image.Exif()
     try:
-        exif.load(split_exif(content)[1])
-        written = exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
-        return datetime.strptime(written[:19], "%Y:%m:%d %H:%M:%S")
-    except Exception:  # noqa: BLE001 - Pillow raises a dozen types on sloppy EXIF, which is then of no use
-        return None
-
-
-def day_of_file(settings: Settings, infant: Infant, version: Version, in_exif: datetime | None) -> date | None:
-    """Return the day that a file counts for, or None for the present visit. Raises UnplacedError.
-
-    Old photographs that counted as today's would end a duty that nobody has met. So the camera's clock is believed
-    where it is possible, then the file's modified time, and then the time at which the file came here.
-    """
-    present = settings.local_time(now(), infant.unit).replace(tzinfo=None)
-    modified = _local(settings, infant.unit, version.modified_ns)
-    oldest = present.date() - OLDEST_INFANT
-    if modified and infant.born and oldest <= modified.date() < infant.born:
-        raise UnplacedError("it is dated before this infant's birth; check whose it is, and upload it")
-    earliest = max(oldest, infant.born or oldest)
-    for taken in (in_exif, modified, _local(settings, infant.unit, version.changed_ns)):
-        if taken and earliest <= taken.date() <= present.date():
-            is_present_visit = taken.date() == present.date() or present - taken.replace(tzinfo=None) < ONE_SITTING
-            return None if is_present_visit else taken.date()
-    return None
-
-
-def _local(settings: Settings, unit: str, nanoseconds: int) -> datetime | None:
-    try:
-        return settings.local_time(datetime.fromtimestamp(nanoseconds / 1e9, UTC), unit)
-    except (ValueError, OverflowError):
-        return None
+        return day_of_file(settings, infant, file.time_in_exif, file.brought.modified).on
+    except UnknownDayError as error:
+        raise UnplacedError(f"{error}; check it, and upload it with its day") from None

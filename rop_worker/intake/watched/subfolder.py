@@ -1,29 +1,26 @@
 """One subfolder of a watched folder: which of its files are ready, their import, and which wait for a person."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.orm import Session
 
 from dicom_node.privacy import log_failure
 from rop_clinical import Refusal
 from rop_worker.errors import UserError, describe
-from rop_worker.intake.files import MOST_FILES, BroughtFile, Fate, FileOutcome
+from rop_worker.intake.files import MOST_FILES, Fate, FileOutcome
 from rop_worker.intake.importing import Importer, Way
-from rop_worker.intake.missing import STILL_COPYING, UNPLACED, MissingFiles, forget_losses, is_any_unplaced
-from rop_worker.intake.visits import Visits
+from rop_worker.intake.missing import ARRIVING, STILL_COPYING, UNPLACED
+from rop_worker.intake.watched.lacking import Lacking, Waiting
 from rop_worker.intake.watched.listing import Listing, list_tree, modified_times
-from rop_worker.intake.watched.placing import UnplacedError, check_names_no_other, day_of_file, infant_of_subfolder
-from rop_worker.intake.watched.watched_file import WatchedFile
+from rop_worker.intake.watched.placing import UnplacedError, infant_of_subfolder, place_file
+from rop_worker.intake.watched.watched_file import SETTLED_SECONDS, WatchedFile
 from rop_worker.intake.watched.wholeness import name_when_whole
-from rop_worker.intake.whose import own_names, row_for_import
 from rop_worker.ledger import HandledFile, Infant
-from rop_worker.records.units import IMPORTED
 from rop_worker.records.writer import Actor
 
 log = logging.getLogger(__name__)
@@ -32,6 +29,7 @@ _LONGEST_PATIENCE_SECONDS = 20
 _RETRY_SECONDS = 2
 _RETRY_FAILURE_SECONDS = 15
 _BUSY_SECONDS = 600  # A subfolder that has changed this lately is listed at every look.
+_MOST_LOOSE_FILES = 50  # That one exam is made to lack.
 _ACTOR = Actor("the watched folder")
 _LOOSE = "it is in no subfolder; move it into one that is named with the infant's ID"
 _NOT_WHOLE = "it is still being copied, or its copy has stopped part-way; if this stays, copy it again"
@@ -52,15 +50,27 @@ class Subfolder:
     _folders: list[str] = field(default_factory=list)
     _folder_times: list[int | None] | None = None
     _busy_until: float = 0
-    _counted_unplaced: set[str] | None = None  # The names that exams lack. None if the ledger must be asked.
+    _looked_at: float = 0
+    _lacking: Lacking = field(init=False)
     unplaced: dict[str, str] = field(default_factory=dict)  # Why each of the files that need a person does.
+
+    def __post_init__(self) -> None:
+        self._lacking = Lacking(self.importer, self.unit, self.name)
+
+    def waiting_files(self) -> list[WatchedFile]:
+        """Return the files that may show an eye, and have been neither imported nor refused, the latest first."""
+        waiting = [file for file in self._files.values() if not file.is_done]
+        return sorted(waiting, key=lambda file: file.version.changed_ns, reverse=True)
 
     def may_have_news(self) -> bool:
         """Say whether it is worth listing now. A file that is overwritten in an idle subfolder does not show here."""
         return self.clock() < self._busy_until or modified_times(self.root, self._folders) != self._folder_times
 
-    def look(self, listing: Listing | None = None) -> None:
-        """List the files, unless a listing is given, and import those that are ready. Raises SQLAlchemyError."""
+    def look(self, listing: Listing | None = None, loose: Sequence[WatchedFile] = ()) -> None:
+        """List the files, unless a listing is given, and import those that are ready. Raises SQLAlchemyError.
+
+        `loose` holds the files that wait in no subfolder, the latest first.
+        """
         if listing is None:
             listing = self._list()
         self._track(listing)
@@ -71,7 +81,7 @@ class Subfolder:
         else:
             self._attend_to([file for file in waiting if self.clock() >= file.retry_at])
         if self.name:
-            self._count_unplaced(listing)
+            self._count_waiting(listing, loose)
         causes = {file.name: file.why for file in self._files.values() if file.why}
         self.unplaced = listing.faults | causes | too_many
 
@@ -85,6 +95,7 @@ class Subfolder:
     def _track(self, listing: Listing) -> None:
         """Forget the files that have gone, and ask the ledger about those that are new or changed."""
         moment = self.clock()
+        self._looked_at = moment
         fresh = {}
         for name, version in listing.files.items():
             known = self._files.get(name)
@@ -141,13 +152,10 @@ class Subfolder:
                 return
             for file in sorted(ready, key=lambda each: each.name):
                 try:
-                    check_names_no_other(session, infant, file.name)
-                    day = day_of_file(self.importer.settings, infant, file.version, file.time_in_exif)
+                    day = place_file(session, self.importer.settings, infant, file)
                 except UnplacedError as error:
-                    file.is_unplaced = True
                     self._put_off([file], str(error), _RETRY_SECONDS)
                     continue
-                file.is_unplaced = False
                 by_day = dicom_by_day if file.is_dicom else others_by_day
                 by_day.setdefault(day, []).append(file)
         for by_day in (dicom_by_day, others_by_day):
@@ -157,16 +165,18 @@ class Subfolder:
     def _import(self, infant: Infant, day: date | None, files: list[WatchedFile]) -> None:
         """A DICOM file of another infant goes along for as long as it is there, since it puts the rest in doubt."""
         foreign = [file for file in self._files.values() if file.names_another]
-        brought = [BroughtFile(file.version.path, file.name) for file in (*files, *foreign[:1])]
+        brought = [file.brought for file in (*files, *foreign[:1])]
         imported = self.importer.import_files(infant.id, brought, Way.FOLDER, _ACTOR, on=day)
         self.on_import()
-        if self._counted_unplaced:  # This may be a new exam.
-            self._counted_unplaced = None
+        self._lacking.note_import()
         outcomes = {outcome.file.name: outcome for outcome in imported.outcomes}
         handled = []
         with self.importer.ledger.write() as session:
             for file in files:
                 outcome = outcomes[file.name]
+                if outcome.fate is Fate.UNDATED:
+                    self._put_off([file], f"{outcome.why}; upload it with its day", _RETRY_FAILURE_SECONDS)
+                    continue
                 if outcome.fate is Fate.REFUSED and outcome.refusal is Refusal.NOT_RECEIVED:  # The share has failed.
                     self._put_off([file], outcome.why, _RETRY_FAILURE_SECONDS)
                     continue
@@ -178,59 +188,52 @@ class Subfolder:
             file.mark_handled(row)
 
     def _report_slow(self, unready: list[WatchedFile]) -> None:
-        """List the files that are slow to come, and count them as missing before their exam can be called routine."""
-        patience = min(max(self.importer.settings.quiet_seconds / 2, _RETRY_SECONDS), _LONGEST_PATIENCE_SECONDS)
+        """List the files that are slow to come. Their exam then lacks them even if they are removed."""
         missing = {}
         for file in unready:
-            if self.clock() - file.waiting_since < patience:
+            if self.clock() - file.waiting_since < self._patience():
                 continue
             file.why = file.why or _NOT_WHOLE
             final_name = name_when_whole(file.name)
             has_come = final_name != file.name and final_name in self._files
             if final_name and not has_come and not file.is_counted_missing:
                 missing[final_name] = file
-        if missing and self._count_as_missing(missing, STILL_COPYING):
+        if missing and self._lacking.add(dict.fromkeys(missing, STILL_COPYING)):
             for file in missing.values():
                 file.is_counted_missing = True
 
-    def _count_unplaced(self, listing: Listing) -> None:
-        """What waits for a person may show this infant's eye, so the exam lacks it for as long as it lies here."""
-        waiting = [file for file in self._files.values() if not file.is_done]
-        names = {*listing.faults, *(file.name for file in waiting if file.is_unplaced)}
-        if names == self._counted_unplaced:
-            return
-        if names:
-            self._count_as_missing(names, UNPLACED)
-        if not all(file.why for file in waiting):  # One that has just been renamed is about to be imported.
-            return
-        with self.importer.ledger.read() as session:
-            missing = self._missing_files(session) if is_any_unplaced(session) else None
-            gone = missing.no_longer_unplaced(session, names) if missing else []
-        if gone:
-            with self.importer.ledger.write() as session:
-                forget_losses(session, gone)
-        self._counted_unplaced = names
+    def _patience(self) -> float:
+        return min(max(self.importer.settings.quiet_seconds / 2, _RETRY_SECONDS), _LONGEST_PATIENCE_SECONDS)
 
-    def _count_as_missing(self, names: Collection[str], why: str) -> bool:
-        """Make the exam that has just had imported files lack these. Returns False if there is no such exam."""
-        with self.importer.ledger.read() as session:
-            missing = self._missing_files(session)
-            if missing is None:
-                return False
-            exam = Visits(session, self.importer.settings, self.importer.spool, missing.infant).just_imported()
-        if exam is None:
-            return False
-        with self.importer.ledger.write() as session:
-            missing.expect(session, exam.id, names, why)
-        return True
+    def _count_waiting(self, listing: Listing, loose: Sequence[WatchedFile]) -> None:
+        """Whatever has not been imported may show this infant's eye, so the exam lacks it for as long as it waits."""
+        files = self.waiting_files()
+        own = dict.fromkeys(listing.faults, UNPLACED)
+        if len(files) > MOST_FILES:
+            own[self.name] = UNPLACED
+        else:
+            for file in files:
+                why = self._why_lacked(file)
+                if why:
+                    own[file.name] = why
+        latest = max((version.changed_ns for version in listing.files.values()), default=0)
+        visit_began = latest - self.importer.settings.hold_seconds * 1e9
+        strays = [file for file in loose[:_MOST_LOOSE_FILES] if not self._has_just_appeared(file)]
+        self._lacking.add_waiting(Waiting(own, {file.name: file.version.changed_ns > visit_began for file in strays}))
+        if not any(self._has_just_appeared(file) for file in files):  # It may be one that has been renamed.
+            self._lacking.forget_all_but({*own, *(file.name for file in loose)})
 
-    def _missing_files(self, session: Session) -> MissingFiles | None:
-        """Return None unless the subfolder is one infant's."""
-        try:
-            infant = row_for_import(session, infant_of_subfolder(session, self.unit, self.name))
-        except UnplacedError:
+    def _why_lacked(self, file: WatchedFile) -> str | None:
+        """Most files are imported at the look after they appear. A copy that has stopped is left to `_report_slow`."""
+        moment = self.clock()
+        if self._has_just_appeared(file) or file.is_counted_missing:
             return None
-        return MissingFiles(self.importer.settings, infant, f"{Way.FOLDER}@{IMPORTED}", own_names(session, infant))
+        if file.is_ready(moment):
+            return UNPLACED if file.why else ARRIVING
+        return ARRIVING if moment - file.unchanged_since < self._patience() else None
+
+    def _has_just_appeared(self, file: WatchedFile) -> bool:
+        return file.wholeness is None and self._looked_at - file.waiting_since < SETTLED_SECONDS
 
     def _put_off(self, files: list[WatchedFile], why: str, seconds: float) -> None:
         for file in files:

@@ -6,11 +6,11 @@ from datetime import datetime
 from pathlib import PurePosixPath
 
 from dicom_node import MAX_OBJECT_BYTES
+from rop_worker.intake.files import BroughtFile, modified_time
 from rop_worker.intake.watched.listing import Version
-from rop_worker.intake.watched.placing import time_in_exif
-from rop_worker.intake.watched.wholeness import Wholeness, has_temporary_name, is_dicom, wholeness_of
+from rop_worker.intake.watched.wholeness import Wholeness, has_temporary_name, wholeness_of
 from rop_worker.ledger import HandledFile
-from rop_worker.photographs import Content, content_of
+from rop_worker.photographs import Content, content_of, is_dicom, time_in_exif
 
 SETTLED_SECONDS = 0.2  # A copy sets the file's modified time just after its last byte.
 UNSURE_SECONDS = 15
@@ -29,7 +29,6 @@ class WatchedFile:
     is_done: bool = False  # It has been imported or refused, or it shows no eye.
     is_dicom: bool = False
     names_another: bool = False
-    is_unplaced: bool = False  # Its name or its date says that it may not be this infant's.
     wholeness: Wholeness | None = None  # None until it has been read.
     time_in_exif: datetime | None = None
     why: str | None = None  # Why it needs a person.
@@ -38,6 +37,11 @@ class WatchedFile:
         """Return the digest by which the ledger remembers this version without its name."""
         identity = ascii((unit, self.name, self.version.size, self.version.modified_ns, self.version.changed_ns))
         return hashlib.sha256(identity.encode()).hexdigest()
+
+    @property
+    def brought(self) -> BroughtFile:
+        """The file as the import takes it."""
+        return BroughtFile(self.version.path, self.name, modified_time(self.version.modified_ns / 1e9))
 
     def is_ready(self, moment: float) -> bool:
         """Say whether its copy has ended."""
@@ -68,7 +72,7 @@ class WatchedFile:
             return
         self.wholeness = wholeness_of(content)
         self.is_dicom = is_dicom(content)
-        self.time_in_exif = time_in_exif(content)
+        self.time_in_exif = time_in_exif(path)
 
     def mark_handled(self, handled: HandledFile) -> None:
         """Take note that it has been imported or refused."""

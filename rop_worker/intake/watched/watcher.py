@@ -83,6 +83,7 @@ class FolderWatcher:
             return False
         self._was_mount_point = is_mount_point
         self._loose.look(listing)
+        loose = self._loose.waiting_files()
         self._subfolders = {name: self._subfolder(name) for name in listing.folders}
         if not self._turns:
             self._turns.extend(self._subfolders)
@@ -91,7 +92,7 @@ class FolderWatcher:
             if is_stopping():
                 return True
             if name in in_turn or subfolder.may_have_news():
-                subfolder.look()
+                subfolder.look(loose=loose)
                 if self._published and self._clock() > self._published[1] + _HEARTBEAT_SECONDS:
                     self._publish()  # A long backlog must not look like silence.
         self._publish()

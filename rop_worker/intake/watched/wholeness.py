@@ -14,14 +14,13 @@ from PIL.TiffImagePlugin import TiffImageFile
 from dicom_node import DicomError, OverLimitError
 from dicom_node.objects.codestream import JPEG_START, split_exif
 from dicom_node.objects.dataset import parse_received, text
-from rop_worker.photographs import NO_IMAGE_CLASSES, PICTURE_SUFFIXES
+from rop_worker.photographs import NO_IMAGE_CLASSES, PICTURE_SUFFIXES, PNG_START, TIFF_STARTS, is_dicom
 
 _TEMPORARY_NAME = re.compile(r"(.*)\.(?i:part|partial|filepart|crdownload|tmp|temp)|\.(.*\.\w+)\.\w{6}")
 _IMAGE_SUFFIXES = {*PICTURE_SUFFIXES, ".dcm"}
 _JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
-_PNG_START, _PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
-_TIFF_STARTS = (b"II*\0", b"MM\0*")
-_DICOM_PREFIX = slice(128, 132)
+_PNG_END = b"IEND\xaeB`\x82"
+_ENOUGH_TO_TELL = 132  # DICOM's preamble may be all zeros, and its prefix follows.
 _DICOM_SEQUENCE_END = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _UNWRITTEN = bytes(4096)  # Windows gives a copy its full size first, and it reads as zeros until it is written.
 _TIFF_PARTS = (
@@ -53,24 +52,19 @@ def name_when_whole(name: str) -> str | None:
     return str(final) if final.suffix.lower() in _IMAGE_SUFFIXES else None
 
 
-def is_dicom(content: bytes) -> bool:
-    """Say whether a file starts as DICOM does, with or without a preamble."""
-    return content[_DICOM_PREFIX] == b"DICM" or content.startswith((b"\x02\0", b"\x08\0"))
-
-
 def wholeness_of(content: bytes) -> Wholeness:
     """Judge a file by the end marker or the lengths that its format has."""
     if is_dicom(content):  # First, since its preamble may be a TIFF header.
         return _of_dicom(content)
-    if len(content) < _DICOM_PREFIX.stop or not any(content[: _DICOM_PREFIX.stop]):
+    if len(content) < _ENOUGH_TO_TELL or not any(content[:_ENOUGH_TO_TELL]):
         return Wholeness.WHOLE if content.endswith(_PNG_END) else Wholeness.PARTIAL
     if content.startswith(JPEG_START):
         return _of_jpeg(content)
-    if content.startswith(_PNG_START):
+    if content.startswith(PNG_START):
         return Wholeness.WHOLE if _PNG_END in content else Wholeness.PARTIAL
     if content.startswith(b"BM"):
         return _by_length(content, int.from_bytes(content[2:6], "little"))
-    if content.startswith(_TIFF_STARTS):
+    if content.startswith(TIFF_STARTS):
         return _of_tiff(content)
     return Wholeness.UNSURE
 

@@ -7,7 +7,8 @@ const MOST_FILES = Number(control.dataset.mostFiles);
 const MAX_BYTES = Number(control.dataset.maxBytes);
 const RETRY_MS = 2000;
 const SILENCE_MS = 150_000; // Longer than the server may take over one file.
-const REFUSALS = ["refused", "other-infant"];
+const REFUSALS = ["refused", "other-infant", "undated"];
+const DATED_BY = { exif: ", by the camera's clock", file: ", by the file dates, which copying can reset" };
 
 const pathOf = (file) => file.webkitRelativePath || file.name;
 const names = new WeakMap();
@@ -52,13 +53,15 @@ function post(body) {
 }
 
 // What became of one file. The server counts those `toFollow` as lost until they come, in case this page is closed.
-async function send(file, toFollow) {
+async function send(file, toFollow, outcomes) {
   if (file.size > MAX_BYTES) return { outcome: "refused", why: `it is larger than ${MAX_BYTES / 2 ** 20} MiB` };
   const content = await file.arrayBuffer().catch(() => null);
   if (!content) return { outcome: "refused", why: "this device cannot read it" };
   const body = new FormData();
   body.append("on", $("[name=on]", control).value);
   for (const other of toFollow) body.append("to_follow", nameOf(other));
+  for (const exam of new Set([...outcomes.values()].map(({ exam }) => exam))) if (exam) body.append("earlier_exam", exam);
+  body.append("modified", new Date(file.lastModified).toISOString());
   body.append("files", new Blob([content]), nameOf(file));
   for (;;) {
     const { status, answer } = await post(body);
@@ -77,18 +80,26 @@ async function isDicom(file) {
   return (await file.slice(128, 132).text().catch(() => "")) === "DICM";
 }
 
+// A file that has only the date of its copy must not begin today's exam before the others have shown their day.
+// So the oldest go first, and among those of one day the JPEGs, which their camera may have dated.
+function inOrderOfDates(files) {
+  const lacksExif = (file) => Number(file.type !== "image/jpeg");
+  const day = (file) => new Date(file.lastModified).setHours(0, 0, 0, 0);
+  return [...files].sort((one, other) => day(one) - day(other) || lacksExif(one) - lacksExif(other));
+}
+
 // DICOM files go first, since they say whose the folder is.
 async function sendAll(files, outcomes) {
   const dicom = new Set();
   for (const file of files) if (await isDicom(file)) dicom.add(file);
   const isSettled = (file) => outcomes.has(file) && !REFUSALS.includes(outcomes.get(file).outcome);
   let namesAnother = false;
-  for (const file of [...dicom, ...files.filter((each) => !dicom.has(each))]) {
+  for (const file of [...dicom, ...inOrderOfDates(files).filter((each) => !dicom.has(each))]) {
     say(`Sending file ${outcomes.size + 1} of ${files.length}.`);
     if (namesAnother && !dicom.has(file)) {
       outcomes.set(file, { outcome: "other-infant", why: "it lies among files that name another infant", isCounted: true });
     } else {
-      outcomes.set(file, await send(file, files.filter((each) => each !== file && !isSettled(each))));
+      outcomes.set(file, await send(file, files.filter((each) => each !== file && !isSettled(each)), outcomes));
       namesAnother ||= outcomes.get(file).outcome === "other-infant";
     }
     $("progress", control).value = outcomes.size;
@@ -97,8 +108,22 @@ async function sendAll(files, outcomes) {
   // A refused file that no exam has counted is sent again, so that the exam has the reason, or stops waiting for it.
   if (![...outcomes.values()].some(({ outcome }) => outcome === "stored")) return;
   for (const [file, { outcome, isCounted }] of outcomes) {
-    if (REFUSALS.includes(outcome) && !isCounted) await send(file, []);
+    if (REFUSALS.includes(outcome) && !isCounted) await send(file, [], outcomes);
   }
+}
+
+// Such as "Counted for 2027-01-04, by the camera's clock.", for each day.
+function aboutDays(all) {
+  const days = new Map();
+  for (const { day, dated_by } of all) {
+    if (day && days.get(day) !== "exif") days.set(day, dated_by ?? days.get(day));
+  }
+  const sentences = [...days].map(([day, datedBy]) => `Counted for ${day}${DATED_BY[datedBy] ?? ""}.`);
+  if ([...days.values()].some((datedBy) => datedBy in DATED_BY)) sentences.push("If that is wrong, tell the coordinator.");
+  if (all.some(({ outcome }) => outcome === "undated")) {
+    sentences.push("The day of some is not known: set it above, and choose the same files again.");
+  }
+  return sentences;
 }
 
 function showOutcomes(outcomes) {
@@ -110,7 +135,7 @@ function showOutcomes(outcomes) {
   if (number(...REFUSALS)) parts.push(`${number(...REFUSALS)} refused`);
   const sides = withoutSide ? ` No side is given for ${inWords(withoutSide)}: the round asks for it.` : "";
   const isWhole = !number(...REFUSALS) && number("stored", "repeat");
-  say(`${parts.join(", ")}.${sides}`, isWhole ? "good" : "bad");
+  say([`${parts.join(", ")}.`, ...aboutDays(all)].join(" ") + sides, isWhole ? "good" : "bad");
   for (const [file, { outcome, why }] of outcomes) {
     if (!why) continue;
     const isRefused = REFUSALS.includes(outcome);

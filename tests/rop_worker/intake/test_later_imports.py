@@ -1,14 +1,16 @@
 """An import that meets what came before: other visits, other infants, a camera, and changes to the record."""
 
+import os
 import shutil
 from datetime import datetime
 
 import pytest
 
 from rop_worker.errors import UserError
-from rop_worker.intake.files import files_in
+from rop_worker.intake.files import BroughtFile, files_in
 from rop_worker.intake.importing import Way
-from rop_worker.ledger import Exam, Loss
+from rop_worker.intake.sides import give_sides
+from rop_worker.ledger import Exam, Image, Loss
 from tests.rop_worker.intake.test_importing import days_later, saved, sides
 from tests.support.folders import NURSE, enrolled, folder_of
 from tests.support.infants import ago, images_of
@@ -58,6 +60,23 @@ def test_a_photograph_that_is_named_for_both_eyes_has_no_side(pipeline, bring, t
         assert sides(pipeline) == "?"
 
 
+@pytest.mark.parametrize("way", [Way.UPLOAD, Way.FOLDER])
+@pytest.mark.parametrize("names", [["OD.png", "OS.png"], ["1.png", "OS.png", "OD.png"]])
+def test_a_photograph_that_comes_again_for_the_other_eye_has_no_side_until_a_person_gives_one(
+    pipeline, importer, infant, tmp_path, way, names
+):
+    def send_each():
+        for name in names:
+            importer.import_files(infant, [BroughtFile(tmp_path / "1.png", name)], way, NURSE)
+        return sides(pipeline)
+
+    folder_of(tmp_path, ["1.png"])
+    assert send_each() == send_each() == "?"
+    image = pipeline.rows(Image)[0]
+    give_sides(importer, image.exam_id, {image.id: "R"}, NURSE)
+    assert send_each() == "R"
+
+
 @pytest.mark.parametrize("damaged", ["OD/1.png", "OS/1.png"])
 def test_another_days_file_of_the_same_name_does_not_replace_a_lost_one(pipeline, bring, tmp_path, damaged):
     bring(card(tmp_path / "card", damaged), on=ago(7))
@@ -73,16 +92,27 @@ def test_a_twins_file_of_the_same_name_does_not_replace_a_lost_one(pipeline, bri
     assert exams(pipeline) == [("A1", ago(0), 1, 1), ("A1", ago(0), 2, 0)]
 
 
+@pytest.mark.parametrize("content", [_VIDEO, b"", b"\x89PNG"], ids=["video", "empty", "cut off"])
 def test_a_refused_file_that_stays_in_a_growing_folder_counts_against_its_own_visit_only(
-    pipeline, importer, infant, bring, tmp_path, monkeypatch
+    pipeline, importer, infant, bring, tmp_path, monkeypatch, content
 ):
     folder = card(tmp_path / "in")
-    (folder / "clip.mp4").write_bytes(_VIDEO)
+    (folder / "clip.mp4").write_bytes(content)
     bring(folder, on=ago(7))
     bring(folder_of(folder, ["OD/2.png"]))
     days_later(monkeypatch, 2)
     importer.import_files(infant, files_in(folder)[-1:], Way.UPLOAD, NURSE)  # The page sends each file alone.
     assert exams(pipeline) == [("A1", ago(7), 2, 1), ("A1", ago(0), 1, 0)]
+
+
+def test_a_second_empty_file_of_the_same_name_counts_against_its_own_visit(pipeline, bring, tmp_path):
+    for days in (7, 0):
+        folder = card(tmp_path / "card")
+        (folder / "3.png").write_bytes(b"")
+        moment = datetime.now().timestamp() - days * 86_400
+        os.utime(folder / "3.png", (moment, moment))
+        bring(folder, on=ago(days))
+    assert exams(pipeline) == [("A1", ago(7), 2, 1), ("A1", ago(0), 2, 1)]
 
 
 def test_photographs_of_the_eye_that_a_camera_has_not_sent_count_once(pipeline, bring, tmp_path):
@@ -108,9 +138,9 @@ def test_undoing_a_merge_leaves_each_twin_with_the_photographs_chosen_for_it(pip
     assert exams(pipeline) == [("A1", ago(0), 1, 0), ("A2", ago(0), 2, 0)]
 
 
-@pytest.mark.parametrize("name", ["A2/OD/1.png", "A1/N-10457_OD.png"])
+@pytest.mark.parametrize("name", ["A2/OD/1.png", "A1/N-10457_OD.png", "a1/1.png"])
 def test_the_command_takes_no_photograph_that_is_named_for_another_infant(pipeline, rop, infant, tmp_path, name):
-    for patient_id in ("A2", "N-10457"):
+    for patient_id in ("A2", "N-10457", "a1"):
         enrolled(pipeline, patient_id)
     with pytest.raises(UserError, match="another infant's ID"):
         rop("import", folder_of(tmp_path / "today", ["A1/OD/1.png", name]), "--patient", "A1")

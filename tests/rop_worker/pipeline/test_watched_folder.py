@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 from contextlib import closing
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from io import BytesIO
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image
+from PIL import Image
 from sqlalchemy import true, update
 
 from dicom_node import MAX_OBJECT_BYTES
@@ -22,6 +23,8 @@ from rop_worker.errors import UserError
 from rop_worker.intake.files import MOST_FILES
 from rop_worker.intake.importing import Importer
 from rop_worker.intake.reader import PictureReader
+from rop_worker.intake.watched import watcher
+from rop_worker.intake.watched.listing import list_folder
 from rop_worker.intake.watched.watcher import FolderWatcher, register_folders
 from rop_worker.intake.watched.wholeness import Wholeness, wholeness_of
 from rop_worker.ledger import RECORDS, Exam, HandledFile, Loss, UnplacedFile, WatchedFolder, leased, now
@@ -29,6 +32,7 @@ from rop_worker.monitoring.unplaced import read_unplaced
 from rop_worker.pipeline.runtime.checks import _watched_folder
 from rop_worker.records.details import enrol
 from rop_worker.records.writer import Actor
+from tests.support.folders import exif_of, folder_of
 from tests.support.infants import BORN, ago, images_of
 from tests.support.pipeline import encoded, one_database, photograph, transcoded
 from tests.support.reading_room import open_room, words
@@ -44,9 +48,7 @@ def picture(kind="JPEG", **options):
 
 
 def taken_on(day):
-    exif = Image.Exif()
-    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"{day:%Y:%m:%d} 09:00:00"
-    return picture(exif=exif)
+    return picture(exif=exif_of(day))
 
 
 class Share:
@@ -142,13 +144,14 @@ def test_the_day_is_the_first_that_is_possible(share):
     share.put("N1/fast-clock.jpg", day=ago(-30))
     share.put("N1/unborn.jpg", day=BORN - timedelta(days=1))
     share.wait()
-    assert share.exams() == [("N1", ago(21), 1), ("N1", ago(14), 1), ("N1", date.today(), 2)]
+    assert share.exams() == [("N1", ago(21), 1), ("N1", ago(14), 1)]
+    assert all("a clock is wrong" in share.unplaced()[f"N1/{name}-clock.jpg"] for name in ("no", "fast"))
     assert "before this infant's birth" in share.unplaced()["N1/unborn.jpg"]
 
     share.wait()
     share.put("N1/late.jpg", day=ago(21))  # It comes out of order, and the file that waits does not hold it up.
     share.wait(0.3)
-    assert share.exams() == [("N1", ago(21), 2), ("N1", ago(14), 1), ("N1", date.today(), 2)]
+    assert share.exams() == [("N1", ago(21), 2), ("N1", ago(14), 1)]
 
 
 @one_database
@@ -363,7 +366,7 @@ def test_of_two_watchers_one_imports(share):
     stop = threading.Event()
     imports = []
     watchers = [FolderWatcher(share.importer, "north", lambda: imports.append("done")) for _ in range(2)]
-    threads = [threading.Thread(target=watcher.run_until, args=[stop]) for watcher in watchers]
+    threads = [threading.Thread(target=each.run_until, args=[stop]) for each in watchers]
     share.put("N1/1.dcm", encoded(images_of("N1", 0, sides="R", patient_name="Secret^Ada")[0]))
     for thread in threads:
         thread.start()
@@ -426,3 +429,95 @@ def test_an_exam_lacks_what_waits_for_a_person_in_its_subfolder_until_that_is_se
     share.restart()
     share.wait()
     assert (share.exams(), share.pipeline.rows(Loss)) == ([("N1", date.today(), 2)], [])
+
+
+def lacking(share):
+    """The patient ID of each exam, once for each file that it lacks."""
+    patient_ids = {exam.id: exam.patient_id for exam in share.pipeline.rows(Exam)}
+    return sorted(patient_ids[loss.exam_id] for loss in share.pipeline.rows(Loss))
+
+
+@one_database
+@pytest.mark.parametrize("name", ["OD/4.jpg", "OD/4.jpg.part", "OD/~camera.tmp"])
+def test_an_exam_that_is_finished_while_a_file_is_being_copied_is_not_routine(share, name):
+    content = folder_of(share.root.parent, ["4.jpg"]).joinpath("4.jpg").read_bytes()
+    folder_of(share.root / "N1")
+    share.wait(0.3)
+    for length in (500, 1000):  # It grows at every look.
+        path = share.put(f"N1/{name}", content[:length])
+        share.seconds += 0.25
+        share.wait(0)
+    share.pipeline.settle()
+    assert share.pipeline.exam()["priority"] == "incomplete"
+    if name == "OD/4.jpg":
+        with open_room(share.pipeline) as room:
+            imager, home = room.user("imager", "imager", ["north"]), f"/round/{share.pipeline.rows(Exam)[0].infant_id}"
+            assert "still being saved" in words(imager.submit(f"{home}/finish"))
+
+    share.put(f"N1/{name}", content)
+    path.rename(share.root / "N1/OD/4.jpg")
+    share.wait(0)
+    assert lacking(share) == ["N1"]
+    share.wait(0.3)
+    assert (share.exams(), lacking(share)) == ([("N1", date.today(), 7)], [])
+
+
+@one_database
+def test_a_copy_that_is_taken_back_at_once_is_forgotten_and_one_that_had_stopped_is_not(share):
+    share.put("N1/1.jpg")
+    for seconds, left in ((0.3, []), (30, ["N1"])):
+        path = share.put("N1/2.jpg", picture()[:2000])
+        share.wait(0.3)
+        assert lacking(share) == ["N1"]
+        share.wait(seconds)
+        path.unlink()
+        share.wait()
+        assert lacking(share) == left
+
+
+@one_database
+def test_a_slow_copy_does_not_join_the_earlier_exam_that_lacked_it(share):
+    content = picture()
+    share.put("N1/1.jpg", day=ago(7))
+    share.put("N1/2.jpg", content[:2000])
+    share.wait()
+    share.put("N1/2.jpg", content)
+    share.wait()
+    assert (share.exams(), lacking(share)) == ([("N1", ago(7), 1), ("N1", date.today(), 1)], [])
+
+
+@one_database
+def test_a_file_in_no_subfolder_holds_back_the_exams_that_it_may_be_of(share):
+    share.enrol("N-10457")
+    share.put("N1/1.jpg")
+    share.put("N-10457/1.jpg")
+    named = share.put("N-10457_OD_2.jpg")
+    share.put("notes.txt", b"Fed at nine.")
+    share.wait()
+    assert lacking(share) == ["N-10457"]
+    nameless = share.put("OD_3.jpg")
+    share.wait()
+    assert lacking(share) == ["N-10457", "N-10457", "N1"]
+    share.restart()
+    with leased(share.watcher._lease, true()):
+        share.watcher.look()  # It has read no file yet.
+    assert len(lacking(share)) == 3
+    named.unlink()
+    nameless.rename(share.root / "N1/OD_3.jpg")
+    share.wait()
+    assert (share.exams(), lacking(share)) == ([("N-10457", date.today(), 1), ("N1", date.today(), 2)], [])
+
+
+@one_database
+def test_a_file_that_has_long_been_in_no_subfolder_holds_back_no_new_exam(share, monkeypatch):
+    def list_as_if_days_had_passed(root, name):
+        listing = list_folder(root, name)
+        version = listing.files["stray.jpg"]
+        listing.files["stray.jpg"] = replace(version, changed_ns=version.changed_ns - 10**15)
+        return listing
+
+    monkeypatch.setattr(watcher, "list_folder", list_as_if_days_had_passed)
+    share.put("stray.jpg")
+    share.put("N1/1.jpg")
+    share.wait()
+    assert (len(share.exams()), lacking(share)) == (1, [])

@@ -2,6 +2,7 @@
 
 import http.client
 import shutil
+from datetime import date
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -112,14 +113,39 @@ def test_the_page_resumes_over_a_link_that_drops_and_says_what_was_refused(pipel
         page.get_by_label("Choose a folder").set_input_files(folder)
         expect(page.locator("#upload .message")).to_contain_text("The link has dropped", timeout=30_000)
         assert len(pipeline.rows(Loss)) >= 6  # The empty file, and those to come.
-        expect(page.locator("#upload .message")).to_have_text("6 files imported, 1 refused.", timeout=30_000)
+        expect(page.locator("#upload .message")).to_contain_text(
+            f"6 files imported, 1 refused. Counted for {ago(0)}, by the file dates", timeout=30_000
+        )
         expect(page.locator("#upload li")).to_have_text("cot 4/OD/0.jpg: refused, as it is empty or damaged")
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
         contents = b"", folder_of(tmp_path, ["tablet.png"]).joinpath("tablet.png").read_bytes()
         alike = [{"name": "OD.png", "mimeType": "image/png", "buffer": content} for content in contents]
         page.get_by_label("Choose files").set_input_files(alike)  # The whole one does not replace the empty one.
-        expect(page.locator("#upload .message")).to_have_text("1 file imported, 1 refused.", timeout=30_000)
-    pipeline.settle()
-    assert ([exam.priority for exam in pipeline.rows(Exam)], len(pipeline.rows(Loss))) == (["incomplete"], 2)
-    assert sides(pipeline) == "LLLRRRR"
+        expect(page.locator("#upload .message")).to_contain_text("1 file imported, 1 refused.", timeout=30_000)
+        pipeline.settle()
+        assert ([exam.priority for exam in pipeline.rows(Exam)], len(pipeline.rows(Loss))) == (["incomplete"], 2)
+        assert sides(pipeline) == "LLLRRRR"
+
+        old = folder_of(folder_of(tmp_path / "old", ["a.png"], modified=ago(7)), ["b.jpg"], taken=ago(14))
+        page.get_by_label("Choose a folder").set_input_files(old)
+        told = f"Counted for {ago(14)}, by the camera's clock."
+        expect(page.locator("#upload .message")).to_contain_text(told, timeout=30_000)
+    assert (sorted(exam.day for exam in pipeline.rows(Exam)), len(pipeline.rows(Loss))) == (
+        [ago(14), ago(7), ago(0)],
+        2,
+    )
+
+
+@one_database
+def test_the_api_says_which_day_it_took_and_asks_for_one_that_it_cannot_know(pipeline, room, tmp_path):
+    imager, url = room.program("imager"), f"/api/infants/{enrolled(pipeline)}/images"
+    files = parts(folder_of(tmp_path / "in", ["1.jpg"], taken=date(2001, 1, 1)))
+    unknown = imager.post(url, files=files)
+    assert (unknown.status_code, unknown.json()["files"][0]["outcome"]) == (422, "undated")
+    assert "dated 2001-01-01, which is impossible" in unknown.json()["detail"]
+    for modified in ("yesterday", "2027-01-04T09:00", ["2027-01-04T09:00Z"] * 2):
+        assert "one modified time" in imager.post(url, files=files, data={"modified": modified}).json()["detail"]
+    assert pipeline.rows(Exam) == []
+    (file,) = imager.post(url, files=files, data={"modified": f"{ago(7)}T12:00:00Z"}).json()["files"]
+    assert (file["day"], file["dated_by"]) == (str(ago(7)), "file")
