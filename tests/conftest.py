@@ -1,12 +1,15 @@
 import gc
 import os
+import threading
 from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.data import data_path
+from tests.support.drawing import render_placeholders
 from tests.support.orthanc import Orthanc
+from tests.support.statement_cache import share_compiled_statements
 
 settings.register_profile(
     "quick",
@@ -17,6 +20,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+share_compiled_statements()
 
 # These take long for their few tests. Started last, one would keep a core busy while the other stood idle.
 SLOW_FILES = (
@@ -55,6 +59,23 @@ def pytest_collection_finish():
 def usual_umask():
     """A command that runs in this process tightens it, and a later test's server could then not read its files."""
     os.umask(0o022)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_server_is_left_running():
+    """One closed without `shutdown` polls its dead socket flat out, which slows every later test severalfold."""
+    earlier = threading.enumerate()
+    yield
+    for thread in threading.enumerate():
+        if "serve_forever" in thread.name and thread not in earlier:
+            thread.join(5)
+            assert not thread.is_alive(), "a test of this file has not shut its server down"
+
+
+@pytest.fixture(autouse=True)
+def placeholders_if_not_drawn(request, monkeypatch):
+    if request.node.get_closest_marker("not_drawn") and not request.node.get_closest_marker("drawn"):
+        monkeypatch.setattr("rop_worker.pipeline.issue.task.render", render_placeholders)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,9 @@
 
 import json
 import shutil
+from contextlib import ExitStack
+from functools import cache
+from tempfile import TemporaryDirectory
 
 import pytest
 from typer.testing import CliRunner
@@ -27,10 +30,26 @@ def pool():
         yield running
 
 
+@cache
+def _empty_ledger_in(server):
+    """Copying it is far quicker than running every migration for each test."""
+    url = server.create_database()
+    with TemporaryDirectory() as folder, open_ledger(Settings(data_dir=folder, database_url=url), upgrade=True):
+        return url
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def settings(request, tmp_path):
-    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
-    return Settings(data_dir=tmp_path / "data", database_url=url, quiet_seconds=0, min_free_megabytes=1)
+    """With no ledger yet, unless the test has a `pipeline`."""
+    with ExitStack() as stack:
+        url = None
+        if request.param == "postgresql":
+            server = request.getfixturevalue("postgres")
+            if "pipeline" in request.fixturenames:
+                url = stack.enter_context(server.copy_of(_empty_ledger_in(server)))
+            else:
+                url = server.new_database()
+        yield Settings(data_dir=tmp_path / "data", database_url=url, quiet_seconds=0, min_free_megabytes=1)
 
 
 @pytest.fixture(scope="session")

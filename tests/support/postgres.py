@@ -88,6 +88,16 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}'")
         return self.url.removesuffix("postgres") + name
 
+    @contextmanager
+    def copy_of(self, url):
+        """The URL of a copy of a database from `create_database`, to which nobody may be connected."""
+        original, name = url.rpartition("/")[2], f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {original}")
+        yield self.url.removesuffix("postgres") + name
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
     def new_database(self):
         """The URL of an empty schema, which is much quicker to make and remove than a database."""
         name = f"test_{uuid.uuid4().hex}"

@@ -2,12 +2,24 @@
 
 import hashlib
 
+from rop_worker.mapping import describe_view
+from rop_worker.pipeline.grade import frame_process
 from rop_worker.pipeline.grade.messages import Model
+
+_described = {}
 
 
 class RememberingModel(Model):
     def load_grader(self, networks):
+        """This runs in a frame process, which from then on also describes each picture's vessels once."""
+        frame_process.describe_view = _describe_once
         return _RememberingGrader(super().load_grader(networks))
+
+
+def _describe_once(graded):
+    if id(graded) not in _described:  # The grader keeps each result, so no other can come to have its id.
+        _described[id(graded)] = describe_view(graded)
+    return _described[id(graded)]
 
 
 class _RememberingGrader:

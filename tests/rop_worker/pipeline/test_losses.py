@@ -11,9 +11,12 @@ from dicom_node import Arrival, CannotUnderstandError, OutOfResourcesError
 from rop_worker.intake import objects as intake
 from rop_worker.ledger import AuditEntry
 from rop_worker.records import retry
+from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import images_of
 from tests.support.pipeline import association, changed, encoded, healthy, one_database, photograph, refusals
+
+pytestmark = not_drawn
 
 
 def arrival(dataset, size=3000, **options):

@@ -13,10 +13,13 @@ from rop_worker.errors import UserError
 from rop_worker.ledger import Action, AuditEntry, Exam, Revision, now
 from rop_worker.ledger.hospital import Notification, NotifiedUnit
 from rop_worker.pipeline.notify.contacts import Contact, check_contacts
+from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, images_of, signed, visit
 from tests.support.notifier import later, names
 from tests.support.pipeline import Pipeline, changed, one_database
+
+pytestmark = not_drawn
 
 
 def test_an_incomplete_exam_is_told_at_once_and_once_for_each_set_of_images(pipeline, notifier, rop):

@@ -21,11 +21,14 @@ from rop_worker.ledger.hospital import HistoryRequest
 from rop_worker.pipeline.receive.earlier_exams import EarlierExams
 from rop_worker.pipeline.runtime.archives import open_archive, open_history
 from rop_worker.pipeline.runtime.checks import run_checks
+from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of
 from tests.support.orthanc import Orthanc, dicomweb
 from tests.support.pipeline import Pipeline, changed, encoded, one_database, transcoded
 from tests.support.tools import free_port, is_listening, require, run, wait_for
+
+pytestmark = not_drawn
 
 WAYS = pytest.mark.parametrize("way", ["get", "move", "web"])
 STUDIES = {
@@ -209,8 +212,10 @@ def web_service(answer):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 def page(numbers):

@@ -19,10 +19,13 @@ from rop_worker.pipeline.receive.worklist import CameraWorklist
 from rop_worker.records.birth.header import birth_in_header
 from rop_worker.records.details import enrol
 from rop_worker.records.writer import Actor
+from tests.support.drawing import not_drawn
 from tests.support.infants import BORN, images_of, visit
 from tests.support.pipeline import association, one_database, open_pipeline
 from tests.support.tools import run
 from tests.support.worklist import STEPS, ask, calling, keys, wlmscpfs
+
+pytestmark = not_drawn
 
 TODAY = f"{date.today():%Y%m%d}"
 PATIENT = ("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex", "PatientComments")

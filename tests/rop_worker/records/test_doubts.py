@@ -9,9 +9,12 @@ from pydicom import dcmread
 from rop_clinical import Decision
 from rop_worker.errors import UserError
 from rop_worker.pipeline.receive.adt import Rejected
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, PRETERM, adt, ago, feed, images_of, owed, signed, visit
 from tests.support.pipeline import Pipeline, changed, one_database
+
+pytestmark = not_drawn
 
 MOTHERS_BIRTH = date(1994, 5, 17)
 
@@ -34,6 +37,7 @@ def undated(images):
 
 
 @pytest.mark.parametrize("merged_by", ["a person", "the feed", "the feed, before any image"])
+@drawn
 def test_twin_b_keeps_its_name_once_the_mothers_id_is_merged_into_twin_a(pipeline, rop, merged_by):
     feed(pipeline, adt("A01", "A", *PRETERM, name="Smith^Twin A"))
     if merged_by != "the feed, before any image":
@@ -55,6 +59,7 @@ def test_twin_b_keeps_its_name_once_the_mothers_id_is_merged_into_twin_a(pipelin
 
 
 @one_database
+@drawn
 def test_a_merge_does_not_vouch_for_either_twin_who_had_the_mothers_id(pipeline, rop):
     feed(pipeline, adt("A01", "A", *PRETERM, name="Smith^Twin A"))
     first, second = (

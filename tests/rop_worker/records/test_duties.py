@@ -13,9 +13,12 @@ from rop_worker.errors import UserError
 from rop_worker.intake import objects as intake
 from rop_worker.ledger import now
 from rop_worker.records.readings import ExamChanged
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import CLEAR, TYPE_1, ago, images_of, owed, signed, treat, visit
 from tests.support.pipeline import association, changed, encoded, one_database, pdf_text, transcoded
+
+pytestmark = not_drawn
 
 UNSEEN = EyeReading(assessable=False)
 
@@ -45,6 +48,7 @@ def rejection_of(images):
     return note
 
 
+@drawn
 def test_a_treat_outlasts_later_exams_and_ends_for_each_eye_with_its_treatment(pipeline, rop):
     treat(pipeline, visit(pipeline, "A", 2, Shows.STAGE_THREE))
     later = visit(pipeline, "A", 1, sides="RL")
@@ -162,6 +166,7 @@ def test_a_reading_moves_with_its_photographs_and_back(pipeline, rop, resent_as,
 
 @one_database
 @pytest.mark.parametrize("way", ["reassigned", "resent", "rejected and resent"])
+@drawn
 def test_under_another_infant_a_reading_asks_to_be_signed_afresh_and_its_duties_stand(pipeline, rop, way):
     exam = visit(pipeline, "A", 1)
     treat(pipeline, exam)
@@ -296,6 +301,7 @@ def test_an_image_that_is_cut_off_before_the_signing_is_not_signed_for(pipeline,
 
 
 @one_database
+@drawn
 def test_the_chart_is_never_told_routine_after_a_signed_treat_has_moved(pipeline, rop, tmp_path):
     pipeline.send_to(f"{tmp_path.as_uri()}?objects=sr")
     exam = visit(pipeline, "A", 1)

@@ -10,10 +10,13 @@ from rop_clinical import Decision, Guideline
 from rop_worker.errors import UserError
 from rop_worker.ledger import StoredFact
 from rop_worker.records.upkeep import apply_guideline
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, PRETERM, adt, ago, feed, owed, signed, treat, visit
 from tests.support.pipeline import one_database, pdf_text
 from tests.support.reading_room import open_room
+
+pytestmark = not_drawn
 
 SMALL = {"PatientComments": "GA 24+1, BW 610 g"}
 
@@ -92,6 +95,7 @@ def test_a_closed_record_is_reopened_to_what_it_was_and_a_stopped_one_to_an_exam
     assert owed(rop, "A") == [("exam", None, -7)]
 
 
+@drawn
 def test_an_undone_merge_leaves_nothing_of_the_other_infant(pipeline, rop, record, tmp_path):
     pipeline.send_to(f"{tmp_path.as_uri()}?objects=sr")
     first = visit(pipeline, "A", 9, sides="R")
@@ -126,6 +130,7 @@ def test_undoing_a_merge_twice_undoes_no_other(pipeline, rop, record):
     assert [record(patient)["patient_id"] for patient in "ABC"] == ["B", "B", "C"]
 
 
+@drawn
 def test_a_persons_details_outrank_the_feeds_the_rosters_and_the_cameras(pipeline, rop, record, tmp_path):
     (roster := tmp_path / "roster.csv").write_text(f"MRN,DOB,GA,BW\nA,{BORN},25+0,700\n")
     first = visit(pipeline, "A", 7, attributes=SMALL)
@@ -217,6 +222,7 @@ def test_an_ambiguous_birth_date_in_the_roster_is_settled_by_the_images(pipeline
 
 
 @one_database
+@drawn
 def test_an_enrolments_details_are_no_correction(pipeline, rop):
     rop("infant", "enrol", "A", "--name", "Smith, Baby Girl", "--born", BORN, "--weight", "800")
     with pytest.raises(UserError, match="no such correction"):

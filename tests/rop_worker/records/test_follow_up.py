@@ -19,15 +19,19 @@ from rop_worker.records.due import due_by, exams_in_doubt
 from rop_worker.records.infants import find_infant, survivor_of
 from rop_worker.records.readings import ExamChanged
 from rop_worker.records.writer import Actor
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, images_of, signed, visit
 from tests.support.pipeline import association, changed, encoded, one_database, pdf_text
+
+pytestmark = not_drawn
 
 
 def dates(rop, **env):
     return {row["patient_id"]: date.fromisoformat(row["due"]) for row in rop("due", "--json", "--on", ago(-400), **env)}
 
 
+@drawn
 def test_the_next_date_follows_the_priority_and_is_printed(pipeline, rop):
     visit(pipeline, "URGENT", 3, Shows.STAGE_THREE)
     visit(pipeline, "INCOMPLETE", 1, sides="R")
@@ -70,6 +74,7 @@ def test_only_a_person_closes_a_record_and_a_new_exam_reopens_it(pipeline, rop):
     assert dates(rop) == {"A": ago(-7)}
 
 
+@drawn
 def test_a_treated_eye_is_never_routine_and_an_injection_prolongs_screening(pipeline, rop):
     before, after = (visit(pipeline, "A", day, attributes={"PatientComments": "GA 26+0"}) for day in (14, 2))
     rop("infant", "treated", "A", "--kind", "injection", "--eye", "right", "--on", ago(10))

@@ -10,9 +10,12 @@ from rop_worker.config.settings import Settings, load_settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import AuditEntry, Exam, Image, Infant
 from rop_worker.records.units import Units
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, images_of, visit
 from tests.support.pipeline import changed, one_database, open_pipeline, pdf_text
+
+pytestmark = not_drawn
 
 
 def flags(exam):
@@ -57,6 +60,7 @@ def test_triplets_who_cite_their_mothers_id_stay_three(pipeline, rop, has_mother
     assert len(rop("due", "--json", "--on", ago(-30))) == 3 + has_mother
 
 
+@drawn
 def test_a_likeness_is_shown_and_only_a_person_merges_or_unmerges(pipeline, rop):
     first = visit(pipeline, "OLD", 1, Shows.STAGE_THREE, patient_name="Smith^Baby Girl")
     later = visit(pipeline, "NEW", 0, patient_name="SMITH^Ada")
@@ -132,6 +136,7 @@ def test_twins_seen_together_are_not_called_alike_for_their_family_name(pipeline
     assert [flags(exam) for exam in exams] == [""] * 4
 
 
+@drawn
 def test_a_withdrawal_revises_the_later_visits_rejects_its_reports_and_can_be_undone(pipeline, rop, tmp_path):
     pipeline.send_to(f"{tmp_path.as_uri()}?objects=sr+rejection")
     wrong, later = visit(pipeline, "A", 7, Shows.STAGE_THREE), visit(pipeline, "A", 0)
@@ -151,6 +156,7 @@ def test_a_withdrawal_revises_the_later_visits_rejects_its_reports_and_can_be_un
     assert (outline(wrong), outline(later)) == ((3, "urgent"), (3, "review"))
 
 
+@drawn
 def test_a_reassigned_exam_is_withdrawn_from_one_infant_and_reported_for_the_other(pipeline, rop, tmp_path):
     pipeline.send_to(tmp_path.as_uri())
     exam = visit(pipeline, "A", 7, Shows.STAGE_THREE)
@@ -170,6 +176,7 @@ def test_a_reassigned_exam_is_withdrawn_from_one_infant_and_reported_for_the_oth
 
 @one_database
 @pytest.mark.parametrize(("caller", "notified"), [("PACS", "NEW"), ("CAMERA", "OLD")])
+@drawn
 def test_a_withdrawal_does_not_recreate_a_patient_whom_the_pacs_has_merged_away(pipeline, caller, notified):
     pipeline.send_to("dicom://PACS@127.0.0.1:1")
     exam = visit(pipeline, "OLD", 0, sides="R")
@@ -231,6 +238,7 @@ def test_a_study_for_each_eye_is_one_exam(pipeline, rop, minutes, sides, exams):
     assert len(rop("status", "--json", "--study", "2.25.1")["exams"]) == 1
 
 
+@drawn
 def test_erasing_leaves_one_audit_entry_and_the_other_infant(pipeline, rop, settings):
     pipeline.send_to("dicom://PACS@127.0.0.1:1")
     for patient in ("GONE-1", "GONE-2", "KEPT"):
@@ -284,6 +292,7 @@ def two_units(tmp_path):
     return Settings(units=units).units
 
 
+@drawn
 def test_each_unit_has_its_own_infants_name_and_destinations(settings, pool, tmp_path, rop):
     with open_pipeline(settings.model_copy(update={"units": two_units(tmp_path)}), pool) as pipeline:
         pipeline.send_to("dicom://OTHERS@127.0.0.1:1")
@@ -314,6 +323,7 @@ def test_a_unit_takes_over_the_infants_that_its_callers_sent_before_it_was_confi
 
 
 @one_database
+@drawn
 def test_a_report_is_never_filed_under_another_units_id(settings, pool, tmp_path, rop):
     with open_pipeline(settings.model_copy(update={"units": two_units(tmp_path)}), pool) as pipeline:
         first = visit(pipeline, "T1", 9, sides="R", caller="NORTH")

@@ -16,9 +16,12 @@ from rop_worker.pipeline.runtime.worker import Worker
 from rop_worker.records import erasure, merges
 from rop_worker.records.infants import find_infant
 from rop_worker.records.writer import Actor
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of, owed, signed, visit
 from tests.support.pipeline import changed, one_database
+
+pytestmark = not_drawn
 
 on_postgresql = pytest.mark.parametrize("settings", ["postgresql"], indirect=True)
 
@@ -40,6 +43,7 @@ def traces_of(settings, word):
     return [path.name for path in settings.data_dir.rglob("*") if path.is_file() and word in path.read_bytes()]
 
 
+@drawn
 def test_erasing_an_infant_whose_report_awaits_its_answer_settles_no_other_report(pipeline, rop, tmp_path, monkeypatch):
     pipeline.send_to(f"{tmp_path.as_uri()}?objects=sr")
     visit(pipeline, "GONE", 0, sides="R")

@@ -13,6 +13,7 @@ from rop_worker.datasets.manifest import read_manifest, write_manifest
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.grader import Grader
+from rop_worker.grading.inference.with_torch import TorchNetworks
 from rop_worker.grading.networks.loading import load_network
 from rop_worker.training import run
 from rop_worker.training.grader import GraderLearner
@@ -68,7 +69,8 @@ def test_the_same_seed_gives_the_same_bundle_and_it_grades(job, rows, monkeypatc
     assert card.weights_sha256 != read_card(None).weights_sha256
     assert card.assesses["stage"] == "model-labelled"
     assert card.figures["screen"]["photographs"] == sum(row.fold == 2 for row in rows)
-    assert Grader.load(job.out, device="cpu").version == card.version
+    by_torch = TorchNetworks(read_card(job.out), job.out, torch.device("cpu"))  # test_whole_path exports a graph.
+    assert Grader(by_torch).version == card.version
 
     (fold,) = job.work.glob("screen/fold-2-*/bundle")
     further = GraderLearner(read_recipe("default"), job.work, torch.device("cpu"), fold, [])

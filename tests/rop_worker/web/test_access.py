@@ -19,10 +19,13 @@ from rop_worker.ledger.database import connect_ledger, migrate
 from rop_worker.web.access import Room
 from rop_worker.web.app import create_app
 from rop_worker.web.server import serving_pages
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import visit
 from tests.support.pipeline import one_database, open_pipeline
 from tests.support.reading_room import NORMAL, PASSWORD, READING, User, open_room, words
+
+pytestmark = not_drawn
 
 SIGNED_IN, KEEPERS, PUBLIC = set(Role), {"reader", "coordinator"}, None
 EVERYONE, ON_ROUND = SIGNED_IN - {"imager"}, KEEPERS | {"imager"}
@@ -97,6 +100,7 @@ def test_every_route_is_in_the_table():
     assert {f"{method} {route.path}" for route in routes for method in route.methods or ()} == set(ROUTES)
 
 
+@drawn
 def test_every_route_against_every_role_and_unit(settings, pool):
     with (
         open_pipeline(settings.model_copy(update={"units": UNITS}), pool) as pipeline,
@@ -249,6 +253,7 @@ def test_accounts_and_tokens_from_the_command_line(pipeline, room, rop):
 
 
 @one_database
+@drawn
 def test_views_and_changes_are_audited_and_the_log_names_nobody(pipeline, room, caplog):
     caplog.set_level(logging.DEBUG, "rop_worker")
     exam_id, reader = visit(pipeline, "SECRET", 1)()["id"], room.user()

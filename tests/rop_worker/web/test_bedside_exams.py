@@ -6,10 +6,13 @@ import pytest
 from pydicom import dcmread
 
 from rop_worker.ledger import Exam, Infant, SignedReading
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, assert_cache_is_true, owed, treat, visit
 from tests.support.pipeline import one_database, pdf_text
 from tests.support.reading_room import NORMAL, hidden, ticked, words
+
+pytestmark = not_drawn
 
 CLEAR = {"stage": 0, "zone": "III", "plus": "normal"}
 STAGE_2 = {"stage": 2, "zone": "II", "plus": "normal"}
@@ -48,6 +51,7 @@ def enrol(rop, patient="A"):
     rop("infant", "enrol", patient, "--name", f"Family{patient}, Baby", "--born", BORN, "--gestation", "27+0")
 
 
+@drawn
 def test_it_ends_the_bedside_duty_orders_a_treatment_and_goes_to_the_destinations(pipeline, examine, rop, tmp_path):
     pipeline.send_to((tmp_path / "out").as_uri())
     photographed = visit(pipeline, "A", 1, Shows.STAGE_THREE)
@@ -161,6 +165,7 @@ def test_stopping_completes_the_record_and_impossible_days_are_refused(pipeline,
 
 
 @one_database
+@drawn
 def test_its_report_follows_a_corrected_name_and_leaves_a_chart_that_a_merge_gave_it(pipeline, examine, rop):
     enrol(rop), enrol(rop, "B")
     exam = examine("A", 1, STAGE_2)
@@ -194,6 +199,7 @@ def test_the_form_takes_the_new_findings_and_shows_them_again(pipeline, room, ro
 
 
 @one_database
+@drawn
 def test_a_treatments_details_can_be_added_to_later_and_that_is_no_new_treatment(pipeline, room, rop):
     enrol(rop)
     nurse, path = room.user("coordinator"), f"/infants/{pipeline.rows(Infant)[0].id}/treatments"

@@ -5,12 +5,13 @@ from datetime import timedelta
 import pytest
 
 from rop_worker.ledger import Draft, Exam, ExamState, SignedReading, now
+from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of, owed, visit
 from tests.support.pipeline import one_database
 from tests.support.reading_room import NORMAL, hidden, ticked, words
 
-pytestmark = one_database
+pytestmark = [one_database, not_drawn]
 CLEAR = {"stage": 0, "plus": "normal"}
 TYPE_1 = {"stage": 3, "zone": "I", "plus": "plus"}
 TREAT = NORMAL | {"R.stage": "3", "R.zone": "I", "R.plus": "plus", "decision": "treat"}

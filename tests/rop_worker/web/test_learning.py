@@ -12,12 +12,13 @@ from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, now
 from rop_worker.records.readings import sign
 from tests.rop_worker.training.test_whole_path import RECIPE
+from tests.support.drawing import not_drawn
 from tests.support.infants import images_of, signed, visit
 from tests.support.phantom_set import labelled_phantom
 from tests.support.pipeline import changed, one_database
 from tests.support.reading_room import READING
 
-pytestmark = one_database
+pytestmark = [one_database, not_drawn]
 
 
 def test_signed_readings_are_trained_on_and_measured_against(pipeline, room, rop, tmp_path):

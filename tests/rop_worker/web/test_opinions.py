@@ -8,10 +8,13 @@ import pytest
 from rop_worker.config.settings import load_settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, OpinionRequest, SignedReading
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, assert_cache_is_true, images_of, owed, treat, visit
 from tests.support.pipeline import Pipeline, one_database, pdf_text
 from tests.support.reading_room import NORMAL, READING, open_room, ticked, words
+
+pytestmark = not_drawn
 
 TREAT = NORMAL | {"R.stage": "3", "R.zone": "I", "R.plus": "plus", "decision": "treat"}
 STOP = NORMAL | {"decision": "stop"}
@@ -30,6 +33,7 @@ def sign(pipeline, reader, exam, fields, **more):
 
 
 @pytest.mark.parametrize("order", [(TREAT, NORMAL), (NORMAL, TREAT)])
+@drawn
 def test_the_more_pressing_opinion_holds_until_the_resolution(pipeline, readers, rop, order):
     exam, (ann, bob) = visit(pipeline, "A", 1), readers
     path = f"/exams/{exam()['id']}"
@@ -170,6 +174,7 @@ def seen_by(user, exam):
 
 
 @one_database
+@drawn
 def test_a_blind_reader_cannot_tell_an_urgent_exam_from_a_normal_one(pipeline, rop):
     with blind_site(pipeline) as (site, room):
         reader, nurse, pages = room.user(), room.user("coordinator"), []

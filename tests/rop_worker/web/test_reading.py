@@ -15,10 +15,13 @@ from sqlalchemy import null, update
 from reports import Kind, instance_uid
 from rop_worker.ledger import Draft, Exam, Image, Revision, SignedReading, now
 from rop_worker.web.decoder import Decoder
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of, visit
 from tests.support.pipeline import changed, one_database, pdf_text
 from tests.support.reading_room import NORMAL, READING, hidden, ticked, words
+
+pytestmark = not_drawn
 
 TYPE_ONE = NORMAL | {"R.stage": "3", "R.zone": "I", "R.plus": "plus", "R.hours": ["8", "9"]}
 
@@ -55,6 +58,7 @@ def test_the_worklist_is_by_priority_then_wait_and_can_be_searched(pipeline, roo
     assert listed(reader.submit("/", words="ñ", signed_too="on")) == ["Ñ"]
 
 
+@drawn
 def test_a_signed_reading_goes_out_as_a_final_revision_and_can_be_corrected(pipeline, room, tmp_path):
     pipeline.send_to((tmp_path / "out").as_uri())
     exam, reader = visit(pipeline, "A", 1), room.user()

@@ -18,10 +18,13 @@ from rop_worker.config.settings import Unit
 from rop_worker.ledger import Account, Exam, Hold, Infant, now
 from rop_worker.records import views
 from rop_worker.records.requests import FOR_HISTORY
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import AIMS, Shows, aimed, picture
 from tests.support.infants import BORN, PRETERM, adt, feed, images_of, signed, visit
 from tests.support.pipeline import Pipeline, changed, one_database, pdf_text
 from tests.support.reading_room import open_room, words
+
+pytestmark = not_drawn
 
 _seeds = itertools.count(50_000)
 
@@ -75,6 +78,7 @@ def test_tiles_fill_within_the_quiet_period_and_finished_ends_it(site, room):
     assert "Finished, with 14 images" in words(imager.get("/round"))
 
 
+@drawn
 def test_finishing_with_views_missing_takes_a_reason_which_lasts_until_they_come(site, room):
     imager = room.user("imager")
     taken = [*(view("R", aim) for aim in AIMS), view("L", "disc"), view("L", "temporal", is_blurred=True)]
