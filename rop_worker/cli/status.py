@@ -63,7 +63,7 @@ def status(
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Show where each exam is, first those not yet delivered and then the latest; or one exam's history."""
+    """Show where each exam is, the unfinished and urgent first and then the latest; or one exam's history."""
     with loading():
         from rop_worker.config.settings import load_settings
         from rop_worker.ledger import open_ledger
@@ -127,6 +127,8 @@ def _print_audit(entries: list[dict[str, Any]], limit: int, as_json: bool) -> No
 
 def _print_list(found: dict[str, Any], reports: Path) -> None:
     Console().print(_table(found["exams"]))
+    if found["has_more"]:
+        print(f"These are the first {len(found['exams'])}; --limit or a filter shows others.")
     print()
     for exam in found["exams"]:
         for problem in _problems(exam):
@@ -158,6 +160,8 @@ def _table(exams: list[dict[str, Any]]) -> Table:
 
 def _problems(exam: dict[str, Any]) -> list[str]:
     problems = [exam["error"]] if exam["error"] else []
+    if exam["dropped"]:
+        problems.append(f"no destination has its report: {exam['dropped']}")
     for why, missing in Counter(loss["why"] for loss in exam["missing"]).items():
         problems.append(f"{count(missing, 'image')} did not arrive: {why}")
     objects: dict[tuple[str, str, str], dict[str, None]] = {}

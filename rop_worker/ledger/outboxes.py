@@ -12,6 +12,7 @@ from rop_worker.config.destinations import MESSAGES, PLAIN_FILES, Destination
 from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, Ledger, Outbox, Revision, now
 from rop_worker.ledger.tables import ORIGINAL
 
+NO_LONGER_SET = "this destination is no longer in send_to"
 _SIGNED_ONLY = "signed-only"  # Among an outbox's objects, if it takes no preliminary report.
 _UNDELIVERED = (DeliveryState.PENDING, DeliveryState.PARKED)
 _TURNS = 4 * len(Priority)  # Reports or images, live or old, at each priority.
@@ -49,7 +50,7 @@ def open_outboxes(ledger: Ledger, by_unit: Mapping[str, Sequence[Destination]]) 
         session.execute(update(Delivery).where(Delivery.undelivered()).values(due_at=now()))
         gone = select(Delivery).where(Delivery.undelivered(), Delivery.outbox_id.not_in(outboxes))
         for stranded in session.scalars(gone).all():
-            stranded.error = "this destination is no longer in send_to"
+            stranded.error = NO_LONGER_SET
             keys = wanted_objects(session, outboxes, stranded.revision.exam.unit)
             _move(stranded, {key for key in keys if _is_wanted(stranded, session.get_one(Outbox, key))})
     return outboxes

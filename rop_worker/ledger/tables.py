@@ -96,6 +96,7 @@ class Action(StrEnum):
     ACKNOWLEDGED = "acknowledged"
     VIEWED = "viewed"
     RETRIED = "retried"
+    GAVE_UP = "gave-up"  # A person ended the tries at a destination.
     SIGNED_IN = "signed-in"
     SIGNED_OUT = "signed-out"
 
@@ -473,6 +474,12 @@ class Revision(Table):
     exam: Mapped[Exam] = relationship(back_populates="revisions")
     deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.id", back_populates="revision")
 
+    @property
+    def is_unsent(self) -> bool:
+        """Whether no destination has it or is to get it. Delivered images do not make up for a dropped report."""
+        reports = [delivery for delivery in self.deliveries if delivery.image_id is None]
+        return all(delivery.state is DeliveryState.MOVED for delivery in reports or self.deliveries)
+
 
 class Outbox(Leasable):
     """The deliveries to one destination. One task sends them all, so urgent reports can overtake the rest."""
@@ -539,7 +546,7 @@ class Delivery(Table):
         """Make no more tries. The caller adds the entry that says so."""
         self.state, self.error = DeliveryState.MOVED, why
         exam = self.revision.exam
-        exam.unsent = all(delivery.state is DeliveryState.MOVED for delivery in exam.revisions[-1].deliveries)
+        exam.unsent = exam.revisions[-1].is_unsent
         return AuditEntry(
             action=Action.DROPPED,
             peer=self.outbox.destination,

@@ -10,5 +10,5 @@ class State(StrEnum):
     DELIVERING = "delivering"
     PARKED = "parked"
     DELIVERED = "delivered"
-    REPORTED = "reported"  # With no destination to send it to.
+    REPORTED = "reported"  # With no destination to send it to, or dropped before any had it.
     WITHDRAWN = "withdrawn"  # All its images were sent again as another exam's.

@@ -1,11 +1,12 @@
 """What the ledger says about exams, as plain values."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from enum import IntEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, exists, func, select
+from sqlalchemy import ColumnElement, Select, case, exists, false, func, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import Session, aliased, selectinload
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -27,6 +28,7 @@ from rop_worker.ledger import (
 )
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.states import State
+from rop_worker.records.give_up import is_urgent_and_dropped
 from rop_worker.records.infants import match_id
 
 _WHOLE = (
@@ -47,16 +49,55 @@ class Filter:
     since: datetime | None = None  # Of its last image.
 
 
+class Urgency(IntEnum):
+    """The order of a list of unfinished exams."""
+
+    URGENT = 0
+    UNKNOWN = 1  # It may be urgent, or withdraw a report that was.
+    REVIEW = 2
+    INCOMPLETE = 3
+    ROUTINE = 4
+    HISTORICAL = 5
+
+
 def read_status(ledger: Ledger, spool: Spool, limit: int, only: Filter | None = None) -> dict[str, Any]:
-    """Totals and up to `limit` exams: the unfinished ones, oldest first, and then the latest."""
+    """Totals, up to `limit` exams, and whether more match. The unfinished ones come first, led by the urgent."""
     with ledger.read() as session:
+        ids = _choose(session, limit + 1, only or Filter())
         return {
             "totals": {
                 "exams": _totals(session, Exam, ExamState.REPORTED),
                 "deliveries": _totals(session, Delivery, DeliveryState.DELIVERED),
             },
-            "exams": [_describe(exam, spool) for exam in _choose(session, limit, only or Filter())],
+            "exams": describe_exams(session, spool, ids[:limit]),
+            "has_more": len(ids) > limit,
         }
+
+
+def describe_exams(session: Session, spool: Spool, exam_ids: Sequence[str]) -> list[dict[str, Any]]:
+    """These exams as plain values, in this order."""
+    exams = {exam.id: exam for exam in session.scalars(select(Exam).where(Exam.id.in_(exam_ids)).options(*_WHOLE))}
+    return [_describe(exams[exam_id], spool) for exam_id in exam_ids if exam_id in exams]  # One may be just erased.
+
+
+def urgency(is_hidden: ColumnElement[bool]) -> ColumnElement[int]:
+    """An exam's `Urgency`. Hidden exams all have the same, so that their order tells nothing."""
+    shows_urgent = exists().where(Image.exam_id == Exam.id, Image.urgent, Image.superseded.is_(None))
+    return case(
+        (Exam.precedence == Precedence.HISTORICAL, Urgency.HISTORICAL.value),
+        (is_hidden, Urgency.UNKNOWN.value),
+        (Exam.priority == Priority.URGENT, Urgency.URGENT.value),
+        ((Exam.state != ExamState.REPORTED) & shows_urgent, Urgency.URGENT.value),  # No report says so yet.
+        (Exam.priority == Priority.REVIEW, Urgency.REVIEW.value),
+        (Exam.priority == Priority.INCOMPLETE, Urgency.INCOMPLETE.value),
+        (Exam.priority == Priority.ROUTINE, Urgency.ROUTINE.value),
+        else_=Urgency.UNKNOWN.value,
+    )
+
+
+def has_delivery(state: DeliveryState) -> ColumnElement[bool]:
+    """The condition that some object of an exam is pending, or parked."""
+    return Exam.id.in_(select(Revision.exam_id).join(Delivery).where(Delivery.state == state))
 
 
 def read_history(ledger: Ledger, spool: Spool, exam_id: str) -> dict[str, Any]:
@@ -107,47 +148,51 @@ def _totals(session: Session, table: type[Exam | Delivery], usual: ExamState | D
     return {state.value: found.get(state, everything - sum(each)) for state in type(usual)}
 
 
-def _choose(session: Session, limit: int, only: Filter) -> Iterable[Exam]:
+def _choose(session: Session, limit: int, only: Filter) -> list[str]:
     ids: dict[str, None] = {}
     for query in _queries(only):
         if len(ids) < limit:
             ids |= dict.fromkeys(session.scalars(query.where(Exam.id.not_in(ids)).limit(limit - len(ids))))
-    exams = {exam.id: exam for exam in session.scalars(select(Exam).where(Exam.id.in_(ids)).options(*_WHOLE))}
-    return [exams[exam_id] for exam_id in ids]
+    return list(ids)
 
 
 def _queries(only: Filter) -> list[Select[Any]]:
-    """Each reads one index in order, and so can stop early."""
-    wanted = of_patient_and_study(only) + ([Exam.priority == only.priority] if only.priority else [])
-    wanted += [Exam.last_received_at >= only.since] if only.since else []
+    """The groups of the list, in their order. An exam that is in two stands in the first."""
+    wanted = of_patient_and_study(only)
+    if only.priority:
+        wanted.append(Exam.priority == only.priority)
+    if only.since:
+        wanted.append(Exam.last_received_at >= only.since)
+    if only.state:
+        wanted.append(_is_in(only.state))
     exams = select(Exam.id).where(*wanted)
     latest = exams.order_by(Exam.last_received_at.desc())
     if only.patient_id is not None or only.study_uid is not None:
-        return [latest.where(_is_in(only.state)) if only.state else latest]
+        return [latest]
 
-    def with_first_delivery(state: DeliveryState) -> Select[Any]:
-        """One row for each exam, however many of its deliveries are in this state."""
-        earlier, of = aliased(Delivery), aliased(Revision)
-        before = exists().where(
-            of.exam_id == Exam.id,
-            earlier.revision_id == of.id,
-            earlier.id < Delivery.id,
-            _Unindexed(earlier.state) == state.value,
-        )
-        found = exams.join(Revision).join(Delivery).where(Delivery.state == state, ~before)
-        return found.order_by(Delivery.revision_id)
-
+    rank = urgency(is_hidden=false())
+    in_order = exams.order_by(rank, Exam.last_received_at)
+    dropped = in_order.where(is_urgent_and_dropped())
     unfinished = {
-        State.FAILED: exams.where(Exam.state == ExamState.FAILED),
-        State.PARKED: with_first_delivery(DeliveryState.PARKED),
-        State.DELIVERING: with_first_delivery(DeliveryState.PENDING),
-        State.GRADING: exams.where(Exam.state == ExamState.GRADING),
-        State.WAITING: exams.where(Exam.due_at.is_not(None)).order_by(Exam.precedence, Exam.due_at),
+        State.FAILED: in_order.where(Exam.state == ExamState.FAILED),
+        State.PARKED: in_order.where(has_delivery(DeliveryState.PARKED)),
+        State.DELIVERING: in_order.where(has_delivery(DeliveryState.PENDING)),
+        State.GRADING: in_order.where(Exam.state == ExamState.GRADING),
+        State.WAITING: in_order.where(Exam.state == ExamState.WAITING),
     }
-    lacking_images = exams.where(Exam.id.in_(select(Loss.exam_id).where(~Loss.given_up)))
-    if only.state is None:
-        return [unfinished.pop(State.FAILED), lacking_images, *unfinished.values(), latest]
-    return [unfinished.get(only.state, latest).where(_is_in(only.state))]
+    if only.state in unfinished:
+        return [unfinished[only.state]]
+    if only.state:
+        return [dropped, latest]
+
+    lacking_images = in_order.where(Exam.id.in_(select(Loss.exam_id).where(~Loss.given_up)))
+    groups = [unfinished.pop(State.FAILED), lacking_images, *unfinished.values()]
+    urgent = [group.where(rank == Urgency.URGENT.value) for group in groups]
+    if (
+        only.priority is Priority.URGENT
+    ):  # Whoever is on call looks here, and a backlog of old studies must not fill it.
+        urgent.append(latest.where(Exam.precedence != Precedence.HISTORICAL))
+    return [dropped, *urgent, *groups, latest]
 
 
 class _Unindexed(FunctionElement[str]):
@@ -200,6 +245,7 @@ def _describe(exam: Exam, spool: Spool) -> dict[str, Any]:
         "blind": exam.is_blind,
         "state": _state(exam, {delivery.state for _, delivery in deliveries}),
         "error": exam.error,
+        "dropped": _why_dropped(exam),
         "historical": exam.precedence == Precedence.HISTORICAL,
         "missing": [
             {"sop_instance_uid": loss.sop_instance_uid, "sender": loss.sender, "at": _instant(loss.at), "why": loss.why}
@@ -213,6 +259,17 @@ def _describe(exam: Exam, spool: Spool) -> dict[str, Any]:
         "result": exam.revisions[-1].result if exam.revisions else None,
         "deliveries": [_describe_delivery(revision, delivery) for revision, delivery in deliveries],
     }
+
+
+def _why_dropped(exam: Exam) -> str | None:
+    """Why the tries at its report ended, if no destination has it."""
+    if not exam.unsent:
+        return None
+    for revision in reversed(exam.revisions):
+        for delivery in revision.deliveries:
+            if delivery.image_id is None:
+                return delivery.error if delivery.state is DeliveryState.MOVED else None
+    return None
 
 
 def _describe_delivery(revision: Revision, delivery: Delivery) -> dict[str, Any]:
@@ -256,4 +313,4 @@ def _state(exam: Exam, deliveries: set[DeliveryState]) -> str:
         return State.DELIVERING.value
     if exam.priority is None:
         return State.WITHDRAWN.value
-    return (State.DELIVERED if deliveries else State.REPORTED).value
+    return (State.REPORTED if exam.unsent else State.DELIVERED).value

@@ -1,10 +1,12 @@
 """What `rop retry` writes in the ledger. The running service does the work. Each function says what it did."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
-from sqlalchemy import delete, select, true, update
+from sqlalchemy import delete, func, select, true, update
 
 from rop_clinical.plurals import count
+from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import (
     Delivery,
@@ -24,9 +26,36 @@ from rop_worker.ledger import (
 from rop_worker.ledger.outboxes import latest_taken, new_delivery, report_objects
 from rop_worker.ledger.restoring import HELD_BACK
 from rop_worker.ledger.tables import ORIGINAL
+from rop_worker.records.give_up import removed_destinations
 
 
-def try_now(ledger: Ledger, exam_id: str | None) -> str:
+@dataclass(frozen=True)
+class Retried:
+    """What came of ending the waits."""
+
+    exams: int
+    objects: int
+    removed: dict[str, int]  # The objects that wait for each destination that is no longer in the settings.
+
+    @property
+    def made_due(self) -> bool:
+        """Whether the service will now try anything."""
+        return bool(self.exams or self.objects)
+
+    @property
+    def summary(self) -> str:
+        """All of it, in sentences."""
+        sentences = []
+        if self.made_due:
+            counts = {"exam": self.exams, "undelivered object": self.objects}
+            due = [count(number, what) for what, number in counts.items() if number]
+            sentences.append(f"To be tried now: {' and '.join(due)}.")
+        for address, objects in self.removed.items():
+            sentences.append(f"{count(objects, 'object')} cannot go to {address}, which is no longer in the settings.")
+        return " ".join(sentences) or "Nothing has failed or awaits delivery."
+
+
+def try_now(ledger: Ledger, settings: Settings, exam_id: str | None) -> Retried:
     """End the waits after failures, for one exam or for all."""
     with ledger.write() as session:
         chosen = true() if exam_id is None else Exam.id == find_exam(session, exam_id)
@@ -38,13 +67,16 @@ def try_now(ledger: Ledger, exam_id: str | None) -> str:
         ungraded = update(Image).where(Image.due_at.is_not(None), Image.failures > 0)
         ungraded = ungraded.where(Image.exam_id.in_(select(Exam.id).where(chosen)))
         exams |= set(session.scalars(ungraded.values(due_at=now()).returning(Image.exam_id)))
-        stuck = update(Delivery).where(Delivery.undelivered())
+        is_stuck = Delivery.undelivered()
         if exam_id is not None:
-            stuck = stuck.where(Delivery.revision_id.in_(select(Revision.id).join(Exam).where(chosen)))
-        objects = session.connection().execute(stuck.values(due_at=now())).rowcount
-    if not (exams or objects):
-        return "Nothing has failed or awaits delivery."
-    return f"To be tried now: {count(len(exams), 'exam')} and {count(objects, 'undelivered object')}."
+            is_stuck &= Delivery.revision_id.in_(select(Revision.id).join(Exam).where(chosen))
+        # All are made due, in case the service still runs with a destination that these settings lack.
+        session.connection().execute(update(Delivery).where(is_stuck).values(due_at=now()))
+        by_destination = select(Outbox.destination, func.count()).join(Delivery).where(is_stuck)
+        objects = dict(session.execute(by_destination.group_by(Outbox.destination)).all())
+        gone = [address for address in removed_destinations(session, settings) if address in objects]
+    removed = {address: objects.pop(address) for address in gone}
+    return Retried(len(exams), sum(objects.values()), removed)
 
 
 def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
@@ -82,7 +114,7 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
         if not sent_to:
             remedy = "use --regrade, or have it signed if only signed reports go there"
             raise UserError(f"exam {exam.id[:8]} has none of the objects that are wanted there; {remedy}")
-        exam.unsent = exam.unsent and revision.number not in sent_to
+        exam.unsent = revision.is_unsent
         return " ".join(
             f"Revision {number} of exam {exam.id[:8]} will be sent to {', '.join(names)}."
             for number, names in sent_to.items()
@@ -102,20 +134,6 @@ def _send_again(exam: Exam, outbox: Outbox) -> Revision | None:
         else:
             revision.deliveries.append(new_delivery(revision, kind, outbox.id, image_id))
     return revision if kinds or images else None
-
-
-def give_up(ledger: Ledger, exam_id: str | None, destinations: Collection[str]) -> str:
-    """Stop trying to deliver to these destinations what waits now, of one exam or of all."""
-    with ledger.write() as session:
-        waiting = select(Delivery).join(Outbox).where(Delivery.undelivered(), Outbox.destination.in_(destinations))
-        if exam_id is not None:
-            waiting = waiting.join(Revision, Delivery.revision).where(
-                Revision.exam_id == locked_exam(session, exam_id).id
-            )
-        deliveries = session.scalars(waiting.with_for_update(of=Delivery)).all()
-        for delivery in deliveries:
-            session.add(delivery.drop("given up with rop retry"))
-    return f"{count(len(deliveries), 'object')} will not be delivered to {', '.join(destinations)}."
 
 
 def stop_waiting(ledger: Ledger, exam_id: str) -> str:

@@ -1,6 +1,7 @@
 """The infants whom a unit is to image today. The camera's worklist and the round page both list them."""
 
-from datetime import timedelta
+from collections.abc import Collection
+from datetime import date, timedelta
 
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
@@ -28,6 +29,24 @@ def infants_on_round(session: Session, settings: Settings, unit: str) -> list[In
         or_(Infant.due <= today, Infant.id.in_(imaged_today)),
     )
     return list(session.scalars(listed.order_by(Infant.patient_id, Infant.id)))
+
+
+def most_pressing_first(infants: list[Infant], settings: Settings, hidden_records: Collection[str]) -> list[Infant]:
+    """Order a round by what is owed and since when, to choose whom a list that is too long keeps.
+
+    Those who are not due come last. So do the hidden records, whose duties may rest on the model's opinion.
+    """
+    today = {unit: settings.today(unit) for unit in {infant.unit for infant in infants}}
+    due: list[Infant] = []
+    others: list[Infant] = []
+    for infant in infants:
+        is_due = infant.due is not None and infant.due <= today[infant.unit]
+        if is_due and infant.record_id not in hidden_records:
+            due.append(infant)
+        else:
+            others.append(infant)
+    due.sort(key=lambda infant: (infant.turn or 0, infant.due or date.max))
+    return due + others
 
 
 def spent_studies(session: Session, unit: str) -> set[str]:

@@ -82,17 +82,22 @@ class _OpinionRequest(_Body):
 @router.get("/exams")
 def list_exams(
     caller: Anyone,
+    response: Response,
     unit: Annotated[str, Query(pattern=r"^[\w-]*$")] = "",
     priority: Priority | None = None,
     signed_too: Annotated[bool, Query(alias="all")] = False,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     offset: Annotated[int, Query(ge=0, le=10**6)] = 0,
 ) -> list[dict[str, Any]]:
-    """The worklist or, with `all`, every exam, latest first."""
+    """The worklist or, with `all`, every exam, latest first. A list that is cut links to its next page."""
     caller.audit_view("worklist")
+    end = offset + limit
     with caller.room.ledger.read() as session:
-        ids = find_exams(session, caller, Search("", unit, priority, signed_too), offset + limit)
-        return [_described(row) for row in summaries(session, caller, ids[offset:])]
+        ids = find_exams(session, caller, Search("", unit, priority, signed_too), end + 1)
+        if len(ids) > end:
+            following = caller.request.url.include_query_params(offset=end)
+            response.headers["Link"] = f'<{following.path}?{following.query}>; rel="next"'
+        return [_described(row) for row in summaries(session, caller, ids[offset:end])]
 
 
 @router.get("/exams/{exam_id}")

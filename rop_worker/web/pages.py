@@ -34,8 +34,8 @@ _DONE = {
     "saved": "Saved. Each report that this changes will be revised.",
     "parted": "They are two records again. Check on each that what was entered meanwhile was meant for that infant.",
     "enrolled": "Enrolled.",
+    "gave-up": "Given up. What your units had waiting for that destination will not be delivered to it.",
     "acknowledged": "Acknowledged.",
-    "retried": "It will be tried again now.",
 }
 _DOUBTS = {
     Doubt.NAME: "The images name {name}.",

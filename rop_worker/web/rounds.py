@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import fastapi
 from fastapi import APIRouter, HTTPException, Response
-from sqlalchemy import func, select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from rop_clinical.record import Closure
@@ -19,7 +19,7 @@ from rop_worker.intake.missing import has_file_arriving
 from rop_worker.ledger import Exam, Image, Infant, Precedence, locked_exam, now
 from rop_worker.records.finishing import finish_exam
 from rop_worker.records.grouping import ONE_SITTING
-from rop_worker.records.round import AUDITED_VIEWS, infants_on_round
+from rop_worker.records.round import AUDITED_VIEWS, infants_on_round, most_pressing_first
 from rop_worker.records.views import NO_VIEWS, ExamViews, views_of
 from rop_worker.records.writer import read_record
 from rop_worker.web.access import Caller, Id, OnRound, SignedIn
@@ -60,9 +60,15 @@ def round_page(caller: OnRound) -> Response:
     caller.audit_view("round")
     with caller.room.ledger.read() as session:
         infants = _found(session, caller, unit, words) if words else _due(session, caller, unit)
-        cots = [_cot(session, caller, infant) for infant in infants[:_MOST_LISTED]]
-        cots.sort(key=lambda cot: (cot.infant.unit, not cot.location, _in_natural_order(cot.location)))
-        has_more = len(infants) > _MOST_LISTED
+        most = _MOST_FOUND if words else _MOST_LISTED
+        has_more = len(infants) > most
+        if has_more and not words:
+            hidden_records = session.scalars(_hidden_records(caller))
+            infants = most_pressing_first(infants, caller.room.settings, set(hidden_records))
+        cots = [_cot(session, caller, infant) for infant in infants[:most]]
+        cots.sort(
+            key=lambda cot: (cot.infant.unit, not cot.location, _in_natural_order(cot.location), cot.infant.patient_id)
+        )
         unplaced = unplaced_for(session, caller, unit)
         awaiting = awaiting_the_unit(session, caller, unit)
         return page(
@@ -145,7 +151,7 @@ def _due(session: Session, caller: Caller, unit: str) -> list[Infant]:
     """An infant may be due only through the model's opinion of an earlier exam, which a blind reader must not learn."""
     settings = caller.room.settings
     units = [unit] if unit else [name for name in ("", *settings.units) if caller.sees(name)]
-    awaited = select(Infant.record_id).join(Exam, Exam.infant_id == Infant.id).where(hidden_from(caller))
+    awaited = _hidden_records(caller)
     infants = []
     for name in units:
         hidden = set(session.scalars(awaited.where(Exam.image_count > 0, Exam.day < settings.today(name))))
@@ -153,11 +159,15 @@ def _due(session: Session, caller: Caller, unit: str) -> list[Infant]:
     return infants
 
 
+def _hidden_records(caller: Caller) -> Select[Any]:
+    return select(Infant.record_id).join(Exam, Exam.infant_id == Infant.id).where(hidden_from(caller))
+
+
 def _found(session: Session, caller: Caller, unit: str, words: str) -> list[Infant]:
     is_living = Infant.closure.is_distinct_from(Closure.DIED)
     found = select(Infant).where(caller.within(Infant, unit), is_named(words), is_living, ~Infant.is_retired)
     open_first = found.order_by(Infant.due.is_(None), Infant.name)  # The dates would tell which infant is the sicker.
-    return list(session.scalars(open_first.limit(_MOST_FOUND)))
+    return list(session.scalars(open_first.limit(_MOST_FOUND + 1)))
 
 
 def _cot(session: Session, caller: Caller, infant: Infant) -> Cot:

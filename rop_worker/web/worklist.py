@@ -56,7 +56,7 @@ def worklist(caller: Anyone) -> Response:
     search = Search(caller.text("words"), caller.chosen_unit(filters), priority, bool(filters.get("signed_too")))
     caller.audit_view("worklist")
     with caller.room.ledger.read() as session:
-        ids = find_exams(session, caller, search, PAGE + 1)
+        ids = _first_of(session, _on_page(caller, search), PAGE + 1)
         unreported = select(Exam.id).where(caller.within(Exam, search.unit))
         return page(
             caller,
@@ -64,6 +64,7 @@ def worklist(caller: Anyone) -> Response:
             search=search,
             rows=summaries(session, caller, ids[:PAGE]),
             has_more=len(ids) > PAGE,
+            most_counted=_MOST_COUNTED,
             opened_by=opened_by(session, caller, ids),
             counts={each: _count(session, _waiting(caller, Search(unit=search.unit), each)) for each in _WORST_FIRST},
             hidden=_count(session, _hidden(caller, Search(unit=search.unit))),
@@ -75,8 +76,7 @@ def worklist(caller: Anyone) -> Response:
 def find_exams(session: Session, caller: Caller, search: Search, limit: int) -> list[str]:
     """The ids of the exams that await a reader, the most pressing first. With the signed ones too, latest first."""
     if search.signed_too:
-        latest = _of_priority(caller, search).order_by(Exam.last_received_at.desc())
-        return list(session.scalars(latest.limit(limit)))
+        return _first_of(session, [_latest(caller, search)], limit)
     return _first_of(session, _groups(caller, search), limit)
 
 
@@ -149,6 +149,17 @@ def _of_priority(caller: Caller, search: Search) -> Select[Any]:
     return exams.where(Exam.priority == search.priority, ~hidden_from(caller)) if search.priority else exams
 
 
+def _latest(caller: Caller, search: Search) -> Select[Any]:
+    return _of_priority(caller, search).order_by(Exam.last_received_at.desc())
+
+
+def _on_page(caller: Caller, search: Search) -> list[Select[Any]]:
+    """Among the signed exams too, an unsigned one that is urgent, or hidden and so may be, comes before the latest."""
+    if not search.signed_too:
+        return _groups(caller, search)
+    return [_waiting(caller, search, Priority.URGENT), _hidden(caller, search), _latest(caller, search)]
+
+
 def _groups(caller: Caller, search: Search, *, with_disagreements: bool = True) -> list[Select[Any]]:
     """The worklist's groups in their order, each with the longest wait first. Each is one range of an index.
 
@@ -174,11 +185,11 @@ def _to_read(caller: Caller) -> list[Select[Any]]:
 
 
 def _first_of(session: Session, groups: Sequence[Select[Any]], limit: int) -> list[str]:
-    """An exam that is in two groups stands in the first."""
+    """An exam that is in two groups stands in the first. Its id settles a tie, so that pages of a list fit together."""
     ids: dict[str, None] = {}
     for group in groups:
         if len(ids) < limit:
-            ids |= dict.fromkeys(session.scalars(group.limit(limit)))
+            ids |= dict.fromkeys(session.scalars(group.order_by(Exam.id).limit(limit)))
     return list(ids)[:limit]
 
 

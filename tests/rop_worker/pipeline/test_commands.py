@@ -139,7 +139,7 @@ def test_giving_up_on_a_destination_ends_its_tries_and_is_in_the_audit_trail(pip
     rop("retry", "--give-up", "--send-to", PACS)
     assert pipeline.due(Queue.DELIVER) == []
     trail = rop("status", "--audit", exam_id, "--json")["audit"]
-    assert [entry["action"] for entry in trail] == ["received", "dropped", "dropped"]
+    assert [entry["action"] for entry in trail] == ["received", "dropped", "dropped", "gave-up"]
     rop("retry", exam_id, "--resend", "--send-to", PACS)
     assert patients(rop, "--state", "delivering") == ["A"]
 

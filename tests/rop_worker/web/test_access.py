@@ -87,6 +87,7 @@ ROUTES = {
     "GET /programme": EVERYONE,
     "GET /programme.csv": EVERYONE,
     "GET /operations": {"admin"},
+    "POST /operations/give-up": {"admin"},
     "GET /api/exams": EVERYONE,
     "GET /api/exams/{exam_id}": EVERYONE,
     "POST /api/exams/{exam_id}/readings": {"reader"},

@@ -6,7 +6,7 @@ from sqlalchemy import update
 
 from rop_clinical import Stage
 from rop_worker.config.settings import Unit
-from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, Infant, now
+from rop_worker.ledger import Exam, Image, Infant, now
 from tests.support.fake_grader import Shows
 from tests.support.infants import CLEAR, TYPE_1, adt, ago, feed, owed, signed, treat, visit
 from tests.support.pipeline import Pipeline, one_database, pdf_text
@@ -222,17 +222,3 @@ def test_the_programmes_figures(pipeline, room):
     assert "1 exam, by week" in words(viewer.get(f"/programme?from={ago(100)}&to={ago(1)}"))
     for query in ("from=soon", f"from={ago(0)}&to={ago(9)}", "to=0001-01-01", "to=9999-12-31", "unit=east"):
         assert viewer.get(f"/programme?{query}").status_code == 422
-
-
-@one_database
-def test_an_operator_sees_parked_work_and_retries_it(pipeline, room, tmp_path):
-    pipeline.send_to((tmp_path / "out").as_uri())
-    exam_id, admin = visit(pipeline, "A", 1)()["id"], room.user("admin")
-    parked = {"state": DeliveryState.PARKED, "error": "unknown patient", "due_at": now() + timedelta(hours=1)}
-    with pipeline.ledger.write() as session:
-        session.execute(update(Delivery).values(parked))
-    assert re.search(f"Parked.*{exam_id[:8]}.*unknown patient", words(admin.get("/operations")))
-    admin.submit(f"/exams/{exam_id}/retry")
-    (tmp_path / "out").mkdir(exist_ok=True)
-    pipeline.deliver()
-    assert "No report is parked" in words(admin.get("/operations"))
