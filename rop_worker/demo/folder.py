@@ -41,8 +41,8 @@ def import_exams(folder: Path, exams: Sequence[LocalExam], settings: Settings) -
             with ledger.write(lock=RECORDS) as session:
                 infant = _infant_of(session, exam, spare_ids)
             files = [brought_from(folder, file.path) for file in exam.files]
-            today = settings.today()  # A demo's infants are owed nothing, and sample photographs may be years old.
-            imported = importer.import_files(infant.id, files, Way.COMMAND, Actor("demo"), on=today, is_complete=True)
+            day = None if exam.headers else settings.today()  # Sample photographs may be years old.
+            imported = importer.import_files(infant.id, files, Way.COMMAND, Actor("demo"), on=day, is_complete=True)
             for file, outcome in zip(exam.files, imported.outcomes, strict=True):
                 yield _line(outcome, is_dicom=file.header is not None)
 

@@ -112,14 +112,15 @@ async function sendAll(files, outcomes) {
   }
 }
 
-// Such as "Counted for 2027-01-04, by the camera's clock.", for each day.
+// Such as "Exam of 2027-01-04, by the camera's clock: 12 files.", for each day.
 function aboutDays(all) {
-  const days = new Map();
-  for (const { day, dated_by } of all) {
-    if (day && days.get(day) !== "exif") days.set(day, dated_by ?? days.get(day));
+  const sentences = [];
+  for (const day of [...new Set(all.map((file) => file.day))].filter(Boolean).sort()) {
+    const files = all.filter((file) => file.day === day);
+    const source = Object.keys(DATED_BY).find((each) => files.some((file) => file.dated_by === each));
+    sentences.push(`Exam of ${day}${DATED_BY[source] ?? ""}: ${inWords(files.length)}.`);
   }
-  const sentences = [...days].map(([day, datedBy]) => `Counted for ${day}${DATED_BY[datedBy] ?? ""}.`);
-  if ([...days.values()].some((datedBy) => datedBy in DATED_BY)) sentences.push("If that is wrong, tell the coordinator.");
+  if (all.some((file) => file.dated_by in DATED_BY)) sentences.push("If a day is wrong, tell the coordinator.");
   if (all.some(({ outcome }) => outcome === "undated")) {
     sentences.push("The day of some is not known: set it above, and choose the same files again.");
   }

@@ -114,7 +114,7 @@ def test_the_page_resumes_over_a_link_that_drops_and_says_what_was_refused(pipel
         expect(page.locator("#upload .message")).to_contain_text("The link has dropped", timeout=30_000)
         assert len(pipeline.rows(Loss)) >= 6  # The empty file, and those to come.
         expect(page.locator("#upload .message")).to_contain_text(
-            f"6 files imported, 1 refused. Counted for {ago(0)}, by the file dates", timeout=30_000
+            f"6 files imported, 1 refused. Exam of {ago(0)}, by the file dates", timeout=30_000
         )
         expect(page.locator("#upload li")).to_have_text("cot 4/OD/0.jpg: refused, as it is empty or damaged")
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
@@ -129,7 +129,7 @@ def test_the_page_resumes_over_a_link_that_drops_and_says_what_was_refused(pipel
 
         old = folder_of(folder_of(tmp_path / "old", ["a.png"], modified=ago(7)), ["b.jpg"], taken=ago(14))
         page.get_by_label("Choose a folder").set_input_files(old)
-        told = f"Counted for {ago(14)}, by the camera's clock."
+        told = f"Exam of {ago(14)}, by the camera's clock: 1 file. Exam of {ago(7)}, by the file dates"
         expect(page.locator("#upload .message")).to_contain_text(told, timeout=30_000)
     assert (sorted(exam.day for exam in pipeline.rows(Exam)), len(pipeline.rows(Loss))) == (
         [ago(14), ago(7), ago(0)],
