@@ -26,6 +26,7 @@ from rop_clinical.record.facts import (
     Booked,
     Closed,
     Closure,
+    Contacted,
     Details,
     DetailsGiven,
     Enrolled,
@@ -93,6 +94,11 @@ class Record:
     def to_arrange(self) -> Arrangement | None:
         """Why a coordinator must arrange the next visit, if one must."""
         return what_to_arrange(self.due, self.whereabouts, self.appointment, self.missed_visit)
+
+    @property
+    def last_call(self) -> Fact[Contacted] | None:
+        """The latest call to the family."""
+        return max(self.facts.of(Contacted), key=lambda fact: (fact.day, fact.number), default=None)
 
     @property
     def gestation(self) -> Age | None:

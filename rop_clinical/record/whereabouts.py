@@ -63,11 +63,14 @@ def whereabouts_in(facts: Facts) -> Whereabouts:
 
 
 def guardian_in(facts: Facts) -> Guardian:
-    """For each of name, phone and language, the latest value of the most trusted source that gives one."""
+    """For each of name, phone and language, the latest value of the most trusted source that gives one.
+
+    A feed erases a value by giving it as empty.
+    """
     ranks = list(Source)
     guardian = Guardian()
     for fact in sorted(facts.of(GuardianGiven), key=lambda fact: (ranks.index(fact.source), fact.at, fact.number)):
-        said = {name: value for name, value in asdict(fact.event.guardian).items() if value}
+        said = {name: value or None for name, value in asdict(fact.event.guardian).items() if value is not None}
         guardian = replace(guardian, **said)
     return guardian
 

@@ -11,14 +11,17 @@ import typer
 
 from rop_clinical import Decision, Laterality, TreatmentDetails, TreatmentKind, plan_without_grades
 from rop_clinical.plurals import count
+from rop_worker.cli import visits
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.cli.records import (
     REVISED,
     BornOption,
     ByOption,
+    DayOption,
     GestationOption,
     JsonOption,
     NameOption,
+    PatientArgument,
     ReasonOption,
     SexOption,
     UndoOption,
@@ -37,9 +40,7 @@ from rop_worker.errors import UserError
 from rop_worker.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, help="Show or change an infant's record.")
-
-_Id = Annotated[str, typer.Argument(metavar="ID", help="A patient ID, or the start of a record's own id.")]
-_Day = Annotated[str | None, typer.Option("--on", metavar="DATE", help="Its day.", show_default="today")]
+app.add_typer(visits.app)
 
 
 class Eye(StrEnum):
@@ -61,7 +62,11 @@ class Ending(StrEnum):
 
 @app.command()
 def show(
-    patient: _Id, unit: UnitOption = None, as_json: JsonOption = False, config: Config = None, data_dir: DataDir = None
+    patient: PatientArgument,
+    unit: UnitOption = None,
+    as_json: JsonOption = False,
+    config: Config = None,
+    data_dir: DataDir = None,
 ) -> None:
     """Show an infant's identifiers, birth data, exams, treatments, and what it is owed."""
     from rop_worker.config.settings import load_settings
@@ -127,7 +132,7 @@ def enrol(
 
 @app.command()
 def edit(
-    patient: _Id,
+    patient: PatientArgument,
     name: NameOption = "",
     sex: SexOption = "",
     born: BornOption = None,
@@ -208,10 +213,10 @@ def unmerge(
 
 @app.command()
 def treated(
-    patient: _Id,
+    patient: PatientArgument,
     kind: Annotated[TreatmentKind, typer.Option(case_sensitive=False, help="The treatment.")],
     eye: Annotated[Eye, typer.Option(case_sensitive=False, help="The eye that had it.")],
-    on: _Day = None,
+    on: DayOption = None,
     drug: Annotated[str, typer.Option(metavar="TEXT", help="What was injected.")] = "",
     dose: Annotated[str, typer.Option(metavar="TEXT", help="For each eye, with its unit.")] = "",
     laser: Annotated[str, typer.Option(metavar="TEXT", help="Such as the laser's kind, power and burns.")] = "",
@@ -242,9 +247,9 @@ def treated(
 
 @app.command()
 def examined(
-    patient: _Id,
+    patient: PatientArgument,
     decision: Annotated[Decision | None, typer.Option(case_sensitive=False, help="What was decided.")] = None,
-    on: _Day = None,
+    on: DayOption = None,
     next_exam: Annotated[
         str | None, typer.Option("--next", metavar="DATE", help="The date that was set.", show_default="by the rules")
     ] = None,
@@ -281,7 +286,7 @@ def examined(
 
 @app.command()
 def close(
-    patient: _Id,
+    patient: PatientArgument,
     reason: Annotated[Ending, typer.Option(case_sensitive=False, help="Why screening ends here.")],
     to: Annotated[str, typer.Option(metavar="WHOM", help="Who takes over the care.")] = "",
     on: Annotated[str | None, typer.Option(metavar="DATE", help="The day of a death.", show_default="today")] = None,
@@ -305,7 +310,7 @@ def close(
 
 @app.command()
 def reopen(
-    patient: _Id,
+    patient: PatientArgument,
     unit: UnitOption = None,
     reason: ReasonOption = "",
     by: ByOption = None,
@@ -326,7 +331,7 @@ def reopen(
 
 @app.command()
 def erase(
-    patient: _Id,
+    patient: PatientArgument,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     unit: UnitOption = None,
     reason: ReasonOption = "",
@@ -389,9 +394,17 @@ def _summary_lines(summary: dict[str, Any]) -> Iterator[str]:
     weight = summary["birth_weight_grams"] and f"{summary['birth_weight_grams']} g"
     yield f"Born     {', '.join(filter(None, (summary['born'], summary['gestational_age'], weight))) or 'not known'}"
     yield from (f"         {sentence}" for sentence in summary["disagreements"])
+    if summary["whereabouts"]:
+        yield f"Where    {summary['whereabouts']}"
+    if any(summary["guardian"].values()):
+        yield f"Guardian {', '.join(filter(None, summary['guardian'].values()))}"
     if summary["due"]:
         yield f"Due      {summary['due']}"
         yield f"Owed     {cached_in_words(summary['owed'])}"
+    if summary["appointment"]:
+        yield f"Booked   {', '.join(filter(None, summary['appointment'].values()))}"
+    if summary["to_arrange"]:
+        yield f"Arrange  {summary['to_arrange']}"
     if summary["closed"]:
         yield "Closed   " + " to ".join(filter(None, (summary["closed"], summary["handed_over_to"])))
     if summary["handed_over"]:
@@ -399,7 +412,16 @@ def _summary_lines(summary: dict[str, Any]) -> Iterator[str]:
     events = [(exam["visit"], _exam_line(exam)) for exam in summary["exams"]]
     events += [(each["on"], f"examined, decision: {each['decision']}") for each in summary["bedside_exams"]]
     events += [(each["on"], _treatment_line(each)) for each in summary["treatments"]]
+    events += [(day, "missed a visit") for day in summary["missed_visits"]]
+    events += [(each["on"], f"deferred until {each['until']}: {each['reason']}") for each in summary["deferrals"]]
+    events += [(each["on"], _call_line(each)) for each in summary["calls"]]
+    events += [(each["on"], f"transferred to {each['to']}") for each in summary["transfers"]]
     yield from (f"  {day}  {event}" for day, event in sorted(events, key=lambda event: event[0]))
+
+
+def _call_line(call: dict[str, Any]) -> str:
+    outcome = "reached" if call["reached"] else "no answer"
+    return ", ".join(filter(None, ("called the family", outcome, call["note"])))
 
 
 def _treatment_line(treatment: dict[str, str]) -> str:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from rop_worker.records.writer import Actor
 
 ExamArgument = Annotated[str, typer.Argument(metavar="EXAM", help="An exam's id, or its start, from rop status.")]
+PatientArgument = Annotated[str, typer.Argument(metavar="ID", help="A patient ID, or the start of a record's own id.")]
+DayOption = Annotated[str | None, typer.Option("--on", metavar="DATE", help="Its day.", show_default="today")]
 UnitOption = Annotated[str | None, typer.Option("--unit", metavar="NAME", help="Only this unit's infants.")]
 ReasonOption = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the audit trail.")]
 ByOption = Annotated[

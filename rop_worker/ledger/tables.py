@@ -210,7 +210,7 @@ class Infant(Table):
         return cls.turn <= list(What).index(What.BEDSIDE)
 
     @classmethod
-    def needs_arranging(cls, today: date) -> ColumnElement[bool]:
+    def needs_arranging(cls, today: date | ColumnElement[date]) -> ColumnElement[bool]:
         """The condition that a visit must be arranged, or that an appointment has passed with nothing recorded."""
         return cls.to_arrange.is_not(None) | (cls.appointment < today)
 

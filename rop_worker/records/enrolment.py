@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from sqlalchemy import exists, select, update
 from sqlalchemy.orm import Session, aliased
 
-from rop_clinical.record import Details, DetailsGiven, Source
+from rop_clinical.record import Admitted, Details, DetailsGiven, Discharged, Guardian, GuardianGiven, Source
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError, describe
 from rop_worker.ledger import RECORDS, Exam, Infant, Ledger, StoredFact
@@ -102,7 +102,11 @@ def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row]) -
     with ledger.write(lock=RECORDS) as session:
         near = infants_near_id(session, patient_id)
         if not any(each.unit == unit and _may_be_same_issuer(each.issuer, row.issuer) for each in near):
-            begin_following(session, settings, _actor(rows), add_infant(session, unit, patient_id, issuer), given)
+            infant = add_infant(session, unit, patient_id, issuer)
+            begin_following(session, settings, _actor(rows), infant, given)
+            writer = RecordWriter(session, settings, infant.id)
+            if _enter_cot_and_guardian(writer, infant.id, rows):
+                writer.save()
 
 
 def _listed_infant(rows: Sequence[Row], near: Sequence[_Known]) -> _Known | None:
@@ -125,9 +129,28 @@ def _update(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row], 
         with ledger.write(lock=RECORDS) as session:
             writer = RecordWriter(session, settings, infant.id)
             writer.enter(actor, infant.id, given)
+            _enter_cot_and_guardian(writer, infant.id, rows)
             writer.save()
     except (UserError, ValueError, KeyError) as error:  # It is erased or damaged, which must not stop the others.
         log.warning("record %s could not take its line of the roster (%s)", infant.id, describe(error))
+
+
+def _enter_cot_and_guardian(writer: RecordWriter, infant_id: str, rows: Sequence[Row]) -> bool:
+    """Enter what the roster has not said before, and return whether there was any.
+
+    A cot that stands unchanged in the roster must not undo a move that a person has entered since.
+    """
+    whole_rows = [row for row in rows if not row.overflows]
+    moves = [row.move for row in whole_rows if row.move]
+    guardians = [GuardianGiven(row.guardian) for row in whole_rows if row.guardian != Guardian()]
+    facts = writer.record.facts.all
+    said = [fact.event for fact in facts if fact.source is Source.ROSTER and fact.infant_id == infant_id]
+    last_move = [event for event in said if isinstance(event, Admitted | Discharged)][-1:]
+    last_guardian = [event for event in said if isinstance(event, GuardianGiven)][-1:]
+    news = [event for event in (*moves[-1:], *guardians[-1:]) if event not in (*last_move, *last_guardian)]
+    for event in news:
+        writer.enter(_actor(rows), infant_id, event)
+    return bool(news)
 
 
 def _given(rows: Sequence[Row], today: date) -> DetailsGiven | None:

@@ -214,8 +214,13 @@ def _check_details(kind: TreatmentKind, details: TreatmentDetails) -> None:
     if details.laser and kind is TreatmentKind.INJECTION:
         raise UserError("an injection has no laser details; record the laser as a treatment of its own")
     for name, words in asdict(details).items():
-        if len(words) > _LONGEST_DETAIL:
-            raise UserError(f"shorten the {name} to {_LONGEST_DETAIL} characters")
+        check_length(name, words, _LONGEST_DETAIL)
+
+
+def check_length(what: str, typed: str, longest: int) -> None:
+    """Raise UserError if something that was typed is too long."""
+    if len(typed) > longest:
+        raise UserError(f"shorten the {what} to {longest} characters")
 
 
 def _refuse_to_complete_while_owed(duties: Iterable[Duty]) -> None:

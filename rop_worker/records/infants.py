@@ -54,10 +54,10 @@ def find_infant(session: Session, typed: str, unit: str | None = None) -> Infant
         found = list(session.scalars(select(Infant).where(Infant.id.between(typed, f"{typed}z")).limit(2)))
     if not found:
         raise UserError(f"no infant has the ID {typed!r}")
-    if len(found) > 1:
-        choices = ", ".join(f"{each.id[:8]} ({each.unit or each.issuer or 'no issuer'})" for each in found)
-        raise UserError(f"several infants have the ID {typed!r}; name one by its record: {choices}")
-    return found[0]
+    if len({each.record_id for each in found}) == 1:  # A transferred infant may have one ID in two units.
+        return min(found, key=lambda each: each.id != each.record_id)
+    choices = ", ".join(f"{each.id[:8]} ({each.unit or each.issuer or 'no issuer'})" for each in found)
+    raise UserError(f"several infants have the ID {typed!r}; name one by its record: {choices}")
 
 
 def survivor_of(session: Session, infant_id: str) -> Infant:

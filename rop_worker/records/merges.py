@@ -2,7 +2,7 @@
 
 from sqlalchemy.orm import Session
 
-from rop_clinical.record import Fact, KeptApart, Merged, Record, conflicts_between
+from rop_clinical.record import Fact, KeptApart, Merged, Record, Transferred, conflicts_between
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import Action, Infant
@@ -32,6 +32,7 @@ def unmerge(session: Session, settings: Settings, actor: Actor, old: Infant, num
         has_others = len(writer.record.infant_ids) > 1
         raise UserError("name the ID that was merged into this one" if has_others else "this ID has not been merged")
     writer.take_back(actor, fact)
+    _take_back_transfers_across(writer, actor, old.id, fact.event.into)
     _enter_apart(writer, actor, old.id, fact.event.into)
     actor.audit(session, Action.UNMERGED, "record", old)
     writer.save()
@@ -71,6 +72,14 @@ def conflicts_of_merge(old: Record, new: Record) -> list[str]:
         if closed.closed_by and other.duties:
             conflicts.append(f"One is closed ({closed.closure}), which may end what the other is owed.")
     return conflicts
+
+
+def _take_back_transfers_across(writer: RecordWriter, actor: Actor, *parted_ids: str) -> None:
+    """A transfer to a row that has proved to be another infant's did not take place."""
+    for record in [writer.record_of(infant_id) for infant_id in parted_ids]:
+        for fact in record.facts.of(Transferred):
+            if fact.event.to_infant_id not in record.infant_ids:
+                writer.take_back(actor, fact)
 
 
 def _enter_apart(writer: RecordWriter, actor: Actor, one_id: str, other_id: str) -> None:

@@ -18,6 +18,8 @@ from rop_clinical.record import (
     Details,
     DetailsGiven,
     Discharged,
+    Guardian,
+    GuardianGiven,
     Merged,
     Record,
     ReportedAlive,
@@ -57,8 +59,8 @@ class PatientEvent:
     former: tuple[Identifier, ...]  # Those that the patient no longer has.
     details: Details
     born_by: date | None  # The birth date, or the end of its year if that is all that is given.
-    location: str | None
-    is_discharged: bool | None
+    move: Admitted | Discharged | None
+    guardian: Guardian
     has_died: bool | None
     died_on: date | None
 
@@ -194,8 +196,10 @@ class _Feed:
         if not _is_of_the_infant(event, before):  # Its change of IDs holds, whether it is the mother's or not.
             return
         writer.enter(actor, infant.id, DetailsGiven(event.details))
-        if event.is_discharged is not None:
-            writer.enter(actor, infant.id, Discharged() if event.is_discharged else Admitted(event.location))
+        if event.move:
+            writer.enter(actor, infant.id, event.move)
+        if event.guardian != Guardian():
+            writer.enter(actor, infant.id, GuardianGiven(event.guardian))
         if event.has_died:
             writer.enter(actor, infant.id, Closed(Closure.DIED), event.died_on)
         elif event.has_died is not None:

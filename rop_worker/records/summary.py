@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from rop_clinical.record import ExamEntry, ExaminedAtBedside, Record
+from rop_clinical.record import Contacted, Deferred, ExamEntry, ExaminedAtBedside, Record, Transferred, VisitMissed
 from rop_worker.ledger import Exam
 from rop_worker.ledger.facts import to_json
 from rop_worker.records.infants import exams_of, members
@@ -19,6 +19,7 @@ def summary_of(session: Session, record: Record) -> dict[str, Any]:
     return {
         "record": record.id,
         "patient_id": infants[0].patient_id,
+        "unit": infants[0].unit,
         "identifiers": [
             {"patient_id": row.patient_id, "issuer": row.issuer, "unit": row.unit, "name": row.name} for row in infants
         ],
@@ -44,6 +45,35 @@ def summary_of(session: Session, record: Record) -> dict[str, Any]:
             for fact in sorted(record.facts.of(ExaminedAtBedside), key=lambda fact: fact.day)
         ],
         "exams": [_exam(exam, entries.get(exam.id)) for exam in exams_of(session, record.id) if not exam.at_bedside],
+        **_visits(record),
+    }
+
+
+def _visits(record: Record) -> dict[str, Any]:
+    """Where the infant is, its guardian, and all that was done to bring it to its visits."""
+    facts = record.facts
+    appointment = None
+    if record.appointment and record.duties:
+        booked = record.appointment.event
+        at = f"{booked.time:%H:%M}" if booked.time else None
+        appointment = {"on": str(booked.on), "at": at, "place": booked.place or None}
+    return {
+        "whereabouts": record.whereabouts.text or None,
+        "guardian": asdict(record.guardian),
+        "appointment": appointment,
+        "to_arrange": record.to_arrange,
+        "missed_visits": sorted({str(fact.day) for fact in facts.of(VisitMissed)}),
+        "deferrals": [
+            {"on": str(fact.day), "until": str(fact.event.until), "reason": fact.reason} for fact in facts.of(Deferred)
+        ],
+        "calls": [
+            {"on": str(fact.day), "reached": fact.event.was_reached, "note": fact.event.note}
+            for fact in facts.of(Contacted)
+        ],
+        "transfers": [
+            {"on": str(fact.day), "from": fact.event.from_unit, "to": fact.event.to_unit}
+            for fact in facts.of(Transferred)
+        ],
     }
 
 

@@ -57,6 +57,15 @@ def read_record(session: Session, infant_id: str) -> Record:
     return derive(record_id, _facts_of(session, [record_id]))
 
 
+def read_records(session: Session, record_ids: Collection[str]) -> dict[str, Record]:
+    """Several records by their own ids, with one query."""
+    facts: dict[str, list[Fact[Any]]] = {record_id: [] for record_id in record_ids}
+    stored = select(Infant.record_id, StoredFact).join(StoredFact).where(Infant.record_id.in_(record_ids))
+    for record_id, row in session.execute(stored):
+        facts[record_id].append(fact_in(row))
+    return {record_id: derive(record_id, own) for record_id, own in facts.items()}
+
+
 class RecordWriter:
     """Adds facts to the records of some infants, in a session of `Ledger.write`.
 

@@ -111,9 +111,20 @@ class Caller:
         allowed = table.unit.in_(units) if units else true()
         return allowed & (table.unit == unit) if unit else allowed
 
+    def has_received(self, survivor: Infant) -> bool:
+        """Whether this record was transferred to one of its units. It may then see the whole history."""
+        return survivor.transferred_at is not None and self.sees(survivor.unit)
+
     def find(self, session: Session, table: type[_Row], key: str) -> _Row:
-        """An exam or an infant. One of another unit is answered as one that does not exist."""
+        """An exam or an infant. One of another unit is answered as one that does not exist.
+
+        The history of an infant who was transferred here can be seen, and only the unit that made it can change it.
+        """
         row = session.get(table, key)
+        if row is not None and self.allowed_roles == STAFF and not self.sees(row.unit):
+            infant = row.infant if isinstance(row, Exam) else row
+            if self.has_received(session.get_one(Infant, infant.record_id)):
+                return row
         if row is None or not self.sees(row.unit):
             raise HTTPException(HTTPStatus.NOT_FOUND, f"There is no such {table.__name__.lower()} in your units.")
         if not self.may_act_in(row.unit):

@@ -20,6 +20,7 @@ from rop_worker.web import (
     programme,
     rounds,
     uploads,
+    visits,
     worklist,
 )
 from rop_worker.web.access import Room
@@ -40,7 +41,7 @@ def create_app(room: Room) -> FastAPI:
     """The reading room. Its server adds `HEADERS` to every answer."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.room = room
-    pages = (worklist, exams, images, board, infants, bedside, rounds, uploads, orders, programme, operations)
+    pages = (worklist, exams, images, board, infants, visits, bedside, rounds, uploads, orders, programme, operations)
     for module in (sign_in, *pages, api):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -1,6 +1,7 @@
-"""The board: what each infant is owed, which results nobody has taken up, and which exams are in doubt."""
+"""The board: what each infant is owed, whose visit is to be arranged, which results nobody has taken up, and doubts."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from http import HTTPStatus
 from typing import Any
@@ -14,7 +15,7 @@ from rop_clinical.record import Closure, Details, Owed, earliest_of_each
 from rop_worker.errors import UserError
 from rop_worker.ledger import RECORDS, DoubtedExam, Exam, Infant, Precedence, Revision
 from rop_worker.records import details
-from rop_worker.records.writer import read_record
+from rop_worker.records.writer import read_record, read_records
 from rop_worker.web.access import Anyone, Caller, Keeper, Typed
 from rop_worker.web.blind import hidden_from, visible_duties
 from rop_worker.web.orders import awaiting_the_unit
@@ -27,6 +28,14 @@ _LISTED = 200
 _NO_UNIT = "(none)"  # No unit can have this name.
 _AHEAD = timedelta(days=14)
 _WITH_NAMES = selectinload(Exam.infant), selectinload(Exam.doubt)
+
+
+@dataclass(frozen=True)
+class _List:
+    """The rows of one of the board's lists, and whether there were too many to show."""
+
+    rows: Sequence[Any]
+    is_cut: bool
 
 
 @router.api_route("/infants", methods=["GET", "POST"])
@@ -73,23 +82,26 @@ def _board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **values
     unit, words = caller.chosen_unit(filters), filters.get("words", "").strip()
     caller.audit_view("list of infants")
     with caller.room.ledger.read() as session:
-        hidden = session.scalars(_hidden(caller, unit).limit(_LISTED)).all()
-        infants = session.scalars(_infants(caller, unit, words).limit(_LISTED + 1)).all()
-        alarms = session.scalars(_alarms(caller, unit).limit(_LISTED)).all()
-        doubted = session.scalars(_doubted(caller, unit).limit(_LISTED)).all()
+        hidden = _first_of(session, _hidden(caller, unit))
+        infants = _first_of(session, _infants(caller, unit, words))
+        alarms = _first_of(session, _alarms(caller, unit))
+        doubted = _first_of(session, _doubted(caller, unit))
+        to_arrange = _first_of(session, _to_arrange(caller, unit, words))
+        units = {infant.unit for infant in (*infants.rows, *to_arrange.rows)}
         return page(
             caller,
             "board",
             status,
-            LISTED=_LISTED,
             NO_UNIT=_NO_UNIT,
             filters=filters,
-            infants=infants[:_LISTED],
-            has_more=len(infants) > _LISTED,
-            last_results=_last_results(session, caller, [infant.last_exam_id for infant in infants]),
-            today={name: caller.room.settings.today(name) for name in {infant.unit for infant in infants}},
+            infants=infants,
+            to_arrange=to_arrange,
+            records=read_records(session, [infant.id for infant in to_arrange.rows]),
+            last_results=_last_results(session, caller, [infant.last_exam_id for infant in infants.rows]),
+            today={name: caller.room.settings.today(name) for name in units},
             alarms=alarms,
-            hidden={exam: _owed_besides(session, exam, hidden) for exam in hidden},
+            hidden=hidden,
+            owed_besides={exam: _owed_besides(session, exam, hidden.rows) for exam in hidden.rows},
             doubted=doubted,
             awaiting=awaiting_the_unit(session, caller, unit),
             unplaced=unplaced_for(session, caller, unit),
@@ -97,7 +109,29 @@ def _board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **values
         )
 
 
+def _first_of(session: Session, rows: Select[Any]) -> _List:
+    found = session.scalars(rows.limit(_LISTED + 1)).all()
+    return _List(found[:_LISTED], is_cut=len(found) > _LISTED)
+
+
 def _infants(caller: Caller, unit: str, words: str) -> Select[Infant]:
+    """Those who match a search, or else those who are due soon."""
+    infants = _most_pressing_first(caller, unit, words)
+    if words:
+        return infants
+    is_soon = Infant.due <= caller.room.settings.today(unit) + _AHEAD
+    return infants.where(Infant.due.is_not(None), is_soon | Infant.owes_something_pressing())
+
+
+def _to_arrange(caller: Caller, unit: str, words: str) -> Select[Infant]:
+    """Those whose next visit a coordinator must arrange, however far off it is. Each unit goes by its own day."""
+    settings = caller.room.settings
+    todays = [(Infant.unit == name, settings.today(name)) for name in settings.units]
+    today = case(*todays, else_=settings.today("")) if todays else settings.today("")
+    return _most_pressing_first(caller, unit, words).where(Infant.due.is_not(None), Infant.needs_arranging(today))
+
+
+def _most_pressing_first(caller: Caller, unit: str, words: str) -> Select[Infant]:
     """Those who are owed a treatment come first, then those owed a bedside examination, and the rest by date."""
     # The model's opinion of a hidden exam would show in its infant's date and place.
     of_exam = aliased(Infant)
@@ -105,9 +139,6 @@ def _infants(caller: Caller, unit: str, words: str) -> Select[Infant]:
     infants = select(Infant).where(caller.within(Infant, unit), Infant.record_id.not_in(awaited))
     if words:
         infants = infants.where(is_named(words))
-    else:
-        is_soon = Infant.due <= caller.room.settings.today(unit) + _AHEAD
-        infants = infants.where(Infant.due.is_not(None), is_soon | Infant.owes_something_pressing())
     pressing_turn = case((Infant.owes_something_pressing(), Infant.turn))
     return infants.order_by(pressing_turn.nulls_last(), Infant.due.nulls_last(), Infant.name)
 

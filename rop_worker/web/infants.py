@@ -16,6 +16,7 @@ from rop_worker.ledger import RECORDS, Exam, Infant, locked_exam
 from rop_worker.records import details, follow_up, merges, withdrawals
 from rop_worker.records.infants import exams_of, infants_with_id
 from rop_worker.records.readings import acknowledge
+from rop_worker.records.visits import LateBooking
 from rop_worker.records.writer import read_record
 from rop_worker.web.access import Anyone, Caller, Id, Keeper
 from rop_worker.web.accounts import digest
@@ -49,13 +50,13 @@ def edit_details(caller: Keeper, infant_id: Id) -> Response:
     def change(session: Session, infant: Infant) -> None:
         settings = caller.room.settings
         if caller.text("undo"):
-            details.undo_edit(session, settings, caller.actor, infant, _fact_number(caller))
+            details.undo_edit(session, settings, caller.actor, infant, fact_number(caller))
             return
         if caller.text("given") and not caller.text("family"):
             raise UserError("give the family name too, since a name is corrected as a whole")
         details.edit_details(session, settings, caller.actor, infant, details_typed_by(caller))
 
-    return _change(caller, infant_id, change)
+    return change_record(caller, infant_id, change)
 
 
 @router.post("/infants/{infant_id}/treatments")
@@ -69,13 +70,13 @@ def record_treatment(caller: Keeper, infant_id: Id) -> Response:
         settings, kind = caller.room.settings, TreatmentKind(caller.text("kind"))
         if caller.text("undo"):
             follow_up.undo_treatment(
-                session, settings, caller.actor, infant, kind, _sides(caller), day, _fact_number(caller)
+                session, settings, caller.actor, infant, kind, _sides(caller), day, fact_number(caller)
             )
             return
         typed = TreatmentDetails(**{each.name: caller.text(each.name) for each in fields(TreatmentDetails)})
         follow_up.record_treatment(session, settings, caller.actor, infant, kind, _sides(caller), day, typed)
 
-    return _change(caller, infant_id, change)
+    return change_record(caller, infant_id, change)
 
 
 @router.post("/infants/{infant_id}/outcomes")
@@ -85,7 +86,7 @@ def record_outcome(caller: Keeper, infant_id: Id) -> Response:
     def change(session: Session, infant: Infant) -> None:
         settings, day = caller.room.settings, _day_of_examination(caller)
         if caller.text("undo"):
-            follow_up.undo_bedside_exam(session, settings, caller.actor, infant, day, _fact_number(caller))
+            follow_up.undo_bedside_exam(session, settings, caller.actor, infant, day, fact_number(caller))
             return
         if caller.text("decision") not in list(Decision):
             raise UserError("say what was decided")
@@ -98,7 +99,7 @@ def record_outcome(caller: Keeper, infant_id: Id) -> Response:
         )
         follow_up.record_bedside_exam(session, settings, caller.actor, infant, plan, day)
 
-    return _change(caller, infant_id, change)
+    return change_record(caller, infant_id, change)
 
 
 @router.post("/infants/{infant_id}/close")
@@ -106,13 +107,12 @@ def close(caller: Keeper, infant_id: Id) -> Response:
     """End the screening."""
 
     def change(session: Session, infant: Infant) -> None:
-        if any(is_hidden(caller, exam) and exam.image_count for exam in exams_of(session, infant.record_id)):
-            raise UserError("this infant has an exam to be read blind; sign that first, or ask a coordinator")
+        refuse_while_blind(session, caller, infant)
         closure = next((each for each in Closure if each == caller.text("closure")), Closure.NOT_FOLLOWED)
         day = read_date(caller.text("on"), "the day of the death")
         follow_up.close_record(session, caller.room.settings, caller.actor, infant, closure, caller.text("to"), day)
 
-    return _change(caller, infant_id, change)
+    return change_record(caller, infant_id, change)
 
 
 @router.post("/infants/{infant_id}/reopen")
@@ -125,7 +125,7 @@ def reopen(caller: Keeper, infant_id: Id) -> Response:
             raise UserError("this record has changed since the page was opened; look at it again")
         follow_up.reopen_record(session, caller.room.settings, caller.actor, infant)
 
-    return _change(caller, infant_id, change)
+    return change_record(caller, infant_id, change)
 
 
 @router.post("/infants/{infant_id}/merge")
@@ -139,7 +139,7 @@ def merge(caller: Keeper, infant_id: Id) -> Response:
             _ask_first(session, caller, "merge", old, new, merges.conflicts_of_merge(old, new))
         merges.merge(session, settings, caller.actor, infant, other)
 
-    return _change(caller, infant_id, change)
+    return change_record(caller, infant_id, change)
 
 
 @router.post("/infants/{infant_id}/unmerge")
@@ -147,9 +147,9 @@ def unmerge(caller: Keeper, infant_id: Id) -> Response:
     """Give a merged ID its own record again. The form names the merge, so a stale page cannot undo another."""
 
     def change(session: Session, infant: Infant) -> None:
-        merges.unmerge(session, caller.room.settings, caller.actor, infant, _fact_number(caller))
+        merges.unmerge(session, caller.room.settings, caller.actor, infant, fact_number(caller))
 
-    return _change(caller, infant_id, change, "parted")
+    return change_record(caller, infant_id, change, "parted")
 
 
 @router.post("/exams/{exam_id}/reassign")
@@ -165,7 +165,7 @@ def reassign(caller: Keeper, exam_id: Id) -> Response:
             _ask_first(session, caller, "reassign", before, after, conflicts, exam)
         withdrawals.reassign(session, settings, caller.actor, exam, other)
 
-    return _change(caller, _infant_of(caller, exam_id), change)
+    return change_record(caller, _infant_of(caller, exam_id), change)
 
 
 @router.post("/exams/{exam_id}/withdraw")
@@ -176,7 +176,7 @@ def withdraw(caller: Keeper, exam_id: Id) -> Response:
         exam, only_shared = locked_exam(session, exam_id), bool(caller.text("shared"))
         withdrawals.withdraw(session, caller.room.settings, caller.actor, exam, only_shared=only_shared)
 
-    return _change(caller, _infant_of(caller, exam_id), change)
+    return change_record(caller, _infant_of(caller, exam_id), change)
 
 
 @router.post("/exams/{exam_id}/confirm")
@@ -187,7 +187,7 @@ def confirm(caller: Keeper, exam_id: Id) -> Response:
         enter = details.undo_confirmation if caller.text("undo") else details.confirm_exam
         enter(session, caller.room.settings, caller.actor, locked_exam(session, exam_id))
 
-    return _change(caller, _infant_of(caller, exam_id), change)
+    return change_record(caller, _infant_of(caller, exam_id), change)
 
 
 @router.post("/exams/{exam_id}/acknowledge")
@@ -200,7 +200,7 @@ def acknowledge_result(caller: Keeper, exam_id: Id) -> Response:
             raise UserError("this exam has a new revision; look at it, and acknowledge that")
         acknowledge(session, caller.actor, exam)
 
-    return _change(caller, _infant_of(caller, exam_id), change, "acknowledged")
+    return change_record(caller, _infant_of(caller, exam_id), change, "acknowledged")
 
 
 def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, **values: Any) -> Response:
@@ -216,19 +216,32 @@ def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, **values:
             ordered=ordered_for(session, caller, session.get_one(Infant, record.id)),
             lines=lines_of(session, caller, timeline),
             today=caller.room.settings.today(timeline.infants[0].unit),
-            **values,
+            **{"late": None} | values,
         )
     caller.audit_view("record", infant_id=infant_id)
     return response
 
 
-def _change(caller: Caller, infant_id: str, change: Callable[[Session, Infant], None], done: str = "saved") -> Response:
+def refuse_while_blind(session: Session, caller: Caller, infant: Infant) -> None:
+    """Raise UserError before a change whose answer could show a reader what the model made of a blind exam."""
+    if any(is_hidden(caller, exam) and exam.image_count for exam in exams_of(session, infant.record_id)):
+        raise UserError("this infant has an exam to be read blind; sign that first, or ask a coordinator")
+
+
+def change_record(
+    caller: Caller, infant_id: str, change: Callable[[Session, Infant], None], done: str = "saved"
+) -> Response:
+    """Make a change under the records' lock. If it is refused, show the infant's page with the cause."""
     try:
         with caller.room.ledger.write(lock=RECORDS) as session:
             change(session, caller.find(session, Infant, infant_id))
     except _Unconfirmed as unconfirmed:
         caller.audit_view("record", infant_id=unconfirmed.shown_id)
         return unconfirmed.response
+    except LateBooking as warning:
+        return _show(
+            caller, infant_id, HTTPStatus.UNPROCESSABLE_ENTITY, error=f"Not booked yet: {warning}", late=warning
+        )
     except UserError as error:
         return _show(caller, infant_id, HTTPStatus.UNPROCESSABLE_ENTITY, error=error)
     return go_to(f"/infants/{infant_id}", done)
@@ -281,7 +294,7 @@ def _day_of_examination(caller: Caller) -> date:
     return day
 
 
-def _fact_number(caller: Caller) -> int | None:
+def fact_number(caller: Caller) -> int | None:
     """The fact that a form names, if it names one."""
     number = caller.text("fact")
     return int(number) if number.isdecimal() and len(number) < 19 else None

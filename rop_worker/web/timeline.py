@@ -1,6 +1,6 @@
 """An infant's record as its pages show it: the exams with their grades, and every fact in words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any
@@ -53,6 +53,7 @@ from rop_worker.records.bedside_exams import bedside_visit
 from rop_worker.records.infants import exams_of, members
 from rop_worker.records.orders import acknowledgement_in_words
 from rop_worker.records.readings import reading_of, standing_reading
+from rop_worker.records.visits import ENTRIES
 from rop_worker.web.access import KEEPERS, Caller
 from rop_worker.web.blind import is_hidden, visible_duties
 
@@ -97,6 +98,11 @@ class Line:
         """The name of its event's class."""
         return type(self.fact.event).__name__
 
+    @property
+    def is_visit_entry(self) -> bool:
+        """Whether it is a person's booking, call or the like, which one form takes back."""
+        return self.fact.source is Source.PERSON and type(self.fact.event) in ENTRIES
+
 
 @dataclass(frozen=True)
 class Timeline:
@@ -106,6 +112,13 @@ class Timeline:
     infants: list[Infant]  # The surviving one first.
     visits: list[Graded]  # Oldest first.
     duties: list[Duty]  # The most pressing first.
+    followed_in: str  # The unit of the surviving row, which the caller may not see.
+    exams_left_out: int  # The oldest, if there are too many to show.
+
+    @property
+    def hides_an_exam(self) -> bool:
+        """Whether one of its exams awaits the caller's blind reading."""
+        return any(visit.is_hidden for visit in self.visits)
 
     @property
     def owed(self) -> list[Owed]:
@@ -115,7 +128,10 @@ class Timeline:
 
 def timeline_of(session: Session, caller: Caller, record: Record) -> Timeline:
     """Read a record's exams."""
-    exams = [exam for exam in exams_of(session, record.id) if caller.sees(exam.unit)][-_MOST_VISITS:]
+    rows = members(session, record.id)
+    sees_all = caller.has_received(rows[0])
+    visible_exams = [exam for exam in exams_of(session, record.id) if sees_all or caller.sees(exam.unit)]
+    exams = visible_exams[-_MOST_VISITS:]
     latest = select(Revision.exam_id, Revision.result).join(Exam).where(Revision.number == Exam.revision)
     results = {row.exam_id: row.result for row in session.execute(latest.where(Exam.id.in_([e.id for e in exams])))}
     entries = {entry.id: entry for entry in record.exams}
@@ -134,9 +150,11 @@ def timeline_of(session: Session, caller: Caller, record: Record) -> Timeline:
         if grades and signed and entry and entry.is_signed:
             grades = grades.as_read(reading_of(signed))
         visits.append(Graded(exam, entry, grades))
-    infants = [infant for infant in members(session, record.id) if caller.sees(infant.unit)]
+    infants = [infant for infant in rows if sees_all or caller.sees(infant.unit)]
     hidden_ids = {visit.exam.id for visit in visits if visit.is_hidden}
-    return Timeline(record, infants, visits, visible_duties(record, hidden_ids))
+    return Timeline(
+        record, infants, visits, visible_duties(record, hidden_ids), rows[0].unit, len(visible_exams) - len(exams)
+    )
 
 
 def lines_of(session: Session, caller: Caller, timeline: Timeline) -> list[Line]:
@@ -146,7 +164,8 @@ def lines_of(session: Session, caller: Caller, timeline: Timeline) -> list[Line]
     visits = {visit.exam.id: visit for visit in timeline.visits}
     visible = {infant.id for infant in timeline.infants}
     lines = []
-    for fact in _without_repeats(fact for fact in facts.all if fact.infant_id in visible):
+    shown = [fact for fact in facts.all if fact.infant_id in visible]
+    for fact in _without_repeats(_without_merges_of_transfers(shown)):
         event = fact.event
         if isinstance(event, Examined) and event.exam_id in visits and words.is_first(fact):
             visit = visits[event.exam_id]
@@ -159,6 +178,15 @@ def lines_of(session: Session, caller: Caller, timeline: Timeline) -> list[Line]
         else:
             lines.append(Line(fact.day, fact, words.of(fact), facts.stands(fact)))
     return sorted(lines, key=lambda line: (line.day, line.fact.number), reverse=True)
+
+
+def _without_merges_of_transfers(facts: Sequence[Fact[Any]]) -> Iterator[Fact[Any]]:
+    """A transfer has a line of its own, which says all that its merge does."""
+    merges = {fact.number for fact in facts if isinstance(fact.event, Merged) and fact.event.is_for_transfer}
+    for fact in facts:
+        is_undoing = isinstance(fact.event, TakenBack) and fact.event.number in merges
+        if fact.number not in merges and not is_undoing:
+            yield fact
 
 
 def _without_repeats(facts: Iterator[Fact[Any]]) -> Iterator[Fact[Any]]:
@@ -201,7 +229,7 @@ class _Words:
         self._caller = caller
         self._unit = timeline.infants[0].unit
         self._sees_contacts = caller.account.has(*KEEPERS, unit=self._unit)
-        self._hides_an_exam = any(visit.is_hidden for visit in timeline.visits)
+        self._hides_an_exam = timeline.hides_an_exam
         self._by_number = {fact.number: fact for fact in timeline.record.facts.all}
         self._first: dict[str, Fact[Examined]] = {}
         for fact in timeline.record.facts.ever(Examined):

@@ -12,9 +12,10 @@ import hl7
 
 from reports.hl7 import escaped
 from rop_clinical import Age
-from rop_clinical.record import Details
+from rop_clinical.record import Admitted, Details, Discharged, Guardian, Place
 from rop_worker.ledger import now
 from rop_worker.records.birth.values import GESTATION_CODES, WEIGHT_CODES, gestation_of, read_gestation, read_weight
+from rop_worker.records.guardians import LONGEST_VALUE, is_phone_number, language_code
 from rop_worker.records.identity import LONGEST_IDENTIFIER
 from rop_worker.records.patient_feed import Identifier, PatientEvent
 
@@ -22,9 +23,12 @@ _ARRIVALS = ("A01", "A02", "A06", "A12", "A13")  # After each, the patient is in
 _DEPARTURES = ("A03", "A07")
 _MERGES = ("A18", "A34", "A36", "A40", "A46", "A47")
 _UPDATES = ("A04", "A05", "A08", "A11", "A28", "A31")
-_READ = ("EVN", "PID", "MRG", "PV1", "OBX")
+_READ = ("EVN", "PID", "MRG", "NK1", "PV1", "OBX")
 _RECORD_NUMBERS = ("", "MR", "MRN", "MRT", "PI", "PT")  # Of table 0203.
 _EXPIRED = ("20", "40", "41", "42")  # Discharge dispositions, of table 0112.
+_SENT_HOME = ("01", "06", "07", "08", "HOME")
+_SENT_TO_A_HOSPITAL = ("02", "05", "43", "62", "63", "66")
+_GUARDIANS = ("GRD", "CGV", "MTH", "FTH", "PAR", "")  # Relationships, of table 0063. The first that is sent counts.
 _CHARACTER_SETS = {
     **{f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)},
     **dict.fromkeys(("UNICODE UTF-8", "UNICODE", "UTF-8"), "utf-8"),
@@ -151,11 +155,21 @@ class Message:
             former=former,
             details=details,
             born_by=details.born or _end_of_birth_year(patient),
-            location=_joined(visit, 3, (1, 2, 3), " "),
-            is_discharged=True if self.trigger in _DEPARTURES else False if self.trigger in _ARRIVALS else None,
+            move=self._move(visit),
+            guardian=_guardian(patient, [segment for segment in segments if _name(segment) == "NK1"]),
             has_died=self._has_died(patient, visit),
             died_on=_died_on(patient, details.born),
         )
+
+    def _move(self, visit: hl7.Segment | None) -> Admitted | Discharged | None:
+        if self.trigger in _ARRIVALS:
+            return Admitted(_joined(visit, 3, (1, 2, 3), " "))
+        if self.trigger not in _DEPARTURES:
+            return None
+        disposition = _value(visit, 36).upper().zfill(2)
+        if disposition in _SENT_TO_A_HOSPITAL:
+            return Discharged(Place.OTHER_HOSPITAL, _joined(visit, 37, (1,), " ") or "")
+        return Discharged(Place.HOME if disposition in _SENT_HOME else None)
 
     def _has_died(self, patient: hl7.Segment, visit: hl7.Segment | None) -> bool | None:
         """Any sign that the patient lives outweighs the others, since a death ends screening."""
@@ -217,6 +231,31 @@ def _identifiers(segment: hl7.Segment | None, field: int) -> Iterator[Identifier
             raise Rejected(Fault.DATA, f"a patient ID or its authority has over {LONGEST_IDENTIFIER} characters")
         if patient_id:
             yield Identifier(patient_id, issuer, _value(segment, field, 5, repeat).upper() in _RECORD_NUMBERS)
+
+
+def _guardian(patient: hl7.Segment, next_of_kin: Sequence[hl7.Segment]) -> Guardian:
+    """A guardian or a parent from NK1. The patient's own phone and language stand in for any that it lacks."""
+    carers = [segment for segment in next_of_kin if _value(segment, 3).upper() in _GUARDIANS]
+    carer = min(carers, key=lambda segment: _GUARDIANS.index(_value(segment, 3).upper()), default=None)
+    name = _joined(carer, 2, (2, 1), " ")
+    language = _said(_value(carer, 20) or _value(patient, 15))
+    return Guardian(
+        name=name and name.strip()[:LONGEST_VALUE],
+        phone=_phone(carer, 5) or _phone(patient, 13),
+        language=language and language_code(language[:LONGEST_VALUE]),
+    )
+
+
+def _phone(segment: hl7.Segment | None, field: int) -> str | None:
+    """The first phone number among a field's repeats, whether it is sent whole or as country, area and number."""
+    repeats = len(segment[field]) if segment is not None and field < len(segment) else 0
+    for repeat in range(1, min(repeats, _MOST_REPEATS) + 1):
+        country, area, local = (_value(segment, field, component, repeat) for component in (5, 6, 7))
+        in_parts = " ".join(filter(None, (country and f"+{country.lstrip('+')}", area, local)))
+        for number in (_value(segment, field, 1, repeat), _value(segment, field, 12, repeat), in_parts):
+            if is_phone_number(number) and "@" not in number:
+                return number[:LONGEST_VALUE]
+    return "" if _value(segment, field) == _NULL else None
 
 
 def _instant(written: str, where: str, zone: tzinfo | None) -> datetime | None:

@@ -8,17 +8,23 @@ from datetime import date
 from pathlib import Path
 
 from rop_clinical import Age
+from rop_clinical.record import Admitted, Discharged, Guardian, Place
 from rop_worker.errors import UserError
 from rop_worker.records.birth.values import UNITS, gestation_of, read_dates, read_gestation, read_weight
+from rop_worker.records.guardians import LONGEST_VALUE, is_phone_number, language_code
 from rop_worker.spreadsheets import find_header, letters, readings
 
 _MAX_MEGABYTES = 20
 _BLANKS = ("", "-", "?", "n/a", "na", "#n/a", "null", "none", "unknown")
 _SUMS = ("total", "totals", "grand total", "sum", "mean", "average")  # In the ID column, these name no infant.
-_NAMES = ("name", "family", "given")  # Kept as written: NFKC would respell Thai.
+_NAMES = ("name", "family", "given", "guardian")  # Kept as written: NFKC would respell Thai.
+_OF_GUARDIAN = ("guardian", "phone", "language")
 _SEXES = {"M": ("m", "male", "boy"), "F": ("f", "female", "girl"), "O": ("o", "other")}
 _UNIT = rf"(in)?({'|'.join(UNITS)})?"
 _GA = r"(ga|gest|gestation|gestage|gestationalage)"
+_CARER = r"(guardian|parent|parentguardian|parentorguardian|mother|father|carer|nextofkin)s?"
+_PHONE = r"(contact|home)?(phone|telephone|tel|mobile|mobilephone|cell|cellphone)(no|number)?"
+_AT_HOME = ("home", "at home", "discharged home", "outpatient")
 # Beside a column that says "at birth", a bare "GA" is today's.
 _GESTATIONS = (rf"(birth{_GA}|{_GA}atbirth)", rf"(birth)?{_GA}(atbirth)?")
 # By the letters of a column's name. A pattern counts only if no column has an earlier one.
@@ -33,6 +39,11 @@ _COLUMNS = {
     "gestation": tuple(rf"{name}(in)?((weeks?|wks?|w)(days?|d)?)?" for name in _GESTATIONS),
     "days": (*(rf"{name}(in)?(days?|d)" for name in _GESTATIONS), r"days"),
     "weight": (rf"(birthweight|birthwt|bw|bwt|weightatbirth){_UNIT}", rf"(weight|wt){_UNIT}"),
+    "ward": (r"(current)?(ward|location)(and(cot|bed)|cot|bed)?",),
+    "cot": (r"(cot|bed|bedspace|incubator)(no|number)?",),
+    "guardian": (rf"{_CARER}(name)?|nameof(the)?{_CARER}",),
+    "phone": (rf"{_CARER}{_PHONE}", rf"{_PHONE}|contact(no|number)"),
+    "language": (rf"({_CARER}|preferred|primary|home)?language",),
 }
 
 
@@ -75,6 +86,29 @@ class Row:
     def sex(self) -> str:
         """M, F, O or empty."""
         return next((sex for sex, words in _SEXES.items() if self.cells.get("sex", "").casefold() in words), "")
+
+    @property
+    def move(self) -> Admitted | Discharged | None:
+        """Where the row says that the infant is."""
+        ward = self.cells.get("ward", "")
+        if ward.casefold() in _AT_HOME:
+            return Discharged(Place.HOME)
+        if ward.casefold().startswith(("discharged", "transferred")):
+            return Discharged()
+        location = " ".join(f"{ward} {self.cells.get('cot', '')}".split())
+        return Admitted(location[:LONGEST_VALUE]) if location else None
+
+    @property
+    def guardian(self) -> Guardian:
+        """What the row says of the guardian, without a name that lost letters or a number that lost digits."""
+        name, phone, language = (self.cells.get(column, "")[:LONGEST_VALUE] for column in _OF_GUARDIAN)
+        if "\N{REPLACEMENT CHARACTER}" in name:
+            name = ""
+        if not is_phone_number(phone):
+            phone = ""
+        return Guardian(
+            " ".join(name.split()) or None, phone.removesuffix(".0") or None, language_code(language) or None
+        )
 
     def read(self) -> Entry:
         """The row's birth data, with a fault for each cell that cannot be read."""
@@ -122,6 +156,8 @@ def roster_faults(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
         entry = row.read()
         yield from (f"line {row.line}: {fault}" for fault in entry.faults)
+        if "phone" in row.cells and not row.overflows and not row.guardian.phone:
+            yield f"line {row.line}: its phone number lacks digits; format that column as text, and type it again"
         if row.id and disagree([first.setdefault((row.id, row.issuer), entry), entry]):
             yield f"line {row.line}: it has the patient ID of line {first[row.id, row.issuer].line}, with other values"
 
