@@ -76,7 +76,12 @@ class History:
         photographs = frozenset({f"{on}:R"})
         details = Details(name=name)
         exam = Examined(
-            exam_id=str(on), taken=None, arrived=self.moment(on), details=details, photographs=photographs, report=report
+            exam_id=str(on),
+            taken=None,
+            arrived=self.moment(on),
+            details=details,
+            photographs=photographs,
+            report=report,
         )
         self.add(on, exam, Source.CAMERA)
 

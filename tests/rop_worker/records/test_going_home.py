@@ -96,7 +96,10 @@ def test_only_an_exam_is_deferred_and_only_with_a_reason(pipeline, rop):
     ("segments", "guardian"),
     [
         (
-            ["NK1|1|Rao^Anil|FTH||555 0101", f"NK1|2|Rao^Maya|MTH||^NET^^m@example.org~^PRN^CP^^91^98^7654{'|' * 15}HIN"],
+            [
+                "NK1|1|Rao^Anil|FTH||555 0101",
+                f"NK1|2|Rao^Maya|MTH||^NET^^m@example.org~^PRN^CP^^91^98^7654{'|' * 15}HIN",
+            ],
             {"name": "Maya Rao", "phone": "+91 98 7654", "language": "hi"},
         ),
         (["NK1|1|Acme^Ltd|EMR||555 0199"], {"name": None, "phone": None, "language": None}),
