@@ -130,6 +130,7 @@ site:
   configMap: ""
   logo: ""  # A key of that ConfigMap, such as logo.png.
   advice: ""  # Likewise, such as advice.toml.
+  lettersConfigMap: ""  # Your own texts of the letter for families, with keys such as en.toml.
   roster:  # It names patients, so it comes from a Secret or a volume.
     secret: ""
     existingClaim: ""

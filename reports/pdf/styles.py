@@ -82,10 +82,44 @@ def text(
         shaped.spelling = content
         return shaped
     lines = [content]
-    if any(unicodedata.bidirectional(char) in ("R", "AL") for char in content):
+    if is_right_to_left(content):
         # Platypus fills lines from the left, so these are broken before they are reversed.
         lines = [str(get_display(reshape(line))) for line in textwrap.wrap(content, _RIGHT_TO_LEFT_LINE)]
     return (_Bold if bold else Paragraph)("<br/>".join(map(_markup, lines)), _style(size, colour, align))
+
+
+def whole_line(content: str, size: float, colour: Color, *, bold: bool, right_to_left: bool) -> Paragraph:
+    """One line that is known to fit, of a text that runs in this direction."""
+    if not right_to_left:
+        return text(content, size, colour, bold=bold)
+    shown = str(get_display(reshape(content), base_dir="R"))
+    return (_Bold if bold else Paragraph)(_markup(shown), _style(size, colour, TA_RIGHT))
+
+
+def is_right_to_left(content: str) -> bool:
+    """Whether it has a letter of a script that runs from the right."""
+    return any(unicodedata.bidirectional(char) in ("R", "AL") for char in content)
+
+
+def needs_shaping(content: str) -> bool:
+    """Whether it has a letter of a script whose letters join or change places, other than Arabic."""
+    return any(map(_shaped_script, content))
+
+
+def width_of(content: str, size: float) -> float:
+    """The width of a line that needs no shaping."""
+    return sum(pdfmetrics.stringWidth(char, font, size) for font, char in map(_glyph, reshape(content)))
+
+
+def first_without_font(content: str) -> str | None:
+    """The first character that no embedded font has. Call it within `fonts`."""
+    for char in unicodedata.normalize("NFC", one_line(content)):
+        family = _shaped_script(char)
+        if unicodedata.category(char) == "Cf" or (family and _has(family, char)):
+            continue
+        if not any(ord(char) in _repertoire(font) for font in (FONT, _ARABIC, _CJK)):
+            return char
+    return None
 
 
 def note(content: str, align: int = TA_LEFT, limit: int = 1500) -> Paragraph:

@@ -13,7 +13,7 @@ from reports.pdf.styles import ALARM, ALL, INK, MUTED, Cell, grid, heading, note
 from rop_clinical import Laterality, Priority
 
 NOT_PROVIDED = "not provided"
-_SEXES = {"M": "Male", "F": "Female", "O": "Other"}
+SEXES = {"M": "Male", "F": "Female", "O": "Other"}
 _FIELDS_IN_A_ROW = 5
 _STRESSED_NOTICES = "DISAGREE", "UNREAD", "OWED"
 
@@ -58,7 +58,7 @@ def eye_heading(name: str, side: Laterality) -> Table:
 
 def provenance(document: ReportDocument) -> Cell:
     """Return when the report was made, who took and who asked for the photographs, and their accession number."""
-    return _fields(
+    return fields(
         {
             "Reported": f"{document.created:%Y-%m-%d %H:%M} {document.created_zone}",
             "Photographer": wording.people(document.subject.photographer),
@@ -73,9 +73,9 @@ def _patient(document: ReportDocument) -> Cell:
     names = wording.person_names(subject.name) or [""]
     other_scripts = [text(name, 9, limit=80) for name in names[1:3]]
     identity = [
-        [*_identifier("Patient", names[0]), *other_scripts],
-        _identifier(f"Patient ID ({subject.issuer})" if subject.issuer else "Patient ID", subject.id),
-        _identifier("Examined", _examined(document), size=11),
+        [*identifier("Patient", names[0]), *other_scripts],
+        identifier(f"Patient ID ({subject.issuer})" if subject.issuer else "Patient ID", subject.id),
+        identifier("Examined", _examined(document), size=11),
     ]
     gestation = document.birth.gestational_age
     weight = document.birth.weight_grams
@@ -85,10 +85,10 @@ def _patient(document: ReportDocument) -> Cell:
         "Gestational age": gestation and f"{gestation} weeks",
         "Birth weight": weight and f"{weight} g",
         "Postmenstrual age": age and f"{age} weeks",
-        "Sex": _SEXES.get(subject.sex),
+        "Sex": SEXES.get(subject.sex),
     }
     spacing = ("BOTTOMPADDING", *ALL, 3), ("RIGHTPADDING", *ALL, 4)
-    return [grid([identity], ["40%", "34%", "26%"], *spacing), *_fields(infant)]
+    return [grid([identity], ["40%", "34%", "26%"], *spacing), *fields(infant)]
 
 
 def _examined(document: ReportDocument) -> str:
@@ -100,13 +100,14 @@ def _examined(document: ReportDocument) -> str:
     return f"{subject.exam_date} {subject.exam_time:%H:%M} {subject.exam_zone}"
 
 
-def _identifier(label: str, value: str, size: float = 14) -> Cell:
+def identifier(label: str, value: str, size: float = 14) -> Cell:
     """That one of these is missing is worth saying, unlike any other field."""
     shown = text(value, size, bold=True, limit=80) if value else text(NOT_PROVIDED, size, MUTED)
     return [note(label, limit=80), Spacer(0, 14 - size), shown]
 
 
-def _fields(values: Mapping[str, object]) -> Cell:
+def fields(values: Mapping[str, object]) -> Cell:
+    """Return a row of up to five labelled values, without those that are missing."""
     cells = [[note(label), text(str(value), 9, limit=80)] for label, value in values.items() if value]
     if not cells:
         return []

@@ -70,10 +70,15 @@ def treatment(document: ReportDocument) -> str:
         eyes = "Both eyes" if len(sides) > 1 else eye_name(sides.pop())
         sentences.append(f"{eyes}: {words}.")
     if document.follow_up_until:
-        known = document.born and document.birth.gestational_age
-        age = "65 weeks' postmenstrual age" + ("" if known else ", at its latest, since birth data are missing")
-        sentences.append(f"After an injection, follow up until at least {document.follow_up_until} ({age}).")
+        has_birth_data = bool(document.born and document.birth.gestational_age)
+        sentences.append(follow_up_after_injection(document.follow_up_until, has_birth_data=has_birth_data))
     return " ".join(sentences)
+
+
+def follow_up_after_injection(until: date, *, has_birth_data: bool) -> str:
+    """Return how long an infant who has had an injection must be followed."""
+    age = "65 weeks' postmenstrual age" + ("" if has_birth_data else ", at its latest, since birth data are missing")
+    return f"After an injection, follow up until at least {until} ({age})."
 
 
 def treatment_in_full(given: Treatment) -> str:

@@ -28,6 +28,7 @@ _COMMANDS = {
     "grade": "grade:grade",
     "train": "train:train",
     "evaluate": "evaluate:evaluate",
+    "letters": "letters:letters",
     "due": "due:due",
     "withdraw": "exams:withdraw",
     "reassign": "exams:reassign",

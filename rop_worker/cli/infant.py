@@ -11,7 +11,7 @@ import typer
 
 from rop_clinical import Decision, Laterality, TreatmentDetails, TreatmentKind, plan_without_grades
 from rop_clinical.plurals import count
-from rop_worker.cli import visits
+from rop_worker.cli import letters, visits
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.cli.records import (
     REVISED,
@@ -41,6 +41,7 @@ from rop_worker.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, help="Show or change an infant's record.")
 app.add_typer(visits.app)
+app.add_typer(letters.app)
 
 
 class Eye(StrEnum):

@@ -15,7 +15,20 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from rop_clinical import DEFAULT_MIN_VIEWS, Guideline
 from rop_worker.config.hospital import HospitalSettings, UnitContacts
-from rop_worker.config.values import AeTitle, AnyCase, Callers, FilePath, Number, Port, RedisUrl, Seconds, SendTo
+from rop_worker.config.values import (
+    AeTitle,
+    AnyCase,
+    Approvals,
+    Callers,
+    FilePath,
+    Number,
+    Phone,
+    Place,
+    Port,
+    RedisUrl,
+    Seconds,
+    SendTo,
+)
 from rop_worker.config.web import WebSettings
 from rop_worker.errors import UserError
 from rop_worker.grading.results import OperatingPoint
@@ -34,6 +47,7 @@ _PATHS = (
     "logo",
     "advice",
     "roster",
+    "letters",
     "watch_folder",
 )
 
@@ -57,6 +71,11 @@ class Unit(UnitContacts):
     advice: FilePath | None = None
     guideline: Annotated[Guideline, AnyCase] | None = None
     time_zone: ZoneInfo | None = None
+    letter_phone: Phone | None = None
+    letter_place: Place | None = None
+    letter_language: Annotated[str, AnyCase] | None = None
+    letters: FilePath | None = None
+    approved_letters: Approvals | None = None
 
 
 def _distinct_units(units: dict[str, Unit]) -> dict[str, Unit]:
@@ -116,6 +135,11 @@ class Settings(WebSettings, HospitalSettings, BaseSettings):
     roster: FilePath | None = None
     paper: Annotated[Literal["a4", "letter"], AnyCase] = "a4"
     guideline: Annotated[Guideline, AnyCase] | None = None
+    letter_phone: Phone | None = None
+    letter_place: Place | None = None
+    letter_language: Annotated[str, AnyCase] = "en"
+    letters: FilePath | None = None
+    approved_letters: Approvals = ()
     units: Annotated[dict[str, Unit], AfterValidator(_distinct_units)] = {}
     blind_share: Annotated[float, Field(ge=0, le=1), Number] = 0
     send_to: SendTo = ()

@@ -67,12 +67,27 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def _phone(written: str) -> str:
+    if len(re.findall(r"\d", written)) < 5:
+        raise ValueError("it must hold a number that a family can dial")
+    return written.strip()
+
+
+def _approvals(entries: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"[a-z0-9-]+:[0-9a-f]{10}", entry.lower()) for entry in entries):
+        raise ValueError("each entry is a language and its text's fingerprint, as rop letters prints them")
+    return tuple(entry.lower() for entry in entries)
+
+
 AnyCase = BeforeValidator(_lower)
 FilePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 Number = BeforeValidator(_not_boolean)  # pydantic would read true as 1.
 Port = Annotated[int, Field(ge=1, le=65535), Number]
 Seconds = Annotated[float, Field(gt=0, le=86_400), Number]
+Phone = Annotated[str, Field(max_length=80), AfterValidator(_phone)]
+Place = Annotated[str, Field(max_length=200)]
+Approvals = Annotated[Words, AfterValidator(_approvals)]
 Callers = Annotated[Words, AfterValidator(_callers)]
 SendTo = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_urls), AfterValidator(_destinations)]
 

@@ -135,6 +135,7 @@ def test_single_with_tls_and_the_sites_files(orthanc, tmp_path):
         "hospital-ca": {"ca.crt": ours.ca.read_bytes()},
         "models": {f"site/{path.name}": path.read_bytes() for path in SHIPPED.iterdir()},
         "rop-site": {"logo.png": logo.getvalue(), "advice.toml": advice.encode()},
+        "rop-letters": {},
         "rop-roster": {"roster.csv": b"MRN,GA,Birth weight\nN-1042,26+3,840\n"},
     }
     with Pods(render("single", local(orthanc)), provided) as release:

@@ -26,5 +26,6 @@ site:
   configMap: rop-site
   logo: logo.png
   advice: advice.toml
+  lettersConfigMap: rop-letters
   roster:
     secret: rop-roster

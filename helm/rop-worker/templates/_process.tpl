@@ -24,6 +24,7 @@
 {{- range $key := list "logo" "advice" -}}
   {{- with get $v.site $key }}{{ $_ := set $own $key (printf "/run/rop/site/%s" .) }}{{ end -}}
 {{- end -}}
+{{- if $v.site.lettersConfigMap }}{{ $_ := set $own "letters" "/run/rop/letters" }}{{ end -}}
 {{- with $v.site.roster -}}
   {{- if or .secret .existingClaim }}{{ $_ := set $own "roster" (printf "/run/rop/roster/%s" .file) }}{{ end -}}
 {{- end -}}
@@ -51,6 +52,9 @@ settings: {configMap: {name: {{ include "rop.name" .root }}-settings}}
 {{- if has .component (list "all" "grade" "web") }}
   {{- with $v.site.configMap }}
 site: {configMap: {name: {{ quote . }}}}
+  {{- end }}
+  {{- with $v.site.lettersConfigMap }}
+letters: {configMap: {name: {{ quote . }}}}
   {{- end }}
 {{- end }}
 {{- range $name, $secret := $secrets }}

@@ -13,6 +13,7 @@ from dicom_node.errors import ArchiveError
 from dicom_node.scp.admission import binding
 from rop_clinical.plurals import count
 from rop_worker.config.destinations import Destination
+from rop_worker.config.letters import check_letters, uses_letters
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import read_advice, read_logo
 from rop_worker.errors import UserError
@@ -58,6 +59,8 @@ def run_checks(settings: Settings) -> Iterator[Check]:
     units = [settings.of_unit(name) for name in ("", *settings.units)]
     files = dict.fromkeys((name, getattr(unit, name)) for unit in units for name in readers)
     checks += [(name, partial(readers[name], path)) for name, path in files if path]
+    with_letters = [name for name in ("", *settings.units) if uses_letters(settings.of_unit(name))]
+    checks += [("letters", partial(_letters, unit)) for unit in with_letters]
     checks += [("watching", partial(_watched_folder, unit)) for unit in settings.watched_folders]
     checks.append(("model", _model))
     for name, check in checks:
@@ -151,6 +154,21 @@ def _roster(path: Path, _: Settings) -> str:
     entries = [row.read() for row in rows]
     ages, weights = sum(bool(e.gestational_age) for e in entries), sum(bool(e.weight_grams) for e in entries)
     return f"{path}; rows: {len(rows):,}, with a gestational age: {ages:,}, with a birth weight: {weights:,}"
+
+
+def _letters(unit: str, settings: Settings) -> str:
+    """Where each unit has its own phone number, the site needs none."""
+    whose = f"{unit}: " if unit else ""
+    own = settings.of_unit(unit)
+    try:
+        states = check_letters(own)
+    except UserError as error:
+        raise UserError(f"{whose}{error}") from None
+    if own.letter_phone:
+        return f"{whose}{states}"
+    if unit or not settings.units:
+        raise UserError(f"{whose}no letter prints until letter_phone is set")
+    return "infants in no unit get no letter until letter_phone is set"
 
 
 def _watched_folder(unit: str, settings: Settings) -> str:

@@ -1,0 +1,266 @@
+"""What a letter to an infant's family can truly say. It rests on what a person has signed, never on the model."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, time
+from enum import StrEnum
+
+from rop_clinical.follow_up import Treatment
+from rop_clinical.grades import Etrop, Laterality, Plus, Priority
+from rop_clinical.history import worst_as_read
+from rop_clinical.reading import EyeReading, Reading
+from rop_clinical.record import (
+    Closure,
+    ExamEntry,
+    ExaminedAtBedside,
+    Fact,
+    Record,
+    VisitMissed,
+    What,
+    first_entered_at,
+)
+
+
+class NoLetter(ValueError):
+    """No true letter can be made. The message says why, and what would allow one."""
+
+
+class Form(StrEnum):
+    """The occasion of a letter. It sets the title and the opening, and every form says all that is owed."""
+
+    DISCHARGE = "discharge"
+    MISSED_VISIT = "missed-visit"
+    TREATMENT = "treatment"
+
+
+class Finding(StrEnum):
+    """What was signed for one eye, as coarsely as a parent is told it."""
+
+    NO_ROP = "no_rop"
+    STILL_GROWING = "still_growing"
+    VESSEL_CHANGES = "vessel_changes"
+    ROP = "rop"
+    ROP_AGAIN = "rop_again"
+    SEVERE = "severe"
+    DETACHED = "detached"
+    NOT_SEEN = "not_seen"
+
+
+@dataclass(frozen=True)
+class Appointment:
+    """A booked visit that has yet to come."""
+
+    on: date
+    at: time | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Letter:
+    """All that a letter says of the infant's eyes and visits, in no language."""
+
+    form: Form
+    written_on: date
+    is_before_first_exam: bool = False
+    examined_on: date | None = None  # Of the findings.
+    findings: Mapping[Laterality, Finding] = field(default_factory=dict)  # Empty if it can claim none.
+    has_other_findings: bool = False  # The reader saw something that is not ROP.
+    treatments: tuple[Treatment, ...] = ()  # The latest of each eye.
+    is_just_treated: bool = False  # The check after a treatment is still owed.
+    follow_up_until: date | None = None  # After an injection, unless that day has passed.
+    to_treat: frozenset[Laterality] = frozenset()
+    treat_by: date | None = None
+    examine_by: date | None = None
+    needs_bedside: bool = False
+    appointment: Appointment | None = None
+    place: str = ""  # Of the appointment, if the booking names one.
+    handed_over_to: str = ""
+    missed_on: date | None = None
+
+    @property
+    def last_safe_day(self) -> date | None:
+        """The day by which the infant must next be seen. None once screening has ended."""
+        return min(filter(None, (self.treat_by, self.examine_by)), default=None)
+
+    @property
+    def is_booked_too_late(self) -> bool:
+        """Whether the appointment is after the last safe day, and an earlier one is still possible."""
+        if self.appointment is None or self.last_safe_day is None:
+            return False
+        return self.appointment.on > max(self.last_safe_day, self.written_on)
+
+
+def letter_for(
+    record: Record,
+    readings: Mapping[str, Sequence[Reading]],
+    today: date,
+    form: Form | None = None,
+    *,
+    with_unread_images: Collection[str] = (),
+) -> Letter:
+    """The letter that the record allows today. Raises NoLetter.
+
+    `readings` are those that stand, by exam. `with_unread_images` are exams with images that the record may not yet
+    know of, and that no reader has seen.
+    """
+    _refuse_if_closed(record)
+    exams = [entry for entry in record.exams if not entry.fact.event.is_historical]
+    last = _last_examination(exams, record.facts.of(ExaminedAtBedside))
+    _refuse_if_unsettled(record, exams, last, with_unread_images)
+    missed_on = _missed_on(record, last)
+    form = form or _usual_form(record, missed_on)
+    _refuse_wrong_form(record, form, missed_on)
+
+    signed = _readings_to_tell(record, exams, last, readings)
+    to_treat = [duty for duty in record.unmet if duty.what is What.TREATMENT]
+    to_examine = [duty for duty in record.unmet if duty.what is not What.TREATMENT]
+    is_still_followed = record.follow_up_until is not None and record.follow_up_until >= today
+    appointment, place = _appointment(record, today)
+    return Letter(
+        form=form,
+        written_on=today,
+        is_before_first_exam=last is None and not record.exams and not record.treatments,
+        examined_on=last.day if last and signed else None,
+        findings={side: finding_of(_gravest(signed, side)) for side in Laterality} if signed else {},
+        has_other_findings=any(eye.other_findings.strip() for reading in signed for eye in reading.eyes.values()),
+        treatments=tuple({given.side: given for given in record.treatments}.values()),
+        is_just_treated=any(duty.what is What.CHECK for duty in record.unmet),
+        follow_up_until=record.follow_up_until if is_still_followed else None,
+        to_treat=frozenset(duty.eye for duty in to_treat if duty.eye),
+        treat_by=min((duty.deadline or duty.by for duty in to_treat), default=None),
+        examine_by=min((duty.by for duty in to_examine), default=None),
+        needs_bedside=any(duty.what is What.BEDSIDE for duty in record.unmet),
+        appointment=appointment,
+        place=place,
+        handed_over_to=record.closed_by.event.to if record.closed_by and record.unmet else "",
+        missed_on=missed_on if form is Form.MISSED_VISIT else None,
+    )
+
+
+def finding_of(eye: EyeReading) -> Finding:
+    """The gravest thing that the reader saw. An eye that could not be assessed is never called clear."""
+    if eye.detached:
+        return Finding.DETACHED
+    if eye.aggressive or eye.plus is Plus.PLUS or eye.etrop in (Etrop.TYPE_1, Etrop.REFER):
+        return Finding.SEVERE
+    if eye.reactivation:
+        return Finding.ROP_AGAIN
+    if eye.shows_rop:
+        return Finding.ROP
+    if not eye.assessable:
+        return Finding.NOT_SEEN
+    if eye.plus is Plus.PRE_PLUS or eye.persistent_avascular_retina:
+        return Finding.VESSEL_CHANGES
+    return Finding.STILL_GROWING if eye.incomplete_vascularisation else Finding.NO_ROP
+
+
+_Examination = ExamEntry | Fact[ExaminedAtBedside]
+
+
+def _last_examination(exams: Sequence[ExamEntry], at_bedside: Sequence[Fact[ExaminedAtBedside]]) -> _Examination | None:
+    """On one day the bedside has the last word, except over photographs that were taken after it was entered."""
+    bedside = max(at_bedside, key=lambda fact: (fact.day, first_entered_at(fact)), default=None)
+    if not exams:
+        return bedside
+    if bedside and (bedside.day, first_entered_at(bedside)) >= (exams[-1].day, exams[-1].taken_by):
+        return bedside
+    return exams[-1]
+
+
+def _refuse_if_closed(record: Record) -> None:
+    if record.closure is Closure.DIED:
+        raise NoLetter("this infant has died, so no letter is made")
+    if record.closure is Closure.NOT_FOLLOWED:
+        raise NoLetter("this infant is not followed here; reopen the record first")
+    if record.closure is Closure.COMPLETE and record.unmet:
+        raise NoLetter(
+            "the record is closed as complete, but no ophthalmologist's decision to stop screening is on record; "
+            "sign or enter that decision, or reopen the record"
+        )
+    if record.closure is Closure.HANDED_OVER and not record.unmet:
+        raise NoLetter("the care is handed over with nothing owed, so there is no next visit to write about")
+
+
+def _refuse_if_unsettled(
+    record: Record, exams: Sequence[ExamEntry], last: _Examination | None, with_unread_images: Collection[str]
+) -> None:
+    """The last exam must be settled, and so must any earlier one that still sets a date."""
+    setting_dates = {duty.exam_id for duty in record.unmet}
+    for exam in reversed(exams):
+        if exam.doubts:
+            raise NoLetter(f"the exam of {exam.day} may be another infant's; confirm, reassign or withdraw it first")
+        if exam is not last and exam.id not in setting_dates:
+            continue
+        if exam.reading is None:
+            raise NoLetter(
+                f"the exam of {exam.day} is not signed, and a letter rests only on a signed reading; "
+                "have it signed, or enter the outcome if it was signed elsewhere"
+            )
+        if not exam.is_signed or exam.id in with_unread_images:
+            raise NoLetter(f"images came after the exam of {exam.day} was signed; have it read again first")
+        if exam.readers_disagree:
+            raise NoLetter(f"the readers of the exam of {exam.day} disagree; have the resolution signed first")
+        if exam.needs_second_look:
+            raise NoLetter(f"the exam of {exam.day} awaits a reader's second look; have it signed again first")
+
+
+def _missed_on(record: Record, last: _Examination | None) -> date | None:
+    """The day of the latest missed visit, unless the infant has been seen since or is owed nothing here."""
+    missed_on = max((fact.day for fact in record.facts.of(VisitMissed)), default=None)
+    seen_on = [given.on for given in record.treatments]
+    if last:
+        seen_on.append(last.day)
+    if missed_on is None or record.closure or any(day >= missed_on for day in seen_on):
+        return None
+    return missed_on
+
+
+def _usual_form(record: Record, missed_on: date | None) -> Form:
+    if record.missed_visit and missed_on:
+        return Form.MISSED_VISIT
+    if any(duty.what in (What.TREATMENT, What.CHECK) for duty in record.unmet):
+        return Form.TREATMENT
+    return Form.DISCHARGE
+
+
+def _refuse_wrong_form(record: Record, form: Form, missed_on: date | None) -> None:
+    if form is Form.MISSED_VISIT and missed_on is None:
+        raise NoLetter("no missed visit is on record since the infant was last seen; record it first")
+    is_to_be_treated = any(duty.what is What.TREATMENT for duty in record.unmet)
+    if form is Form.TREATMENT and not (is_to_be_treated or record.treatments):
+        raise NoLetter("no treatment has been ordered or recorded for this infant")
+
+
+def _readings_to_tell(
+    record: Record, exams: Sequence[ExamEntry], last: _Examination | None, readings: Mapping[str, Sequence[Reading]]
+) -> list[Reading]:
+    """Those of the last examination's day, which has none if only its outcome was entered.
+
+    While another examination's order to treat or to go to the bedside stands, milder findings would reassure falsely.
+    So none are told.
+    """
+    if last is None:
+        return []
+    if isinstance(last, ExamEntry):
+        same_day = [exam for exam in exams if exam.day == last.day]
+        exam_ids = [exam.id for exam in same_day]
+        signed_at = {signature.at for exam in same_day for signature in exam.readings}
+    else:
+        exam_ids = [last.event.exam_id] if last.event.exam_id else []
+        signed_at = {last.at}
+    if any(duty.is_pressing and duty.signed_at not in signed_at for duty in record.unmet):
+        return []
+    return [reading for exam_id in exam_ids for reading in readings.get(exam_id, ())]
+
+
+def _gravest(readings: Sequence[Reading], side: Laterality) -> EyeReading:
+    """An eye that one exam of the day did not show may have been seen in the retake."""
+    seen = [reading for reading in readings if reading.eyes[side].priority is not Priority.INCOMPLETE]
+    return worst_as_read(seen or readings, side)
+
+
+def _appointment(record: Record, today: date) -> tuple[Appointment | None, str]:
+    """The booked visit and its place, unless its day has passed."""
+    if record.appointment is None or record.appointment.event.on < today or not record.unmet:
+        return None, ""
+    booked = record.appointment.event
+    return Appointment(booked.on, booked.time), booked.place
