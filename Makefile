@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup demo demo-web test lint model benchmark
+.PHONY: help setup demo demo-web test test-quick lint model benchmark
 
 help:
 	@echo 'make setup               build .venv with the development tools, and fetch the model'
 	@echo 'make demo [FOLDER=DIR]   send an exam through the service to a throwaway PACS'
 	@echo 'make demo-web            open the reading room on a synthetic nursery'
 	@echo 'make test                run the tests; as root, first install the programs they need'
+	@echo 'make test-quick          test the rules, reports and records, with no other programs and no model'
 	@echo 'make lint                check style, types and import directions'
 	@echo 'make benchmark           time everything that users call (about 12 minutes)'
 	@echo 'make model               train the shipped model again (minutes on a GPU, days without)'
@@ -37,11 +38,27 @@ demo-web: .venv/service
 	$(BIN)/rop model fetch
 	$(BIN)/rop demo --web
 
+# The tests start hundreds of processes, and where Python may not keep its bytecode each would compile the source.
+COMPILE := $(BIN)/python -m compileall -q rop_clinical dicom_node reports rop_worker tests/support
+# pytest's own processes get the allocator's settings that rop_worker/child.py gives to children.
+PYTEST := OMP_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
+    $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
 test: setup
 	@scripts/test-tools
-	@# The tests start hundreds of processes, and where Python may not keep its bytecode each would compile the source.
-	@$(BIN)/python -m compileall -q rop_clinical dicom_node reports rop_worker tests/support
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	@$(COMPILE)
+	$(PYTEST)
+
+QUICK_TESTS := tests/rop_clinical tests/reports tests/test_manual.py \
+    $(addprefix tests/dicom_node/test_,charset.py header.py laterality.py) \
+    $(addprefix tests/rop_worker/,config grading/decide records) \
+    $(addprefix tests/rop_worker/pipeline/test_,history.py intake.py issue.py losses.py notify.py) \
+    $(addprefix tests/rop_worker/web/test_,access.py confirmations.py reading.py)
+
+# It skips the tests that need another program, PostgreSQL included. With CI set, a skip would be a failure.
+test-quick: .venv/installed
+	@$(COMPILE)
+	CI= ROP_TEST_QUICK=1 $(PYTEST) -m 'not slow' -rfE $(QUICK_TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

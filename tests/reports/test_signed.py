@@ -13,6 +13,7 @@ from reports import Birth, EarlierReport, FlagKind, Kind, ReportDocument, Status
 from rop_clinical import Age, EyeReading, Plus, Priority, Stage, Treatment, TreatmentKind, Zone
 from rop_clinical.record import Owed, What
 from tests.support.findings import CLEAR, L, R, header, healthy_eye, normal, pictures, reading_of, report_of, ridge
+from tests.support.tools import require
 from tests.support.views import validated
 
 HEALTHY = healthy_eye(R) + healthy_eye(L)
@@ -26,7 +27,8 @@ INJECTION = Treatment(TreatmentKind.INJECTION, R, date(2026, 2, 18))
 
 def page_one(document):
     pdf = render_pdf(document, pictures)
-    text = subprocess.run(["pdftotext", "-l", "1", "-raw", "-", "-"], input=pdf, capture_output=True, check=True)
+    command = [require("pdftotext"), "-l", "1", "-raw", "-", "-"]
+    text = subprocess.run(command, input=pdf, capture_output=True, check=True)
     return " ".join(text.stdout.decode().split())
 
 

@@ -4,6 +4,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.tools import require
+
 NEW_KEY = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-days", "2"]
 
 
@@ -31,7 +33,8 @@ class Authority:
 
     def _request(self, name, *extensions, signer=()):
         certificate, key = self.folder / f"{name}.crt", self.folder / f"{name}.key"
-        command = ["openssl", "req", "-x509", *NEW_KEY, "-subj", f"/CN={name}", "-out", certificate, "-keyout", key]
+        command = [require("openssl"), "req", "-x509", *NEW_KEY, "-subj", f"/CN={name}"]
+        command += ["-out", certificate, "-keyout", key]
         command += [*signer, *(word for extension in extensions for word in ("-addext", extension))]
         subprocess.run(command, check=True, capture_output=True)
         return certificate, key

@@ -5,11 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.tools import skip_if_quick
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 
 def data_path(*parts):
     """A file or folder under ROP_TEST_DATA. Skips the test if it is absent."""
+    skip_if_quick("test data")
     path = Path(os.environ.get("ROP_TEST_DATA") or REPOSITORY.parent / "shared" / "data", *parts).resolve()
     if not path.exists():
         pytest.skip(f"{path} is missing: set ROP_TEST_DATA to the folder of test data")

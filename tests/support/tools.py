@@ -15,12 +15,19 @@ import pytest
 _FROM_CONDA_FORGE = "/opt/rop-test-tools/bin"  # Where scripts/test-tools puts what Debian lacks.
 
 
+def skip_if_quick(need):
+    """`make test-quick` does without outside programs and test data, even where they are at hand."""
+    if os.environ.get("ROP_TEST_QUICK"):
+        pytest.skip(f"it needs {need}, so only `make test` runs it")
+
+
 def require(name):
     """The full path of a system program. Skips the test if it is not installed.
 
     Python environments are passed over: pynetdicom installs its own `storescu` and `storescp` there, and a test
     against DCMTK must not get those.
     """
+    skip_if_quick(name)
     postgresql = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     folders = [_FROM_CONDA_FORGE, *os.get_exec_path(), "/usr/sbin", *postgresql]
     for folder in map(Path, folders):

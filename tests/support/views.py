@@ -12,13 +12,13 @@ from reports.fhir import transaction
 from reports.hl7 import Receiver, oru
 from reports.text import as_text
 from tests.support.findings import pictures
-from tests.support.tools import dciodvfy_errors, run
+from tests.support.tools import dciodvfy_errors, require, run
 
 
 def pdf_pages(document):
     """The words of each page, as pdftotext finds them."""
     pdf = render_pdf(document, pictures)
-    found = subprocess.run(["pdftotext", "-raw", "-", "-"], input=pdf, capture_output=True, check=True)
+    found = subprocess.run([require("pdftotext"), "-raw", "-", "-"], input=pdf, capture_output=True, check=True)
     return [" ".join(page.split()) for page in found.stdout.decode().split("\f")[:-1]]
 
 

@@ -13,7 +13,6 @@ from rop_worker.config.site import Site
 from rop_worker.pipeline.issue.process import ReportProcess
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import open_pipeline, photograph
-from tests.support.pipeline_fixtures import pool  # noqa: F401
 from tests.support.real_exam import twelve_photographs, write_exam
 from tests.support.service import Service
 from tests.support.tools import wait_for
@@ -74,7 +73,7 @@ def test_frames_that_wait_for_the_gpu_share_a_batch_and_the_metrics_show_it(tmp_
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_report_process_that_dies_or_hangs_is_replaced(tmp_path, pool, number):  # noqa: F811
+def test_a_report_process_that_dies_or_hangs_is_replaced(tmp_path, pool, number):
     settings = Settings(data_dir=tmp_path, quiet_seconds=0, min_free_megabytes=1, task_timeout_seconds=3)
     issued = []
     with open_pipeline(settings, pool) as pipeline:

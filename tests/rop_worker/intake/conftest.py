@@ -7,7 +7,7 @@ from rop_worker.intake.files import files_in
 from rop_worker.intake.importing import Importer, Way
 from rop_worker.intake.reader import PictureReader
 from tests.support.folders import NURSE, enrolled
-from tests.support.pipeline_fixtures import empty_sqlite_ledger, pipeline, pool, postgres, rop, settings  # noqa: F401
+from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F401
 
 
 @pytest.fixture(scope="session")

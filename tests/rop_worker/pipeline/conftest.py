@@ -5,7 +5,7 @@ import pytest
 from rop_worker.records import grouping
 from tests.support.ehr import ehr, running_ehr  # noqa: F401
 from tests.support.notifier import mail, notifier  # noqa: F401
-from tests.support.pipeline_fixtures import empty_sqlite_ledger, pipeline, pool, postgres, rop, settings  # noqa: F401
+from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F401
 
 
 @pytest.fixture

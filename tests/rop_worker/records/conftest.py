@@ -1,1 +1,1 @@
-from tests.support.pipeline_fixtures import empty_sqlite_ledger, pipeline, pool, postgres, rop, settings  # noqa: F401
+from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F401

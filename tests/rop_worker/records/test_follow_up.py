@@ -190,6 +190,7 @@ def test_a_reading_does_not_cover_an_image_that_its_reader_never_saw(pipeline, r
 
 
 @one_database
+@pytest.mark.slow
 def test_twelve_weeks_of_two_hundred_infants_lose_nobody(pipeline, monkeypatch):
     """With renames, twins, transfers, missed visits and wrong merges. Reports are not drawn, to save time."""
     monkeypatch.setattr(issue, "render", lambda *_: Rendered(b"", ()))

@@ -688,6 +688,7 @@ class Nursery(RuleBasedStateMachine):
             assert {eye for what, eye, _ in unmet if what == "treatment"} <= named
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 def test_no_history_loses_a_duty(request, tmp_path, pool, monkeypatch, database):
     monkeypatch.setattr("rop_worker.pipeline.issue.task.render", lambda *_: Rendered(b"", ()))  # The slow part.

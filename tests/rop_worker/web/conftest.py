@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.chromium import browser  # noqa: F401
-from tests.support.pipeline_fixtures import empty_sqlite_ledger, pipeline, pool, postgres, rop, settings  # noqa: F401
+from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F401
 from tests.support.reading_room import open_room
 
 

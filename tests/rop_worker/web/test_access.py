@@ -24,6 +24,7 @@ from tests.support.fake_grader import Shows
 from tests.support.infants import visit
 from tests.support.pipeline import one_database, open_pipeline
 from tests.support.reading_room import NORMAL, PASSWORD, READING, User, open_room, words
+from tests.support.tools import run
 
 pytestmark = not_drawn
 
@@ -307,9 +308,8 @@ def test_unsafe_settings_stop_the_start(tmp_path, given, message):
 @one_database
 def test_with_tls_the_cookie_is_only_for_https(pipeline, tmp_path):
     certificate, key = tmp_path / "web.pem", tmp_path / "web.key"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=rop -addext"
-    command = [*request.split(), "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=rop -addext"
+    run("openssl", *request.split(), "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key)
     with open_room(pipeline, web_tls=True, tls_certificate=certificate, tls_key=key) as room:
         room.add("reader")
         trusting = {"verify": ssl.create_default_context(cafile=certificate), "trust_env": False}
