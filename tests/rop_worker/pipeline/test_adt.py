@@ -28,12 +28,15 @@ from rop_worker.pipeline.runtime.checks import run_checks
 from tests.support.certificates import Authority
 from tests.support.contacts import MailServer
 from tests.support.data import REPOSITORY
+from tests.support.drawing import not_drawn
 from tests.support.ehr import MODULES
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, PRETERM, adt, ago, images_of, visit
 from tests.support.pipeline import Pipeline, one_database
 from tests.support.service import Service
 from tests.support.tools import free_port, require, wait_for
+
+pytestmark = not_drawn
 
 
 class Engine:

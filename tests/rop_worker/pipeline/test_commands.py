@@ -13,9 +13,12 @@ from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, R
 from rop_worker.monitoring.states import State
 from rop_worker.pipeline.grade import pool
 from rop_worker.pipeline.runtime.broker import Queue
+from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows, model_of
 from tests.support.pipeline import changed, photograph, refusals
 from tests.support.tools import free_port
+
+pytestmark = not_drawn
 
 PACS = "dicom://PACS@127.0.0.1:1"  # Never called.
 

@@ -7,11 +7,12 @@ from pydicom.encaps import encapsulate, generate_frames
 
 from rop_worker.ledger import Image, Revision
 from rop_worker.pipeline.issue import task as grade
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, encoded, pdf_text, photograph, transcoded
 from tests.support.tools import require
 
-pytestmark = pytest.mark.usefixtures("born_in_2026_is_an_infant")
+pytestmark = [pytest.mark.usefixtures("born_in_2026_is_an_infant"), not_drawn]
 
 
 def report(pipeline, *datasets):
@@ -79,6 +80,7 @@ def test_another_patients_picture_under_a_known_uid_withdraws_nothing(pipeline):
 
 
 @pytest.mark.parametrize("encode", [changed, transcoded])
+@drawn
 def test_a_corrected_side_moves_the_finding_and_can_be_corrected_back(pipeline, encode):
     ridge = photograph("R", Shows.RIDGE)
     report(pipeline, ridge, photograph("R"))
@@ -89,6 +91,7 @@ def test_a_corrected_side_moves_the_finding_and_can_be_corrected_back(pipeline, 
     assert (pipeline.exam()["revision"], stages(pipeline.exam())) == (3, {"R": 2})
 
 
+@drawn
 def test_a_corrected_name_is_printed_even_after_a_late_image_with_the_old_one(pipeline):
     image = photograph()
     report(pipeline, image)
@@ -97,6 +100,7 @@ def test_a_corrected_name_is_printed_even_after_a_late_image_with_the_old_one(pi
 
 
 @pytest.mark.parametrize("encode", [changed, transcoded])
+@drawn
 def test_a_corrected_patient_withdraws_the_report_and_can_be_corrected_back(pipeline, encode):
     pipeline.send_to("dicom://PACS@127.0.0.1:1")
     image = photograph("R", Shows.STAGE_THREE, patient_id="WRONG")
@@ -156,6 +160,7 @@ def test_two_infants_under_one_id_in_one_study_are_flagged(pipeline, detail):
     assert "differ in name, birth date or sex" in flags(pipeline.exam())
 
 
+@drawn
 def test_a_last_image_without_a_name_leaves_the_name_in_the_report(pipeline):
     report(pipeline, photograph(), photograph(patient_name=""))
     assert ("Secret, Infant" in pdf_text(pipeline.exam()), flags(pipeline.exam())) == (True, "")

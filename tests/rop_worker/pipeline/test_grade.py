@@ -14,8 +14,11 @@ from rop_worker.pipeline.grade import task as grade
 from rop_worker.pipeline.grade.pool import GradingPool
 from rop_worker.pipeline.runtime.broker import Queue
 from rop_worker.records import retry
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import FakeModel, Shows, picture
 from tests.support.pipeline import changed, healthy, one_database, open_pipeline, pdf_text, photograph, refusals
+
+pytestmark = not_drawn
 
 OLD = {"acquired_at": datetime(2019, 3, 1), "patient_birth_date": date(2019, 1, 5)}
 
@@ -74,6 +77,7 @@ def test_frames_past_the_limit_of_an_exam_are_listed_as_not_graded(pipeline, mon
     assert refusals(pipeline.exam()) == ["", "", "over-limit"]
 
 
+@drawn
 def test_an_exam_reported_while_the_model_cannot_load_is_revised_when_it_can(tmp_path, monkeypatch):
     monkeypatch.setattr("rop_worker.pipeline.grade.pool._RELOAD_SECONDS", 3600)
     broken = tmp_path / "broken"

@@ -14,7 +14,10 @@ from sqlalchemy.orm import Session
 from dicom_node import CannotUnderstandError, OutOfResourcesError
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Action, AuditEntry, Exam, Hold, Image, now
+from tests.support.drawing import drawn, not_drawn
 from tests.support.pipeline import association, changed, encoded, open_pipeline, photograph
+
+pytestmark = not_drawn
 
 
 def ready(pipeline):
@@ -149,6 +152,7 @@ def test_a_hold_does_not_last_for_ever(pipeline, expired):
     assert len(ready(pipeline)) == 1
 
 
+@drawn
 def test_our_own_reports_start_nothing(pipeline):
     pipeline.receive(photograph())
     pipeline.grade()

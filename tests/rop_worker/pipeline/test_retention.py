@@ -9,9 +9,12 @@ from rop_worker.errors import UserError
 from rop_worker.ledger import Delivery, DeliveryState, Revision, now
 from rop_worker.ledger.retention import remove_expired
 from rop_worker.records import retry
+from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import signed, visit
 from tests.support.pipeline import changed, pdf_text, photograph
+
+pytestmark = not_drawn
 
 PACS = "dicom://PACS@127.0.0.1:1"
 
@@ -91,6 +94,7 @@ def test_the_result_and_the_key_picture_stay(pipeline, images):
     assert with_pictures == [pipeline.spool.grades(exam["id"], key["digest"])]
 
 
+@drawn
 def test_a_late_image_does_not_hide_what_the_removed_ones_showed_even_under_a_new_model(pipeline, images, monkeypatch):
     remove(pipeline)
     monkeypatch.setattr(pipeline.pool, "version", "fake-2")
@@ -108,6 +112,7 @@ def test_a_regrade_after_a_late_image_does_not_wait_for_the_removed_ones(pipelin
     assert (pipeline.exam()["state"], pipeline.exam()["priority"]) == ("delivering", "urgent")
 
 
+@drawn
 def test_a_correction_after_removal_still_withdraws_the_report(pipeline, images):
     remove(pipeline)
     pipeline.receive(*(changed(image, PatientID="OTHER") for image in images))

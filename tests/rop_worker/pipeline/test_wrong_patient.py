@@ -5,10 +5,13 @@ import pytest
 from dicom_node import ophthalmic_photograph
 from rop_worker.demo.phantom import Aim
 from rop_worker.pipeline.grade.pool import GradingPool
+from tests.support.drawing import drawn, not_drawn
 from tests.support.drawn_views import LEFT, RIGHT, STRANGER, DrawnGrader, token
 from tests.support.fake_grader import FakeModel
 from tests.support.pipeline import Pipeline, changed, one_database, pdf_text
 from tests.support.reading_room import open_room
+
+pytestmark = not_drawn
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +36,7 @@ def flagged(pipeline):
 
 
 @one_database
+@drawn
 def test_the_service_measures_zone_on_the_map(pipeline):
     pipeline.receive(
         image("A", STRANGER, Aim.NASAL), image("A", STRANGER, Aim.SUPERIOR), image("A", STRANGER, Aim.TEMPORAL)
