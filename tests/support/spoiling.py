@@ -1,6 +1,7 @@
 """Pictures as files, and the ways in which those get spoilt."""
 
 from io import BytesIO
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
@@ -43,7 +44,8 @@ def pdf_with(*pictures, kind="JPEG", inline=False, creator="A camera"):
     for picture in pictures:
         content = BytesIO(encoded(picture, kind))
         if inline:
-            canvas.drawInlineImage(Image.open(content), 50, 50)
+            with patch("reportlab.rl_config.useA85", 1):  # `reports.pdf` turns it off, and an inline picture needs it.
+                canvas.drawInlineImage(Image.open(content), 50, 50)
         else:
             canvas.drawImage(ImageReader(content), 50, 50)
     canvas.save()
