@@ -20,6 +20,7 @@ class OpenOrder:
     signature: _Signature  # The one that first gave it.
     signers: frozenset[str]  # The names and accounts of all who gave or entered it.
     is_in_doubt: bool  # Its exam may be another infant's.
+    stated_name: str | None  # As that exam's images give it, if they name another infant than the record does.
     acknowledgement: Fact[Acknowledged] | None
 
     @property
@@ -48,7 +49,8 @@ def open_orders(record: Record, unit: str) -> list[OpenOrder]:
         exam = record.exam(duty.exam_id or "")
         is_in_doubt = exam is not None and bool(exam.doubts)
         acknowledgement = _acknowledgement(record, order, duty.exam_id, unit)
-        found[order] = OpenOrder(order, first, frozenset(signers), is_in_doubt, acknowledgement)
+        stated_name = exam.fact.event.details.name if exam and exam.names_another else None
+        found[order] = OpenOrder(order, first, frozenset(signers), is_in_doubt, stated_name, acknowledgement)
     return list(found.values())
 
 

@@ -406,6 +406,7 @@ def _summary_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Booked   {', '.join(filter(None, summary['appointment'].values()))}"
     if summary["to_arrange"]:
         yield f"Arrange  {summary['to_arrange']}"
+    yield from map(_order_line, summary["orders"])
     if summary["closed"]:
         yield "Closed   " + " to ".join(filter(None, (summary["closed"], summary["handed_over_to"])))
     if summary["handed_over"]:
@@ -423,6 +424,17 @@ def _summary_lines(summary: dict[str, Any]) -> Iterator[str]:
 def _call_line(call: dict[str, Any]) -> str:
     outcome = "reached" if call["reached"] else "no answer"
     return ", ".join(filter(None, ("called the family", outcome, call["note"])))
+
+
+def _order_line(order: dict[str, Any]) -> str:
+    words = [cached_in_words([order])]
+    if order["stated_name"]:
+        words.append(f"its images name {spoken(order['stated_name'])}")
+    if order["acknowledged_by"]:
+        words.append(f"acknowledged by {order['acknowledged_by']} at {order['acknowledged_at']}")
+    else:
+        words.append("not acknowledged by the unit")
+    return f"Ordered  {'; '.join(words)}"
 
 
 def _treatment_line(treatment: dict[str, str]) -> str:

@@ -5,6 +5,7 @@ The functions that store take a session of `Ledger.write` with the lock RECORDS,
 
 import hashlib
 from collections.abc import Iterable
+from typing import Any
 
 from sqlalchemy.orm import Session
 
@@ -13,6 +14,7 @@ from rop_clinical.record import Acknowledged, OpenOrder, Order, acknowledgements
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import Action, Infant, exam_states
+from rop_worker.ledger.facts import to_json
 from rop_worker.ledger.orders import key_of
 from rop_worker.records.infants import survivor_of
 from rop_worker.records.writer import Actor, RecordWriter, locked_exams, read_record
@@ -33,6 +35,20 @@ def order_in_words(order: Order) -> str:
     """As in "treatment of the right eye, due 2027-01-11, deadline 2027-01-14"."""
     words = f"{order.owed.text}, due {order.owed.by}"
     return f"{words}, deadline {order.deadline}" if order.deadline else words
+
+
+def order_as_json(each: OpenOrder) -> dict[str, Any]:
+    """As `rop infant show` and the API give it."""
+    described = to_json(each.order.owed)
+    described["deadline"] = each.order.deadline and each.order.deadline.isoformat()
+    described["in_doubt"] = each.is_in_doubt
+    described["stated_name"] = each.stated_name
+    described["acknowledged_by"] = None
+    described["acknowledged_at"] = None
+    if each.acknowledgement:
+        described["acknowledged_by"] = each.acknowledgement.event.confirmed_by or each.acknowledgement.author
+        described["acknowledged_at"] = each.acknowledgement.at.isoformat(timespec="seconds")
+    return described
 
 
 def acknowledgement_in_words(event: Acknowledged) -> str:

@@ -5,10 +5,20 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from rop_clinical.record import Contacted, Deferred, ExamEntry, ExaminedAtBedside, Record, Transferred, VisitMissed
+from rop_clinical.record import (
+    Contacted,
+    Deferred,
+    ExamEntry,
+    ExaminedAtBedside,
+    Record,
+    Transferred,
+    VisitMissed,
+    open_orders,
+)
 from rop_worker.ledger import Exam
 from rop_worker.ledger.facts import to_json
 from rop_worker.records.infants import exams_of, members
+from rop_worker.records.orders import order_as_json
 
 
 def summary_of(session: Session, record: Record) -> dict[str, Any]:
@@ -31,6 +41,7 @@ def summary_of(session: Session, record: Record) -> dict[str, Any]:
         "location": record.whereabouts.ward or None,
         "due": record.due and record.due.isoformat(),
         "owed": [to_json(owed) for owed in record.owed],
+        "orders": [order_as_json(each) for each in open_orders(record, infants[0].unit)],
         "closed": record.closure and record.closure.value,
         "handed_over_to": (closed and closed.event.to) or None,
         "handed_over": [to_json(owed) for owed in (closed and closed.event.owed) or ()],

@@ -14,11 +14,11 @@ from rop_clinical.record import OpenOrder, unacknowledged
 from rop_worker.config.web import Role
 from rop_worker.errors import UserError
 from rop_worker.ledger import RECORDS, DoubtedExam, Infant, OrderedInfant
-from rop_worker.ledger.facts import to_json
 from rop_worker.records.orders import (
     OrdersChanged,
     acknowledge_orders,
     has_signed,
+    order_as_json,
     orders_of,
     state_of,
     undo_acknowledgement,
@@ -44,6 +44,12 @@ class Ordered:
     def waiting(self) -> list[OpenOrder]:
         """Those that the unit has not acknowledged."""
         return unacknowledged(self.orders)
+
+    @property
+    def doubt_of_all(self) -> DoubtedExam | None:
+        """The doubted exam that every order comes from, if there is one. The page then goes by that exam's name."""
+        exam_ids = {each.exam_id for each in self.orders}
+        return self.doubts.get(exam_ids.pop()) if len(exam_ids) == 1 else None
 
     @property
     def state(self) -> str:
@@ -160,13 +166,5 @@ def _described(ordered: Ordered) -> dict[str, Any]:
         "name": infant.name,
         "unit": infant.unit,
         "state": ordered.state,
-        "orders": [
-            to_json(each.order.owed)
-            | {
-                "deadline": each.order.deadline and each.order.deadline.isoformat(),
-                "in_doubt": each.is_in_doubt,
-                "acknowledged": each.acknowledgement is not None,
-            }
-            for each in ordered.orders
-        ],
+        "orders": [order_as_json(each) for each in ordered.orders],
     }

@@ -31,6 +31,7 @@ def test_each_alert_links_to_its_runbook_entry():
     ("alert", "receiver"),
     [
         ("RopUrgentResultIssued", "clinicians"),
+        ("RopTreatmentDeadline", "clinicians"),
         ("RopInfantOverdue", "coordinators"),
         ("RopUrgentReportUndelivered", "ops-on-call"),
         ("RopDiskFilling", "ops-inbox"),

@@ -11,10 +11,13 @@ from types import SimpleNamespace
 import httpx
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 from monitoring import dashboard
+from rop_worker.cli import app
 from tests.support.data import REPOSITORY
 from tests.support.fake_grader import Shows
+from tests.support.infants import ago
 from tests.support.pipeline import photograph
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
@@ -118,6 +121,21 @@ def test_the_right_alerts_fire(site):
     # The machine's own disk may be filling.
     expected = {("RopUrgentResultIssued", "1"), ("RopCallerRejected", None), ("RopFramesFailing", None)}
     wait_for(lambda: raised() - {("RopDiskFilling", None)} == expected, what="these alerts alone")
+
+
+def test_a_treatment_past_its_deadline_fires_until_it_is_recorded(site):
+    def record(*arguments):
+        typed = map(str, ("infant", *arguments, "--data-dir", site.listener.data_dir))
+        result = CliRunner().invoke(app, list(typed), env=site.listener.env, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+    alert = 'ALERTS{alertname="RopTreatmentDeadline", alertstate="firing", deadline="passed", number="1"}'
+    panel = PANELS["Treatments past their deadline"]["targets"][0]["expr"]
+    record("enrol", "LATE", "--born", ago(90))
+    record("examined", "LATE", "--decision", "treat", "--on", ago(4))
+    wait_for(lambda: site.query(alert) and values(site.query(panel)) == [1], what="the alert and the panel")
+    record("treated", "LATE", "--kind", "laser", "--eye", "both")
+    wait_for(lambda: not site.query(alert) and values(site.query(panel)) == [0], what="both to clear")
 
 
 def test_one_id_follows_the_exam_through_the_json_logs(site):

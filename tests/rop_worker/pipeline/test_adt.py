@@ -32,6 +32,7 @@ from tests.support.drawing import not_drawn
 from tests.support.ehr import MODULES
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, PRETERM, adt, ago, images_of, visit
+from tests.support.notifier import NEVER
 from tests.support.pipeline import Pipeline, one_database
 from tests.support.service import Service
 from tests.support.tools import free_port, require, wait_for
@@ -129,7 +130,7 @@ def test_the_hospitals_details_outrank_a_cameras_and_survive_late_and_repeated_m
 
 def test_a_discharge_tells_the_coordinator_once_and_closes_nothing(pipeline, ehr, record, rop):
     with MailServer() as mail:
-        contacts = {"coordinator": (SecretStr(mail.url("office")),)}
+        contacts = {"coordinator": (SecretStr(mail.url("office")),), "overdue_list_at": NEVER}
         notifier = Notifier(pipeline.settings.model_copy(update=contacts), pipeline.ledger, pipeline.metrics)
         for patient in ("SECRET-OPEN", "DONE", "BACK"):
             visit(pipeline, patient, 0)

@@ -10,7 +10,7 @@ from sqlalchemy import text, update
 from rop_clinical import Decision, Laterality, Reading
 from rop_worker.config.settings import Unit
 from rop_worker.errors import UserError
-from rop_worker.ledger import RECORDS, AuditEntry, Exam, OrderedInfant, now
+from rop_worker.ledger import RECORDS, AuditEntry, Exam, Infant, OrderedInfant, now
 from rop_worker.ledger.database import migrate
 from rop_worker.ledger.orders import order_columns
 from rop_worker.records.orders import orders_of
@@ -62,6 +62,7 @@ def test_a_signed_treatment_repeats_and_escalates_until_the_unit_acknowledges_it
     assert "still waits" in rop("acknowledge", exam()["id"], "--by", "reader")
     assert pipeline.metric("rop_oldest_unacknowledged_order_seconds") > 0
     assert "treatment of the right eye" in rop("acknowledge", exam()["id"], "--by", "Nurse N")
+    assert "acknowledged by Nurse N at" in rop("infant", "show", "SECRET-1")
     assert "already" in rop("acknowledge", "--infant", record[:8], "--by", "Nurse M")
     later(pipeline, minutes=60)
     assert (told(), pipeline.metric("rop_oldest_unacknowledged_order_seconds")) == ([], 0)
@@ -264,3 +265,42 @@ def test_a_blind_exam_that_is_incomplete_is_told_to_no_reader(pipeline, notifier
     with pipeline.ledger.write() as session:
         session.execute(update(Exam).values(is_blind=True))
     assert names(told()) == expected
+
+
+def test_the_receiving_unit_hears_of_a_transfer_once_and_must_acknowledge_for_itself(pipeline, notifier, mail, rop):
+    units = {name: Unit(ward=mail.url(name), coordinator=mail.url(f"{name}-office")) for name in ("north", "south")}
+    told = notifier(units=units)
+    both = {"ROP_UNITS": '{"north": {}, "south": {}}'}
+    rop("infant", "enrol", "SECRET-1", "--born", BORN, "--unit", "north", **both)
+    rop("infant", "examined", "SECRET-1", "--decision", "treat", **both)
+    assert names(told()) == ["north"]
+    rop("acknowledge", "--infant", "SECRET-1", "--by", "Nurse N", **both)
+    rop("infant", "transfer", "SECRET-1", "--to", "south", "--new-id", "SECRET-2", **both)
+    messages = told()
+    assert [(name, message.splitlines()[0]) for name, message in messages] == [
+        ("south", "ROP TREATMENT ordered (south)"),
+        ("south-office", "Transferred with ROP follow-up open (south)"),
+    ]
+    assert "secret" not in str(messages).lower()
+    later(pipeline, minutes=15)
+    assert names(told()) == ["south"]
+    rop("infant", "transfer", "SECRET-2", "--undo", **both)
+    later(pipeline, minutes=60)
+    assert told() == []
+    assert_cache_is_true(pipeline)
+
+
+@one_database
+def test_the_daily_list_has_those_whose_visit_needs_arranging(pipeline, notifier, rop):
+    records = {patient: enrolled(rop, patient, "re-image") for patient in ("HOME", "BOOKED", "PASSED")}
+    for patient in records:
+        rop("infant", "move", patient, "--home")
+    for patient in ("BOOKED", "PASSED"):
+        rop("infant", "book", patient, "--on", ago(-2))
+    with pipeline.ledger.write() as session:
+        session.execute(update(Infant).where(Infant.id == records["PASSED"]).values(appointment=ago(1)))
+    (listed,) = (message for _, message in notifier(overdue_list_at=time())() if message.startswith("Overdue"))
+    assert {line.rpartition("/")[2]: line.split("; ")[:2] for line in listed.splitlines()[2:]} == {
+        records["HOME"]: [f"Next exam, due {ago(-7)}", "no appointment"],
+        records["PASSED"]: [f"Next exam, due {ago(-7)}", f"nothing is recorded of the appointment of {ago(1)}"],
+    }

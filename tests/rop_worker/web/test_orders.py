@@ -52,7 +52,9 @@ def test_a_reader_can_only_record_who_in_the_unit_confirmed_it(pipeline, room, r
         "by": str(ago(0)),
         "deadline": str(ago(-3)),
         "in_doubt": False,
-        "acknowledged": False,
+        "stated_name": None,
+        "acknowledged_by": None,
+        "acknowledged_at": None,
     }
 
     def post(**body):
@@ -63,3 +65,12 @@ def test_a_reader_can_only_record_who_in_the_unit_confirmed_it(pipeline, room, r
     assert post(confirmed_by="Sister <Jo>").status_code == 201
     assert signer.get("/api/orders").json() == []
     assert "Acknowledged by Sister <Jo>, to ada" in words(colleague.get(f"/orders/{record}"))
+
+
+@one_database
+def test_an_order_for_a_twin_goes_by_the_name_on_its_images(pipeline, room, rop):
+    visit(pipeline, "MOTHER", 1, patient_name="Sample^Twin One")
+    treat(pipeline, visit(pipeline, "MOTHER", 0, Shows.STAGE_THREE, patient_name="Sample^Twin Two"))
+    page = room.user("nurse", "imager").get(f"/orders/{rop('infant', 'show', 'MOTHER', '--json')['record']}")
+    assert "<h1>Sample, Twin Two</h1>" in page.text and "filed under Sample, Twin One" in words(page)
+    assert "its images name Sample, Twin Two; not acknowledged" in rop("infant", "show", "MOTHER")
