@@ -1,6 +1,7 @@
 """An infant's record: facts that are never edited, and the one function that derives all else from them."""
 
 from rop_clinical.record.appointments import Arrangement, was_seen_on
+from rop_clinical.record.cases import LOST_AFTER, Case, CaseOutcome, cases_of
 from rop_clinical.record.deferrals import as_deferred, can_be_deferred, deferrals_of
 from rop_clinical.record.derive import Record, derive, earliest_of_each, surviving_ids
 from rop_clinical.record.details import (
@@ -11,7 +12,8 @@ from rop_clinical.record.details import (
     fold,
     is_same_name,
 )
-from rop_clinical.record.duties import Duty, first_entered_at
+from rop_clinical.record.duties import Duty, DutyCourse, Ending, first_entered_at
+from rop_clinical.record.duty_history import duty_history
 from rop_clinical.record.exams import ExamEntry, believed_time
 from rop_clinical.record.facts import (
     Acknowledged,
@@ -62,11 +64,14 @@ from rop_clinical.record.whereabouts import Whereabouts
 
 __all__ = [
     "DETAIL_NAMES",
+    "LOST_AFTER",
     "Acknowledged",
     "Admitted",
     "Arrangement",
     "Booked",
     "BookingCancelled",
+    "Case",
+    "CaseOutcome",
     "Closed",
     "Closure",
     "Confirmed",
@@ -79,6 +84,8 @@ __all__ = [
     "Discharged",
     "Doubt",
     "Duty",
+    "DutyCourse",
+    "Ending",
     "Enrolled",
     "Event",
     "ExamEntry",
@@ -114,10 +121,12 @@ __all__ = [
     "as_deferred",
     "believed_time",
     "can_be_deferred",
+    "cases_of",
     "conflicts_between",
     "deferrals_of",
     "derive",
     "detail_in_words",
+    "duty_history",
     "earliest_of_each",
     "first_entered_at",
     "fold",

@@ -13,10 +13,13 @@ from rop_clinical.record.deferrals import after_deferrals
 from rop_clinical.record.details import Disagreement, choose_details
 from rop_clinical.record.duties import (
     Duty,
+    DutyCourse,
+    Ending,
     Examination,
+    course_of_reopening,
+    courses_of,
     distinct_treatments,
     duties_after,
-    duty_of_reopening,
     examinations_of,
     first_entered_at,
     most_pressing_first,
@@ -61,6 +64,7 @@ class Record:
     treatments: tuple[Treatment, ...]  # Oldest first.
     follow_up_until: date | None  # After an injection.
     unmet: tuple[Duty, ...]  # What the infant would be owed if the record were open, the most pressing first.
+    courses: tuple[DutyCourse, ...]  # Every duty that it has had, before any deferral or closure.
     closure: Closure | None
     closed_by: Fact[Closed] | None  # None if it is open, never followed, or ended by a reader.
     whereabouts: Whereabouts
@@ -185,11 +189,11 @@ def derive(record_id: str, facts: Iterable[Fact[Any]]) -> Record:
     until = follow_up_until(treatments, details.born, _gestation(details))
 
     examinations = examinations_of(entries, known.of(ExaminedAtBedside), until)
-    duties = duties_after(examinations, known.of(Treated))
-    for fact in known.of(Reopened):
-        duties += filter(None, [duty_of_reopening(fact, examinations)])
-    if not any(each.ends_duties for each in examinations):
-        duties += filter(None, [_first_exam(known, details, has_other_duty=bool(duties))])
+    courses = courses_of(examinations, known.of(Treated))
+    courses += [course_of_reopening(fact, examinations) for fact in known.of(Reopened)]
+    has_other_duty = any(course.ending is None for course in courses)
+    courses += filter(None, [_first_exam(known, details, examinations, has_other_duty=has_other_duty)])
+    duties = [course.duty for course in courses if course.ending is None]
 
     closed_by = death or _closure(known, entries, examinations, duties)
     if closed_by:
@@ -211,6 +215,7 @@ def derive(record_id: str, facts: Iterable[Fact[Any]]) -> Record:
         treatments=tuple(treatments),
         follow_up_until=until,
         unmet=most_pressing_first(after_deferrals(duty, known) for duty in duties),
+        courses=tuple(courses),
         closure=closure,
         closed_by=closed_by,
         whereabouts=whereabouts_in(known),
@@ -244,19 +249,27 @@ def _gestation(details: Details) -> Age | None:
     return Age(details.gestation_days) if details.gestation_days else None
 
 
-def _first_exam(facts: Facts, details: Details, *, has_other_duty: bool) -> Duty | None:
-    """The duty of an enrolled infant who has had no exam that counts.
+def _first_exam(
+    facts: Facts, details: Details, examinations: Sequence[Examination], *, has_other_duty: bool
+) -> DutyCourse | None:
+    """The duty of an enrolled infant until it has had an exam that counts.
 
     One whom only a camera knows is owed it once nothing else is, as when that exam proves to be another's.
     """
     enrolments = facts.of(Enrolled)
-    sources = {fact.source for fact in enrolments} | {fact.source for fact in facts.of(DetailsGiven)}
-    if not enrolments or (has_other_duty and sources == {Source.CAMERA}):
+    if not enrolments:
         return None
-    if details.born is None:
-        return Duty(What.FIRST_EXAM, min(fact.day for fact in enrolments))
-    birth = details.born, _gestation(details), details.weight_grams
-    return Duty(What.FIRST_EXAM, min(first_exam_due(guideline, *birth) for guideline in _guidelines(facts).values()))
+    enrolled_on = min(fact.day for fact in enrolments)
+    due = enrolled_on
+    if details.born:
+        birth = details.born, _gestation(details), details.weight_grams
+        due = min(first_exam_due(guideline, *birth) for guideline in _guidelines(facts).values())
+    course = DutyCourse(Duty(What.FIRST_EXAM, due), enrolled_on, enrolments[0].entered_at)
+    for examination in examinations:
+        if examination.ends_duties:
+            return course.ended(Ending.DONE, examination.day)
+    sources = {fact.source for fact in enrolments} | {fact.source for fact in facts.of(DetailsGiven)}
+    return None if has_other_duty and sources == {Source.CAMERA} else course
 
 
 def _guidelines(facts: Facts) -> dict[str, Guideline | None]:
@@ -297,7 +310,7 @@ def _closure(
     for duty in duties:
         if duty.may_be_twins:
             continue
-        if duty.exam_id in merged_since or _outlasts(duty, latest, is_reassigned=duty.exam_id in reassigned):
+        if duty.exam_id in merged_since or outlasts(duty, latest, is_reassigned=duty.exam_id in reassigned):
             return None
     return latest
 
@@ -310,7 +323,7 @@ def _ids_when_entered(closure: Fact[Closed], facts: Facts) -> set[str]:
     return {infant_id for infant_id in infant_ids if survivors[infant_id] == survivors[closure.infant_id]}
 
 
-def _outlasts(duty: Duty, closure: Fact[Closed], *, is_reassigned: bool) -> bool:
+def outlasts(duty: Duty, closure: Fact[Closed], *, is_reassigned: bool) -> bool:
     """Whether a duty keeps the record open, though its exam was before the closure.
 
     A signature is new when it is given. A bedside examination's outcome is as old as the examination, until

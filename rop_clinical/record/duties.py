@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
+from enum import StrEnum
 from itertools import islice
 
 from rop_clinical.follow_up import Plan, Treatment, TreatmentDetails, TreatmentKind, after_treatment_due
@@ -36,6 +37,34 @@ class Duty:
     def is_pressing(self) -> bool:
         """Whether it is a treatment or a bedside examination."""
         return self.what in (What.TREATMENT, What.BEDSIDE)
+
+    @property
+    def is_unsigned_alarm(self) -> bool:
+        """Whether it is the bedside examination for an urgent exam that nobody has signed."""
+        return self.what is What.BEDSIDE and self.signed_at is None
+
+
+class Ending(StrEnum):
+    """How a duty ended."""
+
+    DONE = "done"
+    NOT_NEEDED = "not needed"  # A reader has decided otherwise since.
+    CLOSED = "closed"  # The infant died or was handed over, or a person said that screening was complete.
+
+
+@dataclass(frozen=True)
+class DutyCourse:
+    """A duty from its opening to its end, if it has ended."""
+
+    duty: Duty
+    opened_on: date
+    entered_at: datetime  # When what opened it was entered.
+    ending: Ending | None = None
+    ended_on: date | None = None
+
+    def ended(self, ending: Ending, day: date) -> "DutyCourse":
+        """The same duty, ended in this way."""
+        return DutyCourse(self.duty, self.opened_on, self.entered_at, ending, day)
 
 
 @dataclass(frozen=True)
@@ -93,9 +122,14 @@ def first_entered_at(fact: Fact[ExaminedAtBedside]) -> datetime:
 
 def duties_after(examinations: Sequence[Examination], treatments: Sequence[Fact[Treated]]) -> list[Duty]:
     """What these examinations and treatments have opened, and none of them has ended."""
+    return [course.duty for course in courses_of(examinations, treatments) if course.ending is None]
+
+
+def courses_of(examinations: Sequence[Examination], treatments: Sequence[Fact[Treated]]) -> list[DutyCourse]:
+    """Every duty that these examinations and treatments have opened, with the first of them that ended it."""
     ending = [examination for examination in examinations if examination.ends_duties]
     last_day = ending[-1].day if ending else date.min
-    duties = []
+    courses = []
     passed = 0
     for examination in examinations:
         if examination.ends_duties:
@@ -103,14 +137,15 @@ def duties_after(examinations: Sequence[Examination], treatments: Sequence[Fact[
         for duty in examination.opens:
             # What is done for this infant says nothing of an exam that may be another's.
             later = () if examination.is_doubted else islice(ending, passed, None)
-            if _is_treated(duty, examination, treatments) or any(_ends(each, duty, examination) for each in later):
-                continue
-            is_unsigned_alarm = duty.what is What.BEDSIDE and duty.signed_at is None
-            duties.append(replace(duty, awaits_reader=is_unsigned_alarm and last_day > examination.day))
+            if duty.is_unsigned_alarm and last_day > examination.day:
+                duty = replace(duty, awaits_reader=True)
+            courses.append(_course_of(duty, examination, later, treatments))
     for treatment in distinct_treatments(treatments):
-        if last_day <= treatment.on:
-            duties.append(Duty(What.CHECK, after_treatment_due(treatment), treatment.side))
-    return duties
+        entered_at = min(fact.entered_at for fact in treatments if fact.day == treatment.on)
+        course = DutyCourse(Duty(What.CHECK, after_treatment_due(treatment), treatment.side), treatment.on, entered_at)
+        checked_on = next((each.day for each in ending if each.day > treatment.on), None)
+        courses.append(course.ended(Ending.DONE, checked_on) if checked_on else course)
+    return courses
 
 
 def distinct_treatments(facts: Iterable[Fact[Treated]]) -> list[Treatment]:
@@ -123,15 +158,17 @@ def distinct_treatments(facts: Iterable[Fact[Treated]]) -> list[Treatment]:
     return sorted(distinct, key=lambda given: (given.on, given.kind, given.side is Laterality.LEFT))
 
 
-def duty_of_reopening(fact: Fact[Reopened], examinations: Sequence[Examination]) -> Duty | None:
+def course_of_reopening(fact: Fact[Reopened], examinations: Sequence[Examination]) -> DutyCourse:
     """The exam that a reopened record is owed, until it is done or a reader has decided anew."""
+    course = DutyCourse(Duty(What.EXAM, fact.event.due), fact.day, fact.entered_at)
     ending = [examination for examination in examinations if examination.ends_duties]
-    if any(each.day >= fact.day and each.entered_at > fact.entered_at for each in ending):
-        return None
+    for each in ending:
+        if each.day >= fact.day and each.entered_at > fact.entered_at:
+            return course.ended(Ending.DONE, each.day)
     latest = ending[-1] if ending else None
     if latest and not latest.is_at_bedside and latest.signed_at and latest.signed_at > fact.entered_at:
-        return None
-    return Duty(What.EXAM, fact.event.due)
+        return course.ended(Ending.NOT_NEEDED, latest.signed_at.date())
+    return course
 
 
 def most_pressing_first(duties: Iterable[Duty]) -> tuple[Duty, ...]:
@@ -213,19 +250,34 @@ def _ordered(plan: Plan, day: date, signed_at: datetime) -> Iterator[Duty]:
         yield Duty(What.EXAM, plan.next_exam or day + timedelta(days=plan.days), signed_at=signed_at)
 
 
-def _is_treated(duty: Duty, opened_by: Examination, treatments: Iterable[Fact[Treated]]) -> bool:
+def _course_of(
+    duty: Duty, opened_by: Examination, later: Iterable[Examination], treatments: Iterable[Fact[Treated]]
+) -> DutyCourse:
+    """A duty ends at the earlier of the treatment and the examination that would end it."""
+    course = DutyCourse(duty, opened_by.day, opened_by.entered_at)
+    treated_on = min(_days_treated(duty, opened_by, treatments), default=None)
+    ended_by = next((each for each in later if _ends(each, duty, opened_by)), None)
+    if treated_on and (ended_by is None or treated_on <= ended_by.day):
+        return course.ended(Ending.DONE, treated_on)
+    if ended_by is None:
+        return course
+    if duty.what is What.TREATMENT or (duty.what is What.BEDSIDE and not ended_by.is_at_bedside):
+        return course.ended(Ending.NOT_NEEDED, ended_by.day)
+    return course.ended(Ending.DONE, ended_by.day)
+
+
+def _days_treated(duty: Duty, opened_by: Examination, treatments: Iterable[Fact[Treated]]) -> Iterator[date]:
     """A treatment ends the duty to treat that eye, and shows that the infant was seen at the bedside.
 
     One that was on record before the photographs were taken does not answer what they show.
     """
     if not duty.is_pressing or duty.may_be_twins:
-        return False
+        return
     for fact in treatments:
         came_first = fact.day == opened_by.day and not opened_by.is_at_bedside and fact.entered_at < opened_by.done_by
         is_new = not came_first and not fact.event.is_amendment
         if fact.day >= opened_by.day and is_new and duty.eye in (None, fact.event.side):
-            return True
-    return False
+            yield fact.day
 
 
 def _says_why_not(later: Examination, duty: Duty) -> bool:

@@ -99,12 +99,13 @@ class Importer:
         to_follow: Collection[str] = (),
         earlier_exams: Collection[str] = (),
         is_complete: bool = False,
+        uploader: str = "",
     ) -> Imported:
         """Import files for an infant, as taken `on` a day or else on their own days. It is safe to repeat.
 
         `to_follow` names files that a later call will bring, which count as lost until then. `earlier_exams` are those
-        that have the files of the calls before. `is_complete` ends the quiet period. Raises UserError before anything
-        is stored, or CannotStoreError.
+        that have the files of the calls before. `is_complete` ends the quiet period. `uploader` counts as the
+        photographer of files that name none. Raises UserError before anything is stored, or CannotStoreError.
         """
         if len({file.name for file in files} | set(to_follow)) > MOST_FILES or len(files) > MOST_FILES:
             raise UserError(f"at most {MOST_FILES} files can be imported at once, so nothing was imported")
@@ -118,7 +119,7 @@ class Importer:
             if why:
                 raise UserError(f"{on} is {why}")
         with self.connection(way) as association:
-            run = _Import(self, association, infant, own, on)
+            run = _Import(self, association, infant, own, on, uploader)
             try:
                 run.take_all(files, to_follow)
             finally:
@@ -152,7 +153,13 @@ class _Import:
     """One call's work."""
 
     def __init__(
-        self, importer: Importer, association: Association, infant: Infant, own: OwnNames, on: date | None
+        self,
+        importer: Importer,
+        association: Association,
+        infant: Infant,
+        own: OwnNames,
+        on: date | None,
+        uploader: str,
     ) -> None:
         self._importer = importer
         self._settings = importer.settings
@@ -161,6 +168,7 @@ class _Import:
         self._infant = infant
         self._own = own
         self._on = on
+        self._uploader = uploader
         self._missing = MissingFiles(importer.settings, infant, f"{association.calling_ae_title}@{IMPORTED}", own)
         self._outcomes: dict[BroughtFile, FileOutcome] = {}
         self._to_come: dict[str, None] = {}  # The names of the files that have yet to be taken, in their order.
@@ -374,7 +382,7 @@ class _Import:
     def _pass_on(self, content: bytes, sop_class_uid: str, uid: str, home: Infant | None = None) -> Filed:
         """Once an exam has one new image, it lacks all the rest, in case this process ends before they come."""
         received = Received(self._association, sop_class_uid, uid, "", content)
-        filed = self._importer.intake.take(received, home or self._infant)
+        filed = self._importer.intake.take(received, home or self._infant, self._uploader)
         if filed.exam_id and filed.outcome == "stored" and filed.exam_id not in self._expecting:
             if len(self._to_come) > 1:
                 with self._ledger.write() as session:

@@ -31,10 +31,11 @@ from dicom_node import (
     Received,
 )
 from dicom_node.conformance import DOCUMENT_CLASSES
-from dicom_node.objects.dataset import parse_received
+from dicom_node.objects.dataset import parse_received, text
 from dicom_node.objects.header import header_of
 from dicom_node.scu.commitment import Commitment
 from reports import is_own_object
+from reports.wording import people
 from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
 from rop_worker.errors import describe
@@ -91,6 +92,7 @@ from rop_worker.records.withdrawals import honour_rejection_note, was_withdrawn
 log = logging.getLogger(__name__)
 
 _MOST_UNRECORDED = 1000
+_LONGEST_PHOTOGRAPHER = 100
 
 # What every image needs is built once, since building a statement takes longer than running it.
 _EXTEND_HOLD = update(Hold).where(Hold.exam_id == bindparam("exam"), Hold.association == bindparam("holder"))
@@ -149,15 +151,16 @@ class Intake:
         """Keep an object, or raise the error that its sender is to be told."""
         self.take(received)
 
-    def take(self, received: Received, chosen: Infant | None = None) -> Filed:
+    def take(self, received: Received, chosen: Infant | None = None, uploader: str = "") -> Filed:
         """As `on_store`, and say where the object went.
 
         An imported object has no caller to give it a unit, so it has the unit of the infant who was chosen for it.
+        `uploader` counts as its photographer, unless it names one.
         """
         filed = Filed("refused")
         try:
             with self._metrics.step_seconds.labels("store").time():
-                filed = self._store(received, chosen)
+                filed = self._store(received, chosen, uploader)
         except (CannotUnderstandError, DicomError, OutOfResourcesError) as error:
             self._lose(received.association, self._declined(received, error, chosen))
             raise
@@ -251,7 +254,7 @@ class Intake:
             lost.refusal = Refusal.OVER_LIMIT if isinstance(error, OverLimitError) else Refusal.UNDECODABLE
         return lost
 
-    def _store(self, received: Received, chosen: Infant | None) -> Filed:
+    def _store(self, received: Received, chosen: Infant | None, uploader: str) -> Filed:
         dataset, pixels = parse_received(received.data)
         header = header_of(dataset)
         if header.kind is Kind.NOT_AN_IMAGE and header.sop_class_uid not in DOCUMENT_CLASSES:
@@ -268,6 +271,8 @@ class Intake:
         digest = self._hashing.submit(digest_of, received.data)  # On another core, while this one writes.
         with self._spool.draft(received.data) as draft:
             described = describe_copy(received.data, dataset, header, pixels, digest)
+            photographer = people(text(dataset, "OperatorsName")) or uploader
+            described["photographer"] = photographer[:_LONGEST_PHOTOGRAPHER]
             sync(draft)  # The slow part, before any lock is taken.
             self._holding.add(received.association.id)
             arrival = _Arrived(received.association, header, other_ids_of(dataset), described, draft, chosen)

@@ -1,6 +1,7 @@
 """The ledger: the one record of what arrived, what is due and what was delivered."""
 
 from rop_worker.ledger.accounts import Account, Draft, OpinionRequest, SignInTries, Token
+from rop_worker.ledger.counted import CountedCase, CountedExam, CountedImages
 from rop_worker.ledger.database import RECORDS, Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.ledger.facts import StoredFact
 from rop_worker.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
@@ -35,6 +36,9 @@ __all__ = [
     "Action",
     "AuditEntry",
     "Correction",
+    "CountedCase",
+    "CountedExam",
+    "CountedImages",
     "Delivery",
     "DeliveryState",
     "DoubtedExam",

@@ -22,7 +22,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from rop_clinical import Priority, Refusal
-from rop_clinical.record import Arrangement, Closure, Source, What
+from rop_clinical.record import Arrangement, CaseOutcome, Closure, Source, What
 
 ORIGINAL = "image"  # The kind of a delivery that passes on an image as it was received.
 # SQLite would give an erased row's id to the next new row, which a task that holds the id would then take for its own.
@@ -145,7 +145,9 @@ class Table(DeclarativeBase):
         list[dict[str, Any]]: JSON,
         Action: _words(Action),
         Arrangement: _words(Arrangement),
+        CaseOutcome: _words(CaseOutcome),
         Closure: _words(Closure),
+        What: _words(What),
         Source: _words(Source),
         Correction: _words(Correction),
         ExamState: _words(ExamState),
@@ -365,6 +367,7 @@ class Image(Leasable):
     size: Mapped[int] = mapped_column(BigInteger)
     frames: Mapped[int] = mapped_column(default=1)  # To be graded.
     sender: Mapped[str]  # As AE@ADDRESS.
+    photographer: Mapped[str] = mapped_column(default="")  # Its Operators' Name, or else whoever uploaded it.
     received_at: Mapped[datetime]
     resent_at: Mapped[datetime | None]  # When a duplicate of it last came.
 

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, aliased
 from rop_clinical.record import Admitted, Details, DetailsGiven, Discharged, Guardian, GuardianGiven, Source
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError, describe
-from rop_worker.ledger import RECORDS, Exam, Infant, Ledger, StoredFact
+from rop_worker.ledger import RECORDS, CountedCase, Exam, Infant, Ledger, StoredFact
 from rop_worker.records.birth.roster import Row, disagree, read_roster
 from rop_worker.records.details import begin_following
 from rop_worker.records.identity import is_same_id
@@ -72,6 +72,8 @@ def _move_into_unit(ledger: Ledger, unit: str, keys: set[str]) -> None:
     never_imaged = ~exists().where(Exam.infant_id == Infant.id)
     stranded = Infant.match_id.in_(keys) & (Infant.unit == "") & never_imaged
     with ledger.write(lock=RECORDS) as session:
+        their_cases = CountedCase.record_id.in_(select(Infant.id).where(stranded)) & (CountedCase.unit == "")
+        session.execute(update(CountedCase).where(their_cases).values(unit=unit))
         session.execute(update(Infant).where(stranded).values(unit=unit))
 
 

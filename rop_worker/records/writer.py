@@ -23,6 +23,7 @@ from rop_clinical.record import (
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import Action, AuditEntry, DoubtedExam, Exam, Infant, StoredFact, exam_states, now
+from rop_worker.ledger.counting import recount
 from rop_worker.ledger.database import hold_records
 from rop_worker.ledger.facts import cached_columns, columns_of, doubt_columns, fact_in
 from rop_worker.ledger.orders import cache_orders
@@ -142,8 +143,10 @@ class RecordWriter:
                 setattr(infant, column, value)
             cache_orders(self._session, self._settings, infant, records[infant.id])
         self._update_exams(self._saved.values(), records.values(), just_reported)
-        self._saved = records
         self._session.flush()
+        units = {infant.id: infant.unit for infant in self._infants.values()}
+        recount(self._session.connection(), self._saved.values(), records.values(), units, just_reported)
+        self._saved = records
         return self.record
 
     def _derive(self) -> dict[str, Record]:

@@ -19,13 +19,12 @@ from rop_worker.records.writer import read_record, read_records
 from rop_worker.web.access import Anyone, Caller, Keeper, Typed
 from rop_worker.web.blind import hidden_from, visible_duties
 from rop_worker.web.orders import awaiting_the_unit
-from rop_worker.web.pages import go_to, page, read_date
+from rop_worker.web.pages import NO_UNIT, go_to, page, read_date
 from rop_worker.web.unplaced import unplaced_for
 from rop_worker.web.worklist import is_named
 
 router = APIRouter()
 _LISTED = 200
-_NO_UNIT = "(none)"  # No unit can have this name.
 _AHEAD = timedelta(days=14)
 _WITH_NAMES = selectinload(Exam.infant), selectinload(Exam.doubt)
 
@@ -47,7 +46,7 @@ def board(caller: Anyone) -> Response:
 @router.post("/infants/enrol")
 def enrol(caller: Keeper) -> Response:
     """Follow an infant who has not been imaged."""
-    unit, patient_id = caller.text("unit").removeprefix(_NO_UNIT), caller.text("patient_id")
+    unit, patient_id = caller.text("unit").removeprefix(NO_UNIT), caller.text("patient_id")
     try:
         if not caller.may_act_in(unit) or (caller.units and not caller.text("unit")):
             raise UserError("choose one of your units")
@@ -92,7 +91,7 @@ def _board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **values
             caller,
             "board",
             status,
-            NO_UNIT=_NO_UNIT,
+            NO_UNIT=NO_UNIT,
             filters=filters,
             infants=infants,
             to_arrange=to_arrange,

@@ -19,11 +19,12 @@ from rop_worker.errors import UserError
 from rop_worker.intake.files import MOST_FILES
 from rop_worker.ledger import DoubtedExam, Infant, now
 from rop_worker.ledger.facts import owed_in
+from rop_worker.records.figures.standings import READING_LIMIT
 from rop_worker.web.access import KEEPERS, ON_ROUND, STAFF, Caller, Typed
 from rop_worker.web.accounts import author_in_words
 from rop_worker.web.sign_in.addresses import page_behind
 
-READING_LIMIT = timedelta(hours=24)
+NO_UNIT = "(none)"  # Stands for the unit that has no name. No unit can be called this.
 _DONE = {
     "signed": "Your last exam is signed, and its final report is on its way.",
     "signed-here": "Signed. The report is on its way.",

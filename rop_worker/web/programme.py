@@ -1,185 +1,143 @@
-"""How the programme is doing."""
+"""How the programme is doing: the figures, their CSV, and the infants behind each audit measure."""
 
 import csv
-import math
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import date
 from http import HTTPStatus
 from io import StringIO
-from itertools import pairwise
 from typing import Any
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Response
-from sqlalchemy import ColumnElement, case, func, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from rop_clinical import Laterality, Plus, Priority, Stage
+from rop_clinical import Plus, Priority, Stage
 from rop_worker.errors import UserError
-from rop_worker.ledger import Exam, Image, Infant, Precedence, Revision, SignedReading, now
-from rop_worker.records.readings import reading_of
+from rop_worker.ledger import Exam, Infant
+from rop_worker.records.figures.counts import figures_of
+from rop_worker.records.figures.lists import list_behind
+from rop_worker.records.figures.measures import MEASURES
+from rop_worker.records.figures.scope import HiddenExam, Scope, units_with_data
+from rop_worker.records.figures.table import HEADINGS, lines_of
 from rop_worker.terminal import as_text_cell
-from rop_worker.web.access import Anyone, Caller, Typed
+from rop_worker.web.access import STAFF, Anyone, Caller, Typed
 from rop_worker.web.blind import hidden_from
-from rop_worker.web.pages import READING_LIMIT, page, read_date
+from rop_worker.web.pages import NO_UNIT, page, read_date
 
 router = APIRouter()
 _LONGEST_DAYS = 366
-_HOURS = (1, 4, 12, 24)
+_USUAL_DAYS = 28
+_LISTED = 500
+_ALL_UNITS = "(all)"  # No unit can have this name.
 _SCALES: dict[str, list[Any]] = {"priority": list(Priority), "stage": list(Stage), "plus": list(Plus)}
 
 
 @dataclass(frozen=True)
-class Figures:
-    """The counts of a period."""
+class _Asked:
+    """What a request asks for."""
 
-    step: int  # In days.
-    volumes: dict[date, Counter[Priority]]  # By the first day of each step.
-    waits: list[timedelta]  # From the first image to the first signing, shortest first.
-    waits_by_band: dict[str, int]
-    follow_up: dict[str, int]
-    cameras: list[tuple[str, int, int]]  # Each with its images, and those that were not gradable.
-    agreement: dict[str, Counter[tuple[Any, Any]]]  # By scale, then by the model's value and the reader's.
-    accepted: int
+    scope: Scope
+    choices: list[str]  # The units that the caller can choose from, by the names in the address.
+    typed: Typed  # The form's fields, with the defaults filled in.
 
     @property
-    def totals(self) -> list[int]:
-        """The total of each entry of `volumes`, in order."""
-        return [counts.total() for counts in self.volumes.values()]
+    def unit_name(self) -> str:
+        """The units that are counted, as the page and the CSV name them."""
+        if self.scope.is_whole_site:
+            return _ALL_UNITS
+        return " ".join(unit or NO_UNIT for unit in self.scope.todays)
 
-    def wait_at(self, share: float) -> timedelta:
-        """The wait that this share of the signed exams did not pass."""
-        return self.waits[math.ceil(share * len(self.waits)) - 1]
+    @property
+    def for_page(self) -> dict[str, Any]:
+        """What both pages show of it."""
+        return {
+            "typed": self.typed,
+            "choices": self.choices,
+            "unit_name": self.unit_name,
+            "query": urlencode(self.typed),
+        }
 
 
 @router.get("/programme")
 def programme(caller: Anyone) -> Response:
     """The figures, with plots."""
-    typed = Typed(caller.request.query_params.multi_items())
     try:
-        first, last = _period(caller)
+        with caller.room.ledger.read() as session:
+            asked = _asked(caller, session)
+            figures = figures_of(session, asked.scope)
     except UserError as error:
-        return page(caller, "programme", HTTPStatus.UNPROCESSABLE_ENTITY, typed=typed, error=error, figures=None)
-    typed = Typed({"from": str(first), "to": str(last), "unit": typed.get("unit", "")})
-    return page(caller, "programme", typed=typed, figures=_figures(caller, first, last), scales=_SCALES)
+        return _refusal(caller, error)
+    return page(caller, "programme", figures=figures, scales=_SCALES, NO_UNIT=NO_UNIT, **asked.for_page)
 
 
 @router.get("/programme.csv")
 def programme_csv(caller: Anyone) -> Response:
     """The same figures, one a line."""
     try:
-        first, last = _period(caller)
-    except UserError:
-        return programme(caller)
+        with caller.room.ledger.read() as session:
+            asked = _asked(caller, session)
+            figures = figures_of(session, asked.scope)
+    except UserError as error:
+        return _refusal(caller, error)
     text = StringIO()
-    rows = ([as_text_cell(cell) for cell in row] for row in _lines(_figures(caller, first, last)))
-    csv.writer(text).writerows([("measure", "group", "kind", "count"), *rows])
-    name = f'attachment; filename="programme-{first}-{last}.csv"'
+    rows = ([as_text_cell(cell) for cell in row] for row in lines_of(figures, asked.unit_name))
+    csv.writer(text).writerows([HEADINGS, *rows])
+    name = f'attachment; filename="programme-{asked.scope.first}-{asked.scope.last}.csv"'
     return Response(text.getvalue(), media_type="text/csv", headers={"Content-Disposition": name})
 
 
-def _period(caller: Caller) -> tuple[date, date]:
-    asked = caller.request.query_params
-    if asked.get("unit", "") not in ("", *caller.units):
-        raise UserError("choose one of your units")
-    last = read_date(asked.get("to", ""), "the last day") or caller.room.settings.today(asked.get("unit", ""))
-    first = read_date(asked.get("from", ""), "the first day") or date.fromordinal(max(last.toordinal() - 27, 1))
+@router.get("/programme/infants")
+def infants_behind(caller: Anyone) -> Response:
+    """The list behind one audit measure."""
+    measures = {measure.key: measure for measure in MEASURES}
+    measure = measures.get(caller.request.query_params.get("measure", ""))
+    try:
+        if measure is None:
+            raise UserError(f"choose one of the measures {', '.join(measures)}")
+        with caller.room.ledger.read() as session:
+            asked = _asked(caller, session)
+            listed, total = list_behind(session, asked.scope, measure, _LISTED)
+    except UserError as error:
+        return _refusal(caller, error)
+    caller.audit_view(f"list for “{measure.title}”, {asked.unit_name}, {asked.scope.first} to {asked.scope.last}")
+    return page(caller, "programme_list", measure=measure, listed=listed, total=total, **asked.for_page)
+
+
+def _refusal(caller: Caller, error: UserError) -> Response:
+    with caller.room.ledger.read() as session:
+        choices = list(_units_of(caller, session))
+    typed = Typed(caller.request.query_params.multi_items())
+    status = HTTPStatus.UNPROCESSABLE_ENTITY
+    return page(caller, "programme", status, typed=typed, choices=choices, error=error, figures=None)
+
+
+def _units_of(caller: Caller, session: Session) -> dict[str, str]:
+    """The units that the caller may see, by the names in the address."""
+    units = caller.account.units_as(*STAFF)
+    if not units:
+        units = sorted({*caller.room.settings.units, *units_with_data(session)} or {""})
+    return {unit or NO_UNIT: unit for unit in units}
+
+
+def _asked(caller: Caller, session: Session) -> _Asked:
+    """Raises UserError."""
+    query = caller.request.query_params
+    units = _units_of(caller, session)
+    chosen = query.get("unit", "")
+    if chosen and chosen not in units:
+        raise UserError(f"there is no such unit among yours, which are {', '.join(units)}")
+    counted = [units[chosen]] if chosen else units.values()
+    todays = {unit: caller.room.settings.today(unit) for unit in counted}
+
+    last = read_date(query.get("to", ""), "the last day") or max(todays.values())
+    usual_first = date.fromordinal(max(last.toordinal() - _USUAL_DAYS + 1, 1))
+    first = read_date(query.get("from", ""), "the first day") or usual_first
     if not 0 <= (last - first).days < _LONGEST_DAYS or not 2000 <= first.year < 3000:
         raise UserError(f"choose a period of 1 to {_LONGEST_DAYS} days since 2000, with the first day first")
-    return first, last
 
-
-def _figures(caller: Caller, first: date, last: date) -> Figures:
-    settings, unit = caller.room.settings, caller.request.query_params.get("unit", "")
-    zone = settings.of_unit(unit).time_zone
-    begins, ends = (datetime.combine(day, time(), zone).astimezone() for day in (first, last + timedelta(days=1)))
-    live = caller.within(Exam, unit) & Exam.priority.is_not(None) & (Exam.precedence != Precedence.HISTORICAL)
-    live &= ~hidden_from(caller)
-    in_period = live & ~Exam.at_bedside & (Exam.last_received_at >= begins) & (Exam.last_received_at < ends)
-    step = 1 if (last - first).days < 62 else 7
-    volumes = {first + timedelta(days): Counter[Priority]() for days in range(0, (last - first).days + 1, step)}
-    late = 0
-    with caller.room.ledger.read() as session:
-        exams = select(Exam.last_received_at, Exam.priority, Exam.unread_since).where(in_period)
-        for received, priority, unread_since in session.execute(exams):
-            assert priority
-            days = (received.astimezone(zone).date() - first).days
-            volumes[first + timedelta(days - days % step)][priority] += 1
-            if unread_since and now() - unread_since > READING_LIMIT:
-                late += 1
-        waits, agreement, accepted = _readings(session, in_period)
-        follow_up = _follow_up(session, live, first, min(last, settings.today(unit) - timedelta(days=1)))
-        cameras = select(Image.sender, func.count(), func.sum(case((Image.gradable, 0), else_=1))).join(Exam)
-        cameras = cameras.where(in_period, Image.superseded.is_(None), Image.grader != "")  # Release 0.1.0 kept none.
-        by_camera = [
-            (row[0], row[1], row[2]) for row in session.execute(cameras.group_by(Image.sender).order_by(Image.sender))
-        ]
-    bands = dict.fromkeys([*(f"{low} to {high} h" for low, high in pairwise((0, *_HOURS))), "Over 24 h"], 0)
-    for wait in waits:
-        bands[list(bands)[sum(wait > timedelta(hours=hours) for hours in _HOURS)]] += 1
-    bands["Unsigned after 24 h"] = late
-    return Figures(step, volumes, waits, bands, follow_up, by_camera, agreement, accepted)
-
-
-def _readings(
-    session: Session, in_period: ColumnElement[bool]
-) -> tuple[list[timedelta], dict[str, Counter[tuple[Any, Any]]], int]:
-    """Each exam's wait for its first reading, and its last reading against what the model had said before any."""
-    paths = (("laterality",), ("stage", "estimate"), ("plus", "estimate"))
-    model = [Revision.result["eyes", place, *path] for place in (0, 1) for path in paths]
-    first_image = select(func.min(Image.received_at)).where(Image.exam_id == Exam.id).scalar_subquery()
-    signed = (
-        select(SignedReading, first_image.label("received_at"), Revision.priority, *model)
-        .join(Exam, Exam.id == SignedReading.exam_id)
-        .join(Revision, (Revision.exam_id == Exam.id) & (Revision.number == SignedReading.revision))
-    )
-    firsts: dict[str, Any] = {}
-    lasts = {}
-    for row in session.execute(signed.where(in_period).order_by(SignedReading.id)):
-        firsts.setdefault(row[0].exam_id, row)
-        lasts[row[0].exam_id] = reading_of(row[0])
-    agreement = {name: Counter[tuple[Any, Any]]() for name in _SCALES}
-    for exam_id, (_, _, priority, *grades) in firsts.items():
-        reading = lasts[exam_id]
-        agreement["priority"][priority, reading.priority] += 1
-        for side, stage, plus in (grades[:3], grades[3:]):
-            eye = reading.eyes[Laterality(side)] if side else None
-            if eye and eye.stage is not None:
-                agreement["stage"][stage, eye.stage] += 1
-            if eye and eye.plus:
-                agreement["plus"][plus, eye.plus] += 1
-    waits = sorted(row[0].signed_at - row.received_at for row in firsts.values())
-    return waits, agreement, sum(reading.accepted_suggestion for reading in lasts.values())
-
-
-def _follow_up(session: Session, live: ColumnElement[bool], first: date, last: date) -> dict[str, int]:
-    """What became of each date in the period. An urgent exam is followed at the bedside, of which we hear nothing."""
-    record = aliased(Infant)
-    exams = select(Infant.record_id, Exam.day, Exam.next_exam, Exam.priority, record.closure)
-    exams = exams.select_from(Exam)
-    exams = exams.join(Infant, Infant.id == Exam.infant_id).join(record, record.id == Infant.record_id).where(live)
-    dated = exams.with_only_columns(Infant.record_id).where(Exam.next_exam.between(first, last)).correlate(None)
-    exams = exams.where(Infant.record_id.in_(dated))
-    rows = session.execute(exams.order_by(Infant.record_id, Exam.day, Exam.taken_at)).all()
-    outcomes = dict.fromkeys(("Kept", "Late", "Not yet seen"), 0)
-    for row, following in pairwise([*rows, None]):
-        if row and row.next_exam and first <= row.next_exam <= last and row.priority is not Priority.URGENT:
-            if following and following.record_id == row.record_id:
-                outcomes["Kept" if following.day <= row.next_exam else "Late"] += 1
-            elif row.closure is None:
-                outcomes["Not yet seen"] += 1
-    return outcomes
-
-
-def _lines(figures: Figures) -> Iterator[tuple[object, ...]]:
-    for day, counts in figures.volumes.items():
-        yield from (("exams", day, priority, counts[priority]) for priority in Priority)
-    yield from (("time to reading", band, None, count) for band, count in figures.waits_by_band.items())
-    yield from (("follow-up", outcome, None, count) for outcome, count in figures.follow_up.items())
-    for camera, images, ungradable in figures.cameras:
-        yield from (("images", camera, "all", images), ("images", camera, "not gradable", ungradable))
-    for scale, pairs in figures.agreement.items():
-        for (model, reader), count in pairs.items():
-            yield scale, f"model: {'undecided' if model is None else model}", f"reader: {reader}", count
-    yield "suggestions accepted", None, None, figures.accepted
+    blind = select(Exam.id, Infant.record_id, Exam.day).join(Exam.infant)
+    hidden = [HiddenExam(*row) for row in session.execute(blind.where(hidden_from(caller), Exam.image_count > 0))]
+    is_whole_site = not chosen and not caller.account.units_as(*STAFF)
+    typed = Typed({"from": str(first), "to": str(last), "unit": chosen})
+    return _Asked(Scope(first, last, todays, is_whole_site, hidden), list(units), typed)

@@ -94,6 +94,7 @@ def _import(caller: Caller, infant: Infant, upload: Upload) -> Imported:
             on=day,
             to_follow=to_follow,
             earlier_exams=upload.fields["earlier_exam"],
+            uploader=caller.account.full_name or caller.account.name,
         )
 
 

@@ -99,6 +99,7 @@ ROUTES = {
     "GET /api/exams/{exam_id}/views": SIGNED_IN,
     "GET /programme": EVERYONE,
     "GET /programme.csv": EVERYONE,
+    "GET /programme/infants": EVERYONE,
     "GET /operations": {"admin"},
     "POST /operations/give-up": {"admin"},
     "GET /api/exams": EVERYONE,

@@ -1,0 +1,67 @@
+"""The rows that the programme's figures are counted from. They are a cache, which `RecordWriter` writes.
+
+Each goes when its exam or its infant is erased. The indexes let a year be counted without reading the rows themselves.
+"""
+
+from datetime import date, datetime
+
+from sqlalchemy import ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column
+
+from rop_clinical import Priority
+from rop_clinical.record import CaseOutcome, What
+from rop_worker.ledger.tables import Table
+
+
+class CountedCase(Table):
+    """A `rop_clinical.record.Case`."""
+
+    __tablename__ = "counted_cases"
+    __table_args__ = (Index(None, "outcome", "what", "day", "unit", "record_id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    record_id: Mapped[str] = mapped_column(ForeignKey("infants.id", ondelete="CASCADE"), index=True)
+    what: Mapped[What]
+    day: Mapped[date]
+    unit: Mapped[str]
+    outcome: Mapped[CaseOutcome]
+    due: Mapped[date]
+    last_day: Mapped[date]
+    ended_on: Mapped[date | None]
+    lost_on: Mapped[date | None]
+
+
+class CountedExam(Table):
+    """An exam by photographs that has a report or a reading, and is no old study."""
+
+    __tablename__ = "counted_exams"
+    __table_args__ = (
+        Index(None, "day", "model_priority", "signed_priority", "unit"),
+        Index(None, "unit", "day", "signed_priority"),
+    )
+
+    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id", ondelete="CASCADE"), primary_key=True)
+    day: Mapped[date]
+    unit: Mapped[str]
+    model_priority: Mapped[Priority | None]  # None if it was signed, and has no report yet.
+    signed_priority: Mapped[Priority | None]
+    arrived_at: Mapped[datetime]  # When its first image came.
+    wait_minutes: Mapped[int | None]  # From then to its first signing, rounded up.
+    is_read_elsewhere: Mapped[bool]  # An outcome was entered for its day.
+    is_accepted: Mapped[bool]  # The reader accepted the model's suggestion.
+    stages: Mapped[str]  # The model's and the reader's of each eye, as in "0/1 2/2". An undecided one is empty.
+    pluses: Mapped[str]  # The same, as in "normal/normal /plus".
+
+
+class CountedImages(Table):
+    """The graded images of one such exam that came from one camera and one photographer."""
+
+    __tablename__ = "counted_images"
+
+    exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id", ondelete="CASCADE"), primary_key=True)
+    camera: Mapped[str] = mapped_column(primary_key=True)
+    photographer: Mapped[str] = mapped_column(primary_key=True)
+    day: Mapped[date] = mapped_column(index=True)
+    unit: Mapped[str]
+    images: Mapped[int]
+    ungradable: Mapped[int]

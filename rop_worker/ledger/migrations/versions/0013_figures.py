@@ -1,0 +1,62 @@
+"""An image has a photographer, and the programme's figures have rows of their own to be counted from."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+from rop_worker.ledger.counting import count_every_record
+
+revision = "0013"
+down_revision = "0012"
+
+_WORD = sa.String(16)
+
+
+def upgrade() -> None:
+    op.add_column("images", sa.Column("photographer", sa.String(), nullable=False, server_default=""))
+    op.create_table(
+        "counted_cases",
+        *_required(sa.Integer(), "id"),
+        *_required(sa.String(), "record_id", "unit"),
+        *_required(_WORD, "what", "outcome"),
+        *_required(sa.Date(), "day", "due", "last_day"),
+        sa.Column("ended_on", sa.Date()),
+        sa.Column("lost_on", sa.Date()),
+        sa.PrimaryKeyConstraint("id", name="pk_counted_cases"),
+        sa.ForeignKeyConstraint(["record_id"], ["infants.id"], name="fk_counted_cases_record_id", ondelete="CASCADE"),
+    )
+    op.create_table(
+        "counted_exams",
+        *_required(sa.String(), "exam_id", "unit", "stages", "pluses"),
+        *_required(sa.Date(), "day"),
+        *_required(sa.DateTime(), "arrived_at"),
+        *_required(sa.Boolean(), "is_read_elsewhere", "is_accepted"),
+        sa.Column("model_priority", _WORD),
+        sa.Column("signed_priority", _WORD),
+        sa.Column("wait_minutes", sa.Integer()),
+        sa.PrimaryKeyConstraint("exam_id", name="pk_counted_exams"),
+        sa.ForeignKeyConstraint(["exam_id"], ["exams.id"], name="fk_counted_exams_exam_id", ondelete="CASCADE"),
+    )
+    op.create_table(
+        "counted_images",
+        *_required(sa.String(), "exam_id", "camera", "photographer", "unit"),
+        *_required(sa.Date(), "day"),
+        *_required(sa.Integer(), "images", "ungradable"),
+        sa.PrimaryKeyConstraint("exam_id", "camera", "photographer", name="pk_counted_images"),
+        sa.ForeignKeyConstraint(["exam_id"], ["exams.id"], name="fk_counted_images_exam_id", ondelete="CASCADE"),
+    )
+    _index("counted_cases", "record_id")
+    _index("counted_cases", "outcome", "what", "day", "unit", "record_id")
+    _index("counted_exams", "day", "model_priority", "signed_priority", "unit")
+    _index("counted_exams", "unit", "day", "signed_priority")
+    _index("counted_images", "day")
+    count_every_record(op.get_bind())
+
+
+def _required(kind: sa.types.TypeEngine[Any], *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=False) for name in names]
+
+
+def _index(table: str, *columns: str) -> None:
+    op.create_index(f"ix_{table}_{'_'.join(columns)}", table, list(columns))
