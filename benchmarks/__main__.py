@@ -20,6 +20,7 @@ PARTS = (
     "exams",
     "protocols",
     "ledger",
+    "programme",
     "workers",
     "algorithms",
 )

@@ -33,7 +33,7 @@ from tests.support.tools import free_port, wait_for
 
 _IMAGE = "/exams/{exam}/images/{image}"
 _PAGES = (
-    *("/", "/infants", "/infants/{infant}", "/programme", "/programme.csv", "/operations", "/exams/{exam}"),
+    *("/", "/infants", "/infants/{infant}", "/operations", "/exams/{exam}"),
     *(_IMAGE, f"{_IMAGE}/preview", "/exams/{exam}/montages/R", "/exams/{first}/reports/1"),
     *("/api/exams", "/api/exams/{exam}"),
 )

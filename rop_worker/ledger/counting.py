@@ -80,7 +80,9 @@ def recount(
 
 
 def count_every_record(connection: Connection) -> None:
-    """Write the rows of a whole ledger from its facts. A record whose facts are damaged is left out, and logged."""
+    """Write a whole ledger's rows afresh from its facts. A record whose facts are damaged is left out, and logged."""
+    for table in (CountedCase, CountedExam, CountedImages):
+        connection.execute(delete(table))
     record_ids = connection.scalars(select(Infant.id).where(Infant.id == Infant.record_id)).all()
     stored = select(StoredFact, Infant.record_id).join(Infant, Infant.id == StoredFact.infant_id)
     for start in range(0, len(record_ids), _RECORDS_AT_ONCE):
@@ -94,9 +96,8 @@ def count_every_record(connection: Connection) -> None:
                 records.append(derive(record_id, map(fact_in, facts)))
             except (ValueError, KeyError) as error:
                 log.warning("record %s is left out of the figures (%s)", record_id, describe(error))
-        units = {
-            row.id: row.unit for row in connection.execute(select(Infant.id, Infant.unit).where(Infant.id.in_(some)))
-        }
+        infants = connection.execute(select(Infant.id, Infant.unit).where(Infant.id.in_(some)))
+        units = {infant.id: infant.unit for infant in infants}
         recount(connection, [], records, units)
 
 

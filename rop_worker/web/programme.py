@@ -136,7 +136,7 @@ def _asked(caller: Caller, session: Session) -> _Asked:
     if not 0 <= (last - first).days < _LONGEST_DAYS or not 2000 <= first.year < 3000:
         raise UserError(f"choose a period of 1 to {_LONGEST_DAYS} days since 2000, with the first day first")
 
-    blind = select(Exam.id, Infant.record_id, Exam.day).join(Exam.infant)
+    blind = select(Exam.id, Infant.record_id, Exam.unit, Exam.day).join(Exam.infant)
     hidden = [HiddenExam(*row) for row in session.execute(blind.where(hidden_from(caller), Exam.image_count > 0))]
     is_whole_site = not chosen and not caller.account.units_as(*STAFF)
     typed = Typed({"from": str(first), "to": str(last), "unit": chosen})

@@ -1,13 +1,15 @@
 """Recent visits of named infants, for the tests of their records."""
 
 import itertools
+from collections import Counter
 from datetime import date, datetime, time, timedelta
 
 from sqlalchemy import select
 
 from rop_clinical import Decision, EyeReading, Laterality, Plus, Reading, Stage, Zone
 from rop_clinical.record import open_orders
-from rop_worker.ledger import DoubtedExam, Exam, Infant, OrderedInfant, now
+from rop_worker.ledger import CountedCase, CountedExam, CountedImages, DoubtedExam, Exam, Infant, OrderedInfant, now
+from rop_worker.ledger.counting import count_every_record
 from rop_worker.ledger.facts import cached_columns, doubt_columns
 from rop_worker.ledger.orders import order_columns
 from rop_worker.mllp import Block
@@ -22,6 +24,7 @@ BORN = date.today() - timedelta(weeks=14)
 CLEAR = EyeReading(stage=Stage.NONE, plus=Plus.NORMAL)
 TYPE_1 = EyeReading(stage=Stage.THREE, zone=Zone.ONE, plus=Plus.PLUS)
 PRETERM = "OBX|1|NM|76516-4^Gestational age at birth^LN||27|wk|||||F", "OBX|2|NM|8339-4^Birth weight^LN||0.98|kg|||||F"
+_COUNTED = CountedCase, CountedExam, CountedImages
 _studies = itertools.count(100)
 _messages = itertools.count(1)
 
@@ -105,6 +108,16 @@ def assert_cache_is_true(pipeline):
                 doubted[entry.id] = doubt_columns(entry)
         listed = {row.exam_id: row.doubts for row in session.scalars(select(DoubtedExam))}
         assert listed == {exam_id: doubt["doubts"] for exam_id, doubt in doubted.items() if doubt}
+        cached = _counted_rows(session)
+    with pipeline.ledger.write() as session, session.begin_nested() as afresh:
+        count_every_record(session.connection())
+        assert cached == _counted_rows(session)
+        afresh.rollback()
+
+
+def _counted_rows(session):
+    columns = [[column for column in table.__table__.c if column.name != "id"] for table in _COUNTED]
+    return [Counter(map(tuple, session.execute(select(*each)))) for each in columns]
 
 
 def adt(trigger, patient, *more, name="Example^Ada", born=BORN, died="", minute=None, sender="EHR", charset=""):

@@ -69,11 +69,13 @@ class Simulation:
     def add_infant(self):
         _Infant(self).live()
 
-    def write(self, ledger):
+    def write(self, *ledgers):
         """Store what has been simulated since the last time, with nothing cached."""
-        with ledger.write() as session:
-            for table in _TABLES:
-                session.connection().execute(insert(table), self.rows.pop(table))
+        for ledger in ledgers:
+            with ledger.alter() as connection:
+                for table in _TABLES:
+                    connection.execute(insert(table), self.rows[table])
+        self.rows.clear()
 
     def answers(self, first, last, units):
         """The counts that the CSV must hold, with the days of its `exams` lines added up."""

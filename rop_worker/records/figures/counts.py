@@ -70,7 +70,7 @@ class Figures:
     step: int  # The days in each of `volumes`.
     volumes: list[Volume]
     whole: Volume
-    hidden: int  # Exams that await a blind reading. They are in no volume and no count of images.
+    hidden: int  # Exams up to its last day that await a blind reading, and so are left out.
     tallies: list[Tally]
     waits: Counter[int]  # The signed exams, by the minutes to their first signing.
     cameras: list[Quality]
@@ -81,7 +81,7 @@ class Figures:
     @property
     def waits_by_band(self) -> dict[str, int]:
         """The signed exams by their wait, and the unsigned ones that are overdue."""
-        bands = {}
+        bands: dict[str, int] = {}
         for low, high in pairwise(_BAND_HOURS):
             up_to_high = sum(count for minutes, count in self.waits.items() if minutes <= 60 * high)
             bands[f"{low} to {high} h"] = up_to_high - sum(bands.values())
@@ -115,7 +115,7 @@ def figures_of(session: Session, scope: Scope) -> Figures:
         step=step,
         volumes=volumes,
         whole=whole,
-        hidden=session.scalars(select(func.count()).where(scope.holds(CountedExam), scope.hides(CountedExam))).one(),
+        hidden=sum(1 for exam in scope.hidden if exam.day <= scope.last and exam.unit in scope.todays),
         tallies=tallies,
         waits=waits,
         cameras=cameras,

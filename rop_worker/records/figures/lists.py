@@ -58,13 +58,13 @@ def list_behind(session: Session, scope: Scope, measure: Measure, most: int) -> 
     return _listed_cases(session, measure, rows), total
 
 
-def _cases(scope: Scope, measure: Measure) -> Select[Any]:
+def _cases(scope: Scope, measure: Measure) -> Select[Any, str]:
     standing = standing_of_case(scope)
     cases = select(CountedCase, standing).where(cases_in(scope, measure.kinds, tuple(CaseOutcome)))
     return cases.order_by(_turn(measure, standing), CountedCase.day, CountedCase.record_id)
 
 
-def _infants(scope: Scope) -> Select[Any]:
+def _infants(scope: Scope) -> Select[Any, str]:
     """Each infant once, with the earliest of its worst cases."""
     standing = standing_of_infant(scope)
     order = _turn(LOST, standing), CountedCase.day, CountedCase.record_id
@@ -74,7 +74,7 @@ def _infants(scope: Scope) -> Select[Any]:
     return worst.order_by(*order)
 
 
-def _exams(session: Session, scope: Scope) -> Select[Any]:
+def _exams(session: Session, scope: Scope) -> Select[Any, str]:
     standing = standing_of_exam(session, scope)
     exams = select(CountedExam, standing).where(scope.holds(CountedExam))
     return exams.order_by(_turn(READ, standing), CountedExam.day, CountedExam.arrived_at)
@@ -92,7 +92,7 @@ def _turn(measure: Measure, standing: ColumnElement[str]) -> ColumnElement[int]:
     return case(turns, value=standing, else_=len(_WORST_FIRST) + 1)
 
 
-def _listed_cases(session: Session, measure: Measure, rows: Sequence[Row[Any]]) -> list[Listed]:
+def _listed_cases(session: Session, measure: Measure, rows: Sequence[Row[Any, str]]) -> list[Listed]:
     members = _members(session, {counted.record_id for counted, _ in rows})
     listed = []
     for counted, standing in rows:
@@ -102,7 +102,7 @@ def _listed_cases(session: Session, measure: Measure, rows: Sequence[Row[Any]]) 
     return listed
 
 
-def _listed_exams(session: Session, rows: Sequence[Row[Any]]) -> list[Listed]:
+def _listed_exams(session: Session, rows: Sequence[Row[Any, str]]) -> list[Listed]:
     found = select(Exam).where(Exam.id.in_([counted.exam_id for counted, _ in rows]))
     exams = {exam.id: exam for exam in session.scalars(found.options(joinedload(Exam.infant), joinedload(Exam.doubt)))}
     members = _members(session, {exam.infant.record_id for exam in exams.values()})

@@ -18,6 +18,7 @@ class HiddenExam:
 
     id: str
     record_id: str
+    unit: str
     day: date
 
 

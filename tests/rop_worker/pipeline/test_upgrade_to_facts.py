@@ -5,6 +5,7 @@ The fixture is two data folders and a PostgreSQL dump, written by that release f
 """
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 from datetime import date
@@ -15,7 +16,7 @@ from rop_worker.ledger import Exam, Infant, SignedReading
 from rop_worker.records.upkeep import describe_migrated
 from tests.support.infants import assert_cache_is_true
 from tests.support.pipeline import one_database, open_pipeline
-from tests.support.reading_room import NORMAL, open_room
+from tests.support.reading_room import NORMAL, open_room, words
 from tests.support.releases import unpack_release
 
 WRITTEN_ON = date(2027, 1, 2)
@@ -96,6 +97,10 @@ def test_every_page_of_a_migrated_record_opens(pipeline):
         assert {
             path for path in ("/", "/infants", "/programme", *paths) if reader.get(path).status_code != 200
         } == set()
+        period = {"to": WRITTEN_ON}
+        assert re.search(r"\d\d exams, by day", words(reader.get("/programme", params=period)))
+        to_treat = words(reader.get("/programme/infants", params={"measure": "treated", **period})).split()
+    assert {"CLOSED-UNTREATED", "RESENT", "POSTPONED", "ONE-EYE", "INJECTED"} <= set(to_treat)
 
 
 def test_a_migrated_signature_is_still_its_readers_own_and_an_unsigned_exam_keeps_its_wait(pipeline, record):

@@ -1,12 +1,7 @@
-import csv
 import re
-from datetime import timedelta
 
-from sqlalchemy import update
-
-from rop_clinical import Stage
 from rop_worker.config.settings import Unit
-from rop_worker.ledger import Exam, Image, Infant, now
+from rop_worker.ledger import Infant
 from tests.support.fake_grader import Shows
 from tests.support.infants import CLEAR, TYPE_1, adt, ago, feed, owed, signed, treat, visit
 from tests.support.pipeline import Pipeline, one_database, pdf_text
@@ -183,42 +178,3 @@ def test_an_infant_is_enrolled_only_in_a_unit_that_was_chosen(pipeline):
         assert "in the unit north" in words(everywhere.submit("/infants/enrol", patient_id="A", unit="south"))
         assert "First exam" not in words(everywhere.get("/infants?unit=south"))
         assert "First exam" in words(everywhere.get("/infants?unit=north"))
-
-
-def test_the_programmes_figures(pipeline, room):
-    signed(pipeline, visit(pipeline, "KEPT", 12)(), Stage.TWO)
-    visit(pipeline, "KEPT", 5)
-    signed(pipeline, visit(pipeline, "LATE", 12)())
-    pipeline.settle()
-    visit(pipeline, "LATE", 2)
-    lost = visit(pipeline, "LOST", 12)()
-    with pipeline.ledger.write() as session:
-        session.get(Exam, lost["id"]).last_received_at = now() - timedelta(days=2)
-        session.get(Exam, lost["id"]).unread_since = now() - timedelta(days=2)
-        session.execute(update(Image).where(Image.exam_id == lost["id"]).values(gradable=False))
-        session.execute(update(Image).where(Image.id == 1).values(gradable=False, grader=""))  # As migrated.
-        session.execute(update(Image).where(Image.id <= 6).values(received_at=now() - timedelta(hours=5)))
-    viewer = room.user("viewer")
-
-    rows = list(csv.reader(viewer.get("/programme.csv").text.splitlines()))
-    counts = {tuple(row[:3]): int(row[3]) for row in rows[1:] if row[3] != "0"}
-    assert counts == {
-        ("exams", str(ago(2)), "routine"): 1,
-        ("exams", str(ago(0)), "routine"): 2,
-        ("exams", str(ago(0)), "review"): 2,
-        ("time to reading", "0 to 1 h", ""): 1,
-        ("time to reading", "4 to 12 h", ""): 1,
-        ("time to reading", "Unsigned after 24 h", ""): 1,
-        **{("follow-up", outcome, ""): 1 for outcome in ("Kept", "Late", "Not yet seen")},
-        ("images", "CAMERA@127.0.0.1", "all"): 29,
-        ("images", "CAMERA@127.0.0.1", "not gradable"): 6,
-        ("priority", "model: routine", "reader: review"): 1,
-        ("priority", "model: routine", "reader: routine"): 1,
-        ("stage", "model: 0", "reader: 2"): 2,
-        ("stage", "model: 0", "reader: 0"): 2,
-        ("plus", "model: normal", "reader: normal"): 4,
-    }
-    assert "5 exams, by day" in words(viewer.get("/programme"))
-    assert "1 exam, by week" in words(viewer.get(f"/programme?from={ago(100)}&to={ago(1)}"))
-    for query in ("from=soon", f"from={ago(0)}&to={ago(9)}", "to=0001-01-01", "to=9999-12-31", "unit=east"):
-        assert viewer.get(f"/programme?{query}").status_code == 422

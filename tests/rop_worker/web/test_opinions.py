@@ -8,6 +8,7 @@ import pytest
 from rop_worker.config.settings import load_settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, OpinionRequest, SignedReading
+from rop_worker.records.figures.measures import MEASURES
 from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, assert_cache_is_true, images_of, owed, treat, visit
@@ -166,6 +167,8 @@ def seen_by(user, exam):
     """Every page that tells of an exam, without what differs between any two."""
     home = f"/exams/{exam.id}"
     paths = ["/", "/?signed_too=on", "/?priority=urgent", "/?priority=routine", "/infants", "/programme.csv"]
+    paths += [f"/programme.csv?to={ago(-10)}", "/programme"]
+    paths += [f"/programme/infants?measure={measure.key}&to={ago(-10)}" for measure in MEASURES]
     paths += [home, f"{home}/images", f"{home}/reports/1", f"/infants/{exam.infant_id}"]
     paths += [f"/infants/{exam.infant_id}/bedside-exams", "/api/exams", f"/api{home}"]
     answers = [user.get(path) for path in paths] + [user.submit(f"{home}/draft", NORMAL)]

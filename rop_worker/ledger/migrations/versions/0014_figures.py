@@ -7,8 +7,8 @@ from alembic import op
 
 from rop_worker.ledger.counting import count_every_record
 
-revision = "0013"
-down_revision = "0012"
+revision = "0014"
+down_revision = "0013"
 
 _WORD = sa.String(16)
 
