@@ -259,15 +259,19 @@ def _first_exam(
     enrolments = facts.of(Enrolled)
     if not enrolments:
         return None
+    examined_on = next((each.day for each in examinations if each.ends_duties), None)
+    guidelines = _guidelines(facts)
+    if examined_on:  # Another unit's camera enrols the infant again, which must not move the date of what is past.
+        counting = [enrolments[0], *(fact for fact in enrolments if fact.source is not Source.CAMERA)]
+        guidelines = {fact.infant_id: guidelines[fact.infant_id] for fact in counting}
     enrolled_on = min(fact.day for fact in enrolments)
     due = enrolled_on
     if details.born:
         birth = details.born, _gestation(details), details.weight_grams
-        due = min(first_exam_due(guideline, *birth) for guideline in _guidelines(facts).values())
+        due = min(first_exam_due(guideline, *birth) for guideline in guidelines.values())
     course = DutyCourse(Duty(What.FIRST_EXAM, due), enrolled_on, enrolments[0].entered_at)
-    for examination in examinations:
-        if examination.ends_duties:
-            return course.ended(Ending.DONE, examination.day)
+    if examined_on:
+        return course.ended(Ending.DONE, examined_on)
     sources = {fact.source for fact in enrolments} | {fact.source for fact in facts.of(DetailsGiven)}
     return None if has_other_duty and sources == {Source.CAMERA} else course
 

@@ -17,7 +17,9 @@ class CountedCase(Table):
     """A `rop_clinical.record.Case`."""
 
     __tablename__ = "counted_cases"
-    __table_args__ = (Index(None, "outcome", "what", "day", "unit", "record_id"),)
+    __table_args__ = (
+        Index("ix_counted_cases_by_outcome", "outcome", "what", "day", "unit", "record_id", "last_day", "lost_on"),
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
     record_id: Mapped[str] = mapped_column(ForeignKey("infants.id", ondelete="CASCADE"), index=True)
@@ -36,8 +38,12 @@ class CountedExam(Table):
 
     __tablename__ = "counted_exams"
     __table_args__ = (
-        Index(None, "day", "model_priority", "signed_priority", "unit"),
-        Index(None, "unit", "day", "signed_priority"),
+        Index(
+            "ix_counted_exams_by_day",
+            *("day", "model_priority", "signed_priority", "unit", "exam_id", "stages", "pluses", "is_accepted"),
+            *("wait_minutes", "is_read_elsewhere", "arrived_at"),
+        ),
+        Index("ix_counted_exams_by_signing", "signed_priority", "unit", "day"),
     )
 
     exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id", ondelete="CASCADE"), primary_key=True)
@@ -57,11 +63,16 @@ class CountedImages(Table):
     """The graded images of one such exam that came from one camera and one photographer."""
 
     __tablename__ = "counted_images"
+    __table_args__ = (
+        Index(
+            "ix_counted_images_by_source", "camera", "photographer", "day", "unit", "exam_id", "images", "ungradable"
+        ),
+    )
 
     exam_id: Mapped[str] = mapped_column(ForeignKey("exams.id", ondelete="CASCADE"), primary_key=True)
     camera: Mapped[str] = mapped_column(primary_key=True)
     photographer: Mapped[str] = mapped_column(primary_key=True)
-    day: Mapped[date] = mapped_column(index=True)
+    day: Mapped[date]
     unit: Mapped[str]
     images: Mapped[int]
     ungradable: Mapped[int]

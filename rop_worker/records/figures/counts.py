@@ -16,7 +16,7 @@ from rop_clinical.record import fold
 from rop_worker.ledger import CountedExam, CountedImages
 from rop_worker.records.figures.measures import LOST, MEASURES, READ, Standing, Tally
 from rop_worker.records.figures.scope import Scope
-from rop_worker.records.figures.standings import count_cases, count_infants, standing_of_exam
+from rop_worker.records.figures.standings import LIMIT_MINUTES, count_cases, count_infants, standing_of_exam
 
 T = TypeVar("T")
 
@@ -139,11 +139,16 @@ def _volumes(session: Session, scope: Scope, step: int) -> list[Volume]:
 
 def _waits(session: Session, scope: Scope) -> tuple[Counter[int], Counter[Standing]]:
     """The signed exams by their wait, and all exams by their standing."""
+    in_scope = select(CountedExam.wait_minutes, func.count()).where(scope.holds(CountedExam))
+    rows = session.execute(in_scope.group_by(CountedExam.wait_minutes))
+    waits = _summed((minutes, count) for minutes, count in rows if minutes is not None)
+    on_time = sum(count for minutes, count in waits.items() if minutes <= LIMIT_MINUTES)
+    standings = Counter({Standing.ON_TIME: on_time, Standing.LATE: waits.total() - on_time})
     standing = standing_of_exam(session, scope).label("standing")
-    counts = select(CountedExam.wait_minutes, standing, func.count()).where(scope.holds(CountedExam))
-    rows = session.execute(counts.group_by(CountedExam.wait_minutes, "standing")).all()
-    waits = _summed((minutes, count) for minutes, _, count in rows if minutes is not None)
-    return waits, _summed((Standing(name), count) for _, name, count in rows)
+    unsigned = select(standing, func.count()).where(scope.holds(CountedExam), CountedExam.wait_minutes.is_(None))
+    for name, count in session.execute(unsigned.group_by("standing")):
+        standings[Standing(name)] += count
+    return waits, standings
 
 
 def _grades(session: Session, scope: Scope) -> tuple[Counter[tuple[Any, Any]], Counter[tuple[Any, Any]], int]:

@@ -15,6 +15,7 @@ from rop_worker.records.figures.measures import LOST, READ, Counts, Line, Measur
 from rop_worker.records.figures.scope import Scope
 from rop_worker.records.figures.standings import (
     cases_in,
+    count_infants,
     followed_cases,
     standing_of_case,
     standing_of_exam,
@@ -46,16 +47,13 @@ class Listed:
 def list_behind(session: Session, scope: Scope, measure: Measure, most: int) -> tuple[list[Listed], int]:
     """The first lines of a measure's list, and how many it has in all."""
     if measure is READ:
-        query = _exams(session, scope)
-    elif measure is LOST:
-        query = _infants(scope)
-    else:
-        query = _cases(scope, measure)
-    total = session.scalars(select(func.count()).select_from(query.order_by(None).subquery())).one()
-    rows = session.execute(query.limit(most)).all()
-    if measure is READ:
-        return _listed_exams(session, rows), total
-    return _listed_cases(session, measure, rows), total
+        listed = _listed_exams(session, session.execute(_exams(session, scope).limit(most)).all())
+        return listed, session.scalars(select(func.count()).where(scope.holds(CountedExam))).one()
+    if measure is LOST:
+        listed = _listed_cases(session, measure, session.execute(_infants(scope).limit(most)).all())
+        return listed, count_infants(session, scope).total()
+    listed = _listed_cases(session, measure, session.execute(_cases(scope, measure).limit(most)).all())
+    return listed, session.scalars(select(func.count()).where(cases_in(scope, measure.kinds, tuple(CaseOutcome)))).one()
 
 
 def _cases(scope: Scope, measure: Measure) -> Select[Any, str]:

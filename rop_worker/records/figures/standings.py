@@ -6,6 +6,7 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, case, false, func, or_, select
 from sqlalchemy.orm import Session
 
+from rop_clinical import Priority
 from rop_clinical.record import CaseOutcome, What
 from rop_worker.ledger import CountedCase, CountedExam, now
 from rop_worker.records.figures.measures import Standing
@@ -43,7 +44,7 @@ def standing_of_case(scope: Scope) -> ColumnElement[str]:
     )
 
 
-def is_lost(scope: Scope) -> ColumnElement[bool]:
+def _is_lost(scope: Scope) -> ColumnElement[bool]:
     """The condition that a case makes its infant lost to follow-up."""
     return CountedCase.lost_on <= scope.today(CountedCase)
 
@@ -65,14 +66,14 @@ def count_cases(session: Session, scope: Scope) -> dict[What, Counter[Standing]]
 
 def followed_cases(scope: Scope) -> ColumnElement[bool]:
     """The condition that a case puts its infant in the denominator of those who may be lost."""
-    is_overdue = (CountedCase.outcome == CaseOutcome.MISSED) | (CountedCase.last_day < scope.today(CountedCase))
-    return cases_in(scope, tuple(What), (*_SEEN, *_UNDONE)) & (CountedCase.outcome.in_(_SEEN) | is_overdue)
+    is_seen = CountedCase.outcome.in_(_SEEN)
+    return cases_in(scope, tuple(What), (*_SEEN, *_UNDONE)) & (is_seen | _is_past_its_date(scope))
 
 
 def standing_of_infant(scope: Scope) -> ColumnElement[str]:
     """What one of `followed_cases` says of its infant. The infant stands by the worst of them."""
     return case(
-        (is_lost(scope), Standing.LOST.value),
+        (_is_lost(scope), Standing.LOST.value),
         (CountedCase.outcome.in_(_UNDONE), Standing.OVERDUE.value),
         else_=Standing.ON_TIME.value,
     )
@@ -80,9 +81,10 @@ def standing_of_infant(scope: Scope) -> ColumnElement[str]:
 
 def count_infants(session: Session, scope: Scope) -> Counter[Standing]:
     """The infants who are lost, those who are overdue and not lost, and the others who were seen."""
-    infants = select(func.count(CountedCase.record_id.distinct())).where(followed_cases(scope))
-    undone = infants.where(cases_in(scope, tuple(What), _UNDONE))
-    followed, overdue, lost = (session.scalars(each).one() for each in (infants, undone, undone.where(is_lost(scope))))
+    infants = func.count(CountedCase.record_id.distinct())
+    followed = session.scalars(select(infants).where(followed_cases(scope))).one()
+    undone = select(infants, infants.filter(_is_lost(scope))).where(cases_in(scope, tuple(What), _UNDONE))
+    overdue, lost = session.execute(undone.where(_is_past_its_date(scope))).one()
     return Counter({Standing.LOST: lost, Standing.OVERDUE: overdue - lost, Standing.ON_TIME: followed - overdue})
 
 
@@ -97,12 +99,16 @@ def standing_of_exam(session: Session, scope: Scope) -> ColumnElement[str]:
     )
 
 
+def _is_past_its_date(scope: Scope) -> ColumnElement[bool]:
+    return (CountedCase.outcome == CaseOutcome.MISSED) | (CountedCase.last_day < scope.today(CountedCase))
+
+
 def _is_signed_here(session: Session, scope: Scope) -> ColumnElement[bool]:
     """The condition that an exam is no older than the first that was signed in its unit."""
     conditions = []
     for unit in scope.todays:
-        signed = select(CountedExam.day).where(CountedExam.unit == unit, CountedExam.signed_priority.is_not(None))
-        since = session.scalar(signed.order_by(CountedExam.day).limit(1))
+        is_signed = CountedExam.signed_priority.in_(Priority)  # Naming them lets the index find the unit.
+        since = session.scalar(select(func.min(CountedExam.day)).where(is_signed, CountedExam.unit == unit))
         if since:
             conditions.append((CountedExam.unit == unit) & (CountedExam.day >= since))
     return or_(false(), *conditions)

@@ -6,11 +6,15 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from rop_clinical import Stage
+from rop_clinical import Guideline, Stage
+from rop_clinical.record import Details
 from rop_worker.config.settings import Unit
-from rop_worker.ledger import AuditEntry, CountedCase, CountedExam, CountedImages, Infant
+from rop_worker.ledger import RECORDS, AuditEntry, CountedCase, CountedExam, CountedImages, Infant
 from rop_worker.ledger.counting import count_every_record
+from rop_worker.records.details import enrol
 from rop_worker.records.figures.measures import MEASURES
+from rop_worker.records.transfers import transfer
+from rop_worker.records.writer import Actor
 from rop_worker.web import programme
 from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
@@ -124,6 +128,34 @@ def test_a_closed_period_stays_as_it_was(pipeline, room, rop):
     for patient_id in "AB":
         rop("infant", "erase", patient_id, "--yes")
     assert [pipeline.rows(table) for table in (CountedCase, CountedExam, CountedImages)] == [[], [], []]
+
+
+@one_database
+def test_a_transfer_leaves_the_past_with_the_unit_that_had_the_infant(pipeline):
+    north = Unit(callers=["NORTH"], guideline=Guideline.AAP_2018)
+    units = {"north": north, "south": Unit(callers=["SOUTH"], guideline=Guideline.INDIA_RBSK)}
+    site = with_units(pipeline, units)
+    birth = Details(name="FamilyA^Baby", born=ago(48), gestation_days=29 * 7, weight_grams=900)
+    with site.ledger.write(lock=RECORDS) as session:
+        infant = enrol(session, site.settings, Actor("nurse"), "north", "A", birth)
+    visit(site, "A", 20, caller="NORTH", patient_birth_date=birth.born)
+    with open_room(site) as room:
+        sender, receiver = (room.program(unit, "viewer", [unit]) for unit in units)
+        before = lines(sender)
+        assert listed(sender, "follow-up") == [("Not yet seen", "A"), ("Kept", "A")]
+        with site.ledger.write(lock=RECORDS) as session:
+            transfer(session, site.settings, Actor("nurse"), infant, "south", "S-1")
+        site.settle()
+        assert lines(sender) == before
+        assert listed(receiver, "follow-up") == []
+        page = sender.get("/programme/infants?measure=follow-up").text
+        assert ("since transferred" in page, 'href="/infants/' in page, "S-1" in page) == (True, False, False)
+
+        visit(site, "S-1", 0, caller="SOUTH", patient_name=birth.name, patient_birth_date=birth.born)
+        assert listed(sender, "follow-up") == [("Late", "A"), ("Kept", "A")]
+        assert listed(receiver, "follow-up", to=ago(-7)) == [("Not yet due", "S-1")]
+        assert [counts(user, "exams").total() for user in (sender, receiver)] == [1, 1]
+    assert_cache_is_true(pipeline)
 
 
 @one_database

@@ -11,6 +11,16 @@ revision = "0014"
 down_revision = "0013"
 
 _WORD = sa.String(16)
+_INDEXES = {  # Each with its table, and then its columns.
+    "ix_counted_cases_record_id": "counted_cases record_id",
+    "ix_counted_cases_by_outcome": "counted_cases outcome what day unit record_id last_day lost_on",
+    "ix_counted_exams_by_day": (
+        "counted_exams day model_priority signed_priority unit exam_id stages pluses is_accepted "
+        "wait_minutes is_read_elsewhere arrived_at"
+    ),
+    "ix_counted_exams_by_signing": "counted_exams signed_priority unit day",
+    "ix_counted_images_by_source": "counted_images camera photographer day unit exam_id images ungradable",
+}
 
 
 def upgrade() -> None:
@@ -46,17 +56,11 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("exam_id", "camera", "photographer", name="pk_counted_images"),
         sa.ForeignKeyConstraint(["exam_id"], ["exams.id"], name="fk_counted_images_exam_id", ondelete="CASCADE"),
     )
-    _index("counted_cases", "record_id")
-    _index("counted_cases", "outcome", "what", "day", "unit", "record_id")
-    _index("counted_exams", "day", "model_priority", "signed_priority", "unit")
-    _index("counted_exams", "unit", "day", "signed_priority")
-    _index("counted_images", "day")
+    for name, columns in _INDEXES.items():
+        table, *indexed = columns.split()
+        op.create_index(name, table, indexed)
     count_every_record(op.get_bind())
 
 
 def _required(kind: sa.types.TypeEngine[Any], *names: str) -> list[sa.Column[Any]]:
     return [sa.Column(name, kind, nullable=False) for name in names]
-
-
-def _index(table: str, *columns: str) -> None:
-    op.create_index(f"ix_{table}_{'_'.join(columns)}", table, list(columns))
