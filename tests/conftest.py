@@ -31,6 +31,13 @@ SLOW_FILES = (
     "tests/rop_worker/training/test_whole_path.py",
     "tests/rop_worker/training/test_screen.py",
     "tests/rop_worker/web/test_learning.py",
+    "tests/rop_worker/web/test_cot_side.py",
+    "tests/rop_worker/web/test_shared_computer.py",
+    "tests/rop_worker/cli/test_many_cores.py",
+    "tests/rop_worker/cli/test_scale_out.py",
+    "tests/rop_worker/demo/test_nursery.py",
+    "tests/rop_worker/test_camera_to_pacs.py",
+    "tests/deploy/test_pods.py",
 )
 
 
