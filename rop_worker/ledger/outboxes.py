@@ -14,6 +14,7 @@ from rop_worker.ledger.tables import ORIGINAL
 
 NO_LONGER_SET = "this destination is no longer in send_to"
 _SIGNED_ONLY = "signed-only"  # Among an outbox's objects, if it takes no preliminary report.
+_REMOVED = "removed"  # Among an outbox's objects, if the service last started without its destination.
 _UNDELIVERED = (DeliveryState.PENDING, DeliveryState.PARKED)
 _TURNS = 4 * len(Priority)  # Reports or images, live or old, at each priority.
 
@@ -47,6 +48,9 @@ def open_outboxes(ledger: Ledger, by_unit: Mapping[str, Sequence[Destination]]) 
             for delivery in session.scalars(waiting).all() if has_changed else ():
                 if not _is_wanted(delivery, outbox):
                     session.add(delivery.drop("this destination no longer wants it"))
+        for outbox in session.scalars(select(Outbox).where(Outbox.id.not_in(outboxes))):
+            if not is_removed(outbox):
+                outbox.objects = [*outbox.objects, _REMOVED]
         session.execute(update(Delivery).where(Delivery.undelivered()).values(due_at=now()))
         gone = select(Delivery).where(Delivery.undelivered(), Delivery.outbox_id.not_in(outboxes))
         for stranded in session.scalars(gone).all():
@@ -54,6 +58,11 @@ def open_outboxes(ledger: Ledger, by_unit: Mapping[str, Sequence[Destination]]) 
             keys = wanted_objects(session, outboxes, stranded.revision.exam.unit)
             _move(stranded, {key for key in keys if _is_wanted(stranded, session.get_one(Outbox, key))})
     return outboxes
+
+
+def is_removed(outbox: Outbox) -> bool:
+    """Whether the service last started without this destination, so that nothing is sent there."""
+    return _REMOVED in outbox.objects
 
 
 def _is_wanted(delivery: Delivery, outbox: Outbox) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import delete, func, select, true, update
 
+from rop_clinical import Priority
 from rop_clinical.plurals import count
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
@@ -23,7 +24,7 @@ from rop_worker.ledger import (
     locked_exam,
     now,
 )
-from rop_worker.ledger.outboxes import latest_taken, new_delivery, report_objects
+from rop_worker.ledger.outboxes import is_removed, latest_taken, new_delivery, report_objects
 from rop_worker.ledger.restoring import HELD_BACK
 from rop_worker.ledger.tables import ORIGINAL
 from rop_worker.records.give_up import removed_destinations
@@ -82,14 +83,14 @@ def try_now(ledger: Ledger, settings: Settings, exam_id: str | None) -> Retried:
 def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
     """Send each destination the latest revision that it takes, under the same identifiers, and any images it wants.
 
-    With no `destinations`, to those that it was meant for.
+    With no `destinations`, to those that it was meant for and that the service still has.
     """
     with ledger.write() as session:
         exam = locked_exam(session, exam_id)
         if not exam.revisions:
             raise UserError(f"exam {exam.id[:8]} has no report to send")
         revision = exam.revisions[-1]
-        if exam.is_blind and exam.unsent:
+        if exam.is_blind and exam.unsent and exam.priority is not Priority.URGENT:
             raise UserError(f"exam {exam.id[:8]} is read blind, so its report goes out once it is signed")
         if revision.removed:
             raise UserError(
@@ -106,9 +107,16 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
         addressed = [d for d in deliveries if d.state is not DeliveryState.MOVED or d.error == HELD_BACK]
         outboxes = outboxes or {d.outbox for d in addressed if d.revision is latest_taken(exam, d.outbox)}
         if not outboxes:
-            raise UserError(f"exam {exam.id[:8]} was reported while no destination was set; name one with --send-to")
+            raise UserError(f"exam {exam.id[:8]} has no destination; name one with --send-to")
+        removed = {outbox for outbox in outboxes if is_removed(outbox)}
+        if removed and (destinations or removed == outboxes):
+            address = min(outbox.destination for outbox in removed)
+            raise UserError(
+                f"the service no longer runs with the destination {address}; "
+                "start it with that in send_to, or name another with --send-to"
+            )
         sent_to: dict[int, list[str]] = {}
-        for outbox in sorted(outboxes, key=lambda outbox: outbox.destination):
+        for outbox in sorted(outboxes - removed, key=lambda outbox: outbox.destination):
             if taken := _send_again(exam, outbox):
                 sent_to.setdefault(taken.number, []).append(outbox.destination)
         if not sent_to:

@@ -83,13 +83,13 @@ class _OpinionRequest(_Body):
 def list_exams(
     caller: Anyone,
     response: Response,
-    unit: Annotated[str, Query(pattern=r"^[\w-]*$")] = "",
     priority: Priority | None = None,
     signed_too: Annotated[bool, Query(alias="all")] = False,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     offset: Annotated[int, Query(ge=0, le=10**6)] = 0,
 ) -> list[dict[str, Any]]:
     """The worklist or, with `all`, every exam, latest first. A list that is cut links to its next page."""
+    unit = caller.chosen_unit(caller.filters)
     caller.audit_view("worklist")
     end = offset + limit
     with caller.room.ledger.read() as session:

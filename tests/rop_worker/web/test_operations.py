@@ -3,10 +3,12 @@
 import re
 from datetime import timedelta
 
+import pytest
 from playwright.sync_api import expect
 from sqlalchemy import update
 
 from rop_worker.config.settings import Unit
+from rop_worker.errors import UserError
 from rop_worker.ledger import Account, Action, AuditEntry, Delivery, DeliveryState, Exam, ExamState, now
 from rop_worker.pipeline.runtime.broker import Queue
 from tests.support.chromium import check_usable, follow, sign_in, watched_page
@@ -191,6 +193,30 @@ def test_the_command_offers_to_give_up_and_names_each_urgent_report_that_nobody_
         assert named(admin.get("/operations")) == []
 
 
+@one_database
+def test_a_resend_is_refused_for_a_removed_destination_until_it_is_back(pipeline, rop):
+    site = site_of(pipeline, PACS)
+    exam_id = arrive(site, "ID-a")
+    site.deliver_unseen()
+    site_of(pipeline)
+    for destination in (["--send-to", PACS], []):
+        with pytest.raises(UserError, match=f"no longer runs with the destination {PACS}"):
+            rop("retry", exam_id, "--resend", *destination)
+    assert site.exam("ID-a")["state"] == "delivered"
+    site_of(pipeline, PACS)
+    assert f"will be sent to {PACS}" in rop("retry", exam_id, "--resend")
+
+
+@one_database
+def test_an_urgent_report_that_was_given_up_can_be_resent_while_it_is_read_blind(pipeline, rop):
+    site = site_of(pipeline, PACS, blind_share=1)
+    well, ill = arrive(site, "ID-well"), arrive(site, "ID-ill", URGENT)
+    rop("retry", "--give-up", "--send-to", PACS)
+    assert "will be sent" in rop("retry", ill, "--resend", "--send-to", PACS)
+    with pytest.raises(UserError, match="is read blind"):
+        rop("retry", well, "--resend", "--send-to", PACS)
+
+
 def test_the_worklist_keeps_an_urgent_exam_among_the_signed_and_the_api_links_to_its_next_page(pipeline, monkeypatch):
     monkeypatch.setattr("rop_worker.web.worklist.PAGE", 2)
     site = site_of(pipeline)
@@ -204,6 +230,9 @@ def test_the_worklist_keeps_an_urgent_exam_among_the_signed_and_the_api_links_to
         assert [exam["id"] for exam in first.json() + last.json()] == sorted(ids)
         assert not last.links
         assert not program.get("/api/exams?limit=3").links
+        assert program.get("/api/exams?unit=south").json() == []
+        mistyped = program.get("/api/exams?unit=nort")
+        assert (mistyped.status_code, mistyped.json()) == (404, {"detail": "There is no such unit among yours."})
 
 
 @one_database
