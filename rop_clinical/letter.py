@@ -75,11 +75,17 @@ class Letter:
     place: str = ""  # Of the appointment, if the booking names one.
     handed_over_to: str = ""
     missed_on: date | None = None
+    is_call_back: bool = False  # An exam is not settled, so the letter asks for a check as soon as possible.
 
     @property
     def last_safe_day(self) -> date | None:
-        """The day by which the infant must next be seen. None once screening has ended."""
+        """The day by which the infant must next be seen, if the letter gives one."""
         return min(filter(None, (self.treat_by, self.examine_by)), default=None)
+
+    @property
+    def ends_screening(self) -> bool:
+        """Whether it says that no more checks are needed."""
+        return self.last_safe_day is None and not self.is_call_back
 
     @property
     def is_booked_too_late(self) -> bool:
@@ -101,18 +107,28 @@ def letter_for(
 
     `readings` are those that stand, by exam. `with_unread_images` are exams with images that the record may not yet
     know of, and that no reader has seen.
+
+    While an exam is not settled, the only letter is one that calls the family back after a missed visit. It gives no
+    finding, and no date but that of a settled order to treat.
     """
     _refuse_if_closed(record)
     exams = [entry for entry in record.exams if not entry.fact.event.is_historical]
-    last = _last_examination(exams, record.facts.of(ExaminedAtBedside))
-    _refuse_if_unsettled(record, exams, last, with_unread_images)
+    last = _last_examination([exam for exam in exams if not exam.doubts], record.facts.of(ExaminedAtBedside))
     missed_on = _missed_on(record, last)
-    form = form or _usual_form(record, missed_on)
-    _refuse_wrong_form(record, form, missed_on)
+    unsettled = _unsettled(record, exams, last, with_unread_images)
+    if unsettled:
+        _refuse_unless_called_back(unsettled, form, missed_on)
+        form = Form.MISSED_VISIT
+        signed = []
+        duties = [duty for duty in record.unmet if duty.what is What.TREATMENT and duty.exam_id not in unsettled]
+    else:
+        form = form or _usual_form(record, missed_on)
+        _refuse_wrong_form(record, form, missed_on)
+        signed = _readings_to_tell(record, exams, last, readings)
+        duties = list(record.unmet)
 
-    signed = _readings_to_tell(record, exams, last, readings)
-    to_treat = [duty for duty in record.unmet if duty.what is What.TREATMENT]
-    to_examine = [duty for duty in record.unmet if duty.what is not What.TREATMENT]
+    to_treat = [duty for duty in duties if duty.what is What.TREATMENT]
+    to_examine = [duty for duty in duties if duty.what is not What.TREATMENT]
     is_still_followed = record.follow_up_until is not None and record.follow_up_until >= today
     appointment, place = _appointment(record, today)
     return Letter(
@@ -128,11 +144,12 @@ def letter_for(
         to_treat=frozenset(duty.eye for duty in to_treat if duty.eye),
         treat_by=min((duty.deadline or duty.by for duty in to_treat), default=None),
         examine_by=min((duty.by for duty in to_examine), default=None),
-        needs_bedside=any(duty.what is What.BEDSIDE for duty in record.unmet),
+        needs_bedside=any(duty.what is What.BEDSIDE for duty in duties),
         appointment=appointment,
         place=place,
         handed_over_to=record.closed_by.event.to if record.closed_by and record.unmet else "",
         missed_on=missed_on if form is Form.MISSED_VISIT else None,
+        is_call_back=bool(unsettled),
     )
 
 
@@ -180,27 +197,46 @@ def _refuse_if_closed(record: Record) -> None:
         raise NoLetter("the care is handed over with nothing owed, so there is no next visit to write about")
 
 
-def _refuse_if_unsettled(
+def _unsettled(
     record: Record, exams: Sequence[ExamEntry], last: _Examination | None, with_unread_images: Collection[str]
-) -> None:
-    """The last exam must be settled, and so must any earlier one that still sets a date."""
+) -> dict[str, str]:
+    """What keeps a letter from resting on each exam that it would need, by the exam's id, the latest first.
+
+    The last exam must be settled, and so must any earlier one that still sets a date.
+    """
     setting_dates = {duty.exam_id for duty in record.unmet}
+    faults = {}
     for exam in reversed(exams):
-        if exam.doubts:
-            raise NoLetter(f"the exam of {exam.day} may be another infant's; confirm, reassign or withdraw it first")
-        if exam is not last and exam.id not in setting_dates:
-            continue
-        if exam.reading is None:
-            raise NoLetter(
-                f"the exam of {exam.day} is not signed, and a letter rests only on a signed reading; "
-                "have it signed, or enter the outcome if it was signed elsewhere"
-            )
-        if not exam.is_signed or exam.id in with_unread_images:
-            raise NoLetter(f"images came after the exam of {exam.day} was signed; have it read again first")
-        if exam.readers_disagree:
-            raise NoLetter(f"the readers of the exam of {exam.day} disagree; have the resolution signed first")
-        if exam.needs_second_look:
-            raise NoLetter(f"the exam of {exam.day} awaits a reader's second look; have it signed again first")
+        is_needed = exam is last or exam.id in setting_dates
+        fault = _why_unsettled(exam, has_unread_images=exam.id in with_unread_images)
+        if fault and (is_needed or exam.doubts):
+            faults[exam.id] = fault
+    return faults
+
+
+def _why_unsettled(exam: ExamEntry, *, has_unread_images: bool) -> str:
+    if exam.doubts:
+        return f"the exam of {exam.day} may be another infant's; confirm, reassign or withdraw it first"
+    if exam.reading is None:
+        return (
+            f"the exam of {exam.day} is not signed, and a letter rests only on a signed reading; "
+            "have it signed, or enter the outcome if it was signed elsewhere"
+        )
+    if not exam.is_signed or has_unread_images:
+        return f"images came after the exam of {exam.day} was signed; have it read again first"
+    if exam.readers_disagree:
+        return f"the readers of the exam of {exam.day} disagree; have the resolution signed first"
+    if exam.needs_second_look:
+        return f"the exam of {exam.day} awaits a reader's second look; have it signed again first"
+    return ""
+
+
+def _refuse_unless_called_back(unsettled: Mapping[str, str], form: Form | None, missed_on: date | None) -> None:
+    fault = next(iter(unsettled.values()))
+    if missed_on is None:
+        raise NoLetter(fault)
+    if form not in (None, Form.MISSED_VISIT):
+        raise NoLetter(f"{fault}; a missed-visit letter can be made meanwhile")
 
 
 def _missed_on(record: Record, last: _Examination | None) -> date | None:
@@ -244,6 +280,11 @@ def _readings_to_tell(
         same_day = [exam for exam in exams if exam.day == last.day]
         exam_ids = [exam.id for exam in same_day]
         signed_at = {signature.at for exam in same_day for signature in exam.readings}
+        # Ophthalmoscopy reaches retina that photographs do not, so clear ones taken after it do not undo it.
+        for bedside in record.facts.of(ExaminedAtBedside):
+            if bedside.day == last.day and bedside.event.exam_id:
+                exam_ids.append(bedside.event.exam_id)
+                signed_at.add(bedside.at)
     else:
         exam_ids = [last.event.exam_id] if last.event.exam_id else []
         signed_at = {last.at}
@@ -259,8 +300,13 @@ def _gravest(readings: Sequence[Reading], side: Laterality) -> EyeReading:
 
 
 def _appointment(record: Record, today: date) -> tuple[Appointment | None, str]:
-    """The booked visit and its place, unless its day has passed."""
+    """The booked visit and its place, unless its day has passed.
+
+    After a hand-over, a booking that names no place would be taken for one with the new team.
+    """
     if record.appointment is None or record.appointment.event.on < today or not record.unmet:
         return None, ""
     booked = record.appointment.event
+    if record.closure is Closure.HANDED_OVER and not booked.place:
+        return None, ""
     return Appointment(booked.on, booked.time), booked.place

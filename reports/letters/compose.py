@@ -65,7 +65,9 @@ def next_steps(letter: Letter, head: Letterhead, text: LetterText) -> list[Line]
     if letter.examine_by:
         when = "examine_overdue" if letter.examine_by < letter.written_on else "examine_by"
         lines.append(Line(text.say(when, letter.examine_by), is_stressed=True))
-    if letter.last_safe_day is None:
+    if letter.is_call_back:
+        lines.append(Line(text.say("examine_soon"), is_stressed=True))
+    if letter.ends_screening:
         lines.append(Line(text.say("complete"), is_stressed=True))
     else:
         lines += _visit(letter, head, text)
@@ -89,7 +91,7 @@ def what_is_known(letter: Letter, text: LetterText) -> list[Line]:
 
 def why_it_matters(letter: Letter, text: LetterText) -> list[Line]:
     """Why to come, and what to watch for."""
-    lines = [Line(text.say("why" if letter.last_safe_day else "why_complete"))]
+    lines = [Line(text.say("why_complete" if letter.ends_screening else "why"))]
     if letter.follow_up_until:
         lines.append(Line(text.say("after_injection", letter.follow_up_until)))
     if letter.is_just_treated:
@@ -110,7 +112,7 @@ def _visit(letter: Letter, head: Letterhead, text: LetterText) -> list[Line]:
         lines.append(Line(text.say("booked_at", visit.on, f"{visit.at:%H:%M}"), is_stressed=True))
     elif visit:
         lines.append(Line(text.say("booked", visit.on), is_stressed=True))
-    elif not letter.handed_over_to:
+    elif not (letter.handed_over_to or letter.is_call_back):  # Those have their own request to phone.
         lines.append(Line(text.say("not_booked")))
     if letter.is_booked_too_late:
         lines.append(Line(text.say("booked_too_late"), is_stressed=True))

@@ -40,4 +40,8 @@ def fullest_letters(text: LetterText, head: Letterhead) -> Iterator[tuple[Letter
     for form in Form:
         yield replace(fullest, form=form), head
     yield replace(fullest, written_on=day, appointment=None, place="", handed_over_to=_LONG_PLACE), head
+    yield (
+        replace(fullest, form=Form.MISSED_VISIT, is_call_back=True, examine_by=None, needs_bedside=False, findings={}),
+        head,
+    )
     yield replace(fullest, treat_by=None, examine_by=None, needs_bedside=False, findings={}), head

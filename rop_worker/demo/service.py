@@ -25,6 +25,11 @@ _START_SECONDS = 330  # Longer than the service gives its model to load, so that
 _STOP_SECONDS = 5
 # Any other setting is dropped: on a configured machine it could name the real ledger or PACS.
 _INHERITED = ("ROP_DEVICE", "ROP_THREADS")
+_OWN_SETTINGS = {
+    "ROP_MIN_FREE_MEGABYTES": "0",  # A temporary folder may be small.
+    "ROP_LETTER_PHONE": "+44 20 7946 0000",  # Ofcom reserves 020 7946 0xxx for fiction.
+    "ROP_LETTER_PLACE": "Demo eye clinic",
+}
 
 
 class Service:
@@ -52,7 +57,7 @@ class Service:
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "rop_worker", "serve", *(f"--{k}={v}" for k, v in options.items())],
-                env=inherited | {"ROP_MIN_FREE_MEGABYTES": "0"},  # A temporary folder may be small.
+                env=inherited | _OWN_SETTINGS,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

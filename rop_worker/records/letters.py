@@ -31,6 +31,8 @@ class WrittenLetter:
     def cautions(self) -> list[str]:
         """What the letter tells the family to phone about, which staff could put right before it goes out."""
         letter = self.letter
+        if letter.is_call_back:
+            return ["An exam is not settled yet, so the letter gives no finding and asks the family to phone today."]
         if letter.last_safe_day is None:
             return []
         found = []
@@ -60,7 +62,10 @@ def letter_to_family(
     except NoLetter as error:
         raise UserError(str(error)) from None
     if not own.letter_phone:
-        raise UserError("a letter needs a phone number for the family to call; set letter_phone in the settings")
+        raise UserError(
+            "a letter needs a phone number for the family to call; set letter_phone in the settings file, "
+            "or ROP_LETTER_PHONE, and restart any reading room"
+        )
     if letter.appointment and record.appointment and not letter.place:
         # A visit that was booked before a transfer is still at the unit that booked it.
         booked_in = settings.of_unit(session.get_one(Infant, record.appointment.infant_id).unit)

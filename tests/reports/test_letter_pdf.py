@@ -49,6 +49,8 @@ def printed(story, head=HEAD, text=None):
         ),
         (Story().exam(-1).sign().add(Booked(day(7))), "19 January 2027. This visit is later than is safe.", "No visit"),
         (Story().exam(-9).sign().add(VisitMissed(), -2), "was due by Sunday 10 January 2027. If your", "no later than"),
+        (Story().exam(-9).add(VisitMissed(), -2), "as soon as possible. Please call us today. Where", "no more checks"),
+        (Story().exam(-9).add(VisitMissed(), -2).add(Booked(day(1))), "Please come even if", "no later than"),
         (Story(), "We do not know if your baby has ROP", "was seen"),
         (Story().exam(-1).sign(decision=Decision.STOP), "needs no more checks for ROP. Our phone", "Please come"),
         (Story().exam(-1).sign().add(Closed(Closure.HANDED_OVER, "Elsewhere")), "New team Elsewhere", "Our clinic"),

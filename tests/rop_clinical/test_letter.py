@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from rop_clinical import Decision, EyeReading, Laterality, Plus, Stage, TreatmentKind, Zone, plan_without_grades
-from rop_clinical.letter import Finding, Form, NoLetter, finding_of
+from rop_clinical.letter import Finding, Form, Letter, NoLetter, finding_of
 from rop_clinical.record import (
     Booked,
     Closed,
@@ -146,6 +146,44 @@ def test_a_deferral_moves_the_last_safe_day():
 def test_a_hand_over_keeps_the_date():
     letter = clear().add(Closed(Closure.HANDED_OVER, "Other Hospital")).letter()
     assert (letter.handed_over_to, letter.examine_by) == ("Other Hospital", day(6))
+
+
+def test_after_a_hand_over_only_an_appointment_that_names_its_place_is_told():
+    for place, is_told in (("", False), ("Their clinic", True)):
+        story = clear().add(Booked(day(3), None, place)).add(Closed(Closure.HANDED_OVER, "Other Hospital"))
+        assert (story.letter().appointment is not None) == is_told
+
+
+def test_clear_photographs_do_not_hide_what_the_bedside_found_that_day():
+    story = Story().add(replace(outcome(Decision.RE_IMAGE), exam_id="bedside"), -1)
+    before_the_photographs = story.facts[-1].at.replace(hour=8)
+    story.facts[-1] = replace(story.facts[-1], at=before_the_photographs, entered_at=before_the_photographs)
+    story.exam(-1).sign()
+    (of_photographs,) = story.readings[story.last.exam_id]
+    story.readings["bedside"] = [replace(of_photographs, eyes={RIGHT: CLEAR, LEFT: STAGE_2})]
+    assert story.letter().findings == {RIGHT: Finding.NO_ROP, LEFT: Finding.ROP}
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        Story().exam(-9),
+        clear(-20).exam(-9, is_urgent=True),
+        with_late_image(clear(-9)),
+        clear(-9).sign(TYPE_1, CLEAR, Decision.TREAT, reader="second", is_opinion=True),
+        clear(-9).exam(-1, details=Details("Other^Twin")).sign(TYPE_1, TYPE_1, Decision.TREAT),
+    ],
+)
+def test_a_missed_visit_is_called_back_with_nothing_from_an_unsettled_exam(story):
+    story.add(VisitMissed(), -2)
+    assert story.letter() == Letter(form=Form.MISSED_VISIT, written_on=day(0), missed_on=day(-2), is_call_back=True)
+    with pytest.raises(NoLetter, match="a missed-visit letter can be made meanwhile"):
+        story.letter(Form.DISCHARGE)
+
+
+def test_a_call_back_keeps_a_settled_order_to_treat():
+    letter = Story().exam(-4).sign(CLEAR, TYPE_1, Decision.TREAT).exam(-3).add(VisitMissed(), -1).letter()
+    assert (letter.is_call_back, letter.to_treat, letter.treat_by) == (True, {LEFT}, day(-1))
 
 
 def test_a_form_needs_its_occasion():

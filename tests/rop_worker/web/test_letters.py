@@ -1,5 +1,7 @@
 """Letters and transfer summaries, by command and from the infant's page."""
 
+import re
+
 import pytest
 from sqlalchemy import update
 
@@ -134,6 +136,34 @@ def test_the_pages_give_each_units_papers_and_hide_a_blind_exam(pipeline):
     assert letter.headers["content-disposition"] == 'inline; filename="letter.pdf"'
     audited = {(entry.peer, entry.what) for entry in north.rows(AuditEntry)}
     assert {("coordinator", "transfer summary"), ("coordinator", "letter for the family (treatment)")} <= audited
+
+
+@one_database
+def test_a_bedside_examination_is_told_as_last_corrected(pipeline, rop, paper):
+    signed(pipeline, visit(pipeline, "A", 3)(), decision=Decision.BEDSIDE)
+    clear = {"stage": 0, "plus": "normal"}
+    type_1 = {"stage": 3, "zone": "I", "plus": "plus"}
+    body = {"on": str(ago(1)), "eyes": {"R": clear, "L": type_1}, "decision": "treat"}
+    with open_room(pipeline) as room:
+        reader = room.program("reader")
+        exam_id = reader.post_confirming(f"/api/infants/{pipeline.rows(Infant)[0].id}/bedside-exams", body).json()[
+            "exam"
+        ]
+        (letter,) = paper("letter")
+        assert "needs treatment in the left eye" in letter
+        assert "Right eye No ROP was seen on that day. Left eye Serious ROP was seen." in letter
+        assert "in person" not in letter
+        (summary,) = paper("summary")
+        assert f"Treatment of the left eye: due {ago(1)}, deadline {ago(-2)}" in summary
+        assert re.search(f"{ago(1)} Bedside .*Stage 3.*Signed by.*{ago(3)} Photographs", summary)
+
+        pipeline.settle()
+        corrected = {"revision": 1, "eyes": {"R": type_1, "L": clear}, "decision": "treat"}
+        assert reader.post_confirming(f"/api/exams/{exam_id}/readings", corrected).status_code == 201
+    (letter,) = paper("letter")
+    assert "needs treatment in the right eye" in letter
+    assert "Right eye Serious ROP was seen." in letter
+    assert "Treatment of the left eye" not in paper("summary")[0]
 
 
 def checked(settings):
