@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from datetime import date
@@ -110,7 +111,7 @@ def _words(key: str, value: object, in_english: str) -> str:
     for name in wanted:
         if name not in found:
             raise BadText(f"{key} needs the placeholder {{{name}}}")
-    return re.sub(r"[ \t\r\n]+", " ", value).strip()
+    return re.sub(r"[ \t\r\n]+", " ", unicodedata.normalize("NFC", value)).strip()
 
 
 def _names(key: str, value: object, count: int) -> tuple[str, ...]:

@@ -110,8 +110,8 @@ def _require_fonts(words: Mapping[str, str]) -> None:
 
 
 def _small_print(text: LetterText) -> str:
-    origin = "model-translated, and approved by this site" if text.model_translated else "as set by this site"
-    return f"Text {text.fingerprint}, {origin}. {DEVICE_NOTICE}"
+    origin = ", model-translated, and approved by this site" if text.model_translated else ""
+    return f"Text {text.fingerprint}{origin}. {DEVICE_NOTICE}"
 
 
 def _largest_that_fits(letter: Letter, letterhead: Letterhead, text: LetterText, sizes: Sequence[float]) -> Table:

@@ -17,7 +17,7 @@ _UNBREAKABLE = re.compile(f"[{_OPENING}]*(?:{_DATE}|[{_WIDE}]|[^ {_WIDE}]+)[{_CL
 
 
 class TooWide(ValueError):
-    """A run of shaped letters is longer than a line. reportlab would break it into the wrong glyphs."""
+    """A run of shaped letters is longer than a line. Only its writer knows where its words end."""
 
 
 def prose(

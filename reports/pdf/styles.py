@@ -46,6 +46,8 @@ _SHAPED = {
     "THAI": "Noto Sans Thai",
 }
 _JOINERS = "\u200c\u200d"
+_FOLLOWING_VOWELS = "\u0e30\u0e32\u0e33"  # Of Thai.
+_BINDING_TO_NEXT = "\u0e40\u0e41\u0e42\u0e43\u0e44\u094d\u09cd"  # Thai's leading vowels, and viramas.
 _shaping_fonts: dict[str, TTFont] = {}  # Those that the document being written has needed.
 _FONT_LOCK = Lock()
 _RIGHT_TO_LEFT_LINE = 28  # Characters that fit the narrowest cell.
@@ -80,6 +82,7 @@ def text(
         style.leading = 1.5 * size  # Marks stand above and below the letters.
         shaped = (_BoldShaped if bold else _Shaped)(_shaped_markup(content, script), style)
         shaped.spelling = content
+        shaped.spaced = content
         return shaped
     lines = [content]
     if is_right_to_left(content):
@@ -190,6 +193,17 @@ class _Shaped(Paragraph):
     """Shaped glyphs are not letters in reading order, so the spelling goes beside them, for search and copying."""
 
     spelling = ""
+    spaced = ""  # The spelling as it is laid out, with spaces where a word is longer than a line.
+
+    def wrap(self, width: float, height: float) -> tuple[float, float]:
+        """reportlab would break a long word into the wrong glyphs, so it is broken before it is shaped."""
+        script, size = self.style.fontName, self.style.fontSize
+        spaced = " ".join(_broken_to_fit(word, script, size, width) for word in self.spelling.split(" "))
+        if spaced != self.spaced:
+            self.spaced = spaced
+            super().__init__(_shaped_markup(spaced, script), self.style)
+        size_taken: tuple[float, float] = super().wrap(width, height)
+        return size_taken
 
     def draw(self) -> None:
         self.canv.addLiteral(f"/Span <</ActualText <FEFF{self.spelling.encode('utf-16-be').hex()}>>> BDC")
@@ -233,6 +247,27 @@ def _shaped_glyphs(word: str, script: str) -> Iterator[tuple[str, str]]:
     for char in letters:
         family = _shaped_script(char) or own_script or script
         yield (family, char) if _has(family, char) else _glyph(char)
+
+
+def _broken_to_fit(word: str, script: str, size: float, width: float) -> str:
+    """The word with a space wherever it would run past the end of a line. A letter keeps its marks and vowels."""
+    clusters: list[str] = []
+    for char in word:
+        follows_a_letter = unicodedata.category(char).startswith("M") or char in _FOLLOWING_VOWELS
+        if clusters and (follows_a_letter or clusters[-1][-1] in _BINDING_TO_NEXT):
+            clusters[-1] += char
+        else:
+            clusters.append(char)
+    lines = [""]
+    taken = 0.0
+    for cluster in clusters:
+        needed = sum(pdfmetrics.stringWidth(char, font, size) for font, char in _shaped_glyphs(cluster, script))
+        if lines[-1] and taken + needed > width:
+            lines.append("")
+            taken = 0.0
+        lines[-1] += cluster
+        taken += needed
+    return " ".join(lines)
 
 
 def _has(family: str, char: str) -> bool:

@@ -1,8 +1,10 @@
 """The letter's texts, and the page that they make."""
 
 import re
+import unicodedata
 from dataclasses import replace
-from datetime import time
+from datetime import datetime, time
+from functools import partial
 from io import BytesIO
 
 import pytest
@@ -14,7 +16,9 @@ from reports.letters.fullest import fullest_letters
 from reports.letters.text import SHIPPED, BadText, parse_text
 from reports.pdf.letter import check_text, write_letter
 from reports.pdf.prose import prose
-from reports.pdf.styles import fonts, width_of
+from reports.pdf.sheets import write_sheets
+from reports.pdf.styles import fonts, grid, width_of
+from reports.pdf.styles import text as paragraph
 from reports.wording.transfer import duties_to_pass_on
 from rop_clinical import Decision, Laterality, TreatmentKind
 from rop_clinical.record import Booked, Closed, Closure, Details, Treated, VisitMissed, derive
@@ -91,6 +95,23 @@ def test_chinese_wraps_without_breaking_a_date_or_starting_a_line_with_a_stop():
             assert not any(line[0] in "\N{IDEOGRAPHIC FULL STOP}\N{FULLWIDTH COMMA}" for line in lines)
 
 
+def test_a_thai_name_that_is_wider_than_its_cell_keeps_its_glyphs():
+    name = "นางสาวศรีสวัสดิ์วัฒนไพศาลกุลรุ่งเรืองทรัพย์ไพบูลย์"
+    no_head = partial(grid, [[""]], [10])
+
+    def printed_glyphs(width):
+        with fonts():
+            pdf = write_sheets(
+                [grid([[paragraph(name, 9)]], [width])], Paper.A4, datetime.min, make_head=no_head, make_foot=list
+            )
+        stream = PdfReader(BytesIO(pdf)).pages[0].get_contents()
+        return b"".join(shown[0].original_bytes for shown, operator in stream.operations if operator == b"Tj")
+
+    assert printed_glyphs(500)
+    for width in (45, 70, 100):
+        assert printed_glyphs(width) == printed_glyphs(500)
+
+
 def test_a_phone_number_keeps_its_order_beside_arabic_words():
     assert "+966 11 222 3333" in printed(Story(), replace(HEAD, phone="الهاتف +966 11 222 3333"))
 
@@ -127,6 +148,8 @@ def test_a_text_that_overflows_is_refused_and_never_cut():
 
 def test_the_fingerprint_is_of_the_words_alone():
     assert parse_text("# Ours\n" + ENGLISH.replace("\n", "\r\n")).fingerprint == shipped("en").fingerprint
+    decomposed = unicodedata.normalize("NFD", (SHIPPED / "es.toml").read_text(encoding="utf-8"))
+    assert parse_text(decomposed).fingerprint == shipped("es").fingerprint
     assert edited("rop", 'rop = "No ROP was seen."').fingerprint != shipped("en").fingerprint
 
 

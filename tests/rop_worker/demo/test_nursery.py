@@ -6,7 +6,8 @@ from PIL import Image
 from rop_worker.config.web import Role
 from rop_worker.demo import nursery
 from rop_worker.demo.service import Service
-from tests.support.reading_room import User, words
+from tests.support.letters import pages_of
+from tests.support.reading_room import NORMAL, User, hidden, words
 
 
 def test_the_nursery_is_open_to_each_role_with_its_history_and_montages(monkeypatch, capsys):
@@ -26,6 +27,10 @@ def test_the_nursery_is_open_to_each_role_with_its_history_and_montages(monkeypa
         plain, marked = (user.get(f"/exams/{exam['id']}/montages/R?overlays={on}").content for on in (False, True))
         assert Image.open(BytesIO(plain)).size == Image.open(BytesIO(marked)).size == (960, 720)
         assert plain != marked
+        user.csrf = hidden(user.get(f"/exams/{exam['id']}"), "csrf")
+        assert user.sign_confirming(exam["id"], NORMAL).status_code == 303
+        (letter,) = pages_of(users["coordinator"].get(f"/infants/{exam['record']}/letter.pdf").content)
+        assert "Where Demo eye clinic Our phone +44 20 7946 0000" in letter
 
     monkeypatch.setattr(nursery, "_NURSERY", nursery._NURSERY[:1])
     monkeypatch.setattr(Service, "wait_until_interrupted", look)
