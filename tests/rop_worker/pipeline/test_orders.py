@@ -219,9 +219,11 @@ def test_an_upgrade_pages_only_for_orders_that_can_still_be_kept(pipeline, told,
     rop("infant", "treated", "TREATED", "--kind", "laser", "--eye", "both")
     record = enrolled(rop, "OWED", "treat")
     with pipeline.ledger.alter() as connection:
+        latest = connection.scalar(text("SELECT version_num FROM alembic_version"))
         connection.execute(text("DROP TABLE ordered_infants"))
         connection.execute(text("UPDATE alembic_version SET version_num = '0012'"))
         migrate(connection, "0013", pipeline.settings)
+        connection.execute(text("UPDATE alembic_version SET version_num = :latest"), {"latest": latest})
     assert_cache_is_true(pipeline)
     rop("infant", "edit", "UNRECORDED", "--weight", "900")
     assert [(name, record in message) for name, message in told()] == [("ward", True)]

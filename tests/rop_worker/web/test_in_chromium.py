@@ -334,7 +334,7 @@ def test_a_refusal_its_confirmation_an_opinion_a_resolution_and_a_bedside_exam(p
     expect(page.get_by_text("No exam awaits a reading.")).to_be_visible()
 
     page.goto("/infants")
-    follow(page.locator("a.row"))
+    follow(page.locator("a.row[href^='/infants/']"))
     follow(page.get_by_role("link", name="Sign a bedside examination"))
     page.get_by_role("button", name="Both normal").click()
     choice(page, "Left eye", "Stage", "4A").click()
