@@ -11,6 +11,8 @@ def duty_history(record: Record) -> list[DutyCourse]:
 
     What was left undone when a migration found that nobody followed the infant is left out.
     """
+    if not record.facts.of(Closed):
+        return list(record.courses)
     history = []
     for course in record.courses:
         closure = _closure_that_ended(course, record)

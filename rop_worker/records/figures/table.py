@@ -17,7 +17,8 @@ def lines_of(figures: Figures, unit: str) -> Iterator[tuple[object, ...]]:
         for measure, counts in measures.items():
             for priority in Priority:
                 yield measure, volume.first, priority, counts[priority], unit, volume.first, volume.last
-        yield "exams as signed", volume.first, "unsigned", volume.as_signed[None], unit, volume.first, volume.last
+        for measure, lacking in (("exams by model", "not graded"), ("exams as signed", "unsigned")):
+            yield measure, volume.first, lacking, measures[measure][None], unit, volume.first, volume.last
     for line in _of_whole_period(figures):
         yield *line, unit, figures.whole.first, figures.whole.last
 
