@@ -60,6 +60,7 @@ from rop_clinical.record.facts import (
     unstored_fact,
 )
 from rop_clinical.record.orders import OpenOrder, acknowledgements_of, open_orders, unacknowledged
+from rop_clinical.record.transfers import rows_left_behind, unit_row
 from rop_clinical.record.whereabouts import Whereabouts
 
 __all__ = [
@@ -132,8 +133,10 @@ __all__ = [
     "fold",
     "is_same_name",
     "open_orders",
+    "rows_left_behind",
     "surviving_ids",
     "unacknowledged",
+    "unit_row",
     "unstored_fact",
     "was_seen_on",
 ]

@@ -16,14 +16,13 @@ from rop_clinical.record.facts import (
     Treated,
     VisitMissed,
 )
-from rop_clinical.record.whereabouts import Whereabouts
 
 
 class Arrangement(StrEnum):
     """Why a coordinator must arrange an infant's next visit."""
 
     MISSED_VISIT = "missed visit"
-    BOOKED_TOO_LATE = "booked too late"  # The due date has come forward since the booking, and is now before it.
+    BOOKED_TOO_LATE = "booked too late"  # What is owed has changed since the booking, and is due before it.
     NO_APPOINTMENT = "no appointment"  # The infant has left the hospital.
 
 
@@ -62,20 +61,14 @@ def was_seen_on(day: date, facts: Facts, exams: Sequence[ExamEntry]) -> bool:
     return any(attended == day for attended, _ in _attendances(facts, exams))
 
 
-def what_to_arrange(
-    due: date | None, whereabouts: Whereabouts, appointment: Fact[Booked] | None, missed: Fact[VisitMissed] | None
-) -> Arrangement | None:
-    """Nothing needs arranging for an infant who is owed nothing."""
-    if due is None:
-        return None
-    if missed:
-        return Arrangement.MISSED_VISIT
-    if appointment is None:
-        return Arrangement.NO_APPOINTMENT if whereabouts.has_left else None
-    has_come_forward = appointment.event.due is None or due < appointment.event.due
-    if due < appointment.event.on and has_come_forward:
-        return Arrangement.BOOKED_TOO_LATE
-    return None
+def is_booked_too_late(appointment: Fact[Booked], due: date, facts: Facts, exams: Sequence[ExamEntry]) -> bool:
+    """Whoever confirmed a late booking did so for the duty of that time, and not for an earlier date or a new duty."""
+    booked = appointment.event
+    if booked.on <= due:
+        return False
+    if booked.due is None or due < booked.due:
+        return True
+    return any(heard_at > appointment.entered_at for _, heard_at in _attendances(facts, exams))
 
 
 def _attendances(facts: Facts, exams: Sequence[ExamEntry]) -> Iterator[tuple[date, datetime]]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rop_clinical.record.duties import Duty
-from rop_clinical.record.facts import Deferred, DeferredDuty, Fact, Facts, Owed
+from rop_clinical.record.facts import Deferred, DeferredDuty, Fact, Facts, Owed, Treated, What
 
 
 def can_be_deferred(duty: Duty) -> bool:
@@ -21,6 +21,9 @@ def deferrals_of(duty: Duty, facts: Facts) -> list[Fact[Deferred]]:
     if not can_be_deferred(duty):
         return []
     named = [fact for fact in facts.of(Deferred) if as_deferred(duty) in fact.event.duties]
+    if duty.what is What.CHECK:  # The check after a further treatment may fall on the same day as the deferred one.
+        treatments = [fact for fact in facts.of(Treated) if fact.event.side is duty.eye and not fact.event.is_amendment]
+        named = [fact for fact in named if all(treatment.number < fact.number for treatment in treatments)]
     return [fact for fact in named if duty.signed_at is None or duty.signed_at <= fact.entered_at]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from rop_clinical.ages import Age
 from rop_clinical.follow_up import Treatment, follow_up_until
 from rop_clinical.guidelines import Guideline, first_exam_due
-from rop_clinical.record.appointments import Arrangement, next_appointment, unanswered_miss, what_to_arrange
+from rop_clinical.record.appointments import Arrangement, is_booked_too_late, next_appointment, unanswered_miss
 from rop_clinical.record.deferrals import after_deferrals
 from rop_clinical.record.details import Disagreement, choose_details
 from rop_clinical.record.duties import (
@@ -97,7 +97,15 @@ class Record:
     @property
     def to_arrange(self) -> Arrangement | None:
         """Why a coordinator must arrange the next visit, if one must."""
-        return what_to_arrange(self.due, self.whereabouts, self.appointment, self.missed_visit)
+        if self.due is None:
+            return None
+        if self.missed_visit:
+            return Arrangement.MISSED_VISIT
+        if self.appointment is None:
+            return Arrangement.NO_APPOINTMENT if self.whereabouts.has_left else None
+        if is_booked_too_late(self.appointment, self.due, self.facts, self.entries):
+            return Arrangement.BOOKED_TOO_LATE
+        return None
 
     @property
     def last_call(self) -> Fact[Contacted] | None:
@@ -322,7 +330,9 @@ def _closure(
 def _ids_when_entered(closure: Fact[Closed], facts: Facts) -> set[str]:
     """The infants whose record was closed. Its author said nothing of one that has been merged with them since."""
     infant_ids = {fact.infant_id for fact in facts.all}
-    earlier_merges = Facts(fact for fact in facts.of(Merged) if fact.number < closure.number)
+    then = Facts(fact for fact in facts.all if fact.number < closure.number)
+    # A transfer's merge is entered anew if the sending unit changes the infant's ID afterwards.
+    earlier_merges = Facts(fact for fact in then.of(Merged) if facts.stands(fact) or fact.event.is_for_transfer)
     survivors = surviving_ids(infant_ids, earlier_merges)
     return {infant_id for infant_id in infant_ids if survivors[infant_id] == survivors[closure.infant_id]}
 

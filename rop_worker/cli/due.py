@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from datetime import date
 from typing import Annotated, Any
 
 import typer
@@ -15,11 +16,13 @@ from rop_worker.startup import loading
 from rop_worker.terminal import as_text_cell, printable
 
 _COLUMNS = ("patient_id", "due", "overdue", "days_overdue", "name", "issuer", "unit", "last_exam", "last_priority")
+_OF_VISIT = ("appointment", "to_arrange")
 
 
 def due(
     on: Annotated[str | None, typer.Option(metavar="DATE", help="Due by this day.", show_default="today")] = None,
     unit: UnitOption = None,
+    to_arrange: Annotated[bool, typer.Option("--to-arrange", help="List the visits to arrange instead.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each infant.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a spreadsheet.")] = False,
     config: Config = None,
@@ -29,40 +32,45 @@ def due(
     with loading():
         from rop_worker.config.settings import load_settings
         from rop_worker.ledger import open_ledger
-        from rop_worker.records.due import due_by, exams_in_doubt
+        from rop_worker.records.due import due_by, exams_in_doubt, visits_to_arrange
         from rop_worker.records.enrolment import enrol_from_rosters
 
     settings = load_settings(config, data_dir=data_dir)
     units = None if known_unit(settings, unit) is None else [unit or ""]
-    day = typed_date(on, "--on") or settings.today(unit or "")
+    if on and to_arrange:
+        raise UserError("--to-arrange lists infants whatever their date, so leave out --on")
+    today = settings.today(unit or "")
+    day = typed_date(on, "--on") or today
     with open_ledger(settings, upgrade=False) as ledger:
         try:
             enrol_from_rosters(settings, ledger)
         except UserError as error:
             print(f"Infants who are only on the roster may be missing: {error}", file=sys.stderr)
         with ledger.read() as session:
-            rows = due_by(session, day, units)
+            unarranged = visits_to_arrange(session, today, units)
+            rows = unarranged if to_arrange else due_by(session, day, units)
             doubted = exams_in_doubt(session, units)
     if as_json:
         sys.stdout.write("".join(json.dumps(row) + "\n" for row in rows))
     elif as_csv:
-        csv.writer(sys.stdout).writerows([(*_COLUMNS, "owed"), *map(_cells, rows)])
+        csv.writer(sys.stdout).writerows([(*_COLUMNS, *_OF_VISIT, "owed"), *map(_cells, rows)])
     else:
         width = max((len(row["patient_id"]) for row in rows), default=0)
         in_doubt = {exam["record"] for exam in doubted}
-        print(
-            "\n".join(_line(row, width, is_in_doubt=row["record"] in in_doubt) for row in rows)
-            or f"Nobody is due by {day}."
-        )
+        lines = [_line(row, width, today, is_in_doubt=row["record"] in in_doubt) for row in rows]
+        nobody = "No visit needs arranging." if to_arrange else f"Nobody is due by {day}."
+        print("\n".join(lines) or nobody)
+    if unarranged and not to_arrange:
+        print(f"{count(len(unarranged), 'visit')} to arrange: see rop due --to-arrange.", file=sys.stderr)
     if doubted:
         print(f"{count(len(doubted), 'exam')} may be another infant's: see rop infant doubts.", file=sys.stderr)
 
 
 def _cells(row: dict[str, Any]) -> list[object]:
-    return [*(as_text_cell(row[column]) for column in _COLUMNS), cached_in_words(row["owed"])]
+    return [*(as_text_cell(row[column]) for column in (*_COLUMNS, *_OF_VISIT)), cached_in_words(row["owed"])]
 
 
-def _line(row: dict[str, Any], width: int, *, is_in_doubt: bool) -> str:
+def _line(row: dict[str, Any], width: int, today: date, *, is_in_doubt: bool) -> str:
     late = f"{count(row['days_overdue'], 'day')} overdue" if row["overdue"] else "due"
     last = f"last {row['last_priority']} on {row['last_exam']}" if row["last_priority"] else "never reported"
     parts = (
@@ -73,5 +81,13 @@ def _line(row: dict[str, Any], width: int, *, is_in_doubt: bool) -> str:
         spoken(row["name"]),
         cached_in_words(row["owed"]),
         f"({last}; an exam is in doubt)" if is_in_doubt else f"({last})",
+        _visit_in_words(row, today),
     )
     return printable("  ".join(filter(None, parts)))
+
+
+def _visit_in_words(row: dict[str, Any], today: date) -> str:
+    appointment = row["appointment"]
+    if appointment and date.fromisoformat(appointment) < today:
+        return f"nothing is recorded of the appointment on {appointment}"
+    return ", ".join(filter(None, (appointment and f"booked for {appointment}", row["to_arrange"])))

@@ -12,7 +12,7 @@ from sqlalchemy import select
 
 from dicom_node import Result, ophthalmic_photograph, store
 from rop_clinical import Age, Decision, EyeReading, Laterality, Plus, Reading, Stage
-from rop_clinical.record import Admitted, Details
+from rop_clinical.record import Details, Guardian, Place
 from rop_worker.config.settings import Settings
 from rop_worker.config.web import Role
 from rop_worker.demo.camera import StandInCamera
@@ -22,10 +22,12 @@ from rop_worker.demo.service import Service
 from rop_worker.errors import UserError
 from rop_worker.grading.bundle.fetch import fetch_backbone
 from rop_worker.intake.importing import SIDES
-from rop_worker.ledger import Exam, Ledger, now, open_ledger
+from rop_worker.ledger import Exam, Infant, Ledger, now, open_ledger
 from rop_worker.records.details import enrol
+from rop_worker.records.guardians import give_guardian
 from rop_worker.records.readings import sign
-from rop_worker.records.writer import Actor, RecordWriter
+from rop_worker.records.visits import move
+from rop_worker.records.writer import Actor
 from rop_worker.web.accounts import save_account
 
 
@@ -44,6 +46,7 @@ class _Infant:
     grams: int
     weeks_old: int
     visits: tuple[_Visit, ...]
+    is_at_home: bool = False
 
 
 _NURSERY = (
@@ -55,7 +58,9 @@ _NURSERY = (
     _Infant("Dalia", Age.of(28, 6), 1120, 6, (_Visit(0, left=None),)),
     _Infant("Emil", Age.of(29, 1), 1240, 7, (_Visit(10),)),  # Overdue.
     _Infant("Farah", Age.of(29, 5), 1300, 4, ()),  # Due for her first exam.
+    _Infant("Gita", Age.of(30, 1), 1350, 8, (_Visit(7),), is_at_home=True),  # She has no appointment.
 )
+_GUARDIAN = Guardian("SYNTHETIC guardian", "555 0100", "en")
 
 
 def run_nursery() -> None:
@@ -148,9 +153,12 @@ def _enrol(ledger: Ledger, settings: Settings) -> None:
                 weight_grams=infant.grams,
             )
             enrolled = enrol(session, settings, Actor("demo"), "", _patient_id(number), details)
-            writer = RecordWriter(session, settings, enrolled.id)
-            writer.enter(Actor("demo"), enrolled.id, Admitted(f"Cot {2 * number + 1}"))
-            writer.save()
+            row = session.get_one(Infant, enrolled.id)
+            if infant.is_at_home:
+                move(session, settings, Actor("demo"), row, Place.HOME)
+                give_guardian(session, settings, Actor("demo"), row, _GUARDIAN)
+            else:
+                move(session, settings, Actor("demo"), row, Place.WARD, f"Cot {2 * number + 1}")
 
 
 def _send(service: Service, files: list[Path]) -> None:

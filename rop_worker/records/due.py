@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import date
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from rop_worker.ledger import DoubtedExam, Exam, Infant
@@ -12,8 +12,19 @@ from rop_worker.ledger import DoubtedExam, Exam, Infant
 
 def due_by(session: Session, day: date, units: Collection[str] | None = None) -> list[dict[str, Any]]:
     """Each open infant who is due by this day, longest overdue first."""
+    return _listed(session, Infant.due <= day, day, units)
+
+
+def visits_to_arrange(session: Session, day: date, units: Collection[str] | None = None) -> list[dict[str, Any]]:
+    """Each open infant whose next visit a coordinator must arrange, however far off it is."""
+    return _listed(session, Infant.due.is_not(None) & Infant.needs_arranging(day), day, units)
+
+
+def _listed(
+    session: Session, condition: ColumnElement[bool], day: date, units: Collection[str] | None
+) -> list[dict[str, Any]]:
     shown = (Infant.patient_id, Infant.issuer, Infant.unit, Infant.name, Infant.last_exam, Infant.last_priority)
-    due = select(Infant.id, Infant.due, Infant.owed, *shown).where(Infant.due <= day)
+    due = select(Infant.id, Infant.due, Infant.owed, Infant.appointment, Infant.to_arrange, *shown).where(condition)
     if units is not None:
         due = due.where(Infant.unit.in_(units))
     return [
@@ -21,8 +32,10 @@ def due_by(session: Session, day: date, units: Collection[str] | None = None) ->
             "patient_id": row.patient_id,
             "due": row.due.isoformat(),
             "overdue": row.due < day,
-            "days_overdue": (day - row.due).days,
+            "days_overdue": max((day - row.due).days, 0),
             "owed": row.owed,
+            "appointment": row.appointment and row.appointment.isoformat(),
+            "to_arrange": row.to_arrange and row.to_arrange.value,
             "name": row.name,
             "issuer": row.issuer,
             "unit": row.unit,

@@ -40,9 +40,14 @@ def language_code(written: str) -> str:
 
 
 def is_phone_number(written: str) -> bool:
-    """Whether someone could dial this. A spreadsheet's 9.87654E+09 has lost its last digits."""
+    """Whether someone could dial this."""
     digits = re.findall(r"\d", written)
-    return len(digits) >= _FEWEST_DIGITS and not re.search(r"\de\+\d", written, re.IGNORECASE)
+    return len(digits) >= _FEWEST_DIGITS and not has_lost_digits(written)
+
+
+def has_lost_digits(written: str) -> bool:
+    """Whether a spreadsheet has rounded a phone number, as to 9.87654E+09."""
+    return bool(re.search(r"\de\+\d", written, re.IGNORECASE))
 
 
 def typed_guardian(name: str, phone: str, language: str) -> Guardian:

@@ -2,7 +2,7 @@
 
 from sqlalchemy.orm import Session
 
-from rop_clinical.record import Fact, KeptApart, Merged, Record, Transferred, conflicts_between
+from rop_clinical.record import Fact, KeptApart, Merged, Record, Transferred, conflicts_between, unit_row
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import Action, Infant
@@ -10,12 +10,27 @@ from rop_worker.records.writer import Actor, RecordWriter
 
 
 def merge(session: Session, settings: Settings, actor: Actor, old: Infant, new: Infant) -> Record:
-    """Make two records one, under the new ID."""
+    """Make two records one, under the new ID.
+
+    A merge of two IDs in a unit that has transferred the infant stays in that unit, and does not take the infant back.
+    """
     writer = RecordWriter(session, settings, new.id, old.id)
-    old = writer.infant(writer.record_of(old.id).id)
-    new = writer.infant(writer.record_of(new.id).id)
-    if old is new:
+    old_record = writer.record_of(old.id)
+    new_record = writer.record_of(new.id)
+    if old_record is new_record:
         raise UserError("these IDs name one record already")
+    old_there = unit_row(old.id, old_record.facts)
+    new_there = unit_row(new.id, new_record.facts)
+    old_transfer = merge_of(old_record, old_there)
+    is_either_still_there = old_transfer is None or merge_of(new_record, new_there) is None
+    if old.unit == new.unit and is_either_still_there:
+        old = writer.infant(old_there)
+        new = writer.infant(new_there)
+        if old_transfer:
+            _move_transfer(writer, actor, old_transfer, new.id)
+    else:
+        old = writer.infant(old_record.id)
+        new = writer.infant(new_record.id)
     is_retired = old.unit == new.unit and old.issuer in ("", new.issuer)  # Another hospital keeps its own ID.
     writer.enter(actor, old.id, Merged(new.id, is_retired))
     actor.audit(session, Action.MERGED, f"record, into {new.id[:8]}", old)
@@ -32,6 +47,8 @@ def unmerge(session: Session, settings: Settings, actor: Actor, old: Infant, num
         has_others = len(writer.record.infant_ids) > 1
         raise UserError("name the ID that was merged into this one" if has_others else "this ID has not been merged")
     writer.take_back(actor, fact)
+    if not fact.event.is_for_transfer:
+        _give_back_transfer(writer, actor, old.id, fact.event.into)
     _take_back_transfers_across(writer, actor, old.id, fact.event.into)
     _enter_apart(writer, actor, old.id, fact.event.into)
     actor.audit(session, Action.UNMERGED, "record", old)
@@ -72,6 +89,22 @@ def conflicts_of_merge(old: Record, new: Record) -> list[str]:
         if closed.closed_by and other.duties:
             conflicts.append(f"One is closed ({closed.closure}), which may end what the other is owed.")
     return conflicts
+
+
+def _move_transfer(writer: RecordWriter, actor: Actor, transfer: Fact[Merged], infant_id: str) -> None:
+    """Let the merge into the receiving unit's row start from another of the sending unit's rows."""
+    writer.take_back(actor, transfer)
+    writer.enter(actor, infant_id, transfer.event)
+
+
+def _give_back_transfer(writer: RecordWriter, actor: Actor, old_id: str, new_id: str) -> None:
+    """If the infant was transferred before the merge that is being undone, the transfer stays with that infant."""
+    new_record = writer.record_of(new_id)
+    transfer = merge_of(new_record, unit_row(new_id, new_record.facts))
+    old_facts = writer.record_of(old_id).facts
+    receivers = {fact.event.to_infant_id for fact in old_facts.of(Transferred)}
+    if transfer and transfer.event.into in receivers:
+        _move_transfer(writer, actor, transfer, old_id)
 
 
 def _take_back_transfers_across(writer: RecordWriter, actor: Actor, *parted_ids: str) -> None:

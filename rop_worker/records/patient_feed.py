@@ -25,6 +25,7 @@ from rop_clinical.record import (
     ReportedAlive,
     Source,
     is_same_name,
+    unit_row,
 )
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
@@ -105,6 +106,8 @@ class _Feed:
             named = [infant for infant in near if self._names(identifier, infant)]
             if len({infant.record_id for infant in named}) > 1:
                 raise UserError("several infants have this patient ID; name its assigning authority")
+            if any(infant.transferred_at for infant in named):  # One feed may serve both units of a transfer.
+                named = [infant for infant in named if infant.transferred_at]
             found = dict.fromkeys(named, identifier) | found
         return found
 
@@ -164,7 +167,7 @@ class _Feed:
                 raise UserError("not merged: a person has recorded that these IDs are of two infants")
             if new.id not in record.infant_ids:
                 merge(self.session, self.settings, self.actor, old, new)
-            elif old.id == record.id != new.id and not self._has_later_merge(record, new):
+            elif self._is_change_back(record, old, new):
                 self._change_back(writer, old, new)
         return current
 
@@ -176,6 +179,11 @@ class _Feed:
         issuer = infant.issuer if identifier.issuer == named_by.issuer else identifier.issuer
         same = infants_with_id(self.session, identifier.patient_id, issuer, infant.unit)
         return {same[0] if same else add_infant(self.session, infant.unit, identifier.patient_id, issuer): identifier}
+
+    def _is_change_back(self, record: Record, old: Infant, new: Infant) -> bool:
+        """Whether two IDs that are merged have changed places. That never takes an infant back from another unit."""
+        is_in_one_unit = unit_row(new.id, record.facts) == old.id
+        return old.id == record.id != new.id and is_in_one_unit and not self._has_later_merge(record, new)
 
     def _has_later_merge(self, record: Record, infant: Infant) -> bool:
         merges = [fact for fact in record.facts.ever(Merged) if infant.id in (fact.infant_id, fact.event.into)]

@@ -14,7 +14,7 @@ AUDITED_VIEWS = "views"  # What the audit trail says was viewed, when someone op
 
 
 def infants_on_round(session: Session, settings: Settings, unit: str) -> list[Infant]:
-    """List a unit's infants who are due or overdue, and those imaged today, who may need a retake.
+    """List a unit's infants who are due, overdue or booked for today, and those imaged today, who may need a retake.
 
     Each record appears once, as the row that survives its merges. They are in order of patient ID.
     """
@@ -26,7 +26,7 @@ def infants_on_round(session: Session, settings: Settings, unit: str) -> list[In
         Infant.unit == unit,
         Infant.id == Infant.record_id,
         Infant.closure.is_distinct_from(Closure.DIED),
-        or_(Infant.due <= today, Infant.id.in_(imaged_today)),
+        or_(Infant.due <= today, Infant.appointment == today, Infant.id.in_(imaged_today)),
     )
     return list(session.scalars(listed.order_by(Infant.patient_id, Infant.id)))
 

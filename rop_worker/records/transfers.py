@@ -4,13 +4,13 @@ Each unit knows an infant by a row of its own. A transfer merges the record into
 is chased for the duties and its camera's exams join the record. Earlier exams stay with the unit that took them.
 """
 
-from sqlalchemy import delete, exists
+from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
-from rop_clinical.record import Merged, Record, Transferred, conflicts_between
+from rop_clinical.record import Merged, Record, Transferred, conflicts_between, rows_left_behind, unit_row
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.ledger import Action, Infant, StoredFact
+from rop_worker.ledger import Action, Infant
 from rop_worker.records.follow_up import check_length
 from rop_worker.records.identity import LONGEST_IDENTIFIER
 from rop_worker.records.infants import add_infant, current_row, infants_with_id, members, survivor_of
@@ -59,11 +59,12 @@ def undo_transfer(
     latest = transfers[-1]
     if number is not None and (latest.number, latest.infant_id) != (number, infant.id):
         raise UserError("only the latest transfer can be taken back, and only by the unit that made it")
-    old_id = latest.infant_id
+    old_id = unit_row(latest.infant_id, writer.record.facts)
     new_id = latest.event.to_infant_id
     entered_since = [fact for fact in writer.record.facts.all if fact.number > latest.number]
-    has_entries_there = any(fact.infant_id == new_id for fact in entered_since)
-    if writer.record.id != new_id or (has_entries_there and not latest.event.is_return):
+    left_behind = rows_left_behind(writer.record.facts)
+    has_entries_there = any(fact.infant_id not in left_behind for fact in entered_since)
+    if writer.record.id != new_id or has_entries_there:
         raise UserError(f"entries have been made in {latest.event.to_unit} since; transfer the infant back instead")
     _part(writer, actor, old_id)
     writer.take_back(actor, latest)
@@ -71,8 +72,9 @@ def undo_transfer(
         writer.enter(actor, new_id, Merged(old_id, is_retired=False, is_for_transfer=True))
     actor.audit(session, Action.TRANSFERRED, "record: taken back", writer.infant(old_id))
     writer.save()
-    has_no_facts = ~exists().where(StoredFact.infant_id == Infant.id)
-    session.execute(delete(Infant).where(Infant.id == new_id, Infant.record_id == new_id, has_no_facts))
+    there = writer.record_of(new_id)
+    if not there.facts.all:  # The transfer had added this row.
+        session.execute(delete(Infant).where(Infant.id == new_id))
     return writer.record_of(old_id)
 
 

@@ -115,6 +115,14 @@ class Caller:
         """Whether this record was transferred to one of its units. It may then see the whole history."""
         return survivor.transferred_at is not None and self.sees(survivor.unit)
 
+    def find_followed(self, session: Session, infant_id: str) -> Infant:
+        """An infant whose record it may change. After a transfer, that is for the receiving unit alone."""
+        infant = self.find(session, Infant, infant_id)
+        survivor = session.get_one(Infant, infant.record_id)
+        if survivor.transferred_at and not self.may_act_in(survivor.unit):
+            raise HTTPException(HTTPStatus.FORBIDDEN, "Another unit follows this infant now, so tell that unit.")
+        return infant
+
     def find(self, session: Session, table: type[_Row], key: str) -> _Row:
         """An exam or an infant. One of another unit is answered as one that does not exist.
 

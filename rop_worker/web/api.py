@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from rop_clinical import Decision, EyeReading, Laterality, Priority, Reading, Stage
 from rop_worker.config.values import Number
 from rop_worker.errors import UserError
-from rop_worker.ledger import RECORDS, Exam, Infant, locked_exam, now
+from rop_worker.ledger import RECORDS, Exam, locked_exam, now
 from rop_worker.records import opinions
 from rop_worker.records.bedside_exams import new_bedside_exam
 from rop_worker.records.readings import ExamChanged
@@ -138,7 +138,7 @@ def post_bedside_exam(caller: Reader, infant_id: Id) -> Response:
     """Sign an examination by ophthalmoscopy. A repeat of the same request counts once."""
 
     def change(session: Session) -> dict[str, Any]:
-        infant = caller.find(session, Infant, infant_id)
+        infant = caller.find_followed(session, infant_id)
         posted = _AtBedside.model_validate_json(caller.body)
         return _sign(session, caller, new_bedside_exam(caller.room.settings, infant, posted.on), posted)
 

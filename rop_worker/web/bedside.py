@@ -28,7 +28,7 @@ def form_page(caller: Reader, infant_id: Id) -> Response:
 def preview(caller: Reader, infant_id: Id) -> Response:
     """Answer with what follows from the form. Only the browser's tab holds it until it is signed."""
     with caller.room.ledger.read() as session:
-        checked = _check(session, caller, caller.find(session, Infant, infant_id))
+        checked = _check(session, caller, caller.find_followed(session, infant_id))
         return page(caller, "derived", checked=checked, is_kept=True)
 
 
@@ -37,7 +37,7 @@ def sign_examination(caller: Reader, infant_id: Id) -> Response:
     """Sign, and show the examination."""
     try:
         with caller.room.ledger.write(lock=RECORDS) as session:
-            exam = sign_form(session, caller, _typed_exam(caller, caller.find(session, Infant, infant_id)))
+            exam = sign_form(session, caller, _typed_exam(caller, caller.find_followed(session, infant_id)))
     except UserError as error:
         return _show(caller, infant_id, HTTPStatus.UNPROCESSABLE_ENTITY, refusal=error)
     return go_to(f"/exams/{exam.id}", "signed-here")
@@ -62,7 +62,7 @@ def _check(session: Session, caller: Caller, infant: Infant) -> Checked:
 def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, refusal: Any = None) -> Response:
     caller.audit_view("record", infant_id=infant_id)
     with caller.room.ledger.read() as session:
-        infant = caller.find(session, Infant, infant_id)
+        infant = caller.find_followed(session, infant_id)
         return page(
             caller,
             "bedside",

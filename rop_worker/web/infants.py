@@ -27,6 +27,7 @@ from rop_worker.web.pages import go_to, page, read_date
 from rop_worker.web.timeline import lines_of, timeline_of
 
 router = APIRouter()
+_Change = Callable[[Session, Infant], None]
 
 
 class _Unconfirmed(Exception):
@@ -147,9 +148,12 @@ def unmerge(caller: Keeper, infant_id: Id) -> Response:
     """Give a merged ID its own record again. The form names the merge, so a stale page cannot undo another."""
 
     def change(session: Session, infant: Infant) -> None:
+        standing = merges.merge_of(read_record(session, infant.id), infant.id)
+        if standing and standing.event.is_for_transfer:
+            raise UserError("this ID was transferred; take the transfer back instead")
         merges.unmerge(session, caller.room.settings, caller.actor, infant, fact_number(caller))
 
-    return change_record(caller, infant_id, change, "parted")
+    return change_record(caller, infant_id, change, "parted", also_after_transfer=True)
 
 
 @router.post("/exams/{exam_id}/reassign")
@@ -165,7 +169,7 @@ def reassign(caller: Keeper, exam_id: Id) -> Response:
             _ask_first(session, caller, "reassign", before, after, conflicts, exam)
         withdrawals.reassign(session, settings, caller.actor, exam, other)
 
-    return change_record(caller, _infant_of(caller, exam_id), change)
+    return _change_exam(caller, exam_id, change)
 
 
 @router.post("/exams/{exam_id}/withdraw")
@@ -176,7 +180,7 @@ def withdraw(caller: Keeper, exam_id: Id) -> Response:
         exam, only_shared = locked_exam(session, exam_id), bool(caller.text("shared"))
         withdrawals.withdraw(session, caller.room.settings, caller.actor, exam, only_shared=only_shared)
 
-    return change_record(caller, _infant_of(caller, exam_id), change)
+    return _change_exam(caller, exam_id, change)
 
 
 @router.post("/exams/{exam_id}/confirm")
@@ -187,7 +191,7 @@ def confirm(caller: Keeper, exam_id: Id) -> Response:
         enter = details.undo_confirmation if caller.text("undo") else details.confirm_exam
         enter(session, caller.room.settings, caller.actor, locked_exam(session, exam_id))
 
-    return change_record(caller, _infant_of(caller, exam_id), change)
+    return _change_exam(caller, exam_id, change)
 
 
 @router.post("/exams/{exam_id}/acknowledge")
@@ -200,7 +204,7 @@ def acknowledge_result(caller: Keeper, exam_id: Id) -> Response:
             raise UserError("this exam has a new revision; look at it, and acknowledge that")
         acknowledge(session, caller.actor, exam)
 
-    return change_record(caller, _infant_of(caller, exam_id), change, "acknowledged")
+    return _change_exam(caller, exam_id, change, "acknowledged")
 
 
 def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, **values: Any) -> Response:
@@ -229,12 +233,18 @@ def refuse_while_blind(session: Session, caller: Caller, infant: Infant) -> None
 
 
 def change_record(
-    caller: Caller, infant_id: str, change: Callable[[Session, Infant], None], done: str = "saved"
+    caller: Caller, infant_id: str, change: _Change, done: str = "saved", *, also_after_transfer: bool = False
 ) -> Response:
-    """Make a change under the records' lock. If it is refused, show the infant's page with the cause."""
+    """Make a change under the records' lock. If it is refused, show the infant's page with the cause.
+
+    `also_after_transfer` lets a unit that has passed the infant on correct its own part of the history.
+    """
     try:
         with caller.room.ledger.write(lock=RECORDS) as session:
-            change(session, caller.find(session, Infant, infant_id))
+            if also_after_transfer:
+                change(session, caller.find(session, Infant, infant_id))
+            else:
+                change(session, caller.find_followed(session, infant_id))
     except _Unconfirmed as unconfirmed:
         caller.audit_view("record", infant_id=unconfirmed.shown_id)
         return unconfirmed.response
@@ -267,9 +277,10 @@ def _ask_first(
     raise _Unconfirmed(shown, new.id)
 
 
-def _infant_of(caller: Caller, exam_id: str) -> str:
+def _change_exam(caller: Caller, exam_id: str, change: _Change, done: str = "saved") -> Response:
     with caller.room.ledger.read() as session:
-        return caller.find(session, Exam, exam_id).infant_id
+        infant_id = caller.find(session, Exam, exam_id).infant_id
+    return change_record(caller, infant_id, change, done, also_after_transfer=True)
 
 
 def _other(session: Session, caller: Caller, unit: str) -> Infant:

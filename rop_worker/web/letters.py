@@ -6,6 +6,7 @@ from fastapi import APIRouter, HTTPException, Response
 
 from reports.pdf.transfer import write_summary
 from rop_clinical.letter import Form
+from rop_clinical.record import GuardianGiven
 from rop_worker.config.letters import read_text, text_files, why_not_approved
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
@@ -54,7 +55,9 @@ def summary_pdf(caller: Keeper, infant_id: Id) -> Response:
                 HTTPStatus.FORBIDDEN, "This infant has an exam to be read blind. Sign that first, or ask a coordinator."
             )
         is_followed_here = caller.sees(survivor_of(session, infant.id).unit)
-        if not is_followed_here and not all(caller.sees(exam.unit) for exam in exams):
+        units_shown = {exam.unit for exam in exams}
+        units_shown |= {session.get_one(Infant, fact.infant_id).unit for fact in record.facts.of(GuardianGiven)}
+        if not is_followed_here and not all(map(caller.sees, units_shown)):
             raise HTTPException(HTTPStatus.FORBIDDEN, "Another unit follows this infant now, and has the whole course.")
         try:
             summary = transfer_summary(session, caller.room.settings, record, infant.unit)

@@ -13,7 +13,7 @@ from fastapi import APIRouter, HTTPException, Response
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
-from rop_clinical.record import Closure
+from rop_clinical.record import Booked, Closure
 from rop_worker.errors import UserError
 from rop_worker.intake.missing import has_file_arriving
 from rop_worker.ledger import Exam, Image, Infant, Precedence, locked_exam, now
@@ -48,6 +48,7 @@ class Cot:
     infant: Infant
     location: str  # Empty once the infant is discharged, since another may lie there now.
     is_discharged: bool
+    appointment: Booked | None
     exam: Exam | None  # The latest of those that arrived today.
     is_dated_earlier: bool  # That exam is of an earlier day, or the camera's clock is wrong.
     has_other_exam: bool  # Another of that exam's day arrived too.
@@ -190,6 +191,7 @@ def _cot(session: Session, caller: Caller, infant: Infant) -> Cot:
         infant=infant,
         location="" if is_discharged else record.whereabouts.ward,
         is_discharged=is_discharged,
+        appointment=record.appointment.event if record.appointment and record.duties else None,
         exam=exam,
         is_dated_earlier=exam is not None and exam.day < settings.local_time(since, infant.unit).date(),
         has_other_exam=len(exams) > 1 and exams[0].day == exams[1].day,

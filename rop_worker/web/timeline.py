@@ -116,6 +116,11 @@ class Timeline:
     exams_left_out: int  # The oldest, if there are too many to show.
 
     @property
+    def is_passed_on(self) -> bool:
+        """Whether the infant was transferred to a unit that the caller does not see."""
+        return self.followed_in != self.infants[0].unit and bool(self.record.facts.of(Transferred))
+
+    @property
     def hides_an_exam(self) -> bool:
         """Whether one of its exams awaits the caller's blind reading."""
         return any(visit.is_hidden for visit in self.visits)
@@ -124,6 +129,10 @@ class Timeline:
     def owed(self) -> list[Owed]:
         """The earliest duty of each kind for each eye."""
         return earliest_of_each(self.duties)
+
+    def unit_of(self, fact: Fact[Any]) -> str:
+        """The unit of the row that a visible fact stands under."""
+        return next(infant.unit for infant in self.infants if infant.id == fact.infant_id)
 
 
 def timeline_of(session: Session, caller: Caller, record: Record) -> Timeline:

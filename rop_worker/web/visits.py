@@ -9,7 +9,6 @@ from rop_clinical.record import Booked, Contacted, Place
 from rop_worker.errors import UserError
 from rop_worker.ledger import Infant
 from rop_worker.records import guardians, transfers, visits
-from rop_worker.records.infants import survivor_of
 from rop_worker.web.access import Caller, Id, Keeper, Reader
 from rop_worker.web.infants import change_record, fact_number, refuse_while_blind
 from rop_worker.web.pages import read_date
@@ -103,19 +102,19 @@ def defer(caller: Reader, infant_id: Id) -> Response:
 @router.post("/infants/{infant_id}/transfers")
 def transfer(caller: Keeper, infant_id: Id) -> Response:
     """Pass the infant to another unit, or take that back."""
+    settings = caller.room.settings
 
     def change(session: Session, infant: Infant) -> None:
-        settings = caller.room.settings
-        if caller.text("undo"):
-            transfers.undo_transfer(session, settings, caller.actor, infant, _named_fact(caller))
-            return
-        if not caller.may_act_in(survivor_of(session, infant.id).unit):
-            raise UserError("another unit follows this infant now, and only that unit can transfer it")
         if not caller.text("unit"):
             raise UserError("choose the receiving unit")
         transfers.transfer(session, settings, caller.actor, infant, caller.text("unit"), caller.text("patient_id"))
 
-    return change_record(caller, infant_id, change, "recorded" if caller.text("undo") else "transferred")
+    def undo(session: Session, infant: Infant) -> None:
+        transfers.undo_transfer(session, settings, caller.actor, infant, _named_fact(caller))
+
+    if caller.text("undo"):
+        return change_record(caller, infant_id, undo, "recorded", also_after_transfer=True)
+    return change_record(caller, infant_id, change, "transferred")
 
 
 @router.post("/infants/{infant_id}/take-back")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import permutations
 
 import pytest
 from hypothesis import given
@@ -26,6 +27,7 @@ from rop_clinical.record import (
     Guardian,
     GuardianGiven,
     Interval,
+    Merged,
     Place,
     Read,
     Reported,
@@ -66,8 +68,8 @@ class History:
     def moment(self, on):
         return datetime.combine(day(on), time(9), UTC) + timedelta(minutes=len(self.facts))
 
-    def add(self, on, event, source=Source.PERSON):
-        fact = unstored_fact("A", event, self.moment(on), len(self.facts) + 1)
+    def add(self, on, event, source=Source.PERSON, row="A"):
+        fact = unstored_fact(row, event, self.moment(on), len(self.facts) + 1)
         self.facts.append(replace(fact, source=source))
         return fact.number
 
@@ -92,6 +94,10 @@ class History:
 
     def book(self, on, for_day):
         return self.add(on, Booked(day(for_day), due=self.record.due))
+
+    def transfer(self, on):
+        self.add(on, Merged("S", is_retired=False, is_for_transfer=True))
+        self.add(on, Transferred("north", "south", "S"))
 
     def defer(self, on, until):
         return self.add(on, Deferred(day(until), tuple(map(as_deferred, self.record.duties))))
@@ -152,6 +158,22 @@ def test_a_booking_is_too_late_only_once_the_duty_has_come_forward(history):
     assert history.record.to_arrange is Arrangement.BOOKED_TOO_LATE
 
 
+def test_a_late_booking_that_was_confirmed_does_not_answer_for_the_next_duty(history):
+    history.book(1, 30)
+    history.exam(8)
+    assert (history.record.due, history.record.to_arrange) == (day(15), Arrangement.BOOKED_TOO_LATE)
+    history.book(8, 30)
+    assert history.record.to_arrange is None
+
+
+def test_a_deferral_does_not_move_the_check_after_a_further_treatment(history):
+    history.add(0, Treated(TreatmentKind.LASER, Laterality.RIGHT))
+    history.defer(1, 20)
+    assert history.record.due == day(20)
+    history.add(4, Treated(TreatmentKind.INJECTION, Laterality.RIGHT))
+    assert history.record.due == day(7)
+
+
 def test_deferrals_follow_one_another_and_each_can_be_taken_back(history):
     history.defer(6, 10)
     second = history.defer(9, 14)
@@ -188,8 +210,30 @@ def test_a_roster_cannot_bring_back_an_infant_whom_the_feed_has_discharged(histo
     history.add(3, Admitted("NICU 4"), Source.ROSTER)
     assert history.record.whereabouts.text == "At St Anne's"
     history.add(4, Admitted("NICU 5"))
-    history.add(5, Transferred("north", "south", "A"))
+    history.transfer(5)
     assert history.record.whereabouts.text == "In hospital"
+
+
+@pytest.mark.parametrize("arrival_source", [Source.FEED, Source.ROSTER])
+@pytest.mark.parametrize("steps", list(permutations(["discharge", "transfer", "arrival"])), ids="-".join)
+def test_the_receiving_units_cot_holds_in_whatever_order_a_transfer_is_reported(history, steps, arrival_source):
+    history.add(0, Admitted("North 3"), Source.FEED)
+    for on, step in enumerate(steps, 1):
+        if step == "discharge":
+            history.add(on, Discharged(), Source.FEED)
+        elif step == "arrival":
+            history.add(on, Admitted("South 1"), arrival_source, row="S")
+        else:
+            history.transfer(on)
+    history.add(5, Admitted("North 4"), Source.FEED)
+    assert (history.record.whereabouts.text, history.record.to_arrange) == ("South 1", None)
+
+
+def test_the_sending_unit_can_still_say_that_the_infant_has_left(history):
+    history.transfer(1)
+    history.add(2, Discharged(), Source.FEED)
+    history.add(3, Admitted("North 4"), Source.FEED)
+    assert history.record.to_arrange is Arrangement.NO_APPOINTMENT
 
 
 def test_each_of_the_guardians_details_comes_from_the_most_trusted_source(history):

@@ -28,7 +28,8 @@ _RECORD_NUMBERS = ("", "MR", "MRN", "MRT", "PI", "PT")  # Of table 0203.
 _EXPIRED = ("20", "40", "41", "42")  # Discharge dispositions, of table 0112.
 _SENT_HOME = ("01", "06", "07", "08", "HOME")
 _SENT_TO_A_HOSPITAL = ("02", "05", "43", "62", "63", "66")
-_GUARDIANS = ("GRD", "CGV", "MTH", "FTH", "PAR", "")  # Relationships, of table 0063. The first that is sent counts.
+# Relationships, of table 0063 or in words. Of those that are sent, the one that comes first here counts.
+_GUARDIANS = ("GRD", "GUARDIAN", "CGV", "MTH", "MOTHER", "FTH", "FATHER", "PAR", "PARENT", "")
 _CHARACTER_SETS = {
     **{f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)},
     **dict.fromkeys(("UNICODE UTF-8", "UNICODE", "UTF-8"), "utf-8"),

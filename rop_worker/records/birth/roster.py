@@ -11,7 +11,7 @@ from rop_clinical import Age
 from rop_clinical.record import Admitted, Discharged, Guardian, Place
 from rop_worker.errors import UserError
 from rop_worker.records.birth.values import UNITS, gestation_of, read_dates, read_gestation, read_weight
-from rop_worker.records.guardians import LONGEST_VALUE, is_phone_number, language_code
+from rop_worker.records.guardians import LONGEST_VALUE, has_lost_digits, is_phone_number, language_code
 from rop_worker.spreadsheets import find_header, letters, readings
 
 _MAX_MEGABYTES = 20
@@ -24,7 +24,9 @@ _UNIT = rf"(in)?({'|'.join(UNITS)})?"
 _GA = r"(ga|gest|gestation|gestage|gestationalage)"
 _CARER = r"(guardian|parent|parentguardian|parentorguardian|mother|father|carer|nextofkin)s?"
 _PHONE = r"(contact|home)?(phone|telephone|tel|mobile|mobilephone|cell|cellphone)(no|number)?"
-_AT_HOME = ("home", "at home", "discharged home", "outpatient")
+_AT_HOME = r"\b(home|out-?patients?|opd)\b"
+_HAS_LEFT = r"^(discharged?|d/c|dc|transferred|transfer (to|out))\b"
+_OF_PLACE = {"ward", "cot"}
 # Beside a column that says "at birth", a bare "GA" is today's.
 _GESTATIONS = (rf"(birth{_GA}|{_GA}atbirth)", rf"(birth)?{_GA}(atbirth)?")
 # By the letters of a column's name. A pattern counts only if no column has an earlier one.
@@ -40,7 +42,7 @@ _COLUMNS = {
     "days": (*(rf"{name}(in)?(days?|d)" for name in _GESTATIONS), r"days"),
     "weight": (rf"(birthweight|birthwt|bw|bwt|weightatbirth){_UNIT}", rf"(weight|wt){_UNIT}"),
     "ward": (r"(current)?(ward|location)(and(cot|bed)|cot|bed)?",),
-    "cot": (r"(cot|bed|bedspace|incubator)(no|number)?",),
+    "cot": (r"(cot|bed|bedspace)(no|number)?|incubator(no|number)",),
     "guardian": (rf"{_CARER}(name)?|nameof(the)?{_CARER}",),
     "phone": (rf"{_CARER}{_PHONE}", rf"{_PHONE}|contact(no|number)"),
     "language": (rf"({_CARER}|preferred|primary|home)?language",),
@@ -90,19 +92,19 @@ class Row:
     @property
     def move(self) -> Admitted | Discharged | None:
         """Where the row says that the infant is."""
-        ward = self.cells.get("ward", "")
-        if ward.casefold() in _AT_HOME:
+        cells = [self.cells.get(column, "").removesuffix(".0") for column in ("ward", "cot")]
+        if any(re.search(_AT_HOME, cell, re.IGNORECASE) for cell in cells):
             return Discharged(Place.HOME)
-        if ward.casefold().startswith(("discharged", "transferred")):
+        if any(re.search(_HAS_LEFT, cell, re.IGNORECASE) for cell in cells):
             return Discharged()
-        location = " ".join(f"{ward} {self.cells.get('cot', '')}".split())
+        location = " ".join(" ".join(cells).split())
         return Admitted(location[:LONGEST_VALUE]) if location else None
 
     @property
     def guardian(self) -> Guardian:
         """What the row says of the guardian, without a name that lost letters or a number that lost digits."""
         name, phone, language = (self.cells.get(column, "")[:LONGEST_VALUE] for column in _OF_GUARDIAN)
-        if "\N{REPLACEMENT CHARACTER}" in name:
+        if re.search(r"[\d\N{REPLACEMENT CHARACTER}]", name):  # A column "Mother" may hold her patient ID.
             name = ""
         if not is_phone_number(phone):
             phone = ""
@@ -156,7 +158,7 @@ def roster_faults(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
         entry = row.read()
         yield from (f"line {row.line}: {fault}" for fault in entry.faults)
-        if "phone" in row.cells and not row.overflows and not row.guardian.phone:
+        if has_lost_digits(row.cells.get("phone", "")) and not row.overflows:
             yield f"line {row.line}: its phone number lacks digits; format that column as text, and type it again"
         if row.id and disagree([first.setdefault((row.id, row.issuer), entry), entry]):
             yield f"line {row.line}: it has the patient ID of line {first[row.id, row.issuer].line}, with other values"
@@ -210,5 +212,6 @@ def _rows(lines: Iterator[tuple[int, list[str]]], titles: list[str], columns: di
         values = {name: cells[place] for name, place in columns.items() if place < len(cells)}
         values = {name: value if name in _NAMES else _plain(value) for name, value in values.items()}
         values = {name: value for name, value in values.items() if value.casefold() not in _BLANKS}
-        if values and cells != titles and values.get("id", "").casefold() not in _SUMS:
+        is_empty_cot = values.keys() <= _OF_PLACE
+        if not is_empty_cot and cells != titles and values.get("id", "").casefold() not in _SUMS:
             yield Row(line, values, unit, overflows=any(cells[len(titles) :]))

@@ -1,15 +1,24 @@
 """Bookings, calls, missed visits, deferrals, guardians and transfers, through the commands, the feed and the roster."""
 
 import json
+import random
+from contextlib import suppress
 
 import pytest
+from sqlalchemy import select
 
+from rop_clinical.record import Admitted, Details, Discharged, Guardian, Place, Transferred, rows_left_behind
 from rop_worker.config.settings import Unit
 from rop_worker.errors import UserError
-from rop_worker.ledger import AuditEntry, Infant
+from rop_worker.ledger import RECORDS, AuditEntry, Infant
 from rop_worker.ledger.facts import StoredFact
 from rop_worker.records.birth.roster import read_roster, roster_faults
+from rop_worker.records.details import enrol
 from rop_worker.records.enrolment import enrol_from_rosters
+from rop_worker.records.merges import merge, unmerge
+from rop_worker.records.round import infants_on_round
+from rop_worker.records.transfers import transfer, undo_transfer
+from rop_worker.records.writer import Actor, read_record
 from tests.support.infants import BORN, PRETERM, adt, ago, assert_cache_is_true, feed, owed, visit
 from tests.support.pipeline import one_database, open_pipeline
 from tests.support.pipeline_fixtures import invoke
@@ -146,7 +155,8 @@ def test_contacts_stay_out_of_the_audit_trail_and_go_with_erasure(pipeline, rop)
 
 @pytest.fixture
 def two_units(pipeline, pool):
-    with open_pipeline(pipeline.settings.model_copy(update={"units": UNITS}), pool) as opened:
+    settings = pipeline.settings.model_copy(update={"units": UNITS, "allowed_callers": ["EHR"]})
+    with open_pipeline(settings, pool) as opened:
         yield opened
 
 
@@ -194,12 +204,129 @@ def test_a_transfer_joins_the_infants_own_record_there_and_never_a_twins(two_uni
     enrolled(rop, "A", "--unit", "north")
     rop("infant", "enrol", "A", "--unit", "south", "--name", "FamilyA, Twin", "--born", BORN, "--new")
     rop("infant", "enrol", "S7", "--unit", "south", "--name", "FamilyA, Baby", "--born", BORN)
-    transfer = "transfer", "A", "--unit", "north", "--to", "south"
-    assert "may be another infant's" in refusal(two_units.settings, *transfer, **rop.variables)
-    assert "no unit 'east'" in refusal(two_units.settings, *transfer, "--to", "east", **rop.variables)
+    command = "transfer", "A", "--unit", "north", "--to", "south"
+    assert "may be another infant's" in refusal(two_units.settings, *command, **rop.variables)
+    assert "no unit 'east'" in refusal(two_units.settings, *command, "--to", "east", **rop.variables)
 
-    rop("infant", *transfer, "--new-id", "S7")
+    rop("infant", *command, "--new-id", "S7")
     assert owed(rop, "S7") == [("exam", None, -2)]
     rop("infant", "unmerge", "A", "--unit", "north")
     assert (due_in(rop, "north"), shown(rop, "S7")["transfers"]) == (["A"], [])
     assert not any(row.transferred_at for row in two_units.rows(Infant))
+
+
+@pytest.fixture
+def transferred(two_units, in_units):
+    """Infant A has gone from north to south, where it is S7."""
+    visit(two_units, "A", 5, caller="NORTH", sides="RL", patient_name="Example^Ada")
+    in_units("infant", "transfer", "A", "--to", "south", "--new-id", "S7")
+
+
+@one_database
+def test_a_new_id_in_the_sending_unit_does_not_take_the_infant_back(two_units, in_units, transferred):
+    rop = in_units
+    feed(two_units, adt("A47", "A2", "MRG|A", sender="NORTH"))
+    assert (due_in(rop, "north"), due_in(rop, "south")) == ([], ["S7"])
+    rop("infant", "unmerge", "A")
+    assert (due_in(rop, "north"), due_in(rop, "south"), len(shown(rop, "S7")["exams"])) == ([], ["S7"], 1)
+    feed(two_units, adt("A47", "A3", "MRG|A", sender="NORTH"))
+    rop("infant", "transfer", "S7", "--undo")
+    assert (due_in(rop, "north"), due_in(rop, "south")) == (["A3"], [])
+    assert_cache_is_true(two_units)
+
+
+@one_database
+def test_a_new_id_in_the_sending_unit_reopens_nothing(two_units, in_units, transferred):
+    in_units("infant", "close", "S7", "--reason", "handed-over", "--to", "the eye clinic")
+    feed(two_units, adt("A47", "A2", "MRG|A", sender="NORTH"))
+    assert shown(in_units, "A2")["closed"] == "handed-over"
+
+
+@one_database
+def test_a_feed_that_serves_both_units_leaves_the_infant_in_the_receiving_one(two_units, in_units):
+    rop = in_units
+    visit(
+        two_units, "A", 5, caller="NORTH", sides="RL", patient_name="Example^Ada", attributes={"IssuerOfPatientID": "H"}
+    )
+    rop("infant", "transfer", "A", "--to", "south")
+    feed(two_units, adt("A47", "B^^^H", "MRG|A^^^H"))
+    assert (due_in(rop, "north"), due_in(rop, "south")) == ([], ["B"])
+
+
+@one_database
+def test_a_return_cannot_be_taken_back_once_the_unit_has_acted(two_units, in_units, transferred):
+    in_units("infant", "transfer", "S7", "--to", "north")
+    in_units("infant", "book", "A", "--on", ago(-1), "--yes")
+    assert "transfer the infant back" in refusal(two_units.settings, "transfer", "A", "--undo", **in_units.variables)
+
+
+@one_database
+def test_a_transfer_cannot_be_taken_back_once_a_record_there_is_merged_into_it(two_units, in_units, transferred):
+    in_units("infant", "enrol", "S8", "--unit", "south", "--name", "Example, Ada", "--born", BORN, "--new")
+    in_units("infant", "merge", "S8", "S7")
+    assert "transfer the infant back" in refusal(two_units.settings, "transfer", "A", "--undo", **in_units.variables)
+
+
+@one_database
+def test_the_due_list_and_the_round_know_of_appointments(pipeline, rop):
+    enrolled(rop)
+    rop("infant", "move", "A", "--home")
+    assert "no appointment" in rop("due", "--to-arrange")
+    rop("infant", "book", "A", "--on", ago(0))
+    assert "No visit needs arranging" in rop("due", "--to-arrange")
+    assert f"booked for {ago(0)}" in rop("due", "--on", ago(-2))
+    with pipeline.ledger.read() as session:
+        assert [infant.patient_id for infant in infants_on_round(session, pipeline.settings, "")] == ["A"]
+
+
+@pytest.mark.parametrize(
+    ("ward", "cot", "move"),
+    [
+        ("NICU", "3.0", Admitted("NICU 3")),
+        ("Homerton NICU", "", Admitted("Homerton NICU")),
+        ("Home (on oxygen)", "", Discharged(Place.HOME)),
+        ("NICU", "went home", Discharged(Place.HOME)),
+        ("D/C 12 Jan", "", Discharged()),
+    ],
+)
+def test_the_roster_takes_no_discharge_for_a_cot_and_no_id_for_a_name(tmp_path, ward, cot, move):
+    roster = tmp_path / "roster.csv"
+    lines = ["MRN,GA,Location,Bed,Mother #,Tel", f"A,27+1,{ward},{cot},M0412,see notes", ",,NICU,4,,"]
+    roster.write_text("\n".join(lines))
+    (row,) = read_roster(roster)
+    assert (row.move, row.guardian, list(roster_faults([row]))) == (move, Guardian(), [])
+
+
+def change_at_random(session, settings, chance):
+    rows = session.scalars(select(Infant).order_by(Infant.unit, Infant.patient_id)).all()
+    row, other = chance.choice(rows), chance.choice(rows)
+    arguments = session, settings, Actor("a coordinator"), row
+    match chance.choice(["transfer", "undo", "merge", "unmerge"]):
+        case "transfer":
+            transfer(*arguments, chance.choice(list(UNITS)), chance.choice(["", "A", "D"]))
+        case "undo":
+            undo_transfer(*arguments)
+        case "merge":
+            merge(*arguments, other)
+        case "unmerge":
+            unmerge(*arguments)
+
+
+@one_database
+def test_no_mix_of_transfers_and_merges_takes_an_infant_off_the_lists(two_units):
+    chance = random.Random(15)
+    with two_units.ledger.write(lock=RECORDS) as session:
+        infant_ids = [
+            enrol(session, two_units.settings, Actor("a coordinator"), unit, patient, Details(born=BORN)).id
+            for unit, patient in (("north", "A"), ("north", "B"), ("south", "C"))
+        ]
+    for _ in range(40):
+        with suppress(UserError), two_units.ledger.write(lock=RECORDS) as session:
+            change_at_random(session, two_units.settings, chance)
+        with two_units.ledger.read() as session:
+            for infant_id in infant_ids:
+                record = read_record(session, infant_id)
+                assert session.get_one(Infant, record.id).due is not None
+                assert record.id not in rows_left_behind(record.facts)
+                assert {fact.event.to_infant_id for fact in record.facts.of(Transferred)} <= record.infant_ids
+    assert_cache_is_true(two_units)

@@ -100,13 +100,35 @@ def test_the_receiving_unit_sees_the_history_and_cannot_change_it(pipeline, pool
         assert south.submit(f"{exam}/withdraw", reason="x").status_code == 404
         assert ("FamilyA" in words(north.get("/infants")), "FamilyA" in words(south.get("/infants"))) == (False, True)
         assert re.search("Transferred from north to south.*Exam", words(south.get(path)))
-        assert "only that unit" in words(north.submit(f"{path}/transfers", unit="north"))
+        assert north.submit(f"{path}/transfers", unit="north").status_code == 403
 
         page = north.get(path)
         assert "now followed in south" in words(page)
         assert north.submit(f"{path}/transfers", undo="yes", fact=hidden(page, "fact")).status_code == 303
         assert south_sees() == [404] * 3
         assert "FamilyA" not in words(south.submit("/infants", words="A"))
+
+
+@one_database
+def test_the_sending_unit_can_correct_its_own_exams_and_nothing_else(pipeline, pool):
+    with (
+        open_pipeline(pipeline.settings.model_copy(update={"units": UNITS}), pool) as units,
+        open_room(units) as room,
+    ):
+        north, south = (room.user(name, "reader", [name]) for name in UNITS)
+        exam = f"/exams/{visit(units, 'A', 3, caller='NORTH', sides='RL')()['id']}"
+        path = f"/infants/{units.rows(Infant)[0].id}"
+        north.submit(f"{path}/transfers", unit="south")
+        (received,) = (f"/infants/{row.id}" for row in units.rows(Infant) if row.unit == "south")
+        assert south.submit(f"{received}/guardian", name="Maya Rao", phone="555 0100").status_code == 303
+        assert not re.search("Maya|555 01|Close the record", north.get(path).text)
+        assert north.get(f"{path}/summary.pdf").status_code == 403
+
+        forms = "close", "deferrals", "bookings", "treatments", "outcomes", "merge", "take-back", "bedside-exams"
+        assert {north.submit(f"{path}/{form}").status_code for form in forms} == {403}
+        assert north.submit(f"/api{path}/bedside-exams").status_code == 403
+        assert "take the transfer back" in words(north.submit(f"{path}/unmerge"))
+        assert north.submit(f"{exam}/withdraw", reason="Another infant's").status_code == 303
 
 
 @one_database
