@@ -1,6 +1,6 @@
 """Reports without a PDF or an SR, for the tests that read neither. Those two are the slowest part of a revision.
 
-`not_drawn` marks a whole file, and `drawn` exempts a test of that file.
+`not_drawn` marks a test or a whole file, and `drawn` exempts a test of such a file.
 """
 
 import pytest

@@ -19,6 +19,7 @@ from rop_clinical.record import (
     unstored_fact,
 )
 from tests.support.infants import CLEAR
+from tests.support.tools import require
 
 TODAY = date(2027, 1, 12)
 
@@ -75,5 +76,6 @@ class Story:
 
 def pages_of(pdf):
     """The words on each page, as a viewer would copy them."""
-    printed = subprocess.run(["pdftotext", "-raw", "-", "-"], input=pdf, capture_output=True, check=True).stdout
+    command = [require("pdftotext"), "-raw", "-", "-"]
+    printed = subprocess.run(command, input=pdf, capture_output=True, check=True).stdout
     return [" ".join(page.split()) for page in printed.decode().split("\f")[:-1]]

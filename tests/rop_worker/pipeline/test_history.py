@@ -10,6 +10,7 @@ from sqlalchemy import update
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, now
 from rop_worker.ledger.retention import remove_expired
+from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, healthy, photograph
 
@@ -99,6 +100,7 @@ def test_earlier_rop_rules_out_routine_in_whichever_order_the_exams_arrive(pipel
     assert (later["priority"], later["revision"]) == ("review", revision)
 
 
+@not_drawn
 def test_exams_that_wait_for_an_earlier_one_do_not_keep_it_from_its_report(pipeline):
     today = datetime.now()
     for infant in range(9):  # More than a sweep lists.
@@ -112,6 +114,7 @@ def test_exams_that_wait_for_an_earlier_one_do_not_keep_it_from_its_report(pipel
     assert [exam["priority"] for exam in pipeline.exams()] == ["routine"] * 18
 
 
+@not_drawn
 def test_an_exam_asks_less_often_for_an_earlier_one_that_is_slow_to_come(pipeline):
     pipeline.receive(*healthy(study_uid="2.25.2"))
     pipeline.grade_images()

@@ -13,12 +13,13 @@ from rop_worker.config.settings import Unit
 from rop_worker.ledger import Draft, SignedReading, Token
 from rop_worker.web.images import photographs_of
 from tests.support.chromium import DESKTOP, PHONE, check_usable, follow, sign_in, watched_page
+from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, visit
 from tests.support.pipeline import Pipeline, one_database
 from tests.support.reading_room import NORMAL, open_room
 
-pytestmark = one_database
+pytestmark = [one_database, not_drawn]
 
 
 @pytest.fixture
