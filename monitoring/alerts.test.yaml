@@ -118,6 +118,21 @@ tests:
               runbook: docs/monitoring.md#ropurgentreportundelivered
       - {alertname: RopUrgentReportUndelivered, eval_time: 11m, exp_alerts: []}
 
+  - name: an urgent report is given up, and later acknowledged
+    interval: 1m
+    input_series:
+      - {series: 'rop_urgent_reports_given_up{pod="1"}', values: '1x9 0x2'}
+      - {series: 'rop_urgent_reports_given_up{pod="2"}', values: '1x9 0x2'}
+    alert_rule_test:
+      - alertname: RopUrgentReportGivenUp
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, audience: ops}
+            exp_annotations:
+              summary: An urgent report was given up before any destination had it, and nobody has acknowledged it.
+              runbook: docs/monitoring.md#ropurgentreportgivenup
+      - {alertname: RopUrgentReportGivenUp, eval_time: 11m, exp_alerts: []}
+
   - name: a PACS that is down warns, and wakes someone only after four hours
     interval: 1m
     input_series:

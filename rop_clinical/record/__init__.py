@@ -59,7 +59,7 @@ from rop_clinical.record.facts import (
     What,
     unstored_fact,
 )
-from rop_clinical.record.orders import OpenOrder, acknowledgements_of, open_orders, unacknowledged
+from rop_clinical.record.orders import OpenOrder, acknowledgements_of, cancelled, open_orders, unacknowledged
 from rop_clinical.record.transfers import rows_left_behind, unit_row
 from rop_clinical.record.whereabouts import Whereabouts
 
@@ -122,6 +122,7 @@ __all__ = [
     "as_deferred",
     "believed_time",
     "can_be_deferred",
+    "cancelled",
     "cases_of",
     "conflicts_between",
     "deferrals_of",

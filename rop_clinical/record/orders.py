@@ -1,13 +1,13 @@
 """A reader's orders to treat or to examine at the bedside, and whether the infant's unit has acknowledged them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from rop_clinical.follow_up import Plan
 from rop_clinical.record.derive import Record
-from rop_clinical.record.duties import Duty
-from rop_clinical.record.facts import Acknowledged, ExaminedAtBedside, ExamRemoved, Fact, Order, Read, Removal
+from rop_clinical.record.duties import Duty, Ending
+from rop_clinical.record.facts import Acknowledged, ExaminedAtBedside, ExamRemoved, Fact, Order, Read, Removal, What
 
 _Signature = Fact[Read | ExaminedAtBedside]
 
@@ -57,6 +57,36 @@ def open_orders(record: Record, unit: str) -> list[OpenOrder]:
 def unacknowledged(orders: Iterable[OpenOrder]) -> list[OpenOrder]:
     """Those of which the unit is still to be told."""
     return [each for each in orders if each.acknowledgement is None]
+
+
+def cancelled(earlier: Iterable[OpenOrder], records: Mapping[str, Record]) -> list[OpenOrder]:
+    """Those of the earlier orders that a change has taken away, although they were not carried out.
+
+    `records` has each infant's record after the change. A death, a hand-over or a new date cancels nothing.
+    """
+    found = []
+    for each in earlier:
+        record = records[each.signature.infant_id]
+        if not each.is_carried_over and not _is_done(record, each.order) and not _is_replaced(record, each.order):
+            found.append(each)
+    return found
+
+
+def _is_done(record: Record, order: Order) -> bool:
+    for course in record.courses:
+        duty = course.duty
+        is_same = duty.owed == order.owed and duty.signed_at is not None and duty.signed_at >= order.given_at
+        if is_same and course.ending is Ending.DONE:
+            return True
+    return False
+
+
+def _is_replaced(record: Record, order: Order) -> bool:
+    """Whether the same is still ordered. Any order takes the place of a bedside examination, since it needs a visit."""
+    ordered = [duty for duty in record.unmet if duty.is_pressing and duty.signed_at is not None]
+    if order.owed.what is What.BEDSIDE:
+        return bool(ordered)
+    return any(duty.eye == order.owed.eye for duty in ordered)
 
 
 def acknowledgements_of(

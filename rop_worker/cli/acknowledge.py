@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rop_worker.ledger import Infant
     from rop_worker.records.writer import Actor
 
+_NEEDS_A_NAME = "only the unit can acknowledge an order; name the person there with --by NAME"
+
 
 def acknowledge(
     exam: Annotated[
@@ -38,9 +40,11 @@ def acknowledge(
         raise UserError("give either an exam, or --infant ID")
     if undo and infant is None:
         raise UserError("--undo takes back the acknowledgement of an order; give --infant ID")
+    if infant is not None and not undo and not by:
+        raise UserError(_NEEDS_A_NAME)
     with changing(config, data_dir, by, reason) as (session, settings, actor):
         if infant is None:
-            lines = _acknowledge_exam(session, settings, actor, exam or "")
+            lines = _acknowledge_exam(session, settings, actor, exam or "", is_named=bool(by))
         elif undo:
             lines = _undo(session, settings, actor, find_infant(session, infant, known_unit(settings, unit)))
         else:
@@ -50,8 +54,13 @@ def acknowledge(
         print(printable(line))
 
 
-def _acknowledge_exam(session: "Session", settings: "Settings", actor: "Actor", start: str) -> list[str]:
-    """Its urgent result and, if it has been signed with an order, its infant's orders."""
+def _acknowledge_exam(
+    session: "Session", settings: "Settings", actor: "Actor", start: str, *, is_named: bool
+) -> list[str]:
+    """Its urgent result and, if it has been signed with an order, its infant's orders.
+
+    Without a name it only answers the alarm, since the doctor on call may not know that an order has followed it.
+    """
     from rop_clinical import Priority
     from rop_clinical.record import unacknowledged
     from rop_worker.ledger import locked_exam
@@ -64,11 +73,15 @@ def _acknowledge_exam(session: "Session", settings: "Settings", actor: "Actor", 
     if exam.priority is not Priority.URGENT:
         if not has_order:
             raise UserError(f"exam {exam.id[:8]} has no urgent result")
+        if not is_named:
+            raise UserError(_NEEDS_A_NAME)
         return _acknowledge_orders(session, settings, actor, exam.infant)
     readings.acknowledge(session, actor, exam)
     lines = [f"Acknowledged: revision {exam.revision} of exam {exam.id[:8]}, patient {exam.patient_id}."]
     if has_order and has_signed(actor.name, unacknowledged(orders)):
         lines.append("The order still waits for the unit, since whoever gave it cannot acknowledge it.")
+    elif has_order and unacknowledged(orders) and not is_named:
+        lines.append("Its order still waits for the unit. To acknowledge that, name the person there with --by NAME.")
     elif has_order:
         session.flush()
         lines += _acknowledge_orders(session, settings, actor, exam.infant)

@@ -5,7 +5,7 @@ from rop_worker.ledger.counted import CountedCase, CountedExam, CountedImages
 from rop_worker.ledger.database import RECORDS, Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.ledger.facts import StoredFact
 from rop_worker.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
-from rop_worker.ledger.orders import OrderedInfant
+from rop_worker.ledger.orders import CancelledOrder, OrderedInfant
 from rop_worker.ledger.queries import find_exam, locked_exam
 from rop_worker.ledger.tables import (
     Action,
@@ -35,6 +35,7 @@ __all__ = [
     "Account",
     "Action",
     "AuditEntry",
+    "CancelledOrder",
     "Correction",
     "CountedCase",
     "CountedExam",

@@ -74,7 +74,7 @@ def signed(exam: Exam) -> None:
 
 
 def acknowledged(exam: Exam) -> None:
-    """The unit knows of its urgent result."""
+    """The unit knows of its urgent result, or is being told of a reader's order on it."""
     exam.acknowledged_at = now()
 
 

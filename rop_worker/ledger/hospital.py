@@ -14,6 +14,7 @@ class Topic(StrEnum):
 
     URGENT = "urgent"
     ORDER = "order"  # A signed treatment or bedside examination.
+    CANCELLED = "cancelled"  # An order was taken back or corrected away.
     DEADLINE = "deadline"  # A treatment's is near or past.
     LOST = "lost"  # No image of an exam arrived whole.
     INCOMPLETE = "incomplete"

@@ -1,13 +1,13 @@
-"""The records that have open orders. It is a cache, which spares the notifications and the metrics deriving each."""
+"""Open and cancelled orders, so that the notifications and the metrics need not derive each record."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import ForeignKey, delete
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
-from rop_clinical.record import OpenOrder, Order, Record, open_orders, unacknowledged
+from rop_clinical.record import OpenOrder, Order, Record, cancelled, open_orders, unacknowledged
 from rop_worker.config.settings import Settings
 from rop_worker.ledger.tables import Infant, Table, now
 
@@ -27,6 +27,16 @@ class OrderedInfant(Table):
     is_waiting: Mapped[bool]  # Whether there is one.
     near_at: Mapped[datetime | None]  # The morning before the first treatment's deadline,
     late_at: Mapped[datetime | None]  # and the end of that deadline's day, both in the unit's time zone.
+
+
+class CancelledOrder(Table):
+    """An order that was taken back or corrected away, and has not been given again. `RecordWriter` writes it."""
+
+    __tablename__ = "cancelled_orders"
+
+    infant_id: Mapped[str] = mapped_column(ForeignKey("infants.id", ondelete="CASCADE"), primary_key=True)
+    what: Mapped[str] = mapped_column(primary_key=True)  # As in "treatment of the left eye".
+    at: Mapped[datetime]
 
 
 def key_of(order: Order) -> str:
@@ -51,6 +61,18 @@ def cache_orders(session: Session, settings: Settings, infant: Infant, record: R
         columns["entered_at"] = row.entered_at
     for column, value in columns.items():
         setattr(row, column, value)
+
+
+def note_cancellations(session: Session, infant: Infant, before: Record, after: Mapping[str, Record]) -> None:
+    """Note the orders that a change has taken from a record's surviving infant, and forget those that are back."""
+    if infant.id == before.id:
+        at = now()
+        for each in cancelled(open_orders(before, infant.unit), after):
+            survivor_id = after[each.signature.infant_id].id
+            session.merge(CancelledOrder(infant_id=survivor_id, what=each.order.owed.text, at=at))
+    ordered = [each.order.owed.text for each in open_orders(after[infant.id], infant.unit)]
+    if ordered:
+        session.execute(delete(CancelledOrder).filter_by(infant_id=infant.id).where(CancelledOrder.what.in_(ordered)))
 
 
 def order_columns(orders: Sequence[OpenOrder], settings: Settings, unit: str) -> dict[str, Any]:

@@ -31,6 +31,7 @@ from rop_worker.ledger.queries import exam_is_quiet
 from rop_worker.monitoring.order_metrics import order_metrics
 from rop_worker.monitoring.sender_metrics import sender_metrics
 from rop_worker.monitoring.unplaced import unplaced_metrics
+from rop_worker.records.give_up import is_urgent_and_dropped
 
 _UNREPORTED = (ExamState.WAITING, ExamState.GRADING, ExamState.FAILED)
 _IS_LIVE = Exam.precedence != Precedence.HISTORICAL
@@ -75,6 +76,12 @@ def _exams(session: Session) -> Iterator[Metric]:
     yield GaugeMetricFamily("rop_failed_live_exams", "Failed exams that are not historical", failed)
     unsent = session.scalar(select(func.count()).where(Exam.unsent, ~Exam.is_blind))
     yield GaugeMetricFamily("rop_exams_unsent", "Exams whose report is only in the data folder", unsent)
+    dropped = select(func.count()).select_from(Exam).where(is_urgent_and_dropped(), Exam.acknowledged_at.is_(None))
+    yield GaugeMetricFamily(
+        "rop_urgent_reports_given_up",
+        "Unacknowledged urgent reports that were given up before any destination had them",
+        session.scalar(dropped),
+    )
     missing = session.scalar(select(func.count()).where(Loss.exam_id.is_not(None), ~Loss.given_up))
     yield GaugeMetricFamily("rop_missing_images", "Images refused or cut off, and not received since", missing)
 

@@ -9,15 +9,14 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from rop_clinical import Priority
 from rop_clinical.record import Acknowledged, OpenOrder, Order, acknowledgements_of, fold, open_orders, unacknowledged
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
-from rop_worker.ledger import Action, Infant, exam_states
+from rop_worker.ledger import Action, Infant
 from rop_worker.ledger.facts import to_json
 from rop_worker.ledger.orders import key_of
 from rop_worker.records.infants import survivor_of
-from rop_worker.records.writer import Actor, RecordWriter, locked_exams, read_record
+from rop_worker.records.writer import Actor, RecordWriter, read_record
 
 _LONGEST_NAME = 200
 
@@ -104,7 +103,6 @@ def acknowledge_orders(
     what = "; ".join(order_in_words(each.order) for each in waiting)
     actor.audit(session, Action.ACKNOWLEDGED, f"{what}; by {confirmed_by}" if confirmed_by else what, survivor)
     writer.save()
-    _take_up_alarms(session, waiting)
     return waiting
 
 
@@ -122,10 +120,3 @@ def undo_acknowledgement(session: Session, settings: Settings, actor: Actor, inf
     actor.audit(session, Action.ACKNOWLEDGED, "no order", survivor)
     writer.save()
     return acknowledged
-
-
-def _take_up_alarms(session: Session, orders: Iterable[OpenOrder]) -> None:
-    """A signature that made an exam urgent has raised an alarm too, which says no more than its order does."""
-    for exam in locked_exams(session, {each.exam_id for each in orders if each.exam_id}):
-        if exam.priority is Priority.URGENT and exam.acknowledged_at is None and not exam.awaits_reading:
-            exam_states.acknowledged(exam)

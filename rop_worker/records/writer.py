@@ -26,7 +26,7 @@ from rop_worker.ledger import Action, AuditEntry, DoubtedExam, Exam, Infant, Sto
 from rop_worker.ledger.counting import recount
 from rop_worker.ledger.database import hold_records
 from rop_worker.ledger.facts import cached_columns, columns_of, doubt_columns, fact_in
-from rop_worker.ledger.orders import cache_orders
+from rop_worker.ledger.orders import cache_orders, note_cancellations
 
 MOST_EXAMS = 100  # Far more than one infant has. A camera that sends one ID for everyone would reach it.
 
@@ -142,6 +142,7 @@ class RecordWriter:
             for column, value in cached_columns(records[infant.id], infant.id, infant.patient_id).items():
                 setattr(infant, column, value)
             cache_orders(self._session, self._settings, infant, records[infant.id])
+            note_cancellations(self._session, infant, self._saved[infant.id], records)
         self._update_exams(self._saved.values(), records.values(), just_reported)
         self._session.flush()
         units = {infant.id: infant.unit for infant in self._infants.values()}

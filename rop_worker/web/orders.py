@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, ValidationError
-from sqlalchemy import select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from rop_clinical.record import OpenOrder, unacknowledged
@@ -28,6 +28,7 @@ from rop_worker.web.api import first_fault
 from rop_worker.web.pages import go_to, page
 
 router = APIRouter()
+_MOST_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,14 @@ class Ordered:
         return state_of(self.orders)
 
 
+@dataclass(frozen=True)
+class Awaiting:
+    """The most pressing of the infants whose orders nobody has acknowledged."""
+
+    rows: list[Ordered]
+    total: int
+
+
 class _Posted(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -81,14 +90,18 @@ def ordered_for(session: Session, caller: Caller, infant: Infant) -> Ordered:
     )
 
 
-def awaiting_the_unit(session: Session, caller: Caller, unit: str = "") -> list[Ordered]:
-    """Every infant with an order that nobody has acknowledged, treatments first.
+def awaiting_the_unit(session: Session, caller: Caller, unit: str) -> Awaiting:
+    """Give the result to `templates/awaiting_the_unit.html` as `awaiting`."""
+    waiting = _waiting(caller, unit)
+    infants = session.scalars(waiting.limit(_MOST_LISTED)).all()
+    total = session.execute(select(func.count()).select_from(waiting.subquery())).scalar_one()
+    return Awaiting([ordered_for(session, caller, infant) for infant in infants], total)
 
-    Give the result to `templates/awaiting_the_unit.html` as `awaiting`.
-    """
-    waiting = select(Infant).join(OrderedInfant).where(OrderedInfant.is_waiting)
-    waiting = waiting.where(caller.within(Infant, unit)).order_by(Infant.turn, OrderedInfant.due, Infant.id)
-    return [ordered_for(session, caller, infant) for infant in session.scalars(waiting).all()]
+
+def _waiting(caller: Caller, unit: str = "") -> Select[Infant]:
+    """Treatments come first. Of each kind the latest comes first, so that a backlog never hides a new order."""
+    waiting = select(Infant).join(OrderedInfant).where(OrderedInfant.is_waiting, caller.within(Infant, unit))
+    return waiting.order_by(Infant.turn, OrderedInfant.entered_at.desc(), Infant.id)
 
 
 @router.get("/orders/{infant_id}")
@@ -117,7 +130,8 @@ def list_orders(caller: SignedIn) -> list[dict[str, Any]]:
     """The infants with orders that nobody has acknowledged."""
     caller.audit_view("list of orders")
     with caller.room.ledger.read() as session:
-        return [_described(ordered) for ordered in awaiting_the_unit(session, caller)]
+        infants = session.scalars(_waiting(caller)).all()
+        return [_described(ordered_for(session, caller, infant)) for infant in infants]
 
 
 @router.post("/api/infants/{infant_id}/acknowledgements")

@@ -71,7 +71,7 @@ def round_page(caller: OnRound) -> Response:
             key=lambda cot: (cot.infant.unit, not cot.location, _in_natural_order(cot.location), cot.infant.patient_id)
         )
         unplaced = unplaced_for(session, caller, unit)
-        awaiting = [] if words else awaiting_the_unit(session, caller, unit)
+        awaiting = None if words else awaiting_the_unit(session, caller, unit)
         return page(
             caller, "round", cots=cots, unit=unit, words=words, has_more=has_more, unplaced=unplaced, awaiting=awaiting
         )

@@ -55,6 +55,13 @@ groups:
         annotations:
           summary: An urgent report has not reached a destination for over 5 minutes.
           runbook: docs/monitoring.md#ropurgentreportundelivered
+      - alert: RopUrgentReportGivenUp
+        expr: max by (namespace) (rop_urgent_reports_given_up) > 0
+        for: 5m
+        labels: {severity: critical, audience: ops}
+        annotations:
+          summary: An urgent report was given up before any destination had it, and nobody has acknowledged it.
+          runbook: docs/monitoring.md#ropurgentreportgivenup
       - alert: RopReportUndelivered
         expr: max by (namespace) (rop_oldest_undelivered_report_seconds) > 4 * 3600
         for: 5m

@@ -14,7 +14,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from reports import Flag, FlagKind, Kind, Rendered, ReportDocument, render, result_of
-from rop_clinical import Priority
+from rop_clinical import Decision, Priority
 from rop_clinical.record import Examined, Removal
 from rop_worker.config.destinations import Destination, Way
 from rop_worker.config.settings import Settings
@@ -62,6 +62,7 @@ log = logging.getLogger(__name__)
 
 RESULT_FORMAT = 1
 _LONGEST_PAUSE = timedelta(seconds=30)
+_ORDERS = (Decision.TREAT, Decision.BEDSIDE)
 _NO_PICTURES = Flag(FlagKind.MISSING, "The pictures could not be put in this report. See the images in the PACS.")
 
 
@@ -264,6 +265,8 @@ class IssueTask:
             revision.deliveries = address(session, revision, originals, wanted)
             exam.next_exam = document.next_exam
             exam_states.revision_issued(exam, revision, is_signed=document.signed is not None)
+            if revision.is_alarm and document.signed and document.signed.decision in _ORDERS:
+                exam_states.acknowledged(exam)  # The unit is told of the order, and an alarm would say less.
             session.flush()
             drop_superseded(session, exam)
             hold_back_if_outdated(session, exam, revision)

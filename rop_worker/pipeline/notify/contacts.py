@@ -76,6 +76,8 @@ def recipients(contacts: Sequence[Contact], topic: Topic, *, is_kept_from_reader
             return (on_call or ward) + seniors
         case Topic.ORDER:
             return _each_url_once((ward or on_call + coordinators) + seniors)
+        case Topic.CANCELLED:
+            return _each_url_once(ward or on_call + coordinators)
         case Topic.DEADLINE:
             return _each_url_once(contacts)
         case Topic.LOST | Topic.INCOMPLETE:
@@ -103,5 +105,9 @@ def check_contacts(settings: Settings) -> None:
         contact.service()
     for unit in ("", *settings.units):
         own = settings.of_unit(unit)
-        if own.escalate_to and not own.notify and (unit or not settings.units):
-            raise UserError(f"escalate_to needs notify{f', in the unit {unit}' * bool(unit)}")
+        if not own.escalate_to or own.notify or own.ward:
+            continue
+        if unit:
+            raise UserError(f"escalate_to needs notify or ward, in the unit {unit}")
+        if not settings.units:
+            raise UserError("escalate_to needs notify or ward")

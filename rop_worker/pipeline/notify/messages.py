@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from reports import wording
 from rop_clinical.record import OpenOrder, unacknowledged
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Exam, Infant, now
+from rop_worker.ledger import CancelledOrder, Exam, Infant, now
 from rop_worker.ledger.hospital import Notification, Topic
 from rop_worker.pipeline.notify.daily_list import daily_list
 from rop_worker.records.orders import order_in_words, orders_of
@@ -54,6 +55,17 @@ def _order(session: Session, _: Settings, row: Notification) -> _Message:
     title = "ROP TREATMENT ordered" if is_treatment else "ROP BEDSIDE examination ordered"
     command = f"rop infant show {record[:8]}, then rop acknowledge --infant {record[:8]} --by NAME"
     return _Message(title, f"orders/{record}", command, lines)
+
+
+def _cancelled(session: Session, _: Settings, row: Notification) -> _Message:
+    """It also says what is still ordered, so that nobody takes one eye's cancellation for both."""
+    record = session.get_one(Infant, row.infant_id).record_id
+    gone = select(CancelledOrder.what).filter_by(infant_id=row.infant_id, at=row.since).order_by(CancelledOrder.what)
+    lines = [f"Record {record[:8]}: {what} is no longer ordered." for what in session.scalars(gone)]
+    if lines:
+        lines += [f"Still ordered: {order_in_words(each.order)}." for each in orders_of(session, record)]
+        lines.append("If you did not expect this, ask the ophthalmologist.")
+    return _Message("ROP order CANCELLED", f"orders/{record}", f"rop infant show {record[:8]}", lines)
 
 
 def _deadline(session: Session, settings: Settings, row: Notification) -> _Message:
@@ -137,6 +149,7 @@ def _overdue(session: Session, settings: Settings, row: Notification) -> _Messag
 _WRITERS: dict[Topic, Callable[[Session, Settings, Notification], _Message]] = {
     Topic.URGENT: _urgent,
     Topic.ORDER: _order,
+    Topic.CANCELLED: _cancelled,
     Topic.DEADLINE: _deadline,
     Topic.LOST: _lost,
     Topic.INCOMPLETE: _incomplete,

@@ -12,6 +12,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.ledger import (
     Action,
     AuditEntry,
+    CancelledOrder,
     Exam,
     ExamState,
     Infant,
@@ -59,7 +60,7 @@ def find_occasions(session: Session, settings: Settings, began: Mapping[str, dat
         return is_recent or (occasion.topic, occasion.exam_id, occasion.infant_id) in in_hand
 
     found = [*_urgent(session), *_lost(session), *_incomplete(session), *_unread(session, settings)]
-    found += [*_transferred(session), *_discharged(session)]
+    found += [*_cancelled(session), *_transferred(session), *_discharged(session)]
     news = [occasion for occasion in found if occasion.unit in began and is_news(occasion)]
     news += _of_orders(session, settings, began)
     for unit in began:
@@ -80,6 +81,12 @@ def _of_orders(session: Session, settings: Settings, began: Mapping[str, datetim
         if row.near_at and row.near_at <= now():
             this_morning = row.near_at + (now() - row.near_at) // _DAY * _DAY
             yield Occasion(Topic.DEADLINE, unit, this_morning, infant_id=row.infant_id)
+
+
+def _cancelled(session: Session) -> Iterator[Occasion]:
+    recent = select(Infant.id, Infant.unit, CancelledOrder.at).select_from(CancelledOrder).join(Infant)
+    for infant_id, unit, cancelled_at in session.execute(recent.where(CancelledOrder.at > now() - _STALE).distinct()):
+        yield Occasion(Topic.CANCELLED, unit, cancelled_at, infant_id=infant_id)
 
 
 def _urgent(session: Session) -> Iterator[Occasion]:

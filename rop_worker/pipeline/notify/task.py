@@ -27,7 +27,7 @@ _LEFT_TO_OTHERS = timedelta(hours=1)
 _LOCK = "notifications"
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 _REPEATED = (Topic.URGENT, Topic.ORDER)  # Until someone acknowledges them.
-_PRESSING = (*_REPEATED, Topic.DEADLINE)
+_PRESSING = (*_REPEATED, Topic.CANCELLED, Topic.DEADLINE)
 
 
 class Notifier:
@@ -70,15 +70,17 @@ class Notifier:
         return False
 
     def _plan(self) -> None:
-        """Add the rows of new occasions, and end those of occasions that are over."""
+        """Add the rows of new occasions, end those of occasions that are over, and resume those ended too soon."""
         self._forget_wrong_beginnings()
         with self._ledger.read() as session:
             if not any(self._changes(session)):
                 return
         with self._ledger.write(lock=_LOCK) as session:
-            added, ended = self._changes(session)
+            added, ended, resumed = self._changes(session)
             for row in ended:
                 row.due_at = None
+            for row in resumed:
+                row.due_at = now()
             session.add_all(sorted(added, key=lambda row: row.exam_id or ""))  # The order in which exams are locked.
 
     def _forget_wrong_beginnings(self) -> None:
@@ -89,7 +91,7 @@ class Notifier:
                 session.execute(update(NotifiedUnit).where(NotifiedUnit.unit.in_(wrong)).values(since=_LONG_AGO))
             self._began |= dict.fromkeys(wrong, _LONG_AGO)
 
-    def _changes(self, session: Session) -> tuple[list[Notification], list[Notification]]:
+    def _changes(self, session: Session) -> tuple[list[Notification], list[Notification], list[Notification]]:
         occasions = find_occasions(session, self._settings, self._began)
         wanted = {(each.key, contact.name): (each, contact) for each in occasions for contact in self._to_tell(each)}
         relevant = Notification.occasion.in_([each.key for each in occasions]) | Notification.due_at.is_not(None)
@@ -97,7 +99,9 @@ class Notifier:
         lasting = {each.key for each in occasions}
         ended = [row for key, row in rows.items() if key not in wanted and self._has_ended(row, lasting)]
         added = [self._new_row(each, contact, ended) for key, (each, contact) in wanted.items() if key not in rows]
-        return added, ended
+        # An alarm or an order that is still unanswered, for a contact that was out of the settings for a while.
+        resumed = [row for key, row in rows.items() if key in wanted and row.topic in _REPEATED and row.due_at is None]
+        return added, ended, resumed
 
     def _has_ended(self, row: Notification, lasting: Collection[str]) -> bool:
         """A row for a contact that this process lacks is left to the others for a while, as during a rolling change."""

@@ -60,6 +60,9 @@ def test_a_signed_treatment_repeats_and_escalates_until_the_unit_acknowledges_it
         with pytest.raises(UserError, match="whoever gave an order"):
             rop("acknowledge", "--infant", "SECRET-1", "--by", signer)
     assert "still waits" in rop("acknowledge", exam()["id"], "--by", "reader")
+    assert "still waits" in rop("acknowledge", exam()["id"])  # As the model's alarm asks of the doctor on call.
+    with pytest.raises(UserError, match="--by NAME"):
+        rop("acknowledge", "--infant", "SECRET-1")
     assert pipeline.metric("rop_oldest_unacknowledged_order_seconds") > 0
     assert "treatment of the right eye" in rop("acknowledge", exam()["id"], "--by", "Nurse N")
     assert "acknowledged by Nurse N at" in rop("infant", "show", "SECRET-1")
@@ -118,12 +121,10 @@ def test_an_outcome_from_elsewhere_is_told_to_other_contacts_until_its_duty_ends
 
     reopen = ("infant", "reopen", "A")
     laser = ("infant", "treated", "A", "--kind", "laser", "--eye", "left")
-    outcome = ("infant", "examined", "A", "--decision", "treat")
     for ending, undoing in (
         (laser, (*laser, "--undo")),
         (("infant", "close", "A", "--reason", "handed-over", "--to", "Elsewhere"), reopen),
         (("infant", "close", "A", "--reason", "died"), reopen),
-        ((*outcome, "--undo"), outcome),
     ):
         rop(*ending)
         later(pipeline, minutes=60)
@@ -141,21 +142,24 @@ def test_an_order_that_moves_to_a_twin_or_comes_back_is_new_and_a_merge_changes_
     for patient, record in records.items():
         rop("reassign", exam()["id"], "--patient", patient, "--reason", "the other twin")
         pipeline.settle()
-        assert [record in message for name, message in told() if name == "ward"] == [True]
+        assert [(message.splitlines()[0], record in message) for name, message in told() if name == "ward"] == [
+            ("ROP TREATMENT ordered", True),
+            ("ROP order CANCELLED", False),
+        ]
         rop("acknowledge", "--infant", patient, "--by", "Nurse N")
 
     enrolled(rop, "C")
     rop("infant", "merge", "A", "C")
-    assert orders_in(told()) == []
+    assert told() == []
     rop("acknowledge", "--infant", "C", "--undo")
     assert orders_in(told()) == ["ward"]
     rop("acknowledge", "--infant", "C", "--by", "Nurse N")
     rop("infant", "unmerge", "A")
-    assert orders_in(told()) == []
+    assert told() == []
     assert_cache_is_true(pipeline)
     rop("acknowledge", "--infant", "A", "--undo")
     rop("withdraw", exam()["id"], "--reason", "a test eye")
-    assert orders_in(told()) == []
+    assert [(name, message.splitlines()[0]) for name, message in told()] == [("ward", "ROP order CANCELLED")]
 
 
 @one_database
@@ -168,12 +172,46 @@ def test_an_order_that_may_be_a_twins_says_so_and_outlasts_this_infants_death(pi
 
 
 @one_database
-def test_one_acknowledgement_also_ends_the_alarm_that_the_signature_raised(pipeline, told, rop):
+def test_a_signature_that_makes_an_exam_urgent_sends_only_its_order(pipeline, told, rop):
     treat(pipeline, visit(pipeline, "A", 0))
-    assert names(told()) == ["first", "ward"]
-    rop("acknowledge", "--infant", "A", "--by", "Nurse N")
+    assert names(told()) == ["ward"]
+    rop("infant", "treated", "A", "--kind", "laser", "--eye", "both")
     later(pipeline, minutes=60)
     assert told() == []
+
+
+def test_the_unit_is_told_once_of_an_order_that_is_cancelled_unless_it_is_back(pipeline, told, rop):
+    exam = visit(pipeline, "SECRET-1", 0, Shows.STAGE_THREE)
+    treat(pipeline, exam)
+    rop("acknowledge", "--infant", "SECRET-1", "--by", "Nurse N")
+    treat(pipeline, exam, (TYPE_1, CLEAR))
+    (_, (name, message)) = told()
+    assert (name, message.splitlines()[0]) == ("ward", "ROP order CANCELLED") and "secret" not in message.lower()
+    assert "treatment of the left eye is no longer ordered" in message
+    assert "Still ordered: treatment of the right eye" in message
+    rop("infant", "erase", "SECRET-1", "--yes")
+
+    enrolled(rop, "B", "bedside")
+    outcome = ("infant", "examined", "B", "--decision", "bedside")
+    told()
+    rop(*outcome, "--undo")
+    rop(*outcome)
+    assert [message.splitlines()[0] for _, message in told()] == ["ROP BEDSIDE examination ordered"]
+    rop(*outcome, "--undo")
+    assert [message.splitlines()[0] for _, message in told()] == ["ROP order CANCELLED"]
+    later(pipeline, minutes=60)
+    assert told() == []
+
+
+@one_database
+def test_an_order_repeats_again_for_a_contact_that_was_out_of_the_settings(pipeline, notifier, mail, rop):
+    with_ward = {"ward": (SecretStr(mail.url("ward")),), "notify": None}
+    told = notifier(**with_ward)
+    enrolled(rop, "A", "treat")
+    assert names(told()) == ["ward"]
+    later(pipeline, minutes=120)
+    assert names(notifier()()) == ["first", "office", "second"]
+    assert names(notifier(**with_ward)()) == ["ward"]
 
 
 def test_a_deadline_escalates_to_everyone_each_morning_though_it_is_acknowledged(pipeline, told, rop):

@@ -186,6 +186,9 @@ def test_the_command_offers_to_give_up_and_names_each_urgent_report_that_nobody_
     assert f"{ill[:8]} is URGENT" in rop("retry", "--give-up", "--send-to", other, "--by", "ada", "--reason", "Closed")
     assert "by ada  Closed" in rop("status", "--audit")
     assert site.due(Queue.DELIVER) == []
+    assert site.metric("rop_urgent_reports_given_up") == 1
+    rop("acknowledge", ill)
+    assert site.metric("rop_urgent_reports_given_up") == 0
     with open_room(site) as room:
         admin = room.user("admin")
         assert named(admin.get("/operations")) == ["ill"]

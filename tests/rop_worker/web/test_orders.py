@@ -74,3 +74,15 @@ def test_an_order_for_a_twin_goes_by_the_name_on_its_images(pipeline, room, rop)
     page = room.user("nurse", "imager").get(f"/orders/{rop('infant', 'show', 'MOTHER', '--json')['record']}")
     assert "<h1>Sample, Twin Two</h1>" in page.text and "filed under Sample, Twin One" in words(page)
     assert "its images name Sample, Twin Two; not acknowledged" in rop("infant", "show", "MOTHER")
+
+
+@one_database
+def test_a_long_list_of_orders_is_cut_and_says_so(room, rop, monkeypatch):
+    monkeypatch.setattr("rop_worker.web.orders._MOST_LISTED", 2)
+    for patient, decision in (("TREAT", "treat"), ("OLDER", "bedside"), ("NEWER", "bedside")):
+        rop("infant", "enrol", patient, "--born", ago(60))
+        rop("infant", "examined", patient, "--decision", decision)
+    nurse = room.user("nurse", "imager")
+    listed, cut, _ = words(nurse.get("/round")).partition("These are 2 of 3 infants")
+    assert cut and listed.index("TREAT") < listed.index("NEWER") and "OLDER" not in listed
+    assert len(nurse.get("/api/orders").json()) == 3
