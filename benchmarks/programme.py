@@ -21,7 +21,7 @@ from tests.support.reading_room import Room, User
 from tests.support.simulation import UNITS, Simulation
 from tests.support.tools import free_port
 
-_YEAR = f"from={date.today() - timedelta(days=365)}"
+_YEAR = f"from={date.today() - timedelta(days=364)}"  # It may be tomorrow in one of the units.
 PAGES = {
     "`GET /programme`, four weeks": "/programme",
     "`GET /programme.csv`, four weeks": "/programme.csv",
