@@ -159,7 +159,11 @@ def is_late(eye, days, preset):
         (MILD, None, 7),
         (replace(MILD, plus=Plus.PRE_PLUS), Guideline.UK_2022, 7),
         (replace(MILD, zone=Zone.ONE), Guideline.AAP_2018, 7),
-        (CLEAR, Guideline.INDIA_RBSK, 21),
+        (CLEAR, Guideline.INDIA_RBSK, 14),
+        (MILD, Guideline.INDIA_RBSK, 14),
+        (replace(MILD, zone=Zone.THREE), Guideline.INDIA_RBSK, 21),
+        (replace(MILD, zone=Zone.POSTERIOR_TWO), Guideline.AAP_2018, 7),
+        (replace(CLEAR, zone=Zone.POSTERIOR_TWO), Guideline.AAP_2018, 7),
     ],
 )
 def test_a_reader_is_warned_from_the_day_after_the_guidelines(eye, preset, days):
@@ -171,7 +175,8 @@ def test_a_reader_is_warned_from_the_day_after_the_guidelines(eye, preset, days)
 def test_without_a_guideline_the_earliest_applies(eye, days, gestation, weight):
     assert is_late(eye, days, None) == any(is_late(eye, days, preset) for preset in Guideline)
     first = first_exam_due(None, BORN, gestation, weight)
-    assert BORN < first == min(first_exam_due(preset, BORN, gestation, weight) for preset in Guideline)
+    presets = set(Guideline) - {Guideline.CHINA_2014}
+    assert BORN < first == min(first_exam_due(preset, BORN, gestation, weight) for preset in presets)
 
 
 @pytest.mark.parametrize(
@@ -183,6 +188,10 @@ def test_without_a_guideline_the_earliest_applies(eye, days, gestation, weight):
         (Guideline.UK_2022, Age.of(33), 1400, 21),
         (Guideline.INDIA_RBSK, Age.of(27), 1300, 21),
         (Guideline.INDIA_RBSK, Age.of(32), 1800, 28),
+        (Guideline.CHINA_2014, Age.of(24), 600, 28),
+        (Guideline.CHINA_2014, Age.of(30), 1400, 20),
+        (Guideline.CHINA_2014, Age.of(33), 1900, 28),
+        (Guideline.CHINA_2014, None, None, 28),
     ],
 )
 def test_the_first_examination(preset, gestation, weight, days):
