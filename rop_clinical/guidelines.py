@@ -23,7 +23,7 @@ class Guideline(StrEnum):
 
 
 def first_exam_due(guideline: Guideline | None, born: date, gestation: Age | None, weight: int | None) -> date:
-    """The day by which an infant is first examined, for a birth weight in grams. What is unknown never delays it.
+    """The day by which an infant is first examined, for a birth weight in grams.
 
     Without a guideline, it is the earliest of the American, British and Indian days. That is never after 4 weeks of
     age, which China's guideline allows too.

@@ -145,7 +145,7 @@ def test_the_eyes_to_treat_are_those_named_or_else_those_with_type_1_or_else_bot
 
 
 def is_late(eye, days, preset):
-    reading = reading_of(eye, next_exam=after(days))
+    reading = reading_of(eye, eye, next_exam=after(days))
     return any(
         "later than" in line for line in reading_warnings(reading, DAY, DAY, replace(DEFAULT_ADVICE, preset=preset))
     )
