@@ -89,19 +89,22 @@ def programme_csv(caller: Anyone) -> Response:
 
 @router.get("/programme/infants")
 def infants_behind(caller: Anyone) -> Response:
-    """The list behind one audit measure."""
+    """The list behind one audit measure, or behind its backlog."""
     measures = {measure.key: measure for measure in MEASURES}
     measure = measures.get(caller.request.query_params.get("measure", ""))
+    is_backlog = "backlog" in caller.request.query_params
     try:
         if measure is None:
             raise UserError(f"choose one of the measures {', '.join(measures)}")
         with caller.room.ledger.read() as session:
             asked = _asked(caller, session)
-            listed, total = list_behind(session, asked.scope, measure, _LISTED)
+            scope = asked.scope.backlog if is_backlog else asked.scope
+            listed, total = list_behind(session, scope, measure, _LISTED)
     except UserError as error:
         return _refusal(caller, error)
-    caller.audit_view(f"list for “{measure.title}”, {asked.unit_name}, {asked.scope.first} to {asked.scope.last}")
-    return page(caller, "programme_list", measure=measure, listed=listed, total=total, **asked.for_page)
+    period = f"before {asked.scope.first}" if is_backlog else f"{scope.first} to {scope.last}"
+    caller.audit_view(f"list for “{measure.title}”, {asked.unit_name}, {period}")
+    return page(caller, "programme_list", measure=measure, scope=scope, listed=listed, total=total, **asked.for_page)
 
 
 def _refusal(caller: Caller, error: UserError) -> Response:

@@ -82,11 +82,13 @@ class Simulation:
         counts = Counter()
         states = defaultdict(set)
         for unit, day, patient_id, line, count in self.happened:
-            if unit in units and first <= day <= last:
-                if line[0] == "lost to follow-up":
-                    states[patient_id].add(line[1])
-                else:
-                    counts[line] += count
+            is_in_period = day < first if line[0] == "backlog" else first <= day <= last
+            if unit not in units or not is_in_period:
+                continue
+            if line[0] == "lost to follow-up":
+                states[patient_id].add(line[1])
+            else:
+                counts[line] += count
         for each in states.values():
             worst = next(state for state in ("Lost", "Overdue, not lost", "Seen") if state in each)
             counts["lost to follow-up", worst, ""] += 1
@@ -127,6 +129,8 @@ class _Infant:
         day = due + timedelta(self.random.randint(*delays.get(fate, (3, 5))))
         if fate == "never" or day > self.latest:
             self.count_visit(owed, "Not yet seen" if due < self.today else "Not yet due", self.today)
+            of_first_exams = ["first exam on time", "eligible infants screened"] if owed.what is What.FIRST_EXAM else []
+            self.count_backlog(due, (self.today - due).days, "follow-up", *of_first_exams)
             return None
         if fate == "died":
             self.enter(Closed(Closure.DIED), self.at(day))
@@ -153,6 +157,13 @@ class _Infant:
         elif outcome == "Not yet seen":
             self.count(owed.by, "lost to follow-up", "Lost" if (until - owed.by).days >= 14 else "Overdue, not lost")
 
+    def count_backlog(self, day, days_overdue, *measures):
+        if days_overdue > 0:
+            for measure in measures:
+                self.count(day, "backlog", measure)
+        if days_overdue >= 14:
+            self.count(day, "backlog", "lost to follow-up")
+
     def examine(self, day):
         """Photograph and read the infant. Returns what it is owed next, if anything."""
         taken = datetime.combine(day, time(self.random.choice((0, 9, 23)), 20), self.zone)
@@ -163,6 +174,7 @@ class _Infant:
             self.count(day, "exams as signed", "", "unsigned")
             self.count(day, "read within 24 hours", "Unsigned after 24 h")
             self.count(day, "time to reading", "Unsigned after 24 h")
+            self.count(day, "backlog", "read within 24 hours")
             return Owed(What.EXAM, None, day + timedelta(7))
         if plan == "treat":
             self.sign(taken, Decision.TREAT)
@@ -185,6 +197,7 @@ class _Infant:
             self.count(day, "treated within 72 hours", "Not treated" if overdue > 0 else "Not yet due")
             if overdue > 0:
                 self.count(day, "lost to follow-up", "Lost" if overdue >= 14 else "Overdue, not lost")
+            self.count_backlog(day, overdue, "treated within 72 hours")
             return None
         for side in Laterality:
             self.enter(Treated(TreatmentKind.LASER, side), datetime.combine(treated_on, time(23, 59), self.zone))

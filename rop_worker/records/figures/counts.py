@@ -14,9 +14,15 @@ from sqlalchemy.orm import Session
 from rop_clinical import Plus, Priority, Stage
 from rop_clinical.record import fold
 from rop_worker.ledger import CountedExam, CountedImages
-from rop_worker.records.figures.measures import LOST, MEASURES, READ, Standing, Tally
+from rop_worker.records.figures.measures import LOST, MEASURES, READ, Measure, Standing, Tally
 from rop_worker.records.figures.scope import Scope
-from rop_worker.records.figures.standings import LIMIT_MINUTES, count_cases, count_infants, standing_of_exam
+from rop_worker.records.figures.standings import (
+    LIMIT_MINUTES,
+    count_cases,
+    count_exams,
+    count_infants,
+    standing_of_exam,
+)
 
 T = TypeVar("T")
 
@@ -102,12 +108,10 @@ def figures_of(session: Session, scope: Scope) -> Figures:
     volumes = _volumes(session, scope, step)
     whole = Volume(scope.first, scope.last, sum((volume.pairs for volume in volumes), Counter()))
     waits, exams = _waits(session, scope)
-    cases = count_cases(session, scope)
-    counted_otherwise = {READ.key: exams, LOST.key: count_infants(session, scope)}
-    tallies = []
-    for measure in MEASURES:
-        of_cases: Counter[Standing] = sum((cases[kind] for kind in measure.kinds), Counter())
-        tallies.append(Tally(measure, counted_otherwise.get(measure.key, of_cases)))
+    in_period = _standings(session, scope, exams)
+    unsigned_before = Counter({Standing.OVERDUE: count_exams(session, scope.backlog)})
+    before = _standings(session, scope.backlog, unsigned_before)
+    tallies = [Tally(measure, in_period[measure], before[measure][measure.undone]) for measure in MEASURES]
     priorities = Counter({pair: count for pair, count in whole.pairs.items() if all(pair)})
     stages, pluses, accepted = _grades(session, scope)
     cameras, photographers = _quality(session, scope)
@@ -123,6 +127,16 @@ def figures_of(session: Session, scope: Scope) -> Figures:
         agreement={"priority": priorities, "stage": stages, "plus": pluses},
         accepted=accepted,
     )
+
+
+def _standings(session: Session, scope: Scope, exams: Counter[Standing]) -> dict[Measure, Counter[Standing]]:
+    """For each measure, how many there are of each standing. Those of the exams are given."""
+    standings = {READ: exams, LOST: count_infants(session, scope)}
+    cases = count_cases(session, scope)
+    for measure in MEASURES:
+        if measure not in standings:
+            standings[measure] = sum((cases[kind] for kind in measure.kinds), Counter())
+    return standings
 
 
 def _volumes(session: Session, scope: Scope, step: int) -> list[Volume]:

@@ -15,7 +15,9 @@ from rop_worker.records.figures.measures import LOST, READ, Counts, Line, Measur
 from rop_worker.records.figures.scope import Scope
 from rop_worker.records.figures.standings import (
     cases_in,
+    count_exams,
     count_infants,
+    exams_in,
     followed_cases,
     standing_of_case,
     standing_of_exam,
@@ -48,7 +50,7 @@ def list_behind(session: Session, scope: Scope, measure: Measure, most: int) -> 
     """The first lines of a measure's list, and how many it has in all."""
     if measure is READ:
         listed = _listed_exams(session, session.execute(_exams(session, scope).limit(most)).all())
-        return listed, session.scalars(select(func.count()).where(scope.holds(CountedExam))).one()
+        return listed, count_exams(session, scope)
     if measure is LOST:
         listed = _listed_cases(session, measure, session.execute(_infants(scope).limit(most)).all())
         return listed, count_infants(session, scope).total()
@@ -74,7 +76,7 @@ def _infants(scope: Scope) -> Select[Any, str]:
 
 def _exams(session: Session, scope: Scope) -> Select[Any, str]:
     standing = standing_of_exam(session, scope)
-    exams = select(CountedExam, standing).where(scope.holds(CountedExam))
+    exams = select(CountedExam, standing).where(exams_in(session, scope))
     return exams.order_by(_turn(READ, standing), CountedExam.day, CountedExam.arrived_at)
 
 

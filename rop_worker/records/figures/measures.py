@@ -48,6 +48,12 @@ class Measure:
     kinds: tuple[What, ...]  # Of the cases that it counts.
     lines: tuple[Line, ...]
     reports: Counts = Counts.MET  # Which lines make its numerator.
+    undone: Standing = Standing.OVERDUE  # What it counts of the backlog.
+
+    @property
+    def backlog_label(self) -> str:
+        """What its backlog is called."""
+        return self.line_of(self.undone).label
 
     def line_of(self, standing: str) -> Line:
         """The line that holds a standing."""
@@ -60,6 +66,7 @@ class Tally:
 
     measure: Measure
     by_standing: Mapping[Standing, int]
+    backlog: int  # How many are still undone from before the period.
 
     def of(self, line: Line) -> int:
         """How many are on a line."""
@@ -156,5 +163,6 @@ LOST = Measure(
         _line("Seen", Counts.MET, Standing.ON_TIME),
     ),
     reports=Counts.FAILED,
+    undone=Standing.LOST,
 )
 MEASURES = SCREENED, FIRST_EXAM, READ, TREATED, FOLLOW_UP, LOST

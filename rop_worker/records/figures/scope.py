@@ -1,8 +1,8 @@
 """Which days and units a set of figures covers, and what it must keep from a blind reader."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
 
 from sqlalchemy import ColumnElement, case, false, literal, select
 from sqlalchemy.orm import Session
@@ -31,6 +31,12 @@ class Scope:
     todays: Mapping[str, date]  # For each of its units, the date there.
     is_whole_site: bool
     hidden: Collection[HiddenExam] = ()
+    is_backlog: bool = False  # Only what is overdue and still owed counts in it.
+
+    @property
+    def backlog(self) -> "Scope":
+        """What is still owed from before the period, however long ago it fell due."""
+        return replace(self, first=date.min, last=self.first - timedelta(days=1), is_backlog=True)
 
     def holds(self, table: Counted) -> ColumnElement[bool]:
         """The condition that a row counts in it."""

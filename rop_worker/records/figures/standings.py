@@ -30,7 +30,18 @@ _UNDONE = CaseOutcome.OPEN, CaseOutcome.MISSED
 def cases_in(scope: Scope, kinds: tuple[What, ...], outcomes: tuple[CaseOutcome, ...]) -> ColumnElement[bool]:
     """The condition that a case counts. Naming its kinds and outcomes lets the index find the period."""
     counts = CountedCase.outcome.in_(outcomes) & CountedCase.what.in_(kinds) & scope.holds(CountedCase)
+    if scope.is_backlog:
+        counts &= (CountedCase.outcome == CaseOutcome.OPEN) & _is_past_its_date(scope)
     return counts & ~_may_tell_of_hidden(scope)
+
+
+def exams_in(session: Session, scope: Scope) -> ColumnElement[bool]:
+    """The condition that an exam counts for the time to reading."""
+    counts = scope.holds(CountedExam)
+    if scope.is_backlog:
+        counts &= CountedExam.signed_priority.is_(None)  # This lets the index find them.
+        counts &= standing_of_exam(session, scope) == Standing.OVERDUE.value
+    return counts
 
 
 def standing_of_case(scope: Scope) -> ColumnElement[str]:
@@ -97,6 +108,11 @@ def standing_of_exam(session: Session, scope: Scope) -> ColumnElement[str]:
         (CountedExam.arrived_at < now() - READING_LIMIT, Standing.OVERDUE.value),
         else_=Standing.NOT_DUE.value,
     )
+
+
+def count_exams(session: Session, scope: Scope) -> int:
+    """How many exams count for the time to reading."""
+    return session.scalars(select(func.count()).select_from(CountedExam).where(exams_in(session, scope))).one()
 
 
 def _is_past_its_date(scope: Scope) -> ColumnElement[bool]:

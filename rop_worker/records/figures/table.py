@@ -21,6 +21,9 @@ def lines_of(figures: Figures, unit: str) -> Iterator[tuple[object, ...]]:
             yield measure, volume.first, lacking, measures[measure][None], unit, volume.first, volume.last
     for line in _of_whole_period(figures):
         yield *line, unit, figures.whole.first, figures.whole.last
+    day_before = figures.whole.first - timedelta(days=1)
+    for tally in figures.tallies:
+        yield "backlog", tally.measure.title.lower(), None, tally.backlog, unit, None, day_before
 
 
 def _of_whole_period(figures: Figures) -> Iterator[tuple[object, ...]]:
@@ -33,8 +36,9 @@ def _of_whole_period(figures: Figures) -> Iterator[tuple[object, ...]]:
         yield "audit", title, "denominator", tally.denominator
     for band, count in figures.waits_by_band.items():
         yield "time to reading", band, None, count
-    for name, share in _SHARES.items() if figures.waits else ():
-        yield "minutes to reading", name, None, figures.wait_at(share) // timedelta(minutes=1)
+    if figures.waits:
+        for name, share in _SHARES.items():
+            yield "minutes to reading", name, None, figures.wait_at(share) // timedelta(minutes=1)
     for measure, qualities in (("images", figures.cameras), ("images by photographer", figures.photographers)):
         for quality in qualities:
             yield measure, quality.name, "all", quality.images

@@ -226,7 +226,7 @@ def test_every_unit_can_be_chosen_and_has_its_own_day(pipeline):
         for unit, exams in {"": 4, "(none)": 1, "far": 1, "gone": 2}.items():
             assert counts(lead, "exams", unit=unit).total() == exams
             assert {line["unit"] for line in lines(lead, unit=unit)} == {unit or "(all)"}
-        last = lines(nurse)[-1]
+        last = next(line for line in lines(nurse) if line["measure"] == "readings")
         assert (last["unit"], last["to"]) == ("far", str(datetime.now(ZoneInfo(zone)).date()))
 
         mistakes = "from=soon", f"from={ago(0)}&to={ago(9)}", "to=0001-01-01", "to=9999-12-31", "unit=Far", "unit=gone"
