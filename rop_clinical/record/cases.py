@@ -19,8 +19,8 @@ LOST_AFTER = timedelta(days=14)  # An infant who is this long overdue is lost to
 class CaseOutcome(StrEnum):
     """What came of a case, the worst first."""
 
-    MISSED = "missed"  # It ended undone, when it was already overdue.
     OPEN = "open"
+    MISSED = "missed"  # It ended undone, when it was already overdue.
     LATE = "late"
     DEFERRED = "deferred"  # It was done by the date of a deferral that was made in time.
     UNKNOWN = "unknown"  # The infant was seen, and the record cannot say whether that was in time.
@@ -44,6 +44,7 @@ class Case:
 
 def cases_of(record: Record, present_unit: str) -> list[Case]:
     """A record's cases, in the order of their days."""
+    first_exams = []
     visits: dict[object, Case] = {}
     eyes: dict[object, Case] = {}
     in_doubt = {exam.id for exam in record.entries if exam.doubts}
@@ -57,14 +58,14 @@ def cases_of(record: Record, present_unit: str) -> list[Case]:
         end = course.ending, course.ended_on, course.opened_on if stands_alone else None
         if duty.what is What.TREATMENT:
             eyes.setdefault((duty.eye, end), case)
-        elif duty.what is What.CHECK:
-            visits.setdefault((What.EXAM, end), case)
+        elif duty.what is What.FIRST_EXAM:  # It has measures of its own, so no other duty may stand for it.
+            first_exams.append(case)
         else:
-            visits.setdefault((duty.what, end), case)
+            visits.setdefault(end, case)
     treatments: dict[date, Case] = {}
     for case in sorted(eyes.values(), key=lambda case: list(CaseOutcome).index(case.outcome)):
         treatments.setdefault(case.day, case)  # Two eyes of one decision count once, by the worse outcome.
-    return sorted([*visits.values(), *treatments.values()], key=lambda case: case.day)
+    return sorted([*first_exams, *visits.values(), *treatments.values()], key=lambda case: case.day)
 
 
 def _is_same_visit(course: DutyCourse) -> bool:

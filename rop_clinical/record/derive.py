@@ -269,8 +269,8 @@ def _first_exam(
         return None
     examined_on = next((each.day for each in examinations if each.ends_duties), None)
     guidelines = _guidelines(facts)
-    if examined_on:  # Another unit's camera enrols the infant again, which must not move the date of what is past.
-        counting = [enrolments[0], *(fact for fact in enrolments if fact.source is not Source.CAMERA)]
+    if examined_on:  # Another unit may enrol the infant again, which must not move the date of what is past.
+        counting = [enrolments[0], *(fact for fact in enrolments if fact.day < examined_on)]
         guidelines = {fact.infant_id: guidelines[fact.infant_id] for fact in counting}
     enrolled_on = min(fact.day for fact in enrolments)
     due = enrolled_on

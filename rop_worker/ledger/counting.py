@@ -1,12 +1,13 @@
 """Writes the rows that the programme's figures are counted from.
 
-A migration runs this too, so it names the columns that it reads, and never loads a whole row of another table.
+A migration runs this too, so it names the columns that it reads of every table but the facts.
 """
 
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 from sqlalchemy import Connection, case, delete, func, insert, select
 from sqlalchemy.orm import aliased
 
-from rop_clinical import Laterality, Priority, Reading
+from rop_clinical import Laterality, Plus, Priority, Reading, Stage
 from rop_clinical.record import ExamEntry, ExaminedAtBedside, Fact, Read, Record, cases_of, derive
 from rop_worker.errors import describe
 from rop_worker.ledger.counted import CountedCase, CountedExam, CountedImages
@@ -44,9 +45,9 @@ class _Countable:
 
 @dataclass(frozen=True)
 class _ModelResult:
-    """What the model made of an exam."""
+    """What the model made of an exam, as it is stored."""
 
-    priority: Priority
+    priority: str
     eyes: Mapping[str, tuple[int | None, str | None]]  # By side, the stage and the plus.
 
 
@@ -60,7 +61,10 @@ def recount(
     """Bring the rows of some records up to date. `units` has the unit of each of their infants."""
     records = {record.id: record for record in after}.values()
     connection.execute(delete(CountedCase).where(CountedCase.record_id.in_(units)))
-    cases = [vars(each) | {"record_id": record.id} for record in records for each in cases_of(record, units[record.id])]
+    cases = []
+    for record in records:
+        with _left_out_if_damaged(f"record {record.id}"):
+            cases += [vars(each) | {"record_id": record.id} for each in cases_of(record, units[record.id])]
     _insert(connection, CountedCase, cases)
 
     earlier = _countable_exams(before)
@@ -68,7 +72,7 @@ def recount(
     stale = set(earlier) - set(later)
     exam_units = {}
     stored = select(Exam.id, Exam.unit, CountedExam.unit.label("counted_in")).outerjoin(CountedExam)
-    for row in connection.execute(stored.where(Exam.id.in_(later))) if later else ():
+    for row in connection.execute(stored.where(Exam.id.in_(later))):
         if row.id == just_reported or row.counted_in != row.unit or earlier.get(row.id) != later[row.id]:
             exam_units[row.id] = row.unit
             stale.add(row.id)
@@ -80,7 +84,7 @@ def recount(
 
 
 def count_every_record(connection: Connection) -> None:
-    """Write a whole ledger's rows afresh from its facts. A record whose facts are damaged is left out, and logged."""
+    """Write a whole ledger's rows afresh from its facts."""
     for table in (CountedCase, CountedExam, CountedImages):
         connection.execute(delete(table))
     record_ids = connection.scalars(select(Infant.id).where(Infant.id == Infant.record_id)).all()
@@ -92,13 +96,20 @@ def count_every_record(connection: Connection) -> None:
             rows[row.record_id].append(row)
         records = []
         for record_id, facts in rows.items():
-            try:
+            with _left_out_if_damaged(f"record {record_id}"):
                 records.append(derive(record_id, map(fact_in, facts)))
-            except (ValueError, KeyError) as error:
-                log.warning("record %s is left out of the figures (%s)", record_id, describe(error))
         infants = connection.execute(select(Infant.id, Infant.unit).where(Infant.id.in_(some)))
         units = {infant.id: infant.unit for infant in infants}
         recount(connection, [], records, units)
+
+
+@contextmanager
+def _left_out_if_damaged(what: str) -> Iterator[None]:
+    """A figure must never stop an upgrade or a report. The block runs no SQL, so no fault of the ledger is hidden."""
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001
+        log.error("%s is left out of the figures (%s)", what, describe(error))
 
 
 def _countable_exams(records: Iterable[Record]) -> dict[str, _Countable]:
@@ -118,9 +129,13 @@ def _count_exams(connection: Connection, exams: Mapping[str, _Countable], units:
     results = _model_results(connection, exams)
     readings = _readings(connection, exams)
     places = {key: {"exam_id": key, "day": exam.entry.day, "unit": units[key]} for key, exam in exams.items()}
-    rows = [places[key] | _exam_columns(exam, results.get(key), readings.get(key)) for key, exam in exams.items()]
-    _insert(connection, CountedExam, rows)
-    _insert(connection, CountedImages, [places[row.exam_id] | row._asdict() for row in _images(connection, exams)])
+    rows = {}
+    for key, exam in exams.items():
+        with _left_out_if_damaged(f"exam {key}"):
+            reading = from_json(Reading, readings[key]) if key in readings else None
+            rows[key] = places[key] | _exam_columns(exam, results.get(key), reading)
+    _insert(connection, CountedExam, list(rows.values()))
+    _insert(connection, CountedImages, [places[row.exam_id] | row._asdict() for row in _images(connection, rows)])
 
 
 def _exam_columns(exam: _Countable, model: _ModelResult | None, reading: Reading | None) -> dict[str, Any]:
@@ -135,11 +150,11 @@ def _exam_columns(exam: _Countable, model: _ModelResult | None, reading: Reading
         for side, (stage, plus) in model.eyes.items():
             eye = reading.eyes[Laterality(side)]
             if eye.stage is not None:
-                stages.append(f"{'' if stage is None else stage}/{eye.stage.value}")
+                stages.append(f"{'' if stage is None else Stage(stage).value}/{eye.stage.value}")
             if eye.plus:
-                pluses.append(f"{plus or ''}/{eye.plus.value}")
+                pluses.append(f"{'' if plus is None else Plus(plus).value}/{eye.plus.value}")
     return {
-        "model_priority": model.priority if model else None,
+        "model_priority": Priority(model.priority) if model else None,
         "signed_priority": reading.priority if reading else None,
         "arrived_at": arrived_at,
         "wait_minutes": wait_minutes,
@@ -172,16 +187,17 @@ def _model_results(connection: Connection, exam_ids: Collection[str]) -> dict[st
         found.where(Revision.id.in_([report.id for report in chosen.values()]))
     ):
         by_side = {side: (stage, plus) for side, stage, plus in (grades[:3], grades[3:]) if side}
-        results[exam_id] = _ModelResult(Priority(by_model or priority), by_side)  # Release 0.1.0 had no readings.
+        results[exam_id] = _ModelResult(by_model or priority, by_side)  # Release 0.1.0 had no readings.
     return results
 
 
-def _readings(connection: Connection, exams: Mapping[str, _Countable]) -> dict[str, Reading]:
+def _readings(connection: Connection, exams: Mapping[str, _Countable]) -> dict[str, dict[str, Any]]:
+    """The reading that stands for each signed exam, as it is stored."""
     exam_ids = {exam.reading.reading_id: exam_id for exam_id, exam in exams.items() if exam.reading}
     if not exam_ids:
         return {}
     rows = connection.execute(select(SignedReading.id, SignedReading.reading).where(SignedReading.id.in_(exam_ids)))
-    return {exam_ids[row.id]: from_json(Reading, row.reading) for row in rows}
+    return {exam_ids[row.id]: row.reading for row in rows}
 
 
 def _images(connection: Connection, exam_ids: Collection[str]) -> Sequence[Any]:

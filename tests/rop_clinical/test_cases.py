@@ -122,6 +122,18 @@ def test_a_decision_to_treat_counts_once_by_its_worse_eye(events, expected):
     assert outcomes(*signed(0, Decision.TREAT), *events, what=What.TREATMENT) == expected
 
 
+def test_an_eye_that_stays_untreated_is_not_hidden_by_the_other_one():
+    spares_right = replace(plan(Decision.RE_IMAGE), not_to_treat=frozenset({RIGHT}))
+    found = cases(*signed(0, Decision.TREAT), (5, ExaminedAtBedside(spares_right)))
+    (case,) = (each for each in found if each.what is What.TREATMENT)
+    assert (case.outcome, case.lost_on) == ("open", DUE + timedelta(17))
+
+
+def test_a_bedside_examination_that_also_answers_the_next_exam_is_one_visit():
+    events = [*signed(0, Decision.BEDSIDE), exam(3), (5, ExaminedAtBedside(plan(Decision.STOP)))]
+    assert outcomes(*events) == [(0, "on time"), (1, "late")]
+
+
 def test_aggressive_rop_has_two_days_and_both_eyes_have_one_check():
     events = [*signed(0, Decision.TREAT, aggressive=True), treated(3, RIGHT), treated(3, LEFT), exam(10)]
     assert outcomes(*events, what=What.TREATMENT) == [(0, "late")]

@@ -6,10 +6,22 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import pytest
+from sqlalchemy import update
+
 from rop_clinical import Guideline, Stage
 from rop_clinical.record import Details
 from rop_worker.config.settings import Unit
-from rop_worker.ledger import RECORDS, AuditEntry, CountedCase, CountedExam, CountedImages, Infant
+from rop_worker.ledger import (
+    RECORDS,
+    AuditEntry,
+    CountedCase,
+    CountedExam,
+    CountedImages,
+    Infant,
+    Revision,
+    SignedReading,
+)
 from rop_worker.ledger.counting import count_every_record
 from rop_worker.records.details import enrol
 from rop_worker.records.figures.measures import MEASURES
@@ -71,7 +83,9 @@ def test_a_simulated_quarter_has_the_answers_that_its_script_counted(pipeline, m
             ago(60), ago(31), ["west"]
         )
         today = datetime.now(UNITS["east"].time_zone).date()
-        assert counts(of_east) == quarter.answers(today - timedelta(27), today, ["east"])
+        recent = quarter.answers(today - timedelta(27), today, ["east"])
+        assert counts(of_east) == recent
+        assert recent["backlog", "lost to follow-up", ""] > 0
         assert len({group for measure, group, _ in everything if measure == "follow-up"}) == 6
 
         for measure in MEASURES:
@@ -81,6 +95,8 @@ def test_a_simulated_quarter_has_the_answers_that_its_script_counted(pipeline, m
             failures = {line.label for line in measure.lines if line.counts == "failed"}
             assert outcomes[0] in failures
             assert outcomes == sorted(outcomes, key=lambda outcome: outcome not in failures)
+            backlog = [outcome for outcome, _ in listed(of_east, measure.key, backlog=1)]
+            assert backlog.count(measure.backlog_label) == recent["backlog", measure.title.lower(), ""]
         eastern = {infant.patient_id for infant in pipeline.rows(Infant) if infant.unit == "east"}
         assert {patient_id for _, patient_id in listed(of_east, "screened", **whole)} == eastern
 
@@ -176,6 +192,42 @@ def test_an_exam_counts_once_wherever_it_goes_and_an_old_study_never(pipeline, r
         assert listed(viewer, "read") == [("Within 24 h", patient_id)]
     rop("withdraw", exam()["id"], "--reason", "a test")
     assert counts(viewer, "exams", "readings", "images") == {}
+
+
+@one_database
+@pytest.mark.parametrize(
+    ("table", "damage"),
+    [
+        (SignedReading, {"reading": {}}),
+        (Revision, {"result": {"by_model": {"priority": "unheard of"}}}),
+        (Revision, {"result": {"eyes": [{"laterality": "R", "stage": {"estimate": 9}}]}}),
+    ],
+)
+def test_a_damaged_exam_is_left_out_and_stops_neither_an_upgrade_nor_a_report(pipeline, room, caplog, table, damage):
+    damaged = visit(pipeline, "A", 9, sides="R")
+    signed(pipeline, damaged())
+    pipeline.settle()
+    exam_id = damaged()["id"]
+    with pipeline.ledger.alter() as connection:
+        connection.execute(update(table).values(damage))
+        count_every_record(connection)
+    assert f"exam {exam_id} is left out of the figures" in caplog.text
+    pipeline.receive(*images_of("A", 2, sides="R"))
+    pipeline.settle()
+    viewer = room.program("viewer")
+    assert counts(viewer, "exams").total() == 1
+    assert ("Kept", "A") in listed(viewer, "follow-up", to=ago(-14))
+
+
+@one_database
+def test_a_record_whose_visits_cannot_be_counted_still_has_its_report(pipeline, monkeypatch, caplog):
+    def fail(*_):
+        raise OverflowError
+
+    monkeypatch.setattr("rop_worker.ledger.counting.cases_of", fail)
+    assert visit(pipeline, "A", 1, sides="R")()["revision"] == 1
+    assert "is left out of the figures (OverflowError)" in caplog.text
+    assert (len(pipeline.rows(CountedExam)), pipeline.rows(CountedCase)) == (1, [])
 
 
 @one_database
