@@ -579,6 +579,30 @@ tests:
               summary: A new infant's earlier exams have not come from the PACS for an hour.
               runbook: docs/monitoring.md#ropearlierexamsnotfetched
 
+  - name: one unit's roster goes, and another's has a bad row; a file that is being saved or typed in raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'rop_roster_unreadable{instance="a",unit="north"}', values: '1x2 0x16 1x80'}
+      - {series: 'rop_roster_unreadable{instance="a",unit="south"}', values: '0x100'}
+      - {series: 'rop_roster_faults{instance="a",unit="south"}', values: '1x9 0x9 2x80'}
+    alert_rule_test:
+      - {alertname: RopRosterUnreadable, eval_time: 30m, exp_alerts: []}
+      - alertname: RopRosterUnreadable
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {unit: north, severity: critical, audience: ops}
+            exp_annotations:
+              summary: A roster has been unreadable for 15 minutes, so it enrols nobody.
+              runbook: docs/monitoring.md#roprosterunreadable
+      - {alertname: RopRosterRowsUnusable, eval_time: 70m, exp_alerts: []}
+      - alertname: RopRosterRowsUnusable
+        eval_time: 81m
+        exp_alerts:
+          - exp_labels: {unit: south, severity: warning, audience: coordinators}
+            exp_annotations:
+              summary: Part of a roster cannot be used, so an infant may be missing or have the wrong date.
+              runbook: docs/monitoring.md#roprosterrowsunusable
+
   - name: files wait in a watched folder, and the folder goes; a fault that is soon put right raises nothing
     interval: 1m
     input_series:

@@ -193,6 +193,26 @@ def _follow_up() -> list[timeseries.Panel]:
         _graph("Treatments owed", "Infants, by how near the deadline is.", "short", treatments),
         _graph("Infants in screening", "By when their next examination is due: rop due", "short", infants),
         _graph("Longest overdue", "It only grows at a site that closes no records.", "s", longest),
+        _stat(
+            "Unreadable rosters",
+            "They enrol nobody: rop check",
+            f"sum({_ledger('rop_roster_unreadable', by='unit')})",
+            _late(1),
+            span=8,
+        ).height(8),
+        _stat(
+            "Faults in rosters",
+            "Sheets, columns and rows that may hide an infant or its data: rop check",
+            f"sum({_ledger('rop_roster_faults', by='unit')})",
+            {None: "green", 1: "orange"},
+            span=8,
+        ).height(8),
+        _graph(
+            "Rows of rosters",
+            "A refused row enrols nobody, and a doubtful one needs a person: rop check",
+            "short",
+            {"{{outcome}}": f"sum by (outcome) ({_ledger('rop_roster_rows', by='unit, outcome')})"},
+        ),
     ]
 
 

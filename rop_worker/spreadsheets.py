@@ -5,12 +5,14 @@ import csv
 import re
 import unicodedata
 import warnings
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, time
+from decimal import Decimal
 from io import StringIO
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
@@ -23,6 +25,9 @@ MAX_MEGABYTES = 200
 _MAX_TITLE_LINES = 50
 _END = "\x1a"  # Added as a last line, which an open quotation mark would swallow.
 _HINT = re.compile(r"[(\[][^)\]]*(/|\d\s*-\s*\d|yy)[^)\]]*[)\]]")  # As in "Stage (0-5)" and "Eye (OD/OS)".
+_MERGED_CELL = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_FORMAT_PART = re.compile(r'"[^"]*"|\\.|[0 -]')  # Of a number format such as 0000000 or "N-"000-000.
+_EXACT_BELOW = 10**15  # Excel keeps fifteen digits of a number.
 
 
 class Record(NamedTuple):
@@ -37,6 +42,31 @@ class Record(NamedTuple):
             return parse(self.cells.get(column, ""))
         except ValueError as error:
             raise UserError(f"{path} line {self.line}, column {column}: {error}") from None
+
+
+class Sheet(NamedTuple):
+    """One sheet of a workbook."""
+
+    title: str
+    is_hidden: bool
+    lines: list[tuple[int, list[str]]]
+    merged: list[tuple[int, int, int]]  # The column, from 0, and the first and last line of each merged cell.
+
+    def filled_lines(self) -> list[tuple[int, list[str]]]:
+        """The lines, with the value of a cell that is merged downwards repeated in each."""
+        numbers = [number for number, _ in self.lines]
+        filled = {number: list(cells) for number, cells in self.lines}
+        filled_to: dict[int, int] = {}
+        for column, first, last in sorted(self.merged):
+            value = "".join(filled.get(first, [])[column : column + 1])
+            if not value or first <= filled_to.get(column, 0):  # Only in a damaged file do they overlap.
+                continue
+            filled_to[column] = last
+            for number in numbers[bisect_right(numbers, first) : bisect_right(numbers, last)]:
+                cells = filled[number]
+                cells.extend([""] * (column + 1 - len(cells)))
+                cells[column] = value
+        return list(filled.items())
 
 
 def read_table(
@@ -86,6 +116,11 @@ def find_header(candidates: Iterable[Lines], recognise: Callable[[list[str]], T]
     return None
 
 
+def is_workbook(path: Path) -> bool:
+    """Whether the file is named as an XLSX workbook. Any other is read as CSV."""
+    return path.suffix.lower() in (".xlsx", ".xlsm")
+
+
 def readings(
     path: Path, *, errors: str = "strict", name: str = "", max_megabytes: int = MAX_MEGABYTES
 ) -> Iterator[Lines]:
@@ -93,8 +128,8 @@ def readings(
 
     Messages call the file `name`, if one is given.
     """
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return map(iter, _sheets(path, name or str(path), max_megabytes))
+    if is_workbook(path):
+        return (iter(sheet.lines) for sheet in read_sheets(path, name or str(path), max_megabytes))
     return _csv_readings(path, name or str(path), max_megabytes, errors)
 
 
@@ -130,8 +165,9 @@ def _csv_lines(text: str, separator: str, name: str) -> Lines:
         raise UserError(f"{name} is not CSV, or has a quotation mark that is never closed, on line {line}") from None
 
 
-def _sheets(path: Path, name: str, max_megabytes: int) -> Iterator[list[tuple[int, list[str]]]]:
-    from openpyxl import load_workbook  # Slow to import, and CSV files do not need it.
+def read_sheets(path: Path, name: str, max_megabytes: int) -> list[Sheet]:
+    """Every sheet of a workbook. Messages call the file `name`."""
+    from openpyxl.reader.excel import ExcelReader  # Slow to import, and CSV files do not need it.
 
     try:
         with path.open("rb") as file:
@@ -139,24 +175,60 @@ def _sheets(path: Path, name: str, max_megabytes: int) -> Iterator[list[tuple[in
                 if sum(member.file_size for member in archive.infolist()) > max_megabytes * 10**6:
                     raise UserError(f"{name} unpacks to more than {max_megabytes} MB")
             with warnings.catch_warnings(action="ignore"):  # About styles and drop-down lists.
-                sheets = []
-                for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
-                    sheet.reset_dimensions()  # Some writers declare too few rows, or a million.
-                    rows = enumerate(([_text(value) for value in row] for row in sheet.values), 1)
-                    sheets.append([(line, cells) for line, cells in rows if any(cells)])
+                reader = ExcelReader(file, read_only=True, data_only=True)
+                reader.read()
+                members = {sheet.name: relation.target for sheet, relation in reader.parser.find_sheets()}
+                return [_sheet(sheet, reader.archive.read(members[sheet.title])) for sheet in reader.wb.worksheets]
     except OSError as error:
         raise UserError(f"{name} cannot be read: {error.strerror or error}") from None
     except (BadZipFile, KeyError, ValueError, ParseError):
         raise UserError(f"{name} is damaged, locked with a password, or not an XLSX workbook") from None
-    return iter(sheets)
 
 
-def _text(value: object) -> str:
+def _sheet(sheet: Any, xml: bytes) -> Sheet:
+    """openpyxl gives merged cells only outside its read-only mode, where it makes an object of each cell in them."""
+    from openpyxl.utils import range_boundaries
+
+    sheet.reset_dimensions()  # Some writers declare too few rows, or a million.
+    rows = enumerate(([_text(cell) for cell in row] for row in sheet.rows), 1)
+    lines = [(line, cells) for line, cells in rows if any(cells)]
+    merged = []
+    for reference in _MERGED_CELL.findall(xml):
+        column, first, _, last = range_boundaries(reference.decode())
+        merged.append((column - 1, first, last))
+    return Sheet(sheet.title, sheet.sheet_state != "visible", lines, merged)
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
     if isinstance(value, float) and value.is_integer():
-        return str(int(value))
+        value = int(value)
+    if type(value) is int and value >= 0:
+        return _whole_number(value, cell.number_format)
     return "" if value is None else str(value).strip()
+
+
+def _whole_number(value: int, number_format: str) -> str:
+    """As the cell shows it, if its format pads it with zeros as for an ID."""
+    if value >= _EXACT_BELOW:
+        return f"{Decimal(value):.14E}"
+    parts = _FORMAT_PART.findall(number_format) if number_format.count("0") > 2 else []
+    if "0" not in parts or "".join(parts) != number_format:
+        return str(value)
+    digits = str(value).zfill(parts.count("0"))
+    remaining = parts.count("0")
+    shown = ""
+    for part in parts:
+        if part == "0":  # The first zero takes the digits that the format has no place for.
+            remaining -= 1
+            taken = len(digits) - remaining
+            shown += digits[:taken]
+            digits = digits[taken:]
+        else:
+            shown += part.strip('"').removeprefix("\\")
+    return shown.strip()
 
 
 def _renamed(names: list[str], spellings: Mapping[str, Sequence[str]]) -> list[str]:

@@ -1,8 +1,9 @@
 """The `rop` command. Only the command that is asked for is loaded, and it imports what is slow inside its function."""
 
 import sys
+from io import TextIOWrapper
 from pkgutil import resolve_name
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperGroup
@@ -81,6 +82,8 @@ def _rop(
 
 def main() -> None:
     """Run `rop`, and show a user's error as one line."""
+    # In an ASCII locale, printing an accented name would otherwise raise an error.
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         app(prog_name="rop")
     except UserError as error:

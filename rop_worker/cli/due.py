@@ -42,10 +42,9 @@ def due(
     today = settings.today(unit or "")
     day = typed_date(on, "--on") or today
     with open_ledger(settings, upgrade=False) as ledger:
-        try:
-            enrol_from_rosters(settings, ledger)
-        except UserError as error:
-            print(f"Infants who are only on the roster may be missing: {error}", file=sys.stderr)
+        for result in enrol_from_rosters(settings, ledger):
+            if result.warning and (units is None or result.unit in units):
+                print(result.warning, file=sys.stderr)
         with ledger.read() as session:
             unarranged = visits_to_arrange(session, today, units)
             rows = unarranged if to_arrange else due_by(session, day, units)

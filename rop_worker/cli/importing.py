@@ -81,7 +81,9 @@ def _chosen_infant(settings: "Settings", ledger: "Ledger", patient: str, unit: s
     with ledger.read() as session:
         is_known = bool(infants_with_id(session, printable(patient.strip()), unit=unit))
     if not is_known:
-        enrol_from_rosters(settings, ledger)
+        for result in enrol_from_rosters(settings, ledger):
+            if result.warning and unit in (None, result.unit):
+                print(result.warning, file=sys.stderr)
     with ledger.read() as session:
         try:
             return find_infant(session, patient, unit)

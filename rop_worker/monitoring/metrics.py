@@ -1,6 +1,6 @@
 """Prometheus metrics. Events are counted in this process; what must outlast it is read from the ledger."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -14,6 +14,8 @@ from rop_worker.ledger import Ledger
 from rop_worker.ledger.hospital import Topic
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.ledger_metrics import LedgerMetrics
+from rop_worker.records.birth.roster_review import RowOutcome
+from rop_worker.records.enrolment import RosterResult
 
 _STEP_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 _EXAM_SECONDS = (1, 5, 15, 30, 60, 65, 75, 90, 120, 180, 300, 600, 1200, 3600, 14_400, 86_400)  # 60 are quiet.
@@ -41,6 +43,9 @@ class Metrics:
         def histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
             return Histogram(name, meaning, labels, buckets=buckets, registry=registry)
 
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(name, meaning, labels, registry=registry)
+
         ProcessCollector(registry=registry)
         registry.register(LedgerMetrics(ledger))
         registry.register(_Disk(spool))
@@ -62,7 +67,10 @@ class Metrics:
         self._quality = histogram("rop_frame_quality", "Usable share of a frame's field", _SHARES)
         self._batch_size = histogram("rop_gpu_batch_size", "Frames in each batch on the GPU", _BATCH_SIZES)
         self._gpu_busy = counter("rop_gpu_busy_seconds", "Time that the GPU has spent on batches")
-        self._roles = Gauge("rop_role", "Whether this process can do a part that it has", ["role"], registry=registry)
+        self._roles = gauge("rop_role", "Whether this process can do a part that it has", "role")
+        self._roster_unreadable = gauge("rop_roster_unreadable", "Whether a unit's roster cannot be read", "unit")
+        self._roster_rows = gauge("rop_roster_rows", "Rows of a unit's roster", "unit", "outcome")
+        self._roster_faults = gauge("rop_roster_faults", "What may hide an infant or its data in a roster", "unit")
 
         # A series that first appears at 1 shows no increase, and an alert on it would miss the first event.
         for family, values in (
@@ -105,6 +113,14 @@ class Metrics:
         self.step_seconds.labels("render").observe(issued.render_seconds)
         if issued.exam_seconds is not None:
             self.exam_seconds.labels("issued").observe(issued.exam_seconds)
+
+    def count_rosters(self, results: Sequence[RosterResult]) -> None:
+        """Note what came of the latest reading of each unit's roster."""
+        for result in results:
+            self._roster_unreadable.labels(result.unit).set(result.failure is not None)
+            self._roster_faults.labels(result.unit).set(len(result.review.faults))
+            for outcome in RowOutcome:
+                self._roster_rows.labels(result.unit, outcome).set(result.review.rows[outcome])
 
     def watch(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         """Add a gauge that is read at each scrape."""

@@ -2,26 +2,29 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import date, timedelta
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
 
 from sqlalchemy import exists, select, update
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session, aliased
 
+from rop_clinical.plurals import count
 from rop_clinical.record import Admitted, Details, DetailsGiven, Discharged, Guardian, GuardianGiven, Source
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError, describe
 from rop_worker.ledger import RECORDS, CountedCase, Exam, Infant, Ledger, StoredFact
-from rop_worker.records.birth.roster import Row, disagree, read_roster
+from rop_worker.records.birth.dates import OLDEST_LISTED
+from rop_worker.records.birth.roster import Roster, read_roster
+from rop_worker.records.birth.roster_review import Review, review_roster
+from rop_worker.records.birth.roster_rows import Row, birth_dates, by_infant, disagree
 from rop_worker.records.details import begin_following
 from rop_worker.records.identity import is_same_id
 from rop_worker.records.infants import add_infant, infants_near_id, match_id
 from rop_worker.records.writer import Actor, RecordWriter
 
 log = logging.getLogger(__name__)
-
-_OLDEST = timedelta(days=365)  # A roster may go back years.
 
 
 @dataclass(frozen=True)
@@ -36,35 +39,91 @@ class _Known:
     last_origin: str | None  # Of the roster's lines that were last taken into its record.
 
 
-def enrol_from_rosters(settings: Settings, ledger: Ledger) -> None:
+@dataclass(frozen=True)
+class RosterResult:
+    """What came of reading one unit's roster."""
+
+    unit: str
+    review: Review = field(default_factory=Review)
+    failure: str | None = None  # Why it could not be read.
+
+    @property
+    def warning(self) -> str | None:
+        """One line for a person or a log, if an infant or its data may have been lost."""
+        if self.failure:
+            return f"Infants who are only on the roster may be missing: {self.failure}"
+        if self.review.faults:
+            whose = f"The roster of unit {self.unit}" if self.unit else "The roster"
+            faults = count(len(self.review.faults), "fault")
+            return f"{whose} has {faults} that may hide an infant or its data: see rop check."
+        return None
+
+
+def enrol_from_rosters(settings: Settings, ledger: Ledger) -> list[RosterResult]:
     """Enrol each rostered infant who has no record, and give each open record what its lines now say.
 
-    Raises UserError if a roster cannot be read.
+    There is a result for every unit. A roster that cannot be read does not stop the others.
     """
+    results = []
     for unit in ("", *settings.units):
-        roster = settings.of_unit(unit).roster
-        listed: dict[tuple[str, str], list[Row]] = {}
-        for row in read_roster(roster) if roster else ():
-            if row.id:
-                listed.setdefault((row.id, row.issuer), []).append(row)
-        if not listed:
-            continue
-        keys = {match_id(patient_id) for patient_id, _ in listed}
-        if unit and settings.roster is None:
-            _move_into_unit(ledger, unit, keys)
-        with ledger.read() as session:
-            known = _known_infants(session, unit, keys)
-        updated: set[str] = set()
-        exact_ids = {infant.patient_id.casefold() for near in known.values() for infant in near}
-        for patient_id, issuer in sorted(listed, key=lambda key: key[0] not in exact_ids):
-            rows = listed[patient_id, issuer]
-            near = [each for each in known.get(match_id(patient_id), ()) if _may_be_same_issuer(each.issuer, issuer)]
-            infant = _listed_infant(rows, near)
-            if not near:
-                _enrol(settings, ledger, unit, rows)
-            elif infant and infant.id not in updated:  # Two spellings of its ID must not take turns.
-                updated.add(infant.id)
-                _update(settings, ledger, unit, rows, infant)
+        try:
+            results.append(RosterResult(unit, _take_roster(settings, ledger, unit)))
+        except UserError as error:
+            results.append(RosterResult(unit, failure=f"unit {unit}: {error}" if unit else str(error)))
+        except SQLAlchemyError:
+            raise
+        except Exception as error:  # noqa: BLE001 - a damaged workbook can raise nearly anything
+            whose = f"the roster of unit {unit}" if unit else "the roster"
+            results.append(RosterResult(unit, failure=f"{whose} could not be taken in ({describe(error)})"))
+    return results
+
+
+def unmatched_rows(session: Session, unit: str, roster: Roster) -> list[Row]:
+    """The rows that are neither enrolled nor taken into a record, since their IDs are only like a record's."""
+    listed = by_infant(roster.rows)
+    known = _known_infants(session, unit, _match_ids(roster))
+    unmatched = []
+    for rows in listed.values():
+        near = _near(rows[0], known)
+        if near and _listed_infant(rows, near) is None:
+            unmatched += rows
+    return unmatched
+
+
+def _take_roster(settings: Settings, ledger: Ledger, unit: str) -> Review:
+    path = settings.of_unit(unit).roster
+    if path is None:
+        return Review()
+    today = settings.today(unit)
+    roster = read_roster(path, today)
+    listed = by_infant(roster.rows)
+    keys = _match_ids(roster)
+    if unit and keys and settings.roster is None:
+        _move_into_unit(ledger, unit, keys)
+    with ledger.read() as session:
+        known = _known_infants(session, unit, keys)
+    updated: set[str] = set()
+    exact_ids = {infant.patient_id.casefold() for near in known.values() for infant in near}
+    for rows in sorted(listed.values(), key=lambda rows: rows[0].id not in exact_ids):
+        near = _near(rows[0], known)
+        infant = _listed_infant(rows, near)
+        if not near:
+            _enrol(settings, ledger, unit, rows, today)
+        elif infant and infant.id not in updated:  # Two spellings of its ID must not take turns.
+            updated.add(infant.id)
+            _update(settings, ledger, unit, rows, infant)
+    with ledger.read() as session:
+        return review_roster(roster, today, unmatched_rows(session, unit, roster))
+
+
+def _match_ids(roster: Roster) -> set[str]:
+    return {match_id(spelling) for row in roster.rows if row.id for spelling in (row.id, row.written_id)}
+
+
+def _near(row: Row, known: Mapping[str, Sequence[_Known]]) -> list[_Known]:
+    """The infants whose IDs are like the row's. A record under the cell's very text comes before any other."""
+    alike = known.get(match_id(row.written_id)) or known.get(match_id(row.id), ())
+    return [infant for infant in alike if _may_be_same_issuer(infant.issuer, row.issuer)]
 
 
 def _move_into_unit(ledger: Ledger, unit: str, keys: set[str]) -> None:
@@ -90,17 +149,17 @@ def _known_infants(session: Session, unit: str, keys: set[str]) -> dict[str, lis
     return known
 
 
-def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row]) -> None:
-    """Lines that disagree still enrol the infant, by the first that can be used, so that nobody is left out."""
-    row = next(_usable(rows, settings.today(unit)), None)
+def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row], today: date) -> None:
+    """Lines that disagree still enrol the infant, by their earliest birth date, so that nobody is left out."""
+    row = next((row for row in rows if row.can_enrol(today)), None)
     if row is None:
         return
-    patient_id = row.cells["id"]
+    patient_id = row.patient_id
     issuer = row.cells.get("issuer") or settings.issuer_of(unit)
-    given = _given(rows, settings.today(unit))
+    given = _given(rows, today)
     if given is None:
-        born = min(_possible_births(row, settings.today(unit)), default=None)
-        given = DetailsGiven(Details(born=born), _births_in(rows, settings.today(unit)))
+        births = _births_in(rows, today)
+        given = DetailsGiven(Details(born=min(births, default=None)), births[1:])
     with ledger.write(lock=RECORDS) as session:
         near = infants_near_id(session, patient_id)
         if not any(each.unit == unit and _may_be_same_issuer(each.issuer, row.issuer) for each in near):
@@ -113,11 +172,11 @@ def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row]) -
 
 def _listed_infant(rows: Sequence[Row], near: Sequence[_Known]) -> _Known | None:
     """An ID that a spreadsheet has reformatted names an infant only if the birth date confirms it."""
-    exact = [infant for infant in near if infant.patient_id.casefold() == rows[0].id]
+    exact = [infant for infant in near if infant.patient_id.casefold() in (rows[0].id, rows[0].written_id)]
     if len(exact or near) != 1:
         return None
     infant = (exact or near)[0]
-    return infant if exact or infant.born in rows[0].read().born else None
+    return infant if exact or infant.born in rows[0].entry.born else None
 
 
 def _update(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row], infant: _Known) -> None:
@@ -157,7 +216,7 @@ def _enter_cot_and_guardian(writer: RecordWriter, infant_id: str, rows: Sequence
 
 def _given(rows: Sequence[Row], today: date) -> DetailsGiven | None:
     """What an infant's lines say. None if they contradict each other."""
-    entries = [row.read() for row in rows]
+    entries = [row.entry for row in rows]
     if disagree(entries):
         return None
     named = [row for row in rows if not row.overflows]
@@ -173,20 +232,8 @@ def _given(rows: Sequence[Row], today: date) -> DetailsGiven | None:
     return DetailsGiven(details, births[1:])
 
 
-def _usable(rows: Sequence[Row], today: date) -> Iterator[Row]:
-    """The lines of an infant under a year old, or with birth data and no birth date."""
-    for row in rows:
-        entry = row.read()
-        if _possible_births(row, today) or (not entry.born and (entry.gestational_age or entry.weight_grams)):
-            yield row
-
-
 def _births_in(rows: Sequence[Row], today: date) -> tuple[date, ...]:
-    return tuple(sorted({day for row in rows for day in _possible_births(row, today)}))
-
-
-def _possible_births(row: Row, today: date) -> list[date]:
-    return [day for day in row.read().born if today - _OLDEST <= day <= today]
+    return tuple(day for day in birth_dates(rows, today) if day >= today - OLDEST_LISTED)
 
 
 def _may_be_same_issuer(one: str, other: str) -> bool:
@@ -194,5 +241,5 @@ def _may_be_same_issuer(one: str, other: str) -> bool:
 
 
 def _actor(rows: Sequence[Row]) -> Actor:
-    cells = repr([(sorted(row.cells.items()), row.weight_unit) for row in rows])
+    cells = repr([(sorted(row.cells.items()), row.weight_unit, sorted(row.born)) for row in rows])
     return Actor("the roster", source=Source.ROSTER, origin=hashlib.sha256(cells.encode()).hexdigest()[:16])

@@ -97,9 +97,9 @@ def _refuse_if_it_would_not_last(
 ) -> None:
     for infant in infants:
         roster = settings.of_unit(infant.unit).roster
-        for listed in read_roster(roster) if roster and infant.patient_id else ():
-            if match_id(listed.id) == infant.match_id:
-                raise UserError(f"remove line {listed.line} of the roster first, or the infant is enrolled again")
+        for listed in read_roster(roster).rows if roster and infant.patient_id else ():
+            if listed.id and infant.match_id in (match_id(listed.id), match_id(listed.written_id)):
+                raise UserError(f"remove {listed.place} of the roster first, or the infant is enrolled again")
     ids = [infant.id for infant in infants]
     standing = select(Exam.id).join(Revision).where(Revision.number == Exam.revision, Exam.priority.is_not(None))
     on_this_chart = Revision.infant_id.in_(ids) | Revision.filed_under.in_(ids)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from sqlalchemy import select
@@ -15,7 +16,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError, describe
 from rop_worker.ledger import RECORDS, Exam, Image, Infant, Ledger, now
 from rop_worker.ledger.spool import Spool
-from rop_worker.records.enrolment import enrol_from_rosters
+from rop_worker.records.enrolment import RosterResult, enrol_from_rosters
 from rop_worker.records.exam_facts import SERVICE
 from rop_worker.records.linking import details_in
 from rop_worker.records.writer import RecordWriter, read_record
@@ -27,14 +28,24 @@ _RECENT_DAYS = 28
 _AT_A_TIME = 20
 
 
-def keep_records_until(settings: Settings, ledger: Ledger, spool: Spool, stop: threading.Event) -> None:
+def keep_records_until(
+    settings: Settings,
+    ledger: Ledger,
+    spool: Spool,
+    count_rosters: Callable[[Sequence[RosterResult]], None],
+    stop: threading.Event,
+) -> None:
     """Run at start, and then each minute."""
     is_guideline_applied = False
+    last_warnings: dict[str, str | None] = {}
     while not stop.is_set():
         try:
-            enrol_from_rosters(settings, ledger)
-        except UserError as error:
-            log.warning("nobody is enrolled from a roster: %s", error)
+            results = enrol_from_rosters(settings, ledger)
+            count_rosters(results)
+            for result in results:
+                if result.warning and result.warning != last_warnings.get(result.unit):
+                    log.warning("%s", result.warning)
+                last_warnings[result.unit] = result.warning
         except SQLAlchemyError as error:
             log.warning("the rosters wait for the ledger (%s)", describe(error))
         try:

@@ -159,6 +159,20 @@ groups:
         annotations:
           summary: A watched folder has not been read for 10 minutes.
           runbook: docs/monitoring.md#ropfolderunread
+      - alert: RopRosterUnreadable
+        expr: max by (namespace, unit) (rop_roster_unreadable) > 0
+        for: 15m
+        labels: {severity: critical, audience: ops}
+        annotations:
+          summary: A roster has been unreadable for 15 minutes, so it enrols nobody.
+          runbook: docs/monitoring.md#roprosterunreadable
+      - alert: RopRosterRowsUnusable
+        expr: max by (namespace, unit) (rop_roster_faults) > 0
+        for: 1h
+        labels: {severity: warning, audience: coordinators}
+        annotations:
+          summary: Part of a roster cannot be used, so an infant may be missing or have the wrong date.
+          runbook: docs/monitoring.md#roprosterrowsunusable
       - alert: RopBacklogStalled
         expr: max by (namespace) (rop_oldest_due_exam_seconds) > 600
         for: 5m

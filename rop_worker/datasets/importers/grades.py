@@ -14,7 +14,7 @@ from rop_worker.datasets.manifest import DATE_ALIASES, LABEL_ALIASES, PATIENT_ID
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels
 from rop_worker.errors import UserError
-from rop_worker.records.birth.values import read_dates
+from rop_worker.records.birth.dates import read_dates
 from rop_worker.spreadsheets import Record, read_table
 
 _KEYS = {

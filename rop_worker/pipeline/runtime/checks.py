@@ -26,7 +26,10 @@ from rop_worker.pipeline.notify.contacts import check_contacts, distinct_contact
 from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
 from rop_worker.pipeline.runtime.archives import archives_of, open_archive
 from rop_worker.pipeline.runtime.broker import broker_fault, broker_name
-from rop_worker.records.birth.roster import read_roster, roster_faults
+from rop_worker.records.birth.roster import read_roster
+from rop_worker.records.birth.roster_review import review_roster
+from rop_worker.records.enrolment import unmatched_rows
+from rop_worker.terminal import printable
 
 _PATIENCE = Timeouts(connect=5, association=10, response=10, network=10)
 _NOBODY = "ROP-CHECK"  # A patient ID to query for.
@@ -39,13 +42,9 @@ class Check:
     detail: str
 
 
-class _BadRows(Exception):
-    """Each argument is one fault."""
-
-
 def run_checks(settings: Settings) -> Iterator[Check]:
     """A failure does not stop the rest. The model, which is slowest, comes last."""
-    checks: list[tuple[str, Callable[[Settings], str]]] = [
+    checks: list[tuple[str, Callable[[Settings], str | list[Check]]]] = [
         ("settings", _settings),
         ("data folder", _data_folder),
         ("database", _database),
@@ -55,19 +54,20 @@ def run_checks(settings: Settings) -> Iterator[Check]:
     checks += [("archive", partial(_archive, url)) for url in archives_of(settings)]
     checks += [("hl7 port", _hl7_port)] * bool(settings.hl7_port)
     checks += [("contacts", _contacts)] * bool(distinct_contacts(settings))
-    readers = {"logo": _logo, "advice": _advice, "roster": _roster}
+    readers = {"logo": _logo, "advice": _advice}
     units = [settings.of_unit(name) for name in ("", *settings.units)]
     files = dict.fromkeys((name, getattr(unit, name)) for unit in units for name in readers)
     checks += [(name, partial(readers[name], path)) for name, path in files if path]
+    rosters = {name: settings.of_unit(name).roster for name in ("", *settings.units)}
+    checks += [("roster", partial(_roster, unit, path)) for unit, path in rosters.items() if path]
     with_letters = [name for name in ("", *settings.units) if uses_letters(settings.of_unit(name))]
     checks += [("letters", partial(_letters, unit)) for unit in with_letters]
     checks += [("watching", partial(_watched_folder, unit)) for unit in settings.watched_folders]
     checks.append(("model", _model))
     for name, check in checks:
         try:
-            yield Check(name, True, check(settings))
-        except _BadRows as error:
-            yield from (Check(name, False, fault) for fault in error.args)
+            found = check(settings)
+            yield from [Check(name, True, found)] if isinstance(found, str) else found
         except UserError as error:
             yield Check(name, False, " ".join(str(error).splitlines()))
 
@@ -147,13 +147,25 @@ def _advice(path: Path, _: Settings) -> str:
     return f"{path} follows {read_advice(path).guideline}"
 
 
-def _roster(path: Path, _: Settings) -> str:
-    rows = read_roster(path)
-    if faults := list(roster_faults(rows)):
-        raise _BadRows(*faults)
-    entries = [row.read() for row in rows]
-    ages, weights = sum(bool(e.gestational_age) for e in entries), sum(bool(e.weight_grams) for e in entries)
-    return f"{path}; rows: {len(rows):,}, with a gestational age: {ages:,}, with a birth weight: {weights:,}"
+def _roster(unit: str, path: Path, settings: Settings) -> list[Check]:
+    """A line for the file, and one for each part that was not used. Only a possible loss fails."""
+    whose = f"unit {unit}: " if unit else ""
+    today = settings.today(unit)
+    try:
+        roster = read_roster(path, today)
+    except UserError as error:
+        raise UserError(f"{whose}{error}") from None
+    unmatched = []
+    with suppress(UserError), open_ledger(settings, upgrade=False) as ledger, ledger.read() as session:
+        unmatched = unmatched_rows(session, unit, roster)
+    review = review_roster(roster, today, unmatched)
+    ages = sum(1 for row in roster.rows if row.entry.gestational_age)
+    weights = sum(1 for row in roster.rows if row.entry.weight_grams)
+    counts = f"rows: {len(roster.rows):,}, with a gestational age: {ages:,}, with a birth weight: {weights:,}"
+    checks = [Check("roster", True, f"{whose}{path}; {counts}")]
+    for remark in review.remarks:
+        checks.append(Check("roster", not remark.is_fault, printable(f"{whose}{roster.in_words(remark)}")))
+    return checks
 
 
 def _letters(unit: str, settings: Settings) -> str:

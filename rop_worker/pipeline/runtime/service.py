@@ -163,7 +163,8 @@ class _Service:
             self._start_thread("sweeper", self._sweeper.run_until)
             self._start_thread("deadline timer", partial(keep_deadlines_until, settings, self._ledger))
             self._start_thread("retention timer", partial(remove_expired_until, settings, self._ledger, self._spool))
-            self._start_thread("records timer", partial(keep_records_until, settings, self._ledger, self._spool))
+            keep_records = partial(keep_records_until, settings, self._ledger, self._spool, self._metrics.count_rosters)
+            self._start_thread("records timer", keep_records)
             self._watch_folders()
         elif Part.GRADE in parts:  # So that a report need not wait for a listener's next sweep.
             self._start_thread("sweeper", partial(self._sweeper.run_until, only_when_woken=True))

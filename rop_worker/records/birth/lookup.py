@@ -11,7 +11,8 @@ from pydicom import Dataset
 from reports import Birth, Subject
 from rop_worker.errors import UserError
 from rop_worker.records.birth.header import birth_in_header
-from rop_worker.records.birth.roster import Entry, Row, disagree, read_roster
+from rop_worker.records.birth.roster import read_roster
+from rop_worker.records.birth.roster_rows import Entry, Row, disagree
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def find_birth(header: Dataset | None, subject: Subject, roster: Path | None) ->
     if roster is None:
         return birth, []
     try:
-        listed, faults = _listed(_entries(read_roster(roster), subject), subject)
+        listed, faults = _listed(_entries(read_roster(roster).rows, subject), subject)
     except UserError as error:
         listed, faults = Birth(), [str(error)]
     pairs = {
@@ -50,15 +51,15 @@ def _entries(rows: Sequence[Row], subject: Subject) -> list[Entry]:
     patient, issuer = subject.id.casefold(), subject.issuer.casefold()
     if not patient:
         return []
-    near = [row for row in rows if row.id and _as_number(row.id) == _as_number(patient) and row.issuer in ("", issuer)]
-    exact = [row.read() for row in near if row.id == patient]
+    of_issuer = [row for row in rows if row.id and row.issuer in ("", issuer)]
+    exact = [row.entry for row in of_issuer if patient in (row.id, row.written_id)]
     if exact:
         return exact
     # Only the birth date can show that this is still the same infant.
-    entries = [row.read() for row in near]
+    entries = [row.entry for row in of_issuer if _as_number(row.id) == _as_number(patient)]
     confirmed = [entry for entry in entries if subject.birth_date in entry.born]
     if entries and not confirmed:
-        raise UserError(f"roster line {entries[0].line} is not used: its patient ID looks reformatted as a number")
+        raise UserError(f"roster {entries[0].place} is not used: its patient ID looks reformatted as a number")
     return confirmed
 
 
@@ -70,21 +71,23 @@ def _as_number(patient_id: str) -> str:
 
 def _listed(entries: Sequence[Entry], subject: Subject) -> tuple[Birth, list[str]]:
     born, exam_date = subject.birth_date, subject.exam_date
-    lines = ", ".join(str(entry.line) for entry in entries[:5])
+    lines = ", ".join(entry.place for entry in entries[:5])
     if born:
         fitting = [entry for entry in entries if not entry.born or born in entry.born]
         if entries and not fitting:
-            raise UserError(f"roster line {lines} is not used: its birth date is not that of the images")
+            raise UserError(f"roster {lines} is not used: its birth date is not that of the images")
         entries = fitting
     if disagree(entries):
-        raise UserError(f"roster lines {lines} are not used: they have one patient ID and different values")
-    dates = {day for entry in entries for day in entry.born}
+        raise UserError(f"roster {lines} are not used: they have one patient ID and different values")
+    readings = [entry.born for entry in entries if entry.born]
+    dates = frozenset.intersection(*readings) if readings else frozenset()
+    possible = [day for day in dates if exam_date is None or day <= exam_date]
     birth = Birth(
         next((entry.gestational_age for entry in entries if entry.gestational_age), None),
         next((entry.weight_grams for entry in entries if entry.weight_grams), None),
-        min(dates) if len(dates) == 1 and (exam_date is None or min(dates) <= exam_date) else None,
+        possible[0] if len(possible) == 1 else None,
     )
-    faults = [f"roster line {entry.line}: {fault}" for entry in entries[:5] for fault in entry.faults]
+    faults = [f"roster {entry.place}: {fault}" for entry in entries[:5] for fault in entry.faults]
     if dates and not born and not birth.born:
-        faults.append(f"roster line {lines}: the birth date is ambiguous or after the exam; write it as year-month-day")
+        faults.append(f"roster {lines}: the birth date is ambiguous or after the exam; write it as year-month-day")
     return birth, faults

@@ -1,217 +1,218 @@
-"""The ward's roster, as CSV or XLSX. No message holds anything from it but line numbers."""
+"""The ward's roster, as CSV or XLSX: its sheets, the tables on them, and the parts that are not used.
+
+No message quotes a cell other than a heading.
+"""
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
+from itertools import islice
 from pathlib import Path
 
-from rop_clinical import Age
-from rop_clinical.record import Admitted, Discharged, Guardian, Place
 from rop_worker.errors import UserError
-from rop_worker.records.birth.values import UNITS, gestation_of, read_dates, read_gestation, read_weight
-from rop_worker.records.guardians import LONGEST_VALUE, has_lost_digits, is_phone_number, language_code
-from rop_worker.spreadsheets import find_header, letters, readings
+from rop_worker.records.birth.dates import read_date_column
+from rop_worker.records.birth.roster_headings import Columns, find_columns
+from rop_worker.records.birth.roster_rows import Row
+from rop_worker.records.birth.roster_unused import Remark, cell_at, is_like_infant, lists_ids, unused_columns
+from rop_worker.spreadsheets import is_workbook, read_sheets, readings
+
+Line = tuple[int, list[str]]
 
 _MAX_MEGABYTES = 20
+_MAX_TITLE_LINES = 50
 _BLANKS = ("", "-", "?", "n/a", "na", "#n/a", "null", "none", "unknown")
-_SUMS = ("total", "totals", "grand total", "sum", "mean", "average")  # In the ID column, these name no infant.
+_SUMS = r"(grand |sub-?)?totals?\b.*|(sum|mean|average|count):?"  # In the ID column, these name no infant.
 _NAMES = ("name", "family", "given", "guardian")  # Kept as written: NFKC would respell Thai.
-_OF_GUARDIAN = ("guardian", "phone", "language")
-_SEXES = {"M": ("m", "male", "boy"), "F": ("f", "female", "girl"), "O": ("o", "other")}
-_UNIT = rf"(in)?({'|'.join(UNITS)})?"
-_GA = r"(ga|gest|gestation|gestage|gestationalage)"
-_CARER = r"(guardian|parent|parentguardian|parentorguardian|mother|father|carer|nextofkin)s?"
-_PHONE = r"(contact|home)?(phone|telephone|tel|mobile|mobilephone|cell|cellphone)(no|number)?"
-_AT_HOME = r"\b(home|out-?patients?|opd)\b"
-_HAS_LEFT = r"^(discharged?|d/c|dc|transferred|transfer (to|out))\b"
 _OF_PLACE = {"ward", "cot"}
-# Beside a column that says "at birth", a bare "GA" is today's.
-_GESTATIONS = (rf"(birth{_GA}|{_GA}atbirth)", rf"(birth)?{_GA}(atbirth)?")
-# By the letters of a column's name. A pattern counts only if no column has an earlier one.
-_COLUMNS = {
-    "id": (r"(patient|pat|pt|infant|baby|hospital|(medical)?record)(id|no|number)|mrn", r"id|patient"),
-    "issuer": (r"issuer(ofpatientid)?",),
-    "name": (r"(patient|infant|baby)s?(full)?name|nameof(the)?(patient|infant|baby)", r"(full)?name"),
-    "family": (r"(patient|infant|baby)?s?((family|last)name|surname)",),
-    "given": (r"(patient|infant|baby)?s?((given|first)names?|forenames?)",),
-    "sex": (r"(patient|infant|baby)?s?(sex|gender)",),
-    "born": (r"(patient)?(birthdate|dateofbirth)|dob|born",),
-    "gestation": tuple(rf"{name}(in)?((weeks?|wks?|w)(days?|d)?)?" for name in _GESTATIONS),
-    "days": (*(rf"{name}(in)?(days?|d)" for name in _GESTATIONS), r"days"),
-    "weight": (rf"(birthweight|birthwt|bw|bwt|weightatbirth){_UNIT}", rf"(weight|wt){_UNIT}"),
-    "ward": (r"(current)?(ward|location)(and(cot|bed)|cot|bed)?",),
-    "cot": (r"(cot|bed|bedspace)(no|number)?|incubator(no|number)",),
-    "guardian": (rf"{_CARER}(name)?|nameof(the)?{_CARER}",),
-    "phone": (rf"{_CARER}{_PHONE}", rf"{_PHONE}|contact(no|number)"),
-    "language": (rf"({_CARER}|preferred|primary|home)?language",),
-}
 
 
-@dataclass(frozen=True)
-class Entry:
-    """What can be read of one row."""
+@dataclass
+class Roster:
+    """All that was found in the file."""
 
-    line: int
-    gestational_age: Age | None
-    weight_grams: int | None
-    born: frozenset[date]  # Every reading of its birth date.
-    faults: tuple[str, ...]
+    rows: list[Row] = field(default_factory=list)
+    hidden_rows: list[Row] = field(default_factory=list)  # On hidden sheets, and so not used.
+    remarks: list[Remark] = field(default_factory=list)
+    stray_lines: list[tuple[int | None, int]] = field(default_factory=list)  # Like an infant's, under no headings.
+    other_lines: list[tuple[int | None, int]] = field(default_factory=list)  # Titles, totals and empty cots.
+    titles: dict[int, str] = field(default_factory=dict)  # By the sheet's number.
+
+    def in_words(self, remark: Remark) -> str:
+        """A remark with its sheet's number and title. Keep it out of logs, since a title is anyone's text."""
+        if remark.sheet is None:
+            return remark.text
+        title = f' "{self.titles[remark.sheet]}"' if remark.sheet in self.titles else ""
+        return f"sheet {remark.sheet}{title}: {remark.text}"
 
 
-@dataclass(frozen=True)
-class Row:
-    line: int
-    cells: Mapping[str, str]  # By the keys of `_COLUMNS`, without the blank ones.
-    weight_unit: str | None
-    overflows: bool
+@dataclass
+class _Table:
+    columns: Columns
+    lines: list[Line] = field(default_factory=list)
 
-    @property
-    def id(self) -> str:
-        """The patient ID, case-folded for matching."""
-        return self.cells.get("id", "").casefold()
 
-    @property
-    def issuer(self) -> str:
-        """The ID's issuer, case-folded for matching."""
-        return self.cells.get("issuer", "").casefold()
-
-    @property
-    def name(self) -> str:
-        """In DICOM's form, `Family^Given`, if the roster tells the two apart. Empty if its encoding lost letters."""
-        family, given, whole = (self.cells.get(column, "") for column in ("family", "given", "name"))
-        name = f"{family}^{given or whole}".rstrip("^") if family else whole or given
-        return "" if "\N{REPLACEMENT CHARACTER}" in name else " ".join(name.split())
-
-    @property
-    def sex(self) -> str:
-        """M, F, O or empty."""
-        return next((sex for sex, words in _SEXES.items() if self.cells.get("sex", "").casefold() in words), "")
-
-    @property
-    def move(self) -> Admitted | Discharged | None:
-        """Where the row says that the infant is."""
-        cells = [self.cells.get(column, "").removesuffix(".0") for column in ("ward", "cot")]
-        if any(re.search(_AT_HOME, cell, re.IGNORECASE) for cell in cells):
-            return Discharged(Place.HOME)
-        if any(re.search(_HAS_LEFT, cell, re.IGNORECASE) for cell in cells):
-            return Discharged()
-        location = " ".join(" ".join(cells).split())
-        return Admitted(location[:LONGEST_VALUE]) if location else None
-
-    @property
-    def guardian(self) -> Guardian:
-        """What the row says of the guardian, without a name that lost letters or a number that lost digits."""
-        name, phone, language = (self.cells.get(column, "")[:LONGEST_VALUE] for column in _OF_GUARDIAN)
-        if re.search(r"[\d\N{REPLACEMENT CHARACTER}]", name):  # A column "Mother" may hold her patient ID.
-            name = ""
-        if not is_phone_number(phone):
-            phone = ""
-        return Guardian(
-            " ".join(name.split()) or None, phone.removesuffix(".0") or None, language_code(language) or None
+def read_roster(path: Path, today: date | None = None) -> Roster:
+    """Read every table on every visible sheet. Raises UserError if the file cannot be read, or has no table."""
+    reader = _Reader(today or date.today(), is_csv=not is_workbook(path))
+    if reader.is_csv:
+        reader.read_sheet(None, _csv_lines(path))
+    else:
+        reader.read_workbook(path)
+    if not reader.has_table:
+        raise UserError(
+            "the roster has no visible line that names one patient ID column and a gestational age or birth weight "
+            "column; check the columns' names"
         )
-
-    def read(self) -> Entry:
-        """The row's birth data, with a fault for each cell that cannot be read."""
-        if self.overflows:
-            return Entry(self.line, None, None, frozenset(), ("it has more cells than there are columns",))
-        faults = [] if self.id else ["it has no patient ID"]
-        gestation, weight, born = None, None, frozenset[date]()
-        try:
-            gestation = self._gestation()
-        except ValueError as error:
-            faults.append(str(error))
-        try:
-            weight = read_weight(self.cells["weight"], self.weight_unit) if "weight" in self.cells else None
-        except ValueError as error:
-            faults.append(str(error))
-        try:
-            born = read_dates(self.cells["born"]) if "born" in self.cells else born
-        except ValueError as error:
-            faults.append(str(error))
-        return Entry(self.line, gestation, weight, born, tuple(faults))
-
-    def _gestation(self) -> Age | None:
-        weeks, days = (re.sub(r"[.,]0+$", "", self.cells.get(name, "")) for name in ("gestation", "days"))
-        if re.fullmatch(r"\d{3}", days) and not weeks:
-            return gestation_of(int(days))
-        return read_gestation(f"{weeks}+{days}" if days else weeks) if weeks or days else None
+    return reader.roster
 
 
-def read_roster(path: Path) -> list[Row]:
-    """The rows under the line of column names. Raises UserError if the file cannot be read."""
+def _csv_lines(path: Path) -> list[Line]:
+    """The lines, cut at the separator that gives headings."""
     # Another code page costs only the names that are not ASCII.
-    found = find_header(readings(path, errors="replace", name="the roster", max_megabytes=_MAX_MEGABYTES), _columns)
-    if found:
-        titles, columns, lines = found
-        return list(_rows(lines, titles, columns))
-    raise UserError(
-        "the roster has no line that names a patient ID column and a gestational age or birth weight column; "
-        "check the columns' names"
-    )
+    for lines in readings(path, errors="replace", name="the roster", max_megabytes=_MAX_MEGABYTES):
+        first: list[Line] = []
+        for line in islice(lines, _MAX_TITLE_LINES):
+            first.append(line)
+            if _headings_at(first, len(first) - 1) or _headings_at(first, max(len(first) - 2, 0)):
+                return [*first, *lines]
+    return []
 
 
-def roster_faults(rows: Sequence[Row]) -> Iterator[str]:
-    """What is wrong with the rows, each by its line."""
-    first: dict[tuple[str, str], Entry] = {}
-    for row in rows:
-        entry = row.read()
-        yield from (f"line {row.line}: {fault}" for fault in entry.faults)
-        if has_lost_digits(row.cells.get("phone", "")) and not row.overflows:
-            yield f"line {row.line}: its phone number lacks digits; format that column as text, and type it again"
-        if row.id and disagree([first.setdefault((row.id, row.issuer), entry), entry]):
-            yield f"line {row.line}: it has the patient ID of line {first[row.id, row.issuer].line}, with other values"
+def _headings_at(lines: Sequence[Line], index: int) -> tuple[Columns, int] | None:
+    cells = lines[index][1]
+    below = lines[index + 1][1] if index + 1 < len(lines) else []
+    return None if is_like_infant(cells) else find_columns(cells, below)
 
 
-def disagree(entries: Sequence[Entry]) -> bool:
-    """Whether the entries contradict each other on gestation, weight or birth date."""
-    gestations, weights = {entry.gestational_age for entry in entries}, {entry.weight_grams for entry in entries}
-    dates = [entry.born for entry in entries if entry.born]
-    return (
-        len(gestations - {None}) > 1 or len(weights - {None}) > 1 or bool(dates and not frozenset.intersection(*dates))
-    )
+def _split(lines: Sequence[Line]) -> tuple[list[Line], list[_Table]]:
+    """The lines above the first headings, and the tables. Headings that differ begin a new table."""
+    tables: list[_Table] = []
+    before: list[Line] = []
+    index = 0
+    while index < len(lines):
+        cells = lines[index][1]
+        is_near_top = not tables and index < _MAX_TITLE_LINES
+        has_numbers = any(re.match(r"\d", cell) for cell in cells)
+        found = _headings_at(lines, index) if is_near_top or not has_numbers else None
+        if found:
+            columns, height = found
+            if not tables or not _is_same_layout(columns, tables[-1].columns):
+                tables.append(_Table(columns))
+            index += height
+        else:
+            (tables[-1].lines if tables else before).append(lines[index])
+            index += 1
+    return before, tables
 
 
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).strip()
+def _is_same_layout(one: Columns, other: Columns) -> bool:
+    return one.places == other.places and all(one.words(place) == other.words(place) for place in one.places.values())
 
 
-def _letters(title: str) -> str:
-    return letters(_plain(title))
+class _Reader:
+    """Gathers a roster from its sheets."""
+
+    def __init__(self, today: date, *, is_csv: bool) -> None:
+        self.today = today
+        self.is_csv = is_csv
+        self.roster = Roster()
+        self.has_table = False
+
+    def read_workbook(self, path: Path) -> None:
+        sheets = read_sheets(path, "the roster", _MAX_MEGABYTES)
+        for number, sheet in enumerate(sheets, 1):
+            if sheet.is_hidden:
+                hidden = _Reader(self.today, is_csv=False)
+                hidden.read_sheet(number, sheet.filled_lines())
+                self.roster.hidden_rows += hidden.roster.rows
+                self.roster.remarks.append(Remark(number, "it is hidden, and is not used"))
+            else:
+                self.read_sheet(number if len(sheets) > 1 else None, sheet.filled_lines())
+        personal = {"baby"}  # A sheet may be named after an infant.
+        for row in (*self.roster.rows, *self.roster.hidden_rows):
+            personal.add(row.id)
+            personal.update(_words(" ".join(row.cells.get(key, "") for key in _NAMES)))
+        for number, sheet in enumerate(sheets, 1):
+            words = {sheet.title.casefold(), *sheet.title.casefold().split(), *_words(sheet.title)}
+            if not words & personal and not re.search(r"\d{5}", sheet.title):
+                self.roster.titles[number] = sheet.title
+
+    def read_sheet(self, sheet: int | None, lines: Sequence[Line]) -> None:
+        before, tables = _split(lines)
+        if not tables:
+            self._pass_over_sheet(sheet, lines)
+            return
+        for number, cells in before:
+            unused = self.roster.stray_lines if is_like_infant(cells) else self.roster.other_lines
+            unused.append((sheet, number))
+        for table in tables:
+            self._read_table(sheet, table)
+
+    def _pass_over_sheet(self, sheet: int | None, lines: Sequence[Line]) -> None:
+        text = "it is not used, since no line names a patient ID column and one of birth data"
+        like_infants = [number for number, cells in lines if is_like_infant(cells)]
+        self.roster.stray_lines += [(sheet, number) for number in like_infants]
+        has_ids = lists_ids([cells for _, cells in lines[:_MAX_TITLE_LINES]])
+        self.roster.remarks.append(Remark(sheet, text, is_fault=has_ids and not like_infants))
+
+    def _read_table(self, sheet: int | None, table: _Table) -> None:
+        headings = table.columns.headings
+        places = table.columns.places
+        rival_ids = [place for place, key in table.columns.rivals.items() if key == "id"]
+        if any(headings[place].lower != headings[places["id"]].lower for place in rival_ids):
+            text = "several columns of IDs; name the one that the camera sends Patient ID"
+            if sheet is None:
+                raise UserError(f"the roster has {text}")
+            self.has_table = True
+            self.roster.remarks.append(Remark(sheet, f"it is not used, since it has {text}", is_fault=True))
+            self.roster.stray_lines += [(sheet, number) for number, _ in table.lines]
+            return
+        self.has_table = True
+        listed = []
+        for number, cells in table.lines:
+            values = _values(cells, places)
+            if _may_name_infant(values):
+                listed.append((number, cells, values))
+            elif is_like_infant(cells) and not re.fullmatch(_SUMS, values.get("id", "").casefold()):
+                self.roster.stray_lines.append((sheet, number))
+            else:
+                self.roster.other_lines.append((sheet, number))
+
+        heading = headings[places["born"]].text if "born" in places else ""
+        births = read_date_column([values.get("born", "") for _, _, values in listed], heading, self.today)
+        if births.contradicts_itself:
+            name = table.columns.name(places["born"])
+            self.roster.remarks.append(Remark(sheet, f"{name} has both the day first and the month first"))
+        unit = headings[places["weight"]].weight_unit if "weight" in places else None
+        for number, cells, values in listed:
+            overflows = self.is_csv and any(cells[len(headings) :])  # A stray separator has moved its cells.
+            born = births.dates[values.get("born", "")]
+            self.roster.rows.append(Row(sheet, number, values, born, unit, overflows, self.is_csv))
+        self.roster.remarks += unused_columns(sheet, table.columns, [cells for _, cells, _ in listed])
 
 
-def _columns(titles: Sequence[str]) -> dict[str, int]:
-    """Empty unless this is the line of column names."""
-    found = {}
-    for name, patterns in _COLUMNS.items():
-        matches = (
-            [n for n, title in enumerate(titles) if re.fullmatch(pattern, _letters(title))] for pattern in patterns
-        )
-        if places := next(filter(None, matches), None):
-            found[name] = places
-    days = found["days"][0] if "days" in found else None
-    if days is not None and _letters(titles[days]) == "days" and days - 1 not in found.get("gestation", ()):
-        del found["days"]  # Away from the weeks, it may be days of life.
-    if "id" not in found or not found.keys() & {"gestation", "days", "weight"}:
-        return {}
-    if len(found["id"]) > 1:
-        exact = [place for place in found["id"] if _letters(titles[place]) == "patientid"]
-        if not exact:
-            raise UserError("the roster has several columns of IDs; name the one that the camera sends Patient ID")
-        found["id"] = exact
-    return {name: places[0] for name, places in found.items()}
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W\d_]{3,}", text.casefold())
 
 
-def _rows(lines: Iterator[tuple[int, list[str]]], titles: list[str], columns: dict[str, int]) -> Iterator[Row]:
-    unit = None
-    if "weight" in columns:
-        named = re.search(rf"({'|'.join(UNITS)})$", _letters(titles[columns["weight"]]))
-        unit = UNITS[named[1]] if named else None
-    for line, cells in lines:
-        values = {name: cells[place] for name, place in columns.items() if place < len(cells)}
-        values = {name: value if name in _NAMES else _plain(value) for name, value in values.items()}
-        values = {name: value for name, value in values.items() if value.casefold() not in _BLANKS}
-        is_empty_cot = values.keys() <= _OF_PLACE
-        if not is_empty_cot and cells != titles and values.get("id", "").casefold() not in _SUMS:
-            yield Row(line, values, unit, overflows=any(cells[len(titles) :]))
+def _values(cells: Sequence[str], places: Mapping[str, int]) -> dict[str, str]:
+    values = {}
+    for key, place in places.items():
+        value = cell_at(cells, place)
+        if key not in _NAMES:
+            value = unicodedata.normalize("NFKC", value).strip()
+        if value.casefold() not in _BLANKS:
+            values[key] = value
+    return values
+
+
+def _may_name_infant(values: dict[str, str]) -> bool:
+    """False for an empty cot, a total, and words such as a month's name that stand alone in the ID column."""
+    patient_id = values.get("id", "")
+    if values.keys() <= _OF_PLACE or (re.fullmatch(_SUMS, patient_id.casefold()) and "born" not in values):
+        return False
+    if values.keys() == {"id"}:
+        return bool(re.fullmatch(r"\S*\d\S*|[\d ]+", patient_id))
+    return True

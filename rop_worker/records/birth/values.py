@@ -1,8 +1,6 @@
 """Birth data as people write it. An error says what is wrong and never quotes the value."""
 
 import re
-from contextlib import suppress
-from datetime import date, datetime
 
 from rop_clinical import Age
 
@@ -17,9 +15,6 @@ UNITS = {
     **dict.fromkeys(("kg", "kgs", "kilogram", "kilograms"), "kg"),
     **dict.fromkeys(("lb", "lbs", "pounds", "oz", "ounces"), "lb"),
 }
-_DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d")
-_NAMED_DATES = tuple(order.format(month) for order in ("%d {} %Y", "%d {} %y", "{} %d %Y") for month in ("%b", "%B"))
-_EXCEL_EPOCH = date(1899, 12, 30)
 
 
 def read_gestation(text: str) -> Age:
@@ -57,18 +52,3 @@ def read_weight(text: str, unit: str | None) -> int:
         hint = "check its unit" if unit else "name its unit, g or kg"
         raise ValueError(f"the birth weight is not between {_GRAMS[0]} and {_GRAMS[-1]} g; {hint}")
     return grams
-
-
-def read_dates(text: str) -> frozenset[date]:
-    """Every date that the text may mean: 01/02/2026 has two."""
-    text = re.sub(r"[T ,]+\d{1,2}:\d\d.*", "", text.strip())
-    if re.fullmatch(r"[3-7]\d{4}(\.\d+)?", text):  # A spreadsheet's day number.
-        return frozenset({date.fromordinal(_EXCEL_EPOCH.toordinal() + int(text[:5]))})
-    words = re.findall(r"\d+|[^\W\d]+", re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", text))
-    found = set()
-    for layout in (*_DATES, *_NAMED_DATES):
-        with suppress(ValueError):
-            found.add(datetime.strptime(" ".join(words), layout).date())
-    if not found:
-        raise ValueError("the birth date cannot be read; write it as year-month-day")
-    return frozenset(found)

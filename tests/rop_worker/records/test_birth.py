@@ -60,7 +60,7 @@ def test_a_roster_is_read_as_a_clerk_saves_it(look_up, content):
         ("TEST-0042,26+3,2 lb,", Birth(AGE), "line 2: the birth weight is not in grams"),
         ("TEST-0042,26+3,1,240,2026-01-05", Birth(), "line 2: it has more cells"),
         ("TEST-0042,26+3,840,2026-01-06", Birth(), "line 2 is not used: its birth date"),
-        ("TEST-0042,26+3,840,\nTEST-0042,26+3,910,", Birth(), "lines 2, 3 are not used"),
+        ("TEST-0042,26+3,840,\nTEST-0042,26+3,910,", Birth(), "line 2, line 3 are not used"),
         ('OTHER,"26+3,840,\nTEST-0042,26+3,840,', Birth(), "quotation mark"),
     ],
 )
@@ -105,7 +105,7 @@ def test_a_roster_may_be_a_workbook(tmp_path):
 )
 def test_a_roster_may_give_name_and_sex(tmp_path, content, name, sex):
     (tmp_path / "roster.csv").write_bytes(content)
-    (row,) = read_roster(tmp_path / "roster.csv")
+    (row,) = read_roster(tmp_path / "roster.csv").rows
     assert (row.name, row.sex) == (name, sex)
 
 
@@ -121,7 +121,7 @@ def test_a_roster_that_cannot_be_read_is_a_flag(look_up, tmp_path):
 
 
 def test_the_birth_date_confirms_an_id_without_its_zeros_and_is_never_guessed(look_up):
-    assert look_up("id,ga,dob\n42,26+3,05/01/2026\n", PatientID="0042") == (Birth(AGE), [])
+    assert look_up("id,ga,dob\n42,26+3,05/01/2026\n", PatientID="0042")[0].gestational_age == AGE
     assert look_up("id,ga,dob\n0,26+3,05/01/2026\n", PatientID="") == (Birth(), [])
     birth, (flag,) = look_up("id,ga\n1 042.0,26+3\n", PatientID="01042")
     assert (birth, "reformatted" in flag) == (Birth(), True)

@@ -12,7 +12,8 @@ from rop_worker.config.settings import Unit
 from rop_worker.errors import UserError
 from rop_worker.ledger import RECORDS, AuditEntry, Infant
 from rop_worker.ledger.facts import StoredFact
-from rop_worker.records.birth.roster import read_roster, roster_faults
+from rop_worker.records.birth.roster import read_roster
+from rop_worker.records.birth.roster_review import review_roster
 from rop_worker.records.details import enrol
 from rop_worker.records.enrolment import enrol_from_rosters
 from rop_worker.records.merges import merge, unmerge
@@ -139,7 +140,7 @@ def test_the_roster_gives_the_cot_and_guardian_and_undoes_no_persons_entry(pipel
     rop("infant", "move", "A", "--ward", "HDU 1")
     listed = list_with(910, 3, "9.87654E+09")
     assert (listed["whereabouts"], listed["guardian"]["phone"]) == ("HDU 1", "0161 496 0000")
-    assert "line 2: its phone number lacks digits" in next(roster_faults(read_roster(roster)))
+    assert "line 2: its phone number lacks digits" in review_roster(read_roster(roster), ago(0)).faults[0].text
     assert list_with(910, 4, "")["whereabouts"] == "NICU 4"
 
 
@@ -293,8 +294,9 @@ def test_the_roster_takes_no_discharge_for_a_cot_and_no_id_for_a_name(tmp_path, 
     roster = tmp_path / "roster.csv"
     lines = ["MRN,GA,Location,Bed,Mother #,Tel", f"A,27+1,{ward},{cot},M0412,see notes", ",,NICU,4,,"]
     roster.write_text("\n".join(lines))
-    (row,) = read_roster(roster)
-    assert (row.move, row.guardian, list(roster_faults([row]))) == (move, Guardian(), [])
+    listed = read_roster(roster)
+    (row,) = listed.rows
+    assert (row.move, row.guardian, review_roster(listed, ago(0)).faults) == (move, Guardian(), [])
 
 
 def change_at_random(session, settings, chance):

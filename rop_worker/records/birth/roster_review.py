@@ -1,0 +1,126 @@
+"""What became of each row of a roster: it is used, refused with its cause, or put before a person."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from enum import StrEnum
+
+from rop_worker.records.birth.roster import Roster
+from rop_worker.records.birth.roster_rows import Row, birth_dates, by_infant, disagree
+from rop_worker.records.birth.roster_unused import Remark
+from rop_worker.records.guardians import has_lost_digits
+
+
+class RowOutcome(StrEnum):
+    """Each line of a roster that is not a heading has one."""
+
+    USED = "used"
+    DOUBTFUL = "doubtful"  # Its infant is enrolled, and a person must look at a cell.
+    REFUSED = "refused"  # It may be an infant's, and enrols nobody.
+    IGNORED = "ignored"  # A title, a total, an empty cot, or a child over a year old.
+
+
+@dataclass
+class Review:
+    """The outcomes of a roster's rows, and all that there is to tell of it."""
+
+    rows: Counter[RowOutcome] = field(default_factory=Counter)
+    remarks: list[Remark] = field(default_factory=list)
+
+    @property
+    def faults(self) -> list[Remark]:
+        """The remarks on what may have lost an infant or its data."""
+        return [remark for remark in self.remarks if remark.is_fault]
+
+    def add_lines(self, lines: Iterable[tuple[int | None, int]], outcome: RowOutcome, cause: str) -> None:
+        """Count lines that are not used for one cause, and name them in one remark for each sheet."""
+        by_sheet: dict[int | None, list[int]] = {}
+        for sheet, line in lines:
+            by_sheet.setdefault(sheet, []).append(line)
+            self.rows[outcome] += 1
+        for sheet, numbers in by_sheet.items():
+            text = f"{_in_ranges(numbers)}: not used; {cause}"
+            self.remarks.append(Remark(sheet, text, is_fault=outcome is RowOutcome.REFUSED))
+
+
+def review_roster(roster: Roster, today: date, unmatched: Sequence[Row] = ()) -> Review:
+    """Give every row its outcome. `unmatched` are those whose IDs the ledger could not tell from another infant's."""
+    review = Review(remarks=list(roster.remarks))
+    listed = by_infant(roster.rows)
+    unmatched_places = {row.place for row in unmatched}
+    infants = {key: _Infant.of(rows, today) for key, rows in listed.items()}
+    too_old = []
+    for row in roster.rows:
+        infant = infants.get((row.id, row.issuer))
+        is_enrolled = infant is not None and infant.is_enrolled
+        if row.is_too_old(today) and not is_enrolled:
+            too_old.append((row.sheet, row.line))
+            continue
+        faults = _faults(row, infant, today)
+        if row.place in unmatched_places:
+            faults.append("its patient ID is only like a record's, and the birth date does not confirm it")
+            is_enrolled = False
+        elif not is_enrolled and not faults:
+            faults.append("it has no birth date, gestational age or birth weight")
+        if not is_enrolled:
+            review.rows[RowOutcome.REFUSED] += 1
+            faults = [f"not used; {'; '.join(faults)}"]
+        else:
+            review.rows[RowOutcome.DOUBTFUL if faults else RowOutcome.USED] += 1
+        review.remarks += [Remark(row.sheet, f"line {row.line}: {fault}", is_fault=True) for fault in faults]
+
+    only_hidden = [row for row in roster.hidden_rows if row.can_enrol(today) and (row.id, row.issuer) not in listed]
+    hidden_lines = [(row.sheet, row.line) for row in only_hidden]
+    review.add_lines(hidden_lines, RowOutcome.REFUSED, "an infant under a year old is on no visible sheet")
+    review.add_lines(roster.stray_lines, RowOutcome.REFUSED, "it may be an infant's, but no headings fit it")
+    review.add_lines(too_old, RowOutcome.IGNORED, "born over a year ago")
+    review.add_lines(roster.other_lines, RowOutcome.IGNORED, "a title, a note, a total or an empty cot")
+    return review
+
+
+@dataclass(frozen=True)
+class _Infant:
+    """What the rows with one patient ID say together."""
+
+    first: Row
+    is_enrolled: bool
+    rows_disagree: bool
+    births: list[date]
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], today: date) -> "_Infant":
+        is_enrolled = any(row.can_enrol(today) for row in rows)
+        return cls(rows[0], is_enrolled, disagree([row.entry for row in rows]), birth_dates(rows, today))
+
+
+def _faults(row: Row, infant: _Infant | None, today: date) -> list[str]:
+    faults = list(row.entry.faults)
+    if row.overflows:
+        return faults
+    if has_lost_digits(row.cells.get("phone", "")):
+        faults.append("its phone number lacks digits; format that column as text, and type it again")
+    if row.born and min(row.born) > today:
+        faults.append("its birth date is in the future")
+    if infant is None:
+        return faults
+    if infant.rows_disagree and row is not infant.first:
+        faults.append(f"it has the patient ID of {infant.first.place}, and the rows with that ID have other values")
+    if len(row.born.intersection(infant.births)) > 1:
+        faults.append(
+            "its birth date is ambiguous, and its column does not settle the order of day and month, so the earliest "
+            "within a year is used; write it as year-month-day, or add DD/MM/YYYY or MM/DD/YYYY to the heading"
+        )
+    return faults
+
+
+def _in_ranges(numbers: Sequence[int]) -> str:
+    """Such as "line 4" or "lines 2-9, 14"."""
+    ranges: list[list[int]] = []
+    for number in sorted(numbers):
+        if ranges and ranges[-1][1] == number - 1:
+            ranges[-1][1] = number
+        else:
+            ranges.append([number, number])
+    spans = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
+    return f"line {spans}" if len(numbers) == 1 else f"lines {spans}"

@@ -1,0 +1,93 @@
+"""Whether a line or column of a roster that is not used may hold an infant or its birth data."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+
+from rop_worker.records.birth.dates import read_dates
+from rop_worker.records.birth.roster_headings import Columns, is_id_heading
+from rop_worker.records.birth.values import read_gestation, read_weight
+
+_OF_BIRTH = {"born", "gestation", "days", "weight"}
+_LIKE_ID = r"[a-zA-Z]+[-/]?\d[\w/-]*|.*\d{5}.*"
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something to tell of a sheet, a column or some lines."""
+
+    sheet: int | None
+    text: str
+    is_fault: bool = False  # An infant or its data may have been lost.
+
+
+def unused_columns(sheet: int | None, columns: Columns, rows: Sequence[Sequence[str]]) -> list[Remark]:
+    """A remark on each column that is not used."""
+    remarks = []
+    places = columns.places
+    if rows and not places.keys() & {"gestation", "days", "weight"}:
+        text = "no column is named as the gestational age or the birth weight; check the columns' names"
+        remarks.append(Remark(sheet, text, is_fault=True))
+    filled = {place for cells in rows for place, cell in enumerate(cells) if cell}
+    headed = {place for place in range(len(columns.headings)) if columns.words(place)}
+    for place in sorted((filled | headed) - set(places.values())):
+        name = columns.name(place)
+        rival = columns.rivals.get(place, "")
+        suggests = columns.headings[place].suggests if place in headed else None
+        if rival in {"id", *_OF_BIRTH} and any(
+            cell_at(row, place) not in ("", cell_at(row, places[rival])) for row in rows
+        ):
+            text = f"{name} is not used, since {columns.name(places[rival])} means the same; rename one"
+            remarks.append(Remark(sheet, text, is_fault=True))
+        elif place in filled and suggests and suggests not in places:
+            remarks.append(Remark(sheet, f"{name} is not used, and may hold birth data; check its name", is_fault=True))
+        elif _may_hold_days(columns, place, rows):
+            text = f"{name} is not used, and may hold the gestation's days; name it GA days"
+            remarks.append(Remark(sheet, text, is_fault=True))
+        else:
+            remarks.append(Remark(sheet, f"{name} is not used"))
+    return remarks
+
+
+def _may_hold_days(columns: Columns, place: int, rows: Sequence[Sequence[str]]) -> bool:
+    """Whether a column of numbers from 0 to 6 follows one of whole weeks."""
+    if "days" in columns.places or columns.places.get("gestation") != place - 1:
+        return False
+    pairs = [f"{cell_at(row, place - 1)}+{cell_at(row, place)}" for row in rows if cell_at(row, place)]
+    return bool(pairs) and all(re.fullmatch(r"\d\d\+[0-6]", pair) for pair in pairs)
+
+
+def cell_at(cells: Sequence[str], place: int) -> str:
+    """A line's cell, which is empty beyond the line's end."""
+    return cells[place] if place < len(cells) else ""
+
+
+def lists_ids(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether a heading for patient IDs stands over a cell that may be one."""
+    for cells, below in pairwise(rows):
+        for place, cell in enumerate(cells):
+            if re.fullmatch(r"\S*\d\S*", cell_at(below, place)) and is_id_heading(cell):
+                return True
+    return False
+
+
+def is_like_infant(cells: Sequence[str]) -> bool:
+    """Whether a line has two of an ID, a date, a gestation and a weight. Bare numbers need a third."""
+    kinds = {_kind_of(cell) for cell in cells if re.search(r"\d", cell) and len(cell) < 40} - {None}
+    return len(kinds) > 2 or len(kinds - {"weeks", "weight"}) == 2
+
+
+def _kind_of(cell: str) -> str | None:
+    with suppress(ValueError):
+        read_gestation(cell)
+        return "weeks" if cell.isdigit() else "gestation"
+    with suppress(ValueError):
+        read_weight(cell, "g")
+        return "weight"
+    with suppress(ValueError):
+        if not cell.isdigit():
+            read_dates(cell)
+            return "date"
+    return "id" if re.fullmatch(_LIKE_ID, cell) else None
