@@ -17,7 +17,7 @@ from rop_worker.ledger import Delivery, Exam, Outbox, Revision, open_ledger
 from rop_worker.mllp import framed
 from tests.support.certificates import Authority
 from tests.support.contacts import MailServer
-from tests.support.ehr import serving_ehr
+from tests.support.ehr import MRN, serving_ehr
 from tests.support.orthanc import dicomweb
 from tests.support.tools import free_port, run, wait_for
 
@@ -34,7 +34,8 @@ def measure(table: Table, folder: Path) -> None:
         ehr, mail = stack.enter_context(serving_ehr(identity)), stack.enter_context(MailServer())
         archives = [pacs.url, f"{pacs.http_url}/dicom-web"]
         others = [secured.url.replace("dicom", "dicom+tls"), Path(mkdtemp(dir=folder)).as_uri()]
-        send_to = ",".join([*archives, *others, *map(ehr.url, ("hl7", "hl7+tls", "fhir+https"))])
+        records = [ehr.url("hl7"), ehr.url("hl7+tls"), f"{ehr.url('fhir+https')}?system={MRN}"]
+        send_to = ",".join([*archives, *others, *records])
         service = service_in(folder, send_to=send_to, tls_ca=identity.ca, hl7_port=hl7_port)
         stack.enter_context(started(service))
         ledger = stack.enter_context(open_ledger(Settings(data_dir=service.data_dir), upgrade=False))

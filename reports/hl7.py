@@ -47,9 +47,21 @@ def control_id(document: ReportDocument) -> str:
     return hashlib.sha256(f"{document.id} {document.revision}".encode()).hexdigest()[:20]
 
 
-def oru(document: ReportDocument, result_id: str, receiver: Receiver, pdf: bytes | None = None) -> bytes:
-    """The message, in ASCII or else UTF-8. `result_id` is the same for all the revisions that replace one another."""
+def oru(
+    document: ReportDocument,
+    result_id: str,
+    receiver: Receiver,
+    pdf: bytes | None = None,
+    *,
+    follows_final: bool = False,
+) -> bytes:
+    """The message, in ASCII or else UTF-8. `result_id` is the same for all the revisions that replace one another.
+
+    `follows_final` says that the receiver may have a final result, which HL7 lets only a correction change.
+    """
     status = {Status.PRELIMINARY: receiver.unsigned, Status.FINAL: "F", Status.CORRECTED: "C", Status.WITHDRAWN: "X"}
+    if follows_final:
+        status |= {Status.PRELIMINARY: "C", Status.FINAL: "C"}
     order = _order(document, result_id) | {25: status[document.status]}
     urgency = (
         _URGENCIES.get(observations.overall_flag(document) or Interpretation.NORMAL)
@@ -130,9 +142,10 @@ def _results(document: ReportDocument, receiver: Receiver, pdf: bytes | None) ->
 
 
 def _result(observation: Observation) -> Fields:
+    """Version 2.5.1 has no CWE for OBX-2, so the words for a person are a CE's alternate text."""
     value = observation.value
-    text = f"{_coded(value)}^^^^^^{escaped(observation.words)}" if isinstance(value, Code) else _time(value)
-    return {2: "DT" if observation.name is codes.NEXT_EXAM else "CWE", 5: text or _ERASED, 8: observation.flag or ""}
+    text = f"{_coded(value)}^^{escaped(observation.words)}" if isinstance(value, Code) else _time(value)
+    return {2: "DT" if observation.name is codes.NEXT_EXAM else "CE", 5: text or _ERASED, 8: observation.flag or ""}
 
 
 def _of_eye(name: Code, side: Laterality) -> Code:

@@ -1,6 +1,6 @@
 """What became of an object that was sent, whichever way it went."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
@@ -8,9 +8,14 @@ from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
 PROCESSING_FAILURE = 0x0110
 DUPLICATE = 0x0111
 CLASS_NOT_SUPPORTED = 0x0122
+DUPLICATE_NOTE = 0xA770
+NO_SUCH_INSTANCE = 0xA772
+ALREADY_REJECTED = 0xA774
 # The standard gives A7xx to a lack of resources, but dcm4chee uses these for refusals that waiting cannot end.
 _DCM4CHEE_REFUSALS = dict.fromkeys(range(0xA770, 0xA77A), "Refused by the archive's rules for rejection notes") | {
+    DUPLICATE_NOTE: "The archive has this rejection note already",
     0xA771: "The archive has rejected this object before",
+    NO_SUCH_INSTANCE: "The archive does not have an object that the rejection note lists",
     0xA777: "The object has no patient ID",
     0xA778: "The archive has this study under another patient ID",
     0xA779: "The archive has other details for this patient",
@@ -31,6 +36,15 @@ class Outcome:
     detail: str
     status: int | None = None
     """The DIMSE status, or the nearest to it, if the destination answered about this object."""
+    not_taken: bool = field(default=False, compare=False)
+    """For RETRY: the object never left, or the destination said that it did not take it."""
+
+    @property
+    def may_be_stored(self) -> bool:
+        """Whether the destination has the object after this try, or may have."""
+        if self.result is Result.REFUSED:
+            return self.is_duplicate
+        return not self.not_taken
 
     @property
     def may_be_permanent(self) -> bool:
@@ -81,9 +95,9 @@ def outcome_of(status: int) -> Outcome:
     else:
         result = Result.REFUSED
     category, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("Unknown status", ""))
-    return Outcome(result, f"0x{status:04X} {meaning or category}", status)
+    return Outcome(result, f"0x{status:04X} {meaning or category}", status, not_taken=status >> 8 == 0xA7)
 
 
 def unopened(error: OSError) -> Outcome:
     """The outcome for a file of ours that cannot be read now."""
-    return Outcome(Result.RETRY, f"the file cannot be opened: {error.strerror}")
+    return Outcome(Result.RETRY, f"the file cannot be opened: {error.strerror}", not_taken=True)

@@ -97,16 +97,19 @@ def store(
     if headers:
         proposals = dict.fromkeys(pair for header in headers.values() for pair in _proposals(header))
         contexts = [build_context(sop_class, syntax) for sop_class, syntax in proposals]
+        begun = set()
         try:
             with associate(destination, contexts, ae_title, timeouts, tls) as association:
                 for index, header in headers.items():
+                    begun.add(index)
                     outcome = _send(association, sources[index], header, timeouts)
                     if outcome is LOST:
                         # pynetdicom may not have seen the abort yet, and would wait out a timeout on each request.
                         raise NoAssociationError(LOST.detail)
                     outcomes[index] = outcome
         except NoAssociationError as error:
-            outcomes = dict.fromkeys(headers, Outcome(Result.RETRY, str(error))) | outcomes
+            for index in headers.keys() - outcomes.keys():
+                outcomes[index] = Outcome(Result.RETRY, str(error), not_taken=index not in begun)
     return [outcomes[index] for index in range(len(sources))]
 
 

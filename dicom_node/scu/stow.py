@@ -5,7 +5,7 @@ import ssl
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -55,7 +55,7 @@ class WebService:
                     continue
                 outcomes.append(outcome)
                 if outcome.is_unanswered:
-                    return outcomes + [outcome] * (len(sources) - len(outcomes))
+                    return outcomes + [replace(outcome, not_taken=True)] * (len(sources) - len(outcomes))
         return outcomes
 
     def probe(self) -> Outcome:
@@ -104,16 +104,22 @@ def unreached(error: httpx.HTTPError) -> Outcome:
     cause: BaseException | None = error
     while cause and not isinstance(cause, ssl.SSLError):
         cause = cause.__cause__ or cause.__context__
+    never_connected = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
     if isinstance(cause, ssl.SSLError):
-        return Outcome(Result.RETRY, tls_fault(cause))
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        return Outcome(Result.RETRY, f"cannot connect to {error.request.url.netloc.decode()}")
+        return Outcome(Result.RETRY, tls_fault(cause), not_taken=never_connected)
+    if never_connected:
+        return Outcome(Result.RETRY, f"cannot connect to {error.request.url.netloc.decode()}", not_taken=True)
     return Outcome(Result.RETRY, "the destination stopped answering")
 
 
 def describe_status(status: int) -> str:
     """Such as "HTTP 404 Not Found"."""
     return f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
+
+
+def turned_away(status: int) -> bool:
+    """Whether an HTTP failure shows that nothing was stored. A gateway's 502 or 504 does not."""
+    return 400 <= status < 500 or status == 503
 
 
 def _outcome(status: int, body: bytes) -> Outcome:
@@ -140,4 +146,4 @@ def _outcome(status: int, body: bytes) -> Outcome:
         return Outcome(
             Result.RETRY, f"{describe_status(status)}, but the object is not listed as stored", PROCESSING_FAILURE
         )
-    return Outcome(Result.RETRY, describe_status(status))
+    return Outcome(Result.RETRY, describe_status(status), not_taken=turned_away(status))

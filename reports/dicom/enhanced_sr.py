@@ -1,12 +1,13 @@
 """The SR for a PACS that refuses Comprehensive SR."""
 
-from collections.abc import Collection
+from dataclasses import replace
 from io import BytesIO
 
 from pydicom import dcmread
 from pydicom.uid import UID, EnhancedSRStorage
 
 from reports.dicom.filing import encode
+from reports.document import ImageReference
 from reports.identity import derive_uid
 
 
@@ -23,22 +24,10 @@ def as_enhanced_sr(comprehensive: bytes) -> bytes:
     return encode(dataset)
 
 
-def listing_enhanced_srs(rejection_note: bytes, sent: Collection[str]) -> bytes:
-    """The note, with each Enhanced SR that is among the `sent` UIDs listed in place of its original."""
-    dataset = dcmread(BytesIO(rejection_note))
-    references = (item.ReferencedSOPSequence[0] for item in dataset.ContentSequence)
-    in_content = {reference.ReferencedSOPInstanceUID: reference for reference in references}
-    for study in dataset.CurrentRequestedProcedureEvidenceSequence:
-        for series in study.ReferencedSeriesSequence:
-            series_uid, instance_uid = _uids(series.SeriesInstanceUID)
-            if instance_uid in sent:
-                (listed,) = series.ReferencedSOPSequence
-                series.SeriesInstanceUID = series_uid
-                for reference in (in_content[listed.ReferencedSOPInstanceUID], listed):
-                    reference.ReferencedSOPClassUID = EnhancedSRStorage
-                    reference.ReferencedSOPInstanceUID = instance_uid
-    dataset.SeriesInstanceUID, dataset.SOPInstanceUID = _uids(dataset.SeriesInstanceUID)
-    return encode(dataset)
+def enhanced_reference(comprehensive: ImageReference) -> ImageReference:
+    """Name the object that `as_enhanced_sr` makes of this one."""
+    series, instance = _uids(comprehensive.series_uid)
+    return replace(comprehensive, series_uid=series, sop_class_uid=EnhancedSRStorage, sop_instance_uid=instance)
 
 
 def _uids(comprehensive_series: str) -> tuple[UID, UID]:

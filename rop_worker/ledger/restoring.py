@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from rop_clinical import Priority
@@ -33,6 +33,8 @@ def take_precautions(session: Session, *, has_reading_room: bool) -> Precautions
     if has_reading_room or accounts or has_signatures(session):
         session.add(Restore(at=now()))
         session.add(AuditEntry(action=Action.RESTORED, peer="rop restore", what="ledger"))
+    # What was waiting may have gone out after the backup.
+    session.execute(update(Delivery).where(Delivery.undelivered()).values(possible_stores=Delivery.possible_stores + 1))
     held_back = []
     still_going = []
     waiting = select(Delivery.revision_id).where(Delivery.undelivered(), Delivery.image_id.is_(None))

@@ -520,6 +520,8 @@ class Delivery(Table):
     delivered_at: Mapped[datetime | None]
     transaction_uid: Mapped[str | None]  # Of the commitment that it awaits.
     uncommitted: Mapped[int] = mapped_column(default=0)  # Times stored with no commitment to follow, so far.
+    # Tries that the destination stored, or may have. A try counts from its start, in case its process dies.
+    possible_stores: Mapped[int] = mapped_column(default=0, server_default="0")
 
     revision: Mapped[Revision] = relationship(back_populates="deliveries")
     outbox: Mapped[Outbox] = relationship()

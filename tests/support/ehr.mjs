@@ -36,8 +36,9 @@ function receiveHl7(socket) {
   const connection = new Hl7Connection(socket);
   connection.addEventListener("message", ({ message }) => {
     state.messages.push(message.segments.map((segment) => segment.fields.map((field) => field.components)));
-    const ackCode = state.acks.shift() ?? "AA";
-    ackCode === "lost" ? socket.destroy() : connection.send(message.buildAck({ ackCode }));
+    const [ackCode, error] = (state.acks.shift() ?? "AA").split(" "); // Such as "AE 204".
+    const errSegment = error && core.Hl7Segment.parse(`ERR|||${error}|E`);
+    ackCode === "lost" ? socket.destroy() : connection.send(message.buildAck({ ackCode, errSegment }));
   });
 }
 

@@ -29,8 +29,11 @@ class Ehr:
     def state(self, **changes):
         return self.post("state", changes)
 
-    def admit(self, patient_id, system=MRN, **more):
-        patient = {"resourceType": "Patient", "identifier": [{"system": system, "value": patient_id}], **more}
+    def admit(self, patient_id, system=MRN, kind="MR", **more):
+        identifier = {"system": system, "value": patient_id}
+        if kind:
+            identifier["type"] = {"coding": [{"system": "http://terminology.hl7.org/CodeSystem/v2-0203", "code": kind}]}
+        patient = {"resourceType": "Patient", "identifier": [identifier], **more}
         return f"Patient/{self.post('Patient', patient)['id']}"
 
     def all(self, kind):

@@ -140,3 +140,10 @@ def feed(pipeline, *messages):
     port = PatientFeed(pipeline.settings, pipeline.ledger, pipeline.metrics)
     for message in messages:
         port._take(Message(message.encode()), Block(message.encode(), True), "127.0.0.1")
+
+
+def late_image(exam):
+    """One more photograph of a visit's right eye."""
+    first = exam.images[0]
+    another = photograph("R")
+    return changed(first, SOPInstanceUID=another.SOPInstanceUID, PixelData=another.PixelData)

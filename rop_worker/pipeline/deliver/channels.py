@@ -30,6 +30,7 @@ class Parcel:
     name: str  # Made of our own ids: a file's name in a folder, or the result's id in a health record.
     source: Path | bytes
     document: ReportDocument | None = None  # For a health record, whose `source` is the PDF.
+    follows_final: bool = False  # That record has, or may have, a signed revision of the result.
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class WebChannel(Channel):
         try:
             return self.service().store([parcel.source for parcel in parcels])
         except UserError as error:
-            return [Outcome(Result.RETRY, str(error))] * len(parcels)
+            return [Outcome(Result.RETRY, str(error), not_taken=True)] * len(parcels)
 
     def probe(self) -> Outcome:
         try:
@@ -174,7 +175,7 @@ class RecordChannel(Channel):
             pdf = parcel.source.read_bytes()
         except OSError as error:
             return unopened(error)
-        return self.peer.send(parcel.document, parcel.name, pdf)
+        return self.peer.send(parcel.document, parcel.name, pdf, follows_final=parcel.follows_final)
 
 
 def open_channel(destination: Destination, settings: Settings, timeouts: Timeouts = DEFAULT_TIMEOUTS) -> Channel:
@@ -199,7 +200,9 @@ def open_channel(destination: Destination, settings: Settings, timeouts: Timeout
 def _tls(destination: Destination, settings: Settings) -> ssl.SSLContext:
     own = destination.file("certificate")
     certificate, key = (own, destination.file("key")) if own else (settings.tls_certificate, settings.tls_key)
-    context = client_context(certificate, key, destination.file("ca") or settings.tls_ca)
+    own_ca = destination.file("ca")
+    may_be_public = destination.way in (Way.WEB, Way.FHIR) and own_ca is None
+    context = client_context(certificate, key, own_ca or settings.tls_ca, trust_system=may_be_public)
     if not destination.verifies:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context

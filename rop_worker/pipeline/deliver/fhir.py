@@ -20,7 +20,7 @@ from joserfc.jwk import ECKey, RSAKey
 
 from dicom_node import Outcome, Result, Timeouts
 from dicom_node.scu.outcomes import PROCESSING_FAILURE
-from dicom_node.scu.stow import describe_status, unreached
+from dicom_node.scu.stow import describe_status, turned_away, unreached
 from reports import ReportDocument, Subject
 from reports.fhir import DICOM_UID, RESULT_SYSTEM, Json, transaction
 from rop_worker.config.destinations import Destination
@@ -33,11 +33,12 @@ _ASSERTION_SECONDS = 240  # SMART allows five minutes, by the server's clock.
 _LONGEST_ANSWER = 32 * 2**20
 _NOT_LET_IN = (401, 403)
 _ABOUT_THE_REPORT = (400, 412, 413, 422)
+_NAME_THE_SYSTEM = "; name the identifier's system with ?system="
 
 
 class _Failure(Exception):
-    def __init__(self, result: Result, detail: str, status: int | None = None) -> None:
-        self.outcome = Outcome(result, detail, status)
+    def __init__(self, result: Result, detail: str, status: int | None = None, *, not_taken: bool = False) -> None:
+        self.outcome = Outcome(result, detail, status, not_taken)
 
 
 class FhirServer:
@@ -54,9 +55,9 @@ class FhirServer:
         if self._key_file:
             _signing_key(self._key_file)
 
-    def send(self, document: ReportDocument, result_id: str, pdf: bytes) -> Outcome:
+    def send(self, document: ReportDocument, result_id: str, pdf: bytes, *, follows_final: bool = False) -> Outcome:
         """Write the report's resources in one transaction."""
-        return self._attempt(lambda client: self._write(client, document, result_id, pdf))
+        return self._attempt(lambda client: self._write(client, document, result_id, pdf, follows_final))
 
     def probe(self) -> Outcome:
         """Search for a patient that no server has."""
@@ -81,13 +82,15 @@ class FhirServer:
         except _Failure as failure:
             return failure.outcome
         except UserError as error:
-            return Outcome(Result.RETRY, str(error))
+            return Outcome(Result.RETRY, str(error), not_taken=True)
         except httpx.RequestError as error:
             return unreached(error)
         except (LookupError, TypeError, AttributeError, ValueError, httpx.InvalidURL):  # As from a sign-in page.
             return Outcome(Result.RETRY, "the answer is not what a FHIR server gives", PROCESSING_FAILURE)
 
-    def _write(self, client: httpx.Client, document: ReportDocument, result_id: str, pdf: bytes) -> str:
+    def _write(
+        self, client: httpx.Client, document: ReportDocument, result_id: str, pdf: bytes, follows_final: bool
+    ) -> str:
         if document.withdrawn:  # From the chart that has it, since the patient ID may be the very mistake.
             standing = self._search(client, "DiagnosticReport", identifier=f"{RESULT_SYSTEM}|{result_id}")
             ours = [report for report in standing if _has(report, RESULT_SYSTEM, result_id)]
@@ -96,7 +99,8 @@ class FhirServer:
             patient = ours[0]["subject"]["reference"]
         else:
             patient = self._patient(client, document.subject, document.born)
-        bundle = transaction(document, result_id, patient, pdf, self._their_study(client, document, patient))
+        study = self._their_study(client, document, patient)
+        bundle = transaction(document, result_id, patient, pdf, study, follows_final=follows_final)
         headers = {"Content-Type": _FHIR_JSON, "Prefer": "return=minimal"}
         answer = self._request(client, "POST", "", headers, content=json.dumps(bundle).encode())
         statuses = [entry["response"]["status"] for entry in answer["entry"]]
@@ -105,17 +109,31 @@ class FhirServer:
         return f"stored as result {result_id}"
 
     def _patient(self, client: httpx.Client, subject: Subject, born: date | None) -> str:
-        """The one Patient with exactly this identifier. A server may match loosely, or ignore the question."""
+        """The one Patient with exactly this identifier. A server may match loosely, or ignore the question.
+
+        A bare number may be anyone's. Either its system confirms it, or its being a record number and the birth date
+        do together. The birth date alone would not tell twins apart, who may share an insurance number.
+        """
         system = self._destination.options.get("system")
         value = re.sub(r"[\\|,$]", r"\\\g<0>", subject.id)
         found = self._search(client, "Patient", identifier=f"{system}|{value}" if system else value)
-        matches = {_survivor(patient): patient for patient in found if _has(patient, system, subject.id)}
-        if len(matches) != 1:
-            remedy = "" if system or not matches else "; name the identifier's system with ?system="
-            raise _Failure(Result.REFUSED, f"the server has {len(matches) or 'no'} patients with this ID{remedy}")
+        with_number = [patient for patient in found if _has(patient, system, subject.id)]
+        if not with_number:
+            raise _Failure(Result.REFUSED, "the server has no patients with this ID")
+        if not system:
+            with_number = [patient for patient in with_number if _has_record_number(patient, subject.id)]
+        if not with_number:
+            raise _Failure(Result.REFUSED, f"the server has this ID, but not as a record number (MR){_NAME_THE_SYSTEM}")
+        matches = {_survivor(patient): patient for patient in with_number}
+        if len(matches) > 1:
+            remedy = "" if system else _NAME_THE_SYSTEM
+            raise _Failure(Result.REFUSED, f"the server has {len(matches)} patients with this ID{remedy}")
         ((reference, patient),) = matches.items()
-        if born and not born.isoformat().startswith(patient.get("birthDate", "")):
+        their_birth_date = patient.get("birthDate", "")  # It may be only a year or a month.
+        if born and not born.isoformat().startswith(their_birth_date):
             raise _Failure(Result.REFUSED, "the server's patient with this ID has another birth date")
+        if not system and not (born and born.isoformat() == their_birth_date):
+            raise _Failure(Result.REFUSED, f"no birth date confirms the patient with this ID{_NAME_THE_SYSTEM}")
         return reference
 
     def _their_study(self, client: httpx.Client, document: ReportDocument, patient: str) -> str | None:
@@ -164,7 +182,8 @@ class FhirServer:
         if status in _ABOUT_THE_REPORT:
             raise _Failure(Result.REFUSED, detail)
         is_in_doubt = status == 500 or (status in (403, 404, 405) and not path)
-        raise _Failure(Result.RETRY, detail, PROCESSING_FAILURE if is_in_doubt else None)
+        not_taken = bool(path) or turned_away(status)  # Only the transaction, which has no path, writes anything.
+        raise _Failure(Result.RETRY, detail, PROCESSING_FAILURE if is_in_doubt else None, not_taken=not_taken)
 
     def _smart_token(self, client: httpx.Client) -> str:
         """SMART backend services: an assertion signed with our key buys a token that lasts some minutes."""
@@ -233,6 +252,15 @@ def _has(resource: Json, system: str | None, value: str) -> bool:
     """Whether it has this identifier, in this system if one is given."""
     identifiers = resource.get("identifier", ())
     return any(each.get("value") == value and system in (None, each.get("system")) for each in identifiers)
+
+
+def _has_record_number(patient: Json, value: str) -> bool:
+    """Whether the patient has this identifier with the type MR, a medical record number."""
+    for identifier in patient.get("identifier", ()):
+        types = [coding.get("code") for coding in identifier.get("type", {}).get("coding", ())]
+        if identifier.get("value") == value and "MR" in types:
+            return True
+    return False
 
 
 def _survivor(patient: Json) -> str:

@@ -29,7 +29,7 @@ def store_in_folder(folder: Path, name: str, source: Path | bytes) -> Outcome:
     except OSError as error:
         with suppress(OSError):
             draft.unlink()
-        return Outcome(Result.RETRY, f"cannot write to the folder: {error.strerror}")
+        return Outcome(Result.RETRY, f"cannot write to the folder: {error.strerror}", not_taken=True)
     with suppress(OSError):  # A drop box cannot be opened for reading, and some shares cannot sync a folder.
         sync(folder)
     return Outcome(Result.DELIVERED, "written")

@@ -1,13 +1,10 @@
 """Send a report to an HL7 v2 receiver over MLLP. Only a positive acknowledgement of that very message delivers it."""
 
-import re
 import socket
 import ssl
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
-
-import hl7
 
 from dicom_node import Outcome, Result, Timeouts
 from dicom_node.scu.calling import tls_fault
@@ -16,18 +13,10 @@ from reports import ReportDocument
 from reports.hl7 import Receiver, control_id, oru
 from rop_worker.config.destinations import Destination
 from rop_worker.mllp import framed, read_blocks
+from rop_worker.pipeline.deliver.hl7_answers import outcome_of_answer
 
 _LONGEST_ANSWER = 2**16
 _PDF_TYPES = {"yes": "AP^PDF", "mime": "application^pdf"}
-# Table 0008. AE and CR find fault with the message; AR and CE may be about the receiver's own state.
-_ANSWERS = {
-    "AA": (Result.DELIVERED, "accepted"),
-    "CA": (Result.DELIVERED, "accepted"),
-    "AE": (Result.REFUSED, "application error"),
-    "CR": (Result.REFUSED, "commit reject"),
-    "AR": (Result.RETRY, "application reject"),
-    "CE": (Result.RETRY, "commit error"),
-}
 
 
 @dataclass(frozen=True)
@@ -36,17 +25,17 @@ class Hl7Receiver:
     tls: ssl.SSLContext | None
     timeouts: Timeouts
 
-    def send(self, document: ReportDocument, result_id: str, pdf: bytes) -> Outcome:
+    def send(self, document: ReportDocument, result_id: str, pdf: bytes, *, follows_final: bool = False) -> Outcome:
         """Each message has a connection to itself, so no answer can be taken for another's."""
         options = self.destination.options
         pdf_type = _PDF_TYPES.get(options.get("pdf", "no"), "")
         names = {name: options.get(name, "") for name in ("application", "facility", "sending_facility", "issuer")}
         receiver = Receiver(**names, unsigned=options.get("unsigned", "p").upper(), pdf_type=pdf_type)
-        message = oru(document, result_id, receiver, pdf if pdf_type else None)
+        message = oru(document, result_id, receiver, pdf if pdf_type else None, follows_final=follows_final)
         try:
             connection = self._connect()
         except OSError as error:
-            return self._unreached(error)
+            return replace(self._unreached(error), not_taken=True)
         try:
             with connection:
                 connection.settimeout(self.timeouts.network + len(message) / 10**6)
@@ -90,7 +79,8 @@ class Hl7Receiver:
 
         outcome = Outcome(Result.RETRY, "no acknowledgement came")
         for block in read_blocks(receive, _LONGEST_ANSWER):
-            if answer := _outcome(block.content, sent):
+            answer = outcome_of_answer(block.content, sent)
+            if answer:
                 return answer
             outcome = Outcome(Result.RETRY, f"the answer does not acknowledge message {sent}", PROCESSING_FAILURE)
         return outcome
@@ -99,29 +89,3 @@ class Hl7Receiver:
         if isinstance(error, ssl.SSLError):
             return Outcome(Result.RETRY, tls_fault(error))
         return Outcome(Result.RETRY, f"cannot connect to {urlsplit(self.destination.address).netloc}")
-
-
-def _outcome(answer: bytes, sent: str) -> Outcome | None:
-    """None unless it is about the message that was sent. A receiver that cannot read one rejects it with no ID."""
-    try:
-        message = hl7.parse("\r".join(line.decode("latin-1") for line in answer.splitlines() if line))
-        code, acknowledged = _field(message, "MSA.1").upper(), _field(message, "MSA.2")
-        result, meaning = _ANSWERS[code]
-    except (hl7.ParseException, LookupError, ValueError, AssertionError):  # The library asserts a header's form.
-        return None
-    if acknowledged != sent and (acknowledged or result is Result.DELIVERED):
-        return None
-    # The receiver's own words may name the patient, so only its code (table 0357) and the place are kept.
-    number = _field(message, "ERR.3")
-    place = f"{_field(message, 'ERR.2.1.1')}-{_field(message, 'ERR.2.1.3')}"
-    detail = f"{code} ({meaning}) for message {sent}"
-    detail += f", error {number}" if re.fullmatch(r"\d{1,3}", number) else ""
-    detail += f" at {place}" if re.fullmatch(r"[A-Z][A-Z0-9]{2}-\d{1,2}", place) else ""
-    return Outcome(result, detail, PROCESSING_FAILURE if result is Result.RETRY else None)
-
-
-def _field(message: hl7.Message, path: str) -> str:
-    try:
-        return str(message[path]).strip()
-    except LookupError:
-        return ""

@@ -12,14 +12,15 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from pydicom.errors import InvalidDicomError
-from pydicom.uid import EnhancedSRStorage
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session, joinedload
 
 from dicom_node import DicomError, Outcome, Result, read_header
 from dicom_node.scu.commitment import Commitment
+from dicom_node.scu.outcomes import DUPLICATE_NOTE
 from reports import Kind, ReportDocument
-from reports.dicom.enhanced_sr import as_enhanced_sr, listing_enhanced_srs
+from reports.dicom.enhanced_sr import as_enhanced_sr
+from reports.dicom.rejection import note_listing
 from rop_worker.config.destinations import MESSAGES, PLAIN_FILES
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import (
@@ -41,6 +42,8 @@ from rop_worker.ledger.queries import delivery_is_due, outbox_is_due
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.deliver.channels import Channel, DimseChannel, Parcel
+from rop_worker.pipeline.deliver.history import SentObject, follows_final, objects_to_reject
+from rop_worker.pipeline.deliver.rejection import Answer, settle_note
 from rop_worker.records.duplicates import is_intact
 from rop_worker.watchdog import progressed
 
@@ -82,6 +85,7 @@ class DeliverTask:
                 deliveries = _batch_of(session, first)
                 for delivery in deliveries:
                     delivery.attempts += 1
+                    delivery.possible_stores += 1
                     delivery.due_at = self._next_try(delivery)
                 if deliveries:
                     return deliveries
@@ -90,10 +94,11 @@ class DeliverTask:
     def _send(self, lease: Lease, channel: Channel, deliveries: Sequence[Delivery]) -> None:
         destination = channel.destination
         deliveries = [delivery for delivery in deliveries if not self._park_if_damaged(lease, delivery)]
+        deliveries = [delivery for delivery in deliveries if not self._drop_if_needless(lease, delivery)]
         if not deliveries:
             return
         patience = _ASSOCIATION_SECONDS + sum(_IMAGE_SECONDS + d.image.size / 10**6 for d in deliveries if d.image)
-        parcels = [self._parcel(delivery, destination.address) for delivery in deliveries]
+        parcels = [self._parcel(delivery) for delivery in deliveries]
         srs = [index for index, delivery in enumerate(deliveries) if delivery.kind == Kind.SR]
         for index in srs:
             if destination.options.get("sr") == "enhanced":
@@ -104,6 +109,10 @@ class DeliverTask:
                 if outcomes[index].class_refused and (older := _older(parcels[index])) is not parcels[index]:
                     progressed(patience)
                     parcels[index], (outcomes[index],) = older, channel.store([older])
+            for index, delivery in enumerate(deliveries):
+                if delivery.kind == Kind.REJECTION:
+                    answer = parcels[index], outcomes[index]
+                    parcels[index], outcomes[index] = self._settle_note(lease, channel, delivery, *answer)
         transaction_uid = f"2.25.{uuid.uuid4().int}" if destination.commits else None
         entries = [_entry(destination.address, *pair) for pair in zip(deliveries, parcels, strict=True)]
         with lease.write() as session:
@@ -148,7 +157,7 @@ class DeliverTask:
             received = session.get_one(Image, before.revision.last_image_id).received_at
             self.metrics.exam_seconds.labels("delivered").observe((now() - received).total_seconds())
 
-    def _parcel(self, delivery: Delivery, destination: str) -> Parcel:
+    def _parcel(self, delivery: Delivery) -> Parcel:
         exam_id, number = delivery.revision.exam_id, delivery.revision.number
         if image := delivery.image:
             return Parcel(f"{exam_id}-image-{image.id}.dcm", self.spool.image(exam_id, image.digest))
@@ -157,23 +166,55 @@ class DeliverTask:
             return Parcel(f"{name}.{extension}", self.spool.report(exam_id, number, extension))
         if delivery.kind not in MESSAGES:
             path = self.spool.report_object(exam_id, number, delivery.kind)
-            source = self._rejection_note(path, exam_id, destination) if delivery.kind == Kind.REJECTION else path
+            source = self._rejection_note(path, delivery) if delivery.kind == Kind.REJECTION else path
             return Parcel(f"{name}-{delivery.kind}.dcm", source)
         with self.ledger.read() as session:
             document = ReportDocument.from_json(session.get_one(Revision, delivery.revision_id).document or {})
+            after_final = follows_final(session, delivery.id)
         # An exam that is given to another infant is another result, and its withdrawal stands on the first one's chart.
         result_id = hashlib.sha256(f"{exam_id} {delivery.revision.infant_id}".encode()).hexdigest()[:20]
-        return Parcel(result_id, self.spool.report(exam_id, number), document)
+        return Parcel(result_id, self.spool.report(exam_id, number), document, after_final)
 
-    def _rejection_note(self, path: Path, exam_id: str, destination: str) -> Path | bytes:
-        """It must list the SRs under the UIDs that this destination has. If it cannot be read, sending will say so."""
-        entries = select(AuditEntry.sop_instance_uid).filter_by(exam_id=exam_id, peer=destination)
+    def _objects_to_reject(self, note: Delivery) -> list[SentObject]:
         with self.ledger.read() as session:
-            enhanced = session.scalars(entries.filter_by(sop_class_uid=str(EnhancedSRStorage))).all()
+            return objects_to_reject(session, note.id)
+
+    def _drop_if_needless(self, lease: Lease, delivery: Delivery) -> bool:
+        """A destination that was sent nothing of a report gets no rejection note for it."""
+        if delivery.kind != Kind.REJECTION or self._objects_to_reject(delivery):
+            return False
+        _drop_note(lease, delivery)
+        return True
+
+    def _rejection_note(self, path: Path, delivery: Delivery) -> Path | bytes:
+        """The note, listing only what this destination was sent. If it cannot be read, sending will say so."""
+        references = [each.reference for each in self._objects_to_reject(delivery)]
         with suppress(*_UNREADABLE):
-            if enhanced:
-                return listing_enhanced_srs(path.read_bytes(), enhanced)
+            return note_listing(path.read_bytes(), references)
         return path
+
+    def _settle_note(
+        self, lease: Lease, channel: Channel, delivery: Delivery, note: Parcel, outcome: Outcome
+    ) -> Answer:
+        """The note and answer that decide the delivery, which is dropped if there proves to be nothing to hide."""
+
+        def store(parcel: Parcel) -> Outcome:
+            progressed(_ASSOCIATION_SECONDS)
+            return channel.store([parcel])[0]
+
+        if isinstance(note.source, Path):
+            return note, outcome
+        answers = settle_note(note, outcome, self._objects_to_reject(delivery), store)
+        if not answers:
+            _drop_note(lease, delivery)
+            return note, outcome
+        with lease.write() as session:
+            is_erased = session.get(Delivery, delivery.id) is None
+            for parcel, answer in answers[:-1]:
+                if answer.result is Result.DELIVERED and answer.status != DUPLICATE_NOTE and not is_erased:
+                    entry = _entry(channel.destination.address, delivery, parcel)
+                    session.add(entry.followed_by(Action.DELIVERED, answer.detail))
+        return answers[-1]
 
     def _store(self, channel: Channel, parcels: Sequence[Parcel], patience: float) -> tuple[list[Outcome], bool]:
         """Each object's outcome, and whether the destination is away altogether."""
@@ -187,7 +228,7 @@ class DeliverTask:
             progressed(patience)
             if (probe := channel.probe()).result is Result.RETRY:
                 # Its cause is the clearer: a web server hangs up on a large request that it will not let in.
-                return settled + [replace(probe, status=None)] * len(outcomes), True
+                return settled + [replace(probe, status=None, not_taken=each.not_taken) for each in outcomes], True
             settled.append(outcomes[0])
         return settled, False
 
@@ -196,6 +237,8 @@ class DeliverTask:
     ) -> None:
         if transaction_uid and outcome.is_duplicate:  # Commitment will show whether it does have the object.
             outcome = replace(outcome, result=Result.DELIVERED)
+        if not outcome.may_be_stored:
+            delivery.possible_stores -= 1
         self.metrics.deliveries.labels(entry.peer, outcome.result).inc()
         what, destination = f"exam {entry.exam_id}: {entry.what}", entry.peer
         if delivery.state in (DeliveryState.DELIVERED, DeliveryState.MOVED):  # Committed or given up meanwhile.
@@ -271,6 +314,13 @@ def _batch_of(session: Session, first: Delivery) -> list[Delivery]:
         else:
             batch.append(delivery)
     return batch[:_BATCH]
+
+
+def _drop_note(lease: Lease, note: Delivery) -> None:
+    with lease.write() as session:
+        row = session.get(Delivery, note.id, with_for_update=True)
+        if row and row.is_undelivered:
+            session.add(row.drop("it has none of the objects that the note would reject"))
 
 
 def _has_nothing_to_withdraw(session: Session, delivery: Delivery) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dicom_node import Result
-from reports import EarlierReport, Subject
+from reports import Birth, EarlierReport, Subject
 from reports.fhir import transaction
 from rop_clinical import Decision, EyeReading, Stage, Zone
 from rop_worker.config.destinations import Destination
@@ -16,7 +16,7 @@ from rop_worker.pipeline.deliver.channels import open_channel
 from tests.support.ehr import MRN
 from tests.support.fake_grader import Shows
 from tests.support.findings import L, R, healthy_eye, reading_of, report_of, ridge
-from tests.support.infants import signed, visit
+from tests.support.infants import late_image, signed, visit
 from tests.support.pipeline import one_database
 from tests.support.tools import free_port
 
@@ -26,8 +26,9 @@ WITHDRAWN = report_of([], given={"replaces": EarlierReport("first", 1), "withdra
 KINDS = ("DiagnosticReport", "Observation", "ImagingStudy")
 
 
-def channel(ehr, options="", scheme="fhir+http"):
-    return open_channel(Destination.parse(f"{ehr.url(scheme)}?{options}"), Settings())
+def channel(ehr, options="", scheme="fhir+http", system=MRN):
+    named = f"&system={system}" if system else ""
+    return open_channel(Destination.parse(f"{ehr.url(scheme)}?{options}{named}"), Settings())
 
 
 def send(to, document=URGENT):
@@ -100,7 +101,7 @@ def test_retries_and_revisions_make_no_duplicate(pipeline, ehr, rop):
 def test_a_reassigned_exam_is_struck_from_one_chart_and_put_on_the_other(pipeline, ehr, rop):
     wrong, right = ehr.admit("A"), ehr.admit("B")
     visit(pipeline, "B", 8, sides="R")
-    pipeline.send_to(ehr.url("fhir+http"))
+    pipeline.send_to(f"{ehr.url('fhir+http')}?system={MRN}")
     exam = visit(pipeline, "A", 1, Shows.STAGE_THREE, sides="R")
     pipeline.deliver()
     rop("reassign", exam()["id"], "--patient", "B")
@@ -111,22 +112,53 @@ def test_a_reassigned_exam_is_struck_from_one_chart_and_put_on_the_other(pipelin
 
 
 @pytest.mark.parametrize(
-    ("patients", "options", "cause"),
+    ("patients", "system", "cause"),
     [
         ([], "", "no patients"),
         ([{"patient_id": "test-0042"}, {"patient_id": "TEST-00421"}], "", "no patients"),
-        ([{"system": "urn:oid:2.25.8"}], f"system={MRN}", "no patients"),
+        ([{"system": "urn:oid:2.25.8"}], MRN, "no patients"),
         ([{}, {"system": "urn:oid:2.25.8"}], "", "2 patients with this ID; name the identifier's system"),
         ([{"birthDate": "1990-01-05"}], "", "another birth date"),
+        ([{"birthDate": "1990-01-05"}], MRN, "another birth date"),
+        ([{"kind": "MB"}], "", "not as a record number"),  # An adult's insurance number.
+        ([{"kind": "MB", "birthDate": "2026-01-05"}], "", "not as a record number"),  # A twin's.
+        ([{"kind": None, "birthDate": "2026-01-05"}], "", "not as a record number"),
+        ([{}], "", "no birth date confirms"),
+        ([{"birthDate": "2026"}], "", "no birth date confirms"),
     ],
 )
-def test_a_report_goes_to_exactly_one_patient_or_is_parked(ehr, patients, options, cause):
+def test_a_report_goes_to_exactly_one_patient_or_is_parked(ehr, patients, system, cause):
     for patient in patients:
         ehr.admit(**{"patient_id": "TEST-0042"} | patient)
-    outcome = send(channel(ehr, options))
+    outcome = send(channel(ehr, system=system))
     assert outcome.result is Result.REFUSED and cause in outcome.detail
-    assert send(channel(ehr, options), WITHDRAWN).result is Result.DELIVERED
+    assert send(channel(ehr, system=system), WITHDRAWN).result is Result.DELIVERED
     assert (ehr.all("DiagnosticReport"), len(ehr.all("Patient"))) == ([], len(patients))
+
+
+def test_a_record_number_and_the_birth_date_confirm_the_patient_without_a_system(ehr):
+    ehr.admit("TEST-0042", "urn:oid:2.25.8", "MB", birthDate="2026-01-05")
+    infant = ehr.admit("TEST-0042", birthDate="2026-01-05")
+    unborn = replace(URGENT, subject=Subject(id="TEST-0042"), birth=Birth())
+    assert "no birth date confirms" in send(channel(ehr, system=""), unborn).detail
+    assert send(channel(ehr, system="")).result is Result.DELIVERED
+    assert [report["subject"]["reference"] for report in ehr.all("DiagnosticReport")] == [infant]
+
+
+@one_database
+def test_unread_images_amend_a_final_report(pipeline, ehr):
+    ehr.admit("A")
+    pipeline.send_to(f"{ehr.url('fhir+http')}?system={MRN}")
+    exam = visit(pipeline, "A", 1, sides="R")
+    signed(pipeline, exam(), Stage.ONE)
+    pipeline.settle()
+    pipeline.deliver()
+    pipeline.receive(late_image(exam))
+    pipeline.settle()
+    pipeline.deliver()
+    (report,) = ehr.all("DiagnosticReport")
+    assert {each["status"] for each in (report, *ehr.all("Observation"))} == {"amended"}
+    assert "Images came after the signing" in report["conclusion"] and ehr.state()["invalid"] == []
 
 
 def test_a_merged_patient_and_a_study_that_the_pacs_wrote_are_used_as_they_are(ehr):
@@ -204,7 +236,7 @@ def test_a_key_that_smart_does_not_allow_stops_the_start(ehr, tmp_path):
 
 def test_the_check_names_what_is_wrong_and_writes_nothing(ehr):
     assert "offers R4 transactions" in channel(ehr).check()
-    assert "accepts a connection" in channel(ehr, scheme="hl7").check()
+    assert "accepts a connection" in channel(ehr, scheme="hl7", system="").check()
     rest = {"mode": "server", "interaction": [{"code": "transaction"}], "resource": [{"type": "Observation"}]}
     statements = {
         "does not speak FHIR R4": {"fhirVersion": "3.0.2"},

@@ -7,18 +7,21 @@ from pathlib import Path
 
 import hl7
 import pytest
+from hl7apy.v2_5_1.tables import TABLES
+from sqlalchemy import update
 
 from dicom_node import Result, Timeouts
-from reports.hl7 import control_id
+from reports.hl7 import Receiver, control_id, oru
 from rop_clinical import Decision, EyeReading, Plus, Refusal, Stage, Zone
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Action, AuditEntry
+from rop_worker.ledger import Action, AuditEntry, Delivery
 from rop_worker.mllp import framed, read_blocks
 from rop_worker.pipeline.deliver.channels import open_channel
+from rop_worker.pipeline.deliver.hl7_answers import outcome_of_answer
 from tests.support.fake_grader import Shows
 from tests.support.findings import L, R, header, healthy_eye, one_of, reading_of, refused, report_of, ridge
-from tests.support.infants import signed, visit
+from tests.support.infants import late_image, signed, visit
 from tests.support.pipeline import one_database
 from tests.support.tools import free_port
 
@@ -83,8 +86,8 @@ def test_an_eye_that_was_not_seen_or_not_settled_is_never_coded_as_clear(ehr):
     uncertain = replace(ridge("worst", R), stage=one_of(Stage.TWO, Stage.THREE))
     message = received(ehr, report_of([uncertain, *healthy_eye(R)]))
     (right,), (left,) = (message.repeats("OBX-5", code=f"STAGE-{side}") for side in "RL")
-    assert (right[0], right[8], message("OBX-8", code="STAGE-R")) == ("373068000", "Stage 2-3", "A")
-    assert (left[0], left[8], message("OBX-8", code="STAGE-L")) == ("373068000", "Not assessed", "")
+    assert (right[0], right[4], message("OBX-8", code="STAGE-R")) == ("373068000", "Stage 2-3", "A")
+    assert (left[0], left[4], message("OBX-8", code="STAGE-L")) == ("373068000", "Not assessed", "")
 
 
 def test_a_signed_report_gives_the_readers_grades_and_none_of_the_models(ehr):
@@ -186,7 +189,7 @@ def test_a_message_is_repeated_unchanged_until_it_is_accepted(pipeline, ehr, rop
     url = ehr.url("hl7")
     pipeline.send_to(url)
     exam = visit(pipeline, "A", 1, sides="R")
-    ehr.state(acks=["lost", "AR", "AE"])
+    ehr.state(acks=["lost", "AR", "AE 204"])
     for state in ("delivering", "delivering", "parked", "delivered"):
         pipeline.skip_waits()
         pipeline.deliver()
@@ -216,13 +219,76 @@ def test_reports_wait_for_a_receiver_that_is_away_and_the_urgent_one_goes_first(
     assert nameless()["state"] == "parked" and "no patient ID" in nameless()["deliveries"][0]["error"]
 
 
-@pytest.mark.parametrize(("first_answer", "state"), [("AE", "withdrawn"), ("AA", "parked"), ("lost", "parked")])
+@pytest.mark.parametrize(("first_answer", "state"), [("AE 204", "withdrawn"), ("AA", "parked"), ("lost", "parked")])
 def test_a_refused_withdrawal_needs_a_person_unless_the_report_was_refused_too(pipeline, ehr, rop, first_answer, state):
     pipeline.send_to(ehr.url("hl7"))
-    ehr.state(acks=[first_answer, "AE"])
+    ehr.state(acks=[first_answer, "AE 204"])
     exam = visit(pipeline, "A", 1, sides="R")
     pipeline.deliver()
     rop("withdraw", exam()["id"], "--reason", "A mistyped ID")
     pipeline.settle()
     pipeline.deliver()
     assert (len(ehr.messages), exam()["state"]) == (2, state)
+
+
+@pytest.mark.parametrize("code", ["AE", "CE"])
+@pytest.mark.parametrize(
+    ("more", "result", "detail"),
+    [
+        ("", Result.RETRY, ID),
+        ("|Secret\rERR", Result.RETRY, ID),
+        ("\rERR|||207^Secret^HL70357|E", Result.RETRY, "error 207"),
+        ("\rERR|||206", Result.RETRY, "error 206"),
+        ("\rERR|||Secret", Result.RETRY, ID),
+        ("\rERR|^^^207&Secret&HL70357", Result.RETRY, "error 207"),
+        ("||||206^Secret", Result.RETRY, "error 206"),
+        ("\rERR||PID^1^8|103|W\rERR|||207|E", Result.RETRY, "error 207"),
+        ("\rERR|||207|E\rERR||PID^1^3|204|E", Result.REFUSED, "error 204 at PID-3"),
+        ("\rERR|^^^207~PID^1^3^204&Secret", Result.REFUSED, "error 204 at PID-3"),
+        ("||||101^Secret", Result.REFUSED, "error 101"),
+    ],
+)
+def test_an_error_is_a_refusal_only_if_its_code_blames_the_message(code, more, result, detail):
+    outcome = outcome_of_answer(ack(code, more=more)[1:-2], ID)
+    assert outcome.result is result and outcome.detail.endswith(detail)
+    assert outcome.may_be_permanent == outcome.may_be_stored == (result is Result.RETRY)
+
+
+@one_database
+def test_an_error_in_doubt_blocks_no_other_report_and_is_parked_if_it_lasts(pipeline, ehr):
+    pipeline.send_to(ehr.url("hl7"))
+    urgent = visit(pipeline, "A", 1, Shows.STAGE_THREE, sides="R")
+    other = visit(pipeline, "B", 1, sides="R")
+    ehr.state(acks=["AE 207"])
+    pipeline.deliver()
+    pipeline.skip_waits()
+    with pipeline.ledger.write() as session:
+        session.execute(update(Delivery).values(attempts=19))
+    assert (urgent()["state"], other()["state"]) == ("delivering", "delivered")
+    ehr.state(acks=["AE 207"])
+    pipeline.deliver()
+    assert urgent()["state"] == "parked"
+
+
+@one_database
+@pytest.mark.parametrize(("answer", "status"), [("AA", "C"), ("lost", "C"), ("AE 207", "C"), ("AE 204", "P")])
+def test_only_a_correction_follows_a_final_result_that_may_have_arrived(pipeline, ehr, answer, status):
+    pipeline.send_to(ehr.url("hl7"))
+    exam = visit(pipeline, "A", 1, sides="R")
+    signed(pipeline, exam(), Stage.ONE)
+    pipeline.settle()
+    ehr.state(acks=[answer])
+    pipeline.deliver()
+    pipeline.receive(late_image(exam))
+    pipeline.settle()
+    pipeline.deliver()
+    first, last = ehr.messages[0], ehr.messages[-1]
+    assert (first("OBR-25"), last("OBR-25"), {each for *_, each in last.results}) == ("F", status, {status})
+    assert "Images came after the signing" in last.text and last("OBR-32") == ""
+
+
+def test_each_value_has_a_type_of_version_2_5_1_and_only_its_components():
+    segments = oru(report_of(STAGE_THREE), "result-1", Receiver(), b"%PDF").decode().split("\r")
+    results = [segment for segment in segments if segment.startswith("OBX")]
+    assert {"CE"} < {result.split("|")[2] for result in results} <= set(TABLES["HL70125"][1])
+    assert max(len(result.split("|")[5].split("^")) for result in results if "|CE|" in result) == 5

@@ -141,6 +141,7 @@ def test_a_withdrawal_revises_the_later_visits_rejects_its_reports_and_can_be_un
     pipeline.send_to(f"{tmp_path.as_uri()}?objects=sr+rejection")
     wrong, later = visit(pipeline, "A", 7, Shows.STAGE_THREE), visit(pipeline, "A", 0)
     exam_id = wrong()["id"]
+    pipeline.deliver()
     rop("withdraw", exam_id[:8], "--reason", "Not <b>this</b> infant")
     pipeline.receive(*wrong.images)
     pipeline.settle()

@@ -1,0 +1,12 @@
+"""Count the tries that a destination may have stored. Any earlier try is taken to be one."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0016"
+down_revision = "0015"
+
+
+def upgrade() -> None:
+    op.add_column("deliveries", sa.Column("possible_stores", sa.Integer(), nullable=False, server_default="0"))
+    op.execute("UPDATE deliveries SET possible_stores = 1 WHERE attempts > 0 AND delivered_at IS NULL")

@@ -1,0 +1,55 @@
+"""Have an archive hide all that it holds of a withdrawn report, even if it refuses a note that lists too much."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from dicom_node import Outcome, Result
+from dicom_node.scu.outcomes import ALREADY_REJECTED, DUPLICATE_NOTE, NO_SUCH_INSTANCE
+from reports.dicom.rejection import note_listing
+from rop_worker.pipeline.deliver.channels import Parcel
+from rop_worker.pipeline.deliver.history import SentObject
+
+Answer = tuple[Parcel, Outcome]
+
+
+def settle_note(
+    note: Parcel, outcome: Outcome, objects: Sequence[SentObject], store: Callable[[Parcel], Outcome]
+) -> list[Answer]:
+    """Follow up the answer to a rejection note. Return each note that counts; the last decides the delivery.
+
+    dcm4chee refuses a whole note for one object that it lacks or has hidden already. Each object then gets a note of
+    its own. The list is empty if the archive proves to have nothing to hide.
+    """
+    answers = [(note, outcome)]
+    if outcome.status in (NO_SUCH_INSTANCE, ALREADY_REJECTED):
+        answers = _one_by_one(note, outcome, objects, store)
+    answers = [(parcel, _repeat_as_delivered(answer)) for parcel, answer in answers]
+    order = (Result.DELIVERED, Result.REFUSED, Result.RETRY)
+    return sorted(answers, key=lambda answer: order.index(answer[1].result))
+
+
+def _one_by_one(
+    note: Parcel, outcome: Outcome, objects: Sequence[SentObject], store: Callable[[Parcel], Outcome]
+) -> list[Answer]:
+    """An archive that denies having an object that it once confirmed may have filed it elsewhere, so that counts."""
+    assert isinstance(note.source, bytes)
+    answers = []
+    for each in objects:
+        if len(objects) > 1:
+            alone = replace(note, source=note_listing(note.source, [each.reference]))
+            outcome = store(alone)
+        else:
+            alone = note
+        never_arrived = outcome.status == NO_SUCH_INSTANCE and not each.is_confirmed
+        if not never_arrived and outcome.status != ALREADY_REJECTED:
+            answers.append((alone, outcome))
+        if outcome.is_unanswered:
+            break
+    return answers
+
+
+def _repeat_as_delivered(outcome: Outcome) -> Outcome:
+    """The archive has this very note, as when its first answer was lost."""
+    if outcome.status == DUPLICATE_NOTE:
+        return replace(outcome, result=Result.DELIVERED)
+    return outcome
