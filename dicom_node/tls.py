@@ -4,6 +4,8 @@ import ssl
 from pathlib import Path
 from typing import NoReturn
 
+import certifi
+
 
 class TlsError(ValueError):
     """A certificate, key or CA file cannot be used. The message is one line that names the file."""
@@ -14,7 +16,7 @@ def server_context(
 ) -> ssl.SSLContext:
     """For a listener. `key` may be left out when `certificate` holds it too.
 
-    Callers' certificates are checked against `ca` alone: the public authorities would vouch for anyone.
+    Callers' certificates are checked against the private authorities in `ca` alone: public ones vouch for anyone.
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
@@ -22,21 +24,23 @@ def server_context(
     if require_client_certificate:
         if ca is None:
             raise TlsError("requiring client certificates needs the CA file that they are checked against")
-        _load_authority(context, ca)
+        _load_private_authorities(context, ca)
         context.verify_mode = ssl.CERT_REQUIRED
     return context
 
 
-def client_context(certificate: Path | None = None, key: Path | None = None, ca: Path | None = None) -> ssl.SSLContext:
+def client_context(
+    certificate: Path | None = None, key: Path | None = None, ca: Path | None = None, *, trust_system: bool = False
+) -> ssl.SSLContext:
     """For a sender. It checks the peer's name, and its certificate against `ca`, or else the system's authorities.
 
-    `certificate` is shown to a peer that asks for one.
+    With `trust_system` it takes both. `certificate` is shown to a peer that asks for one.
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    if ca is None:
+    if ca is None or trust_system:
         context.load_default_certs()
-    else:
+    if ca is not None:
         _load_authority(context, ca)
     if certificate is not None:
         _load_identity(context, certificate, key)
@@ -71,6 +75,24 @@ def _load_authority(context: ssl.SSLContext, ca: Path) -> None:
         context.load_verify_locations(ca)
     except ssl.SSLError:
         raise TlsError(f"the CA file {ca} holds no PEM certificate") from None
+
+
+def _load_private_authorities(context: ssl.SSLContext, ca: Path) -> None:
+    """Leave out any public root in the file. The system's store cannot say which they are: hospitals add their own."""
+    given = _authorities_in(ca)
+    public = given & _authorities_in(Path(certifi.where()))
+    if not public:
+        _load_authority(context, ca)
+    elif given == public:
+        raise TlsError(f"the CA file {ca} holds only public authorities, which would vouch for any caller")
+    else:
+        context.load_verify_locations(cadata=b"".join(given - public))
+
+
+def _authorities_in(ca: Path) -> set[bytes]:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    _load_authority(context, ca)
+    return set(context.get_ca_certs(binary_form=True))
 
 
 def _check_readable(path: Path) -> None:

@@ -116,7 +116,8 @@ destinationsSecret: ""
 
 tls:
   secret: ""  # A Secret with tls.crt and tls.key: our certificate, as listener and as sender.
-  caSecret: ""  # A Secret with ca.crt, against which callers and destinations are checked.
+  caSecret: ""  # A Secret with ca.crt: your own authorities, for destinations, contacts, sign-in and callers.
+  callerCaSecret: ""  # A Secret with ca.crt, against which callers are checked in place of caSecret.
   listen: false
   requireClientCertificate: false
 

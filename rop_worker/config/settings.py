@@ -42,6 +42,7 @@ _PATHS = (
     "tls_certificate",
     "tls_key",
     "tls_ca",
+    "tls_caller_ca",
     "database_url_file",
     "broker_url_file",
     "logo",
@@ -117,6 +118,7 @@ class Settings(WebSettings, HospitalSettings, BaseSettings):
     tls_certificate: FilePath | None = None
     tls_key: FilePath | None = None
     tls_ca: FilePath | None = None
+    tls_caller_ca: FilePath | None = None
 
     model: FilePath | None = None
     operating_point: Annotated[OperatingPoint, AnyCase] = OperatingPoint.BALANCED

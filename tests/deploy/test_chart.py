@@ -23,9 +23,10 @@ def test_the_chart_is_for_this_release():
 
 def test_every_setting_can_be_reached():
     offered = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]["properties"]
-    rendered = tomllib.loads(
-        render("single", {"web.url": "https://rop.example.org"})["ConfigMap", "rop-settings"]["data"]["rop.toml"]
-    )
+    objects = render("single", {"web.url": "https://rop.example.org", "tls.callerCaSecret": "cameras-ca"})
+    rendered = tomllib.loads(objects["ConfigMap", "rop-settings"]["data"]["rop.toml"])
+    assert rendered["tls_caller_ca"] == "/run/rop/caller-ca/ca.crt"
+    assert all(text in str(objects.values()) for text in ("cameras-ca", "'mountPath': '/run/rop/caller-ca'"))
     otherwise = {"role", "database_url", "database_url_file", "broker_url", "broker_url_file"}
     otherwise |= {"notify", "escalate_to", "coordinator", "oidc_client_secret"}  # In settingsSecret.
     assert {*offered, *rendered, *otherwise} == set(Settings.model_fields)

@@ -8,13 +8,19 @@ from tests.support.tools import free_port
 
 
 class MailServer:
-    """Keeps each message under the name of its recipient, and refuses those for the names in `refusing`."""
+    """Keeps each message under the name of its recipient, and refuses those for the names in `refusing`.
 
-    def __init__(self):
+    The names in `unknown` have no mailbox. With `tls`, a sender must use STARTTLS.
+    """
+
+    def __init__(self, tls=None):
         self.port = free_port()
         self.refusing = set()
+        self.unknown = set()
         self._messages = []
-        self._controller = Controller(self, hostname="127.0.0.1", port=self.port)
+        self._controller = Controller(
+            self, hostname="127.0.0.1", port=self.port, tls_context=tls, require_starttls=bool(tls)
+        )
 
     def __enter__(self):
         self._controller.start()
@@ -25,6 +31,12 @@ class MailServer:
 
     def url(self, name):
         return f"mailto://127.0.0.1:{self.port}?from=rop@example.org&to={name}@example.org&name=HUSH"
+
+    async def handle_RCPT(self, _server, _session, envelope, address, _options):
+        if address.partition("@")[0] in self.unknown:
+            return "550 No such mailbox"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
 
     async def handle_DATA(self, _server, _session, envelope):
         name = envelope.rcpt_tos[0].partition("@")[0]

@@ -20,6 +20,7 @@
   {{- $_ := set $own "tls_key" "/run/rop/tls/tls.key" -}}
 {{- end -}}
 {{- if $v.tls.caSecret }}{{ $_ := set $own "tls_ca" "/run/rop/ca/ca.crt" }}{{ end -}}
+{{- if $v.tls.callerCaSecret }}{{ $_ := set $own "tls_caller_ca" "/run/rop/caller-ca/ca.crt" }}{{ end -}}
 {{- if $v.model.existingClaim }}{{ $_ := set $own "model" (printf "/run/rop/model/%s" $v.model.path | clean) }}{{ end -}}
 {{- range $key := list "logo" "advice" -}}
   {{- with get $v.site $key }}{{ $_ := set $own $key (printf "/run/rop/site/%s" .) }}{{ end -}}
@@ -42,7 +43,7 @@
 {{- define "rop.inputs" -}}
 {{- $v := .root.Values -}}
 settings: {configMap: {name: {{ include "rop.name" .root }}-settings}}
-{{- $secrets := dict "tls" $v.tls.secret "ca" $v.tls.caSecret "destinations" $v.destinationsSecret }}
+{{- $secrets := dict "tls" $v.tls.secret "ca" $v.tls.caSecret "caller-ca" $v.tls.callerCaSecret "destinations" $v.destinationsSecret }}
 {{- $claims := dict }}
 {{- if has .component (list "all" "grade") }}{{ $_ := set $claims "model" $v.model.existingClaim }}{{ end }}
 {{- if has .component (list "all" "grade" "listener") }}

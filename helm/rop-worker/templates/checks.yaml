@@ -48,8 +48,8 @@
 {{- if and ($v.web).tls (not $v.tls.secret) }}{{ fail "web.tls needs tls.secret" }}{{ end -}}
 {{- if and $v.settings.oidc_issuer (not ($v.web).url) }}{{ fail "settings.oidc_issuer needs web.url" }}{{ end -}}
 {{- if and $v.tls.listen (not $v.tls.secret) }}{{ fail "tls.listen needs tls.secret" }}{{ end -}}
-{{- if and $v.tls.requireClientCertificate (not (and $v.tls.listen $v.tls.caSecret)) -}}
-  {{- fail "tls.requireClientCertificate needs tls.listen and tls.caSecret" -}}
+{{- if and $v.tls.requireClientCertificate (not (and $v.tls.listen (or $v.tls.caSecret $v.tls.callerCaSecret))) -}}
+  {{- fail "tls.requireClientCertificate needs tls.listen, and tls.caSecret or tls.callerCaSecret" -}}
 {{- end -}}
 {{- if and $v.model.path (not $v.model.existingClaim) }}{{ fail "model.path needs model.existingClaim" }}{{ end -}}
 {{- if ne (empty $v.site.configMap) (empty (or $v.site.logo $v.site.advice)) -}}

@@ -1,12 +1,14 @@
 """A unit's contacts, which Apprise reaches. A URL may hold a secret, so a contact is named by its setting."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger.hospital import Topic
+from rop_worker.pipeline.notify.trust import also_trusting
 
 if TYPE_CHECKING:
     from apprise import Apprise
@@ -15,20 +17,30 @@ NOTIFY = "notify"
 WARD = "ward"
 ESCALATE_TO = "escalate_to"
 COORDINATOR = "coordinator"
+_MAIL_SCHEMES = ("mailto://", "mailtos://")
+_TO_THE_SENDER = ";"  # A list of nobody, for which Apprise writes to the sender's own address.
 
 
 @dataclass(frozen=True)
 class Contact:
-    """One URL of one setting, as it applies to one unit."""
+    """One URL of one setting, as it applies to one unit.
+
+    A mail URL with several addresses is a contact for each, so that one that fails is retried and counted alone.
+    """
 
     unit: str
     setting: str
     number: int
     url: str = field(repr=False)
+    ca: Path | None = None  # An authority to trust beside the public ones.
+    address: str = field(default="", repr=False)  # Empty unless the URL has several.
+    address_number: int = 0
 
     @property
     def name(self) -> str:
-        """As in "notify 1"."""
+        """As in "notify 1", or "notify 1, address 2"."""
+        if self.address:
+            return f"{self.setting} {self.number}, address {self.address_number}"
         return f"{self.setting} {self.number}"
 
     def __str__(self) -> str:
@@ -41,13 +53,17 @@ class Contact:
     def send(self, title: str, body: str, *, is_urgent: bool = False) -> bool:
         """Whether the service took the message. Apprise's reasons are dropped, since they may quote the URL."""
         notify_type = "failure" if is_urgent else "info"
-        return bool(self._open().notify(body, title, notify_type=notify_type, body_format="text"))
+        with also_trusting(self.ca):
+            return bool(self._open().notify(body, title, notify_type=notify_type, body_format="text"))
 
     def _open(self) -> "Apprise":
         from apprise import Apprise, AppriseAsset  # Slow to load.
 
         apprise = Apprise(asset=AppriseAsset(app_id="rop-worker", app_desc="rop-worker", image_url_mask=""))
-        if not apprise.add(self.url):
+        service: Any = self.url
+        if self.address:
+            service = _mail_options(self.url) | {"targets": [self.address], "cc": None, "bcc": None}
+        if not apprise.add(service):
             raise UserError(f"{self} is not a URL that Apprise can use: its scheme is unknown, or a part is missing")
         return apprise
 
@@ -55,11 +71,34 @@ class Contact:
 def contacts_of(settings: Settings, unit: str) -> list[Contact]:
     """A unit's contacts. Where it names none in a setting, it has the general ones."""
     own = settings.of_unit(unit)
-    return [
-        Contact(unit, setting, number, url.get_secret_value())
-        for setting in (NOTIFY, WARD, COORDINATOR, ESCALATE_TO)
-        for number, url in enumerate(getattr(own, setting) or (), start=1)
-    ]
+    contacts = []
+    for setting in (NOTIFY, WARD, COORDINATOR, ESCALATE_TO):
+        for number, url in enumerate(getattr(own, setting) or (), start=1):
+            contacts += _by_address(Contact(unit, setting, number, url.get_secret_value(), settings.tls_ca))
+    return contacts
+
+
+def _by_address(contact: Contact) -> list[Contact]:
+    """A malformed address is a contact too, which always fails. Apprise would leave it out in silence."""
+    options = _mail_options(contact.url)
+    if not options:
+        return [contact]
+    from apprise.utils.parse import parse_emails
+
+    to = parse_emails(options["targets"]) or [_TO_THE_SENDER]
+    addresses = list(dict.fromkeys([*to, *parse_emails(options.get("cc")), *parse_emails(options.get("bcc"))]))
+    if len(addresses) == 1:
+        return [contact]
+    return [replace(contact, address=each, address_number=number) for number, each in enumerate(addresses, start=1)]
+
+
+def _mail_options(url: str) -> dict[str, Any]:
+    """A mail URL as Apprise reads it. Empty for any other URL."""
+    if not url.lower().startswith(_MAIL_SCHEMES):
+        return {}
+    from apprise.plugins.email import NotifyEmail  # Slow to load.
+
+    return NotifyEmail.parse_url(url) or {}
 
 
 def recipients(contacts: Sequence[Contact], topic: Topic, *, is_kept_from_readers: bool = False) -> list[Contact]:
@@ -88,9 +127,9 @@ def recipients(contacts: Sequence[Contact], topic: Topic, *, is_kept_from_reader
 
 
 def _each_url_once(contacts: Sequence[Contact]) -> list[Contact]:
-    by_url: dict[str, Contact] = {}
+    by_url: dict[tuple[str, str], Contact] = {}
     for contact in contacts:
-        by_url.setdefault(contact.url, contact)
+        by_url.setdefault((contact.url, contact.address), contact)
     return list(by_url.values())
 
 

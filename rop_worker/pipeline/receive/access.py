@@ -34,7 +34,7 @@ def listener_tls(settings: Settings) -> ssl.SSLContext | None:
         return server_context(
             settings.tls_certificate,
             settings.tls_key,
-            settings.tls_ca,
+            settings.tls_caller_ca or settings.tls_ca,
             require_client_certificate=settings.require_client_certificate,
         )
     except TlsError as error:

@@ -50,7 +50,7 @@ class Provider:
             client_kwargs={
                 "scope": settings.oidc_scope,
                 "code_challenge_method": "S256",
-                "verify": client_context(ca=settings.tls_ca),
+                "verify": client_context(ca=settings.tls_ca, trust_system=True),
             },
         )
 
