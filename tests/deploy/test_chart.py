@@ -28,7 +28,7 @@ def test_every_setting_can_be_reached():
     assert rendered["tls_caller_ca"] == "/run/rop/caller-ca/ca.crt"
     assert all(text in str(objects.values()) for text in ("cameras-ca", "'mountPath': '/run/rop/caller-ca'"))
     otherwise = {"role", "database_url", "database_url_file", "broker_url", "broker_url_file"}
-    otherwise |= {"notify", "escalate_to", "coordinator", "oidc_client_secret"}  # In settingsSecret.
+    otherwise |= {"notify", "ward", "escalate_to", "coordinator", "oidc_client_secret"}  # In settingsSecret.
     assert {*offered, *rendered, *otherwise} == set(Settings.model_fields)
 
 

@@ -22,10 +22,13 @@ def also_trusting(ca: Path | None) -> Iterator[None]:
         yield
         return
     before = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-    usual = [ssl.get_default_verify_paths().cafile, before.get("REQUESTS_CA_BUNDLE") or certifi.where()]
+    files = [ca, Path(before.get("REQUESTS_CA_BUNDLE") or certifi.where())]
+    of_the_system = ssl.get_default_verify_paths().cafile
+    if of_the_system:
+        files.append(Path(of_the_system))
     with NamedTemporaryFile(prefix="rop-authorities-") as bundle:
-        for path in filter(None, [ca, *usual]):
-            bundle.write(Path(path).read_bytes() + b"\n")
+        for file in files:
+            bundle.write(file.read_bytes() + b"\n")
         bundle.flush()
         os.environ.update(dict.fromkeys(_VARIABLES, bundle.name))
         try:
