@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from rop_clinical import Priority
@@ -33,8 +33,6 @@ def take_precautions(session: Session, *, has_reading_room: bool) -> Precautions
     if has_reading_room or accounts or has_signatures(session):
         session.add(Restore(at=now()))
         session.add(AuditEntry(action=Action.RESTORED, peer="rop restore", what="ledger"))
-    # What was waiting may have gone out after the backup.
-    session.execute(update(Delivery).where(Delivery.undelivered()).values(possible_stores=Delivery.possible_stores + 1))
     held_back = []
     still_going = []
     waiting = select(Delivery.revision_id).where(Delivery.undelivered(), Delivery.image_id.is_(None))
@@ -60,6 +58,7 @@ def hold_back_if_outdated(session: Session, exam: Exam, revision: Revision) -> b
         return False
     waiting = [delivery for delivery in revision.deliveries if delivery.is_undelivered and not delivery.image_id]
     for delivery in waiting:
+        delivery.possible_stores += 1  # It may have gone out after the backup.
         session.add(delivery.drop(HELD_BACK))
     return bool(waiting)
 
