@@ -603,6 +603,20 @@ tests:
               summary: Part of a roster cannot be used, so an infant may be missing or have the wrong date.
               runbook: docs/monitoring.md#roprosterrowsunusable
 
+  - name: a listed newborn waits for three days
+    interval: 1m
+    input_series:
+      - {series: 'rop_oldest_listed_newborn_seconds{instance="a"}', values: '258600+60x20'}
+    alert_rule_test:
+      - {alertname: RopNewbornsUndecided, eval_time: 9m, exp_alerts: []}
+      - alertname: RopNewbornsUndecided
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, audience: coordinators}
+            exp_annotations:
+              summary: A newborn without usable birth data has waited 3 days to be enrolled or dismissed.
+              runbook: docs/monitoring.md#ropnewbornsundecided
+
   - name: files wait in a watched folder, and the folder goes; a fault that is soon put right raises nothing
     interval: 1m
     input_series:

@@ -169,6 +169,8 @@ def _flow() -> list[timeseries.Panel]:
 def _follow_up() -> list[timeseries.Panel]:
     infants = {"{{follow_up}}": _ledger("rop_infants", by="follow_up")}
     longest = {"longest": f"max({_of('rop_longest_overdue_seconds')})"}
+    messages = {"{{outcome}}": f"sum by (outcome) (increase({_of('rop_adt_messages_total')}[1h]))"}
+    newborns = {"waiting": f"max({_of('rop_listed_newborns')})"}
     treatments = {"{{deadline}}": _ledger("rop_treatments_owed", by="deadline")}
     near = "sum(" + _ledger("rop_treatments_owed", 'deadline="near"') + ")"
     passed = "sum(" + _ledger("rop_treatments_owed", 'deadline="passed"') + ")"
@@ -213,6 +215,8 @@ def _follow_up() -> list[timeseries.Panel]:
             "short",
             {"{{outcome}}": f"sum by (outcome) ({_ledger('rop_roster_rows', by='unit, outcome')})"},
         ),
+        _graph("Patient feed", "Messages in the last hour, by what came of them.", "short", messages).span(12),
+        _graph("Newborns to enrol or dismiss", "They lack birth data: rop infant newborns", "short", newborns).span(12),
     ]
 
 

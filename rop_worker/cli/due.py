@@ -34,6 +34,7 @@ def due(
         from rop_worker.ledger import open_ledger
         from rop_worker.records.due import due_by, exams_in_doubt, visits_to_arrange
         from rop_worker.records.enrolment import enrol_from_rosters
+        from rop_worker.records.feed.newborns import waiting_newborns
 
     settings = load_settings(config, data_dir=data_dir)
     units = None if known_unit(settings, unit) is None else [unit or ""]
@@ -49,6 +50,7 @@ def due(
             unarranged = visits_to_arrange(session, today, units)
             rows = unarranged if to_arrange else due_by(session, day, units)
             doubted = exams_in_doubt(session, units)
+            listed = waiting_newborns(session, units)
     if as_json:
         sys.stdout.write("".join(json.dumps(row) + "\n" for row in rows))
     elif as_csv:
@@ -61,6 +63,8 @@ def due(
         print("\n".join(lines) or nobody)
     if unarranged and not to_arrange:
         print(f"{count(len(unarranged), 'visit')} to arrange: see rop due --to-arrange.", file=sys.stderr)
+    if listed:
+        print(f"{count(len(listed), 'newborn')} may need screening: see rop infant newborns.", file=sys.stderr)
     if doubted:
         print(f"{count(len(doubted), 'exam')} may be another infant's: see rop infant doubts.", file=sys.stderr)
 

@@ -11,7 +11,7 @@ import typer
 
 from rop_clinical import Decision, Laterality, TreatmentDetails, TreatmentKind, plan_without_grades
 from rop_clinical.plurals import count
-from rop_worker.cli import letters, visits
+from rop_worker.cli import letters, newborns, visits
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.cli.records import (
     REVISED,
@@ -42,6 +42,7 @@ from rop_worker.terminal import printable
 app = typer.Typer(no_args_is_help=True, help="Show or change an infant's record.")
 app.add_typer(visits.app)
 app.add_typer(letters.app)
+app.add_typer(newborns.app)
 
 
 class Eye(StrEnum):
@@ -115,6 +116,7 @@ def enrol(
 ) -> None:
     """Begin to follow an infant who has not been imaged."""
     from rop_worker.records import details
+    from rop_worker.records.feed.apply import take_over_listed
     from rop_worker.records.writer import read_record
 
     given = details_from_options(name, sex, born, gestation, weight)
@@ -127,6 +129,7 @@ def enrol(
             )
         except details.LikeId as error:
             raise UserError(f"{printable(str(error))}; if this is another infant, add --new") from None
+        take_over_listed(session, settings)
         record = read_record(session, infant.id)
     print(f"Enrolled. {standing_of(record)}")
 
@@ -346,12 +349,22 @@ def erase(
     from rop_worker.ledger.database import explaining
     from rop_worker.ledger.spool import Spool
     from rop_worker.records import erasure
-    from rop_worker.records.infants import find_infant
+    from rop_worker.records.feed.newborns import newborns_with_id
+    from rop_worker.records.infants import find_infant, infants_with_id
     from rop_worker.records.summary import summary_of
     from rop_worker.records.writer import Actor, read_record
 
     settings = load_settings(config, data_dir=data_dir)
     with open_ledger(settings, upgrade=False) as ledger, explaining("the erasure did not finish; run it again"):
+        with ledger.read() as session:
+            listed = newborns_with_id(session, patient, unit)
+            has_record = bool(infants_with_id(session, patient.strip(), unit=unit))
+        if len(listed) == 1 and not has_record:
+            if not yes:
+                typer.confirm(f"{newborns.line_of(listed[0])}\nErase this listed newborn for good?", abort=True)
+            erasure.erase_listed(ledger, Actor(by or getpass.getuser(), reason), listed[0])
+            print("Erased from the list of newborns. Backups are unchanged.")
+            return
         with ledger.read() as session:
             record = read_record(session, find_infant(session, patient, unit=unit).id)
             summary = summary_of(session, record)

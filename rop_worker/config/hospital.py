@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
 from pydantic_settings import NoDecode
 
-from rop_worker.config.values import Number, Port
+from rop_worker.config.values import Number, Port, Words
 
 
 def _split_contacts(value: object) -> object:
@@ -54,6 +54,7 @@ class UnitContacts(BaseModel):
 
 class HospitalSettings(UnitContacts):
     hl7_port: Port | None = None
+    neonatal_wards: Words = ()
     pull_by_move: bool = False
     repeat_minutes: Minutes = 15
     escalate_minutes: Minutes = 30

@@ -4,6 +4,7 @@ from rop_worker.ledger.accounts import Account, Draft, OpinionRequest, SignInTri
 from rop_worker.ledger.counted import CountedCase, CountedExam, CountedImages
 from rop_worker.ledger.database import RECORDS, Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.ledger.facts import StoredFact
+from rop_worker.ledger.feed import AuthorityName, ListedNewborn
 from rop_worker.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
 from rop_worker.ledger.orders import CancelledOrder, OrderedInfant
 from rop_worker.ledger.queries import find_exam, locked_exam
@@ -35,6 +36,7 @@ __all__ = [
     "Account",
     "Action",
     "AuditEntry",
+    "AuthorityName",
     "CancelledOrder",
     "Correction",
     "CountedCase",
@@ -54,6 +56,7 @@ __all__ = [
     "LeaseLost",
     "Ledger",
     "LedgerNotSetUp",
+    "ListedNewborn",
     "Loss",
     "OpinionRequest",
     "OrderedInfant",

@@ -31,6 +31,7 @@ from rop_worker.ledger.queries import exam_is_quiet
 from rop_worker.monitoring.order_metrics import order_metrics
 from rop_worker.monitoring.sender_metrics import sender_metrics
 from rop_worker.monitoring.unplaced import unplaced_metrics
+from rop_worker.records.feed.newborns import waiting_newborns
 from rop_worker.records.give_up import is_urgent_and_dropped
 
 _UNREPORTED = (ExamState.WAITING, ExamState.GRADING, ExamState.FAILED)
@@ -54,6 +55,7 @@ class LedgerMetrics(Collector):
                     _follow_up,
                     order_metrics,
                     _hospital,
+                    _newborns,
                     sender_metrics,
                     unplaced_metrics,
                 )
@@ -169,6 +171,12 @@ def _follow_up(session: Session) -> Iterator[Metric]:
     closed = select(Infant.id).where(Infant.closure.in_((Closure.COMPLETE, Closure.HANDED_OVER, Closure.DIED)))
     in_use = session.scalar(closed.limit(1)) is not None
     yield GaugeMetricFamily("rop_follow_up_in_use", "Whether a person has closed a record here", in_use)
+
+
+def _newborns(session: Session) -> Iterator[Metric]:
+    waits = [_age(newborn.since) for newborn in waiting_newborns(session)]
+    yield GaugeMetricFamily("rop_listed_newborns", "Newborns who wait to be enrolled or dismissed", len(waits))
+    yield GaugeMetricFamily("rop_oldest_listed_newborn_seconds", "The longest of their waits", max(waits, default=0))
 
 
 def _hospital(session: Session) -> Iterator[Metric]:

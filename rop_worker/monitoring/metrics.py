@@ -77,7 +77,7 @@ class Metrics:
             (self.associations, ("accepted", "rejected")),
             (self.received, ("stored", "duplicate", "ignored", "refused")),
             (self.worklist_queries, ("answered", "cancelled", "refused", "failed", "declined")),
-            (self.adt_messages, ("applied", "ignored", "rejected")),
+            (self.adt_messages, ("applied", "listed", "ignored", "rejected")),
             (self._frames, ("graded", *Refusal)),
             (self.reports, (*Priority, "withdrawn")),
             (self.step_seconds, ("store", "grade-early", "grade", "render", "deliver")),

@@ -21,7 +21,7 @@ from rop_worker.records.birth.roster_review import Review, review_roster
 from rop_worker.records.birth.roster_rows import Row, birth_dates, by_infant, disagree
 from rop_worker.records.details import begin_following
 from rop_worker.records.identity import is_same_id
-from rop_worker.records.infants import add_infant, infants_near_id, match_id
+from rop_worker.records.infants import add_infant, infants_near_id, infants_with_id, match_id
 from rop_worker.records.writer import Actor, RecordWriter
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ class _Known:
     """An infant whom a roster may list."""
 
     id: str
+    record_id: str
     patient_id: str
     issuer: str
     born: date | None
@@ -141,7 +142,7 @@ def _known_infants(session: Session, unit: str, keys: set[str]) -> dict[str, lis
     record = aliased(Infant)
     from_roster = select(StoredFact.origin).where(StoredFact.infant_id == Infant.id, StoredFact.source == Source.ROSTER)
     last_origin = from_roster.order_by(StoredFact.id.desc()).limit(1).scalar_subquery()
-    columns = Infant.id, Infant.patient_id, Infant.issuer, Infant.born, record.closure.is_(None), last_origin
+    columns = Infant.id, record.id, Infant.patient_id, Infant.issuer, Infant.born, record.closure.is_(None), last_origin
     found = select(Infant.match_id, *columns).join(record, record.id == Infant.record_id)
     known: dict[str, list[_Known]] = {}
     for row in session.execute(found.where(Infant.match_id.in_(keys), Infant.unit == unit)):
@@ -161,6 +162,8 @@ def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row], t
         births = _births_in(rows, today)
         given = DetailsGiven(Details(born=min(births, default=None)), births[1:])
     with ledger.write(lock=RECORDS) as session:
+        if infants_with_id(session, patient_id, issuer, unit):  # Its issuer may be written as an OID.
+            return
         near = infants_near_id(session, patient_id)
         if not any(each.unit == unit and _may_be_same_issuer(each.issuer, row.issuer) for each in near):
             infant = add_infant(session, unit, patient_id, issuer)
@@ -173,7 +176,7 @@ def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[Row], t
 def _listed_infant(rows: Sequence[Row], near: Sequence[_Known]) -> _Known | None:
     """An ID that a spreadsheet has reformatted names an infant only if the birth date confirms it."""
     exact = [infant for infant in near if infant.patient_id.casefold() in (rows[0].id, rows[0].written_id)]
-    if len(exact or near) != 1:
+    if len({infant.record_id for infant in exact or near}) != 1:
         return None
     infant = (exact or near)[0]
     return infant if exact or infant.born in rows[0].entry.born else None

@@ -22,6 +22,7 @@ from rop_worker.ledger import (
     Image,
     Infant,
     Ledger,
+    ListedNewborn,
     Loss,
     OtherId,
     Revision,
@@ -31,6 +32,7 @@ from rop_worker.ledger import (
 )
 from rop_worker.ledger.spool import Spool
 from rop_worker.records.birth.roster import read_roster
+from rop_worker.records.feed import newborns
 from rop_worker.records.infants import add_infant, exams_of, match_id, members
 from rop_worker.records.watched_traces import refuse_if_watched
 from rop_worker.records.withdrawals import disputing_exams
@@ -71,6 +73,8 @@ def erase(settings: Settings, ledger: Ledger, spool: Spool, actor: Actor, infant
                 _remove_copies(spool, exam, [image for image in misfiled if image.exam_id == exam.id])
         reassigned = _disown_reassigned(session, record, exam_ids)
         _delete_exams(session, exam_ids)
+        for infant in members(session, record.id):
+            newborns.forget(session, infant.unit, infant.patient_id)
         _delete_infants(session, record.infant_ids)
         other_ids = [patient_id for key in sorted(wrong_ids) if (patient_id := _forget(session, settings, key, record))]
         reconsider(session, flagged)
@@ -80,6 +84,15 @@ def erase(settings: Settings, ledger: Ledger, spool: Spool, actor: Actor, infant
     _remove_files(spool, exam_ids)  # A worker may have written meanwhile.
     ledger.checkpoint()
     return Erased(len(exam_ids), other_ids, reassigned)
+
+
+def erase_listed(ledger: Ledger, actor: Actor, newborn: ListedNewborn) -> None:
+    """Delete the entry of a newborn who has no record, and leave one audit entry that names nobody."""
+    with ledger.write(lock=RECORDS) as session:
+        session.execute(delete(ListedNewborn).where(ListedNewborn.id == newborn.id))
+        what = f"listed newborn {newborn.id[:8]}"
+        session.add(AuditEntry(action=Action.ERASED, peer=actor.name, what=what, detail=actor.reason or None))
+    ledger.checkpoint()
 
 
 def _misfiled_copies(session: Session, exams: Sequence[Exam]) -> list[Image]:

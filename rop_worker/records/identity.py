@@ -17,7 +17,7 @@ Tokens = Mapping[str, str]
 
 def is_same_id(one: tuple[str, str], other: tuple[str, str]) -> bool:
     """Whether two pairs of ID and issuer agree. An issuer that only one has is no difference: a PACS may add it."""
-    return one[0] == other[0] and len({one[1], other[1]} - {""}) < 2
+    return one[0] == other[0] and len({one[1].casefold(), other[1].casefold()} - {""}) < 2
 
 
 def details_of(header: "Header") -> dict[str, str]:

@@ -8,8 +8,7 @@ from sqlalchemy.orm import Session
 
 from rop_clinical.record import fold
 from rop_worker.errors import UserError
-from rop_worker.ledger import Exam, Infant
-from rop_worker.records.identity import is_same_id
+from rop_worker.ledger import AuthorityName, Exam, Infant
 from rop_worker.terminal import printable
 
 
@@ -41,9 +40,21 @@ def infants_with_id(session: Session, patient_id: str, issuer: str = "", unit: s
     found = [
         infant
         for infant in infants_near_id(session, patient_id)
-        if unit in (None, infant.unit) and is_same_id((infant.patient_id, infant.issuer), (patient_id, issuer))
+        if unit in (None, infant.unit) and infant.patient_id == patient_id
     ]
-    return [infant for infant in found if issuer and infant.issuer == issuer] or found
+    if not issuer:
+        return found
+    exact = [infant for infant in found if infant.issuer == issuer]
+    spelt_otherwise = [infant for infant in found if is_same_authority(session, infant.issuer, issuer)]
+    return exact or spelt_otherwise or [infant for infant in found if not infant.issuer]
+
+
+def is_same_authority(session: Session, one: str, other: str) -> bool:
+    """Whether two issuers differ only in letter case, or are a namespace and the OID that the feed gives with it."""
+    one, other = one.casefold(), other.casefold()
+    if one == other:
+        return True
+    return any(session.get(AuthorityName, pair) for pair in ((one, other), (other, one)))
 
 
 def find_infant(session: Session, typed: str, unit: str | None = None) -> Infant:

@@ -34,7 +34,9 @@ def infant_of_images(session: Session, unit: str, issuer: str, header: Header) -
     """The row that a header names, which is added if it is new."""
     hold_records(session.connection())
     found = infants_with_id(session, header.patient_id, issuer, unit)
-    if len(found) > 1:  # Several issuers have this ID, and the header names none.
+    if len({infant.record_id for infant in found}) == 1:  # One infant may have the same number from two authorities.
+        found.sort(key=lambda infant: infant.id != infant.record_id)
+    elif found:  # Several issuers have this ID, and the header names none.
         born_then = [infant for infant in found if infant.born and infant.born == header.birth_date]
         found = born_then if len(born_then) == 1 else [infant for infant in found if not infant.issuer]
     infant = found[0] if found else _enrolled_as(session, unit, issuer, header)
@@ -146,7 +148,7 @@ def _link(session: Session, settings: Settings, other: OtherId) -> None:
         _undo_link(session, writer, old, citing)
         return
     is_shared = not set(citing) <= old_record.infant_ids | new_record.infant_ids
-    if not (is_shared or old.id in new_record.apart or _may_be_twins(old_record, new_record)):
+    if not (is_shared or old.id in new_record.apart or may_be_twins(old_record, new_record)):
         writer.enter(_LINKING, old.id, Merged(new_record.id, is_retired=False))
         _LINKING.audit(session, Action.MERGED, "record", old)
         writer.save()
@@ -161,7 +163,7 @@ def _undo_link(session: Session, writer: RecordWriter, old: Infant, citing: Iter
             writer.save()
 
 
-def _may_be_twins(old: Record, new: Record) -> bool:
+def may_be_twins(old: Record, new: Record) -> bool:
     """A transferred infant keeps its birth date and sex, and its exams under the old ID end before the others begin."""
     conflicts = conflicts_between(old.details, new.details)
     if conflicts & {Doubt.BORN, Doubt.SEX}:

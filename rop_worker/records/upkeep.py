@@ -1,4 +1,4 @@
-"""What the service does for the records by itself: the rosters, a changed guideline, and migrated infants."""
+"""What the service does for the records by itself: rosters, listed newborns, guidelines and migrated infants."""
 
 import logging
 import threading
@@ -14,10 +14,12 @@ from rop_clinical import Guideline
 from rop_clinical.record import Closure, DetailsGiven, GuidelineChanged, What
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError, describe
-from rop_worker.ledger import RECORDS, Exam, Image, Infant, Ledger, now
+from rop_worker.ledger import RECORDS, Exam, Image, Infant, Ledger, ListedNewborn, now
 from rop_worker.ledger.spool import Spool
 from rop_worker.records.enrolment import RosterResult, enrol_from_rosters
 from rop_worker.records.exam_facts import SERVICE
+from rop_worker.records.feed.apply import take_over_listed
+from rop_worker.records.feed.newborns import forget_expired
 from rop_worker.records.linking import details_in
 from rop_worker.records.writer import RecordWriter, read_record
 
@@ -54,11 +56,22 @@ def keep_records_until(
                 is_guideline_applied = True
             while not stop.is_set() and describe_migrated(settings, ledger, spool):
                 pass
+            tidy_listed_newborns(settings, ledger)
         except SQLAlchemyError as error:
             log.warning("the records wait for the ledger (%s)", describe(error))
         except Exception:  # This thread's end would stop the listener.
             log.exception("a record could not be brought up to date")
         stop.wait(_INTERVAL_SECONDS)
+
+
+def tidy_listed_newborns(settings: Settings, ledger: Ledger) -> None:
+    """Clear the entries of newborns who have a record by now, and of those who have grown too old."""
+    with ledger.read() as session:
+        if session.scalar(select(ListedNewborn.id).limit(1)) is None:
+            return
+    with ledger.write(lock=RECORDS) as session:
+        take_over_listed(session, settings)
+        forget_expired(session)
 
 
 def apply_guideline(settings: Settings, ledger: Ledger) -> None:

@@ -16,6 +16,7 @@ from rop_worker.web import (
     images,
     infants,
     letters,
+    newborns,
     operations,
     orders,
     programme,
@@ -43,7 +44,7 @@ def create_app(room: Room) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.room = room
     pages = (worklist, exams, images, board, infants, visits, bedside, rounds, uploads, orders, programme, operations)
-    for module in (sign_in, *pages, letters, api):
+    for module in (sign_in, *pages, newborns, letters, api):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     if room.settings.oidc_issuer:

@@ -15,6 +15,8 @@ from rop_clinical.record import Closure, Details, Owed, earliest_of_each
 from rop_worker.errors import UserError
 from rop_worker.ledger import RECORDS, DoubtedExam, Exam, Infant, Precedence, Revision
 from rop_worker.records import details
+from rop_worker.records.feed.apply import take_over_listed
+from rop_worker.records.feed.newborns import known_of, waiting_newborns
 from rop_worker.records.writer import read_record, read_records
 from rop_worker.web.access import Anyone, Caller, Keeper, Typed
 from rop_worker.web.blind import hidden_from, visible_duties
@@ -40,7 +42,7 @@ class _List:
 @router.api_route("/infants", methods=["GET", "POST"])
 def board(caller: Anyone) -> Response:
     """The unit is in the address. A search is posted, so that no name gets into one."""
-    return _board(caller, caller.filters)
+    return show_board(caller, caller.filters)
 
 
 @router.post("/infants/enrol")
@@ -63,10 +65,11 @@ def enrol(caller: Keeper) -> Response:
                 is_new=is_new,
                 sees=caller.sees,
             )
+            take_over_listed(session, caller.room.settings)
     except details.LikeId as error:
-        return _board(caller, Typed(), HTTPStatus.UNPROCESSABLE_ENTITY, error=error, alike=error.alike)
+        return show_board(caller, Typed(), HTTPStatus.UNPROCESSABLE_ENTITY, error=error, alike=error.alike)
     except UserError as error:
-        return _board(caller, Typed(), HTTPStatus.UNPROCESSABLE_ENTITY, error=error)
+        return show_board(caller, Typed(), HTTPStatus.UNPROCESSABLE_ENTITY, error=error)
     return go_to(f"/infants/{infant.id}", "enrolled")
 
 
@@ -77,7 +80,8 @@ def details_typed_by(caller: Caller) -> Details:
     return details.typed_details(family, given, sex, born, caller.text("gestation"), caller.text("weight"))
 
 
-def _board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **values: Any) -> Response:
+def show_board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **values: Any) -> Response:
+    """The Infants page."""
     unit, words = caller.chosen_unit(filters), filters.get("words", "").strip()
     caller.audit_view("list of infants")
     with caller.room.ledger.read() as session:
@@ -104,7 +108,9 @@ def _board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **values
             doubted=doubted,
             awaiting=awaiting_the_unit(session, caller, unit),
             unplaced=unplaced_for(session, caller, unit),
-            **{"alike": []} | values,
+            newborns=[each for each in waiting_newborns(session) if caller.sees(each.unit) and unit in ("", each.unit)],
+            known_of=known_of,
+            **{"alike": [], "is_about_newborn": False} | values,
         )
 
 

@@ -37,6 +37,7 @@ _DONE = {
     "recorded": "Recorded.",
     "booked": "Booked.",
     "transferred": "Transferred. The receiving unit follows this infant from now on.",
+    "dismissed": "Dismissed. If that was a mistake, enrol the infant here.",
     "enrolled": "Enrolled.",
     "gave-up": "Given up. What your units had waiting for that destination will not be delivered to it.",
     "acknowledged": "Acknowledged.",

@@ -168,7 +168,14 @@ def _found(session: Session, caller: Caller, unit: str, words: str) -> list[Infa
     is_living = Infant.closure.is_distinct_from(Closure.DIED)
     found = select(Infant).where(caller.within(Infant, unit), is_named(words), is_living, ~Infant.is_retired)
     open_first = found.order_by(Infant.due.is_(None), Infant.name)  # The dates would tell which infant is the sicker.
-    return list(session.scalars(open_first.limit(_MOST_FOUND + 1)))
+    infants: dict[tuple[str, str], Infant] = {}
+    for infant in session.scalars(
+        open_first.limit(10 * _MOST_FOUND)
+    ).all():  # An infant has a row for each of its record numbers.
+        infants.setdefault((infant.record_id, infant.unit), infant)
+        if len(infants) > _MOST_FOUND:
+            break
+    return list(infants.values())
 
 
 def _cot(session: Session, caller: Caller, infant: Infant) -> Cot:

@@ -138,6 +138,12 @@ groups:
         annotations:
           summary: An ADT message was rejected in the last 30 minutes.
           runbook: docs/monitoring.md#roppatientfeedrejected
+      - alert: RopNewbornsUndecided
+        expr: max by (namespace) (rop_oldest_listed_newborn_seconds) > 3 * 86400
+        labels: {severity: warning, audience: coordinators}
+        annotations:
+          summary: A newborn without usable birth data has waited 3 days to be enrolled or dismissed.
+          runbook: docs/monitoring.md#ropnewbornsundecided
       - alert: RopEarlierExamsNotFetched
         expr: max by (namespace) (rop_failing_history_requests) > 0
         for: 1h

@@ -13,6 +13,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.ledger import CancelledOrder, Exam, Infant, now
 from rop_worker.ledger.hospital import Notification, Topic
 from rop_worker.pipeline.notify.daily_list import daily_list
+from rop_worker.records.feed.newborns import waiting_newborns
 from rop_worker.records.orders import order_in_words, orders_of
 
 _MOST_LISTED = 20
@@ -143,7 +144,11 @@ def _overdue(session: Session, settings: Settings, row: Notification) -> _Messag
         lines.append(f"{wording.sentence(each.words)}: {link or f'record {each.record_id[:8]}'}")
     if len(listed) > len(shown):
         lines.append(f"And {len(listed) - len(shown)} more, who are less pressing.")
-    return _Message(f"Overdue or to arrange in ROP screening: {len(listed)}", "infants", "rop due", lines)
+    newborns = len(waiting_newborns(session, [row.unit]))
+    if newborns:
+        where = _link(settings, "infants#newborns") or "rop infant newborns"
+        lines.append(f"{wording.count(newborns, 'newborn')} without usable birth data, to enrol or dismiss: {where}")
+    return _Message(f"Overdue or to arrange in ROP screening: {len(listed) + newborns}", "infants", "rop due", lines)
 
 
 _WRITERS: dict[Topic, Callable[[Session, Settings, Notification], _Message]] = {

@@ -24,6 +24,7 @@ from rop_worker.ledger import (
 )
 from rop_worker.ledger.hospital import Notification, Topic
 from rop_worker.pipeline.notify.daily_list import infants_to_chase
+from rop_worker.records.feed.newborns import waiting_newborns
 from rop_worker.records.round import AUDITED_VIEWS
 
 _STALE = timedelta(days=3)  # What nobody began to tell for this long, as when there were no contacts, is not news.
@@ -165,5 +166,7 @@ def _transferred(session: Session) -> Iterator[Occasion]:
 def _overdue(session: Session, settings: Settings, unit: str) -> Iterator[Occasion]:
     zone = settings.of_unit(unit).time_zone
     listed_at = datetime.combine(settings.today(unit), settings.overdue_list_at, zone).astimezone()
-    if listed_at <= now() and session.scalar(infants_to_chase(session, settings, unit).limit(1)):
+    if listed_at > now():
+        return
+    if session.scalar(infants_to_chase(session, settings, unit).limit(1)) or waiting_newborns(session, [unit]):
         yield Occasion(Topic.OVERDUE, unit, listed_at)

@@ -21,7 +21,7 @@ from rop_worker.mllp import Block, framed, read_blocks
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
 from rop_worker.pipeline.receive.adt import Fault, Message, Rejected
-from rop_worker.records.patient_feed import apply_event
+from rop_worker.records.feed.apply import Outcome, apply_event
 from rop_worker.records.units import Units
 from rop_worker.records.writer import Actor
 
@@ -79,7 +79,7 @@ class PatientFeed:
             for block in read_blocks(connection.recv, LARGEST_MESSAGE):
                 message = Message(block.content)
                 try:
-                    outcome = "applied" if self._take(message, block, host) else "ignored"
+                    outcome = self._take(message, block, host).value
                     answer = message.acknowledgement()
                 except Rejected as rejected:
                     outcome, answer = "rejected", message.acknowledgement(rejected)
@@ -87,8 +87,8 @@ class PatientFeed:
                 self._metrics.adt_messages.labels(outcome).inc()
                 connection.sendall(framed(answer))
 
-    def _take(self, message: Message, block: Block, host: str) -> bool:
-        """Whether it is about an infant of ours. Raises Rejected."""
+    def _take(self, message: Message, block: Block, host: str) -> Outcome:
+        """Enter a message, and return what came of it. Raises Rejected."""
         if self._allowed and not any(rule.admits(message.application, host) for rule in self._allowed):
             raise Rejected(Fault.NOT_TAKEN, "the sending application (MSH-3) is not an allowed caller")
         sender = f"{message.application[:64]}@{host}"
@@ -104,7 +104,7 @@ class PatientFeed:
         except SQLAlchemyError as error:
             raise Rejected(Fault.NOT_TAKEN, f"cannot write to the ledger ({describe(error)}); send it again") from None
 
-    def _apply(self, message: Message, block: Block, sender: str) -> bool:
+    def _apply(self, message: Message, block: Block, sender: str) -> Outcome:
         if not block.is_whole:
             raise Rejected(Fault.DATA, f"the message is larger than the limit of {LARGEST_MESSAGE // 2**20} MiB")
         unit = self._units.of_sender(sender)
@@ -112,7 +112,7 @@ class PatientFeed:
         actor = Actor(sender, f"ADT {message.trigger}")
         try:
             with self._ledger.write(lock=RECORDS) as session:
-                are_ours = [apply_event(session, self._settings, actor, unit, event) for event in events]
+                outcomes = [apply_event(session, self._settings, actor, unit, event) for event in events]
         except UserError as error:
             raise Rejected(Fault.CONFLICT, str(error)) from None
-        return any(are_ours)
+        return min(outcomes, key=list(Outcome).index, default=Outcome.IGNORED)

@@ -14,14 +14,8 @@ from pydicom import Dataset
 from dicom_node.objects.dataset import items, text
 from reports import Birth
 from rop_clinical import Age
-from rop_worker.records.birth.values import (
-    GESTATION_CODES,
-    UNITS,
-    WEIGHT_CODES,
-    gestation_of,
-    read_gestation,
-    read_weight,
-)
+from rop_worker.records.birth.measured import GESTATION_CODES, WEIGHT_CODES, Measured, weight_measured
+from rop_worker.records.birth.values import UNITS, gestation_of, read_gestation, read_weight
 
 T = TypeVar("T")
 
@@ -78,8 +72,11 @@ def _coded_gestation(item: Dataset) -> Age:
 
 
 def _coded_weight(item: Dataset) -> int:
-    number = text(item, "NumericValue") + _code(item, "MeasurementUnitsCodeSequence")
-    return read_weight(text(item, "TextValue") or number, None)
+    written = text(item, "TextValue")
+    unit = _code(item, "MeasurementUnitsCodeSequence")
+    if written or not unit:
+        return read_weight(written or text(item, "NumericValue"), None)
+    return weight_measured(Measured("", text(item, "NumericValue")[:16], unit))
 
 
 def _code(item: Dataset, keyword: str) -> str:

@@ -4,8 +4,6 @@ import re
 
 from rop_clinical import Age
 
-GESTATION_CODES = ("76516-4", "18185-9")  # LOINC, in DICOM headers and HL7 messages alike.
-WEIGHT_CODES = ("8339-4",)
 _WEEKS = range(20, 45)
 _GRAMS = range(200, 7001)
 _WEEK, _DAY = r"(?:weeks?|wks?|w)\b\.?|w(?=\d)", r"(?:days?|d)\b\.?"
@@ -47,8 +45,12 @@ def read_weight(text: str, unit: str | None) -> int:
         number = re.sub(r"^(\d)\D(?=\d{3}(\D|$))" if unit else r"^(\d),(?=\d{3}\.)", r"\1", number)
     if not re.fullmatch(r"\d{0,9}([.,]\d+)?", number):
         raise ValueError("the birth weight is not a number of grams or kilograms")
-    grams = round(float(number.replace(",", ".")) * (1000 if unit == "kg" else 1))
-    if grams not in _GRAMS:
-        hint = "check its unit" if unit else "name its unit, g or kg"
+    grams = float(number.replace(",", ".")) * (1000 if unit == "kg" else 1)
+    return weight_of(grams) if unit else weight_of(grams, "name its unit, g or kg")
+
+
+def weight_of(grams: float, hint: str = "check its unit") -> int:
+    """A birth weight in whole grams. Raises ValueError, with the hint, if it is implausible."""
+    if round(grams) not in _GRAMS:
         raise ValueError(f"the birth weight is not between {_GRAMS[0]} and {_GRAMS[-1]} g; {hint}")
-    return grams
+    return round(grams)

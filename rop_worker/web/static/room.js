@@ -31,11 +31,15 @@ export async function ask(url, body) {
   return response?.ok ? response.text() : null;
 }
 
-// Does nothing if the content is the same, and keeps the keyboard's place.
+// Does nothing if the content is the same. It keeps the keyboard's place, and what has been typed in a form.
 export function replaceContent(element, html) {
   if (html === null || element.shown === html) return;
   const place = $$("a, button, input", element).indexOf(document.activeElement);
+  const fields = () => $$("form[data-keeps] label input", element);
+  const keyOf = (field) => `${field.form.action} ${field.name}`;
+  const typed = new Map(fields().map((field) => [keyOf(field), field.value]));
   element.innerHTML = element.shown = html;
+  for (const field of fields()) field.value = typed.get(keyOf(field)) ?? field.value;
   $$("a, button, input", element)[place]?.focus({ preventScroll: true });
 }
 

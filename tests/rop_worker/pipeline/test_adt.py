@@ -249,7 +249,9 @@ def test_each_bad_message_is_told_its_cause_and_the_connection_goes_on(pipeline,
         (adt("A01", "SECRET" * 50), "AE", "over 256 characters"),
         (adt("A40", "SECRET"), "AE", "MRG-1"),
         (good.replace(f"|{BORN:%Y%m%d}|", "|31/SECRET|"), "AE", "PID-7"),
-        (good.replace("EVN|A01|", "EVN|A01|SECRET"), "AE", "EVN-2"),
+        (re.sub(r"\|(\d{14})", r"|SECRET\1", good), "AE", "neither EVN-2 nor MSH-7"),
+        (good.replace("|P|", "|T|"), "AR", "MSH-11"),
+        (adt("A01", "SECRET^^^PAYER^SN", *PRETERM), "AE", "no record number"),
         (adt("A01", "SECRET", charset="EBCDIC"), "AE", "MSH-18"),
         (adt("A01", "SECRET", name="Zoë", charset="UNICODE UTF-8").encode("latin-1"), "AE", "not in the character set"),
         (f"{good}\r{good}", "AE", "more than one message"),
@@ -259,7 +261,7 @@ def test_each_bad_message_is_told_its_cause_and_the_connection_goes_on(pipeline,
         assert answer[0] == code and cause in answer[2] and "SECRET" not in answer[2], answer
     assert answer[1] == good.split("|")[9]
     assert pipeline.rows(Infant) == [] and "SECRET" not in caplog.text
-    assert [entry.action for entry in pipeline.rows(AuditEntry)] == ["declined"] * 14
+    assert [entry.action for entry in pipeline.rows(AuditEntry)] == ["declined"] * 16
     ehr.tell(good)
 
 

@@ -14,14 +14,16 @@ from rop_worker.cli import app
 from rop_worker.config.settings import Settings, Unit
 from rop_worker.config.web import Role
 from rop_worker.errors import UserError
-from rop_worker.ledger import Account, AuditEntry, Exam, Image, Token, open_ledger
+from rop_worker.ledger import Account, AuditEntry, Exam, Image, ListedNewborn, Token, open_ledger
 from rop_worker.ledger.database import connect_ledger, migrate
+from rop_worker.records.feed.newborns import dismiss
+from rop_worker.records.writer import Actor
 from rop_worker.web.access import Room
 from rop_worker.web.app import create_app
 from rop_worker.web.server import serving_pages
 from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
-from tests.support.infants import visit
+from tests.support.infants import adt, feed, visit
 from tests.support.pipeline import one_database, open_pipeline
 from tests.support.reading_room import NORMAL, PASSWORD, READING, User, open_room, words
 from tests.support.tools import run
@@ -63,6 +65,8 @@ ROUTES = {
     "GET /infants": EVERYONE,
     "POST /infants": EVERYONE,
     "POST /infants/enrol": KEEPERS,
+    "POST /newborns/{newborn_id}/enrol": KEEPERS,
+    "POST /newborns/{newborn_id}/dismiss": KEEPERS,
     "GET /infants/{infant_id}": EVERYONE,
     "POST /infants/{infant_id}/treatments": KEEPERS,
     "POST /infants/{infant_id}/details": KEEPERS,
@@ -124,6 +128,10 @@ def test_every_route_against_every_role_and_unit(settings, pool):
         visit(pipeline, "SECRET", 1, Shows.STAGE_THREE, caller="NORTH")
         (exam,), image = pipeline.rows(Exam), pipeline.rows(Image)[0]
         ids = {"exam_id": exam.id, "infant_id": exam.infant_id, "image_id": image.id}
+        feed(pipeline, adt("A01", "SECRET-LISTED", "PV1|1|I|NICU", sender="NORTH"))
+        ids["newborn_id"] = pipeline.rows(ListedNewborn)[0].id
+        with pipeline.ledger.write() as session:  # A settled entry stays, so each role finds it.
+            dismiss(session, Actor("test"), session.get_one(ListedNewborn, ids["newborn_id"]))
         users = {(role, unit): room.user(f"{role}-{unit}", role, [unit]) for role in Role for unit in UNITS}
         stranger = User(room.url)
 

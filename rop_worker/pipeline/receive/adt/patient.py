@@ -1,0 +1,162 @@
+"""What the segments from one PID to the next say of their patient."""
+
+from collections.abc import Sequence
+from datetime import date, datetime
+
+import hl7
+
+from rop_clinical.record import Admitted, Details, Discharged, Guardian, Place
+from rop_worker.pipeline.receive.adt.fields import (
+    MOST_REPEATS,
+    NULL,
+    Fault,
+    Rejected,
+    first,
+    joined,
+    named,
+    repeats,
+    said,
+    value,
+)
+from rop_worker.pipeline.receive.adt.identifiers import identifiers_in, patients_identifiers
+from rop_worker.pipeline.receive.adt.observations import birth_data_in
+from rop_worker.pipeline.receive.adt.times import birth_date, end_of_birth_year, past_day
+from rop_worker.records.feed.event import PatientEvent
+from rop_worker.records.guardians import LONGEST_VALUE, is_phone_number, language_code
+
+_ARRIVALS = ("A01", "A02", "A06", "A12", "A13")  # After each, the patient is in hospital.
+_DEPARTURES = ("A03", "A07")
+_CHANGES_OF_CLASS = ("A06", "A07")
+_MERGES = ("A18", "A34", "A36", "A40", "A46", "A47")
+TRIGGERS = (*_ARRIVALS, *_DEPARTURES, *_MERGES, "A04", "A05", "A08", "A11", "A28", "A31")
+# Patient classes, of table 0004 or in words, whose visit is no stay in hospital.
+_NOT_ADMITTED = (
+    "O",
+    "E",
+    "R",
+    "P",
+    "OP",
+    "ER",
+    "ED",
+    "AMB",
+    "EMER",
+    "OUTPATIENT",
+    "EMERGENCY",
+    "RECURRING",
+    "PREADMIT",
+)
+_DEAD_IN_WORDS = ("DECEASED", "DEAD", "DIED", "DEATH", "EXPIRED", "EXP")
+_DEAD = ("Y", "YES", "TRUE", "1", *_DEAD_IN_WORDS)
+_ALIVE = ("N", "NO", "FALSE", "0", "ALIVE", "LIVING", "NOT DECEASED", NULL)
+_UNSAID = ("", "U", "UNK", "UNKNOWN", "NI", "NA")
+_EXPIRED = ("20", "40", "41", "42", *_DEAD_IN_WORDS)  # Discharge dispositions, of table 0112.
+_SENT_HOME = ("01", "06", "07", "08", "HOME")
+_SENT_TO_A_HOSPITAL = ("02", "05", "43", "62", "63", "66")
+# Relationships, of table 0063 or in words. Of those that are sent, the one that comes first here counts.
+_GUARDIANS = ("GRD", "GUARDIAN", "CGV", "MTH", "MOTHER", "FTH", "FATHER", "PAR", "PARENT", "")
+_SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", NULL: ""}
+
+
+def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest: str) -> PatientEvent:
+    """Read one patient's segments, of which the first is the PID. Raises Rejected."""
+    patient = segments[0]
+    visit = first(segments, "PV1")
+    identifiers = patients_identifiers(segments)
+    if not identifiers:
+        raise Rejected(Fault.MISSING, "PID-3 holds no patient ID")
+    former = identifiers_in(first(segments, "MRG"), 1, 4) if trigger in _MERGES else ()
+    if trigger in _MERGES and not former:
+        raise Rejected(Fault.MISSING, "neither MRG-1 nor MRG-4 holds a patient ID")
+    birth = birth_data_in(named(segments, "OBX"))
+    born = birth_date(value(patient, 7))
+    has_died = _has_died(trigger, patient, visit)
+    return PatientEvent(
+        digest=digest,
+        at=at,
+        identifiers=identifiers,
+        former=former,
+        details=Details(
+            name=_legal_name(patient),
+            sex=_SEXES.get(value(patient, 8).upper()),
+            born=born,
+            gestation_days=birth.gestation_days,
+            weight_grams=birth.weight_grams,
+        ),
+        born_by=born or end_of_birth_year(value(patient, 7)),
+        move=_move(trigger, visit),
+        guardian=_guardian(patient, named(segments, "NK1")),
+        has_died=has_died,
+        died_on=_died_on(patient, born),
+        location=joined(visit, 3, (1, 2, 3), " ") or "",
+        ward_names=(value(visit, 3), value(visit, 3, 9), value(visit, 10)),
+        has_unread_birth_data=birth.has_unread_value,
+        is_weight_unit_guessed=birth.is_weight_unit_guessed,
+        has_unread_death=has_died is None and value(patient, 30).upper() not in _UNSAID,
+    )
+
+
+def _legal_name(patient: hl7.Segment) -> str | None:
+    """The name whose type is L, or else the first."""
+    numbers = repeats(patient, 5)[:MOST_REPEATS]
+    legal = [repeat for repeat in numbers if value(patient, 5, 7, repeat).upper() in ("L", "LEGAL", "CURRENT")]
+    names = (joined(patient, 5, (1, 2, 3), "^", repeat) for repeat in (*legal, *numbers))
+    return next((name for name in names if name is not None), None)
+
+
+def _move(trigger: str, visit: hl7.Segment | None) -> Admitted | Discharged | None:
+    """An outpatient's visit neither begins nor ends a stay. An inpatient may have one, in the eye clinic."""
+    if value(visit, 2).upper() in _NOT_ADMITTED and trigger not in _CHANGES_OF_CLASS:
+        return None
+    if trigger in _ARRIVALS:
+        return Admitted(joined(visit, 3, (1, 2, 3), " "))
+    if trigger not in _DEPARTURES:
+        return None
+    disposition = value(visit, 36).upper().zfill(2)
+    if disposition in _SENT_TO_A_HOSPITAL:
+        return Discharged(Place.OTHER_HOSPITAL, joined(visit, 37, (1,), " ") or "")
+    return Discharged(Place.HOME if disposition in _SENT_HOME else None)
+
+
+def _has_died(trigger: str, patient: hl7.Segment, visit: hl7.Segment | None) -> bool | None:
+    """Any sign that the patient lives outweighs the others, since a death ends screening."""
+    indicator = value(patient, 30).upper()
+    if indicator in _DEAD:
+        return True
+    if indicator in _ALIVE or value(patient, 29) == NULL:
+        return False
+    if trigger == "A03" and value(visit, 36).upper() in _EXPIRED:
+        return True
+    day = past_day(value(patient, 29))
+    if not indicator and day and day.year >= 2000:
+        return True
+    return False if trigger == "A13" else None
+
+
+def _died_on(patient: hl7.Segment, born: date | None) -> date | None:
+    """PID-29, if it is a day on which the patient can have died."""
+    day = past_day(value(patient, 29))
+    return day if born and day and born <= day else None
+
+
+def _guardian(patient: hl7.Segment, next_of_kin: Sequence[hl7.Segment]) -> Guardian:
+    """A guardian or a parent from NK1. The patient's own phone and language stand in for any that it lacks."""
+    carers = [segment for segment in next_of_kin if value(segment, 3).upper() in _GUARDIANS]
+    carer = min(carers, key=lambda segment: _GUARDIANS.index(value(segment, 3).upper()), default=None)
+    name = joined(carer, 2, (2, 1), " ")
+    language = said(value(carer, 20) or value(patient, 15))
+    return Guardian(
+        name=name and name.strip()[:LONGEST_VALUE],
+        phone=_phone(carer, 5) or _phone(patient, 13),
+        language=language and language_code(language[:LONGEST_VALUE]),
+    )
+
+
+def _phone(segment: hl7.Segment | None, field: int) -> str | None:
+    """The first phone number among a field's repeats, whether it is sent whole or as country, area and number."""
+    for repeat in repeats(segment, field)[:MOST_REPEATS]:
+        country, area, local = (value(segment, field, component, repeat) for component in (5, 6, 7))
+        in_parts = " ".join(filter(None, (country and f"+{country.lstrip('+')}", area, local)))
+        for number in (value(segment, field, 1, repeat), value(segment, field, 12, repeat), in_parts):
+            if is_phone_number(number) and "@" not in number:
+                return number[:LONGEST_VALUE]
+    return "" if value(segment, field) == NULL else None

@@ -1,0 +1,57 @@
+"""What one message says of one patient."""
+
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
+from typing import Self
+
+from rop_clinical.record import Admitted, Details, Discharged, Guardian
+
+
+@dataclass(frozen=True)
+class Identifier:
+    """A patient ID and its issuer, which may be empty."""
+
+    patient_id: str = field(repr=False)
+    issuer: str
+    is_record_number: bool = True  # And not, say, an insurer's number, which may happen to equal one.
+    universal_id: str = ""  # The issuer's OID.
+
+    @property
+    def authority_names(self) -> tuple[str, ...]:
+        """The issuer, and its OID if it has one."""
+        return (self.issuer, self.universal_id) if self.universal_id else (self.issuer,)
+
+    def is_from(self, issuer: str) -> bool:
+        """Whether it names this issuer, in any letter case."""
+        return bool(issuer) and issuer.casefold() in map(str.casefold, self.authority_names)
+
+
+@dataclass(frozen=True, repr=False)
+class PatientEvent:
+    """None is for what the message leaves unsaid."""
+
+    digest: str  # The same when the message is repeated.
+    at: datetime
+    identifiers: tuple[Identifier, ...]  # The first is the one that a new record goes by.
+    former: tuple[Identifier, ...]  # Those that the patient no longer has.
+    details: Details
+    born_by: date | None  # The birth date, or the end of its year if that is all that is given.
+    move: Admitted | Discharged | None
+    guardian: Guardian
+    has_died: bool | None
+    died_on: date | None = None
+    location: str = ""  # The ward with the cot, whatever the kind of message.
+    ward_names: tuple[str, ...] = ()  # The ward, its description and the hospital service.
+    has_unread_birth_data: bool = False  # A gestation or a birth weight was sent, and cannot be used.
+    is_weight_unit_guessed: bool = False
+    has_unread_death: bool = False  # The death indicator is a word that means neither yes nor no to us.
+
+    @property
+    def numbers(self) -> list[Identifier]:
+        """The identifiers that are record numbers."""
+        return [each for each in self.identifiers if each.is_record_number]
+
+    def led_by(self, issuer: str) -> Self:
+        """The same, with any record number from this issuer first."""
+        ordered = sorted(self.identifiers, key=lambda each: not (each.is_record_number and each.is_from(issuer)))
+        return replace(self, identifiers=tuple(ordered))

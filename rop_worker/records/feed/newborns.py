@@ -1,0 +1,211 @@
+"""The list of newborns who may need screening, and whose birth data the feed has not given.
+
+A newborn leaves the list when it gets a record, when a later message rules it out, or when a person dismisses it. In
+the last two cases only digests of its numbers stay, so that the next message about its cot does not list it again.
+"""
+
+import uuid
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, replace
+from typing import TypeVar
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from rop_clinical import Age
+from rop_clinical.record import Admitted, Closure, Details, Discharged, Guardian
+from rop_worker.config.settings import Settings
+from rop_worker.errors import UserError
+from rop_worker.ledger import Action, AuditEntry, ListedNewborn, now
+from rop_worker.records.feed.eligibility import (
+    OLDEST_ENROLLED,
+    is_early_or_small,
+    is_ruled_out,
+    may_be_newborn,
+    needs_a_decision,
+)
+from rop_worker.records.feed.event import Identifier, PatientEvent
+from rop_worker.records.identity import token
+from rop_worker.records.infants import infants_with_id, match_id, survivor_of
+from rop_worker.records.writer import Actor
+
+_Said = TypeVar("_Said", Details, Guardian)
+
+
+def waiting_newborns(session: Session, units: Collection[str] | None = None) -> list[ListedNewborn]:
+    """Those who wait for a person, in some units or in all. The oldest comes first, since its exam is due soonest."""
+    rows = select(ListedNewborn).where(~ListedNewborn.is_settled, ListedNewborn.has_died.is_not(True))
+    if units is not None:
+        rows = rows.where(ListedNewborn.unit.in_(units))
+    rows = rows.order_by(ListedNewborn.born.nulls_first(), ListedNewborn.since)
+    return [newborn for newborn in session.scalars(rows) if not _has_record(session, newborn)]
+
+
+def newborns_with_id(session: Session, typed: str, unit: str | None = None) -> list[ListedNewborn]:
+    """The unsettled newborns whom a user may mean by a record number, or by the start of an entry's own id."""
+    typed = typed.strip()
+    found = []
+    for newborn in session.scalars(select(ListedNewborn).where(~ListedNewborn.is_settled)):
+        has_number = any(number["patient_id"] == typed for number in newborn.numbers)
+        if unit in (None, newborn.unit) and (has_number or (len(typed) >= 8 and newborn.id.startswith(typed))):
+            found.append(newborn)
+    return found
+
+
+def known_of(newborn: ListedNewborn) -> str:
+    """Such as "born 2027-01-02; no gestation; 2150 g; NICU 3 B"."""
+    parts = (
+        f"born {newborn.born}" if newborn.born else "no birth date",
+        f"{Age(newborn.gestation_days)} weeks" if newborn.gestation_days else "no gestation",
+        f"{newborn.weight_grams} g" if newborn.weight_grams else "no birth weight",
+        "discharged" if newborn.has_left else newborn.location,
+    )
+    return "; ".join(filter(None, parts))
+
+
+def dismiss(session: Session, actor: Actor, newborn: ListedNewborn) -> None:
+    """Say that a newborn needs no screening. Birth data that say otherwise still enrol it."""
+    if newborn.is_settled:
+        raise UserError("that newborn is no longer on the list")
+    _settle(newborn)
+    what = f"listed newborn {newborn.id[:8]}: needs no screening"
+    session.add(AuditEntry(action=Action.CLOSED, peer=actor.name, what=what, detail=actor.reason or None))
+
+
+def forget(session: Session, unit: str, patient_id: str) -> None:
+    """Delete every entry that goes by this number, settled or not."""
+    for newborn in session.scalars(select(ListedNewborn).where(ListedNewborn.unit == unit)).all():
+        if newborn.digests[0] == _key(patient_id):
+            session.delete(newborn)
+
+
+def forget_expired(session: Session) -> None:
+    """Delete the entries of those who have grown too old to be enrolled."""
+    session.execute(delete(ListedNewborn).where(ListedNewborn.since < now() - OLDEST_ENROLLED))
+
+
+def listed_as(session: Session, unit: str, event: PatientEvent) -> list[ListedNewborn]:
+    """The entries that a message is about. There are two if it merges them."""
+    if event.born_by and now().date() - event.born_by > 2 * OLDEST_ENROLLED:
+        return []
+    entries = select(ListedNewborn.id, ListedNewborn.digests, ListedNewborn.born).where(ListedNewborn.unit == unit)
+    current = _keys(event.numbers)
+    former = _keys(event.former)
+    found = []
+    for entry in session.execute(entries).all():
+        has_birth_date = entry.born is not None and entry.born == event.details.born
+        for keys in filter(None, (current, former)):
+            # Twins may share their mother's number, but each then has one that the other lacks.
+            is_within = set(keys) <= set(entry.digests) or set(entry.digests) <= set(keys)
+            may_have_birth_date = None in (entry.born, event.details.born) or len(keys) > 1 or bool(event.former)
+            if is_within and (has_birth_date or (keys[0] == entry.digests[0] and may_have_birth_date)):
+                found.append(session.get_one(ListedNewborn, entry.id))
+                break
+    return found
+
+
+def with_earlier_news(event: PatientEvent, newborn: ListedNewborn) -> PatientEvent:
+    """A message together with what its newborn's entry holds. Where both say something, the later counts."""
+    if newborn.is_settled:
+        return event
+    kept = event_of(newborn)
+    earlier, later = sorted((kept, event), key=lambda each: each.at)
+    details = _filled(later.details, earlier.details)
+    given = {each.patient_id for each in (*event.identifiers, *event.former)}
+    others = [number for number in kept.identifiers if number.patient_id not in given]
+    identifiers = (*event.identifiers, *others)
+    if kept.identifiers[0] in others and not event.former:  # The record is to go by the number that was listed.
+        identifiers = (*others, *event.identifiers)
+    return replace(
+        event,
+        at=later.at,
+        identifiers=identifiers,
+        details=details,
+        born_by=details.born or event.born_by,
+        move=later.move or earlier.move,
+        guardian=_filled(later.guardian, earlier.guardian),
+        has_died=earlier.has_died if later.has_died is None else later.has_died,
+        location=later.location or earlier.location,
+    )
+
+
+def event_of(newborn: ListedNewborn) -> PatientEvent:
+    """All that an unsettled entry holds, as one message would say it."""
+    return PatientEvent(
+        digest=newborn.id[:16],
+        at=newborn.said_at,
+        identifiers=tuple(Identifier(**number) for number in newborn.numbers),
+        former=(),
+        details=Details(newborn.name, newborn.sex, newborn.born, newborn.gestation_days, newborn.weight_grams),
+        born_by=newborn.born,
+        move=Discharged() if newborn.has_left else Admitted(newborn.location or None),
+        guardian=Guardian(**newborn.guardian),
+        has_died=newborn.has_died,
+        location=newborn.location,
+    )
+
+
+def note(session: Session, settings: Settings, unit: str, event: PatientEvent, listed: Sequence[ListedNewborn]) -> bool:
+    """Enter a message about a patient who is not followed. Returns whether the patient waits on the list."""
+    if not event.numbers or not (listed or needs_a_decision(settings, unit, event)):
+        return False
+    if listed:
+        newborn = min(listed, key=lambda each: each.is_settled)
+    else:
+        newborn = ListedNewborn(id=uuid.uuid4().hex, unit=unit, since=now(), digests=[], is_settled=False)
+        session.add(newborn)
+    for other in listed:
+        if other is not newborn:
+            session.delete(other)
+    newborn.digests = list(dict.fromkeys([*_keys(event.numbers), *newborn.digests]))
+    newborn.born = event.details.born or newborn.born
+    newborn.said_at = event.at
+    stays_settled = newborn.is_settled and not is_early_or_small(settings, unit, event.details)
+    if stays_settled or is_ruled_out(settings, unit, event) or not may_be_newborn(settings, unit, event):
+        _settle(newborn)
+        return False
+    _keep(newborn, event)
+    return not event.has_died
+
+
+def _keep(newborn: ListedNewborn, event: PatientEvent) -> None:
+    newborn.is_settled = False
+    newborn.numbers = [asdict(number) for number in event.numbers]
+    newborn.name = event.details.name
+    newborn.sex = event.details.sex
+    newborn.gestation_days = event.details.gestation_days
+    newborn.weight_grams = None if event.is_weight_unit_guessed else event.details.weight_grams
+    newborn.guardian = asdict(event.guardian)
+    newborn.location = event.location
+    newborn.has_left = isinstance(event.move, Discharged)
+    newborn.has_died = event.has_died
+
+
+def _settle(newborn: ListedNewborn) -> None:
+    newborn.is_settled = True
+    newborn.numbers = []
+    newborn.guardian = {}
+    newborn.location = ""
+    newborn.name = newborn.sex = newborn.gestation_days = newborn.weight_grams = None
+
+
+def _has_record(session: Session, newborn: ListedNewborn) -> bool:
+    """Only its first number counts here, since another may be shared with a twin."""
+    number = newborn.numbers[0]
+    for infant in infants_with_id(session, number["patient_id"], number["issuer"], newborn.unit):
+        has_birth_date = None in (infant.born, newborn.born) or infant.born == newborn.born
+        if has_birth_date and survivor_of(session, infant.id).closure is not Closure.NOT_FOLLOWED:
+            return True
+    return False
+
+
+def _filled(later: _Said, earlier: _Said) -> _Said:
+    return replace(earlier, **{name: value for name, value in asdict(later).items() if value is not None})
+
+
+def _keys(numbers: Iterable[Identifier]) -> list[str]:
+    return [_key(number.patient_id) for number in numbers]
+
+
+def _key(patient_id: str) -> str:
+    return token(match_id(patient_id))
