@@ -53,7 +53,6 @@ def test_each_record_number_leads_to_one_record_in_either_order(pipeline, rop, t
     assert_cache_is_true(pipeline)
 
 
-@one_database
 def test_one_number_from_two_authorities_and_a_newborn_without_a_birth_date(pipeline, rop, tmp_path):
     (tmp_path / "roster.csv").write_text(f"id,dob,bw\n7,{BORN},990\n")
     feed(pipeline, adt("A01", "7^^^WARD^MR~7^^^REGION^PI", *PRETERM), adt("A01", "8", NICU, born="19000101"))
