@@ -94,7 +94,7 @@ def _split(lines: Sequence[Line]) -> tuple[list[Line], list[_Table]]:
     while index < len(lines):
         cells = lines[index][1]
         is_near_top = not tables and index < _MAX_TITLE_LINES
-        has_numbers = any(re.match(r"\d", cell) for cell in cells)
+        has_numbers = any(re.match(r"[^\s(\[]*\d", cell) for cell in cells)
         found = _headings_at(lines, index) if is_near_top or not has_numbers else None
         if found:
             columns, height = found
@@ -130,14 +130,19 @@ class _Reader:
                 self.roster.remarks.append(Remark(number, "it is hidden, and is not used"))
             else:
                 self.read_sheet(number if len(sheets) > 1 else None, sheet.filled_lines())
-        personal = {"baby"}  # A sheet may be named after an infant.
+        if len(sheets) > 1:
+            self._keep_titles([sheet.title for sheet in sheets])
+
+    def _keep_titles(self, titles: Sequence[str]) -> None:
+        """Keep the sheets' titles for messages, except any that may name an infant."""
+        personal = {"baby"}
         for row in (*self.roster.rows, *self.roster.hidden_rows):
             personal.add(row.id)
             personal.update(_words(" ".join(row.cells.get(key, "") for key in _NAMES)))
-        for number, sheet in enumerate(sheets, 1):
-            words = {sheet.title.casefold(), *sheet.title.casefold().split(), *_words(sheet.title)}
-            if not words & personal and not re.search(r"\d{5}", sheet.title):
-                self.roster.titles[number] = sheet.title
+        for number, title in enumerate(titles, 1):
+            words = {title.casefold(), *title.casefold().split(), *_words(title)}
+            if not words & personal and not re.search(r"\d{5}", title):
+                self.roster.titles[number] = title
 
     def read_sheet(self, sheet: int | None, lines: Sequence[Line]) -> None:
         before, tables = _split(lines)

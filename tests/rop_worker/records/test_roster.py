@@ -187,6 +187,7 @@ def test_the_whole_column_settles_a_date_or_we_say_so(from_csv, heading, cells, 
         ("A0,26+1\nID,GA\nA1,26", "line 1: not used; it may be an infant's"),
         ("ID,Name,GA\n,Ada Okafor,", "line 2: not used; it has no patient ID"),
         ("ID,Name,GA\nA1,Ada Okafor,", "line 2: not used; it has no birth date"),
+        ("ID,GA\nA1,\nID,GA\nA2,26", "line 2: not used; it has no birth date"),
         ("ID,DOB,GA\nA1,2027-11-05,26", "line 2: its birth date is in the future"),
     ],
 )
