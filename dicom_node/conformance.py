@@ -7,6 +7,7 @@ IMPLEMENTATION_CLASS_UID = UID("2.25.313561988567310426387271474127676610204")
 IMPLEMENTATION_VERSION_NAME = "DICOM_NODE_1"
 
 VERIFICATION = UID("1.2.840.10008.1.1")
+STORAGE_SERVICE = UID("1.2.840.10008.4.2")
 STORAGE_COMMITMENT = UID("1.2.840.10008.1.20.1")
 MODALITY_WORKLIST = UID("1.2.840.10008.5.1.4.31")
 FIND, MOVE, GET = (UID(f"1.2.840.10008.5.1.4.1.2.2.{number}") for number in (1, 2, 3))  # Study Root.
@@ -25,8 +26,7 @@ STILL_CLASSES = (
 )
 VIDEO_CLASSES = (uid.VideoPhotographicImageStorage,)
 
-# A router that forwards whole studies sends these too, and many retry for ever what is refused.
-# Raw Data is not among them: it may wrap photographs, so its sender must learn that they were not taken.
+# The reports and notes that are usual in a study of photographs. Raw Data is not among them: it may wrap photographs.
 DOCUMENT_CLASSES = (
     uid.EncapsulatedPDFStorage,
     uid.BasicTextSRStorage,
@@ -61,5 +61,12 @@ DECODERS: dict[UID, str] = {
 }
 VIDEO_SYNTAXES = tuple(uid.MPEGTransferSyntaxes)
 
-ACCEPTED_CLASSES = (*STILL_CLASSES, *VIDEO_CLASSES, *DOCUMENT_CLASSES)
-ACCEPTED_SYNTAXES = (*DECODERS, *VIDEO_SYNTAXES)
+
+def is_storage_class(sop_class: str | None) -> bool:
+    """False for what the standard gives to another service. A private or unknown class is taken to be for storage."""
+    if not sop_class:
+        return False
+    known = UID(sop_class)
+    if not known.keyword:
+        return True
+    return known.type == "SOP Class" and "Storage" in known.name and "Commitment" not in known.name

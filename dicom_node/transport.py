@@ -9,7 +9,7 @@ import socket
 import ssl
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
 from pynetdicom import AE, _config
@@ -18,10 +18,10 @@ from pynetdicom.pdu import A_ASSOCIATE_RJ
 from pynetdicom.transport import AddressInformation, AssociationSocket
 
 from dicom_node.conformance import (
-    ACCEPTED_CLASSES,
     IMPLEMENTATION_CLASS_UID,
     IMPLEMENTATION_VERSION_NAME,
     STORAGE_COMMITMENT,
+    is_storage_class,
 )
 from dicom_node.errors import ProtocolError
 from dicom_node.tls import describe_failure
@@ -207,7 +207,7 @@ def _tidy_negotiation(content: bytes, is_acceptance: bool) -> bytes:
                 raise ProtocolError("a presentation context has no odd id of its own")
             contexts[value[0]] = _tidy_context(kind, value)
         elif kind == _USER:
-            maximum, roles = _user_information(value, ACCEPTED_CLASSES if is_acceptance else [STORAGE_COMMITMENT])
+            maximum, roles = _user_information(value, is_acceptance)
     return b"".join(
         [
             _START.pack(1, legal_text(called).ljust(16), legal_text(calling).ljust(16)),
@@ -229,8 +229,8 @@ def _tidy_context(kind: int, content: bytes) -> bytes:
     return _item(kind, tidied)
 
 
-def _user_information(content: bytes, sop_classes: Sequence[str]) -> tuple[int, bytes]:
-    """The length of the PDUs to send, and the items that select the roles for these classes."""
+def _user_information(content: bytes, is_acceptance: bool) -> tuple[int, bytes]:
+    """The length of the PDUs to send, and the items that select roles: for a C-GET, or a commitment's result."""
     maximum = _USUAL_PDU
     roles: dict[bytes, bytes] = {}
     for kind, value in _items(content):
@@ -238,7 +238,9 @@ def _user_information(content: bytes, sop_classes: Sequence[str]) -> tuple[int, 
             maximum = int.from_bytes(value[:4]) or _LARGEST_PDU  # 0 means no limit.
         elif kind == _ROLES and any(value[-2:]):
             sop_class = legal_text(value[2:-2])
-            if sop_class.decode() in sop_classes:
+            named = sop_class.decode()
+            has_roles = is_storage_class(named) if is_acceptance else named == STORAGE_COMMITMENT
+            if has_roles:
                 roles[sop_class] = _item(_ROLES, len(sop_class).to_bytes(2) + sop_class + bytes(map(bool, value[-2:])))
     return max(8, min(maximum, _LARGEST_PDU)) // 2 * 2, b"".join(roles.values())  # A fragment's length must be even.
 

@@ -59,6 +59,7 @@ class Header:
     """One for each of the first MAX_FRAMES frames."""
     external_view: bool = False
     """Whether the header says that it shows the outside of the eye."""
+    modality: str = ""
     manufacturer: str
     model_name: str
 
@@ -111,6 +112,7 @@ def header_of(dataset: Dataset) -> Header:
         columns=columns,
         lateralities=frame_lateralities(dataset, min(frames, MAX_FRAMES)),
         external_view=is_external_view(dataset),
+        modality=text(dataset, "Modality").upper(),
         manufacturer=text(dataset, "Manufacturer"),
         model_name=text(dataset, "ManufacturerModelName"),
     )

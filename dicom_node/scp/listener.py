@@ -5,7 +5,7 @@ import ssl
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -13,17 +13,18 @@ from pydicom import Dataset, uid
 from pynetdicom import build_context, evt
 from pynetdicom.association import ServiceUser
 from pynetdicom.events import Event
+from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import AddressInformation
 
 from dicom_node.addresses import AllowedCaller, checked_ae_title
 from dicom_node.conformance import (
-    ACCEPTED_CLASSES,
-    ACCEPTED_SYNTAXES,
+    DECODERS,
     MODALITY_WORKLIST,
-    STILL_CLASSES,
     STORAGE_COMMITMENT,
+    STORAGE_SERVICE,
     VERIFICATION,
+    is_storage_class,
 )
 from dicom_node.errors import ProtocolError
 from dicom_node.limits import IDLE_SECONDS, MAX_ASSOCIATIONS, MAX_OBJECT_BYTES
@@ -140,6 +141,7 @@ class Listener:
         acceptor.network_timeout = None  # It would count the time that an object takes. The socket has its own.
         caller = Caller(acceptor, connection, self._services)
         acceptor.bind(evt.EVT_REQUESTED, self._on_request, [server, caller, host, port])
+        acceptor.bind(evt.EVT_SOP_COMMON, _name_storage_service)
         try:
             caller.read_greeting(deadline, self._idle_seconds)
             if not caller.fault:
@@ -167,9 +169,9 @@ class Listener:
             return
         server.stop_waiting(caller.connection)
         notify(self._on_open, association)
-        supported = dict.fromkeys((*ACCEPTED_CLASSES, VERIFICATION), ACCEPTED_SYNTAXES)
+        services = {VERIFICATION}
         if self._may_bring_commitment(association, requestor):
-            supported[STORAGE_COMMITMENT] = _PLAIN_SYNTAXES
+            services.add(STORAGE_COMMITMENT)
         proposed = requestor.primitive.presentation_context_definition_list
         worklist = self._services.worklist
         if worklist and any(context.abstract_syntax == MODALITY_WORKLIST for context in proposed):
@@ -177,13 +179,11 @@ class Listener:
             if why_not:
                 server.warn(f"Declined the worklist to {title!r} at {host}: {why_not}")
             else:
-                supported[MODALITY_WORKLIST] = _PLAIN_SYNTAXES
-        event.assoc.acceptor.supported_contexts, taken = _negotiate(proposed, supported)
+                services.add(MODALITY_WORKLIST)
+        event.assoc.acceptor.supported_contexts, taken = _negotiate(proposed, services)
         declined = {context.abstract_syntax for context in proposed} - taken
         if declined - {MODALITY_WORKLIST} and taken <= {VERIFICATION}:
             server.warn(f"{title!r} at {host} offered no SOP class and syntax that this node takes")
-        for sop_class in declined.intersection(STILL_CLASSES):
-            server.warn(f"{title!r} at {host} offered {uid.UID(str(sop_class)).name} in no syntax that this node takes")
 
     def _may_bring_commitment(self, association: Association, requestor: ServiceUser) -> bool:
         """A caller that wants to ask for commitment is declined: a camera may delete what has been committed."""
@@ -193,28 +193,47 @@ class Listener:
         role = requestor.role_selection.get(STORAGE_COMMITMENT)
         if role:
             return bool(role.scp_role)
-        return proposed.isdisjoint(ACCEPTED_CLASSES) and self._awaits_commitment(association)
+        return not any(map(is_storage_class, proposed)) and self._awaits_commitment(association)
 
 
 def _negotiate(
-    proposed: list[PresentationContext], supported: Mapping[uid.UID, Sequence[uid.UID]]
+    proposed: list[PresentationContext], services: Collection[uid.UID]
 ) -> tuple[list[PresentationContext], set[uid.UID]]:
-    """The contexts for pynetdicom to support, and the classes that it will then accept.
+    """The contexts for pynetdicom to support, for storage and these services, and the classes that it will accept.
 
-    It would choose a syntax by our order. Each proposal is narrowed to the first that we take, so nobody transcodes.
+    It would choose a syntax by our order. Each proposal is narrowed to one, in the caller's order.
     """
     chosen: dict[uid.UID, list[uid.UID]] = {}
     for context in proposed:
         sop_class = context.abstract_syntax
-        if sop_class is None or sop_class not in supported:
+        if sop_class is None or not (sop_class in services or is_storage_class(sop_class)):
             continue
         chosen.setdefault(sop_class, [])
-        first = next((syntax for syntax in context.transfer_syntax if syntax in supported[sop_class]), None)
-        if first:
-            context.transfer_syntax = [first]
-            chosen[sop_class].append(first)
+        usable = _usable_syntaxes(sop_class, context.transfer_syntax)
+        if usable:
+            context.transfer_syntax = [usable[0]]
+            chosen[sop_class].append(usable[0])
     contexts = [build_context(sop_class, [*syntaxes, *_PLAIN_SYNTAXES]) for sop_class, syntaxes in chosen.items()]
     for context in contexts:
         if context.abstract_syntax == STORAGE_COMMITMENT:
             context.scu_role, context.scp_role = False, True  # The caller's roles.
     return contexts, {sop_class for sop_class, syntaxes in chosen.items() if syntaxes}
+
+
+def _usable_syntaxes(sop_class: uid.UID, offered: list[uid.UID]) -> list[uid.UID]:
+    """Those that we can read. Failing those, an object may come in any, since its exam would not know of a refusal."""
+    if sop_class in (STORAGE_COMMITMENT, MODALITY_WORKLIST):
+        return [syntax for syntax in offered if syntax in _PLAIN_SYNTAXES]
+    return [syntax for syntax in offered if syntax in DECODERS] or offered
+
+
+def _name_storage_service(event: Event) -> dict[uid.UID, SOPClassCommonExtendedNegotiation]:
+    """Tell pynetdicom, for this association alone, that even the classes that it does not know are for storage."""
+    items = {}
+    for context in event.assoc.acceptor.supported_contexts:
+        if context.abstract_syntax and is_storage_class(context.abstract_syntax):
+            item = SOPClassCommonExtendedNegotiation()
+            item.sop_class_uid = context.abstract_syntax
+            item.service_class_uid = STORAGE_SERVICE
+            items[context.abstract_syntax] = item
+    return items

@@ -24,7 +24,7 @@ from pynetdicom.dimse_primitives import C_ECHO, C_FIND, C_STORE, N_ACTION
 from pynetdicom.events import Event
 from pynetdicom.pdu_primitives import P_DATA
 
-from dicom_node.conformance import ACCEPTED_CLASSES, MODALITY_WORKLIST, STORAGE_COMMITMENT
+from dicom_node.conformance import MODALITY_WORKLIST, STORAGE_COMMITMENT, is_storage_class
 from dicom_node.errors import CannotUnderstandError, DicomError, OutOfResourcesError, ProtocolError
 from dicom_node.objects.dataset import text
 from dicom_node.privacy import log_failure
@@ -274,11 +274,10 @@ class _Requests(DIMSEServiceProvider):
         context = next((one for one in self.assoc.accepted_contexts if one.context_id == message.context_id), None)
         syntax = context.transfer_syntax[0] if context else uid.ImplicitVRLittleEndian
         self._caller.expect_object(sop_class, sop_instance, syntax)
-        if context is None or context.abstract_syntax not in ACCEPTED_CLASSES:
+        if context is None or not is_storage_class(context.abstract_syntax):
             raise ProtocolError("it used a presentation context that was not accepted for storage")
         # pynetdicom drops a request in which one of these is missing or illegal, though its object may be sound.
-        if sop_class not in ACCEPTED_CLASSES:
-            command.AffectedSOPClassUID = context.abstract_syntax
+        command.AffectedSOPClassUID = context.abstract_syntax
         command.AffectedSOPInstanceUID = legal_text(sop_instance.encode()).decode()
         command.Priority = 0
 

@@ -43,6 +43,8 @@ def pull(
 ) -> None:
     """Fetch studies from a PACS, for the service to grade. Run it again to resume. Exits 1 if an image is missing."""
     from dicom_node.errors import ArchiveError
+    from dicom_node.scu.query import StudyQuery
+    from dicom_node.scu.search import find_studies
     from rop_worker.config.hospital import checked_archive
     from rop_worker.config.settings import load_settings
     from rop_worker.intake.objects import Intake
@@ -78,15 +80,17 @@ def pull(
         threading.Thread(target=intake.keep_up_until, args=(stop,), daemon=True).start()
         try:
             source = open_pull(url, settings, ledger, intake, unit or "", precedence)
-            found = source.archive.studies(patient, first, last)
-            studies = [study for study in found if patient or is_of_an_infant(study)]
-            if len(studies) < len(found):
-                print(f"Studies passed over, of patients over two years old: {len(found) - len(studies)}")
+            found = find_studies(source.archive, StudyQuery(patient, first, last), modalities)
+            studies = [study for study in found.studies if patient or is_of_an_infant(study)]
+            if len(studies) < len(found.studies):
+                print(f"Studies passed over, of patients over two years old: {len(found.studies) - len(studies)}")
             is_whole = _pull_studies(source, studies, modalities, dry_run=dry_run)
         except ArchiveError as error:
             raise UserError(f"{url.partition('?')[0]}: {error}") from None
         finally:
             stop.set()
+    if found.fault:
+        raise UserError(f"{url.partition('?')[0]}: {found.fault}")
     if not is_whole:
         raise UserError("some images are missing; run the same command again to fetch them")
 
@@ -103,13 +107,16 @@ def _pull_studies(source: "Pull", studies: Sequence["Study"], modalities: Collec
             try:
                 plan = source.plan(study, modalities)
                 unanswered = 0
-                if not (plan.lacking or plan.stored):
+                if not (plan.has_work or plan.stored):
                     passed_over.update(code or "none" for code in plan.other_modalities)
                     continue
-                if plan.lacking and not dry_run:
-                    source.fetch(plan)
-                images += len(plan.uids)
-                outcome = f"{len(plan.uids)} {'to fetch' if dry_run else 'fetched'}, {plan.stored} already here"
+                count = len(plan.uids) + plan.unlisted
+                if plan.has_work and not dry_run:
+                    count = source.fetch(plan)
+                images += count
+                outcome = f"{count} {'to fetch' if dry_run else 'fetched'}, {plan.stored} already here"
+                if plan.hides_series:
+                    outcome += "; its list of series is cut short"
             except ArchiveError as error:
                 if unanswered == _MOST_UNANSWERED:
                     raise

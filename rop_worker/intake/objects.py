@@ -33,6 +33,7 @@ from dicom_node import (
 from dicom_node.conformance import DOCUMENT_CLASSES
 from dicom_node.objects.dataset import parse_received, text
 from dicom_node.objects.header import header_of
+from dicom_node.objects.subject import Subject, subject_of
 from dicom_node.scu.commitment import Commitment
 from reports import is_own_object
 from reports.wording import people
@@ -80,6 +81,7 @@ from rop_worker.records.losses import (
     ArrivalNote,
     LostObject,
     adopt_loss,
+    is_scan_in_an_exam,
     record_abandoned,
     record_loss,
     settle_losses,
@@ -257,11 +259,9 @@ class Intake:
     def _store(self, received: Received, chosen: Infant | None, uploader: str) -> Filed:
         dataset, pixels = parse_received(received.data)
         header = header_of(dataset)
-        if header.kind is Kind.NOT_AN_IMAGE and header.sop_class_uid not in DOCUMENT_CLASSES:
-            raise CannotUnderstandError("the object is neither an image nor a known kind of document")
-        if header.kind is Kind.NOT_AN_IMAGE or is_own_object(dataset):
-            unit = self._unit_of(received.association, chosen)
-            ignore = partial(self._ignore, received.association, unit, dataset, header)
+        unit = self._unit_of(received.association, chosen)
+        if why := self._why_ignored(received.association, unit, dataset, header):
+            ignore = partial(self._ignore, received.association, unit, dataset, header, why)
             self._ledger.write_with_records_if_needed(ignore)
             return Filed("ignored")
         if has_overlong_identifier(header):
@@ -278,15 +278,33 @@ class Intake:
             arrival = _Arrived(received.association, header, other_ids_of(dataset), described, draft, chosen)
             return self._ledger.write_with_records_if_needed(partial(self._file_in_exam, arrival))
 
-    def _ignore(self, association: Association, unit: str, dataset: Dataset, header: Header, session: Session) -> None:
+    def _why_ignored(self, association: Association, unit: str, dataset: Dataset, header: Header) -> str | None:
+        """None if the object belongs in an exam. An image that a person imports always does."""
+        if is_own_object(dataset):
+            return "one of our own"
+        has_no_image = header.kind is Kind.NOT_AN_IMAGE
+        if has_no_image and header.sop_class_uid in DOCUMENT_CLASSES:
+            return "no image"
+        if is_imported(_sender(association)) and not has_no_image:
+            return None
+        if subject_of(header.sop_class_uid, header.modality) is Subject.PHOTOGRAPH:
+            return None
+        if has_no_image:
+            return "no image"
+        with self._ledger.read() as session:
+            if is_scan_in_an_exam(session, header, unit):
+                return None
+        return "of another modality"
+
+    def _ignore(
+        self, association: Association, unit: str, dataset: Dataset, header: Header, why: str, session: Session
+    ) -> None:
         """Acknowledge an object that is not kept. A rejection note still withdraws the images that it lists."""
         sender = _sender(association)
-        if is_own_object(dataset):
-            _audit(session, association, Action.IGNORED, header, detail="one of our own")
-        else:
-            _audit(session, association, Action.IGNORED, header, detail="no image")
+        _audit(session, association, Action.IGNORED, header, detail=why)
+        if not is_own_object(dataset):
             honour_rejection_note(session, self._settings, dataset, unit, sender)
-        take_request(session, header.sop_instance_uid)
+        take_request(session, _storable(header.sop_instance_uid), _storable(header.study_uid))
         settle_losses(session, header.sop_instance_uid, sender)
 
     def _precedence(self, association: Association, header: Header, unit: str) -> Precedence:
@@ -301,7 +319,7 @@ class Intake:
         image = Image(**arrival.described, sender=_sender(association))
         key = ExamKey.of(header, image.pixels)
         take_lock(session.connection(), f"study {key.study_uid}")
-        request = take_request(session, image.sop_instance_uid)
+        request = take_request(session, image.sop_instance_uid, header.study_uid)
         if arrival.chosen:
             key.unit = arrival.chosen.unit
             key.issuer = key.issuer or arrival.chosen.issuer
@@ -326,6 +344,8 @@ class Intake:
         if exam not in exams:
             exams.append(exam)
         image.exam_id = exam.id
+        if request and any(copy.exam_id == exam.id for copy in copies):
+            image.precedence = exam.precedence  # It only came again with its series, which makes no old exam live.
         raise_precedence(session, self._settings, exam, image.precedence)
         link_other_ids(session, self._settings, exam, arrival.other_ids)
 

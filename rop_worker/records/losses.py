@@ -15,12 +15,11 @@ from functools import partial
 from typing import BinaryIO
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from pydicom.uid import EncapsulatedPDFStorage
-from sqlalchemy import bindparam, select
+from sqlalchemy import Select, bindparam, select
 from sqlalchemy.orm import Session
 
 from dicom_node import DicomError, Header, read_dataset, read_header
-from dicom_node.conformance import DOCUMENT_CLASSES
+from dicom_node.objects.subject import Subject, subject_of
 from reports import is_own_object
 from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
@@ -31,6 +30,7 @@ from rop_worker.records.corrections import lock_exams
 from rop_worker.records.duplicates import without_file_meta
 from rop_worker.records.grouping import ExamKey, has_overlong_identifier, precedence_of
 from rop_worker.records.opening import FirstImage, open_exam, raise_precedence
+from rop_worker.records.units import is_imported
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ def _enter_loss(settings: Settings, spool: Spool, lost: LostObject, session: Ses
         take_lock(session.connection(), f"study {key.study_uid}")
     uid = (header and header.study_uid and header.sop_instance_uid) or lost.sop_instance_uid
     exams: list[Exam | None] = []
-    if _may_show_an_eye(lost, header) and not _is_stored(session, spool, uid, lost.start):
+    if _may_show_an_eye(session, lost, header) and not _is_stored(session, spool, uid, lost.start):
         if header and key:
             first = FirstImage(header, lost.sender, precedence_of(header, settings.today(lost.unit)), lost.at)
             opened = open_exam(session, settings, lock_exams(session, key), key, first)
@@ -163,6 +163,19 @@ def add_to_exam(settings: Settings, exam: Exam, loss: Loss) -> bool:
     return True
 
 
+def exams_of_study(unit: str, patient_id: str, study_uid: str) -> Select[Exam]:
+    """The query for the exams that a patient's study has given."""
+    in_study = (Exam.study_uid == study_uid) | (Exam.other_study_uid == study_uid)
+    return select(Exam).where(Exam.unit == unit, Exam.patient_id == patient_id, in_study)
+
+
+def is_scan_in_an_exam(session: Session, header: Header, unit: str) -> bool:
+    """Whether this is a scan in a study of photographs, and so of the eye. A scan alone begins no exam."""
+    if not header.study_uid or subject_of(header.sop_class_uid, header.modality) is not Subject.SCAN:
+        return False
+    return session.scalars(exams_of_study(unit, header.patient_id, header.study_uid)).first() is not None
+
+
 def _latest_exam(session: Session, lost: LostObject, settings: Settings) -> list[Exam]:
     recent = select(Exam.id).where(Exam.last_received_at > lost.at - timedelta(seconds=settings.hold_seconds))
     sent = select(Image.exam_id).where(Image.exam_id.in_(recent), Image.sender == lost.sender)
@@ -188,10 +201,16 @@ def _is_stored(session: Session, spool: Spool, uid: str, start: bytes) -> bool:
     return False
 
 
-def _may_show_an_eye(lost: LostObject, header: Header | None) -> bool:
-    if lost.sop_class_uid in DOCUMENT_CLASSES and lost.sop_class_uid != EncapsulatedPDFStorage:
+def _may_show_an_eye(session: Session, lost: LostObject, header: Header | None) -> bool:
+    if header is None:
+        return subject_of(lost.sop_class_uid, "") is Subject.PHOTOGRAPH
+    if is_own_object(read_dataset(lost.start)):
         return False
-    return header is None or not is_own_object(read_dataset(lost.start))
+    if is_imported(lost.sender) and header.frames:
+        return True
+    if subject_of(header.sop_class_uid or lost.sop_class_uid, header.modality) is Subject.PHOTOGRAPH:
+        return True
+    return is_scan_in_an_exam(session, header, lost.unit)
 
 
 @contextmanager

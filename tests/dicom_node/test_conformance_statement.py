@@ -41,7 +41,7 @@ def example(page, language, containing=""):
 def test_classes():
     uses = dict.fromkeys(conformance.STILL_CLASSES, "Graded")
     uses |= dict.fromkeys(conformance.VIDEO_CLASSES, "Kept, listed as not graded")
-    expected = [(sop.name, sop, uses.get(sop, "Ignored")) for sop in conformance.ACCEPTED_CLASSES]
+    expected = [(sop.name, sop, uses.get(sop, "Ignored")) for sop in (*uses, *conformance.DOCUMENT_CLASSES)]
     assert table("Classes received") == expected
     assert all(UID(sop).name == name for name, sop, _ in table("Classes created"))
 
@@ -49,7 +49,7 @@ def test_classes():
 def test_syntaxes():
     expected = [(syntax.name, syntax, decoder or "None needed") for syntax, decoder in conformance.DECODERS.items()]
     assert table("Transfer syntaxes received") == expected
-    video = sorted(set(conformance.ACCEPTED_SYNTAXES) - conformance.DECODERS.keys())
+    video = sorted(conformance.VIDEO_SYNTAXES)
     assert f"`{video[0]}` to `{video[-1]}`" in STATEMENT
 
 

@@ -21,7 +21,7 @@ from dicom_node import (
     read_header,
     store,
 )
-from dicom_node.conformance import VERIFICATION
+from dicom_node.conformance import FIND, GET, VERIFICATION
 from tests.support.tools import run, wait_for
 
 PHOTOGRAPH = uid.OphthalmicPhotography8BitImageStorage
@@ -70,10 +70,10 @@ def test_the_callers_first_syntax_is_taken(photograph, picture, tmp_path, tool, 
 
 
 @pytest.mark.filterwarnings("ignore:::pydicom")
-def test_every_sample_arrives_untouched_unless_it_is_an_ultrasound(data_dir, monkeypatch):
+def test_every_sample_arrives_untouched(data_dir, monkeypatch):
     monkeypatch.setattr("pynetdicom._config.STORE_SEND_CHUNKED_DATASET", True)  # send files as they are, faults and all
     headers, received = {file: read_header(file) for file in (data_dir / "dicom").glob("*.dcm")}, []
-    wanted = [file for file in headers if not file.name.startswith("us_")]
+    wanted = list(headers)
     with Listener(received.append, port=0) as listener:
         association = associate(listener, *{(h.sop_class_uid, h.transfer_syntax_uid) for h in headers.values()})
         statuses = {association.send_c_store(file).Status for file in wanted}
@@ -81,17 +81,17 @@ def test_every_sample_arrives_untouched_unless_it_is_an_ultrasound(data_dir, mon
     assert statuses == {0}
     assert [data_set(item.data) for item in received] == [data_set(file.read_bytes()) for file in wanted]
     assert [read_header(item.data) for item in received] == [headers[file] for file in wanted]
-    declined = {context.abstract_syntax for context in association.rejected_contexts}
-    assert declined == {header.sop_class_uid for file, header in headers.items() if file not in wanted}
+    assert association.rejected_contexts == []
 
 
-def test_an_unknown_class_or_syntax_is_declined_alone():
+def test_any_storage_is_accepted_and_a_readable_syntax_is_preferred():
     private = "1.2.840.113619.5.2"
+    storage = (uid.CTImageStorage, [private]), (PHOTOGRAPH, [private, uid.MPEG4HP41, uid.RLELossless])
+    others = [(each,) for each in (FIND, GET, "1.2.840.10008.3.1.2.3.3", "1.2.840.10008.5.1.1.9")]
     with Listener(print, port=0) as listener:
-        contexts = (uid.CTImageStorage,), (PHOTOGRAPH, [private]), (PHOTOGRAPH, [private, uid.RLELossless])
-        association = associate(listener, *contexts)
+        association = associate(listener, *storage, *others)
         association.release()
-    assert [context.transfer_syntax for context in association.accepted_contexts] == [[uid.RLELossless]]
+    assert [context.transfer_syntax for context in association.accepted_contexts] == [[private], [uid.RLELossless]]
 
 
 def test_each_context_gets_its_own_first_syntax():
@@ -102,19 +102,10 @@ def test_each_context_gets_its_own_first_syntax():
     assert [context.transfer_syntax for context in association.accepted_contexts] == [order[:1] for order in orders]
 
 
-def test_photographs_that_are_offered_only_in_an_unknown_syntax_are_logged(caplog):
-    with Listener(print, port=0) as listener:
-        associate(listener, (PHOTOGRAPH, ["1.2.840.113619.5.2"]), (uid.SecondaryCaptureImageStorage,)).release()
-    assert "offered Ophthalmic Photography 8 Bit Image Storage in no syntax that this node takes" in caplog.text
-
-
-def test_a_camera_that_wraps_photographs_as_raw_data_is_told_and_logged(encode, tmp_path, caplog):
-    (tmp_path / "raw.dcm").write_bytes(encode(SOPClassUID=uid.RawDataStorage))
+def test_a_caller_that_offers_no_storage_is_logged(caplog):
     with Listener(pytest.fail, port=0) as listener:
-        result = storescu(listener, tmp_path / "raw.dcm", check=False)
-        associate(listener, (uid.RawDataStorage,), (VERIFICATION,)).release()
-    assert result.returncode and "No Acceptable Presentation Contexts" in result.stdout
-    assert caplog.text.count("offered no SOP class and syntax that this node takes") == 2
+        associate(listener, (FIND,), (VERIFICATION,)).release()
+    assert "offered no SOP class and syntax that this node takes" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,13 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from dicom_node.errors import ArchiveError
-from dicom_node.scu.query import Study
+from dicom_node.scu.query import Study, StudyQuery
+from dicom_node.scu.search import find_studies
 from rop_worker.errors import UserError, describe
 from rop_worker.ledger import Exam, Hold, Lease, Ledger, is_free, leased, now
 from rop_worker.ledger.hospital import HistoryRequest
 from rop_worker.pipeline.receive.pull import OF_ONE_INFANT, Pull, is_of_an_infant
+from rop_worker.pipeline.receive.pull_plan import Plan
 from rop_worker.records.identity import is_same_id
 from rop_worker.records.infants import exams_of
 from rop_worker.records.requests import FOR_HISTORY
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _INTERVAL = timedelta(seconds=1)
 _FIRST_RETRY, _LONGEST_RETRY = timedelta(seconds=15), timedelta(hours=1)
+_DAY = timedelta(days=1)
 _TRIES = 32  # About a day.
 _MOST_STUDIES = 40  # A camera that sends one ID for everyone would otherwise bring in the whole archive.
 
@@ -83,17 +86,31 @@ class EarlierExams:
             pull = self._open_pull(exam.unit)
             if pull is None:
                 return None
-            earlier = [study for study in pull.archive.studies(exam.patient_id) if _is_earlier(study, exam, born)]
-            for study in earlier[-_MOST_STUDIES:]:
-                plan = pull.plan(study, OF_ONE_INFANT)
+            found = find_studies(pull.archive, StudyQuery(exam.patient_id, until=exam.day - _DAY), OF_ONE_INFANT)
+            if found.fault:
+                faults.append(found.fault)
+            earlier = [study for study in found.studies if _is_earlier(study, exam, born)]
+            for plan in _latest_plans(pull, earlier):
                 try:
-                    if plan.lacking:
+                    if plan.has_work:
                         pull.fetch(plan)
                 except ArchiveError as error:
                     faults.append(str(error))
         except (ArchiveError, UserError) as error:
             faults.append(str(error))
         return faults[0] if faults else None
+
+
+def _latest_plans(pull: Pull, studies: list[Study]) -> list[Plan]:
+    """Those of the latest studies that have photographs, oldest first. An infant's many radiographs do not count."""
+    plans: list[Plan] = []
+    for study in reversed(studies):
+        plan = pull.plan(study, OF_ONE_INFANT)
+        if plan.has_work or plan.stored:
+            plans.insert(0, plan)
+        if len(plans) == _MOST_STUDIES:
+            break
+    return plans
 
 
 def _is_earlier(study: Study, exam: Exam, born: date | None) -> bool:

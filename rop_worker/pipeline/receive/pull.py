@@ -1,49 +1,56 @@
-"""Fetching studies from a PACS. Only what the ledger lacks is asked for, so a pull that is run again resumes."""
+"""Fetching studies from a PACS. What the ledger is known to have is not asked for, so a second pull resumes."""
 
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
+from functools import partial
 
-from pydicom import Dataset, uid
 from sqlalchemy import delete, select
 
-from dicom_node import Association, CannotUnderstandError, DicomError, OutOfResourcesError, Received
-from dicom_node.conformance import STILL_CLASSES, VIDEO_CLASSES
+from dicom_node import (
+    Association,
+    CannotUnderstandError,
+    DicomError,
+    Header,
+    OutOfResourcesError,
+    Received,
+    read_header,
+)
 from dicom_node.errors import ArchiveError
-from dicom_node.scu.query import Archive, Series, Study
-from reports import is_own_object
+from dicom_node.objects.subject import CAMERA_MODALITIES
+from dicom_node.scu.query import Archive, Retrieval, Study
 from rop_worker.intake.objects import Intake
-from rop_worker.ledger import Action, AuditEntry, Exam, Image, Ledger, Precedence, now
+from rop_worker.ledger import Action, AuditEntry, Ledger, Precedence, now
 from rop_worker.ledger.hospital import RequestedImage
+from rop_worker.pipeline.receive.pull_plan import Batch, Plan, plan_study
+from rop_worker.records.losses import exams_of_study
+from rop_worker.records.requests import note_arrival, record_shortfall, rest_of, take_arrivals
 
-OF_ANY_PATIENT = ("OP", "XC")  # Ophthalmic photography, and the external cameras that some fundus cameras claim to be.
+OF_ANY_PATIENT = CAMERA_MODALITIES
 OF_ONE_INFANT = (*OF_ANY_PATIENT, "OT", "")  # Across a hospital, these two are mostly scanned forms.
-_SHOWS_AN_EYE = ("", *STILL_CLASSES, *VIDEO_CLASSES, uid.EncapsulatedPDFStorage)
 _OLDEST = timedelta(days=2 * 365)
 _AWAITED = timedelta(hours=1)  # A PACS may go on moving images after the command that asked has been killed.
 _AT_A_TIME = 200  # So that their UIDs fit one attribute.
 _LOCK = "requested images"
 
 
-@dataclass
-class Plan:
-    """What is to be fetched of one study."""
-
-    study: Study
-    lacking: dict[Series, dict[str, str]] = field(default_factory=dict)  # Each object's UID and SOP class.
-    stored: int = 0
-    other_modalities: set[str] = field(default_factory=set)
-
-    @property
-    def uids(self) -> list[str]:
-        """Those of the objects that the ledger lacks."""
-        return [each for instances in self.lacking.values() for each in instances]
-
-
 def is_of_an_infant(study: Study) -> bool:
     """False only if its dates show a patient who was over two years old."""
-    return not (study.born and study.day and study.day - study.born > _OLDEST)
+    return not _is_too_old(study.born, study.day)
+
+
+def _is_too_old(born: date | None, day: date | None) -> bool:
+    return bool(born and day and day - born > _OLDEST)
+
+
+@dataclass
+class _Shortfall:
+    """What a study may lack besides the listed images that are still awaited."""
+
+    unlisted: int = 0  # Objects that the PACS counted, and neither listed nor sent.
+    is_unknown: bool = False  # There may be more, and nothing says how many.
+    faults: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -59,40 +66,78 @@ class Pull:
 
     def plan(self, study: Study, modalities: Collection[str]) -> Plan:
         """Compare a study's photographs with the ledger."""
-        ours = (Exam.unit == self.unit) & (Exam.patient_id == study.patient_id)
-        in_study = (Exam.study_uid == study.uid) | (Exam.other_study_uid == study.uid)
-        with self.ledger.read() as session:
-            stored = set(session.scalars(select(Image.sop_instance_uid).join(Exam).where(ours, in_study)))
-        plan = Plan(study)
-        for series in self.archive.series(study):
-            if series.modality not in modalities:
-                plan.other_modalities.add(series.modality)
-                continue
-            for instance, sop_class in self.archive.instances(series).items():
-                if instance in stored:
-                    plan.stored += 1
-                elif sop_class in _SHOWS_AN_EYE and not _is_own(series, instance):
-                    plan.lacking.setdefault(series, {})[instance] = sop_class
-        return plan
+        stored, lost = self._stored_and_lost(study)
+        return plan_study(self.archive, study, modalities, stored, fell_short=rest_of(study.uid) in lost)
 
-    def fetch(self, plan: Plan) -> None:
-        """Bring in what a study lacks. Until all of it has come, its exam cannot be routine."""
+    def fetch(self, plan: Plan) -> int:
+        """Bring in what a study lacks, and say how many images are new. Until all has come, it cannot be routine."""
+        study = plan.study
+        before, _ = self._stored_and_lost(study)
+        shortfall = _Shortfall()
+        if plan.hides_series:
+            shortfall.is_unknown = True
+            shortfall.faults.append("its list of series is cut short: have its limit on matches raised")
         self._await(plan)
-        faults = []
         try:
-            for series, instances in plan.lacking.items():
-                listed = list(instances.items())
-                for start in range(0, len(listed), _AT_A_TIME):
-                    self.archive.retrieve(series, dict(listed[start : start + _AT_A_TIME]), self._take)
-        except ArchiveError as error:
-            faults.append(str(error))
+            for batch in plan.whole:
+                self._fetch_whole(plan, batch, shortfall)
+            self._fetch_by_uid(plan, shortfall)
+            missing = self._stop_awaiting(study)
+            lacks_unlisted = bool(shortfall.unlisted or shortfall.is_unknown)
+            lost = [*missing, rest_of(study.uid)] if lacks_unlisted else missing
+            with self.ledger.write() as session:
+                exams = session.scalars(exams_of_study(self.unit, study.patient_id, study.uid))
+                record_shortfall(session, [exam.id for exam in exams], study.uid, lost, self._peer)
         finally:
             self.intake.on_close(self.association)
-        if missing := self._stop_awaiting(plan.study):
-            faults.insert(0, f"{missing} of {len(plan.uids)} images were not sent, or could not be kept")
-        self._audit(f"study, {len(plan.uids) - missing} of {len(plan.uids)} images", ": ".join(faults))
-        if missing:
+
+        fetched = len(self._stored_and_lost(study)[0] - before)
+        absent = len(missing) + shortfall.unlisted
+        faults = list(dict.fromkeys(shortfall.faults))
+        if absent:
+            faults.insert(0, f"{absent} of {fetched + absent} images were not sent, or could not be kept")
+        self._audit(f"study, {fetched} of {fetched + absent} images", ": ".join(faults))
+        if lost:
             raise ArchiveError(": ".join(faults))
+        return fetched
+
+    @property
+    def _peer(self) -> str:
+        return f"{self.association.calling_ae_title}@{self.association.host}"
+
+    def _stored_and_lost(self, study: Study) -> tuple[set[str], set[str]]:
+        with self.ledger.read() as session:
+            exams = session.scalars(exams_of_study(self.unit, study.patient_id, study.uid)).all()
+            stored = {image.sop_instance_uid for exam in exams for image in exam.images}
+            return stored, {loss.sop_instance_uid for exam in exams for loss in exam.losses}
+
+    def _fetch_whole(self, plan: Plan, batch: Batch, shortfall: _Shortfall) -> None:
+        """Ask for a series or a study, and compare what comes with the largest number that the PACS has given."""
+        refused: set[str] = set()
+        count = batch.count
+        try:
+            count = max(count, self.archive.retrieve(batch.retrieval, partial(self._take, plan, refused)))
+        except ArchiveError as error:
+            shortfall.faults.append(str(error))
+            shortfall.is_unknown |= not batch.is_sure
+        with self.ledger.write(lock=_LOCK) as session:
+            accounted_for = batch.listed | take_arrivals(session, plan.study.uid)
+        shortfall.unlisted += max(count - len(accounted_for), len(refused - accounted_for))
+
+    def _fetch_by_uid(self, plan: Plan, shortfall: _Shortfall) -> None:
+        """Ask for the listed images that have not come yet."""
+        of_study = select(RequestedImage.sop_instance_uid).where(RequestedImage.study_uid == plan.study.uid)
+        with self.ledger.read() as session:
+            awaited = set(session.scalars(of_study))
+        try:
+            for series, classes in plan.lacking.items():
+                uids = [each for each in classes if each in awaited]
+                for start in range(0, len(uids), _AT_A_TIME):
+                    some = tuple(uids[start : start + _AT_A_TIME])
+                    retrieval = Retrieval(series.study_uid, series.uid, some, frozenset(classes.values()))
+                    self.archive.retrieve(retrieval, partial(self._take, plan, set()))
+        except ArchiveError as error:
+            shortfall.faults.append(str(error))
 
     def _await(self, plan: Plan) -> None:
         """The rows tell the listener, to which a C-MOVE sends, whose images these are and how pressing."""
@@ -100,28 +145,40 @@ class Pull:
         with self.ledger.write(lock=_LOCK) as session:
             earlier = (RequestedImage.study_uid == plan.study.uid) | (RequestedImage.until < now())
             session.execute(delete(RequestedImage).where(earlier))
-            for instance in plan.uids:
+            for instance in (*plan.uids, rest_of(plan.study.uid)):
                 session.merge(RequestedImage(sop_instance_uid=instance, until=now() + _AWAITED, **shared))
 
-    def _stop_awaiting(self, study: Study) -> int:
-        """How many never came. If a camera sends one of them later, it is as pressing as any other."""
+    def _stop_awaiting(self, study: Study) -> list[str]:
+        """The listed images that never came. If a camera sends one later, it is as pressing as any other."""
         with self.ledger.write(lock=_LOCK) as session:
+            take_arrivals(session, study.uid)
             unanswered = delete(RequestedImage).where(RequestedImage.study_uid == study.uid)
-            return session.connection().execute(unanswered).rowcount
+            uids = session.scalars(unanswered.returning(RequestedImage.sop_instance_uid))
+            return sorted(set(uids) - {rest_of(study.uid)})
 
-    def _take(self, content: bytes) -> bool:
-        with suppress(CannotUnderstandError, DicomError, OutOfResourcesError):  # The intake has recorded why.
+    def _take(self, plan: Plan, refused: set[str], content: bytes) -> bool:
+        """Keep an object, unless it only came along with its study. False if it is refused."""
+        instance = f"unreadable {len(refused)}"
+        with suppress(DicomError):  # The intake will refuse it, and record why.
+            header = read_header(content)
+            instance = header.sop_instance_uid
+            if instance not in plan.uids and not _is_wanted(header, plan):
+                with self.ledger.write(lock=_LOCK) as session:
+                    note_arrival(session, plan.study.uid, instance)
+                return True
+        with suppress(CannotUnderstandError, DicomError, OutOfResourcesError):
             self.intake.on_store(Received(self.association, "", "", "", content))
             return True
+        refused.add(instance)
         return False
 
     def _audit(self, what: str, fault: str) -> None:
-        peer = f"{self.association.calling_ae_title}@{self.association.host}"
         with self.ledger.write() as session:
-            session.add(AuditEntry(action=Action.PULLED, peer=peer, what=what, detail=fault or None))
+            session.add(AuditEntry(action=Action.PULLED, peer=self._peer, what=what, detail=fault or None))
 
 
-def _is_own(series: Series, instance: str) -> bool:
-    listed = Dataset()
-    listed.SeriesInstanceUID, listed.SOPInstanceUID = series.uid, instance
-    return is_own_object(listed)
+def _is_wanted(header: Header, plan: Plan) -> bool:
+    """False for another modality, and for an older patient who shares the study's UID."""
+    if header.modality and header.modality not in plan.modalities:
+        return False
+    return header.patient_id == plan.study.patient_id or not _is_too_old(header.birth_date, header.study_date)

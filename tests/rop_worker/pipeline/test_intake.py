@@ -11,7 +11,7 @@ from pydicom.encaps import encapsulate
 from sqlalchemy import event, update
 from sqlalchemy.orm import Session
 
-from dicom_node import CannotUnderstandError, OutOfResourcesError
+from dicom_node import OutOfResourcesError
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Action, AuditEntry, Exam, Hold, Image, now
 from tests.support.drawing import drawn, not_drawn
@@ -60,12 +60,11 @@ def test_the_whole_file_and_its_name_are_synced_once_each_before_the_row_is_comm
 
 
 @pytest.mark.parametrize("sop_class", [uid.RawDataStorage, "1.2.840.113619.4.2"])
-def test_an_object_that_may_hide_photographs_never_gets_success(pipeline, sop_class):
+def test_an_object_that_may_hide_photographs_is_kept_for_a_reader(pipeline, sop_class):
     wrapped = changed(photograph(), SOPClassUID=sop_class)
     del wrapped.Rows, wrapped.Columns
-    with pytest.raises(CannotUnderstandError, match="neither an image nor"):
-        pipeline.receive(wrapped)
-    assert [entry.action for entry in pipeline.rows(AuditEntry)] == [Action.DECLINED]
+    pipeline.receive(wrapped)
+    assert [entry.action for entry in pipeline.rows(AuditEntry)] == [Action.RECEIVED]
 
 
 @pytest.mark.parametrize("element", [b"\x08\0\x90\x10LO", b"\x28\0\x04\0CS", b"\x10\0\x10\0PN"])

@@ -4,10 +4,10 @@ import random
 import string
 
 import pytest
-from pydicom.uid import BasicTextSRStorage, RawDataStorage
+from pydicom.uid import BasicTextSRStorage
 from sqlalchemy.exc import OperationalError
 
-from dicom_node import Arrival, CannotUnderstandError, OutOfResourcesError
+from dicom_node import Arrival, CannotUnderstandError, OutOfResourcesError, UnreadableError
 from rop_worker.intake import objects as intake
 from rop_worker.ledger import AuditEntry
 from rop_worker.records import retry
@@ -105,10 +105,8 @@ def test_a_loss_after_the_report_revises_it_once_however_often_the_sender_tries(
 def test_what_cannot_be_taken_at_all_is_not_asked_for_again(pipeline):
     pipeline.receive(*healthy())
     pipeline.intake.on_loss(arrival(photograph(), too_large=True), "it is too large")
-    raw = changed(photograph(), SOPClassUID=RawDataStorage)
-    del raw.Rows, raw.Columns
-    with pytest.raises(CannotUnderstandError):
-        pipeline.receive(raw, close=False, caller="refused")
+    with pytest.raises(UnreadableError):
+        pipeline.receive(b"not DICOM", close=False, caller="refused")
     pipeline.grade()
     assert refusals(pipeline.exam())[6:] == ["over-limit", "undecodable"]
 

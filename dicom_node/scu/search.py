@@ -1,0 +1,150 @@
+"""Find every study that matches, though an archive may stop listing at a limit and still answer Success.
+
+A list that may have been cut is asked for again in parts: by dates, within a day by times, and lastly by modality.
+Each part is split where its own studies lie, so the number of queries follows the number of studies, and not of days.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
+
+from dicom_node.errors import ArchiveError
+from dicom_node.scu.query import LAST_SECOND, Archive, Listing, Study, StudyQuery
+
+MOST_QUERIES = 2_000
+LEAST_USUAL_LIMIT = 50  # A shorter list that cannot be split counts as cut only if the archive has shown that limit.
+_NEARBY = timedelta(days=30)
+
+
+@dataclass(frozen=True)
+class FoundStudies:
+    """The studies, oldest first, and the days of which the archive may have more."""
+
+    studies: list[Study]
+    cut_days: list[str]
+
+    @property
+    def fault(self) -> str | None:
+        """Why the list is not known to be whole."""
+        if not self.cut_days:
+            return None
+        return f"its list of studies may be cut short for {', '.join(self.cut_days)}: have its limit on matches raised"
+
+
+def find_studies(archive: Archive, query: StudyQuery, modalities: Collection[str]) -> FoundStudies:
+    """Studies that have none of these modalities may be left out. Raises ArchiveError."""
+    search = _Search(archive)
+    cut = search.cut_parts(query)
+    if "" not in modalities:  # No query matches only the studies without a modality.
+        narrower = [replace(part, modality=modality) for part in cut for modality in modalities]
+        cut = [part for each in narrower for part in search.cut_parts(each)]
+    return FoundStudies(query.matching(search.found.values()), sorted({_days(part) for part in cut}))
+
+
+@dataclass
+class _Search:
+    archive: Archive
+    found: dict[str, Study] = field(default_factory=dict)
+    samples: dict[tuple[date, date], set[str]] = field(default_factory=dict)
+    queries: int = 0
+    has_shown_limit: bool = False
+
+    def cut_parts(self, query: StudyQuery) -> list[StudyQuery]:
+        """Gather a query's studies. Returns the days whose lists are still cut."""
+        unsplit: dict[StudyQuery, Listing[Study]] = {}
+        self._gather(query, unsplit)
+        cut = [part for part, listing in unsplit.items() if self._is_cut(part, listing)]
+        return list(dict.fromkeys(replace(part, first_second=0, last_second=LAST_SECOND) for part in cut))
+
+    def _gather(self, query: StudyQuery, unsplit: dict[StudyQuery, Listing[Study]]) -> set[str]:
+        """Returns the UIDs that were listed for a query and its parts."""
+        listing = self._list(query)
+        self.found.update((study.uid, study) for study in listing.matches)
+        listed = _uids(listing)
+        days = {study.day for study in listing.matches}
+        if query.patient_id and len(days) == 1 and not (self.has_shown_limit or self.archive.is_whole(listing)):
+            day = days.pop()
+            self._sample(day, day)  # The other patients of that day usually make a longer list.
+        if self.archive.is_whole(listing):
+            return listed
+        in_parts: set[str] = set()
+        for part in _parts(query, listing.matches):
+            in_parts |= self._gather(part, unsplit)
+        if in_parts - listed:
+            self.has_shown_limit = True
+        if not (in_parts and listed <= in_parts):  # What has no date or no time is in none of the parts.
+            unsplit[query] = listing
+        return listed | in_parts
+
+    def _is_cut(self, query: StudyQuery, listing: Listing[Study]) -> bool:
+        """Judge a list that cannot be split by how many studies the archive lists for the days around it."""
+        if self.archive.is_whole(listing):
+            return False
+        if listing.is_cut or self.has_shown_limit:
+            return True
+        day = listing.matches[0].day
+        if day and date.min + _NEARBY < day < date.max - _NEARBY:
+            around = self._sample(day - _NEARBY, day + _NEARBY)
+            if self.archive.is_whole(listing):
+                return False
+            before = self._sample(day - _NEARBY, day - timedelta(days=1))
+            after = self._sample(day + timedelta(days=1), day + _NEARBY)
+            known = _uids(listing) | before | after | around
+            self.has_shown_limit = len(known) > len(around) == len(listing.matches)
+        return self.has_shown_limit or len(listing.matches) >= LEAST_USUAL_LIMIT
+
+    def _list(self, query: StudyQuery) -> Listing[Study]:
+        self.queries += 1
+        if self.queries > MOST_QUERIES:
+            raise ArchiveError("it lists too few studies at once for so many days: ask for fewer days at a time")
+        return self.archive.list_studies(query)
+
+    def _sample(self, since: date | None, until: date | None) -> set[str]:
+        """The UIDs of anybody's studies, to learn how long a list can be. An archive may refuse so wide a query."""
+        if not (since and until):
+            return set()
+        if (since, until) not in self.samples:
+            self.samples[since, until] = set()
+            with suppress(ArchiveError):
+                self.samples[since, until] = self.archive.study_uids(since, until)
+        return self.samples[since, until]
+
+
+def _uids(listing: Listing[Study]) -> set[str]:
+    return {study.uid for study in listing.matches}
+
+
+def _parts(query: StudyQuery, studies: list[Study]) -> list[StudyQuery]:
+    """Narrower queries that together ask for the same."""
+    if query.since and query.since == query.until:
+        seconds = {study.second for study in studies if study.second is not None}
+        ranges = _split(query.first_second, query.last_second, seconds)
+        return [replace(query, first_second=first, last_second=last) for first, last in ranges]
+    days = {study.day.toordinal() for study in studies if study.day}
+    ranges = _split((query.since or date.min).toordinal(), (query.until or date.max).toordinal(), days)
+    return [replace(query, since=_bound(first), until=_bound(last)) for first, last in ranges]
+
+
+def _split(first: int, last: int, listed: set[int]) -> list[tuple[int, int]]:
+    """Divide a range at the middle of its listed values. An archive that lists values outside it ignores ranges."""
+    values = sorted(listed)
+    if first == last or not values or values[0] < first or values[-1] > last:
+        return []
+    if len(values) > 1:
+        middle = values[len(values) // 2]
+        return [(first, middle - 1), (middle, last)]
+    only = values[0]
+    ranges = [(first, only - 1), (only, only), (only + 1, last)]
+    return [(start, end) for start, end in ranges if start <= end]
+
+
+def _bound(ordinal: int) -> date | None:
+    day = date.fromordinal(ordinal)
+    return None if day in (date.min, date.max) else day
+
+
+def _days(query: StudyQuery) -> str:
+    if query.since and query.since == query.until:
+        return str(query.since)
+    return f"{query.since or 'the first day'} to {query.until or 'the last day'}"

@@ -1,0 +1,170 @@
+"""What to ask a PACS for, so that a study comes whole even if its lists are cut short or its counts are wrong."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from pydicom import Dataset
+
+from dicom_node.objects.subject import Subject, subject_of
+from dicom_node.scu.query import Archive, Listing, Retrieval, Series, Study
+from reports import is_own_object
+
+_DOCUMENTS = {"DOC", "SR", "KO", "PR"}  # These may come along with a whole study. They are not kept.
+_OUR_PICTURES = "OT"  # The modality of a report's key images.
+
+
+@dataclass
+class Batch:
+    """A series, or a whole study, and what the PACS says that it holds."""
+
+    retrieval: Retrieval
+    listed: set[str]
+    count: int  # The larger of the PACS's count and the length of its list.
+    is_sure: bool  # Its list is known to name every object.
+
+
+@dataclass
+class Plan:
+    """What is to be fetched of one study."""
+
+    study: Study
+    modalities: Collection[str]
+    lacking: dict[Series, dict[str, str]] = field(default_factory=dict)  # Each object's UID and SOP class.
+    whole: list[Batch] = field(default_factory=list)  # To be asked for without naming their objects.
+    stored: int = 0
+    other_modalities: set[str] = field(default_factory=set)
+    hides_series: bool = False  # Some series are not listed, and cannot be fetched without other modalities' data.
+
+    @property
+    def uids(self) -> list[str]:
+        """Those of the listed objects that the ledger lacks."""
+        return [each for instances in self.lacking.values() for each in instances]
+
+    @property
+    def unlisted(self) -> int:
+        """How many objects the PACS counts and does not list."""
+        return sum(batch.count - len(batch.listed) for batch in self.whole)
+
+    @property
+    def has_work(self) -> bool:
+        """False if the ledger is known to have every photograph."""
+        return bool(self.lacking or self.whole or self.hides_series)
+
+
+def plan_study(
+    archive: Archive, study: Study, modalities: Collection[str], stored: Collection[str], *, fell_short: bool
+) -> Plan:
+    """Compare a study's photographs with those stored. After a pull that `fell_short`, no list is believed."""
+    plan = Plan(study, modalities)
+    listing = archive.series(study)
+    all_series = listing.matches
+    is_cut = _lacks_series(study, listing)
+    has_photographs = any(series.modality in modalities for series in all_series)
+    is_new = has_photographs and not stored  # Asking for all of it then costs little, and shows a wrong count.
+    believes_count = _is_counted(study, all_series) and not (is_new or fell_short)
+    is_sure = not is_cut and (believes_count or archive.is_whole(listing))
+    if not has_photographs and study.modalities and study.modalities.isdisjoint(modalities):
+        is_sure = True  # Whatever is not listed is not wanted.
+
+    takes_study = False
+    if not is_sure and _holds_nothing_else(archive, study, all_series, modalities):
+        takes_study = is_cut or has_photographs
+    elif not is_sure:
+        by_modality = [archive.series(study, modality) for modality in modalities if modality]
+        all_series = list(dict.fromkeys([*all_series, *(series for each in by_modality for series in each.matches)]))
+        has_found_more = len(all_series) > len(listing.matches)
+        plan.hides_series = (is_cut or has_found_more) and not all(map(archive.is_whole, by_modality))
+
+    for series in all_series:
+        if series.modality in modalities:
+            _plan_series(plan, archive, series, stored, fell_short=fell_short)
+        else:
+            plan.other_modalities.add(series.modality)
+    if takes_study:
+        _plan_whole_study(plan, archive, all_series)
+    return plan
+
+
+def _plan_series(plan: Plan, archive: Archive, series: Series, stored: Collection[str], *, fell_short: bool) -> None:
+    listing = archive.instances(series)
+    classes = dict(listing.matches)
+    photographs = {key: sop_class for key, sop_class in classes.items() if _may_show_an_eye(series, key, sop_class)}
+    lacking = {key: sop_class for key, sop_class in photographs.items() if key not in stored}
+    plan.stored += len(photographs) - len(lacking)
+    if lacking:
+        plan.lacking[series] = lacking
+
+    count = max(series.count or 0, len(classes))
+    is_cut = listing.is_cut or count > len(classes)
+    is_empty = not classes and series.count == 0
+    if not is_cut and (is_empty or (classes and not photographs)):
+        return
+    is_sure = bool(classes) and not is_cut and (series.count == count or archive.is_whole(listing))
+    is_new = len(lacking) == len(photographs)  # Asking for all of it then costs nothing, and shows a wrong count.
+    if is_new or fell_short or not is_sure:
+        retrieval = Retrieval(series.study_uid, series.uid, sop_classes=frozenset(classes.values()))
+        plan.whole.append(Batch(retrieval, set(classes), count, is_sure))
+
+
+def _plan_whole_study(plan: Plan, archive: Archive, all_series: list[Series]) -> None:
+    """One request for the study replaces those for its series."""
+    classes: dict[str, str] = {}
+    counted = 0
+    for series in all_series:
+        instances = dict(archive.instances(series).matches)
+        classes |= instances
+        counted += max(series.count or 0, len(instances))
+    retrieval = Retrieval(plan.study.uid, sop_classes=frozenset(classes.values()))
+    plan.whole = [Batch(retrieval, set(classes), max(plan.study.count or 0, counted), is_sure=False)]
+
+
+def _lacks_series(study: Study, listing: Listing[Series]) -> bool:
+    """Whether the PACS says, or its description of a study shows, that there are more than the listed series."""
+    all_series = listing.matches
+    if listing.is_cut or (study.series_count or 0) > len(all_series):
+        return True
+    if not all_series:
+        return study.count != 0
+    in_series = _sum_of_counts(all_series)
+    if in_series is not None and (study.count or 0) > in_series:
+        return True
+    unlisted_modalities = study.modalities - {series.modality for series in all_series}
+    return bool(unlisted_modalities) and not _is_counted(study, all_series)
+
+
+def _is_counted(study: Study, all_series: list[Series]) -> bool:
+    """Whether one of the study's counts agrees with these series."""
+    if study.series_count == len(all_series):
+        return True
+    return study.count is not None and study.count == _sum_of_counts(all_series)
+
+
+def _sum_of_counts(all_series: list[Series]) -> int | None:
+    if any(series.count is None for series in all_series):
+        return None
+    return sum(series.count or 0 for series in all_series)
+
+
+def _holds_nothing_else(archive: Archive, study: Study, all_series: list[Series], modalities: Collection[str]) -> bool:
+    """Whether, as far as the PACS tells, a study has only what is wanted, documents, and our own pictures."""
+    harmless = {*modalities, *_DOCUMENTS}
+    if not study.modalities <= harmless | {_OUR_PICTURES}:
+        return False
+    for series in all_series:
+        if series.modality in harmless:
+            continue
+        if series.modality != _OUR_PICTURES:
+            return False
+        if not all(_is_own(series, key) for key, _ in archive.instances(series).matches):
+            return False
+    return True
+
+
+def _may_show_an_eye(series: Series, instance: str, sop_class: str) -> bool:
+    return subject_of(sop_class, series.modality) is not Subject.OTHER and not _is_own(series, instance)
+
+
+def _is_own(series: Series, instance: str) -> bool:
+    listed = Dataset()
+    listed.SeriesInstanceUID, listed.SOPInstanceUID = series.uid, instance
+    return is_own_object(listed)
