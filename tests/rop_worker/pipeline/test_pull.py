@@ -138,7 +138,8 @@ def test_a_study_that_comes_in_part_is_not_routine_until_the_pull_is_resumed(pip
     pull(way, "--patient", "N-2")
     pipeline.settle()
     assert stored(pipeline) == uids("a view to spare") and pipeline.exam()["priority"] == "routine"
-    assert "duplicate" not in [entry.action for entry in pipeline.rows(AuditEntry)]
+    if way != "move":  # Orthanc gives up a move at its first failure, so the whole study is asked for again.
+        assert "duplicate" not in [entry.action for entry in pipeline.rows(AuditEntry)]
 
 
 @one_database
