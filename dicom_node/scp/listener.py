@@ -224,7 +224,8 @@ def _usable_syntaxes(sop_class: uid.UID, offered: list[uid.UID]) -> list[uid.UID
     """Those that we can read. Failing those, an object may come in any, since its exam would not know of a refusal."""
     if sop_class in (STORAGE_COMMITMENT, MODALITY_WORKLIST):
         return [syntax for syntax in offered if syntax in _PLAIN_SYNTAXES]
-    return [syntax for syntax in offered if syntax in DECODERS] or offered
+    readable = [syntax for syntax in offered if syntax in DECODERS]
+    return readable or [syntax for syntax in offered if syntax.is_valid]
 
 
 def _name_storage_service(event: Event) -> dict[uid.UID, SOPClassCommonExtendedNegotiation]:
