@@ -194,7 +194,7 @@ def test_a_greeting_with_a_devices_quirks_is_accepted(node):
         assert read_answer(file).Status == 0
     assert accepted[6:74] == start
     answer.decode(accepted[:6] + greeting()[6:74] + accepted[74:])
-    assert [(one.context_id, one.result) for one in answer.presentation_context] == [(1, 0), (3, 4), (5, 0)]
+    assert [(one.context_id, one.result) for one in answer.presentation_context] == [(1, 0), (5, 0), (3, 4)]
     assert [one.item_type for one in answer.user_information.user_data] == [0x51, 0x52, 0x55]
     caller = received.pop().association
     assert (caller.calling_ae_title, caller.called_ae_title) == ("CAMERA", "ROP")

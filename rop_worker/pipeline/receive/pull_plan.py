@@ -114,8 +114,11 @@ def _plan_whole_study(plan: Plan, archive: Archive, all_series: list[Series]) ->
         instances = dict(archive.instances(series).matches)
         classes |= instances
         counted += max(series.count or 0, len(instances))
+    # The study's own count may still include a deleted report, so complete counts of all its series outrank it.
+    if plan.study.series_count != len(all_series) or _sum_of_counts(all_series) is None:
+        counted = max(counted, plan.study.count or 0)
     retrieval = Retrieval(plan.study.uid, sop_classes=frozenset(classes.values()))
-    plan.whole = [Batch(retrieval, set(classes), max(plan.study.count or 0, counted), is_sure=False)]
+    plan.whole = [Batch(retrieval, set(classes), counted, is_sure=False)]
 
 
 def _lacks_series(study: Study, listing: Listing[Series]) -> bool:

@@ -11,6 +11,7 @@ from pynetdicom import AE, evt
 
 from dicom_node import Listener
 from dicom_node.conformance import FIND, GET
+from reports.identity import MODEL_NAME
 from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, Image, Loss, Precedence
 from rop_worker.pipeline.receive.earlier_exams import EarlierExams
@@ -158,7 +159,10 @@ def test_what_is_not_listed_comes_all_the_same_and_only_the_infants_photographs_
 
 
 @pytest.mark.parametrize(
-    "fault", [{"count": int, "most": 6}, {"admits_failure": True, "most": 6}], ids=["Success", "B000"]
+    ("settings", "fault"),
+    [("sqlite", {"count": int, "most": 6}), ("postgresql", {"admits_failure": True, "most": 6})],
+    ids=["Success", "B000"],
+    indirect=["settings"],
 )
 def test_a_shortfall_is_a_lost_image_until_a_pull_is_complete(pipeline, rop, fault):
     images = one_series("P1")
@@ -184,3 +188,12 @@ def test_hidden_series_beside_radiology_are_a_shortfall_and_the_radiology_is_not
         rop("pull", url, "--patient", "P1", ROP_QUIET_SECONDS="0")
     pipeline.settle()
     assert pacs.sent == 6 and pipeline.exam()["priority"] == "incomplete"
+
+
+@one_database
+def test_our_own_report_is_neither_kept_nor_a_shortfall(pipeline, rop):
+    images = one_series("P1")
+    ours = [beside(images[0], uid.SecondaryCaptureImageStorage, "OT", ManufacturerModelName=MODEL_NAME) for _ in "ab"]
+    with Pacs([*images, *ours], count=int).running() as url:
+        assert "7 fetched" in rop("pull", url, "--patient", "P1")
+    assert stored(pipeline) == uids(images) and pipeline.rows(Loss) == []
