@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from dicom_node.scu.query import Study
     from rop_worker.pipeline.receive.pull import Pull
 
-_MOST_UNANSWERED = 5  # Studies in a row that cannot be listed. Then it is the PACS, and not the studies.
 _QUIET_SECONDS = 5  # A study's end is known. This is for a visit that was filed as a study for each eye.
 
 
@@ -98,6 +97,7 @@ def pull(
 def _pull_studies(source: "Pull", studies: Sequence["Study"], modalities: Collection[str], *, dry_run: bool) -> bool:
     """Print a line for each study, and the totals. False if one failed."""
     from dicom_node.errors import ArchiveError
+    from rop_worker.pipeline.receive.pull import MOST_UNANSWERED
 
     listed = images = failed = unanswered = 0
     passed_over: Counter[str] = Counter()
@@ -118,7 +118,7 @@ def _pull_studies(source: "Pull", studies: Sequence["Study"], modalities: Collec
                 if plan.hides_series:
                     outcome += "; its list of series is cut short"
             except ArchiveError as error:
-                if unanswered == _MOST_UNANSWERED:
+                if unanswered == MOST_UNANSWERED:
                     raise
                 outcome = f"FAILED: {error}"
                 failed += 1

@@ -15,7 +15,7 @@ from dicom_node.scu.search import find_studies
 from rop_worker.errors import UserError, describe
 from rop_worker.ledger import Exam, Hold, Lease, Ledger, is_free, leased, now
 from rop_worker.ledger.hospital import HistoryRequest
-from rop_worker.pipeline.receive.pull import OF_ONE_INFANT, Pull, is_of_an_infant
+from rop_worker.pipeline.receive.pull import MOST_UNANSWERED, OF_ONE_INFANT, Pull, is_of_an_infant
 from rop_worker.pipeline.receive.pull_plan import Plan
 from rop_worker.records.identity import is_same_id
 from rop_worker.records.infants import exams_of
@@ -90,27 +90,32 @@ class EarlierExams:
             if found.fault:
                 faults.append(found.fault)
             earlier = [study for study in found.studies if _is_earlier(study, exam, born)]
-            for plan in _latest_plans(pull, earlier):
-                try:
-                    if plan.has_work:
-                        pull.fetch(plan)
-                except ArchiveError as error:
-                    faults.append(str(error))
+            faults += _fetch_latest(pull, earlier)
         except (ArchiveError, UserError) as error:
             faults.append(str(error))
         return faults[0] if faults else None
 
 
-def _latest_plans(pull: Pull, studies: list[Study]) -> list[Plan]:
-    """Those of the latest studies that have photographs, oldest first. An infant's many radiographs do not count."""
+def _fetch_latest(pull: Pull, studies: list[Study]) -> list[str]:
+    """Fetch the latest studies that have photographs, and return the faults. An infant's radiographs do not count."""
     plans: list[Plan] = []
+    faults = []
     for study in reversed(studies):
-        plan = pull.plan(study, OF_ONE_INFANT)
-        if plan.has_work or plan.stored:
-            plans.insert(0, plan)
-        if len(plans) == _MOST_STUDIES:
+        try:
+            plan = pull.plan(study, OF_ONE_INFANT)
+            if plan.has_work or plan.stored:
+                plans.append(plan)
+        except ArchiveError as error:
+            faults.append(str(error))
+        if len(plans) == _MOST_STUDIES or len(faults) == MOST_UNANSWERED:
             break
-    return plans
+    for plan in reversed(plans):
+        try:
+            if plan.has_work:
+                pull.fetch(plan)
+        except ArchiveError as error:
+            faults.append(str(error))
+    return faults
 
 
 def _is_earlier(study: Study, exam: Exam, born: date | None) -> bool:

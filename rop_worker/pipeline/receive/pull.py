@@ -29,6 +29,7 @@ from rop_worker.records.requests import note_arrival, record_shortfall, rest_of,
 
 OF_ANY_PATIENT = CAMERA_MODALITIES
 OF_ONE_INFANT = (*OF_ANY_PATIENT, "OT", "")  # Across a hospital, these two are mostly scanned forms.
+MOST_UNANSWERED = 5  # Studies that cannot be listed. Then it is the PACS, and not the studies.
 _OLDEST = timedelta(days=2 * 365)
 _AWAITED = timedelta(hours=1)  # A PACS may go on moving images after the command that asked has been killed.
 _AT_A_TIME = 200  # So that their UIDs fit one attribute.

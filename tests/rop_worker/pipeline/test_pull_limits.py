@@ -197,3 +197,17 @@ def test_our_own_report_is_neither_kept_nor_a_shortfall(pipeline, rop):
     with Pacs([*images, *ours], count=int).running() as url:
         assert "7 fetched" in rop("pull", url, "--patient", "P1")
     assert stored(pipeline) == uids(images) and pipeline.rows(Loss) == []
+
+
+@one_database
+def test_radiographs_do_not_crowd_out_an_earlier_exam(pipeline, monkeypatch):
+    monkeypatch.setattr("rop_worker.pipeline.receive.earlier_exams._MOST_STUDIES", 1)
+    earlier = images_of("P1", 9, sides="R")
+    radiograph = beside(images_of("P1", 2, sides="R")[0], uid.ComputedRadiographyImageStorage, "CR")
+    latest = images_of("P1", 0, sides="R")
+    with Pacs([*earlier, radiograph], count=int).running() as url:
+        settings = pipeline.settings.model_copy(update={"earlier_exams_from": url})
+        site = Pipeline(settings, pipeline.ledger, pipeline.pool)
+        site.receive(*latest)
+        EarlierExams(site.ledger, partial(open_history, settings, site.ledger, site.intake)).work()
+    assert stored(site) == uids([*earlier, *latest])
