@@ -74,7 +74,7 @@ def served(tmp_path_factory, data_dir):
         return service, answers, ignored, service.status()["exams"]
 
 
-def test_every_sample_is_in_a_report_or_ignored_or_declined(served):
+def test_every_sample_is_in_a_report_or_ignored(served):
     service, answers, ignored, exams = served
     assert {exam["state"] for exam in exams} == {"reported"}
     reported = set()
@@ -83,15 +83,16 @@ def test_every_sample_is_in_a_report_or_ignored_or_declined(served):
         series = [series for study in evidence for series in study.ReferencedSeriesSequence]
         reported |= {item.ReferencedSOPInstanceUID for one in series for item in one.ReferencedSOPSequence}
     documents = 0
+    scans = [file for file in answers if file.name.startswith("us_")]
     for file, answer in answers.items():
         header = read_header(file)
-        assert answer == ("Abstract Syntax Not Supported" if file.name.startswith("us_") else 0), file.name
-        assert (header.sop_instance_uid in reported) is (answer == 0 and header.kind is Kind.STILL_IMAGE), file.name
+        assert answer == 0, file.name
+        assert (header.sop_instance_uid in reported) is (file not in scans and header.kind is Kind.STILL_IMAGE), file.name
         documents += header.kind is Kind.NOT_AN_IMAGE
-    assert ignored == documents == 3
+    assert ignored - len(scans) == documents == 3
     samples = [exam for exam in exams if exam["patient_id"] not in ("VIDEO", "TWO-STUDIES", "../../MALFORMED")]
     copies = 2  # Two pairs of samples are one picture under one UID, in different encodings.
-    assert sum(exam["images"] for exam in samples) == list(answers.values()).count(0) - documents - copies
+    assert sum(exam["images"] for exam in samples) == len(answers) - ignored - copies
     assert not any(re.search("could not be decoded|Grading failed", pdf_text(exam)) for exam in exams)
 
 
