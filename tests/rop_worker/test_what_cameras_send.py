@@ -87,7 +87,8 @@ def test_every_sample_is_in_a_report_or_ignored(served):
     for file, answer in answers.items():
         header = read_header(file)
         assert answer == 0, file.name
-        assert (header.sop_instance_uid in reported) is (file not in scans and header.kind is Kind.STILL_IMAGE), file.name
+        is_photograph = file not in scans and header.kind is Kind.STILL_IMAGE
+        assert (header.sop_instance_uid in reported) is is_photograph, file.name
         documents += header.kind is Kind.NOT_AN_IMAGE
     assert ignored - len(scans) == documents == 3
     samples = [exam for exam in exams if exam["patient_id"] not in ("VIDEO", "TWO-STUDIES", "../../MALFORMED")]
