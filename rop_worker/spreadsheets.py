@@ -27,6 +27,7 @@ _END = "\x1a"  # Added as a last line, which an open quotation mark would swallo
 _HINT = re.compile(r"[(\[][^)\]]*(/|\d\s*-\s*\d|yy)[^)\]]*[)\]]")  # As in "Stage (0-5)" and "Eye (OD/OS)".
 _MERGED_CELL = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _FORMAT_PART = re.compile(r'"[^"]*"|\\.|[0 -]')  # Of a number format such as 0000000 or "N-"000-000.
+_USUAL_WIDTH = 256  # In columns.
 _EXACT_BELOW = 10**15  # Excel keeps fifteen digits of a number.
 
 
@@ -58,7 +59,7 @@ class Sheet(NamedTuple):
         filled = {number: list(cells) for number, cells in self.lines}
         filled_to: dict[int, int] = {}
         for column, first, last in sorted(self.merged):
-            value = "".join(filled.get(first, [])[column : column + 1])
+            value = cell_at(filled.get(first, []), column)
             if not value or first <= filled_to.get(column, 0):  # Only in a damaged file do they overlap.
                 continue
             filled_to[column] = last
@@ -95,6 +96,11 @@ def read_table(
         )
     titles, names, lines = found
     return [_record(path, line, names, cells) for line, cells in lines if cells != titles]
+
+
+def cell_at(cells: Sequence[str], place: int) -> str:
+    """A line's cell, which is empty beyond the line's end."""
+    return cells[place] if place < len(cells) else ""
 
 
 def letters(name: str) -> str:
@@ -190,13 +196,21 @@ def _sheet(sheet: Any, xml: bytes) -> Sheet:
     from openpyxl.utils import range_boundaries
 
     sheet.reset_dimensions()  # Some writers declare too few rows, or a million.
-    rows = enumerate(([_text(cell) for cell in row] for row in sheet.rows), 1)
+    rows = enumerate(map(_texts, sheet.rows), 1)
     lines = [(line, cells) for line, cells in rows if any(cells)]
     merged = []
     for reference in _MERGED_CELL.findall(xml):
         column, first, _, last = range_boundaries(reference.decode())
         merged.append((column - 1, first, last))
     return Sheet(sheet.title, sheet.sheet_state != "visible", lines, merged)
+
+
+def _texts(row: Sequence[Any]) -> list[str]:
+    """A row's cells. A border or a colour alone can stretch a row to 16,384 of them, and those are left off."""
+    if not row:  # A sheet may have a million of these.
+        return []
+    filled_to = max((place + 1 for place, cell in enumerate(row) if cell.value is not None), default=0)
+    return [_text(cell) for cell in row[: max(filled_to, _USUAL_WIDTH)]]
 
 
 def _text(cell: Any) -> str:

@@ -18,7 +18,7 @@ from rop_worker.ledger import RECORDS, CountedCase, Exam, Infant, Ledger, Stored
 from rop_worker.records.birth.dates import OLDEST_LISTED
 from rop_worker.records.birth.roster import Roster, read_roster
 from rop_worker.records.birth.roster_review import Review, review_roster
-from rop_worker.records.birth.roster_rows import Row, birth_dates, by_infant, disagree
+from rop_worker.records.birth.roster_rows import Row, as_number, birth_dates, by_infant, disagree
 from rop_worker.records.details import begin_following
 from rop_worker.records.identity import is_same_id
 from rop_worker.records.infants import add_infant, infants_near_id, infants_with_id, match_id
@@ -79,16 +79,19 @@ def enrol_from_rosters(settings: Settings, ledger: Ledger) -> list[RosterResult]
     return results
 
 
-def unmatched_rows(session: Session, unit: str, roster: Roster) -> list[Row]:
-    """The rows that are neither enrolled nor taken into a record, since their IDs are only like a record's."""
-    listed = by_infant(roster.rows)
-    known = _known_infants(session, unit, _match_ids(roster))
+def review_with_records(session: Session, unit: str, roster: Roster, today: date) -> Review:
+    """What became of each row, given the infants who have a record."""
+    keys = _match_ids(roster)
+    keys.update(match_id(row.id) for row in roster.hidden_rows)
+    keys.update(match_id(patient_id) for stray in roster.strays for patient_id in stray.ids)
+    known = _known_infants(session, unit, keys)
     unmatched = []
-    for rows in listed.values():
+    for rows in by_infant(roster.rows).values():
         near = _near(rows[0], known)
         if near and _listed_infant(rows, near) is None:
             unmatched += rows
-    return unmatched
+    recorded = {infant.patient_id.casefold() for near in known.values() for infant in near}
+    return review_roster(roster, today, unmatched, recorded)
 
 
 def _take_roster(settings: Settings, ledger: Ledger, unit: str) -> Review:
@@ -114,16 +117,21 @@ def _take_roster(settings: Settings, ledger: Ledger, unit: str) -> Review:
             updated.add(infant.id)
             _update(settings, ledger, unit, rows, infant)
     with ledger.read() as session:
-        return review_roster(roster, today, unmatched_rows(session, unit, roster))
+        return review_with_records(session, unit, roster, today)
 
 
 def _match_ids(roster: Roster) -> set[str]:
-    return {match_id(spelling) for row in roster.rows if row.id for spelling in (row.id, row.written_id)}
+    return {key for row in roster.rows if row.id for key in _keys(row)}
+
+
+def _keys(row: Row) -> tuple[str, ...]:
+    """The forms of a row's ID under which it may have a record. The cell's very text comes first."""
+    return match_id(row.written_id), match_id(row.id), as_number(row.id)
 
 
 def _near(row: Row, known: Mapping[str, Sequence[_Known]]) -> list[_Known]:
-    """The infants whose IDs are like the row's. A record under the cell's very text comes before any other."""
-    alike = known.get(match_id(row.written_id)) or known.get(match_id(row.id), ())
+    """The infants whose IDs are like the row's."""
+    alike = next((known[key] for key in _keys(row) if key in known), ())
     return [infant for infant in alike if _may_be_same_issuer(infant.issuer, row.issuer)]
 
 

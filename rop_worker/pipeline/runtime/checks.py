@@ -28,7 +28,7 @@ from rop_worker.pipeline.runtime.archives import archives_of, open_archive
 from rop_worker.pipeline.runtime.broker import broker_fault, broker_name
 from rop_worker.records.birth.roster import read_roster
 from rop_worker.records.birth.roster_review import review_roster
-from rop_worker.records.enrolment import unmatched_rows
+from rop_worker.records.enrolment import review_with_records
 from rop_worker.terminal import printable
 
 _PATIENCE = Timeouts(connect=5, association=10, response=10, network=10)
@@ -155,10 +155,9 @@ def _roster(unit: str, path: Path, settings: Settings) -> list[Check]:
         roster = read_roster(path, today)
     except UserError as error:
         raise UserError(f"{whose}{error}") from None
-    unmatched = []
+    review = review_roster(roster, today)  # Before the first start, there is no ledger to compare with.
     with suppress(UserError), open_ledger(settings, upgrade=False) as ledger, ledger.read() as session:
-        unmatched = unmatched_rows(session, unit, roster)
-    review = review_roster(roster, today, unmatched)
+        review = review_with_records(session, unit, roster, today)
     ages = sum(1 for row in roster.rows if row.entry.gestational_age)
     weights = sum(1 for row in roster.rows if row.entry.weight_grams)
     counts = f"rows: {len(roster.rows):,}, with a gestational age: {ages:,}, with a birth weight: {weights:,}"

@@ -35,6 +35,7 @@ class DateColumn:
 
     dates: Mapping[str, frozenset[date]]  # By the cell's text. Empty where it is no date.
     contradicts_itself: bool
+    may_be_half_converted: bool
 
 
 def read_dates(text: str) -> frozenset[date]:
@@ -70,7 +71,19 @@ def read_date_column(texts: Collection[str], heading: str, today: date) -> DateC
     for text, readings in cells.items():
         in_order = [day for order, day in readings.items() if order in orders]
         dates[text] = frozenset(in_order or readings.values())
-    return DateColumn(dates, contradicts_itself=not orders)
+    return DateColumn(
+        dates, contradicts_itself=not orders, may_be_half_converted=_may_be_half_converted(cells.values())
+    )
+
+
+def _may_be_half_converted(cells: Collection[dict[str, date]]) -> bool:
+    """A spreadsheet that expects the other order makes May 11 of 05/11/2026, and leaves 25/11/2026 as text."""
+    converted = [readings[_PLAIN] for readings in cells if _PLAIN in readings]
+    left_as_text = [readings for readings in cells if readings and _PLAIN not in readings]
+    if not converted or not left_as_text:
+        return False
+    fits_both_orders = any(_DAY_FIRST in readings and _MONTH_FIRST in readings for readings in left_as_text)
+    return not fits_both_orders and all(day.day <= 12 for day in converted)
 
 
 def _may_be_year_first(cells: Collection[dict[str, date]], today: date) -> bool:

@@ -1,7 +1,6 @@
 """One infant's birth data. Whatever is wrong with the roster becomes a flag, and never stops the report."""
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from reports import Birth, Subject
 from rop_worker.errors import UserError
 from rop_worker.records.birth.header import birth_in_header
 from rop_worker.records.birth.roster import read_roster
-from rop_worker.records.birth.roster_rows import Entry, Row, disagree
+from rop_worker.records.birth.roster_rows import Entry, Row, as_number, disagree
 
 log = logging.getLogger(__name__)
 
@@ -56,17 +55,11 @@ def _entries(rows: Sequence[Row], subject: Subject) -> list[Entry]:
     if exact:
         return exact
     # Only the birth date can show that this is still the same infant.
-    entries = [row.entry for row in of_issuer if _as_number(row.id) == _as_number(patient)]
+    entries = [row.entry for row in of_issuer if as_number(row.id) == as_number(patient)]
     confirmed = [entry for entry in entries if subject.birth_date in entry.born]
     if entries and not confirmed:
         raise UserError(f"roster {entries[0].place} is not used: its patient ID looks reformatted as a number")
     return confirmed
-
-
-def _as_number(patient_id: str) -> str:
-    """Without what a spreadsheet changes: leading zeros, marks between thousands and a decimal zero."""
-    match = re.fullmatch(r"(\d{1,3}(?:[., ]\d{3})+|\d+)(?:[.,]00?)?", patient_id)
-    return re.sub(r"\D", "", match[1]).lstrip("0") if match else patient_id
 
 
 def _listed(entries: Sequence[Entry], subject: Subject) -> tuple[Birth, list[str]]:

@@ -6,24 +6,25 @@ No message quotes a cell other than a heading.
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import islice
 from pathlib import Path
 
 from rop_worker.errors import UserError
 from rop_worker.records.birth.dates import read_date_column
-from rop_worker.records.birth.roster_headings import Columns, find_columns
-from rop_worker.records.birth.roster_rows import Row
-from rop_worker.records.birth.roster_unused import Remark, cell_at, is_like_infant, lists_ids, unused_columns
-from rop_worker.spreadsheets import is_workbook, read_sheets, readings
+from rop_worker.records.birth.roster_headings import OF_BIRTH, Columns, find_columns
+from rop_worker.records.birth.roster_rows import ID_AS_DATE, Row
+from rop_worker.records.birth.roster_unused import Remark, Stray, is_like_infant, strays_among, unused_columns
+from rop_worker.spreadsheets import cell_at, is_workbook, read_sheets, readings
 
 Line = tuple[int, list[str]]
 
 _MAX_MEGABYTES = 20
 _MAX_TITLE_LINES = 50
-_BLANKS = ("", "-", "?", "n/a", "na", "#n/a", "null", "none", "unknown")
-_SUMS = r"(grand |sub-?)?totals?\b.*|(sum|mean|average|count):?"  # In the ID column, these name no infant.
+_BLANKS = ("", "-", "?", "n/a", "na", "#n/a", "null", "none", "unknown", "empty", "vacant")
+_SUMS = r"(grand |sub-?)?totals?\b.*|(sum|mean|median|average|min|max|count):?"
+_STAMPS = r"(last )?(updated|printed)\b.*"
 _NAMES = ("name", "family", "given", "guardian")  # Kept as written: NFKC would respell Thai.
 _OF_PLACE = {"ward", "cot"}
 
@@ -35,7 +36,8 @@ class Roster:
     rows: list[Row] = field(default_factory=list)
     hidden_rows: list[Row] = field(default_factory=list)  # On hidden sheets, and so not used.
     remarks: list[Remark] = field(default_factory=list)
-    stray_lines: list[tuple[int | None, int]] = field(default_factory=list)  # Like an infant's, under no headings.
+    strays: list[Stray] = field(default_factory=list)
+    log_lines: list[tuple[int | None, int]] = field(default_factory=list)  # Later measurements of listed infants.
     other_lines: list[tuple[int | None, int]] = field(default_factory=list)  # Titles, totals and empty cots.
     titles: dict[int, str] = field(default_factory=dict)  # By the sheet's number.
 
@@ -108,7 +110,12 @@ def _split(lines: Sequence[Line]) -> tuple[list[Line], list[_Table]]:
 
 
 def _is_same_layout(one: Columns, other: Columns) -> bool:
-    return one.places == other.places and all(one.words(place) == other.words(place) for place in one.places.values())
+    if one.places != other.places:
+        return False
+    return all(
+        one.words(place) == other.words(place) and one.headings[place].lower == other.headings[place].lower
+        for place in one.places.values()
+    )
 
 
 class _Reader:
@@ -119,6 +126,7 @@ class _Reader:
         self.is_csv = is_csv
         self.roster = Roster()
         self.has_table = False
+        self.listed_ids: set[str] = set()  # Of the tables read so far.
 
     def read_workbook(self, path: Path) -> None:
         sheets = read_sheets(path, "the roster", _MAX_MEGABYTES)
@@ -146,60 +154,80 @@ class _Reader:
 
     def read_sheet(self, sheet: int | None, lines: Sequence[Line]) -> None:
         before, tables = _split(lines)
+        strays = strays_among(sheet, before)
+        self.roster.strays += strays
         if not tables:
-            self._pass_over_sheet(sheet, lines)
+            text = "it is not used, since no line names a patient ID column and one of birth data"
+            self.roster.remarks.append(Remark(sheet, text))
             return
-        for number, cells in before:
-            unused = self.roster.stray_lines if is_like_infant(cells) else self.roster.other_lines
-            unused.append((sheet, number))
-        for table in tables:
-            self._read_table(sheet, table)
-
-    def _pass_over_sheet(self, sheet: int | None, lines: Sequence[Line]) -> None:
-        text = "it is not used, since no line names a patient ID column and one of birth data"
-        like_infants = [number for number, cells in lines if is_like_infant(cells)]
-        self.roster.stray_lines += [(sheet, number) for number in like_infants]
-        has_ids = lists_ids([cells for _, cells in lines[:_MAX_TITLE_LINES]])
-        self.roster.remarks.append(Remark(sheet, text, is_fault=has_ids and not like_infants))
-
-    def _read_table(self, sheet: int | None, table: _Table) -> None:
-        headings = table.columns.headings
-        places = table.columns.places
-        rival_ids = [place for place, key in table.columns.rivals.items() if key == "id"]
-        if any(headings[place].lower != headings[places["id"]].lower for place in rival_ids):
-            text = "several columns of IDs; name the one that the camera sends Patient ID"
-            if sheet is None:
-                raise UserError(f"the roster has {text}")
-            self.has_table = True
-            self.roster.remarks.append(Remark(sheet, f"it is not used, since it has {text}", is_fault=True))
-            self.roster.stray_lines += [(sheet, number) for number, _ in table.lines]
-            return
+        stray_numbers = {stray.line for stray in strays}
+        self.roster.other_lines += [(sheet, number) for number, _ in before if number not in stray_numbers]
         self.has_table = True
-        listed = []
+        for table in tables:
+            if _has_several_id_columns(table.columns):
+                self._refuse_table(sheet, table)
+            else:
+                self._read_table(sheet, table.columns, self._infants_lines(sheet, table))
+
+    def _refuse_table(self, sheet: int | None, table: _Table) -> None:
+        text = "several columns of IDs; name the one that the camera sends Patient ID"
+        if sheet is None:
+            raise UserError(f"the roster has {text}")
+        self.roster.remarks.append(Remark(sheet, f"it is not used, since it has {text}"))
+        self.roster.strays += [Stray(sheet, number, cells) for number, cells in table.lines]
+
+    def _infants_lines(self, sheet: int | None, table: _Table) -> list[Line]:
+        """The lines that may give an infant's birth data. Each of the others is noted."""
+        places = table.columns.places
+        may_be_log = table.columns.may_be_log
+        lines = []
         for number, cells in table.lines:
             values = _values(cells, places)
-            if _may_name_infant(values):
-                listed.append((number, cells, values))
-            elif is_like_infant(cells) and not re.fullmatch(_SUMS, values.get("id", "").casefold()):
-                self.roster.stray_lines.append((sheet, number))
+            if _is_footer(cells, values):
+                self.roster.other_lines.append((sheet, number))
+            elif may_be_log and values.get("id", "").casefold() in self.listed_ids:
+                self.roster.log_lines.append((sheet, number))
+            elif _may_name_infant(values):
+                lines.append((number, cells))
+            elif is_like_infant(cells):
+                self.roster.strays.append(Stray(sheet, number, cells))
             else:
                 self.roster.other_lines.append((sheet, number))
+        return lines
 
-        heading = headings[places["born"]].text if "born" in places else ""
-        births = read_date_column([values.get("born", "") for _, _, values in listed], heading, self.today)
+    def _read_table(self, sheet: int | None, columns: Columns, lines: Sequence[Line]) -> None:
+        places = columns.places
+        heading = columns.headings[places["born"]].text if "born" in places else ""
+        unit = columns.headings[places["weight"]].weight_unit if "weight" in places else None
+        values_of = {number: _values(cells, places) for number, cells in lines}
+        births = read_date_column([values.get("born", "") for values in values_of.values()], heading, self.today)
+        rows = []
+        for number, cells in lines:
+            values = values_of[number]
+            overflows = self.is_csv and any(cells[len(columns.headings) :])  # A stray separator has moved its cells.
+            rows.append(Row(sheet, number, values, births.dates[values.get("born", "")], unit, overflows))
+        self.roster.rows += rows
+        self.listed_ids.update(row.written_id for row in rows if row.id)
+
+        remarks = unused_columns(sheet, columns, [cells for _, cells in lines])
         if births.contradicts_itself:
-            name = table.columns.name(places["born"])
-            self.roster.remarks.append(Remark(sheet, f"{name} has both the day first and the month first"))
-        unit = headings[places["weight"]].weight_unit if "weight" in places else None
-        for number, cells, values in listed:
-            overflows = self.is_csv and any(cells[len(headings) :])  # A stray separator has moved its cells.
-            born = births.dates[values.get("born", "")]
-            self.roster.rows.append(Row(sheet, number, values, born, unit, overflows, self.is_csv))
-        self.roster.remarks += unused_columns(sheet, table.columns, [cells for _, cells, _ in listed])
+            remarks.append(Remark(sheet, f"{columns.name(places['born'])} has both the day first and the month first"))
+        if births.may_be_half_converted and not self.is_csv:
+            text = "mixes date cells with text, so the spreadsheet may have exchanged day and month; type each again"
+            remarks.append(Remark(sheet, f"{columns.name(places['born'])} {text}", is_fault=True))
+        if all(row.is_too_old(self.today) for row in rows):  # An old table can lose nobody.
+            remarks = [replace(remark, is_fault=False) for remark in remarks]
+        self.roster.remarks += remarks
+
+
+def _has_several_id_columns(columns: Columns) -> bool:
+    """Columns with the very same heading do not count, since those are tables side by side."""
+    chosen = columns.headings[columns.places["id"]]
+    return any(key == "id" and columns.headings[place].lower != chosen.lower for place, key in columns.rivals.items())
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W\d_]{3,}", text.casefold())
+    return re.findall(r"[^\W\d_]{2,}", text.casefold())
 
 
 def _values(cells: Sequence[str], places: Mapping[str, int]) -> dict[str, str]:
@@ -213,11 +241,22 @@ def _values(cells: Sequence[str], places: Mapping[str, int]) -> dict[str, str]:
     return values
 
 
-def _may_name_infant(values: dict[str, str]) -> bool:
-    """False for an empty cot, a total, and words such as a month's name that stand alone in the ID column."""
-    patient_id = values.get("id", "")
-    if values.keys() <= _OF_PLACE or (re.fullmatch(_SUMS, patient_id.casefold()) and "born" not in values):
+def _is_footer(cells: Sequence[str], values: Mapping[str, str]) -> bool:
+    """Whether the line is labelled with a word such as Total or Printed."""
+    label = next(filter(None, cells))
+    if "id" in values and values.keys() & OF_BIRTH:  # Its first cell may then be a note on an infant.
+        label = values["id"]
+    if re.fullmatch(_STAMPS, label.casefold()):
+        return True
+    is_name = any(values.get(key) == label for key in _NAMES)  # Sum and Min are also names.
+    return bool(re.fullmatch(_SUMS, label.casefold())) and "born" not in values and not is_name
+
+
+def _may_name_infant(values: Mapping[str, str]) -> bool:
+    """False for an empty cot, and for a date or words such as a month's name that stand alone in the ID column."""
+    if values.keys() <= _OF_PLACE:
         return False
     if values.keys() == {"id"}:
-        return bool(re.fullmatch(r"\S*\d\S*|[\d ]+", patient_id))
+        is_like_id = re.fullmatch(r"\S*\d\S*|[\d ]+|.*\d{5}.*", values["id"])
+        return bool(is_like_id) and not re.fullmatch(ID_AS_DATE, values["id"])
     return True

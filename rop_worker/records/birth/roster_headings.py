@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from rop_worker.records.birth.dates import without_order_hint
 from rop_worker.records.birth.values import UNITS
-from rop_worker.spreadsheets import letters
+from rop_worker.spreadsheets import cell_at, letters
 
 _UNIT = rf"(in)?({'|'.join(UNITS)})?"
 _GA = r"(ga|gest|gestation|gestage|gestationalage)"
@@ -34,10 +34,12 @@ _COLUMNS = {
     "phone": (rf"{_CARER}{_PHONE}", rf"{_PHONE}|contact(no|number)"),
     "language": (rf"({_CARER}|preferred|primary|home)?language",),
 }
+OF_BIRTH = {"born", "gestation", "days", "weight"}
 _BRACKETS = r"[(\[][^)\]]*[)\]]?"
-_OF_ANOTHER_PERSON = rf"{_CARER}|maternal|mum|mom"
+_OF_ANOTHER_PERSON = rf"{_CARER}|maternal|mum|mom|consultant|doctor|nurse"
 _OF_ANOTHER_DAY = (
-    r"current(ly)?|today|now|latest|corrected|postmenstrual|pma|(at ?)?(exam|screening|discharge|admission)"
+    r"current(ly)?|today|now|latest|last(?! menstrual)|this ?week|corrected|postmenstrual|pma"
+    r"|(at ?)?(first|last|rop)?(exam(ination)?|screen(ing)?|visit|discharge|admission)"
 )
 # A hint or an upper heading with these words says that the column is not about the infant, or not about its birth.
 _RULED_OUT_BY = {
@@ -93,13 +95,19 @@ class Columns:
     rivals: Mapping[int, str]  # The further columns with as good a claim to a key.
 
     def words(self, place: int) -> str:
-        """A column's heading. The row above the ID's heading is left out, since a title may name anyone."""
+        """A column's heading on the row that names the ID. A row above or below that one may name anyone."""
         if place >= len(self.headings):
             return ""
-        words = self.headings[place].lower
-        if not words and not self.headings[self.places["id"]].lower:
-            words = self.headings[place].upper
+        heading = self.headings[place]
+        is_on_upper_row = is_id_heading(self.headings[self.places["id"]].upper)
+        words = heading.upper if is_on_upper_row else heading.lower
         return " ".join(words.split())
+
+    @property
+    def may_be_log(self) -> bool:
+        """Whether the table has dates and no word of birth, as one of weekly weights does."""
+        text = " ".join(heading.text for heading in self.headings)
+        return "born" not in self.places and bool(re.search(r"\bdate\b", text)) and not re.search(r"birth|\bbw", text)
 
     def name(self, place: int) -> str:
         """Such as `column AB "Notes"`."""
@@ -142,18 +150,22 @@ def _is_second_row(line: Sequence[str], below: Sequence[str]) -> bool:
 
 
 def _continues(one_row: Columns | None, below: Sequence[str]) -> bool:
-    """A row with a patient ID in it is an infant's, whatever else it says."""
+    """A row with a patient ID or a name in it is an infant's, whatever else it says."""
     if one_row is None:
         return True
-    under_id = "".join(below[one_row.places["id"] :][:1])
-    return _is_hint(under_id) or not re.search(r"\d", under_id)
+    under = {key: cell_at(below, place) for key, place in one_row.places.items()}
+    for key in ("name", "family", "given"):
+        name = under.get(key, "")
+        if name and not _is_hint(name) and not _with_hints(name.casefold()):
+            return False
+    return _is_hint(under["id"]) or not re.search(r"\d", under["id"])
 
 
 def _is_hint(text: str) -> bool:
     rest = letters(without_order_hint(re.sub(_BRACKETS, "", text)))
     if not rest:
         return bool(letters(text))
-    return bool(re.fullmatch(rf"{_SUBHEADING}|mf|required|optional|eg\d.*", rest))
+    return bool(re.fullmatch(rf"{_SUBHEADING}|mf|first|last|family|given|required|optional|eg\d.*", rest))
 
 
 def _headings(above: Sequence[str], line: Sequence[str]) -> tuple[Heading, ...]:
@@ -183,7 +195,7 @@ def _columns(above: Sequence[str], line: Sequence[str]) -> Columns | None:
         is_bare = min(claims["days"])[0] == _COLUMNS["days"].index("days")
         if is_bare and places["days"] - 1 != places.get("gestation"):  # Away from the weeks, it may be days of life.
             del places["days"], claims["days"]
-    if "id" not in places or not places.keys() & {"born", "gestation", "days", "weight"}:
+    if "id" not in places or not places.keys() & OF_BIRTH:
         return None
     rivals = {}
     for key, ranked in claims.items():
@@ -239,6 +251,8 @@ def _qualified(name: str, hint: str) -> tuple[str, int] | None:
     hint = re.sub(r"\b(not|never|if)\b[^,;)]*", "", hint)
     if re.search(r"\bdays?\b", hint) and not re.search(r"week|\bwks?\b|\bw\b|\d\s*\+", hint) and _match(name + "days"):
         name += "days"
+    if name == "days" and re.search("[a-z]", hint):  # Such as "Days (on oxygen)".
+        return None
     if "birth" in hint and _match("birth" + name):
         return _match("birth" + name)
     meaning = _match(letters(hint) + name) or _match(name)

@@ -1,7 +1,8 @@
 """What became of each row of a roster: it is used, refused with its cause, or put before a person."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from enum import StrEnum
@@ -11,6 +12,8 @@ from rop_worker.records.birth.roster_rows import Row, birth_dates, by_infant, di
 from rop_worker.records.birth.roster_unused import Remark
 from rop_worker.records.guardians import has_lost_digits
 
+_TWO_IDS = r"\d\S*\s*(\n|&|;|, | / | and )\s*\S*\d"
+
 
 class RowOutcome(StrEnum):
     """Each line of a roster that is not a heading has one."""
@@ -18,7 +21,7 @@ class RowOutcome(StrEnum):
     USED = "used"
     DOUBTFUL = "doubtful"  # Its infant is enrolled, and a person must look at a cell.
     REFUSED = "refused"  # It may be an infant's, and enrols nobody.
-    IGNORED = "ignored"  # A title, a total, an empty cot, or a child over a year old.
+    IGNORED = "ignored"  # A title, a total, an empty cot, a further line of a known infant, or a child over a year old.
 
 
 @dataclass
@@ -44,8 +47,12 @@ class Review:
             self.remarks.append(Remark(sheet, text, is_fault=outcome is RowOutcome.REFUSED))
 
 
-def review_roster(roster: Roster, today: date, unmatched: Sequence[Row] = ()) -> Review:
-    """Give every row its outcome. `unmatched` are those whose IDs the ledger could not tell from another infant's."""
+def review_roster(roster: Roster, today: date, unmatched: Sequence[Row] = (), recorded: Collection[str] = ()) -> Review:
+    """Give every row its outcome.
+
+    `unmatched` are the rows whose IDs the ledger could not tell from another infant's. `recorded` are the case-folded
+    IDs that have a record.
+    """
     review = Review(remarks=list(roster.remarks))
     listed = by_infant(roster.rows)
     unmatched_places = {row.place for row in unmatched}
@@ -70,10 +77,20 @@ def review_roster(roster: Roster, today: date, unmatched: Sequence[Row] = ()) ->
             review.rows[RowOutcome.DOUBTFUL if faults else RowOutcome.USED] += 1
         review.remarks += [Remark(row.sheet, f"line {row.line}: {fault}", is_fault=True) for fault in faults]
 
-    only_hidden = [row for row in roster.hidden_rows if row.can_enrol(today) and (row.id, row.issuer) not in listed]
-    hidden_lines = [(row.sheet, row.line) for row in only_hidden]
-    review.add_lines(hidden_lines, RowOutcome.REFUSED, "an infant under a year old is on no visible sheet")
-    review.add_lines(roster.stray_lines, RowOutcome.REFUSED, "it may be an infant's, but no headings fit it")
+    known = {*recorded, *(row.id for row in roster.rows), *(row.written_id for row in roster.rows)} - {""}
+    only_hidden = [(row.sheet, row.line) for row in roster.hidden_rows if row.can_enrol(today) and row.id not in known]
+    of_known_infants = list(roster.log_lines)
+    unexplained = []
+    for stray in roster.strays:
+        if stray.is_too_old(today):
+            too_old.append((stray.sheet, stray.line))
+        elif stray.ids and stray.ids <= known:
+            of_known_infants.append((stray.sheet, stray.line))
+        else:
+            unexplained.append((stray.sheet, stray.line))
+    review.add_lines(only_hidden, RowOutcome.REFUSED, "an infant under a year old is on no visible sheet")
+    review.add_lines(unexplained, RowOutcome.REFUSED, "it may be an infant's, but no headings fit it")
+    review.add_lines(of_known_infants, RowOutcome.IGNORED, "the infant is listed elsewhere, or has a record")
     review.add_lines(too_old, RowOutcome.IGNORED, "born over a year ago")
     review.add_lines(roster.other_lines, RowOutcome.IGNORED, "a title, a note, a total or an empty cot")
     return review
@@ -84,6 +101,7 @@ class _Infant:
     """What the rows with one patient ID say together."""
 
     first: Row
+    first_on_sheet: dict[int | None, Row]
     is_enrolled: bool
     rows_disagree: bool
     births: list[date]
@@ -91,7 +109,9 @@ class _Infant:
     @classmethod
     def of(cls, rows: Sequence[Row], today: date) -> "_Infant":
         is_enrolled = any(row.can_enrol(today) for row in rows)
-        return cls(rows[0], is_enrolled, disagree([row.entry for row in rows]), birth_dates(rows, today))
+        first_on_sheet = {row.sheet: row for row in reversed(rows)}
+        rows_disagree = disagree([row.entry for row in rows])
+        return cls(rows[0], first_on_sheet, is_enrolled, rows_disagree, birth_dates(rows, today))
 
 
 def _faults(row: Row, infant: _Infant | None, today: date) -> list[str]:
@@ -104,6 +124,13 @@ def _faults(row: Row, infant: _Infant | None, today: date) -> list[str]:
         faults.append("its birth date is in the future")
     if infant is None:
         return faults
+    if re.search(_TWO_IDS, row.id):
+        faults.append("its patient ID may be two; give each twin a row of its own")
+    above = infant.first_on_sheet[row.sheet]  # A newborn may be renamed from one month's sheet to the next.
+    if _differ(above.name, row.name) or _differ(above.sex, row.sex):
+        faults.append(
+            f"it has the patient ID of line {above.line}, and another name or sex; each twin needs its own ID"
+        )
     if infant.rows_disagree and row is not infant.first:
         faults.append(f"it has the patient ID of {infant.first.place}, and the rows with that ID have other values")
     if len(row.born.intersection(infant.births)) > 1:
@@ -112,6 +139,10 @@ def _faults(row: Row, infant: _Infant | None, today: date) -> list[str]:
             "within a year is used; write it as year-month-day, or add DD/MM/YYYY or MM/DD/YYYY to the heading"
         )
     return faults
+
+
+def _differ(one: str, other: str) -> bool:
+    return bool(one and other) and one.casefold() != other.casefold()
 
 
 def _in_ranges(numbers: Sequence[int]) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 from rop_clinical import Age
 from rop_clinical.record import Admitted, Discharged, Guardian, Place
 from rop_worker.records.birth.dates import OLDEST_LISTED
+from rop_worker.records.birth.measured import Measured, weight_measured
 from rop_worker.records.birth.values import gestation_of, read_gestation, read_weight
 from rop_worker.records.guardians import LONGEST_VALUE, is_phone_number, language_code
 from rop_worker.records.identity import LONGEST_IDENTIFIER
@@ -19,7 +20,7 @@ _AT_HOME = r"\b(home|out-?patients?|opd)\b"
 _HAS_LEFT = r"^(discharged?|d/c|dc|transferred|transfer (to|out))\b"
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-_ID_AS_DATE = (
+ID_AS_DATE = (
     r"((19|20)\d\d-[01]\d-[0-3]\d|[0-3]?\d[/.][0-3]?\d[/.](19|20)\d\d)( \d\d?:\d\d.*)?"
     rf"|\d\d?[- ]{_MONTH}([- ]\d{{2,4}})?|{_MONTH}-\d\d"
 )
@@ -47,7 +48,6 @@ class Row:
     born: frozenset[date]
     weight_unit: str | None
     overflows: bool
-    is_csv: bool
 
     @property
     def place(self) -> str:
@@ -129,7 +129,7 @@ class Row:
         except ValueError as error:
             faults.append(str(error))
         try:
-            weight = read_weight(self.cells["weight"], self.weight_unit) if "weight" in self.cells else None
+            weight = self._weight()
         except ValueError as error:
             faults.append(str(error))
         if "born" in self.cells and not self.born:
@@ -160,20 +160,34 @@ class Row:
             return written
         if re.fullmatch(r"#+|#[A-Z/0]+[!?]|=.*", written):
             raise ValueError(f"its patient ID is a spreadsheet's formula or error; {_RETYPE}")
-        if re.fullmatch(_ID_AS_DATE, written):
+        if re.fullmatch(ID_AS_DATE, written):
             raise ValueError(f"a spreadsheet has turned its patient ID into a date; {_RETYPE}")
         if re.fullmatch(r"\d[eE]\+\d+|\d[.,]\d+[eE]\+?\d+", written):
             raise ValueError(f"a spreadsheet has rounded its patient ID; {_RETYPE}")
-        # A workbook stores a number without its marks, so a point or a space in it was typed.
-        marks = f",. {_APOSTROPHES}" if self.is_csv else f",{_APOSTROPHES}"
-        number = re.fullmatch(rf"([1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+|\d+)(?:[.,]00?)?", written)
+        # Real IDs have points and spaces between their digits, so those stay.
+        number = re.fullmatch(rf"([1-9]\d{{0,2}}(?:[,{_APOSTROPHES}]\d{{3}})+|\d+)(?:[.,]00?)?", written)
         return re.sub(r"\D", "", number[1]) if number else written
+
+    def _weight(self) -> int | None:
+        text = self.cells.get("weight")
+        if text is None:
+            return None
+        # The cell must name these units itself, since under a heading alone 2.3 may be 2 lb 3 oz.
+        if re.search("lb|pound|oz|ounce", text, re.IGNORECASE):
+            return weight_measured(Measured(code="", text=text, unit=""))
+        return read_weight(text, self.weight_unit)
 
     def _gestation(self) -> Age | None:
         weeks, days = (re.sub(r"[.,]0+$", "", self.cells.get(name, "")) for name in ("gestation", "days"))
         if re.fullmatch(r"\d{3}", days) and not weeks:
             return gestation_of(int(days))
         return read_gestation(f"{weeks}+{days}" if days else weeks) if weeks or days else None
+
+
+def as_number(patient_id: str) -> str:
+    """Without what a spreadsheet may change: leading zeros, marks between thousands and a decimal zero."""
+    match = re.fullmatch(r"(\d{1,3}(?:[., ]\d{3})+|\d+)(?:[.,]00?)?", patient_id)
+    return re.sub(r"\D", "", match[1]).lstrip("0") if match else patient_id
 
 
 def disagree(entries: Sequence[Entry]) -> bool:

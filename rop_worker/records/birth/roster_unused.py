@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from datetime import date
 
-from rop_worker.records.birth.dates import read_dates
-from rop_worker.records.birth.roster_headings import Columns, is_id_heading
+from rop_worker.records.birth.dates import OLDEST_LISTED, read_dates
+from rop_worker.records.birth.roster_headings import OF_BIRTH, Columns, is_id_heading
 from rop_worker.records.birth.values import read_gestation, read_weight
+from rop_worker.spreadsheets import cell_at
 
-_OF_BIRTH = {"born", "gestation", "days", "weight"}
 _LIKE_ID = r"[a-zA-Z]+[-/]?\d[\w/-]*|.*\d{5}.*"
 
 
@@ -21,6 +21,43 @@ class Remark:
     sheet: int | None
     text: str
     is_fault: bool = False  # An infant or its data may have been lost.
+
+
+@dataclass(frozen=True)
+class Stray:
+    """A line that may be an infant's, and that no headings fit."""
+
+    sheet: int | None
+    line: int
+    cells: Sequence[str]
+    id_place: int | None = None  # Where a heading names its patient ID.
+
+    @property
+    def ids(self) -> set[str]:
+        """The cells that may be its patient ID, case-folded."""
+        if self.id_place is not None:
+            return {cell_at(self.cells, self.id_place).casefold()}
+        return {cell.casefold() for cell in self.cells if _kind_of(cell) == "id"}
+
+    def is_too_old(self, today: date) -> bool:
+        """Whether it has dates, and all are over a year ago."""
+        days = [day for cell in self.cells if _kind_of(cell) == "date" for day in read_dates(cell) if day <= today]
+        return bool(days) and max(days) < today - OLDEST_LISTED
+
+
+def strays_among(sheet: int | None, lines: Sequence[tuple[int, list[str]]]) -> list[Stray]:
+    """The lines that look like an infant's, or have a number under a heading for patient IDs."""
+    strays = []
+    id_place = None
+    for number, cells in lines:
+        has_id = id_place is not None and re.fullmatch(r"\S*\d\S*", cell_at(cells, id_place))
+        if has_id:
+            strays.append(Stray(sheet, number, cells, id_place))
+        elif is_like_infant(cells):
+            strays.append(Stray(sheet, number, cells))
+        elif id_place is None:
+            id_place = next((place for place, cell in enumerate(cells) if cell and is_id_heading(cell)), None)
+    return strays
 
 
 def unused_columns(sheet: int | None, columns: Columns, rows: Sequence[Sequence[str]]) -> list[Remark]:
@@ -35,8 +72,8 @@ def unused_columns(sheet: int | None, columns: Columns, rows: Sequence[Sequence[
     for place in sorted((filled | headed) - set(places.values())):
         name = columns.name(place)
         rival = columns.rivals.get(place, "")
-        suggests = columns.headings[place].suggests if place in headed else None
-        if rival in {"id", *_OF_BIRTH} and any(
+        suggests = columns.headings[place].suggests if place < len(columns.headings) else None
+        if rival in {"id", *OF_BIRTH} and any(
             cell_at(row, place) not in ("", cell_at(row, places[rival])) for row in rows
         ):
             text = f"{name} is not used, since {columns.name(places[rival])} means the same; rename one"
@@ -59,27 +96,15 @@ def _may_hold_days(columns: Columns, place: int, rows: Sequence[Sequence[str]]) 
     return bool(pairs) and all(re.fullmatch(r"\d\d\+[0-6]", pair) for pair in pairs)
 
 
-def cell_at(cells: Sequence[str], place: int) -> str:
-    """A line's cell, which is empty beyond the line's end."""
-    return cells[place] if place < len(cells) else ""
-
-
-def lists_ids(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether a heading for patient IDs stands over a cell that may be one."""
-    for cells, below in pairwise(rows):
-        for place, cell in enumerate(cells):
-            if re.fullmatch(r"\S*\d\S*", cell_at(below, place)) and is_id_heading(cell):
-                return True
-    return False
-
-
 def is_like_infant(cells: Sequence[str]) -> bool:
     """Whether a line has two of an ID, a date, a gestation and a weight. Bare numbers need a third."""
-    kinds = {_kind_of(cell) for cell in cells if re.search(r"\d", cell) and len(cell) < 40} - {None}
+    kinds = {_kind_of(cell) for cell in cells} - {None}
     return len(kinds) > 2 or len(kinds - {"weeks", "weight"}) == 2
 
 
 def _kind_of(cell: str) -> str | None:
+    if len(cell) >= 40 or not re.search(r"\d", cell):
+        return None
     with suppress(ValueError):
         read_gestation(cell)
         return "weeks" if cell.isdigit() else "gestation"

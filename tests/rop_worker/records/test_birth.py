@@ -57,7 +57,7 @@ def test_a_roster_is_read_as_a_clerk_saves_it(look_up, content):
         ("TEST-0042,26+9,840,", Birth(None, 840), "line 2: the gestational age is not written"),
         ("TEST-0042,263,840,", Birth(None, 840), "line 2: the gestational age is not written"),
         ("TEST-0042,26+3,0.84,", Birth(AGE), "line 2: the birth weight is not between"),
-        ("TEST-0042,26+3,2 lb,", Birth(AGE), "line 2: the birth weight is not in grams"),
+        ("TEST-0042,26+3,2 lb 3,", Birth(AGE), "line 2: the birth weight is not a number"),
         ("TEST-0042,26+3,1,240,2026-01-05", Birth(), "line 2: it has more cells"),
         ("TEST-0042,26+3,840,2026-01-06", Birth(), "line 2 is not used: its birth date"),
         ("TEST-0042,26+3,840,\nTEST-0042,26+3,910,", Birth(), "line 2, line 3 are not used"),

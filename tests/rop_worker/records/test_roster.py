@@ -72,6 +72,12 @@ def said(roster, *, faults=True):
         "ID,DOB,GA (corrected),Weight (today),GA,Weight\nA1,2026-11-05,33+0,1900,26+5,840",
         "Current inpatients\nID,DOB,GA,Weight\nNovember 2026\nA1,2026-11-05,26+5,840\nTotal: 1,,,840",
         "MRN,DOB,GA,BW,Notes\nas on the camera,day first,weeks+days,(kg),\nA1,05/11/2026,26+5,0.84,x",
+        "ID,DOB,GA (at ROP screen),Weight (last),GA,Weight\nA1,2026-11-05,33+0,1900,26+5,840",
+        ",,First examination,,Delivery,\nID,DOB,GA,Weight,GA,Weight\nA1,2026-11-05,33+0,1900,26+5,840",
+        "Cot,Name,ID,DOB,GA,BW\n1,Min,A1,2026-11-05,26+5,840\n2,Empty\nTotal,,1\nMean,,,,26.7,840",
+        "ID,DOB,GA,BW\n2026-11-01\nA1,2026-11-05,26+5,840\nMedian,,26,840\nPrinted on:,28/12/2026",
+        "Status,ID,DOB,GA,BW\nUpdated,A1,2026-11-05,26+5,840",
+        "ID,DOB,GA,BW\nA1,2026-11-05,26+5,1 lb 13.63 oz",
         "ID,DOB,GA (weeks),GA (days 0-6),BW\nA1,2026-11-05,26,5,840",
     ],
 )
@@ -120,9 +126,9 @@ def test_every_visible_sheet_is_used_or_named(from_workbook):
         ("'0048213", "0048213"),
         ("48213.0", "48213"),
         ("1,048,213.00", "1048213"),
-        ("48.213", "48213"),
-        ("48\N{NO-BREAK SPACE}213", "48213"),
-        ("'48.213", "48.213"),
+        ("12.345", "12.345"),
+        ("48\N{NO-BREAK SPACE}213", "48 213"),
+        ("'48,213", "48,213"),
         ("12E345", "12E345"),
         ("12-03-45", "12-03-45"),
         *((lost, "") for lost in ("4.10277E+11", "4,1E+11", "03-Dec", "Mar-26", "12/03/2026", "#REF!", "#####")),
@@ -188,12 +194,55 @@ def test_the_whole_column_settles_a_date_or_we_say_so(from_csv, heading, cells, 
         ("ID,Name,GA\n,Ada Okafor,", "line 2: not used; it has no patient ID"),
         ("ID,Name,GA\nA1,Ada Okafor,", "line 2: not used; it has no birth date"),
         ("ID,GA\nA1,\nID,GA\nA2,26", "line 2: not used; it has no birth date"),
+        ("ID,Name,GA\nM1,Twin 1,26\nM1,Twin 2,26", "line 3: it has the patient ID of line 2, and another name"),
+        ("ID,GA\nA1 & A2,26", "line 2: its patient ID may be two"),
+        ("ID,Name,GA\n,Min,26", "line 2: not used; it has no patient ID"),
+        ("ID,GA,Days (on oxygen)\nA1,26,5", 'column C "Days (on oxygen)" is not used'),
+        ("ID,GA,BW (lb)\nA1,26,2.3", "line 2: the birth weight is not in grams"),
+        ("ID,Name,GA,Notes\n,Ada Okafor,,(sepsis)\nA1,,26", "line 2: not used; it has no patient ID"),
         ("ID,DOB,GA\nA1,2027-11-05,26", "line 2: its birth date is in the future"),
     ],
 )
 def test_what_may_have_lost_an_infant_or_its_data_is_a_fault(from_csv, text, fault):
     (found,) = said(from_csv(text))
     assert found.startswith(fault)
+
+
+def test_a_row_that_is_taken_for_headings_is_not_quoted(from_csv):
+    roster = from_csv("ID,GA,Notes", "pending,(awaited),sepsis", "A1,26,")
+    assert said(roster, faults=False) == ['column C "Notes" is not used']
+
+
+def test_other_sheets_are_at_fault_only_for_an_infant_who_may_be_missing(from_workbook):
+    sheets = {
+        "Ward": [HEAD, ["A1", BORN, "26+5", 840]],
+        "Weights": [["Patient ID", "Date", "GA", "Weight"], ["A1", TODAY, "34+2", 1900]],
+        "Exams": [["Patient ID", "Stage"], ["A1", 1], ["B2", 0]],
+        "2019": [["UHID", "Born on", "POG"], ["K12345", date(2019, 3, 2), "27+1"]],
+        "Mothers": [["ID", "DOB"], ["M1", date(1995, 1, 20)]],
+    }
+    roster = from_workbook(sheets)
+    assert infants(roster)[:-1] == [INFANT]
+    assert said(roster) == ['sheet 3 "Exams": line 3: not used; it may be an infant\'s, but no headings fit it']
+
+
+@pytest.mark.parametrize(("cell", "is_fault"), [(SWAPPED, True), (date(2026, 11, 15), False)])
+def test_a_column_that_a_spreadsheet_half_converted_is_a_fault(from_workbook, cell, is_fault):
+    roster = from_workbook({"Ward": [HEAD, ["A1", cell, 26], ["A2", "25/10/2026", 26]]})
+    assert any("may have exchanged day and month" in fault for fault in said(roster)) == is_fault
+
+
+def test_an_infant_with_a_record_may_be_hidden_or_have_its_id_regrouped(tmp_path, from_workbook):
+    born = date.today() - timedelta(days=20)
+    settings = Settings(data_dir=tmp_path, roster=tmp_path / "roster.xlsx")
+    with open_ledger(settings, upgrade=True) as ledger:
+        from_workbook({"Ward": [HEAD, ["A1", born, 26], [48213, born, 27]]})
+        enrol_from_rosters(settings, ledger)
+        from_workbook({"Ward": [HEAD, ["48.213", born, 27, 900]], "Old": [HEAD, ["A1", born, 26]]}, hidden=["Old"])
+        (result,) = enrol_from_rosters(settings, ledger)
+        with ledger.read() as session:
+            assert {infant.patient_id for infant in session.query(Infant)} == {"A1", "48213"}
+    assert result.warning is None
 
 
 def test_one_units_missing_roster_stops_no_other_and_every_row_is_counted(tmp_path):
