@@ -16,7 +16,7 @@ def server_context(
 ) -> ssl.SSLContext:
     """For a listener. `key` may be left out when `certificate` holds it too.
 
-    Callers' certificates are checked against the private authorities in `ca` alone: public ones vouch for anyone.
+    Callers' certificates are checked against `ca` alone. It may hold no public root, which would vouch for anyone.
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
@@ -24,7 +24,8 @@ def server_context(
     if require_client_certificate:
         if ca is None:
             raise TlsError("requiring client certificates needs the CA file that they are checked against")
-        _load_private_authorities(context, ca)
+        _refuse_public_roots(ca)
+        _load_authority(context, ca)
         context.verify_mode = ssl.CERT_REQUIRED
     return context
 
@@ -77,16 +78,13 @@ def _load_authority(context: ssl.SSLContext, ca: Path) -> None:
         raise TlsError(f"the CA file {ca} holds no PEM certificate") from None
 
 
-def _load_private_authorities(context: ssl.SSLContext, ca: Path) -> None:
-    """Leave out any public root in the file. The system's store cannot say which they are: hospitals add their own."""
-    given = _authorities_in(ca)
-    public = given & _authorities_in(Path(certifi.where()))
-    if not public:
-        _load_authority(context, ca)
-    elif given == public:
-        raise TlsError(f"the CA file {ca} holds only public authorities, which would vouch for any caller")
-    else:
-        context.load_verify_locations(cadata=b"".join(given - public))
+def _refuse_public_roots(ca: Path) -> None:
+    """Leaving them out would not do: a copy of a system's bundle also holds roots that Mozilla no longer lists."""
+    if _authorities_in(ca) & _authorities_in(Path(certifi.where())):
+        raise TlsError(
+            f"the CA file {ca} holds public authorities, which would vouch for any caller: "
+            "check callers against a file with only your own"
+        )
 
 
 def _authorities_in(ca: Path) -> set[bytes]:

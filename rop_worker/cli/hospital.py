@@ -138,13 +138,17 @@ def notify(config: Config = None, data_dir: DataDir = None) -> None:
     """Send a test notification to each contact. Exits 1 if one is not taken."""
     from rop_worker.config.settings import load_settings
     from rop_worker.pipeline.notify.contacts import distinct_contacts
+    from rop_worker.pipeline.notify.trust import also_trusting
 
-    contacts = distinct_contacts(load_settings(config, data_dir=data_dir))
+    settings = load_settings(config, data_dir=data_dir)
+    contacts = distinct_contacts(settings)
     if not contacts:
         raise UserError("there are no contacts: set notify")
     taken = []
-    for contact in contacts:
-        taken.append(contact.send("Test from rop-worker", f"This reaches the contact {contact}. Nothing need be done."))
-        print(f"{'sent' if taken[-1] else 'FAILED':6}  {contact}, by {contact.service()}", flush=True)
+    with also_trusting(settings.tls_ca):
+        for contact in contacts:
+            body = f"This reaches the contact {contact}. Nothing need be done."
+            taken.append(contact.send("Test from rop-worker", body))
+            print(f"{'sent' if taken[-1] else 'FAILED':6}  {contact}, by {contact.service()}", flush=True)
     if not all(taken):
         raise typer.Exit(1)

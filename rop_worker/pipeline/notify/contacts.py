@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger.hospital import Topic
-from rop_worker.pipeline.notify.trust import also_trusting
 
 if TYPE_CHECKING:
     from apprise import Apprise
@@ -32,7 +30,6 @@ class Contact:
     setting: str
     number: int
     url: str = field(repr=False)
-    ca: Path | None = None  # An authority to trust beside the public ones.
     address: str = field(default="", repr=False)  # Empty unless the URL has several.
     address_number: int = 0
 
@@ -53,8 +50,7 @@ class Contact:
     def send(self, title: str, body: str, *, is_urgent: bool = False) -> bool:
         """Whether the service took the message. Apprise's reasons are dropped, since they may quote the URL."""
         notify_type = "failure" if is_urgent else "info"
-        with also_trusting(self.ca):
-            return bool(self._open().notify(body, title, notify_type=notify_type, body_format="text"))
+        return bool(self._open().notify(body, title, notify_type=notify_type, body_format="text"))
 
     def _open(self) -> "Apprise":
         from apprise import Apprise, AppriseAsset  # Slow to load.
@@ -74,7 +70,7 @@ def contacts_of(settings: Settings, unit: str) -> list[Contact]:
     contacts = []
     for setting in (NOTIFY, WARD, COORDINATOR, ESCALATE_TO):
         for number, url in enumerate(getattr(own, setting) or (), start=1):
-            contacts += _by_address(Contact(unit, setting, number, url.get_secret_value(), settings.tls_ca))
+            contacts += _by_address(Contact(unit, setting, number, url.get_secret_value()))
     return contacts
 
 
@@ -85,8 +81,9 @@ def _by_address(contact: Contact) -> list[Contact]:
         return [contact]
     from apprise.utils.parse import parse_emails
 
-    to = parse_emails(options["targets"]) or [_TO_THE_SENDER]
-    addresses = list(dict.fromkeys([*to, *parse_emails(options.get("cc")), *parse_emails(options.get("bcc"))]))
+    addresses = parse_emails(options["targets"], options.get("cc"), options.get("bcc"), unique=True)
+    if not parse_emails(options["targets"]):
+        addresses.insert(0, _TO_THE_SENDER)
     if len(addresses) == 1:
         return [contact]
     return [replace(contact, address=each, address_number=number) for number, each in enumerate(addresses, start=1)]

@@ -1,39 +1,45 @@
 """Lets Apprise trust the hospital's own authority beside the public ones."""
 
+import fcntl
 import os
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 
 import certifi
-
-_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")  # For mail, and for everything that goes by HTTPS.
 
 
 @contextmanager
 def also_trusting(ca: Path | None) -> Iterator[None]:
     """Add an authority for the length of the block. Apprise takes none as an argument, so it goes by the environment.
 
+    Threads cannot safely read an environment that is changing, so the block must enclose them all.
     The ports that take callers never read these variables.
     """
     if ca is None:
         yield
         return
-    before = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-    files = [ca, Path(before.get("REQUESTS_CA_BUNDLE") or certifi.where())]
+    for_mail = [ca]
     of_the_system = ssl.get_default_verify_paths().cafile
     if of_the_system:
-        files.append(Path(of_the_system))
-    with NamedTemporaryFile(prefix="rop-authorities-") as bundle:
-        for file in files:
-            bundle.write(file.read_bytes() + b"\n")
-        bundle.flush()
-        os.environ.update(dict.fromkeys(_VARIABLES, bundle.name))
-        try:
-            yield
-        finally:
-            for name in _VARIABLES:
-                del os.environ[name]
-            os.environ.update(before)
+        for_mail.append(Path(of_the_system))
+    for_https = [*for_mail, Path(os.environ.get("REQUESTS_CA_BUNDLE") or certifi.where())]
+    with TemporaryDirectory(prefix="rop-authorities-") as folder, ExitStack() as stack:
+        descriptor = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)  # systemd clears old temporary files, unless their folder is locked.
+        for variable, files in {"SSL_CERT_FILE": for_mail, "REQUESTS_CA_BUNDLE": for_https}.items():
+            bundle = Path(folder, variable)
+            bundle.write_bytes(b"\n".join(file.read_bytes() for file in files))
+            stack.callback(_put_back, variable, os.environ.get(variable))
+            os.environ[variable] = str(bundle)
+        yield
+
+
+def _put_back(variable: str, value: str | None) -> None:
+    if value is None:
+        del os.environ[variable]
+    else:
+        os.environ[variable] = value

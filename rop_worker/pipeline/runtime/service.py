@@ -39,6 +39,7 @@ from rop_worker.pipeline.grade.task import GradeTask
 from rop_worker.pipeline.issue.process import ReportProcess
 from rop_worker.pipeline.notify.contacts import distinct_contacts
 from rop_worker.pipeline.notify.task import Notifier
+from rop_worker.pipeline.notify.trust import also_trusting
 from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
 from rop_worker.pipeline.receive.earlier_exams import EarlierExams
 from rop_worker.pipeline.receive.feed import PatientFeed
@@ -77,6 +78,8 @@ def serving(settings: Settings, parts: Part) -> Iterator[Check]:
     spool = Spool(settings.data_dir)
     spool.prepare()
     with ExitStack() as stack:
+        if distinct_contacts(settings):
+            stack.enter_context(also_trusting(settings.tls_ca))
         ledger = stack.enter_context(open_ledger(settings, upgrade=True))
         if settings.database_url:
             _require_shared_folder(ledger, spool)

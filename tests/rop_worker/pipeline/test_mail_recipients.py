@@ -14,7 +14,7 @@ from tests.support.pipeline import one_database
         "to=first@example.org,gone@example.org,third@example.org",
         "to=first@example.org&cc=gone@example.org&bcc=third@example.org",
         "to=first@example.org,gone.example.org,third@example.org",
-        "to=first@example.org&cc=gone@,third@example.org,first@example.org",
+        "to=first@example.org&cc=gone@,third@example.org,Ann%20%3Cfirst@example.org%3E",
     ],
 )
 def test_a_bad_address_is_retried_and_counted_alone(pipeline, notifier, mail, caplog, addresses):

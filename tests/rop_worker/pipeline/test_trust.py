@@ -20,6 +20,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.pipeline.deliver.channels import open_channel
 from rop_worker.pipeline.notify.contacts import contacts_of
+from rop_worker.pipeline.notify.trust import also_trusting
 from rop_worker.pipeline.receive.access import listener_tls
 from rop_worker.web.sign_in.provider import Provider, SignInRefused
 from tests.support.certificates import Authority
@@ -103,8 +104,14 @@ def test_the_sign_in_provider_may_be_public_or_private(identities):
 
 
 def notified(identities, url):
-    (contact,) = contacts_of(Settings(tls_ca=identities["private"].ca, notify=(SecretStr(url),)), "")
-    return contact.send("A title", "A body")
+    (contact,) = contacts_of(Settings(notify=(SecretStr(url),)), "")
+    with also_trusting(identities["private"].ca):
+        return contact.send("A title", "A body")
+
+
+def test_mail_gains_no_authority_but_the_hospitals(identities):
+    with also_trusting(identities["private"].ca):
+        assert len(ssl.create_default_context().get_ca_certs()) == 2
 
 
 def test_a_webhook_may_be_public_or_private(identities):
@@ -148,6 +155,8 @@ def test_a_public_root_that_was_pasted_into_the_file_vouches_for_no_caller(ident
     public = identities["public"].ca
     monkeypatch.setattr(certifi, "where", lambda: str(public))
     (tmp_path / "both.crt").write_text(public.read_text() + identities["private"].ca.read_text())
-    assert callers_let_in(identities, tls_ca=tmp_path / "both.crt") == {"private"}
-    with pytest.raises(UserError, match="only public authorities"):
-        callers_let_in(identities, tls_ca=public)
+    both, private = tmp_path / "both.crt", identities["private"].ca
+    assert callers_let_in(identities, tls_ca=both, tls_caller_ca=private) == {"private"}
+    for ca in (both, public):
+        with pytest.raises(UserError, match="holds public authorities"):
+            callers_let_in(identities, tls_ca=ca)
