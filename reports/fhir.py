@@ -35,28 +35,16 @@ _EYES = {Laterality.RIGHT: Code("18944008", "SCT", "Right eye"), Laterality.LEFT
 Json = dict[str, Any]
 
 
-def transaction(
-    document: ReportDocument,
-    result_id: str,
-    patient: str,
-    pdf: bytes,
-    study: str | None = None,
-    *,
-    follows_final: bool = False,
-) -> Json:
+def transaction(document: ReportDocument, result_id: str, patient: str, pdf: bytes, study: str | None = None) -> Json:
     """A DiagnosticReport, an Observation for the infant and for each eye, and an ImagingStudy of any photographs.
 
     `patient` refers to the server's Patient, and `study` to its ImagingStudy if it has one that is not ours.
-    `result_id` is the same for all the revisions that replace one another. `follows_final` says that the server may
-    have a final report, any change to which FHIR calls amended.
+    `result_id` is the same for all the revisions that replace one another.
     """
-    status = _STATUSES[document.status]
-    if follows_final and document.status in (Status.PRELIMINARY, Status.FINAL):
-        status = "amended"
     when = observations.examined(document)
     subject = {"reference": patient}
     common = {
-        "status": status,
+        "status": _STATUSES[document.status],
         "subject": subject,
         "effectiveDateTime": when and when.isoformat(),
         "issued": document.created.isoformat(timespec="seconds"),

@@ -19,6 +19,7 @@ _APPLICATION = PRODUCT.upper()
 _STUDY = Code("113014", "DCM", "DICOM Study")
 _PDF = Code("PDF", codes.SCHEME, "Report as PDF")
 _ERASED = '""'
+_NOT_SIGNED = "NOT SIGNED. This replaces a signed result, and is preliminary until an ophthalmologist signs it."
 _ESCAPES = str.maketrans({"|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\", "\\": "\\E\\"})
 _URGENCIES = {Interpretation.CRITICAL: "S^Stat", Interpretation.ABNORMAL: "A^ASAP"}
 
@@ -63,6 +64,11 @@ def oru(
     if follows_final:
         status |= {Status.PRELIMINARY: "C", Status.FINAL: "C"}
     order = _order(document, result_id) | {25: status[document.status]}
+    remarks = []
+    if order[25] == "C":  # An empty field would leave the last signers standing.
+        order |= {32: order[32] or _ERASED, 33: order[33] or _ERASED}
+    if order[25] == "C" and document.signed is None:
+        remarks.append(_segment("NTE", {1: "1", 3: _NOT_SIGNED}))
     urgency = (
         _URGENCIES.get(observations.overall_flag(document) or Interpretation.NORMAL)
         if not document.historical
@@ -73,6 +79,7 @@ def oru(
         _segment("PV1", {1: "1", 2: "U"}),
         _segment("ORC", {1: "RE", 2: order[2], 3: order[3]}),
         _segment("OBR", order),
+        *remarks,
         _segment("TQ1", {1: "1", 9: f"{urgency or 'R^Routine'}^HL70485"}),
     ]
     # OBR-25 has no W, and an OBX's X would mean only that no result could be had.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from rop_clinical import Priority
@@ -35,7 +35,10 @@ def take_precautions(session: Session, *, has_reading_room: bool) -> Precautions
         session.add(AuditEntry(action=Action.RESTORED, peer="rop restore", what="ledger"))
     held_back = []
     still_going = []
-    waiting = select(Delivery.revision_id).where(Delivery.undelivered(), Delivery.image_id.is_(None))
+    is_waiting = Delivery.undelivered() & Delivery.image_id.is_(None)
+    # Any of these may have gone out after the backup, and may be withdrawn before it is sent again.
+    session.execute(update(Delivery).where(is_waiting).values(possible_stores=Delivery.possible_stores + 1))
+    waiting = select(Delivery.revision_id).where(is_waiting)
     for revision in session.scalars(select(Revision).where(Revision.id.in_(waiting)).order_by(Revision.id)).all():
         if hold_back_if_outdated(session, revision.exam, revision):
             held_back.append(revision.exam_id)
@@ -58,7 +61,7 @@ def hold_back_if_outdated(session: Session, exam: Exam, revision: Revision) -> b
         return False
     waiting = [delivery for delivery in revision.deliveries if delivery.is_undelivered and not delivery.image_id]
     for delivery in waiting:
-        delivery.possible_stores += 1  # It may have gone out after the backup.
+        delivery.possible_stores += 1  # One that is issued after the restore may have gone out before it, too.
         session.add(delivery.drop(HELD_BACK))
     return bool(waiting)
 

@@ -175,6 +175,8 @@ class RecordChannel(Channel):
             pdf = parcel.source.read_bytes()
         except OSError as error:
             return unopened(error)
+        if isinstance(self.peer, FhirServer):
+            return self.peer.send(parcel.document, parcel.name, pdf)
         return self.peer.send(parcel.document, parcel.name, pdf, follows_final=parcel.follows_final)
 
 

@@ -55,9 +55,9 @@ class FhirServer:
         if self._key_file:
             _signing_key(self._key_file)
 
-    def send(self, document: ReportDocument, result_id: str, pdf: bytes, *, follows_final: bool = False) -> Outcome:
+    def send(self, document: ReportDocument, result_id: str, pdf: bytes) -> Outcome:
         """Write the report's resources in one transaction."""
-        return self._attempt(lambda client: self._write(client, document, result_id, pdf, follows_final))
+        return self._attempt(lambda client: self._write(client, document, result_id, pdf))
 
     def probe(self) -> Outcome:
         """Search for a patient that no server has."""
@@ -88,9 +88,7 @@ class FhirServer:
         except (LookupError, TypeError, AttributeError, ValueError, httpx.InvalidURL):  # As from a sign-in page.
             return Outcome(Result.RETRY, "the answer is not what a FHIR server gives", PROCESSING_FAILURE)
 
-    def _write(
-        self, client: httpx.Client, document: ReportDocument, result_id: str, pdf: bytes, follows_final: bool
-    ) -> str:
+    def _write(self, client: httpx.Client, document: ReportDocument, result_id: str, pdf: bytes) -> str:
         if document.withdrawn:  # From the chart that has it, since the patient ID may be the very mistake.
             standing = self._search(client, "DiagnosticReport", identifier=f"{RESULT_SYSTEM}|{result_id}")
             ours = [report for report in standing if _has(report, RESULT_SYSTEM, result_id)]
@@ -100,7 +98,7 @@ class FhirServer:
         else:
             patient = self._patient(client, document.subject, document.born)
         study = self._their_study(client, document, patient)
-        bundle = transaction(document, result_id, patient, pdf, study, follows_final=follows_final)
+        bundle = transaction(document, result_id, patient, pdf, study)
         headers = {"Content-Type": _FHIR_JSON, "Prefer": "return=minimal"}
         answer = self._request(client, "POST", "", headers, content=json.dumps(bundle).encode())
         statuses = [entry["response"]["status"] for entry in answer["entry"]]
@@ -157,7 +155,10 @@ class FhirServer:
         updatable = {each["type"] for each in rest.get("resource", ()) if each.get("conditionalUpdate") is not False}
         if lacking := [kind for kind in _WRITTEN if kind not in updatable]:
             raise UserError(f"its CapabilityStatement offers no conditional update of {', '.join(lacking)}")
-        return "lets us search for patients, and offers R4 transactions"
+        found = "lets us search for patients, and offers R4 transactions"
+        if not self._destination.options.get("system"):
+            found += "; without ?system=, a report is parked unless a record number (MR) and the birth date match"
+        return found
 
     def _search(self, client: httpx.Client, kind: str, **parameters: str) -> list[Json]:
         bundle = self._request(client, "POST", f"/{kind}/_search", {"Prefer": "handling=strict"}, data=parameters)

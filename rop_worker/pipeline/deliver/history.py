@@ -1,7 +1,7 @@
 """What a destination has been sent of an exam's earlier revisions, which decides what it may be sent next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -10,7 +10,7 @@ from reports import EarlierReport, ImageReference, Kind
 from reports.dicom.enhanced_sr import enhanced_reference
 from reports.dicom.filing import earlier_object
 from rop_worker.ledger import Action, AuditEntry, Delivery, Revision
-from rop_worker.ledger.outboxes import is_signed
+from rop_worker.ledger.outboxes import is_removed, is_signed
 
 _REJECTABLE = (Kind.PDF, Kind.SR, Kind.KEY, Kind.MONTAGE)
 _STORED = {Action.DELIVERED, Action.SENT, Action.COMMITTED}
@@ -33,28 +33,28 @@ def follows_final(session: Session, delivery_id: int) -> bool:
         if earlier.withdrawn:
             is_same_chart = earlier.filed_under == revision.filed_under
         is_same_result = is_same_chart and earlier.infant_id == revision.infant_id
-        if is_same_result and is_signed(earlier) and _sent_to(earlier, delivery.outbox_id):
+        if is_same_result and is_signed(earlier) and _sent_before(delivery, earlier, delivery.kind):
             return True
     return False
+
+
+def has_earlier_report(delivery: Delivery) -> bool:
+    """Whether the destination has, or may have, any earlier revision in the same form."""
+    return any(_sent_before(delivery, earlier, delivery.kind) for earlier in _earlier_revisions(delivery.revision))
 
 
 def objects_to_reject(session: Session, delivery_id: int) -> list[SentObject]:
     """The objects that a rejection note withdraws and that its destination was sent, under the UIDs that it got."""
     note = session.get_one(Delivery, delivery_id)
-    of_exam = select(AuditEntry).filter_by(exam_id=note.revision.exam_id, peer=note.outbox.destination)
-    entries = session.scalars(of_exam).all()
-    confirmed = {entry.sop_instance_uid for entry in entries if entry.action in _STORED}
-    tried = {entry.sop_instance_uid for entry in entries}
-    objects = []
-    for revision in takewhile(lambda earlier: not earlier.withdrawn, _earlier_revisions(note.revision)):
-        for delivery in _sent_to(revision, note.outbox_id):
-            if delivery.kind not in _REJECTABLE:
-                continue
-            forms = _forms(revision, Kind(delivery.kind))
-            # A process that died while it sent left no entry, so either form of an SR may have gone.
-            sent = [form for form in forms if form.sop_instance_uid in tried] or forms
-            objects += [SentObject(form, form.sop_instance_uid in confirmed) for form in sent]
-    return objects
+    entries = session.scalars(select(AuditEntry).filter_by(exam_id=note.revision.exam_id)).all()
+    stored = [entry for entry in entries if entry.action in _STORED and entry.peer == note.outbox.destination]
+    confirmed = {entry.sop_instance_uid for entry in stored}
+    references = []
+    for revision in _revisions_to_reject(note):
+        for kind in _REJECTABLE:
+            for delivery in _sent_before(note, revision, kind):
+                references += _forms_sent(delivery, [entry for entry in entries if entry.delivery_id == delivery.id])
+    return [SentObject(each, each.sop_instance_uid in confirmed) for each in dict.fromkeys(references)]
 
 
 def _earlier_revisions(revision: Revision) -> list[Revision]:
@@ -62,10 +62,42 @@ def _earlier_revisions(revision: Revision) -> list[Revision]:
     return list(reversed(revision.exam.revisions[: revision.number - 1]))
 
 
-def _sent_to(revision: Revision, outbox_id: str) -> list[Delivery]:
-    """The revision's reports that this destination has, or may have."""
-    reports = [each for each in revision.deliveries if each.outbox_id == outbox_id and each.image_id is None]
-    return [each for each in reports if each.delivered_at or each.possible_stores]
+def _revisions_to_reject(note: Delivery) -> list[Revision]:
+    """Those since the last withdrawal, and those of an earlier one on this chart whose note was overtaken."""
+    chart = note.revision.infant_id, note.revision.filed_under
+    revisions = []
+    is_left_to_reject = True
+    for earlier in _earlier_revisions(note.revision):
+        if earlier.withdrawn:
+            is_noted = any(each.delivered_at for each in _sent_before(note, earlier, Kind.REJECTION))
+            is_left_to_reject = (earlier.infant_id, earlier.filed_under) == chart and not is_noted
+        elif is_left_to_reject:
+            revisions.append(earlier)
+    return revisions
+
+
+def _sent_before(delivery: Delivery, earlier: Revision, kind: str) -> list[Delivery]:
+    """The deliveries of an earlier revision, of one kind, that this delivery's destination has or may have.
+
+    An address that the unit no longer uses counts too, since it may have been the same destination's.
+    """
+    sent = []
+    for each in earlier.deliveries:
+        is_former = is_removed(each.outbox) or earlier.exam.unit not in each.outbox.units
+        may_be_same_destination = each.outbox_id == delivery.outbox_id or is_former
+        if each.kind == kind and may_be_same_destination and (each.delivered_at or each.possible_stores):
+            sent.append(each)
+    return sent
+
+
+def _forms_sent(delivery: Delivery, entries: Sequence[AuditEntry]) -> list[ImageReference]:
+    """The forms that its audit entries name, or all of them if a try in doubt may have left no entry."""
+    forms = _forms(delivery.revision, Kind(delivery.kind))
+    named = [form for form in forms if any(entry.sop_instance_uid == form.sop_instance_uid for entry in entries)]
+    is_settled = delivery.attempts == 1 or any(entry.action in _STORED for entry in entries)
+    if named and is_settled:
+        return named
+    return forms
 
 
 def _forms(revision: Revision, kind: Kind) -> list[ImageReference]:

@@ -42,7 +42,7 @@ from rop_worker.ledger.queries import delivery_is_due, outbox_is_due
 from rop_worker.ledger.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.deliver.channels import Channel, DimseChannel, Parcel
-from rop_worker.pipeline.deliver.history import SentObject, follows_final, objects_to_reject
+from rop_worker.pipeline.deliver.history import SentObject, follows_final, has_earlier_report, objects_to_reject
 from rop_worker.pipeline.deliver.rejection import Answer, settle_note
 from rop_worker.records.duplicates import is_intact
 from rop_worker.watchdog import progressed
@@ -259,8 +259,8 @@ class DeliverTask:
         if not repeated:  # An outage is one entry, however long it lasts.
             action = Action.REFUSED if outcome.result is Result.REFUSED else Action.POSTPONED
             session.add(entry.followed_by(action, outcome.detail))
-        if outcome.result is Result.REFUSED and _has_nothing_to_withdraw(session, delivery):
-            session.add(delivery.drop("it refused the reports that this withdraws as well"))
+        if outcome.result is Result.REFUSED and _has_nothing_to_withdraw(delivery):
+            session.add(delivery.drop("it has none of the reports that this withdraws"))
             return
         if outcome.result is Result.REFUSED:
             delivery.state, delivery.due_at = DeliveryState.PARKED, now() + _PARKED_RETRY
@@ -323,13 +323,9 @@ def _drop_note(lease: Lease, note: Delivery) -> None:
             session.add(row.drop("it has none of the objects that the note would reject"))
 
 
-def _has_nothing_to_withdraw(session: Session, delivery: Delivery) -> bool:
-    """Whether it is a withdrawal for a health record that refused all before it, as for a mistyped patient ID."""
-    if not (delivery.revision.withdrawn and delivery.kind in MESSAGES):
-        return False
-    earlier = select(AuditEntry.action).filter_by(exam_id=delivery.revision.exam_id, peer=delivery.outbox.destination)
-    actions = set(session.scalars(earlier.where(AuditEntry.delivery_id != delivery.id)))
-    return actions - {Action.DROPPED} == {Action.REFUSED}
+def _has_nothing_to_withdraw(delivery: Delivery) -> bool:
+    """Whether it is a withdrawal for a health record that took nothing before it, as for a mistyped patient ID."""
+    return delivery.revision.withdrawn and delivery.kind in MESSAGES and not has_earlier_report(delivery)
 
 
 def _older(sr: Parcel) -> Parcel:

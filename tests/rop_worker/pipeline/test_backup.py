@@ -47,7 +47,11 @@ def rows(settings):
     with connect_ledger(settings, create=False) as ledger, ledger.snapshot() as connection:
         schema = MetaData()
         schema.reflect(connection)
-        return {name: sorted(map(str, connection.execute(each.select()))) for name, each in schema.tables.items()}
+        found = {}
+        for name, table in schema.tables.items():
+            columns = [column for column in table.columns if column.name != "possible_stores"]  # A restore adds to it.
+            found[name] = sorted(map(str, connection.execute(table.select().with_only_columns(*columns))))
+        return found
 
 
 def files(root):

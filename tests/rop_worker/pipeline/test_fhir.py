@@ -146,7 +146,7 @@ def test_a_record_number_and_the_birth_date_confirm_the_patient_without_a_system
 
 
 @one_database
-def test_unread_images_amend_a_final_report(pipeline, ehr):
+def test_unread_images_make_a_final_report_preliminary(pipeline, ehr):
     ehr.admit("A")
     pipeline.send_to(f"{ehr.url('fhir+http')}?system={MRN}")
     exam = visit(pipeline, "A", 1, sides="R")
@@ -157,7 +157,7 @@ def test_unread_images_amend_a_final_report(pipeline, ehr):
     pipeline.settle()
     pipeline.deliver()
     (report,) = ehr.all("DiagnosticReport")
-    assert {each["status"] for each in (report, *ehr.all("Observation"))} == {"amended"}
+    assert {each["status"] for each in (report, *ehr.all("Observation"))} == {"preliminary"}
     assert "Images came after the signing" in report["conclusion"] and ehr.state()["invalid"] == []
 
 
@@ -235,7 +235,8 @@ def test_a_key_that_smart_does_not_allow_stops_the_start(ehr, tmp_path):
 
 
 def test_the_check_names_what_is_wrong_and_writes_nothing(ehr):
-    assert "offers R4 transactions" in channel(ehr).check()
+    assert channel(ehr).check().endswith("offers R4 transactions")
+    assert "without ?system=, a report is parked" in channel(ehr, system="").check()
     assert "accepts a connection" in channel(ehr, scheme="hl7", system="").check()
     rest = {"mode": "server", "interaction": [{"code": "transaction"}], "resource": [{"type": "Observation"}]}
     statements = {

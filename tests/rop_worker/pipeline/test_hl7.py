@@ -284,7 +284,23 @@ def test_only_a_correction_follows_a_final_result_that_may_have_arrived(pipeline
     pipeline.deliver()
     first, last = ehr.messages[0], ehr.messages[-1]
     assert (first("OBR-25"), last("OBR-25"), {each for *_, each in last.results}) == ("F", status, {status})
-    assert "Images came after the signing" in last.text and last("OBR-32") == ""
+    assert "Images came after the signing" in last.text
+    if status == "C":
+        assert last("OBR-32") == last("OBR-33") == '""' and last("NTE-3").startswith("NOT SIGNED")
+
+
+@one_database
+def test_a_final_result_is_remembered_when_the_receivers_address_changes(pipeline, ehr):
+    pipeline.send_to(ehr.url("hl7"))
+    exam = visit(pipeline, "A", 1, sides="R")
+    signed(pipeline, exam(), Stage.ONE)
+    pipeline.settle()
+    pipeline.deliver()
+    pipeline.send_to(ehr.url("hl7").replace("127.0.0.1", "localhost"))
+    pipeline.receive(late_image(exam))
+    pipeline.settle()
+    pipeline.deliver()
+    assert [message("OBR-25") for message in ehr.messages] == ["F", "C"]
 
 
 def test_each_value_has_a_type_of_version_2_5_1_and_only_its_components():

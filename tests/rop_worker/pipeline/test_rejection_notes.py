@@ -6,9 +6,12 @@ from pydicom import dcmread
 from pydicom.uid import ComprehensiveSRStorage
 
 from rop_clinical import Stage
+from rop_worker.config.settings import Settings
+from rop_worker.ledger.backup import back_up, restore_backup
 from rop_worker.pipeline.deliver.channels import DimseChannel
+from tests.support.fake_grader import Shows
 from tests.support.infants import signed, visit
-from tests.support.pipeline import one_database
+from tests.support.pipeline import one_database, open_pipeline
 from tests.support.scripted_pacs import Pacs
 
 
@@ -113,17 +116,65 @@ def test_a_revision_that_never_left_is_not_listed_and_a_note_can_be_sent_twice(p
 
 
 @one_database
-def test_what_a_process_sent_as_it_died_is_hidden(pipeline, rop, archive, monkeypatch):
-    def store_and_die(channel, parcels, store=DimseChannel.store):
-        store(channel, parcels)
-        raise KeyboardInterrupt
+def test_a_report_is_hidden_after_the_archives_address_has_changed(pipeline, rop, archive):
+    archive.start()
+    exam = visit(pipeline, "A", 1, sides="R")
+    pipeline.deliver()
+    pipeline.send_to(f"{archive.url.replace('127.0.0.1', 'localhost')}?objects=pdf+sr+rejection")
+    withdraw(pipeline, rop, exam)
+    assert (archive.statuses, archive.visible, exam()["state"]) == ([0], [], "withdrawn")
 
+
+@one_database
+def test_what_went_out_after_a_backup_is_hidden_after_its_restore(pipeline, rop, archive, tmp_path):
+    archive.start()
+    exam = visit(pipeline, "A", 1, Shows.STAGE_THREE, sides="R")
+    back_up(pipeline.settings, tmp_path / "backup")
+    pipeline.deliver()
+    settings = Settings(data_dir=tmp_path / "restored", quiet_seconds=0, min_free_megabytes=1)
+    restore_backup(settings, tmp_path / "backup")
+    with open_pipeline(settings, pipeline.pool) as restored:
+        restored.send_to(*pipeline.settings.send_to)
+        rop("withdraw", exam()["id"], "--reason", "Wrong", ROP_DATA_DIR=str(settings.data_dir), ROP_DATABASE_URL=None)
+        restored.settle()
+        restored.deliver()
+    assert (len(archive.hidden), archive.visible) == (2, [])
+
+
+@one_database
+def test_a_note_makes_up_for_an_earlier_one_that_was_overtaken(pipeline, rop, archive):
+    archive.start()
+    exam = visit(pipeline, "A", 1, sides="R")
+    pipeline.deliver()
+    rop("withdraw", exam()["id"], "--reason", "Another infant")
+    pipeline.settle()
+    rop("reassign", exam()["id"], "--patient", "A")
+    pipeline.settle()
+    withdraw(pipeline, rop, exam)
+    assert (archive.statuses, archive.visible, exam()["state"]) == ([0], [], "withdrawn")
+
+
+@one_database
+@pytest.mark.parametrize("is_enhanced", [False, True])
+def test_what_a_process_sent_as_it_died_is_hidden(pipeline, rop, archive, monkeypatch, is_enhanced):
+    def store_and_die(channel, parcels, store=DimseChannel.store):
+        outcomes = store(channel, parcels)
+        if len(archive.held) == 2:
+            raise KeyboardInterrupt
+        return outcomes
+
+    if is_enhanced:  # The try after the crash is turned away, and its audit entry names the other form.
+        archive.faults = {"SR": [0xA900, None, 0xA700]}
     archive.start()
     exam = visit(pipeline, "A", 1, sides="R")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(DimseChannel, "store", store_and_die)
         pipeline.deliver()
     assert archive.visible == [9010, 9011]
+    if is_enhanced:
+        pipeline.skip_waits()
+        pipeline.deliver()
+        assert archive.faults == {"SR": []}
     withdraw(pipeline, rop, exam)
     assert (archive.visible, exam()["state"]) == ([], "withdrawn")
 
