@@ -33,6 +33,7 @@ _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False  # Th
 ASSOCIATE, ACCEPT, REJECT, DATA, RELEASE, RELEASED, ABORT = range(1, 8)
 COMMAND, LAST = 1, 2  # The flags of a fragment.
 TITLES = slice(10, 42)  # Called, then calling, in an association request or its acceptance.
+UNNAMED = "?"  # In place of an empty title or UID, which pynetdicom does not take.
 _PDU = struct.Struct(">BxL")  # Type and length.
 _FRAGMENT = struct.Struct(">LBB")  # Length, which counts the other two; presentation context; flags.
 _ITEM = struct.Struct(">BxH")  # Type and length.
@@ -191,7 +192,7 @@ class PeerSocket(AssociationSocket):
 
 def legal_text(value: bytes) -> bytes:
     """A title or UID as pynetdicom takes it. Some devices end one as C ends a string, with anything after."""
-    return re.sub(rb"[^ -~]|\\", b"?", value.partition(b"\0")[0]).strip()[:64] or b"?"
+    return re.sub(rb"[^ -~]|\\", b"?", value.partition(b"\0")[0]).strip()[:64] or UNNAMED.encode()
 
 
 def _tidy_negotiation(content: bytes, is_acceptance: bool) -> bytes:

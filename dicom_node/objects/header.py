@@ -13,6 +13,7 @@ from dicom_node.objects.dataset import Source, attribute, number, parse, text
 from dicom_node.objects.laterality import Side, frame_lateralities, is_external_view
 from dicom_node.objects.pdf import holds_photographs
 
+_COLOURS = ("RGB", "YBR", "PALETTE")  # How Photometric Interpretation begins.
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
 
 
@@ -60,6 +61,7 @@ class Header:
     external_view: bool = False
     """Whether the header says that it shows the outside of the eye."""
     modality: str = ""
+    is_colour: bool = False
     manufacturer: str
     model_name: str
 
@@ -113,6 +115,7 @@ def header_of(dataset: Dataset) -> Header:
         lateralities=frame_lateralities(dataset, min(frames, MAX_FRAMES)),
         external_view=is_external_view(dataset),
         modality=text(dataset, "Modality").upper(),
+        is_colour=bool(rows and columns) and text(dataset, "PhotometricInterpretation").upper().startswith(_COLOURS),
         manufacturer=text(dataset, "Manufacturer"),
         model_name=text(dataset, "ManufacturerModelName"),
     )

@@ -32,7 +32,7 @@ from dicom_node.scp.admission import Admission, Server, binding
 from dicom_node.scp.arrival import Arrival, Association, Received, Space
 from dicom_node.scp.services import Caller, Services, notify
 from dicom_node.scp.worklist import Worklist
-from dicom_node.transport import new_association
+from dicom_node.transport import UNNAMED, new_association
 
 _CLOSING_SECONDS = 10  # For the handlers that are running when their callers are hung up on.
 _PLAIN_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
@@ -225,7 +225,7 @@ def _usable_syntaxes(sop_class: uid.UID, offered: list[uid.UID]) -> list[uid.UID
     if sop_class in (STORAGE_COMMITMENT, MODALITY_WORKLIST):
         return [syntax for syntax in offered if syntax in _PLAIN_SYNTAXES]
     readable = [syntax for syntax in offered if syntax in DECODERS]
-    return readable or [syntax for syntax in offered if syntax.is_valid]
+    return readable or [syntax for syntax in offered if syntax != UNNAMED]
 
 
 def _name_storage_service(event: Event) -> dict[uid.UID, SOPClassCommonExtendedNegotiation]:

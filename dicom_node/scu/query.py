@@ -4,10 +4,11 @@ import json
 import re
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import islice
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
@@ -151,10 +152,10 @@ class Archive(ABC):
         }
         return self._list("STUDY", keys | dict.fromkeys(_STUDY_KEYS, ""), _study)
 
-    def study_uids(self, since: date, until: date) -> set[str]:
-        """Every patient's studies of these days, with nothing that names a patient."""
+    def study_uids(self, since: date | None, until: date | None, most: int) -> set[str]:
+        """Up to `most` of anybody's studies of these days. No patient's details are asked for."""
         keys = {"StudyDate": _date_range(since, until)}
-        return set(self._list("STUDY", keys, lambda key, _: key).matches)
+        return set(self._list("STUDY", keys, lambda key, _: key, most).matches)
 
     def series(self, study: Study, modality: str = "") -> Listing[Series]:
         """A study's series, or those of one modality."""
@@ -184,20 +185,26 @@ class Archive(ABC):
         """Ask for objects. Returns how many the archive says that it had, or 0 if it does not say."""
 
     @abstractmethod
-    def _find(self, level: str, keys: Mapping[str, str]) -> Iterator[Dataset]:
-        """Each match of the keys that have values, with the attributes of those that have none."""
+    def _find(self, level: str, keys: Mapping[str, str], most: int | None) -> Generator[Dataset, None, None]:
+        """Each match of the keys that have values, with the attributes of those that have none.
 
-    def _list(self, level: str, keys: Mapping[str, str], read: Callable[[str, Dataset], Match]) -> Listing[Match]:
+        If `most` is given, the caller closes the generator once it has that many.
+        """
+
+    def _list(
+        self, level: str, keys: Mapping[str, str], read: Callable[[str, Dataset], Match], most: int | None = None
+    ) -> Listing[Match]:
         matches = {}
         is_cut = False
         try:
-            for count, match in enumerate(self._find(level, {**keys, _UID_OF[level]: ""})):
-                if count == _MOST_MATCHES:
-                    raise ArchiveError(_TOO_MANY)
-                key = text(match, _UID_OF[level])
-                if not (0 < len(key) <= 64 and key.isascii() and key.isprintable()):
-                    raise ArchiveError(f"it listed a match without a usable {_UID_OF[level]}")
-                matches[key] = read(key, match)
+            with closing(self._find(level, {**keys, _UID_OF[level]: ""}, most)) as found:
+                for count, match in enumerate(islice(found, most)):
+                    if count == _MOST_MATCHES:
+                        raise ArchiveError(_TOO_MANY)
+                    key = text(match, _UID_OF[level])
+                    if not (0 < len(key) <= 64 and key.isascii() and key.isprintable()):
+                        raise ArchiveError(f"it listed a match without a usable {_UID_OF[level]}")
+                    matches[key] = read(key, match)
         except _CutShortError:
             is_cut = True
         self._longest[level] = max(self._longest.get(level, 0), len(matches))
@@ -243,16 +250,20 @@ class DimseArchive(Archive):
             raise ArchiveError(f"it answered {_describe(status, QR_MOVE_SERVICE_CLASS_STATUS)}{hint}")
         return max(map(_sub_operations, responses))
 
-    def _find(self, level: str, keys: Mapping[str, str]) -> Iterator[Dataset]:
+    def _find(self, level: str, keys: Mapping[str, str], most: int | None) -> Generator[Dataset, None, None]:
         with self._associate([build_context(FIND, _PLAIN)]) as association:
             if not association.accepted_contexts:
                 raise ArchiveError("it does not offer C-FIND in the Study Root model")
             has_listed = False
-            for response, match in association.send_c_find(_identifier(level, keys), FIND):
-                status = _status(response)
-                if status in _PENDING:
-                    has_listed = True
-                    yield match or Dataset()
+            try:
+                for response, match in association.send_c_find(_identifier(level, keys), FIND):
+                    status = _status(response)
+                    if status in _PENDING:
+                        has_listed = True
+                        yield match or Dataset()
+            except GeneratorExit:  # Unlike a C-CANCEL, this cannot be ignored.
+                association.abort()
+                raise
         if status == _CANCELLED or (status == _OUT_OF_RESOURCES and has_listed):  # We never cancel.
             self._announces_cuts.add(level)
             raise _CutShortError
@@ -298,12 +309,13 @@ class WebArchive(Archive):
             raise faults[0]
         return 0
 
-    def _find(self, level: str, keys: Mapping[str, str]) -> Iterator[Dataset]:
+    def _find(self, level: str, keys: Mapping[str, str], most: int | None) -> Generator[Dataset, None, None]:
         """A server may shorten a page without saying so, so pages are read until one brings nothing new."""
         given = {name: value for name, value in keys.items() if value}
         parents = {"studies": given.pop("StudyInstanceUID", ""), "series": given.pop("SeriesInstanceUID", "")}
         path = _path(**parents) + {"STUDY": "/studies", "SERIES": "/series", "IMAGE": "/instances"}[level]
-        query = given | {"includefield": ",".join(name for name in keys if not keys[name]), "limit": str(_PAGE)}
+        query = given | {"includefield": ",".join(name for name in keys if not keys[name])}
+        query["limit"] = str(min(most or _PAGE, _PAGE))
         seen: set[str] = set()
         offset = 0
         promises_more = False

@@ -5,7 +5,6 @@ Each part is split where its own studies lie, so the number of queries follows t
 """
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
@@ -14,7 +13,7 @@ from dicom_node.scu.query import LAST_SECOND, Archive, Listing, Study, StudyQuer
 
 MOST_QUERIES = 2_000
 LEAST_USUAL_LIMIT = 50  # A shorter list that cannot be split counts as cut only if the archive has shown that limit.
-_NEARBY = timedelta(days=30)
+_DAY, _NEARBY = timedelta(days=1), timedelta(days=30)
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def find_studies(archive: Archive, query: StudyQuery, modalities: Collection[str
 class _Search:
     archive: Archive
     found: dict[str, Study] = field(default_factory=dict)
-    samples: dict[tuple[date, date], set[str]] = field(default_factory=dict)
+    samples: dict[tuple[date | None, date | None, int], set[str]] = field(default_factory=dict)
     queries: int = 0
     has_shown_limit: bool = False
 
@@ -54,7 +53,7 @@ class _Search:
         """Gather a query's studies. Returns the days whose lists are still cut."""
         unsplit: dict[StudyQuery, Listing[Study]] = {}
         self._gather(query, unsplit)
-        cut = [part for part, listing in unsplit.items() if self._is_cut(part, listing)]
+        cut = [part for part, listing in unsplit.items() if self._is_cut(listing)]
         return list(dict.fromkeys(replace(part, first_second=0, last_second=LAST_SECOND) for part in cut))
 
     def _gather(self, query: StudyQuery, unsplit: dict[StudyQuery, Listing[Study]]) -> set[str]:
@@ -65,7 +64,8 @@ class _Search:
         days = {study.day for study in listing.matches}
         if query.patient_id and len(days) == 1 and not (self.has_shown_limit or self.archive.is_whole(listing)):
             day = days.pop()
-            self._sample(day, day)  # The other patients of that day usually make a longer list.
+            if day:
+                self._sample(listing, day, day)  # The other patients of that day usually make a longer list.
         if self.archive.is_whole(listing):
             return listed
         in_parts: set[str] = set()
@@ -77,22 +77,32 @@ class _Search:
             unsplit[query] = listing
         return listed | in_parts
 
-    def _is_cut(self, query: StudyQuery, listing: Listing[Study]) -> bool:
-        """Judge a list that cannot be split by how many studies the archive lists for the days around it."""
+    def _is_cut(self, listing: Listing[Study]) -> bool:
+        """Judge a list that cannot be split by how many studies the archive lists for other days."""
         if self.archive.is_whole(listing):
             return False
-        if listing.is_cut or self.has_shown_limit:
+        if listing.is_cut:
             return True
         day = listing.matches[0].day
-        if day and date.min + _NEARBY < day < date.max - _NEARBY:
-            around = self._sample(day - _NEARBY, day + _NEARBY)
-            if self.archive.is_whole(listing):
-                return False
-            before = self._sample(day - _NEARBY, day - timedelta(days=1))
-            after = self._sample(day + timedelta(days=1), day + _NEARBY)
-            known = _uids(listing) | before | after | around
-            self.has_shown_limit = len(known) > len(around) == len(listing.matches)
+        if day:
+            self._look_for_limit(listing, day - _NEARBY, day, day + _NEARBY)
+        self._look_for_limit(listing, None, day or date.today(), None)
+        if self.archive.is_whole(listing):
+            return False
         return self.has_shown_limit or len(listing.matches) >= LEAST_USUAL_LIMIT
+
+    def _look_for_limit(self, listing: Listing[Study], since: date | None, day: date, until: date | None) -> None:
+        """A limit shows if a range's list is as long as this one, and leaves out studies that the range has."""
+        if self.has_shown_limit or self.archive.is_whole(listing):
+            return
+        in_range = self._sample(listing, since, until)
+        if len(in_range) != len(listing.matches):
+            return
+        before = self._sample(listing, since, day - _DAY)
+        after = self._sample(listing, day + _DAY, until)
+        listed = {study.uid for study in listing.matches if since is None or study.day == day}
+        if not (listed | before | after) <= in_range:
+            self.has_shown_limit = True
 
     def _list(self, query: StudyQuery) -> Listing[Study]:
         self.queries += 1
@@ -100,15 +110,15 @@ class _Search:
             raise ArchiveError("it lists too few studies at once for so many days: ask for fewer days at a time")
         return self.archive.list_studies(query)
 
-    def _sample(self, since: date | None, until: date | None) -> set[str]:
-        """The UIDs of anybody's studies, to learn how long a list can be. An archive may refuse so wide a query."""
-        if not (since and until):
-            return set()
-        if (since, until) not in self.samples:
-            self.samples[since, until] = set()
-            with suppress(ArchiveError):
-                self.samples[since, until] = self.archive.study_uids(since, until)
-        return self.samples[since, until]
+    def _sample(self, listing: Listing[Study], since: date | None, until: date | None) -> set[str]:
+        """The UIDs of anybody's studies, up to one more than this list has, to learn whether a list can be longer."""
+        asked = (since, until, len(listing.matches) + 1)
+        if asked not in self.samples:
+            try:
+                self.samples[asked] = self.archive.study_uids(*asked)
+            except ArchiveError:  # An archive may refuse so wide a query.
+                self.samples[asked] = set()
+        return self.samples[asked]
 
 
 def _uids(listing: Listing[Study]) -> set[str]:

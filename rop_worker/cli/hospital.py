@@ -28,7 +28,7 @@ def pull(
     until: Annotated[str | None, typer.Option(metavar="DATE", help="Studies of this day or earlier.")] = None,
     modality: Annotated[
         list[str] | None,
-        typer.Option(metavar="CODE", help="May be repeated.", show_default="OP and XC, and OT with --patient"),
+        typer.Option(metavar="CODE", help="Besides OP and XC, and OT with --patient. May be repeated."),
     ] = None,
     unit: Annotated[str | None, typer.Option(metavar="NAME", help="The unit whose infants these are.")] = None,
     historical: Annotated[
@@ -66,7 +66,8 @@ def pull(
     settings = load_settings(config, data_dir=data_dir, ae_title=ae_title, pull_by_move=move or None)
     if known_unit(settings, unit) is None and settings.units:
         raise UserError(f"say whose infants these are: --unit {' or '.join(settings.units)}, or --unit '' for no unit")
-    modalities = [code.upper() for code in modality or (OF_ONE_INFANT if patient else OF_ANY_PATIENT)]
+    usual = OF_ONE_INFANT if patient else OF_ANY_PATIENT
+    modalities = [*usual, *(code.upper() for code in modality or ())]
     precedence = Precedence.HISTORICAL if historical else Precedence.DATED_EARLIER
     os.umask(0o077)
     spool = Spool(settings.data_dir)

@@ -33,7 +33,7 @@ from dicom_node import (
 from dicom_node.conformance import DOCUMENT_CLASSES
 from dicom_node.objects.dataset import parse_received, text
 from dicom_node.objects.header import header_of
-from dicom_node.objects.subject import Subject, subject_of
+from dicom_node.objects.subject import may_hold_a_photograph
 from dicom_node.scu.commitment import Commitment
 from reports import is_own_object
 from reports.wording import people
@@ -81,7 +81,7 @@ from rop_worker.records.losses import (
     ArrivalNote,
     LostObject,
     adopt_loss,
-    is_scan_in_an_exam,
+    is_image_of_an_exam,
     record_abandoned,
     record_loss,
     settle_losses,
@@ -287,12 +287,12 @@ class Intake:
             return "no image"
         if is_imported(_sender(association)) and not has_no_image:
             return None
-        if subject_of(header.sop_class_uid, header.modality) is Subject.PHOTOGRAPH:
+        if may_hold_a_photograph(header.sop_class_uid, header.modality, is_colour=header.is_colour):
             return None
         if has_no_image:
             return "no image"
         with self._ledger.read() as session:
-            if is_scan_in_an_exam(session, header, unit):
+            if is_image_of_an_exam(session, header, unit):
                 return None
         return "of another modality"
 

@@ -13,6 +13,8 @@ from sqlalchemy.orm import Session
 from rop_clinical import Priority
 from rop_clinical.record import Closure
 from rop_worker.ledger import (
+    Action,
+    AuditEntry,
     Delivery,
     DeliveryState,
     Exam,
@@ -56,6 +58,7 @@ class LedgerMetrics(Collector):
                     order_metrics,
                     _hospital,
                     _newborns,
+                    _pulls,
                     sender_metrics,
                     unplaced_metrics,
                 )
@@ -177,6 +180,16 @@ def _newborns(session: Session) -> Iterator[Metric]:
     waits = [_age(newborn.since) for newborn in waiting_newborns(session)]
     yield GaugeMetricFamily("rop_listed_newborns", "Newborns who wait to be enrolled or dismissed", len(waits))
     yield GaugeMetricFamily("rop_oldest_listed_newborn_seconds", "The longest of their waits", max(waits, default=0))
+
+
+def _pulls(session: Session) -> Iterator[Metric]:
+    """From the audit trail, since `rop pull` is a process that nobody scrapes."""
+    is_recent_pull = (AuditEntry.at > now() - timedelta(days=1)) & (AuditEntry.action == Action.PULLED)
+    total, short = session.execute(select(func.count(), func.count(AuditEntry.detail)).where(is_recent_pull)).one()
+    pulled = GaugeMetricFamily("rop_pulled_studies", "Studies asked of a PACS in the last day", labels=["outcome"])
+    pulled.add_metric(["whole"], total - short)
+    pulled.add_metric(["short"], short)
+    yield pulled
 
 
 def _hospital(session: Session) -> Iterator[Metric]:

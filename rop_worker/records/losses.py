@@ -19,7 +19,8 @@ from sqlalchemy import Select, bindparam, select
 from sqlalchemy.orm import Session
 
 from dicom_node import DicomError, Header, read_dataset, read_header
-from dicom_node.objects.subject import Subject, subject_of
+from dicom_node.conformance import DOCUMENT_CLASSES
+from dicom_node.objects.subject import may_hold_a_photograph
 from reports import is_own_object
 from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
@@ -169,9 +170,9 @@ def exams_of_study(unit: str, patient_id: str, study_uid: str) -> Select[Exam]:
     return select(Exam).where(Exam.unit == unit, Exam.patient_id == patient_id, in_study)
 
 
-def is_scan_in_an_exam(session: Session, header: Header, unit: str) -> bool:
-    """Whether this is a scan in a study of photographs, and so of the eye. A scan alone begins no exam."""
-    if not header.study_uid or subject_of(header.sop_class_uid, header.modality) is not Subject.SCAN:
+def is_image_of_an_exam(session: Session, header: Header, unit: str) -> bool:
+    """Whether this is an image in a study of photographs. It is then taken to show the eye, whatever its class."""
+    if not (header.frames and header.study_uid):
         return False
     return session.scalars(exams_of_study(unit, header.patient_id, header.study_uid)).first() is not None
 
@@ -203,14 +204,14 @@ def _is_stored(session: Session, spool: Spool, uid: str, start: bytes) -> bool:
 
 def _may_show_an_eye(session: Session, lost: LostObject, header: Header | None) -> bool:
     if header is None:
-        return subject_of(lost.sop_class_uid, "") is Subject.PHOTOGRAPH
+        return may_hold_a_photograph(lost.sop_class_uid, "", is_colour=False)
     if is_own_object(read_dataset(lost.start)):
         return False
     if is_imported(lost.sender) and header.frames:
         return True
-    if subject_of(header.sop_class_uid or lost.sop_class_uid, header.modality) is Subject.PHOTOGRAPH:
+    if may_hold_a_photograph(header.sop_class_uid or lost.sop_class_uid, header.modality, is_colour=header.is_colour):
         return True
-    return is_scan_in_an_exam(session, header, lost.unit)
+    return header.sop_class_uid not in DOCUMENT_CLASSES and is_image_of_an_exam(session, header, lost.unit)
 
 
 @contextmanager

@@ -60,11 +60,16 @@ def take_arrivals(session: Session, study_uid: str) -> set[str]:
 
 
 def miss_the_rest(session: Session, exam: Exam, request: RequestedImage, image: Image) -> None:
-    """Enter a study's other requested images as lost until they come, in case the pull is cut short."""
+    """Enter a study's other requested images as lost until they come, in case the pull is cut short.
+
+    The study's first exam lacks each of them. A study may hold further visits, whose exams lack only its rest.
+    """
     rest = update(RequestedImage).where(RequestedImage.study_uid == request.study_uid, ~RequestedImage.is_missed)
     awaited = set(session.scalars(rest.values(is_missed=True).returning(RequestedImage.sop_instance_uid)))
-    if awaited:
-        _add_losses(exam, awaited, image.sender)
+    unlisted = rest_of(request.study_uid)
+    is_known = select(Loss.id).where(Loss.exam_id == exam.id, Loss.sop_instance_uid == unlisted)
+    if awaited or session.scalar(is_known) is None:
+        _add_losses(exam, {*awaited, unlisted}, image.sender)
 
 
 def record_shortfall(session: Session, exam_ids: Collection[str], study_uid: str, lost: list[str], pacs: str) -> None:

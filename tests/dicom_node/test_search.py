@@ -25,7 +25,7 @@ class Limited(Archive):
     def retrieve(self, retrieval, on_object):
         raise NotImplementedError
 
-    def _find(self, level, keys):
+    def _find(self, level, keys, *_):
         self.asked.append(keys)
         given = {name: value for name, value in keys.items() if value and name not in self.ignored}
         matching = [row for row in self.held if all(matches(row[name], value) for name, value in given.items())]
@@ -65,10 +65,17 @@ def test_a_day_that_cannot_be_split_is_said_to_be_cut(query, ignored):
     assert len(archive.asked) < 30
 
 
+@pytest.mark.parametrize("days", [-3, -400, 400])
 @pytest.mark.parametrize("most", [1, 3])
-def test_a_small_limit_shows_in_the_days_nearby(most):
-    held = [*map(study, range(4)), study(9, -3, patient="B")]
+def test_a_small_limit_shows_in_other_days(most, days):
+    held = [*map(study, range(4)), study(9, days, patient="B")]
     assert "2026-03-01" in find_studies(Limited(held, most), StudyQuery("A"), ["OP", ""]).fault
+
+
+def test_a_small_limit_shows_for_studies_without_a_date():
+    held = [*(study(number) | {"StudyDate": ""} for number in range(4)), study(9, patient="B")]
+    assert find_studies(Limited(held, 2), StudyQuery("A"), ["OP", ""]).fault
+    assert find_studies(Limited(held, None), StudyQuery("A"), ["OP", ""]).fault is None
 
 
 @pytest.mark.parametrize("others", [[], [study(9, -3, patient="B")], [study(9, patient="B")]])
@@ -76,6 +83,11 @@ def test_a_small_limit_shows_in_the_days_nearby(most):
 def test_an_archive_without_a_limit_is_not_doubted(count, others):
     found = find_studies(Limited([*map(study, range(count)), *others], None), StudyQuery("A"), ["OP", ""])
     assert (len(found.studies), found.fault) == (count, None)
+
+
+def test_a_study_without_a_date_is_no_sign_of_a_limit():
+    held = [study(1), study(2) | {"StudyDate": ""}, study(9, -3, patient="B")]
+    assert find_studies(Limited(held, None), StudyQuery("A"), ["OP", ""]).fault is None
 
 
 def test_a_day_full_of_radiology_is_asked_for_by_modality():

@@ -97,9 +97,10 @@ class Pull:
         faults = list(dict.fromkeys(shortfall.faults))
         if absent:
             faults.insert(0, f"{absent} of {fetched + absent} images were not sent, or could not be kept")
-        self._audit(f"study, {fetched} of {fetched + absent} images", ": ".join(faults))
-        if lost:
-            raise ArchiveError(": ".join(faults))
+        fault = ": ".join(faults) if lost else None  # A failed request may have been made good by a later one.
+        self._audit(f"study, {fetched} of {fetched + absent} images", fault)
+        if fault is not None:
+            raise ArchiveError(fault)
         return fetched
 
     @property
@@ -173,9 +174,9 @@ class Pull:
         refused.add(instance)
         return False
 
-    def _audit(self, what: str, fault: str) -> None:
+    def _audit(self, what: str, fault: str | None) -> None:
         with self.ledger.write() as session:
-            session.add(AuditEntry(action=Action.PULLED, peer=self._peer, what=what, detail=fault or None))
+            session.add(AuditEntry(action=Action.PULLED, peer=self._peer, what=what, detail=fault))
 
 
 def _is_wanted(header: Header, plan: Plan) -> bool:

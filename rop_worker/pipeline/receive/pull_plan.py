@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from pydicom import Dataset
 
-from dicom_node.objects.subject import Subject, subject_of
+from dicom_node.objects.subject import CAMERA_MODALITIES, may_hold_a_photograph
 from dicom_node.scu.query import Archive, Listing, Retrieval, Series, Study
 from reports import is_own_object
 
 _DOCUMENTS = {"DOC", "SR", "KO", "PR"}  # These may come along with a whole study. They are not kept.
-_OUR_PICTURES = "OT"  # The modality of a report's key images.
+_BESIDE_A_CAMERA = ("OT", "SC", "", "ES", "GM", "OPT", "US")  # In a camera's study, these may be photographs too.
 
 
 @dataclass
@@ -55,33 +55,34 @@ def plan_study(
     archive: Archive, study: Study, modalities: Collection[str], stored: Collection[str], *, fell_short: bool
 ) -> Plan:
     """Compare a study's photographs with those stored. After a pull that `fell_short`, no list is believed."""
-    plan = Plan(study, modalities)
     listing = archive.series(study)
     all_series = listing.matches
     is_cut = _lacks_series(study, listing)
-    has_photographs = any(series.modality in modalities for series in all_series)
+    has_photographs = not _modalities_in(study, all_series).isdisjoint(modalities)
     is_new = has_photographs and not stored  # Asking for all of it then costs little, and shows a wrong count.
     believes_count = _is_counted(study, all_series) and not (is_new or fell_short)
     is_sure = not is_cut and (believes_count or archive.is_whole(listing))
-    if not has_photographs and study.modalities and study.modalities.isdisjoint(modalities):
+    if study.modalities and not has_photographs:
         is_sure = True  # Whatever is not listed is not wanted.
 
-    takes_study = False
-    if not is_sure and _holds_nothing_else(archive, study, all_series, modalities):
-        takes_study = is_cut or has_photographs
-    elif not is_sure:
-        by_modality = [archive.series(study, modality) for modality in modalities if modality]
-        all_series = list(dict.fromkeys([*all_series, *(series for each in by_modality for series in each.matches)]))
-        has_found_more = len(all_series) > len(listing.matches)
-        plan.hides_series = (is_cut or has_found_more) and not all(map(archive.is_whole, by_modality))
+    if not (is_sure or _holds_only_photographs(study, all_series, modalities)):
+        by_modality = [archive.series(study, each) for each in _wanted(study, all_series, modalities) if each]
+        found = [series for each in by_modality for series in each.matches if series not in listing.matches]
+        all_series = list(dict.fromkeys([*all_series, *found]))
+        is_cut = (is_cut or bool(found)) and not all(map(archive.is_whole, by_modality))
 
+    plan = Plan(study, _wanted(study, all_series, modalities))
     for series in all_series:
-        if series.modality in modalities:
+        if series.modality in plan.modalities:
             _plan_series(plan, archive, series, stored, fell_short=fell_short)
         else:
             plan.other_modalities.add(series.modality)
-    if takes_study:
+    if is_sure:
+        return plan
+    if _holds_only_photographs(study, all_series, modalities):
         _plan_whole_study(plan, archive, all_series)
+    else:
+        plan.hides_series = is_cut
     return plan
 
 
@@ -148,23 +149,29 @@ def _sum_of_counts(all_series: list[Series]) -> int | None:
     return sum(series.count or 0 for series in all_series)
 
 
-def _holds_nothing_else(archive: Archive, study: Study, all_series: list[Series], modalities: Collection[str]) -> bool:
-    """Whether, as far as the PACS tells, a study has only what is wanted, documents, and our own pictures."""
-    harmless = {*modalities, *_DOCUMENTS}
-    if not study.modalities <= harmless | {_OUR_PICTURES}:
-        return False
-    for series in all_series:
-        if series.modality in harmless:
-            continue
-        if series.modality != _OUR_PICTURES:
-            return False
-        if not all(_is_own(series, key) for key, _ in archive.instances(series).matches):
-            return False
-    return True
+def _modalities_in(study: Study, all_series: list[Series]) -> frozenset[str]:
+    return study.modalities | {series.modality for series in all_series}
+
+
+def _wanted(study: Study, all_series: list[Series], modalities: Collection[str]) -> list[str]:
+    """The modalities to fetch of this study."""
+    if _modalities_in(study, all_series).isdisjoint(CAMERA_MODALITIES):
+        return list(modalities)
+    return list(dict.fromkeys([*modalities, *_BESIDE_A_CAMERA]))
+
+
+def _holds_only_photographs(study: Study, all_series: list[Series], modalities: Collection[str]) -> bool:
+    """Whether a study may be fetched whole: it has what is wanted and documents, or the PACS tells nothing of it."""
+    held = _modalities_in(study, all_series)
+    if not held:
+        return True
+    wanted = _wanted(study, all_series, modalities)
+    return not held.isdisjoint(wanted) and held <= {*wanted, *_DOCUMENTS}
 
 
 def _may_show_an_eye(series: Series, instance: str, sop_class: str) -> bool:
-    return subject_of(sop_class, series.modality) is not Subject.OTHER and not _is_own(series, instance)
+    """A list does not say whether an image is in colour."""
+    return may_hold_a_photograph(sop_class, series.modality, is_colour=True) and not _is_own(series, instance)
 
 
 def _is_own(series: Series, instance: str) -> bool:

@@ -1,5 +1,6 @@
 """A PACS that cuts its lists, miscounts or sends too little never leaves an exam routine on a part of its images."""
 
+import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -8,6 +9,7 @@ from functools import partial
 import pytest
 from pydicom import Dataset, uid
 from pynetdicom import AE, evt
+from pynetdicom.association import Association
 
 from dicom_node import Listener
 from dicom_node.conformance import FIND, GET
@@ -15,12 +17,13 @@ from reports.identity import MODEL_NAME
 from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, Image, Loss, Precedence
 from rop_worker.pipeline.receive.earlier_exams import EarlierExams
-from rop_worker.pipeline.runtime.archives import open_history
+from rop_worker.pipeline.receive.pull import Pull
+from rop_worker.pipeline.runtime.archives import open_archive, open_history
 from tests.support.drawing import not_drawn
 from tests.support.infants import ago, images_of
 from tests.support.orthanc import Orthanc, dicomweb
 from tests.support.pipeline import Pipeline, changed, encoded, one_database
-from tests.support.tools import free_port
+from tests.support.tools import free_port, wait_for
 
 pytestmark = not_drawn
 
@@ -147,10 +150,8 @@ class Pacs:
 def test_what_is_not_listed_comes_all_the_same_and_only_the_infants_photographs_are_kept(pipeline, rop, study, count):
     images = study("P1")
     adult = {"PatientID": "ADULT", "PatientBirthDate": date(1960, 1, 1)}
-    others = [
-        beside(images[0], uid.BasicTextSRStorage, "SR"),
-        beside(images[0], uid.SecondaryCaptureImageStorage, "OT"),
-    ]
+    others = [beside(images[0], uid.BasicTextSRStorage, "SR")]
+    images += [beside(images[0], uid.SecondaryCaptureImageStorage, modality) for modality in ("OT", "OPT")]
     if study is many_series:
         others.append(beside(images[0], images[0].SOPClassUID, "OP", **adult))
     with Pacs([*images, *others], most=3, count=count).running() as url:
@@ -172,7 +173,7 @@ def test_a_shortfall_is_a_lost_image_until_a_pull_is_complete(pipeline, rop, fau
             with pytest.raises(UserError, match="some images are missing"):
                 rop("pull", url, "--patient", "P1", ROP_QUIET_SECONDS="0")
         pipeline.settle()
-        assert pipeline.exam()["priority"] == "incomplete" and len(pipeline.rows(Loss)) == 1
+        assert pipeline.exam()["priority"] == "incomplete" and pipeline.metric("rop_missing_images") == 1
         pacs.withheld = ""
         pacs.admits_failure = False
         assert "1 fetched, 6 already here" in rop("pull", url, "--patient", "P1", ROP_QUIET_SECONDS="0")
@@ -188,6 +189,57 @@ def test_hidden_series_beside_radiology_are_a_shortfall_and_the_radiology_is_not
         rop("pull", url, "--patient", "P1", ROP_QUIET_SECONDS="0")
     pipeline.settle()
     assert pacs.sent == 6 and pipeline.exam()["priority"] == "incomplete"
+
+
+@one_database
+def test_photographs_are_found_behind_a_list_full_of_documents(pipeline, rop):
+    images = many_series("P1")[:3]
+    reports = [beside(images[0], uid.BasicTextSRStorage, "SR") for _ in "ab"]
+    with Pacs([*reports, *images], most=2).running() as url:
+        rop("pull", url, "--since", ago(0), "--until", ago(0))
+    assert stored(pipeline) == uids(images) and pipeline.rows(Loss) == []
+
+
+@one_database
+def test_a_modality_that_is_named_is_taken_besides_the_usual_ones(pipeline, rop):
+    images = images_of("P1", 0, sides="R")
+    with Pacs(images, count=int).running() as url:
+        rop("pull", url, "--patient", "P1", "--modality", "OT")
+    assert stored(pipeline) == uids(images)
+
+
+@one_database
+def test_each_exam_of_a_study_lacks_the_rest_if_the_pull_dies(pipeline, rop, monkeypatch):
+    visits = [*images_of("P1", 7, sides="R"), *images_of("P1", 0, sides="RL")]
+    images = [changed(image, StudyInstanceUID="2.25.6", SeriesInstanceUID="2.25.7") for image in visits]
+
+    def die(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(Pull, "_fetch_by_uid", die)
+    with Pacs(images, withheld=images[-1].SOPInstanceUID).running() as url, pytest.raises(MemoryError):
+        rop("pull", url, "--patient", "P1")
+    assert len({loss.exam_id for loss in pipeline.rows(Loss)}) == len(pipeline.rows(Exam)) == 2
+
+
+@one_database
+def test_a_study_of_which_nothing_comes_is_in_the_metrics(pipeline, rop):
+    images = images_of("P1", 0, sides="R")
+    pacs = Pacs(images, withheld=images[0].SOPInstanceUID)
+    with pacs.running() as url:
+        with pytest.raises(UserError, match="some images are missing"):
+            rop("pull", url, "--patient", "P1")
+        pacs.withheld = ""
+        rop("pull", url, "--patient", "P1")
+    assert [pipeline.metric("rop_pulled_studies", outcome=outcome) for outcome in ("whole", "short")] == [1, 1]
+
+
+@one_database
+def test_a_sample_of_other_patients_studies_ends_early(settings, limited):
+    orthanc, _, _ = limited
+    for url in (orthanc.url, f"{orthanc.http_url}/dicom-web"):
+        assert len(open_archive(url, settings).study_uids(None, None, 1)) == 1
+    wait_for(lambda: not any(isinstance(thread, Association) for thread in threading.enumerate()))
 
 
 @one_database

@@ -26,6 +26,12 @@ def of_class(sop_class, modality, *, has_pixels=True, **fields):
     return dataset
 
 
+def in_grey(dataset):
+    return changed(
+        dataset, PhotometricInterpretation="MONOCHROME2", SamplesPerPixel=1, PixelData=dataset.PixelData[::3]
+    )
+
+
 @pytest.fixture
 def port(pipeline):
     intake = pipeline.intake
@@ -51,12 +57,13 @@ def test_radiology_that_is_routed_here_begins_no_exam_and_changes_none(pipeline,
     pipeline.receive(*healthy())
     routed = [
         of_class(uid.UltrasoundImageStorage, "US", study_uid="2.25.8"),
-        of_class(uid.CTImageStorage, "CT"),
+        of_class(uid.CTImageStorage, "CT", study_uid="2.25.7"),
         of_class(uid.MRImageStorage, "", patient_id="ADULT"),
-        of_class(uid.SecondaryCaptureImageStorage, "CT", patient_id="ADULT"),
+        in_grey(of_class(uid.SecondaryCaptureImageStorage, "CT", patient_id="ADULT")),
         of_class(uid.XRayRadiationDoseSRStorage, "SR", has_pixels=False),
         of_class(uid.RawDataStorage, "MR", has_pixels=False, patient_id="ADULT"),
         of_class(PRIVATE, "MR", has_pixels=False, patient_id="ADULT"),
+        of_class(uid.RawDataStorage, "OPV", has_pixels=False, patient_id="ADULT"),
     ]
     storescu(port, tmp_path, routed)
     for dataset in routed:
@@ -77,9 +84,23 @@ def test_photographs_count_under_any_class(pipeline, port, tmp_path):
     assert pipeline.exam()["priority"] == "review"
 
 
+def test_a_picture_that_may_be_a_photograph_counts_though_it_comes_first(pipeline):
+    labelled = [(uid.SecondaryCaptureImageStorage, modality) for modality in ("US", "OPT", "CT")]
+    labelled += [(PRIVATE, "US"), (uid.VLEndoscopicImageStorage, "ES"), (uid.VLMicroscopicImageStorage, "GM")]
+    for number, (sop_class, modality) in enumerate(labelled):
+        pipeline.receive(of_class(sop_class, modality, patient_id=f"P{number}", study_uid=f"2.25.{number}"))
+    assert [exam.image_count for exam in pipeline.rows(Exam)] == [1] * len(labelled)
+
+
+def test_any_image_in_the_study_of_an_exam_joins_it(pipeline):
+    pipeline.receive(photograph(), of_class(uid.CTImageStorage, "CT"), in_grey(of_class(PRIVATE, "OPT")))
+    assert [exam.image_count for exam in pipeline.rows(Exam)] == [3]
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value for VR UI")  # Some private syntaxes have a leading zero.
 @pytest.mark.parametrize(
     ("syntax", "priority"),
-    [("1.2.840.113619.5.2", "incomplete"), ("1.2.840.10008.1.2.4.110", "incomplete"), (uid.MPEG4HP41, "review")],
+    [("1.2.840.113619.05.2", "incomplete"), ("1.2.840.10008.1.2.4.110", "incomplete"), (uid.MPEG4HP41, "review")],
 )
 def test_a_syntax_that_cannot_be_decoded_keeps_its_exam_from_routine(
     pipeline, port, tmp_path, monkeypatch, syntax, priority
