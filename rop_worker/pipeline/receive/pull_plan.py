@@ -66,7 +66,7 @@ def plan_study(
         is_sure = True  # Whatever is not listed is not wanted.
 
     if not (is_sure or _holds_only_photographs(study, all_series, modalities)):
-        by_modality = [archive.series(study, each) for each in _wanted(study, all_series, modalities) if each]
+        by_modality = _list_by_modality(archive, study, all_series, modalities)
         found = [series for each in by_modality for series in each.matches if series not in listing.matches]
         all_series = list(dict.fromkeys([*all_series, *found]))
         is_cut = (is_cut or bool(found)) and not all(map(archive.is_whole, by_modality))
@@ -84,6 +84,18 @@ def plan_study(
     else:
         plan.hides_series = is_cut
     return plan
+
+
+def _list_by_modality(
+    archive: Archive, study: Study, all_series: list[Series], modalities: Collection[str]
+) -> list[Listing[Series]]:
+    """A list of series for each wanted modality. More are wanted if the first lists show a camera's."""
+    listings = [archive.series(study, each) for each in modalities if each]
+    known = [*all_series, *(series for listing in listings for series in listing.matches)]
+    for modality in _wanted(study, known, modalities):
+        if modality and modality not in modalities:
+            listings.append(archive.series(study, modality))
+    return listings
 
 
 def _plan_series(plan: Plan, archive: Archive, series: Series, stored: Collection[str], *, fell_short: bool) -> None:
