@@ -58,8 +58,8 @@ def changing(
 
 def known_unit(settings: "Settings", unit: str | None) -> str | None:
     """The unit as given. Raises UserError if the settings lack it."""
-    if unit and unit not in settings.units:
-        raise UserError(f"there is no unit {unit!r} in the settings")
+    if unit:
+        settings.check_unit(unit)
     return unit
 
 

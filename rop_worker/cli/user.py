@@ -51,8 +51,8 @@ def add(
         roles = [Role(each.lower()) for each in role]
     except ValueError:
         raise UserError(f"--role is one of {', '.join(Role)}") from None
-    if unknown := set(unit or ()) - set(settings.units):
-        raise UserError(f"there is no unit {min(unknown)!r} in the settings")
+    for each in unit or ():
+        settings.check_unit(each)
     if password_stdin:
         password = sys.stdin.readline().rstrip("\r\n")
     else:

@@ -153,6 +153,11 @@ class Settings(WebSettings, HospitalSettings, BaseSettings):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
+    def check_unit(self, name: str) -> None:
+        """Raise UserError unless a unit has this name."""
+        if name not in self.units:
+            raise UserError(f"there is no unit {name!r} in the settings")
+
     def of_unit(self, name: str) -> Self:
         """The settings as they apply to one unit. The unit with no name is that of all other callers."""
         if name not in self.units:

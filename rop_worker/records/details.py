@@ -71,8 +71,8 @@ def enrol(
         raise UserError("an infant needs a patient ID")
     if max(len(patient_id), len(issuer)) > LONGEST_IDENTIFIER:
         raise UserError(f"a patient ID or its issuer has at most {LONGEST_IDENTIFIER} characters")
-    if unit and unit not in settings.units:
-        raise UserError(f"there is no unit {unit!r} in the settings")
+    if unit:
+        settings.check_unit(unit)
     today = settings.today(unit)
     check_details(details, today, today)
     issuer = issuer or settings.issuer_of(unit)

@@ -25,8 +25,7 @@ def transfer(
 
     After UserError, roll the session back.
     """
-    if unit not in settings.units:
-        raise UserError(f"there is no unit {unit!r} in the settings")
+    settings.check_unit(unit)
     check_length("patient ID", patient_id, LONGEST_IDENTIFIER)
     old = survivor_of(session, infant.id)
     if old.unit == unit:

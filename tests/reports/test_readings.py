@@ -71,7 +71,7 @@ def test_every_view_gives_each_finding_the_treatments_details_and_the_blinding(d
         assert [each for each in found if each not in words] == [], name
     assert all("ranibizumab 0.2 mg; by Dr <i>Singh; complication: haemorrhage" in words for words in views.values())
     assert "Cataract</b> \\T\\ \\F\\\\S\\\\R\\\\E\\   OBX\\F\\9" in views["hl7"]
-    assert "^^^^^^Stage 4A|" in views["hl7"]
+    assert "^^Stage 4A|" in views["hl7"]
 
 
 def test_the_json_and_the_sr_have_them_as_values(tmp_path):

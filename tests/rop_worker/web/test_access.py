@@ -169,6 +169,8 @@ def test_roles_add_up_and_each_keeps_to_its_own_units(settings, pool):
         visit(pipeline, "S", 1, Shows.STAGE_THREE, caller="SOUTH")
         north, south = sorted(pipeline.rows(Exam), key=lambda exam: exam.unit)
         image = next(image for image in pipeline.rows(Image) if image.exam_id == south.id)
+        feed(pipeline, adt("A01", "LISTED", "PV1|1|I|NICU", sender="SOUTH"))
+        (newborn,) = pipeline.rows(ListedNewborn)
         user = room.user()
         with pipeline.ledger.write() as session:
             session.execute(update(Account).values(roles={"reader": ["north"], "admin": ["north"], "viewer": []}))
@@ -176,7 +178,7 @@ def test_roles_add_up_and_each_keeps_to_its_own_units(settings, pool):
         for route, allowed in ROUTES.items():
             if "{" in route and "viewer" not in allowed:
                 ids = {"exam_id": south.id, "infant_id": south.infant_id, "image_id": image.id, "frame": 1}
-                method, path = route.format(**ids).split()
+                method, path = route.format(**ids, newborn_id=newborn.id).split()
                 answer = user.request(method, path, headers={"X-CSRF-Token": user.csrf})
                 assert answer.status_code == (404 if allowed == ON_ROUND else 403), route
         assert user.get("/operations").status_code == 200
