@@ -180,7 +180,8 @@ def test_roles_add_up_and_each_keeps_to_its_own_units(settings, pool):
                 ids = {"exam_id": south.id, "infant_id": south.infant_id, "image_id": image.id, "frame": 1}
                 method, path = route.format(**ids, newborn_id=newborn.id).split()
                 answer = user.request(method, path, headers={"X-CSRF-Token": user.csrf})
-                assert answer.status_code == (404 if allowed == ON_ROUND else 403), route
+                is_unknown_to_it = allowed == ON_ROUND or "newborns" in route
+                assert answer.status_code == (404 if is_unknown_to_it else 403), route
         assert user.get("/operations").status_code == 200
         assert 'id="reading"' not in user.get(f"/exams/{south.id}").text
         assert f"/infants/{south.infant_id}/details" not in user.get(f"/infants/{south.infant_id}").text
