@@ -349,7 +349,7 @@ def erase(
     from rop_worker.ledger.database import explaining
     from rop_worker.ledger.spool import Spool
     from rop_worker.records import erasure
-    from rop_worker.records.feed.newborns import newborns_with_id
+    from rop_worker.records.feed.newborns import newborns_with_id, settled_with_id
     from rop_worker.records.infants import find_infant, infants_with_id
     from rop_worker.records.summary import summary_of
     from rop_worker.records.writer import Actor, read_record
@@ -357,7 +357,7 @@ def erase(
     settings = load_settings(config, data_dir=data_dir)
     with open_ledger(settings, upgrade=False) as ledger, explaining("the erasure did not finish; run it again"):
         with ledger.read() as session:
-            listed = newborns_with_id(session, patient, unit)
+            listed = newborns_with_id(session, patient, unit) or settled_with_id(session, patient, unit)
             has_record = bool(infants_with_id(session, patient.strip(), unit=unit))
         if len(listed) == 1 and not has_record:
             if not yes:

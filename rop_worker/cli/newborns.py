@@ -61,6 +61,8 @@ def line_of(newborn: "ListedNewborn") -> str:
     """An entry's id, whose it is, and what is known."""
     from rop_worker.records.feed.newborns import known_of
 
+    if newborn.is_settled:
+        return f"{newborn.id[:8]}  dismissed or ruled out"
     parts = newborn.id[:8], newborn.patient_id, newborn.unit, spoken(newborn.name or ""), known_of(newborn)
     return printable("  ".join(filter(None, parts)))
 

@@ -89,7 +89,7 @@ def erase(settings: Settings, ledger: Ledger, spool: Spool, actor: Actor, infant
 def erase_listed(ledger: Ledger, actor: Actor, newborn: ListedNewborn) -> None:
     """Delete the entry of a newborn who has no record, and leave one audit entry that names nobody."""
     with ledger.write(lock=RECORDS) as session:
-        session.execute(delete(ListedNewborn).where(ListedNewborn.id == newborn.id))
+        newborns.erase(session, newborn.id)
         what = f"listed newborn {newborn.id[:8]}"
         session.add(AuditEntry(action=Action.ERASED, peer=actor.name, what=what, detail=actor.reason or None))
     ledger.checkpoint()

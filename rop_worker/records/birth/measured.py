@@ -16,6 +16,7 @@ GESTATION_CODES = (
     "18185-9",  # Gestational age
     "11885-1",  # Gestational age, estimated from the last menstrual period
 )
+AT_BIRTH_CODES = ("76516-4", "57714-8")  # Under the others, a system may send the age as it is today.
 WEIGHT_CODES = ("8339-4", "56056-5", "364589006")  # The last is SNOMED CT's.
 
 _UNIT_OF_CODE = {"49051-6": "wk", "57714-8": "wk", "49052-4": "d"}

@@ -27,7 +27,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.errors import UserError
 from rop_worker.ledger import Action, Infant, ListedNewborn, StoredFact
 from rop_worker.records.feed import newborns
-from rop_worker.records.feed.eligibility import is_eligible, needs_a_decision
+from rop_worker.records.feed.eligibility import details_at_birth, is_eligible, needs_a_decision
 from rop_worker.records.feed.event import Identifier, PatientEvent
 from rop_worker.records.feed.numbers import RecordNumbers, is_of_the_infant
 from rop_worker.records.infants import add_infant, infants_with_id, is_same_authority, survivor_of
@@ -64,7 +64,8 @@ def apply_event(session: Session, settings: Settings, actor: Actor, unit: str, e
 def take_over_listed(session: Session, settings: Settings) -> None:
     """Give each listed newborn who now has a record, from a camera, the roster or a person, what the feed has said."""
     for newborn in session.scalars(select(ListedNewborn).where(~ListedNewborn.is_settled)).all():
-        event = newborns.event_of(newborn)
+        # An entry does not keep whether its newborn is a twin, so it must not join a record with a rival number.
+        event = replace(newborns.event_of(newborn), is_twin=True)
         rows = [row for by in event.numbers for row in infants_with_id(session, by.patient_id, by.issuer, newborn.unit)]
         if not rows:
             continue
@@ -124,10 +125,10 @@ class _Feed:
 
     def _add_if_eligible(self, unit: str) -> dict[Infant, Identifier]:
         identifier = self.event.identifiers[0]
-        is_to_be_screened = is_eligible(self.settings, unit, self.event)
-        if not identifier.is_record_number and (is_to_be_screened or needs_a_decision(self.settings, unit, self.event)):
-            raise UserError("this newborn has no record number in PID-3: each identifier's type is of another kind")
-        if not is_to_be_screened:
+        may_need_screening = needs_a_decision(self.settings, unit, self.event) and not self.event.has_died
+        if may_need_screening and not identifier.is_record_number:
+            raise UserError("this newborn has no record number of its own in PID-3; see each identifier's type")
+        if not is_eligible(self.settings, unit, self.event):
             return {}
         issuer = identifier.issuer or self.settings.issuer_of(unit)
         return {add_infant(self.session, unit, identifier.patient_id, issuer): identifier}
@@ -198,7 +199,7 @@ class _Feed:
         before = writer.record
         if not is_of_the_infant(event, before):  # Its change of IDs holds, whether it is the mother's or not.
             return
-        writer.enter(actor, infant.id, DetailsGiven(event.details))
+        writer.enter(actor, infant.id, DetailsGiven(details_at_birth(event, before.details)))
         if event.move:
             writer.enter(actor, infant.id, event.move)
         if event.guardian != Guardian():

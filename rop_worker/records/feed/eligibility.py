@@ -1,6 +1,7 @@
 """Whether a patient of the feed is to be screened, is not, or needs a person to say."""
 
 import re
+from dataclasses import replace
 from datetime import timedelta
 
 from rop_clinical import Age, Guideline
@@ -21,6 +22,8 @@ _NEONATAL_WARD = re.compile(
     r"|\b(neo|nnu|lnu|nhdu|nbsu|nimc|scn|icn|kmc|prem|ucin|utin)\b"
 )
 _WELL_BABY_WARD = re.compile(r"\b(well|normal)\b")
+# Neonatologists attend the healthy newborns on these too, so the hospital service says nothing there.
+_MATERNITY_WARD = re.compile(r"\b(well|normal)\b|nursery|newborn|postnatal|postpartum|maternity")
 
 
 def is_eligible(settings: Settings, unit: str, event: PatientEvent) -> bool:
@@ -34,15 +37,15 @@ def needs_a_decision(settings: Settings, unit: str, event: PatientEvent) -> bool
     """Whether something suggests that a patient who is not enrolled may need screening."""
     if not may_be_newborn(settings, unit, event):
         return False
-    if is_early_or_small(settings, unit, event.details):  # But it has no birth date.
-        return not event.has_died
-    is_on_the_ward = any(is_neonatal_ward(settings, name) for name in event.ward_names)
-    return (is_on_the_ward or event.has_unread_birth_data) and not event.has_died
+    if is_early_or_small(settings, unit, event.details):  # It lacks a birth date, or its death may be taken back.
+        return True
+    return (_is_in_neonatal_care(settings, event) or event.has_unread_birth_data) and not event.has_died
 
 
 def is_ruled_out(settings: Settings, unit: str, event: PatientEvent) -> bool:
     """Whether the birth data show that the guideline does not screen this infant."""
-    days, grams = event.details.gestation_days, event.details.weight_grams
+    days = usable_gestation(settings, unit, event)
+    grams = event.details.weight_grams
     if is_early_or_small(settings, unit, event.details):
         return False
     if days is not None:
@@ -50,9 +53,37 @@ def is_ruled_out(settings: Settings, unit: str, event: PatientEvent) -> bool:
     return grams is not None and grams >= _TERM_GRAMS and not event.is_weight_unit_guessed
 
 
+def usable_gestation(settings: Settings, unit: str, event: PatientEvent) -> int | None:
+    """A message's gestation in days, unless it may be today's and so hide that the infant was born early."""
+    days = event.details.gestation_days
+    if days is None or not event.may_be_todays_gestation:
+        return days
+    is_early = is_early_or_small(settings, unit, Details(gestation_days=days))
+    may_be_early = is_early_or_small(settings, unit, Details(gestation_days=days - event.age_days))
+    return None if may_be_early and not is_early else days
+
+
+def details_at_birth(event: PatientEvent, known: Details) -> Details:
+    """A message's details, without a gestation that is the known one plus the infant's age, to within a week."""
+    days = event.details.gestation_days
+    if days is None or known.gestation_days is None or not event.may_be_todays_gestation:
+        return event.details
+    today = known.gestation_days + event.age_days
+    if days > known.gestation_days and today - 7 <= days <= today + 1:
+        return replace(event.details, gestation_days=None)
+    return event.details
+
+
 def may_be_newborn(settings: Settings, unit: str, event: PatientEvent) -> bool:
     """Whether the patient is young enough to be enrolled, or has no birth date."""
     return event.born_by is None or settings.today(unit) - event.born_by <= OLDEST_ENROLLED
+
+
+def _is_in_neonatal_care(settings: Settings, event: PatientEvent) -> bool:
+    if any(is_neonatal_ward(settings, name) for name in event.ward_names):
+        return True
+    is_with_the_healthy = any(_MATERNITY_WARD.search(fold(name)) for name in event.ward_names)
+    return is_neonatal_ward(settings, event.service) and not is_with_the_healthy
 
 
 def is_neonatal_ward(settings: Settings, name: str) -> bool:

@@ -40,8 +40,11 @@ class PatientEvent:
     guardian: Guardian
     has_died: bool | None
     died_on: date | None = None
-    location: str = ""  # The ward with the cot, whatever the kind of message.
-    ward_names: tuple[str, ...] = ()  # The ward, its description and the hospital service.
+    is_twin: bool = False  # Or one of any other multiple birth.
+    location: str = ""  # An inpatient's ward and cot, whatever the kind of message.
+    ward_names: tuple[str, ...] = ()  # The ward, the room and their description.
+    service: str = ""  # The hospital service, such as neonatology.
+    may_be_todays_gestation: bool = False  # The gestation's code does not say that it is the one at birth.
     has_unread_birth_data: bool = False  # A gestation or a birth weight was sent, and cannot be used.
     is_weight_unit_guessed: bool = False
     has_unread_death: bool = False  # The death indicator is a word that means neither yes nor no to us.
@@ -50,6 +53,13 @@ class PatientEvent:
     def numbers(self) -> list[Identifier]:
         """The identifiers that are record numbers."""
         return [each for each in self.identifiers if each.is_record_number]
+
+    @property
+    def age_days(self) -> int:
+        """The patient's age at the event, or 0 without a birth date."""
+        if self.details.born is None:
+            return 0
+        return max((self.at.date() - self.details.born).days, 0)
 
     def led_by(self, issuer: str) -> Self:
         """The same, with any record number from this issuer first."""

@@ -23,10 +23,11 @@ from rop_worker.records.feed.eligibility import (
     is_ruled_out,
     may_be_newborn,
     needs_a_decision,
+    usable_gestation,
 )
 from rop_worker.records.feed.event import Identifier, PatientEvent
 from rop_worker.records.identity import token
-from rop_worker.records.infants import infants_with_id, match_id, survivor_of
+from rop_worker.records.infants import infants_with_id, is_same_authority, match_id, members, survivor_of
 from rop_worker.records.writer import Actor
 
 _Said = TypeVar("_Said", Details, Guardian)
@@ -52,6 +53,12 @@ def newborns_with_id(session: Session, typed: str, unit: str | None = None) -> l
     return found
 
 
+def settled_with_id(session: Session, typed: str, unit: str | None = None) -> list[ListedNewborn]:
+    """The settled entries that hold a digest of this record number."""
+    settled = session.scalars(select(ListedNewborn).where(ListedNewborn.is_settled))
+    return [newborn for newborn in settled if unit in (None, newborn.unit) and _key(typed.strip()) in newborn.digests]
+
+
 def known_of(newborn: ListedNewborn) -> str:
     """Such as "born 2027-01-02; no gestation; 2150 g; NICU 3 B"."""
     parts = (
@@ -68,7 +75,7 @@ def dismiss(session: Session, actor: Actor, newborn: ListedNewborn) -> None:
     if newborn.is_settled:
         raise UserError("that newborn is no longer on the list")
     _settle(newborn)
-    what = f"listed newborn {newborn.id[:8]}: needs no screening"
+    what = _dismissal(newborn.id)
     session.add(AuditEntry(action=Action.CLOSED, peer=actor.name, what=what, detail=actor.reason or None))
 
 
@@ -76,7 +83,13 @@ def forget(session: Session, unit: str, patient_id: str) -> None:
     """Delete every entry that goes by this number, settled or not."""
     for newborn in session.scalars(select(ListedNewborn).where(ListedNewborn.unit == unit)).all():
         if newborn.digests[0] == _key(patient_id):
-            session.delete(newborn)
+            erase(session, newborn.id)
+
+
+def erase(session: Session, entry_id: str) -> None:
+    """Delete an entry, with what a person wrote on dismissing it."""
+    session.execute(delete(AuditEntry).where(AuditEntry.what == _dismissal(entry_id)))
+    session.execute(delete(ListedNewborn).where(ListedNewborn.id == entry_id))
 
 
 def forget_expired(session: Session) -> None:
@@ -101,7 +114,19 @@ def listed_as(session: Session, unit: str, event: PatientEvent) -> list[ListedNe
             if is_within and (has_birth_date or (keys[0] == entry.digests[0] and may_have_birth_date)):
                 found.append(session.get_one(ListedNewborn, entry.id))
                 break
-    return found
+    return [newborn for newborn in found if not _is_from_another_authority(session, newborn, event)]
+
+
+def _is_from_another_authority(session: Session, newborn: ListedNewborn, event: PatientEvent) -> bool:
+    """Whether the numbers that an entry and a message share are equal by chance, having different issuers."""
+    issuers = [
+        (kept["issuer"], given.issuer)
+        for kept in newborn.numbers
+        for given in (*event.numbers, *event.former)
+        if kept["patient_id"] == given.patient_id
+    ]
+    may_be_one = any(not ours or not theirs or is_same_authority(session, ours, theirs) for ours, theirs in issuers)
+    return bool(issuers) and not may_be_one
 
 
 def with_earlier_news(event: PatientEvent, newborn: ListedNewborn) -> PatientEvent:
@@ -116,9 +141,10 @@ def with_earlier_news(event: PatientEvent, newborn: ListedNewborn) -> PatientEve
     identifiers = (*event.identifiers, *others)
     if kept.identifiers[0] in others and not event.former:  # The record is to go by the number that was listed.
         identifiers = (*others, *event.identifiers)
+    is_death_untouched = kept.has_died and event.has_died is None  # It keeps its time, for a retraction to follow.
     return replace(
         event,
-        at=later.at,
+        at=kept.at if is_death_untouched else later.at,
         identifiers=identifiers,
         details=details,
         born_by=details.born or event.born_by,
@@ -131,6 +157,11 @@ def with_earlier_news(event: PatientEvent, newborn: ListedNewborn) -> PatientEve
 
 def event_of(newborn: ListedNewborn) -> PatientEvent:
     """All that an unsettled entry holds, as one message would say it."""
+    move: Admitted | Discharged | None = None
+    if newborn.has_left:
+        move = Discharged()
+    elif newborn.location:
+        move = Admitted(newborn.location)
     return PatientEvent(
         digest=newborn.id[:16],
         at=newborn.said_at,
@@ -138,7 +169,7 @@ def event_of(newborn: ListedNewborn) -> PatientEvent:
         former=(),
         details=Details(newborn.name, newborn.sex, newborn.born, newborn.gestation_days, newborn.weight_grams),
         born_by=newborn.born,
-        move=Discharged() if newborn.has_left else Admitted(newborn.location or None),
+        move=move,
         guardian=Guardian(**newborn.guardian),
         has_died=newborn.has_died,
         location=newborn.location,
@@ -165,6 +196,7 @@ def note(session: Session, settings: Settings, unit: str, event: PatientEvent, l
         _settle(newborn)
         return False
     _keep(newborn, event)
+    newborn.gestation_days = usable_gestation(settings, unit, event)
     return not event.has_died
 
 
@@ -173,7 +205,6 @@ def _keep(newborn: ListedNewborn, event: PatientEvent) -> None:
     newborn.numbers = [asdict(number) for number in event.numbers]
     newborn.name = event.details.name
     newborn.sex = event.details.sex
-    newborn.gestation_days = event.details.gestation_days
     newborn.weight_grams = None if event.is_weight_unit_guessed else event.details.weight_grams
     newborn.guardian = asdict(event.guardian)
     newborn.location = event.location
@@ -190,13 +221,19 @@ def _settle(newborn: ListedNewborn) -> None:
 
 
 def _has_record(session: Session, newborn: ListedNewborn) -> bool:
-    """Only its first number counts here, since another may be shared with a twin."""
+    """Only its first number counts here, and not in a record with a number that it lacks, which may be a twin's."""
     number = newborn.numbers[0]
+    own = {each["patient_id"] for each in newborn.numbers}
     for infant in infants_with_id(session, number["patient_id"], number["issuer"], newborn.unit):
         has_birth_date = None in (infant.born, newborn.born) or infant.born == newborn.born
-        if has_birth_date and survivor_of(session, infant.id).closure is not Closure.NOT_FOLLOWED:
+        is_its_own = all(row.patient_id in own for row in members(session, infant.record_id))
+        if has_birth_date and is_its_own and survivor_of(session, infant.id).closure is not Closure.NOT_FOLLOWED:
             return True
     return False
+
+
+def _dismissal(entry_id: str) -> str:
+    return f"listed newborn {entry_id[:8]}: needs no screening"
 
 
 def _filled(later: _Said, earlier: _Said) -> _Said:

@@ -131,17 +131,20 @@ class RecordNumbers:
         if not is_certain and born and infant.born not in (None, born):
             return False
         record = read_record(self.session, infant.id)
-        may_be_parted = _is_second_number(record, infant) and (has_issuer or not infant.issuer)
-        if may_be_parted and self._is_someone_elses(record, infant, is_first):
-            actor = replace(self.actor, reason="another patient has this number too", origin=None)
-            unmerge(self.session, self.settings, actor, infant)
-            record = read_record(self.session, infant.id)
-        if not is_first and (_is_shared(record, infant) or self._has_rival_number(record)):
+        if has_issuer or not infant.issuer:
+            record = self._part_if_someone_elses(record, infant, is_first)
+        if not is_first and self._is_only_cited(record, infant):
             return False
         days = [event.at.date(), *(fact.day for fact in record.facts.all), *(exam.day for exam in record.exams)]
         if event.born_by and min(days) - event.born_by > OLDEST_INFANT:
             return False
-        if len(event.numbers) > 1 and self._has_rival_number(record) and self._is_named_otherwise(record):
+        self._refuse_if_doubtful(record)
+        return True
+
+    def _refuse_if_doubtful(self, record: Record) -> None:
+        """Raises UserError if the message may be about the twin or the mother of the infant whom it names."""
+        event, born = self.event, self.event.details.born
+        if len(event.numbers) > 1 and self._may_be_another(record) and self._has_rival_number(record):
             raise UserError(
                 "the first record number is another infant's, perhaps a twin's; give the infant's own first"
             )
@@ -149,20 +152,39 @@ class RecordNumbers:
             raise UserError("the death is not recorded: the infant with this patient ID has another birth date")
         if not event.former and not is_of_the_infant(event, record):
             raise UserError("nothing shows that this is the infant and not its mother; give the birth date (PID-7)")
-        return True
+
+    def _is_only_cited(self, record: Record, infant: Infant) -> bool:
+        """Whether a further number in the message is a relative's, and not the patient's own."""
+        if _is_shared(record, infant) or self._has_rival_number(record):
+            return True
+        own = self.event.identifiers[0]
+        is_held = any(row.patient_id == own.patient_id for row in members(self.session, record.id))
+        if is_held or self.event.former or record.sources.get("name") is not Source.FEED:
+            return False
+        return self._may_be_another(record) and (self._has_issuer_of(own, infant) or self.event.born_by is None)
+
+    def _part_if_someone_elses(self, record: Record, infant: Infant, is_first: bool) -> Record:
+        """Return the row's record, which is a new one if the row was parted."""
+        if not (_is_second_number(record, infant) and self._is_someone_elses(record, infant, is_first)):
+            return record
+        actor = replace(self.actor, reason="another patient has this number too", origin=None)
+        unmerge(self.session, self.settings, actor, infant)
+        return read_record(self.session, infant.id)
 
     def _is_someone_elses(self, record: Record, second: Infant, is_first: bool) -> bool:
         """Whether this message shows that a record's second number is its mother's, a twin's, or shared."""
         if self._has_rival_number(record):
-            return not is_first or self._is_named_otherwise(record)
+            return not is_first or self._may_be_another(record)
         if not is_first:
             return False
         born, born_by = record.details.born, self.event.born_by
         if born and born_by and born - born_by > OLDEST_INFANT:
             return True
+        if born_by is None and not self.event.former and conflicts_between(self.event.details, record.details):
+            return True
         main = self.session.get_one(Infant, second.merged_into)
         is_from_one_authority = bool(main.issuer) and is_same_authority(self.session, main.issuer, second.issuer)
-        return is_from_one_authority and not self.event.former and self._is_named_otherwise(record)
+        return is_from_one_authority and not self.event.former and self._may_be_another(record)
 
     def _has_rival_number(self, record: Record) -> bool:
         """Whether the record and the message each have a number from one authority that the other lacks."""
@@ -174,8 +196,10 @@ class RecordNumbers:
         only_given = [number for number in self.event.numbers if number.patient_id not in held]
         return any(self._may_be_one_authority(row.issuer, each.issuer) for row in only_held for each in only_given)
 
-    def _is_named_otherwise(self, record: Record) -> bool:
-        return bool(conflicts_between(self.event.details, record.details))
+    def _may_be_another(self, record: Record) -> bool:
+        """Whether the details leave room for a second patient. Twins may have one name until they are given theirs."""
+        weights = {self.event.details.weight_grams, record.details.weight_grams} - {None}
+        return self.event.is_twin or len(weights) > 1 or bool(conflicts_between(self.event.details, record.details))
 
     def _is_one_infant(self, main: Infant, other: Infant) -> bool:
         """Whether two records that one message names can be joined. Otherwise both stay due."""

@@ -18,7 +18,7 @@ from tests.support.pipeline import one_database
 
 pytestmark = not_drawn
 NICU = "PV1|1|I|NICU^3"
-TERM = "OBX|1|NM|49051-6||39|wk"
+TERM = "OBX|1|NM|76516-4||39|wk"
 
 
 def records(pipeline):

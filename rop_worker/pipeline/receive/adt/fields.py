@@ -19,8 +19,8 @@ class Fault(Enum):
     MISSING = "AE", "101^Required field missing"
     DATA = "AE", "102^Data type error"
     CONFLICT = "AE", "205^Duplicate key identifier"
+    NOT_PRODUCTION = "AE", "202^Unsupported processing id"  # A sender that retries AR would block its own queue.
     UNSUPPORTED = "AR", "200^Unsupported message type"
-    NOT_PRODUCTION = "AR", "202^Unsupported processing id"
     NOT_TAKEN = "AR", "207^Application internal error"
 
 

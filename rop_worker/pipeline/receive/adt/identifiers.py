@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import hl7
 
@@ -19,18 +20,18 @@ _OF_A_DOCUMENT = ("SS", "SSN", "SB", "DL", "PPN", "TAX", "TN", "CF", "BA", "BC",
 _INSURER_IN_WORDS = ("INSURANCE", "INSURER", "MEDICAID", "MEDICARE", "MEMBER", "POLICY", "SUBSCRIBER")
 _NO_RECORD_NUMBERS = (*_OF_A_VISIT, *_OF_AN_INSURER, *_OF_A_DOCUMENT, *_INSURER_IN_WORDS)
 _OF_THE_MOTHER = re.compile(r"MOTHER|MOM|MTH|MATERNAL|MMRN")
-_PLACEHOLDER = re.compile(r"[0 -]+|9[9 -]{5,}|UNK|UNKNOWN|NONE|NULL|N/A|PENDING", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"[0 -]+|9[9 -]{8,}|UNK|UNKNOWN|NONE|NULL|N/A|PENDING", re.IGNORECASE)
 # The fields that give another person's number, or an insurer's.
 _OTHERS_FIELDS = (("PID", 21), ("NK1", 33), ("IN1", 36), ("IN1", 49))
 
 
-def patients_identifiers(segments: Sequence[hl7.Segment]) -> tuple[Identifier, ...]:
+def patients_identifiers(segments: Sequence[hl7.Segment], is_twin: bool) -> tuple[Identifier, ...]:
     """Those in PID-3 and PID-2, with the hospital's own record number first.
 
-    One that the message also gives as the mother's or an insurer's is left out, unless the patient has no other.
+    One that the message also gives as the mother's or an insurer's is left out, unless the patient has no other. Even
+    then a twin cannot go by it, and nobody can go by a placeholder.
     """
-    patient = segments[0]
-    given = identifiers_in(patient, 3, 2)
+    given = identifiers_in(segments[0], 3, 2)
     others = {
         identifier.patient_id: identifier.issuer
         for name, field in _OTHERS_FIELDS
@@ -38,11 +39,11 @@ def patients_identifiers(segments: Sequence[hl7.Segment]) -> tuple[Identifier, .
         for identifier, _ in _read(segment, field)
     }
     own = [each for each in given if not _PLACEHOLDER.fullmatch(each.patient_id) and not _is_among(each, others)]
-    if not any(each.is_record_number for each in own):
-        return given[:1]
-    if value(patient, 24).upper().startswith("Y"):  # A twin's second number from one authority may be the other twin's.
-        own = [own[0], *(each for each in own[1:] if each.issuer != own[0].issuer)]
-    return tuple(own)
+    if any(each.is_record_number for each in own):
+        return tuple(own)
+    if given and (is_twin or _PLACEHOLDER.fullmatch(given[0].patient_id)):
+        return (replace(given[0], is_record_number=False),)
+    return given[:1]
 
 
 def identifiers_in(segment: hl7.Segment | None, *fields: int) -> tuple[Identifier, ...]:

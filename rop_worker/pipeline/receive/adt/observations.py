@@ -9,6 +9,7 @@ import hl7
 
 from rop_worker.pipeline.receive.adt.fields import said, value
 from rop_worker.records.birth.measured import (
+    AT_BIRTH_CODES,
     GESTATION_CODES,
     WEIGHT_CODES,
     Measured,
@@ -20,6 +21,9 @@ from rop_worker.records.birth.measured import (
 _COMPARATORS = ("", "=", "<", ">", "<=", ">=", "<>")
 _WITHDRAWN = ("D", "W", "X")  # Result statuses, of table 0085.
 _LONGEST_VALUE = 40
+# Words such as "term", and limits such as ">37", come with healthy newborns too.
+_NUMBER_OR_UPPER_LIMIT = re.compile(r"[<=]*[\d.,]*[1-9]")
+_TERM_WEEKS = re.compile(r"(3[7-9]|4[0-4])\b")
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +32,7 @@ class BirthData:
 
     gestation_days: int | None
     weight_grams: int | None
+    may_be_todays_gestation: bool
     is_weight_unit_guessed: bool
     has_unread_value: bool
 
@@ -37,18 +42,19 @@ def birth_data_in(observations: Sequence[hl7.Segment]) -> BirthData:
     gestations = _measured(observations, GESTATION_CODES)
     weights = _measured(observations, WEIGHT_CODES)
     days = _best(gestation_measured, gestations, GESTATION_CODES)
+    at_birth = [each for each in gestations if each.code in AT_BIRTH_CODES]
     grams = _best(weight_measured, weights, WEIGHT_CODES)
     unread = []
     if days is None:
-        unread += gestations
+        unread += [each for each in gestations if not _TERM_WEEKS.match(each.text)]
     if grams is None:
         unread += weights
     return BirthData(
         gestation_days=days,
         weight_grams=grams,
+        may_be_todays_gestation=_best(gestation_measured, at_birth, GESTATION_CODES) is None,
         is_weight_unit_guessed=any(map(is_unit_guessed, weights)),
-        # Words such as "term", and limits such as ">37", come with healthy newborns too.
-        has_unread_value=any(re.match(r"[<=]*[\d.,]*[1-9]", each.text) for each in unread),
+        has_unread_value=any(_NUMBER_OR_UPPER_LIMIT.match(each.text) for each in unread),
     )
 
 

@@ -21,6 +21,7 @@ from rop_worker.pipeline.receive.adt.fields import (
 from rop_worker.pipeline.receive.adt.identifiers import identifiers_in, patients_identifiers
 from rop_worker.pipeline.receive.adt.observations import birth_data_in
 from rop_worker.pipeline.receive.adt.times import birth_date, end_of_birth_year, past_day
+from rop_worker.records.details import OLDEST_INFANT
 from rop_worker.records.feed.event import PatientEvent
 from rop_worker.records.guardians import LONGEST_VALUE, is_phone_number, language_code
 
@@ -61,7 +62,8 @@ def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest
     """Read one patient's segments, of which the first is the PID. Raises Rejected."""
     patient = segments[0]
     visit = first(segments, "PV1")
-    identifiers = patients_identifiers(segments)
+    is_twin = value(patient, 24).upper().startswith("Y")
+    identifiers = patients_identifiers(segments, is_twin)
     if not identifiers:
         raise Rejected(Fault.MISSING, "PID-3 holds no patient ID")
     former = identifiers_in(first(segments, "MRG"), 1, 4) if trigger in _MERGES else ()
@@ -69,7 +71,7 @@ def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest
         raise Rejected(Fault.MISSING, "neither MRG-1 nor MRG-4 holds a patient ID")
     birth = birth_data_in(named(segments, "OBX"))
     born = birth_date(value(patient, 7))
-    has_died = _has_died(trigger, patient, visit)
+    has_died = _has_died(trigger, patient, visit, born)
     return PatientEvent(
         digest=digest,
         at=at,
@@ -87,8 +89,11 @@ def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest
         guardian=_guardian(patient, named(segments, "NK1")),
         has_died=has_died,
         died_on=_died_on(patient, born),
-        location=joined(visit, 3, (1, 2, 3), " ") or "",
-        ward_names=(value(visit, 3), value(visit, 3, 9), value(visit, 10)),
+        is_twin=is_twin,
+        location="" if _is_outpatient(visit) else _location(visit) or "",
+        ward_names=(value(visit, 3), value(visit, 3, 2), value(visit, 3, 9)),
+        service=value(visit, 10),
+        may_be_todays_gestation=birth.may_be_todays_gestation,
         has_unread_birth_data=birth.has_unread_value,
         is_weight_unit_guessed=birth.is_weight_unit_guessed,
         has_unread_death=has_died is None and value(patient, 30).upper() not in _UNSAID,
@@ -103,12 +108,20 @@ def _legal_name(patient: hl7.Segment) -> str | None:
     return next((name for name in names if name is not None), None)
 
 
+def _is_outpatient(visit: hl7.Segment | None) -> bool:
+    return value(visit, 2).upper() in _NOT_ADMITTED
+
+
+def _location(visit: hl7.Segment | None) -> str | None:
+    return joined(visit, 3, (1, 2, 3), " ")
+
+
 def _move(trigger: str, visit: hl7.Segment | None) -> Admitted | Discharged | None:
     """An outpatient's visit neither begins nor ends a stay. An inpatient may have one, in the eye clinic."""
-    if value(visit, 2).upper() in _NOT_ADMITTED and trigger not in _CHANGES_OF_CLASS:
+    if _is_outpatient(visit) and trigger not in _CHANGES_OF_CLASS:
         return None
     if trigger in _ARRIVALS:
-        return Admitted(joined(visit, 3, (1, 2, 3), " "))
+        return Admitted(_location(visit))
     if trigger not in _DEPARTURES:
         return None
     disposition = value(visit, 36).upper().zfill(2)
@@ -117,7 +130,7 @@ def _move(trigger: str, visit: hl7.Segment | None) -> Admitted | Discharged | No
     return Discharged(Place.HOME if disposition in _SENT_HOME else None)
 
 
-def _has_died(trigger: str, patient: hl7.Segment, visit: hl7.Segment | None) -> bool | None:
+def _has_died(trigger: str, patient: hl7.Segment, visit: hl7.Segment | None, born: date | None) -> bool | None:
     """Any sign that the patient lives outweighs the others, since a death ends screening."""
     indicator = value(patient, 30).upper()
     if indicator in _DEAD:
@@ -127,7 +140,8 @@ def _has_died(trigger: str, patient: hl7.Segment, visit: hl7.Segment | None) -> 
     if trigger == "A03" and value(visit, 36).upper() in _EXPIRED:
         return True
     day = past_day(value(patient, 29))
-    if not indicator and day and day.year >= 2000:
+    earliest = born or date.today() - OLDEST_INFANT  # An earlier day is a placeholder.
+    if not indicator and day and day >= earliest:
         return True
     return False if trigger == "A13" else None
 
