@@ -95,6 +95,13 @@ class Record:
         return min((duty.by for duty in self.duties), default=None)
 
     @property
+    def booking(self) -> Booked | None:
+        """The appointment, unless the infant is owed nothing here."""
+        if self.appointment is None or not self.duties:
+            return None
+        return self.appointment.event
+
+    @property
     def to_arrange(self) -> Arrangement | None:
         """Why a coordinator must arrange the next visit, if one must."""
         if self.due is None:

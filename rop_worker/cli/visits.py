@@ -239,7 +239,7 @@ def transfer(
 def _say(done: str, record: "Record", *, undo: bool) -> None:
     """Print what was done, what the infant is owed, and how the next visit stands."""
     print("Taken back." if undo else done, standing_of(record))
-    if record.appointment and record.duties:
-        print(printable(f"Appointment: {record.appointment.event.text}."))
+    if record.booking:
+        print(printable(f"Appointment: {record.booking.text}."))
     if record.to_arrange:
         print(f"To arrange: {record.to_arrange}.")

@@ -67,7 +67,7 @@ def recount(
             cases += [vars(each) | {"record_id": record.id} for each in cases_of(record, units[record.id])]
     _insert(connection, CountedCase, cases)
 
-    earlier = _countable_exams(before)
+    earlier = _countable_exams({record.id: record for record in before}.values())
     later = _countable_exams(records)
     stale = set(earlier) - set(later)
     exam_units = {}

@@ -153,7 +153,7 @@ def _status(record: Record) -> dict[str, Any]:
         "turn": list(What).index(record.duties[0].what) if record.duties else None,
         "closure": record.closure,
         "discharged_at": record.whereabouts.discharged_at,
-        "appointment": record.appointment.event.on if record.appointment and record.duties else None,
+        "appointment": record.booking.on if record.booking else None,
         "to_arrange": record.to_arrange,
         "transferred_at": transfers[-1].entered_at if transfers else None,
         **_last_examination(record),

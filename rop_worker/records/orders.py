@@ -15,6 +15,7 @@ from rop_worker.errors import UserError
 from rop_worker.ledger import Action, Infant
 from rop_worker.ledger.facts import to_json
 from rop_worker.ledger.orders import key_of
+from rop_worker.records.follow_up import check_length
 from rop_worker.records.infants import survivor_of
 from rop_worker.records.writer import Actor, RecordWriter, read_record
 
@@ -94,8 +95,7 @@ def acknowledge_orders(
     if not waiting:
         return []
     confirmed_by = " ".join(confirmed_by.split())
-    if len(confirmed_by) > _LONGEST_NAME:
-        raise UserError(f"shorten the name to {_LONGEST_NAME} characters")
+    check_length("name", confirmed_by, _LONGEST_NAME)
     if has_signed(confirmed_by or actor.name, waiting):
         raise UserError("whoever gave an order cannot acknowledge it; name the person in the unit who confirmed it")
     for infant_id, event in acknowledgements_of(waiting, survivor.unit, confirmed_by=confirmed_by):

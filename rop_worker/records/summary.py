@@ -64,8 +64,8 @@ def _visits(record: Record) -> dict[str, Any]:
     """Where the infant is, its guardian, and all that was done to bring it to its visits."""
     facts = record.facts
     appointment = None
-    if record.appointment and record.duties:
-        booked = record.appointment.event
+    booked = record.booking
+    if booked:
         at = f"{booked.time:%H:%M}" if booked.time else None
         appointment = {"on": str(booked.on), "at": at, "place": booked.place or None}
     return {

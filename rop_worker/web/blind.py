@@ -3,7 +3,7 @@
 Coordinators and others see it as usual, so that an urgent result is still acted on at once.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from sqlalchemy import ColumnElement, false, true
 
@@ -16,6 +16,11 @@ from rop_worker.web.access import Caller
 def is_hidden(caller: Caller, exam: Exam) -> bool:
     """Whether the caller must not see what the model made of this exam."""
     return exam.is_blind and caller.account.has(Role.READER, unit=exam.unit)
+
+
+def awaits_blind_reading(caller: Caller, exams: Iterable[Exam]) -> bool:
+    """Whether any of these exams is hidden from the caller, and still has images to read."""
+    return any(is_hidden(caller, exam) and exam.image_count for exam in exams)
 
 
 def hidden_from(caller: Caller) -> ColumnElement[bool]:

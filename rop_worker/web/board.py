@@ -19,7 +19,7 @@ from rop_worker.records.feed.apply import take_over_listed
 from rop_worker.records.feed.newborns import known_of, waiting_newborns
 from rop_worker.records.writer import read_record, read_records
 from rop_worker.web.access import Anyone, Caller, Keeper, Typed
-from rop_worker.web.blind import hidden_from, visible_duties
+from rop_worker.web.blind import hidden_from, is_hidden, visible_duties
 from rop_worker.web.orders import awaiting_the_unit
 from rop_worker.web.pages import NO_UNIT, go_to, page, read_date
 from rop_worker.web.unplaced import unplaced_for
@@ -110,6 +110,7 @@ def show_board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **va
             unplaced=unplaced_for(session, caller, unit),
             newborns=[each for each in waiting_newborns(session) if caller.sees(each.unit) and unit in ("", each.unit)],
             known_of=known_of,
+            is_hidden=is_hidden,
             **{"alike": [], "is_about_newborn": False} | values,
         )
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from datetime import date
 from http import HTTPStatus
 from typing import Any
 
@@ -20,10 +19,10 @@ from rop_worker.records.visits import LateBooking
 from rop_worker.records.writer import read_record
 from rop_worker.web.access import Anyone, Caller, Id, Keeper
 from rop_worker.web.accounts import digest
-from rop_worker.web.blind import is_hidden
+from rop_worker.web.blind import awaits_blind_reading
 from rop_worker.web.board import details_typed_by
 from rop_worker.web.orders import ordered_for
-from rop_worker.web.pages import go_to, page, read_date
+from rop_worker.web.pages import go_to, page, read_date, required_date
 from rop_worker.web.timeline import lines_of, timeline_of
 
 router = APIRouter()
@@ -85,7 +84,8 @@ def record_outcome(caller: Keeper, infant_id: Id) -> Response:
     """Record what was decided at a bedside examination, or take that back."""
 
     def change(session: Session, infant: Infant) -> None:
-        settings, day = caller.room.settings, _day_of_examination(caller)
+        settings = caller.room.settings
+        day = required_date(caller.text("on"), "the examination's date")
         if caller.text("undo"):
             follow_up.undo_bedside_exam(session, settings, caller.actor, infant, day, fact_number(caller))
             return
@@ -228,7 +228,7 @@ def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, **values:
 
 def refuse_while_blind(session: Session, caller: Caller, infant: Infant) -> None:
     """Raise UserError before a change whose answer could show a reader what the model made of a blind exam."""
-    if any(is_hidden(caller, exam) and exam.image_count for exam in exams_of(session, infant.record_id)):
+    if awaits_blind_reading(caller, exams_of(session, infant.record_id)):
         raise UserError("this infant has an exam to be read blind; sign that first, or ask a coordinator")
 
 
@@ -296,13 +296,6 @@ def _other(session: Session, caller: Caller, unit: str) -> Infant:
 
 def _sides(caller: Caller) -> list[Laterality]:
     return [side for side in Laterality if side in caller.text("eye")]
-
-
-def _day_of_examination(caller: Caller) -> date:
-    day = read_date(caller.text("on"), "the examination's date")
-    if day is None:
-        raise UserError("give the examination's date")
-    return day
 
 
 def fact_number(caller: Caller) -> int | None:

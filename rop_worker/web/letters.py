@@ -16,7 +16,7 @@ from rop_worker.records.letters import WrittenLetter, letter_to_family
 from rop_worker.records.transfer_summary import AUDITED_AS, transfer_summary
 from rop_worker.records.writer import read_record
 from rop_worker.web.access import Caller, Id, Keeper
-from rop_worker.web.blind import is_hidden
+from rop_worker.web.blind import awaits_blind_reading
 from rop_worker.web.pages import as_sentence, page
 
 router = APIRouter(prefix="/infants/{infant_id}")
@@ -50,7 +50,7 @@ def summary_pdf(caller: Keeper, infant_id: Id) -> Response:
         infant = caller.find(session, Infant, infant_id)
         record = read_record(session, infant.id)
         exams = exams_of(session, record.id)
-        if any(is_hidden(caller, exam) and exam.image_count for exam in exams):
+        if awaits_blind_reading(caller, exams):
             raise HTTPException(
                 HTTPStatus.FORBIDDEN, "This infant has an exam to be read blind. Sign that first, or ask a coordinator."
             )

@@ -88,6 +88,14 @@ def read_date(text: str, what: str) -> date | None:
         raise UserError(f"Give {what} with the year first, as in 2027-01-12.") from None
 
 
+def required_date(text: str, what: str) -> date:
+    """A date field's value. Raises UserError, also if it is empty."""
+    day = read_date(text, what)
+    if day is None:
+        raise UserError(f"give {what}")
+    return day
+
+
 def by_eye(reasons: Iterable[str]) -> list[str]:
     """A result's reasons, with each eye's on one line."""
     findings: dict[str, list[str]] = {}

@@ -198,7 +198,7 @@ def _cot(session: Session, caller: Caller, infant: Infant) -> Cot:
         infant=infant,
         location="" if is_discharged else record.whereabouts.ward,
         is_discharged=is_discharged,
-        appointment=record.appointment.event if record.appointment and record.duties else None,
+        appointment=record.booking,
         exam=exam,
         is_dated_earlier=exam is not None and exam.day < settings.local_time(since, infant.unit).date(),
         has_other_exam=len(exams) > 1 and exams[0].day == exams[1].day,

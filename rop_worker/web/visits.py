@@ -1,7 +1,5 @@
 """The forms on an infant's page that get it to its next visit."""
 
-from datetime import date
-
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
@@ -11,7 +9,7 @@ from rop_worker.ledger import Infant
 from rop_worker.records import guardians, transfers, visits
 from rop_worker.web.access import Caller, Id, Keeper, Reader
 from rop_worker.web.infants import change_record, fact_number, refuse_while_blind
-from rop_worker.web.pages import read_date
+from rop_worker.web.pages import read_date, required_date
 
 router = APIRouter()
 
@@ -46,7 +44,7 @@ def book(caller: Keeper, infant_id: Id) -> Response:
 
     def change(session: Session, infant: Infant) -> None:
         refuse_while_blind(session, caller, infant)
-        day = _day(caller, "on", "the appointment's date")
+        day = required_date(caller.text("on"), "the appointment's date")
         booking = Booked(day, visits.typed_time(caller.text("at")), caller.text("place"))
         visits.book(session, caller.room.settings, caller.actor, infant, booking, caller.text("confirmed"))
 
@@ -94,7 +92,8 @@ def defer(caller: Reader, infant_id: Id) -> Response:
 
     def change(session: Session, infant: Infant) -> None:
         refuse_while_blind(session, caller, infant)
-        visits.defer(session, caller.room.settings, caller.actor, infant, _day(caller, "until", "the new date"))
+        until = required_date(caller.text("until"), "the new date")
+        visits.defer(session, caller.room.settings, caller.actor, infant, until)
 
     return change_record(caller, infant_id, change, "recorded")
 
@@ -132,10 +131,3 @@ def _named_fact(caller: Caller) -> int:
     if number is None:
         raise UserError("say which entry to take back")
     return number
-
-
-def _day(caller: Caller, field: str, what: str) -> date:
-    day = read_date(caller.text(field), what)
-    if day is None:
-        raise UserError(f"give {what}")
-    return day

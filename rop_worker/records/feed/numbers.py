@@ -80,7 +80,8 @@ class RecordNumbers:
         if not by_unit:
             return []
         main = next(iter(by_unit.values()))
-        if is_of_the_infant(self.event, read_record(self.session, main.id)):
+        has_new_number = any(self._is_new_in(main.unit, number) for number in self.event.numbers)
+        if has_new_number and is_of_the_infant(self.event, read_record(self.session, main.id)):
             for number in self.event.numbers:
                 if self._is_new_in(main.unit, number):
                     issuer = number.issuer or self.settings.issuer_of(main.unit)
