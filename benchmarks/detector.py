@@ -16,7 +16,7 @@ from PIL import Image
 from rop_clinical import Box, Stage
 from rop_worker.datasets.identity import identify
 from rop_worker.datasets.pixels import read_row
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.intervals import Resampler
 from rop_worker.evaluation.outlines import box_figures
 from rop_worker.evaluation.page import figure_text
@@ -32,7 +32,7 @@ SHIPPED_PREDICTIONS = REPOSITORY / "docs/figures/out-of-fold.csv"
 Predictions = Mapping[Path, Prediction]
 
 
-def shared_rows() -> list[Row]:
+def shared_rows() -> list[ManifestRow]:
     return read_rows([data_path("hvdropdb"), data_path("shenzhen")])
 
 
@@ -40,7 +40,7 @@ def share(outcomes: Sequence[bool]) -> str:
     return f"{sum(outcomes)}/{len(outcomes)}"
 
 
-def print_grades(rows: Sequence[Row], predictions: Predictions) -> None:
+def print_grades(rows: Sequence[ManifestRow], predictions: Predictions) -> None:
     for site in sorted({row.site for row in rows}):
         cleared = [(row.labels.rop, predictions[row.image].flagged is False) for row in rows if row.site == site]
         print(f"  {site}: ROP called normal", share([clear for rop, clear in cleared if rop]))
@@ -51,7 +51,7 @@ def print_grades(rows: Sequence[Row], predictions: Predictions) -> None:
     print("  stages 1-2 called 3", share([said is Stage.THREE for truth, said in staged if truth < Stage.THREE]))
 
 
-def print_precision(title: str, rows: Sequence[Row], predictions: Predictions) -> None:
+def print_precision(title: str, rows: Sequence[ManifestRow], predictions: Predictions) -> None:
     patients = [row.patient for row in rows]
     resampler = Resampler(patients)
     figures = box_figures(resampler, resampler.index(patients), rows, [predictions[row.image] for row in rows])
@@ -59,13 +59,13 @@ def print_precision(title: str, rows: Sequence[Row], predictions: Predictions) -
         print(f"  {title}: average precision of {figure['of']} {name} boxes {figure_text(figure)}")
 
 
-def without_stages(row: Row) -> Row:
+def without_stages(row: ManifestRow) -> ManifestRow:
     """Keep only the row's ridges, as one class. A diseased eye without an outline has no say."""
     ridges = tuple(box for label in ("ridge", *RIDGE_STAGES) for box in row.boxes.get(label, ()))
     return replace(row, boxes={"ridge": ridges} if ridges or row.labels.rop is False else {})
 
 
-def ridge_box(grader: Grader, row: Row) -> Prediction:
+def ridge_box(grader: Grader, row: ManifestRow) -> Prediction:
     """Box the ridge that the grading network draws, and score the box with the probability of ROP."""
     graded = grader.grade(read_row(row), "", None)
     prediction = Prediction.of(row, graded.findings)

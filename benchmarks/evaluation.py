@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score, cohen_kappa_score, f1_score
 
 from rop_clinical import Box, Laterality, Plus, Stage
 from rop_worker.datasets.labels import settle
-from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.evaluation.agreement import Confusion, screening_figures
 from rop_worker.evaluation.columns import CLASSES, COLUMNS
 from rop_worker.evaluation.intervals import Array, Resampler
@@ -63,7 +63,7 @@ def coverage(patients: int, separation: float, studies: int, resamples: int = 20
     return {name: (tally["held"] / tally["all"], tally["bca"] / tally["all"]) for name, tally in tallies.items()}
 
 
-def simulated_set(folder: Path, count: int, views: int, seed: int = 0) -> tuple[list[Row], list[Prediction]]:
+def simulated_set(folder: Path, count: int, views: int, seed: int = 0) -> tuple[list[ManifestRow], list[Prediction]]:
     """Every kind of label and prediction, with five sites, two cameras and three readers. No photograph is drawn."""
     random = np.random.default_rng(seed)
 
@@ -79,7 +79,7 @@ def simulated_set(folder: Path, count: int, views: int, seed: int = 0) -> tuple[
         truth, seen = labels(disease, vessels, laser), disease + bias + random.normal(0.1 * site - 0.2, 0.35)
         image, jitter = folder / f"{at}.jpg", random.normal(0, 6, 4).tolist()
         rows.append(
-            Row(
+            ManifestRow(
                 image,
                 f"infant-{at // views}",
                 eye=list(Laterality)[at % 2],

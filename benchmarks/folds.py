@@ -17,10 +17,10 @@ from sklearn.metrics import cohen_kappa_score
 
 from rop_clinical import ImageFindings, Laterality, Priority, Stage, assess_exam, is_clear
 from rop_worker.datasets.pixels import read_row
-from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.preprocess.view import Array
-from rop_worker.photographs import read_photograph
 from rop_worker.training.photos import read_photos, read_rows
 from tests.support import alterations as alter
 from tests.support.data import data_path
@@ -50,7 +50,7 @@ SPOILED: Mapping[str, Callable[[Array], Array]] = {
 
 
 class Folds:
-    def __init__(self, folder: Path, rows: Sequence[Row]) -> None:
+    def __init__(self, folder: Path, rows: Sequence[ManifestRow]) -> None:
         self.rows = rows
         self._folder = folder
         self._load = cache(Grader.load)
@@ -131,7 +131,7 @@ def healthy_exams(folds: Folds) -> Iterator[str]:
 
 
 def altered_rop(folds: Folds) -> Iterator[str]:
-    def summary(graded: Sequence[tuple[Row, ImageFindings]]) -> str:
+    def summary(graded: Sequence[tuple[ManifestRow, ImageFindings]]) -> str:
         everything = [found for _, found in graded]
         third = [found for row, found in graded if row.labels.stage is Stage.THREE]
         return (

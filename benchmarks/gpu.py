@@ -25,12 +25,12 @@ from benchmarks.installation import Pacs, Visit, new_visit, peak_mb, service_in,
 from benchmarks.peers import PublishedNetworks
 from benchmarks.table import rounded, seconds
 from rop_clinical import ImageFindings
+from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.cores import usable_cores
 from rop_worker.grading.inference.batching import SIZES
-from rop_worker.grading.inference.interface import Batch, NetworkName
+from rop_worker.grading.inference.interface import ComputedBatch, NetworkName
 from rop_worker.grading.inference.loading import load_networks
 from rop_worker.grading.preprocess.view import find_view
-from rop_worker.photographs import read_photograph
 from rop_worker.pipeline.grade.messages import Model
 from rop_worker.pipeline.grade.pool import GradingPool
 from tests.support.service import Service
@@ -84,7 +84,7 @@ class Benchmark:
         paths = chain.from_iterable(zip(*map(photographs, CAMERAS), strict=False))
         mixed = [as_dicom(path, self._folder) for path in islice(paths, compared)]
         exam = mixed[::2][:_EXAM]  # The RetCam's.
-        batches: dict[Column, list[Batch]] = {column: [] for column in self._columns}
+        batches: dict[Column, list[ComputedBatch]] = {column: [] for column in self._columns}
         with ExitStack() as stack:
             pools = {}
             for column in self._columns:

@@ -15,9 +15,9 @@ from benchmarks.peers import PublishedNetworks
 from benchmarks.table import seconds, spread
 from dicom_node import ophthalmic_photograph
 from rop_clinical import ImageFindings
+from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.cores import usable_cores
-from rop_worker.photographs import read_photograph
-from rop_worker.pipeline.grade.frames import File, grade_files
+from rop_worker.pipeline.grade.frames import ImageFile, grade_files
 from rop_worker.pipeline.grade.messages import Model
 from rop_worker.pipeline.grade.pool import GradingPool
 from tests.support.data import data_path
@@ -82,7 +82,7 @@ def as_dicom(path: Path, folder: Path) -> Path:
 
 
 def findings_of(pool: GradingPool, files: Sequence[Path]) -> list[ImageFindings]:
-    graded = grade_files(pool, (File(file, file.stem) for file in files))
+    graded = grade_files(pool, (ImageFile(file, file.stem) for file in files))
     return [frame.findings for frames in graded for frame in frames]
 
 

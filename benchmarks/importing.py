@@ -16,7 +16,7 @@ from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table, seconds
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, Infant, open_ledger
-from rop_worker.records.details import enrol
+from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
 from rop_worker.web.server import serving_pages
 from tests.support.postgres import Postgres

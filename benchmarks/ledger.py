@@ -20,8 +20,8 @@ from rop_clinical import Priority
 from rop_clinical.record import What
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Delivery, Exam, Infant, Lease, Ledger, Outbox, Revision, leased, open_ledger
-from rop_worker.ledger.queries import outbox_is_due
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work.queries import outbox_is_due
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.deliver.task import DeliverTask
 from rop_worker.pipeline.runtime.broker import EMBEDDED, Publisher

@@ -19,14 +19,14 @@ from reports.montage import montage_jpeg
 from rop_clinical import Grade, ImageFindings, Laterality, Zone, assess_exam
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import Site
+from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.inference.loading import load_networks
 from rop_worker.grading.results import GradedImage
 from rop_worker.mapping import MOST_OTHER_VIEWS, describe_view, join_views, matching_exams
 from rop_worker.mapping.registration import register
 from rop_worker.mapping.vessel_pattern import VesselPattern
-from rop_worker.photographs import read_photograph
-from rop_worker.records.documents import build_document
+from rop_worker.records.results.documents import build_document
 from tests.support.cut_views import cut_in_two, taken_again
 from tests.support.data import data_path
 

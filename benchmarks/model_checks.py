@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 from skimage import data as sample_pictures
 
-from dicom_node import Kind, read_frames, read_header
+from dicom_node import ObjectKind, read_frames, read_header
 from rop_clinical import ImageFindings, assess_exam, image_severity
+from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.preprocess.view import Array
-from rop_worker.photographs import read_photograph
 from tests.support import alterations as alter
 from tests.support.data import data_path
 
@@ -42,7 +42,9 @@ def atlas(grade: Grade) -> None:
 
 
 def strangers(grade: Grade) -> None:
-    files = [path for path in sorted(data_path("dicom").glob("*.dcm")) if read_header(path).kind is Kind.STILL_IMAGE]
+    files = [
+        path for path in sorted(data_path("dicom").glob("*.dcm")) if read_header(path).kind is ObjectKind.STILL_IMAGE
+    ]
     print("DICOM samples", Counter(verdict(grade(next(read_frames(path)))) for path in files))
     names = ("astronaut", "chelsea", "coffee", "colorwheel", "hubble_deep_field", "immunohistochemistry", "retina")
     print("scikit-image", {name: verdict(grade(getattr(sample_pictures, name)())) for name in names})

@@ -13,7 +13,7 @@ from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table, seconds
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, Ledger, open_ledger
 from rop_worker.ledger.counting import count_every_record, recount
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
 from rop_worker.records.writer import read_record
 from rop_worker.web.server import serving_pages
 from tests.support.postgres import Postgres

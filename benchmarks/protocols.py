@@ -14,7 +14,7 @@ from benchmarks.installation import Pacs, command, command_on, new_visit, servic
 from benchmarks.table import LARGE, SMALL, Table
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Delivery, Exam, Outbox, Revision, open_ledger
-from rop_worker.mllp import framed
+from rop_worker.pipeline.mllp import framed
 from tests.support.certificates import Authority
 from tests.support.contacts import MailServer
 from tests.support.ehr import MRN, serving_ehr

@@ -23,7 +23,7 @@ from dicom_node import Listener
 from rop_worker.config.settings import Settings
 from rop_worker.intake.objects import Intake
 from rop_worker.ledger import open_ledger
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
 from tests.support.postgres import Postgres
 from tests.support.real_exam import twelve_photographs, write_exam

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.detector import SHIPPED_PREDICTIONS, print_grades, shared_rows
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.same_eye import find_same_eye, join_same_eye
 from rop_worker.datasets.splits import patient_groups
 from rop_worker.evaluation.predictions import read_predictions
 
 
-def print_figures(title: str, rows: Sequence[Row]) -> None:
+def print_figures(title: str, rows: Sequence[ManifestRow]) -> None:
     predictions, _ = read_predictions(SHIPPED_PREDICTIONS, shared_rows())
     by_image = {prediction.image: prediction for prediction in predictions}
     labelled = [row for row in rows if row.labels.rop is not None]

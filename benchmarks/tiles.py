@@ -17,7 +17,7 @@ from benchmarks.table import LARGE, SMALL, Table
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, Exam, Infant, open_ledger
-from rop_worker.records.details import enrol
+from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
 from tests.support.reading_room import Room, User
 from tests.support.service import Service

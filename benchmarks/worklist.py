@@ -15,10 +15,10 @@ from dicom_node.scp.responses import whole_identifier
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, open_ledger
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.receive.worklist import CameraWorklist
-from rop_worker.records.details import enrol
+from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
 from tests.support.tools import run
 from tests.support.worklist import STEPS, keys, wlmscpfs

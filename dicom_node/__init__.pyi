@@ -1,4 +1,4 @@
-from .addresses import AllowedCaller, Destination
+from .addresses import AllowedCaller, DicomNode
 from .errors import (
     CannotUnderstandError,
     DamagedError,
@@ -11,13 +11,13 @@ from .errors import (
 )
 from .limits import MAX_FRAME_PIXELS, MAX_FRAMES, MAX_OBJECT_BYTES
 from .objects.dataset import read_dataset
-from .objects.header import Header, Kind, read_header
+from .objects.header import Header, ObjectKind, read_header
 from .objects.laterality import Side
 from .objects.photograph import ophthalmic_photograph
 from .objects.pixels import frame_decoders, read_frames
 from .scp.arrival import Arrival, Association, Received
 from .scp.listener import Listener
-from .scu.outcomes import Outcome, Result, Timeouts
+from .scu.outcomes import Result, SendResult, Timeouts
 from .scu.sender import echo, store
 
 __all__ = [
@@ -29,17 +29,17 @@ __all__ = [
     "Association",
     "CannotUnderstandError",
     "DamagedError",
-    "Destination",
     "DicomError",
+    "DicomNode",
     "Header",
-    "Kind",
     "ListenError",
     "Listener",
+    "ObjectKind",
     "OutOfResourcesError",
-    "Outcome",
     "OverLimitError",
     "Received",
     "Result",
+    "SendResult",
     "Side",
     "Timeouts",
     "UndecodableError",

@@ -15,7 +15,7 @@ def checked_ae_title(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Destination:
+class DicomNode:
     """A node that objects are sent to."""
 
     ae_title: str

@@ -18,7 +18,7 @@ from reports.document import (
     Subject,
 )
 from reports.flags import Flag, FlagKind
-from reports.identity import Kind, instance_uid, is_own_object
+from reports.identity import OutputKind, instance_uid, is_own_object
 from reports.result import result_of
 
 __all__ = [
@@ -28,8 +28,8 @@ __all__ = [
     "Flag",
     "FlagKind",
     "ImageReference",
-    "Kind",
     "OtherExam",
+    "OutputKind",
     "Paper",
     "Picture",
     "Pictures",
@@ -49,7 +49,7 @@ __all__ = [
 
 @dataclass(frozen=True)
 class DicomObject:
-    kind: Kind
+    kind: OutputKind
     sop_class_uid: str
     sop_instance_uid: str
     content: bytes  # A Part 10 file in explicit VR little endian.
@@ -69,7 +69,7 @@ def render_pdf(document: ReportDocument, pictures: Pictures) -> bytes:
     return write_pdf(document, pictures)
 
 
-def render(document: ReportDocument, pictures: Pictures, kinds: Collection[Kind] = ()) -> Rendered:
+def render(document: ReportDocument, pictures: Pictures, kinds: Collection[OutputKind] = ()) -> Rendered:
     """The PDF, and the DICOM objects to file in the source study: the PDF, the SR, and any other of `kinds`.
 
     A bedside examination has no pictures, so it has no key image and no montage.
@@ -83,14 +83,14 @@ def render(document: ReportDocument, pictures: Pictures, kinds: Collection[Kind]
     pdf = render_pdf(document, pictures)
     if document.study is None:
         return Rendered(pdf, ())
-    datasets = {Kind.PDF: encapsulate(document, pdf), Kind.SR: structured_report(document)}
-    if Kind.KEY in kinds and not document.at_bedside:
-        datasets[Kind.KEY] = key_capture(document, pictures)
-    note = rejection_note(document) if Kind.REJECTION in kinds else None
+    datasets = {OutputKind.PDF: encapsulate(document, pdf), OutputKind.SR: structured_report(document)}
+    if OutputKind.KEY in kinds and not document.at_bedside:
+        datasets[OutputKind.KEY] = key_capture(document, pictures)
+    note = rejection_note(document) if OutputKind.REJECTION in kinds else None
     if note:
-        datasets[Kind.REJECTION] = note
-    montage = montage_capture(document, pictures) if Kind.MONTAGE in kinds else None
+        datasets[OutputKind.REJECTION] = note
+    montage = montage_capture(document, pictures) if OutputKind.MONTAGE in kinds else None
     if montage:
-        datasets[Kind.MONTAGE] = montage
+        datasets[OutputKind.MONTAGE] = montage
     objects = (DicomObject(kind, ds.SOPClassUID, ds.SOPInstanceUID, encode(ds)) for kind, ds in datasets.items())
     return Rendered(pdf, tuple(objects))

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from reports.flags import Flag, FlagKind
 from reports.format1 import as_format_2
-from reports.identity import Kind
+from reports.identity import OutputKind
 from rop_clinical import (
     DEFAULT_ADVICE,
     Age,
@@ -157,7 +157,7 @@ class ReportDocument:
     historical: bool = False  # An old study, which calls for no action now.
     replaces: EarlierReport | None = None
     withdrawal: str | None = None  # Why `replaces` no longer stands. Such a report shows nothing of `exam`.
-    withdraws: tuple[tuple[EarlierReport, tuple[Kind, ...]], ...] = ()  # The objects for a rejection note.
+    withdraws: tuple[tuple[EarlierReport, tuple[OutputKind, ...]], ...] = ()  # The objects for a rejection note.
     reading: Reading | None = None
     reading_is_current: bool = True  # False once images have come after the signing.
     unread: frozenset[str] | None = None  # The sources of those images. None if they are not told apart.

@@ -11,7 +11,7 @@ MODEL_NAME = "rop-worker report"
 _NAMESPACE = uuid.UUID("6d0c1f0e-5b7a-4c53-9a41-8e2f7b6d93c4")
 
 
-class Kind(StrEnum):
+class OutputKind(StrEnum):
     """The DICOM objects of one revision. Each has a series to itself."""
 
     PDF = "pdf"
@@ -26,12 +26,12 @@ def derive_uid(*parts: object) -> UID:
     return UID(f"2.25.{uuid.uuid5(_NAMESPACE, repr([str(part) for part in parts])).int}")
 
 
-def series_uid(report_id: str, revision: int, kind: Kind) -> UID:
+def series_uid(report_id: str, revision: int, kind: OutputKind) -> UID:
     """The series of one object of one revision."""
     return derive_uid("series", report_id, revision, kind)
 
 
-def instance_uid(report_id: str, revision: int, kind: Kind) -> UID:
+def instance_uid(report_id: str, revision: int, kind: OutputKind) -> UID:
     """The SOP Instance UID of one object of one revision."""
     return derive_uid("instance", series_uid(report_id, revision, kind))
 

@@ -10,7 +10,7 @@ from socketserver import ThreadingTCPServer
 import hl7
 
 from benchmarks.faults.pacs import Held, Peer
-from rop_worker.mllp import framed, read_blocks
+from rop_worker.pipeline.mllp import framed, read_blocks
 
 
 class _Server(ThreadingTCPServer):

@@ -14,7 +14,7 @@ from sqlalchemy import func, select
 
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Delivery, Exam, ExamState, Image, Ledger, now, open_ledger
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
 from tests.support.service import Service, rop

@@ -20,7 +20,7 @@ from dicom_node.conformance import ENCAPSULATED_UNCOMPRESSED, VIDEO_SYNTAXES
 from dicom_node.errors import OverLimitError, UnreadableError
 from dicom_node.limits import MAX_OBJECT_BYTES
 from dicom_node.objects.charset import add_missing_character_sets, codecs_for
-from dicom_node.objects.frames import ITEM, Layout, fragments_by_frame
+from dicom_node.objects.frames import ITEM, SampleLayout, fragments_by_frame
 
 Source = Path | str | bytes
 """A DICOM file, by its path or its content."""
@@ -91,11 +91,11 @@ def check_object_size(size: int) -> None:
         raise OverLimitError(f"the object is larger than the limit of {MAX_OBJECT_BYTES // 2**20} MiB")
 
 
-def layout_of(dataset: Dataset, length: int) -> Layout:
+def layout_of(dataset: Dataset, length: int) -> SampleLayout:
     """How `length` bytes of uncompressed Pixel Data are stored."""
     colour = text(dataset, "PhotometricInterpretation").upper()
     is_colour = colour.startswith(("RGB", "YBR"))
-    declared = Layout(
+    declared = SampleLayout(
         pixels=(number(dataset, "Rows") or 0) * (number(dataset, "Columns") or 0),
         samples=number(dataset, "SamplesPerPixel") or (3 if is_colour else 1),
         bits=number(dataset, "BitsAllocated") or 8,

@@ -13,7 +13,7 @@ _FRAME_END = re.compile(rb".?\xff\xd9[\0\xff]?", re.DOTALL)
 _MIN_FRAME_BYTES = 64  # Less than this after a frame is padding.
 
 
-class Layout(NamedTuple):
+class SampleLayout(NamedTuple):
     """How uncompressed samples are stored."""
 
     pixels: int  # In one frame.
@@ -26,7 +26,7 @@ class Layout(NamedTuple):
         """The size of one uncompressed frame."""
         return self.pixels * (2 if self.is_subsampled else self.samples) * self.bits / 8
 
-    def fitted(self, length: int, frames: int, *, is_colour: bool) -> "Layout":
+    def fitted(self, length: int, frames: int, *, is_colour: bool) -> "SampleLayout":
         """This layout or, if it does not give `frames` in `length` bytes, the near miss that does so exactly."""
         near_misses = [self._replace(is_subsampled=False)]
         if is_colour:

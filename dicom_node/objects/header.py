@@ -17,7 +17,7 @@ _COLOURS = ("RGB", "YBR", "PALETTE")  # How Photometric Interpretation begins.
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
 
 
-class Kind(StrEnum):
+class ObjectKind(StrEnum):
     """What an object holds, as far as grading is concerned."""
 
     STILL_IMAGE = "still-image"
@@ -51,7 +51,7 @@ class Header:
     acquisition_time: time | None = field(repr=False)
     series_number: int | None
     instance_number: int | None
-    kind: Kind
+    kind: ObjectKind
     frames: int
     """As many as are declared or present, whichever is more. 1 for a document of photographs, and 0 for any other."""
     rows: int
@@ -81,15 +81,15 @@ def header_of(dataset: Dataset) -> Header:
     syntax = text(meta, "TransferSyntaxUID")
     rows, columns = (max(number(dataset, keyword) or 0, 0) for keyword in ("Rows", "Columns"))
     if syntax in VIDEO_SYNTAXES or sop_class in VIDEO_CLASSES:
-        kind = Kind.VIDEO
+        kind = ObjectKind.VIDEO
     elif sop_class in STILL_CLASSES or (rows and columns):
-        kind = Kind.STILL_IMAGE
+        kind = ObjectKind.STILL_IMAGE
     elif _is_pdf_of_photographs(dataset):
-        kind = Kind.PHOTOGRAPHS_IN_DOCUMENT
+        kind = ObjectKind.PHOTOGRAPHS_IN_DOCUMENT
     else:
-        kind = Kind.NOT_AN_IMAGE
+        kind = ObjectKind.NOT_AN_IMAGE
     frames = max(number(dataset, "NumberOfFrames") or 1, 1)
-    frames = {Kind.NOT_AN_IMAGE: 0, Kind.PHOTOGRAPHS_IN_DOCUMENT: 1}.get(kind, frames)
+    frames = {ObjectKind.NOT_AN_IMAGE: 0, ObjectKind.PHOTOGRAPHS_IN_DOCUMENT: 1}.get(kind, frames)
     acquisition_date, acquisition_time = _acquired(dataset)
     return Header(
         sop_class_uid=sop_class,

@@ -35,8 +35,8 @@ from dicom_node.objects.dataset import (
     parse_received,
     text,
 )
-from dicom_node.objects.frames import RLE_START, Layout, fragments_by_frame
-from dicom_node.objects.header import Header, Kind, header_of
+from dicom_node.objects.frames import RLE_START, SampleLayout, fragments_by_frame
+from dicom_node.objects.header import Header, ObjectKind, header_of
 
 Samples = tuple[NDArray[Any], dict[str, Any]]
 """A frame as its decoder left it, and the attributes that describe it, by pydicom's names."""
@@ -96,9 +96,9 @@ def _blaming_the_data() -> Iterator[None]:
 
 
 def _check(header: Header) -> None:
-    if header.kind is Kind.VIDEO:
+    if header.kind is ObjectKind.VIDEO:
         raise UndecodableError("video is not decoded")
-    if header.kind is not Kind.STILL_IMAGE:
+    if header.kind is not ObjectKind.STILL_IMAGE:
         raise UndecodableError("the object is not an image")
     check_frame_size(header.rows, header.columns)
     if header.frames > MAX_FRAMES:
@@ -156,7 +156,7 @@ def _attributes(dataset: Dataset, samples: int, bits: int) -> dict[str, Any]:
 
 
 def _native_frames(
-    data: bytes, vr: str, layout: Layout, count: int, dataset: Dataset
+    data: bytes, vr: str, layout: SampleLayout, count: int, dataset: Dataset
 ) -> Iterator[Callable[[], Samples]]:
     count = min(count, int(len(data) / layout.frame_bytes))
     if not count:

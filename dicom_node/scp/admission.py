@@ -17,7 +17,7 @@ from typing import Any
 from dicom_node.addresses import AllowedCaller
 from dicom_node.errors import ListenError
 from dicom_node.privacy import log_failure
-from dicom_node.scp.services import Caller
+from dicom_node.scp.services import Connection
 from dicom_node.tls import describe_failure
 from dicom_node.transport import cut_off
 
@@ -139,11 +139,11 @@ class Admission:
 
     def __init__(self, ae_title: str, allowed: Sequence[AllowedCaller], places: int) -> None:
         self.allowed = tuple(allowed)
-        self.callers: tuple[Caller, ...] = ()
+        self.callers: tuple[Connection, ...] = ()
         self._ae_title, self._places = ae_title, places
         self._lock = threading.Lock()
 
-    def enter(self, caller: Caller) -> tuple[Rejection, str] | None:
+    def enter(self, caller: Connection) -> tuple[Rejection, str] | None:
         """Give the caller a place, or else return why not: for the caller, and for the log."""
         new = caller.association
         if not caller.offers_version_1:
@@ -158,7 +158,7 @@ class Admission:
             self.callers += (caller,)
         return None
 
-    def leave(self, caller: Caller) -> None:
+    def leave(self, caller: Connection) -> None:
         """Free the caller's place."""
         with self._lock:
             self.callers = tuple(other for other in self.callers if other is not caller)

@@ -30,7 +30,7 @@ from dicom_node.errors import ProtocolError
 from dicom_node.limits import IDLE_SECONDS, MAX_ASSOCIATIONS, MAX_OBJECT_BYTES
 from dicom_node.scp.admission import Admission, Server, binding
 from dicom_node.scp.arrival import Arrival, Association, Received, Space
-from dicom_node.scp.services import Caller, Services, notify
+from dicom_node.scp.services import Connection, Services, notify
 from dicom_node.scp.worklist import Worklist
 from dicom_node.transport import UNNAMED, new_association
 
@@ -139,7 +139,7 @@ class Listener:
         acceptor.acceptor.address_info = AddressInformation(*connection.getsockname()[:2])
         acceptor.requestor.address_info = AddressInformation(host, port)
         acceptor.network_timeout = None  # It would count the time that an object takes. The socket has its own.
-        caller = Caller(acceptor, connection, self._services)
+        caller = Connection(acceptor, connection, self._services)
         acceptor.bind(evt.EVT_REQUESTED, self._on_request, [server, caller, host, port])
         acceptor.bind(evt.EVT_SOP_COMMON, _name_storage_service)
         try:
@@ -155,7 +155,7 @@ class Listener:
                 notify(self._on_close, caller.association)
                 self._admission.leave(caller)
 
-    def _on_request(self, event: Event, server: Server, caller: Caller, host: str, port: int) -> None:
+    def _on_request(self, event: Event, server: Server, caller: Connection, host: str, port: int) -> None:
         """No context is supported until the caller is admitted, since pynetdicom goes on after an error here."""
         requestor = event.assoc.requestor
         assert requestor.primitive

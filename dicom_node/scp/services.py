@@ -65,7 +65,7 @@ def notify(callback: Callable[..., None] | None, *arguments: object) -> None:
         log_failure(log, error)
 
 
-class Caller(PeerSocket):
+class Connection(PeerSocket):
     """One caller's socket. It is read only when no request awaits its answer, so requests are handled one by one.
 
     The exception is a query, which its caller may cancel while the matches are being sent.
@@ -236,7 +236,7 @@ class Caller(PeerSocket):
 class _Requests(DIMSEServiceProvider):
     """Ends the association on a request that pynetdicom would fail on or leave unanswered."""
 
-    def __init__(self, acceptor: pynetdicom.association.Association, caller: Caller) -> None:
+    def __init__(self, acceptor: pynetdicom.association.Association, caller: Connection) -> None:
         super().__init__(acceptor)
         self._caller = caller
 
@@ -282,7 +282,7 @@ class _Requests(DIMSEServiceProvider):
         command.Priority = 0
 
 
-def _on_store(event: Event, caller: Caller) -> Dataset:
+def _on_store(event: Event, caller: Connection) -> Dataset:
     if not caller.incoming:  # The request declared no data set.
         request: Any = event.request
         caller.expect_object(request.AffectedSOPClassUID, request.AffectedSOPInstanceUID, event.context.transfer_syntax)
@@ -306,7 +306,7 @@ def _on_store(event: Event, caller: Caller) -> Dataset:
     return answer
 
 
-def _hand_over(caller: Caller) -> None:
+def _hand_over(caller: Connection) -> None:
     services = caller.services
     incoming = caller.take_object()
     assert incoming
@@ -319,13 +319,13 @@ def _hand_over(caller: Caller) -> None:
         services.on_store(received)
 
 
-def _on_query(event: Event, caller: Caller) -> Iterator[Response]:
+def _on_query(event: Event, caller: Connection) -> Iterator[Response]:
     assert caller.services.worklist  # Or else the context would not have been accepted.
     caller.is_querying = True
     return answer_query(event, caller.association, caller.services.worklist)
 
 
-def _on_commitment_result(event: Event, caller: Caller) -> tuple[int, None]:
+def _on_commitment_result(event: Event, caller: Connection) -> tuple[int, None]:
     on_commitment = caller.services.on_commitment
     if not on_commitment or event.context.abstract_syntax != STORAGE_COMMITMENT:
         return _PROCESSING_FAILURE, None

@@ -15,14 +15,14 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import STATUS_PENDING, code_to_category
 from pynetdicom.transport import T_CONNECT, AddressInformation
 
-from dicom_node.addresses import Destination, checked_ae_title
+from dicom_node.addresses import DicomNode, checked_ae_title
 from dicom_node.errors import ProtocolError
 from dicom_node.limits import MAX_OBJECT_BYTES
-from dicom_node.scu.outcomes import Outcome, Result, Timeouts, outcome_of
+from dicom_node.scu.outcomes import Result, SendResult, Timeouts, outcome_of
 from dicom_node.tls import describe_failure
 from dicom_node.transport import LAST, PeerSocket, cut_off, new_association
 
-LOST = Outcome(Result.RETRY, "the destination stopped answering")
+LOST = SendResult(Result.RETRY, "the destination stopped answering")
 
 
 class NoAssociationError(Exception):
@@ -31,7 +31,7 @@ class NoAssociationError(Exception):
 
 @contextmanager
 def associate(
-    destination: Destination,
+    destination: DicomNode,
     contexts: list[PresentationContext],
     ae_title: str,
     timeouts: Timeouts,
@@ -72,7 +72,7 @@ def associate(
         cut_off(peer.socket)  # Unlike an A-ABORT, this does not wait on a peer that has stalled.
 
 
-def answered(response: Dataset) -> Outcome:
+def answered(response: Dataset) -> SendResult:
     """The response's ErrorComment is left out: a destination may quote the patient's details in it."""
     status = response.get("Status")
     return LOST if status is None else outcome_of(status)
@@ -119,7 +119,7 @@ class _Responses(DIMSEServiceProvider):
 class _DestinationSocket(PeerSocket):
     """Does the TLS handshake itself, to keep the cause of a failure. pynetdicom only logs it."""
 
-    def __init__(self, association: Association, destination: Destination, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, association: Association, destination: DicomNode, tls: ssl.SSLContext | None) -> None:
         remote = AddressInformation(destination.host, destination.port)
         local = AddressInformation("0.0.0.0" if remote.is_ipv4 else "::", 0)
         association.acceptor.address_info, association.requestor.address_info = remote, local

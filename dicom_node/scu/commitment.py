@@ -12,11 +12,11 @@ from pynetdicom import build_context, evt
 from pynetdicom.events import Event
 from pynetdicom.pdu import P_DATA_TF
 
-from dicom_node.addresses import Destination
+from dicom_node.addresses import DicomNode
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.objects.dataset import items, text
 from dicom_node.scu.calling import LOST, NoAssociationError, answered, associate
-from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS, PROCESSING_FAILURE, Outcome, Result, Timeouts
+from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS, PROCESSING_FAILURE, Result, SendResult, Timeouts
 
 _INSTANCE = "1.2.840.10008.1.20.1.1"
 _REASONS = {
@@ -47,7 +47,7 @@ class Commitment:
 
 
 def request_commitment(
-    destination: Destination,
+    destination: DicomNode,
     transaction_uid: str,
     objects: Iterable[tuple[str, str]],
     on_answer: Callable[[Commitment], None],
@@ -56,7 +56,7 @@ def request_commitment(
     ae_title: str = "ROP",
     timeouts: Timeouts = DEFAULT_TIMEOUTS,
     tls: ssl.SSLContext | None = None,
-) -> Outcome:
+) -> SendResult:
     """Send N-ACTION for pairs of SOP class and instance. DELIVERED means only that the request was taken.
 
     The association stays open for an answer as long as `wait_while()` holds; `on_answer` gets it on another thread.
@@ -83,7 +83,7 @@ def request_commitment(
     try:
         with associate(destination, [context], ae_title, timeouts, tls, handlers) as association:
             if not association.accepted_contexts:
-                return Outcome(Result.REFUSED, "the destination does not accept Storage Commitment")
+                return SendResult(Result.REFUSED, "the destination does not accept Storage Commitment")
             outcome = answered(association.send_n_action(request, 1, STORAGE_COMMITMENT, _INSTANCE)[0])
             if outcome is LOST:
                 raise NoAssociationError(LOST.detail)
@@ -93,11 +93,11 @@ def request_commitment(
                 time.sleep(0.05)
             return outcome
     except NoAssociationError as error:
-        return Outcome(Result.RETRY, str(error))
+        return SendResult(Result.RETRY, str(error))
     except RuntimeError:
         return LOST
     except ValueError:
-        return Outcome(Result.REFUSED, "an object's UID cannot be put in a request")
+        return SendResult(Result.REFUSED, "an object's UID cannot be put in a request")
 
 
 def _reference(sop_class_uid: str, sop_instance_uid: str) -> Dataset:

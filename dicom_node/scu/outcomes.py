@@ -29,7 +29,7 @@ class Result(StrEnum):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SendResult:
     """`detail` is short, and holds neither patient data nor a secret."""
 
     result: Result
@@ -81,13 +81,13 @@ class Timeouts:
 
 
 DEFAULT_TIMEOUTS = Timeouts()
-UNSENDABLE = Outcome(Result.REFUSED, "the file is not a valid DICOM object")
+UNSENDABLE = SendResult(Result.REFUSED, "the file is not a valid DICOM object")
 
 
-def outcome_of(status: int) -> Outcome:
+def outcome_of(status: int) -> SendResult:
     """What a DIMSE status, or a STOW-RS failure reason, means for the object."""
     if status in _DCM4CHEE_REFUSALS:
-        return Outcome(Result.REFUSED, f"0x{status:04X} {_DCM4CHEE_REFUSALS[status]}", status)
+        return SendResult(Result.REFUSED, f"0x{status:04X} {_DCM4CHEE_REFUSALS[status]}", status)
     if status in (0x0000, 0x0001, 0x0107, 0x0116) or status >> 12 == 0xB:
         result = Result.DELIVERED
     elif status in (PROCESSING_FAILURE, 0x0213, 0xC211) or status >> 8 == 0xA7:
@@ -95,9 +95,9 @@ def outcome_of(status: int) -> Outcome:
     else:
         result = Result.REFUSED
     category, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("Unknown status", ""))
-    return Outcome(result, f"0x{status:04X} {meaning or category}", status, not_taken=status >> 8 == 0xA7)
+    return SendResult(result, f"0x{status:04X} {meaning or category}", status, not_taken=status >> 8 == 0xA7)
 
 
-def unopened(error: OSError) -> Outcome:
+def unopened(error: OSError) -> SendResult:
     """The outcome for a file of ours that cannot be read now."""
-    return Outcome(Result.RETRY, f"the file cannot be opened: {error.strerror}", not_taken=True)
+    return SendResult(Result.RETRY, f"the file cannot be opened: {error.strerror}", not_taken=True)

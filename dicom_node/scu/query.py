@@ -20,7 +20,7 @@ from pynetdicom.events import Event
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import QR_FIND_SERVICE_CLASS_STATUS, QR_MOVE_SERVICE_CLASS_STATUS
 
-from dicom_node.addresses import Destination
+from dicom_node.addresses import DicomNode
 from dicom_node.conformance import (
     DECODERS,
     DOCUMENT_CLASSES,
@@ -59,7 +59,7 @@ OnObject = Callable[[bytes], bool]
 
 
 @dataclass(frozen=True)
-class Study:
+class ListedStudy:
     """A study as an archive lists it. A count is None, and `modalities` empty, if the archive does not give it."""
 
     uid: str
@@ -94,7 +94,7 @@ class StudyQuery:
     last_second: int = LAST_SECOND
     modality: str = ""
 
-    def matching(self, studies: Iterable[Study]) -> list[Study]:
+    def matching(self, studies: Iterable[ListedStudy]) -> list[ListedStudy]:
         """Those of exactly this ID and within these days, oldest first. An archive's own matching is looser."""
         named = [study for study in studies if self.patient_id in ("", study.patient_id)]
         if self.since or self.until:
@@ -104,7 +104,7 @@ class StudyQuery:
 
 
 @dataclass(frozen=True)
-class Listing(Generic[Match]):
+class QueryAnswer(Generic[Match]):
     """The answer to one query. `is_cut` if the archive showed that it has more; it may also have more in silence."""
 
     level: str
@@ -134,7 +134,7 @@ class Archive(ABC):
     _longest: dict[str, int] = field(default_factory=dict, init=False, compare=False)
     _announces_cuts: set[str] = field(default_factory=set, init=False, compare=False)
 
-    def studies(self, patient_id: str = "", since: date | None = None, until: date | None = None) -> list[Study]:
+    def studies(self, patient_id: str = "", since: date | None = None, until: date | None = None) -> list[ListedStudy]:
         """The matches of a single query. `find_studies` also finds those that an archive leaves out in silence."""
         query = StudyQuery(patient_id, since, until)
         listing = self.list_studies(query)
@@ -142,7 +142,7 @@ class Archive(ABC):
             raise ArchiveError(_TOO_MANY)
         return query.matching(listing.matches)
 
-    def list_studies(self, query: StudyQuery) -> Listing[Study]:
+    def list_studies(self, query: StudyQuery) -> QueryAnswer[ListedStudy]:
         """All that the archive lists, however loosely it matches."""
         keys = {
             "PatientID": query.patient_id,
@@ -157,7 +157,7 @@ class Archive(ABC):
         keys = {"StudyDate": _date_range(since, until)}
         return set(self._list("STUDY", keys, lambda key, _: key, most).matches)
 
-    def series(self, study: Study, modality: str = "") -> Listing[Series]:
+    def series(self, study: ListedStudy, modality: str = "") -> QueryAnswer[Series]:
         """A study's series, or those of one modality."""
 
         def read(key: str, match: Dataset) -> Series:
@@ -167,12 +167,12 @@ class Archive(ABC):
         keys = {"StudyInstanceUID": study.uid, "Modality": modality, "NumberOfSeriesRelatedInstances": ""}
         return self._list("SERIES", keys, read)
 
-    def instances(self, series: Series) -> Listing[tuple[str, str]]:
+    def instances(self, series: Series) -> QueryAnswer[tuple[str, str]]:
         """The UIDs of a series' objects, each with its SOP class if the archive gives it."""
         keys = {"StudyInstanceUID": series.study_uid, "SeriesInstanceUID": series.uid, "SOPClassUID": ""}
         return self._list("IMAGE", keys, lambda key, match: (key, text(match, "SOPClassUID")))
 
-    def is_whole(self, listing: Listing[Any]) -> bool:
+    def is_whole(self, listing: QueryAnswer[Any]) -> bool:
         """Whether a list cannot have been cut. One that is shorter than another of its level has met no limit."""
         if listing.is_cut:
             return False
@@ -193,7 +193,7 @@ class Archive(ABC):
 
     def _list(
         self, level: str, keys: Mapping[str, str], read: Callable[[str, Dataset], Match], most: int | None = None
-    ) -> Listing[Match]:
+    ) -> QueryAnswer[Match]:
         matches = {}
         is_cut = False
         try:
@@ -208,14 +208,14 @@ class Archive(ABC):
         except _CutShortError:
             is_cut = True
         self._longest[level] = max(self._longest.get(level, 0), len(matches))
-        return Listing(level, list(matches.values()), is_cut)
+        return QueryAnswer(level, list(matches.values()), is_cut)
 
 
 @dataclass(frozen=True)
 class DimseArchive(Archive):
     """If `moves`, or if it does not offer C-GET, objects go by C-MOVE to the listener that it knows as `ae_title`."""
 
-    node: Destination
+    node: DicomNode
     ae_title: str
     tls: ssl.SSLContext | None
     timeouts: Timeouts
@@ -360,9 +360,9 @@ def _warns_of_more(response: httpx.Response) -> bool:
     return any(warning.startswith("299") and "not supported" not in warning for warning in warnings)
 
 
-def _study(key: str, match: Dataset) -> Study:
+def _study(key: str, match: Dataset) -> ListedStudy:
     began = parse_time(text(match, "StudyTime"))
-    return Study(
+    return ListedStudy(
         uid=key,
         day=parse_date(text(match, "StudyDate")),
         patient_id=text(match, "PatientID"),

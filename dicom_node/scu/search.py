@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
 from dicom_node.errors import ArchiveError
-from dicom_node.scu.query import LAST_SECOND, Archive, Listing, Study, StudyQuery
+from dicom_node.scu.query import LAST_SECOND, Archive, ListedStudy, QueryAnswer, StudyQuery
 
 MOST_QUERIES = 2_000
 LEAST_USUAL_LIMIT = 50  # A shorter list that cannot be split counts as cut only if the archive has shown that limit.
@@ -20,7 +20,7 @@ _DAY, _NEARBY = timedelta(days=1), timedelta(days=30)
 class FoundStudies:
     """The studies, oldest first, and the days of which the archive may have more."""
 
-    studies: list[Study]
+    studies: list[ListedStudy]
     cut_days: list[str]
 
     @property
@@ -44,19 +44,19 @@ def find_studies(archive: Archive, query: StudyQuery, modalities: Collection[str
 @dataclass
 class _Search:
     archive: Archive
-    found: dict[str, Study] = field(default_factory=dict)
+    found: dict[str, ListedStudy] = field(default_factory=dict)
     samples: dict[tuple[date | None, date | None, int], set[str]] = field(default_factory=dict)
     queries: int = 0
     has_shown_limit: bool = False
 
     def cut_parts(self, query: StudyQuery) -> list[StudyQuery]:
         """Gather a query's studies. Returns the days whose lists are still cut."""
-        unsplit: dict[StudyQuery, Listing[Study]] = {}
+        unsplit: dict[StudyQuery, QueryAnswer[ListedStudy]] = {}
         self._gather(query, unsplit)
         cut = [part for part, listing in unsplit.items() if self._is_cut(listing)]
         return list(dict.fromkeys(replace(part, first_second=0, last_second=LAST_SECOND) for part in cut))
 
-    def _gather(self, query: StudyQuery, unsplit: dict[StudyQuery, Listing[Study]]) -> set[str]:
+    def _gather(self, query: StudyQuery, unsplit: dict[StudyQuery, QueryAnswer[ListedStudy]]) -> set[str]:
         """Returns the UIDs that were listed for a query and its parts."""
         listing = self._list(query)
         self.found.update((study.uid, study) for study in listing.matches)
@@ -77,7 +77,7 @@ class _Search:
             unsplit[query] = listing
         return listed | in_parts
 
-    def _is_cut(self, listing: Listing[Study]) -> bool:
+    def _is_cut(self, listing: QueryAnswer[ListedStudy]) -> bool:
         """Judge a list that cannot be split by how many studies the archive lists for other days."""
         if self.archive.is_whole(listing):
             return False
@@ -91,7 +91,9 @@ class _Search:
             return False
         return self.has_shown_limit or len(listing.matches) >= LEAST_USUAL_LIMIT
 
-    def _look_for_limit(self, listing: Listing[Study], since: date | None, day: date, until: date | None) -> None:
+    def _look_for_limit(
+        self, listing: QueryAnswer[ListedStudy], since: date | None, day: date, until: date | None
+    ) -> None:
         """A limit shows if a range's list is as long as this one, and leaves out studies that the range has."""
         if self.has_shown_limit or self.archive.is_whole(listing):
             return
@@ -104,13 +106,13 @@ class _Search:
         if not (listed | before | after) <= in_range:
             self.has_shown_limit = True
 
-    def _list(self, query: StudyQuery) -> Listing[Study]:
+    def _list(self, query: StudyQuery) -> QueryAnswer[ListedStudy]:
         self.queries += 1
         if self.queries > MOST_QUERIES:
             raise ArchiveError("it lists too few studies at once for so many days: ask for fewer days at a time")
         return self.archive.list_studies(query)
 
-    def _sample(self, listing: Listing[Study], since: date | None, until: date | None) -> set[str]:
+    def _sample(self, listing: QueryAnswer[ListedStudy], since: date | None, until: date | None) -> set[str]:
         """The UIDs of anybody's studies, up to one more than this list has, to learn whether a list can be longer."""
         asked = (since, until, len(listing.matches) + 1)
         if asked not in self.samples:
@@ -121,11 +123,11 @@ class _Search:
         return self.samples[asked]
 
 
-def _uids(listing: Listing[Study]) -> set[str]:
+def _uids(listing: QueryAnswer[ListedStudy]) -> set[str]:
     return {study.uid for study in listing.matches}
 
 
-def _parts(query: StudyQuery, studies: list[Study]) -> list[StudyQuery]:
+def _parts(query: StudyQuery, studies: list[ListedStudy]) -> list[StudyQuery]:
     """Narrower queries that together ask for the same."""
     if query.since and query.since == query.until:
         seconds = {study.second for study in studies if study.second is not None}

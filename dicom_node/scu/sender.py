@@ -14,7 +14,7 @@ from pynetdicom import _config, build_context
 from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from dicom_node.addresses import Destination
+from dicom_node.addresses import DicomNode
 from dicom_node.errors import DicomError
 from dicom_node.objects.dataset import Source
 from dicom_node.objects.header import Header, read_header
@@ -23,8 +23,8 @@ from dicom_node.scu.outcomes import (
     CLASS_NOT_SUPPORTED,
     DEFAULT_TIMEOUTS,
     UNSENDABLE,
-    Outcome,
     Result,
+    SendResult,
     Timeouts,
     unopened,
 )
@@ -34,29 +34,29 @@ _DAMAGED = (AttributeError, EOFError, InvalidDicomError, LookupError, TypeError,
 
 
 def echo(
-    destination: Destination,
+    destination: DicomNode,
     *,
     ae_title: str = "ROP",
     timeouts: Timeouts = DEFAULT_TIMEOUTS,
     tls: ssl.SSLContext | None = None,
-) -> Outcome:
+) -> SendResult:
     """C-ECHO, calling as `ae_title`. The result is DELIVERED if the destination answers Success."""
     try:
         with associate(destination, [build_context(Verification)], ae_title, timeouts, tls) as association:
             if not association.accepted_contexts:
-                return Outcome(Result.REFUSED, "the destination does not accept C-ECHO")
+                return SendResult(Result.REFUSED, "the destination does not accept C-ECHO")
             outcome = answered(association.send_c_echo())
             if outcome is LOST:
                 raise NoAssociationError(LOST.detail)  # There is nothing left to release.
             return outcome
     except NoAssociationError as error:
-        return Outcome(Result.RETRY, str(error))
+        return SendResult(Result.RETRY, str(error))
     except RuntimeError:
         return LOST
 
 
 def accepted_classes(
-    destination: Destination,
+    destination: DicomNode,
     sop_classes: Sequence[str],
     *,
     ae_title: str = "ROP",
@@ -70,20 +70,20 @@ def accepted_classes(
 
 
 def store(
-    destination: Destination,
+    destination: DicomNode,
     sources: Sequence[Source],
     *,
     ae_title: str = "ROP",
     timeouts: Timeouts = DEFAULT_TIMEOUTS,
     tls: ssl.SSLContext | None = None,
-) -> list[Outcome]:
+) -> list[SendResult]:
     """Send DICOM files over one association, calling as `ae_title`. Returns an outcome for each, in order.
 
     Faults of the network, the destination or a file are outcomes, never exceptions. A rejected association is
     always RETRY: it says nothing about the objects, and ends when someone corrects the destination's settings.
     A file given by its path goes byte for byte, if it is well formed and the destination accepts its syntax.
     """
-    outcomes: dict[int, Outcome] = {}
+    outcomes: dict[int, SendResult] = {}
     headers: dict[int, Header] = {}
     for index, source in enumerate(sources):
         try:
@@ -109,7 +109,7 @@ def store(
                     outcomes[index] = outcome
         except NoAssociationError as error:
             for index in headers.keys() - outcomes.keys():
-                outcomes[index] = Outcome(Result.RETRY, str(error), not_taken=index not in begun)
+                outcomes[index] = SendResult(Result.RETRY, str(error), not_taken=index not in begun)
     return [outcomes[index] for index in range(len(sources))]
 
 
@@ -122,12 +122,12 @@ def _proposals(header: Header) -> list[tuple[UID, UID]]:
     return [(sop_class, offered) for offered in (syntax, *others)]
 
 
-def _send(association: Association, source: Source, header: Header, timeouts: Timeouts) -> Outcome:
+def _send(association: Association, source: Source, header: Header, timeouts: Timeouts) -> SendResult:
     accepted = {(context.abstract_syntax, context.transfer_syntax[0]) for context in association.accepted_contexts}
     sop_class, syntax = own = _proposals(header)[0]
     if accepted.isdisjoint(_proposals(header)):
         refusal = f"the destination does not accept {sop_class.name} in {syntax.name}"
-        return Outcome(Result.REFUSED, refusal, CLASS_NOT_SUPPORTED)
+        return SendResult(Result.REFUSED, refusal, CLASS_NOT_SUPPORTED)
     try:
         size = len(source) if isinstance(source, bytes) else Path(source).stat().st_size
         association.dimse_timeout = timeouts.response + size / 10**6

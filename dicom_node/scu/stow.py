@@ -18,8 +18,8 @@ from dicom_node.scu.outcomes import (
     DEFAULT_TIMEOUTS,
     DUPLICATE,
     PROCESSING_FAILURE,
-    Outcome,
     Result,
+    SendResult,
     Timeouts,
     outcome_of,
     unopened,
@@ -42,9 +42,9 @@ class WebService:
     authorization: str | None = field(default=None, repr=False)
     timeouts: Timeouts = DEFAULT_TIMEOUTS
 
-    def store(self, sources: Sequence[Source]) -> list[Outcome]:
+    def store(self, sources: Sequence[Source]) -> list[SendResult]:
         """As `dicom_node.store`. Each file goes byte for byte."""
-        outcomes: list[Outcome] = []
+        outcomes: list[SendResult] = []
         with self.client() as client:
             for source in sources:
                 try:
@@ -58,7 +58,7 @@ class WebService:
                     return outcomes + [replace(outcome, not_taken=True)] * (len(sources) - len(outcomes))
         return outcomes
 
-    def probe(self) -> Outcome:
+    def probe(self) -> SendResult:
         """Post no object. A service that has let us in answers that the request is empty."""
         boundary = uuid.uuid4().hex
         try:
@@ -67,7 +67,7 @@ class WebService:
         except httpx.HTTPError as error:
             return unreached(error)
         reached = status in (200, 202, 204, *_ABOUT_THE_OBJECT)
-        return Outcome(Result.DELIVERED if reached else Result.RETRY, describe_status(status))
+        return SendResult(Result.DELIVERED if reached else Result.RETRY, describe_status(status))
 
     def client(self) -> httpx.Client:
         """With the service's time limits, certificates and credentials."""
@@ -75,7 +75,7 @@ class WebService:
         headers = {"Accept": _JSON} | ({"Authorization": self.authorization} if self.authorization else {})
         return httpx.Client(verify=self.tls, timeout=timeout, headers=headers, trust_env=False)
 
-    def _post(self, client: httpx.Client, file: BinaryIO) -> Outcome:
+    def _post(self, client: httpx.Client, file: BinaryIO) -> SendResult:
         boundary = uuid.uuid4().hex
         head, tail = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n", f"\r\n--{boundary}--\r\n"
         length = len(head) + file.seek(0, 2) + len(tail)  # Some servers refuse a chunked request.
@@ -99,17 +99,17 @@ class WebService:
             return response.status_code, next(response.iter_bytes(_CHUNK), b"")
 
 
-def unreached(error: httpx.HTTPError) -> Outcome:
+def unreached(error: httpx.HTTPError) -> SendResult:
     """Why an HTTP request got no answer. The error's own message is left out, since it may quote a header."""
     cause: BaseException | None = error
     while cause and not isinstance(cause, ssl.SSLError):
         cause = cause.__cause__ or cause.__context__
     never_connected = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
     if isinstance(cause, ssl.SSLError):
-        return Outcome(Result.RETRY, tls_fault(cause), not_taken=never_connected)
+        return SendResult(Result.RETRY, tls_fault(cause), not_taken=never_connected)
     if never_connected:
-        return Outcome(Result.RETRY, f"cannot connect to {error.request.url.netloc.decode()}", not_taken=True)
-    return Outcome(Result.RETRY, "the destination stopped answering")
+        return SendResult(Result.RETRY, f"cannot connect to {error.request.url.netloc.decode()}", not_taken=True)
+    return SendResult(Result.RETRY, "the destination stopped answering")
 
 
 def describe_status(status: int) -> str:
@@ -122,7 +122,7 @@ def turned_away(status: int) -> bool:
     return 400 <= status < 500 or status == 503
 
 
-def _outcome(status: int, body: bytes) -> Outcome:
+def _outcome(status: int, body: bytes) -> SendResult:
     """Only the body shows success: 202 may hide a failure, and a login page answers 200."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         answer = json.loads(body)
@@ -135,15 +135,15 @@ def _outcome(status: int, body: bytes) -> Outcome:
                 outcome = outcome_of(reason)
                 return outcome_of(PROCESSING_FAILURE) if outcome.result is Result.DELIVERED else outcome
         if reasons:  # The answer to an earlier try was lost.
-            return Outcome(Result.DELIVERED, "already stored")
+            return SendResult(Result.DELIVERED, "already stored")
         if status in (200, 202) and listed[_STORED]:
-            return Outcome(Result.DELIVERED, describe_status(status))
+            return SendResult(Result.DELIVERED, describe_status(status))
     if status in _ABOUT_THE_OBJECT:
-        return Outcome(Result.REFUSED, describe_status(status))
+        return SendResult(Result.REFUSED, describe_status(status))
     if status == 500:
-        return Outcome(Result.RETRY, describe_status(status), PROCESSING_FAILURE)
+        return SendResult(Result.RETRY, describe_status(status), PROCESSING_FAILURE)
     if status < 300:
-        return Outcome(
+        return SendResult(
             Result.RETRY, f"{describe_status(status)}, but the object is not listed as stored", PROCESSING_FAILURE
         )
-    return Outcome(Result.RETRY, describe_status(status), not_taken=turned_away(status))
+    return SendResult(Result.RETRY, describe_status(status), not_taken=turned_away(status))

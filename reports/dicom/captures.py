@@ -16,7 +16,7 @@ from reports import wording
 from reports.course import Course
 from reports.dicom.filing import filed_object, instance_reference
 from reports.document import Pictures, ReportDocument
-from reports.identity import Kind
+from reports.identity import OutputKind
 from reports.montage import MONTAGE_LEGEND, montage
 from reports.overlay import font, overlay
 from rop_clinical import EyeResult, Grade, ImageFindings, Laterality, eye_name, not_assessed_notice
@@ -37,7 +37,7 @@ Line = tuple[str, int, str]  # Text, size and colour.
 def key_capture(document: ReportDocument, pictures: Pictures) -> Dataset:
     """The priority, and each eye's key image and grades."""
     shown = [] if document.withdrawn else [eye.images[0] for eye in document.exam.eyes]
-    return _capture(document, Kind.KEY, _picture(document, pictures), shown)
+    return _capture(document, OutputKind.KEY, _picture(document, pictures), shown)
 
 
 def montage_capture(document: ReportDocument, pictures: Pictures) -> Dataset | None:
@@ -57,14 +57,16 @@ def montage_capture(document: ReportDocument, pictures: Pictures) -> Dataset | N
     if document.reading:
         notes = [*_of_readers(document), "The marks are the model's.", *notes]
     footer = _text(row.width, [(note, 18, _MUTED) for note in notes], _WASH, _MARGIN)
-    dataset = _capture(document, Kind.MONTAGE, _stacked([_banner(document, row.width), row, footer]), shown)
+    dataset = _capture(document, OutputKind.MONTAGE, _stacked([_banner(document, row.width), row, footer]), shown)
     dataset.DerivationDescription = _JOINED
     sides = {image.laterality for image in shown}
     dataset.ImageLaterality = "B" if len(sides) > 1 else sides.pop() or "U"
     return dataset
 
 
-def _capture(document: ReportDocument, kind: Kind, picture: Image.Image, shown: Sequence[ImageFindings]) -> Dataset:
+def _capture(
+    document: ReportDocument, kind: OutputKind, picture: Image.Image, shown: Sequence[ImageFindings]
+) -> Dataset:
     dataset = filed_object(document, kind, "OT")
     dataset.ConversionType = "WSD"
     dataset.ImageType = ["DERIVED", "SECONDARY"]

@@ -8,12 +8,12 @@ from pydicom import Dataset
 from reports import wording
 from reports.dicom.filing import filed_object, instance_reference, sources
 from reports.document import ReportDocument
-from reports.identity import Kind
+from reports.identity import OutputKind
 
 
 def encapsulate(document: ReportDocument, pdf: bytes) -> Dataset:
     """The object that holds this PDF of the document."""
-    dataset = filed_object(document, Kind.PDF, "DOC")
+    dataset = filed_object(document, OutputKind.PDF, "DOC")
     dataset.ConversionType = "WSD"
     dataset.BurnedInAnnotation = "YES"
     dataset.AcquisitionDateTime = ""

@@ -16,19 +16,19 @@ from pydicom.uid import (
 
 from reports import wording
 from reports.document import EarlierReport, ImageReference, ReportDocument, Study
-from reports.identity import MODEL_NAME, PRODUCT, Kind, derive_uid, instance_uid, series_uid
+from reports.identity import MODEL_NAME, PRODUCT, OutputKind, derive_uid, instance_uid, series_uid
 
 SOP_CLASSES = {
-    Kind.PDF: EncapsulatedPDFStorage,
-    Kind.SR: ComprehensiveSRStorage,
-    Kind.KEY: SecondaryCaptureImageStorage,
-    Kind.REJECTION: KeyObjectSelectionDocumentStorage,
-    Kind.MONTAGE: SecondaryCaptureImageStorage,
+    OutputKind.PDF: EncapsulatedPDFStorage,
+    OutputKind.SR: ComprehensiveSRStorage,
+    OutputKind.KEY: SecondaryCaptureImageStorage,
+    OutputKind.REJECTION: KeyObjectSelectionDocumentStorage,
+    OutputKind.MONTAGE: SecondaryCaptureImageStorage,
 }
 _FIRST_SERIES_NUMBER = 9000
 
 
-def filed_object(document: ReportDocument, kind: Kind, modality: str) -> Dataset:
+def filed_object(document: ReportDocument, kind: OutputKind, modality: str) -> Dataset:
     """An object with patient, study, series, equipment and times, all from the document and none from the clock."""
     dataset = Dataset()
     dataset.SpecificCharacterSet = "ISO_IR 192"
@@ -44,7 +44,7 @@ def filed_object(document: ReportDocument, kind: Kind, modality: str) -> Dataset
     dataset.InstanceCreationTime = dataset.SeriesTime = dataset.ContentTime = f"{created:%H%M%S}"
 
     dataset.SeriesInstanceUID = series_uid(document.id, document.revision, kind)
-    dataset.SeriesNumber = _FIRST_SERIES_NUMBER + 10 * document.revision + list(Kind).index(kind)
+    dataset.SeriesNumber = _FIRST_SERIES_NUMBER + 10 * document.revision + list(OutputKind).index(kind)
     flagged = ", flagged" if document.flags else ""
     dataset.SeriesDescription = f"ROP {wording.revision(document)}{flagged} ({kind.name})"[:64]
     dataset.SOPInstanceUID = instance_uid(document.id, document.revision, kind)
@@ -55,13 +55,13 @@ def filed_object(document: ReportDocument, kind: Kind, modality: str) -> Dataset
     if not document.at_bedside:
         versions.append(f"model {document.model_version}")
     dataset.SoftwareVersions = [wording.one_line(version).replace("\\", "/")[:64] for version in versions]
-    if document.replaces and kind in (Kind.PDF, Kind.SR):  # Only these have predecessors.
+    if document.replaces and kind in (OutputKind.PDF, OutputKind.SR):  # Only these have predecessors.
         predecessor = earlier_object(document.replaces, kind)
         dataset.PredecessorDocumentsSequence = study_references(dataset.StudyInstanceUID, [predecessor])
     return dataset
 
 
-def earlier_object(report: EarlierReport, kind: Kind) -> ImageReference:
+def earlier_object(report: EarlierReport, kind: OutputKind) -> ImageReference:
     """One object of an earlier revision."""
     key = report.id, report.revision, kind
     return ImageReference(series_uid(*key), SOP_CLASSES[kind], instance_uid(*key), study_uid=report.study_uid)

@@ -10,7 +10,7 @@ from pydicom.uid import SecondaryCaptureImageStorage
 from reports.dicom import codes
 from reports.dicom.filing import SOP_CLASSES, earlier_object, encode, filed_object, instance_reference, study_references
 from reports.document import ImageReference, ReportDocument
-from reports.identity import Kind, derive_uid
+from reports.identity import OutputKind, derive_uid
 
 
 def rejection_note(document: ReportDocument) -> Dataset | None:
@@ -19,11 +19,11 @@ def rejection_note(document: ReportDocument) -> Dataset | None:
         earlier_object(report, kind)
         for report, kinds in document.withdraws
         for kind in kinds
-        if kind in SOP_CLASSES and kind is not Kind.REJECTION
+        if kind in SOP_CLASSES and kind is not OutputKind.REJECTION
     ]
     if not objects:
         return None
-    dataset = filed_object(document, Kind.REJECTION, "KO")
+    dataset = filed_object(document, OutputKind.REJECTION, "KO")
     dataset.ReferencedPerformedProcedureStepSequence = []
     dataset.update(ContainerContentItem(codes.REJECTED_FOR_SAFETY, is_content_continuous=False, template_id="2010"))
     _list_objects(dataset, objects)

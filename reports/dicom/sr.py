@@ -28,7 +28,7 @@ from reports.course import Course
 from reports.dicom import codes
 from reports.dicom.filing import filed_object, sources, study_references
 from reports.document import ImageReference, ReportDocument, Status
-from reports.identity import PRODUCT, Kind, derive_uid
+from reports.identity import PRODUCT, OutputKind, derive_uid
 from rop_clinical import (
     Circle,
     EyeResult,
@@ -64,7 +64,7 @@ def structured_report(document: ReportDocument) -> Dataset:
     The header is the one that all our objects share. highdicom's own needs a source image, which a withdrawal lacks,
     reads the clock, and quotes an irregular patient name in a warning.
     """
-    dataset = filed_object(document, Kind.SR, "SR")
+    dataset = filed_object(document, OutputKind.SR, "SR")
     scheme = CodingSchemeIdentificationItem(codes.SCHEME, name=f"{PRODUCT} codes", version=codes.SCHEME_VERSION)
     dataset.CodingSchemeIdentificationSequence = [scheme]
     dataset.ReferencedPerformedProcedureStepSequence = []

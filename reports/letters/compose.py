@@ -27,7 +27,7 @@ class Letterhead:
 
 
 @dataclass(frozen=True, repr=False)
-class Line:
+class LetterLine:
     """A paragraph, or a value beside its label."""
 
     words: str
@@ -41,7 +41,7 @@ def title_and_opening(letter: Letter, text: LetterText) -> tuple[str, str]:
     return text.say(f"{form}_title"), text.say(f"{form}_opening", letter.missed_on)
 
 
-def addressing(letter: Letter, head: Letterhead, text: LetterText) -> list[Line]:
+def addressing(letter: Letter, head: Letterhead, text: LetterText) -> list[LetterLine]:
     """Who the letter is about and for, without what is not known."""
     values = {
         "baby": " / ".join(person_names(head.name)[:2]),
@@ -50,53 +50,53 @@ def addressing(letter: Letter, head: Letterhead, text: LetterText) -> list[Line]
         "guardian": head.guardian,
         "written": text.date_in_words(letter.written_on),
     }
-    return [Line(value, text.say(key), is_stressed=key == "baby") for key, value in values.items() if value]
+    return [LetterLine(value, text.say(key), is_stressed=key == "baby") for key, value in values.items() if value]
 
 
-def next_steps(letter: Letter, head: Letterhead, text: LetterText) -> list[Line]:
+def next_steps(letter: Letter, head: Letterhead, text: LetterText) -> list[LetterLine]:
     """What is owed by when, the visit, its place and the phone number."""
     lines = []
     if letter.treat_by:
         eyes = "both" if len(letter.to_treat) > 1 else min(letter.to_treat).name.lower()
         when = "treat_overdue" if letter.treat_by < letter.written_on else "treat_by"
-        lines.append(Line(f"{text.say(f'treat_{eyes}')} {text.say(when, letter.treat_by)}", is_stressed=True))
+        lines.append(LetterLine(f"{text.say(f'treat_{eyes}')} {text.say(when, letter.treat_by)}", is_stressed=True))
     if letter.needs_bedside:
-        lines.append(Line(text.say("bedside")))
+        lines.append(LetterLine(text.say("bedside")))
     if letter.examine_by:
         when = "examine_overdue" if letter.examine_by < letter.written_on else "examine_by"
-        lines.append(Line(text.say(when, letter.examine_by), is_stressed=True))
+        lines.append(LetterLine(text.say(when, letter.examine_by), is_stressed=True))
     if letter.is_call_back:
-        lines.append(Line(text.say("examine_soon"), is_stressed=True))
+        lines.append(LetterLine(text.say("examine_soon"), is_stressed=True))
     if letter.ends_screening:
-        lines.append(Line(text.say("complete"), is_stressed=True))
+        lines.append(LetterLine(text.say("complete"), is_stressed=True))
     else:
         lines += _visit(letter, head, text)
-    return [*lines, Line(_in_dialling_order(head.phone), text.say("phone"), is_stressed=True)]
+    return [*lines, LetterLine(_in_dialling_order(head.phone), text.say("phone"), is_stressed=True)]
 
 
-def what_is_known(letter: Letter, text: LetterText) -> list[Line]:
+def what_is_known(letter: Letter, text: LetterText) -> list[LetterLine]:
     """What was found in each eye, and its latest treatment."""
     if letter.is_before_first_exam:
-        return [Line(text.say("not_examined"))]
-    lines = [Line(text.say("examined", letter.examined_on) if letter.findings else text.say("no_finding"))]
+        return [LetterLine(text.say("not_examined"))]
+    lines = [LetterLine(text.say("examined", letter.examined_on) if letter.findings else text.say("no_finding"))]
     for side in Laterality:
         sentences = [text.say(letter.findings[side])] if letter.findings else []
         sentences += [text.say(f"had_{given.kind}", given.on) for given in letter.treatments if given.side is side]
         if sentences:
-            lines.append(Line(" ".join(sentences), text.say(f"{side.name.lower()}_eye")))
+            lines.append(LetterLine(" ".join(sentences), text.say(f"{side.name.lower()}_eye")))
     if letter.has_other_findings:
-        lines.append(Line(text.say("other_findings")))
+        lines.append(LetterLine(text.say("other_findings")))
     return lines
 
 
-def why_it_matters(letter: Letter, text: LetterText) -> list[Line]:
+def why_it_matters(letter: Letter, text: LetterText) -> list[LetterLine]:
     """Why to come, and what to watch for."""
-    lines = [Line(text.say("why_complete" if letter.ends_screening else "why"))]
+    lines = [LetterLine(text.say("why_complete" if letter.ends_screening else "why"))]
     if letter.follow_up_until:
-        lines.append(Line(text.say("after_injection", letter.follow_up_until)))
+        lines.append(LetterLine(text.say("after_injection", letter.follow_up_until)))
     if letter.is_just_treated:
-        lines.append(Line(text.say("after_treatment"), is_stressed=True))
-    return [*lines, Line(text.say("closing"))]
+        lines.append(LetterLine(text.say("after_treatment"), is_stressed=True))
+    return [*lines, LetterLine(text.say("closing"))]
 
 
 def _in_dialling_order(phone: str) -> str:
@@ -104,23 +104,23 @@ def _in_dialling_order(phone: str) -> str:
     return re.sub(r"[+(]?\d[\d ()-]*\d", "\N{LEFT-TO-RIGHT OVERRIDE}\\g<0>\N{POP DIRECTIONAL FORMATTING}", phone)
 
 
-def _visit(letter: Letter, head: Letterhead, text: LetterText) -> list[Line]:
+def _visit(letter: Letter, head: Letterhead, text: LetterText) -> list[LetterLine]:
     """After a hand-over, this site's usual place is not where the family should go."""
     lines = []
     visit = letter.appointment
     if visit and visit.at:
-        lines.append(Line(text.say("booked_at", visit.on, f"{visit.at:%H:%M}"), is_stressed=True))
+        lines.append(LetterLine(text.say("booked_at", visit.on, f"{visit.at:%H:%M}"), is_stressed=True))
     elif visit:
-        lines.append(Line(text.say("booked", visit.on), is_stressed=True))
+        lines.append(LetterLine(text.say("booked", visit.on), is_stressed=True))
     elif not (letter.handed_over_to or letter.is_call_back):  # Those have their own request to phone.
-        lines.append(Line(text.say("not_booked")))
+        lines.append(LetterLine(text.say("not_booked")))
     if letter.is_booked_too_late:
-        lines.append(Line(text.say("booked_too_late"), is_stressed=True))
+        lines.append(LetterLine(text.say("booked_too_late"), is_stressed=True))
     place = letter.place
     if letter.handed_over_to:
-        lines += [Line(text.say("handed_over")), Line(letter.handed_over_to, text.say("new_team"))]
+        lines += [LetterLine(text.say("handed_over")), LetterLine(letter.handed_over_to, text.say("new_team"))]
     elif not place:
         place = head.place or head.site_name
     if place:
-        lines.append(Line(place, text.say("place")))
+        lines.append(LetterLine(place, text.say("place")))
     return lines

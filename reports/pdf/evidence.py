@@ -8,7 +8,7 @@ from reportlab.platypus import Flowable, Spacer
 from reports import wording
 from reports.document import Pictures, ReportDocument
 from reports.overlay import LEGEND
-from reports.pdf.figures import Photograph
+from reports.pdf.figures import PhotographFigure
 from reports.pdf.styles import ALL, grid, heading, note, notes, text
 from rop_clinical import EyeResult, Grade, ImageFindings, image_severity, reading_order
 
@@ -27,8 +27,8 @@ def evidence(document: ReportDocument, pictures: Pictures, width: float) -> Iter
         title = text(f"{names[image.source]}  ·  {eyes[image.laterality].name}", 10, bold=True)
         label = source.label or (source.reference.sop_instance_uid if source.reference else image.source)
         cells = [
-            Photograph(pictures, source, None, photo),
-            Photograph(pictures, source, image, photo, layers=True) if image.gradable else "",
+            PhotographFigure(pictures, source, None, photo),
+            PhotographFigure(pictures, source, image, photo, layers=True) if image.gradable else "",
             [title, note(label, limit=90), Spacer(0, 3), *_findings(eyes[image.laterality], image)],
         ]
         yield grid([cells], [photo + 4, photo + 10, width - 2 * photo - 14], ("TOPPADDING", *ALL, 6))

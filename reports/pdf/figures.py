@@ -22,7 +22,7 @@ _DISEASE = HexColor("#A8201A")
 _BANDS = {Zone.ONE: (0.12, 0.36), Zone.POSTERIOR_TWO: (0.36, 0.47), Zone.TWO: (0.47, 0.8), Zone.THREE: (0.8, 0.88)}
 
 
-class Photograph(Flowable):
+class PhotographFigure(Flowable):
     """An image in a 4:3 frame, with the overlay of `findings` if they are given."""
 
     def __init__(

@@ -10,7 +10,7 @@ from reportlab.platypus import Flowable, Spacer
 from reports import wording
 from reports.document import Pictures, ReportDocument
 from reports.montage import blended_views
-from reports.pdf.figures import Montage, Photograph, ZoneDiagram
+from reports.pdf.figures import Montage, PhotographFigure, ZoneDiagram
 from reports.pdf.styles import COLUMN, Cell, columns, grid, height_of, note
 from rop_clinical import EyeResult, ImageFindings, Laterality
 
@@ -37,7 +37,7 @@ def figures_of(document: ReportDocument, pictures: Pictures, side: Laterality | 
         source = document.image(image)
         if source.picture is not None:
             caption = wording.caption(names[image.source], image)
-            figures.append(Figure(partial(Photograph, pictures, source, image), caption))
+            figures.append(Figure(partial(PhotographFigure, pictures, source, image), caption))
     montage = map_of(document, pictures, side)
     if eye.clock_hours and not montage:
         figures.append(Figure(partial(_diagram, eye), wording.diagram_caption(eye), span=0.5))
@@ -58,7 +58,7 @@ def photographs_of(document: ReportDocument, pictures: Pictures, side: Lateralit
         source = document.image(image)
         if source.picture is not None:
             caption = names[image.source] if figures else f"{eye.name}, {names[image.source]}"
-            figures.append(Figure(partial(Photograph, pictures, source, None), caption))
+            figures.append(Figure(partial(PhotographFigure, pictures, source, None), caption))
     return figures
 
 

@@ -6,7 +6,7 @@ from reportlab.platypus import Flowable, Spacer, Table
 from reports import wording
 from reports.course import Course, change_in_words
 from reports.document import OtherExam, Pictures, ReportDocument
-from reports.pdf.figures import Mark, Photograph, Plot, ticks
+from reports.pdf.figures import Mark, PhotographFigure, Plot, ticks
 from reports.pdf.styles import (
     ALL,
     COLUMN,
@@ -96,7 +96,7 @@ def _key_images(document: ReportDocument, pictures: Pictures, course: Course, si
         doubt = ", side in doubt" if eye and eye.side_disputed else ""
         finding = wording.grades_in_brief(eye) if eye and exam.visit.signed else wording.finding(findings)
         captions = notes(f"{when}: {exam.visit.when:%Y-%m-%d}{doubt}", finding, wording.not_seen(findings))
-        return [Photograph(pictures, source, findings, width / 2 - 2), *captions]
+        return [PhotographFigure(pictures, source, findings, width / 2 - 2), *captions]
 
     graded = [exam for exam in course.earlier if side in exam.key_images and exam.key_images[side][1].gradable]
     today = OtherExam(course.today, document.key_images())

@@ -13,7 +13,7 @@ from reportlab.platypus import Spacer, Table
 from reports.document import Paper
 from reports.identity import PRODUCT
 from reports.letters import compose
-from reports.letters.compose import Letterhead, Line
+from reports.letters.compose import Letterhead, LetterLine
 from reports.letters.fullest import fullest_letters
 from reports.letters.text import BadText, LetterText
 from reports.pdf.prose import TooWide, prose
@@ -171,7 +171,7 @@ class _Page:
         placing = ("VALIGN", *ALL, "BOTTOM"), ("ALIGN", (1, 0), (1, 0), "RIGHT"), ("BOTTOMPADDING", *ALL, 4)
         return grid([[name, logo]], [self._width - 110, 110], ("LINEBELOW", *ALL, 1.2, NAVY), *placing)
 
-    def _section(self, heading: str, lines: Sequence[Line], width: float) -> Cell:
+    def _section(self, heading: str, lines: Sequence[LetterLine], width: float) -> Cell:
         cell = self._prose(self._text.say(heading), 1.15 * self._size, width, NAVY, bold=True)
         for line in lines:
             cell.append(Spacer(0, self._size / 4))
@@ -181,7 +181,7 @@ class _Page:
                 cell += self._prose(line.words, self._size, width, bold=line.is_stressed)
         return cell
 
-    def _labelled(self, line: Line, size: float, width: float) -> Table:
+    def _labelled(self, line: LetterLine, size: float, width: float) -> Table:
         """A value is a paragraph of its own, so it can be in another script than the letter."""
         gap = 6
         widths = [_LABEL_SHARE * width - gap, gap, (1 - _LABEL_SHARE) * width]
@@ -199,8 +199,8 @@ class _Page:
         return prose(words, size, width, colour, bold=bold, right_to_left=self._right_to_left)
 
 
-def _shortened(line: Line) -> Line:
+def _shortened(line: LetterLine) -> LetterLine:
     """Only a name is ever cut."""
     if len(line.words) <= _LONGEST_NAME:
         return line
-    return Line(line.words[:_LONGEST_NAME] + "…", line.label, line.is_stressed)
+    return LetterLine(line.words[:_LONGEST_NAME] + "…", line.label, line.is_stressed)

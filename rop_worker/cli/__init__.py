@@ -10,37 +10,37 @@ from typer.core import TyperGroup
 from typer.main import get_group
 
 from rop_worker import __version__
-from rop_worker.errors import UserError
-from rop_worker.startup import loading
+from rop_worker.processes.startup import loading
+from rop_worker.text.errors import UserError
 
 _COMMANDS = {
     "demo": "demo:demo",
-    "serve": "serve:serve",
-    "listener": "listener:listener",
-    "worker": "worker:worker",
-    "web": "web:web",
-    "status": "status:status",
-    "retry": "retry:retry",
-    "check": "check:check",
-    "migrate": "migrate:migrate",
-    "backup": "backup:backup",
-    "restore": "backup:restore",
-    "import": "importing:import_folder",
-    "grade": "grade:grade",
-    "train": "train:train",
-    "evaluate": "evaluate:evaluate",
-    "letters": "letters:letters",
-    "due": "due:due",
-    "withdraw": "exams:withdraw",
-    "reassign": "exams:reassign",
-    "confirm": "exams:confirm",
-    "acknowledge": "acknowledge:acknowledge",
-    "notify": "hospital:notify",
-    "pull": "hospital:pull",
-    "infant": "infant:app",
-    "user": "user:app",
-    "data": "data:app",
-    "model": "model:app",
+    "serve": "service.serve:serve",
+    "listener": "service.listener:listener",
+    "worker": "service.worker:worker",
+    "web": "service.web:web",
+    "status": "service.status:status",
+    "retry": "service.retry:retry",
+    "check": "service.check:check",
+    "migrate": "service.migrate:migrate",
+    "backup": "service.backup:backup",
+    "restore": "service.backup:restore",
+    "import": "care.importing:import_folder",
+    "grade": "research.grade:grade",
+    "train": "research.train:train",
+    "evaluate": "research.evaluate:evaluate",
+    "letters": "care.letters:letters",
+    "due": "care.due:due",
+    "withdraw": "care.exams:withdraw",
+    "reassign": "care.exams:reassign",
+    "confirm": "care.exams:confirm",
+    "acknowledge": "care.acknowledge:acknowledge",
+    "notify": "service.hospital:notify",
+    "pull": "service.hospital:pull",
+    "infant": "care.infant:app",
+    "user": "service.user:app",
+    "data": "research.data:app",
+    "model": "research.model:app",
 }
 
 

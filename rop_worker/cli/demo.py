@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 
 def demo(

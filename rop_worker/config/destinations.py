@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 if TYPE_CHECKING:
-    from dicom_node import Destination as Node
+    from dicom_node import DicomNode as Node
 
 PLAIN_FILES = {"plain-pdf": "pdf", "json": "json"}  # Objects that only a folder takes, with their extensions.
 _DICOM_OBJECTS = ("pdf", "sr", "key", "montage", "rejection", "image")
@@ -152,7 +152,7 @@ class Destination:
 
 
 def _node(place: str) -> "Node":
-    from dicom_node import Destination as Node  # Slow to load, and `rop retry` may need none of it.
+    from dicom_node import DicomNode as Node  # Slow to load, and `rop retry` may need none of it.
 
     return Node.parse(f"dicom://{place}")
 

@@ -8,7 +8,7 @@ from reports.letters.compose import Letterhead
 from reports.letters.text import SHIPPED, BadText, LetterText, parse_text
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import read_logo
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 _CODE = re.compile(r"[a-z]{2,3}(-[a-z0-9]{2,8})*")
 _LARGEST_FILE = 200_000

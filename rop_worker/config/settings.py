@@ -30,8 +30,8 @@ from rop_worker.config.values import (
     SendTo,
 )
 from rop_worker.config.web import WebSettings
-from rop_worker.errors import UserError
 from rop_worker.grading.results import OperatingPoint
+from rop_worker.text.errors import UserError
 
 _PREFIX = "ROP_"
 _CONFIG_VARIABLE = "ROP_CONFIG"

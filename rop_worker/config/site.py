@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstr
 from reports import Paper
 from rop_clinical import DEFAULT_ADVICE, DEFAULT_MIN_VIEWS, AdviceTable, FollowUp, Plus, Priority, Stage, Zone
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 _LOGO_PIXELS = (600, 150)  # Over 400 dpi as printed.
 

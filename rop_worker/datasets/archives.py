@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from stat import S_ISLNK
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 MAX_FILES = 500_000
 MAX_GROWTH = 100  # Photographs hardly compress, and raw DICOM frames about tenfold.

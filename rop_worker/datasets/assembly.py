@@ -7,13 +7,13 @@ from rop_worker.datasets.credit import add_credit
 from rop_worker.datasets.duplicates import Advance, find_copies, fingerprint_rows, merge_copies
 from rop_worker.datasets.manifest import reconcile, write_manifest
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.splits import check_split
 from rop_worker.datasets.writing import write_whole
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 
-def distinct_rows(rows: Sequence[Row], out: Path, notes: Notes, advance: Advance) -> list[Row]:
+def distinct_rows(rows: Sequence[ManifestRow], out: Path, notes: Notes, advance: Advance) -> list[ManifestRow]:
     """One row for each distinct photograph that can be read."""
     photographs = []
     for row, found in zip(rows, fingerprint_rows(rows, advance), strict=True):
@@ -27,7 +27,7 @@ def distinct_rows(rows: Sequence[Row], out: Path, notes: Notes, advance: Advance
     return reconcile(out, merged)
 
 
-def save(rows: Sequence[Row], out: Path, notes: Notes, credits: Sequence[str]) -> None:
+def save(rows: Sequence[ManifestRow], out: Path, notes: Notes, credits: Sequence[str]) -> None:
     """Write the credit, the notes and then the manifest, so that it never stands without its credit."""
     check_split(rows)
     add_credit(out.parent, *credits)

@@ -5,25 +5,32 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rop_worker.datasets.duplicates import Advance, Photograph, contradictory, describe, find_copies, fingerprint_rows
+from rop_worker.datasets.duplicates import (
+    Advance,
+    IdentifiedRow,
+    contradictory,
+    describe,
+    find_copies,
+    fingerprint_rows,
+)
 from rop_worker.datasets.labels import LABELS, given, spell
 from rop_worker.datasets.manifest import manifest_file, read_manifest, reconcile
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.pixels import read_mask
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.splits import check_split, patient_key
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
-Manifests = Mapping[Path, Sequence[Row]]
+Manifests = Mapping[Path, Sequence[ManifestRow]]
 
 
-def read_manifests(paths: Sequence[Path]) -> dict[Path, list[Row]]:
+def read_manifests(paths: Sequence[Path]) -> dict[Path, list[ManifestRow]]:
     """Read each manifest once, however often it is named."""
     files = {manifest_file(path).resolve(): manifest_file(path) for path in paths}
     return {file: read_manifest(file) for file in files.values()}
 
 
-def merge_manifests(manifests: Manifests, notes: Notes) -> list[Row]:
+def merge_manifests(manifests: Manifests, notes: Notes) -> list[ManifestRow]:
     """Join the manifests' rows. A name in two of them is one patient, unless their sites differ."""
     names: dict[tuple[Path, str], str] = {}
     for key, firsts in _namesakes(manifests).items():
@@ -79,7 +86,7 @@ def check_manifests(manifests: Manifests, advance: Advance) -> Iterator[tuple[bo
             yield False, f"Duplicate: {listed}"
 
 
-def contents(rows: Sequence[Row]) -> list[str]:
+def contents(rows: Sequence[ManifestRow]) -> list[str]:
     """A few lines that count the images, patients and labels."""
     lines = [f"{len(rows):,} images of {len({row.patient for row in rows}):,} patients"]
     tallies = {"site": Counter(row.site for row in rows if row.site)}
@@ -100,20 +107,20 @@ def contents(rows: Sequence[Row]) -> list[str]:
     return lines
 
 
-def _namesakes(manifests: Manifests) -> dict[str, dict[Path, Row]]:
+def _namesakes(manifests: Manifests) -> dict[str, dict[Path, ManifestRow]]:
     """For each patient's name that several manifests have, its first row in each."""
-    homes: dict[str, dict[Path, Row]] = {}
+    homes: dict[str, dict[Path, ManifestRow]] = {}
     for path, rows in manifests.items():
         for row in rows:
             homes.setdefault(patient_key(row.patient), {}).setdefault(path, row)
     return {key: firsts for key, firsts in homes.items() if len(firsts) > 1}
 
 
-def _at_two_sites(firsts: Mapping[Path, Row]) -> bool:
+def _at_two_sites(firsts: Mapping[Path, ManifestRow]) -> bool:
     return len({row.site.casefold() for row in firsts.values()} - {""}) > 1
 
 
-def _drawing_faults(photograph: Photograph) -> Iterator[str]:
+def _drawing_faults(photograph: IdentifiedRow) -> Iterator[str]:
     columns, rows = photograph.size
     for name, path in photograph.row.masks.items():
         try:

@@ -15,8 +15,8 @@ from rop_worker.datasets.identity import identify, match_in_any_orientation, uns
 from rop_worker.datasets.labels import Contradiction, combine, excess, given, settle, spell
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.pixels import by_file, read_rows
-from rop_worker.datasets.rows import Labels, Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.text.errors import UserError
 
 Advance = Callable[[int], None]  # Told of each further piece of work that is done.
 Reshaped = Callable[[NDArray[np.uint8]], int | None]  # A second fingerprint, of the picture in another shape.
@@ -25,21 +25,21 @@ _MAX_THREADS = 8
 
 
 @dataclass(frozen=True)
-class Photograph:
+class IdentifiedRow:
     """A row, with what identifies its picture."""
 
-    row: Row
+    row: ManifestRow
     size: tuple[int, int]  # Columns and rows.
     digest: str
     fingerprints: tuple[int, ...]
 
 
 def fingerprint_rows(
-    rows: Sequence[Row], advance: Advance = lambda _: None, reshaped: Reshaped = unsquashed_fingerprint
-) -> list[Photograph | UserError]:
+    rows: Sequence[ManifestRow], advance: Advance = lambda _: None, reshaped: Reshaped = unsquashed_fingerprint
+) -> list[IdentifiedRow | UserError]:
     """Read every row's pixels once. Where that fails, the error stands in its place."""
     files = by_file(rows)
-    found: dict[int, Photograph | UserError] = {}
+    found: dict[int, IdentifiedRow | UserError] = {}
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
         results = pool.map(lambda places: _fingerprint_file([rows[place] for place in places], reshaped), files)
         try:
@@ -51,7 +51,7 @@ def fingerprint_rows(
     return [found[place] for place in range(len(rows))]
 
 
-def find_copies(photographs: Sequence[Photograph]) -> list[list[Photograph]]:
+def find_copies(photographs: Sequence[IdentifiedRow]) -> list[list[IdentifiedRow]]:
     """Each distinct photograph, as the list of its copies."""
     values = list({value for photograph in photographs for value in photograph.fingerprints})
     alike = connected(match_in_any_orientation(values, values))
@@ -60,25 +60,25 @@ def find_copies(photographs: Sequence[Photograph]) -> list[list[Photograph]]:
     return [[photographs[place] for place in places] for places in connected(keys)]
 
 
-def contradictory(rows: Sequence[Row]) -> bool:
+def contradictory(rows: Sequence[ManifestRow]) -> bool:
     """Whether the labels of one photograph's copies disagree."""
     return _agreed(row.labels for row in rows) is None or _wholes_disagree(rows)
 
 
-def describe(row: Row) -> str:
+def describe(row: ManifestRow) -> str:
     """A row's labels in words."""
     levels = (("", row.labels), ("eye_", row.eye_labels), ("exam_", row.exam_labels))
     return ", ".join(f"{at}{name} {spell(value)}" for at, labels in levels for name, value in given(labels).items())
 
 
-def merge_copies(distinct: Sequence[Sequence[Photograph]], notes: Notes) -> list[Row]:
+def merge_copies(distinct: Sequence[Sequence[IdentifiedRow]], notes: Notes) -> list[ManifestRow]:
     """One row for each photograph. A label in dispute is dropped, and patients who share a photograph are joined."""
     joined = joined_patients([[copy.row for copy in copies] for copies in distinct])
     merged = (_merge(copies, notes) if len(copies) > 1 else copies[0].row for copies in distinct)
     return [replace(row, joined=joined.get(row.patient, "")) for row in merged if row]
 
 
-def joined_patients(together: Sequence[Sequence[Row]]) -> dict[str, str]:
+def joined_patients(together: Sequence[Sequence[ManifestRow]]) -> dict[str, str]:
     """Return one name for all the patients whom these lists of rows, or their own `joined` names, link in a chain."""
     names = [[name for row in rows for name in (row.patient, row.joined) if name] for rows in together]
     joined: dict[str, str] = {}
@@ -89,13 +89,13 @@ def joined_patients(together: Sequence[Sequence[Row]]) -> dict[str, str]:
     return joined
 
 
-def _fingerprint_file(rows: list[Row], reshaped: Reshaped) -> list[Photograph | UserError]:
-    found: list[Photograph | UserError] = []
+def _fingerprint_file(rows: list[ManifestRow], reshaped: Reshaped) -> list[IdentifiedRow | UserError]:
+    found: list[IdentifiedRow | UserError] = []
     try:
         for row, rgb in zip(rows, read_rows(rows), strict=True):
             digest, view = identify(row, rgb)
             views = tuple(value for value in (view, reshaped(rgb)) if value is not None)
-            found.append(Photograph(row, (rgb.shape[1], rgb.shape[0]), digest, views))
+            found.append(IdentifiedRow(row, (rgb.shape[1], rgb.shape[0]), digest, views))
     except UserError as error:
         found += [error] * (len(rows) - len(found))
     return found
@@ -116,14 +116,14 @@ def undisputed(descriptions: Sequence[Labels]) -> Labels:
     return settle(Labels(**dict(set.intersection(*said))))
 
 
-def _wholes_disagree(rows: Sequence[Row]) -> bool:
+def _wholes_disagree(rows: Sequence[ManifestRow]) -> bool:
     eye, exam = _agreed(row.eye_labels for row in rows), _agreed(row.exam_labels for row in rows)
     if eye is None or exam is None:
         return True
     return bool(excess(eye, exam)) or any(excess(row.labels, whole) for row in rows for whole in (eye, exam))
 
 
-def _merge(copies: Sequence[Photograph], notes: Notes) -> Row | None:
+def _merge(copies: Sequence[IdentifiedRow], notes: Notes) -> ManifestRow | None:
     rows = [copy.row for copy in copies]
     case = " = ".join(f"{row.image} ({describe(row) or 'no labels'})" for row in rows)
     if _wholes_disagree(rows):
@@ -159,7 +159,7 @@ def _merge(copies: Sequence[Photograph], notes: Notes) -> Row | None:
     )
 
 
-def _is_blind(copies: Sequence[Row]) -> bool | None:
+def _is_blind(copies: Sequence[ManifestRow]) -> bool | None:
     """The copies' labels are joined, so they are blind only if those of every labelled copy were."""
     if any(row.blind is False for row in copies):
         return False
@@ -173,13 +173,13 @@ def _first_known(values: Iterable[int | None]) -> int | None:
     return next((value for value in values if value is not None), None)
 
 
-def _is_oriented_alike(one: Photograph, other: Photograph) -> bool:
+def _is_oriented_alike(one: IdentifiedRow, other: IdentifiedRow) -> bool:
     return one.digest == other.digest or any(
         (ours ^ theirs).bit_count() <= SAME_VIEW_BITS for ours in one.fingerprints for theirs in other.fingerprints
     )
 
 
-def _preference(copy: Photograph) -> tuple[int, int, int]:
+def _preference(copy: IdentifiedRow) -> tuple[int, int, int]:
     """What only this copy can carry comes before its size."""
     row = copy.row
     return len(row.masks) + len(row.boxes), len(given(row.eye_labels) | given(row.exam_labels)), min(copy.size)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from rop_worker.datasets.archives import is_archive, unpack
 from rop_worker.datasets.credit import CREDIT, add_credit
-from rop_worker.datasets.figshare import Article, Figshare, File
+from rop_worker.datasets.figshare import Article, ArticleFile, Figshare
 from rop_worker.datasets.importers.published import Published
 from rop_worker.datasets.importers.source import open_source
 from rop_worker.datasets.notes import Notes
-from rop_worker.errors import UserError
-from rop_worker.files import put_in_place
+from rop_worker.files.atomic import put_in_place
+from rop_worker.text.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class RemoteSet:
     """What the host has of a set."""
 
     published: Published
-    files: tuple[tuple[Article, File], ...]
+    files: tuple[tuple[Article, ArticleFile], ...]
 
     @property
     def size(self) -> int:

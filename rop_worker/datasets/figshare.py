@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import httpx
 
 from rop_worker import __version__
-from rop_worker.errors import UserError
-from rop_worker.files import put_in_place, sync
-from rop_worker.terminal import printable
+from rop_worker.files.atomic import put_in_place, sync
+from rop_worker.text.errors import UserError
+from rop_worker.text.escaping import printable
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ _DEFAULT_PAGE_SIZE = 10
 
 
 @dataclass(frozen=True)
-class File:
+class ArticleFile:
     """A file of an article."""
 
     name: str
@@ -42,7 +42,7 @@ class Article:
     id: int
     licence: str
     citation: str
-    files: tuple[File, ...] | None  # None under embargo.
+    files: tuple[ArticleFile, ...] | None  # None under embargo.
 
 
 class _TransientError(Exception):
@@ -81,7 +81,7 @@ class Figshare:
         except (KeyError, TypeError, ValueError, AttributeError):
             raise UserError(f"{self._api} does not answer as figshare's API does") from None
 
-    def download(self, file: File, target: Path, show: Callable[[int], None]) -> None:
+    def download(self, file: ArticleFile, target: Path, show: Callable[[int], None]) -> None:
         """Download a file. `target` appears only once its checksum is right. `show` is told the bytes so far."""
         if target.is_file() and _is_whole(target, file):
             return show(file.size)
@@ -124,7 +124,7 @@ class Figshare:
         url = self._api + path
         return self._retry(lambda: _checked(self._client.get(url, params=query), url), url, lambda: 0).json()
 
-    def _continue(self, file: File, part: Path, show: Callable[[int], None]) -> None:
+    def _continue(self, file: ArticleFile, part: Path, show: Callable[[int], None]) -> None:
         have = part.stat().st_size
         if have >= file.size:
             return
@@ -168,13 +168,13 @@ def _checked(response: httpx.Response, what: str) -> httpx.Response:
     return response
 
 
-def _file(record: Any) -> File:
+def _file(record: Any) -> ArticleFile:
     name = re.sub(r"[/\\]", "_", printable(record["name"])).lstrip(".") or "file"
     md5 = record.get("computed_md5") or record.get("supplied_md5") or ""
-    return File(name, int(record["size"]), str(record["download_url"]), md5.lower())
+    return ArticleFile(name, int(record["size"]), str(record["download_url"]), md5.lower())
 
 
-def _is_whole(path: Path, file: File) -> bool:
+def _is_whole(path: Path, file: ArticleFile) -> bool:
     if path.stat().st_size != file.size:
         return False
     with path.open("rb") as content:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rop_clinical.eye import SAME_VIEW_BITS
 from rop_worker.datasets.pixels import read_row
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.grading.preprocess.fingerprint import fingerprint
 from rop_worker.grading.preprocess.view import SIZE, find_view
 
@@ -25,7 +25,7 @@ _MULTIPLIER, _LOW = np.uint64(0x9E3779B97F4A7C15), 2**32 - 1
 SMALLEST_SIDE = 96  # A thumbnail has too little detail to tell two photographs apart.
 
 
-def identify(row: Row, rgb: NDArray[np.uint8] | None = None) -> Identity:
+def identify(row: ManifestRow, rgb: NDArray[np.uint8] | None = None) -> Identity:
     """The file's SHA-256, and the fingerprint of its view if it shows anything. Pass `rgb` if it is already read.
 
     A later frame of a file has the digest of the file and its number.

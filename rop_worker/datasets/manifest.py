@@ -10,11 +10,11 @@ from pathlib import Path
 from rop_clinical import Basis
 from rop_worker.datasets import cells
 from rop_worker.datasets.labels import LABELS, Contradiction, combine, differences, excess, given, settle, spell
-from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.datasets.writing import write_table
-from rop_worker.errors import UserError
+from rop_worker.files.spreadsheets import TableRow, column_name, read_table
 from rop_worker.grading.results import BOX_CLASSES, MASKS
-from rop_worker.spreadsheets import Record, column_name, read_table
+from rop_worker.text.errors import UserError
 
 LABEL_ALIASES = {
     "stage": ("rop_stage",),
@@ -45,7 +45,7 @@ _ALWAYS_WRITTEN = ("image", "patient", "fold")
 _FORMULA = r"['=+\-@\s]"  # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
 
 
-def read_manifest(path: Path, *, require_files: bool = True) -> list[Row]:
+def read_manifest(path: Path, *, require_files: bool = True) -> list[ManifestRow]:
     """The rows of a manifest, or of the `manifest.csv` in a folder. Raises UserError."""
     path = manifest_file(path)
     return rows_of(path, read_table(path, ("image",), ALIASES), require_files=require_files)
@@ -56,7 +56,7 @@ def manifest_file(path: Path) -> Path:
     return path / "manifest.csv" if path.is_dir() else path
 
 
-def rows_of(path: Path, records: Sequence[Record], *, require_files: bool = True) -> list[Row]:
+def rows_of(path: Path, records: Sequence[TableRow], *, require_files: bool = True) -> list[ManifestRow]:
     """One row for each record of a table that was read with `ALIASES`."""
     if not records:
         raise UserError(f"{path} lists no images")
@@ -67,7 +67,7 @@ def rows_of(path: Path, records: Sequence[Record], *, require_files: bool = True
     return reconcile(path, _parted_by_site([reader.row(record) for record in records]))
 
 
-def read_labels(path: Path, record: Record, prefix: str = "") -> Labels:
+def read_labels(path: Path, record: TableRow, prefix: str = "") -> Labels:
     """The columns `<prefix><label>`, with what they imply."""
     present = (name for name in LABELS if record.cells.get(prefix + name))
     try:
@@ -76,14 +76,14 @@ def read_labels(path: Path, record: Record, prefix: str = "") -> Labels:
         raise UserError(f"{path} line {record.line}, column {prefix}{error.label}: {error}") from None
 
 
-def read_readers(path: Path, record: Record) -> dict[str, Labels]:
+def read_readers(path: Path, record: TableRow) -> dict[str, Labels]:
     """The columns `reader_<name>_<label>`."""
     matches = (_READER.fullmatch(column) for column, cell in record.cells.items() if cell and column[:6] == "reader")
     prefixes = {match[1]: match[0].removesuffix(match[2]) for match in matches if match}
     return {name: labels for name, prefix in prefixes.items() if given(labels := read_labels(path, record, prefix))}
 
 
-def reconcile(path: Path, rows: Sequence[Row]) -> list[Row]:
+def reconcile(path: Path, rows: Sequence[ManifestRow]) -> list[ManifestRow]:
     """Give every row of an eye or exam the labels that any of them gives it, and refuse those that disagree."""
     eyes = _shared(path, rows, "eye", lambda row: (row.patient, row.exam, row.eye))
     exams = _shared(path, rows, "exam", lambda row: (row.patient, row.exam))
@@ -98,11 +98,11 @@ def reconcile(path: Path, rows: Sequence[Row]) -> list[Row]:
     return [replace(row, eye_labels=eye, exam_labels=exam) for row, eye, exam in zip(rows, eyes, exams, strict=True)]
 
 
-def write_manifest(path: Path, rows: Iterable[Row]) -> None:
+def write_manifest(path: Path, rows: Iterable[ManifestRow]) -> None:
     """Write a manifest, whole or not at all. Columns that no row fills are left out."""
     folder = path.parent.resolve()
     records = [_cells_of(row, folder) for row in rows]
-    order = [*_cells_of(Row(path, ""), folder), *sorted({column for record in records for column in record})]
+    order = [*_cells_of(ManifestRow(path, ""), folder), *sorted({column for record in records for column in record})]
     write_table(path, order, records, _ALWAYS_WRITTEN)
 
 
@@ -111,7 +111,7 @@ class _RowReader:
         self._path, self._require_files, self._names_patients = path, require_files, names_patients
         self._spellings: dict[tuple[str, str], str] = {}
 
-    def row(self, record: Record) -> Row:
+    def row(self, record: TableRow) -> ManifestRow:
         path = self._path
         image = record.read(path, "image", self._file)
         patient = self._name(record, "patient") if self._names_patients else record.cells["image"]
@@ -125,7 +125,7 @@ class _RowReader:
             raise UserError(f"{path} line {record.line}, column frame: frames count from 1")
         boxes = {name: record.read(path, key, cells.read_boxes) for key, name in _BOX_COLUMNS.items()}
         drawn = (name for name in MASKS if not cells.is_blank(record.cells.get(name, "")))
-        return Row(
+        return ManifestRow(
             image=image,
             patient=patient,
             frame=frame or 1,
@@ -152,7 +152,7 @@ class _RowReader:
             line=record.line,
         )
 
-    def _name(self, record: Record, column: str) -> str:
+    def _name(self, record: TableRow, column: str) -> str:
         """As the file first spelled it: letter case, Unicode form and a closing full stop make no new name."""
         text = _unguarded(record.cells.get(column, ""))
         return self._spellings.setdefault((column, unicodedata.normalize("NFKC", text).casefold().rstrip(".")), text)
@@ -166,7 +166,7 @@ class _RowReader:
         return Path(os.path.normpath(self._path.parent.resolve() / text.replace("\\", "/"))) if ".." in text else found
 
 
-def _parted_by_site(rows: list[Row]) -> list[Row]:
+def _parted_by_site(rows: list[ManifestRow]) -> list[ManifestRow]:
     """Hospitals number their own patients, so one name and exam at two sites is two infants."""
     sites: dict[tuple[str, str], set[str]] = {}
     for row in rows:
@@ -180,7 +180,9 @@ def _parted_by_site(rows: list[Row]) -> list[Row]:
     ]
 
 
-def _shared(path: Path, rows: Sequence[Row], level: str, key: Callable[[Row], Hashable]) -> list[Labels]:
+def _shared(
+    path: Path, rows: Sequence[ManifestRow], level: str, key: Callable[[ManifestRow], Hashable]
+) -> list[Labels]:
     known: dict[Hashable, tuple[Labels, int]] = {}
     for row in rows:
         if given(labels := getattr(row, f"{level}_labels")):
@@ -197,7 +199,7 @@ def _shared(path: Path, rows: Sequence[Row], level: str, key: Callable[[Row], Ha
     return [known.get(key(row), (Labels(), 0))[0] for row in rows]
 
 
-def _cells_of(row: Row, folder: Path) -> dict[str, str]:
+def _cells_of(row: ManifestRow, folder: Path) -> dict[str, str]:
     record = {
         "image": _relative(row.image, folder),
         "frame": str(row.frame) if row.frame > 1 else "",

@@ -8,17 +8,17 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from dicom_node import DicomError, read_frames
-from rop_worker.datasets.rows import Row
-from rop_worker.errors import UserError
-from rop_worker.photographs import is_photograph, read_photographs
+from rop_worker.datasets.rows import ManifestRow
+from rop_worker.files.photographs import is_photograph, read_photographs
+from rop_worker.text.errors import UserError
 
 
-def read_row(row: Row) -> NDArray[np.uint8]:
+def read_row(row: ManifestRow) -> NDArray[np.uint8]:
     """Read a row's picture as a viewer shows it: rows x columns x RGB. Raises UserError."""
     return next(read_rows([row]))
 
 
-def by_file(rows: Sequence[Row]) -> list[list[int]]:
+def by_file(rows: Sequence[ManifestRow]) -> list[list[int]]:
     """The places in `rows` of each file's frames, in their order."""
     files: dict[Path, list[int]] = {}
     for place in sorted(range(len(rows)), key=lambda place: rows[place].frame):
@@ -26,7 +26,7 @@ def by_file(rows: Sequence[Row]) -> list[list[int]]:
     return list(files.values())
 
 
-def read_rows(rows: Sequence[Row]) -> Iterator[NDArray[np.uint8]]:
+def read_rows(rows: Sequence[ManifestRow]) -> Iterator[NDArray[np.uint8]]:
     """Read the pictures of one file's rows, in the order of their frames, in one pass over it."""
     frames, number, frame = _frames(rows[0].image), 0, None
     for row in rows:

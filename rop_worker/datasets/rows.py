@@ -25,7 +25,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Row:
+class ManifestRow:
     """One line of a manifest."""
 
     image: Path

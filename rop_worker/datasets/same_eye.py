@@ -14,7 +14,7 @@ from rop_clinical import ImageFindings
 from rop_worker.datasets.duplicates import Advance, joined_patients
 from rop_worker.datasets.identity import SMALLEST_SIDE
 from rop_worker.datasets.pixels import by_file, read_rows
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.splits import patient_groups
 from rop_worker.datasets.vessel_index import VesselIndex
 from rop_worker.grading.pictures import preview_jpeg
@@ -58,7 +58,7 @@ class _StoredPatterns(Sequence[VesselPattern]):
         return pattern
 
 
-def find_same_eye(rows: Sequence[Row], advance: Advance = lambda _: None) -> list[Pair]:
+def find_same_eye(rows: Sequence[ManifestRow], advance: Advance = lambda _: None) -> list[Pair]:
     """Return the pairs of rows that show one retina, of patients whom a split does not yet keep together.
 
     Each photograph is registered with a shortlist of others, so the time grows in step with the photographs.
@@ -81,7 +81,7 @@ def find_same_eye(rows: Sequence[Row], advance: Advance = lambda _: None) -> lis
     return sorted({(earlier, later) for earlier, later in matches})
 
 
-def join_same_eye(rows: Sequence[Row], pairs: Sequence[Pair]) -> list[Row]:
+def join_same_eye(rows: Sequence[ManifestRow], pairs: Sequence[Pair]) -> list[ManifestRow]:
     """Give the patients of each pair one `joined` name, so that a split keeps them together."""
     together = [[row] for row in rows] + [[rows[one], rows[other]] for one, other in pairs]
     names = joined_patients(together)

@@ -9,16 +9,16 @@ from dataclasses import replace
 
 from rop_worker.datasets.groups import connected
 from rop_worker.datasets.labels import given
-from rop_worker.datasets.rows import Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import ManifestRow
+from rop_worker.text.errors import UserError
 
 Strata = Counter[Hashable]
 
 
-def check_split(rows: Iterable[Row]) -> None:
+def check_split(rows: Iterable[ManifestRow]) -> None:
     """Raises UserError if a patient or a file is in two folds, or both held out and not."""
-    sides: dict[Hashable, Row] = {}
-    folds: dict[Hashable, Row] = {}
+    sides: dict[Hashable, ManifestRow] = {}
+    folds: dict[Hashable, ManifestRow] = {}
     for row in rows:
         for key in _ties(row):
             if (first := sides.setdefault(key, row)).held_out != row.held_out:
@@ -27,7 +27,7 @@ def check_split(rows: Iterable[Row]) -> None:
                 raise _leak(row, first, "fold", f"the same {key[0]} is in two folds, {first.fold} and {row.fold}")
 
 
-def split(rows: Sequence[Row], *, folds: int = 5, hold_out: float = 0.0, seed: int = 0) -> list[Row]:
+def split(rows: Sequence[ManifestRow], *, folds: int = 5, hold_out: float = 0.0, seed: int = 0) -> list[ManifestRow]:
     """Deal whole patients, so that each part has its share of every site, camera and label.
 
     Whoever was held out stays so, and counts towards `hold_out`. With few patients there are fewer folds.
@@ -48,12 +48,12 @@ def split(rows: Sequence[Row], *, folds: int = 5, hold_out: float = 0.0, seed: i
     return [replace(row, fold=fold_of.get(group_of[n]), held_out=group_of[n] in held) for n, row in enumerate(rows)]
 
 
-def mend_split(rows: Sequence[Row]) -> list[Row | None]:
+def mend_split(rows: Sequence[ManifestRow]) -> list[ManifestRow | None]:
     """Move each group of joined patients into the fold that has most of their photographs.
 
     If some of a group are held out, they stay so, and None stands in place of the others.
     """
-    mended: list[Row | None] = [None] * len(rows)
+    mended: list[ManifestRow | None] = [None] * len(rows)
     for group in patient_groups(rows):
         held_out = [place for place in group if rows[place].held_out]
         if held_out:
@@ -66,7 +66,7 @@ def mend_split(rows: Sequence[Row]) -> list[Row | None]:
     return mended
 
 
-def patient_groups(rows: Sequence[Row]) -> list[list[int]]:
+def patient_groups(rows: Sequence[ManifestRow]) -> list[list[int]]:
     """Return the places of the rows that a split keeps together: of one patient, one file or one `joined` name."""
     return connected([list(_ties(row)) for row in rows])
 
@@ -76,14 +76,14 @@ def patient_key(name: str) -> str:
     return re.sub(r"^0+(?=\d+$)", "", name.casefold())
 
 
-def _ties(row: Row) -> Iterator[tuple[str, Hashable]]:
+def _ties(row: ManifestRow) -> Iterator[tuple[str, Hashable]]:
     yield "patient", patient_key(row.patient)
     yield "file", row.image.resolve()
     if row.joined:
         yield "patient", patient_key(row.joined)
 
 
-def _strata(rows: Iterable[Row]) -> Strata:
+def _strata(rows: Iterable[ManifestRow]) -> Strata:
     strata: Strata = Counter({"patients": 1})
     for row in rows:
         labels = given(row.exam_labels) | given(row.eye_labels) | given(row.labels)
@@ -115,7 +115,7 @@ def _deal(strata: list[Strata], shares: list[float], generator: random.Random, f
     return parts
 
 
-def _leak(row: Row, first: Row, column: str, fault: str) -> UserError:
+def _leak(row: ManifestRow, first: ManifestRow, column: str, fault: str) -> UserError:
     return UserError(
         f"the split leaks at line {row.line}, column {column}: with line {first.line}, {fault}, "
         "so test figures would be too good; `rop data split` makes a split that does not"

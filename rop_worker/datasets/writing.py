@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from io import StringIO
 from pathlib import Path
 
-from rop_worker.errors import UserError
-from rop_worker.files import replacing
+from rop_worker.files.atomic import replacing
+from rop_worker.text.errors import UserError
 
 
 def write_whole(path: Path, text: str, *, errors: str = "strict") -> None:

@@ -18,7 +18,7 @@ from rop_worker.demo.phantom import Aim, Eye, external_view, photograph
 from rop_worker.demo.service import Service
 from rop_worker.intake.importing import SIDES
 from rop_worker.ledger import AuditEntry, Exam, Infant, Ledger
-from rop_worker.records.round import AUDITED_VIEWS
+from rop_worker.records.care.round import AUDITED_VIEWS
 
 _BETWEEN_VIEWS_SECONDS = 1.5
 _POLL_SECONDS = 0.3

@@ -9,16 +9,16 @@ from sqlalchemy.orm import Session
 
 from rop_clinical import Laterality, eye_name
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.intake.files import MOST_FILES, FileOutcome, brought_from
-from rop_worker.intake.importing import Importer, Way
+from rop_worker.intake.importing import ImportChannel, Importer
 from rop_worker.ledger import RECORDS, Infant, open_ledger
-from rop_worker.ledger.spool import Spool
-from rop_worker.local_exams import LocalExam, find_exams
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.local.exams import LocalExam, find_exams
 from rop_worker.records.infants import add_infant
-from rop_worker.records.linking import infant_of_images
+from rop_worker.records.patients.linking import infant_of_images
 from rop_worker.records.writer import Actor
-from rop_worker.terminal import mention_passed_over
+from rop_worker.text.errors import UserError
+from rop_worker.text.escaping import mention_passed_over
 
 
 def exams_in(folder: Path) -> list[LocalExam]:
@@ -42,7 +42,9 @@ def import_exams(folder: Path, exams: Sequence[LocalExam], settings: Settings) -
                 infant = _infant_of(session, exam, spare_ids)
             files = [brought_from(folder, file.path) for file in exam.files]
             day = None if exam.headers else settings.today()  # Sample photographs may be years old.
-            imported = importer.import_files(infant.id, files, Way.COMMAND, Actor("demo"), on=day, is_complete=True)
+            imported = importer.import_files(
+                infant.id, files, ImportChannel.COMMAND, Actor("demo"), on=day, is_complete=True
+            )
             for file, outcome in zip(exam.files, imported.outcomes, strict=True):
                 yield _line(outcome, is_dicom=file.header is not None)
 

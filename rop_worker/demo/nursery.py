@@ -19,15 +19,15 @@ from rop_worker.demo.camera import StandInCamera
 from rop_worker.demo.pacs import ThrowawayPacs
 from rop_worker.demo.phantom import Aim, Colouring, Eye, photograph
 from rop_worker.demo.service import Service
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.fetch import fetch_backbone
 from rop_worker.intake.importing import SIDES
 from rop_worker.ledger import Exam, Infant, Ledger, now, open_ledger
-from rop_worker.records.details import enrol
-from rop_worker.records.guardians import give_guardian
-from rop_worker.records.readings import sign
-from rop_worker.records.visits import move
+from rop_worker.records.care.guardians import give_guardian
+from rop_worker.records.care.visits import move
+from rop_worker.records.patients.details import enrol
+from rop_worker.records.reading.readings import sign
 from rop_worker.records.writer import Actor
+from rop_worker.text.errors import UserError
 from rop_worker.web.accounts import save_account
 
 

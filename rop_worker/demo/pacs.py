@@ -5,7 +5,7 @@ from typing import Self
 
 from pydicom import dcmread
 
-from dicom_node import Destination, Listener, Received
+from dicom_node import DicomNode, Listener, Received
 
 
 class ThrowawayPacs:
@@ -21,8 +21,8 @@ class ThrowawayPacs:
         self._listener.stop(drain_seconds=0)
 
     @property
-    def address(self) -> Destination:
-        return Destination(self._listener.ae_title, self._listener.host, self._listener.port)
+    def address(self) -> DicomNode:
+        return DicomNode(self._listener.ae_title, self._listener.host, self._listener.port)
 
     def document(self, sop_instance_uid: str) -> bytes:
         """The PDF inside an Encapsulated PDF object that has arrived."""

@@ -11,7 +11,7 @@ from rich.text import Text
 from reports import wording
 from rop_clinical import Laterality, Plus, Severity, Sign, Stage, Zone, eye_name, read_grade
 from rop_clinical.plurals import count
-from rop_worker.terminal import printable
+from rop_worker.text.escaping import printable
 
 _GRADES: dict[str, tuple[str, type[Enum]]] = {
     "severity": ("Severity", Severity),

@@ -6,19 +6,19 @@ from typing import Any
 
 from rich.console import Console
 
-from dicom_node import Destination, Result, read_header, store
-from reports import Kind
+from dicom_node import DicomNode, Result, read_header, store
+from reports import OutputKind
 from rop_clinical import PRELIMINARY_NOTICE
 from rop_worker.demo.exam import SYNTHETIC_TRUTH, Outgoing, draw_exam
 from rop_worker.demo.folder import exams_in, import_exams
 from rop_worker.demo.pacs import ThrowawayPacs
 from rop_worker.demo.result import describe
 from rop_worker.demo.service import Service
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.fetch import fetch_backbone
 from rop_worker.intake.files import MOST_FILES
-from rop_worker.ledger.spool import Spool
-from rop_worker.terminal import printable
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.text.errors import UserError
+from rop_worker.text.escaping import printable
 
 
 def run_demo(folder: Path | None, out: Path) -> None:
@@ -68,7 +68,7 @@ def _prepare(out: Path) -> None:
         raise UserError(f"cannot keep the report in {out}: {error.strerror}") from None
 
 
-def _send(outgoing: list[Outgoing], service: Destination, console: Console) -> None:
+def _send(outgoing: list[Outgoing], service: DicomNode, console: Console) -> None:
     outcomes = store(service, [item.path for item in outgoing], ae_title="DEMO-CAMERA")
     for item, outcome in zip(outgoing, outcomes, strict=True):
         if outcome.result in (Result.RETRY, Result.REFUSED):  # A result for part of the exam would mislead.
@@ -79,6 +79,6 @@ def _send(outgoing: list[Outgoing], service: Destination, console: Console) -> N
 def _keep_report(exam: dict[str, Any], spool: Spool, pacs: ThrowawayPacs, out: Path) -> Path:
     path = out / f"report-{exam['id'][:8]}.pdf"
     path.touch(mode=0o600)
-    sent = read_header(spool.report_object(exam["id"], exam["revision"], Kind.PDF))
+    sent = read_header(spool.report_object(exam["id"], exam["revision"], OutputKind.PDF))
     path.write_bytes(pacs.document(sent.sop_instance_uid))
     return path

@@ -11,12 +11,12 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, Self
 
-from dicom_node import Destination
+from dicom_node import DicomNode
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import open_ledger
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
 from rop_worker.monitoring.status import read_status
+from rop_worker.text.errors import UserError
 
 _HOST = "127.0.0.1"
 _QUIET_SECONDS = 1
@@ -35,13 +35,13 @@ _OWN_SETTINGS = {
 class Service:
     """Runs for the length of a `with` block. Any wait ends in a UserError if the service stops or gives up."""
 
-    def __init__(self, scratch: Path, pacs: Destination, *, with_pages: bool = False) -> None:
+    def __init__(self, scratch: Path, pacs: DicomNode, *, with_pages: bool = False) -> None:
         self._data_dir, self._log, self._pacs = scratch / "data", scratch / "serve.log", pacs
         with ExitStack() as held:
             ports = [held.enter_context(socket.create_server((_HOST, 0))).getsockname()[1] for _ in range(3)]
         dicom_port, self._http_port, web_port = ports
         self._pages = {"web-port": web_port} if with_pages else {}
-        self.address, self.web_url = Destination("ROP", _HOST, dicom_port), f"http://{_HOST}:{web_port}"
+        self.address, self.web_url = DicomNode("ROP", _HOST, dicom_port), f"http://{_HOST}:{web_port}"
         self.settings = Settings.model_construct(data_dir=self._data_dir, min_free_megabytes=0)
 
     def __enter__(self) -> Self:

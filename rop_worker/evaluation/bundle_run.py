@@ -12,22 +12,22 @@ from PIL import Image
 
 from rop_clinical import ImageFindings, JoinedViews, Refusal, assess_exam
 from rop_worker.config.settings import Settings
-from rop_worker.datasets.duplicates import Advance, Photograph, fingerprint_rows
+from rop_worker.datasets.duplicates import Advance, IdentifiedRow, fingerprint_rows
 from rop_worker.datasets.identity import match_in_any_orientation, reshaped_fingerprint
 from rop_worker.datasets.pixels import by_file, read_mask
-from rop_worker.datasets.rows import Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.matching import line_list
 from rop_worker.evaluation.outlines import dice
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.units import Level, units_of
+from rop_worker.files.photographs import is_photograph
 from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.results import MASKS
 from rop_worker.mapping import join_views
-from rop_worker.photographs import is_photograph
 from rop_worker.pipeline.grade.lookahead import Lookahead
 from rop_worker.pipeline.grade.messages import Request
 from rop_worker.pipeline.grade.pool import GradingPool
+from rop_worker.text.errors import UserError
 
 Track = Callable[[str, int], AbstractContextManager[Advance]]  # Shows the progress of a step with so many rows.
 
@@ -41,11 +41,11 @@ class Graded:
     joined: JoinedViews = field(default_factory=JoinedViews)  # Of its exam.
 
 
-def identify_rows(rows: Sequence[Row], track: Track) -> list[Photograph]:
+def identify_rows(rows: Sequence[ManifestRow], track: Track) -> list[IdentifiedRow]:
     """Fingerprint the rows that can be decoded, and check their masks."""
     with track("Checking", len(rows)) as advance:
         photographs = [
-            one for one in fingerprint_rows(rows, advance, reshaped_fingerprint) if isinstance(one, Photograph)
+            one for one in fingerprint_rows(rows, advance, reshaped_fingerprint) if isinstance(one, IdentifiedRow)
         ]
     for photograph in photographs:
         for name in photograph.row.masks:
@@ -53,7 +53,7 @@ def identify_rows(rows: Sequence[Row], track: Track) -> list[Photograph]:
     return photographs
 
 
-def refuse_training_images(card: Card, photographs: Sequence[Photograph]) -> None:
+def refuse_training_images(card: Card, photographs: Sequence[IdentifiedRow]) -> None:
     """Raise UserError if the model was trained on any of these, even as a resized or turned copy."""
     digests = set(card.data.get("sha256", ()))
     known = [int(text, 16) for text in card.data.get("fingerprints", ()) if text]
@@ -68,7 +68,7 @@ def refuse_training_images(card: Card, photographs: Sequence[Photograph]) -> Non
         )
 
 
-def grade_rows(settings: Settings, rows: Sequence[Row], track: Track) -> dict[int, Graded]:
+def grade_rows(settings: Settings, rows: Sequence[ManifestRow], track: Track) -> dict[int, Graded]:
     """Grade every row with the settings' bundle. The results are keyed by manifest line."""
     graded = {row.line: Graded(ImageFindings(f"line {row.line}", row.eye, Refusal.UNDECODABLE), {}) for row in rows}
     requests = dict(_requests(rows))
@@ -96,7 +96,7 @@ def grade_rows(settings: Settings, rows: Sequence[Row], track: Track) -> dict[in
     return graded
 
 
-def predictions_of(rows: Sequence[Row], graded: dict[int, Graded], min_views: int) -> list[Prediction]:
+def predictions_of(rows: Sequence[ManifestRow], graded: dict[int, Graded], min_views: int) -> list[Prediction]:
     """The rows' predictions, with each exam's priority if the manifest says which eyes they show."""
     predictions = [Prediction.of(row, graded[row.line].findings, graded[row.line].dice) for row in rows]
     for exam in _exams(rows):
@@ -107,7 +107,7 @@ def predictions_of(rows: Sequence[Row], graded: dict[int, Graded], min_views: in
     return predictions
 
 
-def _requests(rows: Sequence[Row]) -> Iterator[tuple[int, Request]]:
+def _requests(rows: Sequence[ManifestRow]) -> Iterator[tuple[int, Request]]:
     """Each row's place and request, with the frames of one file together. A file that cannot be read has none."""
     for places in by_file(rows):
         with suppress(OSError):
@@ -117,18 +117,18 @@ def _requests(rows: Sequence[Row]) -> Iterator[tuple[int, Request]]:
                 yield place, Request(row.image, is_dicom, row.frame - 1, row.eye, has_more=place != places[-1])
 
 
-def _exams(rows: Sequence[Row]) -> list[list[int]]:
+def _exams(rows: Sequence[ManifestRow]) -> list[list[int]]:
     return units_of(rows, Level.PATIENT) if any(row.eye for row in rows) else []
 
 
-def _check_mask(row: Row, name: str, size: tuple[int, int]) -> None:
+def _check_mask(row: ManifestRow, name: str, size: tuple[int, int]) -> None:
     """It may be of any size, but must have its photograph's shape."""
     mask = read_mask(row.masks[name])
     if abs(mask.shape[1] / mask.shape[0] * size[1] / size[0] - 1) > 0.02:
         raise UserError(f"manifest line {row.line}, column {name}: the mask is not of its photograph's shape")
 
 
-def _scored(row: Row, findings: ImageFindings, masks: bytes | None) -> Graded:
+def _scored(row: ManifestRow, findings: ImageFindings, masks: bytes | None) -> Graded:
     scores = {}
     if row.masks:
         layers = Image.open(io.BytesIO(masks)) if masks else Image.new("RGB", (1, 1))

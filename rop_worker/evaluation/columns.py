@@ -9,7 +9,7 @@ import numpy as np
 
 from rop_clinical import Priority, Severity
 from rop_worker.datasets.labels import SCALES, spell
-from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.evaluation.agreement import NO_ANSWER
 from rop_worker.evaluation.intervals import Array
 from rop_worker.evaluation.predictions import Prediction
@@ -51,7 +51,7 @@ class Columns:
     groups: Mapping[str, Array]
 
     @classmethod
-    def of(cls, rows: Sequence[Row], predictions: Sequence[Prediction], level: Level) -> Self:
+    def of(cls, rows: Sequence[ManifestRow], predictions: Sequence[Prediction], level: Level) -> Self:
         """Build them from completed predictions, in the order of the rows."""
         members = np.fromiter(units_of(rows, level), object)
         units = [[rows[at] for at in unit] for unit in members]
@@ -141,5 +141,5 @@ def _quality(predictions: Sequence[Prediction]) -> str:
     return next(name for name, below in QUALITY_BANDS.items() if fmean(scores) < below) if scores else NOT_STATED
 
 
-def _labelled_quality(rows: Sequence[Row]) -> str:
+def _labelled_quality(rows: Sequence[ManifestRow]) -> str:
     return _shared([{None: "", False: "not gradable", True: "gradable"}[row.labels.gradable] for row in rows])

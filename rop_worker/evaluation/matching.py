@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from rop_worker.datasets.cells import read_whole_number
-from rop_worker.datasets.rows import Row
-from rop_worker.errors import UserError
-from rop_worker.spreadsheets import Record
+from rop_worker.datasets.rows import ManifestRow
+from rop_worker.files.spreadsheets import TableRow
+from rop_worker.text.errors import UserError
 
 Name = tuple[str, ...]
 
@@ -16,8 +16,8 @@ _LINES_TOLD = 8
 
 
 def match_names(
-    path: Path, records: Sequence[Record], rows: Sequence[Row]
-) -> tuple[list[tuple[Record, Row]], list[int]]:
+    path: Path, records: Sequence[TableRow], rows: Sequence[ManifestRow]
+) -> tuple[list[tuple[TableRow, ManifestRow]], list[int]]:
     """Each record with the row whose path ends most like its own, and the lines of those that fit no row."""
     refuse_repeats(rows)
     paths = [_parts(str(row.image.absolute())) for row in rows]
@@ -28,7 +28,7 @@ def match_names(
             for start in range(len(parts)):
                 endings[(*parts[start:-1], last), row.frame].append(at)
 
-    best: dict[int, tuple[int, Record]] = {}
+    best: dict[int, tuple[int, TableRow]] = {}
     for record in records:
         name, frame = _parts(record.cells["image"]), record.read(path, "frame", read_whole_number) or 1
         if not name:
@@ -53,9 +53,9 @@ def match_names(
     return [(best[at][1], rows[at]) for at in sorted(best)], [r.line for r in records if r.line not in used]
 
 
-def refuse_repeats(rows: Sequence[Row]) -> None:
+def refuse_repeats(rows: Sequence[ManifestRow]) -> None:
     """Raise UserError if two rows name one photograph."""
-    first: dict[tuple[Path, int], Row] = {}
+    first: dict[tuple[Path, int], ManifestRow] = {}
     for row in rows:
         if (earlier := first.setdefault((row.image, row.frame), row)) is not row:
             raise UserError(f"manifest line {row.line}, column image: line {earlier.line} names it too")

@@ -9,8 +9,7 @@ import numpy as np
 
 from rop_clinical import Basis
 from rop_worker import __version__
-from rop_worker.datasets.rows import Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation import agreement, outlines, scores
 from rop_worker.evaluation.agreement import Confusion, Rule
 from rop_worker.evaluation.columns import ABSENT, BANDS, CLASSES, COLUMNS, NOT_STATED, Columns
@@ -21,6 +20,7 @@ from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.readers import compare_readers
 from rop_worker.evaluation.units import Level, complete
 from rop_worker.evaluation.worst import worst_errors
+from rop_worker.text.errors import UserError
 
 FORMAT = 1
 # What a model must give for each task to be judged.
@@ -57,7 +57,7 @@ class Options:
     notes: Sequence[str] = ()
 
 
-def evaluate(rows: Sequence[Row], predictions: Sequence[Prediction], options: Options | None = None) -> Json:
+def evaluate(rows: Sequence[ManifestRow], predictions: Sequence[Prediction], options: Options | None = None) -> Json:
     """Compute every figure, as plain values for JSON. Every row needs a prediction. Raises UserError."""
     options = options or Options()
     given = in_order(rows, predictions)
@@ -97,7 +97,7 @@ def compact(result: Json) -> Json:
     return _without(kept | {"by_camera": result["subgroups"].get("camera", {})}, {"curves", "bins", "table"})
 
 
-def in_order(rows: Sequence[Row], predictions: Sequence[Prediction]) -> list[Prediction]:
+def in_order(rows: Sequence[ManifestRow], predictions: Sequence[Prediction]) -> list[Prediction]:
     """Each row's prediction. Raises UserError unless it has exactly one."""
     refuse_repeats(rows)
     by_image = {(prediction.image, prediction.frame): prediction for prediction in predictions}
@@ -113,7 +113,7 @@ def in_order(rows: Sequence[Row], predictions: Sequence[Prediction]) -> list[Pre
 
 @dataclass(frozen=True)
 class _Study:
-    rows: Sequence[Row]
+    rows: Sequence[ManifestRow]
     predictions: Sequence[Prediction]
     tasks: Sequence[str]
     options: Options
@@ -193,7 +193,7 @@ class _Study:
         return figures and {"labelled": len(truth), "unlabelled": len(units) - len(truth)} | figures
 
 
-def _notes(rows: Sequence[Row], predictions: Sequence[Prediction], options: Options) -> list[str]:
+def _notes(rows: Sequence[ManifestRow], predictions: Sequence[Prediction], options: Options) -> list[str]:
     notes = []
     if by_model := sum(row.basis is Basis.MODEL_LABELLED for row in rows):
         notes.append(f"{by_model} of the {len(rows)} photographs are model-labelled, not labelled by experts.")

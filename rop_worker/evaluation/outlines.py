@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from rop_clinical import Box
-from rop_worker.datasets.rows import Edges, Row
+from rop_worker.datasets.rows import Edges, ManifestRow
 from rop_worker.evaluation.intervals import Array, Json, Resampler, distinct, ratio
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.scores import precision, ranked
@@ -22,7 +22,9 @@ def dice(drawn: Array, predicted: Array) -> float | None:
     return round(2 * int((drawn & predicted).sum()) / total, 4) if total else None
 
 
-def dice_figures(resampler: Resampler, who: Array, rows: Sequence[Row], predictions: Sequence[Prediction]) -> Json:
+def dice_figures(
+    resampler: Resampler, who: Array, rows: Sequence[ManifestRow], predictions: Sequence[Prediction]
+) -> Json:
     """The mean Dice of each kind of mask. An ungradable photograph scores nothing."""
     figures = {}
     for name in MASKS:
@@ -39,7 +41,9 @@ def dice_figures(resampler: Resampler, who: Array, rows: Sequence[Row], predicti
     return figures
 
 
-def box_figures(resampler: Resampler, who: Array, rows: Sequence[Row], predictions: Sequence[Prediction]) -> Json:
+def box_figures(
+    resampler: Resampler, who: Array, rows: Sequence[ManifestRow], predictions: Sequence[Prediction]
+) -> Json:
     """Average precision as PASCAL VOC has defined it since 2010, over the photographs searched for each class."""
     classes, replicates, sizes, boxed = {}, [], [], np.zeros(len(rows), bool)
     said = {box.label for prediction in predictions for box in prediction.boxes}

@@ -10,18 +10,18 @@ from jinja2 import Environment, PackageLoader
 from PIL import Image
 
 from rop_worker.datasets.pixels import read_row
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.writing import write_whole
-from rop_worker.errors import UserError
 from rop_worker.evaluation import plots
 from rop_worker.evaluation.intervals import Json
 from rop_worker.grading.preprocess.view import find_view
+from rop_worker.text.errors import UserError
 
 RESULT = "evaluation.json"
 PAGE = "evaluation.html"
 
 
-def write_evaluation(folder: Path, result: Json, rows: Sequence[Row] = ()) -> None:
+def write_evaluation(folder: Path, result: Json, rows: Sequence[ManifestRow] = ()) -> None:
     """Write the JSON and the page, which shows the worst errors' photographs if `rows` leads to them."""
     by_line = {row.line: row for row in rows}
     environment = Environment(
@@ -48,7 +48,7 @@ def _number(value: float) -> str:
     return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}" if abs(value) < 1000 else f"{value:.0f}"
 
 
-def _picture(row: Row) -> str | None:
+def _picture(row: ManifestRow) -> str | None:
     """The camera's field alone: burned-in captions, which may name the infant, are cut away or painted over."""
     try:
         view = find_view(read_row(row))

@@ -9,13 +9,13 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from rop_clinical import Basis, Plus, PlusCutOffs, rank
 from rop_clinical.grades import highest
-from rop_worker.datasets.rows import Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.bundle_run import Graded
 from rop_worker.evaluation.intervals import Json
 from rop_worker.evaluation.units import Level, truth_of, units_of
 from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.results import PLUS_OUTPUTS
+from rop_worker.text.errors import UserError
 
 FEWEST_INFANTS = 10  # Of each grade.
 _LEAST_AUC = 0.7
@@ -26,7 +26,7 @@ _LEAST_ABOVE_NORMAL = {Plus.PRE_PLUS: 2.0, Plus.PLUS: 3.0}  # In standard deviat
 class Labelled:
     """An eye at one exam, or a single photograph, with an expert's grade of plus."""
 
-    rows: Sequence[Row]
+    rows: Sequence[ManifestRow]
     plus: Plus
 
     @property
@@ -35,7 +35,7 @@ class Labelled:
         return self.rows[0].patient
 
 
-def labelled_cases(rows: Sequence[Row], card: Card) -> list[Labelled]:
+def labelled_cases(rows: Sequence[ManifestRow], card: Card) -> list[Labelled]:
     """List each eye that has a grade of plus, and each other photograph that has one.
 
     Raises UserError if the model does not use cut-offs, or if the grades are too few to fit them to.

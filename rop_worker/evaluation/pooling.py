@@ -19,7 +19,7 @@ _Count = Annotated[int | float, Field(ge=0, le=1e9)]
 
 
 @dataclass(frozen=True)
-class Site:
+class SiteTable:
     """One hospital's table of ROP against normal."""
 
     name: str
@@ -41,14 +41,14 @@ class Site:
         return np.array([self.tp, self.fp, self.fn, self.tn]) * np.tile(shrink, 2)
 
 
-def sites_of(result: Json, level: str) -> list[Site]:
+def sites_of(result: Json, level: str) -> list[SiteTable]:
     """The tables of an evaluation's sites."""
     sites = result["subgroups"].get("site", {})
     tables = {name: levels.get(level, {}).get("rop", {}).get("table") for name, levels in sites.items()}
-    return [Site(name, **table) for name, table in tables.items() if table]
+    return [SiteTable(name, **table) for name, table in tables.items() if table]
 
 
-def pool(sites: Sequence[Site], level: str | None = None) -> Json:
+def pool(sites: Sequence[SiteTable], level: str | None = None) -> Json:
     """Pool sites by DerSimonian and Laird's random effects. One without both kinds of case is left out, and named."""
     usable = [site for site in sites if site.tp + site.fn and site.fp + site.tn]
     result: Json = {"level": level and str(level), "left_out": [site.name for site in sites if site not in usable]}

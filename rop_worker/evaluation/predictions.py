@@ -24,12 +24,12 @@ from rop_clinical.grades import T
 from rop_worker.datasets import cells
 from rop_worker.datasets.labels import LABELS, spell
 from rop_worker.datasets.manifest import ALIASES, LABEL_ALIASES
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.writing import write_table
-from rop_worker.errors import UserError
 from rop_worker.evaluation.matching import line_list, match_names
+from rop_worker.files.spreadsheets import TableRow, column_name, read_table
 from rop_worker.grading.results import BOX_CLASSES, MASKS
-from rop_worker.spreadsheets import Record, column_name, read_table
+from rop_worker.text.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Prediction:
     least_plus: Plus | None = None
 
     @classmethod
-    def of(cls, row: Row, findings: ImageFindings, dice: Mapping[str, float] | None = None) -> Self:
+    def of(cls, row: ManifestRow, findings: ImageFindings, dice: Mapping[str, float] | None = None) -> Self:
         """The grader's findings on a row."""
         if findings.refusal:
             refusal = str(findings.refusal)
@@ -89,7 +89,7 @@ class Prediction:
         )
 
 
-def write_predictions(path: Path, predictions: Sequence[Prediction], listed: Sequence[Row] = ()) -> None:
+def write_predictions(path: Path, predictions: Sequence[Prediction], listed: Sequence[ManifestRow] = ()) -> None:
     """Write the CSV. Paths start at the folder that holds all photographs, so it fits any copy of the set."""
     images = [*(prediction.image for prediction in predictions), *(row.image for row in listed)]
     root = os.path.commonpath([image.absolute().parent for image in images])
@@ -98,7 +98,7 @@ def write_predictions(path: Path, predictions: Sequence[Prediction], listed: Seq
 
 
 def read_predictions(
-    path: Path, rows: Sequence[Row], *, is_manifest: bool = False
+    path: Path, rows: Sequence[ManifestRow], *, is_manifest: bool = False
 ) -> tuple[list[Prediction], list[str]]:
     """The predictions for `rows`, and notes on what was left aside. Raises UserError."""
     records = read_table(path, ("image",), _ALIASES)
@@ -129,7 +129,7 @@ def _least(grade: Grade[T]) -> T | None:
     return grade.floor if grade.assessed and grade.estimate is None else None
 
 
-def _prediction(path: Path, record: Record, row: Row, columns: Mapping[str, str]) -> Prediction:
+def _prediction(path: Path, record: TableRow, row: ManifestRow, columns: Mapping[str, str]) -> Prediction:
     # A grader's "none" means no disease, but `None` is what a Python script writes for a prediction that failed.
     filled = {name: column for name, column in columns.items() if record.cells[column] != "None"}
     read = ((name, record.read(path, column, _READERS[name])) for name, column in filled.items())

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from rop_worker.datasets.labels import SCALES
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.agreement import SCREENING, SIGNED, Confusion, grading_figures, screening_figures
 from rop_worker.evaluation.columns import ABSENT, CLASSES, COLUMNS, Columns, answer_places
 from rop_worker.evaluation.intervals import Json, Resampler, distinct
@@ -11,7 +11,7 @@ from rop_worker.evaluation.units import Level, answers_of, reading
 
 
 def compare_readers(
-    resampler: Resampler, rows: Sequence[Row], levels: Mapping[Level, Columns], tasks: Collection[str]
+    resampler: Resampler, rows: Sequence[ManifestRow], levels: Mapping[Level, Columns], tasks: Collection[str]
 ) -> Json:
     """Compare each reader with the model. An eye or exam counts if the reader read all its photographs."""
     compared: Json = {}

@@ -8,9 +8,8 @@ from pathlib import Path
 from rop_worker.config.settings import Settings
 from rop_worker.datasets.labels import SCALES
 from rop_worker.datasets.manifest import manifest_file, read_manifest
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.splits import check_split
-from rop_worker.errors import UserError
 from rop_worker.evaluation import bundle_run, plus_cut_offs, site_point
 from rop_worker.evaluation.bundle_run import Graded, Track
 from rop_worker.evaluation.intervals import Json
@@ -19,10 +18,11 @@ from rop_worker.evaluation.measure import Options, compact, evaluate, in_order
 from rop_worker.evaluation.page import write_evaluation
 from rop_worker.evaluation.predictions import Prediction, read_predictions, write_predictions
 from rop_worker.evaluation.units import Level, truth_of, units_of
-from rop_worker.files import replacing, sync
+from rop_worker.files.atomic import replacing, sync
 from rop_worker.grading.bundle.card import Card, SitePoint
 from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import OperatingPoint
+from rop_worker.text.errors import UserError
 
 PREDICTIONS = "predictions.csv"
 # Where a card lists the photographs that a site has tuned it on.
@@ -30,7 +30,7 @@ _TUNED = {"site_point_sha256": "operating point was chosen", "site_plus_sha256":
 
 
 @dataclass(frozen=True)
-class Job:
+class EvaluationRequest:
     """What the command was asked for."""
 
     manifest: Path
@@ -43,7 +43,7 @@ class Job:
     fit_plus: bool = False
 
 
-def evaluate_file(job: Job, path: Path) -> Json:
+def evaluate_file(job: EvaluationRequest, path: Path) -> Json:
     """Evaluate a CSV of predictions. The photographs need not be at hand."""
     listed = read_manifest(job.manifest, require_files=False)
     is_manifest = path.resolve() == manifest_file(job.manifest).resolve()
@@ -69,7 +69,7 @@ def evaluate_file(job: Job, path: Path) -> Json:
     return result
 
 
-def evaluate_bundle(job: Job, settings: Settings, track: Track) -> Json:
+def evaluate_bundle(job: EvaluationRequest, settings: Settings, track: Track) -> Json:
     """Grade the test set with a bundle, and evaluate it. Any refusal comes before the grading."""
     card = read_card(settings.model)
     listed = read_manifest(job.manifest)
@@ -140,13 +140,13 @@ def _finish_bundle(draft: Path, card: Card, figures: Json) -> None:
 
 
 def _try_point(
-    job: Job,
+    job: EvaluationRequest,
     settings: Settings,
     card: Card,
     point: SitePoint,
-    rows: Sequence[Row],
+    rows: Sequence[ManifestRow],
     graded: dict[int, Graded],
-    doubtful: Sequence[Row],
+    doubtful: Sequence[ManifestRow],
     track: Track,
 ) -> Json:
     """What the new bundle itself does. It is saved only once that is known."""
@@ -164,7 +164,9 @@ def _try_point(
     return found
 
 
-def _at_point(point: SitePoint, rows: Sequence[Row], predictions: Sequence[Prediction], options: Options) -> Json:
+def _at_point(
+    point: SitePoint, rows: Sequence[ManifestRow], predictions: Sequence[Prediction], options: Options
+) -> Json:
     plain = [replace(row, readers={}, site="", camera="") for row in rows]
     levels = compact(evaluate(plain, predictions, replace(options, threshold=point.normal_below)))["levels"]
     kept = {
@@ -173,7 +175,7 @@ def _at_point(point: SitePoint, rows: Sequence[Row], predictions: Sequence[Predi
     return point.model_dump() | {"levels": kept}
 
 
-def _test_set(rows: list[Row], job: Job) -> tuple[list[Row], list[str]]:
+def _test_set(rows: list[ManifestRow], job: EvaluationRequest) -> tuple[list[ManifestRow], list[str]]:
     held_out = [row for row in rows if row.held_out]
     if job.every_row or len(held_out) in (0, len(rows)):
         return rows, []
@@ -182,9 +184,9 @@ def _test_set(rows: list[Row], job: Job) -> tuple[list[Row], list[str]]:
     return held_out, notes
 
 
-def _level(rows: Sequence[Row], job: Job) -> Level:
+def _level(rows: Sequence[ManifestRow], job: EvaluationRequest) -> Level:
     return job.level or next((level for level in reversed(Level) if _labelled(rows, level, "rop")), Level.PATIENT)
 
 
-def _labelled(rows: Sequence[Row], level: Level, name: str) -> bool:
+def _labelled(rows: Sequence[ManifestRow], level: Level, name: str) -> bool:
     return any(getattr(truth_of([rows[at] for at in unit], level), name) is not None for unit in units_of(rows, level))

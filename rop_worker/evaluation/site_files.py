@@ -10,18 +10,18 @@ from pydantic import TypeAdapter
 
 from rop_worker import __version__
 from rop_worker.datasets.cells import read_whole_number
-from rop_worker.errors import UserError
 from rop_worker.evaluation.columns import NOT_STATED
 from rop_worker.evaluation.intervals import Json
 from rop_worker.evaluation.measure import FORMAT
 from rop_worker.evaluation.page import RESULT
-from rop_worker.evaluation.pooling import Site, pool, sites_of
+from rop_worker.evaluation.pooling import SiteTable, pool, sites_of
 from rop_worker.evaluation.units import Level
-from rop_worker.spreadsheets import read_table
+from rop_worker.files.spreadsheets import read_table
+from rop_worker.text.errors import UserError
 
 _COUNTS = {"tp": "true_positive", "fp": "false_positive", "fn": "false_negative", "tn": "true_negative"}
 _ALIASES = {name: (long, f"{long}s") for name, long in _COUNTS.items()} | {"site": ("study", "hospital", "name")}
-_SITES = TypeAdapter(list[Site])
+_SITES = TypeAdapter(list[SiteTable])
 
 
 def pool_files(paths: Sequence[Path], level: Level | None) -> Json:
@@ -31,7 +31,7 @@ def pool_files(paths: Sequence[Path], level: Level | None) -> Json:
     if evaluations and not level:
         shared = (at for at in reversed(Level) if all(sites[at] for _, sites, _ in evaluations.values()))
         level = next(shared, Level.PATIENT)
-    sites: list[Site] = []
+    sites: list[SiteTable] = []
     for path in paths:
         found = evaluations[path][1][level] if level and path in evaluations else _read_counts(path)
         if not found:
@@ -51,7 +51,7 @@ def pool_files(paths: Sequence[Path], level: Level | None) -> Json:
     return {"format": FORMAT, "software": __version__, "model": ", ".join(models), "notes": notes, "pooled": pooled}
 
 
-def _read_evaluation(path: Path) -> tuple[str, dict[Level, list[Site]], bool]:
+def _read_evaluation(path: Path) -> tuple[str, dict[Level, list[SiteTable]], bool]:
     """The model, the sites at each level, and whether a point was chosen. An unnamed site is named after the file."""
     name = path.absolute().parent.name if path.name == RESULT else path.stem
     try:
@@ -71,13 +71,13 @@ def _read_evaluation(path: Path) -> tuple[str, dict[Level, list[Site]], bool]:
         raise UserError(f"{path} is not the evaluation of a test set, as `rop evaluate` writes it") from None
 
 
-def _read_counts(path: Path) -> list[Site]:
+def _read_counts(path: Path) -> list[SiteTable]:
     sites = []
     for record in read_table(path, tuple(_COUNTS), _ALIASES):
         name = record.cells.get("site") or f"{path.stem}, line {record.line}"
         if name.casefold() in ("total", "totals", "sum", "all", "overall", "pooled"):
             raise UserError(f"{path} line {record.line}, column site: a total is no site; remove the line")
-        site = Site(name, *(record.read(path, column, _read_count) for column in _COUNTS))
+        site = SiteTable(name, *(record.read(path, column, _read_count) for column in _COUNTS))
         if site in sites:
             raise UserError(f"{path} line {record.line}: it repeats an earlier line")
         sites.append(site)
@@ -90,7 +90,7 @@ def _read_count(text: str) -> int:
     return count
 
 
-def _told_apart(sites: Sequence[Site]) -> list[Site]:
+def _told_apart(sites: Sequence[SiteTable]) -> list[SiteTable]:
     seen: Counter[str] = Counter()
     named = []
     for site in sites:

@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from rop_clinical import PlusCutOffs
-from rop_worker.datasets.rows import Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.units import Level, answers_of, truth_of, units_of
 from rop_worker.grading.bundle.card import Card, SitePlus, SitePoint
 from rop_worker.grading.bundle.folder import CARD
 from rop_worker.grading.results import OperatingPoint
+from rop_worker.text.errors import UserError
 
 FEWEST_POSITIVES = 10
 _ROUNDING = 0.00005  # A bundle reports four decimals, but compares the whole number.
 _SUFFIX = "-site-"
 
 
-def labelled_units(rows: Sequence[Row], level: Level, wanted: float) -> tuple[list[list[int]], list[list[int]]]:
+def labelled_units(rows: Sequence[ManifestRow], level: Level, wanted: float) -> tuple[list[list[int]], list[list[int]]]:
     """The units with ROP and those without. Raises UserError if they cannot support the wanted sensitivity."""
     units = [(unit, truth_of([rows[at] for at in unit], level).rop) for unit in units_of(rows, level)]
     positives, negatives = ([unit for unit, rop in units if rop is truth] for truth in (True, False))
@@ -39,7 +39,11 @@ def labelled_units(rows: Sequence[Row], level: Level, wanted: float) -> tuple[li
 
 
 def choose_point(
-    rows: Sequence[Row], predictions: Sequence[Prediction], level: Level, wanted: float, card: Card | None = None
+    rows: Sequence[ManifestRow],
+    predictions: Sequence[Prediction],
+    level: Level,
+    wanted: float,
+    card: Card | None = None,
 ) -> SitePoint:
     """The highest threshold that is expected to reach the wanted sensitivity on the next patients, not just on these.
 

@@ -33,7 +33,7 @@ from rop_clinical import (
 )
 from rop_clinical.grades import T, highest
 from rop_worker.datasets.labels import Contradiction, given, settle, worst_of
-from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.evaluation.predictions import Prediction
 
 
@@ -53,7 +53,7 @@ _SIGNS = {None: None, False: Sign.ABSENT, True: Sign.PRESENT}
 _Calls = tuple[Laterality | None, tuple[Any, ...]]  # A photograph's side, and the values of _CALLS.
 
 
-def units_of(rows: Sequence[Row], level: Level) -> list[list[int]]:
+def units_of(rows: Sequence[ManifestRow], level: Level) -> list[list[int]]:
     """The places in `rows` of each unit's photographs. Those of unknown side count for neither eye."""
     if level is Level.IMAGE:
         return [[at] for at in range(len(rows))]
@@ -64,7 +64,7 @@ def units_of(rows: Sequence[Row], level: Level) -> list[list[int]]:
     return list(units.values())
 
 
-def truth_of(rows: Sequence[Row], level: Level) -> Labels:
+def truth_of(rows: Sequence[ManifestRow], level: Level) -> Labels:
     """A unit's own labels, and what those of its parts settle."""
     if level is Level.IMAGE:
         return rows[0].labels
@@ -76,7 +76,9 @@ def truth_of(rows: Sequence[Row], level: Level) -> Labels:
     return _filled(rows[0].exam_labels, worst_of([truth_of(eye, Level.EYE) for eye in _labelled_eyes(rows)]))
 
 
-def answers_of(rows: Sequence[Row], predictions: Sequence[Prediction | None], level: Level) -> list[Prediction | None]:
+def answers_of(
+    rows: Sequence[ManifestRow], predictions: Sequence[Prediction | None], level: Level
+) -> list[Prediction | None]:
     """What the service's rules make of each unit's predictions. None for a unit that lacks one."""
     if level is Level.IMAGE:
         return list(predictions)
@@ -116,7 +118,7 @@ def complete(prediction: Prediction, threshold: float) -> Prediction:
     return replace(prediction, flagged=flagged, severity=severity, aggressive=aggressive, laser=laser)
 
 
-def reading(row: Row, reader: str) -> Prediction | None:
+def reading(row: ManifestRow, reader: str) -> Prediction | None:
     """A human reader's labels as a prediction."""
     if reader not in row.readers:
         return None
@@ -126,9 +128,9 @@ def reading(row: Row, reader: str) -> Prediction | None:
     return Prediction(row.image, flagged=labels.pop("rop", None), **labels)
 
 
-def _labelled_eyes(rows: Sequence[Row]) -> list[list[Row]]:
+def _labelled_eyes(rows: Sequence[ManifestRow]) -> list[list[ManifestRow]]:
     """The rows by side. One of unknown side stands alone, and if ungradable matters only while an eye is unseen."""
-    sides: dict[Laterality | None, list[Row]] = defaultdict(list)
+    sides: dict[Laterality | None, list[ManifestRow]] = defaultdict(list)
     for row in rows:
         sides[row.eye].append(row)
     unknown = sides.pop(None, [])

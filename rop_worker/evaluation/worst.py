@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.columns import ABSENT, CLASSES, COLUMNS, Columns
 from rop_worker.evaluation.intervals import Array, Json
 from rop_worker.evaluation.predictions import Prediction
@@ -14,7 +14,7 @@ _GRADES = ("severity", "stage", "plus")
 
 
 def worst_errors(
-    rows: Sequence[Row],
+    rows: Sequence[ManifestRow],
     predictions: Sequence[Prediction],
     levels: Mapping[Level, Columns],
     tasks: Collection[str],

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Self
 
 from rop_clinical import ImageFindings, Laterality, Refusal
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.card import Format1Card
 from rop_worker.grading.cores import usable_cores
 from rop_worker.grading.decide.findings import decide
@@ -15,12 +14,13 @@ from rop_worker.grading.measure.format1 import Format1Heads
 from rop_worker.grading.measure.measurements import measure
 from rop_worker.grading.measure.second_look import predict
 from rop_worker.grading.measure.stored_trace import store_trace
-from rop_worker.grading.measure.structures import Prediction, finite
+from rop_worker.grading.measure.structures import NetworkOutput, finite
 from rop_worker.grading.pictures import masks_png, preview_jpeg
 from rop_worker.grading.preprocess.admission import admit, is_external
 from rop_worker.grading.preprocess.view import Array, View, grey_view, thumbnail
 from rop_worker.grading.results import GradedImage, OperatingPoint
 from rop_worker.grading.second_opinion import second_opinion
+from rop_worker.text.errors import UserError
 
 _NO_RETINA = (Refusal.WRONG_COLOUR, Refusal.NOT_INFANT_FUNDUS)
 
@@ -82,7 +82,7 @@ class Grader:
         masks = [structures.ridge & bool(findings.ridge), structures.vessels, structures.disc]
         return findings, masks, opinion.heat_map(findings)
 
-    def _predict(self, view: View) -> Prediction:
+    def _predict(self, view: View) -> NetworkOutput:
         if self._format1_heads:
             return self._format1_heads.interpret(view, self._run(view.pixels))
         return predict(view, self._run)

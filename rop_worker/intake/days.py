@@ -8,10 +8,10 @@ from datetime import date, datetime, timedelta
 from enum import StrEnum
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import Infant, now
-from rop_worker.records.details import OLDEST_INFANT
-from rop_worker.records.grouping import ONE_SITTING
+from rop_worker.records.exams.grouping import ONE_SITTING
+from rop_worker.records.patients.details import OLDEST_INFANT
+from rop_worker.text.errors import UserError
 
 _BETWEEN_CLOCKS = timedelta(days=1)  # A camera and a computer may keep different time zones.
 

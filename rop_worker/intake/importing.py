@@ -31,24 +31,32 @@ from dicom_node.objects.rewriting import as_file, has_file_meta, rewritten
 from rop_clinical import Laterality, Refusal
 from rop_clinical.plurals import count
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
+from rop_worker.files.photographs import (
+    NO_IMAGE_CLASSES,
+    OwnNames,
+    header_of_file,
+    refusal_for,
+    side_from_name,
+    time_in_exif,
+)
 from rop_worker.intake.days import DatedBy, PhotographDay, UnknownDayError, day_of_file, why_impossible
 from rop_worker.intake.files import MOST_FILES, BroughtFile, Fate, FileOutcome
 from rop_worker.intake.missing import NOT_YET, MissingFiles, is_of_watched_file
 from rop_worker.intake.objects import Filed, Intake
-from rop_worker.intake.reader import Ending, PictureReader
-from rop_worker.intake.visits import Visit, Visits, began_with_photographs, digest_of_picture, study_of_copy
+from rop_worker.intake.reader import PictureReader, ReadResult
+from rop_worker.intake.visits import SharedHeader, Visits, began_with_photographs, digest_of_picture, study_of_copy
 from rop_worker.intake.whose import Whose, name_infant, own_names, row_for_import, whose_is
-from rop_worker.ledger import RECORDS, Action, Correction, Exam, Image, Infant, Ledger, Precedence, exam_states, now
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger import RECORDS, Action, Correction, Exam, Image, Infant, Ledger, Precedence, now
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work import exam_states
 from rop_worker.monitoring.metrics import Metrics
-from rop_worker.photographs import NO_IMAGE_CLASSES, OwnNames, header_of_file, refusal_for, side_from_name, time_in_exif
-from rop_worker.records.corrections import lock_exams
-from rop_worker.records.duplicates import digest_of
-from rop_worker.records.grouping import ONE_SITTING, ExamKey, taken_at
-from rop_worker.records.opening import FirstImage, open_exam
+from rop_worker.records.exams.corrections import lock_exams
+from rop_worker.records.exams.duplicates import digest_of
+from rop_worker.records.exams.grouping import ONE_SITTING, ExamKey, taken_at
+from rop_worker.records.exams.opening import FirstImage, open_exam
 from rop_worker.records.units import IMPORTED
 from rop_worker.records.writer import Actor, locked_exams
+from rop_worker.text.errors import UserError
 
 SIDES: dict[Laterality | None, Side | None] = {Laterality.RIGHT: "R", Laterality.LEFT: "L", None: None}
 
@@ -57,7 +65,7 @@ _BESIDE_ANOTHER = "it names nobody, and lies among files that name another infan
 _NO_EYE = "it shows no eye"
 
 
-class Way(StrEnum):
+class ImportChannel(StrEnum):
     """How files came. It stands where a camera's AE title would, in the audit trail and the metrics."""
 
     COMMAND = "IMPORT"
@@ -92,7 +100,7 @@ class Importer:
         self,
         infant_id: str,
         files: Sequence[BroughtFile],
-        way: Way,
+        way: ImportChannel,
         actor: Actor,
         *,
         on: date | None = None,
@@ -133,7 +141,7 @@ class Importer:
             raise CannotStoreError(f"nothing was imported: {fault}")
 
     @contextmanager
-    def connection(self, way: Way) -> Iterator[Association]:
+    def connection(self, way: ImportChannel) -> Iterator[Association]:
         """Yield what stands for a camera's connection. The exams that it brings images to stay open until it ends."""
         self.check_room()
         association = Association(uuid.uuid4().hex, way.value, self.settings.ae_title, IMPORTED, 0)
@@ -174,8 +182,8 @@ class _Import:
         self._to_come: dict[str, None] = {}  # The names of the files that have yet to be taken, in their order.
         self._expecting: set[str] = set()  # The ids of the exams that have been made to lack those.
         self._times_in_exif: dict[BroughtFile, datetime | None] = {}
-        self._new_visits: dict[date | None, Visit] = {}  # By day. None is the present visit.
-        self._repeated_visits: dict[str, Visit] = {}  # By exam id. Working one out reads the exam's every image.
+        self._new_visits: dict[date | None, SharedHeader] = {}  # By day. None is the present visit.
+        self._repeated_visits: dict[str, SharedHeader] = {}  # By exam id. Working one out reads the exam's every image.
         self._named_sides: defaultdict[str, set[Side]] = defaultdict(set)  # By the digest of a picture.
 
     def take_all(self, files: Sequence[BroughtFile], to_follow: Collection[str]) -> None:
@@ -310,10 +318,10 @@ class _Import:
 
     def _take_pictures(self, file: BroughtFile) -> FileOutcome:
         pages: list[FileOutcome] = []
-        ending = Ending()
+        ending = ReadResult()
         with closing(self._importer.reader.read(file)) as answers:
             for answer in answers:
-                if isinstance(answer, Ending):
+                if isinstance(answer, ReadResult):
                     ending = answer
                 else:
                     pages.append(self._take_picture(file, answer))
@@ -343,7 +351,7 @@ class _Import:
                 if exam.id not in self._repeated_visits:
                     self._repeated_visits[exam.id] = visits.of_exam(exam)
                 visit = replace(self._repeated_visits[exam.id], study_uid=study_of_copy(exam, counted, digest))
-                is_command = self._association.calling_ae_title == Way.COMMAND
+                is_command = self._association.calling_ae_title == ImportChannel.COMMAND
                 side = _side_of_repeat(self._named_sides[digest], counted, copies, may_correct=is_command)
                 home = session.get_one(Infant, exam.sent_infant_id)
             elif copies and self._on in (None, *(session.get_one(Exam, copy.exam_id).day for copy in copies)):
@@ -355,7 +363,7 @@ class _Import:
         filed = self._pass_on(as_file(dataset), dataset.SOPClassUID, dataset.SOPInstanceUID, home)
         return replace(_outcome_of(file, filed, lacks_side=side is None, dated=dated), side=side)
 
-    def _new_visit(self, session: Session, file: BroughtFile, dated: PhotographDay) -> Visit:
+    def _new_visit(self, session: Session, file: BroughtFile, dated: PhotographDay) -> SharedHeader:
         """One call's new photographs of one day are of one visit. Raises UnknownDayError."""
         if dated.on not in self._new_visits:
             awaiting = self._exam_awaiting(session, file, dated)
@@ -408,7 +416,7 @@ class _Import:
             on = None
         return [self._open_empty_exam(session, self._visits(session).for_new_photographs(on, None)).id]
 
-    def _open_empty_exam(self, session: Session, visit: Visit) -> Exam:
+    def _open_empty_exam(self, session: Session, visit: SharedHeader) -> Exam:
         blank = EncodedPicture.of(np.zeros((1, 1, 3), np.uint8))
         header = read_header(as_file(visit.wrap(blank, None, "")))
         key = ExamKey.of(header, "", self._infant.unit, self._settings.issuer_of(self._infant.unit))
@@ -428,7 +436,7 @@ def _side_of_repeat(
     a whole folder, so only there does a new name correct the old one.
     """
     present = next((side for side in SIDES.values() if side == counted.labels["sides"]), None)
-    if counted.sender == f"{Way.ROUND}@{IMPORTED}":
+    if counted.sender == f"{ImportChannel.ROUND}@{IMPORTED}":
         return present
     if len(named) > 1:
         return None

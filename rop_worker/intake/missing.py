@@ -17,11 +17,12 @@ from sqlalchemy.orm import Session
 from reports.identity import derive_uid
 from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
+from rop_worker.files.photographs import OwnNames, side_from_name
 from rop_worker.intake.files import Fate, FileOutcome
 from rop_worker.intake.visits import began_with_photographs
-from rop_worker.ledger import Exam, Infant, Loss, exam_states, now
-from rop_worker.photographs import OwnNames, side_from_name
-from rop_worker.records.losses import add_to_exam
+from rop_worker.ledger import Exam, Infant, Loss, now
+from rop_worker.ledger.work import exam_states
+from rop_worker.records.exams.losses import add_to_exam
 from rop_worker.records.writer import locked_exams
 
 _AWAITED = timedelta(days=1)  # After this, a file of the same name is the next visit's.

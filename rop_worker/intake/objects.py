@@ -25,7 +25,7 @@ from dicom_node import (
     CannotUnderstandError,
     DicomError,
     Header,
-    Kind,
+    ObjectKind,
     OutOfResourcesError,
     OverLimitError,
     Received,
@@ -39,44 +39,29 @@ from reports import is_own_object
 from reports.wording import people
 from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
-from rop_worker.errors import describe
-from rop_worker.files import sync
-from rop_worker.ledger import (
-    LEASE,
-    Action,
-    AuditEntry,
-    Correction,
-    Exam,
-    Hold,
-    Image,
-    Infant,
-    Ledger,
-    Precedence,
-    exam_states,
-    now,
-)
-from rop_worker.ledger.commitments import record_commitment
+from rop_worker.files.atomic import sync
+from rop_worker.ledger import LEASE, Action, AuditEntry, Correction, Exam, Hold, Image, Infant, Ledger, Precedence, now
 from rop_worker.ledger.database import take_lock
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work import exam_states
+from rop_worker.ledger.work.commitments import record_commitment
 from rop_worker.monitoring.metrics import Metrics
-from rop_worker.records.corrections import (
+from rop_worker.records.exams.corrections import (
     find_copies,
     first_arrival,
     follow_withdrawn_copies,
     lock_exams,
     resolve_copies,
 )
-from rop_worker.records.duplicates import describe_copy, difference, digest_of, is_intact
-from rop_worker.records.grouping import (
+from rop_worker.records.exams.duplicates import describe_copy, difference, digest_of, is_intact
+from rop_worker.records.exams.grouping import (
     ExamKey,
     has_overlong_identifier,
     is_in_study,
     precedence_of,
     taken_at,
 )
-from rop_worker.records.identity import LONGEST_IDENTIFIER
-from rop_worker.records.linking import link_other_ids, other_ids_of
-from rop_worker.records.losses import (
+from rop_worker.records.exams.losses import (
     HEADER_BYTES,
     ArrivalNote,
     LostObject,
@@ -86,10 +71,13 @@ from rop_worker.records.losses import (
     record_loss,
     settle_losses,
 )
-from rop_worker.records.opening import FirstImage, open_exam, raise_precedence
-from rop_worker.records.requests import miss_the_rest, request_history, take_request
+from rop_worker.records.exams.opening import FirstImage, open_exam, raise_precedence
+from rop_worker.records.exams.requests import miss_the_rest, request_history, take_request
+from rop_worker.records.exams.withdrawals import honour_rejection_note, was_withdrawn
+from rop_worker.records.patients.identity import LONGEST_IDENTIFIER
+from rop_worker.records.patients.linking import link_other_ids, other_ids_of
 from rop_worker.records.units import Units, is_imported
-from rop_worker.records.withdrawals import honour_rejection_note, was_withdrawn
+from rop_worker.text.errors import describe
 
 log = logging.getLogger(__name__)
 
@@ -282,7 +270,7 @@ class Intake:
         """None if the object belongs in an exam. An image that a person imports always does."""
         if is_own_object(dataset):
             return "one of our own"
-        has_no_image = header.kind is Kind.NOT_AN_IMAGE
+        has_no_image = header.kind is ObjectKind.NOT_AN_IMAGE
         if has_no_image and header.sop_class_uid in DOCUMENT_CLASSES:
             return "no image"
         if is_imported(_sender(association)) and not has_no_image:

@@ -1,6 +1,6 @@
 """The child process that reads a person's files, since a native decoder can abort or hang.
 
-It answers each file with a message for each picture in it, followed by that picture's data, and then an `Ending`.
+It answers each file with a message for each picture in it, followed by that picture's data, and then an `ReadResult`.
 """
 
 import json
@@ -14,10 +14,10 @@ from dicom_node import DicomError
 from dicom_node.objects.dataset import check_object_size
 from dicom_node.objects.photograph import EncodedPicture
 from rop_clinical import Refusal
-from rop_worker.child import Child
 from rop_worker.config.settings import Settings
+from rop_worker.files.photographs import Content, content_of, encoded_pages, is_photograph, refusal_for, refusal_of_file
 from rop_worker.intake.files import BroughtFile
-from rop_worker.photographs import Content, content_of, encoded_pages, is_photograph, refusal_for, refusal_of_file
+from rop_worker.processes.child import Child
 
 _IDLE_SECONDS = 300
 _WHY_NOT_A_PICTURE = {
@@ -29,7 +29,7 @@ _WHY_NOT_A_PICTURE = {
 
 
 @dataclass(frozen=True)
-class Ending:
+class ReadResult:
     """How the reading of a file ended."""
 
     refusal: Refusal | None = None  # None if all of it was read, or it shows no eye.
@@ -44,8 +44,8 @@ class PictureReader:
         self._turn = threading.Lock()
         self._child: Child | None = None
 
-    def read(self, file: BroughtFile) -> Generator[EncodedPicture | Ending, None, None]:
-        """Yield each picture of a file that is not DICOM, and then an `Ending`. Close it if it is left unfinished."""
+    def read(self, file: BroughtFile) -> Generator[EncodedPicture | ReadResult, None, None]:
+        """Yield each picture of a file that is not DICOM, and then an `ReadResult`. Close it if it is left unfinished."""
         with self._turn:
             is_answered = False
             try:
@@ -57,14 +57,14 @@ class PictureReader:
             finally:
                 if not is_answered:  # The rest of its answer would be taken for the next file's.
                     self.close()
-        yield answer or Ending(Refusal.FAILED, "the decoder crashed or hung on it")
+        yield answer or ReadResult(Refusal.FAILED, "the decoder crashed or hung on it")
 
     def close(self) -> None:
         """End the child, if there is one."""
         if self._child:
             self._child.end()
 
-    def _ask(self, file: BroughtFile) -> EncodedPicture | Ending | None:
+    def _ask(self, file: BroughtFile) -> EncodedPicture | ReadResult | None:
         for _ in range(2):  # The first may meet a child that is ending for being idle.
             if not (self._child and self._child.is_alive()):
                 self._child = Child(f"{__name__}:answer_requests", log_format=self._settings.log_format)
@@ -74,14 +74,14 @@ class PictureReader:
                 break
         return answer
 
-    def _receive(self) -> EncodedPicture | Ending | None:
+    def _receive(self) -> EncodedPicture | ReadResult | None:
         assert self._child is not None
         message = self._child.receive(self._settings.frame_timeout_seconds)
         if message is None:
             return None
         fields = json.loads(message)
         if "rows" not in fields:
-            return Ending(fields["refusal"] and Refusal(fields["refusal"]), fields["why"])
+            return ReadResult(fields["refusal"] and Refusal(fields["refusal"]), fields["why"])
         data = self._child.receive(self._settings.frame_timeout_seconds)
         return None if data is None else EncodedPicture(data, **fields)
 
@@ -93,23 +93,23 @@ def answer_requests(connection: Connection) -> None:
         try:
             ending = _send_pictures(connection, Path(path), PurePosixPath(name))
         except DicomError as error:
-            ending = Ending(refusal_for(error), str(error))
+            ending = ReadResult(refusal_for(error), str(error))
         except OSError as error:
-            ending = Ending(Refusal.NOT_RECEIVED, f"it cannot be read: {error.strerror}")
+            ending = ReadResult(Refusal.NOT_RECEIVED, f"it cannot be read: {error.strerror}")
         connection.send_bytes(json.dumps(asdict(ending)).encode())
 
 
-def _send_pictures(connection: Connection, path: Path, name: PurePosixPath) -> Ending:
+def _send_pictures(connection: Connection, path: Path, name: PurePosixPath) -> ReadResult:
     if content_of(path, name) is not Content.MAY_SHOW_AN_EYE:
-        return Ending()
+        return ReadResult()
     check_object_size(path.stat().st_size)
     if not is_photograph(path):
         refusal = refusal_of_file(path, name)
-        return Ending(refusal, _WHY_NOT_A_PICTURE[refusal])
+        return ReadResult(refusal, _WHY_NOT_A_PICTURE[refusal])
     for picture in encoded_pages(path):
         check_object_size(len(picture.data))
         fields = dict(vars(picture))
         data = fields.pop("data")
         connection.send_bytes(json.dumps(fields).encode())
         connection.send_bytes(data)
-    return Ending()
+    return ReadResult()

@@ -9,11 +9,12 @@ from dicom_node import DicomError, Received, Side, read_header
 from dicom_node.objects.dataset import parse_received
 from dicom_node.objects.rewriting import rewritten
 from rop_clinical.plurals import count
-from rop_worker.errors import UserError
-from rop_worker.intake.importing import Importer, Way
-from rop_worker.ledger import Action, Exam, Image, Infant, exam_states, now
+from rop_worker.intake.importing import ImportChannel, Importer
+from rop_worker.ledger import Action, Exam, Image, Infant, now
+from rop_worker.ledger.work import exam_states
 from rop_worker.records.units import is_imported
 from rop_worker.records.writer import Actor, locked_exams
+from rop_worker.text.errors import UserError
 
 
 def may_be_given_a_side(image: Image) -> bool:
@@ -37,7 +38,7 @@ def give_sides(importer: Importer, exam_id: str, sides: Mapping[int, Side], acto
     if not changing:
         return 0
     was_quiet = exam.due_at is None or exam.due_at <= now()
-    with importer.connection(Way.ROUND) as association:
+    with importer.connection(ImportChannel.ROUND) as association:
         for image, side in changing.items():
             copy = _corrected_copy(importer, image, side)
             importer.intake.take(Received(association, "", image.sop_instance_uid, "", copy), infant)

@@ -22,10 +22,10 @@ from reports.identity import derive_uid
 from rop_clinical.record import Details, ExaminedAtBedside, Fact, Record, Treated
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, Image, Infant, now
-from rop_worker.ledger.spool import Spool
-from rop_worker.records.corrections import most_credible_first
-from rop_worker.records.grouping import ONE_SITTING
-from rop_worker.records.linking import details_in
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.records.exams.corrections import most_credible_first
+from rop_worker.records.exams.grouping import ONE_SITTING
+from rop_worker.records.patients.linking import details_in
 from rop_worker.records.units import is_imported
 from rop_worker.records.writer import read_record
 
@@ -34,7 +34,7 @@ _NOON = time(12)  # For an earlier day, whose hour nobody has given.
 
 
 @dataclass(frozen=True, repr=False)
-class Visit:
+class SharedHeader:
     """What the headers of one exam's photographs share."""
 
     patient_id: str
@@ -105,7 +105,7 @@ class Visits:
         copies = select(Image).where(Image.sop_instance_uid.in_(uids))
         return self.session.scalars(copies.order_by(Image.id.desc())).all()
 
-    def for_new_photographs(self, on: date | None, awaiting: Exam | None) -> Visit:
+    def for_new_photographs(self, on: date | None, awaiting: Exam | None) -> SharedHeader:
         """The visit that they join or begin. `awaiting` is an exam that lacks one of them."""
         moment = self._local_now()
         day = on or moment.date()
@@ -123,16 +123,16 @@ class Visits:
         uids = (_study_uid(self.infant.id, day, number) for number in itertools.count())
         study_uid = next(uid for uid in uids if uid not in used)
         taken = moment if day == moment.date() else datetime.combine(day, _NOON)
-        return Visit(self.infant.patient_id, self.infant.issuer, record.details, study_uid, taken, taken)
+        return SharedHeader(self.infant.patient_id, self.infant.issuer, record.details, study_uid, taken, taken)
 
-    def of_exam(self, exam: Exam) -> Visit:
+    def of_exam(self, exam: Exam) -> SharedHeader:
         """The visit that an exam is. It keeps the name that it began with, since two names never share an exam."""
         moment = self._local_now()
         began = exam.taken_at.replace(tzinfo=None)
         taken = exam.last_taken_at.replace(tzinfo=None)
         if taken.date() == moment.date():
             taken = moment
-        visit = Visit(exam.patient_id, exam.issuer, self._details_of(exam), exam.study_uid, began, taken)
+        visit = SharedHeader(exam.patient_id, exam.issuer, self._details_of(exam), exam.study_uid, began, taken)
         return replace(visit, numbers=itertools.count(len(exam.images) + 1))
 
     def just_imported(self) -> Exam | None:

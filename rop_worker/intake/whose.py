@@ -10,15 +10,15 @@ from sqlalchemy.orm import Session
 
 from dicom_node import Header
 from rop_clinical.record import Details, DetailsGiven, conflicts_between
-from rop_worker.errors import UserError
+from rop_worker.files.photographs import OwnNames
 from rop_worker.intake.files import BroughtFile
 from rop_worker.ledger import Exam, Image, Infant, now
-from rop_worker.photographs import OwnNames
-from rop_worker.records.folder_names import infants_mentioned_in
-from rop_worker.records.identity import is_same_id
 from rop_worker.records.infants import current_row, infants_with_id, match_id, members
-from rop_worker.records.linking import details_in
+from rop_worker.records.patients.folder_names import infants_mentioned_in
+from rop_worker.records.patients.identity import is_same_id
+from rop_worker.records.patients.linking import details_in
 from rop_worker.records.writer import read_record
+from rop_worker.text.errors import UserError
 
 _LATELY = timedelta(days=7)  # The digests of pixels have no index, so only these exams are searched.
 

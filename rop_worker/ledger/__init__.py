@@ -5,9 +5,7 @@ from rop_worker.ledger.counted import CountedCase, CountedExam, CountedImages
 from rop_worker.ledger.database import RECORDS, Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.ledger.facts import StoredFact
 from rop_worker.ledger.feed import AuthorityName, ListedNewborn
-from rop_worker.ledger.leases import LEASE, Lease, LeaseLost, is_free, leased
 from rop_worker.ledger.orders import CancelledOrder, OrderedInfant
-from rop_worker.ledger.queries import find_exam, locked_exam
 from rop_worker.ledger.tables import (
     Action,
     AuditEntry,
@@ -29,6 +27,8 @@ from rop_worker.ledger.tables import (
     now,
 )
 from rop_worker.ledger.watching import HandledFile, UnplacedFile, WatchedFolder
+from rop_worker.ledger.work.leases import LEASE, Lease, LeaseLost, is_free, leased
+from rop_worker.ledger.work.queries import find_exam, locked_exam
 
 __all__ = [
     "LEASE",

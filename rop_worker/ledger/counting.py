@@ -17,10 +17,10 @@ from sqlalchemy.orm import aliased
 
 from rop_clinical import Laterality, Plus, Priority, Reading, Stage
 from rop_clinical.record import ExamEntry, ExaminedAtBedside, Fact, Read, Record, cases_of, derive
-from rop_worker.errors import describe
 from rop_worker.ledger.counted import CountedCase, CountedExam, CountedImages
 from rop_worker.ledger.facts import StoredFact, fact_in, from_json
 from rop_worker.ledger.tables import Correction, Exam, Image, Infant, Revision, SignedReading, Table
+from rop_worker.text.errors import describe
 
 log = logging.getLogger(__name__)
 

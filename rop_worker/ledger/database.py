@@ -15,7 +15,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 T = TypeVar("T")
 

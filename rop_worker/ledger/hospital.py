@@ -28,7 +28,7 @@ class RequestedImage(Table):
     """An object that a PACS has been asked for and has yet to send, whichever way it comes.
 
     While a study is pulled, one more row stands for its unlisted objects, and one notes each of those that has come.
-    `records/requests.py` names them.
+    `records/exams/requests.py` names them.
     """
 
     __tablename__ = "requested_images"

@@ -8,7 +8,7 @@ import numpy as np
 from rop_clinical import EyeMap, PlacedView
 from rop_worker.grading.decide.plus import vascular_score
 from rop_worker.grading.measure.stored_trace import read_trace
-from rop_worker.grading.measure.vessels import Quadrant, Trace, Vessels, measure_quadrants
+from rop_worker.grading.measure.vessels import QuadrantVessels, Trace, Vessels, measure_quadrants
 from rop_worker.mapping.coverage import Coverage
 from rop_worker.mapping.vessel_pattern import PIXEL, MappedView
 
@@ -27,7 +27,9 @@ def with_plus(eye: EyeMap, placed: Mapping[MappedView, PlacedView], diameter: fl
     return replace(eye, vascular=vascular, plus=scale.grade(vascular))
 
 
-def _part_in(view: PlacedView, trace: Trace, eye: EyeMap, diameter: float, coverage: Coverage) -> dict[int, Quadrant]:
+def _part_in(
+    view: PlacedView, trace: Trace, eye: EyeMap, diameter: float, coverage: Coverage
+) -> dict[int, QuadrantVessels]:
     """Measure one view's part. Retina that several views show is shared between them, so that it counts once."""
     if not len(trace.places):
         return {}

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
-from rop_worker.errors import describe
 from rop_worker.ledger import Ledger, Outbox
 from rop_worker.monitoring.probes import Check
+from rop_worker.text.errors import describe
 
 
 @dataclass

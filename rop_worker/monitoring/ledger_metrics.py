@@ -29,12 +29,12 @@ from rop_worker.ledger import (
 )
 from rop_worker.ledger.facts import chased_date
 from rop_worker.ledger.hospital import HistoryRequest, Notification, Topic
-from rop_worker.ledger.queries import exam_is_quiet
+from rop_worker.ledger.work.queries import exam_is_quiet
 from rop_worker.monitoring.order_metrics import order_metrics
 from rop_worker.monitoring.sender_metrics import sender_metrics
 from rop_worker.monitoring.unplaced import unplaced_metrics
 from rop_worker.records.feed.newborns import waiting_newborns
-from rop_worker.records.give_up import is_urgent_and_dropped
+from rop_worker.records.results.give_up import is_urgent_and_dropped
 
 _UNREPORTED = (ExamState.WAITING, ExamState.GRADING, ExamState.FAILED)
 _IS_LIVE = Exam.precedence != Precedence.HISTORICAL

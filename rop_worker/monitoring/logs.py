@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from types import TracebackType
 
-from rop_worker.errors import describe
+from rop_worker.text.errors import describe
 
 current_exam: ContextVar[str | None] = ContextVar("current_exam", default=None)
 _NAMES_EXAM = re.compile(r"exam ([0-9a-f]{32})\b")  # How a message about an exam begins.

@@ -9,13 +9,13 @@ from prometheus_client.registry import Collector
 
 from rop_clinical import ImageFindings, Priority, Refusal
 from rop_worker import __version__
-from rop_worker.grading.inference.interface import Batch
+from rop_worker.grading.inference.interface import ComputedBatch
 from rop_worker.ledger import Ledger
 from rop_worker.ledger.hospital import Topic
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
 from rop_worker.monitoring.ledger_metrics import LedgerMetrics
+from rop_worker.records.birth.enrolment import RosterResult
 from rop_worker.records.birth.roster_review import RowOutcome
-from rop_worker.records.enrolment import RosterResult
 
 _STEP_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 _EXAM_SECONDS = (1, 5, 15, 30, 60, 65, 75, 90, 120, 180, 300, 600, 1200, 3600, 14_400, 86_400)  # 60 are quiet.
@@ -102,7 +102,7 @@ class Metrics:
         if findings.quality is not None:
             self._quality.observe(findings.quality)
 
-    def count_batch(self, batch: Batch) -> None:
+    def count_batch(self, batch: ComputedBatch) -> None:
         """Count a batch that the GPU has computed."""
         self._batch_size.observe(batch.views)
         self._gpu_busy.inc(batch.seconds)

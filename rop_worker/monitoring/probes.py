@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 Check = Callable[[], str | None]  # What is wrong, or None.
 

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from rop_clinical import Refusal
 from rop_worker.ledger import Image, now
-from rop_worker.ledger.grades import SavedFrame
+from rop_worker.ledger.storage.grades import SavedFrame
 from rop_worker.ledger.tables import SenderDay
 
 MAX_SENDERS = 50

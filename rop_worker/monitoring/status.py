@@ -26,10 +26,10 @@ from rop_worker.ledger import (
     Revision,
     find_exam,
 )
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
 from rop_worker.monitoring.states import State
-from rop_worker.records.give_up import is_urgent_and_dropped
 from rop_worker.records.infants import match_id
+from rop_worker.records.results.give_up import is_urgent_and_dropped
 
 _WHOLE = (
     selectinload(Exam.revisions).selectinload(Revision.deliveries).joinedload(Delivery.outbox),

@@ -7,9 +7,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from rop_clinical.record import fold
-from rop_worker.errors import UserError
 from rop_worker.ledger import AuthorityName, Exam, Infant
-from rop_worker.terminal import printable
+from rop_worker.text.errors import UserError
+from rop_worker.text.escaping import printable
 
 
 def match_id(patient_id: str) -> str:

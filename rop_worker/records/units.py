@@ -7,7 +7,7 @@ from dicom_node import AllowedCaller
 from rop_clinical.record import Closure, Enrolled, ExamRemoved, Removal
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, Exam, Image, Infant, Ledger, Revision, SignedReading
-from rop_worker.records.exam_facts import SERVICE, enter_exam, latest_examined
+from rop_worker.records.exams.exam_facts import SERVICE, enter_exam, latest_examined
 from rop_worker.records.infants import add_infant
 from rop_worker.records.writer import RecordWriter, locked_exams
 

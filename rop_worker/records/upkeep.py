@@ -13,15 +13,15 @@ from dicom_node import DicomError, Header, read_header
 from rop_clinical import Guideline
 from rop_clinical.record import Closure, DetailsGiven, GuidelineChanged, What
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError, describe
 from rop_worker.ledger import RECORDS, Exam, Image, Infant, Ledger, ListedNewborn, now
-from rop_worker.ledger.spool import Spool
-from rop_worker.records.enrolment import RosterResult, enrol_from_rosters
-from rop_worker.records.exam_facts import SERVICE
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.records.birth.enrolment import RosterResult, enrol_from_rosters
+from rop_worker.records.exams.exam_facts import SERVICE
 from rop_worker.records.feed.apply import take_over_listed
 from rop_worker.records.feed.newborns import forget_expired
-from rop_worker.records.linking import details_in
+from rop_worker.records.patients.linking import details_in
 from rop_worker.records.writer import RecordWriter, read_record
+from rop_worker.text.errors import UserError, describe
 
 log = logging.getLogger(__name__)
 

@@ -21,12 +21,13 @@ from rop_clinical.record import (
     surviving_ids,
 )
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
-from rop_worker.ledger import Action, AuditEntry, DoubtedExam, Exam, Infant, StoredFact, exam_states, now
+from rop_worker.ledger import Action, AuditEntry, DoubtedExam, Exam, Infant, StoredFact, now
 from rop_worker.ledger.counting import recount
 from rop_worker.ledger.database import hold_records
 from rop_worker.ledger.facts import cached_columns, columns_of, doubt_columns, fact_in
 from rop_worker.ledger.orders import cache_orders, note_cancellations
+from rop_worker.ledger.work import exam_states
+from rop_worker.text.errors import UserError
 
 MOST_EXAMS = 100  # Far more than one infant has. A camera that sends one ID for everyone would reach it.
 

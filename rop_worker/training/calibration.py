@@ -8,12 +8,12 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, logsumexp
 
 from rop_clinical import Basis
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.card import Calibration, Output, Spread, VascularNorms
 from rop_worker.grading.decide.grades import in_order_of_scale
 from rop_worker.grading.measure.vessels import Vessels
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.grading.results import PLUS_SCORE, STAGE_OUTPUTS, OperatingPoint
+from rop_worker.text.errors import UserError
 
 # The share of ROP photographs that each operating point lets pass as normal. An exam is flagged by the worst of a
 # dozen images, so every needless step towards sensitivity costs many healthy exams: take the highest such threshold.

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from rop_clinical import Grade, ImageFindings, Plus, Severity, Stage, severity_of
 from rop_worker.datasets.rows import Labels
-from rop_worker.errors import UserError
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.grading.bundle.card import Card, ClassifierCard
 from rop_worker.grading.bundle.folder import sha256
@@ -21,6 +20,7 @@ from rop_worker.grading.decide.published import with_severity
 from rop_worker.grading.networks.classifier import Classifier, classifier_picture
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.grading.results import OperatingPoint
+from rop_worker.text.errors import UserError
 from rop_worker.training.calibration import normal_below, temperature
 from rop_worker.training.files import cached, key
 from rop_worker.training.learner import Example, Learner, basis_of

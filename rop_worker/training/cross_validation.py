@@ -9,9 +9,9 @@ from rich.progress import Progress
 from torch import Tensor
 
 from rop_clinical import ImageFindings, Refusal
-from rop_worker.errors import UserError
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.grading.networks.loading import own_weights
+from rop_worker.text.errors import UserError
 from rop_worker.training.checkpoints import History
 from rop_worker.training.files import key
 from rop_worker.training.learner import Example, Learner

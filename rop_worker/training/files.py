@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.torch import save_file
 from torch import Tensor
 
-from rop_worker.files import replacing
+from rop_worker.files.atomic import replacing
 from rop_worker.grading.preprocess.view import Array
 
 Arrays = dict[str, Array]

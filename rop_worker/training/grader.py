@@ -15,7 +15,6 @@ from rop_clinical import Basis, ImageFindings, Refusal
 from rop_worker.datasets.identity import match_in_any_orientation
 from rop_worker.datasets.pixels import read_mask, read_row
 from rop_worker.datasets.splits import patient_groups
-from rop_worker.errors import UserError
 from rop_worker.evaluation.outlines import dice
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.grading.bundle.card import BACKBONE, Calibration, Card, NetworkCard, Preprocessing
@@ -30,6 +29,7 @@ from rop_worker.grading.networks.transformer import Transformer
 from rop_worker.grading.preprocess.admission import admit
 from rop_worker.grading.preprocess.view import ILLUMINATION_SIGMA, SIZE, thumbnail
 from rop_worker.grading.results import GUARD_OUTPUTS, MAPS, OUTPUTS, PLUS_SCORE, OperatingPoint
+from rop_worker.text.errors import UserError
 from rop_worker.training import targets
 from rop_worker.training.calibration import calibrate
 from rop_worker.training.files import Arrays, cached
@@ -59,13 +59,13 @@ _GROUPS: tuple[tuple[str, ...], ...] = (
 
 
 @dataclass(frozen=True)
-class Observation:
+class HeldOutResult:
     refusal: Refusal | None  # Of the frame, whatever the network says.
     measured: Measurements
     dice: Mapping[str, float]  # For each mask that was drawn, at the photograph's own size.
 
 
-class GraderLearner(Learner[Network, Observation, Calibration]):
+class GraderLearner(Learner[Network, HeldOutResult, Calibration]):
     """It starts from the network in the bundle `base`, or from pretrained weights. `extra` is not in any manifest."""
 
     name, repeatable = "network", True
@@ -159,7 +159,7 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
         seen = {at for group in groups if any(copies[at] for at in group) for at in group}
         return [photo for at, photo in enumerate(photos) if at not in seen]
 
-    def observe(self, network: Network, photo: Photo) -> Observation:
+    def observe(self, network: Network, photo: Photo) -> HeldOutResult:
         rgb = read_row(photo.row)
         view, refusal = admit(rgb, thumbnail(rgb))
         view = view or photo.view()
@@ -169,10 +169,10 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
             drawn = read_mask(path)
             found = view.paste(getattr(prediction.structures, name) * np.uint8(255), drawn.shape[::-1]) > 127
             overlaps[name] = round(dice(drawn, found) or 0.0, 4)
-        return Observation(refusal, measure(view, prediction), overlaps)
+        return HeldOutResult(refusal, measure(view, prediction), overlaps)
 
     def calibrate(
-        self, training: Sequence[Example], unseen: Sequence[Example], observed: Mapping[Photo, Observation]
+        self, training: Sequence[Example], unseen: Sequence[Example], observed: Mapping[Photo, HeldOutResult]
     ) -> Calibration:
         measured = [[observed[photo].measured for photo in example.photos] for example in unseen]
         logits = [{name: max(one.logits[name] for one in group) for name in OUTPUTS} for group in measured]
@@ -182,7 +182,7 @@ class GraderLearner(Learner[Network, Observation, Calibration]):
         cases, base = list(zip(logits, answers, strict=True)), self._base.thresholds if self._base else None
         return calibrate(self._learnt(training), cases, vessels, base)
 
-    def predict(self, calibration: Calibration, photo: Photo, observed: Observation) -> Prediction:
+    def predict(self, calibration: Calibration, photo: Photo, observed: HeldOutResult) -> Prediction:
         findings = decide(observed.measured, calibration, OperatingPoint.BALANCED)
         findings = ImageFindings("", None, observed.refusal) if observed.refusal else findings
         # A ridge that was not reported scores nothing, whatever the network drew.

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.card import Output
 from rop_worker.grading.decide.grades import Answers
 from rop_worker.grading.networks.network import Network
+from rop_worker.text.errors import UserError
 from rop_worker.training.items import Item, Painter
 from rop_worker.training.losses import logits_of
 

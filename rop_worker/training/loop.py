@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler
 from torch.utils.tensorboard import SummaryWriter
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 from rop_worker.training.checkpoints import Checkpoints, History
 from rop_worker.training.learner import Example, Learner, N
 

@@ -11,12 +11,12 @@ from rop_clinical import Stage
 from rop_worker.datasets.identity import identify, match_in_any_orientation
 from rop_worker.datasets.manifest import manifest_file, read_manifest
 from rop_worker.datasets.pixels import read_mask, read_row
-from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.datasets.same_eye import STEPS_PER_ROW, find_same_eye, join_same_eye
 from rop_worker.datasets.splits import check_split, mend_split
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.folder import sha256
 from rop_worker.grading.preprocess.view import View, find_view
+from rop_worker.text.errors import UserError
 from rop_worker.training.files import key
 from rop_worker.training.model_labels import ModelLabels, model_labels
 
@@ -25,7 +25,7 @@ _FEWEST_FOLDS = 3  # To learn from, to calibrate on, and to test on.
 
 @dataclass(frozen=True, eq=False)
 class Photo:
-    row: Row
+    row: ManifestRow
     sha256: str
     fingerprint: int | None  # None if it shows nothing.
 
@@ -55,9 +55,9 @@ class Photo:
         return view
 
 
-def read_rows(manifests: Sequence[Path]) -> list[Row]:
+def read_rows(manifests: Sequence[Path]) -> list[ManifestRow]:
     """After the checks that need no pixels. Each of several manifests has its own patients, and is a site."""
-    joined: list[Row] = []
+    joined: list[ManifestRow] = []
     for number, manifest in enumerate(manifests):
         rows = read_manifest(manifest)
         check_split(rows)
@@ -72,7 +72,7 @@ def read_rows(manifests: Sequence[Path]) -> list[Row]:
     return joined
 
 
-def read_photos(rows: Sequence[Row], progress: Progress) -> list[Photo]:
+def read_photos(rows: Sequence[ManifestRow], progress: Progress) -> list[Photo]:
     """Return the photographs that are not held out, with all those of one eye in one fold.
 
     Every file must open, and no copy of a photograph may cross the split.
@@ -115,21 +115,21 @@ def _with_eyes_together(photos: Sequence[Photo], progress: Progress) -> list[Pho
     return kept
 
 
-def _of_manifest(row: Row, number: int, site: str) -> Row:
+def _of_manifest(row: ManifestRow, number: int, site: str) -> ManifestRow:
     """Keep the row's patient apart from any namesake in another manifest."""
     joined = f"{number}:{row.joined}" if row.joined else ""
     return replace(row, patient=f"{number}:{row.patient}", joined=joined, site=row.site or site)
 
 
-def _has_enough_folds(rows: Sequence[Row]) -> bool:
+def _has_enough_folds(rows: Sequence[ManifestRow]) -> bool:
     return len({row.fold for row in rows if not row.held_out}) >= _FEWEST_FOLDS
 
 
-def _part(row: Row) -> int | None:
+def _part(row: ManifestRow) -> int | None:
     return None if row.held_out else row.fold
 
 
-def _checked(row: Row) -> Photo:
+def _checked(row: ManifestRow) -> Photo:
     rgb = read_row(row)
     rows, columns = rgb.shape[:2]
     for name, path in row.masks.items():

@@ -8,9 +8,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.fetch import download_weights
 from rop_worker.grading.bundle.folder import weights_under
+from rop_worker.text.errors import UserError
 
 # Where DETR and torchvision's Faster R-CNN keep their backbones. Below these, the names are timm's.
 _BACKBONES = ("model.backbone.conv_encoder.model", "backbone.body")

@@ -15,8 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.card import Architecture
+from rop_worker.text.errors import UserError
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.toml"))}
 

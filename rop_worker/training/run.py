@@ -17,19 +17,19 @@ from torch import Tensor
 from rop_worker.datasets.credit import read_credit
 from rop_worker.datasets.identity import identify
 from rop_worker.datasets.manifest import manifest_file
-from rop_worker.datasets.rows import Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.measure import Options, compact, evaluate
 from rop_worker.evaluation.page import PAGE, figure_text, write_evaluation
 from rop_worker.evaluation.predictions import Prediction, write_predictions
-from rop_worker.files import replacing
+from rop_worker.files.atomic import replacing
+from rop_worker.files.photographs import find_files, is_photograph
 from rop_worker.grading.bundle.card import FORMAT_VERSION, Card, Format1Card
 from rop_worker.grading.bundle.fetch import fetch_backbone
 from rop_worker.grading.bundle.folder import CARD, SHIPPED, WEIGHTS, read_card, sha256
 from rop_worker.grading.decide.findings import GRADES
 from rop_worker.grading.inference.device import choose_device
 from rop_worker.grading.results import STAGE_OUTPUTS
-from rop_worker.photographs import find_files, is_photograph
+from rop_worker.text.errors import UserError
 from rop_worker.training import targets
 from rop_worker.training.classifier import ClassifierLearner
 from rop_worker.training.cross_validation import Trained, cross_validate
@@ -45,7 +45,7 @@ _PUBLISHED = ("classifier", "detector")
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingRequest:
     manifests: Sequence[Path]
     out: Path
     work: Path
@@ -63,7 +63,7 @@ class Job:
             raise UserError("--out must be another folder than --base")
 
 
-def train(job: Job, recipe: Recipe, progress: Progress) -> Card:
+def train(job: TrainingRequest, recipe: Recipe, progress: Progress) -> Card:
     """Cross-validate the recipe's network, and write a bundle with it. The same call resumes."""
     rows = read_rows(job.manifests)
     if (job.adults or job.lasered) and not isinstance(recipe, GraderRecipe):
@@ -84,7 +84,7 @@ def train(job: Job, recipe: Recipe, progress: Progress) -> Card:
         raise UserError(f"{error.filename or job.work}: {error.strerror}; the same command resumes") from error
 
 
-def summary(job: Job, recipe: Recipe, card: Card) -> str:
+def summary(job: TrainingRequest, recipe: Recipe, card: Card) -> str:
     """What a finished run has made."""
     outputs = card.thresholds.outputs
     notes = {grade: "too few labels to learn it" for grade, name in GRADES.items() if name not in outputs}
@@ -100,7 +100,7 @@ def summary(job: Job, recipe: Recipe, card: Card) -> str:
     return "\n".join([*lines, figures.get("none") or f"Every figure is in {job.work / recipe.network / PAGE}"])
 
 
-def make_learner(job: Job, recipe: Recipe, folds: Sequence[int]) -> Learner[Any, Any, Any]:
+def make_learner(job: TrainingRequest, recipe: Recipe, folds: Sequence[int]) -> Learner[Any, Any, Any]:
     """The learner of the recipe's network."""
     device, work = choose_device(job.device), job.work / recipe.network
     if isinstance(recipe, ClassifierRecipe):
@@ -121,7 +121,7 @@ def make_learner(job: Job, recipe: Recipe, folds: Sequence[int]) -> Learner[Any,
     return GraderLearner(recipe, work, device, base, extra)
 
 
-def _train(job: Job, recipe: Recipe, rows: Sequence[Row], progress: Progress) -> Card:
+def _train(job: TrainingRequest, recipe: Recipe, rows: Sequence[ManifestRow], progress: Progress) -> Card:
     folder, work = job.base or SHIPPED, job.work / recipe.network
     base, earlier = read_card(folder), load_file(folder / WEIGHTS)
     if recipe.network == "screen":
@@ -168,14 +168,14 @@ def _train(job: Job, recipe: Recipe, rows: Sequence[Row], progress: Progress) ->
 def _unlisted(folder: Path | None, output: str, folds: Sequence[int]) -> list[Example]:
     """Each photograph in a folder as an example of one output, dealt to the folds in turn."""
     files = sorted(filter(is_photograph, find_files([folder]))) if folder else []
-    rows = [Row(file, f"{output} {at}", fold=folds[at % len(folds)]) for at, file in enumerate(files)]
+    rows = [ManifestRow(file, f"{output} {at}", fold=folds[at % len(folds)]) for at, file in enumerate(files)]
     photos = [photo for row in rows if (photo := Photo(row, *identify(row))).fingerprint]
     if folder and not photos:
         raise UserError(f"there are no photographs in {folder}")
     return [targets.example([photo], {output: 1.0}) for photo in photos]
 
 
-def _figures(rows: Sequence[Row], predictions: Sequence[Prediction], folder: Path) -> dict[str, Any]:
+def _figures(rows: Sequence[ManifestRow], predictions: Sequence[Prediction], folder: Path) -> dict[str, Any]:
     """What `rop evaluate` makes of the out-of-fold predictions. Leaves them and their page in `folder`."""
     if not predictions:
         return {"none": "There are no figures: the base model had trained on every one of these patients."}

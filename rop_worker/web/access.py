@@ -19,10 +19,10 @@ from rop_worker.config.settings import Settings
 from rop_worker.config.web import Role
 from rop_worker.intake.importing import Importer
 from rop_worker.ledger import Account, Action, AuditEntry, Exam, Infant, Ledger, Token, now
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
 from rop_worker.records.writer import Actor
 from rop_worker.web.accounts import LONGEST_SESSION, digest
-from rop_worker.web.decoder import Decoder
+from rop_worker.web.reading.decoder import PictureDecoder
 
 COOKIE = "rop_session"
 KEEPERS = (Role.READER, Role.COORDINATOR)  # Those who may change an infant's record.
@@ -43,7 +43,7 @@ class Room:
     settings: Settings
     ledger: Ledger
     spool: Spool
-    decoder: Decoder
+    decoder: PictureDecoder
     advice: Mapping[str, AdviceTable]  # By unit.
     importer: Importer
     audited: dict[tuple[str, ...], float] = field(default_factory=dict)  # When each recent view was entered.

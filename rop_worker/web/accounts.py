@@ -14,8 +14,8 @@ from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from rop_worker.config.web import Role
-from rop_worker.errors import UserError
 from rop_worker.ledger import Account, Action, AuditEntry, Ledger, SignInTries, Token, now
+from rop_worker.text.errors import UserError
 from rop_worker.web.sign_in.refusals import SignInRefusal, SignInRefused
 
 LONGEST_SESSION = timedelta(hours=12)

@@ -14,18 +14,18 @@ from sqlalchemy.orm import Session
 
 from rop_clinical import Decision, EyeReading, Laterality, Priority, Reading, Stage
 from rop_worker.config.values import Number
-from rop_worker.errors import UserError
 from rop_worker.ledger import RECORDS, Exam, locked_exam, now
-from rop_worker.records import opinions
-from rop_worker.records.bedside_exams import new_bedside_exam
-from rop_worker.records.readings import ExamChanged
-from rop_worker.records.signing import Signature, Unconfirmed, sign_once_confirmed
+from rop_worker.records.reading import opinions
+from rop_worker.records.reading.bedside_exams import new_bedside_exam
+from rop_worker.records.reading.readings import ExamChanged
+from rop_worker.records.reading.signing import Signature, Unconfirmed, sign_once_confirmed
 from rop_worker.records.writer import read_record
+from rop_worker.text.errors import UserError
 from rop_worker.web.access import Anyone, Caller, Id, Reader
-from rop_worker.web.blind import is_hidden
-from rop_worker.web.images import strips_of
-from rop_worker.web.signatures import signatures_of
-from rop_worker.web.worklist import Search, find_exams, summaries
+from rop_worker.web.reading.blind import is_hidden
+from rop_worker.web.reading.images import strips_of
+from rop_worker.web.reading.signatures import signatures_of
+from rop_worker.web.reading.worklist import Search, find_exams, summaries
 
 router = APIRouter(prefix="/api")
 

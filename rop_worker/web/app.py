@@ -8,25 +8,12 @@ from fastapi.staticfiles import StaticFiles
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
-from rop_worker.web import (
-    api,
-    bedside,
-    board,
-    exams,
-    images,
-    infants,
-    letters,
-    newborns,
-    operations,
-    orders,
-    programme,
-    rounds,
-    uploads,
-    visits,
-    worklist,
-)
+from rop_worker.web import api, operations, programme
 from rop_worker.web.access import Room
+from rop_worker.web.care import board, infants, letters, newborns, orders, visits
 from rop_worker.web.failures import answer_failure
+from rop_worker.web.imaging import rounds, uploads
+from rop_worker.web.reading import bedside, exams, images, worklist
 from rop_worker.web.sign_in import routes as sign_in
 
 _POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'"

@@ -10,11 +10,11 @@ from sqlalchemy.orm import Session
 
 from rop_worker.ledger import Action, Delivery, DeliveryState, Exam, ExamState, Outbox, Revision
 from rop_worker.monitoring.status import Urgency, describe_exams, has_delivery, urgency
-from rop_worker.records.give_up import give_up, is_urgent_and_dropped, removed_destinations
-from rop_worker.records.retry import try_now
+from rop_worker.records.results.give_up import give_up, is_urgent_and_dropped, removed_destinations
+from rop_worker.records.results.retry import try_now
 from rop_worker.web.access import Admin, Caller, Id
-from rop_worker.web.blind import hidden_from
 from rop_worker.web.pages import go_to, page
+from rop_worker.web.reading.blind import hidden_from
 
 router = APIRouter()
 _MOST_LISTED = 50

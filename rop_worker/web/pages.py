@@ -15,11 +15,11 @@ from reports import wording
 from rop_clinical import Age, Point
 from rop_clinical.record import Doubt
 from rop_worker.config.web import Role
-from rop_worker.errors import UserError
 from rop_worker.intake.files import MOST_FILES
 from rop_worker.ledger import DoubtedExam, Infant, now
 from rop_worker.ledger.facts import owed_in
 from rop_worker.records.figures.standings import READING_LIMIT
+from rop_worker.text.errors import UserError
 from rop_worker.web.access import KEEPERS, ON_ROUND, STAFF, Caller, Typed
 from rop_worker.web.accounts import author_in_words
 from rop_worker.web.sign_in.addresses import page_behind

@@ -13,17 +13,17 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from rop_clinical import Plus, Priority, Stage
-from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, Infant
 from rop_worker.records.figures.counts import figures_of
 from rop_worker.records.figures.lists import list_behind
 from rop_worker.records.figures.measures import MEASURES
 from rop_worker.records.figures.scope import HiddenExam, Scope, units_with_data
 from rop_worker.records.figures.table import HEADINGS, lines_of
-from rop_worker.terminal import as_text_cell
+from rop_worker.text.errors import UserError
+from rop_worker.text.escaping import as_text_cell
 from rop_worker.web.access import STAFF, Anyone, Caller, Typed
-from rop_worker.web.blind import hidden_from
 from rop_worker.web.pages import NO_UNIT, page, read_date
+from rop_worker.web.reading.blind import hidden_from
 
 router = APIRouter()
 _LONGEST_DAYS = 366

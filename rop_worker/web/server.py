@@ -13,16 +13,16 @@ import uvicorn
 from dicom_node.tls import TlsError, server_context
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import Site
-from rop_worker.errors import UserError
 from rop_worker.intake.importing import Importer
 from rop_worker.ledger import open_ledger
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
 from rop_worker.monitoring.health import Health
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.probes import Check, serve_probes
+from rop_worker.text.errors import UserError
 from rop_worker.web.access import Room
 from rop_worker.web.app import HEADERS, create_app
-from rop_worker.web.decoder import Decoder
+from rop_worker.web.reading.decoder import PictureDecoder
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def serving_pages(settings: Settings, *, with_probes: bool = False) -> Iterator[
     with ExitStack() as stack:
         listening = stack.enter_context(_listen(settings))
         ledger = stack.enter_context(open_ledger(settings, upgrade=True))
-        decoder = stack.enter_context(closing(Decoder(settings.frame_timeout_seconds)))
+        decoder = stack.enter_context(closing(PictureDecoder(settings.frame_timeout_seconds)))
         importer = stack.enter_context(closing(Importer(settings, ledger, spool)))
         server = _server(Room(settings, ledger, spool, decoder, advice, importer))
         thread = threading.Thread(target=server.run, args=([listening],), name="reading room", daemon=True)

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dicom_node import AllowedCaller, Destination
+from dicom_node import AllowedCaller, DicomNode
 
 
 def test_a_destination_keeps_its_titles_case():
-    assert Destination.parse(" DICOM://My_Pacs@PACS.example:104/ ") == Destination("My_Pacs", "pacs.example", 104)
+    assert DicomNode.parse(" DICOM://My_Pacs@PACS.example:104/ ") == DicomNode("My_Pacs", "pacs.example", 104)
 
 
 @given(
@@ -17,7 +17,7 @@ def test_a_destination_keeps_its_titles_case():
     st.integers(1, 65535),
 )
 def test_a_printed_destination_parses_back(title, host, port):
-    assert Destination.parse(str(Destination(title, host, port))) == Destination(title, host, port)
+    assert DicomNode.parse(str(DicomNode(title, host, port))) == DicomNode(title, host, port)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_printed_destination_parses_back(title, host, port):
 )
 def test_a_mistyped_destination_names_the_cause(text, cause):
     with pytest.raises(ValueError, match=cause):
-        Destination.parse(text)
+        DicomNode.parse(text)
 
 
 @pytest.mark.parametrize(

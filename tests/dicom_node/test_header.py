@@ -12,7 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import Dataset, dcmread, uid
 
-from dicom_node import MAX_FRAMES, Kind, UnreadableError, ophthalmic_photograph, read_dataset, read_frames, read_header
+from dicom_node import (
+    MAX_FRAMES,
+    ObjectKind,
+    UnreadableError,
+    ophthalmic_photograph,
+    read_dataset,
+    read_frames,
+    read_header,
+)
 from dicom_node.objects.header import header_of
 from tests.support.spoiling import field, pdf_with
 from tests.support.tools import dciodvfy_errors
@@ -37,7 +45,7 @@ def test_a_photograph_is_valid_and_reads_back(picture, tmp_path, side):
     header = read_header(path)
     assert (header.patient_id, header.issuer, header.study_uid) == ("Ü-7", "NICU", "1.2.3")
     assert (header.study_date, header.acquisition_time) == (date(2025, 3, 4), time(5, 6, 7))
-    assert (header.kind, header.frames, header.rows, header.columns) == (Kind.STILL_IMAGE, 1, 74, 101)
+    assert (header.kind, header.frames, header.rows, header.columns) == (ObjectKind.STILL_IMAGE, 1, 74, 101)
     assert header.lateralities == (side,)
     assert "Ü-7" not in repr(header)
     assert "PixelData" not in read_dataset(path)
@@ -62,11 +70,11 @@ def test_a_time_is_never_paired_with_another_attributes_date(encode):
 
 
 def test_kinds(encode, data_dir):
-    assert read_header(encode(TransferSyntaxUID=uid.MPEG4HP41, PixelData=None)).kind is Kind.VIDEO
-    assert read_header(encode(Rows=None, PixelData=None)).kind is Kind.STILL_IMAGE
+    assert read_header(encode(TransferSyntaxUID=uid.MPEG4HP41, PixelData=None)).kind is ObjectKind.VIDEO
+    assert read_header(encode(Rows=None, PixelData=None)).kind is ObjectKind.STILL_IMAGE
     for name in ("pdf_dcm4che", "sr_tid1500_highdicom"):
         header = read_header(data_dir / "dicom" / f"{name}.dcm")
-        assert (header.kind, header.frames, header.lateralities) == (Kind.NOT_AN_IMAGE, 0, ())
+        assert (header.kind, header.frames, header.lateralities) == (ObjectKind.NOT_AN_IMAGE, 0, ())
 
 
 def test_a_claimed_frame_count_costs_no_memory(encode):
@@ -141,18 +149,18 @@ def test_malformed_values_are_not_logged(encode, tmp_path):
 @pytest.mark.parametrize(
     ("pdf", "kind"),
     [
-        *((pdf_with(field(), kind=kind), Kind.PHOTOGRAPHS_IN_DOCUMENT) for kind in ("JPEG", "PNG")),
-        (pdf_with(field(), inline=True), Kind.PHOTOGRAPHS_IN_DOCUMENT),
-        (pdf_with(*(field()[row : row + 40] for row in range(0, 240, 40))), Kind.PHOTOGRAPHS_IN_DOCUMENT),
-        (pdf_with(), Kind.NOT_AN_IMAGE),
-        (pdf_with(field()[:120, :120], np.tile(field(), (1, 4, 1))), Kind.NOT_AN_IMAGE),
-        (pdf_with(np.full((600, 600, 3), 90, np.uint8), kind="PNG"), Kind.NOT_AN_IMAGE),
+        *((pdf_with(field(), kind=kind), ObjectKind.PHOTOGRAPHS_IN_DOCUMENT) for kind in ("JPEG", "PNG")),
+        (pdf_with(field(), inline=True), ObjectKind.PHOTOGRAPHS_IN_DOCUMENT),
+        (pdf_with(*(field()[row : row + 40] for row in range(0, 240, 40))), ObjectKind.PHOTOGRAPHS_IN_DOCUMENT),
+        (pdf_with(), ObjectKind.NOT_AN_IMAGE),
+        (pdf_with(field()[:120, :120], np.tile(field(), (1, 4, 1))), ObjectKind.NOT_AN_IMAGE),
+        (pdf_with(np.full((600, 600, 3), 90, np.uint8), kind="PNG"), ObjectKind.NOT_AN_IMAGE),
     ],
     ids=["JPEG", "lossless", "inline", "in strips", "text", "logo and banner", "large flat logo"],
 )
 def test_a_pdf_of_photographs_is_told_from_one_with_a_logo(encode, pdf, kind):
     data = encode(SOPClassUID=uid.EncapsulatedPDFStorage, EncapsulatedDocument=pdf, Rows=None, PixelData=None)
-    assert (read_header(data).kind, read_header(data).frames) == (kind, kind is Kind.PHOTOGRAPHS_IN_DOCUMENT)
+    assert (read_header(data).kind, read_header(data).frames) == (kind, kind is ObjectKind.PHOTOGRAPHS_IN_DOCUMENT)
     assert read_header(data[:-300]).kind is kind
 
 

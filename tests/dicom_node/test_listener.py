@@ -11,7 +11,7 @@ from pynetdicom import AE
 from dicom_node import (
     AllowedCaller,
     CannotUnderstandError,
-    Destination,
+    DicomNode,
     Listener,
     ListenError,
     OutOfResourcesError,
@@ -28,7 +28,7 @@ PHOTOGRAPH = uid.OphthalmicPhotography8BitImageStorage
 
 
 def send(listener, *sources):
-    return store(Destination("ROP", "127.0.0.1", listener.port), sources)
+    return store(DicomNode("ROP", "127.0.0.1", listener.port), sources)
 
 
 def storescu(listener, *arguments, check=True):

@@ -10,7 +10,7 @@ from pydicom.pixels import convert_color_space, get_decoder
 
 from dicom_node import (
     DamagedError,
-    Kind,
+    ObjectKind,
     OverLimitError,
     UndecodableError,
     ophthalmic_photograph,
@@ -107,7 +107,7 @@ def test_uncompressed_frames_may_be_encapsulated(encode, picture):
 
 def test_every_sample_image_decodes_as_its_header_says(data_dir):
     headers = {path: read_header(path) for path in (data_dir / "dicom").glob("*.dcm")}
-    images = {path: header for path, header in headers.items() if header.kind is Kind.STILL_IMAGE}
+    images = {path: header for path, header in headers.items() if header.kind is ObjectKind.STILL_IMAGE}
     assert len(images) >= 30
     for path, header in images.items():
         frames = [(frame.shape, frame.dtype) for frame in read_frames(path)]

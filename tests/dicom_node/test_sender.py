@@ -10,7 +10,7 @@ from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 
-from dicom_node import Destination, Result, Timeouts, echo, read_frames, read_header, store
+from dicom_node import DicomNode, Result, Timeouts, echo, read_frames, read_header, store
 from tests.dicom_node.wire import ABORT, ACCEPT, REJECT, item, pdu
 from tests.support.tools import free_port, wait_for
 
@@ -25,7 +25,7 @@ def pacs(on_store, syntax=uid.ExplicitVRLittleEndian, handlers=()):
     entity.add_supported_context(uid.OphthalmicPhotography8BitImageStorage, syntax)
     server = entity.start_server(("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_STORE, on_store), *handlers])
     try:
-        yield Destination("PACS", *server.server_address)
+        yield DicomNode("PACS", *server.server_address)
     finally:
         server.shutdown()
 
@@ -35,7 +35,7 @@ def results(outcomes):
 
 
 def test_orthanc_gets_the_objects_when_it_is_back(orthanc, photograph, picture, data_dir):
-    destination = Destination.parse(orthanc.url)
+    destination = DicomNode.parse(orthanc.url)
     files = [photograph, data_dir / "dicom/pdf_dcm4che.dcm", data_dir / "dicom/pattern_jpegls_lossless.dcm"]
     orthanc.stop()
     assert echo(destination).detail == f"cannot connect to 127.0.0.1:{orthanc.port}"
@@ -75,7 +75,7 @@ def test_one_bad_object_holds_back_no_other(encode, photograph, tmp_path):
 
 def test_a_rejected_association_is_retried_and_says_why(photograph):
     with pacs(lambda _: 0) as destination:
-        (outcome,) = store(Destination("WRONG", destination.host, destination.port), [photograph])
+        (outcome,) = store(DicomNode("WRONG", destination.host, destination.port), [photograph])
     assert outcome.result is Result.RETRY
     assert "Called AE title not recognised" in outcome.detail
 
@@ -112,7 +112,7 @@ def test_a_response_is_not_taken_by_pynetdicoms_thread_when_that_is_late_to_paus
 
 def test_a_destination_that_never_greets_times_out(photograph):
     with socket.create_server(("127.0.0.1", free_port())) as silent:
-        (outcome,) = store(Destination("PACS", *silent.getsockname()), [photograph], timeouts=QUICK)
+        (outcome,) = store(DicomNode("PACS", *silent.getsockname()), [photograph], timeouts=QUICK)
     assert (outcome.result, outcome.detail) == (Result.RETRY, "the destination did not answer the association request")
 
 
@@ -198,6 +198,6 @@ def test_a_failed_association_names_its_cause(photograph, answer, cause):
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=serve, daemon=True).start()
-        (outcome,) = store(Destination("PACS", *server.getsockname()), [photograph], timeouts=Timeouts(response=5))
+        (outcome,) = store(DicomNode("PACS", *server.getsockname()), [photograph], timeouts=Timeouts(response=5))
     assert outcome.result is Result.RETRY
     assert outcome.detail.endswith(cause)

@@ -6,7 +6,7 @@ from datetime import date
 
 import pytest
 
-from reports import EarlierReport, Kind, ReportDocument, result_of
+from reports import EarlierReport, OutputKind, ReportDocument, result_of
 from reports.fhir import transaction
 from rop_clinical import Decision, EyeReading, Plus, Stage, Zone
 from tests.support.findings import L, R, header, healthy_eye, lasered, reading_of, report_of
@@ -47,10 +47,10 @@ def test_the_json_keeps_its_shape():
 
 @pytest.mark.parametrize("document", [BEDSIDE, WITHDRAWN], ids=["signed", "withdrawn"])
 def test_its_objects_are_valid_and_none_is_a_picture(document, tmp_path):
-    objects = validated(ReportDocument.from_json(document.to_json()), tmp_path, [Kind.KEY, Kind.MONTAGE])
-    assert list(objects) == [Kind.PDF, Kind.SR]
-    assert "CurrentRequestedProcedureEvidenceSequence" not in objects[Kind.SR]
-    assert objects[Kind.PDF].DocumentTitle.startswith("ROP bedside examination")
+    objects = validated(ReportDocument.from_json(document.to_json()), tmp_path, [OutputKind.KEY, OutputKind.MONTAGE])
+    assert list(objects) == [OutputKind.PDF, OutputKind.SR]
+    assert "CurrentRequestedProcedureEvidenceSequence" not in objects[OutputKind.SR]
+    assert objects[OutputKind.PDF].DocumentTitle.startswith("ROP bedside examination")
     bundle = transaction(document, "result", "Patient/1", b"")
     assert "ImagingStudy" not in [entry["resource"]["resourceType"] for entry in bundle["entry"]]
 

@@ -11,7 +11,7 @@ from pydicom import Dataset, dcmread
 from pydicom.sr.coding import Code
 from pydicom.uid import MultiFrameTrueColorSecondaryCaptureImageStorage
 
-from reports import Birth, EarlierReport, ImageReference, Kind, SourceImage, instance_uid, is_own_object, render
+from reports import Birth, EarlierReport, ImageReference, OutputKind, SourceImage, instance_uid, is_own_object, render
 from reports.dicom import codes
 from reports.dicom.encapsulated_pdf import encapsulate
 from reports.dicom.filing import encode
@@ -125,7 +125,7 @@ def test_a_retry_in_another_process_repeats_every_byte():
 
 
 def test_a_revision_names_the_objects_that_it_replaces():
-    for kind, earlier, later in zip((Kind.PDF, Kind.SR), objects(MILD), objects(REVISED), strict=True):
+    for kind, earlier, later in zip((OutputKind.PDF, OutputKind.SR), objects(MILD), objects(REVISED), strict=True):
         series = later.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0]
         assert series.SeriesInstanceUID == earlier.SeriesInstanceUID
         assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == earlier.SOPInstanceUID

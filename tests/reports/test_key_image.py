@@ -6,7 +6,7 @@ import pytest
 from pydicom import dcmread
 from pydicom.uid import EnhancedSRStorage
 
-from reports import EarlierReport, Kind, is_own_object, render
+from reports import EarlierReport, OutputKind, is_own_object, render
 from reports.dicom.enhanced_sr import as_enhanced_sr
 from rop_clinical import Box, Refusal
 from tests.support.findings import L, R, flags_of, healthy_eye, pictures, refused, report_of, ridge
@@ -23,7 +23,7 @@ REPORTS = {
 
 
 def render_key_image(report):
-    return render(report, pictures, [Kind.KEY]).objects[2]
+    return render(report, pictures, [OutputKind.KEY]).objects[2]
 
 
 def outlined(report):

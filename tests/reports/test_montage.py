@@ -8,7 +8,7 @@ from PIL import Image
 from pydicom import dcmread
 from pypdf import PdfReader
 
-from reports import EarlierReport, Kind, ReportDocument, is_own_object, render, render_pdf
+from reports import EarlierReport, OutputKind, ReportDocument, is_own_object, render, render_pdf
 from reports.montage import montage, montage_jpeg
 from reports.text import as_text
 from rop_worker.demo.phantom import Aim
@@ -67,16 +67,16 @@ def test_a_view_that_is_left_out_is_named_and_may_show_any_quadrant():
 
 
 def test_without_its_pictures_the_report_keeps_the_zone_and_the_schematic(report, tmp_path):
-    rendered = render(report, lambda _: None, [Kind.MONTAGE])
-    assert [made.kind for made in rendered.objects] == [Kind.PDF, Kind.SR]
+    rendered = render(report, lambda _: None, [OutputKind.MONTAGE])
+    assert [made.kind for made in rendered.objects] == [OutputKind.PDF, OutputKind.SR]
     assert "Ridge by clock hour" in page_one(rendered.pdf, tmp_path)
 
 
 def test_the_dicom_montage_is_valid_derived_and_cites_only_the_views_that_it_joins(tmp_path):
     joined = [view(RIGHT), view(RIGHT, Aim.TEMPORAL)]
     report = mapped_report([*joined, view(STRANGER, Aim.NASAL), view(LEFT)])
-    assert Kind.MONTAGE not in [made.kind for made in render(report, pictures).objects]
-    _, sr, capture = render(report, pictures, [Kind.MONTAGE]).objects
+    assert OutputKind.MONTAGE not in [made.kind for made in render(report, pictures).objects]
+    _, sr, capture = render(report, pictures, [OutputKind.MONTAGE]).objects
     for made in (sr, capture):
         (tmp_path / "made.dcm").write_bytes(made.content)
         assert dciodvfy_errors(tmp_path / "made.dcm") == []

@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from reports import EarlierReport, Kind, ReportDocument, Status, result_of
+from reports import EarlierReport, OutputKind, ReportDocument, Status, result_of
 from reports.course import notices
 from reports.dicom import captures
 from rop_clinical import Decision, EyeReading, Plus, Stage, Treatment, TreatmentKind, Zone
@@ -80,7 +80,7 @@ def test_the_json_and_the_sr_have_them_as_values(tmp_path):
     assert (type(right["substage"]), right["substage"], right["notch"]) == (str, "A", True)
     assert (right["other_findings"], result["reading"]["blind"]) == (DETACHED.other_findings, True)
     assert result["treatments"][0]["drug"] == "ranibizumab"
-    sr = validated(FULL, tmp_path)[Kind.SR]
+    sr = validated(FULL, tmp_path)[OutputKind.SR]
     values = {element.value for element in sr.iterall() if element.keyword == "CodeValue"}
     assert {"STAGE-4A", "NOTCH", "AVASCULAR", "OTHER-FINDINGS", "BLIND"} <= values
 
@@ -100,7 +100,7 @@ def test_every_view_names_both_readers_and_their_disagreement_and_no_correction(
 
 
 def test_both_readers_verify_the_sr(tmp_path):
-    sr = validated(DISPUTED, tmp_path)[Kind.SR]
+    sr = validated(DISPUTED, tmp_path)[OutputKind.SR]
     readers = [observer.VerifyingObserverName.family_name for observer in sr.VerifyingObserverSequence]
     assert readers == ["Dr Ada Okafor", "Dr Bo Lind"]
 

@@ -9,7 +9,7 @@ from pydicom import Dataset
 from pypdf import PdfReader
 from reportlab.pdfbase.pdfmetrics import getRegisteredFontNames
 
-from reports import Birth, EarlierReport, FlagKind, Kind, ReportDocument, Status, render, render_pdf, result_of
+from reports import Birth, EarlierReport, FlagKind, OutputKind, ReportDocument, Status, render, render_pdf, result_of
 from rop_clinical import Age, EyeReading, Plus, Priority, Stage, Treatment, TreatmentKind, Zone
 from rop_clinical.record import Owed, What
 from tests.support.findings import CLEAR, L, R, header, healthy_eye, normal, pictures, reading_of, report_of, ridge
@@ -49,15 +49,15 @@ def test_a_reading_outranks_the_model_which_stands_beside_it_unchanged():
 
 def test_a_signed_sr_is_verified_and_cites_its_predecessor(tmp_path):
     document = replace(SIGNED, corrects_reading=True, treatments=(INJECTION,))
-    objects = validated(document, tmp_path, [Kind.KEY])
-    sr = objects[Kind.SR]
+    objects = validated(document, tmp_path, [OutputKind.KEY])
+    sr = objects[OutputKind.SR]
     assert (sr.VerificationFlag, sr.CompletionFlag, sr.PreliminaryFlag) == ("VERIFIED", "COMPLETE", "FINAL")
     (observer,) = sr.VerifyingObserverSequence
     assert (observer.VerifyingObserverName.family_name, observer.VerificationDateTime) == (
         READING.reader,
         "20260219110500+0000",
     )
-    assert (len(sr.PredecessorDocumentsSequence), objects[Kind.PDF].VerificationFlag) == (1, "VERIFIED")
+    assert (len(sr.PredecessorDocumentsSequence), objects[OutputKind.PDF].VerificationFlag) == (1, "VERIFIED")
     assert sr.SeriesDescription == "ROP REVIEW, corrected, revision 2 (SR)"
 
 
@@ -115,7 +115,7 @@ def test_what_is_still_owed_is_on_page_one_and_in_the_sr(tmp_path):
     document = replace(SIGNED, still_owed=(Owed(What.TREATMENT, L, date(2026, 2, 17)),))
     words = "Still owed from before this exam: treatment of the left eye, due 2026-02-17."
     assert f"OWED {words}" in page_one(document)
-    assert words in str(validated(document, tmp_path)[Kind.SR].group_dataset(0x40).to_json_dict())
+    assert words in str(validated(document, tmp_path)[OutputKind.SR].group_dataset(0x40).to_json_dict())
 
 
 def test_a_document_of_format_1_opens_with_a_kind_for_each_flag():
@@ -127,25 +127,27 @@ def test_a_document_of_format_1_opens_with_a_kind_for_each_flag():
 
 
 def test_a_rejection_note_lists_what_was_sent(tmp_path):
-    sent = render(SIGNED, pictures, [Kind.KEY]).objects
+    sent = render(SIGNED, pictures, [OutputKind.KEY]).objects
     earlier = EarlierReport(SIGNED.id, SIGNED.revision)
     given = {"replaces": earlier, "withdrawal": "Wrong infant", "withdraws": [(earlier, [item.kind for item in sent])]}
     document = report_of([], given=given | {"reading": READING}, id="third", revision=3)
     assert (document.status, document.reading, document.next_exam) == (Status.WITHDRAWN, None, None)
-    note = validated(ReportDocument.from_json(document.to_json()), tmp_path, [Kind.REJECTION])[Kind.REJECTION]
+    note = validated(ReportDocument.from_json(document.to_json()), tmp_path, [OutputKind.REJECTION])[
+        OutputKind.REJECTION
+    ]
     (study,) = note.CurrentRequestedProcedureEvidenceSequence
     listed = [item for series in study.ReferencedSeriesSequence for item in series.ReferencedSOPSequence]
     assert note.ConceptNameCodeSequence[0].CodeValue == "113037"
     assert {(item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID) for item in listed} == {
         (item.sop_class_uid, item.sop_instance_uid) for item in sent
     }
-    assert len(render(SIGNED, pictures, [Kind.REJECTION]).objects) == 2
+    assert len(render(SIGNED, pictures, [OutputKind.REJECTION]).objects) == 2
 
 
 def test_evidence_is_listed_under_its_own_study(tmp_path):
     image = SIGNED.images["x"]
     moved = replace(image, reference=replace(image.reference, series_uid="2.25.8", study_uid="2.25.9"))
-    sr = validated(replace(SIGNED, images={**SIGNED.images, "x": moved}), tmp_path)[Kind.SR]
+    sr = validated(replace(SIGNED, images={**SIGNED.images, "x": moved}), tmp_path)[OutputKind.SR]
     studies = sr.CurrentRequestedProcedureEvidenceSequence
     counts = {study.StudyInstanceUID: len(study.ReferencedSeriesSequence[0].ReferencedSOPSequence) for study in studies}
     assert counts == {"2.25.1": 6, "2.25.9": 1}

@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rop_worker.mllp import Block, framed, read_blocks
+from rop_worker.pipeline.mllp import Block, framed, read_blocks
 
 
 def blocks(chunks, limit):

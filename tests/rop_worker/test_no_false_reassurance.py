@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 from dicom_node import ophthalmic_photograph
 from rop_clinical import Refusal
 from rop_worker.cli import app
-from rop_worker.photographs import read_photograph
+from rop_worker.files.photographs import read_photograph
 from tests.support.data import data_path
 from tests.support.remembering_grader import RememberingModel
 from tests.support.spoiling import FILLS, cut, encoded, filled, pdf_with
@@ -257,7 +257,7 @@ def graded(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rop_worker.pipeline.grade.pool.model_of", lambda _: RememberingModel())
         # Every infant here has the same healthy photographs, and that doubt alone would rule out routine.
-        patch.setattr("rop_worker.local_exams.matching_exams", lambda *_: [])
+        patch.setattr("rop_worker.local.exams.matching_exams", lambda *_: [])
         output = CliRunner().invoke(app, ["grade", "--json", str(root)], catch_exceptions=False).stdout
     os.umask(umask)
     results = {}

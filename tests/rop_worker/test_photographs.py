@@ -11,8 +11,7 @@ from pydicom.fileset import FileSet
 
 from dicom_node import DamagedError, OverLimitError, UndecodableError, ophthalmic_photograph
 from rop_clinical import Refusal
-from rop_worker.errors import UserError
-from rop_worker.photographs import (
+from rop_worker.files.photographs import (
     OwnNames,
     count_photographs,
     find_files,
@@ -22,6 +21,7 @@ from rop_worker.photographs import (
     refusal_of_file,
     side_from_name,
 )
+from rop_worker.text.errors import UserError
 from tests.support.spoiling import FILLS, cut, encoded, field, filled, pdf_with
 
 FIELD = field()

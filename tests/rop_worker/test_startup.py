@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rop_worker.startup import loading
+from rop_worker.processes.startup import loading
 
 STATUS = """
 from rop_worker.cli import app
@@ -21,9 +21,9 @@ EXTRAS = {"libarchive", "matplotlib", "sklearn", "statsmodels", "tensorboard", "
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        (STATUS, {"numpy", "pydicom", "rop_worker.cli.data"}),
-        ("import rop_worker.cli.grade, rop_worker.pipeline.grade.pool", {"numpy", "pydicom", "sqlalchemy"}),
-        ("import rop_worker.cli.running, rop_worker.pipeline.runtime.service", {"cv2", "scipy", "torch"}),
+        (STATUS, {"numpy", "pydicom", "rop_worker.cli.research.data"}),
+        ("import rop_worker.cli.research.grade, rop_worker.pipeline.grade.pool", {"numpy", "pydicom", "sqlalchemy"}),
+        ("import rop_worker.cli.service.running, rop_worker.pipeline.runtime.service", {"cv2", "scipy", "torch"}),
         ("import rop_worker.demo.run, rop_worker.web.server, rop_worker.pipeline.issue.task", EXTRAS),
     ],
     ids=["status", "grade, before its child starts", "listener", "demo and web pages"],

@@ -8,7 +8,7 @@ from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate
 from pynetdicom import AE
 
-from dicom_node import Kind, read_header
+from dicom_node import ObjectKind, read_header
 from tests.support.pipeline import changed, pdf_text, photograph
 from tests.support.service import Service
 from tests.support.tools import wait_for
@@ -87,9 +87,9 @@ def test_every_sample_is_in_a_report_or_ignored(served):
     for file, answer in answers.items():
         header = read_header(file)
         assert answer == 0, file.name
-        is_photograph = file not in scans and header.kind is Kind.STILL_IMAGE
+        is_photograph = file not in scans and header.kind is ObjectKind.STILL_IMAGE
         assert (header.sop_instance_uid in reported) is is_photograph, file.name
-        documents += header.kind is Kind.NOT_AN_IMAGE
+        documents += header.kind is ObjectKind.NOT_AN_IMAGE
     assert ignored - len(scans) == documents == 3
     samples = [exam for exam in exams if exam["patient_id"] not in ("VIDEO", "TWO-STUDIES", "../../MALFORMED")]
     copies = 2  # Two pairs of samples are one picture under one UID, in different encodings.

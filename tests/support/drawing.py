@@ -5,14 +5,14 @@
 
 import pytest
 
-from reports import DicomObject, Kind, Rendered, instance_uid, render
+from reports import DicomObject, OutputKind, Rendered, instance_uid, render
 from reports.dicom.filing import SOP_CLASSES
 
 not_drawn = pytest.mark.not_drawn
 drawn = pytest.mark.drawn
 
 PLACEHOLDER = b"This report was not drawn. A test that reads it needs the mark `drawn`."
-_USUAL_KINDS = Kind.PDF, Kind.SR
+_USUAL_KINDS = OutputKind.PDF, OutputKind.SR
 _shapes_seen = set()
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from rop_clinical import Refusal, Stage
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.results import GradedImage
+from rop_worker.text.errors import UserError
 from tests.support.findings import framed, normal, ridge
 
 

@@ -31,7 +31,7 @@ from rop_clinical import (
     Zone,
 )
 from rop_worker.config.site import Site
-from rop_worker.records.documents import FromRecord, build_document
+from rop_worker.records.results.documents import FromRecord, build_document
 
 SITE = Site("", Paper.A4, None, DEFAULT_ADVICE, None, time_zone=ZoneInfo("UTC"))
 R, L = Laterality.RIGHT, Laterality.LEFT

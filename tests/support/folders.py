@@ -8,7 +8,7 @@ from PIL import ExifTags, Image
 
 from rop_clinical.record import Details
 from rop_worker.ledger import RECORDS
-from rop_worker.records.details import enrol
+from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
 from tests.support.fake_grader import Shows, picture
 from tests.support.infants import BORN

@@ -12,10 +12,10 @@ from rop_worker.ledger import CountedCase, CountedExam, CountedImages, DoubtedEx
 from rop_worker.ledger.counting import count_every_record
 from rop_worker.ledger.facts import cached_columns, doubt_columns
 from rop_worker.ledger.orders import order_columns
-from rop_worker.mllp import Block
+from rop_worker.pipeline.mllp import Block
 from rop_worker.pipeline.receive.adt import Message
 from rop_worker.pipeline.receive.feed import PatientFeed
-from rop_worker.records.readings import sign
+from rop_worker.records.reading.readings import sign
 from rop_worker.records.writer import read_record
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, photograph

@@ -8,7 +8,7 @@ from PIL import Image
 from pydantic import TypeAdapter
 
 from rop_clinical import Laterality, Plus, Severity, Stage, rank, severity_of
-from rop_worker.datasets.rows import Edges, Labels, Row
+from rop_worker.datasets.rows import Edges, Labels, ManifestRow
 from rop_worker.demo.phantom import Aim, Eye, photograph
 from rop_worker.grading.results import BOX_CLASSES
 from tests.support.alterations import blurred, darkened, dazzled
@@ -89,7 +89,7 @@ def phantom_rows(folder, seeds):
             truth.with_suffix(".part").write_bytes(_TRUTH.dump_json((labels, boxes)))
             truth.with_suffix(".part").replace(truth)  # Last, so that a run cut short leaves no half photograph.
         labels, boxes = _TRUTH.validate_json(truth.read_bytes())
-        rows.append(Row(image, f"phantom-{seed}", eye=_side(seed), labels=labels, boxes=boxes))
+        rows.append(ManifestRow(image, f"phantom-{seed}", eye=_side(seed), labels=labels, boxes=boxes))
     return rows
 
 

@@ -17,8 +17,8 @@ from rop_worker.config.destinations import Destination
 from rop_worker.config.site import Site
 from rop_worker.intake.objects import Intake
 from rop_worker.ledger import Delivery, DeliveryState, Exam, Image, now, open_ledger
-from rop_worker.ledger.outboxes import open_outboxes
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work.outboxes import open_outboxes
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.status import read_status
 from rop_worker.pipeline.deliver.channels import open_channel

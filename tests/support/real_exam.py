@@ -6,7 +6,7 @@ from datetime import datetime
 from pydicom.uid import generate_uid
 
 from dicom_node import ophthalmic_photograph
-from rop_worker.photographs import read_photograph
+from rop_worker.files.photographs import read_photograph
 from tests.support.data import data_path
 
 

@@ -8,7 +8,7 @@ import time
 import zlib
 from dataclasses import dataclass
 
-from rop_worker.grading.inference.interface import Batch, NetworkName
+from rop_worker.grading.inference.interface import ComputedBatch, NetworkName
 from rop_worker.pipeline.grade.messages import Model
 
 
@@ -28,7 +28,7 @@ class _StandInNetworks:
 
         self.card, self.heads = on_cpu.card, on_cpu.heads
         self._on_cpu, self._seconds, self._known = on_cpu, seconds, {}
-        self._batcher = Batcher(self._compute, lambda views, seconds: on_batch(Batch(views, seconds, 2**20)))
+        self._batcher = Batcher(self._compute, lambda views, seconds: on_batch(ComputedBatch(views, seconds, 2**20)))
 
     def run(self, _name, pixels):
         return self._batcher.submit(pixels).result()

@@ -6,7 +6,7 @@ from io import BytesIO
 
 from pydicom import dcmread
 
-from reports import Kind, render, render_pdf, result_of
+from reports import OutputKind, render, render_pdf, result_of
 from reports.dicom.sr import structured_report
 from reports.fhir import transaction
 from reports.hl7 import Receiver, oru
@@ -41,7 +41,7 @@ def validated(document, folder, kinds=()):
         path = folder / f"{item.kind}.dcm"
         path.write_bytes(item.content)
         assert dciodvfy_errors(path) == []
-        if item.kind in (Kind.SR, Kind.REJECTION):
+        if item.kind in (OutputKind.SR, OutputKind.REJECTION):
             lines = run("dsrdump", path).stdout.splitlines()
             assert [line for line in lines if line[:2] in ("W:", "E:") and "support" not in line] == []
         objects[item.kind] = dcmread(BytesIO(item.content))

@@ -6,7 +6,7 @@ from rop_clinical import Plus, Severity
 from rop_worker.datasets.cells import read_stage, read_zone
 from rop_worker.datasets.labels import settle
 from rop_worker.datasets.rows import Labels
-from rop_worker.spreadsheets import letters
+from rop_worker.files.spreadsheets import letters
 
 NORMAL = settle(Labels(severity=Severity.NORMAL))
 _CLASSES = {

@@ -11,23 +11,23 @@ from PIL import ExifTags, Image
 from rop_clinical import Plus, Stage
 from rop_worker.datasets.importers.classes import class_labels
 from rop_worker.datasets.importers.patients import UNNAMED, patient_by_pattern
-from rop_worker.datasets.importers.source import Source
+from rop_worker.datasets.importers.source import ImportSource
 from rop_worker.datasets.labels import settle
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.rows import Edges, Labels, Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import Edges, Labels, ManifestRow
+from rop_worker.files.spreadsheets import MAX_MEGABYTES, letters
 from rop_worker.grading.results import BOX_CLASSES
-from rop_worker.spreadsheets import MAX_MEGABYTES, letters
+from rop_worker.text.errors import UserError
 
 _NAMES = {letters(name): name for name in BOX_CLASSES} | {"opticdisc": "disc", "opticdisk": "disc", "disk": "disc"}
 
 
-def read_coco(source: Source, notes: Notes, patient_pattern: str | None = None) -> list[Row]:
+def read_coco(source: ImportSource, notes: Notes, patient_pattern: str | None = None) -> list[ManifestRow]:
     """Read COCO annotations. Every category counts as looked for in every image of its file."""
     by_name: dict[str, list[Path]] = {}
     for file in source.pictures.values():
         by_name.setdefault(file.name, []).append(file)
-    rows: list[Row] = []
+    rows: list[ManifestRow] = []
     for file in source.files.values():
         if file.suffix.lower() == ".json" and (document := _document(file)):
             try:
@@ -51,7 +51,7 @@ def _document(file: Path) -> Any:
 
 def _rows(
     file: Path, document: Any, by_name: dict[str, list[Path]], title: str, pattern: str | None, notes: Notes
-) -> Iterator[Row]:
+) -> Iterator[ManifestRow]:
     classes = {category["id"]: _box_class(category["name"]) for category in document["categories"]}
     if not any(classes.values()):
         raise UserError(f"{file}: no category is one of {', '.join(BOX_CLASSES)}")
@@ -77,7 +77,7 @@ def _rows(
         if patient in (None, ""):
             notes.add(UNNAMED, path)
             patient = f"{path.parent.name}/{path.name}"
-        yield Row(path, f"{title}:{patient}", labels=_labels(boxes), boxes=boxes)
+        yield ManifestRow(path, f"{title}:{patient}", labels=_labels(boxes), boxes=boxes)
 
 
 def _box_class(name: str) -> str | None:

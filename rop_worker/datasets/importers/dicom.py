@@ -8,23 +8,23 @@ from datetime import date
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from dicom_node import MAX_FRAMES, DicomError, Header, Kind, read_dataset
+from dicom_node import MAX_FRAMES, DicomError, Header, ObjectKind, read_dataset
 from dicom_node.objects.dataset import text
 from dicom_node.objects.header import header_of
 from reports import is_own_object
 from rop_clinical import Laterality
-from rop_worker.datasets.importers.source import Source
+from rop_worker.datasets.importers.source import ImportSource
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.rows import Row
-from rop_worker.errors import UserError
-from rop_worker.records.grouping import ExamKey, group_into_exams, taken_at
+from rop_worker.datasets.rows import ManifestRow
+from rop_worker.records.exams.grouping import ExamKey, group_into_exams, taken_at
+from rop_worker.text.errors import UserError
 
 
 @dataclass(frozen=True)
 class ExportedImage:
     """A row, and what a sheet of grades may know it by."""
 
-    row: Row
+    row: ManifestRow
     name: PurePosixPath = field(repr=False)
     patient_id: str = field(repr=False)
     accession: str = field(repr=False)
@@ -38,7 +38,7 @@ class _File(NamedTuple):
     accession: str
 
 
-def read_export(source: Source, notes: Notes) -> list[ExportedImage]:
+def read_export(source: ImportSource, notes: Notes) -> list[ExportedImage]:
     """Every frame of every DICOM photograph, in the exam that the service would put it in."""
     paths = {name: path for name, path in source.files.items() if name.name.upper() != "DICOMDIR"}
     files = {name: file for name, path in paths.items() if (file := _read(path, notes))}
@@ -54,7 +54,7 @@ def read_export(source: Source, notes: Notes) -> list[ExportedImage]:
         patient, joined, visit, exam_code = codes[exam]
         days = frozenset(filter(None, (taken_at(header) and exam.visit, header.acquisition_date)))
         for number, side in enumerate(header.lateralities, 1):
-            row = Row(
+            row = ManifestRow(
                 paths[name],
                 patient,
                 frame=number,
@@ -80,7 +80,7 @@ def _read(path: Path, notes: Notes) -> _File | None:
         notes.add("Files left out, because they are not DICOM or are damaged", path)
         return None
     header = header_of(dataset)
-    if header.kind is not Kind.STILL_IMAGE or is_own_object(dataset) or header.frames > MAX_FRAMES:
+    if header.kind is not ObjectKind.STILL_IMAGE or is_own_object(dataset) or header.frames > MAX_FRAMES:
         notes.add("DICOM files left out, because they are reports, videos or otherwise not photographs", path)
         return None
     if not header.patient_id:

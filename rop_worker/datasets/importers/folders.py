@@ -7,18 +7,18 @@ from pathlib import Path
 from rop_clinical import Plus
 from rop_worker.datasets.importers.classes import NORMAL, class_labels
 from rop_worker.datasets.importers.patients import UNNAMED, patient_by_pattern
-from rop_worker.datasets.importers.source import Source
+from rop_worker.datasets.importers.source import ImportSource
 from rop_worker.datasets.labels import Contradiction, combine
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.rows import Labels, Row
-from rop_worker.errors import UserError
-from rop_worker.photographs import side_from_name, side_of_folder
-from rop_worker.spreadsheets import letters
+from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.files.photographs import side_from_name, side_of_folder
+from rop_worker.files.spreadsheets import letters
+from rop_worker.text.errors import UserError
 
 _PARTS = {"train", "training", "val", "valid", "validation", "test", "testing", "images"}
 
 
-def read_folders(source: Source, notes: Notes, patient_pattern: str | None = None) -> list[Row]:
+def read_folders(source: ImportSource, notes: Notes, patient_pattern: str | None = None) -> list[ManifestRow]:
     """Label photographs by their folders. One that is no class, side or part of a split names the patient."""
     pictures = source.pictures
     if not pictures:
@@ -47,7 +47,7 @@ def read_folders(source: Source, notes: Notes, patient_pattern: str | None = Non
         if patient is None:
             notes.add(UNNAMED, pictures[name])
         rows.append(
-            Row(
+            ManifestRow(
                 pictures[name],
                 f"{source.title}:{patient or name}",
                 eye=side_from_name(Path(name)),

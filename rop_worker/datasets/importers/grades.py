@@ -13,9 +13,9 @@ from rop_worker.datasets.labels import LABELS, given
 from rop_worker.datasets.manifest import DATE_ALIASES, LABEL_ALIASES, PATIENT_ID_ALIASES, read_labels, read_readers
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels
-from rop_worker.errors import UserError
+from rop_worker.files.spreadsheets import TableRow, read_table
 from rop_worker.records.birth.dates import read_dates
-from rop_worker.spreadsheets import Record, read_table
+from rop_worker.text.errors import UserError
 
 _KEYS = {
     "image": ("file", "file_name", "image_file", "image_name", "image_path", "path"),
@@ -87,7 +87,7 @@ def _sided(column: str) -> tuple[str, str] | None:
     return (str(cells.read_side(match["side"])), match["head"] + match["tail"]) if match else None
 
 
-def _by_eye(path: Path, record: Record) -> Iterator[Record]:
+def _by_eye(path: Path, record: TableRow) -> Iterator[TableRow]:
     eyes: dict[str, dict[str, str]] = {}
     for column, cell in record.cells.items():
         if sided := _sided(column):
@@ -96,14 +96,14 @@ def _by_eye(path: Path, record: Record) -> Iterator[Record]:
                 record.read(path, column, cells.LABEL_READERS[label])
             eyes.setdefault(sided[0], {})[sided[1]] = cell
     keys = {column: cell for column, cell in record.cells.items() if not _GRADE_COLUMN.fullmatch(column)}
-    yield from (Record(record.line, keys | grades | {"eye": side}) for side, grades in eyes.items())
+    yield from (TableRow(record.line, keys | grades | {"eye": side}) for side, grades in eyes.items())
     if record.cells.get("eye", "").casefold() in _BOTH:
-        yield from (Record(record.line, record.cells | {"eye": side}) for side in Laterality)
+        yield from (TableRow(record.line, record.cells | {"eye": side}) for side in Laterality)
     else:
         yield record
 
 
-def _grade(path: Path, record: Record, day_first: bool | None) -> SheetGrade | None:
+def _grade(path: Path, record: TableRow, day_first: bool | None) -> SheetGrade | None:
     own, of_eye, of_exam = (read_labels(path, record, prefix) for prefix in ("", "eye_", "exam_"))
     readers = read_readers(path, record)
     if not any(map(given, (own, of_eye, of_exam, *readers.values()))):

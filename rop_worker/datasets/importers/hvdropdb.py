@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 
 from rop_worker.datasets.importers.classes import NORMAL
-from rop_worker.datasets.importers.source import Source
+from rop_worker.datasets.importers.source import ImportSource
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.rows import Labels, Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.text.errors import UserError
 
 CREDIT = (
     "HVDROPDB, from H. V. Desai Eye Hospital, Pune, labelled by its ROP team (doi:10.17632/xw5xc7xrmp.3)\n"
@@ -19,7 +19,7 @@ _FOLDER = re.compile(r"(neo|retcam)_(?:(normal|rop)|(ridge|vessels|opticdisc)_(i
 _LABELS = {"normal": NORMAL, "rop": Labels(rop=True), "ridge": Labels(rop=True)}
 
 
-def read_hvdropdb(source: Source, notes: Notes) -> list[Row]:
+def read_hvdropdb(source: ImportSource, notes: Notes) -> list[ManifestRow]:
     """One row for each file. The same photograph is in several folders, and is merged like any other copy."""
     folders = {name: _FOLDER.fullmatch(name.parent.name.lower()) for name in source.pictures}
     notes.add("HVDROPDB names no patients, so an infant may be in two folds and figures may be too good")
@@ -36,7 +36,7 @@ def read_hvdropdb(source: Source, notes: Notes) -> list[Row]:
             if structure and not mask:
                 notes.add("Images whose mask is missing", source.files[name])
             rows.append(
-                Row(
+                ManifestRow(
                     source.files[name],
                     f"hvdropdb:{name.parent.name}/{name.stem}",
                     site="hvdropdb",

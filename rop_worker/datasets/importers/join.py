@@ -12,8 +12,8 @@ from rop_worker.datasets.importers.grades import SheetGrade
 from rop_worker.datasets.labels import Contradiction, combine, given, worst_of
 from rop_worker.datasets.manifest import reconcile
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.rows import Labels, Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.text.errors import UserError
 
 _LINES_SHOWN = 20
 _UNSEEN = "Grades that count only for their exam, because no image is marked as of that eye"
@@ -23,7 +23,9 @@ class _Unmatched(Exception):
     """Says why."""
 
 
-def join_grades(frames: Sequence[ExportedImage], grades: Sequence[SheetGrade], sheet: Path, notes: Notes) -> list[Row]:
+def join_grades(
+    frames: Sequence[ExportedImage], grades: Sequence[SheetGrade], sheet: Path, notes: Notes
+) -> list[ManifestRow]:
     """Label the images from a sheet. A line that fits no image, or may fit the wrong one, is noted and not used."""
     index, rows = _Index(frames), [frame.row for frame in frames]
     if any(grade.accession and not grade.image for grade in grades):  # Then a day may have two exams.
@@ -134,7 +136,7 @@ def _of_exam(grades: Sequence[SheetGrade], sheet: Path) -> Iterator[SheetGrade]:
     """What the lines of an exam's eyes say of the exam. An eye that was not photographed may be the worse one."""
     eyes = []
     for side in Laterality:
-        eye = Row(Path(), "")
+        eye = ManifestRow(Path(), "")
         for grade in (grade for grade in grades if grade.eye is side):
             eye = _graded(eye, grade, sheet)
         eyes.append(eye)
@@ -142,7 +144,7 @@ def _of_exam(grades: Sequence[SheetGrade], sheet: Path) -> Iterator[SheetGrade]:
         yield replace(grades[-1], eye=None, labels={"exam_labels": labels}, readers={})
 
 
-def _graded(row: Row, grade: SheetGrade, sheet: Path) -> Row:
+def _graded(row: ManifestRow, grade: SheetGrade, sheet: Path) -> ManifestRow:
     if given(grade.labels.get("eye_labels", Labels())) and not (row.eye or grade.eye):
         raise _Unmatched("neither it nor its file names the eye")
     try:

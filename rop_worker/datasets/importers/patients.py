@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 UNNAMED = "Images with no patient, each counted as its own, so an infant may be in two folds (see --patient)"
 

@@ -9,12 +9,12 @@ from statistics import fmean
 from rop_clinical import Laterality, Plus, Stage
 from rop_worker.datasets.cells import is_blank, read_side, read_whole_number
 from rop_worker.datasets.importers.classes import class_labels
-from rop_worker.datasets.importers.source import Source
+from rop_worker.datasets.importers.source import ImportSource
 from rop_worker.datasets.labels import given, settle
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.rows import Labels, Row
-from rop_worker.errors import UserError
-from rop_worker.spreadsheets import Record, letters, read_table, readings
+from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.files.spreadsheets import TableRow, letters, read_table, readings
+from rop_worker.text.errors import UserError
 
 _STRAY = "Images left out, because their names or folders are not those of the published set"
 _UNLISTED = "Images left out, because the set's table does not list them"
@@ -50,7 +50,7 @@ class Published:
     known_as: str
     kind: str
     number: int
-    rows: Callable[[Source, Notes], Iterable[Row]]
+    rows: Callable[[ImportSource, Notes], Iterable[ManifestRow]]
     only: str = ""  # The one file to download, if not all.
 
     @property
@@ -58,7 +58,7 @@ class Published:
         """Its name, with its place on figshare."""
         return f"{self.known_as} (figshare {self.kind} {self.number})"
 
-    def read(self, source: Source, notes: Notes) -> list[Row]:
+    def read(self, source: ImportSource, notes: Notes) -> list[ManifestRow]:
         """Read a copy of the set. Raises UserError if it holds no image."""
         rows = [replace(row, patient=f"{self.name}:{row.patient}", site=self.name) for row in self.rows(source, notes)]
         if not rows:
@@ -66,7 +66,7 @@ class Published:
         return rows
 
 
-def _rop_vl(source: Source, notes: Notes) -> Iterator[Row]:
+def _rop_vl(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
     for name, file in source.pictures.items():
         labels, match = _folder_labels(name), _ROP_VL_NAME.fullmatch(name.stem)
         if labels is None or match is None:
@@ -75,12 +75,12 @@ def _rop_vl(source: Source, notes: Notes) -> Iterator[Row]:
         if labels.stage is not None:  # Aggressive ROP has its own folder.
             labels = settle(replace(labels, aggressive=False))
         side = Laterality(match[3].upper())
-        yield Row(file, match[1], exam=match[2], eye=side, labels=labels, original=_original(name))
+        yield ManifestRow(file, match[1], exam=match[2], eye=side, labels=labels, original=_original(name))
     if table := source.find("img_info.xlsx"):
         _note_missing(source, (record.cells["image"] for record in read_table(table, ("image",))), notes)
 
 
-def _shenzhen(source: Source, notes: Notes) -> Iterator[Row]:
+def _shenzhen(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
     table = _table(source, "zip information.xlsx", "the infants")
     records = {_stem(record.cells["img_name"]): record for record in read_table(table, ("img_name", "id", "eye"))}
     for name, file in source.pictures.items():
@@ -89,11 +89,11 @@ def _shenzhen(source: Source, notes: Notes) -> Iterator[Row]:
             notes.add(_STRAY if labels is None else _UNLISTED, file)
             continue
         side = record.read(table, "eye", read_side)
-        yield Row(file, record.cells["id"], eye=side, labels=labels, original=_original(name))
+        yield ManifestRow(file, record.cells["id"], eye=side, labels=labels, original=_original(name))
     _note_missing(source, records, notes)
 
 
-def _farfum(source: Source, notes: Notes) -> Iterator[Row]:
+def _farfum(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
     table = _table(source, "Dataset_Labels.xlsx", "the labels")
     files = {_stem(file.name): file for file in source.pictures.values() if file.stat().st_size}
     if {_stem(name.name) for name in source.pictures} - files.keys():
@@ -103,7 +103,7 @@ def _farfum(source: Source, notes: Notes) -> Iterator[Row]:
             continue
         patient = ""
         for line, cells in sheet:
-            record = Record(line, dict(zip(_FARFUM_COLUMNS, cells, strict=False)))
+            record = TableRow(line, dict(zip(_FARFUM_COLUMNS, cells, strict=False)))
             if line <= 2 or not record.cells.get("image"):  # Two rows of headings.
                 continue
             patient = record.cells["patient"] or patient
@@ -117,7 +117,7 @@ def _farfum(source: Source, notes: Notes) -> Iterator[Row]:
         notes.add(_UNLISTED, file)
 
 
-def _farfum_row(table: Path, record: Record, file: Path, patient: str) -> Row:
+def _farfum_row(table: Path, record: TableRow, file: Path, patient: str) -> ManifestRow:
     readers = {}
     for grader in _FARFUM_GRADERS:
         stage = record.cells[f"{grader}_stage"]  # Whether 0 is no ROP or not graded is not documented.
@@ -127,7 +127,7 @@ def _farfum_row(table: Path, record: Record, file: Path, patient: str) -> Row:
     score = round(fmean(scores), 2) if len(scores) > len(_FARFUM_GRADERS) / 2 else None
     labels = Labels(plus=record.read(table, "label", _farfum_grade), plus_score=score)
     readers = {grader: labels for grader, labels in readers.items() if given(labels)}
-    return Row(file, patient, labels=labels, readers=readers, original=f"{patient}/{file.name}")
+    return ManifestRow(file, patient, labels=labels, readers=readers, original=f"{patient}/{file.name}")
 
 
 def _farfum_grade(text: str) -> Plus | None:
@@ -138,7 +138,7 @@ def _farfum_grade(text: str) -> Plus | None:
     return list(Plus)[grade - 1]
 
 
-def _ostrava(source: Source, notes: Notes) -> Iterator[Row]:
+def _ostrava(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
     named = {name: letters(f"{source.path.resolve()}/{name}") for name in source.pictures}
     clean = [name for name, path in named.items() if "withoutcaptions" in path]
     if named and not clean:
@@ -150,7 +150,7 @@ def _ostrava(source: Source, notes: Notes) -> Iterator[Row]:
         if match is None or int(match["dg"]) not in _OSTRAVA_DIAGNOSES:
             notes.add(_STRAY, source.files[name])
             continue
-        yield Row(
+        yield ManifestRow(
             source.files[name],
             match["patient"],
             exam=f"S{match['exam']}",
@@ -166,13 +166,13 @@ def _folder_labels(name: PurePosixPath) -> Labels | None:
     return labels and replace(labels, laser=bool(labels.laser))
 
 
-def _table(source: Source, name: str, content: str) -> Path:
+def _table(source: ImportSource, name: str, content: str) -> Path:
     if table := source.find(name):
         return table
     raise UserError(f"'{name}', which names {content}, is neither in {source.path} nor beside it")
 
 
-def _note_missing(source: Source, listed: Iterable[str], notes: Notes) -> None:
+def _note_missing(source: ImportSource, listed: Iterable[str], notes: Notes) -> None:
     if missing := set(map(_stem, listed)) - {_stem(name.name) for name in source.pictures} - {""}:
         notes.add(_MISSING, *sorted(missing))
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 KEY_FILE = "reader-codes.key"
 _KEY_BYTES = 32

@@ -20,14 +20,14 @@ from rop_worker.datasets.duplicates import Advance, undisputed
 from rop_worker.datasets.importers.reader_codes import reader_code
 from rop_worker.datasets.labels import differences, settle
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.rows import Labels, Row
-from rop_worker.errors import UserError
-from rop_worker.files import replacing
+from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.files.atomic import replacing
 from rop_worker.ledger import Exam, Image, Ledger, SignedReading
-from rop_worker.ledger.grades import load_grades
-from rop_worker.ledger.spool import Spool
-from rop_worker.records.readings import reading_of, row_of
+from rop_worker.ledger.storage.grades import load_grades
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.records.reading.readings import reading_of, row_of
 from rop_worker.records.writer import read_record
+from rop_worker.text.errors import UserError
 
 
 def signed_exams(ledger: Ledger, *, only_blind: bool = False) -> list[str]:
@@ -55,10 +55,10 @@ class Export:
     only_blind: bool = False  # Label each exam with its blind reading, whatever has been signed since.
 
 
-def read_readings(ledger: Ledger, exam_ids: list[str], export: Export, advance: Advance) -> list[Row]:
+def read_readings(ledger: Ledger, exam_ids: list[str], export: Export, advance: Advance) -> list[ManifestRow]:
     """A row for each photograph that a reader graded, with its copy in the folder. Copies of any others are removed."""
     export.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    rows: list[Row] = []
+    rows: list[ManifestRow] = []
     for exam_id in exam_ids:
         with ledger.read() as session:
             exam = session.get_one(Exam, exam_id)
@@ -102,7 +102,7 @@ def _blind_reading(exam: Exam, notes: Notes) -> list[SignedReading]:
     return []
 
 
-def _rows_of(export: Export, exam: Exam, record: Record, signatures: Sequence[SignedReading]) -> Iterator[Row]:
+def _rows_of(export: Export, exam: Exam, record: Record, signatures: Sequence[SignedReading]) -> Iterator[ManifestRow]:
     """Yield a row for each photograph that these signatures label. They are all of the same photographs."""
     if not signatures:
         return
@@ -123,7 +123,7 @@ def _rows_of(export: Export, exam: Exam, record: Record, signatures: Sequence[Si
             export.notes.add(f"Images left out, because {why}", f"{exam.id} {image.id}")
         for number, path in copies.items():
             side = wanted[number]
-            yield Row(
+            yield ManifestRow(
                 path,
                 f"p-{record.id[:12]}",
                 exam=f"e-{exam.id[:12]}",

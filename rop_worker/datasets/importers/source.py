@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from rop_worker.datasets.archives import is_archive, unpack
-from rop_worker.errors import UserError
-from rop_worker.photographs import LITTER_FOLDERS, PICTURE_SUFFIXES
-from rop_worker.spreadsheets import letters
+from rop_worker.files.photographs import LITTER_FOLDERS, PICTURE_SUFFIXES
+from rop_worker.files.spreadsheets import letters
+from rop_worker.text.errors import UserError
 
 
 @dataclass(frozen=True)
-class Source:
+class ImportSource:
     """A folder, archive or file to import."""
 
     path: Path
@@ -36,7 +36,7 @@ class Source:
         return next(inside, None) or next(filter(Path.is_file, beside), None)
 
 
-def open_source(path: Path, unpacked: Path) -> Source:
+def open_source(path: Path, unpacked: Path) -> ImportSource:
     """List a set's files. Archives are unpacked under `unpacked`, once."""
     if not path.exists():
         raise UserError(f"{path} does not exist")
@@ -52,7 +52,7 @@ def open_source(path: Path, unpacked: Path) -> Source:
             files |= {name / inner.relative_to(folder).as_posix(): inner for inner in _walk(folder, skip=unpacked)}
         else:
             files[name] = file
-    return Source(path, files)
+    return ImportSource(path, files)
 
 
 def _walk(root: Path, skip: Path) -> Iterator[Path]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rop_clinical import Laterality, Point, Stage
 from rop_worker.demo.phantom.eye import Array, Eye
-from rop_worker.demo.phantom.lens import COLUMNS, PIXELS, ROWS, Lens
+from rop_worker.demo.phantom.lens import COLUMNS, PIXELS, ROWS, PhantomLens
 from rop_worker.demo.phantom.retina import paint_retina
 from rop_worker.demo.phantom.texture import Texture, absorb, bell, blur, coat, ramp
 
@@ -52,7 +52,7 @@ def photograph(eye: Eye, aim: Aim = Aim.DISC, take: int = 0, shift: complex = 0)
     `shift` moves the aim by so many millimetres: temporally, plus `1j` times inferiorly.
     """
     random = eye.random(f"{aim} {take}")
-    lens = Lens(
+    lens = PhantomLens(
         target=_TARGETS[aim] + shift + complex(*random.uniform(-0.5, 0.5, 2)),
         centre=complex(COLUMNS / 2 + random.uniform(0, 20), ROWS / 2 + random.uniform(-8, 8)),
         scale=eye.random("magnification").uniform(36, 41),

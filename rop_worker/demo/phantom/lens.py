@@ -13,7 +13,7 @@ _COMPRESSION = 26.0  # Millimetres; the smaller, the more a wide-angle lens sque
 
 
 @dataclass(frozen=True)
-class Lens:
+class PhantomLens:
     """Pixels, like places on the retina, are complex numbers: column + row * 1j."""
 
     target: complex  # The place on the lens's axis.

@@ -8,7 +8,7 @@ import numpy as np
 from rop_clinical import Stage
 from rop_worker.demo.phantom.detachment import detach_partly, detach_totally
 from rop_worker.demo.phantom.eye import DISC_HEIGHT, DISC_WIDTH, Array, Eye
-from rop_worker.demo.phantom.lens import COLUMNS, ROWS, Lens
+from rop_worker.demo.phantom.lens import COLUMNS, ROWS, PhantomLens
 from rop_worker.demo.phantom.texture import Texture, absorb, bell, blur, coat, ramp
 from rop_worker.demo.phantom.vessels import Tree, grow_shunts, grow_vessels
 
@@ -31,7 +31,7 @@ class Retina:
     aggressive: Array
 
 
-def paint_retina(eye: Eye, lens: Lens) -> Retina:
+def paint_retina(eye: Eye, lens: PhantomLens) -> Retina:
     painter = _Painter(eye, lens)
     painter.macula()
     scars = painter.scars()
@@ -51,7 +51,7 @@ def paint_retina(eye: Eye, lens: Lens) -> Retina:
 class _Painter:
     """Each method adds its layer to `rgb`, and returns the layer's mask if it has one."""
 
-    def __init__(self, eye: Eye, lens: Lens) -> None:
+    def __init__(self, eye: Eye, lens: PhantomLens) -> None:
         self._eye, self._lens, self._places = eye, lens, lens.places
         self._texture = texture = Texture(eye.random("texture"))
         self._broad, self._patches, self._mottle, self._grain = (

@@ -4,10 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
-from rop_worker.errors import UserError
-from rop_worker.files import replacing
+from rop_worker.files.atomic import replacing
 from rop_worker.grading.bundle.card import BackbonePin
 from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card, sha256
+from rop_worker.text.errors import UserError
 
 
 def backbone_path(pin: BackbonePin, model_dir: Path | None) -> Path:

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.card import FORMAT_VERSION, Card
 from rop_worker.grading.bundle.format1 import convert
+from rop_worker.text.errors import UserError
 
 SHIPPED = Path(__file__).parents[1] / "bundles" / "default"
 CARD = "card.json"

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import torch
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 log = logging.getLogger(__name__)
 

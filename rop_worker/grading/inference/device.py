@@ -4,7 +4,7 @@ import re
 
 import torch
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 
 def choose_device(name: str) -> torch.device:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from rop_worker.files import put_in_place, sync
+from rop_worker.files.atomic import put_in_place, sync
 from rop_worker.grading.bundle.fetch import cache_folder
 from rop_worker.grading.bundle.folder import WEIGHTS, read_card
 from rop_worker.grading.inference.graphs import EXPORT_SECONDS, file_name, origin_of

@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from rop_worker.errors import describe
 from rop_worker.grading.bundle.card import Card, NetworkCard
 from rop_worker.grading.bundle.fetch import backbone_path, cache_folder
 from rop_worker.grading.bundle.folder import SHIPPED, sha256
+from rop_worker.text.errors import describe
 
 _GRADING = Path(__file__).parents[1]
 _SOURCES = (*sorted(_GRADING.glob("networks/*.py")), _GRADING / "inference" / "export.py")

@@ -20,7 +20,7 @@ class NetworkName(StrEnum):
 
 
 @dataclass(frozen=True)
-class Batch:
+class ComputedBatch:
     """One batch that a GPU has computed."""
 
     views: int  # Without the copies that pad it to a fixed size.

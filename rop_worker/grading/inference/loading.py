@@ -7,13 +7,13 @@ from pathlib import Path
 
 from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.inference.graphs import NotExported, can_be_exported, graph_path
-from rop_worker.grading.inference.interface import Batch, Networks
+from rop_worker.grading.inference.interface import ComputedBatch, Networks
 
 log = logging.getLogger(__name__)
 
 
 def load_networks(
-    folder: Path | None, device: str, *, threads: int = 1, on_batch: Callable[[Batch], None] = lambda _: None
+    folder: Path | None, device: str, *, threads: int = 1, on_batch: Callable[[ComputedBatch], None] = lambda _: None
 ) -> Networks:
     """The networks of a bundle, or of the shipped one. `threads` is the cores that one view may use.
 

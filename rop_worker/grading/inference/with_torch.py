@@ -9,16 +9,16 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, weights_under
 from rop_worker.grading.inference.batching import Batcher
-from rop_worker.grading.inference.interface import Batch, NetworkName
+from rop_worker.grading.inference.interface import ComputedBatch, NetworkName
 from rop_worker.grading.networks.classifier import Classifier, classifier_picture
 from rop_worker.grading.networks.detector import detector_of, detector_picture
 from rop_worker.grading.networks.loading import load_network, with_weights
 from rop_worker.grading.networks.unet import fold_normalisation
 from rop_worker.grading.preprocess.view import Array, View, grey_view
+from rop_worker.text.errors import UserError
 
 
 class TorchNetworks:
@@ -34,7 +34,7 @@ class TorchNetworks:
         device: torch.device,
         *,
         threads: int = 1,
-        on_batch: Callable[[Batch], None] = lambda _: None,
+        on_batch: Callable[[ComputedBatch], None] = lambda _: None,
         as_on_gpu: bool = False,
     ) -> None:
         self.card = card
@@ -118,4 +118,4 @@ class TorchNetworks:
 
     def _report_batch(self, views: int, seconds: float) -> None:
         gpu_bytes = torch.cuda.memory_reserved(self._device) if self._device.type == "cuda" else 0
-        self._on_batch(Batch(views, seconds, gpu_bytes))
+        self._on_batch(ComputedBatch(views, seconds, gpu_bytes))

@@ -12,7 +12,7 @@ from rop_worker.grading.bundle.card import Format1Card
 from rop_worker.grading.bundle.folder import weights_under
 from rop_worker.grading.measure.measurements import measure
 from rop_worker.grading.measure.ridge import measure_ridge
-from rop_worker.grading.measure.structures import Prediction, find_structures
+from rop_worker.grading.measure.structures import NetworkOutput, find_structures
 from rop_worker.grading.preprocess.view import Array, View
 from rop_worker.grading.results import LABELLED_OUTPUTS, PLUS_SCORE, OperatingPoint
 
@@ -29,7 +29,7 @@ class Format1Heads:
         self._linear = weights_under("heads", weights)
         self._label_heads = weights_under("experts", weights)
 
-    def interpret(self, view: View, results: Sequence[Array]) -> Prediction:
+    def interpret(self, view: View, results: Sequence[Array]) -> NetworkOutput:
         """What the network's outputs for one view mean."""
         card, heads = self._card, self._linear
         maps, first, tokens, inside = results
@@ -54,13 +54,13 @@ class Format1Heads:
             "unfamiliar": max(*unlike, novelty - card.unfamiliar_above),
             "foreign": 1000 * max(_apply(heads["adult"], pooled), novelty - 1.2 * card.foreign_above),
         }
-        prediction = Prediction({name: float(value) for name, value in logits.items()}, structures)
+        prediction = NetworkOutput({name: float(value) for name, value in logits.items()}, structures)
         if not card.learnt:
             return prediction
         learnt = dict(zip(_HEAD_OUTPUTS, self._read_labels(view, prediction, first, patches), strict=True))
         return replace(prediction, logits={**prediction.logits, **{name: learnt[name] for name in card.learnt}})
 
-    def _read_labels(self, view: View, prediction: Prediction, first: Array, patches: Array) -> list[float]:
+    def _read_labels(self, view: View, prediction: NetworkOutput, first: Array, patches: Array) -> list[float]:
         measured = measure(view, prediction)
         vessels = measured.vessels
         signs = [(vessels.log_tortuosity + 1.3) / 0.2, (vessels.log_calibre + 3.4) / 0.2, 1] if vessels else [0, 0, 0]

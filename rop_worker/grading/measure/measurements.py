@@ -10,7 +10,7 @@ from rop_clinical import Circle, ImageFindings, Point
 from rop_worker.grading.measure.framing import measure_framing
 from rop_worker.grading.measure.geometry import Landmarks
 from rop_worker.grading.measure.quality import Quality, assess_quality, shows_temporal_periphery
-from rop_worker.grading.measure.structures import Prediction
+from rop_worker.grading.measure.structures import NetworkOutput
 from rop_worker.grading.measure.vessels import Vessels, measure_vessels
 from rop_worker.grading.measure.visibility import map_visibility, to_pixels, without_holes
 from rop_worker.grading.preprocess.fingerprint import fingerprint
@@ -25,7 +25,7 @@ class Measurements:
     located: ImageFindings  # With no grades yet: the landmarks, and any ridge with its zone and clock hours.
 
 
-def measure(view: View, prediction: Prediction) -> Measurements:
+def measure(view: View, prediction: NetworkOutput) -> Measurements:
     """Positions are in the source frame."""
     structures = prediction.structures
     landmarks = Landmarks.checked(view.field, structures.disc_circle, structures.fovea)

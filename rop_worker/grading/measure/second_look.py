@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rop_worker.grading.measure.structures import Prediction, interpret
+from rop_worker.grading.measure.structures import NetworkOutput, interpret
 from rop_worker.grading.preprocess.view import Array, View
 from rop_worker.grading.results import OUTPUTS
 
@@ -17,7 +17,7 @@ _CERTAIN_STAGE = 1.5
 _FLIPS = ((1,), (0,), (0, 1))  # The axes of a mirrored view, of one upside down, and of one turned by half.
 
 
-def predict(view: View, run: RunNetwork) -> Prediction:
+def predict(view: View, run: RunNetwork) -> NetworkOutput:
     """Return what the network says of a view or, if that is borderline, its mean over four ways of holding it."""
     pixels = view.pixels
     maps, logits = run(pixels)

@@ -28,17 +28,17 @@ class Structures:
 
 
 @dataclass(frozen=True)
-class Prediction:
+class NetworkOutput:
     """What the network says of one view."""
 
     logits: Mapping[str, float]  # By output.
     structures: Structures
 
 
-def interpret(view: View, outputs: Sequence[Array]) -> Prediction:
+def interpret(view: View, outputs: Sequence[Array]) -> NetworkOutput:
     """What the network's outputs for one view mean."""
     maps, logits = outputs
-    return Prediction(dict(zip(OUTPUTS, logits.tolist(), strict=True)), find_structures(view, maps))
+    return NetworkOutput(dict(zip(OUTPUTS, logits.tolist(), strict=True)), find_structures(view, maps))
 
 
 def finite(output: Array) -> Array:

@@ -46,7 +46,7 @@ class Trace:
 
 
 @dataclass(frozen=True)
-class Quadrant:
+class QuadrantVessels:
     length: float  # Of the vessels measured, in disc diameters.
     weight: float  # How much clearly seen vessel it holds.
     tortuosity: float  # Radians turned in half a disc diameter.
@@ -56,10 +56,10 @@ class Quadrant:
 
 @dataclass(frozen=True)
 class Vessels:
-    quadrants: tuple[Quadrant, ...]  # Those with enough vessel in view.
+    quadrants: tuple[QuadrantVessels, ...]  # Those with enough vessel in view.
 
     @classmethod
-    def of(cls, views: Sequence[Mapping[int, Quadrant]]) -> "Vessels | None":
+    def of(cls, views: Sequence[Mapping[int, QuadrantVessels]]) -> "Vessels | None":
         """Put together what `measure_quadrants` found in each view. Return None if too little vessel is in view."""
         quadrants = []
         for number in range(4):
@@ -70,7 +70,7 @@ class Vessels:
                 tortuosity = float(np.average([part.tortuosity for part in parts], weights=weights))
                 calibre = float(np.average([part.calibre for part in parts], weights=weights))
                 depth = float(np.average([part.depth for part in parts], weights=weights))
-                quadrants.append(Quadrant(length, sum(weights), tortuosity, calibre, depth))
+                quadrants.append(QuadrantVessels(length, sum(weights), tortuosity, calibre, depth))
         enough = len(quadrants) >= 2 and sum(quadrant.length for quadrant in quadrants) >= _LEAST_IN_ALL
         return cls(tuple(quadrants)) if enough else None
 
@@ -155,7 +155,9 @@ def trace_vessels(view: View, mask: Array, diameter: float, unseen: Sequence[Seq
     return Trace(diameter, *(column[kept] for column in columns))
 
 
-def measure_quadrants(trace: Trace, places: Array, diameter: float, shares: Array | float = 1) -> dict[int, Quadrant]:
+def measure_quadrants(
+    trace: Trace, places: Array, diameter: float, shares: Array | float = 1
+) -> dict[int, QuadrantVessels]:
     """Measure one view's vessels in each quadrant around the disc, except where noise hides their course.
 
     `places` are those of the trace's pieces from the disc, in disc diameters. `diameter` is in the view's pixels.
@@ -173,7 +175,7 @@ def measure_quadrants(trace: Trace, places: Array, diameter: float, shares: Arra
         turn = max(0.0, float(counted @ trace.turns) / weight - max(0.0, noise - _USUAL_NOISE))
         profile = counted @ trace.profiles / weight
         depth, width = peak_shape(np.concatenate([profile[:0:-1], profile]), _OFFSETS)
-        quadrants[number] = Quadrant(
+        quadrants[number] = QuadrantVessels(
             length=float(counted @ trace.lengths) / diameter,
             weight=weight,
             tortuosity=turn * (diameter / trace.diameter) ** _TURN_EXPONENT,

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from rop_worker.intake.importing import Importer, Way
+from rop_worker.intake.importing import ImportChannel, Importer
 from rop_worker.intake.missing import UNPLACED, MissingFiles, forget_losses, is_any_waiting
 from rop_worker.intake.visits import Visits
 from rop_worker.intake.watched.placing import UnplacedError, infant_of_subfolder
 from rop_worker.intake.whose import own_names, row_for_import
-from rop_worker.records.folder_names import infants_mentioned_in
+from rop_worker.records.patients.folder_names import infants_mentioned_in
 from rop_worker.records.units import IMPORTED
 
 
@@ -92,4 +92,6 @@ class Lacking:
             infant = row_for_import(session, infant_of_subfolder(session, self.unit, self.subfolder))
         except UnplacedError:
             return None
-        return MissingFiles(self.importer.settings, infant, f"{Way.FOLDER}@{IMPORTED}", own_names(session, infant))
+        return MissingFiles(
+            self.importer.settings, infant, f"{ImportChannel.FOLDER}@{IMPORTED}", own_names(session, infant)
+        )

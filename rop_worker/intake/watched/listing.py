@@ -5,7 +5,7 @@ import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rop_worker.photographs import LITTER_FOLDERS
+from rop_worker.files.photographs import LITTER_FOLDERS
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,7 +19,7 @@ class Version:
 
 
 @dataclass(repr=False)
-class Listing:
+class FolderListing:
     """What a folder holds. Each name starts at the watched folder, as in "N1042/OD/1.jpg"."""
 
     files: dict[str, Version] = field(default_factory=dict)
@@ -27,12 +27,12 @@ class Listing:
     folders: list[str] = field(default_factory=list)
 
 
-def list_folder(root: Path, name: str) -> Listing:
+def list_folder(root: Path, name: str) -> FolderListing:
     """List one folder of the watched one, without going down. Raises OSError.
 
     Links are not followed, since one could lead to another infant's or another unit's photographs.
     """
-    listing = Listing()
+    listing = FolderListing()
     with os.scandir(root / name) as entries:
         for entry in entries:
             if LITTER_FOLDERS.fullmatch(entry.name):
@@ -53,9 +53,9 @@ def list_folder(root: Path, name: str) -> Listing:
     return listing
 
 
-def list_tree(root: Path, name: str) -> Listing:
+def list_tree(root: Path, name: str) -> FolderListing:
     """List a subfolder and every folder in it. One that cannot be read is among the faults."""
-    tree = Listing()
+    tree = FolderListing()
     waiting = [name]
     while waiting:
         folder = waiting.pop()

@@ -6,12 +6,12 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.intake.days import UnknownDayError, day_of_file
 from rop_worker.intake.watched.watched_file import WatchedFile
 from rop_worker.intake.whose import mentions_another_infant
 from rop_worker.ledger import DoubtedExam, Exam, Infant
-from rop_worker.records.folder_names import infants_named_by
+from rop_worker.records.patients.folder_names import infants_named_by
+from rop_worker.text.errors import UserError
 
 
 class UnplacedError(UserError):

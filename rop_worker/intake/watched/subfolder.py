@@ -11,17 +11,17 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from dicom_node.privacy import log_failure
 from rop_clinical import Refusal
-from rop_worker.errors import UserError, describe
 from rop_worker.intake.files import MOST_FILES, Fate, FileOutcome
-from rop_worker.intake.importing import Importer, Way
+from rop_worker.intake.importing import ImportChannel, Importer
 from rop_worker.intake.missing import ARRIVING, STILL_COPYING, UNPLACED
 from rop_worker.intake.watched.lacking import Lacking, Waiting
-from rop_worker.intake.watched.listing import Listing, list_tree, modified_times
+from rop_worker.intake.watched.listing import FolderListing, list_tree, modified_times
 from rop_worker.intake.watched.placing import UnplacedError, infant_of_subfolder, place_file
 from rop_worker.intake.watched.watched_file import SETTLED_SECONDS, WatchedFile
 from rop_worker.intake.watched.wholeness import name_when_whole
 from rop_worker.ledger import HandledFile, Infant
 from rop_worker.records.writer import Actor
+from rop_worker.text.errors import UserError, describe
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class Subfolder:
         """Say whether it is worth listing now. A file that is overwritten in an idle subfolder does not show here."""
         return self.clock() < self._busy_until or modified_times(self.root, self._folders) != self._folder_times
 
-    def look(self, listing: Listing | None = None, loose: Sequence[WatchedFile] = ()) -> None:
+    def look(self, listing: FolderListing | None = None, loose: Sequence[WatchedFile] = ()) -> None:
         """List the files, unless a listing is given, and import those that are ready. Raises SQLAlchemyError.
 
         `loose` holds the files that wait in no subfolder, the latest first.
@@ -85,14 +85,14 @@ class Subfolder:
         causes = {file.name: file.why for file in self._files.values() if file.why}
         self.unplaced = listing.faults | causes | too_many
 
-    def _list(self) -> Listing:
+    def _list(self) -> FolderListing:
         folder_times = modified_times(self.root, self._folders)  # Before, so that no new file slips between.
         listing = list_tree(self.root, self.name)
         self._folder_times = folder_times if listing.folders == self._folders else None
         self._folders = listing.folders
         return listing
 
-    def _track(self, listing: Listing) -> None:
+    def _track(self, listing: FolderListing) -> None:
         """Forget the files that have gone, and ask the ledger about those that are new or changed."""
         moment = self.clock()
         self._looked_at = moment
@@ -166,7 +166,7 @@ class Subfolder:
         """A DICOM file of another infant goes along for as long as it is there, since it puts the rest in doubt."""
         foreign = [file for file in self._files.values() if file.names_another]
         brought = [file.brought for file in (*files, *foreign[:1])]
-        imported = self.importer.import_files(infant.id, brought, Way.FOLDER, _ACTOR, on=day)
+        imported = self.importer.import_files(infant.id, brought, ImportChannel.FOLDER, _ACTOR, on=day)
         self.on_import()
         self._lacking.note_import()
         outcomes = {outcome.file.name: outcome for outcome in imported.outcomes}
@@ -205,7 +205,7 @@ class Subfolder:
     def _patience(self) -> float:
         return min(max(self.importer.settings.quiet_seconds / 2, _RETRY_SECONDS), _LONGEST_PATIENCE_SECONDS)
 
-    def _count_waiting(self, listing: Listing, loose: Sequence[WatchedFile]) -> None:
+    def _count_waiting(self, listing: FolderListing, loose: Sequence[WatchedFile]) -> None:
         """Whatever has not been imported may show this infant's eye, so the exam lacks it for as long as it waits."""
         files = self.waiting_files()
         own = dict.fromkeys(listing.faults, UNPLACED)

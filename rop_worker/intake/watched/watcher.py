@@ -11,12 +11,12 @@ from sqlalchemy import delete, select, true
 from sqlalchemy.exc import SQLAlchemyError
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import describe
 from rop_worker.intake.importing import Importer
 from rop_worker.intake.watched.listing import list_folder
 from rop_worker.intake.watched.subfolder import Subfolder
 from rop_worker.ledger import Lease, Ledger, UnplacedFile, WatchedFolder, leased, now
-from rop_worker.terminal import printable
+from rop_worker.text.errors import describe
+from rop_worker.text.escaping import printable
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydicom import uid
 
-from dicom_node import Outcome, Result, Timeouts, echo, store
+from dicom_node import Result, SendResult, Timeouts, echo, store
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.scu.calling import NoAssociationError
 from dicom_node.scu.commitment import Commitment, request_commitment
@@ -19,10 +19,10 @@ from dicom_node.tls import TlsError, client_context
 from reports import ReportDocument
 from rop_worker.config.destinations import Destination, Way
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.pipeline.deliver.fhir import FhirServer
 from rop_worker.pipeline.deliver.folder import probe_folder, store_in_folder
 from rop_worker.pipeline.deliver.hl7 import Hl7Receiver
+from rop_worker.text.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Channel(ABC):
     destination: Destination
 
     @abstractmethod
-    def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
+    def store(self, parcels: Sequence[Parcel]) -> list[SendResult]:
         """An outcome for each, in order."""
 
     @abstractmethod
-    def probe(self) -> Outcome:
+    def probe(self) -> SendResult:
         """RETRY if the destination is away altogether. Nothing is stored."""
 
     @abstractmethod
@@ -60,11 +60,11 @@ class DimseChannel(Channel):
     tls: ssl.SSLContext | None
     timeouts: Timeouts
 
-    def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
+    def store(self, parcels: Sequence[Parcel]) -> list[SendResult]:
         sources = [parcel.source for parcel in parcels]
         return store(self.destination.node, sources, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls)
 
-    def probe(self) -> Outcome:
+    def probe(self) -> SendResult:
         return echo(self.destination.node, ae_title=self.ae_title, timeouts=self.timeouts, tls=self.tls)
 
     def request_commitment(
@@ -73,7 +73,7 @@ class DimseChannel(Channel):
         objects: Iterable[tuple[str, str]],
         on_answer: Callable[[Commitment], None],
         wait_while: Callable[[], bool],
-    ) -> Outcome:
+    ) -> SendResult:
         return request_commitment(
             self.destination.node,
             transaction_uid,
@@ -116,17 +116,17 @@ class WebChannel(Channel):
     tls: ssl.SSLContext
     timeouts: Timeouts
 
-    def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
+    def store(self, parcels: Sequence[Parcel]) -> list[SendResult]:
         try:
             return self.service().store([parcel.source for parcel in parcels])
         except UserError as error:
-            return [Outcome(Result.RETRY, str(error), not_taken=True)] * len(parcels)
+            return [SendResult(Result.RETRY, str(error), not_taken=True)] * len(parcels)
 
-    def probe(self) -> Outcome:
+    def probe(self) -> SendResult:
         try:
             return self.service().probe()
         except UserError as error:
-            return Outcome(Result.RETRY, str(error))
+            return SendResult(Result.RETRY, str(error))
 
     def check(self) -> str:
         self._require_answer()
@@ -138,10 +138,10 @@ class WebChannel(Channel):
 
 
 class FolderChannel(Channel):
-    def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
+    def store(self, parcels: Sequence[Parcel]) -> list[SendResult]:
         return [store_in_folder(self.destination.folder, parcel.name, parcel.source) for parcel in parcels]
 
-    def probe(self) -> Outcome:
+    def probe(self) -> SendResult:
         return probe_folder(self.destination.folder)
 
     def check(self) -> str:
@@ -155,22 +155,22 @@ class RecordChannel(Channel):
 
     peer: Hl7Receiver | FhirServer
 
-    def store(self, parcels: Sequence[Parcel]) -> list[Outcome]:
+    def store(self, parcels: Sequence[Parcel]) -> list[SendResult]:
         return [self._send(parcel) for parcel in parcels]
 
-    def probe(self) -> Outcome:
+    def probe(self) -> SendResult:
         return self.peer.probe()
 
     def check(self) -> str:
         self._require_answer()
         return self.peer.check()
 
-    def _send(self, parcel: Parcel) -> Outcome:
+    def _send(self, parcel: Parcel) -> SendResult:
         assert parcel.document and isinstance(parcel.source, Path)
         if not parcel.document.subject.id and parcel.document.withdrawn:
-            return Outcome(Result.DELIVERED, "nothing to withdraw: the exam had no patient ID")
+            return SendResult(Result.DELIVERED, "nothing to withdraw: the exam had no patient ID")
         if not parcel.document.subject.id:
-            return Outcome(Result.REFUSED, "the exam has no patient ID; give it one with rop reassign")
+            return SendResult(Result.REFUSED, "the exam has no patient ID; give it one with rop reassign")
         try:
             pdf = parcel.source.read_bytes()
         except OSError as error:

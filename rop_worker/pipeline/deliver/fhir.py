@@ -18,13 +18,13 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from joserfc import jwt
 from joserfc.jwk import ECKey, RSAKey
 
-from dicom_node import Outcome, Result, Timeouts
+from dicom_node import Result, SendResult, Timeouts
 from dicom_node.scu.outcomes import PROCESSING_FAILURE
 from dicom_node.scu.stow import describe_status, turned_away, unreached
 from reports import ReportDocument, Subject
 from reports.fhir import DICOM_UID, RESULT_SYSTEM, Json, transaction
 from rop_worker.config.destinations import Destination
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 _FHIR_JSON = "application/fhir+json"
 _WRITTEN = ("DiagnosticReport", "Observation", "ImagingStudy")
@@ -38,7 +38,7 @@ _NAME_THE_SYSTEM = "; name the identifier's system with ?system="
 
 class _Failure(Exception):
     def __init__(self, result: Result, detail: str, status: int | None = None, *, not_taken: bool = False) -> None:
-        self.outcome = Outcome(result, detail, status, not_taken)
+        self.outcome = SendResult(result, detail, status, not_taken)
 
 
 class FhirServer:
@@ -55,11 +55,11 @@ class FhirServer:
         if self._key_file:
             _signing_key(self._key_file)
 
-    def send(self, document: ReportDocument, result_id: str, pdf: bytes) -> Outcome:
+    def send(self, document: ReportDocument, result_id: str, pdf: bytes) -> SendResult:
         """Write the report's resources in one transaction."""
         return self._attempt(lambda client: self._write(client, document, result_id, pdf))
 
-    def probe(self) -> Outcome:
+    def probe(self) -> SendResult:
         """Search for a patient that no server has."""
 
         def search(client: httpx.Client) -> str:
@@ -75,18 +75,18 @@ class FhirServer:
             raise UserError(outcome.detail)
         return outcome.detail
 
-    def _attempt(self, work: Callable[[httpx.Client], str]) -> Outcome:
+    def _attempt(self, work: Callable[[httpx.Client], str]) -> SendResult:
         try:
             with httpx.Client(verify=self._tls, timeout=self._timeout, trust_env=False) as client:
-                return Outcome(Result.DELIVERED, work(client))
+                return SendResult(Result.DELIVERED, work(client))
         except _Failure as failure:
             return failure.outcome
         except UserError as error:
-            return Outcome(Result.RETRY, str(error), not_taken=True)
+            return SendResult(Result.RETRY, str(error), not_taken=True)
         except httpx.RequestError as error:
             return unreached(error)
         except (LookupError, TypeError, AttributeError, ValueError, httpx.InvalidURL):  # As from a sign-in page.
-            return Outcome(Result.RETRY, "the answer is not what a FHIR server gives", PROCESSING_FAILURE)
+            return SendResult(Result.RETRY, "the answer is not what a FHIR server gives", PROCESSING_FAILURE)
 
     def _write(self, client: httpx.Client, document: ReportDocument, result_id: str, pdf: bytes) -> str:
         if document.withdrawn:  # From the chart that has it, since the patient ID may be the very mistake.

@@ -7,12 +7,12 @@ from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
-from dicom_node import Outcome, Result
+from dicom_node import Result, SendResult
 from dicom_node.scu.outcomes import unopened
-from rop_worker.files import sync
+from rop_worker.files.atomic import sync
 
 
-def store_in_folder(folder: Path, name: str, source: Path | bytes) -> Outcome:
+def store_in_folder(folder: Path, name: str, source: Path | bytes) -> SendResult:
     """The file appears whole or not at all. The folder is never made: it may be a share that is not mounted."""
     try:
         file = BytesIO(source) if isinstance(source, bytes) else source.open("rb")
@@ -29,14 +29,14 @@ def store_in_folder(folder: Path, name: str, source: Path | bytes) -> Outcome:
     except OSError as error:
         with suppress(OSError):
             draft.unlink()
-        return Outcome(Result.RETRY, f"cannot write to the folder: {error.strerror}", not_taken=True)
+        return SendResult(Result.RETRY, f"cannot write to the folder: {error.strerror}", not_taken=True)
     with suppress(OSError):  # A drop box cannot be opened for reading, and some shares cannot sync a folder.
         sync(folder)
-    return Outcome(Result.DELIVERED, "written")
+    return SendResult(Result.DELIVERED, "written")
 
 
-def probe_folder(folder: Path) -> Outcome:
+def probe_folder(folder: Path) -> SendResult:
     """DELIVERED if files can be put in the folder now. Nothing is written."""
     if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):  # noqa: PTH112 - never raises
-        return Outcome(Result.DELIVERED, "writable")
-    return Outcome(Result.RETRY, "it is not a folder that this user can write to")
+        return SendResult(Result.DELIVERED, "writable")
+    return SendResult(Result.RETRY, "it is not a folder that this user can write to")

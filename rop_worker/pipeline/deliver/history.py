@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reports import EarlierReport, ImageReference, Kind
+from reports import EarlierReport, ImageReference, OutputKind
 from reports.dicom.enhanced_sr import enhanced_reference
 from reports.dicom.filing import earlier_object
 from rop_worker.ledger import Action, AuditEntry, Delivery, Revision
-from rop_worker.ledger.outboxes import is_removed, is_signed
+from rop_worker.ledger.work.outboxes import is_removed, is_signed
 
-_REJECTABLE = (Kind.PDF, Kind.SR, Kind.KEY, Kind.MONTAGE)
+_REJECTABLE = (OutputKind.PDF, OutputKind.SR, OutputKind.KEY, OutputKind.MONTAGE)
 _STORED = {Action.DELIVERED, Action.SENT, Action.COMMITTED}
 
 
@@ -69,7 +69,7 @@ def _revisions_to_reject(note: Delivery) -> list[Revision]:
     is_left_to_reject = True
     for earlier in _earlier_revisions(note.revision):
         if earlier.withdrawn:
-            is_noted = any(each.delivered_at for each in _sent_before(note, earlier, Kind.REJECTION))
+            is_noted = any(each.delivered_at for each in _sent_before(note, earlier, OutputKind.REJECTION))
             is_left_to_reject = (earlier.infant_id, earlier.filed_under) == chart and not is_noted
         elif is_left_to_reject:
             revisions.append(earlier)
@@ -92,7 +92,7 @@ def _sent_before(delivery: Delivery, earlier: Revision, kind: str) -> list[Deliv
 
 def _forms_sent(delivery: Delivery, entries: Sequence[AuditEntry]) -> list[ImageReference]:
     """The forms that its audit entries name, or all of them if a try in doubt may have left no entry."""
-    forms = _forms(delivery.revision, Kind(delivery.kind))
+    forms = _forms(delivery.revision, OutputKind(delivery.kind))
     named = [form for form in forms if any(entry.sop_instance_uid == form.sop_instance_uid for entry in entries)]
     is_settled = delivery.attempts == 1 or any(entry.action in _STORED for entry in entries)
     if named and is_settled:
@@ -100,9 +100,9 @@ def _forms_sent(delivery: Delivery, entries: Sequence[AuditEntry]) -> list[Image
     return forms
 
 
-def _forms(revision: Revision, kind: Kind) -> list[ImageReference]:
+def _forms(revision: Revision, kind: OutputKind) -> list[ImageReference]:
     """An SR goes out as Comprehensive or as Enhanced SR, each with UIDs of its own."""
     original = earlier_object(EarlierReport(revision.document_id, revision.number), kind)
-    if kind is Kind.SR:
+    if kind is OutputKind.SR:
         return [original, enhanced_reference(original)]
     return [original]

@@ -6,14 +6,14 @@ import time
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
-from dicom_node import Outcome, Result, Timeouts
+from dicom_node import Result, SendResult, Timeouts
 from dicom_node.scu.calling import tls_fault
 from dicom_node.scu.outcomes import PROCESSING_FAILURE
 from reports import ReportDocument
 from reports.hl7 import Receiver, control_id, oru
 from rop_worker.config.destinations import Destination
-from rop_worker.mllp import framed, read_blocks
 from rop_worker.pipeline.deliver.hl7_answers import outcome_of_answer
+from rop_worker.pipeline.mllp import framed, read_blocks
 
 _LONGEST_ANSWER = 2**16
 _PDF_TYPES = {"yes": "AP^PDF", "mime": "application^pdf"}
@@ -25,7 +25,7 @@ class Hl7Receiver:
     tls: ssl.SSLContext | None
     timeouts: Timeouts
 
-    def send(self, document: ReportDocument, result_id: str, pdf: bytes, *, follows_final: bool = False) -> Outcome:
+    def send(self, document: ReportDocument, result_id: str, pdf: bytes, *, follows_final: bool = False) -> SendResult:
         """Each message has a connection to itself, so no answer can be taken for another's."""
         options = self.destination.options
         pdf_type = _PDF_TYPES.get(options.get("pdf", "no"), "")
@@ -44,15 +44,15 @@ class Hl7Receiver:
         except ssl.SSLError as error:
             return self._unreached(error)
         except OSError:
-            return Outcome(Result.RETRY, "no acknowledgement came")
+            return SendResult(Result.RETRY, "no acknowledgement came")
 
-    def probe(self) -> Outcome:
+    def probe(self) -> SendResult:
         """HL7 has no message that asks for nothing, so this only connects."""
         try:
             self._connect().close()
         except OSError as error:
             return self._unreached(error)
-        return Outcome(Result.DELIVERED, "connected")
+        return SendResult(Result.DELIVERED, "connected")
 
     def check(self) -> str:
         """What a probe shows."""
@@ -64,7 +64,7 @@ class Hl7Receiver:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self.tls.wrap_socket(connection, server_hostname=address.hostname) if self.tls else connection
 
-    def _await_answer(self, connection: socket.socket, sent: str) -> Outcome:
+    def _await_answer(self, connection: socket.socket, sent: str) -> SendResult:
         deadline = time.monotonic() + self.timeouts.response
 
         def receive(size: int) -> bytes:
@@ -77,15 +77,15 @@ class Hl7Receiver:
             except TimeoutError:
                 return b""
 
-        outcome = Outcome(Result.RETRY, "no acknowledgement came")
+        outcome = SendResult(Result.RETRY, "no acknowledgement came")
         for block in read_blocks(receive, _LONGEST_ANSWER):
             answer = outcome_of_answer(block.content, sent)
             if answer:
                 return answer
-            outcome = Outcome(Result.RETRY, f"the answer does not acknowledge message {sent}", PROCESSING_FAILURE)
+            outcome = SendResult(Result.RETRY, f"the answer does not acknowledge message {sent}", PROCESSING_FAILURE)
         return outcome
 
-    def _unreached(self, error: OSError) -> Outcome:
+    def _unreached(self, error: OSError) -> SendResult:
         if isinstance(error, ssl.SSLError):
-            return Outcome(Result.RETRY, tls_fault(error))
-        return Outcome(Result.RETRY, f"cannot connect to {urlsplit(self.destination.address).netloc}")
+            return SendResult(Result.RETRY, tls_fault(error))
+        return SendResult(Result.RETRY, f"cannot connect to {urlsplit(self.destination.address).netloc}")

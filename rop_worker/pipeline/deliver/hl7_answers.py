@@ -4,7 +4,7 @@ import re
 
 import hl7
 
-from dicom_node import Outcome, Result
+from dicom_node import Result, SendResult
 from dicom_node.scu.outcomes import PROCESSING_FAILURE
 
 _MEANINGS = {  # Table 0008.
@@ -22,7 +22,7 @@ _FAULTS_OF_THE_MESSAGE = ("100", "101", "102", "103", "104", "200", "201", "202"
 _MILD = ("W", "I")  # ERR-4 of a warning or a remark.
 
 
-def outcome_of_answer(answer: bytes, sent: str) -> Outcome | None:
+def outcome_of_answer(answer: bytes, sent: str) -> SendResult | None:
     """None unless it is about the message that was sent. A receiver that cannot read one rejects it with no ID."""
     try:
         message = hl7.parse("\r".join(line.decode("latin-1") for line in answer.splitlines() if line))
@@ -34,7 +34,7 @@ def outcome_of_answer(answer: bytes, sent: str) -> Outcome | None:
     if acknowledged != sent and (acknowledged or code in _ACCEPTED):
         return None
     if code in _ACCEPTED:
-        return Outcome(Result.DELIVERED, detail)
+        return SendResult(Result.DELIVERED, detail)
     # The receiver's own words may name the patient, so only its code and the place are kept.
     number, place = _gravest_error(message)
     if number:
@@ -42,9 +42,9 @@ def outcome_of_answer(answer: bytes, sent: str) -> Outcome | None:
     if re.fullmatch(r"[A-Z][A-Z0-9]{2}-\d{1,2}", place):
         detail += f" at {place}"
     if _is_refusal(code, number):
-        return Outcome(Result.REFUSED, detail)
+        return SendResult(Result.REFUSED, detail)
     # An error may have come after the receiver filed the result. A rejection comes before.
-    return Outcome(Result.RETRY, detail, PROCESSING_FAILURE, not_taken=code in ("AR", "CR"))
+    return SendResult(Result.RETRY, detail, PROCESSING_FAILURE, not_taken=code in ("AR", "CR"))
 
 
 def _is_refusal(code: str, number: str) -> bool:

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from dicom_node import Outcome, Result
+from dicom_node import Result, SendResult
 from dicom_node.scu.outcomes import ALREADY_REJECTED, DUPLICATE_NOTE, NO_SUCH_INSTANCE
 from reports.dicom.rejection import note_listing
 from rop_worker.pipeline.deliver.channels import Parcel
 from rop_worker.pipeline.deliver.history import SentObject
 
-Answer = tuple[Parcel, Outcome]
+Answer = tuple[Parcel, SendResult]
 
 
 def settle_note(
-    note: Parcel, outcome: Outcome, objects: Sequence[SentObject], store: Callable[[Parcel], Outcome]
+    note: Parcel, outcome: SendResult, objects: Sequence[SentObject], store: Callable[[Parcel], SendResult]
 ) -> list[Answer]:
     """Follow up the answer to a rejection note. Return each note that counts; the last decides the delivery.
 
@@ -29,7 +29,7 @@ def settle_note(
 
 
 def _one_by_one(
-    note: Parcel, outcome: Outcome, objects: Sequence[SentObject], store: Callable[[Parcel], Outcome]
+    note: Parcel, outcome: SendResult, objects: Sequence[SentObject], store: Callable[[Parcel], SendResult]
 ) -> list[Answer]:
     """An archive that denies having an object that it once confirmed may have filed it elsewhere, so that counts."""
     assert isinstance(note.source, bytes)
@@ -48,7 +48,7 @@ def _one_by_one(
     return answers
 
 
-def _repeat_as_delivered(outcome: Outcome) -> Outcome:
+def _repeat_as_delivered(outcome: SendResult) -> SendResult:
     """The archive has this very note, as when its first answer was lost."""
     if outcome.status == DUPLICATE_NOTE:
         return replace(outcome, result=Result.DELIVERED)

@@ -15,10 +15,10 @@ from pydicom.errors import InvalidDicomError
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session, joinedload
 
-from dicom_node import DicomError, Outcome, Result, read_header
+from dicom_node import DicomError, Result, SendResult, read_header
 from dicom_node.scu.commitment import Commitment
 from dicom_node.scu.outcomes import DUPLICATE_NOTE
-from reports import Kind, ReportDocument
+from reports import OutputKind, ReportDocument
 from reports.dicom.enhanced_sr import as_enhanced_sr
 from reports.dicom.rejection import note_listing
 from rop_worker.config.destinations import MESSAGES, PLAIN_FILES
@@ -36,16 +36,16 @@ from rop_worker.ledger import (
     leased,
     now,
 )
-from rop_worker.ledger.commitments import await_commitment, is_unanswered, record_commitment, record_failed_request
-from rop_worker.ledger.outboxes import drop_superseded, is_superseded, most_pressing
-from rop_worker.ledger.queries import delivery_is_due, outbox_is_due
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work.commitments import await_commitment, is_unanswered, record_commitment, record_failed_request
+from rop_worker.ledger.work.outboxes import drop_superseded, is_superseded, most_pressing
+from rop_worker.ledger.work.queries import delivery_is_due, outbox_is_due
+from rop_worker.ledger.work.watchdog import progressed
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.deliver.channels import Channel, DimseChannel, Parcel
 from rop_worker.pipeline.deliver.history import SentObject, follows_final, has_earlier_report, objects_to_reject
 from rop_worker.pipeline.deliver.rejection import Answer, settle_note
-from rop_worker.records.duplicates import is_intact
-from rop_worker.watchdog import progressed
+from rop_worker.records.exams.duplicates import is_intact
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ class DeliverTask:
             return
         patience = _ASSOCIATION_SECONDS + sum(_IMAGE_SECONDS + d.image.size / 10**6 for d in deliveries if d.image)
         parcels = [self._parcel(delivery) for delivery in deliveries]
-        srs = [index for index, delivery in enumerate(deliveries) if delivery.kind == Kind.SR]
+        srs = [index for index, delivery in enumerate(deliveries) if delivery.kind == OutputKind.SR]
         for index in srs:
             if destination.options.get("sr") == "enhanced":
                 parcels[index] = _older(parcels[index])
@@ -110,7 +110,7 @@ class DeliverTask:
                     progressed(patience)
                     parcels[index], (outcomes[index],) = older, channel.store([older])
             for index, delivery in enumerate(deliveries):
-                if delivery.kind == Kind.REJECTION:
+                if delivery.kind == OutputKind.REJECTION:
                     answer = parcels[index], outcomes[index]
                     parcels[index], outcomes[index] = self._settle_note(lease, channel, delivery, *answer)
         transaction_uid = f"2.25.{uuid.uuid4().int}" if destination.commits else None
@@ -166,7 +166,7 @@ class DeliverTask:
             return Parcel(f"{name}.{extension}", self.spool.report(exam_id, number, extension))
         if delivery.kind not in MESSAGES:
             path = self.spool.report_object(exam_id, number, delivery.kind)
-            source = self._rejection_note(path, delivery) if delivery.kind == Kind.REJECTION else path
+            source = self._rejection_note(path, delivery) if delivery.kind == OutputKind.REJECTION else path
             return Parcel(f"{name}-{delivery.kind}.dcm", source)
         with self.ledger.read() as session:
             document = ReportDocument.from_json(session.get_one(Revision, delivery.revision_id).document or {})
@@ -181,7 +181,7 @@ class DeliverTask:
 
     def _drop_if_needless(self, lease: Lease, delivery: Delivery) -> bool:
         """A destination that was sent nothing of a report gets no rejection note for it."""
-        if delivery.kind != Kind.REJECTION or self._objects_to_reject(delivery):
+        if delivery.kind != OutputKind.REJECTION or self._objects_to_reject(delivery):
             return False
         _drop_note(lease, delivery)
         return True
@@ -194,11 +194,11 @@ class DeliverTask:
         return path
 
     def _settle_note(
-        self, lease: Lease, channel: Channel, delivery: Delivery, note: Parcel, outcome: Outcome
+        self, lease: Lease, channel: Channel, delivery: Delivery, note: Parcel, outcome: SendResult
     ) -> Answer:
         """The note and answer that decide the delivery, which is dropped if there proves to be nothing to hide."""
 
-        def store(parcel: Parcel) -> Outcome:
+        def store(parcel: Parcel) -> SendResult:
             progressed(_ASSOCIATION_SECONDS)
             return channel.store([parcel])[0]
 
@@ -216,9 +216,9 @@ class DeliverTask:
                     session.add(entry.followed_by(Action.DELIVERED, answer.detail))
         return answers[-1]
 
-    def _store(self, channel: Channel, parcels: Sequence[Parcel], patience: float) -> tuple[list[Outcome], bool]:
+    def _store(self, channel: Channel, parcels: Sequence[Parcel], patience: float) -> tuple[list[SendResult], bool]:
         """Each object's outcome, and whether the destination is away altogether."""
-        settled: list[Outcome] = []
+        settled: list[SendResult] = []
         while len(settled) < len(parcels):
             progressed(patience)
             outcomes = channel.store(parcels[len(settled) :])
@@ -233,7 +233,7 @@ class DeliverTask:
         return settled, False
 
     def _record(
-        self, session: Session, delivery: Delivery, entry: AuditEntry, outcome: Outcome, transaction_uid: str | None
+        self, session: Session, delivery: Delivery, entry: AuditEntry, outcome: SendResult, transaction_uid: str | None
     ) -> None:
         if transaction_uid and outcome.is_duplicate:  # Commitment will show whether it does have the object.
             outcome = replace(outcome, result=Result.DELIVERED)

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 
 from dicom_node import DamagedError, DicomError, frame_decoders
 from rop_clinical import Refusal
-from rop_worker.errors import UserError, describe
+from rop_worker.files.photographs import page_decoders, refusal_for
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.inference.remote import NetworksGone, RemoteNetworks
 from rop_worker.mapping import describe_view
 from rop_worker.monitoring.logs import current_exam
-from rop_worker.photographs import page_decoders, refusal_for
 from rop_worker.pipeline.grade.messages import NICENESS, Model, Reply, Request
+from rop_worker.text.errors import UserError, describe
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def run(parent: Connection, networks: Connection, model: Model) -> None:
     except NetworksGone:
         return
     _send(parent, Reply())
-    decoder = Decoder()
+    decoder = FrameDecoder()
     while True:
         if not parent.poll(_IDLE_SECONDS):
             decoder.close_files()
@@ -69,7 +69,7 @@ class _OpenFile:
     size: int
 
 
-class Decoder:
+class FrameDecoder:
     """Keeps its place in a file of several frames between requests. Other processes decode the frames that it skips."""
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class Decoder:
         self._open.clear()
 
 
-def answer(request: Request, decoder: Decoder, grader: Grader) -> Reply:
+def answer(request: Request, decoder: FrameDecoder, grader: Grader) -> Reply:
     """The frame's result, or why it cannot be decoded."""
     try:
         rgb = decoder.frame(request)

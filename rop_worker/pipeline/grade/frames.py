@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 from itertools import tee
 from pathlib import Path
 
-from dicom_node import MAX_FRAMES, DicomError, Kind, UnreadableError, read_header
+from dicom_node import MAX_FRAMES, DicomError, ObjectKind, UnreadableError, read_header
 from rop_clinical import ImageFindings, Laterality, Refusal
-from rop_worker.errors import describe
-from rop_worker.ledger.grades import FrameResult, refused_object
-from rop_worker.photographs import count_photographs, is_photograph, refusal_for, refusal_of_file
+from rop_worker.files.photographs import count_photographs, is_photograph, refusal_for, refusal_of_file
+from rop_worker.ledger.storage.grades import FrameResult, refused_object
 from rop_worker.pipeline.grade.lookahead import Lookahead
 from rop_worker.pipeline.grade.messages import Reply, Request
 from rop_worker.pipeline.grade.pool import GradingPool
+from rop_worker.text.errors import describe
 
 _FAILED_FRAMES_PER_FILE = 2  # After these, the rest are not tried: each may hang for two time limits.
-_REFUSED_KINDS = {Kind.VIDEO: Refusal.VIDEO, Kind.PHOTOGRAPHS_IN_DOCUMENT: Refusal.IN_DOCUMENT}
+_REFUSED_KINDS = {ObjectKind.VIDEO: Refusal.VIDEO, ObjectKind.PHOTOGRAPHS_IN_DOCUMENT: Refusal.IN_DOCUMENT}
 
 
 @dataclass(frozen=True)
-class File:
+class ImageFile:
     """A file of any kind, to be graded or refused."""
 
     path: Path
@@ -41,7 +41,7 @@ class _Wanted:
 _Plan = list[FrameResult | _Wanted]
 
 
-def grade_files(pool: GradingPool, files: Iterable[File]) -> Iterator[Iterator[FrameResult]]:
+def grade_files(pool: GradingPool, files: Iterable[ImageFile]) -> Iterator[Iterator[FrameResult]]:
     """Each file's results, at least one, to be read in order. The pool works ahead, across the files."""
     plans, plans_ahead = tee(enumerate(map(_plan, files)))
     in_hand = 0  # The place of the file whose results are being read.
@@ -58,7 +58,7 @@ def grade_files(pool: GradingPool, files: Iterable[File]) -> Iterator[Iterator[F
             yield _results(plan, lookahead)
 
 
-def _plan(file: File) -> _Plan:
+def _plan(file: ImageFile) -> _Plan:
     """What to ask the pool for, or the result if it is settled without pixels."""
     try:
         return _plan_photographs(file) if is_photograph(file.path) else _plan_object(file)
@@ -69,14 +69,14 @@ def _plan(file: File) -> _Plan:
         return _refused(file, [file.laterality], refusal)
 
 
-def _plan_photographs(file: File) -> _Plan:
+def _plan_photographs(file: ImageFile) -> _Plan:
     return _frames_of(file, [file.laterality] * max(count_photographs(file.path), 1), is_dicom=False)
 
 
-def _plan_object(file: File) -> _Plan:
+def _plan_object(file: ImageFile) -> _Plan:
     header = read_header(file.path)
     sides = [Laterality(side) if side else None for side in header.lateralities]
-    if header.kind is not Kind.STILL_IMAGE:
+    if header.kind is not ObjectKind.STILL_IMAGE:
         return _refused(file, sides, _REFUSED_KINDS.get(header.kind, Refusal.UNSUPPORTED))
     if header.frames > len(sides):
         return _refused(file, sides, Refusal.OVER_LIMIT)
@@ -84,7 +84,7 @@ def _plan_object(file: File) -> _Plan:
 
 
 def _frames_of(
-    file: File, sides: list[Laterality | None], *, is_dicom: bool, is_external: bool = False, pixels: int = 0
+    file: ImageFile, sides: list[Laterality | None], *, is_dicom: bool, is_external: bool = False, pixels: int = 0
 ) -> _Plan:
     if len(sides) > file.most_frames:
         return _refused(file, sides, Refusal.OVER_LIMIT)
@@ -99,7 +99,7 @@ def _frames_of(
     return plan
 
 
-def _refused(file: File, sides: Iterable[Laterality | None], refusal: Refusal) -> _Plan:
+def _refused(file: ImageFile, sides: Iterable[Laterality | None], refusal: Refusal) -> _Plan:
     return [FrameResult(None, findings) for findings in refused_object(file.source, sides, refusal)]
 
 

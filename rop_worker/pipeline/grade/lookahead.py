@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from rop_worker.pipeline.grade.messages import Reply, Request
-from rop_worker.pipeline.grade.pool import GradingPool, Job
+from rop_worker.pipeline.grade.pool import FrameJob, GradingPool
 
 
 class Lookahead:
@@ -14,7 +14,7 @@ class Lookahead:
     def __init__(self, pool: GradingPool, requests: Iterable[Request]) -> None:
         self._pool = pool
         self._requests = iter(requests)
-        self._submitted: deque[Job] = deque()
+        self._submitted: deque[FrameJob] = deque()
 
     def reply_to(self, wanted: Request) -> Reply:
         """Raises GraderUnavailable."""

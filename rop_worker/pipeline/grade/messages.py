@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel, ConfigDict
 
 from rop_clinical import Laterality, Refusal
-from rop_worker.grading.inference.interface import Batch, Networks
+from rop_worker.grading.inference.interface import ComputedBatch, Networks
 from rop_worker.grading.results import GradedImage, OperatingPoint
 from rop_worker.monitoring.logs import current_exam
 
@@ -26,7 +26,7 @@ class Model:
     operating_point: OperatingPoint = OperatingPoint.BALANCED
     device: str = "auto"
 
-    def load_networks(self, on_batch: Callable[[Batch], None]) -> Networks:
+    def load_networks(self, on_batch: Callable[[ComputedBatch], None]) -> Networks:
         """The network process's part. Raises UserError."""
         from rop_worker.grading.inference.loading import load_networks
 
@@ -65,7 +65,7 @@ class Reply(BaseModel):
 
 
 class Loaded(BaseModel):
-    """The network process's first message. Each later one is a `Batch`."""
+    """The network process's first message. Each later one is a `ComputedBatch`."""
 
     version: str = ""  # Of the model.
     is_on_gpu: bool = False

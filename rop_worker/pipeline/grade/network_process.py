@@ -11,22 +11,22 @@ from multiprocessing.connection import Connection
 
 from pydantic import TypeAdapter
 
-from rop_worker.child import Child
-from rop_worker.errors import UserError
-from rop_worker.grading.inference.interface import Batch, Networks
+from rop_worker.grading.inference.interface import ComputedBatch, Networks
 from rop_worker.pipeline.grade.messages import NICENESS, Loaded, Model
-from rop_worker.startup import loading
+from rop_worker.processes.child import Child
+from rop_worker.processes.startup import loading
+from rop_worker.text.errors import UserError
 
 log = logging.getLogger(__name__)
 
 LOAD_SECONDS = 300
-_BATCH = TypeAdapter(Batch)
+_BATCH = TypeAdapter(ComputedBatch)
 
 
 class NetworkProcess:
     """Starts the process without waiting for it. `on_batch` is told of each batch that a GPU computes."""
 
-    def __init__(self, model: Model, log_format: str, on_batch: Callable[[Batch], None]) -> None:
+    def __init__(self, model: Model, log_format: str, on_batch: Callable[[ComputedBatch], None]) -> None:
         self.gpu_bytes = 0  # Held by the process, as of its latest batch.
         self.loaded: Future[Loaded] = Future()
         self._on_batch = on_batch

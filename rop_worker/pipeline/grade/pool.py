@@ -14,16 +14,16 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from rop_clinical import Refusal
-from rop_worker.child import Child
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError, describe
 from rop_worker.grading.cores import cores_to_work_with
-from rop_worker.grading.inference.interface import Batch
+from rop_worker.grading.inference.interface import ComputedBatch
+from rop_worker.ledger.work.watchdog import progressed
 from rop_worker.monitoring.logs import about_exam
 from rop_worker.pipeline.grade.messages import Model, Reply, Request
 from rop_worker.pipeline.grade.network_process import LOAD_SECONDS, NetworkProcess
 from rop_worker.pipeline.grade.turns import Turns
-from rop_worker.watchdog import progressed
+from rop_worker.processes.child import Child
+from rop_worker.text.errors import UserError, describe
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class GraderUnavailable(UserError):
 
 
 @dataclass(eq=False)
-class Job:
+class FrameJob:
     """A submitted frame."""
 
     request: Request | None  # None asks only that the process be ready.
@@ -83,7 +83,7 @@ class GradingPool:
         *,
         frame_timeout_seconds: float = 60,
         log_format: str = "text",
-        on_batch: Callable[[Batch], None] = lambda _: None,
+        on_batch: Callable[[ComputedBatch], None] = lambda _: None,
     ) -> None:
         self.cores = cores
         self.version = ""  # Of the model.
@@ -95,7 +95,7 @@ class GradingPool:
         self._turns = Turns()
         self._answered = 0  # Jobs, so that a caller who waits can see that the pool gets on.
         self._changed = threading.Condition()  # Guards all that follows.
-        self._jobs: list[Job] = []
+        self._jobs: list[FrameJob] = []
         self._places: list[_Place] = []
         self._threads: list[threading.Thread] = []
         self._network: NetworkProcess | None = None
@@ -103,7 +103,7 @@ class GradingPool:
         self._is_closed = False
 
     @classmethod
-    def from_settings(cls, settings: Settings, on_batch: Callable[[Batch], None] = lambda _: None) -> Self:
+    def from_settings(cls, settings: Settings, on_batch: Callable[[ComputedBatch], None] = lambda _: None) -> Self:
         """With the model, cores, time limit and log format of the settings."""
         return cls(
             model_of(settings),
@@ -167,15 +167,15 @@ class GradingPool:
             if earlier:
                 log.info("the model has loaded again")
 
-    def submit(self, request: Request) -> Job:
+    def submit(self, request: Request) -> FrameJob:
         """Have a frame graded, after the more pressing ones and those of its precedence that came before it."""
         is_large = request.pixels > _LARGE_FRAME_PIXELS
         with suppress(OSError):  # The frame process says why.
             is_large = is_large or request.path.stat().st_size > _LARGE_FILE_BYTES
         places = range(_PROCESSES_FOR_LARGE_FILES if is_large else len(self._places))
-        return self._queue(Job(request, places, request.precedence))
+        return self._queue(FrameJob(request, places, request.precedence))
 
-    def wait_for(self, job: Job) -> Reply:
+    def wait_for(self, job: FrameJob) -> Reply:
         """The reply to a submitted frame. Raises GraderUnavailable."""
         answered = None
         while not job.reply.done():
@@ -194,7 +194,7 @@ class GradingPool:
             for ready in self._start_processes(math.ceil(_PROCESSES_PER_CORE_WITH_GPU * self.cores)):
                 self.wait_for(ready)
 
-    def _start_processes(self, count: int) -> list[Job]:
+    def _start_processes(self, count: int) -> list[FrameJob]:
         """Make at least so many places, and have each make its process ready."""
         with self._changed:
             while len(self._places) < count and not self._is_closed:
@@ -203,9 +203,9 @@ class GradingPool:
                 self._places.append(place)
                 self._threads.append(thread)
                 thread.start()
-        return [self._queue(Job(None, range(number, number + 1))) for number in range(count)]
+        return [self._queue(FrameJob(None, range(number, number + 1))) for number in range(count)]
 
-    def _queue(self, job: Job) -> Job:
+    def _queue(self, job: FrameJob) -> FrameJob:
         with self._changed:
             if self._is_closed:
                 job.reply.set_exception(GraderUnavailable("the grader has been stopped"))
@@ -228,7 +228,7 @@ class GradingPool:
         if place.process:
             place.process.end()
 
-    def _next_job(self, place: _Place) -> Job | None:
+    def _next_job(self, place: _Place) -> FrameJob | None:
         with self._changed:
             while True:
                 if allowed := [job for job in self._jobs if place.number in job.places]:
@@ -239,7 +239,7 @@ class GradingPool:
                     return None
                 self._changed.wait()
 
-    def _answer(self, place: _Place, job: Job) -> Reply:
+    def _answer(self, place: _Place, job: FrameJob) -> Reply:
         """A frame is blamed if its own process fails twice, or if the network process fails while it has no other.
 
         A failure of the network process takes every frame in hand with it, so each of those is then tried alone.

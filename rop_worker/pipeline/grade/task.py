@@ -17,18 +17,19 @@ from sqlalchemy.orm import Session
 from dicom_node import MAX_FRAMES
 from rop_clinical import ImageFindings, Priority, Refusal, assess_exam
 from rop_worker.config.settings import Settings
-from rop_worker.errors import describe
-from rop_worker.ledger import Exam, ExamState, Image, Lease, Ledger, Precedence, exam_states, is_free, leased, now
-from rop_worker.ledger.exam_states import TRIES
-from rop_worker.ledger.grades import FrameResult, SavedFrame, count_failed, grader_name, save_grades
-from rop_worker.ledger.queries import exams_to_grade, image_is_due
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger import Exam, ExamState, Image, Lease, Ledger, Precedence, is_free, leased, now
+from rop_worker.ledger.storage.grades import FrameResult, SavedFrame, count_failed, grader_name, save_grades
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work import exam_states
+from rop_worker.ledger.work.exam_states import TRIES
+from rop_worker.ledger.work.queries import exams_to_grade, image_is_due
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import tally
-from rop_worker.pipeline.grade.frames import File, grade_files
+from rop_worker.pipeline.grade.frames import ImageFile, grade_files
 from rop_worker.pipeline.grade.pool import GraderUnavailable, GradingPool
-from rop_worker.records.corrections import find_copies, lock_exams, resolve_copies
-from rop_worker.records.duplicates import is_intact
+from rop_worker.records.exams.corrections import find_copies, lock_exams, resolve_copies
+from rop_worker.records.exams.duplicates import is_intact
+from rop_worker.text.errors import describe
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +112,7 @@ class GradeTask:
                     with lease.write() as session:
                         session.execute(update(Image).where(Image.id == image.id).values(due_at=None, attempts=0))
                 elif is_intact(path, image):
-                    files[image] = File(path, most_frames=_room_for(image, exam), precedence=image.precedence)
+                    files[image] = ImageFile(path, most_frames=_room_for(image, exam), precedence=image.precedence)
                 else:
                     raise _ServiceFault("its file in the data folder is damaged; send it again")
         for image, results in zip(files, grade_files(self.pool, files.values()), strict=True):

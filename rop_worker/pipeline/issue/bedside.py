@@ -9,15 +9,15 @@ from reports import Birth, EarlierReport, OtherExam, ReportDocument
 from rop_clinical.record import ExaminedAtBedside, Fact, Record, earliest_of_each
 from rop_worker.config.site import Site
 from rop_worker.ledger import Exam, Infant
-from rop_worker.ledger.outboxes import is_signed
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work.outboxes import is_signed
 from rop_worker.pipeline.issue.compose import standing_revisions, withdrawal_notice
 from rop_worker.pipeline.issue.headers import name_patient
 from rop_worker.pipeline.issue.history import as_reported
-from rop_worker.records.documents import NO_MODEL, FromRecord, build_document
 from rop_worker.records.infants import current_row
-from rop_worker.records.readings import reading_of
-from rop_worker.records.reporting import STILL_OWED, signed_bedside_exams
+from rop_worker.records.reading.readings import reading_of
+from rop_worker.records.results.documents import NO_MODEL, FromRecord, build_document
+from rop_worker.records.results.reporting import STILL_OWED, signed_bedside_exams
 from rop_worker.records.writer import MOST_EXAMS
 
 

@@ -9,28 +9,28 @@ from pydicom import Dataset
 from sqlalchemy.orm import Session
 
 from dicom_node import DicomError, Header, read_header
-from reports import EarlierReport, Flag, FlagKind, ImageReference, Kind, ReportDocument, SourceImage
+from reports import EarlierReport, Flag, FlagKind, ImageReference, OutputKind, ReportDocument, SourceImage
 from rop_clinical import ImageFindings, Laterality, Priority, Refusal
 from rop_clinical.protocol import lacks_retinal_view
 from rop_clinical.record import Doubt, unstored_fact
 from rop_worker.config.site import Site
 from rop_worker.ledger import Correction, Exam, Image, Infant, Precedence, Revision
-from rop_worker.ledger.grades import Grades, SavedFrame, load_view, picture_key, refused_object
-from rop_worker.ledger.outboxes import is_signed
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.grades import Grades, SavedFrame, load_view, picture_key, refused_object
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work.outboxes import is_signed
 from rop_worker.pipeline.issue.headers import apply_corrections, believed_header, file_for, moved_with_its_study
 from rop_worker.pipeline.issue.history import as_reported
-from rop_worker.records.corrections import correction_flags
-from rop_worker.records.documents import NO_MODEL, FromRecord, build_document, identity_flags, stated_in
-from rop_worker.records.exam_facts import latest_examined, read_in
-from rop_worker.records.filing import filed_under, is_filed_rightly
-from rop_worker.records.grouping import precedence_of
-from rop_worker.records.identity import differing_details
+from rop_worker.records.exams.corrections import correction_flags
+from rop_worker.records.exams.exam_facts import latest_examined, read_in
+from rop_worker.records.exams.filing import filed_under, is_filed_rightly
+from rop_worker.records.exams.grouping import precedence_of
+from rop_worker.records.exams.withdrawals import disputing_exams
 from rop_worker.records.infants import current_row
-from rop_worker.records.linking import likenesses
-from rop_worker.records.readings import reading_of, row_of
-from rop_worker.records.reporting import ExamInRecord
-from rop_worker.records.withdrawals import disputing_exams
+from rop_worker.records.patients.identity import differing_details
+from rop_worker.records.patients.linking import likenesses
+from rop_worker.records.reading.readings import reading_of, row_of
+from rop_worker.records.results.documents import NO_MODEL, FromRecord, build_document, identity_flags, stated_in
+from rop_worker.records.results.reporting import ExamInRecord
 from rop_worker.records.writer import read_record
 
 _REMOVED = "Some images are past the retention period. Their earlier findings count here; see them in the PACS."
@@ -182,7 +182,7 @@ def withdrawal_notice(site: Site, exam: Exam, header: Dataset, why: str) -> Repo
         replaces=EarlierReport(latest.document_id, latest.number),
         withdrawal=f"{why} No revision of this report stands.",
         withdraws=[
-            (EarlierReport(each.document_id, each.number), [*map(Kind, each.objects)])
+            (EarlierReport(each.document_id, each.number), [*map(OutputKind, each.objects)])
             for each in standing_revisions(exam)
         ],
         historical=latest.historical,

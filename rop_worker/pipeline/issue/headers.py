@@ -11,8 +11,8 @@ from dicom_node import DicomError, read_dataset
 from reports.identity import derive_uid
 from rop_clinical.record import Record, Source, is_same_name
 from rop_worker.ledger import Exam, Image, Infant
-from rop_worker.ledger.spool import Spool
-from rop_worker.records.corrections import most_credible_first
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.records.exams.corrections import most_credible_first
 
 # What a header says of the wrong infant and the wrong order.
 _OF_THE_WRONG_INFANT = (

@@ -8,9 +8,9 @@ from sqlalchemy.orm import Session
 from reports import OtherExam, ReportDocument, SourceImage
 from rop_clinical import ImageFindings, Laterality, Priority, read_visit
 from rop_worker.ledger import Correction, Exam, Revision
-from rop_worker.ledger.grades import load_grades, picture_key
-from rop_worker.ledger.spool import Spool
-from rop_worker.records.bedside_exams import bedside_visit
+from rop_worker.ledger.storage.grades import load_grades, picture_key
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.records.reading.bedside_exams import bedside_visit
 
 
 def as_reported(session: Session, spool: Spool, exam_id: str, *, hides_blind: bool = False) -> OtherExam | None:

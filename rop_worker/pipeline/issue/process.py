@@ -11,16 +11,16 @@ from multiprocessing.connection import Connection
 from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
 
-from rop_worker.child import Child
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import Site
-from rop_worker.errors import UserError, describe
 from rop_worker.ledger.database import connect_ledger
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work.watchdog import Watchdog, progressed
 from rop_worker.monitoring.logs import about_exam
 from rop_worker.monitoring.metrics import Issued
-from rop_worker.startup import loading
-from rop_worker.watchdog import Watchdog, progressed
+from rop_worker.processes.child import Child
+from rop_worker.processes.startup import loading
+from rop_worker.text.errors import UserError, describe
 
 log = logging.getLogger(__name__)
 

@@ -13,32 +13,20 @@ from typing import Any
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from reports import Flag, FlagKind, Kind, Rendered, ReportDocument, render, result_of
+from reports import Flag, FlagKind, OutputKind, Rendered, ReportDocument, render, result_of
 from rop_clinical import Decision, Priority
 from rop_clinical.record import Examined, Removal
 from rop_worker.config.destinations import Destination, Way
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import Site
-from rop_worker.errors import describe
-from rop_worker.ledger import (
-    RECORDS,
-    Exam,
-    Image,
-    Lease,
-    LeaseLost,
-    Ledger,
-    Precedence,
-    Revision,
-    exam_states,
-    leased,
-    now,
-)
-from rop_worker.ledger.exam_states import TRIES
-from rop_worker.ledger.grades import load_grades, load_picture
-from rop_worker.ledger.outboxes import address, drop_superseded, wanted_objects
-from rop_worker.ledger.queries import exam_is_due
-from rop_worker.ledger.restoring import hold_back_if_outdated
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger import RECORDS, Exam, Image, Lease, LeaseLost, Ledger, Precedence, Revision, leased, now
+from rop_worker.ledger.storage.grades import load_grades, load_picture
+from rop_worker.ledger.storage.restoring import hold_back_if_outdated
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work import exam_states
+from rop_worker.ledger.work.exam_states import TRIES
+from rop_worker.ledger.work.outboxes import address, drop_superseded, wanted_objects
+from rop_worker.ledger.work.queries import exam_is_due
 from rop_worker.monitoring.metrics import Issued
 from rop_worker.pipeline.issue.bedside import compose_bedside, compose_bedside_withdrawal
 from rop_worker.pipeline.issue.compose import (
@@ -49,14 +37,15 @@ from rop_worker.pipeline.issue.compose import (
     read_stored_header,
 )
 from rop_worker.pipeline.issue.news import is_news
-from rop_worker.records import wrong_patient
-from rop_worker.records.exam_facts import SERVICE, enter_exam, remove_exam
-from rop_worker.records.filing import filed_under, is_filed_rightly
+from rop_worker.records.exams import wrong_patient
+from rop_worker.records.exams.exam_facts import SERVICE, enter_exam, remove_exam
+from rop_worker.records.exams.filing import filed_under, is_filed_rightly
+from rop_worker.records.exams.losses import record_abandoned
+from rop_worker.records.exams.withdrawals import disputing_exams, mark_disputes
 from rop_worker.records.infants import current_row
-from rop_worker.records.losses import record_abandoned
-from rop_worker.records.reporting import ExamInRecord
-from rop_worker.records.withdrawals import disputing_exams, mark_disputes
+from rop_worker.records.results.reporting import ExamInRecord
 from rop_worker.records.writer import MOST_EXAMS, RecordWriter, read_record, reconsider
+from rop_worker.text.errors import describe
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +124,7 @@ class IssueTask:
             with lease.write(lock=RECORDS) as session:
                 self._finish(session, session.get_one(Exam, begun.id), begun.changes, draft)
             return
-        kinds = [kind for kind in Kind if any(kind in kinds for kinds in wanted.values())]
+        kinds = [kind for kind in OutputKind if any(kind in kinds for kinds in wanted.values())]
         began = time.perf_counter()
         document, rendered = self._render(draft.document, draft.plain, kinds, died_drawing)
         render_seconds = time.perf_counter() - began
@@ -218,7 +207,7 @@ class IssueTask:
             raise _NotYet(other)
 
     def _render(
-        self, document: ReportDocument, plain: ReportDocument | None, kinds: Sequence[Kind], died_drawing: bool
+        self, document: ReportDocument, plain: ReportDocument | None, kinds: Sequence[OutputKind], died_drawing: bool
     ) -> tuple[ReportDocument, Rendered]:
         """The findings matter more than their pictures, so after some tries `plain` goes without them."""
         try:

@@ -10,7 +10,7 @@ from pydicom.uid import OphthalmicPhotography8BitImageStorage
 from reports import ImageReference, Picture, Rendered, SourceImage, render
 from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.config.site import Site
-from rop_worker.records.documents import build_document
+from rop_worker.records.results.documents import build_document
 
 
 def warm_up(site: Site) -> Rendered:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.ledger.hospital import Topic
+from rop_worker.text.errors import UserError
 
 if TYPE_CHECKING:
     from apprise import Apprise

@@ -15,7 +15,7 @@ _JUST_IMAGED = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedInfant:
     """One infant on the list."""
 
     record_id: str
@@ -39,7 +39,7 @@ def infants_to_chase(session: Session, settings: Settings, unit: str) -> Select[
     return select(Infant).where(Infant.unit == unit, is_owed, is_wanted, is_pressing | Infant.id.not_in(awaited))
 
 
-def daily_list(session: Session, settings: Settings, unit: str) -> list[Listed]:
+def daily_list(session: Session, settings: Settings, unit: str) -> list[ListedInfant]:
     """The most pressing first: treatments, then bedside examinations, then checks after treatment, then the rest."""
     today = settings.today(unit)
     infants = session.scalars(infants_to_chase(session, settings, unit)).all()
@@ -54,7 +54,7 @@ def daily_list(session: Session, settings: Settings, unit: str) -> list[Listed]:
             parts.append(f"nothing is recorded of the appointment of {infant.appointment}")
         if infant.last_exam_id not in blind:  # The list may go to a reader.
             parts.append(f"last result {infant.last_priority or 'none'}")
-        listed.append(Listed(infant.id, "; ".join(parts), duties[0].what is What.TREATMENT))
+        listed.append(ListedInfant(infant.id, "; ".join(parts), duties[0].what is What.TREATMENT))
     return listed
 
 

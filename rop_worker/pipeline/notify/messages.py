@@ -14,7 +14,7 @@ from rop_worker.ledger import CancelledOrder, Exam, Infant, now
 from rop_worker.ledger.hospital import Notification, Topic
 from rop_worker.pipeline.notify.daily_list import daily_list
 from rop_worker.records.feed.newborns import waiting_newborns
-from rop_worker.records.orders import order_in_words, orders_of
+from rop_worker.records.reading.orders import order_in_words, orders_of
 
 _MOST_LISTED = 20
 

@@ -24,8 +24,8 @@ from rop_worker.ledger import (
 )
 from rop_worker.ledger.hospital import Notification, Topic
 from rop_worker.pipeline.notify.daily_list import infants_to_chase
+from rop_worker.records.care.round import AUDITED_VIEWS
 from rop_worker.records.feed.newborns import waiting_newborns
-from rop_worker.records.round import AUDITED_VIEWS
 
 _STALE = timedelta(days=3)  # What nobody began to tell for this long, as when there were no contacts, is not news.
 _TIME_TO_RETAKE = timedelta(days=1)

@@ -10,14 +10,14 @@ from sqlalchemy.exc import OperationalError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import describe
 from rop_worker.ledger import Action, AuditEntry, Lease, Ledger, is_free, leased, now
-from rop_worker.ledger.clock import SKEW
 from rop_worker.ledger.hospital import Notification, NotifiedUnit, Topic
+from rop_worker.ledger.work.clock import SKEW
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.notify.contacts import ESCALATE_TO, Contact, check_contacts, contacts_of, recipients
 from rop_worker.pipeline.notify.messages import message_of
 from rop_worker.pipeline.notify.occasions import Occasion, find_occasions
+from rop_worker.text.errors import describe
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dicom_node import AllowedCaller
 from dicom_node.tls import TlsError, server_context
 from rop_worker.config.destinations import Destination, Way
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 
 
 def allowed_callers(settings: Settings) -> list[AllowedCaller]:

@@ -10,16 +10,16 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from dicom_node.errors import ArchiveError
-from dicom_node.scu.query import Study, StudyQuery
+from dicom_node.scu.query import ListedStudy, StudyQuery
 from dicom_node.scu.search import find_studies
-from rop_worker.errors import UserError, describe
 from rop_worker.ledger import Exam, Hold, Lease, Ledger, is_free, leased, now
 from rop_worker.ledger.hospital import HistoryRequest
 from rop_worker.pipeline.receive.pull import MOST_UNANSWERED, OF_ONE_INFANT, Pull, is_of_an_infant
-from rop_worker.pipeline.receive.pull_plan import Plan
-from rop_worker.records.identity import is_same_id
+from rop_worker.pipeline.receive.pull_plan import PullPlan
+from rop_worker.records.exams.requests import FOR_HISTORY
 from rop_worker.records.infants import exams_of
-from rop_worker.records.requests import FOR_HISTORY
+from rop_worker.records.patients.identity import is_same_id
+from rop_worker.text.errors import UserError, describe
 
 log = logging.getLogger(__name__)
 
@@ -96,9 +96,9 @@ class EarlierExams:
         return faults[0] if faults else None
 
 
-def _fetch_latest(pull: Pull, studies: list[Study]) -> list[str]:
+def _fetch_latest(pull: Pull, studies: list[ListedStudy]) -> list[str]:
     """Fetch the latest studies that have photographs, and return the faults. An infant's radiographs do not count."""
-    plans: list[Plan] = []
+    plans: list[PullPlan] = []
     faults = []
     for study in reversed(studies):
         try:
@@ -118,7 +118,7 @@ def _fetch_latest(pull: Pull, studies: list[Study]) -> list[str]:
     return faults
 
 
-def _is_earlier(study: Study, exam: Exam, born: date | None) -> bool:
+def _is_earlier(study: ListedStudy, exam: Exam, born: date | None) -> bool:
     """Whether a study is of an earlier day, and nothing shows that its ID is another patient's."""
     is_same_infant = is_same_id((study.patient_id, study.issuer), (exam.patient_id, exam.issuer))
     is_same_infant &= len({study.born, born} - {None}) < 2 and is_of_an_infant(study)

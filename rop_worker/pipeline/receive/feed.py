@@ -15,15 +15,15 @@ from dicom_node import ListenError
 from dicom_node.scp.admission import Server, binding
 from dicom_node.tls import describe_failure
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError, describe
 from rop_worker.ledger import RECORDS, Action, AuditEntry, Ledger
-from rop_worker.mllp import Block, framed, read_blocks
 from rop_worker.monitoring.metrics import Metrics
+from rop_worker.pipeline.mllp import Block, framed, read_blocks
 from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
 from rop_worker.pipeline.receive.adt import Fault, Message, Rejected
-from rop_worker.records.feed.apply import Outcome, apply_event
+from rop_worker.records.feed.apply import FeedResult, apply_event
 from rop_worker.records.units import Units
 from rop_worker.records.writer import Actor
+from rop_worker.text.errors import UserError, describe
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class PatientFeed:
                 self._metrics.adt_messages.labels(outcome).inc()
                 connection.sendall(framed(answer))
 
-    def _take(self, message: Message, block: Block, host: str) -> Outcome:
+    def _take(self, message: Message, block: Block, host: str) -> FeedResult:
         """Enter a message, and return what came of it. Raises Rejected."""
         if self._allowed and not any(rule.admits(message.application, host) for rule in self._allowed):
             raise Rejected(Fault.NOT_TAKEN, "the sending application (MSH-3) is not an allowed caller")
@@ -104,7 +104,7 @@ class PatientFeed:
         except SQLAlchemyError as error:
             raise Rejected(Fault.NOT_TAKEN, f"cannot write to the ledger ({describe(error)}); send it again") from None
 
-    def _apply(self, message: Message, block: Block, sender: str) -> Outcome:
+    def _apply(self, message: Message, block: Block, sender: str) -> FeedResult:
         if not block.is_whole:
             raise Rejected(Fault.DATA, f"the message is larger than the limit of {LARGEST_MESSAGE // 2**20} MiB")
         unit = self._units.of_sender(sender)
@@ -115,4 +115,4 @@ class PatientFeed:
                 outcomes = [apply_event(session, self._settings, actor, unit, event) for event in events]
         except UserError as error:
             raise Rejected(Fault.CONFLICT, str(error)) from None
-        return min(outcomes, key=list(Outcome).index, default=Outcome.IGNORED)
+        return min(outcomes, key=list(FeedResult).index, default=FeedResult.IGNORED)

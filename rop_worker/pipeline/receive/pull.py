@@ -19,13 +19,13 @@ from dicom_node import (
 )
 from dicom_node.errors import ArchiveError
 from dicom_node.objects.subject import CAMERA_MODALITIES
-from dicom_node.scu.query import Archive, Retrieval, Study
+from dicom_node.scu.query import Archive, ListedStudy, Retrieval
 from rop_worker.intake.objects import Intake
 from rop_worker.ledger import Action, AuditEntry, Ledger, Precedence, now
 from rop_worker.ledger.hospital import RequestedImage
-from rop_worker.pipeline.receive.pull_plan import Batch, Plan, plan_study
-from rop_worker.records.losses import exams_of_study
-from rop_worker.records.requests import note_arrival, record_shortfall, rest_of, take_arrivals
+from rop_worker.pipeline.receive.pull_plan import PullPlan, WholeRetrieval, plan_study
+from rop_worker.records.exams.losses import exams_of_study
+from rop_worker.records.exams.requests import note_arrival, record_shortfall, rest_of, take_arrivals
 
 OF_ANY_PATIENT = CAMERA_MODALITIES
 OF_ONE_INFANT = (*OF_ANY_PATIENT, "OT", "")  # Across a hospital, these two are mostly scanned forms.
@@ -36,7 +36,7 @@ _AT_A_TIME = 200  # So that their UIDs fit one attribute.
 _LOCK = "requested images"
 
 
-def is_of_an_infant(study: Study) -> bool:
+def is_of_an_infant(study: ListedStudy) -> bool:
     """False only if its dates show a patient who was over two years old."""
     return not _is_too_old(study.born, study.day)
 
@@ -65,12 +65,12 @@ class Pull:
     unit: str
     precedence: Precedence
 
-    def plan(self, study: Study, modalities: Collection[str]) -> Plan:
+    def plan(self, study: ListedStudy, modalities: Collection[str]) -> PullPlan:
         """Compare a study's photographs with the ledger."""
         stored, lost = self._stored_and_lost(study)
         return plan_study(self.archive, study, modalities, stored, fell_short=rest_of(study.uid) in lost)
 
-    def fetch(self, plan: Plan) -> int:
+    def fetch(self, plan: PullPlan) -> int:
         """Bring in what a study lacks, and say how many images are new. Until all has come, it cannot be routine."""
         study = plan.study
         before, _ = self._stored_and_lost(study)
@@ -107,13 +107,13 @@ class Pull:
     def _peer(self) -> str:
         return f"{self.association.calling_ae_title}@{self.association.host}"
 
-    def _stored_and_lost(self, study: Study) -> tuple[set[str], set[str]]:
+    def _stored_and_lost(self, study: ListedStudy) -> tuple[set[str], set[str]]:
         with self.ledger.read() as session:
             exams = session.scalars(exams_of_study(self.unit, study.patient_id, study.uid)).all()
             stored = {image.sop_instance_uid for exam in exams for image in exam.images}
             return stored, {loss.sop_instance_uid for exam in exams for loss in exam.losses}
 
-    def _fetch_whole(self, plan: Plan, batch: Batch, shortfall: _Shortfall) -> None:
+    def _fetch_whole(self, plan: PullPlan, batch: WholeRetrieval, shortfall: _Shortfall) -> None:
         """Ask for a series or a study, and compare what comes with the largest number that the PACS has given."""
         refused: set[str] = set()
         count = batch.count
@@ -126,7 +126,7 @@ class Pull:
             accounted_for = batch.listed | take_arrivals(session, plan.study.uid)
         shortfall.unlisted += max(count - len(accounted_for), len(refused - accounted_for))
 
-    def _fetch_by_uid(self, plan: Plan, shortfall: _Shortfall) -> None:
+    def _fetch_by_uid(self, plan: PullPlan, shortfall: _Shortfall) -> None:
         """Ask for the listed images that have not come yet."""
         of_study = select(RequestedImage.sop_instance_uid).where(RequestedImage.study_uid == plan.study.uid)
         with self.ledger.read() as session:
@@ -141,7 +141,7 @@ class Pull:
         except ArchiveError as error:
             shortfall.faults.append(str(error))
 
-    def _await(self, plan: Plan) -> None:
+    def _await(self, plan: PullPlan) -> None:
         """The rows tell the listener, to which a C-MOVE sends, whose images these are and how pressing."""
         shared = {"study_uid": plan.study.uid, "unit": self.unit, "precedence": self.precedence}
         with self.ledger.write(lock=_LOCK) as session:
@@ -150,7 +150,7 @@ class Pull:
             for instance in (*plan.uids, rest_of(plan.study.uid)):
                 session.merge(RequestedImage(sop_instance_uid=instance, until=now() + _AWAITED, **shared))
 
-    def _stop_awaiting(self, study: Study) -> list[str]:
+    def _stop_awaiting(self, study: ListedStudy) -> list[str]:
         """The listed images that never came. If a camera sends one later, it is as pressing as any other."""
         with self.ledger.write(lock=_LOCK) as session:
             take_arrivals(session, study.uid)
@@ -158,7 +158,7 @@ class Pull:
             uids = session.scalars(unanswered.returning(RequestedImage.sop_instance_uid))
             return sorted(set(uids) - {rest_of(study.uid)})
 
-    def _take(self, plan: Plan, refused: set[str], content: bytes) -> bool:
+    def _take(self, plan: PullPlan, refused: set[str], content: bytes) -> bool:
         """Keep an object, unless it only came along with its study. False if it is refused."""
         instance = f"unreadable {len(refused)}"
         with suppress(DicomError):  # The intake will refuse it, and record why.
@@ -179,7 +179,7 @@ class Pull:
             session.add(AuditEntry(action=Action.PULLED, peer=self._peer, what=what, detail=fault))
 
 
-def _is_wanted(header: Header, plan: Plan) -> bool:
+def _is_wanted(header: Header, plan: PullPlan) -> bool:
     """False for another modality, and for an older patient who shares the study's UID."""
     if header.modality and header.modality not in plan.modalities:
         return False

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pydicom import Dataset
 
 from dicom_node.objects.subject import CAMERA_MODALITIES, may_hold_a_photograph
-from dicom_node.scu.query import Archive, Listing, Retrieval, Series, Study
+from dicom_node.scu.query import Archive, ListedStudy, QueryAnswer, Retrieval, Series
 from reports import is_own_object
 
 _DOCUMENTS = {"DOC", "SR", "KO", "PR"}  # These may come along with a whole study. They are not kept.
@@ -14,7 +14,7 @@ _BESIDE_A_CAMERA = ("OT", "SC", "", "ES", "GM", "OPT", "US")  # In a camera's st
 
 
 @dataclass
-class Batch:
+class WholeRetrieval:
     """A series, or a whole study, and what the PACS says that it holds."""
 
     retrieval: Retrieval
@@ -24,13 +24,13 @@ class Batch:
 
 
 @dataclass
-class Plan:
+class PullPlan:
     """What is to be fetched of one study."""
 
-    study: Study
+    study: ListedStudy
     modalities: Collection[str]
     lacking: dict[Series, dict[str, str]] = field(default_factory=dict)  # Each object's UID and SOP class.
-    whole: list[Batch] = field(default_factory=list)  # To be asked for without naming their objects.
+    whole: list[WholeRetrieval] = field(default_factory=list)  # To be asked for without naming their objects.
     stored: int = 0
     other_modalities: set[str] = field(default_factory=set)
     hides_series: bool = False  # Some series are not listed, and cannot be fetched without other modalities' data.
@@ -52,8 +52,8 @@ class Plan:
 
 
 def plan_study(
-    archive: Archive, study: Study, modalities: Collection[str], stored: Collection[str], *, fell_short: bool
-) -> Plan:
+    archive: Archive, study: ListedStudy, modalities: Collection[str], stored: Collection[str], *, fell_short: bool
+) -> PullPlan:
     """Compare a study's photographs with those stored. After a pull that `fell_short`, no list is believed."""
     listing = archive.series(study)
     all_series = listing.matches
@@ -71,7 +71,7 @@ def plan_study(
         all_series = list(dict.fromkeys([*all_series, *found]))
         is_cut = (is_cut or bool(found)) and not all(map(archive.is_whole, by_modality))
 
-    plan = Plan(study, _wanted(study, all_series, modalities))
+    plan = PullPlan(study, _wanted(study, all_series, modalities))
     for series in all_series:
         if series.modality in plan.modalities:
             _plan_series(plan, archive, series, stored, fell_short=fell_short)
@@ -87,8 +87,8 @@ def plan_study(
 
 
 def _list_by_modality(
-    archive: Archive, study: Study, all_series: list[Series], modalities: Collection[str]
-) -> list[Listing[Series]]:
+    archive: Archive, study: ListedStudy, all_series: list[Series], modalities: Collection[str]
+) -> list[QueryAnswer[Series]]:
     """A list of series for each wanted modality. More are wanted if the first lists show a camera's."""
     listings = [archive.series(study, each) for each in modalities if each]
     known = [*all_series, *(series for listing in listings for series in listing.matches)]
@@ -98,7 +98,9 @@ def _list_by_modality(
     return listings
 
 
-def _plan_series(plan: Plan, archive: Archive, series: Series, stored: Collection[str], *, fell_short: bool) -> None:
+def _plan_series(
+    plan: PullPlan, archive: Archive, series: Series, stored: Collection[str], *, fell_short: bool
+) -> None:
     listing = archive.instances(series)
     classes = dict(listing.matches)
     photographs = {key: sop_class for key, sop_class in classes.items() if _may_show_an_eye(series, key, sop_class)}
@@ -116,10 +118,10 @@ def _plan_series(plan: Plan, archive: Archive, series: Series, stored: Collectio
     is_new = len(lacking) == len(photographs)  # Asking for all of it then costs nothing, and shows a wrong count.
     if is_new or fell_short or not is_sure:
         retrieval = Retrieval(series.study_uid, series.uid, sop_classes=frozenset(classes.values()))
-        plan.whole.append(Batch(retrieval, set(classes), count, is_sure))
+        plan.whole.append(WholeRetrieval(retrieval, set(classes), count, is_sure))
 
 
-def _plan_whole_study(plan: Plan, archive: Archive, all_series: list[Series]) -> None:
+def _plan_whole_study(plan: PullPlan, archive: Archive, all_series: list[Series]) -> None:
     """One request for the study replaces those for its series."""
     classes: dict[str, str] = {}
     counted = 0
@@ -131,10 +133,10 @@ def _plan_whole_study(plan: Plan, archive: Archive, all_series: list[Series]) ->
     if plan.study.series_count != len(all_series) or _sum_of_counts(all_series) is None:
         counted = max(counted, plan.study.count or 0)
     retrieval = Retrieval(plan.study.uid, sop_classes=frozenset(classes.values()))
-    plan.whole = [Batch(retrieval, set(classes), counted, is_sure=False)]
+    plan.whole = [WholeRetrieval(retrieval, set(classes), counted, is_sure=False)]
 
 
-def _lacks_series(study: Study, listing: Listing[Series]) -> bool:
+def _lacks_series(study: ListedStudy, listing: QueryAnswer[Series]) -> bool:
     """Whether the PACS says, or its description of a study shows, that there are more than the listed series."""
     all_series = listing.matches
     if listing.is_cut or (study.series_count or 0) > len(all_series):
@@ -148,7 +150,7 @@ def _lacks_series(study: Study, listing: Listing[Series]) -> bool:
     return bool(unlisted_modalities) and not _is_counted(study, all_series)
 
 
-def _is_counted(study: Study, all_series: list[Series]) -> bool:
+def _is_counted(study: ListedStudy, all_series: list[Series]) -> bool:
     """Whether one of the study's counts agrees with these series."""
     if study.series_count == len(all_series):
         return True
@@ -161,18 +163,18 @@ def _sum_of_counts(all_series: list[Series]) -> int | None:
     return sum(series.count or 0 for series in all_series)
 
 
-def _modalities_in(study: Study, all_series: list[Series]) -> frozenset[str]:
+def _modalities_in(study: ListedStudy, all_series: list[Series]) -> frozenset[str]:
     return study.modalities | {series.modality for series in all_series}
 
 
-def _wanted(study: Study, all_series: list[Series], modalities: Collection[str]) -> list[str]:
+def _wanted(study: ListedStudy, all_series: list[Series], modalities: Collection[str]) -> list[str]:
     """The modalities to fetch of this study."""
     if _modalities_in(study, all_series).isdisjoint(CAMERA_MODALITIES):
         return list(modalities)
     return list(dict.fromkeys([*modalities, *_BESIDE_A_CAMERA]))
 
 
-def _holds_only_photographs(study: Study, all_series: list[Series], modalities: Collection[str]) -> bool:
+def _holds_only_photographs(study: ListedStudy, all_series: list[Series], modalities: Collection[str]) -> bool:
     """Whether a study may be fetched whole: it has what is wanted and documents, or the PACS tells nothing of it."""
     held = _modalities_in(study, all_series)
     if not held:

@@ -19,7 +19,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.ledger import Action, AuditEntry, Infant, Ledger
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.receive.access import allowed_callers, archive_titles
-from rop_worker.records.round import infants_on_round, spent_studies
+from rop_worker.records.care.round import infants_on_round, spent_studies
 from rop_worker.records.units import Units
 
 MODALITIES = ("OP", "XC", "OT")

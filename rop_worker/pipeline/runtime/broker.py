@@ -16,7 +16,7 @@ from kombu.exceptions import KombuError
 from redis import Redis, RedisError
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError, describe
+from rop_worker.text.errors import UserError, describe
 
 EMBEDDED = "memory://"
 _TIMEOUT = 5

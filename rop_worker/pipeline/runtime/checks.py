@@ -16,7 +16,6 @@ from rop_worker.config.destinations import Destination
 from rop_worker.config.letters import check_letters, uses_letters
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import read_advice, read_logo
-from rop_worker.errors import UserError
 from rop_worker.intake.watched.listing import list_folder
 from rop_worker.ledger import LedgerNotSetUp, open_ledger
 from rop_worker.monitoring.unplaced import read_unplaced
@@ -26,10 +25,11 @@ from rop_worker.pipeline.notify.contacts import check_contacts, distinct_contact
 from rop_worker.pipeline.receive.access import allowed_callers, listener_tls
 from rop_worker.pipeline.runtime.archives import archives_of, open_archive
 from rop_worker.pipeline.runtime.broker import broker_fault, broker_name
+from rop_worker.records.birth.enrolment import review_with_records
 from rop_worker.records.birth.roster import read_roster
 from rop_worker.records.birth.roster_review import review_roster
-from rop_worker.records.enrolment import review_with_records
-from rop_worker.terminal import printable
+from rop_worker.text.errors import UserError
+from rop_worker.text.escaping import printable
 
 _PATIENCE = Timeouts(connect=5, association=10, response=10, network=10)
 _NOBODY = "ROP-CHECK"  # A patient ID to query for.

@@ -18,17 +18,16 @@ from rop_worker import __version__
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import Site
-from rop_worker.errors import UserError
 from rop_worker.intake.importing import Importer
 from rop_worker.intake.objects import Intake
 from rop_worker.intake.watched.watcher import FolderWatcher, register_folders
 from rop_worker.ledger import Exam, Ledger, Outbox, open_ledger
-from rop_worker.ledger.clock import keep_deadlines_until
-from rop_worker.ledger.commitments import awaits_commitment
-from rop_worker.ledger.outboxes import open_outboxes
-from rop_worker.ledger.queries import exams_to_grade, exams_to_issue, outboxes_to_deliver
-from rop_worker.ledger.retention import remove_expired_until
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.retention import remove_expired_until
+from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work.clock import keep_deadlines_until
+from rop_worker.ledger.work.commitments import awaits_commitment
+from rop_worker.ledger.work.outboxes import open_outboxes
+from rop_worker.ledger.work.queries import exams_to_grade, exams_to_issue, outboxes_to_deliver
 from rop_worker.monitoring.health import Health
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.probes import Check, serve_probes
@@ -48,9 +47,10 @@ from rop_worker.pipeline.runtime.archives import archives_of, open_history
 from rop_worker.pipeline.runtime.broker import EMBEDDED, Publisher, Queue, broker_fault, redis_url
 from rop_worker.pipeline.runtime.sweeper import Sweeper
 from rop_worker.pipeline.runtime.worker import Worker
+from rop_worker.processes.startup import loading
 from rop_worker.records.units import Units
 from rop_worker.records.upkeep import keep_records_until
-from rop_worker.startup import loading
+from rop_worker.text.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from datetime import datetime
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from rop_worker.errors import describe
 from rop_worker.ledger import Ledger, now
-from rop_worker.ledger.queries import exams_to_grade, exams_to_issue, next_deadline, outboxes_to_deliver
+from rop_worker.ledger.work.queries import exams_to_grade, exams_to_issue, next_deadline, outboxes_to_deliver
 from rop_worker.pipeline.runtime.broker import BrokerAway, Publisher, Queue
+from rop_worker.text.errors import describe
 
 log = logging.getLogger(__name__)
 

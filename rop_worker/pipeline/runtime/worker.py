@@ -7,11 +7,11 @@ from functools import partial
 
 from sqlalchemy.exc import OperationalError
 
-from rop_worker.errors import describe
+from rop_worker.ledger.work.watchdog import Watchdog
 from rop_worker.monitoring.logs import about_exam
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.runtime.broker import Queue, consume
-from rop_worker.watchdog import Watchdog
+from rop_worker.text.errors import describe
 
 log = logging.getLogger(__name__)
 

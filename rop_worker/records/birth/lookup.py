@@ -8,10 +8,10 @@ from pathlib import Path
 from pydicom import Dataset
 
 from reports import Birth, Subject
-from rop_worker.errors import UserError
 from rop_worker.records.birth.header import birth_in_header
 from rop_worker.records.birth.roster import read_roster
-from rop_worker.records.birth.roster_rows import Entry, Row, as_number, disagree
+from rop_worker.records.birth.roster_rows import Entry, RosterRow, as_number, disagree
+from rop_worker.text.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def find_birth(header: Dataset | None, subject: Subject, roster: Path | None) ->
     return birth, [f"Birth data: {fault}." for fault in faults]
 
 
-def _entries(rows: Sequence[Row], subject: Subject) -> list[Entry]:
+def _entries(rows: Sequence[RosterRow], subject: Subject) -> list[Entry]:
     patient, issuer = subject.id.casefold(), subject.issuer.casefold()
     if not patient:
         return []

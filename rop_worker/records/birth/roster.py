@@ -11,12 +11,12 @@ from datetime import date
 from itertools import islice
 from pathlib import Path
 
-from rop_worker.errors import UserError
+from rop_worker.files.spreadsheets import cell_at, is_workbook, read_sheets, readings
 from rop_worker.records.birth.dates import read_date_column
-from rop_worker.records.birth.roster_headings import OF_BIRTH, Columns, find_columns
-from rop_worker.records.birth.roster_rows import ID_AS_DATE, Row
+from rop_worker.records.birth.roster_headings import OF_BIRTH, RosterColumns, find_columns
+from rop_worker.records.birth.roster_rows import ID_AS_DATE, RosterRow
 from rop_worker.records.birth.roster_unused import Remark, Stray, is_like_infant, strays_among, unused_columns
-from rop_worker.spreadsheets import cell_at, is_workbook, read_sheets, readings
+from rop_worker.text.errors import UserError
 
 Line = tuple[int, list[str]]
 
@@ -33,8 +33,8 @@ _OF_PLACE = {"ward", "cot"}
 class Roster:
     """All that was found in the file."""
 
-    rows: list[Row] = field(default_factory=list)
-    hidden_rows: list[Row] = field(default_factory=list)  # On hidden sheets, and so not used.
+    rows: list[RosterRow] = field(default_factory=list)
+    hidden_rows: list[RosterRow] = field(default_factory=list)  # On hidden sheets, and so not used.
     remarks: list[Remark] = field(default_factory=list)
     strays: list[Stray] = field(default_factory=list)
     log_lines: list[tuple[int | None, int]] = field(default_factory=list)  # Later measurements of listed infants.
@@ -51,7 +51,7 @@ class Roster:
 
 @dataclass
 class _Table:
-    columns: Columns
+    columns: RosterColumns
     lines: list[Line] = field(default_factory=list)
 
 
@@ -82,7 +82,7 @@ def _csv_lines(path: Path) -> list[Line]:
     return []
 
 
-def _headings_at(lines: Sequence[Line], index: int) -> tuple[Columns, int] | None:
+def _headings_at(lines: Sequence[Line], index: int) -> tuple[RosterColumns, int] | None:
     cells = lines[index][1]
     below = lines[index + 1][1] if index + 1 < len(lines) else []
     return None if is_like_infant(cells) else find_columns(cells, below)
@@ -109,7 +109,7 @@ def _split(lines: Sequence[Line]) -> tuple[list[Line], list[_Table]]:
     return before, tables
 
 
-def _is_same_layout(one: Columns, other: Columns) -> bool:
+def _is_same_layout(one: RosterColumns, other: RosterColumns) -> bool:
     if one.places != other.places:
         return False
     return all(
@@ -195,7 +195,7 @@ class _Reader:
                 self.roster.other_lines.append((sheet, number))
         return lines
 
-    def _read_table(self, sheet: int | None, columns: Columns, lines: Sequence[Line]) -> None:
+    def _read_table(self, sheet: int | None, columns: RosterColumns, lines: Sequence[Line]) -> None:
         places = columns.places
         heading = columns.headings[places["born"]].text if "born" in places else ""
         unit = columns.headings[places["weight"]].weight_unit if "weight" in places else None
@@ -205,7 +205,7 @@ class _Reader:
         for number, cells in lines:
             values = values_of[number]
             overflows = self.is_csv and any(cells[len(columns.headings) :])  # A stray separator has moved its cells.
-            rows.append(Row(sheet, number, values, births.dates[values.get("born", "")], unit, overflows))
+            rows.append(RosterRow(sheet, number, values, births.dates[values.get("born", "")], unit, overflows))
         self.roster.rows += rows
         self.listed_ids.update(row.written_id for row in rows if row.id)
 
@@ -220,7 +220,7 @@ class _Reader:
         self.roster.remarks += remarks
 
 
-def _has_several_id_columns(columns: Columns) -> bool:
+def _has_several_id_columns(columns: RosterColumns) -> bool:
     """Columns with the very same heading do not count, since those are tables side by side."""
     chosen = columns.headings[columns.places["id"]]
     return any(key == "id" and columns.headings[place].lower != chosen.lower for place, key in columns.rivals.items())

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from rop_worker.files.spreadsheets import cell_at, letters
 from rop_worker.records.birth.dates import without_order_hint
 from rop_worker.records.birth.values import UNITS
-from rop_worker.spreadsheets import cell_at, letters
 
 _UNIT = rf"(in)?({'|'.join(UNITS)})?"
 _GA = r"(ga|gest|gestation|gestage|gestationalage)"
@@ -87,7 +87,7 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Columns:
+class RosterColumns:
     """A table's headings, and what they were taken for."""
 
     headings: tuple[Heading, ...]
@@ -120,7 +120,7 @@ class Columns:
         return f'column {label} "{words}"' if words else f"column {label}"
 
 
-def find_columns(line: Sequence[str], below: Sequence[str]) -> tuple[Columns, int] | None:
+def find_columns(line: Sequence[str], below: Sequence[str]) -> tuple[RosterColumns, int] | None:
     """If headings begin at `line`, their columns and the number of rows that they take from there."""
     columns = _columns([], line)
     if _is_second_row(line, below):
@@ -149,7 +149,7 @@ def _is_second_row(line: Sequence[str], below: Sequence[str]) -> bool:
     return False
 
 
-def _continues(one_row: Columns | None, below: Sequence[str]) -> bool:
+def _continues(one_row: RosterColumns | None, below: Sequence[str]) -> bool:
     """A row with a patient ID or a name in it is an infant's, whatever else it says."""
     if one_row is None:
         return True
@@ -182,7 +182,7 @@ def _headings(above: Sequence[str], line: Sequence[str]) -> tuple[Heading, ...]:
     return tuple(headings)
 
 
-def _columns(above: Sequence[str], line: Sequence[str]) -> Columns | None:
+def _columns(above: Sequence[str], line: Sequence[str]) -> RosterColumns | None:
     headings = _headings(above, line)
     claims: dict[str, list[tuple[int, int]]] = {}
     for place, heading in enumerate(headings):
@@ -201,7 +201,7 @@ def _columns(above: Sequence[str], line: Sequence[str]) -> Columns | None:
     for key, ranked in claims.items():
         best_rank = min(ranked)[0]
         rivals.update({place: key for rank, place in ranked if rank == best_rank and place != places[key]})
-    return Columns(headings, places, rivals)
+    return RosterColumns(headings, places, rivals)
 
 
 def _meaning(heading: Heading) -> tuple[str, int] | None:

@@ -8,9 +8,9 @@ from datetime import date
 from enum import StrEnum
 
 from rop_worker.records.birth.roster import Roster
-from rop_worker.records.birth.roster_rows import Row, birth_dates, by_infant, disagree
+from rop_worker.records.birth.roster_rows import RosterRow, birth_dates, by_infant, disagree
 from rop_worker.records.birth.roster_unused import Remark
-from rop_worker.records.guardians import has_lost_digits
+from rop_worker.records.care.guardians import has_lost_digits
 
 _TWO_IDS = r"\d\S*\s*(\n|&|;|, | / | and )\s*\S*\d"
 
@@ -47,7 +47,9 @@ class Review:
             self.remarks.append(Remark(sheet, text, is_fault=outcome is RowOutcome.REFUSED))
 
 
-def review_roster(roster: Roster, today: date, unmatched: Sequence[Row] = (), recorded: Collection[str] = ()) -> Review:
+def review_roster(
+    roster: Roster, today: date, unmatched: Sequence[RosterRow] = (), recorded: Collection[str] = ()
+) -> Review:
     """Give every row its outcome.
 
     `unmatched` are the rows whose IDs the ledger could not tell from another infant's. `recorded` are the case-folded
@@ -100,21 +102,21 @@ def review_roster(roster: Roster, today: date, unmatched: Sequence[Row] = (), re
 class _Infant:
     """What the rows with one patient ID say together."""
 
-    first: Row
-    first_on_sheet: dict[int | None, Row]
+    first: RosterRow
+    first_on_sheet: dict[int | None, RosterRow]
     is_enrolled: bool
     rows_disagree: bool
     births: list[date]
 
     @classmethod
-    def of(cls, rows: Sequence[Row], today: date) -> "_Infant":
+    def of(cls, rows: Sequence[RosterRow], today: date) -> "_Infant":
         is_enrolled = any(row.can_enrol(today) for row in rows)
         first_on_sheet = {row.sheet: row for row in reversed(rows)}
         rows_disagree = disagree([row.entry for row in rows])
         return cls(rows[0], first_on_sheet, is_enrolled, rows_disagree, birth_dates(rows, today))
 
 
-def _faults(row: Row, infant: _Infant | None, today: date) -> list[str]:
+def _faults(row: RosterRow, infant: _Infant | None, today: date) -> list[str]:
     faults = list(row.entry.faults)
     if row.overflows:
         return faults

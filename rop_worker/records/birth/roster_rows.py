@@ -11,8 +11,8 @@ from rop_clinical.record import Admitted, Discharged, Guardian, Place
 from rop_worker.records.birth.dates import OLDEST_LISTED
 from rop_worker.records.birth.measured import Measured, weight_measured
 from rop_worker.records.birth.values import gestation_of, read_gestation, read_weight
-from rop_worker.records.guardians import LONGEST_VALUE, is_phone_number, language_code
-from rop_worker.records.identity import LONGEST_IDENTIFIER
+from rop_worker.records.care.guardians import LONGEST_VALUE, is_phone_number, language_code
+from rop_worker.records.patients.identity import LONGEST_IDENTIFIER
 
 _OF_GUARDIAN = ("guardian", "phone", "language")
 _SEXES = {"M": ("m", "male", "boy"), "F": ("f", "female", "girl"), "O": ("o", "other")}
@@ -39,7 +39,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Row:
+class RosterRow:
     """A row under a roster's headings."""
 
     sheet: int | None  # Counted from 1. None in a file that has only one.
@@ -199,16 +199,16 @@ def disagree(entries: Sequence[Entry]) -> bool:
     )
 
 
-def by_infant(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
+def by_infant(rows: Sequence[RosterRow]) -> dict[tuple[str, str], list[RosterRow]]:
     """The rows that have an ID, by that and its issuer."""
-    listed: dict[tuple[str, str], list[Row]] = {}
+    listed: dict[tuple[str, str], list[RosterRow]] = {}
     for row in rows:
         if row.id:
             listed.setdefault((row.id, row.issuer), []).append(row)
     return listed
 
 
-def birth_dates(rows: Sequence[Row], today: date) -> list[date]:
+def birth_dates(rows: Sequence[RosterRow], today: date) -> list[date]:
     """The past days on which one infant's rows may say that it was born. One row can settle another's date."""
     readings = [row.entry.born for row in rows if row.entry.born]
     if not readings:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 
+from rop_worker.files.spreadsheets import cell_at
 from rop_worker.records.birth.dates import OLDEST_LISTED, read_dates
-from rop_worker.records.birth.roster_headings import OF_BIRTH, Columns, is_id_heading
+from rop_worker.records.birth.roster_headings import OF_BIRTH, RosterColumns, is_id_heading
 from rop_worker.records.birth.values import read_gestation, read_weight
-from rop_worker.spreadsheets import cell_at
 
 _LIKE_ID = r"[a-zA-Z]+[-/]?\d[\w/-]*|.*\d{5}.*"
 
@@ -60,7 +60,7 @@ def strays_among(sheet: int | None, lines: Sequence[tuple[int, list[str]]]) -> l
     return strays
 
 
-def unused_columns(sheet: int | None, columns: Columns, rows: Sequence[Sequence[str]]) -> list[Remark]:
+def unused_columns(sheet: int | None, columns: RosterColumns, rows: Sequence[Sequence[str]]) -> list[Remark]:
     """A remark on each column that is not used."""
     remarks = []
     places = columns.places
@@ -88,7 +88,7 @@ def unused_columns(sheet: int | None, columns: Columns, rows: Sequence[Sequence[
     return remarks
 
 
-def _may_hold_days(columns: Columns, place: int, rows: Sequence[Sequence[str]]) -> bool:
+def _may_hold_days(columns: RosterColumns, place: int, rows: Sequence[Sequence[str]]) -> bool:
     """Whether a column of numbers from 0 to 6 follows one of whole weeks."""
     if "days" in columns.places or columns.places.get("gestation") != place - 1:
         return False

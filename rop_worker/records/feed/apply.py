@@ -24,18 +24,18 @@ from rop_clinical.record import (
     unit_row,
 )
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import Action, Infant, ListedNewborn, StoredFact
 from rop_worker.records.feed import newborns
 from rop_worker.records.feed.eligibility import details_at_birth, is_eligible, needs_a_decision
 from rop_worker.records.feed.event import Identifier, PatientEvent
 from rop_worker.records.feed.numbers import RecordNumbers, is_of_the_infant
 from rop_worker.records.infants import add_infant, infants_with_id, is_same_authority, survivor_of
-from rop_worker.records.merges import merge, merge_of
+from rop_worker.records.patients.merges import merge, merge_of
 from rop_worker.records.writer import Actor, RecordWriter
+from rop_worker.text.errors import UserError
 
 
-class Outcome(StrEnum):
+class FeedResult(StrEnum):
     """What came of a message that was taken."""
 
     APPLIED = "applied"  # It is in an infant's record.
@@ -43,7 +43,7 @@ class Outcome(StrEnum):
     IGNORED = "ignored"
 
 
-def apply_event(session: Session, settings: Settings, actor: Actor, unit: str, event: PatientEvent) -> Outcome:
+def apply_event(session: Session, settings: Settings, actor: Actor, unit: str, event: PatientEvent) -> FeedResult:
     """Enter what a message says of one patient. After UserError, roll the session back."""
     actor = replace(actor, source=Source.FEED, at=event.at, origin=event.digest)
     home_unit = unit or _issuing_unit(settings, event.identifiers)
@@ -55,10 +55,10 @@ def apply_event(session: Session, settings: Settings, actor: Actor, unit: str, e
     if _is_any_followed(session, infants):
         for newborn in listed:
             session.delete(newborn)
-        return Outcome.APPLIED
+        return FeedResult.APPLIED
     if newborns.note(session, settings, home_unit, event, listed):
-        return Outcome.LISTED
-    return Outcome.APPLIED if infants else Outcome.IGNORED
+        return FeedResult.LISTED
+    return FeedResult.APPLIED if infants else FeedResult.IGNORED
 
 
 def take_over_listed(session: Session, settings: Settings) -> None:

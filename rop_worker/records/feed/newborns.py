@@ -15,7 +15,6 @@ from sqlalchemy.orm import Session
 from rop_clinical import Age
 from rop_clinical.record import Admitted, Closure, Details, Discharged, Guardian
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import Action, AuditEntry, ListedNewborn, now
 from rop_worker.records.feed.eligibility import (
     OLDEST_ENROLLED,
@@ -26,9 +25,10 @@ from rop_worker.records.feed.eligibility import (
     usable_gestation,
 )
 from rop_worker.records.feed.event import Identifier, PatientEvent
-from rop_worker.records.identity import token
 from rop_worker.records.infants import infants_with_id, is_same_authority, match_id, members, survivor_of
+from rop_worker.records.patients.identity import token
 from rop_worker.records.writer import Actor
+from rop_worker.text.errors import UserError
 
 _Said = TypeVar("_Said", Details, Guardian)
 

@@ -23,14 +23,14 @@ from rop_clinical.record import (
     is_same_name,
 )
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import Action, AuthorityName, Infant
-from rop_worker.records.details import OLDEST_INFANT
 from rop_worker.records.feed.event import Identifier, PatientEvent
 from rop_worker.records.infants import add_infant, infants_near_id, infants_with_id, is_same_authority, members
-from rop_worker.records.linking import may_be_twins
-from rop_worker.records.merges import merge_of, unmerge
+from rop_worker.records.patients.details import OLDEST_INFANT
+from rop_worker.records.patients.linking import may_be_twins
+from rop_worker.records.patients.merges import merge_of, unmerge
 from rop_worker.records.writer import Actor, RecordWriter, read_record
+from rop_worker.text.errors import UserError
 
 _SECOND_NUMBER = "PID-3 gives it as another record number"  # Stored facts are known by this reason.
 _OID = re.compile(r"\d+(\.\d+)+")

@@ -61,7 +61,7 @@ class Volume:
 
 
 @dataclass
-class Quality:
+class ImageQualityCounts:
     """The images of one camera or one photographer."""
 
     name: str
@@ -79,8 +79,8 @@ class Figures:
     hidden: int  # Exams up to its last day that await a blind reading, and so are left out.
     tallies: list[Tally]
     waits: Counter[int]  # The signed exams, by the minutes to their first signing.
-    cameras: list[Quality]
-    photographers: list[Quality]  # Those with the most images first.
+    cameras: list[ImageQualityCounts]
+    photographers: list[ImageQualityCounts]  # Those with the most images first.
     agreement: dict[str, Counter[tuple[Any, Any]]]  # By scale, then by the model's value and the reader's.
     accepted: int
 
@@ -182,23 +182,23 @@ def _grades(session: Session, scope: Scope) -> tuple[Counter[tuple[Any, Any]], C
     return stages, pluses, accepted
 
 
-def _quality(session: Session, scope: Scope) -> tuple[list[Quality], list[Quality]]:
+def _quality(session: Session, scope: Scope) -> tuple[list[ImageQualityCounts], list[ImageQualityCounts]]:
     """By camera and by photographer. Names that differ only in letter case or accents are one photographer's."""
-    cameras: dict[str, Quality] = {}
-    photographers: dict[str, Quality] = {}
+    cameras: dict[str, ImageQualityCounts] = {}
+    photographers: dict[str, ImageQualityCounts] = {}
     groups = CountedImages.camera, CountedImages.photographer
     counts = select(*groups, func.sum(CountedImages.images), func.sum(CountedImages.ungradable))
     counts = counts.where(scope.holds(CountedImages), ~scope.hides(CountedImages)).group_by(*groups)
     for camera, photographer, images, ungradable in sorted(session.execute(counts)):
-        by_camera = cameras.setdefault(camera, Quality(camera))
-        by_photographer = photographers.setdefault(fold(photographer), Quality(photographer or NOT_STATED))
+        by_camera = cameras.setdefault(camera, ImageQualityCounts(camera))
+        by_photographer = photographers.setdefault(fold(photographer), ImageQualityCounts(photographer or NOT_STATED))
         for quality in (by_camera, by_photographer):
             quality.images += images
             quality.ungradable += ungradable
     return _most_first(cameras.values()), _most_first(photographers.values())
 
 
-def _most_first(qualities: Iterable[Quality]) -> list[Quality]:
+def _most_first(qualities: Iterable[ImageQualityCounts]) -> list[ImageQualityCounts]:
     return sorted(qualities, key=lambda quality: (-quality.images, quality.name))
 
 

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, joinedload
 
 from rop_clinical.record import CaseOutcome, Owed
 from rop_worker.ledger import CountedCase, CountedExam, Exam, Infant
-from rop_worker.records.figures.measures import LOST, READ, Counts, Line, Measure, Standing
+from rop_worker.records.figures.measures import LOST, READ, Counts, Measure, MeasureLine, Standing
 from rop_worker.records.figures.scope import Scope
 from rop_worker.records.figures.standings import (
     cases_in,
@@ -28,10 +28,10 @@ _WORST_FIRST = Standing.LOST, Standing.OVERDUE, Standing.LATE
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListEntry:
     """One line of a list."""
 
-    line: Line
+    line: MeasureLine
     infant: Infant  # As the unit in which it counts knew it, which a transfer does not change.
     record: Infant  # As it is followed now.
     unit: str
@@ -46,7 +46,7 @@ class Listed:
         return Owed(self.case.what, None, self.case.due).text if self.case else "reading"
 
 
-def list_behind(session: Session, scope: Scope, measure: Measure, most: int) -> tuple[list[Listed], int]:
+def list_behind(session: Session, scope: Scope, measure: Measure, most: int) -> tuple[list[ListEntry], int]:
     """The first lines of a measure's list, and how many it has in all."""
     if measure is READ:
         listed = _listed_exams(session, session.execute(_exams(session, scope).limit(most)).all())
@@ -92,17 +92,17 @@ def _turn(measure: Measure, standing: ColumnElement[str]) -> ColumnElement[int]:
     return case(turns, value=standing, else_=len(_WORST_FIRST) + 1)
 
 
-def _listed_cases(session: Session, measure: Measure, rows: Sequence[Row[Any, str]]) -> list[Listed]:
+def _listed_cases(session: Session, measure: Measure, rows: Sequence[Row[Any, str]]) -> list[ListEntry]:
     members = _members(session, {counted.record_id for counted, _ in rows})
     listed = []
     for counted, standing in rows:
         record = members[counted.record_id][0]
         infant = next((each for each in members[record.id] if each.unit == counted.unit), record)
-        listed.append(Listed(measure.line_of(standing), infant, record, counted.unit, counted.day, case=counted))
+        listed.append(ListEntry(measure.line_of(standing), infant, record, counted.unit, counted.day, case=counted))
     return listed
 
 
-def _listed_exams(session: Session, rows: Sequence[Row[Any, str]]) -> list[Listed]:
+def _listed_exams(session: Session, rows: Sequence[Row[Any, str]]) -> list[ListEntry]:
     found = select(Exam).where(Exam.id.in_([counted.exam_id for counted, _ in rows]))
     exams = {exam.id: exam for exam in session.scalars(found.options(joinedload(Exam.infant), joinedload(Exam.doubt)))}
     members = _members(session, {exam.infant.record_id for exam in exams.values()})
@@ -111,7 +111,9 @@ def _listed_exams(session: Session, rows: Sequence[Row[Any, str]]) -> list[Liste
         exam = exams[counted.exam_id]
         record = members[exam.infant.record_id][0]
         wait = None if counted.wait_minutes is None else timedelta(minutes=counted.wait_minutes)
-        listed.append(Listed(READ.line_of(standing), exam.infant, record, counted.unit, counted.day, None, exam, wait))
+        listed.append(
+            ListEntry(READ.line_of(standing), exam.infant, record, counted.unit, counted.day, None, exam, wait)
+        )
     return listed
 
 

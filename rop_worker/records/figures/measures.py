@@ -30,7 +30,7 @@ class Counts(StrEnum):
 
 
 @dataclass(frozen=True)
-class Line:
+class MeasureLine:
     """One line of a measure."""
 
     label: str
@@ -46,7 +46,7 @@ class Measure:
     title: str
     counted: str  # What its denominator is made of.
     kinds: tuple[What, ...]  # Of the cases that it counts.
-    lines: tuple[Line, ...]
+    lines: tuple[MeasureLine, ...]
     reports: Counts = Counts.MET  # Which lines make its numerator.
     undone: Standing = Standing.OVERDUE  # What it counts of the backlog.
 
@@ -55,7 +55,7 @@ class Measure:
         """What its backlog is called."""
         return self.line_of(self.undone).label
 
-    def line_of(self, standing: str) -> Line:
+    def line_of(self, standing: str) -> MeasureLine:
         """The line that holds a standing."""
         return next(line for line in self.lines if standing in line.standings)
 
@@ -68,12 +68,12 @@ class Tally:
     by_standing: Mapping[Standing, int]
     backlog: int  # How many are still undone from before the period.
 
-    def of(self, line: Line) -> int:
+    def of(self, line: MeasureLine) -> int:
         """How many are on a line."""
         return sum(self.by_standing.get(standing, 0) for standing in line.standings)
 
     @property
-    def apart(self) -> list[Line]:
+    def apart(self) -> list[MeasureLine]:
         """The lines that hold any, and are in neither the numerator nor the denominator."""
         return [line for line in self.measure.lines if line.counts is Counts.APART and self.of(line)]
 
@@ -88,8 +88,8 @@ class Tally:
         return sum(self.of(line) for line in self.measure.lines if line.counts is not Counts.APART)
 
 
-def _line(label: str, counts: Counts, *standings: Standing) -> Line:
-    return Line(label, counts, standings)
+def _line(label: str, counts: Counts, *standings: Standing) -> MeasureLine:
+    return MeasureLine(label, counts, standings)
 
 
 _NOT_SEEN = _line("Not yet seen", Counts.FAILED, Standing.OVERDUE)

@@ -13,7 +13,7 @@ from dicom_node.tls import client_context
 from reports.wording import one_line
 from rop_worker.config.settings import Settings
 from rop_worker.config.web import Role
-from rop_worker.errors import describe
+from rop_worker.text.errors import describe
 from rop_worker.web.sign_in.refusals import SignInRefusal, SignInRefused
 
 log = logging.getLogger(__name__)

@@ -2,8 +2,8 @@ import pytest
 
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings, load_settings
-from rop_worker.errors import UserError
 from rop_worker.pipeline.receive.access import listener_tls
+from rop_worker.text.errors import UserError
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from rop_worker.config.settings import Settings, load_settings
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 from tests.support.data import REPOSITORY
 
 

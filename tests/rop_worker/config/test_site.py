@@ -8,7 +8,7 @@ from PIL import Image
 from rop_clinical import ADVICE, Priority, Stage, Zone, advise, assess_exam
 from rop_worker.config.settings import load_settings
 from rop_worker.config.site import Site, read_advice, read_logo
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 from tests.support.findings import L, R, healthy_eye, normal, one_of, report_of, ridge
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "site.md").read_text()

@@ -11,9 +11,9 @@ from rop_worker.datasets.duplicates import find_copies, fingerprint_rows, merge_
 from rop_worker.datasets.identity import identify, match_fingerprints
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.datasets.splits import check_split, split
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 from tests.support.data import data_path
 
 
@@ -22,7 +22,7 @@ def test_resized_and_squashed_copies_of_real_photographs_are_found_and_other_vie
     rows = [*known[1:3], *[row for row in known if row.patient == "187"][:2]]  # Overlapping views of two eyes.
     for n, size in ((0, (400, 400)), (2, (400, 300)), (3, (512, 512))):
         Image.open(rows[n].image).resize(size).save(tmp_path / f"{n}.jpg", quality=75)
-        rows.append(Row(tmp_path / f"{n}.jpg", "copy"))
+        rows.append(ManifestRow(tmp_path / f"{n}.jpg", "copy"))
     groups = [[rows.index(copy.row) for copy in copies] for copies in find_copies(fingerprint_rows(rows))]
     assert groups == [[0, 4], [1], [2, 5], [3, 6]]
 
@@ -30,7 +30,7 @@ def test_resized_and_squashed_copies_of_real_photographs_are_found_and_other_vie
 @pytest.mark.parametrize("colour", ["black", "red"])
 def test_a_blank_picture_has_no_fingerprint(tmp_path, colour):
     Image.new("RGB", (160, 120), colour).save(tmp_path / "a.png")
-    assert identify(Row(tmp_path / "a.png", ""))[1] is None
+    assert identify(ManifestRow(tmp_path / "a.png", ""))[1] is None
 
 
 def test_fingerprints_match_up_to_the_limit_across_blocks():
@@ -44,15 +44,18 @@ def test_fingerprints_match_up_to_the_limit_across_blocks():
 @pytest.mark.parametrize(
     ("second", "fault"),
     [
-        (Row(Path("b"), "P", fold=1, line=3), "line 3, column fold: with line 2, the same patient is in two folds"),
-        (Row(Path("b"), "p", held_out=True), "same patient is both held out and not"),
-        (Row(Path("x/../a"), "q", fold=1), "same file is in two folds"),
-        (Row(Path("b"), "q", fold=1, joined="p"), "same patient is in two folds"),
+        (
+            ManifestRow(Path("b"), "P", fold=1, line=3),
+            "line 3, column fold: with line 2, the same patient is in two folds",
+        ),
+        (ManifestRow(Path("b"), "p", held_out=True), "same patient is both held out and not"),
+        (ManifestRow(Path("x/../a"), "q", fold=1), "same file is in two folds"),
+        (ManifestRow(Path("b"), "q", fold=1, joined="p"), "same patient is in two folds"),
     ],
 )
 def test_a_leak_is_refused(second, fault):
     with pytest.raises(UserError, match=fault):
-        check_split([Row(Path("a"), "p", fold=0, line=2), second])
+        check_split([ManifestRow(Path("a"), "p", fold=0, line=2), second])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -60,7 +63,7 @@ def test_a_split_keeps_patients_whole_and_shares_out_rare_labels(seed):
     generator = random.Random(seed)
     stages = [Stage.FIVE] * 10 + [Stage.TWO] * 40 + [Stage.NONE] * 100
     rows = [
-        Row(Path(f"{patient}-{n}"), str(patient), labels=Labels(stage=stage))
+        ManifestRow(Path(f"{patient}-{n}"), str(patient), labels=Labels(stage=stage))
         for patient, stage in enumerate(stages)
         for n in range(generator.randint(2, 6))
     ]
@@ -147,7 +150,7 @@ def test_a_file_servers_thumbnails_are_no_part_of_a_set(data, lay_out, tiny):
 def test_merged_copies_keep_the_infants_details_and_are_blind_only_if_all_their_labels_were(other, is_blind):
     image = read_manifest(data_path("hvdropdb"))[0].image
     details = {"reader_code": "r-1", "gestation_days": 192, "birth_weight_grams": 980, "postmenstrual_days": 240}
-    rows = [Row(image, "a", **other), Row(image, "a", labels=Labels(rop=True), blind=True, **details)]
+    rows = [ManifestRow(image, "a", **other), ManifestRow(image, "a", labels=Labels(rop=True), blind=True, **details)]
     (row,) = split(merge_copies(find_copies(fingerprint_rows(rows)), Notes()), folds=2, hold_out=0, seed=0)
     assert {name: getattr(row, name) for name in details} == details
     assert row.blind is is_blind

@@ -8,12 +8,12 @@ import pytest
 from rop_clinical import Laterality, Plus, Severity, Stage
 from rop_worker.datasets.importers.hvdropdb import read_hvdropdb
 from rop_worker.datasets.importers.published import PUBLISHED
-from rop_worker.datasets.importers.source import Source, open_source
+from rop_worker.datasets.importers.source import ImportSource, open_source
 from rop_worker.datasets.manifest import read_manifest, reconcile
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels
 from rop_worker.datasets.splits import check_split
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 from tests.support.data import data_path
 from tests.support.figshare import farfum_table, rar5_of, rop_vl_files, workbook_of, zip_of
 
@@ -55,7 +55,7 @@ def test_shenzhen_with_its_real_names_and_duplicates(imported, lay_out, tiny):
 def test_ostravas_labels_belong_to_the_exam_and_only_normal_is_normal():
     names = data_path("listings", "ostrava.txt").read_text().split()
     files = {PurePosixPath(part, name): Path(part, name) for name in names for part in ("without_captions", "images")}
-    rows = reconcile(Path(), PUBLISHED["ostrava"].read(Source(Path(), files), Notes()))
+    rows = reconcile(Path(), PUBLISHED["ostrava"].read(ImportSource(Path(), files), Notes()))
     assert (len(rows), len({row.patient for row in rows})) == (6004, 188)
     assert len({(row.patient, row.exam) for row in rows}) == 484
     assert {(row.labels, row.image.parent.name) for row in rows} == {(Labels(), "without_captions")}
@@ -78,7 +78,7 @@ def test_farfum_with_its_real_names(tmp_path):
     files = {PurePosixPath(path): tmp_path / path.name for path, _ in listed}
     for file in files.values():
         file.hardlink_to(tmp_path / "content")
-    rows = PUBLISHED["farfum"].read(Source(tmp_path / "patients", files), Notes())
+    rows = PUBLISHED["farfum"].read(ImportSource(tmp_path / "patients", files), Notes())
     assert [row.patient for row in rows] == [f"farfum:{path.parent}" for path, _ in listed]
     scores = Counter((row.labels.plus, row.labels.plus_score, row.labels.rop, row.labels.severity) for row in rows)
     assert scores == {

@@ -10,13 +10,13 @@ import pytest
 from PIL import Image
 
 from rop_clinical import Basis, Laterality, Plus, Severity, Stage, Zone
-from rop_worker.cli import extras
+from rop_worker.cli.research import extras
 from rop_worker.datasets.labels import Contradiction, given, settle
 from rop_worker.datasets.manifest import read_manifest, write_manifest
 from rop_worker.datasets.pixels import read_mask, read_row
-from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.datasets.splits import check_split
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 from tests.support.data import data_path
 from tests.support.figshare import workbook_of
 
@@ -50,7 +50,7 @@ def test_the_real_manifests_are_read_as_they_are():
 )
 def test_a_manifest_is_read_as_people_type_it(read, tmp_path, text):
     labels = Labels(True, Stage.FOUR, Plus.PRE_PLUS, 5.5, Zone.POSTERIOR_TWO, Severity.URGENT)
-    assert read(text) == [Row(tmp_path / "a.jpg", "7", eye=Laterality.RIGHT, labels=labels)]
+    assert read(text) == [ManifestRow(tmp_path / "a.jpg", "7", eye=Laterality.RIGHT, labels=labels)]
 
 
 def test_a_workbook_keeps_its_line_numbers(tmp_path):
@@ -135,7 +135,7 @@ def test_settling_any_labels_keeps_what_was_typed_and_is_final():
 
 
 def test_every_field_survives_writing_and_no_cell_is_a_formula(tmp_path):
-    first = Row(
+    first = ManifestRow(
         tmp_path / "=1+1.dcm",
         "=HYPERLINK(1)",
         frame=2,
@@ -154,7 +154,7 @@ def test_every_field_survives_writing_and_no_cell_is_a_formula(tmp_path):
         joined="x",
         original="@a",
     )
-    rows = [first, replace(first, frame=1), Row(tmp_path / "b.png", "007", held_out=True)]
+    rows = [first, replace(first, frame=1), ManifestRow(tmp_path / "b.png", "007", held_out=True)]
     for path in (tmp_path / "manifest.csv", tmp_path / "below" / "manifest.csv"):
         write_manifest(path, rows)
         assert read_manifest(path, require_files=False) == rows
@@ -174,7 +174,7 @@ def test_a_missing_extra_is_one_line(data, monkeypatch):
 
 
 def test_the_command_line_and_the_roster_load_nothing_heavy():
-    script = "import sys, rop_worker.cli.data, rop_worker.records.birth.roster; print(*sys.modules)"
+    script = "import sys, rop_worker.cli.research.data, rop_worker.records.birth.roster; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "numpy", "openpyxl", "libarchive", "httpx"} & set(loaded)
 

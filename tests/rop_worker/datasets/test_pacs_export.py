@@ -6,7 +6,7 @@ import pytest
 from dicom_node import ophthalmic_photograph, read_frames, read_header
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.datasets.pixels import read_row
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 from tests.support.data import data_path
 from tests.support.figshare import workbook_of
 

@@ -7,7 +7,7 @@ from PIL import Image
 from rop_clinical import Laterality
 from rop_worker.datasets import same_eye, vessel_index
 from rop_worker.datasets.manifest import read_manifest, write_manifest
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.same_eye import find_same_eye, join_same_eye
 from rop_worker.datasets.splits import mend_split
 from rop_worker.demo.phantom import Aim, Eye, photograph
@@ -24,7 +24,7 @@ def rows():
 
 def test_one_eye_is_found_under_two_patients_and_not_under_one(rows, tmp_path):
     Image.new("RGB", (160, 120)).save(tmp_path / "black.png")
-    blank = Row(tmp_path / "black.png", "blank")
+    blank = ManifestRow(tmp_path / "black.png", "blank")
     steps = []
     assert find_same_eye([blank, *rows], steps.append) == [(1, 2), (6, 7)]
     assert sum(steps) == 8 * same_eye.STEPS_PER_ROW
@@ -35,7 +35,7 @@ def test_one_eye_is_found_under_two_patients_and_not_under_one(rows, tmp_path):
 def test_only_a_shortlist_is_registered_and_it_holds_a_turned_view_of_the_same_eye(tmp_path, monkeypatch):
     views = [photograph(Eye(Laterality.RIGHT, seed=seed)).rgb for seed in range(5)]
     views.append(photograph(Eye(Laterality.RIGHT, seed=3), Aim.DISC, take=1).rgb[::-1, ::-1])
-    drawn = [Row(tmp_path / f"{at}.jpg", str(at)) for at in range(len(views))]
+    drawn = [ManifestRow(tmp_path / f"{at}.jpg", str(at)) for at in range(len(views))]
     for row, rgb in zip(drawn, views, strict=True):
         Image.fromarray(rgb).save(row.image)
     compared = []
@@ -58,7 +58,9 @@ def test_a_split_keeps_one_eye_in_one_fold_and_lists_the_pairs(rows, data, tmp_p
 
 def test_a_mended_split_moves_whole_patients_and_never_one_who_is_held_out():
     patients = [("a", 0), ("a", 0), ("b", 1), ("b", 1), ("b", 1), ("c", 2), ("c", 2), ("held", None), ("d", 2)]
-    rows = [Row(Path(str(at)), name, fold=fold, held_out=fold is None) for at, (name, fold) in enumerate(patients)]
+    rows = [
+        ManifestRow(Path(str(at)), name, fold=fold, held_out=fold is None) for at, (name, fold) in enumerate(patients)
+    ]
     mended = mend_split(join_same_eye(rows, [(0, 2), (5, 7)]))
     assert [row.fold for row in mended[:5]] == [1] * 5
     assert mended[5:7] == [None, None]

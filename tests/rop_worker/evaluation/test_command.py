@@ -15,20 +15,20 @@ from PIL import Image, ImageDraw
 
 from dicom_node import ophthalmic_photograph
 from rop_clinical import PlusCutOffs, Stage, Vascular
-from rop_worker.cli.evaluate import evaluate
+from rop_worker.cli.research.evaluate import evaluate
 from rop_worker.datasets.identity import identify
-from rop_worker.datasets.rows import Row
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.demo.exam import SYNTHETIC_EYES
 from rop_worker.demo.phantom import Aim, photograph
-from rop_worker.errors import UserError
 from rop_worker.evaluation import bundle_run
 from rop_worker.evaluation.plus_cut_offs import labelled_cases
 from rop_worker.evaluation.site_point import copy_bundle, with_point
 from rop_worker.grading.bundle.card import SitePoint
 from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import GradedImage, OperatingPoint
-from rop_worker.pipeline.grade.frame_process import Decoder, answer
-from rop_worker.pipeline.grade.pool import Job
+from rop_worker.pipeline.grade.frame_process import FrameDecoder, answer
+from rop_worker.pipeline.grade.pool import FrameJob
+from rop_worker.text.errors import UserError
 from tests.support.drawn_views import STRANGER, DrawnGrader, token
 from tests.support.findings import normal, one_of
 
@@ -57,13 +57,13 @@ class InProcess(AbstractContextManager):
     lookahead = 4
 
     def __init__(self, grader):
-        self._grader, self._decoder = grader, Decoder()
+        self._grader, self._decoder = grader, FrameDecoder()
 
     def __exit__(self, *_):
         pass
 
     def submit(self, request):
-        return Job(request, range(1))
+        return FrameJob(request, range(1))
 
     def wait_for(self, job):
         return answer(job.request, self._decoder, self._grader)
@@ -121,7 +121,7 @@ def test_copies_of_training_photographs_are_refused_before_grading(run, tmp_path
     other = Image.fromarray(photograph(SYNTHETIC_EYES[0]).rgb)
     other.resize((400, 400)).save("squashed.png")
     digests, fingerprints = zip(
-        *(identify(Row(tmp_path / n, "a")) for n in ("original.png", "squashed.png")), strict=True
+        *(identify(ManifestRow(tmp_path / n, "a")) for n in ("original.png", "squashed.png")), strict=True
     )
     data = {"sha256": digests, "fingerprints": [f"{fingerprint:x}" for fingerprint in fingerprints]}
     copy_bundle(SHIPPED, read_card(None).model_copy(update={"data": data}), tmp_path / "bundle")

@@ -8,20 +8,20 @@ import pytest
 from benchmarks.evaluation import simulated_set
 from rop_clinical import Box, Stage
 from rop_worker.datasets.labels import settle
-from rop_worker.datasets.rows import Labels, Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.evaluation.measure import Options, compact, evaluate
 from rop_worker.evaluation.page import write_evaluation
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.site_point import choose_point
 from rop_worker.evaluation.units import Level
+from rop_worker.text.errors import UserError
 
 QUICK = Options(resamples=100)
 
 
 def measured(*pairs):
     """From each photograph's changes to a bare row, and to a bare prediction."""
-    rows = [Row(Path(f"{at}.jpg"), str(at), line=at + 2, **row) for at, (row, _) in enumerate(pairs)]
+    rows = [ManifestRow(Path(f"{at}.jpg"), str(at), line=at + 2, **row) for at, (row, _) in enumerate(pairs)]
     return evaluate(rows, [Prediction(row.image, **said) for row, (_, said) in zip(rows, pairs, strict=True)], QUICK)
 
 
@@ -109,7 +109,7 @@ def test_an_ungradable_photograph_loses_its_masks_and_boxes():
 
 def test_a_chosen_point_reaches_its_sensitivity_on_new_patients():
     random = np.random.default_rng(0)
-    rows = [Row(Path(str(at)), str(at), labels=Labels(rop=at > 0)) for at in range(40)]
+    rows = [ManifestRow(Path(str(at)), str(at), labels=Labels(rop=at > 0)) for at in range(40)]
 
     def threshold():
         predictions = [Prediction(row.image, rop_probability=random.random()) for row in rows]

@@ -3,9 +3,9 @@ import json
 import pytest
 from scipy import stats
 
-from rop_worker.errors import UserError
-from rop_worker.evaluation.pooling import Site, pool
+from rop_worker.evaluation.pooling import SiteTable, pool
 from rop_worker.evaluation.site_files import pool_files
+from rop_worker.text.errors import UserError
 
 # TP, FP, FN and TN of the AUDIT-C studies (Kriston et al., 2008), the worked example of the R package mada.
 AUDIT_C = [
@@ -16,7 +16,7 @@ AUDIT_C = [
 
 
 def sites(tables, added=0):
-    return [Site(str(at), *(count + added for count in table)) for at, table in enumerate(tables)]
+    return [SiteTable(str(at), *(count + added for count in table)) for at, table in enumerate(tables)]
 
 
 def ends(figure):
@@ -58,7 +58,7 @@ def test_three_sites_in_a_row_prove_no_threshold_effect():
 
 
 def test_repeated_patients_weigh_as_patients():
-    repeated = [Site(name, 900, 200, 100, 800, 100, 100) for name in "ab"]
+    repeated = [SiteTable(name, 900, 200, 100, 800, 100, 100) for name in "ab"]
     assert pool(repeated)["measures"] == pool(sites([(90, 20, 10, 80)] * 2))["measures"]
 
 

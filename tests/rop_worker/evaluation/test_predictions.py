@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 
 from rop_clinical import Box, Priority, Stage
-from rop_worker.datasets.rows import Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.predictions import Prediction, read_predictions, write_predictions
+from rop_worker.text.errors import UserError
 from tests.support.findings import R, normal, refused, ridge
 
 
 def rows_at(*names, folder="/set"):
-    return [Row(Path(folder, name), name, line=line) for line, name in enumerate(names, 2)]
+    return [ManifestRow(Path(folder, name), name, line=line) for line, name in enumerate(names, 2)]
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rop_clinical import Cause, Plus, Refusal, Severity, Sign, Stage, assess_exam, assess_eye
 from rop_worker.datasets.labels import settle
-from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.units import Level, answers_of, complete, truth_of, units_of
 from tests.support.findings import L, R, exactly, healthy_eye, normal, one_of, refused, ridge
@@ -33,7 +33,7 @@ KINDS = [
 
 
 def row(eye=R, **labels):
-    return Row(IMAGE, "p", eye=eye, labels=settle(Labels(**labels)))
+    return ManifestRow(IMAGE, "p", eye=eye, labels=settle(Labels(**labels)))
 
 
 def answer(images, level=Level.PATIENT):

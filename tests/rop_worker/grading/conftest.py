@@ -2,8 +2,8 @@ from functools import cache
 
 import pytest
 
+from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.grader import Grader
-from rop_worker.photographs import read_photograph
 
 
 @pytest.fixture(scope="session")

@@ -9,12 +9,12 @@ from pydicom import FileMetaDataset
 
 from dicom_node import OutOfResourcesError, read_header
 from rop_worker.config.settings import Settings, Unit
-from rop_worker.errors import UserError
 from rop_worker.intake import importing, missing, visits
 from rop_worker.intake.files import BroughtFile, files_in
-from rop_worker.intake.importing import CannotStoreError, Importer, Way
+from rop_worker.intake.importing import CannotStoreError, ImportChannel, Importer
 from rop_worker.ledger import AuditEntry, Exam, Image, Infant, Loss, now
 from rop_worker.records.units import Units
+from rop_worker.text.errors import UserError
 from tests.support.fake_grader import Shows
 from tests.support.folders import NURSE, enrolled, folder_of
 from tests.support.infants import BORN, ago, images_of, visit
@@ -198,7 +198,7 @@ def test_an_import_that_is_cut_short_is_incomplete_and_resumes_the_next_morning(
 ):
     folder = folder_of(folder_of(tmp_path / "in"), ["OS/4.png"])
     *first, last = files_in(folder)
-    importer.import_files(infant, first, Way.UPLOAD, NURSE, to_follow=[last.name])
+    importer.import_files(infant, first, ImportChannel.UPLOAD, NURSE, to_follow=[last.name])
     pipeline.settle()
     assert (priorities(pipeline), len(pipeline.rows(Loss))) == (["incomplete"], 1)
     days_later(monkeypatch, 0.99)
@@ -282,9 +282,9 @@ def test_names_as_other_systems_write_them_keep_their_sides_and_resume_an_import
     names = ["OD /1.PNG", "OD - Copy/\x1b[1m 2.png", "N\udcfa\udcf1ez_R_3.png", "敝捐 OS.png", "OS/Dae\u0308.png"]
     files = files_in(folder_of(tmp_path / "in", names))
     first = [file for file in files if "Dae" not in file.name]
-    importer.import_files(infant, first, Way.UPLOAD, NURSE, to_follow=["in/OS/Da\u00eb.png"])
+    importer.import_files(infant, first, ImportChannel.UPLOAD, NURSE, to_follow=["in/OS/Da\u00eb.png"])
     assert len(pipeline.rows(Loss)) == 1
-    importer.import_files(infant, files, Way.COMMAND, NURSE)
+    importer.import_files(infant, files, ImportChannel.COMMAND, NURSE)
     assert (sides(pipeline), pipeline.rows(Loss)) == ("LLRRR", [])
 
 
@@ -304,7 +304,7 @@ def test_a_unit_needs_no_caller(tmp_path, pool, reader):
         importer.reader = reader
         for unit in ("west", ""):
             files = files_in(folder_of(tmp_path / f"in{unit}"))
-            importer.import_files(enrolled(pipeline, unit=unit), files, Way.COMMAND, NURSE)
+            importer.import_files(enrolled(pipeline, unit=unit), files, ImportChannel.COMMAND, NURSE)
         Units(settings).claim_earlier_exams(pipeline.ledger)
         pipeline.settle()
         pipeline.deliver()
@@ -315,6 +315,6 @@ def test_a_unit_needs_no_caller(tmp_path, pool, reader):
 @one_database
 def test_a_file_that_vanishes_is_lost(pipeline, importer, infant, tmp_path):
     files = [*files_in(folder_of(tmp_path / "in")), BroughtFile(tmp_path / "gone.jpg", "gone.jpg")]
-    importer.import_files(infant, files, Way.FOLDER, NURSE)
+    importer.import_files(infant, files, ImportChannel.FOLDER, NURSE)
     pipeline.settle()
     assert priorities(pipeline) == ["incomplete"]

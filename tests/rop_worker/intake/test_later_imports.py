@@ -6,11 +6,11 @@ from datetime import datetime
 
 import pytest
 
-from rop_worker.errors import UserError
 from rop_worker.intake.files import BroughtFile, files_in
-from rop_worker.intake.importing import Way
+from rop_worker.intake.importing import ImportChannel
 from rop_worker.intake.sides import give_sides
 from rop_worker.ledger import Exam, Image, Loss
+from rop_worker.text.errors import UserError
 from tests.rop_worker.intake.test_importing import days_later, saved, sides
 from tests.support.folders import NURSE, enrolled, folder_of
 from tests.support.infants import ago, images_of
@@ -25,7 +25,7 @@ def bring(importer, infant):
     """Imports a folder. Nothing is graded, since what each exam has and lacks is all that these tests ask."""
 
     def run(folder, infant_id=infant, **options):
-        imported = importer.import_files(infant_id, files_in(folder), Way.COMMAND, NURSE, **options)
+        imported = importer.import_files(infant_id, files_in(folder), ImportChannel.COMMAND, NURSE, **options)
         return [outcome.fate for outcome in imported.outcomes]
 
     return run
@@ -60,7 +60,7 @@ def test_a_photograph_that_is_named_for_both_eyes_has_no_side(pipeline, bring, t
         assert sides(pipeline) == "?"
 
 
-@pytest.mark.parametrize("way", [Way.UPLOAD, Way.FOLDER])
+@pytest.mark.parametrize("way", [ImportChannel.UPLOAD, ImportChannel.FOLDER])
 @pytest.mark.parametrize("names", [["OD.png", "OS.png"], ["1.png", "OS.png", "OD.png"]])
 def test_a_photograph_that_comes_again_for_the_other_eye_has_no_side_until_a_person_gives_one(
     pipeline, importer, infant, tmp_path, way, names
@@ -101,7 +101,7 @@ def test_a_refused_file_that_stays_in_a_growing_folder_counts_against_its_own_vi
     bring(folder, on=ago(7))
     bring(folder_of(folder, ["OD/2.png"]))
     days_later(monkeypatch, 2)
-    importer.import_files(infant, files_in(folder)[-1:], Way.UPLOAD, NURSE)  # The page sends each file alone.
+    importer.import_files(infant, files_in(folder)[-1:], ImportChannel.UPLOAD, NURSE)  # The page sends each file alone.
     assert exams(pipeline) == [("A1", ago(7), 2, 1), ("A1", ago(0), 1, 0)]
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from rop_clinical import Plus, Zone, assess_exam, not_assessed
+from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.grader import Grader
 from rop_worker.mapping import describe_view, join_views
-from rop_worker.photographs import read_photograph
 from tests.support.cut_views import cut_in_two, cut_through_disc
 from tests.support.data import data_path
 

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from rop_worker.records import grouping
+from rop_worker.records.exams import grouping
 from tests.support.ehr import ehr, running_ehr  # noqa: F401
 from tests.support.notifier import mail, notifier  # noqa: F401
 from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F401

@@ -17,14 +17,14 @@ from sqlalchemy.orm import Session
 from dicom_node.tls import client_context
 from rop_clinical import Guideline
 from rop_worker.config.settings import Unit
-from rop_worker.errors import UserError
 from rop_worker.ledger import AuditEntry, Infant, StoredFact
 from rop_worker.ledger.hospital import Notification
-from rop_worker.mllp import framed, read_blocks
+from rop_worker.pipeline.mllp import framed, read_blocks
 from rop_worker.pipeline.notify.task import Notifier
 from rop_worker.pipeline.receive.adt import Message, Rejected
 from rop_worker.pipeline.receive.feed import LARGEST_MESSAGE, PatientFeed
 from rop_worker.pipeline.runtime.checks import run_checks
+from rop_worker.text.errors import UserError
 from tests.support.certificates import Authority
 from tests.support.contacts import MailServer
 from tests.support.data import REPOSITORY

@@ -8,11 +8,12 @@ import pytest
 from sqlalchemy import MetaData, text
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
-from rop_worker.ledger import backup, open_ledger
-from rop_worker.ledger.backup import back_up, restore_backup
+from rop_worker.ledger import open_ledger
 from rop_worker.ledger.database import connect_ledger, migrate
-from rop_worker.ledger.retention import remove_expired
+from rop_worker.ledger.storage import backup
+from rop_worker.ledger.storage.backup import back_up, restore_backup
+from rop_worker.ledger.storage.retention import remove_expired
+from rop_worker.text.errors import UserError
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import one_database, open_pipeline, photograph
 from tests.support.service import rop

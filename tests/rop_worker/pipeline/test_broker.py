@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.pipeline.runtime.broker import EMBEDDED, BrokerAway, Publisher, Queue, broker_fault, redis_url
+from rop_worker.text.errors import UserError
 from tests.support.certificates import Authority
 from tests.support.redis import Redis
 

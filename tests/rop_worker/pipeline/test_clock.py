@@ -7,7 +7,7 @@ import pytest
 from pydantic import SecretStr
 
 from rop_worker.ledger import Delivery, Exam, tables
-from rop_worker.ledger.clock import bring_deadlines_in
+from rop_worker.ledger.work.clock import bring_deadlines_in
 from rop_worker.pipeline.notify.task import Notifier
 from tests.support.contacts import MailServer
 from tests.support.fake_grader import Shows

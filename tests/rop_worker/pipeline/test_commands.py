@@ -8,11 +8,11 @@ import pytest
 from sqlalchemy import update
 
 from dicom_node import Listener
-from rop_worker.errors import UserError
 from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Revision, now
 from rop_worker.monitoring.states import State
 from rop_worker.pipeline.grade import pool
 from rop_worker.pipeline.runtime.broker import Queue
+from rop_worker.text.errors import UserError
 from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows, model_of
 from tests.support.pipeline import changed, photograph, refusals
@@ -164,6 +164,6 @@ def test_check_names_each_fault_and_creates_nothing(settings, rop, monkeypatch):
 
 
 def test_status_and_retry_load_no_imaging_library():
-    modules = "rop_worker.cli, rop_worker.config.settings, rop_worker.records.retry"
+    modules = "rop_worker.cli, rop_worker.config.settings, rop_worker.records.results.retry"
     code = f"import sys, {modules}; print({{'numpy', 'pydicom', 'celery', 'torch'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -13,8 +13,8 @@ from sqlalchemy import event, text
 from sqlalchemy.exc import IntegrityError, OperationalError, SQLAlchemyError
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import database, open_ledger
+from rop_worker.text.errors import UserError
 
 
 @pytest.fixture

@@ -10,18 +10,18 @@ from io import BytesIO
 import pytest
 from pydicom import dcmread, uid
 
-from dicom_node import Destination as Node
+from dicom_node import DicomNode as Node
 from dicom_node import Timeouts, store
 from dicom_node.tls import server_context
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import Revision
-from rop_worker.ledger.retention import remove_expired
+from rop_worker.ledger.storage.retention import remove_expired
 from rop_worker.monitoring.audit import read_audit
 from rop_worker.monitoring.status import Filter
 from rop_worker.pipeline.deliver.channels import open_channel
-from rop_worker.records.retry import resend
+from rop_worker.records.results.retry import resend
+from rop_worker.text.errors import UserError
 from tests.support.certificates import Authority
 from tests.support.fake_grader import Shows
 from tests.support.orthanc import Orthanc, dicomweb

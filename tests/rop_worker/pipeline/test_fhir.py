@@ -11,8 +11,8 @@ from reports.fhir import transaction
 from rop_clinical import Decision, EyeReading, Stage, Zone
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.pipeline.deliver.channels import open_channel
+from rop_worker.text.errors import UserError
 from tests.support.ehr import MRN
 from tests.support.fake_grader import Shows
 from tests.support.findings import L, R, healthy_eye, reading_of, report_of, ridge

@@ -13,7 +13,7 @@ from rop_worker.ledger.tables import SenderDay
 from rop_worker.pipeline.grade import task as grade
 from rop_worker.pipeline.grade.pool import GradingPool
 from rop_worker.pipeline.runtime.broker import Queue
-from rop_worker.records import retry
+from rop_worker.records.results import retry
 from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import FakeModel, Shows, picture
 from tests.support.pipeline import changed, healthy, one_database, open_pipeline, pdf_text, photograph, refusals

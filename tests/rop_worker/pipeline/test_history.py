@@ -9,7 +9,7 @@ from sqlalchemy import update
 
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, now
-from rop_worker.ledger.retention import remove_expired
+from rop_worker.ledger.storage.retention import remove_expired
 from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, healthy, photograph

@@ -16,9 +16,9 @@ from rop_clinical import Decision, EyeReading, Plus, Refusal, Stage, Zone
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Action, AuditEntry, Delivery
-from rop_worker.mllp import framed, read_blocks
 from rop_worker.pipeline.deliver.channels import open_channel
 from rop_worker.pipeline.deliver.hl7_answers import outcome_of_answer
+from rop_worker.pipeline.mllp import framed, read_blocks
 from tests.support.fake_grader import Shows
 from tests.support.findings import L, R, header, healthy_eye, one_of, reading_of, refused, report_of, ridge
 from tests.support.infants import late_image, signed, visit

@@ -13,12 +13,12 @@ from sqlalchemy import select, update
 from reports import ReportDocument, render_pdf, result_of
 from rop_worker.config.site import Site
 from rop_worker.ledger import Exam, Revision, now
-from rop_worker.ledger.grades import load_picture
+from rop_worker.ledger.storage.grades import load_picture
+from rop_worker.ledger.work.watchdog import Watchdog, progressed
 from rop_worker.pipeline.issue import task as issue
 from rop_worker.pipeline.issue.warm_up import warm_up
 from rop_worker.pipeline.runtime.broker import Queue
 from rop_worker.pipeline.runtime.sweeper import Sweeper
-from rop_worker.watchdog import Watchdog, progressed
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, healthy, one_database, open_pipeline, pdf_text, photograph
 from tests.support.tools import wait_for

@@ -7,9 +7,10 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text, true, update
 
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
-from rop_worker.ledger import Exam, LeaseLost, database, leased, leases, now, open_ledger
+from rop_worker.ledger import Exam, LeaseLost, database, leased, now, open_ledger
 from rop_worker.ledger.tables import Table
+from rop_worker.ledger.work import leases
+from rop_worker.text.errors import UserError
 from tests.support.pipeline import photograph
 from tests.support.tools import free_port, wait_for
 

@@ -10,7 +10,7 @@ from sqlalchemy.exc import OperationalError
 from dicom_node import Arrival, CannotUnderstandError, OutOfResourcesError, UnreadableError
 from rop_worker.intake import objects as intake
 from rop_worker.ledger import AuditEntry
-from rop_worker.records import retry
+from rop_worker.records.results import retry
 from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import images_of

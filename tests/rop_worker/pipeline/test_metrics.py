@@ -6,7 +6,7 @@ from sqlalchemy import update
 
 from rop_clinical import ImageFindings, Refusal
 from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Precedence, now
-from rop_worker.ledger.grades import SavedFrame
+from rop_worker.ledger.storage.grades import SavedFrame
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import MAX_SENDERS, tally
 from tests.support.fake_grader import Shows

@@ -9,10 +9,10 @@ from pydantic import SecretStr
 from sqlalchemy import update
 
 from rop_worker.config.settings import Settings, Unit, load_settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import Action, AuditEntry, Exam, Revision, now
 from rop_worker.ledger.hospital import Notification, NotifiedUnit
 from rop_worker.pipeline.notify.contacts import Contact, check_contacts
+from rop_worker.text.errors import UserError
 from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, images_of, signed, visit

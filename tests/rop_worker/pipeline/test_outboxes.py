@@ -6,9 +6,9 @@ import pytest
 from pydicom import dcmread
 from sqlalchemy import event, insert, update
 
-from rop_worker.errors import UserError
 from rop_worker.ledger import Delivery, DeliveryState, Revision, now
-from rop_worker.ledger.outboxes import most_pressing
+from rop_worker.ledger.work.outboxes import most_pressing
+from rop_worker.text.errors import UserError
 from tests.support.fake_grader import Shows
 from tests.support.infants import images_of, signed, visit
 from tests.support.pipeline import one_database

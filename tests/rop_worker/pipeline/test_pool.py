@@ -11,11 +11,11 @@ from pydicom.uid import RLELossless, VideoPhotographicImageStorage
 
 from dicom_node import DamagedError, frame_decoders
 from rop_clinical import Laterality, Refusal
-from rop_worker.errors import UserError
 from rop_worker.pipeline.grade import frame_process
-from rop_worker.pipeline.grade.frames import File, grade_files
+from rop_worker.pipeline.grade.frames import ImageFile, grade_files
 from rop_worker.pipeline.grade.messages import Request
 from rop_worker.pipeline.grade.pool import GraderUnavailable, GradingPool
+from rop_worker.text.errors import UserError
 from tests.support.fake_grader import FakeModel, Shows, picture
 from tests.support.pipeline import photograph
 from tests.support.tools import wait_for
@@ -25,7 +25,7 @@ from tests.support.witnessed_model import WitnessedModel
 def grade(pool, path, dataset=None):
     if dataset:
         dataset.save_as(path)
-    return [frame.findings for frame in next(grade_files(pool, [File(path, "it")]))]
+    return [frame.findings for frame in next(grade_files(pool, [ImageFile(path, "it")]))]
 
 
 def multi_frame(*shows, claimed=None):
@@ -37,7 +37,7 @@ def multi_frame(*shows, claimed=None):
 
 def test_a_photograph_takes_the_side_that_it_is_given(pool, tmp_path):
     Image.fromarray(picture(Shows.RIDGE)).save(tmp_path / "a.PNG")
-    (frame,) = next(grade_files(pool, [File(tmp_path / "a.PNG", "a", Laterality.LEFT)]))
+    (frame,) = next(grade_files(pool, [ImageFile(tmp_path / "a.PNG", "a", Laterality.LEFT)]))
     assert (frame.findings.source, frame.findings.laterality, frame.findings.shows_rop) == ("a", "L", True)
     assert frame.graded.findings == frame.findings
     assert frame.graded.preview.startswith(b"\xff\xd8")
@@ -45,7 +45,7 @@ def test_a_photograph_takes_the_side_that_it_is_given(pool, tmp_path):
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.dcm", "a"])
 def test_a_file_that_is_no_image_is_undecodable(pool, tmp_path, name):
-    (absent,) = next(grade_files(pool, [File(tmp_path / name)]))
+    (absent,) = next(grade_files(pool, [ImageFile(tmp_path / name)]))
     assert (absent.findings.refusal, absent.fault) == (Refusal.FAILED, "No such file or directory")
     (tmp_path / name).write_text("not an image")
     assert [found.refusal.blocks_routine for found in grade(pool, tmp_path / name)] == [True]
@@ -87,7 +87,7 @@ def test_each_frame_gets_its_own_result_in_any_mix_of_files_and_after_a_run_is_a
         missing = rng.choice((0, 0, 0, 3))
         dataset = multi_frame(*shows, claimed=len(shows) + missing)
         dataset.save_as(path := tmp_path / f"{number}.dcm")
-        files.append(File(path))
+        files.append(ImageFile(path))
         whole = [(None, each is Shows.RIDGE) for each in shows]
         expected.append(whole + [(Refusal.DAMAGED, False)] * missing)
     for start, count in ((0, 40), (3, 2), (20, 1), (21, 4), (7, 33)):
@@ -130,7 +130,7 @@ def saved(folder, *shows):
     folder.mkdir(exist_ok=True)
     for number, each in enumerate(shows):
         photograph("L", each).save_as(folder / f"{number}.dcm")
-    return [File(folder / f"{number}.dcm") for number in range(len(shows))]
+    return [ImageFile(folder / f"{number}.dcm") for number in range(len(shows))]
 
 
 def findings(pool, files):
@@ -184,9 +184,9 @@ def test_one_exam_and_one_file_use_every_process_but_a_large_file_only_two(three
     three._wait_until_ready()
     assert len(processes_used(three, saved(tmp_path, *[Shows.SLOW] * 3))) == 3
     multi_frame(*[Shows.SLOW] * 4).save_as(tmp_path / "long.dcm")
-    assert len(processes_used(three, [File(tmp_path / "long.dcm")])) == 3
+    assert len(processes_used(three, [ImageFile(tmp_path / "long.dcm")])) == 3
     monkeypatch.setattr("rop_worker.pipeline.grade.pool._LARGE_FILE_BYTES", 20_000)
-    assert len(processes_used(three, [File(tmp_path / "long.dcm")])) == 2
+    assert len(processes_used(three, [ImageFile(tmp_path / "long.dcm")])) == 2
 
 
 def test_a_gpu_is_fed_by_more_processes_than_there_are_cores(tmp_path):
@@ -200,7 +200,7 @@ def test_callers_side_by_side_each_get_their_own_frames(pool, tmp_path):
     for number, shows in enumerate(exams):
         multi_frame(*shows).save_as(tmp_path / f"{number}.dcm")
     with ThreadPoolExecutor(4) as callers:
-        found = list(callers.map(lambda number: findings(pool, [File(tmp_path / f"{number}.dcm")]), range(4)))
+        found = list(callers.map(lambda number: findings(pool, [ImageFile(tmp_path / f"{number}.dcm")]), range(4)))
     assert [[each.shows_rop for each in exam] for exam in found] == [[s is Shows.RIDGE for s in e] for e in exams]
 
 
@@ -224,7 +224,7 @@ def test_a_decoder_reads_each_file_once_and_decodes_only_its_own_frames(tmp_path
     paths = [tmp_path / f"{number}.dcm" for number in range(4)]
     for path in paths:
         multi_frame(*(Shows(number) for number in range(6))).save_as(path)
-    opened, decoded, decoder = [], [], frame_process.Decoder()
+    opened, decoded, decoder = [], [], frame_process.FrameDecoder()
     monkeypatch.setattr(frame_process, "frame_decoders", counting)
     for index in (0, 2, 5, 1):
         for path in paths:
@@ -236,13 +236,13 @@ def test_a_decoder_reads_each_file_once_and_decodes_only_its_own_frames(tmp_path
 def test_a_page_or_compressed_frame_is_reached_without_decoding_a_damaged_one_before_it(tmp_path):
     pages = [Image.fromarray(picture(Shows(number))) for number in range(3)]
     pages[0].save(tmp_path / "a.tif", save_all=True, append_images=pages[1:])
-    assert frame_process.Decoder().frame(Request(tmp_path / "a.tif", False, 2, None))[0, 0, 0] == 2
+    assert frame_process.FrameDecoder().frame(Request(tmp_path / "a.tif", False, 2, None))[0, 0, 0] == 2
 
     dataset = multi_frame(Shows.NORMAL, Shows.RIDGE)
     dataset.compress(RLELossless)
     first, second = generate_frames(dataset.PixelData, number_of_frames=2)
     dataset.PixelData = encapsulate([first[:200], second])
     dataset.save_as(tmp_path / "a.dcm")
-    assert frame_process.Decoder().frame(Request(tmp_path / "a.dcm", True, 1, None))[0, 0, 0] == Shows.RIDGE
+    assert frame_process.FrameDecoder().frame(Request(tmp_path / "a.dcm", True, 1, None))[0, 0, 0] == Shows.RIDGE
     with pytest.raises(DamagedError):
-        frame_process.Decoder().frame(Request(tmp_path / "a.dcm", True, 0, None))
+        frame_process.FrameDecoder().frame(Request(tmp_path / "a.dcm", True, 0, None))

@@ -14,13 +14,13 @@ from dicom_node import Listener
 from dicom_node.errors import ArchiveError
 from dicom_node.scu.query import Archive
 from rop_worker.config.settings import Unit
-from rop_worker.errors import UserError
 from rop_worker.intake.objects import Intake
 from rop_worker.ledger import AuditEntry, Exam, Image, Loss, Precedence, Revision, now
 from rop_worker.ledger.hospital import HistoryRequest
 from rop_worker.pipeline.receive.earlier_exams import EarlierExams
 from rop_worker.pipeline.runtime.archives import open_archive, open_history
 from rop_worker.pipeline.runtime.checks import run_checks
+from rop_worker.text.errors import UserError
 from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of

@@ -14,11 +14,11 @@ from pynetdicom.association import Association
 from dicom_node import Listener
 from dicom_node.conformance import FIND, GET
 from reports.identity import MODEL_NAME
-from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, Image, Loss, Precedence
 from rop_worker.pipeline.receive.earlier_exams import EarlierExams
 from rop_worker.pipeline.receive.pull import Pull
 from rop_worker.pipeline.runtime.archives import open_archive, open_history
+from rop_worker.text.errors import UserError
 from tests.support.drawing import not_drawn
 from tests.support.infants import ago, images_of
 from tests.support.orthanc import Orthanc, dicomweb

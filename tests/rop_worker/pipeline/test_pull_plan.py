@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydicom import Dataset, uid
 
-from dicom_node.scu.query import Archive, Study
+from dicom_node.scu.query import Archive, ListedStudy
 from rop_worker.pipeline.receive.pull import OF_ANY_PATIENT, OF_ONE_INFANT
 from rop_worker.pipeline.receive.pull_plan import plan_study
 
@@ -66,7 +66,7 @@ def test_every_photograph_is_asked_for_or_known_to_be_hidden():
             told["modalities"] = frozenset(modalities)
         stored = set(draw.sample(photographs, draw.choice([0, 0, len(photographs) // 2])))
 
-        study = Study("2.25.99", None, "P1", "", None, **told)
+        study = ListedStudy("2.25.99", None, "P1", "", None, **told)
         plan = plan_study(archive, study, draw.choice([OF_ANY_PATIENT, OF_ONE_INFANT]), stored, fell_short=False)
 
         if plan.hides_series:
@@ -79,6 +79,6 @@ def test_every_photograph_is_asked_for_or_known_to_be_hidden():
 
 def test_a_capture_is_found_beside_a_camera_that_the_list_hid():
     held = {f"2.25.{n}": (modality, [f"2.25.{n}.1"]) for n, modality in enumerate(["CT", "SR", "OP", "OT"])}
-    study = Study("2.25.99", None, "P1", "", None)
+    study = ListedStudy("2.25.99", None, "P1", "", None)
     plan = plan_study(Limited(held, 2, gives_counts=False), study, OF_ANY_PATIENT, (), fell_short=False)
     assert asked_for(plan, held) == {"2.25.2.1", "2.25.3.1"} and not plan.hides_series

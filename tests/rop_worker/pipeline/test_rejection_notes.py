@@ -7,7 +7,7 @@ from pydicom.uid import ComprehensiveSRStorage
 
 from rop_clinical import Stage
 from rop_worker.config.settings import Settings
-from rop_worker.ledger.backup import back_up, restore_backup
+from rop_worker.ledger.storage.backup import back_up, restore_backup
 from rop_worker.pipeline.deliver.channels import DimseChannel
 from tests.support.fake_grader import Shows
 from tests.support.infants import signed, visit

@@ -6,8 +6,8 @@ import pytest
 from pydicom import dcmread
 
 from rop_worker.config.settings import Settings
-from rop_worker.ledger.backup import back_up
-from rop_worker.records import retry
+from rop_worker.ledger.storage.backup import back_up
+from rop_worker.records.results import retry
 from tests.support.fake_grader import Shows
 from tests.support.infants import images_of, signed, treat, visit
 from tests.support.pipeline import one_database, open_pipeline

@@ -17,11 +17,11 @@ from dicom_node import Result
 from dicom_node.tls import client_context, server_context
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.pipeline.deliver.channels import open_channel
 from rop_worker.pipeline.notify.contacts import contacts_of
 from rop_worker.pipeline.notify.trust import also_trusting
 from rop_worker.pipeline.receive.access import listener_tls
+from rop_worker.text.errors import UserError
 from rop_worker.web.sign_in.provider import Provider, SignInRefused
 from tests.support.certificates import Authority
 from tests.support.contacts import MailServer

@@ -15,7 +15,7 @@ from sqlalchemy import Engine, event
 
 from rop_worker.ledger import open_ledger
 from rop_worker.monitoring.status import read_history
-from rop_worker.records import retry
+from rop_worker.records.results import retry
 from rop_worker.records.upkeep import describe_migrated
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import pdf_text, photograph

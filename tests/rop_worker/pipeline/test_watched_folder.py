@@ -19,7 +19,6 @@ from sqlalchemy import true, update
 from dicom_node import MAX_OBJECT_BYTES
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings, load_settings
-from rop_worker.errors import UserError
 from rop_worker.intake.files import MOST_FILES
 from rop_worker.intake.importing import Importer
 from rop_worker.intake.reader import PictureReader
@@ -30,8 +29,9 @@ from rop_worker.intake.watched.wholeness import Wholeness, wholeness_of
 from rop_worker.ledger import RECORDS, Exam, HandledFile, Loss, UnplacedFile, WatchedFolder, leased, now
 from rop_worker.monitoring.unplaced import read_unplaced
 from rop_worker.pipeline.runtime.checks import _watched_folder
-from rop_worker.records.details import enrol
+from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
+from rop_worker.text.errors import UserError
 from tests.support.folders import exif_of, folder_of
 from tests.support.infants import BORN, ago, images_of
 from tests.support.pipeline import encoded, one_database, photograph, transcoded

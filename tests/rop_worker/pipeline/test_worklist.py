@@ -17,7 +17,7 @@ from rop_worker.ledger import RECORDS, Action, AuditEntry, DoubtedExam, Exam, In
 from rop_worker.pipeline.receive.access import allowed_callers
 from rop_worker.pipeline.receive.worklist import CameraWorklist
 from rop_worker.records.birth.header import birth_in_header
-from rop_worker.records.details import enrol
+from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
 from tests.support.drawing import not_drawn
 from tests.support.infants import BORN, images_of, visit

@@ -7,9 +7,9 @@ from pydicom import dcmread
 from sqlalchemy import update
 
 from rop_clinical import Decision, Guideline
-from rop_worker.errors import UserError
 from rop_worker.ledger import StoredFact
 from rop_worker.records.upkeep import apply_guideline
+from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, PRETERM, adt, ago, feed, owed, signed, treat, visit

@@ -9,7 +9,7 @@ from sqlalchemy import update
 from rop_worker.ledger import Infant, ListedNewborn, now
 from rop_worker.pipeline.notify.task import Notifier
 from rop_worker.pipeline.receive.adt import Rejected
-from rop_worker.records.enrolment import enrol_from_rosters
+from rop_worker.records.birth.enrolment import enrol_from_rosters
 from rop_worker.records.upkeep import tidy_listed_newborns
 from tests.support.contacts import MailServer
 from tests.support.drawing import not_drawn

@@ -10,15 +10,16 @@ from sqlalchemy import select
 from dicom_node import Arrival
 from reports import Rendered
 from rop_clinical import Decision, Stage
-from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, Infant
 from rop_worker.pipeline.issue import task as issue
-from rop_worker.records import follow_up, merges
-from rop_worker.records.details import confirm_exam
-from rop_worker.records.due import due_by, exams_in_doubt
+from rop_worker.records.care import follow_up
+from rop_worker.records.care.due import due_by, exams_in_doubt
 from rop_worker.records.infants import find_infant, survivor_of
-from rop_worker.records.readings import ExamChanged
+from rop_worker.records.patients import merges
+from rop_worker.records.patients.details import confirm_exam
+from rop_worker.records.reading.readings import ExamChanged
 from rop_worker.records.writer import Actor
+from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, images_of, signed, visit

@@ -9,17 +9,17 @@ from sqlalchemy import select
 
 from rop_clinical.record import Admitted, Details, Discharged, Guardian, Place, Transferred, rows_left_behind
 from rop_worker.config.settings import Unit
-from rop_worker.errors import UserError
 from rop_worker.ledger import RECORDS, AuditEntry, Infant
 from rop_worker.ledger.facts import StoredFact
+from rop_worker.records.birth.enrolment import enrol_from_rosters
 from rop_worker.records.birth.roster import read_roster
 from rop_worker.records.birth.roster_review import review_roster
-from rop_worker.records.details import enrol
-from rop_worker.records.enrolment import enrol_from_rosters
-from rop_worker.records.merges import merge, unmerge
-from rop_worker.records.round import infants_on_round
-from rop_worker.records.transfers import transfer, undo_transfer
+from rop_worker.records.care.round import infants_on_round
+from rop_worker.records.care.transfers import transfer, undo_transfer
+from rop_worker.records.patients.details import enrol
+from rop_worker.records.patients.merges import merge, unmerge
 from rop_worker.records.writer import Actor, read_record
+from rop_worker.text.errors import UserError
 from tests.support.infants import BORN, PRETERM, adt, ago, assert_cache_is_true, feed, owed, visit
 from tests.support.pipeline import one_database, open_pipeline
 from tests.support.pipeline_fixtures import invoke

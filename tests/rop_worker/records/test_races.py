@@ -8,14 +8,14 @@ import pytest
 from sqlalchemy import update
 
 from rop_clinical import Decision
-from rop_worker.errors import UserError
 from rop_worker.ledger import Delivery, Exam, Infant, StoredFact
 from rop_worker.pipeline.deliver.task import DeliverTask
 from rop_worker.pipeline.runtime.broker import Queue
 from rop_worker.pipeline.runtime.worker import Worker
-from rop_worker.records import erasure, merges
 from rop_worker.records.infants import find_infant
+from rop_worker.records.patients import erasure, merges
 from rop_worker.records.writer import Actor
+from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of, owed, signed, visit

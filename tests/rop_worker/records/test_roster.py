@@ -10,11 +10,11 @@ from openpyxl import Workbook
 
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Infant, open_ledger
-from rop_worker.ledger.spool import Spool
+from rop_worker.ledger.storage.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
+from rop_worker.records.birth.enrolment import enrol_from_rosters
 from rop_worker.records.birth.roster import read_roster
 from rop_worker.records.birth.roster_review import review_roster
-from rop_worker.records.enrolment import enrol_from_rosters
 
 TODAY = date(2026, 12, 28)
 BORN = date(2026, 11, 5)

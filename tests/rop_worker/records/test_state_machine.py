@@ -28,14 +28,14 @@ from reports import Rendered
 from rop_clinical import DEFAULT_ADVICE, Decision, Laterality, Reading
 from rop_clinical.record import What
 from rop_worker.config.settings import Settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import Correction, Exam, Image, Infant, locked_exam, now
 from rop_worker.pipeline.receive.adt import Rejected
-from rop_worker.records.bedside_exams import new_bedside_exam
+from rop_worker.records.care.summary import summary_of
 from rop_worker.records.infants import infants_with_id
-from rop_worker.records.signing import Signature, sign_once_confirmed
-from rop_worker.records.summary import summary_of
+from rop_worker.records.reading.bedside_exams import new_bedside_exam
+from rop_worker.records.reading.signing import Signature, sign_once_confirmed
 from rop_worker.records.writer import read_record
+from rop_worker.text.errors import UserError
 from tests.support.duty_table import Order, Table, Treatment, Visit
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, CLEAR, PRETERM, TYPE_1, adt, ago, assert_cache_is_true, feed, images_of

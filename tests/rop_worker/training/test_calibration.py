@@ -6,7 +6,7 @@ from rop_clinical import Basis, Stage
 from rop_worker.grading.bundle.card import SitePlus
 from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.decide.grades import Answers
-from rop_worker.grading.measure.vessels import Quadrant, Vessels
+from rop_worker.grading.measure.vessels import QuadrantVessels, Vessels
 from rop_worker.grading.results import OUTPUTS, STAGE_OUTPUTS
 from rop_worker.training.calibration import MISSED, calibrate, normal_below, temperature
 from rop_worker.training.targets import stage_targets
@@ -40,7 +40,7 @@ def test_a_few_cases_leave_the_base_models_thresholds():
 def test_further_training_keeps_a_sites_cut_offs_for_plus_and_the_norms_under_them():
     base = read_card(None).thresholds
     norms = base.vascular.model_copy(update={"site": SitePlus(pre_plus=1.5, plus=2.6)})
-    healthy = [Vessels((Quadrant(1, 1, 0.2 + at / 100, 0.03 + at / 1000, 0.1),)) for at in range(30)]
+    healthy = [Vessels((QuadrantVessels(1, 1, 0.2 + at / 100, 0.03 + at / 1000, 0.1),)) for at in range(30)]
     assert calibrate({}, [], healthy, base).vascular != base.vascular
     assert calibrate({}, [], healthy, base.model_copy(update={"vascular": norms})).vascular == norms
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from rop_clinical import Laterality, Plus, Severity, Stage
 from rop_worker.datasets.identity import identify
-from rop_worker.datasets.rows import Labels, Row
+from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.training import detector
 from rop_worker.training.classifier import allowed_severities
 from rop_worker.training.photos import Photo
@@ -51,7 +51,7 @@ def test_an_output_gets_a_target_only_where_there_is_a_label():
 
 
 def test_an_exams_label_belongs_to_its_photographs_together():
-    row = Row(Path("a"), "infant", exam="1", eye=Laterality.RIGHT, exam_labels=Labels(rop=True))
+    row = ManifestRow(Path("a"), "infant", exam="1", eye=Laterality.RIGHT, exam_labels=Labels(rop=True))
     rows = [row, replace(row, eye=Laterality.LEFT), replace(row, exam="2", exam_labels=Labels(rop=False))]
     examples = examples_of([Photo(row, "", 0) for row in rows])
     assert [(len(example.photos), example.targets) for example in examples] == [(2, {"rop": 1}), (1, {"rop": 0})]
@@ -61,7 +61,7 @@ def test_masks_become_boxes_and_a_missing_mask_is_not_an_absence(tmp_path):
     mask = np.zeros((20, 30), np.uint8)
     mask[5:8, 10:22] = 255
     Image.fromarray(mask).save(tmp_path / "m.png")
-    row = Row(Path("a"), "infant", labels=Labels(rop=True), masks={"ridge": tmp_path / "m.png"})
+    row = ManifestRow(Path("a"), "infant", labels=Labels(rop=True), masks={"ridge": tmp_path / "m.png"})
 
     assert boxes_of(row) == {"ridge": ((10, 5, 22, 8),)}
     assert boxes_of(replace(row, labels=Labels(stage=Stage.TWO))) == {
@@ -81,6 +81,6 @@ def test_the_projects_labels_follow_a_photograph_and_not_its_name(tmp_path, data
     images = data_dir / "hvdropdb" / "images"
     Image.open(images / "neo_002.jpg").resize((700, 700)).save(tmp_path / "renamed.png")
     Image.open(data_dir / "shenzhen/images/sz_001.jpg").save(tmp_path / "neo_002.jpg")
-    renamed, namesake = (Row(tmp_path / name, "") for name in ("renamed.png", "neo_002.jpg"))
+    renamed, namesake = (ManifestRow(tmp_path / name, "") for name in ("renamed.png", "neo_002.jpg"))
     assert Photo(renamed, *identify(renamed)).model_labels.stage == 3
     assert Photo(namesake, *identify(namesake)).model_labels.stage is None

@@ -5,7 +5,7 @@ import torch
 from rich.progress import Progress
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 from rop_worker.training.learner import Example, Learner
 from rop_worker.training.loop import fit
 from rop_worker.training.recipe import Schedule

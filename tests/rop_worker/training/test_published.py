@@ -15,13 +15,13 @@ from torchvision.models.detection import fasterrcnn_resnet50_fpn
 
 from rop_clinical import Basis, Box, Severity
 from rop_worker.datasets.manifest import write_manifest
-from rop_worker.datasets.rows import Labels, Row
-from rop_worker.errors import UserError
+from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.bundle.card import DetectorCard
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.networks.detector import OWN_LAYERS, RIDGE, detector_of
 from rop_worker.grading.networks.loading import own_weights
-from rop_worker.photographs import read_photograph
+from rop_worker.text.errors import UserError
 from rop_worker.training import run
 from rop_worker.training.detector import DetectorLearner
 from rop_worker.training.photos import Photo, read_photos
@@ -44,7 +44,7 @@ def rows(tmp_path_factory):
             rgb[SPOT[1] : SPOT[3], SPOT[0] : SPOT[2]] = 235
         Image.fromarray(rgb).save(folder / f"{at}.png")
         boxes = {"ridge": (SPOT,) * ill}
-        made.append(Row(folder / f"{at}.png", str(at), fold=at % 3, labels=Labels(rop=ill), boxes=boxes))
+        made.append(ManifestRow(folder / f"{at}.png", str(at), fold=at % 3, labels=Labels(rop=ill), boxes=boxes))
     return made
 
 
@@ -59,7 +59,9 @@ def recipe(name, folder, **settings):
 def train(folder, rows, chosen, out="bundle", base=None):
     write_manifest(folder / "manifest.csv", rows)
     with patch("rop_worker.training.photos.find_same_eye", return_value=[]):  # It is slow, and has its own test.
-        return run.train(run.Job([folder], folder / out, folder / "work", base=base), chosen, Progress(disable=True))
+        return run.train(
+            run.TrainingRequest([folder], folder / out, folder / "work", base=base), chosen, Progress(disable=True)
+        )
 
 
 def test_both_are_added_to_one_bundle_that_grades(tmp_path, rows, data_dir):
@@ -97,7 +99,7 @@ def test_a_bad_manifest_is_refused_before_training(tmp_path, rows, spoil, messag
 
 @pytest.mark.parametrize("turn", [lambda picture: picture, ImageOps.mirror, lambda picture: picture.rotate(90)])
 def test_a_damaged_file_or_a_copy_in_another_fold_is_refused(tmp_path, rows, turn):
-    chosen, extra = recipe("classifier-short", tmp_path), Row(tmp_path / "extra.jpg", "extra", fold=1)
+    chosen, extra = recipe("classifier-short", tmp_path), ManifestRow(tmp_path / "extra.jpg", "extra", fold=1)
     extra.image.write_bytes(b"not a picture")
     with pytest.raises(UserError, match="line 20, column image"):
         train(tmp_path, [*rows, extra], chosen)
@@ -122,10 +124,10 @@ def test_boxes_follow_their_picture_through_every_alteration(tmp_path, rows):
 def test_training_moves_one_eye_into_one_fold_and_leaves_out_an_eye_that_is_held_out(rows, data_dir, capsys):
     images = data_dir / "hvdropdb/images"
     real = [
-        Row(images / "retcam_035.jpg", "first", fold=0),
-        Row(images / "retcam_036.jpg", "second", fold=1),
-        Row(images / "neo_070.jpg", "third", fold=2),
-        Row(images / "neo_099.jpg", "fourth", held_out=True),
+        ManifestRow(images / "retcam_035.jpg", "first", fold=0),
+        ManifestRow(images / "retcam_036.jpg", "second", fold=1),
+        ManifestRow(images / "neo_070.jpg", "third", fold=2),
+        ManifestRow(images / "neo_099.jpg", "fourth", held_out=True),
     ]
     photos = read_photos([*real, *rows[:3]], Progress(disable=True))
     folds = {photo.row.patient: photo.row.fold for photo in photos}

@@ -1,6 +1,6 @@
 import pytest
 
-from rop_worker.errors import UserError
+from rop_worker.text.errors import UserError
 from rop_worker.training.recipe import BUILT_IN, read_recipe
 
 

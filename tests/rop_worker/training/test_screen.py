@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 
 from rop_worker.datasets.identity import identify
 from rop_worker.datasets.manifest import read_manifest, write_manifest
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.inference.with_torch import TorchNetworks
 from rop_worker.grading.networks.loading import load_network
+from rop_worker.text.errors import UserError
 from rop_worker.training import run
 from rop_worker.training.grader import GraderLearner
 from rop_worker.training.photos import Photo
@@ -45,7 +45,9 @@ def job(tmp_path, data_dir):
     (tmp_path / "adults").mkdir()
     for path in sorted((data_dir / "adult" / "images").iterdir())[::34]:
         (tmp_path / "adults" / path.name).symlink_to(path)
-    return run.Job([tmp_path], tmp_path / "bundle", tmp_path / "work", device="cpu", adults=tmp_path / "adults")
+    return run.TrainingRequest(
+        [tmp_path], tmp_path / "bundle", tmp_path / "work", device="cpu", adults=tmp_path / "adults"
+    )
 
 
 def train(job, rows, recipe):

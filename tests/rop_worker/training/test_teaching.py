@@ -12,10 +12,10 @@ from rop_clinical import Stage
 from rop_worker.datasets.identity import identify
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.datasets.rows import Labels
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.networks.loading import load_network
 from rop_worker.grading.results import GUARD_OUTPUTS, MAPS, OUTPUTS
+from rop_worker.text.errors import UserError
 from rop_worker.training import files, targets
 from rop_worker.training.grader import GraderLearner
 from rop_worker.training.guards import check_guards

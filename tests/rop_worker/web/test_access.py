@@ -13,11 +13,11 @@ from typer.testing import CliRunner
 from rop_worker.cli import app
 from rop_worker.config.settings import Settings, Unit
 from rop_worker.config.web import Role
-from rop_worker.errors import UserError
 from rop_worker.ledger import Account, AuditEntry, Exam, Image, ListedNewborn, Token, open_ledger
 from rop_worker.ledger.database import connect_ledger, migrate
 from rop_worker.records.feed.newborns import dismiss
 from rop_worker.records.writer import Actor
+from rop_worker.text.errors import UserError
 from rop_worker.web.access import Room
 from rop_worker.web.app import create_app
 from rop_worker.web.server import serving_pages
@@ -331,5 +331,6 @@ def test_with_tls_the_cookie_is_only_for_https(pipeline, tmp_path):
 
 
 def test_the_reading_room_loads_neither_the_model_nor_the_broker():
-    code = "import sys, rop_worker.cli.running, rop_worker.web.server; print({'torch', 'celery'} & set(sys.modules))"
+    imports = "import sys, rop_worker.cli.service.running, rop_worker.web.server"
+    code = f"{imports}; print({{'torch', 'celery'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Exam, Image, Infant
-from rop_worker.web import board
+from rop_worker.web.care import board
 from tests.support.chromium import check_usable, follow, sign_in, watched_page
 from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, visit

@@ -11,7 +11,7 @@ from sqlalchemy import delete
 
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Draft, SignedReading, Token
-from rop_worker.web.images import photographs_of
+from rop_worker.web.reading.images import photographs_of
 from tests.support.chromium import DESKTOP, PHONE, check_usable, follow, sign_in, watched_page
 from tests.support.drawing import not_drawn
 from tests.support.fake_grader import Shows
@@ -208,7 +208,7 @@ def test_the_overlay_hatches_retina_that_was_not_seen(page, room, pipeline, monk
         unseen = (((0, 0), (800, 0), (800, 1200), (0, 1200)),)
         return [replace(each, findings=replace(each.findings, unseen=unseen)) for each in photographs_of(spool, image)]
 
-    monkeypatch.setattr("rop_worker.web.images.photographs_of", shaded)
+    monkeypatch.setattr("rop_worker.web.reading.images.photographs_of", shaded)
     enter(page, room, f"/exams/{visit(pipeline, 'A', 1)()['id']}")
     expect(page.locator("#now figcaption")).to_contain_text("not seen")
     page.keyboard.press("o")

@@ -8,9 +8,9 @@ import pytest
 from dicom_node import ophthalmic_photograph
 from rop_clinical import Decision, EyeReading, Laterality, Plus, Reading, Stage, Zone
 from rop_worker.datasets.manifest import read_manifest
-from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, now
-from rop_worker.records.readings import sign
+from rop_worker.records.reading.readings import sign
+from rop_worker.text.errors import UserError
 from tests.rop_worker.training.test_whole_path import RECIPE
 from tests.support.drawing import not_drawn
 from tests.support.infants import images_of, signed, visit

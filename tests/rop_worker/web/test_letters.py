@@ -11,13 +11,13 @@ from rop_clinical.reading import Substage
 from rop_clinical.record import Booked
 from rop_worker.config.letters import approval_of, read_text
 from rop_worker.config.settings import Settings, Unit, load_settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import AuditEntry, Exam, Infant
 from rop_worker.pipeline.runtime.checks import run_checks
+from rop_worker.records.care.transfers import transfer
+from rop_worker.records.care.visits import book
 from rop_worker.records.infants import find_infant
-from rop_worker.records.transfers import transfer
-from rop_worker.records.visits import book
 from rop_worker.records.writer import Actor
+from rop_worker.text.errors import UserError
 from tests.support.fake_grader import Shows
 from tests.support.infants import TYPE_1, ago, images_of, signed, visit
 from tests.support.letters import pages_of

@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 from sqlalchemy import update
 
 from rop_worker.config.settings import Unit
-from rop_worker.errors import UserError
 from rop_worker.ledger import Account, Action, AuditEntry, Delivery, DeliveryState, Exam, ExamState, now
 from rop_worker.pipeline.runtime.broker import Queue
+from rop_worker.text.errors import UserError
 from tests.support.chromium import check_usable, follow, sign_in, watched_page
 from tests.support.fake_grader import Shows
 from tests.support.pipeline import Pipeline, one_database, photograph
@@ -221,7 +221,7 @@ def test_an_urgent_report_that_was_given_up_can_be_resent_while_it_is_read_blind
 
 
 def test_the_worklist_keeps_an_urgent_exam_among_the_signed_and_the_api_links_to_its_next_page(pipeline, monkeypatch):
-    monkeypatch.setattr("rop_worker.web.worklist.PAGE", 2)
+    monkeypatch.setattr("rop_worker.web.reading.worklist.PAGE", 2)
     site = site_of(pipeline)
     ids = [arrive(site, "ID-ill", URGENT), arrive(site, "ID-a"), arrive(site, "ID-b")]
     with open_room(site) as room:
@@ -240,8 +240,8 @@ def test_the_worklist_keeps_an_urgent_exam_among_the_signed_and_the_api_links_to
 
 @one_database
 def test_a_round_that_is_cut_keeps_the_most_pressing_and_says_so(pipeline, rop, monkeypatch):
-    monkeypatch.setattr("rop_worker.web.rounds._MOST_LISTED", 2)
-    monkeypatch.setattr("rop_worker.web.rounds._MOST_FOUND", 2)
+    monkeypatch.setattr("rop_worker.web.imaging.rounds._MOST_LISTED", 2)
+    monkeypatch.setattr("rop_worker.web.imaging.rounds._MOST_FOUND", 2)
     site = site_of(pipeline, blind_share=1)
     for name in ("a", "b"):
         arrive(site, f"ID-{name}")

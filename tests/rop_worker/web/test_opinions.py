@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import pytest
 
 from rop_worker.config.settings import load_settings
-from rop_worker.errors import UserError
 from rop_worker.ledger import Exam, OpinionRequest, SignedReading
 from rop_worker.records.figures.measures import MEASURES
+from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, assert_cache_is_true, images_of, owed, treat, visit

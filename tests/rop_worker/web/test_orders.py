@@ -78,7 +78,7 @@ def test_an_order_for_a_twin_goes_by_the_name_on_its_images(pipeline, room, rop)
 
 @one_database
 def test_a_long_list_of_orders_is_cut_and_says_so(room, rop, monkeypatch):
-    monkeypatch.setattr("rop_worker.web.orders._MOST_LISTED", 2)
+    monkeypatch.setattr("rop_worker.web.care.orders._MOST_LISTED", 2)
     for patient, decision in (("TREAT", "treat"), ("OLDER", "bedside"), ("NEWER", "bedside")):
         rop("infant", "enrol", patient, "--born", ago(60))
         rop("infant", "examined", patient, "--decision", decision)

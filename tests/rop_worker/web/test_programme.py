@@ -23,9 +23,9 @@ from rop_worker.ledger import (
     SignedReading,
 )
 from rop_worker.ledger.counting import count_every_record
-from rop_worker.records.details import enrol
+from rop_worker.records.care.transfers import transfer
 from rop_worker.records.figures.measures import MEASURES
-from rop_worker.records.transfers import transfer
+from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
 from rop_worker.web import programme
 from tests.support.drawing import not_drawn

@@ -10,11 +10,11 @@ from rop_clinical.record import Details
 from rop_worker.config import settings as settings_module
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import RECORDS, Infant, tables
-from rop_worker.records import merges
-from rop_worker.records.details import enrol
+from rop_worker.records.care.transfers import transfer
 from rop_worker.records.figures.measures import MEASURES
 from rop_worker.records.infants import find_infant
-from rop_worker.records.transfers import transfer
+from rop_worker.records.patients import merges
+from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
 from tests.rop_worker.web.test_programme import counts, listed, with_units
 from tests.support.drawing import not_drawn

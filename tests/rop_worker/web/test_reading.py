@@ -12,9 +12,9 @@ from pydicom import dcmread
 from pydicom.uid import VideoPhotographicImageStorage
 from sqlalchemy import null, update
 
-from reports import Kind, instance_uid
+from reports import OutputKind, instance_uid
 from rop_worker.ledger import Draft, Exam, Image, Revision, SignedReading, now
-from rop_worker.web.decoder import Decoder
+from rop_worker.web.reading.decoder import PictureDecoder
 from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of, visit
@@ -74,7 +74,7 @@ def test_a_signed_reading_goes_out_as_a_final_revision_and_can_be_corrected(pipe
     report, first = dcmread(pipeline.spool.report_object(exam_id, 2, "sr")), pipeline.rows(Revision)[0]
     cited = report.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
     assert report.VerificationFlag == "VERIFIED"
-    assert cited.ReferencedSOPInstanceUID == instance_uid(first.document_id, 1, Kind.SR)
+    assert cited.ReferencedSOPInstanceUID == instance_uid(first.document_id, 1, OutputKind.SR)
 
     page = reader.get(f"/exams/{exam_id}")
     assert {("R.stage", "3"), ("R.hours", "9"), ("decision", "treat")} <= ticked(page)
@@ -247,12 +247,12 @@ def test_every_original_is_offered_at_full_size_graded_or_not(pipeline, room):
 def running_decoders():
     """Another test's child may have ended by itself, and has no command line then."""
     commands = {each: each.as_dict(["cmdline"], ad_value=[])["cmdline"] for each in psutil.Process().children()}
-    return [each for each, command in commands.items() if "rop_worker.web.decoder" in command]
+    return [each for each, command in commands.items() if "rop_worker.web.reading.decoder" in command]
 
 
 def test_a_decoder_that_hangs_is_given_up(tmp_path):
     os.mkfifo(tmp_path / "never.dcm")
-    assert Decoder(timeout_seconds=0.2).original(tmp_path / "never.dcm", 1) == b""
+    assert PictureDecoder(timeout_seconds=0.2).original(tmp_path / "never.dcm", 1) == b""
     assert not running_decoders()
 
 

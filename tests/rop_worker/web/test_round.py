@@ -16,8 +16,8 @@ from rop_clinical import Laterality
 from rop_clinical.eye_map import JoinedViews
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Account, Exam, Hold, Infant, now
-from rop_worker.records import views
-from rop_worker.records.requests import FOR_HISTORY
+from rop_worker.records.exams import views
+from rop_worker.records.exams.requests import FOR_HISTORY
 from tests.support.drawing import drawn, not_drawn
 from tests.support.fake_grader import AIMS, Shows, aimed, picture
 from tests.support.infants import BORN, PRETERM, adt, feed, images_of, signed, visit

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from rop_worker.ledger import Exam, Image, Loss
-from rop_worker.web import multipart
+from rop_worker.web.imaging import multipart
 from tests.support.fake_grader import Shows
 from tests.support.folders import enrolled, folder_of
 from tests.support.infants import ago, images_of

@@ -6,7 +6,7 @@ from enum import Enum
 
 import hl7
 
-from rop_worker.records.identity import LONGEST_IDENTIFIER
+from rop_worker.records.patients.identity import LONGEST_IDENTIFIER
 
 NULL = '""'  # Erases a value, where an empty field leaves it.
 MOST_REPEATS = 50  # Of patients in a message, and of a field.

@@ -8,7 +8,7 @@ import hl7
 
 from rop_worker.pipeline.receive.adt.fields import MOST_REPEATS, Fault, Rejected, named, repeats, said, value
 from rop_worker.records.feed.event import Identifier
-from rop_worker.records.identity import LONGEST_IDENTIFIER, is_same_id
+from rop_worker.records.patients.identity import LONGEST_IDENTIFIER, is_same_id
 
 # Types of table 0203, with the words that vendors use in their place. Sites invent types for their record numbers, so
 # any type that is not listed below is one.

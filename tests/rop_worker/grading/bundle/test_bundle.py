@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.fetch import backbone_path, fetch_backbone
 from rop_worker.grading.bundle.folder import CARD, SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.inference.device import choose_device
+from rop_worker.text.errors import UserError
 
 
 @pytest.fixture

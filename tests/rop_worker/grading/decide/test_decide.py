@@ -28,7 +28,7 @@ from rop_worker.grading.decide.findings import decide
 from rop_worker.grading.decide.published import reported_boxes, with_boxes, with_severity
 from rop_worker.grading.measure.measurements import Measurements
 from rop_worker.grading.measure.quality import Quality
-from rop_worker.grading.measure.vessels import Quadrant, Vessels
+from rop_worker.grading.measure.vessels import QuadrantVessels, Vessels
 from rop_worker.grading.results import GUARD_OUTPUTS, LABELLED_OUTPUTS, OUTPUTS, OperatingPoint
 
 EXPERT = Basis.EXPERT_LABELLED
@@ -54,7 +54,7 @@ DETECTOR = DetectorCard(
 def decided(*yes, logits=None, outputs=SHIPPED, located=DISC, quality=GOOD, score=None, depth=0.1, quadrants=4):
     values = {name: 8.0 if name in yes else -8.0 for name in OUTPUTS} | (logits or {})
     calibration = Calibration(outputs=dict.fromkeys(outputs, Output(basis=EXPERT)), normal_below=POINTS, vascular=NORMS)
-    vessels = None if score is None else Vessels((Quadrant(1, 1, np.exp(score), 1, depth),) * quadrants)
+    vessels = None if score is None else Vessels((QuadrantVessels(1, 1, np.exp(score), 1, depth),) * quadrants)
     return decide(Measurements(values, quality, vessels, located), calibration, OperatingPoint.BALANCED)
 
 

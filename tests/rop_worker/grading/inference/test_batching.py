@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from benchmarks import gpu
-from rop_worker.errors import UserError
 from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.inference.batching import Batcher
 from rop_worker.grading.inference.device import choose_device
 from rop_worker.grading.inference.with_torch import TorchNetworks
+from rop_worker.text.errors import UserError
 
 CPU = torch.device("cpu")
 

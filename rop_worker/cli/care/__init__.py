@@ -1,0 +1,1 @@
+"""The commands that read and change infants' records and exams."""

@@ -1,0 +1,1 @@
+"""The commands that work on files and models, without the service."""

@@ -1,0 +1,118 @@
+"""`rop grade`."""
+
+import json
+import os
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rop_clinical import PRELIMINARY_NOTICE
+from rop_worker.cli.care.records import (
+    BornOption,
+    GestationOption,
+    NameOption,
+    SexOption,
+    WeightOption,
+    details_from_options,
+    typed_date,
+)
+from rop_worker.cli.options import Config
+from rop_worker.processes.startup import loading
+from rop_worker.text.errors import UserError
+from rop_worker.text.escaping import mention_passed_over, printable
+
+if TYPE_CHECKING:
+    from rop_worker.config.settings import Settings
+    from rop_worker.local.typed_patient import TypedPatient
+    from rop_worker.pipeline.grade.pool import GradingPool
+
+
+def grade(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="DICOM, JPEG and PNG files, and folders.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write each exam's PDF and JSON here.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each exam.")] = False,
+    each: Annotated[bool, typer.Option("--each", help="Make every file its own exam.")] = False,
+    masks: Annotated[Path | None, typer.Option(metavar="DIR", help="Write ridge, vessel and disc masks here.")] = None,
+    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A model bundle.")] = None,
+    patient: Annotated[str, typer.Option("--patient", metavar="ID", help="The patient ID, for the report.")] = "",
+    name: NameOption = "",
+    sex: SexOption = "",
+    born: BornOption = None,
+    gestation: GestationOption = "",
+    weight: WeightOption = "",
+    on: Annotated[
+        str | None, typer.Option("--on", metavar="DATE", help="The day they were taken.", show_default="today")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Grade photographs on disk, with no PACS."""
+    with loading():
+        from rop_worker.config.settings import load_settings
+        from rop_worker.pipeline.grade.pool import GradingPool
+
+    settings = load_settings(config, model=model)
+    with closing(GradingPool.from_settings(settings)) as pool:
+        pool.launch()
+        typed = None
+        if any((patient, name, sex, born, gestation, weight, on)):
+            from rop_worker.local.typed_patient import TypedPatient
+
+            details = details_from_options(name, sex, born, gestation, weight)
+            typed = TypedPatient(printable(patient.strip()), details, typed_date(on, "--on"))
+        _grade(settings, pool, paths, typed, out, masks, as_json=as_json, each=each)
+
+
+def _grade(
+    settings: "Settings",
+    pool: "GradingPool",
+    paths: list[Path],
+    typed: "TypedPatient | None",
+    out: Path | None,
+    masks: Path | None,
+    *,
+    as_json: bool,
+    each: bool,
+) -> None:
+    with loading():  # While the pool loads the model.
+        from reports import render_pdf, result_of
+        from reports.text import as_text
+        from rop_worker.config.site import Site
+        from rop_worker.files.atomic import replacing
+        from rop_worker.local.exams import LocalReports, find_exams, grade_exams
+
+    site = Site.from_settings(settings)
+    os.umask(0o077)  # Reports name the patient.
+    try:
+        exams = find_exams(paths, each=each, passed_over=mention_passed_over)
+        if typed:
+            typed.check([exam.headers for exam in exams], settings.today())
+        for folder in filter(None, (out, masks)):
+            folder.mkdir(parents=True, exist_ok=True)
+        frames = sum(file.header.frames if file.header else 1 for exam in exams for file in exam.files)
+        pool.cores = min(pool.cores, max(1, frames))
+        with pool, tempfile.TemporaryDirectory() as scratch:
+            graded = grade_exams(exams, pool, typed)
+            reports = LocalReports(site, pool.version, Path(scratch), masks, typed)
+            for exam in exams:
+                document = reports.document(exam, graded)
+                result = result_of(document) | {"model": document.model_version}
+                lines = as_text(document)
+                if out:
+                    pdf = out / f"{exam.name}.pdf"
+                    result["report"] = str(pdf)
+                    lines.append(f"Report: {pdf}")
+                    with replacing(pdf) as draft:
+                        draft.write_bytes(render_pdf(document, reports.picture))
+                    with replacing(pdf.with_suffix(".json")) as draft:
+                        draft.write_text(json.dumps(result) + "\n")
+                reports.forget_pictures(document)
+                print(json.dumps(result) if as_json else "\n".join(map(printable, [*lines, ""])), flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(f"{error.filename}: {error.strerror}") from error
+    if not as_json:
+        print(PRELIMINARY_NOTICE)

@@ -1,0 +1,1 @@
+"""Grading files on disk, with no ledger and no PACS."""

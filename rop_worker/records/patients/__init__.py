@@ -1,0 +1,1 @@
+"""Who an infant is: patient IDs, details, merges and erasure."""

@@ -1,0 +1,1 @@
+"""What a reader does: signing, asking for an opinion, and giving orders."""

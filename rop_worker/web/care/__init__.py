@@ -1,0 +1,1 @@
+"""The pages on which a unit follows its infants."""

@@ -1,0 +1,1 @@
+"""The pages for whoever takes the photographs. They show no diagnosis."""

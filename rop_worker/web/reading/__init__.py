@@ -1,0 +1,1 @@
+"""The pages on which a reader finds, reads and signs exams."""
