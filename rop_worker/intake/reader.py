@@ -45,7 +45,7 @@ class PictureReader:
         self._child: Child | None = None
 
     def read(self, file: BroughtFile) -> Generator[EncodedPicture | ReadResult, None, None]:
-        """Yield each picture of a file that is not DICOM, and then an `ReadResult`. Close it if it is left unfinished."""
+        """Yield each picture of a file that is not DICOM, and then a `ReadResult`. Close it if left unfinished."""
         with self._turn:
             is_answered = False
             try:
