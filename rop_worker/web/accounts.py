@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from rop_worker.config.web import Role
 from rop_worker.ledger import Account, Action, AuditEntry, Ledger, SignInTries, Token, now
+from rop_worker.ledger.work.back_off import back_off
 from rop_worker.text.errors import UserError
 from rop_worker.web.sign_in.refusals import SignInRefusal, SignInRefused
 
@@ -22,7 +23,8 @@ LONGEST_SESSION = timedelta(hours=12)
 PROVIDER_PREFIX = "oidc:"  # An account of the provider is named by this and its id there. No local name has a colon.
 _SHORTEST_PASSWORD = 8
 _FREE_TRIES = 5
-_LONGEST_WAIT_SECONDS = 300
+_FIRST_WAIT = timedelta(seconds=5)
+_LONGEST_WAIT = timedelta(minutes=5)
 _HASHER = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)  # OWASP's choice for Argon2id.
 _HASHING = threading.Lock()  # Each hash takes 19 MB.
 
@@ -97,8 +99,8 @@ def _count_try(session: Session, name: str) -> None:
         raise SignInRefused(SignInRefusal.TOO_MANY_TRIES, wait)
     tries.count += 1
     if tries.count >= _FREE_TRIES:
-        seconds = min(5 * 2 ** (tries.count - _FREE_TRIES), _LONGEST_WAIT_SECONDS)
-        tries.next_at = now() + timedelta(seconds=seconds)
+        delayed_tries = tries.count - _FREE_TRIES + 1
+        tries.next_at = now() + back_off(delayed_tries, first=_FIRST_WAIT, longest=_LONGEST_WAIT)
     session.add(tries)
 
 

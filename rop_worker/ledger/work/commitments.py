@@ -12,11 +12,12 @@ from sqlalchemy.orm import Session
 
 from dicom_node.scu.commitment import Commitment
 from rop_worker.ledger import Action, AuditEntry, Delivery, DeliveryState, Ledger, now
+from rop_worker.ledger.work.back_off import back_off
 
 log = logging.getLogger(__name__)
 
 _TRIES = 3  # Then it is parked, for a person to look at. The tries go on.
-_LONGEST_WAIT_SECONDS = 86_400
+_LONGEST_WAIT = timedelta(days=1)
 _FIRST_RESEND_SECONDS = 10
 _NO_ANSWER = "it was stored, but no commitment came"
 
@@ -89,4 +90,4 @@ def _fail(session: Session, delivery: Delivery, entry: AuditEntry, why: str) -> 
 
 
 def _growing(seconds: float, delivery: Delivery) -> timedelta:
-    return timedelta(seconds=min(seconds * 2 ** min(delivery.uncommitted - 1, 20), _LONGEST_WAIT_SECONDS))
+    return back_off(delivery.uncommitted, first=timedelta(seconds=seconds), longest=_LONGEST_WAIT)

@@ -12,6 +12,7 @@ report knows that the report is out of date.
 from datetime import datetime, timedelta
 
 from rop_worker.ledger.tables import Exam, ExamState, Precedence, Revision, now
+from rop_worker.ledger.work.back_off import back_off
 
 TRIES = 3  # Then an exam is reported with whatever there is, while the tries go on.
 LONGEST_RETRY = timedelta(minutes=5)
@@ -91,7 +92,7 @@ def report_began(exam: Exam) -> bool:
     """
     has_killed_a_worker = exam.error == _UNFINISHED
     exam.attempts += 1
-    exam.due_at = now() + min(timedelta(seconds=2 ** min(exam.attempts - 1, 20)), LONGEST_RETRY)
+    exam.due_at = now() + back_off(exam.attempts, first=timedelta(seconds=1), longest=LONGEST_RETRY)
     exam.state = ExamState.FAILED if exam.attempts > TRIES + 1 else ExamState.GRADING
     if exam.attempts > TRIES:
         exam.error = _UNFINISHED

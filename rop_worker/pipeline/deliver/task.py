@@ -37,6 +37,7 @@ from rop_worker.ledger import (
     now,
 )
 from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.work.back_off import back_off
 from rop_worker.ledger.work.commitments import await_commitment, is_unanswered, record_commitment, record_failed_request
 from rop_worker.ledger.work.outboxes import drop_superseded, is_superseded, most_pressing
 from rop_worker.ledger.work.queries import delivery_is_due, outbox_is_due
@@ -296,7 +297,8 @@ class DeliverTask:
                 record_failed_request(session, transaction_uid, outcome.detail, refused=refused)
 
     def _next_try(self, delivery: Delivery) -> datetime:
-        return now() + timedelta(seconds=min(2 ** (delivery.attempts - 1), self.settings.max_retry_seconds))
+        longest = timedelta(seconds=self.settings.max_retry_seconds)
+        return now() + back_off(delivery.attempts, first=timedelta(seconds=1), longest=longest)
 
 
 def _batch_of(session: Session, first: Delivery) -> list[Delivery]:

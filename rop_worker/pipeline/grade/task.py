@@ -21,6 +21,7 @@ from rop_worker.ledger import Exam, ExamState, Image, Lease, Ledger, Precedence,
 from rop_worker.ledger.storage.grades import FrameResult, SavedFrame, count_failed, grader_name, save_grades
 from rop_worker.ledger.storage.spool import Spool
 from rop_worker.ledger.work import exam_states
+from rop_worker.ledger.work.back_off import back_off
 from rop_worker.ledger.work.exam_states import TRIES
 from rop_worker.ledger.work.queries import exams_to_grade, image_is_due
 from rop_worker.monitoring.metrics import Metrics
@@ -212,7 +213,8 @@ def _fail(session: Session, image: Image, failures: int, longest_wait_seconds: i
     if image.failures < TRIES <= image.failures + failures:
         exam_states.contents_changed(session.get_one(Exam, image.exam_id))
     image.failures += failures
-    image.due_at = now() + timedelta(seconds=min(2 ** min(image.failures - 1, 20), longest_wait_seconds))
+    longest = timedelta(seconds=longest_wait_seconds)
+    image.due_at = now() + back_off(image.failures, first=timedelta(seconds=1), longest=longest)
 
 
 def _picture_digest(frames: Sequence[SavedFrame]) -> str | None:

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Action, AuditEntry, Lease, Ledger, is_free, leased, now
 from rop_worker.ledger.hospital import Notification, NotifiedUnit, Topic
+from rop_worker.ledger.work.back_off import back_off
 from rop_worker.ledger.work.clock import SKEW
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.notify.contacts import ESCALATE_TO, Contact, check_contacts, contacts_of, recipients
@@ -157,8 +158,8 @@ class Notifier:
                 next_at = now() + repeat if row.topic in _REPEATED else None
             else:
                 entry.action, entry.detail = Action.POSTPONED, f"{contact.service()} did not take it"
-                next_at = now() + min(_FIRST_RETRY * 2 ** min(row.failures, 20), repeat)
                 row.failures += 1
+                next_at = now() + back_off(row.failures, first=_FIRST_RETRY, longest=repeat)
                 log.warning("the %s for %s waits: %s", entry.what, contact, entry.detail)
             row.due_at = row.due_at and next_at  # Another process may have ended it meanwhile.
             if row.failures <= 1:  # One entry for a run of failures.

@@ -14,6 +14,7 @@ from dicom_node.scu.query import ListedStudy, StudyQuery
 from dicom_node.scu.search import find_studies
 from rop_worker.ledger import Exam, Hold, Lease, Ledger, is_free, leased, now
 from rop_worker.ledger.hospital import HistoryRequest
+from rop_worker.ledger.work.back_off import back_off
 from rop_worker.pipeline.receive.pull import MOST_UNANSWERED, OF_ONE_INFANT, Pull, is_of_an_infant
 from rop_worker.pipeline.receive.pull_plan import PullPlan
 from rop_worker.records.exams.requests import FOR_HISTORY
@@ -65,7 +66,7 @@ class EarlierExams:
                 _end_once_reported(session, request, exam)
                 return
             request.attempts += 1  # Before the work, so that a study that kills the process is not tried for ever.
-            wait = min(_FIRST_RETRY * 2 ** (request.attempts - 1), _LONGEST_RETRY)
+            wait = back_off(request.attempts, first=_FIRST_RETRY, longest=_LONGEST_RETRY)
             request.due_at = now() + wait if request.attempts < _TRIES else None
             born = exam.infant.born
         fault = self._fetch(exam, born)
