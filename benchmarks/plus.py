@@ -15,7 +15,7 @@ from scipy.stats import mannwhitneyu, spearmanr
 
 from benchmarks.mapping import graded, grader, joins, pairs_of, photographs, stored
 from rop_clinical import EyeMap, ImageFindings, Plus
-from rop_clinical.history import VASCULAR_RISE
+from rop_clinical.follow_up.history import VASCULAR_RISE
 from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.mapping import describe_view, join_views

@@ -27,7 +27,7 @@ from rop_clinical import (
     priority_of_some,
     rank,
 )
-from rop_clinical.history import treatments_before
+from rop_clinical.follow_up.history import treatments_before
 from rop_clinical.record import Owed
 
 _SHARED_STUDY = "Its study also holds another patient's images: check that it is this infant's."

@@ -30,7 +30,7 @@ from rop_clinical import (
     not_assessed_notice,
     rank,
 )
-from rop_clinical.history import worst_as_read
+from rop_clinical.follow_up.history import worst_as_read
 
 REPORT = Code("18748-4", "LN", "Diagnostic imaging study")
 SCREENING = Code("ROP-SCREENING", codes.SCHEME, wording.TITLE)

@@ -1,10 +1,9 @@
 """Clinical rules for ROP screening: pure functions on frozen values."""
 
-from rop_clinical.advice import DEFAULT_ADVICE, AdviceTable, FollowUp, advise, may_have_more_views
 from rop_clinical.ages import Age, postmenstrual_age
-from rop_clinical.etrop import etrop_grade, etrop_type
-from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, eye_name, reading_order
-from rop_clinical.eye_map import (
+from rop_clinical.assessment.etrop import etrop_grade, etrop_type
+from rop_clinical.assessment.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, eye_name, reading_order
+from rop_clinical.assessment.eye_map import (
     FOVEA_IN_DIAMETERS,
     ZONE_EDGES,
     EyeMap,
@@ -14,8 +13,27 @@ from rop_clinical.eye_map import (
     Quadrant,
     measured_zone,
 )
-from rop_clinical.findings import AfterLaser, Box, Circle, FieldPart, Framing, ImageFindings, Point
-from rop_clinical.follow_up import (
+from rop_clinical.assessment.findings import AfterLaser, Box, Circle, FieldPart, Framing, ImageFindings, Point
+from rop_clinical.assessment.refusals import Outcome, Refusal
+from rop_clinical.assessment.severity import image_severity, is_clear, is_unlike_normal, severity_of
+from rop_clinical.assessment.triage import (
+    ADVICE,
+    DEVICE_NOTICE,
+    NOT_ASSESSED_NOTICE,
+    PRELIMINARY_NOTICE,
+    Cause,
+    ExamResult,
+    Reason,
+    assess_exam,
+    not_assessed_notice,
+    priority_of_some,
+    side_flags,
+)
+from rop_clinical.assessment.vessel_scale import PlusCutOffs, Vascular, VesselScale
+from rop_clinical.follow_up.advice import DEFAULT_ADVICE, AdviceTable, FollowUp, advise, may_have_more_views
+from rop_clinical.follow_up.guidelines import Guideline, first_exam_due
+from rop_clinical.follow_up.history import EyeGrades, Visit, Worsening, with_history, worsening
+from rop_clinical.follow_up.plans import (
     Plan,
     Treatment,
     TreatmentDetails,
@@ -27,6 +45,7 @@ from rop_clinical.follow_up import (
     plan_without_grades,
     reading_warnings,
 )
+from rop_clinical.follow_up.reading import Decision, EyeReading, Reading, Substage, suggested_reading
 from rop_clinical.grades import (
     Basis,
     Etrop,
@@ -43,26 +62,7 @@ from rop_clinical.grades import (
     rank,
     worst,
 )
-from rop_clinical.guidelines import Guideline, first_exam_due
-from rop_clinical.history import EyeGrades, Visit, Worsening, with_history, worsening
-from rop_clinical.reading import Decision, EyeReading, Reading, Substage, suggested_reading
-from rop_clinical.refusals import Outcome, Refusal
-from rop_clinical.severity import image_severity, is_clear, is_unlike_normal, severity_of
 from rop_clinical.summary import read_grade, read_visit, summarise
-from rop_clinical.triage import (
-    ADVICE,
-    DEVICE_NOTICE,
-    NOT_ASSESSED_NOTICE,
-    PRELIMINARY_NOTICE,
-    Cause,
-    ExamResult,
-    Reason,
-    assess_exam,
-    not_assessed_notice,
-    priority_of_some,
-    side_flags,
-)
-from rop_clinical.vessel_scale import PlusCutOffs, Vascular, VesselScale
 
 __all__ = [
     "ADVICE",

@@ -3,8 +3,12 @@
 from datetime import datetime
 from typing import Any
 
-from rop_clinical.eye import EyeResult, Gap
-from rop_clinical.findings import ImageFindings
+from rop_clinical.assessment.eye import EyeResult, Gap
+from rop_clinical.assessment.findings import ImageFindings
+from rop_clinical.assessment.severity import image_severity
+from rop_clinical.assessment.triage import ExamResult, not_assessed_notice
+from rop_clinical.assessment.vessel_scale import Vascular
+from rop_clinical.follow_up.history import EyeGrades, Visit
 from rop_clinical.grades import (
     Basis,
     Grade,
@@ -19,10 +23,6 @@ from rop_clinical.grades import (
     not_assessed,
     rank,
 )
-from rop_clinical.history import EyeGrades, Visit
-from rop_clinical.severity import image_severity
-from rop_clinical.triage import ExamResult, not_assessed_notice
-from rop_clinical.vessel_scale import Vascular
 
 
 def summarise(exam: ExamResult) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from reports.identity import OutputKind
 from reports.montage import MONTAGE_LEGEND, montage
 from reports.overlay import font, overlay
 from rop_clinical import EyeResult, Grade, ImageFindings, Laterality, eye_name, not_assessed_notice
-from rop_clinical.history import worst_as_read
+from rop_clinical.follow_up.history import worst_as_read
 
 _PHOTO = (720, 540)
 _MONTAGE = 1024

@@ -21,7 +21,7 @@ from rop_clinical import (
     Stage,
     Zone,
 )
-from rop_clinical.reading import Substage
+from rop_clinical.follow_up.reading import Substage
 
 SCHEME = "99ROPWORKER"
 SCHEME_VERSION = "1"

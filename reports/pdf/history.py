@@ -24,7 +24,7 @@ from reports.pdf.styles import (
     text,
 )
 from rop_clinical import Age, EyeGrades, Laterality, Stage, Treatment, Vascular, Visit, eye_name
-from rop_clinical.history import treatments_before
+from rop_clinical.follow_up.history import treatments_before
 
 _KEY = (
     "The shaded band is this exam. A bar spans the stages left open, and a dotted line means that the stage or the "

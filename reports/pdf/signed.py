@@ -10,7 +10,7 @@ from reports.pdf.gallery import gallery, photographs_of
 from reports.pdf.styles import ALARM, ALL, INK, WASH, Cell, columns, grid, heading, height_of, note, padding, text
 from reports.pdf.top import colours_of, eye_heading, top
 from rop_clinical import Cause, EyeReading, Laterality, Priority, Reading, eye_name
-from rop_clinical.history import worst_as_read
+from rop_clinical.follow_up.history import worst_as_read
 
 _DIAGRAM = 150
 

@@ -12,7 +12,7 @@ from reports.pdf.top import SEXES, fields, identifier
 from reports.transfer import GradedExam, TransferSummary
 from reports.wording import transfer as words
 from rop_clinical import DEVICE_NOTICE, Laterality, Reading, Visit, eye_name
-from rop_clinical.history import treatments_before
+from rop_clinical.follow_up.history import treatments_before
 from rop_clinical.record import Closure
 
 TITLE = "ROP transfer summary"

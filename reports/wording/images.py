@@ -22,8 +22,8 @@ from rop_clinical import (
     is_unlike_normal,
     may_have_more_views,
 )
+from rop_clinical.assessment.protocol import ProtocolView, check_views, place_images
 from rop_clinical.plurals import count
-from rop_clinical.protocol import ProtocolView, check_views, place_images
 
 LANDMARKS = ("disc", "fovea")  # The classes of box that are anatomy, and no finding.
 _BOXES = {

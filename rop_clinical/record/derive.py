@@ -6,8 +6,8 @@ from datetime import date, timedelta
 from typing import Any
 
 from rop_clinical.ages import Age
-from rop_clinical.follow_up import Treatment, follow_up_until
-from rop_clinical.guidelines import Guideline, first_exam_due
+from rop_clinical.follow_up.guidelines import Guideline, first_exam_due
+from rop_clinical.follow_up.plans import Treatment, follow_up_until
 from rop_clinical.record.appointments import Arrangement, is_booked_too_late, next_appointment, unanswered_miss
 from rop_clinical.record.deferrals import after_deferrals
 from rop_clinical.record.details import Disagreement, choose_details

@@ -6,9 +6,9 @@ from datetime import date, datetime, timedelta
 from enum import StrEnum
 from itertools import islice
 
-from rop_clinical.follow_up import Plan, Treatment, TreatmentDetails, TreatmentKind, after_treatment_due
+from rop_clinical.follow_up.plans import Plan, Treatment, TreatmentDetails, TreatmentKind, after_treatment_due
+from rop_clinical.follow_up.reading import Decision
 from rop_clinical.grades import Laterality, Priority
-from rop_clinical.reading import Decision
 from rop_clinical.record.exams import ExamEntry
 from rop_clinical.record.facts import ExaminedAtBedside, Fact, Interval, Owed, Reopened, Treated, What
 

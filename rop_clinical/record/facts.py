@@ -11,10 +11,10 @@ from datetime import time as clock_time
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
-from rop_clinical.eye import eye_name
-from rop_clinical.follow_up import Plan, TreatmentDetails, TreatmentKind
+from rop_clinical.assessment.eye import eye_name
+from rop_clinical.follow_up.guidelines import Guideline
+from rop_clinical.follow_up.plans import Plan, TreatmentDetails, TreatmentKind
 from rop_clinical.grades import Laterality, Priority
-from rop_clinical.guidelines import Guideline
 
 
 class Source(StrEnum):

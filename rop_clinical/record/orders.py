@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from rop_clinical.follow_up import Plan
+from rop_clinical.follow_up.plans import Plan
 from rop_clinical.record.derive import Record
 from rop_clinical.record.duties import Duty, Ending
 from rop_clinical.record.facts import Acknowledged, ExaminedAtBedside, ExamRemoved, Fact, Order, Read, Removal, What

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rop_clinical import Basis
-from rop_clinical.eye import SAME_VIEW_BITS
+from rop_clinical.assessment.eye import SAME_VIEW_BITS
 from rop_worker.datasets.groups import connected
 from rop_worker.datasets.identity import identify, match_in_any_orientation, unsquashed_fingerprint
 from rop_worker.datasets.labels import Contradiction, combine, excess, given, settle, spell

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from rop_clinical.eye import SAME_VIEW_BITS
+from rop_clinical.assessment.eye import SAME_VIEW_BITS
 from rop_worker.datasets.pixels import read_row
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.grading.preprocess.fingerprint import fingerprint

@@ -9,8 +9,8 @@ from reports import EarlierReport, OutputKind, ReportDocument, Status, result_of
 from reports.course import notices
 from reports.dicom import captures
 from rop_clinical import Decision, EyeReading, Plus, Stage, Treatment, TreatmentKind, Zone
-from rop_clinical.follow_up import TreatmentDetails
-from rop_clinical.reading import Substage
+from rop_clinical.follow_up.plans import TreatmentDetails
+from rop_clinical.follow_up.reading import Substage
 from tests.support.findings import CLEAR, L, R, normal, pictures, reading_of, report_of
 from tests.support.views import every_view, pdf_pages, validated
 

@@ -2,7 +2,7 @@ import pytest
 
 from reports import wording
 from rop_clinical import Decision, EyeReading, Plus, Stage, Zone
-from rop_clinical.reading import Substage
+from rop_clinical.follow_up.reading import Substage
 from tests.support.findings import reading_of
 
 

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from dicom_node import DicomError, Header, read_header
 from reports import EarlierReport, Flag, FlagKind, ImageReference, OutputKind, ReportDocument, SourceImage
 from rop_clinical import ImageFindings, Laterality, Priority, Refusal
-from rop_clinical.protocol import lacks_retinal_view
+from rop_clinical.assessment.protocol import lacks_retinal_view
 from rop_clinical.record import Doubt, unstored_fact
 from rop_worker.config.site import Site
 from rop_worker.ledger import Correction, Exam, Image, Infant, Precedence, Revision

@@ -7,10 +7,17 @@ from dataclasses import dataclass, replace
 from sqlalchemy.orm import Session
 
 from rop_clinical import ExamResult, EyeResult, Gap, ImageFindings, Laterality, assess_exam, eye_name
+from rop_clinical.assessment.protocol import (
+    Placement,
+    ViewCheck,
+    ViewState,
+    check_views,
+    lacks_retinal_view,
+    place_images,
+)
+from rop_clinical.assessment.refusals import Outcome, Refusal
 from rop_clinical.plurals import count
-from rop_clinical.protocol import Placement, ViewCheck, ViewState, check_views, lacks_retinal_view, place_images
 from rop_clinical.record import Doubt
-from rop_clinical.refusals import Outcome, Refusal
 from rop_worker.ledger import Exam
 from rop_worker.ledger.storage.grades import load_grades, load_view, picture_key
 from rop_worker.ledger.storage.spool import Spool

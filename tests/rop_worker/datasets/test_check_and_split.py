@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from rop_clinical import Stage
-from rop_clinical.eye import SAME_VIEW_BITS
+from rop_clinical.assessment.eye import SAME_VIEW_BITS
 from rop_worker.datasets.duplicates import find_copies, fingerprint_rows, merge_copies
 from rop_worker.datasets.identity import identify, match_fingerprints
 from rop_worker.datasets.manifest import read_manifest

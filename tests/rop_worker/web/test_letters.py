@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from reports.letters.text import SHIPPED
 from rop_clinical import Decision, EyeReading, Stage
-from rop_clinical.reading import Substage
+from rop_clinical.follow_up.reading import Substage
 from rop_clinical.record import Booked
 from rop_worker.config.letters import approval_of, read_text
 from rop_worker.config.settings import Settings, Unit, load_settings

@@ -13,7 +13,7 @@ from PIL import Image
 
 from dicom_node import ophthalmic_photograph
 from rop_clinical import Laterality
-from rop_clinical.eye_map import JoinedViews
+from rop_clinical.assessment.eye_map import JoinedViews
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Account, Exam, Hold, Infant, now
 from rop_worker.records.exams import views

@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any
 
-from rop_clinical.follow_up import Treatment
+from rop_clinical.assessment.triage import Cause, ExamResult, Reason, triaged
+from rop_clinical.assessment.vessel_scale import Vascular
+from rop_clinical.follow_up.plans import Treatment
+from rop_clinical.follow_up.reading import EyeReading, Reading
 from rop_clinical.grades import (
     Basis,
     Grade,
@@ -20,9 +23,6 @@ from rop_clinical.grades import (
     not_assessed,
     rank,
 )
-from rop_clinical.reading import EyeReading, Reading
-from rop_clinical.triage import Cause, ExamResult, Reason, triaged
-from rop_clinical.vessel_scale import Vascular
 
 # In standard deviations, and from no guideline. About 95% of the differences between views of one eye are less.
 VASCULAR_RISE = 2.0

@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from rop_clinical.eye import EyeResult, Gap
+from rop_clinical.assessment.eye import EyeResult, Gap
+from rop_clinical.assessment.refusals import Refusal
+from rop_clinical.assessment.triage import ADVICE, GUIDELINE, Cause, ExamResult, Reason
+from rop_clinical.follow_up.guidelines import Guideline
 from rop_clinical.grades import Laterality, Plus, Priority, Stage, Zone
-from rop_clinical.guidelines import Guideline
-from rop_clinical.refusals import Refusal
-from rop_clinical.triage import ADVICE, GUIDELINE, Cause, ExamResult, Reason
 
 EXPORT_ADVICE = "The fault is in the export or transfer: correct it, or have the originals read, within 24 hours"
 FAILURE_ADVICE = "Grading failed: have the originals read within 24 hours"

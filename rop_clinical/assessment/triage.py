@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from rop_clinical.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, eye_name
-from rop_clinical.eye_map import NOTHING_JOINED, JoinedViews
-from rop_clinical.findings import ImageFindings
+from rop_clinical.assessment.eye import DEFAULT_MIN_VIEWS, EyeResult, Gap, assess_eye, eye_name
+from rop_clinical.assessment.eye_map import NOTHING_JOINED, JoinedViews
+from rop_clinical.assessment.findings import ImageFindings
+from rop_clinical.assessment.refusals import Outcome, Refusal
+from rop_clinical.assessment.severity import is_unlike_normal
 from rop_clinical.grades import (
     Basis,
     Etrop,
@@ -22,8 +24,6 @@ from rop_clinical.grades import (
     rank,
     worst,
 )
-from rop_clinical.refusals import Outcome, Refusal
-from rop_clinical.severity import is_unlike_normal
 
 ADVICE = {
     Priority.URGENT: "Bedside examination now; type 1 is treated within 48-72 hours",

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from rop_clinical.eye import EyeResult, Gap
-from rop_clinical.eye_map import EyeMap
-from rop_clinical.findings import FieldPart, ImageFindings
+from rop_clinical.assessment.eye import EyeResult, Gap
+from rop_clinical.assessment.eye_map import EyeMap
+from rop_clinical.assessment.findings import FieldPart, ImageFindings
+from rop_clinical.assessment.refusals import Outcome, Refusal
 from rop_clinical.grades import Laterality
-from rop_clinical.refusals import Outcome, Refusal
 
 # Distances are in radii of the camera's field. An aim is temporal + superior * 1j, from the disc.
 _FOVEA = 0.5

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from math import isfinite
 
+from rop_clinical.assessment.refusals import Outcome, Refusal
+from rop_clinical.assessment.vessel_scale import Vascular, VesselScale
 from rop_clinical.grades import Grade, Laterality, Plus, Severity, Sign, Stage, Zone, not_assessed
-from rop_clinical.refusals import Outcome, Refusal
-from rop_clinical.vessel_scale import Vascular, VesselScale
 
 Point = tuple[float, float]
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, TypeVar
 
-from rop_clinical.findings import ImageFindings, Point
+from rop_clinical.assessment.findings import ImageFindings, Point
+from rop_clinical.assessment.vessel_scale import Vascular
 from rop_clinical.grades import Basis, Grade, Plus, Zone, not_assessed, rank, worst
-from rop_clinical.vessel_scale import Vascular
 
 Places = TypeVar("Places", bound=Any)  # One complex number, or an array of them.
 

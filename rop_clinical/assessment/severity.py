@@ -1,6 +1,6 @@
 """The four-level severity scale, derived from stage, plus and aggressive ROP."""
 
-from rop_clinical.findings import ImageFindings
+from rop_clinical.assessment.findings import ImageFindings
 from rop_clinical.grades import Grade, Plus, Severity, Sign, Stage, at_least, not_assessed, worst
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from enum import StrEnum
 
-from rop_clinical.etrop import etrop_type
-from rop_clinical.eye import EyeResult, eye_name
+from rop_clinical.assessment.etrop import etrop_type
+from rop_clinical.assessment.eye import EyeResult, eye_name
+from rop_clinical.assessment.severity import severity_of
+from rop_clinical.assessment.triage import ExamResult
 from rop_clinical.grades import Etrop, Laterality, Plus, Priority, Severity, Stage, Zone, rank
-from rop_clinical.severity import severity_of
-from rop_clinical.triage import ExamResult
 
 MAX_COMMENT = 2000
 MAX_OTHER_FINDINGS = 200

@@ -6,13 +6,13 @@ from datetime import date, timedelta
 from enum import StrEnum
 from itertools import product
 
-from rop_clinical.advice import AdviceTable
 from rop_clinical.ages import Age
-from rop_clinical.eye import eye_name
+from rop_clinical.assessment.eye import eye_name
+from rop_clinical.assessment.triage import ExamResult
+from rop_clinical.follow_up.advice import AdviceTable
+from rop_clinical.follow_up.guidelines import longest_interval
+from rop_clinical.follow_up.reading import Decision, EyeReading, Reading
 from rop_clinical.grades import Etrop, Laterality, Plus, Priority, Stage, Zone, rank
-from rop_clinical.guidelines import longest_interval
-from rop_clinical.reading import Decision, EyeReading, Reading
-from rop_clinical.triage import ExamResult
 
 _WEEK = 7
 _DAYS_BY_PRIORITY = {Priority.URGENT: 0, Priority.INCOMPLETE: 1}

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from rop_clinical.etrop import etrop_grade, with_aggressive
-from rop_clinical.eye_map import NOTHING_JOINED, EyeMap, JoinedViews
-from rop_clinical.findings import AfterLaser, ImageFindings
+from rop_clinical.assessment.etrop import etrop_grade, with_aggressive
+from rop_clinical.assessment.eye_map import NOTHING_JOINED, EyeMap, JoinedViews
+from rop_clinical.assessment.findings import AfterLaser, ImageFindings
+from rop_clinical.assessment.refusals import Outcome, Refusal
+from rop_clinical.assessment.severity import derive_severity, image_severity, is_clear, is_unlike_normal
+from rop_clinical.assessment.vessel_scale import Vascular
 from rop_clinical.grades import (
     Basis,
     Etrop,
@@ -23,9 +26,6 @@ from rop_clinical.grades import (
     widened,
     worst,
 )
-from rop_clinical.refusals import Outcome, Refusal
-from rop_clinical.severity import derive_severity, image_severity, is_clear, is_unlike_normal
-from rop_clinical.vessel_scale import Vascular
 
 DEFAULT_MIN_VIEWS = 3
 SAME_VIEW_BITS = 48  # Fingerprints of 256 bits this close are copies of one photograph.
