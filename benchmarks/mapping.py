@@ -26,7 +26,7 @@ from rop_worker.grading.results import GradedImage
 from rop_worker.mapping import MOST_OTHER_VIEWS, describe_view, join_views, matching_exams
 from rop_worker.mapping.registration import register
 from rop_worker.mapping.vessel_pattern import VesselPattern
-from rop_worker.records.results.documents import build_document
+from rop_worker.records.results.documents import ExamImages, NewRevision, build_document
 from tests.support.cut_views import cut_in_two, taken_again
 from tests.support.data import data_path
 
@@ -155,16 +155,8 @@ def _time_exam(images: dict[str, tuple[GradedImage, Laterality]], others: dict[s
     site, clock = Site.from_settings(Settings()), [time.process_time()]
     views = {name: describe_view(image) for name, (image, _) in images.items()}
     clock.append(time.process_time())
-    document = build_document(
-        site,
-        exam_id="benchmark",
-        revision=1,
-        model_version="",
-        findings=findings,
-        images={name: SourceImage(picture=name) for name in images},
-        header=None,
-        views=views.__getitem__,
-    )
+    exam_images = ExamImages(findings, {name: SourceImage(picture=name) for name in images}, views.__getitem__)
+    document = build_document(site, NewRevision(exam_id="benchmark", model_version=""), exam_images, header=None)
     clock.append(time.process_time())
     for side in Laterality:
         montage_jpeg(document, pictures.get, side, width=640)

@@ -43,7 +43,8 @@ from rop_worker.records.exams.grouping import (
     taken_at,
 )
 from rop_worker.records.patients.identity import details_of, differing_details
-from rop_worker.records.results.documents import build_document, identity_flags, stated_in
+from rop_worker.records.results.documents import ExamImages, NewRevision, build_document, identity_flags
+from rop_worker.records.results.header_fields import stated_in
 from rop_worker.records.results.reporting import ExamInRecord
 from rop_worker.text.errors import UserError
 
@@ -169,19 +170,11 @@ class LocalReports:
         fact = self._examined(exam, header, list(views.values()))
         placed = ExamInRecord.of(fact.infant_id, facts, fact, self._site.advice)
         from_record = placed.for_report(self._reported.get, shares_study=exam.shared_study)
-        document = build_document(
-            self._site,
-            exam_id=fact.event.exam_id,
-            revision=1,
-            model_version=self._model_version,
-            findings=findings,
-            images=images,
-            views=views.__getitem__,
-            header=header,
-            flags=flags,
-            record=from_record,
-            historical=fact.event.is_historical,
+        revision = NewRevision(
+            exam_id=fact.event.exam_id, model_version=self._model_version, historical=fact.event.is_historical
         )
+        exam_images = ExamImages(findings, images, views.__getitem__)
+        document = build_document(self._site, revision, exam_images, header=header, record=from_record, flags=flags)
         if exam.key and exam.key.patient_id:
             reported = replace(fact, event=placed.as_reported(document))
             self._earlier.setdefault(exam.key.patient_id, []).append((exam.key, reported))

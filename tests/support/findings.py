@@ -31,7 +31,7 @@ from rop_clinical import (
     Zone,
 )
 from rop_worker.config.site import Site
-from rop_worker.records.results.documents import FromRecord, build_document
+from rop_worker.records.results.documents import ExamImages, FromRecord, NewRevision, build_document
 
 SITE = Site("", Paper.A4, None, DEFAULT_ADVICE, None, time_zone=ZoneInfo("UTC"))
 R, L = Laterality.RIGHT, Laterality.LEFT
@@ -173,18 +173,17 @@ def report_of(findings, /, site=SITE, history=(), historical=False, flags=(), gi
     }
     given = dict(given or {})
     from_record = {each.name: given.pop(each.name) for each in fields(FromRecord) if each.name in given}
+    images = ExamImages(list(findings), sources, given.pop("views", lambda _: b""))
+    revision = NewRevision(
+        exam_id="0b6f6c1e-7d1c-4f0a-8a55-3c2f9e1d4b77", model_version="test-1", historical=historical, **given
+    )
     document = build_document(
         site,
-        exam_id="0b6f6c1e-7d1c-4f0a-8a55-3c2f9e1d4b77",
-        revision=1,
-        model_version="test-1",
-        findings=findings,
-        images=sources,
+        revision,
+        images,
         header=changes.pop("header", header()),
         flags=flags_of(*flags),
         record=FromRecord(history=history, **from_record),
-        historical=historical,
-        **given,
     )
     usual = {"id": "first", "created": datetime(2026, 2, 19, 9, 41, 7, tzinfo=UTC)}
     if not (document.withdrawn or historical):

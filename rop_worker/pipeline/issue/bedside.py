@@ -16,7 +16,7 @@ from rop_worker.pipeline.issue.headers import name_patient
 from rop_worker.pipeline.issue.history import as_reported
 from rop_worker.records.infants import current_row
 from rop_worker.records.reading.readings import reading_of
-from rop_worker.records.results.documents import NO_MODEL, FromRecord, build_document
+from rop_worker.records.results.documents import NO_MODEL, ExamImages, FromRecord, NewRevision, build_document
 from rop_worker.records.results.reporting import STILL_OWED, signed_bedside_exams
 from rop_worker.records.writer import MOST_EXAMS
 
@@ -39,17 +39,14 @@ def compose_bedside(
         corrects_reading=any(map(is_signed, standing_revisions(exam))),
     )
     latest = exam.revisions[-1] if exam.priority else None
-    document = build_document(
-        site,
+    revision = NewRevision(
         exam_id=exam.id,
-        revision=exam.revision + 1,
+        number=exam.revision + 1,
         model_version=NO_MODEL,
-        findings=[],
-        images={},
-        header=_header(exam, current_row(session, exam.infant)),
-        record=from_record,
         replaces=EarlierReport(latest.document_id, latest.number) if latest else None,
     )
+    header = _header(exam, current_row(session, exam.infant))
+    document = build_document(site, revision, ExamImages(), header=header, record=from_record)
     owed = earliest_of_each(duties)
     return replace(
         document,

@@ -29,7 +29,15 @@ from rop_worker.records.infants import current_row
 from rop_worker.records.patients.identity import differing_details
 from rop_worker.records.patients.linking import likenesses
 from rop_worker.records.reading.readings import reading_of, row_of
-from rop_worker.records.results.documents import NO_MODEL, FromRecord, build_document, identity_flags, stated_in
+from rop_worker.records.results.documents import (
+    NO_MODEL,
+    ExamImages,
+    FromRecord,
+    NewRevision,
+    build_document,
+    identity_flags,
+)
+from rop_worker.records.results.header_fields import stated_in
 from rop_worker.records.results.reporting import ExamInRecord
 from rop_worker.records.writer import read_record
 
@@ -126,19 +134,25 @@ def compose(
     )
     latest = _latest_on_this_chart(exam, placed)
     models = dict.fromkeys(image.grades.model_version for image in images if image.grades)
+    revision = NewRevision(
+        exam_id=exam.id,
+        number=exam.revision + 1,
+        model_version=", ".join(models) or NO_MODEL,
+        replaces=EarlierReport(latest.document_id, latest.number) if latest else None,
+        historical=placed.entry.fact.event.is_historical,
+    )
+    exam_images = ExamImages(
+        findings=[entry.findings for entry in entries],
+        sources=sources,
+        view_of=lambda source: load_view(spool, sources[source].picture),
+    )
     document = build_document(
         site,
-        exam_id=exam.id,
-        revision=exam.revision + 1,
-        model_version=", ".join(models) or NO_MODEL,
-        findings=[entry.findings for entry in entries],
-        images=sources,
-        views=lambda source: load_view(spool, sources[source].picture),
+        revision,
+        exam_images,
         header=header,
         flags=[*_flags(session, exam, images), *_flags_of_other_infants(session, exam, alike), *flags],
         record=_with_reading(session, exam, placed, entries, from_record),
-        replaces=EarlierReport(latest.document_id, latest.number) if latest else None,
-        historical=placed.entry.fact.event.is_historical,
     )
     if exam.why_views_missing and (exam.is_finished or _still_lacks_views(document)):
         document = replace(document, why_views_missing=exam.why_views_missing)
@@ -171,14 +185,10 @@ def compose_withdrawal(
 def withdrawal_notice(site: Site, exam: Exam, header: Dataset, why: str) -> ReportDocument:
     """Build the document that withdraws every standing revision of an exam."""
     latest = exam.revisions[-1]
-    return build_document(
-        site,
+    revision = NewRevision(
         exam_id=exam.id,
-        revision=exam.revision + 1,
+        number=exam.revision + 1,
         model_version=latest.model_version,
-        findings=[],
-        images={},
-        header=header,
         replaces=EarlierReport(latest.document_id, latest.number),
         withdrawal=f"{why} No revision of this report stands.",
         withdraws=[
@@ -187,6 +197,7 @@ def withdrawal_notice(site: Site, exam: Exam, header: Dataset, why: str) -> Repo
         ],
         historical=latest.historical,
     )
+    return build_document(site, revision, ExamImages(), header=header)
 
 
 def _chart_of(session: Session, exam: Exam, revision: Revision, pacs_titles: Collection[str]) -> Infant:

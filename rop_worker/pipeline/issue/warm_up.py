@@ -10,7 +10,7 @@ from pydicom.uid import OphthalmicPhotography8BitImageStorage
 from reports import ImageReference, Picture, Rendered, SourceImage, render
 from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.config.site import Site
-from rop_worker.records.results.documents import build_document
+from rop_worker.records.results.documents import NO_MODEL, ExamImages, NewRevision, build_document
 
 
 def warm_up(site: Site) -> Rendered:
@@ -19,13 +19,9 @@ def warm_up(site: Site) -> Rendered:
     preview = BytesIO()
     Image.new("RGB", (8, 8)).save(preview, "JPEG")
     reference = ImageReference("2.25.2", OphthalmicPhotography8BitImageStorage, "2.25.3")
-    document = build_document(
-        site,
-        exam_id="warm-up",
-        revision=1,
-        model_version="none",
+    images = ExamImages(
         findings=[ImageFindings("dark", Laterality.RIGHT, Refusal.DARK)],
-        images={"dark": SourceImage(reference, "", "dark")},
-        header=Dataset(),
+        sources={"dark": SourceImage(reference, "", "dark")},
     )
+    document = build_document(site, NewRevision(exam_id="warm-up", model_version=NO_MODEL), images, header=Dataset())
     return render(document, lambda _: Picture((8, 8), preview.getvalue()), ())
