@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks import grading
 from benchmarks.table import LARGE, OTHER, SMALL, Table
-from rop_worker.datasets.identity import match_fingerprints
+from rop_worker.datasets.similarity.identity import match_fingerprints
 
 
 def measure(table: Table, _folder: Path) -> None:

@@ -14,17 +14,17 @@ import numpy as np
 from PIL import Image
 
 from rop_clinical import Box, Stage
-from rop_worker.datasets.identity import identify
 from rop_worker.datasets.pixels import read_row
 from rop_worker.datasets.rows import ManifestRow
-from rop_worker.evaluation.intervals import Resampler
-from rop_worker.evaluation.outlines import box_figures
+from rop_worker.datasets.similarity.identity import identify
 from rop_worker.evaluation.page import figure_text
 from rop_worker.evaluation.predictions import Prediction, read_predictions
+from rop_worker.evaluation.statistics.intervals import Resampler
+from rop_worker.evaluation.statistics.outlines import box_figures
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.networks.detector import RIDGE_STAGES
-from rop_worker.training.detector import boxes_of
 from rop_worker.training.photos import Photo, read_rows
+from rop_worker.training.published.detector import boxes_of
 from rop_worker.training.run import OUT_OF_FOLD
 from tests.support.data import REPOSITORY, data_path
 

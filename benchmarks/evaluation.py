@@ -12,11 +12,11 @@ from sklearn.metrics import average_precision_score, cohen_kappa_score, f1_score
 from rop_clinical import Box, Laterality, Plus, Stage
 from rop_worker.datasets.labels import settle
 from rop_worker.datasets.rows import Labels, ManifestRow
-from rop_worker.evaluation.agreement import Confusion, screening_figures
 from rop_worker.evaluation.columns import CLASSES, COLUMNS
-from rop_worker.evaluation.intervals import Array, Resampler
 from rop_worker.evaluation.predictions import Prediction
-from rop_worker.evaluation.scores import ranking_figures
+from rop_worker.evaluation.statistics.agreement import Confusion, screening_figures
+from rop_worker.evaluation.statistics.intervals import Array, Resampler
+from rop_worker.evaluation.statistics.scores import ranking_figures
 
 
 @dataclass(frozen=True)

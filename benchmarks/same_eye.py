@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.detector import SHIPPED_PREDICTIONS, print_grades, shared_rows
 from rop_worker.datasets.rows import ManifestRow
-from rop_worker.datasets.same_eye import find_same_eye, join_same_eye
+from rop_worker.datasets.similarity.same_eye import find_same_eye, join_same_eye
 from rop_worker.datasets.splits import patient_groups
 from rop_worker.evaluation.predictions import read_predictions
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rop_worker.datasets.credit import add_credit
-from rop_worker.datasets.duplicates import Advance, find_copies, fingerprint_rows, merge_copies
 from rop_worker.datasets.manifest import reconcile, write_manifest
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import ManifestRow
+from rop_worker.datasets.similarity.duplicates import Advance, find_copies, fingerprint_rows, merge_copies
 from rop_worker.datasets.splits import check_split
 from rop_worker.datasets.writing import write_whole
 from rop_worker.text.errors import UserError

@@ -5,7 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rop_worker.datasets.duplicates import (
+from rop_worker.datasets.labels import LABELS, given, spell
+from rop_worker.datasets.manifest import manifest_file, read_manifest, reconcile
+from rop_worker.datasets.notes import Notes
+from rop_worker.datasets.pixels import read_mask
+from rop_worker.datasets.rows import ManifestRow
+from rop_worker.datasets.similarity.duplicates import (
     Advance,
     IdentifiedRow,
     contradictory,
@@ -13,11 +18,6 @@ from rop_worker.datasets.duplicates import (
     find_copies,
     fingerprint_rows,
 )
-from rop_worker.datasets.labels import LABELS, given, spell
-from rop_worker.datasets.manifest import manifest_file, read_manifest, reconcile
-from rop_worker.datasets.notes import Notes
-from rop_worker.datasets.pixels import read_mask
-from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.splits import check_split, patient_key
 from rop_worker.text.errors import UserError
 

@@ -12,13 +12,13 @@ from PIL import Image
 
 from rop_clinical import ImageFindings, JoinedViews, Refusal, assess_exam
 from rop_worker.config.settings import Settings
-from rop_worker.datasets.duplicates import Advance, IdentifiedRow, fingerprint_rows
-from rop_worker.datasets.identity import match_in_any_orientation, reshaped_fingerprint
 from rop_worker.datasets.pixels import by_file, read_mask
 from rop_worker.datasets.rows import ManifestRow
+from rop_worker.datasets.similarity.duplicates import Advance, IdentifiedRow, fingerprint_rows
+from rop_worker.datasets.similarity.identity import match_in_any_orientation, reshaped_fingerprint
 from rop_worker.evaluation.matching import line_list
-from rop_worker.evaluation.outlines import dice
 from rop_worker.evaluation.predictions import Prediction
+from rop_worker.evaluation.statistics.outlines import dice
 from rop_worker.evaluation.units import Level, units_of
 from rop_worker.files.photographs import is_photograph
 from rop_worker.grading.bundle.card import Card

@@ -10,9 +10,9 @@ import numpy as np
 from rop_clinical import Priority, Severity
 from rop_worker.datasets.labels import SCALES, spell
 from rop_worker.datasets.rows import Labels, ManifestRow
-from rop_worker.evaluation.agreement import NO_ANSWER
-from rop_worker.evaluation.intervals import Array
 from rop_worker.evaluation.predictions import Prediction
+from rop_worker.evaluation.statistics.agreement import NO_ANSWER
+from rop_worker.evaluation.statistics.intervals import Array
 from rop_worker.evaluation.units import Level, answers_of, truth_of, units_of
 
 ABSENT = -1  # No label, or a unit that a reader did not read.

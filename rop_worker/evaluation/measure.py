@@ -10,14 +10,14 @@ import numpy as np
 from rop_clinical import Basis
 from rop_worker import __version__
 from rop_worker.datasets.rows import ManifestRow
-from rop_worker.evaluation import agreement, outlines, scores
-from rop_worker.evaluation.agreement import Confusion, Rule
 from rop_worker.evaluation.columns import ABSENT, BANDS, CLASSES, COLUMNS, NOT_STATED, Columns
-from rop_worker.evaluation.intervals import RESAMPLES, Array, Json, Resampler
 from rop_worker.evaluation.matching import line_list, refuse_repeats
-from rop_worker.evaluation.pooling import pool, sites_of
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.readers import compare_readers
+from rop_worker.evaluation.statistics import agreement, outlines, scores
+from rop_worker.evaluation.statistics.agreement import Confusion, Rule
+from rop_worker.evaluation.statistics.intervals import RESAMPLES, Array, Json, Resampler
+from rop_worker.evaluation.statistics.pooling import pool, sites_of
 from rop_worker.evaluation.units import Level, complete
 from rop_worker.evaluation.worst import worst_errors
 from rop_worker.text.errors import UserError

@@ -13,7 +13,7 @@ from rop_worker.datasets.pixels import read_row
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.writing import write_whole
 from rop_worker.evaluation import plots
-from rop_worker.evaluation.intervals import Json
+from rop_worker.evaluation.statistics.intervals import Json
 from rop_worker.grading.preprocess.view import find_view
 from rop_worker.text.errors import UserError
 

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from rop_worker.evaluation.intervals import Json
+from rop_worker.evaluation.statistics.intervals import Json
 
 Forest = Sequence[tuple[str, Mapping[str, Json | None]]]  # Each line's name, and its figure in each panel.
 

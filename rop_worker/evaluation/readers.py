@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from rop_worker.datasets.labels import SCALES
 from rop_worker.datasets.rows import ManifestRow
-from rop_worker.evaluation.agreement import SCREENING, SIGNED, Confusion, grading_figures, screening_figures
 from rop_worker.evaluation.columns import ABSENT, CLASSES, COLUMNS, Columns, answer_places
-from rop_worker.evaluation.intervals import Json, Resampler, distinct
+from rop_worker.evaluation.statistics.agreement import SCREENING, SIGNED, Confusion, grading_figures, screening_figures
+from rop_worker.evaluation.statistics.intervals import Json, Resampler, distinct
 from rop_worker.evaluation.units import Level, answers_of, reading
 
 

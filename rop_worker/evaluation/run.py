@@ -10,13 +10,14 @@ from rop_worker.datasets.labels import SCALES
 from rop_worker.datasets.manifest import manifest_file, read_manifest
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.splits import check_split
-from rop_worker.evaluation import bundle_run, plus_cut_offs, site_point
+from rop_worker.evaluation import bundle_run
 from rop_worker.evaluation.bundle_run import Graded, Track
-from rop_worker.evaluation.intervals import Json
 from rop_worker.evaluation.matching import line_list, refuse_repeats
 from rop_worker.evaluation.measure import Options, compact, evaluate, in_order
 from rop_worker.evaluation.page import write_evaluation
 from rop_worker.evaluation.predictions import Prediction, read_predictions, write_predictions
+from rop_worker.evaluation.sites import plus_cut_offs, site_point
+from rop_worker.evaluation.statistics.intervals import Json
 from rop_worker.evaluation.units import Level, truth_of, units_of
 from rop_worker.files.atomic import replacing, sync
 from rop_worker.grading.bundle.card import Card, SitePoint

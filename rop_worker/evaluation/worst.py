@@ -6,8 +6,8 @@ import numpy as np
 
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.columns import ABSENT, CLASSES, COLUMNS, Columns
-from rop_worker.evaluation.intervals import Array, Json
 from rop_worker.evaluation.predictions import Prediction
+from rop_worker.evaluation.statistics.intervals import Array, Json
 from rop_worker.evaluation.units import Level
 
 _GRADES = ("severity", "stage", "plus")

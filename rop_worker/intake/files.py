@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dicom_node import Side
 from rop_clinical import Refusal
-from rop_worker.files.photographs import find_files, in_full
+from rop_worker.files.finding import find_files, in_full
 from rop_worker.intake.days import DatedBy
 from rop_worker.ledger import now
 from rop_worker.records.patients.details import OLDEST_INFANT

@@ -31,14 +31,9 @@ from dicom_node.objects.rewriting import as_file, has_file_meta, rewritten
 from rop_clinical import Laterality, Refusal
 from rop_clinical.plurals import count
 from rop_worker.config.settings import Settings
-from rop_worker.files.photographs import (
-    NO_IMAGE_CLASSES,
-    OwnNames,
-    header_of_file,
-    refusal_for,
-    side_from_name,
-    time_in_exif,
-)
+from rop_worker.files.finding import NO_IMAGE_CLASSES, header_of_file, refusal_for
+from rop_worker.files.photographs import time_in_exif
+from rop_worker.files.sides import OwnNames, side_from_name
 from rop_worker.intake.days import DatedBy, PhotographDay, UnknownDayError, day_of_file, why_impossible
 from rop_worker.intake.files import MOST_FILES, BroughtFile, Fate, FileOutcome
 from rop_worker.intake.missing import NOT_YET, MissingFiles, is_of_watched_file

@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 from reports.identity import derive_uid
 from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
-from rop_worker.files.photographs import OwnNames, side_from_name
+from rop_worker.files.sides import OwnNames, side_from_name
 from rop_worker.intake.files import Fate, FileOutcome
 from rop_worker.intake.visits import began_with_photographs
 from rop_worker.ledger import Exam, Infant, Loss, now

@@ -15,7 +15,8 @@ from dicom_node.objects.dataset import check_object_size
 from dicom_node.objects.photograph import EncodedPicture
 from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
-from rop_worker.files.photographs import Content, content_of, encoded_pages, is_photograph, refusal_for, refusal_of_file
+from rop_worker.files.finding import Content, content_of, refusal_for, refusal_of_file
+from rop_worker.files.photographs import encoded_pages, is_photograph
 from rop_worker.intake.files import BroughtFile
 from rop_worker.processes.child import Child
 

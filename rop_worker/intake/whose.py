@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from dicom_node import Header
 from rop_clinical.record import Details, DetailsGiven, conflicts_between
-from rop_worker.files.photographs import OwnNames
+from rop_worker.files.sides import OwnNames
 from rop_worker.intake.files import BroughtFile
 from rop_worker.ledger import Exam, Image, Infant, now
 from rop_worker.records.infants import current_row, infants_with_id, match_id, members

@@ -17,16 +17,9 @@ from reports import OtherExam, Picture, ReportDocument, SourceImage, is_own_obje
 from rop_clinical import Laterality
 from rop_clinical.record import Details, Doubt, Examined, Fact, believed_time, unstored_fact
 from rop_worker.config.site import Site
-from rop_worker.files.photographs import (
-    NO_IMAGE_CLASSES,
-    OwnNames,
-    find_files,
-    header_of_file,
-    in_full,
-    is_photograph,
-    side_from_name,
-    side_of_folder,
-)
+from rop_worker.files.finding import NO_IMAGE_CLASSES, find_files, header_of_file, in_full
+from rop_worker.files.photographs import is_photograph
+from rop_worker.files.sides import OwnNames, side_from_name, side_of_folder
 from rop_worker.grading.results import MASKS, GradedImage
 from rop_worker.ledger.storage.grades import FrameResult
 from rop_worker.ledger.tables import Precedence

@@ -16,7 +16,7 @@ Arrays = dict[str, Array]
 
 _PACKAGE = Path(__file__).parents[1]
 _CODE_BEHIND_THE_WEIGHTS = (
-    "training/*.py",
+    "training/**/*.py",
     "grading/networks/*.py",
     "grading/preprocess/*.py",
     "grading/results.py",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rop_worker.datasets.identity import match_fingerprints
+from rop_worker.datasets.similarity.identity import match_fingerprints
 from rop_worker.grading.preprocess.view import Array
 
 Shapes = tuple[Array, ...]  # Each is the points of an outline, or one point. Empty if there is none in view.

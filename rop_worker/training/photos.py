@@ -8,11 +8,11 @@ from pathlib import Path
 from rich.progress import Progress
 
 from rop_clinical import Stage
-from rop_worker.datasets.identity import identify, match_in_any_orientation
 from rop_worker.datasets.manifest import manifest_file, read_manifest
 from rop_worker.datasets.pixels import read_mask, read_row
 from rop_worker.datasets.rows import Labels, ManifestRow
-from rop_worker.datasets.same_eye import STEPS_PER_ROW, find_same_eye, join_same_eye
+from rop_worker.datasets.similarity.identity import identify, match_in_any_orientation
+from rop_worker.datasets.similarity.same_eye import STEPS_PER_ROW, find_same_eye, join_same_eye
 from rop_worker.datasets.splits import check_split, mend_split
 from rop_worker.grading.bundle.folder import sha256
 from rop_worker.grading.preprocess.view import View, find_view

@@ -15,14 +15,15 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from rop_worker.datasets.credit import read_credit
-from rop_worker.datasets.identity import identify
 from rop_worker.datasets.manifest import manifest_file
 from rop_worker.datasets.rows import ManifestRow
+from rop_worker.datasets.similarity.identity import identify
 from rop_worker.evaluation.measure import Options, compact, evaluate
 from rop_worker.evaluation.page import PAGE, figure_text, write_evaluation
 from rop_worker.evaluation.predictions import Prediction, write_predictions
 from rop_worker.files.atomic import replacing
-from rop_worker.files.photographs import find_files, is_photograph
+from rop_worker.files.finding import find_files
+from rop_worker.files.photographs import is_photograph
 from rop_worker.grading.bundle.card import FORMAT_VERSION, Card, Format1Card
 from rop_worker.grading.bundle.fetch import fetch_backbone
 from rop_worker.grading.bundle.folder import CARD, SHIPPED, WEIGHTS, read_card, sha256
@@ -30,14 +31,14 @@ from rop_worker.grading.decide.findings import GRADES
 from rop_worker.grading.inference.device import choose_device
 from rop_worker.grading.results import STAGE_OUTPUTS
 from rop_worker.text.errors import UserError
-from rop_worker.training import targets
-from rop_worker.training.classifier import ClassifierLearner
 from rop_worker.training.cross_validation import Trained, cross_validate
-from rop_worker.training.detector import DetectorLearner, boxes_of
 from rop_worker.training.files import halved, save_tensors
-from rop_worker.training.grader import GraderLearner
+from rop_worker.training.grading_network import targets
+from rop_worker.training.grading_network.learner import GraderLearner
 from rop_worker.training.learner import Example, Learner
 from rop_worker.training.photos import Photo, read_photos, read_rows
+from rop_worker.training.published.classifier import ClassifierLearner
+from rop_worker.training.published.detector import DetectorLearner, boxes_of
 from rop_worker.training.recipe import ClassifierRecipe, DetectorRecipe, GraderRecipe, Recipe
 
 OUT_OF_FOLD = "out-of-fold.csv"

@@ -11,16 +11,9 @@ from pydicom.fileset import FileSet
 
 from dicom_node import DamagedError, OverLimitError, UndecodableError, ophthalmic_photograph
 from rop_clinical import Refusal
-from rop_worker.files.photographs import (
-    OwnNames,
-    count_photographs,
-    find_files,
-    is_photograph,
-    read_photograph,
-    read_photographs,
-    refusal_of_file,
-    side_from_name,
-)
+from rop_worker.files.finding import find_files, refusal_of_file
+from rop_worker.files.photographs import count_photographs, is_photograph, read_photograph, read_photographs
+from rop_worker.files.sides import OwnNames, side_from_name
 from rop_worker.text.errors import UserError
 from tests.support.spoiling import FILLS, cut, encoded, field, filled, pdf_with
 

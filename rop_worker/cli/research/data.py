@@ -74,8 +74,8 @@ def fetch(
 ) -> None:
     """Download public sets, and make one manifest of them that is ready for training."""
     require_train_extra()
-    from rop_worker.datasets import fetch as fetching
-    from rop_worker.datasets.figshare import Figshare, open_client
+    from rop_worker.datasets.download import fetch as fetching
+    from rop_worker.datasets.download.figshare import Figshare, open_client
     from rop_worker.datasets.importers.published import PUBLISHED
     from rop_worker.datasets.importers.source import open_source
 
@@ -236,7 +236,7 @@ def _write(
 ) -> None:
     from rop_worker.datasets.assembly import distinct_rows, notes_file, save
     from rop_worker.datasets.collection import contents
-    from rop_worker.datasets.same_eye import STEPS_PER_ROW, find_same_eye, join_same_eye
+    from rop_worker.datasets.similarity.same_eye import STEPS_PER_ROW, find_same_eye, join_same_eye
     from rop_worker.datasets.splits import split
 
     with counting("Comparing photographs", len(rows)) as advance:

@@ -81,7 +81,7 @@ def evaluate(
     from rop_worker.config.settings import load_settings
     from rop_worker.evaluation import page, run
     from rop_worker.evaluation.measure import Options
-    from rop_worker.evaluation.site_files import pool_files
+    from rop_worker.evaluation.sites.site_files import pool_files
     from rop_worker.evaluation.units import Level
 
     options = Options(threshold=0.5 if threshold is None else threshold, seed=seed, pictures=pictures)

@@ -11,7 +11,7 @@ from rop_worker.datasets.importers.source import ImportSource
 from rop_worker.datasets.labels import Contradiction, combine
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels, ManifestRow
-from rop_worker.files.photographs import side_from_name, side_of_folder
+from rop_worker.files.sides import side_from_name, side_of_folder
 from rop_worker.files.spreadsheets import letters
 from rop_worker.text.errors import UserError
 

@@ -16,11 +16,11 @@ from dicom_node.objects.dataset import text
 from dicom_node.objects.header import header_of
 from rop_clinical import EyeReading, Laterality, Outcome, Reading, TreatmentKind, postmenstrual_age
 from rop_clinical.record import ExamEntry, Record
-from rop_worker.datasets.duplicates import Advance, undisputed
 from rop_worker.datasets.importers.reader_codes import reader_code
 from rop_worker.datasets.labels import differences, settle
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.datasets.similarity.duplicates import Advance, undisputed
 from rop_worker.files.atomic import replacing
 from rop_worker.ledger import Exam, Image, Ledger, SignedReading
 from rop_worker.ledger.storage.grades import load_grades

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from rop_worker.datasets.archives import is_archive, unpack
-from rop_worker.files.photographs import LITTER_FOLDERS, PICTURE_SUFFIXES
+from rop_worker.datasets.importers.archives import is_archive, unpack
+from rop_worker.files.finding import LITTER_FOLDERS
+from rop_worker.files.photographs import PICTURE_SUFFIXES
 from rop_worker.files.spreadsheets import letters
 from rop_worker.text.errors import UserError
 

@@ -5,7 +5,7 @@ import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rop_worker.files.photographs import LITTER_FOLDERS
+from rop_worker.files.finding import LITTER_FOLDERS
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,7 +6,8 @@ from datetime import datetime
 from pathlib import PurePosixPath
 
 from dicom_node import MAX_OBJECT_BYTES
-from rop_worker.files.photographs import Content, content_of, is_dicom, time_in_exif
+from rop_worker.files.finding import Content, content_of
+from rop_worker.files.photographs import is_dicom, time_in_exif
 from rop_worker.intake.files import BroughtFile, modified_time
 from rop_worker.intake.watched.listing import Version
 from rop_worker.intake.watched.wholeness import Wholeness, has_temporary_name, wholeness_of

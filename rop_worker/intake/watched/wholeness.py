@@ -14,7 +14,8 @@ from PIL.TiffImagePlugin import TiffImageFile
 from dicom_node import DicomError, OverLimitError
 from dicom_node.objects.codestream import JPEG_START, split_exif
 from dicom_node.objects.dataset import parse_received, text
-from rop_worker.files.photographs import NO_IMAGE_CLASSES, PICTURE_SUFFIXES, PNG_START, TIFF_STARTS, is_dicom
+from rop_worker.files.finding import NO_IMAGE_CLASSES
+from rop_worker.files.photographs import PICTURE_SUFFIXES, PNG_START, TIFF_STARTS, is_dicom
 
 _TEMPORARY_NAME = re.compile(r"(.*)\.(?i:part|partial|filepart|crdownload|tmp|temp)|\.(.*\.\w+)\.\w{6}")
 _IMAGE_SUFFIXES = {*PICTURE_SUFFIXES, ".dcm"}

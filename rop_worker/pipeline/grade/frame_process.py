@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from dicom_node import DamagedError, DicomError, frame_decoders
 from rop_clinical import Refusal
-from rop_worker.files.photographs import page_decoders, refusal_for
+from rop_worker.files.finding import refusal_for
+from rop_worker.files.photographs import page_decoders
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.inference.remote import NetworksGone, RemoteNetworks
 from rop_worker.mapping import describe_view

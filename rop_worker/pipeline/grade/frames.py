@@ -8,7 +8,8 @@ from pathlib import Path
 
 from dicom_node import MAX_FRAMES, DicomError, ObjectKind, UnreadableError, read_header
 from rop_clinical import ImageFindings, Laterality, Refusal
-from rop_worker.files.photographs import count_photographs, is_photograph, refusal_for, refusal_of_file
+from rop_worker.files.finding import refusal_for, refusal_of_file
+from rop_worker.files.photographs import count_photographs, is_photograph
 from rop_worker.ledger.storage.grades import FrameResult, refused_object
 from rop_worker.pipeline.grade.lookahead import Lookahead
 from rop_worker.pipeline.grade.messages import Reply, Request

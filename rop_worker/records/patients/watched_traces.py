@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy.orm import Session
 
 from rop_worker.config.settings import Settings
-from rop_worker.files.photographs import LITTER_FOLDERS
+from rop_worker.files.finding import LITTER_FOLDERS
 from rop_worker.ledger import Infant
 from rop_worker.records.patients.folder_names import infants_mentioned_in
 from rop_worker.text.errors import UserError

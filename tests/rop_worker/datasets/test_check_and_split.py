@@ -7,11 +7,11 @@ from PIL import Image
 
 from rop_clinical import Stage
 from rop_clinical.assessment.eye import SAME_VIEW_BITS
-from rop_worker.datasets.duplicates import find_copies, fingerprint_rows, merge_copies
-from rop_worker.datasets.identity import identify, match_fingerprints
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.datasets.similarity.duplicates import find_copies, fingerprint_rows, merge_copies
+from rop_worker.datasets.similarity.identity import identify, match_fingerprints
 from rop_worker.datasets.splits import check_split, split
 from rop_worker.text.errors import UserError
 from tests.support.data import data_path

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from rop_worker.datasets import archives, figshare
-from rop_worker.datasets.fetch import locked
+from rop_worker.datasets.download import figshare
+from rop_worker.datasets.download.fetch import locked
+from rop_worker.datasets.importers import archives
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.text.errors import UserError
 from tests.support.figshare import FARFUM, OSTRAVA, ROP_VL, Figshare, farfum_table, rar5_of, zip_of

@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 
 from rop_clinical import Laterality
-from rop_worker.datasets import same_eye, vessel_index
 from rop_worker.datasets.manifest import read_manifest, write_manifest
 from rop_worker.datasets.rows import ManifestRow
-from rop_worker.datasets.same_eye import find_same_eye, join_same_eye
+from rop_worker.datasets.similarity import same_eye, vessel_index
+from rop_worker.datasets.similarity.same_eye import find_same_eye, join_same_eye
 from rop_worker.datasets.splits import mend_split
 from rop_worker.demo.phantom import Aim, Eye, photograph
 from tests.support.data import data_path

@@ -16,13 +16,13 @@ from PIL import Image, ImageDraw
 from dicom_node import ophthalmic_photograph
 from rop_clinical import PlusCutOffs, Stage, Vascular
 from rop_worker.cli.research.evaluate import evaluate
-from rop_worker.datasets.identity import identify
 from rop_worker.datasets.rows import ManifestRow
+from rop_worker.datasets.similarity.identity import identify
 from rop_worker.demo.exam import SYNTHETIC_EYES
 from rop_worker.demo.phantom import Aim, photograph
 from rop_worker.evaluation import bundle_run
-from rop_worker.evaluation.plus_cut_offs import labelled_cases
-from rop_worker.evaluation.site_point import copy_bundle, with_point
+from rop_worker.evaluation.sites.plus_cut_offs import labelled_cases
+from rop_worker.evaluation.sites.site_point import copy_bundle, with_point
 from rop_worker.grading.bundle.card import SitePoint
 from rop_worker.grading.bundle.folder import SHIPPED, read_card
 from rop_worker.grading.results import GradedImage, OperatingPoint

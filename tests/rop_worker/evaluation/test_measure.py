@@ -12,7 +12,7 @@ from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.evaluation.measure import Options, compact, evaluate
 from rop_worker.evaluation.page import write_evaluation
 from rop_worker.evaluation.predictions import Prediction
-from rop_worker.evaluation.site_point import choose_point
+from rop_worker.evaluation.sites.site_point import choose_point
 from rop_worker.evaluation.units import Level
 from rop_worker.text.errors import UserError
 

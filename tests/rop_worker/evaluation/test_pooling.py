@@ -3,8 +3,8 @@ import json
 import pytest
 from scipy import stats
 
-from rop_worker.evaluation.pooling import SiteTable, pool
-from rop_worker.evaluation.site_files import pool_files
+from rop_worker.evaluation.sites.site_files import pool_files
+from rop_worker.evaluation.statistics.pooling import SiteTable, pool
 from rop_worker.text.errors import UserError
 
 # TP, FP, FN and TN of the AUDIT-C studies (Kriston et al., 2008), the worked example of the R package mada.

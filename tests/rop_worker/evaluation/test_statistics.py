@@ -6,10 +6,10 @@ from scipy import stats
 from sklearn import metrics
 
 from benchmarks.evaluation import cohort, coverage
-from rop_worker.evaluation.agreement import Confusion, grading_figures, screening_figures, staging_figures
 from rop_worker.evaluation.columns import CLASSES, COLUMNS
-from rop_worker.evaluation.intervals import Resampler
-from rop_worker.evaluation.scores import calibration_figures, plus_score_figures, ranking_figures
+from rop_worker.evaluation.statistics.agreement import Confusion, grading_figures, screening_figures, staging_figures
+from rop_worker.evaluation.statistics.intervals import Resampler
+from rop_worker.evaluation.statistics.scores import calibration_figures, plus_score_figures, ranking_figures
 
 
 def resampler(who, resamples=400, seed=0):

@@ -9,7 +9,7 @@ from rop_worker.grading.decide.grades import Answers
 from rop_worker.grading.measure.vessels import QuadrantVessels, Vessels
 from rop_worker.grading.results import OUTPUTS, STAGE_OUTPUTS
 from rop_worker.training.calibration import MISSED, calibrate, normal_below, temperature
-from rop_worker.training.targets import stage_targets
+from rop_worker.training.grading_network.targets import stage_targets
 
 STAGES = dict.fromkeys(STAGE_OUTPUTS[:2], Basis.EXPERT_LABELLED)
 

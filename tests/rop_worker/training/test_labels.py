@@ -8,12 +8,12 @@ import pytest
 from PIL import Image
 
 from rop_clinical import Laterality, Plus, Severity, Stage
-from rop_worker.datasets.identity import identify
 from rop_worker.datasets.rows import Labels, ManifestRow
-from rop_worker.training import detector
-from rop_worker.training.classifier import allowed_severities
+from rop_worker.datasets.similarity.identity import identify
+from rop_worker.training.grading_network.targets import examples_of, targets_of
 from rop_worker.training.photos import Photo
-from rop_worker.training.targets import examples_of, targets_of
+from rop_worker.training.published import detector
+from rop_worker.training.published.classifier import allowed_severities
 
 
 def boxes_of(row):

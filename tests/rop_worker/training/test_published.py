@@ -23,9 +23,9 @@ from rop_worker.grading.networks.detector import OWN_LAYERS, RIDGE, detector_of
 from rop_worker.grading.networks.loading import own_weights
 from rop_worker.text.errors import UserError
 from rop_worker.training import run
-from rop_worker.training.detector import DetectorLearner
 from rop_worker.training.photos import Photo, read_photos
-from rop_worker.training.pretrained import start_from
+from rop_worker.training.published.detector import DetectorLearner
+from rop_worker.training.published.pretrained import start_from
 from rop_worker.training.recipe import read_recipe
 
 SPOT = (30, 50, 70, 80)

@@ -8,15 +8,15 @@ import torch
 from rich.progress import Progress
 from safetensors.torch import load_file
 
-from rop_worker.datasets.identity import identify
 from rop_worker.datasets.manifest import read_manifest, write_manifest
+from rop_worker.datasets.similarity.identity import identify
 from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.inference.with_torch import TorchNetworks
 from rop_worker.grading.networks.loading import load_network
 from rop_worker.text.errors import UserError
 from rop_worker.training import run
-from rop_worker.training.grader import GraderLearner
+from rop_worker.training.grading_network.learner import GraderLearner
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import read_recipe
 

@@ -9,21 +9,22 @@ import torch
 from safetensors.torch import load_file
 
 from rop_clinical import Stage
-from rop_worker.datasets.identity import identify
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.datasets.rows import Labels
+from rop_worker.datasets.similarity.identity import identify
 from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, read_card
 from rop_worker.grading.networks.loading import load_network
 from rop_worker.grading.results import GUARD_OUTPUTS, MAPS, OUTPUTS
 from rop_worker.text.errors import UserError
-from rop_worker.training import files, targets
-from rop_worker.training.grader import GraderLearner
-from rop_worker.training.guards import check_guards
-from rop_worker.training.items import Painter
-from rop_worker.training.losses import altered, batch_of, grading_loss, with_answers_of
+from rop_worker.training import files
+from rop_worker.training.grading_network import targets
+from rop_worker.training.grading_network.guards import check_guards
+from rop_worker.training.grading_network.items import Painter
+from rop_worker.training.grading_network.learner import GraderLearner
+from rop_worker.training.grading_network.losses import altered, batch_of, grading_loss, with_answers_of
+from rop_worker.training.grading_network.targets import Target
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import Augmentation, Painting, read_recipe
-from rop_worker.training.targets import Target
 
 CPU = torch.device("cpu")
 NAMES = {"healthy": "retcam_003", "ridged": "retcam_025"}

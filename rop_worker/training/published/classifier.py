@@ -25,7 +25,7 @@ from rop_worker.training.calibration import normal_below, temperature
 from rop_worker.training.files import cached, key
 from rop_worker.training.learner import Example, Learner, basis_of
 from rop_worker.training.photos import Photo
-from rop_worker.training.pretrained import find_weights, read_weights, start_from
+from rop_worker.training.published.pretrained import find_weights, read_weights, start_from
 from rop_worker.training.recipe import ClassifierRecipe
 
 Allowed = tuple[bool, ...]  # For each severity.

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rop_worker.evaluation.intervals import Array, Json, Resampler, distinct, ratio
+from rop_worker.evaluation.statistics.intervals import Array, Json, Resampler, distinct, ratio
 
 # From true classes and columns: which count towards a share, and which of those are its hits.
 Rule = Callable[[Array, Array], tuple[Array, Array]]

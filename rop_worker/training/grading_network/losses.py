@@ -12,10 +12,10 @@ from rop_worker.grading.networks.inputs import resize
 from rop_worker.grading.networks.network import Network
 from rop_worker.grading.preprocess.view import SIZE, Array
 from rop_worker.grading.results import GUARD_OUTPUTS, MAPS, OUTPUTS, PLUS_SCORE, STAGE_OUTPUTS
-from rop_worker.training.augmentation import Views, other_camera, other_view
-from rop_worker.training.items import Item
+from rop_worker.training.grading_network.augmentation import Views, other_camera, other_view
+from rop_worker.training.grading_network.items import Item
+from rop_worker.training.grading_network.targets import Target
 from rop_worker.training.recipe import Augmentation
-from rop_worker.training.targets import Target
 
 _SMOOTHING = 0.02
 _AGREEMENT_WEIGHT = 0.25

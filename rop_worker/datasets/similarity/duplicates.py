@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from rop_clinical import Basis
 from rop_clinical.assessment.eye import SAME_VIEW_BITS
 from rop_worker.datasets.groups import connected
-from rop_worker.datasets.identity import identify, match_in_any_orientation, unsquashed_fingerprint
 from rop_worker.datasets.labels import Contradiction, combine, excess, given, settle, spell
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.pixels import by_file, read_rows
 from rop_worker.datasets.rows import Labels, ManifestRow
+from rop_worker.datasets.similarity.identity import identify, match_in_any_orientation, unsquashed_fingerprint
 from rop_worker.text.errors import UserError
 
 Advance = Callable[[int], None]  # Told of each further piece of work that is done.

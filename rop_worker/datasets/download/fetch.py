@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from rop_worker.datasets.archives import is_archive, unpack
 from rop_worker.datasets.credit import CREDIT, add_credit
-from rop_worker.datasets.figshare import Article, ArticleFile, Figshare
+from rop_worker.datasets.download.figshare import Article, ArticleFile, Figshare
+from rop_worker.datasets.importers.archives import is_archive, unpack
 from rop_worker.datasets.importers.published import Published
 from rop_worker.datasets.importers.source import open_source
 from rop_worker.datasets.notes import Notes

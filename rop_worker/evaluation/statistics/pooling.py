@@ -11,7 +11,7 @@ from scipy.special import expit, logit, ndtri
 from scipy.stats import chi2, linregress, rankdata, spearmanr
 from statsmodels.stats.meta_analysis import combine_effects
 
-from rop_worker.evaluation.intervals import Array, Json, rounded, wilson
+from rop_worker.evaluation.statistics.intervals import Array, Json, rounded, wilson
 
 _ENDS = ndtri([0.025, 0.975])
 _FEWEST_FOR_A_CURVE = 3

@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from rop_clinical import Basis, ImageFindings, Refusal
-from rop_worker.datasets.identity import match_in_any_orientation
 from rop_worker.datasets.pixels import read_mask, read_row
+from rop_worker.datasets.similarity.identity import match_in_any_orientation
 from rop_worker.datasets.splits import patient_groups
-from rop_worker.evaluation.outlines import dice
 from rop_worker.evaluation.predictions import Prediction
+from rop_worker.evaluation.statistics.outlines import dice
 from rop_worker.grading.bundle.card import BACKBONE, Calibration, Card, NetworkCard, Preprocessing
 from rop_worker.grading.bundle.fetch import download_weights, fetch_pinned
 from rop_worker.grading.bundle.folder import WEIGHTS, read_card
@@ -30,16 +30,16 @@ from rop_worker.grading.preprocess.admission import admit
 from rop_worker.grading.preprocess.view import ILLUMINATION_SIGMA, SIZE, thumbnail
 from rop_worker.grading.results import GUARD_OUTPUTS, MAPS, OUTPUTS, PLUS_SCORE, OperatingPoint
 from rop_worker.text.errors import UserError
-from rop_worker.training import targets
 from rop_worker.training.calibration import calibrate
 from rop_worker.training.files import Arrays, cached
-from rop_worker.training.guards import check_guards
-from rop_worker.training.items import Item, Painter
+from rop_worker.training.grading_network import targets
+from rop_worker.training.grading_network.guards import check_guards
+from rop_worker.training.grading_network.items import Item, Painter
+from rop_worker.training.grading_network.losses import altered, batch_of, grading_loss, logits_of, with_answers_of
+from rop_worker.training.grading_network.rescaling import rescale_rop
 from rop_worker.training.learner import Example, Learner, basis_of
-from rop_worker.training.losses import altered, batch_of, grading_loss, logits_of, with_answers_of
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import GraderRecipe
-from rop_worker.training.rescaling import rescale_rop
 
 _MOBILENET = "timm/mobilenetv3_large_100.ra_in1k", "96f46a1c52932f27492dff66c72378eb99b443a7"
 _PHOTOGRAPHS_FOR_THE_GUARDS = 40

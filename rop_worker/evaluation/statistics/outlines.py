@@ -7,9 +7,9 @@ import numpy as np
 
 from rop_clinical import Box
 from rop_worker.datasets.rows import Edges, ManifestRow
-from rop_worker.evaluation.intervals import Array, Json, Resampler, distinct, ratio
 from rop_worker.evaluation.predictions import Prediction
-from rop_worker.evaluation.scores import precision, ranked
+from rop_worker.evaluation.statistics.intervals import Array, Json, Resampler, distinct, ratio
+from rop_worker.evaluation.statistics.scores import precision, ranked
 from rop_worker.grading.results import BOX_CLASSES, MASKS
 
 _LEAST_OVERLAP = 0.5

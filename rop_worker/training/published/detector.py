@@ -15,21 +15,21 @@ from torch import Tensor, nn
 from rop_clinical import Basis, Box, Grade, ImageFindings, Stage
 from rop_worker.datasets.pixels import read_mask
 from rop_worker.datasets.rows import Edges
-from rop_worker.evaluation.outlines import match_boxes
 from rop_worker.evaluation.predictions import Prediction
+from rop_worker.evaluation.statistics.outlines import match_boxes
 from rop_worker.grading.bundle.card import Card, DetectorCard
 from rop_worker.grading.bundle.folder import sha256
 from rop_worker.grading.decide.published import LESIONS, candidate_boxes, in_source, reported_boxes, with_boxes
 from rop_worker.grading.networks.detector import FOUND_CLASSES, OWN_LAYERS, RIDGE_STAGES, Detector, detector_picture
 from rop_worker.grading.preprocess.view import SIZE, Array
 from rop_worker.text.errors import UserError
-from rop_worker.training.detector_loss import UNSTAGED, BoxedPicture, detector_loss
 from rop_worker.training.files import Arrays, cached, key
+from rop_worker.training.grading_network.targets import MODEL_LABEL_WEIGHT, maps_shown
 from rop_worker.training.learner import Example, Learner, basis_of
 from rop_worker.training.photos import Photo
-from rop_worker.training.pretrained import backbone_weights, find_weights, read_weights, start_from
+from rop_worker.training.published.detector_loss import UNSTAGED, BoxedPicture, detector_loss
+from rop_worker.training.published.pretrained import backbone_weights, find_weights, read_weights, start_from
 from rop_worker.training.recipe import DetectorRecipe
-from rop_worker.training.targets import MODEL_LABEL_WEIGHT, maps_shown
 
 _CUTS = tuple(twentieths / 20 for twentieths in range(2, 20))
 _BACKBONE_RATE = 0.1  # The pretrained layers' share of the learning rate.

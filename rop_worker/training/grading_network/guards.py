@@ -9,8 +9,8 @@ from rop_worker.grading.bundle.card import Output
 from rop_worker.grading.decide.grades import Answers
 from rop_worker.grading.networks.network import Network
 from rop_worker.text.errors import UserError
-from rop_worker.training.items import Item, Painter
-from rop_worker.training.losses import logits_of
+from rop_worker.training.grading_network.items import Item, Painter
+from rop_worker.training.grading_network.losses import logits_of
 
 _SURE = 0.8  # A picture that the base only just notices can go either way after any training.
 _MOST_LOST = 0.25

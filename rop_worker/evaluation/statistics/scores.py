@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from rop_worker.evaluation.agreement import SIGNED
-from rop_worker.evaluation.intervals import FEWEST_PATIENTS, Array, Json, Resampler, distinct, ratio, rounded
+from rop_worker.evaluation.statistics.agreement import SIGNED
+from rop_worker.evaluation.statistics.intervals import FEWEST_PATIENTS, Array, Json, Resampler, distinct, ratio, rounded
 
 _BINS = 10
 _CURVE_POINTS = 400

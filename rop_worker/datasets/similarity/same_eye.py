@@ -11,12 +11,12 @@ import cv2
 import numpy as np
 
 from rop_clinical import ImageFindings
-from rop_worker.datasets.duplicates import Advance, joined_patients
-from rop_worker.datasets.identity import SMALLEST_SIDE
 from rop_worker.datasets.pixels import by_file, read_rows
 from rop_worker.datasets.rows import ManifestRow
+from rop_worker.datasets.similarity.duplicates import Advance, joined_patients
+from rop_worker.datasets.similarity.identity import SMALLEST_SIDE
+from rop_worker.datasets.similarity.vessel_index import VesselIndex
 from rop_worker.datasets.splits import patient_groups
-from rop_worker.datasets.vessel_index import VesselIndex
 from rop_worker.grading.pictures import preview_jpeg
 from rop_worker.grading.preprocess.view import Array, thumbnail
 from rop_worker.grading.results import GradedImage

@@ -9,10 +9,10 @@ from numpy.random import Generator
 
 from rop_worker.grading.preprocess.view import SIZE, Array
 from rop_worker.grading.results import GUARD_OUTPUTS, MAPS, STAGE_OUTPUTS
-from rop_worker.training import ridges, synthesis
+from rop_worker.training.grading_network import ridges, synthesis
+from rop_worker.training.grading_network.targets import CANNOT_TELL, Target, maps_shown
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import Painting
-from rop_worker.training.targets import CANNOT_TELL, Target, maps_shown
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from pydantic import TypeAdapter
 from rop_worker import __version__
 from rop_worker.datasets.cells import read_whole_number
 from rop_worker.evaluation.columns import NOT_STATED
-from rop_worker.evaluation.intervals import Json
 from rop_worker.evaluation.measure import FORMAT
 from rop_worker.evaluation.page import RESULT
-from rop_worker.evaluation.pooling import SiteTable, pool, sites_of
+from rop_worker.evaluation.statistics.intervals import Json
+from rop_worker.evaluation.statistics.pooling import SiteTable, pool, sites_of
 from rop_worker.evaluation.units import Level
 from rop_worker.files.spreadsheets import read_table
 from rop_worker.text.errors import UserError

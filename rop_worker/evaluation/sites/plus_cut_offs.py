@@ -11,7 +11,7 @@ from rop_clinical import Basis, Plus, PlusCutOffs, rank
 from rop_clinical.grades import highest
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.bundle_run import Graded
-from rop_worker.evaluation.intervals import Json
+from rop_worker.evaluation.statistics.intervals import Json
 from rop_worker.evaluation.units import Level, truth_of, units_of
 from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.results import PLUS_OUTPUTS

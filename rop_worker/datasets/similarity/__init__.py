@@ -1,0 +1,1 @@
+"""Finding copies of one photograph, and photographs of one eye, so that no split separates them."""

@@ -1,0 +1,1 @@
+"""The statistics of an evaluation, and their confidence intervals."""

@@ -1,0 +1,1 @@
+"""Training the grading network: its targets, augmentation, synthetic findings and loss."""
