@@ -17,7 +17,7 @@ from .objects.photograph import ophthalmic_photograph
 from .objects.pixels import frame_decoders, read_frames
 from .scp.arrival import Arrival, Association, Received
 from .scp.listener import Listener
-from .scu.outcomes import Result, SendResult, Timeouts
+from .scu.outcomes import Disposition, SendResult, Timeouts
 from .scu.sender import echo, store
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "DamagedError",
     "DicomError",
     "DicomNode",
+    "Disposition",
     "Header",
     "ListenError",
     "Listener",
@@ -38,7 +39,6 @@ __all__ = [
     "OutOfResourcesError",
     "OverLimitError",
     "Received",
-    "Result",
     "SendResult",
     "Side",
     "Timeouts",

@@ -53,11 +53,11 @@ def _answer_before_storing() -> None:
 
 
 def _give_up_on_the_pacs() -> None:
-    from dicom_node import Result, SendResult
+    from dicom_node import Disposition, SendResult
     from rop_worker.pipeline.deliver import channels
 
     store = channels.store
-    channels.store = lambda *a, **k: [SendResult(Result.DELIVERED, "") for _ in store(*a, **k)]
+    channels.store = lambda *a, **k: [SendResult(Disposition.DELIVERED, "") for _ in store(*a, **k)]
 
 
 def _new_uid_for_each_try() -> None:
@@ -77,11 +77,11 @@ def _new_uid_for_each_try() -> None:
 
 
 def _ignore_acknowledgements() -> None:
-    from dicom_node import Result, SendResult
+    from dicom_node import Disposition, SendResult
     from rop_worker.pipeline.deliver.hl7 import Hl7Receiver
 
     send = Hl7Receiver.send
-    Hl7Receiver.send = lambda *arguments: SendResult(Result.DELIVERED, send(*arguments).detail)
+    Hl7Receiver.send = lambda *arguments: SendResult(Disposition.DELIVERED, send(*arguments).detail)
 
 
 def _trust_the_spool() -> None:

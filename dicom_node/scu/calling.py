@@ -18,11 +18,11 @@ from pynetdicom.transport import T_CONNECT, AddressInformation
 from dicom_node.addresses import DicomNode, checked_ae_title
 from dicom_node.errors import ProtocolError
 from dicom_node.limits import MAX_OBJECT_BYTES
-from dicom_node.scu.outcomes import Result, SendResult, Timeouts, outcome_of
+from dicom_node.scu.outcomes import Disposition, SendResult, Timeouts, outcome_of
 from dicom_node.tls import describe_failure
 from dicom_node.transport import LAST, PeerSocket, cut_off, new_association
 
-LOST = SendResult(Result.RETRY, "the destination stopped answering")
+LOST = SendResult(Disposition.RETRY, "the destination stopped answering")
 
 
 class NoAssociationError(Exception):

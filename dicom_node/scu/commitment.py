@@ -16,7 +16,7 @@ from dicom_node.addresses import DicomNode
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.objects.dataset import items, text
 from dicom_node.scu.calling import LOST, NoAssociationError, answered, associate
-from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS, PROCESSING_FAILURE, Result, SendResult, Timeouts
+from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS, PROCESSING_FAILURE, Disposition, SendResult, Timeouts
 
 _INSTANCE = "1.2.840.10008.1.20.1.1"
 _REASONS = {
@@ -83,21 +83,21 @@ def request_commitment(
     try:
         with associate(destination, [context], ae_title, timeouts, tls, handlers) as association:
             if not association.accepted_contexts:
-                return SendResult(Result.REFUSED, "the destination does not accept Storage Commitment")
+                return SendResult(Disposition.REFUSED, "the destination does not accept Storage Commitment")
             outcome = answered(association.send_n_action(request, 1, STORAGE_COMMITMENT, _INSTANCE)[0])
             if outcome is LOST:
                 raise NoAssociationError(LOST.detail)
-            waiting = outcome.result is Result.DELIVERED
+            waiting = outcome.disposition is Disposition.DELIVERED
             # A report must have its reply before the release, or the destination counts it as lost.
             while association.is_established and ((waiting and wait_while()) or time.monotonic() < reply_deadline):
                 time.sleep(0.05)
             return outcome
     except NoAssociationError as error:
-        return SendResult(Result.RETRY, str(error))
+        return SendResult(Disposition.RETRY, str(error))
     except RuntimeError:
         return LOST
     except ValueError:
-        return SendResult(Result.REFUSED, "an object's UID cannot be put in a request")
+        return SendResult(Disposition.REFUSED, "an object's UID cannot be put in a request")
 
 
 def _reference(sop_class_uid: str, sop_instance_uid: str) -> Dataset:

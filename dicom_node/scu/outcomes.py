@@ -22,7 +22,9 @@ _DCM4CHEE_REFUSALS = dict.fromkeys(range(0xA770, 0xA77A), "Refused by the archiv
 }
 
 
-class Result(StrEnum):
+class Disposition(StrEnum):
+    """What a try leaves to do: nothing, to send the object again, or to wait for a person."""
+
     DELIVERED = "delivered"
     RETRY = "retry"
     REFUSED = "refused"
@@ -32,7 +34,7 @@ class Result(StrEnum):
 class SendResult:
     """`detail` is short, and holds neither patient data nor a secret."""
 
-    result: Result
+    disposition: Disposition
     detail: str
     status: int | None = None
     """The DIMSE status, or the nearest to it, if the destination answered about this object."""
@@ -42,19 +44,19 @@ class SendResult:
     @property
     def may_be_stored(self) -> bool:
         """Whether the destination has the object after this try, or may have."""
-        if self.result is Result.REFUSED:
+        if self.disposition is Disposition.REFUSED:
             return self.is_duplicate
         return not self.not_taken
 
     @property
     def may_be_permanent(self) -> bool:
         """The destination failed on this very object without saying why, so retries should be bounded."""
-        return self.result is Result.RETRY and self.status in (PROCESSING_FAILURE, 0xC211)
+        return self.disposition is Disposition.RETRY and self.status in (PROCESSING_FAILURE, 0xC211)
 
     @property
     def is_unanswered(self) -> bool:
         """Whether it is to be tried again without the destination having given a status."""
-        return self.result is Result.RETRY and self.status is None
+        return self.disposition is Disposition.RETRY and self.status is None
 
     @property
     def class_refused(self) -> bool:
@@ -81,23 +83,23 @@ class Timeouts:
 
 
 DEFAULT_TIMEOUTS = Timeouts()
-UNSENDABLE = SendResult(Result.REFUSED, "the file is not a valid DICOM object")
+UNSENDABLE = SendResult(Disposition.REFUSED, "the file is not a valid DICOM object")
 
 
 def outcome_of(status: int) -> SendResult:
     """What a DIMSE status, or a STOW-RS failure reason, means for the object."""
     if status in _DCM4CHEE_REFUSALS:
-        return SendResult(Result.REFUSED, f"0x{status:04X} {_DCM4CHEE_REFUSALS[status]}", status)
+        return SendResult(Disposition.REFUSED, f"0x{status:04X} {_DCM4CHEE_REFUSALS[status]}", status)
     if status in (0x0000, 0x0001, 0x0107, 0x0116) or status >> 12 == 0xB:
-        result = Result.DELIVERED
+        result = Disposition.DELIVERED
     elif status in (PROCESSING_FAILURE, 0x0213, 0xC211) or status >> 8 == 0xA7:
-        result = Result.RETRY
+        result = Disposition.RETRY
     else:
-        result = Result.REFUSED
+        result = Disposition.REFUSED
     category, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("Unknown status", ""))
     return SendResult(result, f"0x{status:04X} {meaning or category}", status, not_taken=status >> 8 == 0xA7)
 
 
 def unopened(error: OSError) -> SendResult:
     """The outcome for a file of ours that cannot be read now."""
-    return SendResult(Result.RETRY, f"the file cannot be opened: {error.strerror}", not_taken=True)
+    return SendResult(Disposition.RETRY, f"the file cannot be opened: {error.strerror}", not_taken=True)

@@ -23,7 +23,7 @@ from dicom_node.scu.outcomes import (
     CLASS_NOT_SUPPORTED,
     DEFAULT_TIMEOUTS,
     UNSENDABLE,
-    Result,
+    Disposition,
     SendResult,
     Timeouts,
     unopened,
@@ -44,13 +44,13 @@ def echo(
     try:
         with associate(destination, [build_context(Verification)], ae_title, timeouts, tls) as association:
             if not association.accepted_contexts:
-                return SendResult(Result.REFUSED, "the destination does not accept C-ECHO")
+                return SendResult(Disposition.REFUSED, "the destination does not accept C-ECHO")
             outcome = answered(association.send_c_echo())
             if outcome is LOST:
                 raise NoAssociationError(LOST.detail)  # There is nothing left to release.
             return outcome
     except NoAssociationError as error:
-        return SendResult(Result.RETRY, str(error))
+        return SendResult(Disposition.RETRY, str(error))
     except RuntimeError:
         return LOST
 
@@ -109,7 +109,7 @@ def store(
                     outcomes[index] = outcome
         except NoAssociationError as error:
             for index in headers.keys() - outcomes.keys():
-                outcomes[index] = SendResult(Result.RETRY, str(error), not_taken=index not in begun)
+                outcomes[index] = SendResult(Disposition.RETRY, str(error), not_taken=index not in begun)
     return [outcomes[index] for index in range(len(sources))]
 
 
@@ -127,7 +127,7 @@ def _send(association: Association, source: Source, header: Header, timeouts: Ti
     sop_class, syntax = own = _proposals(header)[0]
     if accepted.isdisjoint(_proposals(header)):
         refusal = f"the destination does not accept {sop_class.name} in {syntax.name}"
-        return SendResult(Result.REFUSED, refusal, CLASS_NOT_SUPPORTED)
+        return SendResult(Disposition.REFUSED, refusal, CLASS_NOT_SUPPORTED)
     try:
         size = len(source) if isinstance(source, bytes) else Path(source).stat().st_size
         association.dimse_timeout = timeouts.response + size / 10**6

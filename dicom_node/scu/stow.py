@@ -18,7 +18,7 @@ from dicom_node.scu.outcomes import (
     DEFAULT_TIMEOUTS,
     DUPLICATE,
     PROCESSING_FAILURE,
-    Result,
+    Disposition,
     SendResult,
     Timeouts,
     outcome_of,
@@ -67,7 +67,7 @@ class WebService:
         except httpx.HTTPError as error:
             return unreached(error)
         reached = status in (200, 202, 204, *_ABOUT_THE_OBJECT)
-        return SendResult(Result.DELIVERED if reached else Result.RETRY, describe_status(status))
+        return SendResult(Disposition.DELIVERED if reached else Disposition.RETRY, describe_status(status))
 
     def client(self) -> httpx.Client:
         """With the service's time limits, certificates and credentials."""
@@ -106,10 +106,10 @@ def unreached(error: httpx.HTTPError) -> SendResult:
         cause = cause.__cause__ or cause.__context__
     never_connected = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
     if isinstance(cause, ssl.SSLError):
-        return SendResult(Result.RETRY, tls_fault(cause), not_taken=never_connected)
+        return SendResult(Disposition.RETRY, tls_fault(cause), not_taken=never_connected)
     if never_connected:
-        return SendResult(Result.RETRY, f"cannot connect to {error.request.url.netloc.decode()}", not_taken=True)
-    return SendResult(Result.RETRY, "the destination stopped answering")
+        return SendResult(Disposition.RETRY, f"cannot connect to {error.request.url.netloc.decode()}", not_taken=True)
+    return SendResult(Disposition.RETRY, "the destination stopped answering")
 
 
 def describe_status(status: int) -> str:
@@ -133,17 +133,17 @@ def _outcome(status: int, body: bytes) -> SendResult:
         for reason in reasons:
             if reason not in _ALREADY_STORED:
                 outcome = outcome_of(reason)
-                return outcome_of(PROCESSING_FAILURE) if outcome.result is Result.DELIVERED else outcome
+                return outcome_of(PROCESSING_FAILURE) if outcome.disposition is Disposition.DELIVERED else outcome
         if reasons:  # The answer to an earlier try was lost.
-            return SendResult(Result.DELIVERED, "already stored")
+            return SendResult(Disposition.DELIVERED, "already stored")
         if status in (200, 202) and listed[_STORED]:
-            return SendResult(Result.DELIVERED, describe_status(status))
+            return SendResult(Disposition.DELIVERED, describe_status(status))
     if status in _ABOUT_THE_OBJECT:
-        return SendResult(Result.REFUSED, describe_status(status))
+        return SendResult(Disposition.REFUSED, describe_status(status))
     if status == 500:
-        return SendResult(Result.RETRY, describe_status(status), PROCESSING_FAILURE)
+        return SendResult(Disposition.RETRY, describe_status(status), PROCESSING_FAILURE)
     if status < 300:
         return SendResult(
-            Result.RETRY, f"{describe_status(status)}, but the object is not listed as stored", PROCESSING_FAILURE
+            Disposition.RETRY, f"{describe_status(status)}, but the object is not listed as stored", PROCESSING_FAILURE
         )
-    return SendResult(Result.RETRY, describe_status(status), not_taken=turned_away(status))
+    return SendResult(Disposition.RETRY, describe_status(status), not_taken=turned_away(status))

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from pydicom.uid import generate_uid
 from sqlalchemy import select
 
-from dicom_node import Result, ophthalmic_photograph, store
+from dicom_node import Disposition, ophthalmic_photograph, store
 from rop_clinical import Age, Decision, EyeReading, Laterality, Plus, Reading, Stage
 from rop_clinical.record import Details, Guardian, Place
 from rop_worker.config.settings import Settings
@@ -163,7 +163,7 @@ def _enrol(ledger: Ledger, settings: Settings) -> None:
 
 def _send(service: Service, files: list[Path]) -> None:
     for outcome in store(service.address, files, ae_title="DEMO-CAMERA"):
-        if outcome.result in (Result.RETRY, Result.REFUSED):
+        if outcome.disposition in (Disposition.RETRY, Disposition.REFUSED):
             raise UserError(f"cannot send an image: {outcome.detail}")
     service.wait_for_reports(limit=len(files))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from dicom_node import DicomNode, Result, read_header, store
+from dicom_node import DicomNode, Disposition, read_header, store
 from reports import OutputKind
 from rop_clinical import PRELIMINARY_NOTICE
 from rop_worker.demo.exam import SYNTHETIC_TRUTH, Outgoing, draw_exam
@@ -71,7 +71,7 @@ def _prepare(out: Path) -> None:
 def _send(outgoing: list[Outgoing], service: DicomNode, console: Console) -> None:
     outcomes = store(service, [item.path for item in outgoing], ae_title="DEMO-CAMERA")
     for item, outcome in zip(outgoing, outcomes, strict=True):
-        if outcome.result in (Result.RETRY, Result.REFUSED):  # A result for part of the exam would mislead.
+        if outcome.disposition is not Disposition.DELIVERED:  # A result for part of the exam would mislead.
             raise UserError(f"cannot send {item.label}: {outcome.detail}")
         console.out(f"  {item.label}")
 

@@ -17,7 +17,7 @@ from dicom_node import (
     read_header,
 )
 from dicom_node.scp import admission, services, worklist
-from dicom_node.scu.outcomes import Result, outcome_of
+from dicom_node.scu.outcomes import Disposition, outcome_of
 from rop_worker.config.settings import Settings
 from tests.support.data import REPOSITORY
 from tests.support.orthanc import Orthanc
@@ -92,7 +92,7 @@ def test_rejections_and_statuses_given():
 
 
 def test_every_status_received_has_the_action_in_the_table():
-    results = {"Delivered": Result.DELIVERED, "Retried": Result.RETRY, "Parked": Result.REFUSED}
+    results = {"Delivered": Disposition.DELIVERED, "Retried": Disposition.RETRY, "Parked": Disposition.REFUSED}
     rows = [
         (re.compile("|".join(re.findall(r"\b[0-9A-Fx]{4}\b", answers)).replace("x", ".") or "...."), action)
         for answers, action in table("Status codes received")
@@ -100,7 +100,7 @@ def test_every_status_received_has_the_action_in_the_table():
     for status in range(2**16):
         action = next(action for pattern, action in rows if pattern.fullmatch(f"{status:04X}"))
         outcome = outcome_of(status)
-        assert outcome.result is results[re.match(r"\w+", action)[0]], hex(status)
+        assert outcome.disposition is results[re.match(r"\w+", action)[0]], hex(status)
         assert outcome.may_be_permanent is ("shown as parked" in action), hex(status)
 
 

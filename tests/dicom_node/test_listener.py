@@ -12,10 +12,10 @@ from dicom_node import (
     AllowedCaller,
     CannotUnderstandError,
     DicomNode,
+    Disposition,
     Listener,
     ListenError,
     OutOfResourcesError,
-    Result,
     UnreadableError,
     read_frames,
     read_header,
@@ -166,7 +166,7 @@ def test_probes_and_noise_take_no_slot(photograph, noise):
             stack.enter_context(socket.create_connection(("127.0.0.1", listener.port))).sendall(noise)
             with socket.create_connection(("127.0.0.1", listener.port)) as probe:
                 probe.sendall(noise)
-        assert send(listener, photograph)[0].result is Result.DELIVERED
+        assert send(listener, photograph)[0].disposition is Disposition.DELIVERED
 
 
 def test_a_caller_past_the_limit_is_told_to_try_again(photograph):
@@ -175,7 +175,10 @@ def test_a_caller_past_the_limit_is_told_to_try_again(photograph):
         wait_for(lambda: listener.associations)
         (outcome,) = send(listener, photograph)
         first.release()
-    assert (outcome.result, outcome.detail) == (Result.RETRY, "the association was rejected: Local limit exceeded")
+    assert (outcome.disposition, outcome.detail) == (
+        Disposition.RETRY,
+        "the association was rejected: Local limit exceeded",
+    )
 
 
 def test_fifty_associations_at_once(photograph):

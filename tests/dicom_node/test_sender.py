@@ -10,7 +10,7 @@ from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 
-from dicom_node import DicomNode, Result, Timeouts, echo, read_frames, read_header, store
+from dicom_node import DicomNode, Disposition, Timeouts, echo, read_frames, read_header, store
 from tests.dicom_node.wire import ABORT, ACCEPT, REJECT, item, pdu
 from tests.support.tools import free_port, wait_for
 
@@ -31,7 +31,7 @@ def pacs(on_store, syntax=uid.ExplicitVRLittleEndian, handlers=()):
 
 
 def results(outcomes):
-    return [outcome.result for outcome in outcomes]
+    return [outcome.disposition for outcome in outcomes]
 
 
 def test_orthanc_gets_the_objects_when_it_is_back(orthanc, photograph, picture, data_dir):
@@ -39,10 +39,10 @@ def test_orthanc_gets_the_objects_when_it_is_back(orthanc, photograph, picture, 
     files = [photograph, data_dir / "dicom/pdf_dcm4che.dcm", data_dir / "dicom/pattern_jpegls_lossless.dcm"]
     orthanc.stop()
     assert echo(destination).detail == f"cannot connect to 127.0.0.1:{orthanc.port}"
-    assert results(store(destination, files)) == [Result.RETRY] * 3
+    assert results(store(destination, files)) == [Disposition.RETRY] * 3
     orthanc.start()
-    assert echo(destination).result is Result.DELIVERED
-    assert results(store(destination, files)) == [Result.DELIVERED] * 3
+    assert echo(destination).disposition is Disposition.DELIVERED
+    assert results(store(destination, files)) == [Disposition.DELIVERED] * 3
     held = {read_header(data): data for data in map(orthanc.fetch, orthanc.instances())}
     assert set(held) == set(map(read_header, files))
     assert np.array_equal(next(read_frames(held[read_header(photograph)])), picture)
@@ -51,15 +51,15 @@ def test_orthanc_gets_the_objects_when_it_is_back(orthanc, photograph, picture, 
 def test_each_status_has_its_outcome_over_one_association(photograph):
     expected = {
         **dict.fromkeys(
-            [0xA900, 0xC000, 0x0122, 0x0124, 0x0111, 0x9999, 0xA771, 0xA777, 0xA778, 0xA779], Result.REFUSED
+            [0xA900, 0xC000, 0x0122, 0x0124, 0x0111, 0x9999, 0xA771, 0xA777, 0xA778, 0xA779], Disposition.REFUSED
         ),
-        **dict.fromkeys([0xA700, 0xA7FF, 0x0213, 0x0110, 0xC211], Result.RETRY),
-        **dict.fromkeys([0x0000, 0xB000, 0xB006, 0xB007], Result.DELIVERED),
+        **dict.fromkeys([0xA700, 0xA7FF, 0x0213, 0x0110, 0xC211], Disposition.RETRY),
+        **dict.fromkeys([0x0000, 0xB000, 0xB006, 0xB007], Disposition.DELIVERED),
     }
     statuses, associations = iter(expected), set()
     with pacs(lambda event: associations.add(event.assoc) or next(statuses)) as destination:
         outcomes = store(destination, [photograph] * len(expected))
-    assert {outcome.status: outcome.result for outcome in outcomes} == expected
+    assert {outcome.status: outcome.disposition for outcome in outcomes} == expected
     assert [outcome.status for outcome in outcomes if outcome.may_be_permanent] == [0x0110, 0xC211]
     assert len(associations) == 1
 
@@ -68,22 +68,26 @@ def test_one_bad_object_holds_back_no_other(encode, photograph, tmp_path):
     report = encode(SOPClassUID=uid.ComprehensiveSRStorage)
     with pacs(lambda _: 0, uid.ImplicitVRLittleEndian) as destination:
         outcomes = store(destination, [report, b"junk", tmp_path / "gone.dcm", photograph])
-        assert results(store(destination, [report])) == [Result.REFUSED]
-    assert results(outcomes) == [Result.REFUSED, Result.REFUSED, Result.RETRY, Result.DELIVERED]
+        assert results(store(destination, [report])) == [Disposition.REFUSED]
+    assert results(outcomes) == [Disposition.REFUSED, Disposition.REFUSED, Disposition.RETRY, Disposition.DELIVERED]
     assert "does not accept Comprehensive SR Storage" in outcomes[0].detail
 
 
 def test_a_rejected_association_is_retried_and_says_why(photograph):
     with pacs(lambda _: 0) as destination:
         (outcome,) = store(DicomNode("WRONG", destination.host, destination.port), [photograph])
-    assert outcome.result is Result.RETRY
+    assert outcome.disposition is Disposition.RETRY
     assert "Called AE title not recognised" in outcome.detail
 
 
 def test_an_abort_keeps_what_was_delivered(photograph):
     answers = iter([lambda _: 0, lambda event: event.assoc.abort()])
     with pacs(lambda event: next(answers)(event)) as destination:
-        assert results(store(destination, [photograph] * 3)) == [Result.DELIVERED, Result.RETRY, Result.RETRY]
+        assert results(store(destination, [photograph] * 3)) == [
+            Disposition.DELIVERED,
+            Disposition.RETRY,
+            Disposition.RETRY,
+        ]
 
 
 def test_nothing_more_is_asked_of_an_association_that_was_aborted(photograph, monkeypatch):
@@ -91,7 +95,7 @@ def test_nothing_more_is_asked_of_an_association_that_was_aborted(photograph, mo
     requests, send = [], Association.send_c_store
     monkeypatch.setattr(Association, "send_c_store", lambda *arguments: requests.append(1) or send(*arguments))
     with pacs(lambda event: event.assoc.abort()) as destination:
-        assert results(store(destination, [photograph] * 3)) == [Result.RETRY] * 3
+        assert results(store(destination, [photograph] * 3)) == [Disposition.RETRY] * 3
     assert len(requests) == 1
 
 
@@ -107,13 +111,16 @@ def test_a_response_is_not_taken_by_pynetdicoms_thread_when_that_is_late_to_paus
     monkeypatch.setattr(DIMSEServiceProvider, "send_msg", send_and_poll_as_that_thread_does)
     with pacs(lambda _: 0) as destination:
         outcomes = store(destination, [photograph] * 2, timeouts=Timeouts(response=3))
-    assert results(outcomes) == [Result.DELIVERED] * 2
+    assert results(outcomes) == [Disposition.DELIVERED] * 2
 
 
 def test_a_destination_that_never_greets_times_out(photograph):
     with socket.create_server(("127.0.0.1", free_port())) as silent:
         (outcome,) = store(DicomNode("PACS", *silent.getsockname()), [photograph], timeouts=QUICK)
-    assert (outcome.result, outcome.detail) == (Result.RETRY, "the destination did not answer the association request")
+    assert (outcome.disposition, outcome.detail) == (
+        Disposition.RETRY,
+        "the destination did not answer the association request",
+    )
 
 
 @pytest.mark.parametrize("stalls", ["before answering", "while reading"])
@@ -130,7 +137,7 @@ def test_a_destination_that_stalls_times_out(encode, stalls):
         outcomes = store(destination, [encode(PixelData=bytes(2**24 if reading else 2))], timeouts=QUICK)
         assert not any(gave_up)
         resume.set()
-    assert results(outcomes) == [Result.RETRY]
+    assert results(outcomes) == [Disposition.RETRY]
 
 
 MAXIMUM, CLASS_UID = item(0x51, (16_384).to_bytes(4)), item(0x52, b"2.25.1")
@@ -172,7 +179,7 @@ def test_a_pacs_with_a_quirk_in_its_acceptance_gets_the_object(photograph, quirk
 
     handlers = [(evt.EVT_CONN_OPEN, answer_with_the_quirk)]
     with pacs(lambda event: received.append(event.dataset.SOPInstanceUID) or 0, handlers=handlers) as destination:
-        assert results(store(destination, [photograph])) == [Result.DELIVERED]
+        assert results(store(destination, [photograph])) == [Disposition.DELIVERED]
     assert received == [read_header(photograph).sop_instance_uid]
 
 
@@ -199,5 +206,5 @@ def test_a_failed_association_names_its_cause(photograph, answer, cause):
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=serve, daemon=True).start()
         (outcome,) = store(DicomNode("PACS", *server.getsockname()), [photograph], timeouts=Timeouts(response=5))
-    assert outcome.result is Result.RETRY
+    assert outcome.disposition is Disposition.RETRY
     assert outcome.detail.endswith(cause)

@@ -5,7 +5,7 @@ import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from dicom_node import Result
+from dicom_node import Disposition
 from dicom_node.scu.stow import WebService
 
 STORED = json.dumps({"00081199": {"vr": "SQ", "Value": [{}]}})
@@ -16,22 +16,22 @@ def failed(reason):
 
 
 ANSWERS = {
-    (200, STORED): Result.DELIVERED,
-    (202, STORED): Result.DELIVERED,
-    (202, failed(0xC000)): Result.REFUSED,
-    (409, failed(0xA700)): Result.RETRY,
-    (409, failed(0x0122)): Result.REFUSED,
-    (409, failed(0x0111)): Result.DELIVERED,
-    (202, failed(0x0111)): Result.DELIVERED,
-    (409, failed(45070)): Result.DELIVERED,
-    (409, failed(45071)): Result.RETRY,  # Azure is still storing another request's copy, which may fail.
-    (409, failed(0xA778)): Result.REFUSED,
-    (409, ""): Result.REFUSED,
-    (200, "<html>Please log in</html>"): Result.RETRY,
-    (200, "{}"): Result.RETRY,
-    (415, ""): Result.REFUSED,
-    (500, "Secret^Infant"): Result.RETRY,
-    (503, ""): Result.RETRY,
+    (200, STORED): Disposition.DELIVERED,
+    (202, STORED): Disposition.DELIVERED,
+    (202, failed(0xC000)): Disposition.REFUSED,
+    (409, failed(0xA700)): Disposition.RETRY,
+    (409, failed(0x0122)): Disposition.REFUSED,
+    (409, failed(0x0111)): Disposition.DELIVERED,
+    (202, failed(0x0111)): Disposition.DELIVERED,
+    (409, failed(45070)): Disposition.DELIVERED,
+    (409, failed(45071)): Disposition.RETRY,  # Azure is still storing another request's copy, which may fail.
+    (409, failed(0xA778)): Disposition.REFUSED,
+    (409, ""): Disposition.REFUSED,
+    (200, "<html>Please log in</html>"): Disposition.RETRY,
+    (200, "{}"): Disposition.RETRY,
+    (415, ""): Disposition.REFUSED,
+    (500, "Secret^Infant"): Disposition.RETRY,
+    (503, ""): Disposition.RETRY,
 }
 
 
@@ -51,6 +51,6 @@ def test_only_an_object_listed_as_stored_is_delivered():
         service = WebService(f"http://127.0.0.1:{server.server_port}", ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
         outcomes = service.store([b"object"] * len(ANSWERS))
         server.shutdown()
-    assert [outcome.result for outcome in outcomes] == list(ANSWERS.values())
+    assert [outcome.disposition for outcome in outcomes] == list(ANSWERS.values())
     assert [outcome.class_refused for outcome in outcomes].count(True) == 1
     assert "Secret" not in repr(outcomes)

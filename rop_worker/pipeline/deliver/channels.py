@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydicom import uid
 
-from dicom_node import Result, SendResult, Timeouts, echo, store
+from dicom_node import Disposition, SendResult, Timeouts, echo, store
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.scu.calling import NoAssociationError
 from dicom_node.scu.commitment import Commitment, request_commitment
@@ -50,7 +50,7 @@ class Channel(ABC):
         """What `rop check` has found to work. Raises UserError."""
 
     def _require_answer(self) -> None:
-        if (outcome := self.probe()).result is not Result.DELIVERED:
+        if (outcome := self.probe()).disposition is not Disposition.DELIVERED:
             raise UserError(outcome.detail)
 
 
@@ -120,13 +120,13 @@ class WebChannel(Channel):
         try:
             return self.service().store([parcel.source for parcel in parcels])
         except UserError as error:
-            return [SendResult(Result.RETRY, str(error), not_taken=True)] * len(parcels)
+            return [SendResult(Disposition.RETRY, str(error), not_taken=True)] * len(parcels)
 
     def probe(self) -> SendResult:
         try:
             return self.service().probe()
         except UserError as error:
-            return SendResult(Result.RETRY, str(error))
+            return SendResult(Disposition.RETRY, str(error))
 
     def check(self) -> str:
         self._require_answer()
@@ -168,9 +168,9 @@ class RecordChannel(Channel):
     def _send(self, parcel: Parcel) -> SendResult:
         assert parcel.document and isinstance(parcel.source, Path)
         if not parcel.document.subject.id and parcel.document.withdrawn:
-            return SendResult(Result.DELIVERED, "nothing to withdraw: the exam had no patient ID")
+            return SendResult(Disposition.DELIVERED, "nothing to withdraw: the exam had no patient ID")
         if not parcel.document.subject.id:
-            return SendResult(Result.REFUSED, "the exam has no patient ID; give it one with rop reassign")
+            return SendResult(Disposition.REFUSED, "the exam has no patient ID; give it one with rop reassign")
         try:
             pdf = parcel.source.read_bytes()
         except OSError as error:

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from joserfc import jwt
 from joserfc.jwk import ECKey, RSAKey
 
-from dicom_node import Result, SendResult, Timeouts
+from dicom_node import Disposition, SendResult, Timeouts
 from dicom_node.scu.outcomes import PROCESSING_FAILURE
 from dicom_node.scu.stow import describe_status, turned_away, unreached
 from reports import ReportDocument, Subject
@@ -37,7 +37,7 @@ _NAME_THE_SYSTEM = "; name the identifier's system with ?system="
 
 
 class _Failure(Exception):
-    def __init__(self, result: Result, detail: str, status: int | None = None, *, not_taken: bool = False) -> None:
+    def __init__(self, result: Disposition, detail: str, status: int | None = None, *, not_taken: bool = False) -> None:
         self.outcome = SendResult(result, detail, status, not_taken)
 
 
@@ -71,22 +71,22 @@ class FhirServer:
     def check(self) -> str:
         """What the server says that it can do. Raises UserError if that is not enough."""
         outcome = self._attempt(self._capabilities)
-        if outcome.result is not Result.DELIVERED:
+        if outcome.disposition is not Disposition.DELIVERED:
             raise UserError(outcome.detail)
         return outcome.detail
 
     def _attempt(self, work: Callable[[httpx.Client], str]) -> SendResult:
         try:
             with httpx.Client(verify=self._tls, timeout=self._timeout, trust_env=False) as client:
-                return SendResult(Result.DELIVERED, work(client))
+                return SendResult(Disposition.DELIVERED, work(client))
         except _Failure as failure:
             return failure.outcome
         except UserError as error:
-            return SendResult(Result.RETRY, str(error), not_taken=True)
+            return SendResult(Disposition.RETRY, str(error), not_taken=True)
         except httpx.RequestError as error:
             return unreached(error)
         except (LookupError, TypeError, AttributeError, ValueError, httpx.InvalidURL):  # As from a sign-in page.
-            return SendResult(Result.RETRY, "the answer is not what a FHIR server gives", PROCESSING_FAILURE)
+            return SendResult(Disposition.RETRY, "the answer is not what a FHIR server gives", PROCESSING_FAILURE)
 
     def _write(self, client: httpx.Client, document: ReportDocument, result_id: str, pdf: bytes) -> str:
         if document.withdrawn:  # From the chart that has it, since the patient ID may be the very mistake.
@@ -103,7 +103,7 @@ class FhirServer:
         answer = self._request(client, "POST", "", headers, content=json.dumps(bundle).encode())
         statuses = [entry["response"]["status"] for entry in answer["entry"]]
         if len(statuses) != len(bundle["entry"]) or not all(status.startswith("2") for status in statuses):
-            raise _Failure(Result.RETRY, "the server did not write every resource", PROCESSING_FAILURE)
+            raise _Failure(Disposition.RETRY, "the server did not write every resource", PROCESSING_FAILURE)
         return f"stored as result {result_id}"
 
     def _patient(self, client: httpx.Client, subject: Subject, born: date | None) -> str:
@@ -117,21 +117,23 @@ class FhirServer:
         found = self._search(client, "Patient", identifier=f"{system}|{value}" if system else value)
         with_number = [patient for patient in found if _has(patient, system, subject.id)]
         if not with_number:
-            raise _Failure(Result.REFUSED, "the server has no patients with this ID")
+            raise _Failure(Disposition.REFUSED, "the server has no patients with this ID")
         if not system:
             with_number = [patient for patient in with_number if _has_record_number(patient, subject.id)]
         if not with_number:
-            raise _Failure(Result.REFUSED, f"the server has this ID, but not as a record number (MR){_NAME_THE_SYSTEM}")
+            raise _Failure(
+                Disposition.REFUSED, f"the server has this ID, but not as a record number (MR){_NAME_THE_SYSTEM}"
+            )
         matches = {_survivor(patient): patient for patient in with_number}
         if len(matches) > 1:
             remedy = "" if system else _NAME_THE_SYSTEM
-            raise _Failure(Result.REFUSED, f"the server has {len(matches)} patients with this ID{remedy}")
+            raise _Failure(Disposition.REFUSED, f"the server has {len(matches)} patients with this ID{remedy}")
         ((reference, patient),) = matches.items()
         their_birth_date = patient.get("birthDate", "")  # It may be only a year or a month.
         if born and not born.isoformat().startswith(their_birth_date):
-            raise _Failure(Result.REFUSED, "the server's patient with this ID has another birth date")
+            raise _Failure(Disposition.REFUSED, "the server's patient with this ID has another birth date")
         if not system and not (born and born.isoformat() == their_birth_date):
-            raise _Failure(Result.REFUSED, f"no birth date confirms the patient with this ID{_NAME_THE_SYSTEM}")
+            raise _Failure(Disposition.REFUSED, f"no birth date confirms the patient with this ID{_NAME_THE_SYSTEM}")
         return reference
 
     def _their_study(self, client: httpx.Client, document: ReportDocument, patient: str) -> str | None:
@@ -181,10 +183,10 @@ class FhirServer:
             return json.loads(content)
         detail = f"{describe_status(status)} for {path[1:] or 'the transaction'}{_issues(content)}"
         if status in _ABOUT_THE_REPORT:
-            raise _Failure(Result.REFUSED, detail)
+            raise _Failure(Disposition.REFUSED, detail)
         is_in_doubt = status == 500 or (status in (403, 404, 405) and not path)
         not_taken = bool(path) or turned_away(status)  # Only the transaction, which has no path, writes anything.
-        raise _Failure(Result.RETRY, detail, PROCESSING_FAILURE if is_in_doubt else None, not_taken=not_taken)
+        raise _Failure(Disposition.RETRY, detail, PROCESSING_FAILURE if is_in_doubt else None, not_taken=not_taken)
 
     def _smart_token(self, client: httpx.Client) -> str:
         """SMART backend services: an assertion signed with our key buys a token that lasts some minutes."""
@@ -245,7 +247,7 @@ def _exchange(client: httpx.Client, method: str, url: str, **request: Any) -> tu
         for chunk in response.iter_bytes():
             content += chunk
             if len(content) > _LONGEST_ANSWER:
-                raise _Failure(Result.RETRY, "the answer is over 32 MB", PROCESSING_FAILURE)
+                raise _Failure(Disposition.RETRY, "the answer is over 32 MB", PROCESSING_FAILURE)
     return response.status_code, bytes(content)
 
 

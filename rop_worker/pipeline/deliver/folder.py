@@ -7,7 +7,7 @@ from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
-from dicom_node import Result, SendResult
+from dicom_node import Disposition, SendResult
 from dicom_node.scu.outcomes import unopened
 from rop_worker.files.atomic import sync
 
@@ -29,14 +29,14 @@ def store_in_folder(folder: Path, name: str, source: Path | bytes) -> SendResult
     except OSError as error:
         with suppress(OSError):
             draft.unlink()
-        return SendResult(Result.RETRY, f"cannot write to the folder: {error.strerror}", not_taken=True)
+        return SendResult(Disposition.RETRY, f"cannot write to the folder: {error.strerror}", not_taken=True)
     with suppress(OSError):  # A drop box cannot be opened for reading, and some shares cannot sync a folder.
         sync(folder)
-    return SendResult(Result.DELIVERED, "written")
+    return SendResult(Disposition.DELIVERED, "written")
 
 
 def probe_folder(folder: Path) -> SendResult:
     """DELIVERED if files can be put in the folder now. Nothing is written."""
     if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):  # noqa: PTH112 - never raises
-        return SendResult(Result.DELIVERED, "writable")
-    return SendResult(Result.RETRY, "it is not a folder that this user can write to")
+        return SendResult(Disposition.DELIVERED, "writable")
+    return SendResult(Disposition.RETRY, "it is not a folder that this user can write to")

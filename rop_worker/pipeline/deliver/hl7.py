@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
-from dicom_node import Result, SendResult, Timeouts
+from dicom_node import Disposition, SendResult, Timeouts
 from dicom_node.scu.calling import tls_fault
 from dicom_node.scu.outcomes import PROCESSING_FAILURE
 from reports import ReportDocument
@@ -44,7 +44,7 @@ class Hl7Receiver:
         except ssl.SSLError as error:
             return self._unreached(error)
         except OSError:
-            return SendResult(Result.RETRY, "no acknowledgement came")
+            return SendResult(Disposition.RETRY, "no acknowledgement came")
 
     def probe(self) -> SendResult:
         """HL7 has no message that asks for nothing, so this only connects."""
@@ -52,7 +52,7 @@ class Hl7Receiver:
             self._connect().close()
         except OSError as error:
             return self._unreached(error)
-        return SendResult(Result.DELIVERED, "connected")
+        return SendResult(Disposition.DELIVERED, "connected")
 
     def check(self) -> str:
         """What a probe shows."""
@@ -77,15 +77,17 @@ class Hl7Receiver:
             except TimeoutError:
                 return b""
 
-        outcome = SendResult(Result.RETRY, "no acknowledgement came")
+        outcome = SendResult(Disposition.RETRY, "no acknowledgement came")
         for block in read_blocks(receive, _LONGEST_ANSWER):
             answer = outcome_of_answer(block.content, sent)
             if answer:
                 return answer
-            outcome = SendResult(Result.RETRY, f"the answer does not acknowledge message {sent}", PROCESSING_FAILURE)
+            outcome = SendResult(
+                Disposition.RETRY, f"the answer does not acknowledge message {sent}", PROCESSING_FAILURE
+            )
         return outcome
 
     def _unreached(self, error: OSError) -> SendResult:
         if isinstance(error, ssl.SSLError):
-            return SendResult(Result.RETRY, tls_fault(error))
-        return SendResult(Result.RETRY, f"cannot connect to {urlsplit(self.destination.address).netloc}")
+            return SendResult(Disposition.RETRY, tls_fault(error))
+        return SendResult(Disposition.RETRY, f"cannot connect to {urlsplit(self.destination.address).netloc}")

@@ -4,7 +4,7 @@ import re
 
 import hl7
 
-from dicom_node import Result, SendResult
+from dicom_node import Disposition, SendResult
 from dicom_node.scu.outcomes import PROCESSING_FAILURE
 
 _MEANINGS = {  # Table 0008.
@@ -34,7 +34,7 @@ def outcome_of_answer(answer: bytes, sent: str) -> SendResult | None:
     if acknowledged != sent and (acknowledged or code in _ACCEPTED):
         return None
     if code in _ACCEPTED:
-        return SendResult(Result.DELIVERED, detail)
+        return SendResult(Disposition.DELIVERED, detail)
     # The receiver's own words may name the patient, so only its code and the place are kept.
     number, place = _gravest_error(message)
     if number:
@@ -42,9 +42,9 @@ def outcome_of_answer(answer: bytes, sent: str) -> SendResult | None:
     if re.fullmatch(r"[A-Z][A-Z0-9]{2}-\d{1,2}", place):
         detail += f" at {place}"
     if _is_refusal(code, number):
-        return SendResult(Result.REFUSED, detail)
+        return SendResult(Disposition.REFUSED, detail)
     # An error may have come after the receiver filed the result. A rejection comes before.
-    return SendResult(Result.RETRY, detail, PROCESSING_FAILURE, not_taken=code in ("AR", "CR"))
+    return SendResult(Disposition.RETRY, detail, PROCESSING_FAILURE, not_taken=code in ("AR", "CR"))
 
 
 def _is_refusal(code: str, number: str) -> bool:

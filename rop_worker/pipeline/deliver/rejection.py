@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from dicom_node import Result, SendResult
+from dicom_node import Disposition, SendResult
 from dicom_node.scu.outcomes import ALREADY_REJECTED, DUPLICATE_NOTE, NO_SUCH_INSTANCE
 from reports.dicom.rejection import note_listing
 from rop_worker.pipeline.deliver.channels import Parcel
@@ -24,8 +24,8 @@ def settle_note(
     if outcome.status in (NO_SUCH_INSTANCE, ALREADY_REJECTED):
         answers = _one_by_one(note, outcome, objects, store)
     answers = [(parcel, _repeat_as_delivered(answer)) for parcel, answer in answers]
-    order = (Result.DELIVERED, Result.REFUSED, Result.RETRY)
-    return sorted(answers, key=lambda answer: order.index(answer[1].result))
+    order = (Disposition.DELIVERED, Disposition.REFUSED, Disposition.RETRY)
+    return sorted(answers, key=lambda answer: order.index(answer[1].disposition))
 
 
 def _one_by_one(
@@ -51,5 +51,5 @@ def _one_by_one(
 def _repeat_as_delivered(outcome: SendResult) -> SendResult:
     """The archive has this very note, as when its first answer was lost."""
     if outcome.status == DUPLICATE_NOTE:
-        return replace(outcome, result=Result.DELIVERED)
+        return replace(outcome, disposition=Disposition.DELIVERED)
     return outcome

@@ -15,7 +15,7 @@ from pydicom.errors import InvalidDicomError
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session, joinedload
 
-from dicom_node import DicomError, Result, SendResult, read_header
+from dicom_node import DicomError, Disposition, SendResult, read_header
 from dicom_node.scu.commitment import Commitment
 from dicom_node.scu.outcomes import DUPLICATE_NOTE
 from reports import OutputKind, ReportDocument
@@ -122,7 +122,7 @@ class DeliverTask:
                 if current is None:  # Its infant was erased while the answer was awaited.
                     return
                 self._record(session, current, entry, outcome, transaction_uid)
-            if all(outcome.result is Result.DELIVERED for outcome in outcomes):
+            if all(outcome.disposition is Disposition.DELIVERED for outcome in outcomes):
                 self._time_exam(session, deliveries[0])
             if away:
                 queued = (Delivery.state == DeliveryState.PENDING) & Delivery.transaction_uid.is_(None)
@@ -212,7 +212,7 @@ class DeliverTask:
         with lease.write() as session:
             is_erased = session.get(Delivery, delivery.id) is None
             for parcel, answer in answers[:-1]:
-                if answer.result is Result.DELIVERED and answer.status != DUPLICATE_NOTE and not is_erased:
+                if answer.disposition is Disposition.DELIVERED and answer.status != DUPLICATE_NOTE and not is_erased:
                     entry = _entry(channel.destination.address, delivery, parcel)
                     session.add(entry.followed_by(Action.DELIVERED, answer.detail))
         return answers[-1]
@@ -227,7 +227,7 @@ class DeliverTask:
                 return settled + outcomes, False
             # Silence may be about the first object alone. Only if a probe fails too is everything else made to wait.
             progressed(patience)
-            if (probe := channel.probe()).result is Result.RETRY:
+            if (probe := channel.probe()).disposition is Disposition.RETRY:
                 # Its cause is the clearer: a web server hangs up on a large request that it will not let in.
                 return settled + [replace(probe, status=None, not_taken=each.not_taken) for each in outcomes], True
             settled.append(outcomes[0])
@@ -237,33 +237,33 @@ class DeliverTask:
         self, session: Session, delivery: Delivery, entry: AuditEntry, outcome: SendResult, transaction_uid: str | None
     ) -> None:
         if transaction_uid and outcome.is_duplicate:  # Commitment will show whether it does have the object.
-            outcome = replace(outcome, result=Result.DELIVERED)
+            outcome = replace(outcome, disposition=Disposition.DELIVERED)
         if not outcome.may_be_stored:
             delivery.possible_stores -= 1
-        self.metrics.deliveries.labels(entry.peer, outcome.result).inc()
+        self.metrics.deliveries.labels(entry.peer, outcome.disposition).inc()
         what, destination = f"exam {entry.exam_id}: {entry.what}", entry.peer
         if delivery.state in (DeliveryState.DELIVERED, DeliveryState.MOVED):  # Committed or given up meanwhile.
-            if outcome.result is Result.DELIVERED:
+            if outcome.disposition is Disposition.DELIVERED:
                 session.add(entry.followed_by(Action.DELIVERED, outcome.detail))
             return
-        if outcome.result is Result.DELIVERED and transaction_uid:
+        if outcome.disposition is Disposition.DELIVERED and transaction_uid:
             entry.action, entry.detail, entry.transaction_uid = Action.SENT, outcome.detail, transaction_uid
             await_commitment(session, delivery, entry, self.settings.commitment_seconds)
             log.info("%s sent to %s, and awaits commitment", what, destination)
             return
-        if outcome.result is Result.DELIVERED:
+        if outcome.disposition is Disposition.DELIVERED:
             delivery.settle()
             session.add(entry.followed_by(Action.DELIVERED, outcome.detail))
             log.info("%s delivered to %s", what, destination)
             return
         repeated = delivery.error == outcome.detail
         if not repeated:  # An outage is one entry, however long it lasts.
-            action = Action.REFUSED if outcome.result is Result.REFUSED else Action.POSTPONED
+            action = Action.REFUSED if outcome.disposition is Disposition.REFUSED else Action.POSTPONED
             session.add(entry.followed_by(action, outcome.detail))
-        if outcome.result is Result.REFUSED and _has_nothing_to_withdraw(delivery):
+        if outcome.disposition is Disposition.REFUSED and _has_nothing_to_withdraw(delivery):
             session.add(delivery.drop("it has none of the reports that this withdraws"))
             return
-        if outcome.result is Result.REFUSED:
+        if outcome.disposition is Disposition.REFUSED:
             delivery.state, delivery.due_at = DeliveryState.PARKED, now() + _PARKED_RETRY
             log.error("%s parked, refused by %s: %s", what, destination, outcome.detail)
         elif outcome.may_be_permanent and repeated and delivery.attempts >= _TRIES_IN_DOUBT:
@@ -291,9 +291,9 @@ class DeliverTask:
 
         progressed(_ASSOCIATION_SECONDS)
         outcome = channel.request_commitment(transaction_uid, stored, on_answer, is_worth_waiting)
-        if outcome.result is not Result.DELIVERED:
+        if outcome.disposition is not Disposition.DELIVERED:
             with lease.write() as session:
-                refused = outcome.result is Result.REFUSED
+                refused = outcome.disposition is Disposition.REFUSED
                 record_failed_request(session, transaction_uid, outcome.detail, refused=refused)
 
     def _next_try(self, delivery: Delivery) -> datetime:

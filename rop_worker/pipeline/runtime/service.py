@@ -13,7 +13,7 @@ from typing import Any
 
 from sqlalchemy import select
 
-from dicom_node import Association, Listener, ListenError, Result
+from dicom_node import Association, Disposition, Listener, ListenError
 from rop_worker import __version__
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
@@ -293,7 +293,7 @@ class _Service:
         """One for each destination, so that a stalled PACS holds up no other."""
         task = DeliverTask(self._settings, self._ledger, self._spool, self._metrics, channels, self._stopping)
         for channel in channels.values():
-            for result in Result:
+            for result in Disposition:
                 self._metrics.deliveries.labels(channel.destination.address, result)
             self._add_worker(Queue.DELIVER, task, partial(outboxes_to_deliver, self._ledger, list(channels)))
 

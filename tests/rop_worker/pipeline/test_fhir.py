@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dicom_node import Result
+from dicom_node import Disposition
 from reports import Birth, EarlierReport, Subject
 from reports.fhir import transaction
 from rop_clinical import Decision, EyeReading, Stage, Zone
@@ -58,7 +58,7 @@ def test_both_validators_accept_each_kind_of_report(ehr, document):
 
 def test_the_report_links_the_patient_the_study_and_each_eye(ehr):
     patient = ehr.admit("TEST-0042", birthDate="2026-01-05")
-    assert send(channel(ehr)).result is Result.DELIVERED
+    assert send(channel(ehr)).disposition is Disposition.DELIVERED
     (report,), observations, (study,) = map(ehr.all, KINDS)
     assert {each["subject"]["reference"] for each in (report, study, *observations)} == {patient}
     assert report["imagingStudy"] == [{"reference": f"ImagingStudy/{study['id']}"}]
@@ -131,8 +131,8 @@ def test_a_report_goes_to_exactly_one_patient_or_is_parked(ehr, patients, system
     for patient in patients:
         ehr.admit(**{"patient_id": "TEST-0042"} | patient)
     outcome = send(channel(ehr, system=system))
-    assert outcome.result is Result.REFUSED and cause in outcome.detail
-    assert send(channel(ehr, system=system), WITHDRAWN).result is Result.DELIVERED
+    assert outcome.disposition is Disposition.REFUSED and cause in outcome.detail
+    assert send(channel(ehr, system=system), WITHDRAWN).disposition is Disposition.DELIVERED
     assert (ehr.all("DiagnosticReport"), len(ehr.all("Patient"))) == ([], len(patients))
 
 
@@ -141,7 +141,7 @@ def test_a_record_number_and_the_birth_date_confirm_the_patient_without_a_system
     infant = ehr.admit("TEST-0042", birthDate="2026-01-05")
     unborn = replace(URGENT, subject=Subject(id="TEST-0042"), birth=Birth())
     assert "no birth date confirms" in send(channel(ehr, system=""), unborn).detail
-    assert send(channel(ehr, system="")).result is Result.DELIVERED
+    assert send(channel(ehr, system="")).disposition is Disposition.DELIVERED
     assert [report["subject"]["reference"] for report in ehr.all("DiagnosticReport")] == [infant]
 
 
@@ -167,7 +167,7 @@ def test_a_merged_patient_and_a_study_that_the_pacs_wrote_are_used_as_they_are(e
     theirs = {"resourceType": "ImagingStudy", "status": "available", "subject": {"reference": survivor}}
     theirs = ehr.post("ImagingStudy", theirs | {"identifier": [{"system": "urn:dicom:uid", "value": "urn:oid:2.25.1"}]})
     for document in (replace(URGENT, subject=Subject(id="A&B 山")), WITHDRAWN):
-        assert send(channel(ehr), document).result is Result.DELIVERED
+        assert send(channel(ehr), document).disposition is Disposition.DELIVERED
         (report,) = ehr.all("DiagnosticReport")
         assert (report["subject"]["reference"], ehr.all("ImagingStudy")) == (survivor, [theirs])
         assert report["imagingStudy"] == [{"reference": f"ImagingStudy/{theirs['id']}"}]
@@ -176,18 +176,18 @@ def test_a_merged_patient_and_a_study_that_the_pacs_wrote_are_used_as_they_are(e
 @pytest.mark.parametrize(
     ("answer", "result", "detail"),
     [
-        ([200, "<html>Sign in, Secret</html>"], Result.RETRY, "not what a FHIR server gives"),
-        ([200, {"entry": [{"response": {"status": "400"}}] * 5}], Result.RETRY, "did not write every"),
-        ([302, ""], Result.RETRY, "HTTP 302"),
-        ([503, ""], Result.RETRY, "HTTP 503"),
-        ([422, {"issue": [{"code": "invariant", "diagnostics": "Secret"}]}], Result.REFUSED, "(invariant)"),
+        ([200, "<html>Sign in, Secret</html>"], Disposition.RETRY, "not what a FHIR server gives"),
+        ([200, {"entry": [{"response": {"status": "400"}}] * 5}], Disposition.RETRY, "did not write every"),
+        ([302, ""], Disposition.RETRY, "HTTP 302"),
+        ([503, ""], Disposition.RETRY, "HTTP 503"),
+        ([422, {"issue": [{"code": "invariant", "diagnostics": "Secret"}]}], Disposition.REFUSED, "(invariant)"),
     ],
 )
 def test_only_a_transaction_that_succeeded_delivers_the_report(ehr, answer, result, detail):
     ehr.admit("TEST-0042")
     ehr.state(faults=[answer])
     outcome = send(channel(ehr))
-    assert outcome.result is result and detail in outcome.detail and "Secret" not in outcome.detail
+    assert outcome.disposition is result and detail in outcome.detail and "Secret" not in outcome.detail
 
 
 def test_a_bearer_token_is_read_afresh_and_sent_only_to_a_trusted_server(ehr, tmp_path):
@@ -199,7 +199,7 @@ def test_a_bearer_token_is_read_afresh_and_sent_only_to_a_trusted_server(ehr, tm
     to = channel(ehr, f"token_file={token}&ca={ehr.ca}", "fhir+https")
     assert send(to).is_unanswered and "HTTP 401" in to.probe().detail
     token.write_text("new\n")
-    assert send(to).result is Result.DELIVERED
+    assert send(to).disposition is Disposition.DELIVERED
 
 
 def new_key(path, algorithm, option):
@@ -213,12 +213,12 @@ def test_a_smart_token_is_kept_until_it_expires_or_is_turned_down(ehr, tmp_path,
     ehr.admit("TEST-0042")
     ehr.state(tokens=[], publicKey=new_key(tmp_path / "key", *kind))
     to = channel(ehr, f"client_id=rop&client_key={tmp_path}/key&key_id=one&ca={ehr.ca}", "fhir+https")
-    assert [send(to).result, send(to).result] == [Result.DELIVERED] * 2
+    assert [send(to).disposition, send(to).disposition] == [Disposition.DELIVERED] * 2
     (assertion,) = ehr.state()["assertions"]
     assert (assertion["iss"], assertion["kid"]) == ("rop", "one") and "Patient.write" not in assertion["scope"]
 
     ehr.state(tokens=[], tokenSeconds=0)
-    assert [to.probe().result, to.probe().result] == [Result.DELIVERED] * 2
+    assert [to.probe().disposition, to.probe().disposition] == [Disposition.DELIVERED] * 2
     assert len(ehr.state()["assertions"]) == 3
 
     new_key(tmp_path / "key", *kind)

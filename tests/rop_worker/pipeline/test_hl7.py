@@ -10,7 +10,7 @@ import pytest
 from hl7apy.v2_5_1.tables import TABLES
 from sqlalchemy import update
 
-from dicom_node import Result, Timeouts
+from dicom_node import Disposition, Timeouts
 from reports.hl7 import Receiver, control_id, oru
 from rop_clinical import Decision, EyeReading, Plus, Refusal, Stage, Zone
 from rop_worker.config.destinations import Destination
@@ -37,7 +37,7 @@ def send(url, document, seconds=10):
 
 
 def received(ehr, document, options=""):
-    assert send(f"{ehr.url('hl7')}?{options}", document).result is Result.DELIVERED
+    assert send(f"{ehr.url('hl7')}?{options}", document).disposition is Disposition.DELIVERED
     return ehr.messages[-1]
 
 
@@ -122,7 +122,7 @@ def test_a_large_pdf_arrives_whole(ehr, option, types):
 
 def test_tls_needs_a_certificate_that_is_trusted(ehr):
     assert "certificate is not trusted" in send(ehr.url("hl7+tls"), ROUTINE).detail
-    assert send(f"{ehr.url('hl7+tls')}?ca={ehr.ca}", ROUTINE).result is Result.DELIVERED
+    assert send(f"{ehr.url('hl7+tls')}?ca={ehr.ca}", ROUTINE).disposition is Disposition.DELIVERED
     assert len(ehr.messages) == 1
 
 
@@ -133,17 +133,21 @@ def ack(code, about=ID, more=""):
 @pytest.mark.parametrize(
     ("chunks", "result", "detail"),
     [
-        ([bytes([byte]) for byte in ack("AA")], Result.DELIVERED, "AA"),
-        ([ack("AE", "other") + ack("CA").replace(b"\rMSA", b"\r\nMSA")], Result.DELIVERED, "CA"),
-        ([ack("AA", "other")], Result.RETRY, "does not acknowledge"),
-        ([ack("AA", "")], Result.RETRY, "does not acknowledge"),
-        ([framed(b""), framed(b"MSH"), framed(b"MSH|"), framed(b"OK"), framed(b"x" * 10**6)], Result.RETRY, "does not"),
-        ([ack("AA")[:-2]], Result.RETRY, "no acknowledgement"),
-        ([b"HTTP/1.1 400 Bad Request\r\n\r\n"], Result.RETRY, "no acknowledgement"),
-        (None, Result.RETRY, "no acknowledgement"),
-        ([ack("AR")], Result.RETRY, "application reject"),
-        ([ack("CR", "")], Result.REFUSED, "commit reject"),
-        ([ack("AE", more="|No Secret\rERR||PID^1^3|204^Secret^HL70357|E")], Result.REFUSED, "error 204 at PID-3"),
+        ([bytes([byte]) for byte in ack("AA")], Disposition.DELIVERED, "AA"),
+        ([ack("AE", "other") + ack("CA").replace(b"\rMSA", b"\r\nMSA")], Disposition.DELIVERED, "CA"),
+        ([ack("AA", "other")], Disposition.RETRY, "does not acknowledge"),
+        ([ack("AA", "")], Disposition.RETRY, "does not acknowledge"),
+        (
+            [framed(b""), framed(b"MSH"), framed(b"MSH|"), framed(b"OK"), framed(b"x" * 10**6)],
+            Disposition.RETRY,
+            "does not",
+        ),
+        ([ack("AA")[:-2]], Disposition.RETRY, "no acknowledgement"),
+        ([b"HTTP/1.1 400 Bad Request\r\n\r\n"], Disposition.RETRY, "no acknowledgement"),
+        (None, Disposition.RETRY, "no acknowledgement"),
+        ([ack("AR")], Disposition.RETRY, "application reject"),
+        ([ack("CR", "")], Disposition.REFUSED, "commit reject"),
+        ([ack("AE", more="|No Secret\rERR||PID^1^3|204^Secret^HL70357|E")], Disposition.REFUSED, "error 204 at PID-3"),
     ],
 )
 def test_only_a_positive_acknowledgement_of_this_message_delivers_it(chunks, result, detail):
@@ -159,7 +163,7 @@ def test_only_a_positive_acknowledgement_of_this_message_delivers_it(chunks, res
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=answer, daemon=True).start()
         outcome = send(f"hl7://127.0.0.1:{server.getsockname()[1]}", ROUTINE, 10 if chunks else 0.1)
-    assert outcome.result is result and detail in outcome.detail and "Secret" not in outcome.detail
+    assert outcome.disposition is result and detail in outcome.detail and "Secret" not in outcome.detail
 
 
 def test_each_revision_replaces_every_finding_of_the_last(pipeline, ehr, rop):
@@ -235,23 +239,23 @@ def test_a_refused_withdrawal_needs_a_person_unless_the_report_was_refused_too(p
 @pytest.mark.parametrize(
     ("more", "result", "detail"),
     [
-        ("", Result.RETRY, ID),
-        ("|Secret\rERR", Result.RETRY, ID),
-        ("\rERR|||207^Secret^HL70357|E", Result.RETRY, "error 207"),
-        ("\rERR|||206", Result.RETRY, "error 206"),
-        ("\rERR|||Secret", Result.RETRY, ID),
-        ("\rERR|^^^207&Secret&HL70357", Result.RETRY, "error 207"),
-        ("||||206^Secret", Result.RETRY, "error 206"),
-        ("\rERR||PID^1^8|103|W\rERR|||207|E", Result.RETRY, "error 207"),
-        ("\rERR|||207|E\rERR||PID^1^3|204|E", Result.REFUSED, "error 204 at PID-3"),
-        ("\rERR|^^^207~PID^1^3^204&Secret", Result.REFUSED, "error 204 at PID-3"),
-        ("||||101^Secret", Result.REFUSED, "error 101"),
+        ("", Disposition.RETRY, ID),
+        ("|Secret\rERR", Disposition.RETRY, ID),
+        ("\rERR|||207^Secret^HL70357|E", Disposition.RETRY, "error 207"),
+        ("\rERR|||206", Disposition.RETRY, "error 206"),
+        ("\rERR|||Secret", Disposition.RETRY, ID),
+        ("\rERR|^^^207&Secret&HL70357", Disposition.RETRY, "error 207"),
+        ("||||206^Secret", Disposition.RETRY, "error 206"),
+        ("\rERR||PID^1^8|103|W\rERR|||207|E", Disposition.RETRY, "error 207"),
+        ("\rERR|||207|E\rERR||PID^1^3|204|E", Disposition.REFUSED, "error 204 at PID-3"),
+        ("\rERR|^^^207~PID^1^3^204&Secret", Disposition.REFUSED, "error 204 at PID-3"),
+        ("||||101^Secret", Disposition.REFUSED, "error 101"),
     ],
 )
 def test_an_error_is_a_refusal_only_if_its_code_blames_the_message(code, more, result, detail):
     outcome = outcome_of_answer(ack(code, more=more)[1:-2], ID)
-    assert outcome.result is result and outcome.detail.endswith(detail)
-    assert outcome.may_be_permanent == outcome.may_be_stored == (result is Result.RETRY)
+    assert outcome.disposition is result and outcome.detail.endswith(detail)
+    assert outcome.may_be_permanent == outcome.may_be_stored == (result is Disposition.RETRY)
 
 
 @one_database

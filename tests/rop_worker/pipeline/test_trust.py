@@ -13,7 +13,7 @@ import pytest
 from pydantic import SecretStr
 from starlette.requests import Request
 
-from dicom_node import Result
+from dicom_node import Disposition
 from dicom_node.tls import client_context, server_context
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
@@ -86,7 +86,7 @@ def test_a_web_destination_keeps_the_public_roots_unless_it_names_its_own(identi
 
     def reaches(address):
         channel = open_channel(Destination.parse(url.format(address=address, ca=ca)), Settings(tls_ca=ca))
-        return channel.probe().result is Result.DELIVERED
+        return channel.probe().disposition is Disposition.DELIVERED
 
     assert trusted(identities, reaches) == expected
 
