@@ -8,9 +8,9 @@ from pathlib import Path
 from benchmarks.evaluation import simulated_set
 from benchmarks.installation import command, new_visit
 from benchmarks.table import LARGE, OTHER, SMALL, Table
+from harness.data import REPOSITORY, data_path
 from rop_worker.datasets.manifest import write_manifest
 from rop_worker.evaluation.predictions import write_predictions
-from tests.support.data import REPOSITORY, data_path
 
 
 def measure(table: Table, folder: Path) -> None:

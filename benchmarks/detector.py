@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from harness.data import REPOSITORY, data_path
 from rop_clinical import Box, Stage
 from rop_worker.datasets.pixels import read_row
 from rop_worker.datasets.rows import ManifestRow
@@ -26,7 +27,6 @@ from rop_worker.grading.networks.detector import RIDGE_STAGES
 from rop_worker.training.photos import Photo, read_rows
 from rop_worker.training.published.detector import boxes_of
 from rop_worker.training.run import OUT_OF_FOLD
-from tests.support.data import REPOSITORY, data_path
 
 SHIPPED_PREDICTIONS = REPOSITORY / "docs/figures/out-of-fold.csv"
 Predictions = Mapping[Path, Prediction]

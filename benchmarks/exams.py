@@ -5,9 +5,9 @@ from pathlib import Path
 
 from benchmarks.installation import Pacs, command, command_on, new_visit, peak_mb, service_in, started
 from benchmarks.table import LARGE, OTHER, POSTGRESQL, SMALL, Table, seconds
-from tests.support.postgres import Postgres
-from tests.support.service import Service
-from tests.support.tools import free_port
+from harness.postgres import Postgres
+from harness.service import Service
+from harness.tools import free_port
 
 _QUIET_SECONDS = 5  # Long enough to grade twelve images in, as the default is.
 

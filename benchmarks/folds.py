@@ -15,6 +15,8 @@ import numpy as np
 from rich.progress import Progress
 from sklearn.metrics import cohen_kappa_score
 
+from harness import alterations as alter
+from harness.data import data_path
 from rop_clinical import ImageFindings, Laterality, Priority, Stage, assess_exam, is_clear
 from rop_worker.datasets.pixels import read_row
 from rop_worker.datasets.rows import Labels, ManifestRow
@@ -22,8 +24,6 @@ from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.training.photos import read_photos, read_rows
-from tests.support import alterations as alter
-from tests.support.data import data_path
 
 EXAMS = 1000
 CHANGES: Mapping[str, Callable[[Array], Array]] = {

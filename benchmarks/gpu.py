@@ -24,6 +24,8 @@ from benchmarks.grading import CAMERAS, as_dicom, findings_of, photographs
 from benchmarks.installation import Pacs, Visit, new_visit, peak_mb, service_in, started
 from benchmarks.peers import PublishedNetworks
 from benchmarks.table import rounded, seconds
+from harness.service import Service
+from harness.stand_in_gpu import StandInModel
 from rop_clinical import ImageFindings
 from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.cores import usable_cores
@@ -33,8 +35,6 @@ from rop_worker.grading.inference.loading import load_networks
 from rop_worker.grading.preprocess.view import find_view
 from rop_worker.pipeline.grade.messages import Model
 from rop_worker.pipeline.grade.pool import GradingPool
-from tests.support.service import Service
-from tests.support.stand_in_gpu import StandInModel
 
 TOLERANCE = 0.01  # In the ROP probability.
 _GRADES = ("refusal", "looks_normal", "stage", "plus", "zone", "shows_temporal", "implied_laterality")

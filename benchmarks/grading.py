@@ -14,13 +14,13 @@ from pathlib import Path
 from benchmarks.peers import PublishedNetworks
 from benchmarks.table import seconds, spread
 from dicom_node import ophthalmic_photograph
+from harness.data import data_path
 from rop_clinical import ImageFindings
 from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.cores import usable_cores
 from rop_worker.pipeline.grade.frames import ImageFile, grade_files
 from rop_worker.pipeline.grade.messages import Model
 from rop_worker.pipeline.grade.pool import GradingPool
-from tests.support.data import data_path
 
 TARGET = 10.0
 CAMERAS = {"retcam": "RetCam 640x480", "neo": "Neo 1020x1020"}

@@ -13,16 +13,16 @@ from PIL import Image
 
 from benchmarks.installation import command
 from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table, seconds
+from harness.postgres import Postgres
+from harness.reading_room import Room, User
+from harness.real_exam import twelve_photographs
+from harness.tools import free_port
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, Infant, open_ledger
 from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
 from rop_worker.web.server import serving_pages
-from tests.support.postgres import Postgres
-from tests.support.reading_room import Room, User
-from tests.support.real_exam import twelve_photographs
-from tests.support.tools import free_port
 
 _numbers = itertools.count()
 

@@ -17,11 +17,11 @@ import httpx
 import numpy as np
 import psutil
 
-from tests.support.cut_views import cut_all_round
-from tests.support.data import REPOSITORY
-from tests.support.orthanc import Orthanc
-from tests.support.real_exam import twelve_photographs, write_exam
-from tests.support.service import Service
+from harness.cut_views import cut_all_round
+from harness.data import REPOSITORY
+from harness.orthanc import Orthanc
+from harness.real_exam import twelve_photographs, write_exam
+from harness.service import Service
 
 _numbers = itertools.count()
 _photographs = cache(twelve_photographs)

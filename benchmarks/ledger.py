@@ -16,6 +16,10 @@ from sqlalchemy import delete, insert, literal, select, text, update
 from benchmarks.installation import command_on, new_visit, service_in, started
 from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table, seconds
 from benchmarks.web import count, fill
+from harness.postgres import Postgres
+from harness.reading_room import READING, Room, User
+from harness.service import Service
+from harness.tools import free_port, wait_for
 from rop_clinical import Priority
 from rop_clinical.record import What
 from rop_worker.config.settings import Settings
@@ -26,10 +30,6 @@ from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.deliver.task import DeliverTask
 from rop_worker.pipeline.runtime.broker import EMBEDDED, Publisher
 from rop_worker.pipeline.runtime.sweeper import Sweeper
-from tests.support.postgres import Postgres
-from tests.support.reading_room import READING, Room, User
-from tests.support.service import Service
-from tests.support.tools import free_port, wait_for
 
 _IMAGE = "/exams/{exam}/images/{image}"
 _PAGES = (

@@ -14,6 +14,8 @@ from itertools import combinations, cycle, islice
 
 import numpy as np
 
+from harness.cut_views import cut_in_two, taken_again
+from harness.data import data_path
 from reports import Picture, SourceImage
 from reports.montage import montage_jpeg
 from rop_clinical import Grade, ImageFindings, Laterality, Zone, assess_exam
@@ -27,8 +29,6 @@ from rop_worker.mapping import MOST_OTHER_VIEWS, describe_view, join_views, matc
 from rop_worker.mapping.registration import register
 from rop_worker.mapping.vessel_pattern import VesselPattern
 from rop_worker.records.results.documents import ExamImages, NewRevision, build_document
-from tests.support.cut_views import cut_in_two, taken_again
-from tests.support.data import data_path
 
 # Model-labelled: each entry holds the photographs of one HVDROPDB group that show the same retina.
 SAME_RETINA = {

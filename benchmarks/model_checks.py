@@ -10,12 +10,12 @@ import numpy as np
 from skimage import data as sample_pictures
 
 from dicom_node import ObjectKind, read_frames, read_header
+from harness import alterations as alter
+from harness.data import data_path
 from rop_clinical import ImageFindings, assess_exam, image_severity
 from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.preprocess.view import Array
-from tests.support import alterations as alter
-from tests.support.data import data_path
 
 Grade = Callable[[Array], ImageFindings]
 

@@ -9,10 +9,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from harness.phantom_set import labelled_phantom, phantom_rows
+from harness.served import served_report
 from rop_clinical import Laterality, Plus, Stage
 from rop_worker.datasets.manifest import write_manifest
-from tests.support.phantom_set import labelled_phantom, phantom_rows
-from tests.support.served import served_report
 
 TRAINING, UNSEEN = range(648), range(4320, 4536)
 RECIPES = {

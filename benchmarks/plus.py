@@ -14,14 +14,14 @@ import numpy as np
 from scipy.stats import mannwhitneyu, spearmanr
 
 from benchmarks.mapping import graded, grader, joins, pairs_of, photographs, stored
+from harness import alterations as alter
+from harness.cut_views import cut_through_disc
+from harness.data import data_path
 from rop_clinical import EyeMap, ImageFindings, Plus
 from rop_clinical.follow_up.history import VASCULAR_RISE
 from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.mapping import describe_view, join_views
-from tests.support import alterations as alter
-from tests.support.cut_views import cut_through_disc
-from tests.support.data import data_path
 
 DATASETS = "hvdropdb", "shenzhen"
 ALTERATIONS: dict[str, Callable[[Array], Array]] = {

@@ -10,16 +10,16 @@ from pathlib import Path
 from sqlalchemy import select
 
 from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table, seconds
+from harness.postgres import Postgres
+from harness.reading_room import Room, User
+from harness.simulation import UNITS, Simulation
+from harness.tools import free_port
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, Ledger, open_ledger
 from rop_worker.ledger.counting import count_every_record, recount
 from rop_worker.ledger.storage.spool import Spool
 from rop_worker.records.writer import read_record
 from rop_worker.web.server import serving_pages
-from tests.support.postgres import Postgres
-from tests.support.reading_room import Room, User
-from tests.support.simulation import UNITS, Simulation
-from tests.support.tools import free_port
 
 _YEAR = f"from={date.today() - timedelta(days=364)}"  # It may be tomorrow in one of the units.
 PAGES = {

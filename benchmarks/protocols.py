@@ -12,14 +12,14 @@ from sqlalchemy import func, select
 
 from benchmarks.installation import Pacs, command, command_on, new_visit, service_in, started
 from benchmarks.table import LARGE, SMALL, Table
+from harness.certificates import Authority
+from harness.contacts import MailServer
+from harness.ehr import MRN, serving_ehr
+from harness.orthanc import dicomweb
+from harness.tools import free_port, run, wait_for
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Delivery, Exam, Outbox, Revision, open_ledger
 from rop_worker.pipeline.mllp import framed
-from tests.support.certificates import Authority
-from tests.support.contacts import MailServer
-from tests.support.ehr import MRN, serving_ehr
-from tests.support.orthanc import dicomweb
-from tests.support.tools import free_port, run, wait_for
 
 
 def measure(table: Table, folder: Path) -> None:

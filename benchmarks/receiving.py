@@ -20,14 +20,14 @@ from PIL import Image
 from benchmarks.installation import Pacs
 from benchmarks.table import LARGE, OTHER, POSTGRESQL, SMALL, Table, seconds
 from dicom_node import Listener
+from harness.postgres import Postgres
+from harness.real_exam import twelve_photographs, write_exam
+from harness.tools import free_port, is_listening, run, wait_for
 from rop_worker.config.settings import Settings
 from rop_worker.intake.objects import Intake
 from rop_worker.ledger import open_ledger
 from rop_worker.ledger.storage.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
-from tests.support.postgres import Postgres
-from tests.support.real_exam import twelve_photographs, write_exam
-from tests.support.tools import free_port, is_listening, run, wait_for
 
 # DCMTK, which Orthanc is built on, leaves Nagle's algorithm on unless told otherwise, and asks for PDUs of 16 KiB.
 _SETUPS = {"defaults": ({}, 16_384), "both tuned": ({"TCP_NODELAY": "1"}, 131_072)}

@@ -14,14 +14,14 @@ from sqlalchemy import func, select
 
 from benchmarks.installation import command_on, new_visit, service_in, started
 from benchmarks.table import LARGE, SMALL, Table
+from harness.reading_room import Room, User
+from harness.service import Service
+from harness.tools import free_port
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, Exam, Infant, open_ledger
 from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
-from tests.support.reading_room import Room, User
-from tests.support.service import Service
-from tests.support.tools import free_port
 
 _PAGE_PAUSE_SECONDS = 0.3  # As in `cot.js`.
 _LONGEST_SECONDS = 60

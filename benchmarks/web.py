@@ -27,14 +27,14 @@ from playwright.sync_api import sync_playwright
 from sqlalchemy import func, insert, select
 
 from benchmarks.installation import processes, resident_mb
+from harness.postgres import Postgres
+from harness.reading_room import Room, User
+from harness.real_exam import twelve_photographs, write_exam
+from harness.service import Service
+from harness.tools import free_port, wait_for
 from rop_clinical import Priority
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, Image, Infant, Ledger, Precedence, Revision, StoredFact, now, open_ledger
-from tests.support.postgres import Postgres
-from tests.support.reading_room import Room, User
-from tests.support.real_exam import twelve_photographs, write_exam
-from tests.support.service import Service
-from tests.support.tools import free_port, wait_for
 
 EXAMS, UNSIGNED, VISITS, READERS = 100_000, 200, 4, 10
 _NOT_DUE: dict[str, Any] = {"due": None, "due_without_readings": None, "owed": [], "turn": None}

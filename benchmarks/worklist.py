@@ -12,6 +12,8 @@ from benchmarks.table import OTHER, SMALL, Table
 from dicom_node import Association
 from dicom_node.scp.matching import Query
 from dicom_node.scp.responses import whole_identifier
+from harness.tools import run
+from harness.worklist import STEPS, keys, wlmscpfs
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, open_ledger
@@ -20,8 +22,6 @@ from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.receive.worklist import CameraWorklist
 from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
-from tests.support.tools import run
-from tests.support.worklist import STEPS, keys, wlmscpfs
 
 _OF_PATIENT = ("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyInstanceUID", "AccessionNumber")
 _OF_STEP = ("Modality=OP", "ScheduledStationAETitle=CAMERA", "ScheduledProcedureStepID")

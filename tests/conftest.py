@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.data import data_path
+from harness.data import data_path
+from harness.orthanc import Orthanc
 from tests.support.drawing import render_placeholders
-from tests.support.orthanc import Orthanc
 
 # Imported once, here, because each conftest.py that imported these would start a pool and a server of its own.
 from tests.support.pipeline_fixtures import empty_sqlite_ledger, pool, postgres  # noqa: F401

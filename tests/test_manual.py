@@ -5,8 +5,8 @@ import re
 import pytest
 from typer.main import get_command
 
+from harness.data import REPOSITORY
 from rop_worker.cli import app
-from tests.support.data import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 FENCED = re.compile(r"```.*?```", re.DOTALL)

@@ -23,8 +23,8 @@ from benchmarks.faults.camera import LONG_AGO, Camera
 from benchmarks.faults.pacs import Pacs
 from benchmarks.faults.site import MODES, running
 from dicom_node import ophthalmic_photograph
+from harness.tools import wait_for
 from rop_worker.demo.exam import draw_exam
-from tests.support.tools import wait_for
 
 _TARGET_SECONDS = 5
 _TRIES = 5

@@ -17,7 +17,7 @@ from pynetdicom.dsutils import encode
 
 from benchmarks.faults.pacs import NO_DELAY
 from dicom_node import ophthalmic_photograph
-from tests.support.fake_grader import Shows, picture
+from harness.fake_grader import Shows, picture
 
 _PATIENCE_SECONDS = 180
 _OUT_OF_RESOURCES = 0xA700

@@ -17,9 +17,9 @@ from benchmarks.faults.camera import Camera, Exam
 from benchmarks.faults.ehr import Ehr
 from benchmarks.faults.pacs import Mood, Pacs
 from benchmarks.faults.site import Site
-from tests.support.fake_grader import Shows
-from tests.support.postgres import Postgres
-from tests.support.redis import Redis
+from harness.fake_grader import Shows
+from harness.postgres import Postgres
+from harness.redis import Redis
 
 
 class Faults:

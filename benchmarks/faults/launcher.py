@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from io import BytesIO
 
-from tests.support.fake_grader import FakeGrader, FakeModel
+from harness.fake_grader import FakeGrader, FakeModel
 
 SABOTAGE, LEASE_SECONDS = "FAULTS_SABOTAGE", "FAULTS_LEASE_SECONDS"
 # Files in the data folder. The model does not load while the first exists, and no grading begins while the second does.
@@ -36,8 +36,10 @@ def _allow_pauses() -> None:
 
 def _set_lease(seconds: float) -> None:
     from rop_worker import ledger
+    from rop_worker.ledger.work import leases
 
-    ledger.LEASE = ledger.leases.LEASE = timedelta(seconds=seconds)
+    leases.LEASE = timedelta(seconds=seconds)
+    ledger.LEASE = leases.LEASE
 
 
 def _answer_before_storing() -> None:

@@ -12,7 +12,7 @@ from pynetdicom import AE, evt
 from pynetdicom.events import Event
 from pynetdicom.sop_class import ComprehensiveSRStorage, EncapsulatedPDFStorage, Verification
 
-from tests.support.tools import free_port
+from harness.tools import free_port
 
 Mood = Literal["well", "gone", "stalling", "refusing", "hanging up"]
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.faults.pacs import Pacs
 from benchmarks.faults.site import MODES, running
+from harness.tools import wait_for
 from rop_worker.demo.exam import draw_exam
-from tests.support.tools import wait_for
 
 _TARGET_SECONDS = 120
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import psycopg
 from sqlalchemy import func, select
 
+from harness.postgres import Postgres
+from harness.redis import Redis
+from harness.service import Service, rop
+from harness.tools import wait_for
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Delivery, Exam, ExamState, Image, Ledger, now, open_ledger
 from rop_worker.ledger.storage.spool import Spool
-from tests.support.postgres import Postgres
-from tests.support.redis import Redis
-from tests.support.service import Service, rop
-from tests.support.tools import wait_for
 
 MODES = ("single", "scaled")
 

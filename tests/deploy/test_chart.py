@@ -6,10 +6,10 @@ import tomllib
 import pytest
 import yaml
 
+from harness.tools import run
 from rop_worker import __version__
 from rop_worker.config.settings import Settings
 from tests.support.chart import CHART, EXAMPLES, options, render
-from tests.support.tools import run
 
 
 @pytest.mark.parametrize("example", [None, *EXAMPLES])

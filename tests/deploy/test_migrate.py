@@ -1,5 +1,5 @@
-from tests.support.service import rop
-from tests.support.tools import free_port
+from harness.service import rop
+from harness.tools import free_port
 
 
 def test_it_makes_a_ledger_that_other_commands_can_open(tmp_path):

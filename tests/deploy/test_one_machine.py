@@ -10,11 +10,11 @@ from pathlib import Path
 
 import httpx
 
+from harness.data import REPOSITORY
+from harness.orthanc import Orthanc
+from harness.service import Service
+from harness.tools import free_port, run
 from rop_worker.config.settings import Settings
-from tests.support.data import REPOSITORY
-from tests.support.orthanc import Orthanc
-from tests.support.service import Service
-from tests.support.tools import free_port, run
 
 COMPOSE, SYSTEMD = REPOSITORY / "deploy" / "compose", REPOSITORY / "deploy" / "systemd"
 

@@ -9,15 +9,15 @@ import pytest
 from PIL import Image
 from pypdf import PdfReader
 
+from harness.certificates import Authority
+from harness.fake_grader import Shows
+from harness.postgres import Postgres
+from harness.redis import Redis
+from harness.tools import run
 from rop_worker.grading.bundle.folder import SHIPPED
-from tests.support.certificates import Authority
 from tests.support.chart import render
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import photograph
 from tests.support.pods import Pods
-from tests.support.postgres import Postgres
-from tests.support.redis import Redis
-from tests.support.tools import run
 
 
 def local(orthanc):

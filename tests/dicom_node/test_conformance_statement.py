@@ -18,10 +18,10 @@ from dicom_node import (
 )
 from dicom_node.scp import admission, services, worklist
 from dicom_node.scu.outcomes import Disposition, outcome_of
+from harness.data import REPOSITORY
+from harness.orthanc import Orthanc
+from harness.tools import run, wait_for
 from rop_worker.config.settings import Settings
-from tests.support.data import REPOSITORY
-from tests.support.orthanc import Orthanc
-from tests.support.tools import run, wait_for
 
 STATEMENT = (REPOSITORY / "docs" / "dicom.md").read_text()
 GUIDE = (REPOSITORY / "docs" / "connecting.md").read_text()

@@ -22,8 +22,8 @@ from dicom_node import (
     read_header,
 )
 from dicom_node.objects.header import header_of
+from harness.tools import dciodvfy_errors
 from tests.support.spoiling import field, pdf_with
-from tests.support.tools import dciodvfy_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
 

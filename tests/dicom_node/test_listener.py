@@ -22,7 +22,7 @@ from dicom_node import (
     store,
 )
 from dicom_node.conformance import FIND, GET, VERIFICATION
-from tests.support.tools import run, wait_for
+from harness.tools import run, wait_for
 
 PHOTOGRAPH = uid.OphthalmicPhotography8BitImageStorage
 

@@ -16,10 +16,10 @@ from pynetdicom import AE, build_role
 from dicom_node import CannotUnderstandError, Listener
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.tls import TlsError, client_context, server_context
+from harness.certificates import Authority
+from harness.orthanc import Orthanc
+from harness.tools import run, wait_for
 from tests.dicom_node.wire import ABORT
-from tests.support.certificates import Authority
-from tests.support.orthanc import Orthanc
-from tests.support.tools import run, wait_for
 
 
 @pytest.fixture(scope="module")

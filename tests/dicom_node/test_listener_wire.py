@@ -18,8 +18,8 @@ from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ, P_DATA_TF
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 
 from dicom_node import Listener, read_header
+from harness.tools import wait_for
 from tests.dicom_node.wire import ABORT, ACCEPT, DATA, REJECT, RELEASE, RELEASED, fragment, item, pdu
-from tests.support.tools import wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom", "error::pytest.PytestUnhandledThreadExceptionWarning")
 

@@ -20,8 +20,8 @@ from dicom_node import (
 from dicom_node.conformance import DECODERS, ENCAPSULATED_UNCOMPRESSED
 from dicom_node.objects.dataset import parse_received
 from dicom_node.objects.header import header_of
+from harness.tools import run
 from tests.support.spoiling import FILLS, cut, field, filled
-from tests.support.tools import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
 

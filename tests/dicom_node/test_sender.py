@@ -11,8 +11,8 @@ from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 
 from dicom_node import DicomNode, Disposition, Timeouts, echo, read_frames, read_header, store
+from harness.tools import free_port, wait_for
 from tests.dicom_node.wire import ABORT, ACCEPT, REJECT, item, pdu
-from tests.support.tools import free_port, wait_for
 
 QUICK = Timeouts(connect=2, association=0.5, response=0.5, network=0.5)
 

@@ -3,8 +3,8 @@ import re
 import pytest
 import yaml
 
-from tests.support.data import REPOSITORY
-from tests.support.tools import run
+from harness.data import REPOSITORY
+from harness.tools import run
 
 CASES = REPOSITORY / "monitoring/alerts.test.yaml"
 GROUPS = yaml.safe_load((REPOSITORY / "helm/rop-worker/files/alerts.yaml").read_text())["groups"]

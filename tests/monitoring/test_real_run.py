@@ -13,16 +13,16 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from harness.data import REPOSITORY
+from harness.fake_grader import Shows
+from harness.postgres import Postgres
+from harness.redis import Redis
+from harness.service import Service, rop
+from harness.tools import free_port, is_listening, require, run, wait_for
 from monitoring import dashboard
 from rop_worker.cli import app
-from tests.support.data import REPOSITORY
-from tests.support.fake_grader import Shows
 from tests.support.infants import ago
 from tests.support.pipeline import photograph
-from tests.support.postgres import Postgres
-from tests.support.redis import Redis
-from tests.support.service import Service, rop
-from tests.support.tools import free_port, is_listening, require, run, wait_for
 
 RULES = REPOSITORY / "helm/rop-worker/files/alerts.yaml"
 PANELS = {panel["title"]: panel for panel in json.loads(dashboard.TARGET.read_text())["panels"] if "targets" in panel}

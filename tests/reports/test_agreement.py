@@ -9,10 +9,7 @@ import pytest
 from pydicom import dcmread
 from pypdf import PdfReader
 
-from reports import Birth, OtherExam, ReportDocument, render, result_of
-from reports.text import as_text
-from rop_clinical import Age, Box, Plus, Sign, Stage, Vascular, Visit, Zone, assess_exam
-from tests.support.findings import (
+from harness.findings import (
     L,
     R,
     exactly,
@@ -25,7 +22,10 @@ from tests.support.findings import (
     report_of,
     ridge,
 )
-from tests.support.tools import dciodvfy_errors, run
+from harness.tools import dciodvfy_errors, run
+from reports import Birth, OtherExam, ReportDocument, render, result_of
+from reports.text import as_text
+from rop_clinical import Age, Box, Plus, Sign, Stage, Vascular, Visit, Zone, assess_exam
 
 HEALTHY = [*healthy_eye(R), *healthy_eye(L)]
 EXAMS = {

@@ -6,10 +6,10 @@ from datetime import date
 
 import pytest
 
+from harness.findings import L, R, header, healthy_eye, lasered, reading_of, report_of
 from reports import EarlierReport, OutputKind, ReportDocument, result_of
 from reports.fhir import transaction
 from rop_clinical import Decision, EyeReading, Plus, Stage, Zone
-from tests.support.findings import L, R, header, healthy_eye, lasered, reading_of, report_of
 from tests.support.views import every_view, pdf_pages, validated
 
 TYPE_1 = EyeReading(stage=Stage.THREE, zone=Zone.ONE, plus=Plus.PLUS, clock_hours=frozenset({8, 9}))

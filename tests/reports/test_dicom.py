@@ -11,12 +11,7 @@ from pydicom import Dataset, dcmread
 from pydicom.sr.coding import Code
 from pydicom.uid import MultiFrameTrueColorSecondaryCaptureImageStorage
 
-from reports import Birth, EarlierReport, ImageReference, OutputKind, SourceImage, instance_uid, is_own_object, render
-from reports.dicom import codes
-from reports.dicom.encapsulated_pdf import encapsulate
-from reports.dicom.filing import encode
-from rop_clinical import AfterLaser, Age, Basis, Box, Etrop, Plus, Priority, Refusal, Severity, Stage, Zone, summarise
-from tests.support.findings import (
+from harness.findings import (
     RIDGE,
     L,
     R,
@@ -29,7 +24,12 @@ from tests.support.findings import (
     report_of,
     ridge,
 )
-from tests.support.tools import dciodvfy_errors, run
+from harness.tools import dciodvfy_errors, run
+from reports import Birth, EarlierReport, ImageReference, OutputKind, SourceImage, instance_uid, is_own_object, render
+from reports.dicom import codes
+from reports.dicom.encapsulated_pdf import encapsulate
+from reports.dicom.filing import encode
+from rop_clinical import AfterLaser, Age, Basis, Box, Etrop, Plus, Priority, Refusal, Severity, Stage, Zone, summarise
 
 ALL_SCALES = [value for scale in (Stage, Plus, Zone, Severity, Etrop, Priority, Basis, AfterLaser) for value in scale]
 MILD = report_of(
@@ -115,7 +115,7 @@ def test_both_are_filed_in_the_source_study_in_new_series():
 
 def test_a_retry_in_another_process_repeats_every_byte():
     script = (
-        "import sys, reports; from tests.support.findings import *; "
+        "import sys, reports; from harness.findings import *; "
         "result = reports.render(report_of([ridge('a', L)], header=header(PatientName='Zoë^王')), pictures); "
         "sys.stdout.buffer.write(b''.join(item.content for item in result.objects))"
     )

@@ -6,11 +6,11 @@ import pytest
 from pydicom import dcmread
 from pydicom.uid import EnhancedSRStorage
 
+from harness.findings import L, R, flags_of, healthy_eye, pictures, refused, report_of, ridge
+from harness.tools import dciodvfy_errors, run
 from reports import EarlierReport, OutputKind, is_own_object, render
 from reports.dicom.enhanced_sr import as_enhanced_sr
 from rop_clinical import Box, Refusal
-from tests.support.findings import L, R, flags_of, healthy_eye, pictures, refused, report_of, ridge
-from tests.support.tools import dciodvfy_errors, run
 
 MILD = report_of([ridge("a", L), *healthy_eye(R)])
 REVISED = replace(MILD, revision=2, replaces=EarlierReport(MILD.id, 1), flags=flags_of("Late images arrived."))

@@ -8,13 +8,13 @@ from PIL import Image
 from pydicom import dcmread
 from pypdf import PdfReader
 
+from harness.findings import L, R, reading_of
+from harness.tools import dciodvfy_errors, run
 from reports import EarlierReport, OutputKind, ReportDocument, is_own_object, render, render_pdf
 from reports.montage import montage, montage_jpeg
 from reports.text import as_text
 from rop_worker.demo.phantom import Aim
 from tests.support.drawn_views import LEFT, RIGHT, STRANGER, mapped_report, pictures, protocol, view
-from tests.support.findings import L, R, reading_of
-from tests.support.tools import dciodvfy_errors, run
 
 
 @pytest.fixture(scope="module")

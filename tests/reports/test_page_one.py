@@ -7,11 +7,7 @@ from io import BytesIO
 import pytest
 from pypdf import PdfReader
 
-from reports import Birth, EarlierReport, Paper, render, render_pdf, result_of
-from reports.course import notices
-from rop_clinical import Age, Decision, EyeReading, Plus, Priority, Stage, Treatment, TreatmentKind, Vascular, Zone
-from rop_clinical.record import Owed, What
-from tests.support.findings import (
+from harness.findings import (
     CLEAR,
     L,
     R,
@@ -23,6 +19,10 @@ from tests.support.findings import (
     report_of,
     ridge,
 )
+from reports import Birth, EarlierReport, Paper, render, render_pdf, result_of
+from reports.course import notices
+from rop_clinical import Age, Decision, EyeReading, Plus, Priority, Stage, Treatment, TreatmentKind, Vascular, Zone
+from rop_clinical.record import Owed, What
 from tests.support.views import every_view, pdf_pages
 
 TODAY = date(2026, 2, 19)

@@ -15,11 +15,7 @@ from PIL import Image, ImageChops
 from pypdf import PdfReader
 from reportlab.lib.utils import ImageReader
 
-from reports import Birth, EarlierReport, Paper, render, render_pdf, wording
-from reports.overlay import overlay
-from reports.pdf import styles
-from rop_clinical import NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE, Age, Box, Etrop, Plus, Refusal, Stage, Vascular, Zone
-from tests.support.findings import (
+from harness.findings import (
     SITE,
     L,
     R,
@@ -34,7 +30,11 @@ from tests.support.findings import (
     report_of,
     ridge,
 )
-from tests.support.tools import run
+from harness.tools import run
+from reports import Birth, EarlierReport, Paper, render, render_pdf, wording
+from reports.overlay import overlay
+from reports.pdf import styles
+from rop_clinical import NOT_ASSESSED_NOTICE, PRELIMINARY_NOTICE, Age, Box, Etrop, Plus, Refusal, Stage, Vascular, Zone
 
 MILD = [*healthy_eye(R), *healthy_eye(L), ridge("x", L)]
 
@@ -225,7 +225,7 @@ def test_any_name_prints(name):
 
 def test_without_a_cjk_font_the_viewers_own_are_used():
     script = (
-        "import sys, reports, reports.pdf.styles as fonts; from tests.support.findings import *; "
+        "import sys, reports, reports.pdf.styles as fonts; from harness.findings import *; "
         "fonts.CJK_FILE = fonts.Path('absent'); "
         "sys.stdout.buffer.write(reports.render_pdf(report_of([], header=header(PatientName='王やま김')), pictures))"
     )

@@ -5,13 +5,13 @@ from datetime import date
 
 import pytest
 
+from harness.findings import CLEAR, L, R, normal, pictures, reading_of, report_of
 from reports import EarlierReport, OutputKind, ReportDocument, Status, result_of
 from reports.course import notices
 from reports.dicom import captures
 from rop_clinical import Decision, EyeReading, Plus, Stage, Treatment, TreatmentKind, Zone
 from rop_clinical.follow_up.plans import TreatmentDetails
 from rop_clinical.follow_up.reading import Substage
-from tests.support.findings import CLEAR, L, R, normal, pictures, reading_of, report_of
 from tests.support.views import every_view, pdf_pages, validated
 
 IMAGES = [normal("a", R), normal("b", L)]

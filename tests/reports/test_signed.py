@@ -9,11 +9,11 @@ from pydicom import Dataset
 from pypdf import PdfReader
 from reportlab.pdfbase.pdfmetrics import getRegisteredFontNames
 
+from harness.findings import CLEAR, L, R, header, healthy_eye, normal, pictures, reading_of, report_of, ridge
+from harness.tools import require
 from reports import Birth, EarlierReport, FlagKind, OutputKind, ReportDocument, Status, render, render_pdf, result_of
 from rop_clinical import Age, EyeReading, Plus, Priority, Stage, Treatment, TreatmentKind, Zone
 from rop_clinical.record import Owed, What
-from tests.support.findings import CLEAR, L, R, header, healthy_eye, normal, pictures, reading_of, report_of, ridge
-from tests.support.tools import require
 from tests.support.views import validated
 
 HEALTHY = healthy_eye(R) + healthy_eye(L)

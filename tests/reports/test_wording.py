@@ -1,9 +1,9 @@
 import pytest
 
+from harness.findings import reading_of
 from reports import wording
 from rop_clinical import Decision, EyeReading, Plus, Stage, Zone
 from rop_clinical.follow_up.reading import Substage
-from tests.support.findings import reading_of
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ from itertools import product
 
 import pytest
 
+from harness.findings import exactly, one_of
 from rop_clinical import Basis, Etrop, Plus, Severity, Stage, Zone, etrop_grade, etrop_type, not_assessed, severity_of
-from tests.support.findings import exactly, one_of
 
 # For stages 0 to 5: without plus, then with plus.
 TABLE = {

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from harness.findings import L, R, healthy_eye, normal, one_of, refused, ridge
 from rop_clinical import (
     Etrop,
     EyeMap,
@@ -27,7 +28,6 @@ from rop_clinical import (
     side_flags,
     summarise,
 )
-from tests.support.findings import L, R, healthy_eye, normal, one_of, refused, ridge
 
 HEALTHY = healthy_eye(R) + healthy_eye(L)
 

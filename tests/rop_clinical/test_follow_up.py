@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
+from harness.findings import CLEAR, L, R, healthy_eye, normal, one_of, reading_of, ridge
 from rop_clinical import (
     DEFAULT_ADVICE,
     Age,
@@ -30,7 +31,6 @@ from rop_clinical import (
     reading_warnings,
     suggested_reading,
 )
-from tests.support.findings import CLEAR, L, R, healthy_eye, normal, one_of, reading_of, ridge
 
 DAY, BORN = date(2026, 2, 19), date(2026, 1, 5)
 HEALTHY = healthy_eye(R) + healthy_eye(L)

@@ -3,6 +3,7 @@ from datetime import date, datetime
 
 import pytest
 
+from harness.findings import L, R, exactly, healthy_eye, lasered, normal, one_of, refused, ridge
 from rop_clinical import (
     Plus,
     Priority,
@@ -19,7 +20,6 @@ from rop_clinical import (
     with_history,
     worsening,
 )
-from tests.support.findings import L, R, exactly, healthy_eye, lasered, normal, one_of, refused, ridge
 
 
 def visit(day, *images, model="1"):

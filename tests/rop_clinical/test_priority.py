@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from harness.findings import L, R, exactly, healthy_eye, lasered, normal, one_of, refused, ridge
 from rop_clinical import (
     DEFAULT_ADVICE,
     AdviceTable,
@@ -25,7 +26,6 @@ from rop_clinical import (
     side_flags,
     summarise,
 )
-from tests.support.findings import L, R, exactly, healthy_eye, lasered, normal, one_of, refused, ridge
 
 RIGHT, LEFT = healthy_eye(R), healthy_eye(L)
 BOTH = RIGHT + LEFT

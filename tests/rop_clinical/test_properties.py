@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.findings import L, R, exactly, healthy_eye, lasered, normal, refused, ridge
 from rop_clinical import (
     Basis,
     Cause,
@@ -29,7 +30,6 @@ from rop_clinical import (
     worsening,
     worst,
 )
-from tests.support.findings import L, R, exactly, healthy_eye, lasered, normal, refused, ridge
 
 SIDES = st.sampled_from([R, L, None])
 HEALTHY = healthy_eye(R) + healthy_eye(L)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.findings import framed, normal, ridge
 from rop_clinical import FieldPart, Framing, Gap, ImageFindings, Laterality, Refusal, assess_exam
 from rop_clinical.assessment.protocol import ProtocolView, ViewState, check_views, place_images
-from tests.support.findings import framed, normal, ridge
 
 R, L = Laterality.RIGHT, Laterality.LEFT
 

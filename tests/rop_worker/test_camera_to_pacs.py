@@ -6,9 +6,9 @@ from io import BytesIO
 from pydicom.uid import ComprehensiveSRStorage, EncapsulatedPDFStorage
 from pypdf import PdfReader
 
-from tests.support.real_exam import twelve_photographs, write_exam
-from tests.support.service import Service, rop
-from tests.support.tools import dciodvfy_errors, free_port, wait_for
+from harness.real_exam import twelve_photographs, write_exam
+from harness.service import Service, rop
+from harness.tools import dciodvfy_errors, free_port, wait_for
 
 STUDY = "2.25.4242"
 ROP = "415297005"  # SNOMED CT

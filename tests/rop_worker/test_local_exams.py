@@ -8,11 +8,11 @@ from pydicom import uid
 from pypdf import PdfReader
 from typer.testing import CliRunner
 
+from harness.fake_grader import Shows, model_of, picture
 from rop_worker.cli import app
 from rop_worker.local.exams import find_exams
 from rop_worker.pipeline.grade import pool
 from rop_worker.text.errors import UserError
-from tests.support.fake_grader import Shows, model_of, picture
 from tests.support.infants import BORN, ago, images_of
 from tests.support.pipeline import changed, healthy, photograph
 

@@ -20,10 +20,10 @@ from pydicom.encaps import encapsulate
 from typer.testing import CliRunner
 
 from dicom_node import ophthalmic_photograph
+from harness.data import data_path
 from rop_clinical import Refusal
 from rop_worker.cli import app
 from rop_worker.files.photographs import read_photograph
-from tests.support.data import data_path
 from tests.support.remembering_grader import RememberingModel
 from tests.support.spoiling import FILLS, cut, encoded, filled, pdf_with
 

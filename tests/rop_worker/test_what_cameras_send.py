@@ -9,9 +9,9 @@ from pydicom.encaps import encapsulate
 from pynetdicom import AE
 
 from dicom_node import ObjectKind, read_header
+from harness.service import Service
+from harness.tools import wait_for
 from tests.support.pipeline import changed, pdf_text, photograph
-from tests.support.service import Service
-from tests.support.tools import wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
 

@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 import httpx
 import yaml
 
-from tests.support.certificates import Authority
-from tests.support.data import REPOSITORY
-from tests.support.tools import free_port, require, run, wait_for
+from harness.certificates import Authority
+from harness.data import REPOSITORY
+from harness.tools import free_port, require, run, wait_for
 
 CHART = REPOSITORY / "helm" / "rop-worker"
 EXAMPLES = ("default", "single", "large")

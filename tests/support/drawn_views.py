@@ -7,6 +7,8 @@ from itertools import count
 import cv2
 import numpy as np
 
+from harness.fake_grader import FakeGrader, picture
+from harness.findings import normal, report_of, ridge
 from reports import Picture
 from rop_clinical import Circle, Laterality, Plus, PlusCutOffs, Stage, VesselScale, Zone, not_assessed
 from rop_worker.demo.phantom import Aim, Eye, photograph
@@ -14,8 +16,6 @@ from rop_worker.grading.measure.stored_trace import store_trace
 from rop_worker.grading.preprocess.view import find_view
 from rop_worker.grading.results import GradedImage
 from rop_worker.mapping import describe_view
-from tests.support.fake_grader import FakeGrader, picture
-from tests.support.findings import normal, report_of, ridge
 
 RIGHT = Eye(Laterality.RIGHT, seed=1, stage=Stage.TWO, ridge_distance=13)
 LEFT = Eye(Laterality.LEFT, seed=2)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from selenium import webdriver
 
-from tests.support.tools import free_port, require
+from harness.tools import free_port, require
 
 _PREFERENCES = {
     "network.dns.disabled": True,  # Only 127.0.0.1 and localhost are left.

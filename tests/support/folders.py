@@ -6,11 +6,11 @@ from datetime import datetime, time
 
 from PIL import ExifTags, Image
 
+from harness.fake_grader import Shows, picture
 from rop_clinical.record import Details
 from rop_worker.ledger import RECORDS
 from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
-from tests.support.fake_grader import Shows, picture
 from tests.support.infants import BORN
 
 NURSE = Actor("nurse")

@@ -6,6 +6,7 @@ from datetime import date, datetime, time, timedelta
 
 from sqlalchemy import select
 
+from harness.fake_grader import Shows
 from rop_clinical import Decision, EyeReading, Laterality, Plus, Reading, Stage, Zone
 from rop_clinical.record import open_orders
 from rop_worker.ledger import CountedCase, CountedExam, CountedImages, DoubtedExam, Exam, Infant, OrderedInfant, now
@@ -17,7 +18,6 @@ from rop_worker.pipeline.receive.adt import Message
 from rop_worker.pipeline.receive.feed import PatientFeed
 from rop_worker.records.reading.readings import sign
 from rop_worker.records.writer import read_record
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, photograph
 
 BORN = date.today() - timedelta(weeks=14)

@@ -4,6 +4,7 @@ import subprocess
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 
+from harness.tools import require
 from rop_clinical import DEFAULT_ADVICE, Decision, Laterality, Priority, Reading, plan_of
 from rop_clinical.letter import letter_for
 from rop_clinical.record import (
@@ -19,7 +20,6 @@ from rop_clinical.record import (
     unstored_fact,
 )
 from tests.support.infants import CLEAR
-from tests.support.tools import require
 
 TODAY = date(2027, 1, 12)
 

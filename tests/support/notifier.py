@@ -6,9 +6,9 @@ import pytest
 from pydantic import SecretStr
 from sqlalchemy import select
 
+from harness.contacts import MailServer
 from rop_worker.ledger.hospital import Notification
 from rop_worker.pipeline.notify.task import Notifier
-from tests.support.contacts import MailServer
 
 NEVER = time(23, 59, 59, 999_999)
 

@@ -17,8 +17,8 @@ from joserfc import jwt
 from joserfc.jwk import RSAKey
 from pydantic import SecretStr
 
-from tests.support.ehr import MODULES
-from tests.support.tools import free_port, require
+from harness.ehr import MODULES
+from harness.tools import free_port, require
 
 
 def client_settings(groups):

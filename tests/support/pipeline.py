@@ -13,6 +13,7 @@ from pypdf import PdfReader
 from sqlalchemy import select, update
 
 from dicom_node import Association, Received, ophthalmic_photograph
+from harness.fake_grader import Shows, picture
 from rop_worker.config.destinations import Destination
 from rop_worker.config.site import Site
 from rop_worker.intake.objects import Intake
@@ -27,7 +28,6 @@ from rop_worker.pipeline.grade.task import GradeTask
 from rop_worker.pipeline.issue.task import IssueTask
 from rop_worker.pipeline.runtime.broker import Queue
 from rop_worker.pipeline.runtime.sweeper import Sweeper
-from tests.support.fake_grader import Shows, picture
 
 _seeds = itertools.count()
 one_database = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)  # For a test that adds no query.

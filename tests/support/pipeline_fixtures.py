@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 import pytest
 from typer.testing import CliRunner
 
+from harness.fake_grader import FakeModel
+from harness.postgres import Postgres
 from rop_worker.cli import app
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import open_ledger
 from rop_worker.pipeline.grade.pool import GradingPool
-from tests.support.fake_grader import FakeModel
 from tests.support.pipeline import open_pipeline
-from tests.support.postgres import Postgres
 
 
 @pytest.fixture(scope="session")

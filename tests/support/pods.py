@@ -24,10 +24,10 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests.support.data import REPOSITORY
-from tests.support.tools import require, wait_for
+from harness.data import REPOSITORY
+from harness.tools import require, wait_for
 
-ROP = [sys.executable, "-m", "rop_worker" if os.environ.get("ROP_TEST_REAL_MODEL") else "tests.support.fake_grader"]
+ROP = [sys.executable, "-m", "rop_worker" if os.environ.get("ROP_TEST_REAL_MODEL") else "harness.fake_grader"]
 
 
 class Pods:

@@ -5,8 +5,8 @@ import uuid
 
 import psycopg
 
+from harness.data import REPOSITORY
 from rop_worker.config.settings import Settings
-from tests.support.data import REPOSITORY
 
 
 def unpack_release(request, folder, name):

@@ -2,7 +2,7 @@
 
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
-from tests.support.tools import free_port
+from harness.tools import free_port
 
 
 class Pacs:

@@ -6,13 +6,13 @@ from io import BytesIO
 
 from pydicom import dcmread
 
+from harness.findings import pictures
+from harness.tools import dciodvfy_errors, require, run
 from reports import OutputKind, render, render_pdf, result_of
 from reports.dicom.sr import structured_report
 from reports.fhir import transaction
 from reports.hl7 import Receiver, oru
 from reports.text import as_text
-from tests.support.findings import pictures
-from tests.support.tools import dciodvfy_errors, require, run
 
 
 def pdf_pages(document):

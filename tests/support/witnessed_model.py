@@ -4,8 +4,8 @@ import os
 import time
 from dataclasses import replace
 
+from harness.fake_grader import FakeGrader, FakeModel, FakeNetworks, Shows, picture
 from rop_worker.grading.inference.interface import NetworkName
-from tests.support.fake_grader import FakeGrader, FakeModel, FakeNetworks, Shows, picture
 
 
 class Witness(FakeGrader):

@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 from pypdf import PdfReader
 
-from tests.support.service import rop
+from harness.service import rop
 
 
 def test_a_folder_is_graded_as_one_exam_whatever_else_is_in_it(tmp_path, data_dir):

@@ -8,14 +8,14 @@ from datetime import datetime, timedelta
 import psutil
 import pytest
 
+from harness.fake_grader import Shows
+from harness.real_exam import twelve_photographs, write_exam
+from harness.service import Service
+from harness.tools import wait_for
 from rop_worker.config.settings import Settings
 from rop_worker.config.site import Site
 from rop_worker.pipeline.issue.process import ReportProcess
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import open_pipeline, photograph
-from tests.support.real_exam import twelve_photographs, write_exam
-from tests.support.service import Service
-from tests.support.tools import wait_for
 
 
 def saved_exam(folder, number, shows):
@@ -50,7 +50,7 @@ def test_exams_side_by_side_are_each_reported_once_even_after_every_child_is_kil
 
 def test_frames_that_wait_for_the_gpu_share_a_batch_and_the_metrics_show_it(tmp_path):
     service = Service(tmp_path, threads=2)
-    service.module = "tests.support.stand_in_gpu"
+    service.module = "harness.stand_in_gpu"
     files, photographs = [], twelve_photographs()
     for number in range(3):
         (folder := tmp_path / str(number)).mkdir()

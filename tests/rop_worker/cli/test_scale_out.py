@@ -6,13 +6,13 @@ from functools import partial
 import psutil
 import pytest
 
+from harness.fake_grader import Shows
+from harness.postgres import Postgres
+from harness.redis import Redis
+from harness.service import Service, rop
+from harness.tools import free_port, wait_for
 from rop_worker.config.settings import Settings
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import open_pipeline, photograph
-from tests.support.postgres import Postgres
-from tests.support.redis import Redis
-from tests.support.service import Service, rop
-from tests.support.tools import free_port, wait_for
 
 
 @pytest.fixture(scope="module")

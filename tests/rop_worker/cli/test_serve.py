@@ -7,10 +7,10 @@ import sys
 import psutil
 import pytest
 
-from tests.support.fake_grader import Shows
+from harness.fake_grader import Shows
+from harness.service import Service, rop
+from harness.tools import free_port, run, wait_for
 from tests.support.pipeline import photograph
-from tests.support.service import Service, rop
-from tests.support.tools import free_port, run, wait_for
 
 
 def saved(folder, *datasets):

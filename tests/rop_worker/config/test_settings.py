@@ -2,9 +2,9 @@ import re
 
 import pytest
 
+from harness.data import REPOSITORY
 from rop_worker.config.settings import Settings, load_settings
 from rop_worker.text.errors import UserError
-from tests.support.data import REPOSITORY
 
 
 @pytest.fixture

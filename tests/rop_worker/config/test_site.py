@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from harness.findings import L, R, healthy_eye, normal, one_of, report_of, ridge
 from rop_clinical import ADVICE, Priority, Stage, Zone, advise, assess_exam
 from rop_worker.config.settings import load_settings
 from rop_worker.config.site import Site, read_advice, read_logo
 from rop_worker.text.errors import UserError
-from tests.support.findings import L, R, healthy_eye, normal, one_of, report_of, ridge
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "site.md").read_text()
 SETTINGS, TABLE = re.findall(r"```toml\n(.*?)```", GUIDE, re.DOTALL)

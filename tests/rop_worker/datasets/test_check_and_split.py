@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from harness.data import data_path
 from rop_clinical import Stage
 from rop_clinical.assessment.eye import SAME_VIEW_BITS
 from rop_worker.datasets.manifest import read_manifest
@@ -14,7 +15,6 @@ from rop_worker.datasets.similarity.duplicates import find_copies, fingerprint_r
 from rop_worker.datasets.similarity.identity import identify, match_fingerprints
 from rop_worker.datasets.splits import check_split, split
 from rop_worker.text.errors import UserError
-from tests.support.data import data_path
 
 
 def test_resized_and_squashed_copies_of_real_photographs_are_found_and_other_views_are_not(tmp_path):

@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 
 import pytest
 
+from harness.data import data_path
 from rop_clinical import Laterality, Plus, Severity, Stage
 from rop_worker.datasets.importers.hvdropdb import read_hvdropdb
 from rop_worker.datasets.importers.published import PUBLISHED
@@ -14,7 +15,6 @@ from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.rows import Labels
 from rop_worker.datasets.splits import check_split
 from rop_worker.text.errors import UserError
-from tests.support.data import data_path
 from tests.support.figshare import farfum_table, rar5_of, rop_vl_files, workbook_of, zip_of
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from harness.data import data_path
 from rop_clinical import Basis, Laterality, Plus, Severity, Stage, Zone
 from rop_worker.cli.research import extras
 from rop_worker.datasets.labels import Contradiction, given, settle
@@ -17,7 +18,6 @@ from rop_worker.datasets.pixels import read_mask, read_row
 from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.datasets.splits import check_split
 from rop_worker.text.errors import UserError
-from tests.support.data import data_path
 from tests.support.figshare import workbook_of
 
 

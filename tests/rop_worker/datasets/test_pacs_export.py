@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from dicom_node import ophthalmic_photograph, read_frames, read_header
+from harness.data import data_path
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.datasets.pixels import read_row
 from rop_worker.text.errors import UserError
-from tests.support.data import data_path
 from tests.support.figshare import workbook_of
 
 EXAMS = {"A1": ("00420042", datetime(2026, 2, 1)), "A2": ("00420042", datetime(2026, 2, 15))}

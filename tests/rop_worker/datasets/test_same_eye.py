@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from harness.data import data_path
 from rop_clinical import Laterality
 from rop_worker.datasets.manifest import read_manifest, write_manifest
 from rop_worker.datasets.rows import ManifestRow
@@ -11,7 +12,6 @@ from rop_worker.datasets.similarity import same_eye, vessel_index
 from rop_worker.datasets.similarity.same_eye import find_same_eye, join_same_eye
 from rop_worker.datasets.splits import mend_split
 from rop_worker.demo.phantom import Aim, Eye, photograph
-from tests.support.data import data_path
 
 
 @pytest.fixture(scope="module")

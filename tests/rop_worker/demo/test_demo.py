@@ -15,11 +15,11 @@ from pypdf import PdfReader
 from rich.console import Console
 
 from dicom_node import ophthalmic_photograph
+from harness.findings import L, R, exactly, lasered, report_of, ridge
 from reports import result_of
 from rop_clinical import Laterality, Sign
 from rop_worker.demo.phantom import Eye, photograph
 from rop_worker.demo.result import describe
-from tests.support.findings import L, R, exactly, lasered, report_of, ridge
 
 
 @contextmanager

@@ -3,11 +3,11 @@ from io import BytesIO
 
 from PIL import Image
 
+from harness.reading_room import NORMAL, User, hidden, words
 from rop_worker.config.web import Role
 from rop_worker.demo import nursery
 from rop_worker.demo.service import Service
 from tests.support.letters import pages_of
-from tests.support.reading_room import NORMAL, User, hidden, words
 
 
 def test_the_nursery_is_open_to_each_role_with_its_history_and_montages(monkeypatch, capsys):

@@ -5,11 +5,11 @@ import cv2
 import numpy as np
 import pytest
 
+from harness.phantom_set import PUBLISHED_CLASSES, labelled_phantom, phantom_rows
 from rop_clinical import Laterality, Plus, Severity, Stage, Zone
 from rop_worker.demo.phantom import Aim, Eye, photograph
 from rop_worker.demo.phantom.vessels import grow_vessels
 from rop_worker.grading.preprocess.view import disk, find_view
-from tests.support.phantom_set import PUBLISHED_CLASSES, labelled_phantom, phantom_rows
 
 shot = cache(photograph)
 

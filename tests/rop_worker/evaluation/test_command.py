@@ -14,6 +14,7 @@ import typer
 from PIL import Image, ImageDraw
 
 from dicom_node import ophthalmic_photograph
+from harness.findings import normal, one_of
 from rop_clinical import PlusCutOffs, Stage, Vascular
 from rop_worker.cli.research.evaluate import evaluate
 from rop_worker.datasets.rows import ManifestRow
@@ -30,7 +31,6 @@ from rop_worker.pipeline.grade.frame_process import FrameDecoder, answer
 from rop_worker.pipeline.grade.pool import FrameJob
 from rop_worker.text.errors import UserError
 from tests.support.drawn_views import STRANGER, DrawnGrader, token
-from tests.support.findings import normal, one_of
 
 
 @pytest.fixture

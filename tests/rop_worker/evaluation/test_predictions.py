@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from harness.findings import R, normal, refused, ridge
 from rop_clinical import Box, Priority, Stage
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.predictions import Prediction, read_predictions, write_predictions
 from rop_worker.text.errors import UserError
-from tests.support.findings import R, normal, refused, ridge
 
 
 def rows_at(*names, folder="/set"):

@@ -1,12 +1,12 @@
 import json
 from dataclasses import replace
 
+from harness.data import REPOSITORY
 from rop_worker.evaluation.measure import Options, compact, evaluate
 from rop_worker.evaluation.predictions import read_predictions
 from rop_worker.evaluation.units import Level
 from rop_worker.grading.bundle.folder import read_card
 from rop_worker.training.photos import read_rows
-from tests.support.data import REPOSITORY
 
 
 def test_the_cards_figures_come_from_the_published_predictions(data_dir):

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.findings import L, R, exactly, healthy_eye, normal, one_of, refused, ridge
 from rop_clinical import Cause, Plus, Refusal, Severity, Sign, Stage, assess_exam, assess_eye
 from rop_worker.datasets.labels import settle
 from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.units import Level, answers_of, complete, truth_of, units_of
-from tests.support.findings import L, R, exactly, healthy_eye, normal, one_of, refused, ridge
 
 IMAGE = Path("a.jpg")
 KINDS = [

@@ -3,7 +3,7 @@
 import pytest
 
 from dicom_node import ophthalmic_photograph, read_frames
-from tests.support.tools import run
+from harness.tools import run
 
 NORMAL, RIDGE = "retcam_003", "retcam_021"
 

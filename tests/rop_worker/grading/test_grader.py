@@ -10,10 +10,10 @@ from PIL import Image
 from skimage import data as sample_pictures
 
 from dicom_node import read_frames
+from harness import alterations as alter
 from rop_clinical import Basis, Laterality, Plus, Priority, Refusal, Severity, Stage, assess_exam, image_severity
 from rop_clinical.assessment.eye import SAME_VIEW_BITS
 from rop_worker.files.photographs import read_photograph
-from tests.support import alterations as alter
 
 NORMAL, RIDGE = "retcam_003", "retcam_021"  # The first is a left eye.
 

@@ -6,13 +6,13 @@ import pytest
 import torch
 from skimage.data import colorwheel
 
+from harness import alterations as alter
 from rop_clinical import Refusal
 from rop_worker.demo.phantom import external_view
 from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.inference.with_torch import TorchNetworks
 from rop_worker.text.errors import UserError
-from tests.support import alterations as alter
 
 EXEMPT = (Refusal.BLURRED, Refusal.DARK, Refusal.GLARE, Refusal.HAZY, Refusal.POOR, Refusal.NO_VESSELS)
 

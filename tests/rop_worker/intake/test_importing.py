@@ -8,6 +8,7 @@ import pytest
 from pydicom import FileMetaDataset
 
 from dicom_node import OutOfResourcesError, read_header
+from harness.fake_grader import Shows
 from rop_worker.config.settings import Settings, Unit
 from rop_worker.intake import importing, missing, visits
 from rop_worker.intake.files import BroughtFile, files_in
@@ -15,7 +16,6 @@ from rop_worker.intake.importing import CannotStoreError, ImportChannel, Importe
 from rop_worker.ledger import AuditEntry, Exam, Image, Infant, Loss, now
 from rop_worker.records.units import Units
 from rop_worker.text.errors import UserError
-from tests.support.fake_grader import Shows
 from tests.support.folders import NURSE, enrolled, folder_of
 from tests.support.infants import BORN, ago, images_of, visit
 from tests.support.pipeline import changed, one_database, open_pipeline, pdf_text, refusals

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from harness.findings import picture, refused
 from rop_clinical import Laterality, Quadrant, Refusal, Zone
 from rop_worker.demo.phantom import Aim
 from rop_worker.demo.phantom.eye import FOVEA_DISTANCE
 from rop_worker.grading.results import GradedImage
 from rop_worker.mapping import MOST_OTHER_VIEWS, describe_view, join_views, joining, matching_exams
 from tests.support.drawn_views import LEFT, RIGHT, STRANGER, protocol, view, views
-from tests.support.findings import picture, refused
 
 
 def sources(eye_map):

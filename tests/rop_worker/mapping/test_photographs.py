@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 import pytest
 
+from harness.cut_views import cut_in_two, cut_through_disc
+from harness.data import data_path
 from rop_clinical import Plus, Zone, assess_exam, not_assessed
 from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.grader import Grader
 from rop_worker.mapping import describe_view, join_views
-from tests.support.cut_views import cut_in_two, cut_through_disc
-from tests.support.data import data_path
 
 
 @cache

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from harness import alterations as alter
 from rop_clinical import Circle, Plus, Quadrant
 from rop_worker.demo.phantom import Aim, photograph
 from rop_worker.grading.measure.vessels import measure_vessels
 from rop_worker.grading.preprocess.view import find_view
 from rop_worker.mapping import join_views
-from tests.support import alterations as alter
 from tests.support.drawn_views import RIGHT, SCALE, traced, view, views
 
 TORTUOUS = replace(RIGHT, tortuosity=4, calibre=1.6)

@@ -2,8 +2,9 @@ from datetime import date
 
 import pytest
 
+from harness.certificates import Authority
+from harness.ehr import serving_ehr
 from rop_worker.records.exams import grouping
-from tests.support.ehr import ehr, running_ehr  # noqa: F401
 from tests.support.notifier import mail, notifier  # noqa: F401
 from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F401
 
@@ -12,3 +13,15 @@ from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F40
 def born_in_2026_is_an_infant(monkeypatch):
     """Fixed birth dates would otherwise make their exams historical as the calendar moves on."""
     monkeypatch.setattr(grouping, "_YEAR", date.today() - date(2025, 12, 1))
+
+
+@pytest.fixture(scope="session")
+def running_ehr(tmp_path_factory):
+    with serving_ehr(Authority(tmp_path_factory.mktemp("ehr")).issue("ehr")) as ehr:
+        yield ehr
+
+
+@pytest.fixture
+def ehr(running_ehr):
+    running_ehr.post("reset")
+    return running_ehr

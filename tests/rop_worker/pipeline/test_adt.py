@@ -15,6 +15,13 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from dicom_node.tls import client_context
+from harness.certificates import Authority
+from harness.contacts import MailServer
+from harness.data import REPOSITORY
+from harness.ehr import MODULES
+from harness.fake_grader import Shows
+from harness.service import Service
+from harness.tools import free_port, require, wait_for
 from rop_clinical import Guideline
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import AuditEntry, Infant, StoredFact
@@ -25,17 +32,10 @@ from rop_worker.pipeline.receive.adt import Message, Rejected
 from rop_worker.pipeline.receive.feed import LARGEST_MESSAGE, PatientFeed
 from rop_worker.pipeline.runtime.checks import run_checks
 from rop_worker.text.errors import UserError
-from tests.support.certificates import Authority
-from tests.support.contacts import MailServer
-from tests.support.data import REPOSITORY
 from tests.support.drawing import not_drawn
-from tests.support.ehr import MODULES
-from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, PRETERM, adt, ago, images_of, visit
 from tests.support.notifier import NEVER
 from tests.support.pipeline import Pipeline, one_database
-from tests.support.service import Service
-from tests.support.tools import free_port, require, wait_for
 
 pytestmark = not_drawn
 

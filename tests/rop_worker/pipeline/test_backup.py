@@ -7,6 +7,9 @@ from hashlib import sha256
 import pytest
 from sqlalchemy import MetaData, text
 
+from harness.fake_grader import Shows
+from harness.service import rop
+from harness.tools import free_port, run
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import open_ledger
 from rop_worker.ledger.database import connect_ledger, migrate
@@ -14,10 +17,7 @@ from rop_worker.ledger.storage import backup
 from rop_worker.ledger.storage.backup import back_up, restore_backup
 from rop_worker.ledger.storage.retention import remove_expired
 from rop_worker.text.errors import UserError
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import one_database, open_pipeline, photograph
-from tests.support.service import rop
-from tests.support.tools import free_port, run
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

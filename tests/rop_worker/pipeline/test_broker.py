@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
+from harness.certificates import Authority
+from harness.redis import Redis
 from rop_worker.config.settings import Settings
 from rop_worker.pipeline.runtime.broker import EMBEDDED, BrokerAway, Publisher, Queue, broker_fault, redis_url
 from rop_worker.text.errors import UserError
-from tests.support.certificates import Authority
-from tests.support.redis import Redis
 
 # In a process of its own, since a consumer lasts as long as its process.
 ROUND_TRIP = """

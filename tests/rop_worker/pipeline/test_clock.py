@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 import pytest
 from pydantic import SecretStr
 
+from harness.contacts import MailServer
+from harness.fake_grader import Shows
 from rop_worker.ledger import Delivery, Exam, tables
 from rop_worker.ledger.work.clock import bring_deadlines_in
 from rop_worker.pipeline.notify.task import Notifier
-from tests.support.contacts import MailServer
-from tests.support.fake_grader import Shows
 from tests.support.infants import images_of, visit
 from tests.support.pipeline import Pipeline, one_database
 

@@ -8,15 +8,15 @@ import pytest
 from sqlalchemy import update
 
 from dicom_node import Listener
+from harness.fake_grader import Shows, model_of
+from harness.tools import free_port
 from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Revision, now
 from rop_worker.monitoring.states import State
 from rop_worker.pipeline.grade import pool
 from rop_worker.pipeline.runtime.broker import Queue
 from rop_worker.text.errors import UserError
 from tests.support.drawing import not_drawn
-from tests.support.fake_grader import Shows, model_of
 from tests.support.pipeline import changed, photograph, refusals
-from tests.support.tools import free_port
 
 pytestmark = not_drawn
 

@@ -8,14 +8,14 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
 
 from dicom_node import CannotUnderstandError
+from harness.certificates import Authority
+from harness.orthanc import Orthanc
+from harness.service import Service, rop
+from harness.tools import run, wait_for
 from rop_worker.monitoring.audit import read_audit
 from rop_worker.monitoring.status import Filter
 from rop_worker.pipeline.runtime.broker import Queue
-from tests.support.certificates import Authority
-from tests.support.orthanc import Orthanc
 from tests.support.pipeline import association, photograph
-from tests.support.service import Service, rop
-from tests.support.tools import run, wait_for
 
 
 class Archive:

@@ -5,12 +5,12 @@ import pytest
 from pydicom import dcmread
 from pydicom.encaps import encapsulate, generate_frames
 
+from harness.fake_grader import Shows
+from harness.tools import require
 from rop_worker.ledger import Image, Revision
 from rop_worker.pipeline.issue import task as grade
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, encoded, pdf_text, photograph, transcoded
-from tests.support.tools import require
 
 pytestmark = [pytest.mark.usefixtures("born_in_2026_is_an_infant"), not_drawn]
 

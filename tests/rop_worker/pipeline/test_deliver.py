@@ -4,12 +4,12 @@ import pytest
 from pydicom.uid import EncapsulatedPDFStorage
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
+from harness.tools import free_port
 from rop_worker.ledger import Delivery, now
 from rop_worker.pipeline.runtime.broker import Queue
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import photograph
 from tests.support.scripted_pacs import Pacs
-from tests.support.tools import free_port
 
 
 @pytest.fixture

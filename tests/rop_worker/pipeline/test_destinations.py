@@ -13,6 +13,10 @@ from pydicom import dcmread, uid
 from dicom_node import DicomNode as Node
 from dicom_node import Timeouts, store
 from dicom_node.tls import server_context
+from harness.certificates import Authority
+from harness.fake_grader import Shows
+from harness.orthanc import Orthanc, dicomweb
+from harness.tools import free_port, is_listening, require, wait_for
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Revision
@@ -22,11 +26,7 @@ from rop_worker.monitoring.status import Filter
 from rop_worker.pipeline.deliver.channels import open_channel
 from rop_worker.records.results.retry import resend
 from rop_worker.text.errors import UserError
-from tests.support.certificates import Authority
-from tests.support.fake_grader import Shows
-from tests.support.orthanc import Orthanc, dicomweb
 from tests.support.pipeline import changed, encoded, photograph, transcoded
-from tests.support.tools import free_port, is_listening, require, wait_for
 
 sqlite_only = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 EVERYTHING = "objects=pdf+sr+key+images"

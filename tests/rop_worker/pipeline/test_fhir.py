@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 
 from dicom_node import Disposition
+from harness.ehr import MRN
+from harness.fake_grader import Shows
+from harness.findings import L, R, healthy_eye, reading_of, report_of, ridge
+from harness.tools import free_port
 from reports import Birth, EarlierReport, Subject
 from reports.fhir import transaction
 from rop_clinical import Decision, EyeReading, Stage, Zone
@@ -13,12 +17,8 @@ from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.pipeline.deliver.channels import open_channel
 from rop_worker.text.errors import UserError
-from tests.support.ehr import MRN
-from tests.support.fake_grader import Shows
-from tests.support.findings import L, R, healthy_eye, reading_of, report_of, ridge
 from tests.support.infants import late_image, signed, visit
 from tests.support.pipeline import one_database
-from tests.support.tools import free_port
 
 FINDINGS = [ridge("worst", R, Stage.THREE, Zone.ONE), *healthy_eye(R), *healthy_eye(L)]
 URGENT = report_of(FINDINGS)

@@ -7,6 +7,7 @@ from datetime import date, datetime, timedelta
 import pytest
 from sqlalchemy import update
 
+from harness.fake_grader import FakeModel, Shows, picture
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, Image, Revision
 from rop_worker.ledger.tables import SenderDay
@@ -15,7 +16,6 @@ from rop_worker.pipeline.grade.pool import GradingPool
 from rop_worker.pipeline.runtime.broker import Queue
 from rop_worker.records.results import retry
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import FakeModel, Shows, picture
 from tests.support.pipeline import changed, healthy, one_database, open_pipeline, pdf_text, photograph, refusals
 
 pytestmark = not_drawn

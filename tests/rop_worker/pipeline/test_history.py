@@ -7,11 +7,11 @@ import pytest
 from pypdf import PdfReader
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, now
 from rop_worker.ledger.storage.retention import remove_expired
 from tests.support.drawing import not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, healthy, photograph
 
 pytestmark = pytest.mark.usefixtures("born_in_2026_is_an_infant")

@@ -11,6 +11,9 @@ from hl7apy.v2_5_1.tables import TABLES
 from sqlalchemy import update
 
 from dicom_node import Disposition, Timeouts
+from harness.fake_grader import Shows
+from harness.findings import L, R, header, healthy_eye, one_of, reading_of, refused, report_of, ridge
+from harness.tools import free_port
 from reports.hl7 import Receiver, control_id, oru
 from rop_clinical import Decision, EyeReading, Plus, Refusal, Stage, Zone
 from rop_worker.config.destinations import Destination
@@ -19,11 +22,8 @@ from rop_worker.ledger import Action, AuditEntry, Delivery
 from rop_worker.pipeline.deliver.channels import open_channel
 from rop_worker.pipeline.deliver.hl7_answers import outcome_of_answer
 from rop_worker.pipeline.mllp import framed, read_blocks
-from tests.support.fake_grader import Shows
-from tests.support.findings import L, R, header, healthy_eye, one_of, reading_of, refused, report_of, ridge
 from tests.support.infants import late_image, signed, visit
 from tests.support.pipeline import one_database
-from tests.support.tools import free_port
 
 HEALTHY = healthy_eye(R) + healthy_eye(L)
 STAGE_THREE = [ridge("worst", R, Stage.THREE, Zone.ONE), *HEALTHY]

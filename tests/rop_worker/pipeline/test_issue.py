@@ -10,6 +10,8 @@ import pytest
 from pydicom import dcmread
 from sqlalchemy import select, update
 
+from harness.fake_grader import Shows
+from harness.tools import wait_for
 from reports import ReportDocument, render_pdf, result_of
 from rop_worker.config.site import Site
 from rop_worker.ledger import Exam, Revision, now
@@ -19,9 +21,7 @@ from rop_worker.pipeline.issue import task as issue
 from rop_worker.pipeline.issue.warm_up import warm_up
 from rop_worker.pipeline.runtime.broker import Queue
 from rop_worker.pipeline.runtime.sweeper import Sweeper
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import changed, healthy, one_database, open_pipeline, pdf_text, photograph
-from tests.support.tools import wait_for
 
 
 def fail_until_reported(pipeline):

@@ -6,13 +6,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text, true, update
 
+from harness.tools import free_port, wait_for
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, LeaseLost, database, leased, now, open_ledger
 from rop_worker.ledger.tables import Table
 from rop_worker.ledger.work import leases
 from rop_worker.text.errors import UserError
 from tests.support.pipeline import photograph
-from tests.support.tools import free_port, wait_for
 
 
 def test_the_migrations_build_the_tables_that_the_code_uses(pipeline):

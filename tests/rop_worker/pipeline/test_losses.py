@@ -8,11 +8,11 @@ from pydicom.uid import BasicTextSRStorage
 from sqlalchemy.exc import OperationalError
 
 from dicom_node import Arrival, CannotUnderstandError, OutOfResourcesError, UnreadableError
+from harness.fake_grader import Shows
 from rop_worker.intake import objects as intake
 from rop_worker.ledger import AuditEntry
 from rop_worker.records.results import retry
 from tests.support.drawing import not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import images_of
 from tests.support.pipeline import association, changed, encoded, healthy, one_database, photograph, refusals
 

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import SecretStr
 
-from tests.support.fake_grader import Shows
+from harness.fake_grader import Shows
 from tests.support.infants import visit
 from tests.support.notifier import later, names
 from tests.support.pipeline import one_database

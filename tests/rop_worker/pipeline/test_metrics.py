@@ -4,12 +4,12 @@ import pytest
 from prometheus_client import generate_latest
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
 from rop_clinical import ImageFindings, Refusal
 from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Precedence, now
 from rop_worker.ledger.storage.grades import SavedFrame
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import MAX_SENDERS, tally
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import photograph
 
 

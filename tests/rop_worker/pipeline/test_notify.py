@@ -8,13 +8,13 @@ import pytest
 from pydantic import SecretStr
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
 from rop_worker.config.settings import Settings, Unit, load_settings
 from rop_worker.ledger import Action, AuditEntry, Exam, Revision, now
 from rop_worker.ledger.hospital import Notification, NotifiedUnit
 from rop_worker.pipeline.notify.contacts import Contact, check_contacts
 from rop_worker.text.errors import UserError
 from tests.support.drawing import not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, images_of, signed, visit
 from tests.support.notifier import later, names
 from tests.support.pipeline import Pipeline, changed, one_database

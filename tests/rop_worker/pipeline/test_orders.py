@@ -7,6 +7,7 @@ import pytest
 from pydantic import SecretStr
 from sqlalchemy import text, update
 
+from harness.fake_grader import Shows
 from rop_clinical import Decision, Laterality, Reading
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import RECORDS, AuditEntry, Exam, Infant, OrderedInfant, now
@@ -15,7 +16,6 @@ from rop_worker.ledger.orders import order_columns
 from rop_worker.records.reading.orders import orders_of
 from rop_worker.records.reading.readings import sign
 from rop_worker.text.errors import UserError
-from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, CLEAR, TYPE_1, ago, assert_cache_is_true, treat, visit
 from tests.support.notifier import later, names
 from tests.support.pipeline import one_database

@@ -6,13 +6,13 @@ import pytest
 from pydicom import dcmread
 from sqlalchemy import event, insert, update
 
+from harness.fake_grader import Shows
+from harness.tools import dciodvfy_errors
 from rop_worker.ledger import Delivery, DeliveryState, Revision, now
 from rop_worker.ledger.work.outboxes import most_pressing
 from rop_worker.text.errors import UserError
-from tests.support.fake_grader import Shows
 from tests.support.infants import images_of, signed, visit
 from tests.support.pipeline import one_database
-from tests.support.tools import dciodvfy_errors
 
 
 @pytest.fixture

@@ -10,15 +10,15 @@ from pydicom.encaps import encapsulate, generate_frames
 from pydicom.uid import RLELossless, VideoPhotographicImageStorage
 
 from dicom_node import DamagedError, frame_decoders
+from harness.fake_grader import FakeModel, Shows, picture
+from harness.tools import wait_for
 from rop_clinical import Laterality, Refusal
 from rop_worker.pipeline.grade import frame_process
 from rop_worker.pipeline.grade.frames import ImageFile, grade_files
 from rop_worker.pipeline.grade.messages import Request
 from rop_worker.pipeline.grade.pool import GraderUnavailable, GradingPool
 from rop_worker.text.errors import UserError
-from tests.support.fake_grader import FakeModel, Shows, picture
 from tests.support.pipeline import photograph
-from tests.support.tools import wait_for
 from tests.support.witnessed_model import WitnessedModel
 
 

@@ -13,6 +13,9 @@ from sqlalchemy import select, update
 from dicom_node import Listener
 from dicom_node.errors import ArchiveError
 from dicom_node.scu.query import Archive
+from harness.fake_grader import Shows
+from harness.orthanc import Orthanc, dicomweb
+from harness.tools import free_port, is_listening, require, run, wait_for
 from rop_worker.config.settings import Unit
 from rop_worker.intake.objects import Intake
 from rop_worker.ledger import AuditEntry, Exam, Image, Loss, Precedence, Revision, now
@@ -22,11 +25,8 @@ from rop_worker.pipeline.runtime.archives import open_archive, open_history
 from rop_worker.pipeline.runtime.checks import run_checks
 from rop_worker.text.errors import UserError
 from tests.support.drawing import not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of
-from tests.support.orthanc import Orthanc, dicomweb
 from tests.support.pipeline import Pipeline, changed, encoded, one_database, transcoded
-from tests.support.tools import free_port, is_listening, require, run, wait_for
 
 pytestmark = not_drawn
 

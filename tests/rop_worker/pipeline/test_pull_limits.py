@@ -13,6 +13,8 @@ from pynetdicom.association import Association
 
 from dicom_node import Listener
 from dicom_node.conformance import FIND, GET
+from harness.orthanc import Orthanc, dicomweb
+from harness.tools import free_port, wait_for
 from reports.identity import MODEL_NAME
 from rop_worker.ledger import Exam, Image, Loss, Precedence
 from rop_worker.pipeline.receive.earlier_exams import EarlierExams
@@ -21,9 +23,7 @@ from rop_worker.pipeline.runtime.archives import open_archive, open_history
 from rop_worker.text.errors import UserError
 from tests.support.drawing import not_drawn
 from tests.support.infants import ago, images_of
-from tests.support.orthanc import Orthanc, dicomweb
 from tests.support.pipeline import Pipeline, changed, encoded, one_database
-from tests.support.tools import free_port, wait_for
 
 pytestmark = not_drawn
 

@@ -5,11 +5,11 @@ from highdicom.ko import KeyObjectSelection
 from pydicom import dcmread
 from pydicom.uid import ComprehensiveSRStorage
 
+from harness.fake_grader import Shows
 from rop_clinical import Stage
 from rop_worker.config.settings import Settings
 from rop_worker.ledger.storage.backup import back_up, restore_backup
 from rop_worker.pipeline.deliver.channels import DimseChannel
-from tests.support.fake_grader import Shows
 from tests.support.infants import signed, visit
 from tests.support.pipeline import one_database, open_pipeline
 from tests.support.scripted_pacs import Pacs

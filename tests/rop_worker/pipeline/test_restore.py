@@ -5,13 +5,13 @@ import re
 import pytest
 from pydicom import dcmread
 
+from harness.fake_grader import Shows
+from harness.reading_room import open_room
 from rop_worker.config.settings import Settings
 from rop_worker.ledger.storage.backup import back_up
 from rop_worker.records.results import retry
-from tests.support.fake_grader import Shows
 from tests.support.infants import images_of, signed, treat, visit
 from tests.support.pipeline import one_database, open_pipeline
-from tests.support.reading_room import open_room
 
 
 @pytest.fixture

@@ -4,13 +4,13 @@ from zipfile import ZipFile
 import pytest
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
 from rop_clinical import Decision, Stage
 from rop_worker.ledger import Delivery, DeliveryState, Revision, now
 from rop_worker.ledger.storage.retention import remove_expired
 from rop_worker.records.results import retry
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import signed, visit
 from tests.support.pipeline import changed, pdf_text, photograph
 

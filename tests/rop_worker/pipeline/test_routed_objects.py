@@ -8,10 +8,10 @@ from pydicom.encaps import encapsulate
 from pynetdicom import AE
 
 from dicom_node import Arrival, Listener
+from harness.tools import run
 from rop_worker.ledger import Exam, Loss
 from tests.support.drawing import not_drawn
 from tests.support.pipeline import association, changed, encoded, healthy, one_database, photograph, refusals
-from tests.support.tools import run
 
 pytestmark = [not_drawn, one_database]
 

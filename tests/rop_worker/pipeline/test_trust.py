@@ -15,6 +15,8 @@ from starlette.requests import Request
 
 from dicom_node import Disposition
 from dicom_node.tls import client_context, server_context
+from harness.certificates import Authority
+from harness.contacts import MailServer
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.pipeline.deliver.channels import open_channel
@@ -23,8 +25,6 @@ from rop_worker.pipeline.notify.trust import also_trusting
 from rop_worker.pipeline.receive.access import listener_tls
 from rop_worker.text.errors import UserError
 from rop_worker.web.sign_in.provider import Provider, SignInRefused
-from tests.support.certificates import Authority
-from tests.support.contacts import MailServer
 from tests.support.oidc import client_settings
 
 

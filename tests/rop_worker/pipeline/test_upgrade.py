@@ -13,11 +13,11 @@ import pytest
 from pydicom import dcmread
 from sqlalchemy import Engine, event
 
+from harness.fake_grader import Shows
 from rop_worker.ledger import open_ledger
 from rop_worker.monitoring.status import read_history
 from rop_worker.records.results import retry
 from rop_worker.records.upkeep import describe_migrated
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import pdf_text, photograph
 from tests.support.releases import unpack_release
 

@@ -12,11 +12,11 @@ from datetime import date
 
 import pytest
 
+from harness.reading_room import NORMAL, open_room, words
 from rop_worker.ledger import Exam, Infant, SignedReading
 from rop_worker.records.upkeep import describe_migrated
 from tests.support.infants import assert_cache_is_true
 from tests.support.pipeline import one_database, open_pipeline
-from tests.support.reading_room import NORMAL, open_room, words
 from tests.support.releases import unpack_release
 
 WRITTEN_ON = date(2027, 1, 2)

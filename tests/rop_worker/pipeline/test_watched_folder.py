@@ -17,6 +17,8 @@ from PIL import Image
 from sqlalchemy import true, update
 
 from dicom_node import MAX_OBJECT_BYTES
+from harness.reading_room import open_room, words
+from harness.tools import wait_for
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings, load_settings
 from rop_worker.intake.files import MOST_FILES
@@ -35,8 +37,6 @@ from rop_worker.text.errors import UserError
 from tests.support.folders import exif_of, folder_of
 from tests.support.infants import BORN, ago, images_of
 from tests.support.pipeline import encoded, one_database, photograph, transcoded
-from tests.support.reading_room import open_room, words
-from tests.support.tools import wait_for
 
 _random = np.random.default_rng(0)
 

@@ -10,6 +10,8 @@ from sqlalchemy.exc import OperationalError
 from dicom_node import Listener
 from dicom_node.scp.matching import START_DATE, START_TIME, Query
 from dicom_node.scp.responses import whole_identifier
+from harness.tools import run
+from harness.worklist import STEPS, ask, calling, keys, wlmscpfs
 from rop_clinical import Age
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
@@ -22,8 +24,6 @@ from rop_worker.records.writer import Actor
 from tests.support.drawing import not_drawn
 from tests.support.infants import BORN, images_of, visit
 from tests.support.pipeline import association, one_database, open_pipeline
-from tests.support.tools import run
-from tests.support.worklist import STEPS, ask, calling, keys, wlmscpfs
 
 pytestmark = not_drawn
 

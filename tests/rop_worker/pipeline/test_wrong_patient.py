@@ -3,13 +3,13 @@ from datetime import datetime
 import pytest
 
 from dicom_node import ophthalmic_photograph
+from harness.fake_grader import FakeModel
+from harness.reading_room import open_room
 from rop_worker.demo.phantom import Aim
 from rop_worker.pipeline.grade.pool import GradingPool
 from tests.support.drawing import drawn, not_drawn
 from tests.support.drawn_views import LEFT, RIGHT, STRANGER, DrawnGrader, token
-from tests.support.fake_grader import FakeModel
 from tests.support.pipeline import Pipeline, changed, one_database, pdf_text
-from tests.support.reading_room import open_room
 
 pytestmark = not_drawn
 

@@ -7,12 +7,12 @@ import pytest
 from openpyxl import Workbook
 from pydicom import Dataset
 
+from harness.findings import SITE, header, report_of
 from reports import Birth
 from rop_clinical import Age
 from rop_worker.config.settings import Settings
 from rop_worker.pipeline.runtime.checks import run_checks
 from rop_worker.records.birth.roster import read_roster
-from tests.support.findings import SITE, header, report_of
 
 AGE = Age.of(26, 3)
 

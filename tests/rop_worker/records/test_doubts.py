@@ -6,11 +6,11 @@ from zoneinfo import ZoneInfo
 import pytest
 from pydicom import dcmread
 
+from harness.fake_grader import Shows
 from rop_clinical import Decision
 from rop_worker.pipeline.receive.adt import Rejected
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, PRETERM, adt, ago, feed, images_of, owed, signed, visit
 from tests.support.pipeline import Pipeline, changed, one_database
 

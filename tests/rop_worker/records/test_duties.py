@@ -7,6 +7,7 @@ from pydicom import Dataset, dcmread
 from pydicom.uid import KeyObjectSelectionDocumentStorage, generate_uid
 
 from dicom_node import Arrival
+from harness.fake_grader import Shows
 from rop_clinical import Decision, EyeReading, Plus, Stage, Zone
 from rop_worker.config.settings import Settings
 from rop_worker.intake import objects as intake
@@ -14,7 +15,6 @@ from rop_worker.ledger import now
 from rop_worker.records.reading.readings import ExamChanged
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import CLEAR, TYPE_1, ago, images_of, owed, signed, treat, visit
 from tests.support.pipeline import association, changed, encoded, one_database, pdf_text, transcoded
 

@@ -6,15 +6,15 @@ import pytest
 from pydicom import dcmread
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
+from harness.reading_room import open_room
 from rop_clinical import Decision, Guideline
 from rop_worker.ledger import StoredFact
 from rop_worker.records.upkeep import apply_guideline
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, PRETERM, adt, ago, feed, owed, signed, treat, visit
 from tests.support.pipeline import one_database, pdf_text
-from tests.support.reading_room import open_room
 
 pytestmark = not_drawn
 

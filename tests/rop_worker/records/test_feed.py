@@ -6,12 +6,12 @@ import pytest
 from pydantic import SecretStr
 from sqlalchemy import update
 
+from harness.contacts import MailServer
 from rop_worker.ledger import Infant, ListedNewborn, now
 from rop_worker.pipeline.notify.task import Notifier
 from rop_worker.pipeline.receive.adt import Rejected
 from rop_worker.records.birth.enrolment import enrol_from_rosters
 from rop_worker.records.upkeep import tidy_listed_newborns
-from tests.support.contacts import MailServer
 from tests.support.drawing import not_drawn
 from tests.support.infants import BORN, PRETERM, adt, ago, assert_cache_is_true, feed, images_of
 from tests.support.pipeline import one_database

@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import select
 
 from dicom_node import Arrival
+from harness.fake_grader import Shows
 from reports import Rendered
 from rop_clinical import Decision, Stage
 from rop_worker.ledger import Exam, Infant
@@ -21,7 +22,6 @@ from rop_worker.records.reading.readings import ExamChanged
 from rop_worker.records.writer import Actor
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, images_of, signed, visit
 from tests.support.pipeline import association, changed, encoded, one_database, pdf_text
 

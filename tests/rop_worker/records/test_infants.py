@@ -6,12 +6,12 @@ import pytest
 from pydicom import Dataset, dcmread
 from pydicom.uid import KeyObjectSelectionDocumentStorage, generate_uid
 
+from harness.fake_grader import Shows
 from rop_worker.config.settings import Settings, load_settings
 from rop_worker.ledger import AuditEntry, Exam, Image, Infant
 from rop_worker.records.units import Units
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, images_of, visit
 from tests.support.pipeline import changed, one_database, open_pipeline, pdf_text
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
 from rop_clinical import Decision
 from rop_worker.ledger import Delivery, Exam, Infant, StoredFact
 from rop_worker.pipeline.deliver.task import DeliverTask
@@ -17,7 +18,6 @@ from rop_worker.records.patients import erasure, merges
 from rop_worker.records.writer import Actor
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of, owed, signed, visit
 from tests.support.pipeline import changed, one_database
 

@@ -24,6 +24,7 @@ from hypothesis.stateful import (
 )
 from sqlalchemy import select
 
+from harness.fake_grader import Shows
 from reports import Rendered
 from rop_clinical import DEFAULT_ADVICE, Decision, Laterality, Reading
 from rop_clinical.record import What
@@ -37,7 +38,6 @@ from rop_worker.records.reading.signing import Signature, sign_once_confirmed
 from rop_worker.records.writer import read_record
 from rop_worker.text.errors import UserError
 from tests.support.duty_table import Order, Table, Treatment, Visit
-from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, CLEAR, PRETERM, TYPE_1, adt, ago, assert_cache_is_true, feed, images_of
 from tests.support.pipeline import changed, open_pipeline
 from tests.support.pipeline_fixtures import invoke

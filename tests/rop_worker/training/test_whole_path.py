@@ -6,11 +6,11 @@ import json
 from PIL import Image
 from pypdf import PdfReader
 
+from harness.phantom_set import labelled_phantom
+from harness.served import served_report
+from harness.service import rop
 from rop_clinical import Laterality, Stage
 from tests.support.figshare import Figshare
-from tests.support.phantom_set import labelled_phantom
-from tests.support.served import served_report
-from tests.support.service import rop
 
 KINDS = {"Normal": {"stage": Stage.NONE}, "Stage 3 ROP": {"stage": Stage.THREE}, "Laser-treated ROP": {"laser": True}}
 RECIPE = """

@@ -1,9 +1,9 @@
 import pytest
 from argon2 import PasswordHasher
 
+from harness.reading_room import open_room
 from tests.support.chromium import browser  # noqa: F401
 from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F401
-from tests.support.reading_room import open_room
 
 
 @pytest.fixture

@@ -10,6 +10,9 @@ from fastapi.routing import iter_route_contexts
 from sqlalchemy import text, update
 from typer.testing import CliRunner
 
+from harness.fake_grader import Shows
+from harness.reading_room import NORMAL, PASSWORD, READING, User, open_room, words
+from harness.tools import run
 from rop_worker.cli import app
 from rop_worker.config.settings import Settings, Unit
 from rop_worker.config.web import Role
@@ -22,11 +25,8 @@ from rop_worker.web.access import Room
 from rop_worker.web.app import create_app
 from rop_worker.web.server import serving_pages
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import adt, feed, visit
 from tests.support.pipeline import one_database, open_pipeline
-from tests.support.reading_room import NORMAL, PASSWORD, READING, User, open_room, words
-from tests.support.tools import run
 
 pytestmark = not_drawn
 

@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 import pytest
 from pydicom import dcmread
 
+from harness.fake_grader import Shows
+from harness.reading_room import NORMAL, hidden, ticked, words
 from rop_worker.ledger import Exam, Infant, SignedReading
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, assert_cache_is_true, owed, treat, visit
 from tests.support.pipeline import one_database, pdf_text
-from tests.support.reading_room import NORMAL, hidden, ticked, words
 
 pytestmark = not_drawn
 

@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import pytest
 
+from harness.fake_grader import Shows
+from harness.reading_room import NORMAL, hidden, ticked, words
 from rop_worker.ledger import Draft, Exam, ExamState, SignedReading, now
 from tests.support.drawing import not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of, owed, visit
 from tests.support.pipeline import one_database
-from tests.support.reading_room import NORMAL, hidden, ticked, words
 
 pytestmark = [one_database, not_drawn]
 CLEAR = {"stage": 0, "plus": "normal"}

@@ -8,15 +8,15 @@ from PIL import Image
 from playwright.sync_api import expect
 from pypdf import PdfReader
 
+from harness.reading_room import Room
+from harness.service import Service
+from harness.tools import free_port, wait_for
 from rop_clinical import Laterality
 from rop_worker.config.settings import Settings
 from rop_worker.demo.phantom import Aim, Colouring, Eye, external_view, photograph
 from rop_worker.ledger import open_ledger
 from tests.support.chromium import TABLET, check_usable, follow, sign_in, watched_page
 from tests.support.infants import BORN
-from tests.support.reading_room import Room
-from tests.support.service import Service
-from tests.support.tools import free_port, wait_for
 
 RIGHT = Eye(Laterality.RIGHT, 50, colouring=Colouring.ORANGE)
 LEFT = Eye(Laterality.LEFT, 51, colouring=Colouring.ORANGE)

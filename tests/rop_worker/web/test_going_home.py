@@ -5,14 +5,14 @@ import re
 from playwright.sync_api import expect
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
+from harness.reading_room import hidden, open_room, words
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Exam, Image, Infant
 from rop_worker.web.care import board
 from tests.support.chromium import check_usable, follow, sign_in, watched_page
-from tests.support.fake_grader import Shows
 from tests.support.infants import BORN, ago, visit
 from tests.support.pipeline import one_database, open_pipeline
-from tests.support.reading_room import hidden, open_room, words
 
 UNITS = {"north": Unit(callers=["NORTH"]), "south": Unit(callers=["SOUTH"])}
 

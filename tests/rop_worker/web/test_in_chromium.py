@@ -9,15 +9,15 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 from sqlalchemy import delete
 
+from harness.fake_grader import Shows
+from harness.reading_room import NORMAL, open_room
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Draft, SignedReading, Token
 from rop_worker.web.reading.images import photographs_of
 from tests.support.chromium import DESKTOP, PHONE, check_usable, follow, sign_in, watched_page
 from tests.support.drawing import not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import ago, visit
 from tests.support.pipeline import Pipeline, one_database
-from tests.support.reading_room import NORMAL, open_room
 
 pytestmark = [one_database, not_drawn]
 

@@ -1,11 +1,11 @@
 import re
 
+from harness.fake_grader import Shows
+from harness.reading_room import NORMAL, hidden, open_room, words
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Infant
-from tests.support.fake_grader import Shows
 from tests.support.infants import CLEAR, TYPE_1, adt, ago, feed, owed, signed, treat, visit
 from tests.support.pipeline import Pipeline, one_database, pdf_text
-from tests.support.reading_room import NORMAL, hidden, open_room, words
 
 
 def path_of(pipeline, patient_id):

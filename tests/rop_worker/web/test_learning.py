@@ -6,6 +6,8 @@ from datetime import datetime
 import pytest
 
 from dicom_node import ophthalmic_photograph
+from harness.phantom_set import labelled_phantom
+from harness.reading_room import READING
 from rop_clinical import Decision, EyeReading, Laterality, Plus, Reading, Stage, Zone
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.ledger import Exam, now
@@ -14,9 +16,7 @@ from rop_worker.text.errors import UserError
 from tests.rop_worker.training.test_whole_path import RECIPE
 from tests.support.drawing import not_drawn
 from tests.support.infants import images_of, signed, visit
-from tests.support.phantom_set import labelled_phantom
 from tests.support.pipeline import changed, one_database
-from tests.support.reading_room import READING
 
 pytestmark = [one_database, not_drawn]
 

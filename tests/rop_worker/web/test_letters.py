@@ -5,6 +5,8 @@ import re
 import pytest
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
+from harness.reading_room import open_room, words
 from reports.letters.text import SHIPPED
 from rop_clinical import Decision, EyeReading, Stage
 from rop_clinical.follow_up.reading import Substage
@@ -18,11 +20,9 @@ from rop_worker.records.care.visits import book
 from rop_worker.records.infants import find_infant
 from rop_worker.records.writer import Actor
 from rop_worker.text.errors import UserError
-from tests.support.fake_grader import Shows
 from tests.support.infants import TYPE_1, ago, images_of, signed, visit
 from tests.support.letters import pages_of
 from tests.support.pipeline import Pipeline, one_database
-from tests.support.reading_room import open_room, words
 
 PHONE = "020 7946 0000"
 SPANISH = approval_of("es", read_text(SHIPPED / "es.toml"))

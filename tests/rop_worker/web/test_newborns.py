@@ -1,8 +1,8 @@
+from harness.reading_room import words
 from rop_worker.ledger import ListedNewborn
 from tests.support.drawing import not_drawn
 from tests.support.infants import adt, feed
 from tests.support.pipeline import one_database
-from tests.support.reading_room import words
 
 pytestmark = not_drawn
 

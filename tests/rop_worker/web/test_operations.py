@@ -7,14 +7,14 @@ import pytest
 from playwright.sync_api import expect
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
+from harness.reading_room import open_room, words
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Account, Action, AuditEntry, Delivery, DeliveryState, Exam, ExamState, now
 from rop_worker.pipeline.runtime.broker import Queue
 from rop_worker.text.errors import UserError
 from tests.support.chromium import check_usable, follow, sign_in, watched_page
-from tests.support.fake_grader import Shows
 from tests.support.pipeline import Pipeline, one_database, photograph
-from tests.support.reading_room import open_room, words
 
 PACS = "dicom://PACS@127.0.0.1:1"  # Never called.
 URGENT, NORMAL = Shows.STAGE_THREE, Shows.NORMAL

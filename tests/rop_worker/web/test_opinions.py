@@ -5,15 +5,15 @@ from contextlib import contextmanager
 
 import pytest
 
+from harness.fake_grader import Shows
+from harness.reading_room import NORMAL, READING, open_room, ticked, words
 from rop_worker.config.settings import load_settings
 from rop_worker.ledger import Exam, OpinionRequest, SignedReading
 from rop_worker.records.figures.measures import MEASURES
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import ago, assert_cache_is_true, images_of, owed, treat, visit
 from tests.support.pipeline import Pipeline, one_database, pdf_text
-from tests.support.reading_room import NORMAL, READING, open_room, ticked, words
 
 pytestmark = not_drawn
 

@@ -1,10 +1,10 @@
 """Who may acknowledge a reader's orders, on the pages and through the API."""
 
+from harness.fake_grader import Shows
+from harness.reading_room import hidden, words
 from rop_worker.ledger import AuditEntry
-from tests.support.fake_grader import Shows
 from tests.support.infants import CLEAR, TYPE_1, ago, treat, visit
 from tests.support.pipeline import one_database
-from tests.support.reading_room import hidden, words
 
 HEADING = "Orders that the unit has not acknowledged"
 

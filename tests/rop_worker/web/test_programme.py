@@ -9,6 +9,9 @@ from zoneinfo import ZoneInfo
 import pytest
 from sqlalchemy import update
 
+from harness.fake_grader import Shows
+from harness.reading_room import open_room, words
+from harness.simulation import UNITS, Simulation
 from rop_clinical import Guideline, Stage
 from rop_clinical.record import Details
 from rop_worker.config.settings import Unit
@@ -29,11 +32,8 @@ from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
 from rop_worker.web import programme
 from tests.support.drawing import not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import ago, assert_cache_is_true, images_of, signed, visit
 from tests.support.pipeline import Pipeline, changed, encoded, one_database
-from tests.support.reading_room import open_room, words
-from tests.support.simulation import UNITS, Simulation
 
 pytestmark = not_drawn
 

@@ -5,6 +5,8 @@ from datetime import datetime, time, timedelta
 
 import pytest
 
+from harness.fake_grader import Shows
+from harness.reading_room import open_room, words
 from rop_clinical import Decision, Guideline, Stage
 from rop_clinical.record import Details
 from rop_worker.config import settings as settings_module
@@ -18,10 +20,8 @@ from rop_worker.records.patients.details import enrol
 from rop_worker.records.writer import Actor
 from tests.rop_worker.web.test_programme import counts, listed, with_units
 from tests.support.drawing import not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import ago, assert_cache_is_true, signed, treat, visit
 from tests.support.pipeline import changed, one_database
-from tests.support.reading_room import open_room, words
 
 pytestmark = not_drawn
 

@@ -12,14 +12,14 @@ from pydicom import dcmread
 from pydicom.uid import VideoPhotographicImageStorage
 from sqlalchemy import null, update
 
+from harness.fake_grader import Shows
+from harness.reading_room import NORMAL, READING, hidden, ticked, words
 from reports import OutputKind, instance_uid
 from rop_worker.ledger import Draft, Exam, Image, Revision, SignedReading, now
 from rop_worker.web.reading.decoder import PictureDecoder
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import Shows
 from tests.support.infants import ago, images_of, visit
 from tests.support.pipeline import changed, one_database, pdf_text
-from tests.support.reading_room import NORMAL, READING, hidden, ticked, words
 
 pytestmark = not_drawn
 

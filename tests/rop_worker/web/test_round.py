@@ -12,6 +12,8 @@ import pytest
 from PIL import Image
 
 from dicom_node import ophthalmic_photograph
+from harness.fake_grader import AIMS, Shows, aimed, picture
+from harness.reading_room import open_room, words
 from rop_clinical import Laterality
 from rop_clinical.assessment.eye_map import JoinedViews
 from rop_worker.config.settings import Unit
@@ -19,10 +21,8 @@ from rop_worker.ledger import Account, Exam, Hold, Infant, now
 from rop_worker.records.exams import views
 from rop_worker.records.exams.requests import FOR_HISTORY
 from tests.support.drawing import drawn, not_drawn
-from tests.support.fake_grader import AIMS, Shows, aimed, picture
 from tests.support.infants import BORN, PRETERM, adt, feed, images_of, signed, visit
 from tests.support.pipeline import Pipeline, changed, one_database, pdf_text
-from tests.support.reading_room import open_room, words
 
 pytestmark = not_drawn
 

@@ -12,12 +12,12 @@ from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 from sqlalchemy import delete, update
 
+from harness.reading_room import NORMAL, PASSWORD, User, open_room, words
 from rop_worker.ledger import SignedReading, SignInTries, Token, now
 from tests.support.firefox import open_firefox
 from tests.support.infants import visit
 from tests.support.oidc import client_settings, serving_real_provider
 from tests.support.pipeline import one_database
-from tests.support.reading_room import NORMAL, PASSWORD, User, open_room, words
 
 pytestmark = one_database
 expect.set_options(timeout=30_000)

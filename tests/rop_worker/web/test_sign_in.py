@@ -9,6 +9,7 @@ from joserfc.jwk import RSAKey
 from sqlalchemy import delete, update
 from sqlalchemy.exc import OperationalError
 
+from harness.reading_room import NORMAL, PASSWORD, READING, User, hidden, open_room, words
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Account, AuditEntry, Ledger, SignInTries, Token, now
 from rop_worker.web.accounts import author_in_words
@@ -16,7 +17,6 @@ from rop_worker.web.sign_in.addresses import own_page
 from tests.support.infants import visit
 from tests.support.oidc import Provider, client_settings
 from tests.support.pipeline import one_database
-from tests.support.reading_room import NORMAL, PASSWORD, READING, User, hidden, open_room, words
 
 GROUPS = {
     "staff": "viewer",

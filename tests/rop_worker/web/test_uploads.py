@@ -7,13 +7,13 @@ from datetime import date
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from harness.fake_grader import Shows
+from harness.reading_room import PASSWORD
 from rop_worker.ledger import Exam, Image, Loss
 from rop_worker.web.imaging import multipart
-from tests.support.fake_grader import Shows
 from tests.support.folders import enrolled, folder_of
 from tests.support.infants import ago, images_of
 from tests.support.pipeline import encoded, one_database, transcoded
-from tests.support.reading_room import PASSWORD
 
 
 def parts(folder):

@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 import pytest
 
+from harness import alterations as alter
 from rop_clinical import Circle, Refusal
 from rop_worker.grading.measure.geometry import Landmarks
 from rop_worker.grading.measure.quality import assess_quality, shows_temporal_periphery
 from rop_worker.grading.measure.visibility import map_visibility, without_holes
 from rop_worker.grading.preprocess.view import SIZE, find_view
-from tests.support import alterations as alter
 
 NOTHING = np.zeros((SIZE, SIZE), bool)
 

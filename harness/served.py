@@ -7,8 +7,8 @@ from pathlib import Path
 from pydicom.uid import generate_uid
 
 from dicom_node import ophthalmic_photograph
-from tests.support.service import Service
-from tests.support.tools import wait_for
+from harness.service import Service
+from harness.tools import wait_for
 
 
 def served_report(folder, bundle, eyes):

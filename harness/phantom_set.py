@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image
 from pydantic import TypeAdapter
 
+from harness.alterations import blurred, darkened, dazzled
 from rop_clinical import Laterality, Plus, Severity, Stage, rank, severity_of
 from rop_worker.datasets.rows import Edges, Labels, ManifestRow
 from rop_worker.demo.phantom import Aim, Eye, photograph
 from rop_worker.grading.results import BOX_CLASSES
-from tests.support.alterations import blurred, darkened, dazzled
 
 PUBLISHED_CLASSES = tuple(name for name in BOX_CLASSES if name != "ridge")
 SPOILERS = (blurred, darkened, dazzled)

@@ -4,7 +4,7 @@ import subprocess
 
 import redis
 
-from tests.support.tools import free_port, is_listening, require, wait_for
+from harness.tools import free_port, is_listening, require, wait_for
 
 
 class Redis:

@@ -1,4 +1,4 @@
-"""A grader that does what a picture's first pixel says. `python -m tests.support.fake_grader` is `rop` with it."""
+"""A grader that does what a picture's first pixel says. `python -m harness.fake_grader` is `rop` with it."""
 
 import os
 import signal
@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from harness.findings import framed, normal, ridge
 from rop_clinical import Refusal, Stage
 from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.results import GradedImage
 from rop_worker.text.errors import UserError
-from tests.support.findings import framed, normal, ridge
 
 
 class Shows(IntEnum):

@@ -4,7 +4,7 @@ from email import message_from_bytes, policy
 
 from aiosmtpd.controller import Controller
 
-from tests.support.tools import free_port
+from harness.tools import free_port
 
 
 class MailServer:

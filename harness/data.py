@@ -2,12 +2,11 @@
 
 import os
 from pathlib import Path
+from unittest import SkipTest
 
-import pytest
+from harness.tools import skip_if_quick
 
-from tests.support.tools import skip_if_quick
-
-REPOSITORY = Path(__file__).resolve().parents[2]
+REPOSITORY = Path(__file__).resolve().parents[1]
 
 
 def data_path(*parts):
@@ -15,5 +14,5 @@ def data_path(*parts):
     skip_if_quick("test data")
     path = Path(os.environ.get("ROP_TEST_DATA") or REPOSITORY.parent / "shared" / "data", *parts).resolve()
     if not path.exists():
-        pytest.skip(f"{path} is missing: set ROP_TEST_DATA to the folder of test data")
+        raise SkipTest(f"{path} is missing: set ROP_TEST_DATA to the folder of test data")
     return path

@@ -9,8 +9,7 @@ import sysconfig
 import time
 from contextlib import suppress
 from pathlib import Path
-
-import pytest
+from unittest import SkipTest
 
 _FROM_CONDA_FORGE = "/opt/rop-test-tools/bin"  # Where scripts/test-tools puts what Debian lacks.
 
@@ -18,7 +17,7 @@ _FROM_CONDA_FORGE = "/opt/rop-test-tools/bin"  # Where scripts/test-tools puts w
 def skip_if_quick(need):
     """`make test-quick` does without outside programs and test data, even where they are at hand."""
     if os.environ.get("ROP_TEST_QUICK"):
-        pytest.skip(f"it needs {need}, so only `make test` runs it")
+        raise SkipTest(f"it needs {need}, so only `make test` runs it")
 
 
 def require(name):
@@ -34,7 +33,7 @@ def require(name):
         is_python = folder == Path(sysconfig.get_path("scripts")) or (folder.parent / "pyvenv.cfg").exists()
         if not is_python and folder.name != "shims" and (found := shutil.which(name, path=folder)):
             return found
-    return pytest.skip(f"{name} is not installed: scripts/test-tools installs it")
+    raise SkipTest(f"{name} is not installed: scripts/test-tools installs it")
 
 
 def run(name, *arguments, check=True, timeout=60):

@@ -1,4 +1,4 @@
-"""A stand-in for a GPU: it takes the same time for any batch. `python -m tests.support.stand_in_gpu` is `rop` with it.
+"""A stand-in for a GPU: it takes the same time for any batch. `python -m harness.stand_in_gpu` is `rop` with it.
 
 Its outputs are the real network's, computed on the CPU the first time that it meets a view. So it shows what batching
 and the frame processes can do, and nothing of a real GPU's speed or rounding.

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import httpx
 
+from harness.tools import free_port
 from rop_worker.config.web import Role
 from rop_worker.web.accounts import issue_token, save_account
 from rop_worker.web.server import serving_pages
-from tests.support.tools import free_port
 
 PASSWORD = "correct horse"
 NORMAL = {"R.stage": "0", "R.plus": "normal", "L.stage": "0", "L.plus": "normal", "decision": "re-image"}

@@ -6,8 +6,8 @@ from datetime import datetime
 from pydicom.uid import generate_uid
 
 from dicom_node import ophthalmic_photograph
+from harness.data import data_path
 from rop_worker.files.photographs import read_photograph
-from tests.support.data import data_path
 
 
 def twelve_photographs(camera="retcam", fold=0):

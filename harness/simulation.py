@@ -14,11 +14,15 @@ from sqlalchemy import insert
 from rop_clinical import (
     DEFAULT_ADVICE,
     Decision,
+    EyeReading,
     Guideline,
     Laterality,
+    Plus,
     Priority,
     Reading,
+    Stage,
     TreatmentKind,
+    Zone,
     plan_of,
 )
 from rop_clinical.record import (
@@ -42,8 +46,9 @@ from rop_clinical.record import (
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Exam, ExamState, Image, Infant, Revision, SignedReading, StoredFact
 from rop_worker.ledger.facts import columns_of, to_json
-from tests.support.infants import CLEAR, TYPE_1
 
+CLEAR = EyeReading(stage=Stage.NONE, plus=Plus.NORMAL)
+TYPE_1 = EyeReading(stage=Stage.THREE, zone=Zone.ONE, plus=Plus.PLUS)
 UNITS = {
     "east": Unit(callers=["EAST"], time_zone=ZoneInfo("Pacific/Auckland")),
     "west": Unit(callers=["WEST"], time_zone=ZoneInfo("America/Los_Angeles")),

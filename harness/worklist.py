@@ -9,7 +9,7 @@ from pydicom.uid import ExplicitVRLittleEndian
 from pynetdicom import AE
 
 from dicom_node.conformance import MODALITY_WORKLIST, VERIFICATION
-from tests.support.tools import free_port, is_listening, require, wait_for
+from harness.tools import free_port, is_listening, require, wait_for
 
 STEPS = "ScheduledProcedureStepSequence"
 

@@ -4,19 +4,19 @@ import json
 import subprocess
 from io import BytesIO
 from pathlib import Path
+from unittest import SkipTest
 
 import httpx
-import pytest
 from pydicom import dcmread
 
-from tests.support.tools import free_port, is_listening, require, wait_for
+from harness.tools import free_port, is_listening, require, wait_for
 
 
 def dicomweb():
     """The settings that add the DICOMweb plug-in, at /dicom-web."""
     plugin = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
     if not plugin.exists():
-        pytest.skip("Orthanc's DICOMweb plug-in is not installed: scripts/test-tools installs it")
+        raise SkipTest("Orthanc's DICOMweb plug-in is not installed: scripts/test-tools installs it")
     return {"Plugins": [str(plugin)], "DicomWeb": {"Enable": True}}
 
 

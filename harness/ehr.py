@@ -4,12 +4,11 @@ import json
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import SkipTest
 
 import httpx
-import pytest
 
-from tests.support.certificates import Authority
-from tests.support.tools import require
+from harness.tools import require
 
 MODULES = Path("/opt/rop-test-peers/node_modules")
 MRN = "urn:oid:2.25.7"
@@ -74,19 +73,7 @@ class Message:
 @contextmanager
 def serving_ehr(identity):
     if not MODULES.is_dir():
-        pytest.skip("Medplum is not installed: scripts/test-tools installs it")
+        raise SkipTest("Medplum is not installed: scripts/test-tools installs it")
     command = [require("node"), Path(__file__).with_suffix(".mjs"), MODULES, identity.certificate, identity.key]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:  # It ends with its input.
         yield Ehr(json.loads(process.stdout.readline()), identity.ca)
-
-
-@pytest.fixture(scope="session")
-def running_ehr(tmp_path_factory):
-    with serving_ehr(Authority(tmp_path_factory.mktemp("ehr")).issue("ehr")) as ehr:
-        yield ehr
-
-
-@pytest.fixture
-def ehr(running_ehr):
-    running_ehr.post("reset")
-    return running_ehr

@@ -9,8 +9,8 @@ import time
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.data import REPOSITORY
-from tests.support.tools import free_port, run, wait_for
+from harness.data import REPOSITORY
+from harness.tools import free_port, run, wait_for
 
 
 def rop(*arguments, env=None):
@@ -32,7 +32,7 @@ class Service:
         if command != "worker":
             self.options[:0] = ["--port", str(self.port), "--quiet-seconds", str(quiet_seconds)]
         self.process = None
-        self.module = "tests.support.fake_grader" if fake_grader else "rop_worker"
+        self.module = "harness.fake_grader" if fake_grader else "rop_worker"
         self._log = folder / f"{command}-{self.http_port}.log"
         self.env = {f"ROP_{name.upper()}": str(value) for name, value in settings.items()}
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import psycopg
 
-from tests.support.tools import free_port, is_listening, require, wait_for
+from harness.tools import free_port, is_listening, require, wait_for
 
 
 class Postgres:

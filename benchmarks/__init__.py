@@ -1,0 +1,1 @@
+"""Benchmarks, which are run from a clone. `docs/performance.md` has their figures."""
