@@ -110,7 +110,7 @@ def describe_view(graded: GradedImage) -> bytes:
     if view is None:
         return b""
     field = inset(view.field, 6)
-    strength, angles = _dark_lines(view, view.cut(masks[..., 1].copy()), field)
+    strength, angles = _dark_lines(view, view.crop(masks[..., 1].copy()), field)
     columns, rows = _centre_lines(strength, angles)
     kept = _spread(columns, rows, 3)[:_MOST_POINTS]
     columns, rows = columns[kept], rows[kept]

@@ -44,7 +44,7 @@ def traced(eye, aim=Aim.DISC, **changes):
         unmeasured = {"vascular": None, "plus": not_assessed(Plus), "vessel_scale": SCALE}
         findings = replace(graded.findings, **(unmeasured | changes))
         field = find_view(phantom.rgb)
-        trace = store_trace(field, field.cut(phantom.vessel_mask.astype(np.uint8)) > 0, findings)
+        trace = store_trace(field, field.crop(phantom.vessel_mask.astype(np.uint8)) > 0, findings)
         _graded[source] = replace(graded, findings=findings, trace=trace)
     return _graded[source].findings
 

@@ -11,27 +11,27 @@ from rop_worker.grading.bundle.card import Output
 from rop_worker.grading.preprocess.view import Array
 
 
-class Answers:
+class CalibratedOutputs:
     """The calibrated probability of each output that a bundle has."""
 
     def __init__(self, logits: Mapping[str, float], outputs: Mapping[str, Output]) -> None:
         self.outputs = outputs
-        self.chances = {name: float(expit(logits[name] * one.scale + one.bias)) for name, one in outputs.items()}
+        self.probabilities = {name: float(expit(logits[name] * one.scale + one.bias)) for name, one in outputs.items()}
 
-    def yes(self, name: str) -> bool:
+    def is_positive(self, name: str) -> bool:
         """Whether the bundle has this output, and it reaches its cut."""
-        return name in self.outputs and self.chances[name] >= self.outputs[name].cut
+        return name in self.outputs and self.probabilities[name] >= self.outputs[name].cut
 
     def probability(self, name: str) -> float | None:
         """As it is reported."""
-        return round(self.chances[name], 4) if name in self.chances else None
+        return round(self.probabilities[name], 4) if name in self.probabilities else None
 
     def grade(self, values: Sequence[T], names: Sequence[str]) -> Grade[T] | None:
         """Each of `names` asks whether the next of `values`, or a worse one, is reached. None without the first."""
         outputs = [self.outputs[name] for name in names if name in self.outputs]
         if names[0] not in self.outputs:
             return None
-        chances = in_order_of_scale([self.chances[name] for name in names if name in self.outputs])
+        chances = in_order_of_scale([self.probabilities[name] for name in names if name in self.outputs])
         doubts = np.array([output.doubt for output in outputs])
         estimate = int(np.flatnonzero([True, *(chances >= [output.cut for output in outputs])])[-1])
         least, most = min(estimate, int((chances > 1 - doubts).sum())), max(estimate, int((chances >= doubts).sum()))

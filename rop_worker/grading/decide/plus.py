@@ -6,7 +6,7 @@ import numpy as np
 
 from rop_clinical import ImageFindings, Plus, Vascular, VesselScale
 from rop_worker.grading.bundle.card import Calibration, VascularNorms
-from rop_worker.grading.decide.grades import Answers
+from rop_worker.grading.decide.grades import CalibratedOutputs
 from rop_worker.grading.measure.measurements import Measurements
 from rop_worker.grading.measure.vessels import Vessels
 from rop_worker.grading.results import PLUS_OUTPUTS, PLUS_SCORE
@@ -16,7 +16,9 @@ _TORTUOUS = 2.0
 _NEAR = 1.4  # Heavy haze lowers a score by this much.
 
 
-def with_plus(measured: Measurements, answers: Answers, calibration: Calibration, *, poor: bool) -> ImageFindings:
+def with_plus(
+    measured: Measurements, answers: CalibratedOutputs, calibration: Calibration, *, poor: bool
+) -> ImageFindings:
     """Normal vessels need a good view of the disc. Worse ones can blur the disc beyond finding."""
     findings = measured.located
     learnt = answers.grade(list(Plus), PLUS_OUTPUTS)

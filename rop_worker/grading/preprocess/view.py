@@ -52,7 +52,7 @@ class View:
         x, y = ((value - corner + 0.5) / self.scale - 0.5 for corner, value in zip(self.origin, point, strict=True))
         return x, y
 
-    def cut(self, layer: Array) -> Array:
+    def crop(self, layer: Array) -> Array:
         """A layer of the source frame, such as a drawn mask, in this view's geometry."""
         return _cut(layer, self.origin, self.scale)
 

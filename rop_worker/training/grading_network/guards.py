@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rop_worker.grading.bundle.card import Output
-from rop_worker.grading.decide.grades import Answers
+from rop_worker.grading.decide.grades import CalibratedOutputs
 from rop_worker.grading.networks.network import Network
 from rop_worker.text.errors import UserError
 from rop_worker.training.grading_network.items import Item, Painter
@@ -41,10 +41,10 @@ def check_guards(
     for item in items:
         for guard in GUARDS:
             painted = painter.paint(guard.painting, item, rng)
-            if Answers(logits_of(base, painted), outputs).chances.get(guard.output, 0) < _SURE:
+            if CalibratedOutputs(logits_of(base, painted), outputs).probabilities.get(guard.output, 0) < _SURE:
                 continue
             noticed[guard] += 1
-            if not Answers(logits_of(network, painted), outputs).yes(guard.output):
+            if not CalibratedOutputs(logits_of(network, painted), outputs).is_positive(guard.output):
                 lost[guard] += 1
     for guard in GUARDS:
         if lost[guard] >= _FEWEST_LOST and lost[guard] > _MOST_LOST * noticed[guard]:

@@ -114,7 +114,7 @@ def draw_maps(photo: Photo, view: View) -> dict[str, Array]:
     rows, columns = np.ogrid[:SIZE, :SIZE]
     for ((x, y),) in photo.model_labels.fovea or ():
         maps["fovea"][:] = 255 * np.exp(-((columns - x) ** 2 + (rows - y) ** 2) / (2 * _FOVEA_SIGMA**2))
-    maps |= {name: view.cut(read_mask(path) * np.uint8(255)) for name, path in photo.row.masks.items()}
+    maps |= {name: view.crop(read_mask(path) * np.uint8(255)) for name, path in photo.row.masks.items()}
     return maps
 
 

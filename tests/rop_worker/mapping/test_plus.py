@@ -29,7 +29,7 @@ def measure():
     """Measures the healthy eye's view of the disc by itself, with a change to its pixels or to its disc."""
     phantom, disc = photograph(RIGHT), view(RIGHT).disc
     field = find_view(phantom.rgb)
-    mask = field.cut(phantom.vessel_mask.astype(np.uint8)) > 0
+    mask = field.crop(phantom.vessel_mask.astype(np.uint8)) > 0
 
     def measure(change=lambda rgb: rgb, unseen=(), radius=disc.radius / field.scale):
         changed = replace(field, rgb=change(field.rgb))

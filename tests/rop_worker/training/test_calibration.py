@@ -5,7 +5,7 @@ from scipy.special import expit
 from rop_clinical import Basis, Stage
 from rop_worker.grading.bundle.card import SitePlus
 from rop_worker.grading.bundle.folder import read_card
-from rop_worker.grading.decide.grades import Answers
+from rop_worker.grading.decide.grades import CalibratedOutputs
 from rop_worker.grading.measure.vessels import QuadrantVessels, Vessels
 from rop_worker.grading.results import OUTPUTS, STAGE_OUTPUTS
 from rop_worker.training.calibration import MISSED, calibrate, normal_below, temperature
@@ -26,7 +26,7 @@ def test_the_possible_stages_hold_the_true_one_in_new_cases_95_times_in_100():
     rng = np.random.default_rng(0)
     outputs = calibrate(STAGES, staged(1000, rng)[1], [], read_card(None).thresholds).outputs
     stages, cases = staged(2000, rng)
-    grades = [Answers(logits, outputs).grade(list(Stage)[1:], STAGE_OUTPUTS) for logits, _ in cases]
+    grades = [CalibratedOutputs(logits, outputs).grade(list(Stage)[1:], STAGE_OUTPUTS) for logits, _ in cases]
     held = np.mean([stage in grade.possible for stage, grade in zip(stages, grades, strict=True)])
     assert held == pytest.approx(0.95, abs=0.02)
     assert np.mean([len(grade.possible) for grade in grades]) < 1.5
@@ -77,8 +77,8 @@ def test_recalibrating_on_twenty_positives_clears_no_logit_that_the_base_flagged
     assert fitted.outputs["rop"] != base.outputs["rop"]
 
     def is_cleared(value, thresholds):
-        answers = Answers({"rop": value}, {"rop": thresholds.outputs["rop"]})
-        return answers.chances["rop"] < thresholds.normal_below["balanced"]
+        answers = CalibratedOutputs({"rop": value}, {"rop": thresholds.outputs["rop"]})
+        return answers.probabilities["rop"] < thresholds.normal_below["balanced"]
 
     for value in np.linspace(-3, 1, 41):
         assert is_cleared(value, base) or not is_cleared(value, fitted)

@@ -20,7 +20,7 @@ def test_a_huge_field_is_cut_as_any_other_without_holding_its_square():
     frame = cv2.resize(np.random.default_rng(0).integers(0, 256, (30, 150, 3), np.uint8), (3000, 600))
     square = np.pad(frame, ((1200, 1200), (0, 0), (0, 0)))
     tracemalloc.start()
-    cut = View(None, None, (0, -1200), 3000 / SIZE).cut(frame)
+    cut = View(None, None, (0, -1200), 3000 / SIZE).crop(frame)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert cv2.absdiff(cut, cv2.resize(square, (SIZE, SIZE), interpolation=cv2.INTER_AREA)).max() <= 1
