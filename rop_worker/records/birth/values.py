@@ -26,9 +26,14 @@ def read_gestation(text: str) -> Age:
     return gestation_of(int(match[1]) * 7 + int(match[2] or 0))
 
 
+def is_plausible_gestation(days: int) -> bool:
+    """Whether an infant can be born alive after so many days."""
+    return days // 7 in _WEEKS
+
+
 def gestation_of(days: int) -> Age:
     """A gestational age from its days. Raises ValueError if it is implausible."""
-    if days // 7 not in _WEEKS:
+    if not is_plausible_gestation(days):
         raise ValueError(f"the gestational age is not between {_WEEKS[0]} and {_WEEKS[-1]} weeks")
     return Age(days)
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 from rop_clinical import Age, Guideline
 from rop_clinical.record import Details, fold
 from rop_worker.config.settings import Settings
+from rop_worker.records.birth.values import is_plausible_gestation
 from rop_worker.records.feed.event import PatientEvent
 
 OLDEST_ENROLLED = timedelta(weeks=26)  # Not a child who is readmitted long after screening would have ended.
@@ -64,14 +65,28 @@ def usable_gestation(settings: Settings, unit: str, event: PatientEvent) -> int 
 
 
 def details_at_birth(event: PatientEvent, known: Details) -> Details:
-    """A message's details, without a gestation that is the known one plus the infant's age, to within a week."""
-    days = event.details.gestation_days
-    if days is None or known.gestation_days is None or not event.may_be_todays_gestation:
+    """Return a message's details, without a gestation that cannot be trusted to be the one at birth."""
+    if _gives_gestation_at_birth(event, known.gestation_days):
         return event.details
-    today = known.gestation_days + event.age_days
-    if days > known.gestation_days and today - 7 <= days <= today + 1:
-        return replace(event.details, gestation_days=None)
-    return event.details
+    return replace(event.details, gestation_days=None)
+
+
+def _gives_gestation_at_birth(event: PatientEvent, known_days: int | None) -> bool:
+    days = event.details.gestation_days
+    if days is None:
+        return False
+    if event.is_gestation_worked_out:
+        # It only fills a gap. Some systems repeat the gestation at birth in each message, under that message's time.
+        return known_days is None
+    if not event.may_be_todays_gestation:
+        return True
+    if known_days is None:
+        is_just_born = event.age_days <= 1
+        can_be_todays = is_plausible_gestation(days - event.age_days)
+        return is_just_born or not can_be_todays
+    expected_today = known_days + event.age_days
+    is_todays = days > known_days and expected_today - 7 <= days <= expected_today + 1  # Weeks may be rounded down.
+    return not is_todays
 
 
 def may_be_newborn(settings: Settings, unit: str, event: PatientEvent) -> bool:

@@ -44,7 +44,8 @@ class PatientEvent:
     location: str = ""  # An inpatient's ward and cot, whatever the kind of message.
     ward_names: tuple[str, ...] = ()  # The ward, the room and their description.
     service: str = ""  # The hospital service, such as neonatology.
-    may_be_todays_gestation: bool = False  # The gestation's code does not say that it is the one at birth.
+    may_be_todays_gestation: bool = False  # Neither its code nor its time says that it is the one at birth.
+    is_gestation_worked_out: bool = False  # It is another day's gestational age, less the infant's age on that day.
     has_unread_birth_data: bool = False  # A gestation or a birth weight was sent, and cannot be used.
     is_weight_unit_guessed: bool = False
     has_unread_death: bool = False  # The death indicator is a word that means neither yes nor no to us.

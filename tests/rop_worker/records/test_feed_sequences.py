@@ -122,6 +122,33 @@ def test_todays_gestation_does_not_replace_the_one_at_birth(pipeline):
     assert [gestation_after(*each) for each in sent] == [27, 27, 28, 41]
 
 
+def current_gestation(weeks, observed_on=None):
+    """An observation of the gestational age as it was on some day, which OBX-14 may give."""
+    time = f"{observed_on:%Y%m%d}0930" if observed_on else ""
+    return f"OBX|1|NM|11884-4||{weeks}|wk|||||F|||{time}"
+
+
+def test_a_first_message_gives_the_gestation_at_birth_only_if_its_time_shows_it(pipeline):
+    born = ago(17)  # Each message is sent when the infant is two weeks old.
+    feed(
+        pipeline,
+        adt("A01", "AT-BIRTH", current_gestation(28, born), born=born),
+        adt("A01", "LATER", current_gestation(28, ago(3)), born=born),
+        adt("A01", "BEFORE", current_gestation(28, ago(19)), born=born),
+        adt("A01", "HIDDEN", current_gestation(36, ago(3)), born=ago(45)),
+        adt("A01", "UNTIMED", current_gestation(28), born=born),
+        adt("A01", "NEWBORN", current_gestation(28), born=ago(3)),
+    )
+    days = {infant.patient_id: infant.gestation_days for infant in pipeline.rows(Infant)}
+    assert days == {"AT-BIRTH": 196, "LATER": 182, "BEFORE": 198, "HIDDEN": 210, "UNTIMED": None, "NEWBORN": 196}
+
+
+def test_a_gestation_that_is_worked_out_does_not_replace_a_known_one(pipeline):
+    born = ago(17)
+    feed(pipeline, adt("A01", "A", EARLY, born=born), adt("A08", "A", current_gestation(27, ago(3)), born=born))
+    assert pipeline.rows(Infant)[0].gestation_days == 27 * 7
+
+
 def test_a_listed_newborns_clinic_visit_is_no_move(pipeline, rop):
     feed(pipeline, adt("A01", "A", NICU), adt("A04", "A", "PV1|1|O|EYE"), adt("A03", "A", "PV1|1|O|EYE"))
     photograph(pipeline, "A")

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 
 import hl7
 
 from rop_worker.pipeline.receive.adt.fields import said, value
+from rop_worker.pipeline.receive.adt.times import past_day
 from rop_worker.records.birth.measured import (
     AT_BIRTH_CODES,
     GESTATION_CODES,
@@ -17,10 +19,12 @@ from rop_worker.records.birth.measured import (
     is_unit_guessed,
     weight_measured,
 )
+from rop_worker.records.birth.values import is_plausible_gestation
 
 _COMPARATORS = ("", "=", "<", ">", "<=", ">=", "<>")
 _WITHDRAWN = ("D", "W", "X")  # Result statuses, of table 0085.
 _LONGEST_VALUE = 40
+_MOST_OBSERVATIONS = 20
 # Words such as "term", and limits such as ">37", come with healthy newborns too.
 _NUMBER_OR_UPPER_LIMIT = re.compile(r"[<=]*[\d.,]*[1-9]")
 _TERM_WEEKS = re.compile(r"(3[7-9]|4[0-4])\b")
@@ -32,56 +36,97 @@ class BirthData:
 
     gestation_days: int | None
     weight_grams: int | None
-    may_be_todays_gestation: bool
+    may_be_todays_gestation: bool  # Neither its code nor its time says which day's gestational age it is.
+    is_gestation_worked_out: bool  # It was observed on another day than that of the birth.
     is_weight_unit_guessed: bool
     has_unread_value: bool
 
 
-def birth_data_in(observations: Sequence[hl7.Segment]) -> BirthData:
-    """Read the gestation and the birth weight."""
-    gestations = _measured(observations, GESTATION_CODES)
-    weights = _measured(observations, WEIGHT_CODES)
-    days = _best(gestation_measured, gestations, GESTATION_CODES)
-    at_birth = [each for each in gestations if each.code in AT_BIRTH_CODES]
-    grams = _best(weight_measured, weights, WEIGHT_CODES)
+@dataclass(frozen=True, repr=False)
+class _Observation:
+    """One OBX segment."""
+
+    measured: Measured
+    day: date | None  # From OBX-14, the time of the observation.
+
+
+@dataclass(frozen=True, repr=False)
+class _Gestation:
+    """A gestational age, and how well it is known to be the one at birth."""
+
+    days: int | None = None
+    may_be_todays: bool = False
+    is_worked_out: bool = False
+
+
+def birth_data_in(segments: Sequence[hl7.Segment], born: date | None) -> BirthData:
+    """Read the gestation and the birth weight from a patient's OBX segments."""
+    gestations = _observations(segments, GESTATION_CODES)
+    weights = _observations(segments, WEIGHT_CODES)
+    gestation = _gestation_at_birth(gestations, born)
+    grams = None
+    best_weight = _best(weight_measured, weights, WEIGHT_CODES)
+    if best_weight:
+        _, grams = best_weight
     unread = []
-    if days is None:
-        unread += [each for each in gestations if not _TERM_WEEKS.match(each.text)]
+    if gestation.days is None:
+        unread += [each for each in gestations if not _TERM_WEEKS.match(each.measured.text)]
     if grams is None:
         unread += weights
     return BirthData(
-        gestation_days=days,
+        gestation_days=gestation.days,
         weight_grams=grams,
-        may_be_todays_gestation=_best(gestation_measured, at_birth, GESTATION_CODES) is None,
-        is_weight_unit_guessed=any(map(is_unit_guessed, weights)),
-        has_unread_value=any(_NUMBER_OR_UPPER_LIMIT.match(each.text) for each in unread),
+        may_be_todays_gestation=gestation.may_be_todays,
+        is_gestation_worked_out=gestation.is_worked_out,
+        is_weight_unit_guessed=any(is_unit_guessed(each.measured) for each in weights),
+        has_unread_value=any(_NUMBER_OR_UPPER_LIMIT.match(each.measured.text) for each in unread),
     )
 
 
+def _gestation_at_birth(observations: Sequence[_Observation], born: date | None) -> _Gestation:
+    """Return the gestation at birth. Most codes give the gestational age on the day of the observation instead."""
+    best = _best(gestation_measured, observations, GESTATION_CODES)
+    if best is None:
+        return _Gestation()
+    observation, days = best
+    if observation.measured.code in AT_BIRTH_CODES:
+        return _Gestation(days)
+    if observation.day and born:
+        age_days = (observation.day - born).days
+        if is_plausible_gestation(days - age_days):
+            return _Gestation(days - age_days, is_worked_out=age_days != 0)
+    return _Gestation(days, may_be_todays=True)
+
+
 def _best(
-    read: Callable[[Measured, Sequence[Measured]], int], found: Sequence[Measured], codes: Sequence[str]
-) -> int | None:
-    """The value under the best code that can be read. Of two under one code, the later counts."""
-    latest_first = found[::-1]
-    for each in sorted(latest_first, key=lambda each: codes.index(each.code)):
+    read: Callable[[Measured, Sequence[Measured]], int], observations: Sequence[_Observation], codes: Sequence[str]
+) -> tuple[_Observation, int] | None:
+    """Return the readable observation with the best code, and its value. Of two under one code, the later counts."""
+    all_values = [each.measured for each in observations]
+    latest_first = reversed(observations)
+    for observation in sorted(latest_first, key=lambda each: codes.index(each.measured.code)):
         with suppress(ValueError):
-            return read(each, found)
+            return observation, read(observation.measured, all_values)
     return None
 
 
-def _measured(observations: Sequence[hl7.Segment], codes: Sequence[str]) -> list[Measured]:
-    """The last observations that have one of these codes and a value, and are not withdrawn."""
+def _observations(segments: Sequence[hl7.Segment], codes: Sequence[str]) -> list[_Observation]:
+    """Return the last observations that have one of these codes and a value, and are not withdrawn."""
     found = []
-    for each in observations:
-        code = next((code for code in (value(each, 3), value(each, 3, 4)) if code in codes), None)
-        text = _text(each)[:_LONGEST_VALUE]
-        if code and said(text) and value(each, 11).upper() not in _WITHDRAWN:
-            found.append(Measured(code, text, said(value(each, 6)) or value(each, 6, 2)))
-    return found[-20:]
+    for segment in segments:
+        code = value(segment, 3)
+        if code not in codes:
+            code = value(segment, 3, 4)  # The alternate identifier.
+        text = _text(segment)[:_LONGEST_VALUE]
+        is_withdrawn = value(segment, 11).upper() in _WITHDRAWN
+        if code in codes and said(text) and not is_withdrawn:
+            unit = said(value(segment, 6)) or value(segment, 6, 2)
+            found.append(_Observation(Measured(code, text, unit), past_day(value(segment, 14))))
+    return found[-_MOST_OBSERVATIONS:]
 
 
 def _text(observation: hl7.Segment) -> str:
-    """OBX-5. A structured numeric, such as `^26^+^3` or `<^1500`, is read as its components in a row."""
+    """Return OBX-5. A structured numeric, such as `^26^+^3` or `<^1500`, is read as its components in a row."""
     components = [value(observation, 5, component) for component in (1, 2, 3, 4)]
     if components[0] in _COMPARATORS or value(observation, 2) == "CQ":
         return "".join(components).removeprefix("=")

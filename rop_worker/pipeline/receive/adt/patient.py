@@ -69,8 +69,8 @@ def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest
     former = identifiers_in(first(segments, "MRG"), 1, 4) if trigger in _MERGES else ()
     if trigger in _MERGES and not former:
         raise Rejected(Fault.MISSING, "neither MRG-1 nor MRG-4 holds a patient ID")
-    birth = birth_data_in(named(segments, "OBX"))
     born = birth_date(value(patient, 7))
+    birth = birth_data_in(named(segments, "OBX"), born)
     has_died = _has_died(trigger, patient, visit, born)
     return PatientEvent(
         digest=digest,
@@ -94,6 +94,7 @@ def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest
         ward_names=(value(visit, 3), value(visit, 3, 2), value(visit, 3, 9)),
         service=value(visit, 10),
         may_be_todays_gestation=birth.may_be_todays_gestation,
+        is_gestation_worked_out=birth.is_gestation_worked_out,
         has_unread_birth_data=birth.has_unread_value,
         is_weight_unit_guessed=birth.is_weight_unit_guessed,
         has_unread_death=has_died is None and value(patient, 30).upper() not in _UNSAID,
