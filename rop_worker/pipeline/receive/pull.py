@@ -26,6 +26,7 @@ from rop_worker.ledger.hospital import RequestedImage
 from rop_worker.pipeline.receive.pull_plan import PullPlan, WholeRetrieval, plan_study
 from rop_worker.records.exams.losses import exams_of_study
 from rop_worker.records.exams.requests import note_arrival, record_shortfall, rest_of, take_arrivals
+from rop_worker.records.patients.identity import LONGEST_IDENTIFIER
 
 OF_ANY_PATIENT = CAMERA_MODALITIES
 OF_ONE_INFANT = (*OF_ANY_PATIENT, "OT", "")  # Across a hospital, these two are mostly scanned forms.
@@ -164,9 +165,9 @@ class Pull:
         with suppress(DicomError):  # The intake will refuse it, and record why.
             header = read_header(content)
             instance = header.sop_instance_uid
-            if instance not in plan.uids and not _is_wanted(header, plan):
-                with self.ledger.write(lock=_LOCK) as session:
-                    note_arrival(session, plan.study.uid, instance)
+            why_unwanted = _why_unwanted(header, plan)
+            if why_unwanted and instance not in plan.uids:
+                self._ignore(plan.study, header, why_unwanted)
                 return True
         with suppress(CannotUnderstandError, DicomError, OutOfResourcesError):
             self.intake.on_store(Received(self.association, "", "", "", content))
@@ -174,13 +175,24 @@ class Pull:
         refused.add(instance)
         return False
 
+    def _ignore(self, study: ListedStudy, header: Header, why: str) -> None:
+        """Count an object that is not kept as having arrived, and enter it in the audit trail."""
+        with self.ledger.write(lock=_LOCK) as session:
+            note_arrival(session, study.uid, header.sop_instance_uid)
+            entry = AuditEntry(action=Action.IGNORED, peer=self._peer, what="object", detail=why)
+            entry.sop_class_uid = header.sop_class_uid[:LONGEST_IDENTIFIER]
+            entry.sop_instance_uid = header.sop_instance_uid[:LONGEST_IDENTIFIER]
+            session.add(entry)
+
     def _audit(self, what: str, fault: str | None) -> None:
         with self.ledger.write() as session:
             session.add(AuditEntry(action=Action.PULLED, peer=self._peer, what=what, detail=fault))
 
 
-def _is_wanted(header: Header, plan: PullPlan) -> bool:
-    """False for another modality, and for an older patient who shares the study's UID."""
+def _why_unwanted(header: Header, plan: PullPlan) -> str | None:
+    """Say why an object that came along with its study is not kept, or return None if it is."""
     if header.modality and header.modality not in plan.modalities:
-        return False
-    return header.patient_id == plan.study.patient_id or not _is_too_old(header.birth_date, header.study_date)
+        return "of another modality"
+    if header.patient_id != plan.study.patient_id and _is_too_old(header.birth_date, header.study_date):
+        return "of another patient, who is no infant"
+    return None

@@ -16,7 +16,7 @@ from dicom_node.conformance import FIND, GET
 from harness.orthanc import Orthanc, dicomweb
 from harness.tools import free_port, wait_for
 from reports.identity import MODEL_NAME
-from rop_worker.ledger import Exam, Image, Loss, Precedence
+from rop_worker.ledger import Action, AuditEntry, Exam, Image, Loss, Precedence
 from rop_worker.pipeline.receive.earlier_exams import EarlierExams
 from rop_worker.pipeline.receive.pull import Pull
 from rop_worker.pipeline.runtime.archives import open_archive, open_history
@@ -157,6 +157,22 @@ def test_what_is_not_listed_comes_all_the_same_and_only_the_infants_photographs_
     with Pacs([*images, *others], most=3, count=count).running() as url:
         rop("pull", url, "--since", ago(0), "--until", ago(0))
     assert stored(pipeline) == uids(images) and pipeline.rows(Loss) == []
+
+
+@one_database
+def test_what_comes_along_with_a_whole_study_and_is_not_kept_is_in_the_audit_trail(pipeline, rop):
+    images = many_series("P1")
+    scan = beside(images[0], uid.SecondaryCaptureImageStorage, "CT")
+    adults = beside(images[0], images[0].SOPClassUID, "OP", PatientID="ADULT", PatientBirthDate=date(1960, 1, 1))
+    with Pacs([*images, scan, adults], most=3).running() as url:
+        rop("pull", url, "--patient", "P1")
+
+    ignored = [entry for entry in pipeline.rows(AuditEntry) if entry.action == Action.IGNORED]
+    assert {entry.sop_instance_uid: (entry.peer, entry.sop_class_uid, entry.detail) for entry in ignored} == {
+        scan.SOPInstanceUID: ("PACS@127.0.0.1", scan.SOPClassUID, "of another modality"),
+        adults.SOPInstanceUID: ("PACS@127.0.0.1", adults.SOPClassUID, "of another patient, who is no infant"),
+    }
+    assert stored(pipeline) == uids(images)
 
 
 @pytest.mark.parametrize(
