@@ -23,7 +23,7 @@ from rop_worker.ledger import (
     now,
 )
 from rop_worker.ledger.hospital import Notification, Topic
-from rop_worker.pipeline.notify.daily_list import infants_to_chase
+from rop_worker.pipeline.notify.daily_list import has_infants_to_chase
 from rop_worker.records.care.round import AUDITED_VIEWS
 from rop_worker.records.feed.newborns import waiting_newborns
 
@@ -168,5 +168,5 @@ def _overdue(session: Session, settings: Settings, unit: str) -> Iterator[Occasi
     listed_at = datetime.combine(settings.today(unit), settings.overdue_list_at, zone).astimezone()
     if listed_at > now():
         return
-    if session.scalar(infants_to_chase(session, settings, unit).limit(1)) or waiting_newborns(session, [unit]):
+    if has_infants_to_chase(session, settings, unit) or waiting_newborns(session, [unit]):
         yield Occasion(Topic.OVERDUE, unit, listed_at)

@@ -16,13 +16,14 @@ from rop_worker.ledger import RECORDS, DoubtedExam, Exam, Infant, Precedence, Re
 from rop_worker.records.feed.apply import take_over_listed
 from rop_worker.records.feed.newborns import known_of, waiting_newborns
 from rop_worker.records.patients import details
+from rop_worker.records.reading.blinding import visible_duties
 from rop_worker.records.writer import read_record, read_records
 from rop_worker.text.errors import UserError
 from rop_worker.web.access import Anyone, Caller, Keeper, Typed
 from rop_worker.web.care.orders import awaiting_the_unit
 from rop_worker.web.imaging.unplaced import unplaced_for
 from rop_worker.web.pages import NO_UNIT, go_to, page, read_date
-from rop_worker.web.reading.blind import hidden_from, is_hidden, visible_duties
+from rop_worker.web.reading.blind import hidden_from, is_hidden
 from rop_worker.web.reading.worklist import is_named
 
 router = APIRouter()

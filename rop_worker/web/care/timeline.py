@@ -52,10 +52,11 @@ from rop_worker.ledger import Exam, Infant, Revision
 from rop_worker.records.care.visits import ENTRIES
 from rop_worker.records.infants import exams_of, members
 from rop_worker.records.reading.bedside_exams import bedside_visit
+from rop_worker.records.reading.blinding import visible_duties
 from rop_worker.records.reading.orders import acknowledgement_in_words
 from rop_worker.records.reading.readings import reading_of, standing_reading
 from rop_worker.web.access import KEEPERS, Caller
-from rop_worker.web.reading.blind import is_hidden, visible_duties
+from rop_worker.web.reading.blind import is_hidden
 
 _MOST_VISITS = 40  # A camera that sends one ID for everyone would pass it.
 _REMOVALS = {

@@ -3,11 +3,10 @@
 Coordinators and others see it as usual, so that an urgent result is still acted on at once.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from sqlalchemy import ColumnElement, false, true
 
-from rop_clinical.record import Duty, Record
 from rop_worker.config.web import Role
 from rop_worker.ledger import Exam
 from rop_worker.web.access import Caller
@@ -30,8 +29,3 @@ def hidden_from(caller: Caller) -> ColumnElement[bool]:
     units = caller.account.units_as(Role.READER)
     is_blind = Exam.is_blind == true()  # Only a comparison makes SQLite use the index.
     return is_blind & Exam.unit.in_(units) if units else is_blind
-
-
-def visible_duties(record: Record, hidden_ids: Collection[str]) -> list[Duty]:
-    """A record's duties, without those that the model's opinion of a hidden exam has opened."""
-    return [duty for duty in record.duties if duty.exam_id not in hidden_ids or duty.signed_at]

@@ -307,6 +307,21 @@ def test_a_blind_exam_that_is_incomplete_is_told_to_no_reader(pipeline, notifier
     assert names(told()) == expected
 
 
+@one_database
+@pytest.mark.parametrize("days_ago", [0, 1])
+def test_the_daily_list_is_the_same_whatever_the_model_made_of_a_blind_exam(pipeline, notifier, days_ago):
+    visit(pipeline, "ILL", days_ago, Shows.STAGE_THREE)
+    visit(pipeline, "WELL", days_ago)
+    with pipeline.ledger.write() as session:
+        session.execute(update(Exam).values(is_blind=True))
+
+    lists = [message for _, message in notifier(overdue_list_at=time())() if message.startswith("Overdue")]
+
+    lines = [line.partition(":")[0] for message in lists for line in message.splitlines()[2:]]
+    assert lines == ["An exam awaits its blind reading"] * 2 * days_ago
+    assert len(lists) == days_ago
+
+
 def test_the_receiving_unit_hears_of_a_transfer_once_and_must_acknowledge_for_itself(pipeline, notifier, mail, rop):
     units = {name: Unit(ward=mail.url(name), coordinator=mail.url(f"{name}-office")) for name in ("north", "south")}
     told = notifier(units=units)
