@@ -32,7 +32,7 @@ class Account(Table):
         held = [self.roles[role] for role in roles if role in self.roles]
         if [] in held:
             return []
-        return sorted({unit for units in held for unit in units})
+        return sorted(set().union(*held))
 
     @property
     def units(self) -> list[str]:

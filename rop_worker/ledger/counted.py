@@ -14,7 +14,7 @@ from rop_worker.ledger.tables import Table
 
 
 class CountedCase(Table):
-    """A `rop_clinical.record.Case`."""
+    """One visit or treatment that was owed, with what came of it. It stores a `rop_clinical.record.Case`."""
 
     __tablename__ = "counted_cases"
     __table_args__ = (
@@ -34,7 +34,7 @@ class CountedCase(Table):
 
 
 class CountedExam(Table):
-    """An exam by photographs that has a report or a reading, and is no old study."""
+    """An exam by photographs that has a report or a reading. Historical studies are not counted."""
 
     __tablename__ = "counted_exams"
     __table_args__ = (

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, case, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, case, delete, func, insert, select
 from sqlalchemy.orm import aliased
 
 from rop_clinical import Laterality, Plus, Priority, Reading, Stage
@@ -25,7 +25,6 @@ from rop_worker.text.errors import describe
 log = logging.getLogger(__name__)
 
 _RECORDS_AT_ONCE = 200
-_EYE_PATHS = ("laterality",), ("stage", "estimate"), ("plus", "estimate")
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,13 @@ def recount(
     just_reported: str | None = None,
 ) -> None:
     """Bring the rows of some records up to date. `units` has the unit of each of their infants."""
-    records = {record.id: record for record in after}.values()
+    records_before = {record.id: record for record in before}.values()
+    records_after = {record.id: record for record in after}.values()
+    _recount_cases(connection, records_after, units)
+    _recount_exams(connection, _countable_exams(records_before), _countable_exams(records_after), just_reported)
+
+
+def _recount_cases(connection: Connection, records: Iterable[Record], units: Mapping[str, str]) -> None:
     connection.execute(delete(CountedCase).where(CountedCase.record_id.in_(units)))
     cases = []
     for record in records:
@@ -67,8 +72,14 @@ def recount(
             cases += [vars(each) | {"record_id": record.id} for each in cases_of(record, units[record.id])]
     _insert(connection, CountedCase, cases)
 
-    earlier = _countable_exams({record.id: record for record in before}.values())
-    later = _countable_exams(records)
+
+def _recount_exams(
+    connection: Connection,
+    earlier: Mapping[str, _Countable],
+    later: Mapping[str, _Countable],
+    just_reported: str | None,
+) -> None:
+    """Write the rows of only those exams that have changed."""
     stale = set(earlier) - set(later)
     exam_units = {}
     stored = select(Exam.id, Exam.unit, CountedExam.unit.label("counted_in")).outerjoin(CountedExam)
@@ -150,9 +161,11 @@ def _exam_columns(exam: _Countable, model: _ModelResult | None, reading: Reading
         for side, (stage, plus) in model.eyes.items():
             eye = reading.eyes[Laterality(side)]
             if eye.stage is not None:
-                stages.append(f"{'' if stage is None else Stage(stage).value}/{eye.stage.value}")
+                model_stage = "" if stage is None else Stage(stage).value
+                stages.append(f"{model_stage}/{eye.stage.value}")
             if eye.plus:
-                pluses.append(f"{'' if plus is None else Plus(plus).value}/{eye.plus.value}")
+                model_plus = "" if plus is None else Plus(plus).value
+                pluses.append(f"{model_plus}/{eye.plus.value}")
     return {
         "model_priority": Priority(model.priority) if model else None,
         "signed_priority": reading.priority if reading else None,
@@ -166,9 +179,30 @@ def _exam_columns(exam: _Countable, model: _ModelResult | None, reading: Reading
 
 
 def _model_results(connection: Connection, exam_ids: Collection[str]) -> dict[str, _ModelResult]:
-    """The result in the first report that had all of an exam's photographs, with their sides.
+    """The model's priority, and its stage and plus for each eye, by exam."""
+    revision_ids = _first_whole_revisions(connection, exam_ids)
+    found = select(Revision.exam_id, Revision.priority, Revision.result["by_model", "priority"])
+    found = found.add_columns(*_grades_of_eye(0), *_grades_of_eye(1)).where(Revision.id.in_(revision_ids))
+    results = {}
+    for exam_id, priority, by_model, *grades in connection.execute(found):
+        by_side = {side: (stage, plus) for side, stage, plus in (grades[:3], grades[3:]) if side}
+        results[exam_id] = _ModelResult(by_model or priority, by_side)  # Release 0.1.0 had no readings.
+    return results
 
-    So a copy that only corrects a name changes nothing, and nor does grading the exam again with another model.
+
+def _grades_of_eye(place: int) -> list[ColumnElement[Any]]:
+    """The side, stage and plus of one eye in a revision's result. Reading the whole result would be slow."""
+    return [
+        Revision.result["eyes", place, "laterality"],
+        Revision.result["eyes", place, "stage", "estimate"],
+        Revision.result["eyes", place, "plus", "estimate"],
+    ]
+
+
+def _first_whole_revisions(connection: Connection, exam_ids: Collection[str]) -> list[int]:
+    """For each exam, the first revision that had all its photographs with their sides, or else the latest.
+
+    So a copy that only corrects a name changes no figure, and nor does grading the exam again with another model.
     """
     is_new = Image.correction.is_(None) | (Image.correction != Correction.DETAILS)
     is_repeat = Image.superseded.is_not_distinct_from(Correction.NONE)
@@ -179,16 +213,7 @@ def _model_results(connection: Connection, exam_ids: Collection[str]) -> dict[st
     for report in connection.execute(reports):
         if report.exam_id not in chosen or not chosen[report.exam_id].is_whole:
             chosen[report.exam_id] = report
-
-    eyes = [Revision.result["eyes", place, *path] for place in (0, 1) for path in _EYE_PATHS]
-    found = select(Revision.exam_id, Revision.priority, Revision.result["by_model", "priority"], *eyes)
-    results = {}
-    for exam_id, priority, by_model, *grades in connection.execute(
-        found.where(Revision.id.in_([report.id for report in chosen.values()]))
-    ):
-        by_side = {side: (stage, plus) for side, stage, plus in (grades[:3], grades[3:]) if side}
-        results[exam_id] = _ModelResult(by_model or priority, by_side)  # Release 0.1.0 had no readings.
-    return results
+    return [report.id for report in chosen.values()]
 
 
 def _readings(connection: Connection, exams: Mapping[str, _Countable]) -> dict[str, dict[str, Any]]:
@@ -201,7 +226,7 @@ def _readings(connection: Connection, exams: Mapping[str, _Countable]) -> dict[s
 
 
 def _images(connection: Connection, exam_ids: Collection[str]) -> Sequence[Any]:
-    """A corrected copy counts for the camera and the photographer of its original."""
+    """Count each exam's images by camera and photographer. A corrected copy counts for those of its original."""
     original = aliased(Image)
     camera = func.coalesce(original.sender, Image.sender).label("camera")
     photographer = func.coalesce(original.photographer, Image.photographer).label("photographer")

@@ -82,7 +82,10 @@ class Ledger:
     def snapshot(self) -> Iterator[Connection]:
         """The whole ledger as it is at one moment, for as long as it takes to read. It blocks no writer."""
         with self._connect(math.inf) as connection:
-            connection.exec_driver_sql("BEGIN" if self._sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            if self._sqlite:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
     @contextmanager
@@ -165,7 +168,10 @@ class Ledger:
 
 @contextmanager
 def open_ledger(settings: Settings, *, upgrade: bool) -> Iterator[Ledger]:
-    """The service upgrades the schema; a command that only looks must neither create nor change a ledger."""
+    """Open the ledger of these settings, which then has this release's tables.
+
+    The service passes `upgrade`. A command that only looks must neither create nor change a ledger.
+    """
     with connect_ledger(settings, create=upgrade) as ledger:
         with explaining(f"cannot open the ledger {ledger.name}"):
             ledger.require_utf8()
@@ -200,7 +206,10 @@ def explaining(failure: str) -> Iterator[None]:
     except DBAPIError as error:
         raise UserError(f"{failure}: {str(error.orig).splitlines()[0]}") from None
     except OSError as error:
-        raise UserError(f"{failure}: {error.strerror}" + (f" ({error.filename})" if error.filename else "")) from None
+        message = f"{failure}: {error.strerror}"
+        if error.filename:
+            message += f" ({error.filename})"
+        raise UserError(message) from None
 
 
 def take_lock(connection: Connection, name: str) -> None:
@@ -252,7 +261,7 @@ def _excluding_checkpoints(folder: Path) -> Iterator[None]:
 
 
 def _keep_private(path: Path) -> None:
-    """SQLite gives its -wal and -shm files the same mode."""
+    """Let only this user read the ledger's file. SQLite gives its -wal and -shm files the same mode."""
     if not path.exists():
         path.touch(0o600)
     with suppress(PermissionError):  # On a mounted volume it may belong to another user.

@@ -25,7 +25,7 @@ from rop_clinical.record import (
     derive,
     fold,
 )
-from rop_worker.ledger.tables import NEVER_REUSING_IDS, Exam, Infant, SignedReading, Table
+from rop_worker.ledger.tables import NEVER_REUSING_IDS, Exam, Infant, SignedReading, Table, turn_of
 
 _EVENTS: dict[str, type] = {kind.__name__: kind for kind in get_args(Event)}
 
@@ -38,8 +38,8 @@ class StoredFact(Table):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     infant_id: Mapped[str] = mapped_column(ForeignKey("infants.id"), index=True)
-    kind: Mapped[str] = mapped_column(index=True)  # The name of the event's class,
-    event: Mapped[dict[str, Any]]  # and its fields.
+    kind: Mapped[str] = mapped_column(index=True)  # The name of the event's class.
+    event: Mapped[dict[str, Any]]  # The event's fields.
     day: Mapped[date]
     at: Mapped[datetime]
     entered_at: Mapped[datetime]
@@ -94,17 +94,19 @@ def fact_in(row: StoredFact) -> Fact[Any]:
 
 def owed_in(cached: Iterable[Mapping[str, Any]]) -> list[Owed]:
     """The duties that `Infant.owed` holds."""
-    return [
-        Owed(What(each["what"]), Laterality(each["eye"]) if each["eye"] else None, date.fromisoformat(each["by"]))
-        for each in cached
-    ]
+    duties = []
+    for each in cached:
+        eye = Laterality(each["eye"]) if each["eye"] else None
+        duties.append(Owed(What(each["what"]), eye, date.fromisoformat(each["by"])))
+    return duties
 
 
 def chased_date(session: Session) -> ColumnElement[date | None]:
     """The date by which alerts and daily lists call an infant overdue.
 
-    A unit that reads in its PACS never signs here, which is how an unsigned urgent exam's duty usually ends. There, the
-    infant's next exam ends the chasing, though the duty is still listed.
+    An urgent exam opens a duty that a reader usually ends by signing. A unit that reads in its PACS never signs here,
+    so it would be reminded for ever. In such a unit the infant's next exam ends the reminders, though the duty is still
+    listed.
     """
     awaiting = Infant.due.is_not(None) & Infant.due.is_distinct_from(Infant.due_without_readings)
     signing = []
@@ -150,7 +152,7 @@ def _status(record: Record) -> dict[str, Any]:
         "owed": [to_json(owed) for owed in record.owed],
         "due": record.due,
         "due_without_readings": min(can_be_ended, default=None),
-        "turn": list(What).index(record.duties[0].what) if record.duties else None,
+        "turn": turn_of(record.duties[0].what) if record.duties else None,
         "closure": record.closure,
         "discharged_at": record.whereabouts.discharged_at,
         "appointment": record.booking.on if record.booking else None,
@@ -161,17 +163,22 @@ def _status(record: Record) -> dict[str, Any]:
 
 
 def _last_examination(record: Record) -> dict[str, Any]:
-    """Of those that have a result, and are known to be this infant's. On one day the bedside has the last word."""
+    """The columns of the latest examination that has a result and is known to be this infant's.
+
+    A bedside examination counts as later than photographs of the same day.
+    """
     found: list[dict[str, Any]] = []
     for exam in record.exams:
         report = exam.fact.event.report
         if report and not exam.names_another:
             found.append({"last_exam": exam.day, "last_priority": report.priority, "last_exam_id": exam.id})
     for fact in record.facts.of(ExaminedAtBedside):
-        plan, exam_id = fact.event.plan, fact.event.exam_id
-        found.append({"last_exam": fact.day, "last_priority": plan.priority, "last_exam_id": exam_id})
+        bedside = fact.event
+        found.append({"last_exam": fact.day, "last_priority": bedside.plan.priority, "last_exam_id": bedside.exam_id})
+    if not found:
+        return {"last_exam": None, "last_priority": None, "last_exam_id": None}
     found.sort(key=lambda examination: examination["last_exam"])
-    return found[-1] if found else dict.fromkeys(("last_exam", "last_priority", "last_exam_id"))
+    return found[-1]
 
 
 @cache

@@ -20,13 +20,13 @@ class OrderedInfant(Table):
     __tablename__ = "ordered_infants"
 
     infant_id: Mapped[str] = mapped_column(ForeignKey("infants.id", ondelete="CASCADE"), primary_key=True)
-    due: Mapped[date]  # The earliest of its orders' dates,
-    last_day: Mapped[date]  # and the latest of their deadlines.
+    due: Mapped[date]  # The earliest of its orders' dates.
+    last_day: Mapped[date]  # The latest of their deadlines.
     entered_at: Mapped[datetime]  # When the record last gained an order to acknowledge.
     waiting: Mapped[list[str]]  # The key of each order that the unit has not acknowledged.
-    is_waiting: Mapped[bool]  # Whether there is one.
-    near_at: Mapped[datetime | None]  # The morning before the first treatment's deadline,
-    late_at: Mapped[datetime | None]  # and the end of that deadline's day, both in the unit's time zone.
+    is_waiting: Mapped[bool]  # Whether `waiting` holds any.
+    near_at: Mapped[datetime | None]  # The morning before the first treatment's deadline, in the unit's time zone.
+    late_at: Mapped[datetime | None]  # The end of that deadline's day.
 
 
 class CancelledOrder(Table):

@@ -34,7 +34,14 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def turn_of(what: What) -> int:
+    """The place of a kind of duty in the lists, as `Infant.turn` stores it. The most pressing kind has the lowest."""
+    return list(What).index(what)
+
+
 class ExamState(StrEnum):
+    """How far an exam is on its way to a report. `work/exam_states.py` has every change between these."""
+
     WAITING = "waiting"  # For its quiet period to end, or for a worker.
     GRADING = "grading"  # It is quiet, and a worker is grading its images or writing its report.
     REPORTED = "reported"  # The latest revision covers every image.
@@ -50,6 +57,8 @@ class Precedence(IntEnum):
 
 
 class DeliveryState(StrEnum):
+    """How far an object is on its way to one destination."""
+
     PENDING = "pending"  # Not yet stored or, where that is asked for, not yet committed.
     DELIVERED = "delivered"
     PARKED = "parked"  # Refused: someone must act. Tried again only rarely.
@@ -118,17 +127,24 @@ class _Instant(TypeDecorator[datetime]):
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.astimezone(UTC).replace(tzinfo=None)
+        if value is None:
+            return None
+        return value.astimezone(UTC).replace(tzinfo=None)
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.replace(tzinfo=UTC)
+        if value is None:
+            return None
+        return value.replace(tzinfo=UTC)
 
 
 def _words(kind: type[StrEnum], length: int = 16) -> Enum:
+    """A column that stores an enumeration by its values, as plain text."""
     return Enum(kind, native_enum=False, length=length, values_callable=lambda members: [m.value for m in members])
 
 
 class Table(DeclarativeBase):
+    """The base of every table. It names the constraints, and gives each Python type its column type."""
+
     # SQLite can alter only constraints that have names.
     metadata = MetaData(
         naming_convention={
@@ -180,7 +196,7 @@ class Infant(Table):
     patient_id: Mapped[str]
     issuer: Mapped[str]
     match_id: Mapped[str] = mapped_column(index=True)  # The ID without what typing or a spreadsheet changes.
-    is_described: Mapped[bool] = mapped_column(default=True, index=True)  # False until a migrated one's header is read.
+    is_described: Mapped[bool] = mapped_column(default=True, index=True)  # See `records/patients/describing.py`.
 
     record_id: Mapped[str] = mapped_column(index=True)  # Its own id, or that of the row that survives it.
     merged_into: Mapped[str | None]
@@ -209,7 +225,7 @@ class Infant(Table):
     @classmethod
     def owes_something_pressing(cls) -> ColumnElement[bool]:
         """The condition that a treatment or a bedside examination is owed."""
-        return cls.turn <= list(What).index(What.BEDSIDE)
+        return cls.turn <= turn_of(What.BEDSIDE)
 
     @classmethod
     def needs_arranging(cls, today: date | ColumnElement[date]) -> ColumnElement[bool]:
@@ -253,8 +269,8 @@ class SignedReading(Table):
     signed_at: Mapped[datetime] = mapped_column(index=True)
     is_opinion: Mapped[bool] = mapped_column(default=False)  # It stands beside other readers' readings.
     saw_model: Mapped[bool] = mapped_column(default=True)  # False if it was blind, or came before the grading.
-    reading: Mapped[dict[str, Any]]  # A `rop_clinical.Reading`,
-    plan: Mapped[dict[str, Any]]  # and the `rop_clinical.Plan` that it made under the site's advice.
+    reading: Mapped[dict[str, Any]]  # A `rop_clinical.Reading`.
+    plan: Mapped[dict[str, Any]]  # The `rop_clinical.Plan` that the reading made under the site's advice.
 
 
 class Exam(Leasable):
@@ -275,19 +291,19 @@ class Exam(Leasable):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     unit: Mapped[str] = mapped_column(default="")
-    infant_id: Mapped[str] = mapped_column(default="", index=True)  # Whose exam it is,
-    sent_infant_id: Mapped[str] = mapped_column(default="")  # and whose its images say. They differ once reassigned.
+    infant_id: Mapped[str] = mapped_column(default="", index=True)  # The infant whose exam it is.
+    sent_infant_id: Mapped[str] = mapped_column(default="")  # The one that its images name, even once reassigned.
     at_bedside: Mapped[bool] = mapped_column(default=False)  # It has a signed reading and no images.
     study_uid: Mapped[str] = mapped_column(index=True)
     other_study_uid: Mapped[str | None] = mapped_column(index=True)  # If each eye was sent as a study of its own.
-    sides: Mapped[str] = mapped_column(default="RL")  # Those that its images have named.
+    sides: Mapped[str] = mapped_column(default="RL")  # The eyes that its images have named.
     names: Mapped[str] = mapped_column(default="")  # A token for each name that its images have had.
     patient_id: Mapped[str] = mapped_column(index=True)
     issuer: Mapped[str]
     visit: Mapped[date]  # By the camera's clock, which groups its images.
     day: Mapped[date]  # As its record believes it, which everything else uses.
-    taken_at: Mapped[datetime]  # Of its earliest image, by the camera's clock,
-    last_taken_at: Mapped[datetime] = mapped_column(nullable=True)  # and of its latest.
+    taken_at: Mapped[datetime]  # The time of its earliest image, by the camera's clock.
+    last_taken_at: Mapped[datetime] = mapped_column(nullable=True)  # The time of its latest image.
     precedence: Mapped[int] = mapped_column(default=Precedence.CURRENT)  # That of its most pressing image.
     last_received_at: Mapped[datetime] = mapped_column(index=True)
     image_count: Mapped[int] = mapped_column(default=0)  # Without the superseded ones.
@@ -298,7 +314,7 @@ class Exam(Leasable):
 
     state: Mapped[ExamState] = mapped_column(default=ExamState.WAITING)
     due_at: Mapped[datetime | None] = mapped_column(index=True)  # None once every image is in a report.
-    attempts: Mapped[int] = mapped_column(default=0)  # At its next report; counted before the work.
+    attempts: Mapped[int] = mapped_column(default=0)  # The tries at its next report, counted as each begins.
     error: Mapped[str | None]
     revision: Mapped[int] = mapped_column(default=0)  # The latest.
     priority: Mapped[Priority | None]  # Of the latest revision; None if that is a withdrawal.
@@ -309,13 +325,13 @@ class Exam(Leasable):
     unread_since: Mapped[datetime | None]  # When the first image came that no reader has signed for.
     is_blind: Mapped[bool] = mapped_column(default=False, index=True)  # Until it is signed, the model is hidden.
     readers_disagree: Mapped[bool] = mapped_column(default=False, index=True)  # A cache, which `RecordWriter` writes.
-    needs_second_look: Mapped[bool] = mapped_column(default=False, index=True)  # So is this.
+    needs_second_look: Mapped[bool] = mapped_column(default=False, index=True)  # A cache too.
     acknowledged_at: Mapped[datetime | None]  # When someone took up its latest alarm, or signed it.
     disputed: Mapped[bool] = mapped_column(default=False)  # Another infant's exam holds some of the same photographs.
     vessel_matches: Mapped[list[str]] = mapped_column(default=list)  # Other infants' exams that show the same eye.
-    record_changed: Mapped[bool] = mapped_column(default=False)  # Its infant's record has, since the latest revision.
-    finished_at: Mapped[datetime | None]  # When the imager last said that no more images would come,
-    why_views_missing: Mapped[str | None]  # and why some views were not taken.
+    record_changed: Mapped[bool] = mapped_column(default=False)  # Its infant's record, since the latest revision.
+    finished_at: Mapped[datetime | None]  # When the imager last said that no more images would come.
+    why_views_missing: Mapped[str | None]  # The imager's reason why some views were not taken.
     withdrawal: Mapped[str | None]  # Why images were last withdrawn from it.
 
     infant: Mapped[Infant] = relationship(primaryjoin="foreign(Exam.infant_id) == Infant.id", viewonly=True)
@@ -349,8 +365,11 @@ class Exam(Leasable):
     @property
     def basis(self) -> str:
         """A digest of the images that a report on it would rest on."""
-        facts = [[(image.id, image.correction) for image in self.counted_images], self.shared_study, self.regrades]
-        return hashlib.sha256(json.dumps(facts + ["disputed"] * self.disputed).encode()).hexdigest()
+        images = [(image.id, image.correction) for image in self.counted_images]
+        parts: list[object] = [images, self.shared_study, self.regrades]
+        if self.disputed:
+            parts.append("disputed")
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 class Image(Leasable):
@@ -381,9 +400,9 @@ class Image(Leasable):
 
     gradable: Mapped[bool] = mapped_column(default=False)  # It shows a retina, which no two infants share.
 
-    pixels: Mapped[str] = mapped_column(default="")  # SHA-256 of the pixel data as it is encoded,
-    coding: Mapped[str] = mapped_column(default="")  # how it is encoded,
-    picture: Mapped[str | None] = mapped_column(index=True)  # and, once graded, of what it shows, or else `digest`.
+    pixels: Mapped[str] = mapped_column(default="")  # SHA-256 of the pixel data as it is encoded.
+    coding: Mapped[str] = mapped_column(default="")  # How the pixel data is encoded.
+    picture: Mapped[str | None] = mapped_column(index=True)  # Once graded, SHA-256 of what it shows, or `digest`.
     labels: Mapped[dict[str, Any]] = mapped_column(default=dict)  # What a sender may correct.
     correction: Mapped[Correction | None]  # What it put right in an earlier copy.
     superseded: Mapped[Correction | None]  # How the copy that counts in its place differs. None while it counts.
@@ -401,7 +420,9 @@ class Image(Leasable):
 
     def grade_again(self) -> None:
         """Make it due now, with a clean record. The caller holds its exam's lock."""
-        self.due_at, self.attempts, self.failures = now(), 0, 0
+        self.due_at = now()
+        self.attempts = 0
+        self.failures = 0
 
 
 class Loss(Table):
@@ -438,7 +459,7 @@ class SenderDay(Table):
 
 
 class Hold(Table):
-    """An open association that has sent images of an exam, and so keeps it from being graded."""
+    """An open association that has sent images of an exam. It may send more, so the exam's report waits for it."""
 
     __tablename__ = "holds"
 
@@ -463,8 +484,8 @@ class Revision(Table):
     priority: Mapped[Priority]  # A withdrawal is as pressing as the report that it withdraws.
     historical: Mapped[bool] = mapped_column(default=False)
     is_alarm: Mapped[bool] = mapped_column(default=False)  # It is urgent, live, and not just a repeat of the last.
-    infant_id: Mapped[str] = mapped_column(default="")  # Whose exam it was then,
-    filed_under: Mapped[str] = mapped_column(default="")  # and under whose patient ID it went out.
+    infant_id: Mapped[str] = mapped_column(default="")  # The infant whose exam it was then.
+    filed_under: Mapped[str] = mapped_column(default="")  # The infant under whose patient ID it went out.
     document_id: Mapped[str] = mapped_column(default="")  # From which its DICOM UIDs derive.
     document: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # None if release 0.1.0 wrote it.
     result: Mapped[dict[str, Any]]  # As in the JSON file beside the PDF.
@@ -539,17 +560,24 @@ class Delivery(Table):
 
     def restart(self) -> None:
         """Make it due now, as if it had never been tried."""
-        self.state, self.due_at, self.attempts, self.error = DeliveryState.PENDING, now(), 0, None
-        self.transaction_uid, self.uncommitted = None, 0
+        self.state = DeliveryState.PENDING
+        self.due_at = now()
+        self.attempts = 0
+        self.error = None
+        self.transaction_uid = None
+        self.uncommitted = 0
 
     @property
     def what(self) -> str:
         """The object, as logs and the audit trail name it."""
-        return "image" if self.image_id else f"revision {self.revision.number} {self.kind}"
+        if self.image_id:
+            return "image"
+        return f"revision {self.revision.number} {self.kind}"
 
     def drop(self, why: str) -> "AuditEntry":
         """Make no more tries. The caller adds the entry that says so."""
-        self.state, self.error = DeliveryState.MOVED, why
+        self.state = DeliveryState.MOVED
+        self.error = why
         exam = self.revision.exam
         exam.unsent = exam.revisions[-1].is_unsent
         return AuditEntry(
@@ -564,8 +592,11 @@ class Delivery(Table):
 
     def settle(self) -> None:
         """Mark it delivered."""
-        self.state, self.delivered_at, self.error = DeliveryState.DELIVERED, now(), None
-        self.transaction_uid, self.uncommitted = None, 0
+        self.state = DeliveryState.DELIVERED
+        self.delivered_at = now()
+        self.error = None
+        self.transaction_uid = None
+        self.uncommitted = 0
 
 
 class Restore(Table):

@@ -13,9 +13,26 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import JSON, URL, Connection, MetaData, Table, Text, cast, column, func, inspect, select, table
+from sqlalchemy import (
+    JSON,
+    URL,
+    ColumnClause,
+    ColumnElement,
+    Connection,
+    ForeignKeyConstraint,
+    MetaData,
+    Table,
+    Text,
+    cast,
+    column,
+    func,
+    inspect,
+    select,
+    table,
+)
 from sqlalchemy.orm import Session
 from sqlalchemy.schema import AddConstraint, DropConstraint
 
@@ -46,7 +63,9 @@ class Contents(BaseModel):
     checksums: str  # SHA-256 of the list of checksums.
 
     def __str__(self) -> str:
-        exams = "1 exam" if self.exams == 1 else f"{self.exams:,} exams"
+        exams = f"{self.exams:,} exams"
+        if self.exams == 1:
+            exams = "1 exam"
         return f"{exams} ({self.size / 10**6:,.1f} MB)"
 
 
@@ -75,7 +94,8 @@ def restore_backup(settings: Settings, folder: Path) -> tuple[Contents, Precauti
     data_dir = settings.data_dir
     with explaining(f"cannot restore {folder}"):
         contents = _read_contents(folder)
-        if found := next(filter(_is_in_use, data_dir.glob("*")), None):
+        found = next(filter(_is_in_use, data_dir.glob("*")), None)
+        if found:
             raise UserError(f"{data_dir} is not empty: it holds {found.name}; restore into a new or empty data folder")
         Spool(data_dir).prepare()
         _require_room(settings, folder, data_dir)
@@ -114,7 +134,8 @@ def _write_backup(ledger: Ledger, data_dir: Path, backup: Path) -> Contents:
     if exams and not any(_files(backup)):
         raise UserError(f"{data_dir} lacks this ledger's exams; data_dir must be the folder that the service uses")
 
-    files = size = 0
+    files = 0
+    size = 0
     (backup / _CHECKSUMS).touch(0o600)
     with (backup / _CHECKSUMS).open("w", encoding="utf-8") as checksums:
         for names in (_files(backup), [Path(_LEDGER)]):
@@ -155,12 +176,15 @@ def _files(root: Path) -> Iterator[Path]:
 
 
 def _is_kept(name: str) -> bool:
-    """Drafts and the litter of other programs are not."""
+    """Whether a file or folder is backed up. Drafts and other programs' hidden files are not."""
     return name.isprintable() and not name.startswith(".")
 
 
 def _is_in_use(entry: Path) -> bool:
-    """False for what a refused restore leaves in a data folder. The ledger is asked whether it has tables."""
+    """Whether an entry of the data folder stands in the way of a restore.
+
+    Empty folders do not, since a refused restore leaves them. Nor does the ledger's file: its tables are looked for.
+    """
     if entry.name == "lost+found" or entry.name.startswith("ledger.sqlite"):
         return False
     return not entry.is_dir() or any(entry.iterdir())
@@ -245,12 +269,16 @@ def _copy_ledger(ledger: Ledger, source: Connection, target: Connection) -> None
     tables = schema.tables.values()
     postgresql = target.dialect.name == "postgresql"
     # A row may refer to a later one, so references are checked once all are there.
-    references = [key for each in tables for key in each.foreign_key_constraints] if postgresql else []
+    references: list[ForeignKeyConstraint] = []
+    if postgresql:
+        for each in tables:
+            references += each.foreign_key_constraints
     for reference in references:
         target.execute(DropConstraint(reference))
     for each in tables:
         _copy_rows(each, source, target)
-        if postgresql and (serial := each.autoincrement_column) is not None:
+        serial = each.autoincrement_column
+        if postgresql and serial is not None:
             target.execute(select(func.setval(func.pg_get_serial_sequence(each.name, serial.name), func.max(serial))))
     for reference in references:
         target.execute(AddConstraint(reference))
@@ -258,8 +286,15 @@ def _copy_ledger(ledger: Ledger, source: Connection, target: Connection) -> None
 
 def _copy_rows(of: Table, source: Connection, target: Connection) -> None:
     # JSON goes as the text that is stored: decoding it would lose the difference between null and NULL.
-    stored = [cast(each, Text) if isinstance(each.type, JSON) else each for each in of.columns]
-    written = [column(each.name, None if isinstance(each.type, JSON) else each.type) for each in of.columns]
+    stored: list[ColumnElement[Any]] = []
+    written: list[ColumnClause[Any]] = []
+    for each in of.columns:
+        if isinstance(each.type, JSON):
+            stored.append(cast(each, Text))
+            written.append(column(each.name))
+        else:
+            stored.append(each)
+            written.append(column(each.name, each.type))
     insert = table(of.name, *written).insert()
     target.execute(of.delete())  # A migration may have added rows.
     for rows in source.execute(select(*stored), execution_options={"yield_per": _ROWS_AT_ONCE}).partitions():

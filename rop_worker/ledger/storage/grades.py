@@ -31,6 +31,8 @@ class FrameResult:
 
 @dataclass(frozen=True)
 class SavedFrame:
+    """What the zip file's index holds of one frame."""
+
     number: int | None
     findings: ImageFindings
     size: tuple[int, int] | None = None  # None if it has no picture.
@@ -38,6 +40,8 @@ class SavedFrame:
 
 
 class Grades(BaseModel):
+    """The zip file's index: the findings of every frame, and what gave them."""
+
     format: Literal[1] = 1
     grader: str  # As `grader_name` gives it.
     frames: list[SavedFrame]
@@ -49,7 +53,7 @@ class Grades(BaseModel):
 
 
 def grader_name(model_version: str, operating_point: str, regrades: int) -> str:
-    """All that findings depend on beside the image."""
+    """Name all that findings depend on beside the image, so that a change of any part shows."""
     return f"{__version__} {model_version} {operating_point} {regrades}"
 
 
@@ -99,7 +103,10 @@ def load_grades(path: Path) -> Grades | None:
 
 def picture_key(exam_id: str, digest: str, frame: SavedFrame) -> str | None:
     """The name by which a report document finds a frame's picture, if it has one."""
-    return frame.size and f"{exam_id}/{digest}/{frame.number or 1}/{frame.size[0]}/{frame.size[1]}"
+    if frame.size is None:
+        return None
+    columns, rows = frame.size
+    return f"{exam_id}/{digest}/{frame.number or 1}/{columns}/{rows}"
 
 
 def load_picture(spool: Spool, key: str) -> Picture | None:
@@ -107,18 +114,22 @@ def load_picture(spool: Spool, key: str) -> Picture | None:
     exam_id, digest, number, columns, rows = key.split("/")
     try:
         with ZipFile(spool.grades(exam_id, digest)) as archive:
-            preview, masks = archive.read(f"{number}.jpg"), archive.read(f"{number}.png")
+            preview = archive.read(f"{number}.jpg")
+            masks = archive.read(f"{number}.png")
     except (FileNotFoundError, BadZipFile, KeyError):
         return None
     return Picture((int(columns), int(rows)), preview, masks or None)
 
 
 def load_views(path: Path, number: str = "") -> Iterator[bytes]:
-    """What joins an image's frames, or one of them, to other views. Nothing if it is gone."""
+    """Yield the vessel pattern by which each frame, or the numbered one, is joined to other views, if it is kept."""
     with suppress(OSError, BadZipFile), ZipFile(path) as archive:
         for name in archive.namelist():
             frame, _, kind = name.partition(".")
-            if kind == "view" and number in ("", frame) and (view := archive.read(name)):
+            if kind != "view" or number not in ("", frame):
+                continue
+            view = archive.read(name)
+            if view:
                 yield view
 
 
@@ -136,7 +147,9 @@ def remove_pictures(spool: Spool, path: Path, keep: Collection[int | None]) -> N
     if grades is None:
         path.unlink(missing_ok=True)
         return
-    grades.frames = [frame if frame.number in keep else replace(frame, size=None) for frame in grades.frames]
+    for place, frame in enumerate(grades.frames):
+        if frame.number not in keep:
+            grades.frames[place] = replace(frame, size=None)
     with spool.draft() as draft:
         with ZipFile(path) as whole, ZipFile(draft, "w") as archive:
             for frame in grades.frames:

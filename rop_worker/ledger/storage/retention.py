@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 from datetime import datetime, timedelta
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 
 from pydicom import Dataset, FileMetaDataset, dcmwrite
@@ -43,7 +44,10 @@ def remove_expired_until(settings: Settings, ledger: Ledger, spool: Spool, stop:
 
 
 def remove_expired(settings: Settings, ledger: Ledger, spool: Spool) -> int:
-    """Returns the number of exams cleared. Any number of processes may call it, and it may be killed at any point."""
+    """Remove the files of the exams that have expired, and return how many exams that was.
+
+    Any number of processes may call it, and it may be killed at any point.
+    """
     if settings.retention_days is None:
         return 0
     with ledger.read() as session:
@@ -54,11 +58,14 @@ def remove_expired(settings: Settings, ledger: Ledger, spool: Spool) -> int:
     for exam_id in exam_ids:
         try:
             with ledger.write() as session:  # Committed first, so that the ledger never offers a file that is gone.
-                if exam := _lock(session, exam_id, expired):
+                exam = _lock(session, exam_id, expired)
+                if exam:
                     for revision in exam.revisions:
-                        revision.removed = any(map(_holds_report, revision.deliveries))  # Or this is the only copy.
+                        # A report that no destination holds is the only copy, and stays.
+                        revision.removed = any(map(_holds_report, revision.deliveries))
             with ledger.write() as session:
-                if exam := _lock(session, exam_id, expired):
+                exam = _lock(session, exam_id, expired)
+                if exam:
                     _clear(spool, exam)
                     cleared += 1
                     log.info("exam %s: images and reports removed after the retention period", exam_id)
@@ -72,9 +79,11 @@ def _holds_report(delivery: Delivery) -> bool:
 
 
 def _lock(session: Session, exam_id: str, expired: ColumnElement[bool]) -> Exam | None:
-    """The exam, unless an image or `rop retry` has come since it was found."""
+    """Lock the exam and return it, unless an image or `rop retry` has come since it was found to have expired."""
     exam = session.get_one(Exam, exam_id, with_for_update=True)
-    return exam if session.scalar(select(Exam.id).where(Exam.id == exam_id, expired)) else None
+    if session.scalar(select(Exam.id).where(Exam.id == exam_id, expired)):
+        return exam
+    return None
 
 
 def _expired(cutoff: datetime) -> ColumnElement[bool]:
@@ -101,7 +110,7 @@ def _is_still_needed(is_read_here: bool) -> ColumnElement[bool]:
 
 
 def _clear(spool: Spool, exam: Exam) -> None:
-    key_images = [key for of_eye in exam.revisions[-1].key_images.values() for key in of_eye]
+    key_images = list(chain.from_iterable(exam.revisions[-1].key_images.values()))
     for digest in {image.digest for image in exam.images}:
         image = spool.image(exam.id, digest)
         if image.exists():

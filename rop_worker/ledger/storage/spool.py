@@ -11,10 +11,13 @@ from pathlib import Path
 from rop_worker.files.atomic import put_in_place, sync
 from rop_worker.text.errors import UserError
 
+READER_KEY = "reader-codes.key"  # It gives each reader the same code in every export of readings.
 _ABANDONED_SECONDS = 86_400  # Other processes may share the folder, so a recent draft is not ours to remove.
 
 
 class Spool:
+    """The data folder: where each file is kept, and how it is written so that a crash leaves no part of one."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.reports = root / "reports"
@@ -125,4 +128,6 @@ class Spool:
 
 
 def _is_ours(path: Path) -> bool:
-    return path.name in ("reports", "exams", "drafts", "arrivals", "lost+found") or path.name.startswith("ledger.")
+    return path.name in ("reports", "exams", "drafts", "arrivals", "lost+found", READER_KEY) or path.name.startswith(
+        "ledger."
+    )

@@ -25,11 +25,14 @@ log = logging.getLogger(__name__)
 
 SKEW = timedelta(seconds=40)  # Twice what the clocks of two machines may differ by.
 _INTERVAL_SECONDS = 5
-_HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
+_HOUR = timedelta(hours=1)
+_DAY = timedelta(days=1)
 _FOR_EARLIER_EXAMS = timedelta(minutes=10)
 
 
 class _Wait(NamedTuple):
+    """A column of deadlines, and the longest time ahead that one can rightly be in these rows."""
+
     column: InstrumentedAttribute[Any]
     rows: ColumnElement[bool]
     longest: timedelta
@@ -39,7 +42,7 @@ class _Wait(NamedTuple):
 
 
 def keep_deadlines_until(settings: Settings, ledger: Ledger, stop: threading.Event) -> None:
-    """Look at start, and then every few seconds."""
+    """Check the deadlines at start, and then every few seconds."""
     while not stop.is_set():
         try:
             bring_deadlines_in(settings, ledger)

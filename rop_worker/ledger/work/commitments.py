@@ -23,20 +23,25 @@ _NO_ANSWER = "it was stored, but no commitment came"
 
 
 def await_commitment(session: Session, delivery: Delivery, entry: AuditEntry, seconds: float) -> None:
-    """The destination has stored the object, and is about to be asked under the entry's transaction."""
+    """Note that the destination has stored the object, and is about to be asked to commit it."""
     if delivery.transaction_uid:
         delivery.error = _NO_ANSWER
     elif not delivery.uncommitted:
         delivery.error = None
     delivery.uncommitted += 1
     delivery.transaction_uid = entry.transaction_uid
-    delivery.state = DeliveryState.PARKED if delivery.uncommitted > _TRIES else DeliveryState.PENDING
+    delivery.state = DeliveryState.PENDING
+    if delivery.uncommitted > _TRIES:
+        delivery.state = DeliveryState.PARKED
     delivery.due_at = now() + _growing(seconds, delivery)
     session.add(entry)
 
 
 def record_commitment(ledger: Ledger, answer: Commitment) -> bool:
-    """False if we never asked. A late answer still counts for what it commits, however often that was sent since."""
+    """Note a destination's answer, and return whether we had asked for it.
+
+    A late answer still counts for the objects that it commits, however often they have been sent since.
+    """
     with ledger.write() as session:
         entries = _sent_under(session, answer.transaction_uid)
         for entry in entries:
@@ -82,8 +87,11 @@ def _sent_under(session: Session, transaction_uid: str) -> Sequence[AuditEntry]:
 
 
 def _fail(session: Session, delivery: Delivery, entry: AuditEntry, why: str) -> None:
-    delivery.transaction_uid, delivery.error = None, why
-    delivery.state = DeliveryState.PARKED if delivery.uncommitted >= _TRIES else DeliveryState.PENDING
+    delivery.transaction_uid = None
+    delivery.error = why
+    delivery.state = DeliveryState.PENDING
+    if delivery.uncommitted >= _TRIES:
+        delivery.state = DeliveryState.PARKED
     delivery.due_at = now() + _growing(_FIRST_RESEND_SECONDS, delivery)
     session.add(entry.followed_by(Action.UNCOMMITTED, why))
     log.warning("exam %s: %s will be sent to %s again, as %s", entry.exam_id, entry.what, entry.peer, why)

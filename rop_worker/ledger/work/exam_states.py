@@ -57,7 +57,10 @@ def regrade_asked(exam: Exam) -> None:
     """Every image is to be graded afresh. An exam that is still arriving keeps its quiet period."""
     exam.regrades += 1
     exam.attempts = 0
-    _reopen(exam, now() if exam.error else None)
+    if exam.error:
+        _reopen(exam, now())
+    else:
+        _reopen(exam)
 
 
 def wait_ended(exam: Exam) -> None:
@@ -88,12 +91,14 @@ def grading_began(exam: Exam) -> None:
 def report_began(exam: Exam) -> bool:
     """Count the attempt and schedule the next before any work, so that both survive a killed worker.
 
-    Returns whether a late attempt has just taken its worker down.
+    Returns whether the attempt before this one, after the usual tries had failed, ended with its worker's death.
     """
     has_killed_a_worker = exam.error == _UNFINISHED
     exam.attempts += 1
     exam.due_at = now() + back_off(exam.attempts, first=timedelta(seconds=1), longest=LONGEST_RETRY)
-    exam.state = ExamState.FAILED if exam.attempts > TRIES + 1 else ExamState.GRADING
+    exam.state = ExamState.GRADING
+    if exam.attempts > TRIES + 1:
+        exam.state = ExamState.FAILED
     if exam.attempts > TRIES:
         exam.error = _UNFINISHED
     return has_killed_a_worker
@@ -101,7 +106,9 @@ def report_began(exam: Exam) -> bool:
 
 def report_failed(exam: Exam, why: str) -> None:
     """The attempt has failed. The next is scheduled already."""
-    exam.state = ExamState.FAILED if exam.attempts > TRIES else ExamState.WAITING
+    exam.state = ExamState.WAITING
+    if exam.attempts > TRIES:
+        exam.state = ExamState.FAILED
     exam.error = f"its report will be tried again: {why}"
 
 
@@ -138,8 +145,10 @@ def report_ended(exam: Exam, changes_seen: int) -> None:
         _end_attempt(exam, ExamState.WAITING)
         return
     fault = _lasting_fault(exam)
-    _end_attempt(exam, ExamState.FAILED if fault else ExamState.REPORTED)
-    exam.error = fault
+    _end_attempt(exam, ExamState.REPORTED)
+    if fault:
+        exam.state = ExamState.FAILED
+        exam.error = fault
     exam.due_at = None
     exam.record_changed = False
 

@@ -39,7 +39,7 @@ def lock_exam(session: Session, exam_id: str) -> None:
 
 
 class Lease:
-    """On some rows of one table. For an exam or its images, name the exam, which is locked first."""
+    """One task's claim on some rows of one table. For an exam or its images, name the exam, which is locked first."""
 
     def __init__(
         self, ledger: Ledger, table: type[Leasable], ids: Sequence[str | int], exam_id: str | None = None
@@ -87,7 +87,8 @@ class Lease:
             yield session
 
     def _renew(self, session: Session) -> bool:
-        return len(self._update(session, self._table.lease == self._token, leased_until=now() + LEASE)) == len(self.ids)
+        renewed = self._update(session, self._table.lease == self._token, leased_until=now() + LEASE)
+        return len(renewed) == len(self.ids)
 
     def _update(self, session: Session, when: ColumnElement[bool], **values: object) -> Sequence[str | int]:
         statement = update(self._table).where(self._table.id.in_(self.ids), when).values(**values)

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Collection, Mapping, Sequence
-from itertools import takewhile
+from itertools import chain, product, takewhile
 
 from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session
@@ -22,32 +22,26 @@ _TURNS = 4 * len(Priority)  # Reports or images, live or old, at each priority.
 _DUE = select(Delivery.id).where(Delivery.outbox_id == bindparam("outbox_id"), Delivery.due_at <= bindparam("now"))
 _FIRST_OF_EACH_TURN = [
     _DUE.where(Delivery.state == state, Delivery.turn == turn).order_by(Delivery.due_at, Delivery.id).limit(1)
-    for turn in range(_TURNS)
-    for state in _UNDELIVERED
+    for turn, state in product(range(_TURNS), _UNDELIVERED)
 ]
 _MOST_PRESSING = select(func.coalesce(*(first.scalar_subquery() for first in _FIRST_OF_EACH_TURN)))
 
 
 def open_outboxes(ledger: Ledger, by_unit: Mapping[str, Sequence[Destination]]) -> dict[str, Destination]:
-    """The destinations by outbox id, with everything undelivered made due, since the settings may have been put right.
+    """Give each destination its outbox as the service starts, and return the destinations by outbox id.
+
+    Everything undelivered is made due, since the settings may have been put right.
 
     What was waiting for a destination that is gone moves to those of its unit that want it and lack it: correcting a
     mistyped address must not strand the reports written meanwhile. What a destination no longer wants stops waiting.
     """
-    addressed = {destination.address: destination for of_unit in by_unit.values() for destination in of_unit}
+    addressed = {destination.address: destination for destination in chain.from_iterable(by_unit.values())}
     with ledger.write(lock="outboxes") as session:
         known = {outbox.destination: outbox.id for outbox in session.scalars(select(Outbox))}
         outboxes = {known.get(address) or uuid.uuid4().hex: destination for address, destination in addressed.items()}
         for key, destination in outboxes.items():
             units = [unit for unit, of_unit in by_unit.items() if destination in of_unit]
-            wanted = [*destination.objects, *[_SIGNED_ONLY] * destination.signed_only]
-            before = session.get(Outbox, key)
-            has_changed = before is not None and before.objects != wanted
-            outbox = session.merge(Outbox(id=key, destination=destination.address, objects=wanted, units=units))
-            waiting = select(Delivery).where(Delivery.undelivered(), Delivery.outbox_id == key)
-            for delivery in session.scalars(waiting).all() if has_changed else ():
-                if not _is_wanted(delivery, outbox):
-                    session.add(delivery.drop("this destination no longer wants it"))
+            _save_outbox(session, key, destination, units)
         for outbox in session.scalars(select(Outbox).where(Outbox.id.not_in(outboxes))):
             if not is_removed(outbox):
                 outbox.objects = [*outbox.objects, _REMOVED]
@@ -58,6 +52,22 @@ def open_outboxes(ledger: Ledger, by_unit: Mapping[str, Sequence[Destination]]) 
             keys = wanted_objects(session, outboxes, stranded.revision.exam.unit)
             _move(stranded, {key for key in keys if _is_wanted(stranded, session.get_one(Outbox, key))})
     return outboxes
+
+
+def _save_outbox(session: Session, outbox_id: str, destination: Destination, units: list[str]) -> None:
+    """Note what a destination wants now, and drop whatever waits for it that it no longer wants."""
+    wanted = list(destination.objects)
+    if destination.signed_only:
+        wanted.append(_SIGNED_ONLY)
+    before = session.get(Outbox, outbox_id)
+    has_changed = before is not None and before.objects != wanted
+    outbox = session.merge(Outbox(id=outbox_id, destination=destination.address, objects=wanted, units=units))
+    if not has_changed:
+        return
+    waiting = select(Delivery).where(Delivery.undelivered(), Delivery.outbox_id == outbox_id)
+    for delivery in session.scalars(waiting).all():
+        if not _is_wanted(delivery, outbox):
+            session.add(delivery.drop("this destination no longer wants it"))
 
 
 def is_removed(outbox: Outbox) -> bool:
@@ -72,11 +82,11 @@ def _is_wanted(delivery: Delivery, outbox: Outbox) -> bool:
 
 
 def _move(stranded: Delivery, wanting: set[str]) -> None:
-    same = {
-        d.outbox_id: d
-        for d in stranded.revision.deliveries
-        if (d.kind, d.image_id) == (stranded.kind, stranded.image_id)
-    }
+    """Give an object whose destination is gone to each of these outboxes that lacks it."""
+    same = {}
+    for delivery in stranded.revision.deliveries:
+        if delivery.kind == stranded.kind and delivery.image_id == stranded.image_id:
+            same[delivery.outbox_id] = delivery
     for outbox_id in wanting:
         if outbox_id not in same:
             moved = new_delivery(stranded.revision, stranded.kind, outbox_id, stranded.image_id)
@@ -98,15 +108,21 @@ def drop_superseded(session: Session, exam: Exam) -> None:
 
 def is_superseded(delivery: Delivery) -> bool:
     """Whether its destination takes a later revision. One for another chart does not replace a withdrawal."""
+    if delivery.image_id:
+        return False
     revision = delivery.revision
-    later = [] if delivery.image_id else revision.exam.revisions[revision.number :]
+    later = revision.exam.revisions[revision.number :]
     taken = (other for other in later if _takes(delivery.outbox, revision.exam, other))
     chart = revision.infant_id, revision.filed_under
     return any(not revision.withdrawn or (other.infant_id, other.filed_under) == chart for other in taken)
 
 
 def _takes(outbox: Outbox, exam: Exam, revision: Revision) -> bool:
-    """A destination for signed reports also takes the withdrawal of one, or of any that it was sent before it asked."""
+    """Whether an outbox takes a revision.
+
+    A destination that wants only signed reports also takes a withdrawal: of a signed report, or of a preliminary one
+    that it was sent before it asked for signed ones only.
+    """
     if _is_kept_for_blind_reading(exam, revision):
         return False
     if _SIGNED_ONLY not in outbox.objects:
@@ -115,12 +131,16 @@ def _takes(outbox: Outbox, exam: Exam, revision: Revision) -> bool:
         return is_signed(revision)
     earlier = reversed(exam.revisions[: revision.number - 1])
     withdrawn = list(takewhile(lambda other: not other.withdrawn, earlier))
-    tried = {d.outbox_id for other in withdrawn for d in other.deliveries if d.attempts and not d.image_id}
-    return outbox.id in tried or any(map(is_signed, withdrawn))
+    return any(is_signed(other) or _was_tried(other, outbox) for other in withdrawn)
+
+
+def _was_tried(revision: Revision, outbox: Outbox) -> bool:
+    reports = [delivery for delivery in revision.deliveries if not delivery.image_id]
+    return any(delivery.attempts and delivery.outbox_id == outbox.id for delivery in reports)
 
 
 def _is_kept_for_blind_reading(exam: Exam, revision: Revision) -> bool:
-    """A reader could see a preliminary report in the PACS. An urgent one goes out all the same."""
+    """Whether a report is held back because a blind reader could see it in the PACS. An urgent one never is."""
     if not exam.is_blind or revision.historical or is_signed(revision):
         return False
     if revision.withdrawn:  # There is nothing to withdraw unless an urgent report went out.
@@ -140,21 +160,30 @@ def latest_taken(exam: Exam, outbox: Outbox) -> Revision | None:
 
 def report_objects(exam: Exam, revision: Revision, outbox: Outbox) -> list[str]:
     """The kinds of object in which an outbox gets a revision, if it takes it."""
-    kinds = [*revision.objects, *PLAIN_FILES, *(MESSAGES if revision.document else ())]
-    return [kind for kind in kinds if kind in outbox.objects] if _takes(outbox, exam, revision) else []
+    if not _takes(outbox, exam, revision):
+        return []
+    kinds = [*revision.objects, *PLAIN_FILES]
+    if revision.document:
+        kinds += MESSAGES
+    return [kind for kind in kinds if kind in outbox.objects]
 
 
 def new_delivery(revision: Revision, kind: str, outbox_id: str, image_id: int | None = None) -> Delivery:
-    """Every report's turn comes before any image's; then live exams before old ones, and then by priority."""
-    group = 2 * (image_id is not None) + bool(revision.historical)
-    turn = (group + 1) * len(Priority) - 1 - rank(revision.priority)
+    """Make a delivery with its turn: reports go before images, then live exams before old ones, then by priority."""
+    turn = len(Priority) - 1 - rank(revision.priority)
+    if revision.historical:
+        turn += len(Priority)
+    if image_id is not None:
+        turn += 2 * len(Priority)
     return Delivery(kind=kind, outbox_id=outbox_id, image_id=image_id, turn=turn)
 
 
 def most_pressing(session: Session, outbox_id: str) -> Delivery | None:
     """Of the deliveries that are due in the earliest turn, the one that has been due longest."""
     found = session.scalar(_MOST_PRESSING, {"outbox_id": outbox_id, "now": now()})
-    return None if found is None else session.get_one(Delivery, found)
+    if found is None:
+        return None
+    return session.get_one(Delivery, found)
 
 
 def wanted_objects(session: Session, outbox_ids: Collection[str], unit: str) -> dict[str, list[str]]:
@@ -170,7 +199,8 @@ def address(
     earlier = select(Delivery.outbox_id, Delivery.image_id).join(Revision)
     earlier = earlier.where(Revision.exam_id == revision.exam_id, Delivery.state != DeliveryState.MOVED)
     addressed = {(outbox_id, image_id) for outbox_id, image_id in session.execute(earlier)}
-    exam, deliveries = session.get_one(Exam, revision.exam_id), []
+    exam = session.get_one(Exam, revision.exam_id)
+    deliveries = []
     for outbox_id, wanted in wanted_by.items():
         kinds = report_objects(exam, revision, session.get_one(Outbox, outbox_id))
         deliveries += [new_delivery(revision, kind, outbox_id) for kind in kinds]

@@ -53,7 +53,8 @@ def exams_to_grade(ledger: Ledger, *, live_for: timedelta | None = None) -> Sequ
         due = due.where(Image.precedence != Precedence.HISTORICAL, Image.received_at <= now() - live_for)
     with ledger.read() as session:
         for precedence in Precedence:  # Each is one range of an index, however long the backlog.
-            if found := session.scalars(due.where(Image.precedence == precedence)).all():
+            found = session.scalars(due.where(Image.precedence == precedence)).all()
+            if found:
                 return list(dict.fromkeys(found))
     return []
 
@@ -68,8 +69,10 @@ def exams_to_issue(ledger: Ledger) -> Sequence[str]:
 def outboxes_to_deliver(ledger: Ledger, among: Collection[str] | None) -> Sequence[str]:
     """The outboxes with something to send, of all or of those named."""
     due = select(Outbox.id).where(outbox_is_due(), is_free(Outbox))
+    if among is not None:
+        due = due.where(Outbox.id.in_(among))
     with ledger.read() as session:
-        return session.scalars(due if among is None else due.where(Outbox.id.in_(among))).all()
+        return session.scalars(due).all()
 
 
 def next_deadline(ledger: Ledger) -> datetime | None:
@@ -84,17 +87,17 @@ def has_signatures(session: Session) -> bool:
 
 
 def locked_exam(session: Session, start: str) -> Exam:
-    """The one exam whose id begins so, locked for a change."""
+    """The one exam whose id begins with `start`, locked for a change."""
     exam_id = find_exam(session, start)
     lock_exam(session, exam_id)
     return session.get_one(Exam, exam_id, populate_existing=True)
 
 
 def find_exam(session: Session, start: str) -> str:
-    """The one exam id that begins so."""
+    """The one exam id that begins with `start`. Raises UserError if there is none, or more than one."""
     begins = Exam.id.startswith(printable(start.strip().lower()), autoescape=True)
-    found = session.scalars(select(Exam.id).where(begins).limit(2)).all() if start.strip() else []
-    if not found:
+    found = session.scalars(select(Exam.id).where(begins).limit(2)).all()
+    if not found or not start.strip():
         raise UserError(f"no exam's id begins with {start!r}; rop status --patient ID lists a patient's exams")
     if len(found) > 1:
         raise UserError(f"several exams' ids begin with {start!r}; give more of it")

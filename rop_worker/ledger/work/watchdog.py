@@ -10,8 +10,9 @@ _watching: ContextVar["Watchdog | None"] = ContextVar("watchdog", default=None)
 
 
 def progressed(next_wait_seconds: float = 0) -> None:
-    """This thread's task is getting on. It may now wait this long for something that has a time limit of its own."""
-    if watchdog := _watching.get():
+    """Note that this thread's task has made progress, and may next wait this long without counting as hung."""
+    watchdog = _watching.get()
+    if watchdog:
         watchdog.deadline = time.monotonic() + next_wait_seconds + watchdog.seconds
 
 

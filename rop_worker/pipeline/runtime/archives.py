@@ -18,7 +18,7 @@ _PATIENCE = Timeouts(response=300, network=300)  # Old studies may come from slo
 
 
 def open_archive(url: str, settings: Settings, timeouts: Timeouts = _PATIENCE) -> Archive:
-    """Calls nobody. Raises UserError if a certificate or secret cannot be read."""
+    """Prepare to query a PACS, without calling it yet. Raises UserError if a certificate or secret cannot be read."""
     channel = open_channel(Destination.parse(url), settings, timeouts)
     if isinstance(channel, WebChannel):
         return WebArchive(channel.service())
@@ -27,7 +27,7 @@ def open_archive(url: str, settings: Settings, timeouts: Timeouts = _PATIENCE) -
 
 
 def open_pull(url: str, settings: Settings, ledger: Ledger, intake: Intake, unit: str, precedence: Precedence) -> Pull:
-    """Raises UserError, or ArchiveError if the host is unknown."""
+    """Prepare to fetch studies from a PACS into a unit. Raises UserError, or ArchiveError if the host is unknown."""
     archive = open_archive(url, settings)
     title = archive.node.ae_title if isinstance(archive, DimseArchive) else "DICOMWEB"
     host = urlsplit(url).hostname
@@ -40,9 +40,14 @@ def open_pull(url: str, settings: Settings, ledger: Ledger, intake: Intake, unit
 
 
 def open_history(settings: Settings, ledger: Ledger, intake: Intake, unit: str) -> Pull | None:
-    """The PACS that has a unit's earlier exams. That a later one has just come is firm evidence that they are old."""
+    """Prepare to fetch from the PACS that has a unit's earlier exams, if it has one.
+
+    They are asked for because a later exam has just come, so they count as historical.
+    """
     url = settings.of_unit(unit).earlier_exams_from
-    return open_pull(url, settings, ledger, intake, unit, Precedence.HISTORICAL) if url else None
+    if not url:
+        return None
+    return open_pull(url, settings, ledger, intake, unit, Precedence.HISTORICAL)
 
 
 def archives_of(settings: Settings) -> list[str]:

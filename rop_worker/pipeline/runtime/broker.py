@@ -78,7 +78,7 @@ def broker_name(url: str) -> str:
 
 
 class Publisher:
-    """Both methods raise BrokerAway, within seconds, if the broker does not answer."""
+    """Sends the messages that wake workers. Each method raises BrokerAway, within seconds, if Redis is away."""
 
     def __init__(self, broker_url: str) -> None:
         self._app = None if broker_url == EMBEDDED else _app(broker_url)

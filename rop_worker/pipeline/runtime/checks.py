@@ -37,45 +37,65 @@ _NOBODY = "ROP-CHECK"  # A patient ID to query for.
 
 @dataclass(frozen=True)
 class Check:
+    """One line of `rop check`."""
+
     name: str
     ok: bool
     detail: str
 
 
 def run_checks(settings: Settings) -> Iterator[Check]:
-    """A failure does not stop the rest. The model, which is slowest, comes last."""
-    checks: list[tuple[str, Callable[[Settings], str | list[Check]]]] = [
-        ("settings", _settings),
-        ("data folder", _data_folder),
-        ("database", _database),
-        ("broker", _broker),
-        *(("destination", partial(_destination, url)) for url in settings.all_send_to),
-    ]
-    checks += [("archive", partial(_archive, url)) for url in archives_of(settings)]
-    checks += [("hl7 port", _hl7_port)] * bool(settings.hl7_port)
-    checks += [("contacts", _contacts)] * bool(distinct_contacts(settings))
-    readers = {"logo": _logo, "advice": _advice}
-    units = [settings.of_unit(name) for name in ("", *settings.units)]
-    files = dict.fromkeys((name, getattr(unit, name)) for unit in units for name in readers)
-    checks += [(name, partial(readers[name], path)) for name, path in files if path]
-    rosters = {name: settings.of_unit(name).roster for name in ("", *settings.units)}
-    checks += [("roster", partial(_roster, unit, path)) for unit, path in rosters.items() if path]
-    with_letters = [name for name in ("", *settings.units) if uses_letters(settings.of_unit(name))]
-    checks += [("letters", partial(_letters, unit)) for unit in with_letters]
-    checks += [("watching", partial(_watched_folder, unit)) for unit in settings.watched_folders]
-    checks.append(("model", _model))
-    for name, check in checks:
+    """Run every check that these settings call for. A failure does not stop the rest."""
+    for name, check in _checks_for(settings):
         try:
             found = check(settings)
-            yield from [Check(name, True, found)] if isinstance(found, str) else found
         except UserError as error:
             yield Check(name, False, " ".join(str(error).splitlines()))
+            continue
+        if isinstance(found, str):
+            yield Check(name, True, found)
+        else:
+            yield from found
+
+
+def _checks_for(settings: Settings) -> Iterator[tuple[str, Callable[[Settings], str | list[Check]]]]:
+    """Yield each check with its name. A check returns what it found, or raises UserError."""
+    yield "settings", _settings
+    yield "data folder", _data_folder
+    yield "database", _database
+    yield "broker", _broker
+    for url in settings.all_send_to:
+        yield "destination", partial(_destination, url)
+    for url in archives_of(settings):
+        yield "archive", partial(_archive, url)
+    if settings.hl7_port:
+        yield "hl7 port", _hl7_port
+    if distinct_contacts(settings):
+        yield "contacts", _contacts
+
+    units = {name: settings.of_unit(name) for name in ("", *settings.units)}
+    for logo in dict.fromkeys(unit.logo for unit in units.values() if unit.logo):
+        yield "logo", partial(_logo, logo)
+    for advice in dict.fromkeys(unit.advice for unit in units.values() if unit.advice):
+        yield "advice", partial(_advice, advice)
+    for name, unit in units.items():
+        if unit.roster:
+            yield "roster", partial(_roster, name, unit.roster)
+    for name, unit in units.items():
+        if uses_letters(unit):
+            yield "letters", partial(_letters, name)
+    for name in settings.watched_folders:
+        yield "watching", partial(_watched_folder, name)
+    yield "model", _model  # It is the slowest, so it comes last.
 
 
 def _settings(settings: Settings) -> str:
-    unsent = "" if settings.all_send_to else "; no destination is set, so reports stay in the data folder"
-    secured = " with TLS" if listener_tls(settings) else ""
-    return f"{settings.ae_title} on {settings.host}:{settings.port}{secured}{unsent}"
+    found = f"{settings.ae_title} on {settings.host}:{settings.port}"
+    if listener_tls(settings):
+        found += " with TLS"
+    if not settings.all_send_to:
+        found += "; no destination is set, so reports stay in the data folder"
+    return found
 
 
 def _data_folder(settings: Settings) -> str:
@@ -86,7 +106,10 @@ def _data_folder(settings: Settings) -> str:
     free = shutil.disk_usage(nearest).free // 10**6
     if free < settings.min_free_megabytes:
         raise UserError(f"{folder} has {free:,} MB free, less than min_free_megabytes, so images are refused")
-    return f"{folder}, {free:,} MB free{'' if nearest == folder else '; made at the first start'}"
+    found = f"{folder}, {free:,} MB free"
+    if nearest != folder:
+        found += "; made at the first start"
+    return found
 
 
 def _database(settings: Settings) -> str:
@@ -94,13 +117,17 @@ def _database(settings: Settings) -> str:
         with open_ledger(settings, upgrade=False) as ledger:
             return ledger.name
     except LedgerNotSetUp:
-        return f"{'PostgreSQL answers' if settings.database_url else 'SQLite'}; the ledger is set up at the next start"
+        database = "PostgreSQL answers" if settings.database_url else "SQLite"
+        return f"{database}; the ledger is set up at the next start"
 
 
 def _broker(settings: Settings) -> str:
-    if fault := broker_fault(settings):
+    if not settings.broker_url:
+        return "embedded"
+    fault = broker_fault(settings)
+    if fault:
         raise UserError(fault)
-    return broker_name(settings.broker_url.get_secret_value()) if settings.broker_url else "embedded"
+    return broker_name(settings.broker_url.get_secret_value())
 
 
 def _destination(url: str, settings: Settings) -> str:
@@ -110,7 +137,9 @@ def _destination(url: str, settings: Settings) -> str:
         found = channel.check()
     except UserError as error:
         raise UserError(f"{destination.address}: {error}") from None
-    return f"{destination.address} {found}{'' if destination.verifies else '; its certificate is NOT checked'}"
+    if not destination.verifies:
+        found += "; its certificate is NOT checked"
+    return f"{destination.address} {found}"
 
 
 def _archive(url: str, settings: Settings) -> str:
@@ -127,7 +156,8 @@ def _hl7_port(settings: Settings) -> str:
         raise UserError("hl7_port is also port, http_port or web_port")
     try:
         with binding("HL7", settings.host, 0, allowed_callers(settings)) as address:
-            return f"ADT on {address}:{settings.hl7_port}{' with TLS' * settings.listen_tls}"
+            secured = " with TLS" if settings.listen_tls else ""
+            return f"ADT on {address}:{settings.hl7_port}{secured}"
     except ListenError as error:
         raise UserError(str(error)) from None
 
@@ -168,7 +198,7 @@ def _roster(unit: str, path: Path, settings: Settings) -> list[Check]:
 
 
 def _letters(unit: str, settings: Settings) -> str:
-    """Where each unit has its own phone number, the site needs none."""
+    """Check a unit's letters. Where each unit has its own phone number, the site needs none."""
     whose = f"{unit}: " if unit else ""
     own = settings.of_unit(unit)
     try:
@@ -193,7 +223,9 @@ def _watched_folder(unit: str, settings: Settings) -> str:
     with suppress(UserError), open_ledger(settings, upgrade=False) as ledger, ledger.read() as session:
         waiting = sum(each.file_count for each in read_unplaced(session) if each.unit == unit)
     found = f"{folder}; subfolders: {len(subfolders):,}"
-    return f"{found}; NOT IMPORTED: {count(waiting, 'file')}, which rop status names" if waiting else found
+    if waiting:
+        found += f"; NOT IMPORTED: {count(waiting, 'file')}, which rop status names"
+    return found
 
 
 def _model(settings: Settings) -> str:

@@ -61,7 +61,9 @@ _LEFT_TO_OTHERS = timedelta(seconds=60)
 
 
 class Part(Flag):
-    LISTEN = auto()  # And sweep.
+    """The parts of the service that one process can run."""
+
+    LISTEN = auto()  # It also runs the timers.
     GRADE = auto()
     DELIVER = auto()
     ALL = LISTEN | GRADE | DELIVER
@@ -110,11 +112,17 @@ def _require_shared_folder(ledger: Ledger, spool: Spool) -> None:
 
 
 class _Service:
+    """The threads and child processes of one process. `stack` ends whatever has been started."""
+
     def __init__(
         self, settings: Settings, parts: Part, broker_url: str, ledger: Ledger, spool: Spool, stack: ExitStack
     ) -> None:
-        self._settings, self._parts, self._broker_url = settings, parts, broker_url
-        self._ledger, self._spool, self._stack = ledger, spool, stack
+        self._settings = settings
+        self._parts = parts
+        self._broker_url = broker_url
+        self._ledger = ledger
+        self._spool = spool
+        self._stack = stack
         self._metrics = Metrics(ledger, spool)
         self._destinations = [Destination.parse(url) for url in settings.all_send_to]
         self._stopping = threading.Event()
@@ -127,58 +135,32 @@ class _Service:
         self.health = Health(ledger)
 
     def start(self) -> None:
-        settings, parts = self._settings, self._parts
+        """Start this process's parts, with those that can fail quickly first."""
         self._stack.callback(self._stopping.set)
-        Units(settings).claim_earlier_exams(self._ledger)
-        # Only a process that delivers needs the certificates and secrets.
-        channels = [open_channel(destination, settings) for destination in self._destinations if Part.DELIVER in parts]
-        notifier = Notifier(settings, self._ledger, self._metrics) if distinct_contacts(settings) else None
-        if Part.LISTEN in parts:
+        Units(self._settings).claim_earlier_exams(self._ledger)
+        channels = self._open_channels()
+        notifier = None
+        if distinct_contacts(self._settings):
+            notifier = Notifier(self._settings, self._ledger, self._metrics)
+        if Part.LISTEN in self._parts:
             self._listen()
-        elif fault := self._lacks_destinations():
-            raise UserError(fault)
-        self._metrics.watch_model(lambda: self._pool.version)
-        for part in parts:
-            self._metrics.watch_role(str(part.name).lower(), partial(self._can_do, part))
-        checks = {"health": self.health.health, "readiness": self.health.readiness}
-        self._stack.enter_context(
-            serve_probes(settings.http_host, settings.http_port, self._metrics.registry, **checks)
-        )
-        self.health.needed.append(self._spool.probe)
-        units = {name: settings.of_unit(name) for name in ("", *settings.units)}
-        sites = {name: Site.from_settings(unit) for name, unit in units.items() if Part.GRADE in parts}
-        if sites:
-            self._start_children(sites)
-
-        if parts is not Part.LISTEN:
-            by_unit = {name: [*map(Destination.parse, unit.send_to)] for name, unit in units.items()}
-            outboxes = open_outboxes(self._ledger, by_unit)
-            self._sweeper.outbox_ids = list(outboxes)
-            if sites:
-                self._add_graders()
-                self._add_issuers(list(outboxes))
-            if Part.DELIVER in parts:
-                self._add_deliverers(dict(zip(outboxes, channels, strict=True)))
-        for worker in self._workers:
-            worker.start(self._broker_url)
-            self.health.vital.append(worker.fault)
-        if Part.LISTEN in parts:
-            self._start_thread("sweeper", self._sweeper.run_until)
-            self._start_thread("deadline timer", partial(keep_deadlines_until, settings, self._ledger))
-            self._start_thread("retention timer", partial(remove_expired_until, settings, self._ledger, self._spool))
-            keep_records = partial(keep_records_until, settings, self._ledger, self._spool, self._metrics.count_rosters)
-            self._start_thread("records timer", keep_records)
-            self._watch_folders()
-        elif Part.GRADE in parts:  # So that a report need not wait for a listener's next sweep.
-            self._start_thread("sweeper", partial(self._sweeper.run_until, only_when_woken=True))
+        else:
+            self._require_destinations()
+        self._serve_probes()
+        if Part.GRADE in self._parts:
+            self._start_children()
+        if self._parts is not Part.LISTEN:
+            self._start_workers(channels)
+        self._start_timers()
         if notifier:  # In every process, so that an urgent result is told while any of them runs.
             self._start_thread("notifier", notifier.run_until)
-        if parts is not Part.ALL:
-            self._metrics.watch("rop_broker_up", "Whether Redis answered", lambda: broker_fault(settings) is None)
+        if self._parts is not Part.ALL:
+            self._metrics.watch("rop_broker_up", "Whether Redis answered", lambda: broker_fault(self._settings) is None)
         self._announce()
         self.health.phase = None
 
     def drain(self) -> None:
+        """Take no more work, and wait a limited time for the tasks in hand. What is still due stays in the ledger."""
         self.health.phase = "stopping"
         log.info("stopping: finishing the work in hand")
         deadline = time.monotonic() + _DRAIN_SECONDS
@@ -192,18 +174,68 @@ class _Service:
         for watcher in self._watchers:  # Each gives up its lease, so that the next process need not wait for it.
             watcher.join(deadline - time.monotonic())
 
+    def _open_channels(self) -> list[Channel]:
+        """Read the destinations' certificates and secrets, which only a process that delivers needs."""
+        if Part.DELIVER not in self._parts:
+            return []
+        return [open_channel(destination, self._settings) for destination in self._destinations]
+
+    def _serve_probes(self) -> None:
+        self._metrics.watch_model(lambda: self._pool.version)
+        for part in self._parts:
+            self._metrics.watch_role(str(part.name).lower(), partial(self._can_do, part))
+        probes = serve_probes(
+            self._settings.http_host,
+            self._settings.http_port,
+            self._metrics.registry,
+            health=self.health.health,
+            readiness=self.health.readiness,
+        )
+        self._stack.enter_context(probes)
+        self.health.needed.append(self._spool.probe)
+
     def _can_do(self, part: Part) -> bool:
-        return not (self.health.phase or (part is Part.GRADE and self._pool.fault))
+        if self.health.phase:  # It is starting or stopping.
+            return False
+        return part is not Part.GRADE or not self._pool.fault
+
+    def _start_workers(self, channels: Sequence[Channel]) -> None:
+        destinations = {}
+        for unit in ("", *self._settings.units):
+            destinations[unit] = [Destination.parse(url) for url in self._settings.of_unit(unit).send_to]
+        outbox_ids = list(open_outboxes(self._ledger, destinations))
+        self._sweeper.outbox_ids = outbox_ids
+        if Part.GRADE in self._parts:
+            self._add_graders()
+            self._add_issuers(outbox_ids)
+        if Part.DELIVER in self._parts:
+            self._add_deliverers(dict(zip(outbox_ids, channels, strict=True)))
+        for worker in self._workers:
+            worker.start(self._broker_url)
+            self.health.vital.append(worker.fault)
+
+    def _start_timers(self) -> None:
+        settings = self._settings
+        if Part.LISTEN in self._parts:
+            self._start_thread("sweeper", self._sweeper.run_until)
+            self._start_thread("deadline timer", partial(keep_deadlines_until, settings, self._ledger))
+            self._start_thread("retention timer", partial(remove_expired_until, settings, self._ledger, self._spool))
+            keep_records = partial(keep_records_until, settings, self._ledger, self._spool, self._metrics.count_rosters)
+            self._start_thread("records timer", keep_records)
+            self._watch_folders()
+        elif Part.GRADE in self._parts:  # So that a report need not wait for a listener's next sweep.
+            self._start_thread("sweeper", partial(self._sweeper.run_until, only_when_woken=True))
 
     def _listen(self) -> None:
-        settings, metrics = self._settings, self._metrics
+        settings = self._settings
+        metrics = self._metrics
         intake = Intake(settings, self._ledger, self._spool, metrics)
 
         def on_close(association: Association) -> None:
             intake.on_close(association)
             self._sweeper.wake()
 
-        listener = self._listener = Listener(
+        listener = Listener(
             intake.on_store,
             on_open=lambda _: metrics.associations.labels("accepted").inc(),
             on_reject=lambda _: metrics.associations.labels("rejected").inc(),
@@ -220,11 +252,12 @@ class _Service:
             port=settings.port,
             allowed=allowed_callers(settings),
         )
+        self._listener = listener
         try:
-            self._listener.start()
+            listener.start()
         except ListenError as error:
             raise UserError(f"{error}; see host, port and allowed_callers") from None
-        self._stack.callback(self._listener.stop)
+        self._stack.callback(listener.stop)
         metrics.watch("rop_open_associations", "Associations open now", lambda: len(listener.associations))
         reserve = settings.min_free_megabytes * 10**6
         metrics.watch("rop_spool_reserve_bytes", "Free space below which images are refused", lambda: reserve)
@@ -237,7 +270,7 @@ class _Service:
             self._start_thread("fetcher of earlier exams", earlier_exams.run_until)
 
     def _watch_folders(self) -> None:
-        """Each has its own thread and importer, so that a share that hangs holds up no other unit."""
+        """Give each watched folder its own thread and importer, so that a share that hangs holds up no other."""
         register_folders(self._settings, self._ledger)
         for unit in self._settings.watched_folders:
             importer = Importer(self._settings, self._ledger, self._spool, self._metrics)
@@ -245,8 +278,9 @@ class _Service:
             watcher = FolderWatcher(importer, unit, on_import=self._sweeper.wake)
             self._watchers.append(self._start_thread("folder watcher", watcher.run_until))
 
-    def _start_children(self, sites: Mapping[str, Site]) -> None:
-        """They all load at once."""
+    def _start_children(self) -> None:
+        """Start the grading pool and the report processes, which all load at the same time."""
+        sites = {unit: Site.from_settings(self._settings.of_unit(unit)) for unit in ("", *self._settings.units)}
         self._stack.callback(self._pool.close)
         self._pool.launch()
         for _ in range(max(1, self._pool.cores // _CORES_PER_REPORT_PROCESS)):
@@ -269,9 +303,11 @@ class _Service:
 
     def _add_graders(self) -> None:
         def due() -> Sequence[str]:
-            """With no model it fails fast, so it takes only what must be reported and other workers have left."""
+            if not self._pool.fault:
+                return exams_to_grade(self._ledger)
+            # With no model every image fails. Live exams must still be reported, but a healthy worker goes first.
             patience = timedelta() if self._parts is Part.ALL else _LEFT_TO_OTHERS
-            return exams_to_grade(self._ledger, live_for=patience if self._pool.fault else None)
+            return exams_to_grade(self._ledger, live_for=patience)
 
         task = GradeTask(self._settings, self._ledger, self._spool, self._pool, self._metrics, self._stopping)
         self._add_worker(Queue.GRADE, task, due, upkeep=self._pool.revive)
@@ -280,9 +316,11 @@ class _Service:
 
     def _add_issuers(self, outbox_ids: list[str]) -> None:
         def due() -> Sequence[str]:
-            if self._parts is not Part.ALL and (fault := self._lacks_destinations()):
-                self.health.vital.append(lambda: fault)
-                return ()
+            if self._parts is not Part.ALL:
+                fault = self._lacks_destinations()
+                if fault:
+                    self.health.vital.append(lambda: fault)
+                    return ()
             return exams_to_issue(self._ledger)
 
         for process in self._report_processes:
@@ -290,20 +328,27 @@ class _Service:
             self._add_worker(Queue.ISSUE, process, due)
 
     def _add_deliverers(self, channels: Mapping[str, Channel]) -> None:
-        """One for each destination, so that a stalled PACS holds up no other."""
+        """Add a worker for each destination, so that a stalled PACS holds up no other."""
         task = DeliverTask(self._settings, self._ledger, self._spool, self._metrics, channels, self._stopping)
         for channel in channels.values():
             for result in Disposition:
                 self._metrics.deliveries.labels(channel.destination.address, result)
             self._add_worker(Queue.DELIVER, task, partial(outboxes_to_deliver, self._ledger, list(channels)))
 
+    def _require_destinations(self) -> None:
+        fault = self._lacks_destinations()
+        if fault:
+            raise UserError(fault)
+
     def _lacks_destinations(self) -> str | None:
-        """The worker that issues a report addresses it. One left without `send_to` would send it nowhere."""
+        """Describe the fault if other workers have `send_to` and this one has none: its reports would go nowhere."""
         if self._settings.all_send_to:
             return None
         with self._ledger.read() as session:
             known = session.scalar(select(Outbox.destination).limit(1))
-        return known and f"this ledger's reports go to {known}; give every worker the same send_to"
+        if known is None:
+            return None
+        return f"this ledger's reports go to {known}; give every worker the same send_to"
 
     def _start_thread(self, name: str, loop: Callable[[threading.Event], None]) -> threading.Thread:
         thread = threading.Thread(target=loop, args=(self._stopping,), name=name, daemon=True)
@@ -312,18 +357,16 @@ class _Service:
         return thread
 
     def _announce(self) -> None:
-        settings, parts = self._settings, self._parts
+        settings = self._settings
+        parts = self._parts
         model = f" with model {self._pool.version}" if Part.GRADE in parts else ""
         log.info("rop-worker %s%s, data in %s", __version__, model, self._spool.root)
-        if parts is not Part.ALL and (fault := broker_fault(settings)):
-            log.warning("starting all the same, though %s", fault)
-        if parts is not Part.LISTEN and settings.all_send_to:
-            log.info("reports go to %s", ", ".join(destination.address for destination in self._destinations))
-            for destination in self._destinations:
-                if not destination.verifies:
-                    log.warning("the certificate of %s is not checked (verify=no)", destination.address)
-        elif parts is not Part.LISTEN:
-            log.warning("no destination is set (--send-to), so reports stay in %s", self._spool.reports)
+        if parts is not Part.ALL:
+            fault = broker_fault(settings)
+            if fault:
+                log.warning("starting all the same, though %s", fault)
+        if parts is not Part.LISTEN:
+            self._announce_destinations()
         if Part.LISTEN in parts and settings.hl7_port:
             log.info("taking HL7 ADT on %s:%d", settings.host, settings.hl7_port)
         if Part.LISTEN in parts and settings.watched_folders:
@@ -334,3 +377,12 @@ class _Service:
             log.info("ready: listening as %s on %s:%d%s", settings.ae_title, settings.host, settings.port, secured)
         else:
             log.info("ready to %s", " and ".join(str(part.name).lower() for part in parts))
+
+    def _announce_destinations(self) -> None:
+        if not self._destinations:
+            log.warning("no destination is set (--send-to), so reports stay in %s", self._spool.reports)
+            return
+        log.info("reports go to %s", ", ".join(destination.address for destination in self._destinations))
+        for destination in self._destinations:
+            if not destination.verifies:
+                log.warning("the certificate of %s is not checked (verify=no)", destination.address)

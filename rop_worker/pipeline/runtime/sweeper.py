@@ -23,7 +23,10 @@ _LOG_SECONDS = 60
 
 
 class Sweeper:
-    """`outbox_ids` is None in a listener, which leaves the choice of destinations to the workers."""
+    """Looks in the ledger for work that is due, and publishes it.
+
+    `outbox_ids` is None in a listener, which leaves the choice of destinations to the workers.
+    """
 
     def __init__(self, ledger: Ledger, publisher: Publisher, outbox_ids: Collection[str] | None = None) -> None:
         self._ledger = ledger
@@ -53,19 +56,24 @@ class Sweeper:
     def run_until(self, stop: threading.Event, *, only_when_woken: bool = False) -> None:
         """Sweep a few times a second, and log each kind of fault once a minute."""
         logged: dict[str, float] = {}
-        fault = None
-        while not stop.wait(_FAILING_INTERVAL_SECONDS if fault else _SHORTEST_INTERVAL_SECONDS):
-            if not self._woken.wait(_INTERVAL_SECONDS if only_when_woken else self._pause()) and only_when_woken:
+        rest_seconds = _SHORTEST_INTERVAL_SECONDS
+        while not stop.wait(rest_seconds):
+            if not only_when_woken:
+                self._woken.wait(self._pause())
+            elif not self._woken.wait(_INTERVAL_SECONDS):
                 continue
             self._woken.clear()
             fault = self._try_sweep()
+            rest_seconds = _FAILING_INTERVAL_SECONDS if fault else _SHORTEST_INTERVAL_SECONDS
             if fault and time.monotonic() > logged.get(fault, -math.inf) + _LOG_SECONDS:
                 logged[fault] = time.monotonic()
                 log.error("%s", fault)
 
     def _pause(self) -> float:
-        """Until the next sweep, which falls on an exam's deadline if one is near."""
-        left = (self._next_deadline - now()).total_seconds() if self._next_deadline else math.inf
+        """The seconds until the next sweep, which falls on an exam's deadline if one is near."""
+        if self._next_deadline is None:
+            return _INTERVAL_SECONDS
+        left = (self._next_deadline - now()).total_seconds()
         return min(max(left, 0), _INTERVAL_SECONDS)
 
     def _try_sweep(self) -> str | None:

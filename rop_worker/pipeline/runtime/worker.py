@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from sqlalchemy.exc import OperationalError
 
@@ -19,9 +18,10 @@ POLL_SECONDS = 5.0
 
 
 class Worker:
-    """Once woken, it asks `due` for the most pressing id before each task, until there is none.
+    """Runs `task` on each id that `due` gives, until it gives none.
 
-    So an old message never goes before a new exam. `on_done` runs after each task, and `upkeep` before each and
+    A message only wakes it, and it asks `due` again before each task. So an old message never goes before a new exam.
+    `on_done` runs after each task, and `upkeep` before each and
     every few seconds.
     """
 
@@ -37,7 +37,10 @@ class Worker:
         upkeep: Callable[[], None] = lambda: None,
     ) -> None:
         self.queue = queue
-        self._task, self._due, self._on_done, self._upkeep = task, due, on_done, upkeep
+        self._task = task
+        self._due = due
+        self._on_done = on_done
+        self._upkeep = upkeep
         self._metrics = metrics
         self._watchdog = Watchdog(timeout_seconds)
         self._busy = threading.Lock()
@@ -51,7 +54,7 @@ class Worker:
         poller.start()
 
     def fault(self) -> str | None:
-        """What only a restart can put right."""
+        """Describe a fault that only a restart can put right, if there is one."""
         if self._watchdog.is_hung:
             return f"a {self.queue} task has made no progress for {self._watchdog.seconds:g} s"
         if not all(thread.is_alive() for thread in self._threads):
@@ -74,19 +77,20 @@ class Worker:
             threading.Event().wait()  # Returning would take more messages from workers that can use them.
 
     def _poll(self) -> None:
-        """Redis may be away, or this connection to it dead without a sign, or no listener may be sweeping."""
+        """Look for work every few seconds, in case Redis is away, its connection has died, or no listener sweeps."""
         while not self._stopping.wait(POLL_SECONDS):
             if not self._busy.locked():
                 with self._busy:
                     self._work("clock")
 
     def _work(self, woken_by: str) -> None:
-        """After a failure the row is still due, so it comes round again."""
+        """Run tasks until none is due. After a failure the row is still due, so it comes round again."""
         try:
             while not self._stopping.is_set():
                 with self._watchdog.watch():
                     self._upkeep()
-                    if not any(map(partial(self._run, woken_by), self._due())):
+                    has_worked = any(self._run(woken_by, row_id) for row_id in self._due())
+                    if not has_worked:
                         return
                 self._on_done()
         except OperationalError as error:
@@ -95,8 +99,9 @@ class Worker:
             log.exception("a %s task failed", self.queue)
 
     def _run(self, woken_by: str, row_id: str) -> bool:
-        """A task that fails counts as no work, so the next row has its turn."""
-        with about_exam(None if self.queue is Queue.DELIVER else row_id):
+        """Run one task, and return whether it did any work. One that fails did none, so the next row has its turn."""
+        exam_id = None if self.queue is Queue.DELIVER else row_id
+        with about_exam(exam_id):
             try:
                 has_worked = self._task(row_id)
             except OperationalError:
@@ -104,5 +109,5 @@ class Worker:
             except Exception:
                 log.exception("a %s task failed", self.queue)
                 return False
-        self._metrics.tasks.labels(self.queue, woken_by).inc(has_worked)
+        self._metrics.tasks.labels(self.queue, woken_by).inc(int(has_worked))
         return has_worked
