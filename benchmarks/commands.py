@@ -28,7 +28,8 @@ def measure(table: Table, folder: Path) -> None:
     table.time("`rop grade` (one photograph)", lambda rop: rop("grade", photographs[0]), rops)
     table.time("`rop demo`", lambda rop: rop("demo"), rops, runs=1)
 
-    rop, images = rops[SMALL], {SMALL: 12, LARGE: table.size(120, 12)}
+    rop = rops[SMALL]
+    images = {SMALL: 12, LARGE: table.size(120, 12)}
     exams = {column: partial(rop, "grade", *new_visit(folder, count).files) for column, count in images.items()}
     table.time("`rop grade --out` (12; 120 images)", lambda grade: grade("--out", "reports"), exams, runs=1)
 

@@ -68,16 +68,23 @@ def simulated_set(folder: Path, count: int, views: int, seed: int = 0) -> tuple[
     random = np.random.default_rng(seed)
 
     def labels(stage: float, vessels: float, laser: bool = False) -> Labels:
-        grade, plus = Stage(int(np.clip(stage, 0, 5))), list(Plus)[int(np.clip(vessels, 0, 2))]
+        grade = Stage(int(np.clip(stage, 0, 5)))
+        plus = list(Plus)[int(np.clip(vessels, 0, 2))]
         return settle(Labels(rop=grade > 0, stage=grade, plus=plus, aggressive=False, laser=laser))
 
-    rows, predictions = [], []
+    rows = []
+    predictions = []
     for at in range(count):
         if at % views == 0:
-            disease, bias, site = random.normal(0.2, 1.5), random.normal(0, 0.4), int(random.integers(5))
-        vessels, laser = disease / 2 + random.normal(0, 0.4), bool(disease > 1 and random.random() < 0.1)
-        truth, seen = labels(disease, vessels, laser), disease + bias + random.normal(0.1 * site - 0.2, 0.35)
-        image, jitter = folder / f"{at}.jpg", random.normal(0, 6, 4).tolist()
+            disease = random.normal(0.2, 1.5)
+            bias = random.normal(0, 0.4)
+            site = int(random.integers(5))
+        vessels = disease / 2 + random.normal(0, 0.4)
+        laser = bool(disease > 1 and random.random() < 0.1)
+        truth = labels(disease, vessels, laser)
+        seen = disease + bias + random.normal(0.1 * site - 0.2, 0.35)
+        image = folder / f"{at}.jpg"
+        jitter = random.normal(0, 6, 4).tolist()
         rows.append(
             ManifestRow(
                 image,

@@ -41,7 +41,8 @@ def measure(table: Table, folder: Path) -> None:
 
         table.time("`rop serve`, until ready", restart, patient, runs=1)
 
-        small, large = with_release(serve()), {LARGE: serve(), POSTGRESQL: serve(database_url=postgres.url)}
+        small = with_release(serve())
+        large = {LARGE: serve(), POSTGRESQL: serve(database_url=postgres.url)}
         services = small | large
         with started(*services.values()):
             for service in services.values():  # To warm up.

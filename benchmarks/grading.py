@@ -24,7 +24,10 @@ from rop_worker.pipeline.grade.pool import GradingPool
 
 TARGET = 10.0
 CAMERAS = {"retcam": "RetCam 640x480", "neo": "Neo 1020x1020"}
-_EXAM, _ALONE, _PEER = 12, 4, 3  # Photographs in each round.
+# Photographs in each round.
+_EXAM = 12
+_ALONE = 4
+_PEER = 3
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ def new_visit(folder: Path, images: int, *, is_of_today: bool = False) -> Visit:
 
     An eye's views are cut from one photograph, so they make a montage.
     """
-    number, views = next(_numbers), []
+    number = next(_numbers)
+    views = []
     fold = number // 3 % 5 if is_of_today else 0
     days_ago = 0 if is_of_today else number
     for side, (_, rgb) in zip("RL", _photographs("neo", fold)[number % 3 : 6 : 3], strict=True):  # Two healthy eyes.
@@ -74,7 +75,8 @@ class Pacs(Orthanc):
 
     def wait_for_report(self, visit: Visit) -> None:
         """Until it has the PDF and the SR."""
-        query, deadline = {"Level": "Instance", "Query": {"PatientID": visit.patient_id}}, time.monotonic() + 120
+        query = {"Level": "Instance", "Query": {"PatientID": visit.patient_id}}
+        deadline = time.monotonic() + 120
         once = {"Connection": "close"}  # Orthanc may drop a kept connection just as it is used.
         with httpx.Client(base_url=self.http_url, headers=once, trust_env=False, **self.client_options) as client:
             while len(client.post("/tools/find", json=query).json()) < 2:

@@ -103,7 +103,8 @@ def measure(table: Table, folder: Path) -> None:
 
 
 def _fill(stack: ExitStack, service: Service, exams: int) -> _Site:
-    url, port = service.env["ROP_DATABASE_URL"] or None, service.env["ROP_WEB_PORT"]
+    url = service.env["ROP_DATABASE_URL"] or None
+    port = service.env["ROP_WEB_PORT"]
     settings = Settings(data_dir=service.data_dir, database_url=url, web_port=port)
     ledger = stack.enter_context(open_ledger(settings, upgrade=False))
     service.send(*new_visit(service.data_dir.parent, 12).files)
@@ -121,7 +122,8 @@ def _fill(stack: ExitStack, service: Service, exams: int) -> _Site:
             connection.execute(text("ANALYZE"))  # As autovacuum would have.
         infants = [connection.scalar(select(Exam.infant_id).where(Exam.id == each)) for each in (exam, other)]
     room = Room(settings, ledger)
-    user, program = room.user("admin"), room.program("reader")
+    user = room.user("admin")
+    program = room.program("reader")
     image = re.search(r'/images/([^"]+)/preview"', user.get(f"/exams/{exam}").text)[1]
     names = {"exam": exam, "infant": infants[0], "other": infants[1], "image": image}
     names |= {"first": first.id, "first_infant": first.infant_id}
@@ -139,7 +141,8 @@ def _queue_deliveries(site: _Site, objects: int) -> None:
 
 
 def _choose_delivery(site: _Site) -> float:
-    spool, lease = Spool(site.settings.data_dir), Lease(site.ledger, Outbox, ["pacs"])
+    spool = Spool(site.settings.data_dir)
+    lease = Lease(site.ledger, Outbox, ["pacs"])
     task = DeliverTask(site.settings, site.ledger, spool, Metrics(site.ledger, spool), {}, threading.Event())
     with leased(lease, outbox_is_due()) as is_ours:
         assert is_ours

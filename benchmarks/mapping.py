@@ -68,7 +68,8 @@ def pattern(path: str) -> VesselPattern | None:
 
 
 def joins(one: str, other: str) -> bool:
-    ours, theirs = pattern(one), pattern(other)
+    ours = pattern(one)
+    theirs = pattern(other)
     return bool(ours and theirs and register(ours, theirs))
 
 
@@ -126,7 +127,8 @@ def cuts() -> None:
 
 def _cut_zones(path: str, seed: int) -> Iterator[Grade[Zone] | None]:
     """The zone in each of `_WAYS`. The last needs no map, and shows how far the model agrees with itself."""
-    rgb, whole = read_photograph(data_path(path)), graded(path).findings
+    rgb = read_photograph(data_path(path))
+    whole = graded(path).findings
     parts = dict(zip("ab", cut_in_two(rgb, whole, np.random.default_rng(seed)), strict=True))
     views = {name: grader().grade(cut.photograph(rgb), name, None) for name, cut in parts.items()}
     patterns = {name: describe_view(view) for name, view in views.items()}
@@ -152,7 +154,8 @@ def timing() -> None:
 def _time_exam(images: dict[str, tuple[GradedImage, Laterality]], others: dict[str, list[bytes]]) -> dict[str, float]:
     findings: list[ImageFindings] = [replace(g.findings, source=n, laterality=side) for n, (g, side) in images.items()]
     pictures = {name: Picture(image.size, image.preview) for name, (image, _) in images.items()}
-    site, clock = Site.from_settings(Settings()), [time.process_time()]
+    site = Site.from_settings(Settings())
+    clock = [time.process_time()]
     views = {name: describe_view(image) for name, (image, _) in images.items()}
     clock.append(time.process_time())
     exam_images = ExamImages(findings, {name: SourceImage(picture=name) for name in images}, views.__getitem__)

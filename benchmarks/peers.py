@@ -32,7 +32,8 @@ class PublishedNetworks:
         self._settle(self._detector.backbone, self._detector.transform.normalize(self._large))
         self._classifier.eval().to(device)
         self._detector.eval().to(device)
-        self._small, self._large = self._small.to(device), self._large.to(device)
+        self._small = self._small.to(device)
+        self._large = self._large.to(device)
 
         proposals: list[int] = []
         with self._detector.roi_heads.box_head.register_forward_pre_hook(lambda _, x: proposals.append(len(x[0]))):

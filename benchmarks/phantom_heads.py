@@ -14,7 +14,8 @@ from harness.served import served_report
 from rop_clinical import Laterality, Plus, Stage
 from rop_worker.datasets.manifest import write_manifest
 
-TRAINING, UNSEEN = range(648), range(4320, 4536)
+TRAINING = range(648)
+UNSEEN = range(4320, 4536)
 RECIPES = {
     "heads": 'extends = "default"\nepochs = 4\ncopies = 0\ntest_folds = 1\nrefit = false\n',
     "boxes": 'extends = "detector-mobilenet"\nepochs = 5\ntest_folds = 1\n',

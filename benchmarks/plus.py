@@ -83,7 +83,9 @@ def agreement(pairs: Pairs) -> str:
 def views() -> None:
     """Compare real photographs of one infant whose vessels join, with each other and with their map."""
     for dataset in DATASETS:
-        between, with_map, only_on_map = [], [], 0
+        between = []
+        with_map = []
+        only_on_map = 0
         for pair in pairs_of(dataset, within=True):
             if not joins(*pair):
                 continue
@@ -103,9 +105,12 @@ def views() -> None:
 def cuts() -> None:
     """Cut photographs into two views with the disc on the rim of each, and compare their map with the whole."""
     for name, paths in (("healthy", healthy()[::2]), ("tortuous", tortuous())):
-        pairs, unmeasured, flagged = [], 0, 0
+        pairs = []
+        unmeasured = 0
+        flagged = 0
         for seed, path in enumerate(paths):
-            rgb, whole = read_photograph(data_path(path)), graded(path).findings
+            rgb = read_photograph(data_path(path))
+            whole = graded(path).findings
             assert whole.vascular is not None
             parts = dict(zip("ab", cut_through_disc(rgb, whole, np.random.default_rng(seed)), strict=True))
             images = {part: grader().grade(cut.photograph(rgb), part, None) for part, cut in parts.items()}
@@ -127,7 +132,8 @@ def alterations() -> None:
         pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
         flagged: dict[str, list[str]] = defaultdict(list)
         for path in paths:
-            rgb, before = read_photograph(data_path(path)), score(path)
+            rgb = read_photograph(data_path(path))
+            before = score(path)
             for alteration, change in ALTERATIONS.items():
                 found = grader().grade(change(rgb), path, None).findings
                 if before is not None and found.vascular:
@@ -159,7 +165,8 @@ def stages() -> None:
         quartiles = np.percentile(scores[stage], [25, 50, 75]).round(2) if scores[stage] else "none"
         count = sum(stage == of for of, _ in infants)
         print(f"stage {stage}: {len(scores[stage])} of {count} infants measured, quartiles {quartiles}")
-    rank, test = spearmanr(measured), mannwhitneyu(scores[3], scores[0])
+    rank = spearmanr(measured)
+    test = mannwhitneyu(scores[3], scores[0])
     print(f"Spearman's correlation with stage {rank.statistic:.2f}, p = {rank.pvalue:.3f}")
     print(f"Stage 3 against normal: AUC {test.statistic / len(scores[3]) / len(scores[0]):.2f}, p = {test.pvalue:.3f}")
 

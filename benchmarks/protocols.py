@@ -23,7 +23,8 @@ from rop_worker.pipeline.mllp import framed
 
 
 def measure(table: Table, folder: Path) -> None:
-    identity, hl7_port = Authority(folder / "tls").issue("hospital"), free_port()
+    identity = Authority(folder / "tls").issue("hospital")
+    hl7_port = free_port()
     files = {"Certificate": identity.certificate, "PrivateKey": identity.key, "TrustedCertificates": identity.ca}
     tls = {f"DicomTls{name}": str(path) for name, path in files.items()}
     with ExitStack() as stack:
@@ -31,7 +32,8 @@ def measure(table: Table, folder: Path) -> None:
         secured = stack.enter_context(
             Pacs(folder, DicomTlsEnabled=True, DicomTlsRemoteCertificateRequired=False, **tls)
         )
-        ehr, mail = stack.enter_context(serving_ehr(identity)), stack.enter_context(MailServer())
+        ehr = stack.enter_context(serving_ehr(identity))
+        mail = stack.enter_context(MailServer())
         archives = [pacs.url, f"{pacs.http_url}/dicom-web"]
         others = [secured.url.replace("dicom", "dicom+tls"), Path(mkdtemp(dir=folder)).as_uri()]
         records = [ehr.url("hl7"), ehr.url("hl7+tls"), f"{ehr.url('fhir+https')}?system={MRN}"]
@@ -51,7 +53,8 @@ def measure(table: Table, folder: Path) -> None:
                 return {url.partition(":")[0]: (end - start).total_seconds() for url, start, end in rows}
 
         sizes = {"warm-up": 2, SMALL: table.size(12, 2), LARGE: table.size(120, 2)}
-        visits, times = {column: new_visit(folder, images) for column, images in sizes.items()}, {}
+        visits = {column: new_visit(folder, images) for column, images in sizes.items()}
+        times = {}
         for column, visit in visits.items():
             ehr.admit(visit.patient_id)
             service.send(*visit.files)
@@ -64,7 +67,8 @@ def measure(table: Table, folder: Path) -> None:
         numbers = count()
 
         def admit(engine: socket.socket) -> None:
-            number, moment = next(numbers), f"{datetime.now():%Y%m%d%H%M%S}"
+            number = next(numbers)
+            moment = f"{datetime.now():%Y%m%d%H%M%S}"
             header = f"MSH|^~\\&|EHR|GENERAL|ROP||{moment}||ADT^A01|M{number}|P|2.5.1\rEVN|A01|{moment}"
             engine.sendall(framed(f"{header}\rPID|1||A{number}||Example^Ada||{date.today():%Y%m%d}|F".encode()))
             assert b"MSA|AA" in engine.recv(4096)

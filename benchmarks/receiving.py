@@ -43,7 +43,8 @@ def measure(table: Table, folder: Path) -> None:
                     for port in (ours, on_postgresql, orthanc.port):  # To warm up.
                         _images_a_second(folder, exam[:2], (port, 1))
                     what = f"Receiving {size[0]}x{size[1]} against Orthanc, {setup}"
-                    few, many = table.size(2, 1), table.size(20, 1)
+                    few = table.size(2, 1)
+                    many = table.size(20, 1)
                     inputs = {SMALL: (ours, few), OTHER: (orthanc.port, few)}
                     if variables and size == (640, 480):
                         inputs |= {LARGE: (ours, many), POSTGRESQL: (on_postgresql, many)}
@@ -52,7 +53,8 @@ def measure(table: Table, folder: Path) -> None:
 
 
 def _images_a_second(folder: Path, exam: list, receiver: tuple[int, int]) -> float:
-    (port, exams), scratch = receiver, tempfile.mkdtemp(dir=folder)
+    (port, exams) = receiver
+    scratch = tempfile.mkdtemp(dir=folder)
     files = [file for _ in range(exams) for file in write_exam(exam, Path(tempfile.mkdtemp(dir=scratch))).values()]
     os.sync()  # Nobody pays for what another left unwritten.
     taken = seconds(lambda: run("storescu", "-R", "127.0.0.1", port, *files))

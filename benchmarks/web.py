@@ -36,7 +36,10 @@ from rop_clinical import Priority
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Exam, Image, Infant, Ledger, Precedence, Revision, StoredFact, now, open_ledger
 
-EXAMS, UNSIGNED, VISITS, READERS = 100_000, 200, 4, 10
+EXAMS = 100_000
+UNSIGNED = 200
+VISITS = 4
+READERS = 10
 _NOT_DUE: dict[str, Any] = {"due": None, "due_without_readings": None, "owed": [], "turn": None}
 _UNTIL_DRAWN = """new MutationObserver(() => {
   const caption = document.querySelector("#now figcaption")?.textContent ?? "";
@@ -59,16 +62,20 @@ def fill(ledger: Ledger, data_dir: Path, exams: int) -> list[str]:
         }
     for fact in one[StoredFact]:
         del fact["id"]
-    rng, unsigned, image_id = random.Random(1), [], 10**6
+    rng = random.Random(1)
+    unsigned = []
+    image_id = 10**6
     for start in range(0, exams, 2_000):
         batch: dict[type, list[dict[str, Any]]] = {table: [] for table in one}
         for n in range(start, min(start + 2_000, exams)):
             if n % VISITS == 0:
-                infant, patient = f"{rng.getrandbits(128):032x}", {"patient_id": f"P{n}"}
+                infant = f"{rng.getrandbits(128):032x}"
+                patient = {"patient_id": f"P{n}"}
                 names = {"id": infant, "record_id": infant, "match_id": f"p{n}", "name": f"Family{n}^Baby"}
                 batch[Infant].append(one[Infant][0] | patient | names | _NOT_DUE)
                 batch[StoredFact] += [fact | {"infant_id": infant} for fact in one[StoredFact] if not fact["exam_id"]]
-            exam, is_whole = f"{rng.getrandbits(128):032x}", n < UNSIGNED * VISITS
+            exam = f"{rng.getrandbits(128):032x}"
+            is_whole = n < UNSIGNED * VISITS
             at = now() - timedelta(minutes=5 * n, weeks=VISITS - 1 - n % VISITS)
             own = {"id": exam, "infant_id": infant, "sent_infant_id": infant, "study_uid": f"2.25.{n}"}
             times: dict[str, Any] = {
@@ -159,9 +166,13 @@ def measure(folder: Path, database_url: str | None, size: int, seconds: float, p
     with service, open_ledger(settings, upgrade=False) as ledger:
         service.send(*write_exam(twelve_photographs("neo"), folder, acquired_at=datetime.now()).values())
         wait_for(lambda: count(ledger, Exam, Exam.revision > 0, Exam.due_at.is_(None)), 300, "the first report")
-        exams, room, stop = fill(ledger, settings.data_dir, size), Room(settings, ledger), threading.Event()
+        exams = fill(ledger, settings.data_dir, size)
+        room = Room(settings, ledger)
+        stop = threading.Event()
         users = [room.user(f"reader{number}", "reader") for number in range(READERS)]
-        photographs, memory, sent = twelve_photographs("retcam"), [], []
+        photographs = twelve_photographs("retcam")
+        memory = []
+        sent = []
 
         def keep_grading() -> None:
             while not stop.wait(0.5):

@@ -18,7 +18,8 @@ def measure(table: Table, folder: Path) -> None:
     with Pacs(folder) as pacs, Postgres() as postgres, Redis() as redis:
         shared = {"database_url": postgres.url, "broker_url": redis.url, "send_to": pacs.url, "quiet_seconds": 0}
         service = partial(Service, folder, threads=1, **shared)
-        listener, workers = service(command="listener"), [service(command="worker") for _ in range(2)]
+        listener = service(command="listener")
+        workers = [service(command="worker") for _ in range(2)]
 
         def exams_an_hour(working: int) -> float:
             time.sleep(_SETTLE_SECONDS)

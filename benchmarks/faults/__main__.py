@@ -28,7 +28,8 @@ def main() -> int:
     plan = SHORT if options.short else FULL
     plan = replace(plan, exams=max(options.exams or plan.exams, SHORT.exams * plan.rounds))  # One for each fault.
 
-    passed, scratch = True, Path(tempfile.mkdtemp(prefix="rop-faults-"))
+    passed = True
+    scratch = Path(tempfile.mkdtemp(prefix="rop-faults-"))
     with ThreadPoolExecutor(1) as meanwhile:
         undisturbed = meanwhile.submit(run_undisturbed, plan, options.seed, scratch)
         for mode in [options.mode] if options.mode else MODES:

@@ -44,10 +44,12 @@ def studies(drawn: Sequence[Dataset], taken: datetime) -> Iterator[list[Dataset]
                 study_uid=f"2.25.{number}",
                 acquired_at=taken,
             )
-            picture, jpeg = Image.fromarray(source.pixel_array), BytesIO()
+            picture = Image.fromarray(source.pixel_array)
+            jpeg = BytesIO()
             ImageDraw.Draw(picture).text((2, 2), str(number), fill=(24, 24, 24))
             picture.save(jpeg, "JPEG", quality=90, subsampling="4:2:2")
-            image.PixelData, image.PhotometricInterpretation = encapsulate([jpeg.getvalue()]), "YBR_FULL_422"
+            image.PixelData = encapsulate([jpeg.getvalue()])
+            image.PhotometricInterpretation = "YBR_FULL_422"
             image["PixelData"].is_undefined_length = True
             image.file_meta.TransferSyntaxUID = JPEGBaseline8Bit
             study.append(image)
@@ -56,7 +58,8 @@ def studies(drawn: Sequence[Dataset], taken: datetime) -> Iterator[list[Dataset]
 
 def measure(mode: str, folder: Path, drawn: Sequence[Dataset], queued: int) -> tuple[list[float], list[float]]:
     """Seconds from a live exam's first image to its report in the PACS: on an idle service, and behind the queue."""
-    live, old = studies(drawn, datetime.now()), studies(drawn[:4], LONG_AGO)
+    live = studies(drawn, datetime.now())
+    old = studies(drawn[:4], LONG_AGO)
     processes = {"roles": ["both"], "listeners": 1, "module": "rop_worker", "env": {}}
     with Pacs() as pacs, running(mode, folder, send_to=pacs.url, quiet_seconds=1, **processes) as site:
         camera = Camera([site.listeners[0].port])
@@ -65,7 +68,8 @@ def measure(mode: str, folder: Path, drawn: Sequence[Dataset], queued: int) -> t
             images = next(live)
             while (lacking := backlog - site.unreported()) > 0:
                 camera.send([image for study in itertools.islice(old, min(lacking + 3, 50)) for image in study])
-            began, study = time.monotonic(), images[0].StudyInstanceUID
+            began = time.monotonic()
+            study = images[0].StudyInstanceUID
             camera.send(images)
             wait_for(lambda: sum(each.study == study for each in pacs.held) == 2, 3600, "the report")
             return time.monotonic() - began

@@ -74,9 +74,12 @@ class Camera:
 
     def cut_off(self, image: Dataset) -> None:
         """Send all but the end of an image, and abort."""
-        request, message = C_STORE(), C_STORE_RQ()
-        request.MessageID, request.Priority = 1, 0
-        request.AffectedSOPClassUID, request.AffectedSOPInstanceUID = image.SOPClassUID, image.SOPInstanceUID
+        request = C_STORE()
+        message = C_STORE_RQ()
+        request.MessageID = 1
+        request.Priority = 0
+        request.AffectedSOPClassUID = image.SOPClassUID
+        request.AffectedSOPInstanceUID = image.SOPInstanceUID
         request.DataSet = BytesIO(encode(image, is_implicit_vr=False, is_little_endian=True))
         message.primitive_to_message(request)
         while not (association := self._associate(image)).is_established:
@@ -88,7 +91,8 @@ class Camera:
 
     def _associate(self, image: Dataset) -> Association:
         entity = AE("CAMERA")
-        entity.acse_timeout, entity.dimse_timeout = 15, 60
+        entity.acse_timeout = 15
+        entity.dimse_timeout = 60
         entity.add_requested_context(image.SOPClassUID, image.file_meta.TransferSyntaxUID)
         port = random.choice(self._ports)  # So one exam's images often go to two listeners.
         return entity.associate("127.0.0.1", port, ae_title="ROP", evt_handlers=[NO_DELAY])

@@ -33,7 +33,8 @@ class Ehr(Peer):
     def _serve(self, connection: socket.socket) -> None:
         with suppress(OSError):
             for block in read_blocks(connection.recv, 2**20):
-                mood, message = self._mood, hl7.parse(block.content.decode())
+                mood = self._mood
+                message = hl7.parse(block.content.decode())
                 if mood != "refusing":
                     self.held.append(self._held(message))
                 self.met_fault.set()

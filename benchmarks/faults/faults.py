@@ -35,8 +35,13 @@ class Faults:
         seconds: float,
         rng: random.Random,
     ) -> None:
-        self._site, self._pacs, self._ehr, self._camera = site, pacs, ehr, camera
-        self._backlogs, self._seconds, self._rng = backlogs, seconds, rng
+        self._site = site
+        self._pacs = pacs
+        self._ehr = ehr
+        self._camera = camera
+        self._backlogs = backlogs
+        self._seconds = seconds
+        self._rng = rng
         self.kinds: dict[str, Callable[[Exam], None]] = {
             **{f"PACS and EHR {mood}": partial(self._peers_are, mood) for mood in get_args(Mood) if mood != "well"},
             "killed while sending": self._killed_while_sending,

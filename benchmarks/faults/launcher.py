@@ -9,9 +9,11 @@ from io import BytesIO
 
 from harness.fake_grader import FakeGrader, FakeModel
 
-SABOTAGE, LEASE_SECONDS = "FAULTS_SABOTAGE", "FAULTS_LEASE_SECONDS"
+SABOTAGE = "FAULTS_SABOTAGE"
+LEASE_SECONDS = "FAULTS_LEASE_SECONDS"
 # Files in the data folder. The model does not load while the first exists, and no grading begins while the second does.
-BROKEN, PAUSED = "broken", "paused"
+BROKEN = "broken"
+PAUSED = "paused"
 
 
 class Unhurried(FakeGrader):
@@ -69,7 +71,8 @@ def _new_uid_for_each_try() -> None:
     from rop_worker.pipeline.deliver import channels
 
     def renamed(path):
-        dataset, file = dcmread(path), BytesIO()
+        dataset = dcmread(path)
+        file = BytesIO()
         dataset.SOPInstanceUID = generate_uid()
         dataset.save_as(file)
         return file.getvalue()

@@ -55,7 +55,8 @@ class Peer(ABC):
         self.become("gone")
 
     def become(self, mood: Mood) -> None:
-        earlier, self._mood = self._mood, mood
+        earlier = self._mood
+        self._mood = mood
         self.met_fault.clear()
         self._awake.clear() if mood == "stalling" else self._awake.set()
         if mood == "gone" and earlier != "gone":
@@ -87,7 +88,8 @@ class Pacs(Peer):
         self._entity.shutdown()
 
     def _store(self, event: Event) -> int:
-        mood, restores = self._mood, self.restores
+        mood = self._mood
+        restores = self.restores
         self.met_fault.set()
         if mood == "refusing":
             return 0xA700

@@ -27,7 +27,8 @@ def priorities(held: Sequence[Held]) -> dict[str, str]:
 
 def lost(exams: Sequence[Exam], held: Sequence[Held]) -> list[str]:
     """Each exam's latest revision must be there as PDF and SR, with every image. All were acknowledged in the end."""
-    faults, reports = [], latest(held)
+    faults = []
+    reports = latest(held)
     for exam in exams:
         last = reports.get(exam.study, {})
         if len(last) != 2:
@@ -55,7 +56,8 @@ def untold(held: Sequence[Held], messages: Sequence[Held]) -> list[str]:
 
 def doubled(held: Sequence[Held]) -> list[str]:
     """An object may arrive twice, but only with the same UID and bytes, so that a PACS keeps one and loses none."""
-    contents, uids = defaultdict(set), defaultdict(set)
+    contents = defaultdict(set)
+    uids = defaultdict(set)
     for each in held:
         contents[each.study, each.uid].add(each.digest)
     for each in _first_arrivals(held):

@@ -137,9 +137,11 @@ def _send_all(
 
 def _settle(site: Site, seconds: float) -> int:
     """Wait for the work to end, and return how much of it never does."""
-    left, changed = site.unfinished(), time.monotonic()
+    left = site.unfinished()
+    changed = time.monotonic()
     while left and time.monotonic() - changed < seconds:
         time.sleep(0.25)
         if (now_left := site.unfinished()) != left:
-            left, changed = now_left, time.monotonic()
+            left = now_left
+            changed = time.monotonic()
     return left

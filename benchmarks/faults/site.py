@@ -104,7 +104,8 @@ def running(
         if mode == "single":
             receiving = working = [Service(folder, **settings)]
         else:
-            postgres, redis = stack.enter_context(Postgres()), stack.enter_context(Redis())
+            postgres = stack.enter_context(Postgres())
+            redis = stack.enter_context(Redis())
             service = partial(Service, folder, database_url=postgres.url, broker_url=redis.url, **settings)
             receiving = [service(command="listener") for _ in range(listeners)]
             working = [service("--role", role, command="worker") for role in roles]
@@ -118,7 +119,8 @@ def running(
             each.wait_until_ready()
         looking = Settings(data_dir=folder / "data", database_url=postgres and postgres.url)
         ledger = stack.enter_context(open_ledger(looking, upgrade=False))
-        site, done = Site(receiving, working, postgres, redis, ledger, looking.data_dir), threading.Event()
+        site = Site(receiving, working, postgres, redis, ledger, looking.data_dir)
+        done = threading.Event()
         stack.enter_context(ThreadPoolExecutor(1)).submit(site.restart_until, done)
         stack.callback(done.set)
         yield site

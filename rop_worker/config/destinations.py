@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from rop_worker.text.errors import UserError
 
@@ -25,6 +25,8 @@ _FORMS = (
 
 
 class Way(StrEnum):
+    """The protocol by which objects reach a destination."""
+
     DIMSE = "dimse"
     WEB = "web"
     FOLDER = "folder"
@@ -59,13 +61,15 @@ _FILES = ("ca", "certificate", "key", "password_file", "token_file", "client_key
 
 @dataclass(frozen=True)
 class Destination:
+    """A PACS, health record or folder that reports are sent to, with the objects that it wants."""
+
     address: str  # Without the options. It names the destination in the ledger, the logs and the metrics.
     objects: tuple[str, ...]
     options: Mapping[str, str]
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Raises ValueError. The message quotes nothing that could be a secret typed in the wrong place."""
+        """Read a URL. Raises ValueError, whose message quotes nothing that could be a secret in the wrong place."""
         place, _, query = text.strip().partition("?")
         scheme, _, rest = place.partition("://")
         scheme = scheme.lower()
@@ -78,8 +82,11 @@ class Destination:
             address = _folder(rest)
         else:
             address = _host_address(f"{scheme}://{rest}", way)
+        known_options = [*_OPTIONS[way], "reports"]
+        if scheme in _TLS_SCHEMES:
+            known_options += _TLS
         try:
-            options = _options(query, (*_OPTIONS[way], "reports", *(_TLS if scheme in _TLS_SCHEMES else ())))
+            options = _options(query, known_options)
             return cls(address, _objects(options.get("objects"), way), options)
         except ValueError as error:
             raise ValueError(f"{address}: {error}") from None
@@ -129,15 +136,18 @@ class Destination:
 
     def authorization(self) -> str | None:
         """The HTTP header's value, if there is a token or a password. Raises UserError if that cannot be read."""
-        if token := self.secret("token"):
+        token = self.secret("token")
+        if token:
             return f"Bearer {token.strip()}"
-        if password := self.secret("password"):
+        password = self.secret("password")
+        if password:
             return "Basic " + b64encode(f"{self.options['user']}:{password}".encode()).decode()
         return None
 
     def secret(self, name: str) -> str | None:
         """The `password` or `token`, read afresh so that it can be changed while the service runs."""
-        if path := self.file(f"{name}_file"):
+        path = self.file(f"{name}_file")
+        if path:
             try:
                 value = path.read_text(encoding="utf-8-sig").strip("\r\n")
             except (OSError, UnicodeDecodeError):
@@ -147,7 +157,8 @@ class Destination:
         else:
             return None
         if not value or not value.isprintable() or (name == "token" and not value.isascii()):
-            raise UserError(f"what {name}_{'file' if path else 'env'} names is unset, empty or not one line of text")
+            option = f"{name}_file" if path else f"{name}_env"
+            raise UserError(f"what {option} names is unset, empty or not one line of text")
         return value
 
 
@@ -166,18 +177,28 @@ def _host_address(url: str, way: Way) -> str:
     if "@" in url:
         remedy = f"write {form}" if way is Way.HL7 else "add ?user=NAME&password_file=FILE"
         raise ValueError(f"{name} address takes no password: {remedy}")
-    try:
-        parts: SplitResult | None = urlsplit(url)
-        if not (parts and parts.hostname and parts.hostname.encode("idna") and parts.port != 0):
-            parts = None
-    except ValueError:
-        parts = None
-    if parts and way is Way.HL7 and (parts.port is None or parts.path.strip("/")):
-        parts = None
-    if parts is None or not url.isprintable() or re.search(r"[\s#]", url):
+    if not _is_well_formed(url, way):
         raise ValueError(f"{name} address has a malformed host, port or path: write {form}")
-    path = parts.path.rstrip("/").removesuffix("/studies" if way is Way.WEB else "/metadata")
+    parts = urlsplit(url)
+    often_pasted = "/studies" if way is Way.WEB else "/metadata"
+    path = parts.path.rstrip("/").removesuffix(often_pasted)
     return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+
+
+def _is_well_formed(url: str, way: Way) -> bool:
+    if not url.isprintable() or re.search(r"[\s#]", url):
+        return False
+    try:
+        parts = urlsplit(url)
+        host = (parts.hostname or "").encode("idna")
+        port = parts.port
+    except ValueError:
+        return False
+    if not host or port == 0:
+        return False
+    if way is Way.HL7:  # MLLP has no usual port, and no paths.
+        return port is not None and not parts.path.strip("/")
+    return True
 
 
 def _folder(path: str) -> str:
@@ -186,7 +207,7 @@ def _folder(path: str) -> str:
     return Path(unquote(path)).as_uri()
 
 
-def _options(query: str, known: tuple[str, ...]) -> dict[str, str]:
+def _options(query: str, known: list[str]) -> dict[str, str]:
     options: dict[str, str] = {}
     for item in filter(None, query.split("&")):
         name, _, value = (unquote(part).strip() for part in item.partition("="))
@@ -195,11 +216,19 @@ def _options(query: str, known: tuple[str, ...]) -> dict[str, str]:
             raise ValueError(f"an option is unknown; this kind of destination takes {', '.join(known)}")
         if name in options or not value:
             raise ValueError(f"give {name} once, with a value")
-        if name in _CHOICES and (value := value.lower()) not in _CHOICES[name]:
-            raise ValueError(f"{name} must be one of {', '.join(_CHOICES[name])}")
+        if name in _CHOICES:
+            value = value.lower()
+            if value not in _CHOICES[name]:
+                raise ValueError(f"{name} must be one of {', '.join(_CHOICES[name])}")
         if name in _FILES and not Path(value).is_absolute():
             raise ValueError(f"{name} needs the file's whole path")
         options[name] = value
+    _check_together(options)
+    return options
+
+
+def _check_together(options: Mapping[str, str]) -> None:
+    """Raise ValueError if an option lacks another that it needs, or has one that it excludes."""
     secrets = [name for name in options if name in _SECRETS]
     if len(secrets) > 1 or ("user" in options) != any(name.startswith("password") for name in secrets):
         raise ValueError("give user with one of password_file and password_env, or one of token_file and token_env")
@@ -210,7 +239,6 @@ def _options(query: str, known: tuple[str, ...]) -> dict[str, str]:
         raise ValueError("system needs the URI of the patients' identifiers, such as urn:oid:1.2.3")
     if "key" in options and "certificate" not in options:
         raise ValueError("key needs certificate")
-    return options
 
 
 def _objects(text: str | None, way: Way) -> tuple[str, ...]:
@@ -219,7 +247,9 @@ def _objects(text: str | None, way: Way) -> tuple[str, ...]:
     if text is None:
         return _USUAL_OBJECTS
     named = {word.removesuffix("s") for word in re.split(r"[+,\s]+", text.lower()) if word}
-    known = (*_DICOM_OBJECTS, *(PLAIN_FILES if way is Way.FOLDER else ()))
+    known = list(_DICOM_OBJECTS)
+    if way is Way.FOLDER:
+        known += PLAIN_FILES
     if not named or not named.issubset(known):
         raise ValueError(
             "objects takes pdf, sr, key, montage, rejection, images and, for a folder, plain-pdf and json, joined by +"

@@ -11,7 +11,7 @@ from rop_worker.config.values import Number, Port, Words
 
 
 def _split_contacts(value: object) -> object:
-    """A comma between the recipients of one URL separates nothing."""
+    """Split a list of URLs where a new one begins, and not at a comma between the recipients of one."""
     if not isinstance(value, str):
         return value
     return [url for url in re.split(r"[,\s]+(?=[\w+-]+://)", value.strip(", \r\n")) if url]
@@ -29,7 +29,7 @@ def checked_archive(url: str) -> str:
 
 
 def _time_of_day(value: object) -> object:
-    """pydantic would read 8 as seconds after midnight, and refuse 8:00."""
+    """Read a time as people write it. pydantic would read 8 as seconds after midnight, and refuse 8:00."""
     if isinstance(value, time):
         return value
     written = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", str(value).strip())
@@ -53,6 +53,8 @@ class UnitContacts(BaseModel):
 
 
 class HospitalSettings(UnitContacts):
+    """The part of `Settings` for the patient feed, fetching and notifications."""
+
     hl7_port: Port | None = None
     neonatal_wards: Words = ()
     pull_by_move: bool = False

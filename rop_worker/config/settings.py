@@ -58,7 +58,7 @@ def _default_data_dir() -> Path:
 
 
 class Unit(UnitContacts):
-    """A neonatal unit. What it leaves out is as in the other settings, but for destinations and the roster."""
+    """A neonatal unit's own settings. It takes the site's for any that it omits, except `send_to` and `roster`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -80,7 +80,9 @@ class Unit(UnitContacts):
 
 
 def _distinct_units(units: dict[str, Unit]) -> dict[str, Unit]:
-    callers = [caller for unit in units.values() for caller in set(unit.callers)]
+    callers: list[str] = []
+    for unit in units.values():
+        callers += set(unit.callers)
     if len(callers) > len(set(callers)):
         raise ValueError("a caller is in two units")
     if not all(re.fullmatch(r"[\w-]{1,40}", name) for name in units):
@@ -89,7 +91,7 @@ def _distinct_units(units: dict[str, Unit]) -> dict[str, Unit]:
 
 
 class Settings(WebSettings, HospitalSettings, BaseSettings):
-    """docs/configuration.md describes each of these."""
+    """All the settings of a site. docs/configuration.md describes each one."""
 
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, validate_default=False
@@ -160,16 +162,26 @@ class Settings(WebSettings, HospitalSettings, BaseSettings):
 
     def of_unit(self, name: str) -> Self:
         """The settings as they apply to one unit. The unit with no name is that of all other callers."""
-        if name not in self.units:
-            return self.model_copy(update={"send_to": (), "roster": None}) if name else self
+        if not name:
+            return self
+        if name not in self.units:  # It has been removed from the settings, and the ledger still has its infants.
+            return self.model_copy(update={"send_to": (), "roster": None})
         unit = self.units[name]
         own = {key: value for key, value in unit if value is not None and key in type(self).model_fields}
         return self.model_copy(update=own | {"roster": unit.roster})
 
     @property
+    def unit_names(self) -> tuple[str, ...]:
+        """The name of every unit, beginning with the empty name of those who are in none."""
+        return "", *self.units
+
+    @property
     def all_send_to(self) -> tuple[str, ...]:
         """The destinations of every unit."""
-        return tuple(dict.fromkeys(url for name in ("", *self.units) for url in self.of_unit(name).send_to))
+        urls: list[str] = []
+        for name in self.unit_names:
+            urls += self.of_unit(name).send_to
+        return tuple(dict.fromkeys(urls))
 
     @property
     def watched_folders(self) -> dict[str, Path]:
@@ -217,8 +229,9 @@ def load_settings(config_file: Path | None = None, **overrides: Any) -> Settings
             where = _PREFIX + name.upper()
         else:
             where = f"{name} in {config_file}"
-        within = "".join(f"{part}: " for part in fault["loc"][1:3]) if name == "units" else ""
-        raise UserError(f"{where}: {within}{fault['msg'].removeprefix('Value error, ')}") from None
+        if name == "units":
+            where += "".join(f": {part}" for part in fault["loc"][1:3])  # The unit, and its setting.
+        raise UserError(f"{where}: {fault['msg'].removeprefix('Value error, ')}") from None
     if len({url.partition("?")[0] for url in settings.all_send_to}) < len(settings.all_send_to):
         raise UserError("units that share a destination must give it the same options")
     if settings.blind_share and not (settings.web_url or settings.web_port):
@@ -237,10 +250,11 @@ def _refuse_overlapping_folders(settings: Settings) -> None:
 
 
 def _with_secrets(values: dict[str, Any]) -> dict[str, Any]:
-    """With the URLs that these values name by their files."""
+    """Add the URLs that are kept in files, as `database_url_file` and `broker_url_file` name them."""
     secrets = {}
     for name in ("database_url", "broker_url"):
-        if isinstance(file := values.get(f"{name}_file"), str | Path):
+        file = values.get(f"{name}_file")
+        if isinstance(file, str | Path):
             if name in values:
                 raise UserError(f"give {name} or {name}_file, not both")
             try:
@@ -260,8 +274,10 @@ def _read_file(path: Path) -> dict[str, Any]:
     for key in values:
         if key not in Settings.model_fields:
             raise UserError(f"unknown setting {key} in {path}{_hint(key.lower(), Settings.model_fields)}")
-    units = values["units"].values() if isinstance(values.get("units"), dict) else ()
-    for table in (values, *(unit for unit in units if isinstance(unit, dict))):
+    tables = [values]
+    if isinstance(values.get("units"), dict):
+        tables += [unit for unit in values["units"].values() if isinstance(unit, dict)]
+    for table in tables:
         for key in _PATHS:  # The file means the same from whichever folder a command is run.
             if isinstance(table.get(key), str):
                 table[key] = path.parent / Path(table[key]).expanduser()

@@ -20,6 +20,8 @@ _LOGO_PIXELS = (600, 150)  # Over 400 dpi as printed.
 
 @dataclass(frozen=True)
 class Site:
+    """One unit's settings for its reports, with the files that they name already read."""
+
     name: str
     paper: Paper
     logo: bytes | None
@@ -30,7 +32,7 @@ class Site:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
-        """Reads the logo and the advice. Raises UserError if either is faulty."""
+        """Read the logo and the advice. Raises UserError if either is faulty."""
         return cls(
             settings.site_name,
             Paper(settings.paper),
@@ -105,4 +107,7 @@ def read_advice(path: Path) -> AdviceTable:
 
 
 def _with_posterior(zones: frozenset[Zone]) -> frozenset[Zone]:
-    return zones | {Zone.POSTERIOR_TWO} if Zone.TWO in zones else zones
+    """Advice for zone II also holds for its posterior part."""
+    if Zone.TWO in zones:
+        return zones | {Zone.POSTERIOR_TWO}
+    return zones

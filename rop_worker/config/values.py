@@ -11,11 +11,13 @@ from pydantic_settings import NoDecode
 
 
 def _split(value: object) -> object:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return [part.strip() for part in value.split(",") if part.strip()]
 
 
 def _split_urls(value: object) -> object:
-    """A comma inside a URL's options separates nothing."""
+    """Split a list of URLs where a new one begins, and not at a comma within the options of one."""
     if not isinstance(value, str):
         return value
     return [part.strip() for part in re.split(r",(?=[^,?&=]*://)", value.strip(", ")) if part.strip()]

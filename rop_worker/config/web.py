@@ -20,10 +20,12 @@ class Role(StrEnum):
 
 
 def _origin(url: str) -> str:
+    if not url:
+        return ""
     parts = urlsplit(url)
-    if url and not (parts.scheme in ("http", "https") and parts.hostname and parts.path in ("", "/")):
+    if not (parts.scheme in ("http", "https") and parts.hostname and parts.path in ("", "/")):
         raise ValueError("it must look like https://HOST or https://HOST:PORT, without a path")
-    return url and f"{parts.scheme}://{parts.netloc}"
+    return f"{parts.scheme}://{parts.netloc}"
 
 
 def _grant(grant: str) -> str:
@@ -33,6 +35,8 @@ def _grant(grant: str) -> str:
 
 
 class WebSettings(BaseModel):
+    """The part of `Settings` for the pages and for signing in."""
+
     web_port: Port | None = None
     web_host: str = "127.0.0.1"
     web_url: Annotated[str, AfterValidator(_origin)] = ""  # The address at which users open it.

@@ -26,7 +26,7 @@ _LONGEST_EXAM_SECONDS = 120
 
 
 class StandInCamera:
-    """Runs for the length of a `with` block. `eyes` are those that it can photograph, by patient ID, once each."""
+    """A camera that runs for the length of a `with` block, and photographs each infant in `eyes` once."""
 
     def __init__(self, service: Service, ledger: Ledger, eyes: Mapping[str, Sequence[Eye]]) -> None:
         self._service = service
@@ -54,7 +54,8 @@ class StandInCamera:
 
     def _examine(self, infant: Infant, eyes: Sequence[Eye]) -> None:
         """The association stays open until the imager finishes, which keeps the exam from being reported."""
-        address, study = self._service.address, generate_uid(None)
+        address = self._service.address
+        study = generate_uid(None)
         camera = AE("DEMO-CAMERA")
         camera.add_requested_context(OphthalmicPhotography8BitImageStorage)
         camera.network_timeout = None
@@ -94,6 +95,8 @@ def _views_of(eye: Eye) -> Iterator[NDArray[np.uint8]]:
     yield external_view(seed=eye.seed)
     for aim in Aim:
         rgb = photograph(eye, aim).rgb
-        yield np.asarray(cv2.GaussianBlur(rgb, (0, 0), 5), np.uint8) if is_retaken and aim is Aim.TEMPORAL else rgb
+        if is_retaken and aim is Aim.TEMPORAL:
+            rgb = np.asarray(cv2.GaussianBlur(rgb, (0, 0), 5), np.uint8)
+        yield rgb
     if is_retaken:
         yield photograph(eye, Aim.TEMPORAL, take=1).rgb

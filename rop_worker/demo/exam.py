@@ -21,13 +21,16 @@ SYNTHETIC_TRUTH = "a stage 2 ridge in zone II of the right eye, and a healthy le
 
 @dataclass(frozen=True)
 class Outgoing:
+    """A file to send, and the words in which the demo announces it."""
+
     path: Path
     label: str
 
 
 def draw_exam(scratch: Path) -> Iterator[Outgoing]:
     """The protocol's five fundus views of each eye."""
-    now, study = datetime.now(), generate_uid(None)
+    now = datetime.now()
+    study = generate_uid(None)
     for series, eye in enumerate(SYNTHETIC_EYES, 1):
         for number, aim in enumerate(Aim, 1):
             path = scratch / f"{series}-{number}.dcm"

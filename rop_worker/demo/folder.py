@@ -24,7 +24,9 @@ from rop_worker.text.escaping import mention_passed_over
 def exams_in(folder: Path) -> list[LocalExam]:
     """The exams that a folder's files form. Raises UserError if there are none, or too many files."""
     exams = find_exams([folder], each=False, passed_over=mention_passed_over)
-    paths = {file.path for exam in exams for file in exam.files}
+    paths: set[Path] = set()
+    for exam in exams:
+        paths.update(file.path for file in exam.files)
     if len(paths) > MOST_FILES:
         raise UserError(f"{folder} holds {len(paths)} files, and the demo takes at most {MOST_FILES}; see rop grade")
     return exams

@@ -72,13 +72,12 @@ def run_nursery() -> None:
         Service(Path(scratch), pacs.address, with_pages=True) as service,
     ):
         print("Drawing and grading a SYNTHETIC nursery: these are not photographs of any infant", flush=True)
-        days = sorted({visit.days_ago for infant in _NURSERY for visit in infant.visits}, reverse=True)
-        files = {days_ago: list(_draw(Path(scratch), days_ago)) for days_ago in days}
+        files = {days_ago: list(_draw(Path(scratch), days_ago)) for days_ago in _days_with_visits()}
         service.wait_until_ready()
         with open_ledger(service.settings, upgrade=False) as ledger:
             passwords = _add_accounts(ledger)
             _enrol(ledger, service.settings)
-            for days_ago in days:
+            for days_ago in files:
                 _send(service, files[days_ago])
                 if days_ago:
                     _sign_as_drawn(ledger, service.settings, days_ago)
@@ -88,6 +87,22 @@ def run_nursery() -> None:
         print("Press Ctrl+C to stop. Nothing is kept.", flush=True)
         with open_ledger(service.settings, upgrade=False) as ledger, StandInCamera(service, ledger, _unimaged_eyes()):
             service.wait_until_interrupted()
+
+
+def _days_with_visits() -> list[int]:
+    """How many days ago each of those days was, the earliest first."""
+    days: set[int] = set()
+    for infant in _NURSERY:
+        days.update(visit.days_ago for visit in infant.visits)
+    return sorted(days, reverse=True)
+
+
+def _visits_on(days_ago: int) -> Iterator[tuple[int, _Infant, _Visit]]:
+    """Each visit of one day, with its infant and that infant's number."""
+    for number, infant in enumerate(_NURSERY):
+        for visit in infant.visits:
+            if visit.days_ago == days_ago:
+                yield number, infant, visit
 
 
 def _patient_id(number: int) -> str:
@@ -105,34 +120,37 @@ def _eyes(number: int, visit: _Visit) -> Iterator[Eye]:
 
 def _unimaged_eyes() -> dict[str, list[Eye]]:
     """By patient ID, the eyes of the infants who have no exam of today."""
-    return {
-        _patient_id(number): list(_eyes(number, _Visit(0)))
-        for number, infant in enumerate(_NURSERY)
-        if all(visit.days_ago for visit in infant.visits)
-    }
+    eyes = {}
+    for number, infant in enumerate(_NURSERY):
+        if all(visit.days_ago > 0 for visit in infant.visits):
+            eyes[_patient_id(number)] = list(_eyes(number, _Visit(0)))
+    return eyes
 
 
 def _draw(scratch: Path, days_ago: int) -> Iterator[Path]:
-    for number, infant in enumerate(_NURSERY):
-        for visit in (each for each in infant.visits if each.days_ago == days_ago):
-            study, taken = generate_uid(None), datetime.now() - timedelta(days=visit.days_ago)
-            for series, eye in enumerate(_eyes(number, visit), 1):
-                for instance, aim in enumerate(list(Aim)[: 3 if days_ago else None], 1):
-                    dataset = ophthalmic_photograph(
-                        photograph(eye, aim, take=visit.days_ago).rgb,
-                        laterality=SIDES[eye.side],
-                        patient_id=_patient_id(number),
-                        patient_name=f"SYNTHETIC^{infant.given_name}",
-                        patient_birth_date=date.today() - timedelta(weeks=infant.weeks_old),
-                        study_uid=study,
-                        series_number=series,
-                        instance_number=instance,
-                        acquired_at=taken,
-                        image_comments="Synthetic: drawn, not photographed",
-                    )
-                    path = scratch / f"{dataset.SOPInstanceUID}.dcm"
-                    dataset.save_as(path)
-                    yield path
+    aims = list(Aim)
+    if days_ago:  # An earlier visit has fewer views, so that the demo starts sooner.
+        aims = aims[:3]
+    for number, infant, visit in _visits_on(days_ago):
+        study = generate_uid(None)
+        taken = datetime.now() - timedelta(days=visit.days_ago)
+        for series, eye in enumerate(_eyes(number, visit), 1):
+            for instance, aim in enumerate(aims, 1):
+                dataset = ophthalmic_photograph(
+                    photograph(eye, aim, take=visit.days_ago).rgb,
+                    laterality=SIDES[eye.side],
+                    patient_id=_patient_id(number),
+                    patient_name=f"SYNTHETIC^{infant.given_name}",
+                    patient_birth_date=date.today() - timedelta(weeks=infant.weeks_old),
+                    study_uid=study,
+                    series_number=series,
+                    instance_number=instance,
+                    acquired_at=taken,
+                    image_comments="Synthetic: drawn, not photographed",
+                )
+                path = scratch / f"{dataset.SOPInstanceUID}.dcm"
+                dataset.save_as(path)
+                yield path
 
 
 def _add_accounts(ledger: Ledger) -> dict[Role, str]:
@@ -170,15 +188,12 @@ def _send(service: Service, files: list[Path]) -> None:
 
 def _sign_as_drawn(ledger: Ledger, settings: Settings, days_ago: int) -> None:
     """Give the earlier visits the readings and the dates that they would have had."""
-    for number, infant in enumerate(_NURSERY):
-        for visit in (each for each in infant.visits if each.days_ago == days_ago):
-            then = now() - timedelta(days=visit.days_ago)
-            eyes = {
-                eye.side: EyeReading(stage=eye.stage, zone=eye.zone, plus=Plus.NORMAL) for eye in _eyes(number, visit)
-            }
-            reading = Reading(eyes=eyes, decision=Decision.RE_IMAGE, reader="Demo Reader", signed_at=then)
-            with ledger.write() as session:
-                unsigned = select(Exam).where(Exam.patient_id == _patient_id(number), Exam.awaits_reading)
-                exam = session.scalars(unsigned).one()
-                sign(session, settings, Role.READER, exam.id, exam.revision, reading)
-                exam.last_received_at = then
+    for number, _, visit in _visits_on(days_ago):
+        then = now() - timedelta(days=visit.days_ago)
+        eyes = {eye.side: EyeReading(stage=eye.stage, zone=eye.zone, plus=Plus.NORMAL) for eye in _eyes(number, visit)}
+        reading = Reading(eyes=eyes, decision=Decision.RE_IMAGE, reader="Demo Reader", signed_at=then)
+        with ledger.write() as session:
+            unsigned = select(Exam).where(Exam.patient_id == _patient_id(number), Exam.awaits_reading)
+            exam = session.scalars(unsigned).one()
+            sign(session, settings, Role.READER, exam.id, exam.revision, reading)
+            exam.last_received_at = then

@@ -9,6 +9,8 @@ from dicom_node import DicomNode, Listener, Received
 
 
 class ThrowawayPacs:
+    """A Storage SCP that listens for the length of a `with` block."""
+
     def __init__(self) -> None:
         self._objects: dict[str, bytes] = {}
         self._listener = Listener(self._keep, ae_title="DEMO-PACS", port=0)
@@ -22,6 +24,7 @@ class ThrowawayPacs:
 
     @property
     def address(self) -> DicomNode:
+        """Its AE title, and the port that it was given."""
         return DicomNode(self._listener.ae_title, self._listener.host, self._listener.port)
 
     def document(self, sop_instance_uid: str) -> bytes:

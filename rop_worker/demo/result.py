@@ -25,7 +25,7 @@ _STYLES = {"urgent": "bold red", "review": "bold yellow", "incomplete": "bold ye
 
 
 def describe(patient_id: str, result: dict[str, Any]) -> Group:
-    """`result` has the shape that `rop grade --json` prints."""
+    """Lay out a result, which has the shape that `rop grade --json` prints."""
     priority = result["priority"]
     notes = [*result["reasons"], *result.get("flags", ())]
     for eye in result["eyes"]:
@@ -46,10 +46,20 @@ def _eyes(eyes: list[dict[str, Any]]) -> Table:
     table = Table("", *map(_name, eyes), box=None, pad_edge=False, padding=(0, 2))
     for key, (label, scale) in _GRADES.items():
         table.add_row(label, *(wording.verdict(read_grade(scale, eye[key])) for eye in eyes))
-    probabilities = (eye["rop_probability"] for eye in eyes)
-    table.add_row("ROP probability", *("-" if p is None else wording.probability(p) for p in probabilities))
-    table.add_row("Images graded", *(f"{sum(i['gradable'] for i in e['images'])} of {len(e['images'])}" for e in eyes))
+    table.add_row("ROP probability", *map(_probability, eyes))
+    table.add_row("Images graded", *map(_graded, eyes))
     return table
+
+
+def _probability(eye: dict[str, Any]) -> str:
+    if eye["rop_probability"] is None:
+        return "-"
+    return wording.probability(eye["rop_probability"])
+
+
+def _graded(eye: dict[str, Any]) -> str:
+    graded = [image for image in eye["images"] if image["gradable"]]
+    return f"{len(graded)} of {len(eye['images'])}"
 
 
 def _name(eye: dict[str, Any]) -> str:

@@ -33,15 +33,18 @@ _OWN_SETTINGS = {
 
 
 class Service:
-    """Runs for the length of a `with` block. Any wait ends in a UserError if the service stops or gives up."""
+    """The demo's service, for the length of a `with` block. Any wait raises UserError if it stops or gives up."""
 
     def __init__(self, scratch: Path, pacs: DicomNode, *, with_pages: bool = False) -> None:
-        self._data_dir, self._log, self._pacs = scratch / "data", scratch / "serve.log", pacs
+        self._data_dir = scratch / "data"
+        self._log = scratch / "serve.log"
+        self._pacs = pacs
         with ExitStack() as held:
             ports = [held.enter_context(socket.create_server((_HOST, 0))).getsockname()[1] for _ in range(3)]
         dicom_port, self._http_port, web_port = ports
         self._pages = {"web-port": web_port} if with_pages else {}
-        self.address, self.web_url = DicomNode("ROP", _HOST, dicom_port), f"http://{_HOST}:{web_port}"
+        self.address = DicomNode("ROP", _HOST, dicom_port)
+        self.web_url = f"http://{_HOST}:{web_port}"
         self.settings = Settings.model_construct(data_dir=self._data_dir, min_free_megabytes=0)
 
     def __enter__(self) -> Self:
@@ -74,8 +77,12 @@ class Service:
             self._process.wait()
 
     def wait_until_ready(self) -> None:
+        """Return once /readyz says that an exam can be sent."""
         deadline = time.monotonic() + _START_SECONDS
-        while fault := self._unreadiness():
+        while True:
+            fault = self._unreadiness()
+            if not fault:
+                return
             if time.monotonic() > deadline:
                 raise UserError(f"the service did not become ready: {fault}")
             self._pause()
@@ -91,8 +98,9 @@ class Service:
                 for exam in exams:
                     if exam["state"] == "failed":
                         raise UserError(f"the exam could not be reported: {exam['error']}")
-                    if errors := [delivery["error"] for delivery in exam["deliveries"] if delivery["error"]]:
-                        raise UserError(f"the report did not reach the PACS: {errors[0]}")
+                    for delivery in exam["deliveries"]:
+                        if delivery["error"]:
+                            raise UserError(f"the report did not reach the PACS: {delivery['error']}")
                 self._pause()
 
     def wait_until_interrupted(self) -> None:
@@ -112,7 +120,11 @@ class Service:
 
     def _pause(self) -> None:
         time.sleep(_POLL_SECONDS)
-        if (status := self._process.poll()) is not None:
-            lines = self._log.read_text(errors="replace").splitlines()
-            cause = lines[-1].removeprefix("rop: ") if lines and status > 0 else f"exit status {status}"
-            raise UserError(f"the service stopped: {cause}")
+        status = self._process.poll()
+        if status is None:
+            return
+        lines = self._log.read_text(errors="replace").splitlines()
+        cause = f"exit status {status}"
+        if lines and status > 0:
+            cause = lines[-1].removeprefix("rop: ")
+        raise UserError(f"the service stopped: {cause}")

@@ -13,7 +13,8 @@ def read_audit(ledger: Ledger, limit: int, exam_id: str | None, only: Filter) ->
     wanted = of_patient_and_study(only)
     if only.patient_id is not None:
         wanted[0] |= AuditEntry.infant_id.in_(infants_under(only.patient_id))
-    wanted += [AuditEntry.at >= only.since] if only.since else []
+    if only.since:
+        wanted.append(AuditEntry.at >= only.since)
     with ledger.read() as session:
         if exam_id is not None:
             wanted.append(AuditEntry.exam_id == find_exam(session, exam_id))

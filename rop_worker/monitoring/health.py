@@ -13,9 +13,10 @@ from rop_worker.text.errors import describe
 
 @dataclass
 class Health:
-    """Healthy: a restart would not help. Ready: this process could do its part for an exam sent now.
+    """A process is unhealthy if a restart would help, and ready if it could do its part for an exam sent now.
 
-    The broker is in neither, because images are stored and reported without it.
+    A fault in a `vital` check makes it unhealthy, and one in a `needed` check makes it unready. The broker is in
+    neither list, because images are stored and reported without it.
     """
 
     ledger: Ledger
@@ -29,7 +30,9 @@ class Health:
 
     def health(self) -> str | None:
         """Why the process should be restarted, or None."""
-        return None if self.phase == "stopping" else _first_fault(self.vital)
+        if self.phase == "stopping":
+            return None
+        return _first_fault(self.vital)
 
     def readiness(self) -> str | None:
         """Why the process cannot do its part now, or None."""
@@ -44,4 +47,8 @@ class Health:
 
 
 def _first_fault(checks: list[Check]) -> str | None:
-    return next((fault for check in checks if (fault := check())), None)
+    for check in checks:
+        fault = check()
+        if fault:
+            return fault
+    return None

@@ -38,10 +38,13 @@ from rop_worker.records.results.give_up import is_urgent_and_dropped
 
 _UNREPORTED = (ExamState.WAITING, ExamState.GRADING, ExamState.FAILED)
 _IS_LIVE = Exam.precedence != Precedence.HISTORICAL
-_RECENT, _BASELINE = timedelta(weeks=1), timedelta(weeks=8)
+_RECENT = timedelta(weeks=1)
+_BASELINE = timedelta(weeks=8)
 
 
 class LedgerMetrics(Collector):
+    """Reads them all in one session, whenever Prometheus asks."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
@@ -62,7 +65,9 @@ class LedgerMetrics(Collector):
                     sender_metrics,
                     unplaced_metrics,
                 )
-                metrics = [metric for part in parts for metric in part(session)]
+                metrics: list[Metric] = []
+                for part in parts:
+                    metrics += part(session)
         except SQLAlchemyError:
             metrics = []
         yield GaugeMetricFamily("rop_ledger_up", "Whether the ledger answered this scrape", bool(metrics))
@@ -113,7 +118,8 @@ def _deliveries(session: Session) -> Iterator[Metric]:
     counts: Counter[tuple[str, DeliveryState]] = Counter()
     failures = counts.copy()
     for outbox_id, state, count, failed in session.execute(outstanding.group_by(*groups)):
-        counts[outbox_id, state], failures[outbox_id, state] = count, failed
+        counts[outbox_id, state] = count
+        failures[outbox_id, state] = failed
     undelivered = GaugeMetricFamily("rop_undelivered", "Objects not delivered", labels=["destination", "state"])
     failing = GaugeMetricFamily("rop_failing_deliveries", "Pending objects whose try failed", labels=["destination"])
     for outbox_id, destination in session.execute(select(Outbox.id, Outbox.destination)):
@@ -143,9 +149,8 @@ def _deliveries(session: Session) -> Iterator[Metric]:
 def _results(session: Session) -> Iterator[Metric]:
     total, latest = session.execute(select(func.count(), func.max(Revision.created_at)).where(Revision.is_alarm)).one()
     yield CounterMetricFamily("rop_urgent_reports", "Urgent revisions ever issued", total)
-    yield GaugeMetricFamily(
-        "rop_last_urgent_report_timestamp_seconds", "When the latest was issued", latest.timestamp() if latest else 0
-    )
+    issued_at = latest.timestamp() if latest else 0
+    yield GaugeMetricFamily("rop_last_urgent_report_timestamp_seconds", "When the latest was issued", issued_at)
 
     reported = GaugeMetricFamily(
         "rop_reported_exams", "Exams of the last week, and of the eight before", labels=["window", "priority"]
@@ -210,4 +215,6 @@ def _hospital(session: Session) -> Iterator[Metric]:
 
 
 def _age(since: datetime | None) -> float:
-    return 0.0 if since is None else max((now() - since).total_seconds(), 0.0)
+    if since is None:
+        return 0.0
+    return max((now() - since).total_seconds(), 0.0)

@@ -32,7 +32,9 @@ class _Formatter(logging.Formatter):
         self, ei: tuple[type[BaseException], BaseException, TracebackType | None] | tuple[None, None, None]
     ) -> str:
         _, error, trace = ei
-        return "" if error is None else "".join(traceback.format_tb(trace)) + describe(error)
+        if error is None:
+            return ""
+        return "".join(traceback.format_tb(trace)) + describe(error)
 
 
 class _TextFormatter(_Formatter):

@@ -34,8 +34,11 @@ class Issued:
 
 
 class Metrics:
+    """The metrics of one process. docs/monitoring.md describes each one."""
+
     def __init__(self, ledger: Ledger, spool: Spool) -> None:
-        registry = self.registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self.registry = registry
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, registry=registry)
@@ -71,8 +74,10 @@ class Metrics:
         self._roster_unreadable = gauge("rop_roster_unreadable", "Whether a unit's roster cannot be read", "unit")
         self._roster_rows = gauge("rop_roster_rows", "Rows of a unit's roster", "unit", "outcome")
         self._roster_faults = gauge("rop_roster_faults", "What may hide an infant or its data in a roster", "unit")
+        self._start_at_zero()
 
-        # A series that first appears at 1 shows no increase, and an alert on it would miss the first event.
+    def _start_at_zero(self) -> None:
+        """Make each series now. One that first appears at 1 shows no increase, so an alert would miss that event."""
         for family, values in (
             (self.associations, ("accepted", "rejected")),
             (self.received, ("stored", "duplicate", "ignored", "refused")),
@@ -131,7 +136,7 @@ class Metrics:
         self._roles.labels(role).set_function(is_able)
 
     def watch_model(self, version: Callable[[], str]) -> None:
-        """Read at each scrape, since a grading process that is replaced loads whatever bundle is there then."""
+        """Report the model's version at each scrape, since a replaced grading process may load another bundle."""
         self.registry.register(_Build(version))
 
 
@@ -150,8 +155,10 @@ class _Disk(Collector):
 
     def collect(self) -> Iterator[Metric]:
         try:
-            free, size = self._spool.free_bytes(), self._spool.size_bytes()
+            free = self._spool.free_bytes()
+            size = self._spool.size_bytes()
         except OSError:  # A shared volume that has gone has no room either.
-            free = size = 0
+            free = 0
+            size = 0
         yield GaugeMetricFamily("rop_spool_free_bytes", "Free space in the data folder", free)
         yield GaugeMetricFamily("rop_spool_size_bytes", "Size of the data folder's disk", size)

@@ -18,7 +18,8 @@ from rop_worker.ledger.tables import SenderDay
 
 MAX_SENDERS = 50
 _OTHERS = "(all the other senders)"  # Too long to be an AE title.
-_RECENT, _KNOWN = timedelta(days=3), timedelta(weeks=8)
+_RECENT = timedelta(days=3)
+_KNOWN = timedelta(weeks=8)
 _NOT_THE_CAMERAS_FAULT = (Refusal.VIDEO, Refusal.FAILED)
 
 
@@ -33,7 +34,8 @@ def tally(session: Session, image: Image, frames: Sequence[SavedFrame]) -> None:
         ungradable=sum(refusal is not None for refusal in refusals),
         last_received_at=image.received_at,
     )
-    new, last = row.excluded, SenderDay.last_received_at
+    new = row.excluded
+    last = SenderDay.last_received_at
     sums = {
         "frames": SenderDay.frames + new.frames,
         "ungradable": SenderDay.ungradable + new.ungradable,
@@ -69,10 +71,11 @@ def sender_metrics(session: Session) -> Iterator[Metric]:
 
 
 def _by_sender(session: Session) -> dict[str, list[Row[Any]]]:
-    """Callers choose their own titles, so only the most regular get a label each."""
+    """Group the days by sender. Callers choose their own titles, so only the most regular get a label each."""
     senders = defaultdict(list)
     for row in session.execute(select(SenderDay.__table__).where(SenderDay.day > now().date() - _KNOWN)):
         senders[row.sender].append(row)
     ranked = sorted(senders, key=lambda sender: (-len(senders[sender]), sender))
-    others = [row for sender in ranked[MAX_SENDERS:] for row in senders.pop(sender)]
-    return senders | {_OTHERS: others} if others else senders
+    for sender in ranked[MAX_SENDERS:]:
+        senders[_OTHERS] += senders.pop(sender)
+    return senders

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class State(StrEnum):
+    """An exam's own state until it has a report, and then that of its deliveries."""
+
     WAITING = "waiting"
     GRADING = "grading"
     FAILED = "failed"

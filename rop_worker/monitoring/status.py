@@ -40,7 +40,7 @@ _WHOLE = (
 
 @dataclass(frozen=True)
 class Filter:
-    """An exam must match all that are given."""
+    """Which exams to list. An exam must match every field that is given."""
 
     state: State | None = None
     priority: Priority | None = None
@@ -106,18 +106,7 @@ def read_history(ledger: Ledger, spool: Spool, exam_id: str) -> dict[str, Any]:
         exam = session.get_one(Exam, find_exam(session, exam_id), options=_WHOLE)
         return _describe(exam, spool) | {
             "received": [_describe_image(image) for image in exam.images],
-            "revisions": [
-                {
-                    "revision": revision.number,
-                    "created_at": _instant(revision.created_at),
-                    "priority": None if revision.withdrawn else revision.priority.value,
-                    "model_version": revision.model_version,
-                    "report": _report(revision, spool),
-                    "result": revision.result,
-                    "deliveries": [_describe_delivery(revision, delivery) for delivery in revision.deliveries],
-                }
-                for revision in exam.revisions
-            ],
+            "revisions": [_describe_revision(revision, spool) for revision in exam.revisions],
             "removed_at": _instant(exam.removed_at),
         }
 
@@ -139,7 +128,7 @@ def infants_under(patient_id: str) -> Select[Any]:
 
 
 def _totals(session: Session, table: type[Exam | Delivery], usual: ExamState | DeliveryState) -> dict[str, int]:
-    """By state. Nearly all rows are in the usual one, and are quicker to count without reading them."""
+    """Count rows by state. Nearly all rows are in the usual one, and are quicker to count without reading them."""
     others = [state for state in type(usual) if state is not usual]
     counting = select(func.count()).select_from(table)
     counts = [counting.where(table.state == state).scalar_subquery() for state in others]
@@ -188,9 +177,8 @@ def _queries(only: Filter) -> list[Select[Any]]:
     lacking_images = in_order.where(Exam.id.in_(select(Loss.exam_id).where(~Loss.given_up)))
     groups = [unfinished.pop(State.FAILED), lacking_images, *unfinished.values()]
     urgent = [group.where(rank == Urgency.URGENT.value) for group in groups]
-    if (
-        only.priority is Priority.URGENT
-    ):  # Whoever is on call looks here, and a backlog of old studies must not fill it.
+    if only.priority is Priority.URGENT:
+        # Whoever is on call looks here, and a backlog of old studies must not fill it.
         urgent.append(latest.where(Exam.precedence != Precedence.HISTORICAL))
     return [dropped, *urgent, *groups, latest]
 
@@ -203,36 +191,44 @@ class _Unindexed(FunctionElement[str]):
 
 @compiles(_Unindexed)
 def _compile_unindexed(element: _Unindexed, compiler: SQLCompiler, **options: Any) -> str:
-    return ("+" if compiler.dialect.name == "sqlite" else "") + compiler.process(element.clauses, **options)
+    column = compiler.process(element.clauses, **options)
+    if compiler.dialect.name == "sqlite":
+        return f"+{column}"  # An expression has no index.
+    return column
 
 
 def _is_in(state: State) -> ColumnElement[bool]:
-    """As `_state`."""
+    """The condition that `_state` would give this state for an exam."""
     if state in (State.WAITING, State.GRADING, State.FAILED):
         return _Unindexed(Exam.state) == state.value
-    delivery, of = aliased(Delivery), aliased(Revision)
+    delivery = aliased(Delivery)
+    of = aliased(Revision)
     has = exists().where(of.exam_id == Exam.id, delivery.revision_id == of.id)
-    parked, pending = (
-        has.where(_Unindexed(delivery.state) == fate.value) for fate in (DeliveryState.PARKED, DeliveryState.PENDING)
-    )
-    return (_Unindexed(Exam.state) == ExamState.REPORTED.value) & {
+    parked = has.where(_Unindexed(delivery.state) == DeliveryState.PARKED.value)
+    pending = has.where(_Unindexed(delivery.state) == DeliveryState.PENDING.value)
+    once_reported = {
         State.PARKED: parked,
         State.DELIVERING: pending & ~parked,
         State.WITHDRAWN: Exam.priority.is_(None) & ~parked & ~pending,
         State.DELIVERED: Exam.priority.is_not(None) & ~Exam.unsent & ~parked & ~pending,
         State.REPORTED: Exam.priority.is_not(None) & Exam.unsent & ~parked & ~pending,
-    }[state]
+    }
+    return (_Unindexed(Exam.state) == ExamState.REPORTED.value) & once_reported[state]
+
+
+def _deliveries_to_show(exam: Exam) -> list[Delivery]:
+    """Those of the latest revision, and any of an earlier one that are still undelivered."""
+    shown = []
+    for revision in exam.revisions:
+        is_latest = revision.number == exam.revision
+        for delivery in revision.deliveries:
+            if delivery.is_undelivered or (is_latest and delivery.state is DeliveryState.DELIVERED):
+                shown.append(delivery)
+    return shown
 
 
 def _describe(exam: Exam, spool: Spool) -> dict[str, Any]:
-    # An earlier revision matters only while some of it is undelivered.
-    deliveries = [
-        (revision, delivery)
-        for revision in exam.revisions
-        for delivery in revision.deliveries
-        if delivery.state is not DeliveryState.MOVED
-        and (revision.number == exam.revision or delivery.state is not DeliveryState.DELIVERED)
-    ]
+    deliveries = _deliveries_to_show(exam)
     return {
         "id": exam.id,
         "patient_id": exam.infant.patient_id,
@@ -243,7 +239,7 @@ def _describe(exam: Exam, spool: Spool) -> dict[str, Any]:
         "images": exam.image_count,
         "at_bedside": exam.at_bedside,
         "blind": exam.is_blind,
-        "state": _state(exam, {delivery.state for _, delivery in deliveries}),
+        "state": _state(exam, {delivery.state for delivery in deliveries}),
         "error": exam.error,
         "dropped": _why_dropped(exam),
         "historical": exam.precedence == Precedence.HISTORICAL,
@@ -257,7 +253,7 @@ def _describe(exam: Exam, spool: Spool) -> dict[str, Any]:
         "next_exam": exam.next_exam and exam.next_exam.isoformat(),
         "report": _report(exam.revisions[-1], spool) if exam.revisions else None,
         "result": exam.revisions[-1].result if exam.revisions else None,
-        "deliveries": [_describe_delivery(revision, delivery) for revision, delivery in deliveries],
+        "deliveries": [_describe_delivery(delivery.revision, delivery) for delivery in deliveries],
     }
 
 
@@ -270,6 +266,18 @@ def _why_dropped(exam: Exam) -> str | None:
             if delivery.image_id is None:
                 return delivery.error if delivery.state is DeliveryState.MOVED else None
     return None
+
+
+def _describe_revision(revision: Revision, spool: Spool) -> dict[str, Any]:
+    return {
+        "revision": revision.number,
+        "created_at": _instant(revision.created_at),
+        "priority": None if revision.withdrawn else revision.priority.value,
+        "model_version": revision.model_version,
+        "report": _report(revision, spool),
+        "result": revision.result,
+        "deliveries": [_describe_delivery(revision, delivery) for delivery in revision.deliveries],
+    }
 
 
 def _describe_delivery(revision: Revision, delivery: Delivery) -> dict[str, Any]:
@@ -313,4 +321,6 @@ def _state(exam: Exam, deliveries: set[DeliveryState]) -> str:
         return State.DELIVERING.value
     if exam.priority is None:
         return State.WITHDRAWN.value
-    return (State.REPORTED if exam.unsent else State.DELIVERED).value
+    if exam.unsent:
+        return State.REPORTED.value
+    return State.DELIVERED.value

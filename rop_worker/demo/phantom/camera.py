@@ -66,7 +66,8 @@ def photograph(eye: Eye, aim: Aim = Aim.DISC, take: int = 0, shift: complex = 0)
 
     def locate(place: complex) -> Point | None:
         pixel = lens.project(np.array(place))
-        column, row = float(pixel.real), float(pixel.imag)
+        column = float(pixel.real)
+        row = float(pixel.imag)
         in_frame = 0 <= column <= COLUMNS - 1 and 0 <= row <= ROWS - 1
         return (column, row) if in_frame and field[round(row), round(column)] else None
 
@@ -102,7 +103,8 @@ def _light(retina: Array, eye: Eye, offsets: Array, outwards: float, random: np.
         return cv2.resize(layer, (COLUMNS, ROWS))
 
     softness = enlarge(ramp(towards(0.25), 0.45, 1.2))
-    rgb = np.stack([plane + (blur(plane, 1.5) - plane) * softness for plane in (blur(plane, 0.55) for plane in retina)])
+    focused = [blur(plane, 0.55) for plane in retina]
+    rgb = np.stack([plane + (blur(plane, 1.5) - plane) * softness for plane in focused])
     shade = random.uniform(0.5, 1.1) * ramp(towards(0.15), 0.45, 1.3)
     shade += random.uniform(0.1, 0.25) * bell(towards(0.15), 0.35)
     shade -= random.uniform(0.1, 0.25) * bell(towards(0.55), 0.45)

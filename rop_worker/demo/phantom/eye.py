@@ -19,7 +19,9 @@ Array = NDArray[Any]
 Colour = tuple[int, int, int]
 
 # The means of infants of 32-50 weeks (De Silva et al., IOVS 2006).
-DISC_WIDTH, DISC_HEIGHT, FOVEA_DISTANCE = 1.05, 1.41, 4.4
+DISC_WIDTH = 1.05
+DISC_HEIGHT = 1.41
+FOVEA_DISTANCE = 4.4
 _DISC_DIAMETER = FOVEA_DISTANCE / 3.76
 _HEALTHY_REACH = 16.0  # Of the vessels in an eye without a ridge.
 _BEARINGS = np.linspace(-np.pi, np.pi, 1441)
@@ -40,7 +42,10 @@ class Colouring(Enum):
 
 @dataclass(frozen=True)
 class Eye:
-    """The seed settles all that the other values leave open. Tortuosity and calibre keep the same vessel tree."""
+    """An eye to draw. The seed settles whatever the other values leave open.
+
+    Eyes that differ only in tortuosity and calibre have the same vessel tree.
+    """
 
     side: Laterality = Laterality.RIGHT
     seed: int = 0
@@ -75,6 +80,7 @@ class Eye:
 
     @cached_property
     def colours(self) -> Colouring:
+        """The colouring that was asked for, or else one that the seed chooses."""
         return self.colouring or list(Colouring)[self.random("colouring").integers(len(Colouring))]
 
     @cached_property

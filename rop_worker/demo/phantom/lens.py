@@ -7,14 +7,15 @@ import numpy as np
 
 from rop_worker.demo.phantom.eye import Array
 
-COLUMNS, ROWS = 640, 480
+COLUMNS = 640
+ROWS = 480
 PIXELS = (np.arange(COLUMNS) + 1j * np.arange(ROWS)[:, None]).astype(np.complex64)
 _COMPRESSION = 26.0  # Millimetres; the smaller, the more a wide-angle lens squeezes the edge of its field.
 
 
 @dataclass(frozen=True)
 class PhantomLens:
-    """Pixels, like places on the retina, are complex numbers: column + row * 1j."""
+    """A wide-angle lens, aimed at one place. Pixels, like places on the retina, are complex numbers: column + row * 1j."""
 
     target: complex  # The place on the lens's axis.
     centre: complex  # The pixel on its axis.
@@ -23,6 +24,7 @@ class PhantomLens:
     mirrored: bool  # The temporal side of a right eye is on the left.
 
     def project(self, places: Array) -> Array:
+        """The pixel on which each place of the retina falls."""
         offsets = (places - self.target) * np.exp(1j * self.roll)
         radii = np.abs(offsets) / _COMPRESSION + 1e-6
         return self.centre + self._mirror(offsets * np.tanh(radii) / radii * self.scale)

@@ -22,6 +22,8 @@ _SCAR_SPACING = 0.85
 
 @dataclass(frozen=True)
 class Retina:
+    """A painted retina, with a mask of each thing in it."""
+
     rgb: Array  # 3 x ROWS x COLUMNS.
     disc: Array
     vessels: Array
@@ -32,6 +34,7 @@ class Retina:
 
 
 def paint_retina(eye: Eye, lens: PhantomLens) -> Retina:
+    """Paint the part of an eye that the lens sees."""
     painter = _Painter(eye, lens)
     painter.macula()
     scars = painter.scars()
@@ -52,8 +55,11 @@ class _Painter:
     """Each method adds its layer to `rgb`, and returns the layer's mask if it has one."""
 
     def __init__(self, eye: Eye, lens: PhantomLens) -> None:
-        self._eye, self._lens, self._places = eye, lens, lens.places
-        self._texture = texture = Texture(eye.random("texture"))
+        self._eye = eye
+        self._lens = lens
+        self._places = lens.places
+        texture = Texture(eye.random("texture"))
+        self._texture = texture
         self._broad, self._patches, self._mottle, self._grain = (
             texture.blots(lens.places, size) for size in (3.1, 0.8, 0.2, 0.045)
         )
@@ -63,7 +69,9 @@ class _Painter:
 
     def _choroid(self) -> Array:
         """Choroidal vessels fan out from the posterior pole, and show wherever the pigment is thin."""
-        eye, places, texture = self._eye, self._places, self._texture
+        eye = self._eye
+        places = self._places
+        texture = self._texture
         random = eye.random("choroid")
         outwards = places - 0.2 * eye.fovea
         radii = np.abs(outwards) + 0.1
@@ -104,7 +112,8 @@ class _Painter:
         coat(self.rgb, (255, 205, 140), random.uniform(0.06, 0.18) * ring * glints)
 
     def disc(self) -> Array:
-        places, random = self._places, self._eye.random("disc")
+        places = self._places
+        random = self._eye.random("disc")
         radii = np.sqrt((places.real / (DISC_WIDTH / 2)) ** 2 + (places.imag / (DISC_HEIGHT / 2)) ** 2)
         rough = radii + 0.015 * self._mottle
         halo = bell(rough - 1.15, 0.5) * (1 + 0.35 * np.tanh(places.real) + 0.15 * self._patches)
@@ -120,7 +129,8 @@ class _Painter:
         for tree, darkness in ((arteries, 0.38), (veins, 0.72)):
             blood = self._draw(tree, shaded=True)
             absorb(self.rgb, _BLOOD, darkness * blur(blood, 0.6) * emerged)
-        segments, widths = np.vstack([arteries.segments, veins.segments]), np.append(arteries.widths, veins.widths)
+        segments = np.vstack([arteries.segments, veins.segments])
+        widths = np.append(arteries.widths, veins.widths)
         wide = widths >= _THINNEST_IN_MASK
         return self._draw(Tree(segments[wide], widths[wide]), shaded=False) >= 0.5
 
@@ -129,7 +139,8 @@ class _Painter:
         ends = (self._lens.project(tree.segments) + 0.5 + 0.5j) * _FINE - (0.5 + 0.5j)
         points = np.round(np.stack([ends.real, ends.imag], axis=2)).astype(np.int32)
         seen = ((points[:, 0] > -40) & (points[:, 0] < np.array([COLUMNS, ROWS]) * _FINE + 40)).all(axis=1)
-        points, widths = points[seen], np.round(tree.widths[seen] * self._lens.scale * _FINE * 2) / 2
+        points = points[seen]
+        widths = np.round(tree.widths[seen] * self._lens.scale * _FINE * 2) / 2
         canvas = np.zeros((ROWS * _FINE, COLUMNS * _FINE), np.uint8)
         for width in np.unique(widths):
             # OpenCV's lines come in odd widths only, so the next one up is drawn, that much fainter.
@@ -141,7 +152,8 @@ class _Painter:
 
     def ridge(self) -> Array:
         """Stage 1 is a thin line, 2 a broad ridge with a flush behind it, and 3 a ragged one with a red fringe."""
-        eye, beyond = self._eye, self._beyond
+        eye = self._eye
+        beyond = self._beyond
         if eye.stage == Stage.NONE or beyond.max() < -2:
             return np.zeros((ROWS, COLUMNS), bool)
         random = eye.random("ridge")
@@ -172,7 +184,9 @@ class _Painter:
 
     def aggressive(self) -> Array:
         """No ridge: loops and a flat red lace of new vessels where the vessels end, and blots of blood."""
-        eye, beyond, places = self._eye, self._beyond, self._places
+        eye = self._eye
+        beyond = self._beyond
+        places = self._places
         random = eye.random("aggressive")
         absorb(self.rgb, _BLOOD, 0.6 * blur(self._draw(grow_shunts(eye), shaded=True), 0.6))
         depth = random.uniform(0.55, 0.85) * np.exp(0.25 * self._patches)

@@ -38,10 +38,12 @@ def ramp(values: Array, start: float, end: float) -> Array:
 
 
 def bell(values: Array, width: Array | float) -> Array:
+    """A Gaussian curve that is 1 at zero, and about a third at `width`."""
     return np.exp(-np.minimum(np.square(values / width), 30))
 
 
 def blur(layer: Array, sigma: float) -> Array:
+    """Apply a Gaussian blur of `sigma` pixels."""
     return cv2.GaussianBlur(layer, (0, 0), sigma)
 
 

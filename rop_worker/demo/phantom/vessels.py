@@ -15,9 +15,12 @@ from rop_worker.demo.phantom.eye import Array, Eye, meander
 _STEP = 0.1  # Millimetres between the points of a vessel.
 _SITES = 1000  # Places that a branch may grow to.
 _BRANCHES = 100
-_FOVEAL_CLEARING, _MACULA_RADIUS = 0.7, 2.0
+_FOVEAL_CLEARING = 0.7
+_MACULA_RADIUS = 2.0
 _NOISE = 8000  # The length of the random sequence from which each vessel takes its bends.
-_SEVERE_TORTUOSITY, _SEVERE_CALIBRE = 5.5, 1.9  # The least that aggressive ROP has.
+# The least that aggressive ROP has.
+_SEVERE_TORTUOSITY = 5.5
+_SEVERE_CALIBRE = 1.9
 _RIM = 22.0  # Trunks are drawn this far, and cut where the vessels end.
 
 # The courses of the upper half's trunks, with the fovea on the real axis. The lower half mirrors them.
@@ -28,6 +31,8 @@ _NASAL = (-0.1 - 0.08j, -0.6 - 0.55j, -2.2 - 1.7j, -5 - 3.4j, -9 - 5.5j, -13 - 7
 
 @dataclass(frozen=True)
 class Tree:
+    """The arteries or the veins, as short straight segments."""
+
     segments: Array  # One row of two places for each short piece of vessel.
     widths: Array  # Of each segment, in millimetres.
 
@@ -43,7 +48,9 @@ def grow_vessels(eye: Eye) -> tuple[Tree, Tree]:
 
 def grow_shunts(eye: Eye) -> Tree:
     """The loops of aggressive ROP: vessels that run along the vascular front, or turn back from it."""
-    random, courses, widths = eye.random("shunts"), [], []
+    random = eye.random("shunts")
+    courses = []
+    widths = []
     for bearing in np.linspace(-np.pi, np.pi, 44, endpoint=False) + random.normal(0, 0.05, 44):
         turn = np.linspace(-1, 1, 60) * random.uniform(1.6, 3.1)
         bearings = bearing + random.uniform(0.35, 1.1) / eye.ridge_distance * np.sin(turn)
@@ -59,7 +66,9 @@ class _Growth:
     """Vessels are laid out on smooth courses, and their meanders kept apart, so tortuosity never alters the tree."""
 
     def __init__(self, eye: Eye, name: str, arch: float, wavelength: float) -> None:
-        self._eye, self._random, self._wavelength = eye, eye.random(name), wavelength
+        self._eye = eye
+        self._random = eye.random(name)
+        self._wavelength = wavelength
         self._places, self._headings, self._meanders = (np.empty(0, np.complex64) for _ in range(3))
         self._vessels: list[tuple[int, int, int]] = []  # First point, point after the last, and parent point or -1.
         self._noise = meander(self._random, _NOISE, 6)
@@ -78,9 +87,11 @@ class _Growth:
             ends[first:last] = np.cumsum(ends[first:last][::-1])[::-1] + unseen_twigs
             if parent >= 0:
                 ends[parent] += ends[first]
-        tortuosity, calibre = self._eye.tortuosity, self._eye.calibre
+        tortuosity = self._eye.tortuosity
+        calibre = self._eye.calibre
         if self._eye.aggressive:
-            tortuosity, calibre = max(tortuosity, _SEVERE_TORTUOSITY), max(calibre, _SEVERE_CALIBRE)
+            tortuosity = max(tortuosity, _SEVERE_TORTUOSITY)
+            calibre = max(calibre, _SEVERE_CALIBRE)
         places = self._places + tortuosity * self._meanders
         starts = np.concatenate([np.arange(first, last - 1) for first, last, _ in self._vessels])
         starts = starts[self._eye.beyond_front(places[starts + 1]) < 0]
@@ -95,32 +106,37 @@ class _Growth:
         self._add(course[np.cumsum(self._eye.beyond_front(course) > 0.2) == 0], parent=-1)
 
     def _add_branches(self) -> None:
-        eye, random = self._eye, self._random
+        eye = self._eye
+        random = self._random
         # The camera lingers on the temporal side, and vessels crowd up to a ridge.
         bearings = random.vonmises(0, 1.1, _SITES)
         sites = np.sqrt(random.uniform(0.01, 1.03, _SITES)) * eye.reach(bearings) * np.exp(1j * bearings)
         sites = sites[np.abs(sites - eye.fovea) > _FOVEAL_CLEARING].astype(np.complex64)
         demand = random.uniform(0.7, 1, len(sites)) * (1 + 0.7 * np.exp(-np.abs(sites - eye.fovea) / 3))
         if eye.arrested:
-            demand *= 1 + 1.2 * np.exp(-np.abs(eye.beyond_front(sites)) / 0.4) * (sites.real > 0)
+            crowding = 1.2 * np.exp(-np.abs(eye.beyond_front(sites)) / 0.4)
+            demand *= 1 + np.where(sites.real > 0, crowding, 0)
         demand *= 0.8 + 0.2 * np.cos(np.angle(sites))
         gaps = np.abs(sites[:, None] - self._places[::8]).min(axis=1)
         for _ in range(_BRANCHES):
             neediest = np.argmax(gaps * demand)
             gaps[neediest] = 0
-            if (course := self._branch_to(sites[neediest])) is not None:
+            course = self._branch_to(sites[neediest])
+            if course is not None:
                 gaps = np.minimum(gaps, np.abs(sites[:, None] - course[::-4]).min(axis=1))
 
     def _branch_to(self, site: complex) -> Array | None:
         """Branch from the nearest vessel that can reach the site at an acute angle, running away from the disc."""
-        places, headings = self._places[::3], self._headings[::3]
+        places = self._places[::3]
+        headings = self._headings[::3]
         offsets = site - places
-        lengths, radii = np.abs(offsets) + 1e-6, np.abs(places)
+        lengths = np.abs(offsets) + 1e-6
+        radii = np.abs(places)
         ease = ((offsets * headings.conj()).real / lengths - 0.35) / lengths
         allowed = (radii > 1.6) & (abs(site) - radii > 0.2 * lengths)
         if site.real > 0:  # No vessel crosses the raphe, which runs from the disc through the fovea.
             allowed &= (places * self._eye.fovea.conjugate()).imag * (site / self._eye.fovea).imag > 0
-        parent = 3 * int(np.argmax(ease * allowed))
+        parent = 3 * int(np.argmax(np.where(allowed, ease, 0)))
         if not allowed[parent // 3]:
             return None
         start = self._places[parent]
@@ -139,7 +155,8 @@ class _Growth:
         return course
 
     def _add(self, course: Array, parent: int) -> None:
-        count, random = len(course), self._random
+        count = len(course)
+        random = self._random
         headings = np.append(course[1:] - course[:-1], course[-1] - course[-2])
         headings /= np.abs(headings)
         along = np.arange(count) * _STEP

@@ -145,7 +145,8 @@ def convert_records(connection: sa.Connection, settings: Settings) -> None:
     names = "infants", "exams", "images", "losses", "revisions", "readings", "treatments", "stays", "audit"
     tables = dict(zip(names, _tables(connection, *names), strict=True))
     facts, doubted = _tables(connection, "facts", "doubted_exams")
-    infants, exams = tables["infants"], tables["exams"]
+    infants = tables["infants"]
+    exams = tables["exams"]
     record_ids = connection.scalars(sa.select(infants.c.id).where(infants.c.id == infants.c.record_id)).all()
     number = 0
     for start in range(0, len(record_ids), _RECORDS_AT_ONCE):
@@ -237,7 +238,8 @@ class _Conversion:
         for infant in self._old.infants:
             self._add_infant(infant)
         self._add_closure()
-        record, was_due = self._derive(), self._survivor.due
+        record = self._derive()
+        was_due = self._survivor.due
         if was_due and was_due < (record.due or date.max):
             self._add(self._survivor.id, Reopened(was_due), reason="the date that it had before")
             record = self._derive()
@@ -367,7 +369,9 @@ class _Conversion:
     def _accept_new_name(self, infant: _Row) -> None:
         """A row took a camera's latest name. That is the infant's, unless two exams on one day suggest twins."""
         exams = [exam for exam in self._old.of("exams", "infant_id", infant.id) if exam.image_count]
-        images = [image for exam in exams for image in self._old.of("images", "exam_id", exam.id)]
+        images = []
+        for exam in exams:
+            images += self._old.of("images", "exam_id", exam.id)
         names = {image.labels.get("name") for image in images if not image.superseded} - {"", None}
         if infant.name and len(names) > 1 and len({exam.visit for exam in exams}) == len(exams):
             confirmed = Confirmed(exams[-1].id, Details(name=infant.name), frozenset({Doubt.NAME}))
@@ -442,11 +446,16 @@ def _reopen(connection: sa.Connection, exams: sa.Table, exam_id: str) -> None:
 
 def _write(connection: sa.Connection, statement: sa.Executable, rows: list[dict[str, Any]]) -> None:
     if rows:
-        connection.execute(statement, [{name: _stored(value) for name, value in row.items()} for row in rows])
+        connection.execute(statement, [_stored(row) for row in rows])
 
 
-def _stored(value: object) -> object:
-    return value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) else value
+def _stored(row: dict[str, Any]) -> dict[str, Any]:
+    """The row with its times in UTC and without a zone."""
+    stored = dict(row)
+    for name, value in row.items():
+        if isinstance(value, datetime):
+            stored[name] = value.astimezone(UTC).replace(tzinfo=None)
+    return stored
 
 
 def _aware(stored: datetime) -> datetime:

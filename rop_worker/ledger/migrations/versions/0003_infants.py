@@ -13,7 +13,8 @@ down_revision = "0002"
 
 _DAYS_TO_NEXT_EXAM = {"urgent": 0, "incomplete": 1}
 # An infant last seen longer ago than this has presumably been dealt with outside the ledger.
-_STILL_FOLLOWED, _STILL_FOLLOWED_WITH_FINDINGS = timedelta(weeks=4), timedelta(weeks=12)
+_STILL_FOLLOWED = timedelta(weeks=4)
+_STILL_FOLLOWED_WITH_FINDINGS = timedelta(weeks=12)
 
 
 def _text(name: str, default: str = "") -> sa.Column[Any]:
@@ -133,14 +134,16 @@ def _enrol(infants: sa.Table) -> None:
     )
     rows = sorted(connection.execute(sa.select(*wanted)), key=lambda row: (row.patient_id, row.visit))
     now = datetime.now(UTC).replace(tzinfo=None)
-    new_infants, changes = [], []
+    new_infants = []
+    changes = []
     for _, grouped in groupby(rows, key=lambda row: row.patient_id or row.id):
         of_id = list(grouped)
         issuers = {row.issuer for row in of_id} - {""}
         only_issuer = min(issuers) if len(issuers) == 1 else ""
         for issuer in {row.issuer or only_issuer for row in of_id}:
             own = [row for row in of_id if (row.issuer or only_issuer) == issuer]
-            key, patient_id = uuid.uuid4().hex, own[0].patient_id
+            key = uuid.uuid4().hex
+            patient_id = own[0].patient_id
             last = next((row for row in reversed(own) if row.priority), own[-1])
             day = min(last.visit, last.last_received_at.date())
             limit = _STILL_FOLLOWED if last.priority in ("routine", None) else _STILL_FOLLOWED_WITH_FINDINGS
