@@ -10,7 +10,6 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from reports.flags import Flag, FlagKind
-from reports.format1 import as_format_2
 from reports.identity import OutputKind
 from rop_clinical import (
     DEFAULT_ADVICE,
@@ -317,7 +316,7 @@ class ReportDocument:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "ReportDocument":
         """From what `to_json` gave. Raises ValueError for anything else."""
-        return _adapter().validate_python(as_format_2(stored) if stored.get("format") == 1 else stored)
+        return _adapter().validate_python(stored)
 
 
 @cache

@@ -11,7 +11,7 @@ from reportlab.pdfbase.pdfmetrics import getRegisteredFontNames
 
 from harness.findings import CLEAR, L, R, header, healthy_eye, normal, pictures, reading_of, report_of, ridge
 from harness.tools import require
-from reports import Birth, EarlierReport, FlagKind, OutputKind, ReportDocument, Status, render, render_pdf, result_of
+from reports import Birth, EarlierReport, OutputKind, ReportDocument, Status, render, render_pdf, result_of
 from rop_clinical import Age, EyeReading, Plus, Priority, Stage, Treatment, TreatmentKind, Zone
 from rop_clinical.record import Owed, What
 from tests.support.views import validated
@@ -116,14 +116,6 @@ def test_what_is_still_owed_is_on_page_one_and_in_the_sr(tmp_path):
     words = "Still owed from before this exam: treatment of the left eye, due 2026-02-17."
     assert f"OWED {words}" in page_one(document)
     assert words in str(validated(document, tmp_path)[OutputKind.SR].group_dataset(0x40).to_json_dict())
-
-
-def test_a_document_of_format_1_opens_with_a_kind_for_each_flag():
-    sentences = ["The retinal vessels here match those in another infant's exam of the same day.", "Birth data: none."]
-    stored = {key: value for key, value in SIGNED.to_json().items() if "owed" not in key}
-    document = ReportDocument.from_json(stored | {"format": 1, "flags": sentences})
-    assert [flag.kind for flag in document.flags] == [FlagKind.SAME_VESSELS, FlagKind.OTHER]
-    assert (document.flag_texts, document.reading) == (sentences, SIGNED.reading)
 
 
 def test_a_rejection_note_lists_what_was_sent(tmp_path):

@@ -110,7 +110,7 @@ def name_photographs(connection: sa.Connection, settings: Settings) -> None:
         connection, "exams", "images", "losses", "revisions", "readings"
     )
     _number_copies(connection, images)
-    advice = {unit: advice_of(settings.of_unit(unit)) for unit in ("", *settings.units)}
+    advice = {unit: advice_of(settings.of_unit(unit)) for unit in settings.unit_names}
     of_revision = (revisions.c.exam_id == readings.c.exam_id) & (revisions.c.number == readings.c.revision)
     shown = revisions.c.filed_under, revisions.c.created_at, revisions.c.document["images"].label("shown")
     signed = sa.select(readings, exams.c.unit, *shown).join(exams, exams.c.id == readings.c.exam_id)
