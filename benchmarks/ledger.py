@@ -25,6 +25,7 @@ from rop_clinical.record import What
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Delivery, Exam, Infant, Lease, Ledger, Outbox, Revision, leased, open_ledger
 from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.tables import turn_of
 from rop_worker.ledger.work.queries import outbox_is_due
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.deliver.task import DeliverTask
@@ -115,7 +116,7 @@ def _fill(stack: ExitStack, service: Service, exams: int) -> _Site:
     with ledger.alter() as connection:
         today = date.today()
         owed = [{"what": What.EXAM.value, "eye": None, "by": today.isoformat()}]
-        due = {"due": today, "due_without_readings": today, "owed": owed, "turn": list(What).index(What.EXAM)}
+        due = {"due": today, "due_without_readings": today, "owed": owed, "turn": turn_of(What.EXAM)}
         connection.execute(update(Infant).where(Infant.id < "1a").values(due))
         connection.execute(update(Exam).where(Exam.id == exam).values(priority=Priority.URGENT))
         if url:
@@ -143,7 +144,9 @@ def _queue_deliveries(site: _Site, objects: int) -> None:
 def _choose_delivery(site: _Site) -> float:
     spool = Spool(site.settings.data_dir)
     lease = Lease(site.ledger, Outbox, ["pacs"])
-    task = DeliverTask(site.settings, site.ledger, spool, Metrics(site.ledger, spool), {}, threading.Event())
+    task = DeliverTask(
+        site.settings, site.ledger, spool, Metrics(site.settings, site.ledger, spool), {}, threading.Event()
+    )
     with leased(lease, outbox_is_due()) as is_ours:
         assert is_ours
         return 1000 * seconds(lambda: task.begin(lease, "pacs"))

@@ -78,7 +78,7 @@ def _listen(settings: Settings) -> None:
     spool = Spool(settings.data_dir)
     spool.prepare()
     with open_ledger(settings, upgrade=True) as ledger:
-        intake = Intake(settings, ledger, spool, Metrics(ledger, spool))
+        intake = Intake(settings, ledger, spool, Metrics(settings, ledger, spool))
         handlers = {"on_begin": intake.on_begin, "on_loss": intake.on_loss, "on_close": intake.on_close}
         with Listener(intake.on_store, scratch_folder=spool.drafts, port=settings.port, **handlers):
             intake.keep_up_until(threading.Event())

@@ -50,7 +50,7 @@ def _enrol_due_infants(data_dir: Path, infants: int) -> list[Dataset]:
                 details = Details(name=f"Family{number}^Baby", sex="F", born=born, gestation_days=190, weight_grams=900)
                 enrol(session, settings, Actor("benchmark"), "", f"N{number}", details, is_new=True)
         camera = Association("", "CAMERA", "ROP", "127.0.0.1", 0)
-        worklist = CameraWorklist(settings, ledger, Metrics(ledger, spool))
+        worklist = CameraWorklist(settings, ledger, Metrics(settings, ledger, spool))
         return [whole_identifier(entry) for entry in worklist.entries(camera, Query(keys()))]
 
 

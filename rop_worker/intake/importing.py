@@ -88,7 +88,7 @@ class Importer:
         self.settings = settings
         self.ledger = ledger
         self.spool = spool
-        self.intake = Intake(settings, ledger, spool, metrics or Metrics(ledger, spool))
+        self.intake = Intake(settings, ledger, spool, metrics or Metrics(settings, ledger, spool))
         self.reader = PictureReader(settings)
 
     def import_files(

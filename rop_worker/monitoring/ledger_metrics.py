@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
+from functools import partial
 
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -12,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from rop_clinical import Priority
 from rop_clinical.record import Closure
+from rop_worker.config.settings import Settings
 from rop_worker.ledger import (
     Action,
     AuditEntry,
@@ -45,7 +47,8 @@ _BASELINE = timedelta(weeks=8)
 class LedgerMetrics(Collector):
     """Reads them all in one session, whenever Prometheus asks."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._settings = settings
         self._ledger = ledger
 
     def collect(self) -> Iterator[Metric]:
@@ -57,7 +60,7 @@ class LedgerMetrics(Collector):
                     _backlog,
                     _deliveries,
                     _results,
-                    _follow_up,
+                    partial(_follow_up, self._settings),
                     order_metrics,
                     _hospital,
                     _newborns,
@@ -165,16 +168,26 @@ def _results(session: Session) -> Iterator[Metric]:
     yield reported
 
 
-def _follow_up(session: Session) -> Iterator[Metric]:
-    today = date.today()
-    due = chased_date(session)
-    is_owed = Infant.due.is_not(None)  # This has an index.
+def _follow_up(settings: Settings, session: Session) -> Iterator[Metric]:
+    """Count the infants by how their dates stand to today's, which is that of each one's unit."""
+    owed = select(Infant.unit, chased_date(session).label("due")).where(Infant.due.is_not(None)).subquery()
+    by_date = select(owed.c.unit, owed.c.due, func.count()).where(owed.c.due.is_not(None))
+    counts = {"overdue": 0, "due": 0, "later": 0}
+    longest = timedelta()
+    for unit, due, count in session.execute(by_date.group_by(owed.c.unit, owed.c.due)):
+        today = settings.today(unit)
+        if due < today:
+            counts["overdue"] += count
+        elif due == today:
+            counts["due"] += count
+        else:
+            counts["later"] += count
+        longest = max(longest, today - due)
     infants = GaugeMetricFamily("rop_infants", "Infants whose screening is open", labels=["follow_up"])
-    for name, when in {"overdue": due < today, "due": due == today, "later": due > today}.items():
-        infants.add_metric([name], session.execute(select(func.count()).where(is_owed, when)).scalar_one())
+    for name, count in counts.items():
+        infants.add_metric([name], count)
     yield infants
-    oldest = session.scalar(select(func.min(due)).where(is_owed)) or today
-    overdue = max(today - oldest, timedelta()).total_seconds()
+    overdue = longest.total_seconds()
     yield GaugeMetricFamily("rop_longest_overdue_seconds", "How long the first of them has been overdue", overdue)
     closed = select(Infant.id).where(Infant.closure.in_((Closure.COMPLETE, Closure.HANDED_OVER, Closure.DIED)))
     in_use = session.scalar(closed.limit(1)) is not None

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from rop_clinical import ImageFindings, Priority, Refusal
 from rop_worker import __version__
+from rop_worker.config.settings import Settings
 from rop_worker.grading.inference.interface import ComputedBatch
 from rop_worker.ledger import Ledger
 from rop_worker.ledger.hospital import Topic
@@ -36,7 +37,7 @@ class Issued:
 class Metrics:
     """The metrics of one process. docs/monitoring.md describes each one."""
 
-    def __init__(self, ledger: Ledger, spool: Spool) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger, spool: Spool) -> None:
         registry = CollectorRegistry()
         self.registry = registry
 
@@ -50,7 +51,7 @@ class Metrics:
             return Gauge(name, meaning, labels, registry=registry)
 
         ProcessCollector(registry=registry)
-        registry.register(LedgerMetrics(ledger))
+        registry.register(LedgerMetrics(settings, ledger))
         registry.register(_Disk(spool))
         self.associations = counter("rop_associations", "Associations asked for", "outcome")
         self.received = counter("rop_images_received", "Objects received", "outcome")

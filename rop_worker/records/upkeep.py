@@ -1,4 +1,4 @@
-"""What the service does for the records by itself: rosters, listed newborns, guidelines and migrated infants."""
+"""What the service does for the records by itself: rosters, listed newborns, guidelines and missing details."""
 
 import logging
 import threading
@@ -9,25 +9,23 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from dicom_node import DicomError, Header, read_header
 from rop_clinical import Guideline
-from rop_clinical.record import Closure, DetailsGiven, GuidelineChanged, What
+from rop_clinical.record import GuidelineChanged, What
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import RECORDS, Exam, Image, Infant, Ledger, ListedNewborn, now
+from rop_worker.ledger import RECORDS, Infant, Ledger, ListedNewborn
 from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.tables import turn_of
 from rop_worker.records.birth.enrolment import RosterResult, enrol_from_rosters
 from rop_worker.records.exams.exam_facts import SERVICE
 from rop_worker.records.feed.apply import take_over_listed
 from rop_worker.records.feed.newborns import forget_expired
-from rop_worker.records.patients.linking import details_in
+from rop_worker.records.patients.describing import describe_from_headers
 from rop_worker.records.writer import RecordWriter, read_record
 from rop_worker.text.errors import UserError, describe
 
 log = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 60
-_RECENT_DAYS = 28
-_AT_A_TIME = 20
 
 
 def keep_records_until(
@@ -54,7 +52,7 @@ def keep_records_until(
             if not is_guideline_applied:
                 apply_guideline(settings, ledger)
                 is_guideline_applied = True
-            while not stop.is_set() and describe_migrated(settings, ledger, spool):
+            while not stop.is_set() and describe_from_headers(settings, ledger, spool):
                 pass
             tidy_listed_newborns(settings, ledger)
         except SQLAlchemyError as error:
@@ -77,7 +75,7 @@ def tidy_listed_newborns(settings: Settings, ledger: Ledger) -> None:
 def apply_guideline(settings: Settings, ledger: Ledger) -> None:
     """Date each first exam by the guideline in the settings, which may have changed since the enrolment."""
     with ledger.read() as session:
-        awaiting = select(Infant.id).where(Infant.due.is_not(None), Infant.turn == list(What).index(What.FIRST_EXAM))
+        awaiting = select(Infant.id).where(Infant.due.is_not(None), Infant.turn == turn_of(What.FIRST_EXAM))
         record_ids = [key for key in session.scalars(awaiting).all() if _changed_guidelines(session, settings, key)]
     for record_id in record_ids:
         with suppress(UserError), ledger.write(lock=RECORDS) as session:  # It may have been erased meanwhile.
@@ -94,37 +92,3 @@ def _changed_guidelines(session: Session, settings: Settings, record_id: str) ->
         if current is not guideline:
             changed[infant_id] = current
     return changed
-
-
-def describe_migrated(settings: Settings, ledger: Ledger, spool: Spool) -> int:
-    """Read the names and birth dates of some infants from release 0.1.0, which kept none. Returns their number."""
-    with ledger.read() as session:
-        infant_ids = session.scalars(select(Infant.id).where(~Infant.is_described).limit(_AT_A_TIME)).all()
-        headers = {infant_id: _latest_header(session, spool, infant_id) for infant_id in infant_ids}
-    for infant_id, header in headers.items():
-        with suppress(UserError), ledger.write(lock=RECORDS) as session:
-            writer = RecordWriter(session, settings, infant_id)
-            writer.infant(infant_id).is_described = True
-            if header:
-                _describe(writer, infant_id, header)
-    return len(headers)
-
-
-def _latest_header(session: Session, spool: Spool, infant_id: str) -> Header | None:
-    latest = select(Image).join(Exam).where(Exam.infant_id == infant_id).order_by(Image.id.desc())
-    with suppress(OSError, DicomError):
-        if image := session.scalar(latest.limit(1)):
-            return read_header(spool.image_or_header(image.exam_id, image.digest))
-    return None
-
-
-def _describe(writer: RecordWriter, infant_id: str, header: Header) -> None:
-    """A migration sees only dates, and takes a recent exam from a camera with a wrong clock for an old one."""
-    writer.enter(SERVICE, infant_id, DetailsGiven(details_in(header)))
-    record = writer.record
-    for exam in record.exams:
-        is_recent = (now() - exam.fact.event.arrived).days < _RECENT_DAYS and not exam.fact.event.is_historical
-        closed = writer.record.closed_by
-        if is_recent and not exam.is_clock_believed and closed and closed.event.closure is Closure.NOT_FOLLOWED:
-            writer.take_back(SERVICE, closed)
-    writer.save()

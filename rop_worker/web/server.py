@@ -35,7 +35,7 @@ def serving_pages(settings: Settings, *, with_probes: bool = False) -> Iterator[
     """Serve for the length of the block. Yields a health check. Raises UserError for settings that are unsafe."""
     _check_exposure(settings)
     _check_provider(settings)
-    advice = {name: Site.from_settings(settings.of_unit(name)).advice for name in ("", *settings.units)}
+    advice = {name: Site.from_settings(settings.of_unit(name)).advice for name in settings.unit_names}
     spool = Spool(settings.data_dir)
     spool.prepare()
     with ExitStack() as stack:
@@ -48,7 +48,7 @@ def serving_pages(settings: Settings, *, with_probes: bool = False) -> Iterator[
         health = Health(ledger, phase=None)
         if with_probes:
             checks = {"health": health.health, "readiness": health.readiness}
-            registry = Metrics(ledger, spool).registry
+            registry = Metrics(settings, ledger, spool).registry
             stack.enter_context(serve_probes(settings.http_host, settings.http_port, registry, **checks))
         scheme, port = "https" if settings.web_tls else "http", listening.getsockname()[1]
         thread.start()

@@ -84,7 +84,7 @@ class Pipeline:
     def __init__(self, settings, ledger, pool):
         self.settings, self.ledger, self.pool = settings, ledger, pool
         self.spool = Spool(settings.data_dir)
-        self.metrics = Metrics(ledger, self.spool)
+        self.metrics = Metrics(settings, ledger, self.spool)
         self.intake = Intake(settings, ledger, self.spool, self.metrics)
         self.outboxes, self.units = {}, ("", *settings.units)
 

@@ -73,7 +73,7 @@ def pull(
     spool = Spool(settings.data_dir)
     with open_ledger(settings, upgrade=False) as ledger, explaining("the pull has stopped"):
         quicker = settings.model_copy(update={"quiet_seconds": min(settings.quiet_seconds, _QUIET_SECONDS)})
-        intake = Intake(quicker, ledger, spool, Metrics(ledger, spool))
+        intake = Intake(quicker, ledger, spool, Metrics(settings, ledger, spool))
         if fault := None if dry_run else intake.fault():
             raise UserError(fault)
         stop = threading.Event()

@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from rop_worker.ledger.storage.spool import READER_KEY
 from rop_worker.text.errors import UserError
 
-KEY_FILE = "reader-codes.key"
 _KEY_BYTES = 32
 
 
 def site_key(data_dir: Path) -> bytes:
     """Read the site's random key, which the first export makes. Raises UserError or OSError."""
-    path = data_dir / KEY_FILE
+    path = data_dir / READER_KEY
     if not path.exists():
         _make_key(path)
     key = path.read_bytes()

@@ -15,7 +15,7 @@ _COMPRESSION = 26.0  # Millimetres; the smaller, the more a wide-angle lens sque
 
 @dataclass(frozen=True)
 class PhantomLens:
-    """A wide-angle lens, aimed at one place. Pixels, like places on the retina, are complex numbers: column + row * 1j."""
+    """A wide-angle lens. Pixels, like places on the retina, are complex numbers: column + row * 1j."""
 
     target: complex  # The place on the lens's axis.
     centre: complex  # The pixel on its axis.

@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -40,7 +41,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.files.atomic import replacing, sync
 from rop_worker.ledger.database import Ledger, connect_ledger, explaining, migrate
 from rop_worker.ledger.storage.restoring import Precautions, take_precautions
-from rop_worker.ledger.storage.spool import Spool
+from rop_worker.ledger.storage.spool import READER_KEY, Spool
 from rop_worker.text.errors import UserError
 
 _FORMAT = 1
@@ -48,7 +49,8 @@ _FOLDERS = ("exams", "reports")
 _LEDGER = "ledger.backup"  # Not the service's name for it, so that no command opens and changes a backup by mistake.
 _CHECKSUMS = "SHA256SUMS"
 _CONTENTS = "backup.json"  # Written last: without it a backup is unfinished.
-_CHECKSUM_LINE = re.compile(rf"([0-9a-f]{{64}})  ({re.escape(_LEDGER)}|(?:{'|'.join(_FOLDERS)})(?:/[^./][^/]*)+)\n")
+_IN_A_FOLDER = rf"(?:{'|'.join(_FOLDERS)})(?:/[^./][^/]*)+"
+_CHECKSUM_LINE = re.compile(rf"([0-9a-f]{{64}})  ({re.escape(_LEDGER)}|{re.escape(READER_KEY)}|{_IN_A_FOLDER})\n")
 _ROWS_AT_ONCE = 200
 
 
@@ -82,7 +84,7 @@ def back_up(settings: Settings, folder: Path) -> Contents:
         _require_room(settings, settings.data_dir, folder)
         with TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
             contents = _write_backup(ledger, settings.data_dir, Path(scratch))
-            _move(Path(scratch), folder, *_FOLDERS, _LEDGER, _CHECKSUMS)
+            _move(Path(scratch), folder, *_FOLDERS, READER_KEY, _LEDGER, _CHECKSUMS)
         with replacing(folder / _CONTENTS) as draft:
             draft.touch(0o600)
             draft.write_text(contents.model_dump_json(indent=2) + "\n")
@@ -112,7 +114,7 @@ def restore_backup(settings: Settings, folder: Path) -> tuple[Contents, Precauti
                 with Session(target) as session, session.begin():
                     has_reading_room = bool(settings.web_url or settings.web_port)
                     precautions = take_precautions(session, has_reading_room=has_reading_room)
-                _move(Path(scratch), data_dir, *_FOLDERS)
+                _move(Path(scratch), data_dir, *_FOLDERS, READER_KEY)
     return contents, precautions
 
 
@@ -133,16 +135,19 @@ def _write_backup(ledger: Ledger, data_dir: Path, backup: Path) -> Contents:
     _copy_changed(data_dir, backup)
     if exams and not any(_files(backup)):
         raise UserError(f"{data_dir} lacks this ledger's exams; data_dir must be the folder that the service uses")
+    other_files = [Path(_LEDGER)]
+    if (data_dir / READER_KEY).exists():
+        _copy(data_dir, backup, Path(READER_KEY))
+        other_files.append(Path(READER_KEY))
 
     files = 0
     size = 0
     (backup / _CHECKSUMS).touch(0o600)
     with (backup / _CHECKSUMS).open("w", encoding="utf-8") as checksums:
-        for names in (_files(backup), [Path(_LEDGER)]):
-            for name in names:
-                checksums.write(f"{_sha256(backup / name)}  {name}\n")
-                files += 1
-                size += (backup / name).stat().st_size
+        for name in chain(_files(backup), other_files):
+            checksums.write(f"{_sha256(backup / name)}  {name}\n")
+            files += 1
+            size += (backup / name).stat().st_size
     digest = _sha256(backup / _CHECKSUMS)
     return Contents(format=_FORMAT, taken_at=taken_at, exams=exams, files=files, size=size, checksums=digest)
 

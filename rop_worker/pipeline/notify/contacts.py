@@ -132,14 +132,14 @@ def _each_url_once(contacts: Sequence[Contact]) -> list[Contact]:
 
 def distinct_contacts(settings: Settings) -> list[Contact]:
     """Every unit's contacts, each URL once."""
-    return _each_url_once([contact for unit in ("", *settings.units) for contact in contacts_of(settings, unit)])
+    return _each_url_once([contact for unit in settings.unit_names for contact in contacts_of(settings, unit)])
 
 
 def check_contacts(settings: Settings) -> None:
     """Raise UserError if a URL cannot be used, or a second contact has no first."""
     for contact in distinct_contacts(settings):
         contact.service()
-    for unit in ("", *settings.units):
+    for unit in settings.unit_names:
         own = settings.of_unit(unit)
         if not own.escalate_to or own.notify or own.ward:
             continue

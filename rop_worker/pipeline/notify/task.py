@@ -37,7 +37,7 @@ class Notifier:
     def __init__(self, settings: Settings, ledger: Ledger, metrics: Metrics) -> None:
         check_contacts(settings)
         self._settings, self._ledger, self._metrics = settings, ledger, metrics
-        self._contacts = {unit: found for unit in ("", *settings.units) if (found := contacts_of(settings, unit))}
+        self._contacts = {unit: found for unit in settings.unit_names if (found := contacts_of(settings, unit))}
         with ledger.write(lock=_LOCK) as session:
             known = {row.unit: row.since for row in session.scalars(select(NotifiedUnit))}
             self._began = {unit: known.get(unit) or now() for unit in self._contacts}

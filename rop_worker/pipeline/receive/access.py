@@ -17,7 +17,7 @@ def allowed_callers(settings: Settings) -> list[AllowedCaller]:
 
 def archive_titles(settings: Settings) -> set[str]:
     """The AE titles of the nodes that reports go to, or that earlier exams come from."""
-    units = [settings.of_unit(name) for name in ("", *settings.units)]
+    units = [settings.of_unit(name) for name in settings.unit_names]
     destinations = [Destination.parse(url) for unit in units for url in (*unit.send_to, unit.earlier_exams_from) if url]
     return {destination.node.ae_title for destination in destinations if destination.way is Way.DIMSE}
 

@@ -52,5 +52,5 @@ def open_history(settings: Settings, ledger: Ledger, intake: Intake, unit: str) 
 
 def archives_of(settings: Settings) -> list[str]:
     """Every unit's `earlier_exams_from`."""
-    urls = (settings.of_unit(unit).earlier_exams_from for unit in ("", *settings.units))
+    urls = (settings.of_unit(unit).earlier_exams_from for unit in settings.unit_names)
     return list(dict.fromkeys(filter(None, urls)))

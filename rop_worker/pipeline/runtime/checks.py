@@ -73,7 +73,7 @@ def _checks_for(settings: Settings) -> Iterator[tuple[str, Callable[[Settings], 
     if distinct_contacts(settings):
         yield "contacts", _contacts
 
-    units = {name: settings.of_unit(name) for name in ("", *settings.units)}
+    units = {name: settings.of_unit(name) for name in settings.unit_names}
     for logo in dict.fromkeys(unit.logo for unit in units.values() if unit.logo):
         yield "logo", partial(_logo, logo)
     for advice in dict.fromkeys(unit.advice for unit in units.values() if unit.advice):

@@ -123,7 +123,7 @@ class _Service:
         self._ledger = ledger
         self._spool = spool
         self._stack = stack
-        self._metrics = Metrics(ledger, spool)
+        self._metrics = Metrics(settings, ledger, spool)
         self._destinations = [Destination.parse(url) for url in settings.all_send_to]
         self._stopping = threading.Event()
         self._listener: Listener | None = None
@@ -201,7 +201,7 @@ class _Service:
 
     def _start_workers(self, channels: Sequence[Channel]) -> None:
         destinations = {}
-        for unit in ("", *self._settings.units):
+        for unit in self._settings.unit_names:
             destinations[unit] = [Destination.parse(url) for url in self._settings.of_unit(unit).send_to]
         outbox_ids = list(open_outboxes(self._ledger, destinations))
         self._sweeper.outbox_ids = outbox_ids
@@ -280,7 +280,7 @@ class _Service:
 
     def _start_children(self) -> None:
         """Start the grading pool and the report processes, which all load at the same time."""
-        sites = {unit: Site.from_settings(self._settings.of_unit(unit)) for unit in ("", *self._settings.units)}
+        sites = {unit: Site.from_settings(self._settings.of_unit(unit)) for unit in self._settings.unit_names}
         self._stack.callback(self._pool.close)
         self._pool.launch()
         for _ in range(max(1, self._pool.cores // _CORES_PER_REPORT_PROCESS)):

@@ -66,7 +66,7 @@ def enrol_from_rosters(settings: Settings, ledger: Ledger) -> list[RosterResult]
     There is a result for every unit. A roster that cannot be read does not stop the others.
     """
     results = []
-    for unit in ("", *settings.units):
+    for unit in settings.unit_names:
         try:
             results.append(RosterResult(unit, _take_roster(settings, ledger, unit)))
         except UserError as error:

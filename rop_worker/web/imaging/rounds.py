@@ -151,7 +151,7 @@ def _show(caller: Caller, infant_id: str, template: str, status: int = HTTPStatu
 def _due(session: Session, caller: Caller, unit: str) -> list[Infant]:
     """An infant may be due only through the model's opinion of an earlier exam, which a blind reader must not learn."""
     settings = caller.room.settings
-    units = [unit] if unit else [name for name in ("", *settings.units) if caller.sees(name)]
+    units = [unit] if unit else [name for name in settings.unit_names if caller.sees(name)]
     awaited = _hidden_records(caller)
     infants = []
     for name in units:

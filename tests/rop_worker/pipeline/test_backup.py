@@ -11,6 +11,7 @@ from harness.fake_grader import Shows
 from harness.service import rop
 from harness.tools import free_port, run
 from rop_worker.config.settings import Settings
+from rop_worker.datasets.importers.reader_codes import site_key
 from rop_worker.ledger import open_ledger
 from rop_worker.ledger.database import connect_ledger, migrate
 from rop_worker.ledger.storage import backup
@@ -236,3 +237,12 @@ def test_the_commands(pipeline, folder, tmp_path):
     assert "Missing argument" in rop("restore", "--config", config).stderr
     again = rop("restore", folder, "--config", config)
     assert (again.returncode, len(again.stderr.splitlines())) == (1, 1)
+
+
+@one_database
+def test_readers_keep_their_codes_after_a_restore(pipeline, folder, tmp_path):
+    key = site_key(pipeline.settings.data_dir)
+    back_up(pipeline.settings, folder)
+    restored = Settings(data_dir=tmp_path / "restored", min_free_megabytes=1)
+    restore_backup(restored, folder)
+    assert site_key(restored.data_dir) == key

@@ -6,7 +6,8 @@ from sqlalchemy import update
 
 from harness.fake_grader import Shows
 from rop_clinical import ImageFindings, Refusal
-from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Precedence, now
+from rop_worker.config.settings import Settings
+from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Infant, Precedence, now
 from rop_worker.ledger.storage.grades import SavedFrame
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import MAX_SENDERS, tally
@@ -26,7 +27,7 @@ def sent(pipeline, sender, days_ago, *refusals):
 
 def test_an_urgent_exam_is_followed_from_any_process(pipeline, tmp_path):
     def elsewhere(name, **labels):
-        return Metrics(pipeline.ledger, pipeline.spool).registry.get_sample_value(name, labels)
+        return Metrics(pipeline.settings, pipeline.ledger, pipeline.spool).registry.get_sample_value(name, labels)
 
     (pacs := tmp_path / "pacs").mkdir()
     pipeline.send_to(f"{pacs.as_uri()}?objects=pdf,images")
@@ -93,3 +94,17 @@ def test_a_failed_historical_exam_is_not_among_those_that_page(pipeline, precede
     change(pipeline, update(Exam).values(state=ExamState.FAILED, precedence=precedence))
     assert pipeline.metric("rop_exams", state="failed", priority="none") == 1
     assert pipeline.metric("rop_failed_live_exams") == live
+
+
+def test_an_infant_is_overdue_by_the_date_in_its_own_unit(pipeline):
+    # These two zones never have the same date, so at least one differs from the machine's.
+    zones = {"time_zone": "Pacific/Pago_Pago", "units": {"east": {"time_zone": "Pacific/Kiritimati"}}}
+    settings = Settings(data_dir=pipeline.settings.data_dir, **zones)
+    registry = Metrics(settings, pipeline.ledger, pipeline.spool).registry
+    pipeline.receive(photograph())
+    for unit in ("", "east"):
+        for days_late, state in ((-1, "later"), (0, "due"), (1, "overdue")):
+            due = settings.today(unit) - timedelta(days=days_late)
+            change(pipeline, update(Infant).values(unit=unit, due=due, due_without_readings=due))
+            assert registry.get_sample_value("rop_infants", {"follow_up": state}) == 1, (unit, state)
+            assert registry.get_sample_value("rop_longest_overdue_seconds") == max(days_late, 0) * 86_400

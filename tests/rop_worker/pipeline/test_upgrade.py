@@ -16,8 +16,8 @@ from sqlalchemy import Engine, event
 from harness.fake_grader import Shows
 from rop_worker.ledger import open_ledger
 from rop_worker.monitoring.status import read_history
+from rop_worker.records.patients.describing import describe_from_headers
 from rop_worker.records.results import retry
-from rop_worker.records.upkeep import describe_migrated
 from tests.support.pipeline import pdf_text, photograph
 from tests.support.releases import unpack_release
 
@@ -80,7 +80,7 @@ def test_an_exam_of_the_release_is_the_history_of_the_next(pipeline):
 
 
 def test_each_patient_becomes_an_infant_and_none_from_long_ago_falls_due(pipeline, rop):
-    assert describe_migrated(pipeline.settings, pipeline.ledger, pipeline.spool) == len(AS_LEFT)
+    assert describe_from_headers(pipeline.settings, pipeline.ledger, pipeline.spool) == len(AS_LEFT)
     infant = rop("infant", "show", "CLEARED", "--json")
     assert (infant["identifiers"][0]["name"], infant["born"]) == ("Drawn^Cleared", "2026-01-05")
     assert ([exam["priority"] for exam in infant["exams"]], rop("due", "--json")) == (["urgent"], [])

@@ -11,10 +11,14 @@ from contextlib import closing
 from datetime import date
 
 import pytest
+from sqlalchemy import select, update
 
 from harness.reading_room import NORMAL, open_room, words
-from rop_worker.ledger import Exam, Infant, SignedReading
-from rop_worker.records.upkeep import describe_migrated
+from reports import ReportDocument
+from reports.flags import FlagKind
+from rop_worker.ledger import Exam, Infant, Revision, SignedReading, open_ledger
+from rop_worker.ledger.database import connect_ledger
+from rop_worker.records.patients.describing import describe_from_headers
 from tests.support.infants import assert_cache_is_true
 from tests.support.pipeline import one_database, open_pipeline
 from tests.support.releases import unpack_release
@@ -69,7 +73,7 @@ def due_later(before, record):
 
 
 def start(pipeline):
-    describe_migrated(pipeline.settings, pipeline.ledger, pipeline.spool)
+    describe_from_headers(pipeline.settings, pipeline.ledger, pipeline.spool)
     pipeline.skip_waits()
     pipeline.settle()
 
@@ -133,3 +137,26 @@ def test_an_infant_who_was_renamed_on_the_camera_keeps_its_name(settings, record
     with open_pipeline(settings):
         shown = record("POSTPONED")
     assert (shown["identifiers"][0]["name"], [exam["doubts"] for exam in shown["exams"]]) == ("Named^Ada", [[], []])
+
+
+def test_each_document_of_format_1_opens_whole_with_a_kind_for_each_flag(settings):
+    kinds = {
+        "The retinal vessels here match those in another infant's exam of the same day.": FlagKind.SAME_VESSELS,
+        "2 photographs were also sent as another infant's (exam 1a2b).": FlagKind.SHARED_PHOTOGRAPHS,
+        "Another infant has this birth date and a like name or ID.": FlagKind.LIKENESS,
+        "This study also holds images of another patient.": FlagKind.SHARED_STUDY,
+        "Birth data: none.": FlagKind.OTHER,
+    }
+    with connect_ledger(settings, create=False) as ledger, ledger.write() as session:
+        stored = dict(session.execute(select(Revision.id, Revision.document)).all())
+        flagged = min(stored)
+        stored[flagged]["flags"] = list(kinds)
+        session.execute(update(Revision).where(Revision.id == flagged).values(document=stored[flagged]))
+    assert {document["format"] for document in stored.values()} == {1}
+
+    with open_ledger(settings, upgrade=True) as ledger, ledger.read() as session:
+        upgraded = dict(session.execute(select(Revision.id, Revision.document)).all())
+    for key, before in stored.items():
+        assert ReportDocument.from_json(upgraded[key]).flag_texts == before["flags"]
+        assert upgraded[key] | {"format": 1, "flags": before["flags"]} == before
+    assert {flag.text: flag.kind for flag in ReportDocument.from_json(upgraded[flagged]).flags} == kinds

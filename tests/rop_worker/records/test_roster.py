@@ -252,7 +252,7 @@ def test_one_units_missing_roster_stops_no_other_and_every_row_is_counted(tmp_pa
     units = {"a": {"roster": tmp_path / "absent.csv"}, "b": {"roster": tmp_path / "b.csv"}}
     settings = Settings(data_dir=tmp_path, units=units)
     with open_ledger(settings, upgrade=True) as ledger:
-        metrics = Metrics(ledger, Spool(settings.data_dir))
+        metrics = Metrics(settings, ledger, Spool(settings.data_dir))
         for _ in range(2):
             results = enrol_from_rosters(settings, ledger)
             metrics.count_rosters(results)
