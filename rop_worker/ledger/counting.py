@@ -184,6 +184,7 @@ def _model_results(connection: Connection, exam_ids: Collection[str]) -> dict[st
     found = select(Revision.exam_id, Revision.priority, Revision.result["by_model", "priority"])
     found = found.add_columns(*_grades_of_eye(0), *_grades_of_eye(1)).where(Revision.id.in_(revision_ids))
     results = {}
+    grades: list[Any]
     for exam_id, priority, by_model, *grades in connection.execute(found):
         by_side = {side: (stage, plus) for side, stage, plus in (grades[:3], grades[3:]) if side}
         results[exam_id] = _ModelResult(by_model or priority, by_side)  # Release 0.1.0 had no readings.
