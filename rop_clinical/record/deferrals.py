@@ -3,12 +3,16 @@
 from dataclasses import replace
 
 from rop_clinical.record.duties import Duty
-from rop_clinical.record.facts import Deferred, DeferredDuty, Fact, Facts, Owed, Treated, What
+from rop_clinical.record.facts import Deferred, DeferredDuty, Fact, Facts, Owed, What
 
 
 def can_be_deferred(duty: Duty) -> bool:
-    """A treatment or a bedside examination cannot be put off, and nor can a duty that may be a twin's."""
-    return not duty.is_pressing and not duty.may_be_twins
+    """Whether the duty is a routine screening exam, which is all that a clinician may put off.
+
+    A treatment, a bedside examination and the check after a treatment keep their dates. So does a duty that may be a
+    twin's, since the clinician's reason is about this infant.
+    """
+    return duty.what in (What.FIRST_EXAM, What.EXAM) and not duty.may_be_twins
 
 
 def as_deferred(duty: Duty) -> DeferredDuty:
@@ -21,9 +25,6 @@ def deferrals_of(duty: Duty, facts: Facts) -> list[Fact[Deferred]]:
     if not can_be_deferred(duty):
         return []
     named = [fact for fact in facts.of(Deferred) if as_deferred(duty) in fact.event.duties]
-    if duty.what is What.CHECK:  # The check after a further treatment may fall on the same day as the deferred one.
-        treatments = [fact for fact in facts.of(Treated) if fact.event.side is duty.eye and not fact.event.is_amendment]
-        named = [fact for fact in named if all(treatment.number < fact.number for treatment in treatments)]
     return [fact for fact in named if duty.signed_at is None or duty.signed_at <= fact.entered_at]
 
 

@@ -36,6 +36,7 @@ from rop_clinical.record import (
     Transferred,
     Treated,
     VisitMissed,
+    What,
     as_deferred,
     derive,
     unstored_fact,
@@ -166,12 +167,10 @@ def test_a_late_booking_that_was_confirmed_does_not_answer_for_the_next_duty(his
     assert history.record.to_arrange is None
 
 
-def test_a_deferral_does_not_move_the_check_after_a_further_treatment(history):
-    history.add(0, Treated(TreatmentKind.LASER, Laterality.RIGHT))
+def test_a_deferral_moves_the_next_exam_and_leaves_the_check_after_a_treatment(history):
+    history.add(0, Treated(TreatmentKind.INJECTION, Laterality.RIGHT))
     history.defer(1, 20)
-    assert history.record.due == day(20)
-    history.add(4, Treated(TreatmentKind.INJECTION, Laterality.RIGHT))
-    assert history.record.due == day(7)
+    assert [(duty.what, duty.by) for duty in history.record.duties] == [(What.CHECK, day(3)), (What.EXAM, day(20))]
 
 
 def test_deferrals_follow_one_another_and_each_can_be_taken_back(history):

@@ -192,7 +192,7 @@ def defer(
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Put off an exam, on a clinician's word. A treatment or a bedside examination cannot be deferred."""
+    """Put off a routine exam, on a clinician's word. A treatment, its check and a bedside exam keep their dates."""
     from rop_clinical.record import Deferred
     from rop_worker.records.care import visits
     from rop_worker.records.infants import find_infant

@@ -157,7 +157,7 @@ def defer(session: Session, settings: Settings, actor: Actor, infant: Infant, un
         raise UserError("give the reason for the deferral")
     exams = [duty for duty in record.duties if can_be_deferred(duty)]
     if not exams:
-        raise UserError(f"the {record.owed[0].text} cannot be deferred; only a signed reading can change it")
+        raise UserError(f"the {record.owed[0].text} cannot be deferred; only a routine screening exam can be")
     if until < today:
         raise UserError(f"{until} is in the past")
     latest = max(today, min(duty.deferred_from or duty.by for duty in exams)) + timedelta(weeks=_LONGEST_DEFERRAL_WEEKS)

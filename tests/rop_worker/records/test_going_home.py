@@ -99,6 +99,11 @@ def test_only_an_exam_is_deferred_and_only_with_a_reason(pipeline, rop):
         assert owed(rop, "A") == [("exam", None, until)]
     rop("infant", "examined", "A", "--decision", "treat")
     assert "cannot be deferred" in refusal(pipeline.settings, "defer", "A", "--until", ago(-9), *why)
+    for eye in ("right", "left"):
+        rop("infant", "treated", "A", "--kind", "laser", "--eye", eye)
+    refused = refusal(pipeline.settings, "defer", "A", "--until", ago(-9), *why)
+    assert "check after treatment of the right eye cannot be deferred" in refused
+    assert owed(rop, "A") == [("check", "R", -7), ("check", "L", -7)]
 
 
 @one_database

@@ -80,16 +80,18 @@ def test_the_summary_has_the_whole_course_and_what_a_hand_over_leaves_owed(pipel
     detached = EyeReading(stage=Stage.FOUR, substage=Substage.B)
     signed(pipeline, visit(pipeline, "A", 5)(), decision=Decision.TREAT, eyes=(TYPE_1, TYPE_1))
     signed(pipeline, visit(pipeline, "A", 4)(), decision=Decision.BEDSIDE, eyes=(TYPE_1, detached), comment="<i>See")
+    visit(pipeline, "A", 2)
     rop("infant", "treated", "A", "--kind", "injection", "--eye", "right", "--drug", "ranibizumab", "--on", ago(1))
     rop("infant", "guardian", "A", "--name", "Ana Ejemplo", "--phone", "555 0100")
     rop("infant", "missed", "A", "--on", ago(2))
-    rop("infant", "defer", "A", "--until", ago(-4), "--reason", "ventilated")
+    rop("infant", "defer", "A", "--until", ago(-7), "--reason", "ventilated")
     rop("infant", "close", "A", "--reason", "handed-over", "--to", "Elsewhere")
 
     (page,) = paper("summary")
     for expected in (
         f"Treatment of the left eye: due {ago(5)}, deadline {ago(2)}. OVERDUE",
-        f"Check after treatment of the right eye: due {ago(-4)} Deferred from {ago(-2)}",
+        f"Check after treatment of the right eye: due {ago(-2)}",
+        f"Next exam: due {ago(-7)} Deferred from {ago(-5)}",
         "After an injection, follow up until at least",
         "Handed over to Elsewhere",
         f"{ago(1)} 39+6 Injection Right eye ranibizumab",
