@@ -119,20 +119,20 @@ def extent(result: EyeResult | ImageFindings | EyeReading) -> str:
 
 
 def grades_in_brief(eye: EyeGrades) -> str:
-    """Stage, zone and plus on one line."""
-    aggressive = eye.aggressive.candidates == {Sign.PRESENT}
-    signs = ["laser scars"] * eye.treated + ["aggressive ROP"] * aggressive
+    """Return the stage, zone and plus on one line, as in "Stage 4A, zone I, plus"."""
+    terms = []
+    if eye.treated:
+        terms.append("laser scars")
+    if eye.aggressive.candidates == {Sign.PRESENT}:
+        terms.append("aggressive ROP")
     if not eye.stage.assessed and not eye.plus.assessed:
-        return sentence(", ".join(signs)) or "Not graded"
-    grades: dict[str, Grade[Any]] = {
-        **({"stage": eye.stage} if eye.shows_rop or not signs else {}),
-        **({"zone": eye.zone} if eye.shows_rop else {}),
-        "plus": eye.plus,
-    }
-    words = signs + [
-        f"{name} {verdict(grade).lower()}" if _undetermined(grade) else verdict(grade) for name, grade in grades.items()
-    ]
-    return sentence(", ".join(map(in_sentence, words)))
+        return sentence(", ".join(terms)) or "Not graded"
+    if eye.shows_rop or not terms:
+        terms.append(_term("stage", eye.stage) + (eye.substage or ""))
+    if eye.shows_rop:
+        terms.append(_term("zone", eye.zone))
+    terms.append(_term("plus", eye.plus))
+    return sentence(", ".join(terms))
 
 
 def probability(value: float) -> str:
@@ -159,6 +159,13 @@ def signs(result: EyeResult | ImageFindings) -> dict[str, Grade[Sign]]:
     """Those that were assessed, by name."""
     named = {"Aggressive ROP": result.aggressive, "Laser scars": result.laser}
     return {name: sign for name, sign in named.items() if sign.assessed}
+
+
+def _term(name: str, grade: Grade[Any]) -> str:
+    """Return the verdict as it stands in a list. An undetermined grade is named, as in "zone undetermined"."""
+    if _undetermined(grade):
+        return f"{name} {verdict(grade).lower()}"
+    return in_sentence(verdict(grade))
 
 
 def _all_clear(value: Enum) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from rop_clinical.assessment.triage import Cause, ExamResult, Reason, triaged
 from rop_clinical.assessment.vessel_scale import Vascular
 from rop_clinical.follow_up.plans import Treatment
-from rop_clinical.follow_up.reading import EyeReading, Reading
+from rop_clinical.follow_up.reading import EyeReading, Reading, Substage
 from rop_clinical.grades import (
     Basis,
     Grade,
@@ -40,6 +40,7 @@ class EyeGrades:
     plus_score: float | None
     treated: bool
     side_disputed: bool
+    substage: Substage | None = None  # Of stage 4, if a reader gave one.
 
     @property
     def shows_rop(self) -> bool:
@@ -220,6 +221,7 @@ def _eye_as_read(side: Laterality, read: EyeReading, model: EyeGrades | None) ->
         plus_score=measured.plus_score if measured else None,
         treated=bool(model and model.treated),
         side_disputed=False,
+        substage=read.substage,
     )
 
 

@@ -1,7 +1,7 @@
 """Every view shows all that was signed, and by whom."""
 
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 
@@ -127,3 +127,13 @@ def test_a_document_from_before_these_fields_opens():
     del stored["opinions"], stored["at_bedside"], stored["reading"]["blind"]
     del stored["history"][0]["visit"]["at_bedside"]
     assert ReportDocument.from_json(stored) == document
+
+
+@pytest.mark.parametrize("substage", Substage)
+def test_the_table_of_exams_says_whether_stage_4_is_4a_or_4b(substage):
+    signed = report_of(IMAGES, given={"reading": reading_of(replace(DETACHED, substage=substage), CLEAR)})
+    earlier = signed.as_other_exam()
+    earlier = replace(earlier, visit=replace(earlier.visit, when=earlier.visit.when - timedelta(days=7)))
+    stored = report_of(IMAGES, history=[earlier]).to_json()
+    course = " ".join(pdf_pages(ReportDocument.from_json(stored))).partition("Other exams of this infant")[2]
+    assert f"Stage 4{substage}, zone I" in course.partition("Priority")[2]
