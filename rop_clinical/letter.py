@@ -15,10 +15,10 @@ from rop_clinical.record import (
     ExaminedAtBedside,
     Fact,
     Record,
-    VisitMissed,
     What,
     first_entered_at,
 )
+from rop_clinical.record.appointments import miss_since_last_seen
 
 
 class NoLetter(ValueError):
@@ -114,7 +114,7 @@ def letter_for(
     _refuse_if_closed(record)
     exams = [entry for entry in record.exams if not entry.fact.event.is_historical]
     last = _last_examination([exam for exam in exams if not exam.doubts], record.facts.of(ExaminedAtBedside))
-    missed_on = _missed_on(record, last)
+    missed_on = _missed_on(record)
     unsettled = _unsettled(record, exams, last, with_unread_images)
     if unsettled:
         _refuse_unless_called_back(unsettled, form, missed_on)
@@ -239,15 +239,12 @@ def _refuse_unless_called_back(unsettled: Mapping[str, str], form: Form | None, 
         raise NoLetter(f"{fault}; a missed-visit letter can be made meanwhile")
 
 
-def _missed_on(record: Record, last: _Examination | None) -> date | None:
-    """The day of the latest missed visit, unless the infant has been seen since or is owed nothing here."""
-    missed_on = max((fact.day for fact in record.facts.of(VisitMissed)), default=None)
-    seen_on = [given.on for given in record.treatments]
-    if last:
-        seen_on.append(last.day)
-    if missed_on is None or record.closure or any(day >= missed_on for day in seen_on):
+def _missed_on(record: Record) -> date | None:
+    """Return the day of the latest missed visit, unless the infant has been seen since or the record is closed."""
+    missed = miss_since_last_seen(record.facts, record.entries)
+    if missed is None or record.closure:
         return None
-    return missed_on
+    return missed.day
 
 
 def _usual_form(record: Record, missed_on: date | None) -> Form:

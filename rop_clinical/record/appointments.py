@@ -42,16 +42,24 @@ def next_appointment(facts: Facts, exams: Sequence[ExamEntry]) -> Fact[Booked] |
     return booking
 
 
-def unanswered_miss(
-    facts: Facts, exams: Sequence[ExamEntry], appointment: Fact[Booked] | None
-) -> Fact[VisitMissed] | None:
-    """The latest missed visit, unless the infant has been seen since, has another appointment, or is deferred."""
+def miss_since_last_seen(facts: Facts, exams: Sequence[ExamEntry]) -> Fact[VisitMissed] | None:
+    """Return the latest missed visit, unless the infant has been seen on or after its day."""
     missed = max(facts.of(VisitMissed), key=lambda fact: (fact.day, fact.number), default=None)
-    if missed is None or appointment is not None:
+    if missed is None:
         return None
     if any(day >= missed.day for day, _ in _attendances(facts, exams)):
         return None
-    if any(fact.number > missed.number for fact in facts.of(Deferred)):
+    return missed
+
+
+def unanswered_miss(
+    facts: Facts, exams: Sequence[ExamEntry], appointment: Fact[Booked] | None
+) -> Fact[VisitMissed] | None:
+    """Return the missed visit on which a coordinator must still act. A new appointment or a deferral answers it."""
+    missed = miss_since_last_seen(facts, exams)
+    if missed is None or appointment is not None:
+        return None
+    if any(deferral.number > missed.number for deferral in facts.of(Deferred)):
         return None
     return missed
 
