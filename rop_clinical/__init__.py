@@ -33,19 +33,16 @@ from rop_clinical.assessment.vessel_scale import PlusCutOffs, Vascular, VesselSc
 from rop_clinical.follow_up.advice import DEFAULT_ADVICE, AdviceTable, FollowUp, advise, may_have_more_views
 from rop_clinical.follow_up.guidelines import Guideline, first_exam_due
 from rop_clinical.follow_up.history import EyeGrades, Visit, Worsening, with_history, worsening
-from rop_clinical.follow_up.plans import (
-    Plan,
+from rop_clinical.follow_up.plans import Plan, days_to_next_exam, plan_of, plan_without_grades
+from rop_clinical.follow_up.reading import Decision, EyeReading, Reading, Substage, suggested_reading
+from rop_clinical.follow_up.reading_warnings import reading_warnings
+from rop_clinical.follow_up.treatments import (
     Treatment,
     TreatmentDetails,
     TreatmentKind,
     after_treatment_due,
-    days_to_next_exam,
     follow_up_until,
-    plan_of,
-    plan_without_grades,
-    reading_warnings,
 )
-from rop_clinical.follow_up.reading import Decision, EyeReading, Reading, Substage, suggested_reading
 from rop_clinical.grades import (
     Basis,
     Etrop,

@@ -6,8 +6,8 @@ from datetime import date, time
 from enum import StrEnum
 
 from rop_clinical.follow_up.history import worst_as_read
-from rop_clinical.follow_up.plans import Treatment
 from rop_clinical.follow_up.reading import EyeReading, Reading
+from rop_clinical.follow_up.treatments import Treatment
 from rop_clinical.grades import Etrop, Laterality, Plus, Priority
 from rop_clinical.record import (
     Closure,

@@ -7,8 +7,8 @@ from typing import Any
 
 from rop_clinical.assessment.triage import Cause, ExamResult, Reason, triaged
 from rop_clinical.assessment.vessel_scale import Vascular
-from rop_clinical.follow_up.plans import Treatment
 from rop_clinical.follow_up.reading import EyeReading, Reading, Substage
+from rop_clinical.follow_up.treatments import Treatment
 from rop_clinical.grades import (
     Basis,
     Grade,

@@ -1,9 +1,24 @@
-"""An infant's record: facts that are never edited, and the one function that derives all else from them."""
+"""An infant's record: facts that are never edited, and the one function that derives all else from them.
+
+Begin with `facts` and `duties`, and then read `derive`, which takes these steps in order:
+
+    exams         which exams by photographs count, on which day, and with which readings
+    details       the infant's name and birth data, when sources differ
+    examinations  the duties that each exam and each bedside examination opens
+    courses       the other duties, and what ends each duty
+    closures      whether the record is closed
+    deferrals     the dates that a clinician has put off
+    appointments  the next visit, and any that was missed
+    whereabouts   where the infant is, and whom to call
+
+`orders` and `audit` work on a record that has been derived.
+"""
 
 from rop_clinical.record.appointments import Arrangement, was_seen_on
-from rop_clinical.record.cases import LOST_AFTER, Case, CaseOutcome, cases_of
+from rop_clinical.record.audit.cases import LOST_AFTER, Case, CaseOutcome, cases_of
+from rop_clinical.record.audit.duty_history import duty_history
 from rop_clinical.record.deferrals import as_deferred, can_be_deferred, deferrals_of
-from rop_clinical.record.derive import Record, derive, earliest_of_each, surviving_ids
+from rop_clinical.record.derive import Record, derive
 from rop_clinical.record.details import (
     DETAIL_NAMES,
     Disagreement,
@@ -12,8 +27,8 @@ from rop_clinical.record.details import (
     fold,
     is_same_name,
 )
-from rop_clinical.record.duties import Duty, DutyCourse, Ending, first_entered_at
-from rop_clinical.record.duty_history import duty_history
+from rop_clinical.record.duties import Duty, DutyCourse, Ending, earliest_of_each
+from rop_clinical.record.examinations import first_entered_at
 from rop_clinical.record.exams import ExamEntry, believed_time
 from rop_clinical.record.facts import (
     Acknowledged,
@@ -59,8 +74,8 @@ from rop_clinical.record.facts import (
     What,
     unstored_fact,
 )
+from rop_clinical.record.merges import rows_left_behind, surviving_ids, unit_row
 from rop_clinical.record.orders import OpenOrder, acknowledgements_of, cancelled, open_orders, unacknowledged
-from rop_clinical.record.transfers import rows_left_behind, unit_row
 from rop_clinical.record.whereabouts import Whereabouts
 
 __all__ = [

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from enum import StrEnum
+from typing import NamedTuple
 
-from rop_clinical.record.duties import first_entered_at
+from rop_clinical.record.examinations import first_entered_at
 from rop_clinical.record.exams import ExamEntry
 from rop_clinical.record.facts import (
     Booked,
@@ -26,17 +27,24 @@ class Arrangement(StrEnum):
     NO_APPOINTMENT = "no appointment"  # The infant has left the hospital.
 
 
+class _Moment(NamedTuple):
+    """When something happened. Moments of one day are ordered by their time of entry."""
+
+    day: date
+    entered_at: datetime
+
+
 def next_appointment(facts: Facts, exams: Sequence[ExamEntry]) -> Fact[Booked] | None:
-    """The latest booking, unless it was cancelled, kept or missed."""
+    """Return the latest booking, unless it was cancelled, kept or missed."""
     bookings = facts.of(Booked)
     if not bookings:
         return None
     booking = bookings[-1]
     if any(fact.number > booking.number for fact in facts.of(BookingCancelled)):
         return None
-    missed = [(fact.day, fact.entered_at) for fact in facts.of(VisitMissed)]
+    missed = [_Moment(fact.day, fact.entered_at) for fact in facts.of(VisitMissed)]
     # On the appointment's own day, only what was entered after the booking can be that appointment.
-    booked = booking.event.on, booking.entered_at
+    booked = _Moment(booking.event.on, booking.entered_at)
     if any(moment > booked for moment in [*_attendances(facts, exams), *missed]):
         return None
     return booking
@@ -47,7 +55,7 @@ def miss_since_last_seen(facts: Facts, exams: Sequence[ExamEntry]) -> Fact[Visit
     missed = max(facts.of(VisitMissed), key=lambda fact: (fact.day, fact.number), default=None)
     if missed is None:
         return None
-    if any(day >= missed.day for day, _ in _attendances(facts, exams)):
+    if any(seen.day >= missed.day for seen in _attendances(facts, exams)):
         return None
     return missed
 
@@ -66,26 +74,29 @@ def unanswered_miss(
 
 def was_seen_on(day: date, facts: Facts, exams: Sequence[ExamEntry]) -> bool:
     """Whether the infant was photographed, examined or treated on this day."""
-    return any(attended == day for attended, _ in _attendances(facts, exams))
+    return any(seen.day == day for seen in _attendances(facts, exams))
 
 
 def is_booked_too_late(appointment: Fact[Booked], due: date, facts: Facts, exams: Sequence[ExamEntry]) -> bool:
-    """Whoever confirmed a late booking did so for the duty of that time, and not for an earlier date or a new duty."""
+    """Whether the appointment is after the due date, and nobody has accepted that.
+
+    Whoever confirmed a late booking did so for the duty of that time, and not for an earlier date or a new duty.
+    """
     booked = appointment.event
     if booked.on <= due:
         return False
     if booked.due is None or due < booked.due:
         return True
-    return any(heard_at > appointment.entered_at for _, heard_at in _attendances(facts, exams))
+    return any(seen.entered_at > appointment.entered_at for seen in _attendances(facts, exams))
 
 
-def _attendances(facts: Facts, exams: Sequence[ExamEntry]) -> Iterator[tuple[date, datetime]]:
-    """Each time that the infant is known to have been seen: the day, and when we heard of it."""
+def _attendances(facts: Facts, exams: Sequence[ExamEntry]) -> Iterator[_Moment]:
+    """Yield each time that the infant is known to have been photographed, examined or treated."""
     for exam in exams:
         if not (exam.doubts or exam.is_rejected):
-            yield exam.day, exam.fact.event.arrived
+            yield _Moment(exam.day, exam.fact.event.arrived)
     for bedside in facts.of(ExaminedAtBedside):
-        yield bedside.day, first_entered_at(bedside)
+        yield _Moment(bedside.day, first_entered_at(bedside))
     for treatment in facts.of(Treated):
         if not treatment.event.is_amendment:
-            yield treatment.day, treatment.entered_at
+            yield _Moment(treatment.day, treatment.entered_at)

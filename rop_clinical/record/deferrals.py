@@ -16,12 +16,13 @@ def can_be_deferred(duty: Duty) -> bool:
 
 
 def as_deferred(duty: Duty) -> DeferredDuty:
-    """The name by which a deferral knows a duty, however often that has been put off."""
-    return DeferredDuty(Owed(duty.what, duty.eye, duty.deferred_from or duty.by), duty.exam_id)
+    """Return the duty as a deferral names it: by its first date, however often it has been put off since."""
+    first_date = duty.deferred_from or duty.by
+    return DeferredDuty(Owed(duty.what, duty.eye, first_date), duty.exam_id)
 
 
 def deferrals_of(duty: Duty, facts: Facts) -> list[Fact[Deferred]]:
-    """The deferrals of a duty, in the order of entry. A reader who signs afterwards sets the date anew."""
+    """Return the deferrals of a duty, in the order of entry. A reader who signs afterwards sets the date anew."""
     if not can_be_deferred(duty):
         return []
     named = [fact for fact in facts.of(Deferred) if as_deferred(duty) in fact.event.duties]
@@ -29,7 +30,7 @@ def deferrals_of(duty: Duty, facts: Facts) -> list[Fact[Deferred]]:
 
 
 def after_deferrals(duty: Duty, facts: Facts) -> Duty:
-    """The duty with the date of its latest deferral."""
+    """Return the duty with the date of its latest deferral."""
     deferrals = deferrals_of(duty, facts)
     if not deferrals:
         return duty

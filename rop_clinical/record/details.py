@@ -17,7 +17,8 @@ DETAIL_NAMES = {
     "gestation_days": "gestation",
     "weight_grams": "birth weight",
 }
-_IDENTIFYING = {Doubt.NAME: "name", Doubt.SEX: "sex", Doubt.BORN: "born"}
+# The details by which an exam's infant is recognised. Each is named by the doubt that a conflict in it raises.
+_IDENTIFYING = (Doubt.NAME, Doubt.SEX, Doubt.BORN)
 _ACCENTS = re.compile("[\u0300-\u036f]")  # The vowel signs of Indic scripts and Thai are not among them.
 _STROKED_LETTERS = str.maketrans("øłđ\N{LATIN SMALL LETTER DOTLESS I}", "oldi")
 
@@ -32,21 +33,41 @@ class Disagreement:
 
     @property
     def text(self) -> str:
-        """Such as "The camera gives the birth weight as 840 g."."""
+        """A sentence such as "The camera gives the birth weight as 840 g."."""
         return f"The {self.source} gives the {DETAIL_NAMES[self.detail]} as {detail_in_words(self.detail, self.value)}."
 
 
+@dataclass(frozen=True, repr=False)
+class ChosenDetails:
+    """The details that a record goes by."""
+
+    details: Details
+    sources: dict[str, Source]  # Where each known detail comes from.
+    disagreements: tuple[Disagreement, ...]  # What less trusted sources say instead.
+
+
+def gestation_of(details: Details) -> Age | None:
+    """Return the gestational age at birth, if it is known."""
+    if not details.gestation_days:
+        return None
+    return Age(details.gestation_days)
+
+
 def detail_in_words(detail: str, value: Any) -> str:
-    """The value of a field of `Details`, as a person reads it."""
+    """Return the value of a field of `Details` as a person reads it."""
     if detail == "name":
-        return ", ".join(filter(None, value.partition("=")[0].split("^"))) or "no name"
+        first_script, _, _ = value.partition("=")
+        parts = [part for part in first_script.split("^") if part]
+        return ", ".join(parts) or "no name"
     if detail == "gestation_days":
         return f"{Age(value)} weeks"
-    return f"{value} g" if detail == "weight_grams" else str(value)
+    if detail == "weight_grams":
+        return f"{value} g"
+    return str(value)
 
 
 def fold(text: str) -> str:
-    """The text without letter case and accents."""
+    """Return the text in lower case and without accents, for comparing and searching."""
     letters = unicodedata.normalize("NFKD", text).casefold()
     return _ACCENTS.sub("", letters).translate(_STROKED_LETTERS)
 
@@ -57,7 +78,7 @@ def is_same_name(one: str, other: str) -> bool:
 
 
 def conflicts_between(one: Details, other: Details) -> set[Doubt]:
-    """Which of name, sex and birth date both state, with different values."""
+    """Return which of name, sex and birth date both state, with different values."""
     conflicts = set()
     for doubt in _IDENTIFYING:
         ours = _stated(one, doubt)
@@ -68,7 +89,7 @@ def conflicts_between(one: Details, other: Details) -> set[Doubt]:
 
 
 def conflicts_with_record(facts: Facts, exams: Sequence[Fact[Examined]]) -> dict[str, set[Doubt]]:
-    """For each exam, which of its name, sex and birth date the record has never had. The oldest exam comes first."""
+    """Return which of each exam's name, sex and birth date the record has never had. `exams` are oldest first."""
     conflicts: dict[str, set[Doubt]] = {exam.event.exam_id: set() for exam in exams}
     confirmations = [fact.event for fact in facts.of(Confirmed) if fact.event.exam_id in conflicts]
     for doubt in _IDENTIFYING:
@@ -80,37 +101,40 @@ def conflicts_with_record(facts: Facts, exams: Sequence[Fact[Examined]]) -> dict
     return conflicts
 
 
-def choose_details(
-    record_id: str, facts: Facts, exams: Sequence[Fact[Examined]]
-) -> tuple[Details, dict[str, Source], tuple[Disagreement, ...]]:
-    """The record's details, the source of each, and what the sources say besides.
+def choose_details(record_id: str, facts: Facts, exams: Sequence[Fact[Examined]]) -> ChosenDetails:
+    """Take each detail from the most trusted source that gives it. Of two values from one source, the later counts.
 
-    `exams` are those that are not in doubt, oldest first. Of two values from one source, the later counts.
+    `exams` are those whose name, sex and birth date do not conflict with the record, oldest first.
     """
     statements = _statements(record_id, facts, exams)
     chosen: dict[str, Any] = {}
     sources: dict[str, Source] = {}
     disagreements = []
-    for detail in (each.name for each in fields(Details)):
+    for field in fields(Details):
+        detail = field.name
         by_source = {}
         for source, details in statements:
-            if getattr(details, detail) is not None:
-                by_source[source] = getattr(details, detail)
+            value = getattr(details, detail)
+            if value is not None:
+                by_source[source] = value
         if not by_source:
             continue
-        sources[detail], chosen[detail] = by_source.popitem()
+        most_trusted, trusted_value = by_source.popitem()
+        sources[detail] = most_trusted
+        chosen[detail] = trusted_value
         for source, value in by_source.items():
-            if value and not _is_same_value(detail, value, chosen[detail]):
+            if value and not _is_same_value(detail, value, trusted_value):
                 disagreements.append(Disagreement(detail, source, value))
-    return Details(**chosen), sources, tuple(disagreements)
+    return ChosenDetails(Details(**chosen), sources, tuple(disagreements))
 
 
 def _statements(record_id: str, facts: Facts, exams: Sequence[Fact[Examined]]) -> list[tuple[Source, Details]]:
-    """All that has been said of the infant, with the most trusted last."""
+    """Return all that has been said of the infant, each with its source, and with the most trusted last."""
     given: dict[Source, list[Fact[DetailsGiven]]] = {source: [] for source in Source}
     for fact in facts.of(DetailsGiven):
         given[fact.source].append(fact)
     given[Source.FEED].sort(key=lambda fact: fact.at)  # A message can arrive late.
+    # From these sources, what was said under the surviving ID outranks what was said under one that was merged into it.
     for source in (Source.CAMERA, Source.ROSTER, Source.ENROLMENT):
         given[source].sort(key=lambda fact: fact.infant_id == record_id)
 
@@ -134,7 +158,7 @@ def _with_settled_birth(given: DetailsGiven, stated: Collection[date | None]) ->
 def _known_values(
     facts: Facts, stating: Sequence[Fact[Examined]], confirmations: Sequence[Confirmed], doubt: Doubt
 ) -> set[Any]:
-    """Every value of one detail that the record has had. Newborns are renamed, so an earlier name still counts.
+    """Return every value that the record has had for a detail. Newborns are renamed, so an old name still counts.
 
     A value is known if a source other than a camera gave it, if a person confirmed an exam that stated it, or if it is
     that of the first exam under one of the record's IDs. With none of those, the oldest exam is believed.
@@ -154,20 +178,24 @@ def _known_values(
     for infant_id in {exam.infant_id for exam in live}:
         own = [exam for exam in live if exam.infant_id == infant_id]
         under_this_id = [fact for fact in given if fact.infant_id == infant_id]
-        if _began_the_record(own[0], under_this_id, doubt) and _was_merged_as_one(facts, own, confirmed, doubt):
-            known |= _stated(own[0].event.details, doubt)
+        first = own[0]
+        if _began_the_record(first, under_this_id, doubt) and _merges_vouch_for_first(facts, own, confirmed, doubt):
+            known |= _stated(first.event.details, doubt)
     if stating and not known:
-        known = _stated((live or stating)[0].event.details, doubt)
+        oldest = live[0] if live else stating[0]
+        known = _stated(oldest.event.details, doubt)
     return known
 
 
 def _accepted(details: Details, doubt: Doubt) -> set[Any]:
-    """The forms in which a camera may state a detail. It often has only the family name, or that and the given name."""
+    """Return the forms in which a camera may state a detail, which include a name without its later parts."""
     forms = _stated(details, doubt)
-    if doubt is Doubt.NAME:
-        for parts in (1, 2):
-            scripts = (details.name or "").split("=")
-            forms |= _spellings("=".join("^".join(script.split("^")[:parts]) for script in scripts))
+    if doubt is Doubt.NAME and details.name:
+        for script in details.name.split("="):
+            parts = script.split("^")
+            family_name = parts[0]
+            family_and_given_name = "^".join(parts[:2])
+            forms |= _spellings(family_name) | _spellings(family_and_given_name)
     return forms
 
 
@@ -184,8 +212,10 @@ def _began_the_record(first: Fact[Examined], given: Sequence[Fact[DetailsGiven]]
     return True
 
 
-def _was_merged_as_one(facts: Facts, own: Sequence[Fact[Examined]], confirmed: Collection[str], doubt: Doubt) -> bool:
-    """Whether the merges of one patient ID vouch for its first exam, or it has none.
+def _merges_vouch_for_first(
+    facts: Facts, own: Sequence[Fact[Examined]], confirmed: Collection[str], doubt: Doubt
+) -> bool:
+    """Whether the first of the exams under one patient ID is still known to be this infant's, given that ID's merges.
 
     A merge speaks of the infant who had the ID then. If that was a mother's ID, which twins shared, or if the exam
     came afterwards, nobody has said whose it is.
@@ -209,7 +239,7 @@ def _was_merged_as_one(facts: Facts, own: Sequence[Fact[Examined]], confirmed: C
 
 
 def _stated(details: Details, doubt: Doubt) -> set[Any]:
-    """The forms of one detail by which it is compared. There are none if it is unsaid."""
+    """Return the forms of one detail by which it is compared. There are none if it is not given."""
     if doubt is Doubt.NAME:
         return set(_spellings(details.name or ""))
     if doubt is Doubt.SEX:
@@ -218,14 +248,23 @@ def _stated(details: Details, doubt: Doubt) -> set[Any]:
 
 
 def _is_same_value(detail: str, one: Any, other: Any) -> bool:
-    return is_same_name(one, other) if detail == "name" else bool(one == other)
+    if detail == "name":
+        return is_same_name(one, other)
+    return bool(one == other)
 
 
 def _spellings(name: str) -> set[str]:
-    """Each of a name's scripts as bare letters, with its words as written and in alphabetical order."""
+    """Return each of a name's scripts as bare letters, with its words as written and in alphabetical order."""
     spellings = set()
     for script in fold(name).split("="):
-        letters = [char if unicodedata.category(char)[0] in "LMN" else " " for char in script]
-        words = "".join(letters).split()
-        spellings |= {"".join(words), "".join(sorted(words))}
+        words = "".join(map(_letter_or_space, script)).split()
+        spellings.add("".join(words))
+        spellings.add("".join(sorted(words)))
     return spellings - {""}
+
+
+def _letter_or_space(char: str) -> str:
+    """Return a letter, mark or digit as it is, and a space for any other character."""
+    if unicodedata.category(char).startswith(("L", "M", "N")):
+        return char
+    return " "

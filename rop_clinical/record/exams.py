@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
+from typing import NamedTuple
 
 from rop_clinical.grades import Priority
 from rop_clinical.record.details import choose_details, conflicts_with_record
@@ -10,13 +11,14 @@ from rop_clinical.record.facts import Closed, Confirmed, Doubt, Examined, ExamRe
 
 _OLDEST_LIVE_EXAM = timedelta(days=2 * 365)
 _OF_IDENTITY = frozenset({Doubt.NAME, Doubt.SEX, Doubt.BORN})
-# A name, sex or birth date is settled by becoming known. One infant must give up photographs that two share.
+# Confirming an exam removes these doubts directly. It removes one of identity too, because the record then accepts
+# that name, sex or birth date. Photographs that two infants share stay in doubt until one of them gives them up.
 _SETTLED_BY_CONFIRMING = frozenset({Doubt.MIXED_DETAILS, Doubt.AFTER_DEATH, Doubt.SAME_VESSELS})
 
 
 @dataclass(frozen=True)
 class ExamEntry:
-    """An exam, as its record sees it."""
+    """An exam by photographs, with its believed time, its doubts and the readings that stand for it."""
 
     fact: Fact[Examined]
     when: datetime  # In the unit's time, without a zone.
@@ -55,7 +57,7 @@ class ExamEntry:
 
     @property
     def needs_second_look(self) -> bool:
-        """Whether it is signed below the model's urgent, and only by readers who could not know of that."""
+        """Whether the model says urgent, and every reader signed it as less without seeing the model's result."""
         report = self.fact.event.report
         if report is None or not report.by_model.is_urgent or not self.is_signed:
             return False
@@ -74,74 +76,70 @@ class ExamEntry:
 
     @property
     def taken_by(self) -> datetime:
-        """When its photographs existed, by the camera's clock or by their arrival, whichever is earlier."""
+        """The latest time at which it can have been taken: its believed time, or its arrival if that is earlier."""
         arrived = self.fact.event.arrived
         return min(self.when.replace(tzinfo=arrived.tzinfo), arrived)
 
 
 def believed_time(exam: Examined, born: date | None) -> datetime:
-    """The camera's time if that is possible, and otherwise the time of the exam's arrival."""
+    """Return the camera's time if that is possible, and otherwise the time of the exam's arrival."""
     arrived = exam.arrived.replace(tzinfo=None)
-    if exam.taken is None or exam.taken.date() > arrived.date():
+    if exam.taken is None:
         return arrived
-    if born and exam.taken.date() < born <= arrived.date():
-        return arrived
-    if exam.is_recent and arrived - exam.taken > _OLDEST_LIVE_EXAM:
+    is_in_future = exam.taken.date() > arrived.date()
+    is_before_birth = born is not None and exam.taken.date() < born <= arrived.date()
+    is_too_old = exam.is_recent and arrived - exam.taken > _OLDEST_LIVE_EXAM
+    if is_in_future or is_before_birth or is_too_old:
         return arrived
     return exam.taken
 
 
 def exams_in(record_id: str, facts: Facts, death: Fact[Closed] | None) -> list[ExamEntry]:
-    """The exams that count, oldest first."""
+    """Return the record's exams by photographs, oldest first. Those that were withdrawn or moved are left out."""
     exams, rejected = _latest_facts(facts)
-    given, _, _ = choose_details(record_id, facts, [])
-    exams.sort(key=lambda exam: _order(exam.event, exam.event.details.born or given.born))
+
+    # An exam's time depends on the birth date, which may come from the oldest exam. So the exams are first put in a
+    # rough order, by the birth date that each states or that another source has given.
+    given = choose_details(record_id, facts, []).details
+    exams.sort(key=lambda exam: _rough_order(exam.event, given.born))
     standing = [exam for exam in exams if exam.event.exam_id not in rejected]
     conflicts = conflicts_with_record(facts, standing)
     agreeing = [exam for exam in standing if not conflicts[exam.event.exam_id]]
-    details, _, _ = choose_details(record_id, facts, agreeing)
+    details = choose_details(record_id, facts, agreeing).details
 
     infant_ids = {record_id, *(fact.infant_id for fact in facts.all)}
-    readings: dict[str, dict[int, Fact[Read]]] = {}
-    for fact in facts.of(Read):  # A reassigned exam's readings stand under both infants, who may since be merged.
-        readings.setdefault(fact.event.exam_id, {})[fact.event.reading_id] = fact
-
+    readings = _readings_by_exam(facts)
     entries = []
     for exam in exams:
         exam_id = exam.event.exam_id
         doubts = conflicts.get(exam_id, set()) | exam.event.doubts
         born = exam.event.details.born if Doubt.BORN in doubts else details.born
         when = believed_time(exam.event, born)
-        if death and has_followed(death, when.date(), exam.event.arrived):
+        if death and is_after_closure(death, when.date(), exam.event.arrived):
             doubts.add(Doubt.AFTER_DEATH)
-        for confirmation in facts.of(Confirmed):
-            if confirmation.event.exam_id == exam_id:
-                doubts -= confirmation.event.doubts & _SETTLED_BY_CONFIRMING
-        own, of_another_infant = _standing_readings(exam.event, readings.get(exam_id, {}).values(), infant_ids)
-        reading = max(own, key=lambda fact: fact.event.plan.urgency, default=None)
-        beside = [fact for fact in own if fact is not reading]
-        opinions = [fact for fact in beside if reading and _share_photographs(fact.event, reading.event)]
+        doubts -= _confirmed_doubts(facts, exam_id)
+        signed = _sort_readings(exam.event, readings.get(exam_id, []), infant_ids)
         entry = ExamEntry(
             fact=exam,
             when=when,
             is_clock_believed=when == exam.event.taken,
             doubts=frozenset(doubts),
-            reading=reading,
-            opinions=tuple(opinions),
-            other_readings=(*(fact for fact in beside if fact not in opinions), *of_another_infant),
+            reading=signed.most_pressing,
+            opinions=signed.opinions,
+            other_readings=signed.others,
             is_rejected=exam_id in rejected,
         )
         entries.append(entry)
     return _in_order(entries)
 
 
-def has_followed(fact: Fact[Closed], day: date, entered_at: datetime) -> bool:
+def is_after_closure(closure: Fact[Closed], day: date, entered_at: datetime) -> bool:
     """Whether something happened after a closure. On the closure's own day, the order of entry decides."""
-    return day > fact.day or (day == fact.day and entered_at > fact.entered_at)
+    return (day, entered_at) > (closure.day, closure.entered_at)
 
 
 def _latest_facts(facts: Facts) -> tuple[list[Fact[Examined]], set[str]]:
-    """The latest fact of each exam that is still here, and the ids of those among them that the PACS has rejected."""
+    """Return the latest fact of each exam that is still here, and the ids of those that the PACS has rejected."""
     latest = {fact.event.exam_id: fact for fact in facts.of(Examined)}
     removals = {fact.event.exam_id: fact for fact in facts.of(ExamRemoved)}
     rejected = set()
@@ -155,12 +153,22 @@ def _latest_facts(facts: Facts) -> tuple[list[Fact[Examined]], set[str]]:
     return list(latest.values()), rejected
 
 
-def _order(exam: Examined, born: date | None) -> tuple[datetime, str, str]:
+def _rough_order(exam: Examined, born_by_other_sources: date | None) -> tuple[datetime, str, str]:
+    born = exam.details.born or born_by_other_sources
     return believed_time(exam, born), exam.details.name or "", exam.exam_id
 
 
+def _confirmed_doubts(facts: Facts, exam_id: str) -> set[Doubt]:
+    """Return the doubts that a person has removed by confirming that the exam is this infant's."""
+    doubts: set[Doubt] = set()
+    for confirmation in facts.of(Confirmed):
+        if confirmation.event.exam_id == exam_id:
+            doubts |= confirmation.event.doubts
+    return doubts & _SETTLED_BY_CONFIRMING
+
+
 def _in_order(entries: Sequence[ExamEntry]) -> list[ExamEntry]:
-    """Oldest first. A camera's time cannot be compared with an arrival's, so a day that has both goes by arrival."""
+    """Sort exams, oldest first. If any camera's clock is not believed, that whole day goes by time of arrival."""
     unsure_days = {entry.day for entry in entries if not entry.is_clock_believed}
     ordered = []
     for entry in entries:
@@ -173,46 +181,75 @@ def _in_order(entries: Sequence[ExamEntry]) -> list[ExamEntry]:
     return sorted(ordered, key=lambda entry: (entry.when, entry.fact.event.arrived, entry.id))
 
 
+class _Readings(NamedTuple):
+    """The readings that stand for one exam, divided as `ExamEntry` holds them."""
+
+    most_pressing: Fact[Read] | None
+    opinions: tuple[Fact[Read], ...]
+    others: tuple[Fact[Read], ...]
+
+
+def _readings_by_exam(facts: Facts) -> dict[str, list[Fact[Read]]]:
+    """Return each exam's readings, each once. A reassigned exam's are under two infants, who may since be merged."""
+    distinct = {(fact.event.exam_id, fact.event.reading_id): fact for fact in facts.of(Read)}
+    by_exam: dict[str, list[Fact[Read]]] = {}
+    for fact in distinct.values():
+        by_exam.setdefault(fact.event.exam_id, []).append(fact)
+    return by_exam
+
+
+def _sort_readings(exam: Examined, readings: Collection[Fact[Read]], infant_ids: Collection[str]) -> _Readings:
+    standing = _standing_readings(exam, readings, infant_ids)
+    own = [fact for fact in standing if fact.event.signed_for in infant_ids]
+    for_another_infant = [fact for fact in standing if fact.event.signed_for not in infant_ids]
+    if not own:
+        return _Readings(None, (), tuple(for_another_infant))
+    most_pressing = max(own, key=lambda fact: fact.event.plan.urgency)
+    own.remove(most_pressing)
+    opinions = [fact for fact in own if _share_photographs(fact.event, most_pressing.event)]
+    of_other_photographs = [fact for fact in own if fact not in opinions]
+    return _Readings(most_pressing, tuple(opinions), (*of_other_photographs, *for_another_infant))
+
+
 def _standing_readings(
     exam: Examined, readings: Collection[Fact[Read]], infant_ids: Collection[str]
-) -> tuple[list[Fact[Read]], list[Fact[Read]]]:
-    """The readings that stand, latest first: those that were signed for this infant, and those for another.
+) -> list[Fact[Read]]:
+    """Return the readings that stand, latest first.
 
-    A reading stands while some photograph that it read is here, and no later reading of it has taken its place. One
-    that was signed for another infant never replaces one that was signed for this infant.
+    A reading stands while some photograph that it read is still in the exam, and no later reading of that photograph
+    has replaced it.
     """
-    here = _numbers(exam.photographs)
-    own: list[Fact[Read]] = []
-    others: list[Fact[Read]] = []
-    later_ones: list[Read] = []
-    for reading in sorted(readings, key=lambda fact: fact.event.reading_id, reverse=True):
-        is_own = reading.event.signed_for in infant_ids
-        not_read_again = _numbers(reading.event.photographs) & here
-        for later in later_ones:
-            is_later_own = later.signed_for in infant_ids
-            if is_own and not is_later_own:
-                continue
-            is_signed_afresh = is_later_own and not is_own
-            if is_signed_afresh or _replaces(later, reading.event):
-                not_read_again -= _numbers(later.photographs)
+    in_exam = _photograph_numbers(exam.photographs)
+    latest_first = sorted(readings, key=lambda fact: fact.event.reading_id, reverse=True)
+    standing = []
+    for position, reading in enumerate(latest_first):
+        not_read_again = _photograph_numbers(reading.event.photographs) & in_exam
+        for later in latest_first[:position]:
+            if _replaces(later.event, reading.event, infant_ids):
+                not_read_again -= _photograph_numbers(later.event.photographs)
         if not_read_again:
-            (own if is_own else others).append(reading)
-        later_ones.append(reading.event)
-    return own, others
+            standing.append(reading)
+    return standing
 
 
-def _replaces(later: Read, earlier: Read) -> bool:
-    """An opinion replaces only its own reader's reading, or one that missed late images and asks for nothing more."""
+def _replaces(later: Read, earlier: Read, infant_ids: Collection[str]) -> bool:
+    """Whether a later reading takes the place of an earlier one, for the photographs that both have read."""
+    # A reading that was signed for this infant replaces one that was signed for another, and never the reverse.
+    is_later_own = later.signed_for in infant_ids
+    is_earlier_own = earlier.signed_for in infant_ids
+    if is_later_own != is_earlier_own:
+        return is_later_own
     if not later.is_opinion or later.reader == earlier.reader:
         return True
+    # Another reader's opinion replaces only a reading that missed late images and asks for nothing more.
     has_seen_more = not later.photographs <= earlier.photographs
     return has_seen_more and not earlier.plan.asks_for_more_than(later.plan)
 
 
 def _share_photographs(one: Read, other: Read) -> bool:
-    return bool(_numbers(one.photographs) & _numbers(other.photographs))
+    return bool(_photograph_numbers(one.photographs) & _photograph_numbers(other.photographs))
 
 
-def _numbers(photographs: Collection[str]) -> set[str]:
-    """Without their sides: a photograph whose side is corrected must be read again, but is still the same."""
+def _photograph_numbers(photographs: Collection[str]) -> set[str]:
+    """Return the photographs without their sides, since one whose side is corrected is still the same photograph."""
     return {photograph.partition(":")[0] for photograph in photographs}

@@ -13,7 +13,8 @@ from typing import Any, Generic, TypeVar
 
 from rop_clinical.assessment.eye import eye_name
 from rop_clinical.follow_up.guidelines import Guideline
-from rop_clinical.follow_up.plans import Plan, TreatmentDetails, TreatmentKind
+from rop_clinical.follow_up.plans import Plan
+from rop_clinical.follow_up.treatments import TreatmentDetails, TreatmentKind
 from rop_clinical.grades import Laterality, Priority
 
 
@@ -94,9 +95,11 @@ class Owed:
 
     @property
     def text(self) -> str:
-        """Without the date, as in "treatment of the right eye"."""
+        """The duty in words, without its date, as in "treatment of the right eye"."""
         words = _DUTY_WORDS[self.what]
-        return f"{words} of the {eye_name(self.eye).lower()}" if self.eye else words
+        if self.eye:
+            return f"{words} of the {eye_name(self.eye).lower()}"
+        return words
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,8 +123,11 @@ class Guardian:
 
     @property
     def text(self) -> str:
-        """All that is known, on one line."""
-        return ", ".join(filter(None, (self.name, self.phone, self.language and f"language {self.language}")))
+        """All that is known of the guardian, on one line."""
+        parts = [self.name, self.phone]
+        if self.language:
+            parts.append(f"language {self.language}")
+        return ", ".join(part for part in parts if part)
 
 
 @dataclass(frozen=True)
@@ -270,10 +276,12 @@ class Discharged:
 
     @property
     def text(self) -> str:
-        """Such as "Discharged home"."""
+        """The discharge in words, such as "Discharged home"."""
         if self.to is Place.OTHER_HOSPITAL:
             return f"Moved to {self.hospital or 'another hospital'}"
-        return "Discharged home" if self.to is Place.HOME else "Discharged"
+        if self.to is Place.HOME:
+            return "Discharged home"
+        return "Discharged"
 
 
 @dataclass(frozen=True)
@@ -294,9 +302,13 @@ class Booked:
 
     @property
     def text(self) -> str:
-        """Such as "2027-01-12 at 09:30, Eye clinic"."""
-        when = f"{self.on} at {self.time:%H:%M}" if self.time else str(self.on)
-        return f"{when}, {self.place}" if self.place else when
+        """The appointment in words, such as "2027-01-12 at 09:30, Eye clinic"."""
+        words = str(self.on)
+        if self.time:
+            words += f" at {self.time:%H:%M}"
+        if self.place:
+            words += f", {self.place}"
+        return words
 
 
 @dataclass(frozen=True)
@@ -424,7 +436,7 @@ class Fact(Generic[E]):
     number: int  # In the order of entry.
     infant_id: str
     event: E
-    day: date  # On which it happened.
+    day: date  # The day on which it happened.
     at: datetime  # When its source said it: the time of a feed's event or of a signature, or else `entered_at`.
     entered_at: datetime
     source: Source
@@ -433,7 +445,7 @@ class Fact(Generic[E]):
 
 
 def unstored_fact(infant_id: str, event: Event, at: datetime, number: int = 0) -> Fact[Any]:
-    """A fact that is not in the ledger, to see what would follow from it."""
+    """Return a fact that is not in the ledger, to see what would follow from it."""
     return Fact(
         number=number, infant_id=infant_id, event=event, day=at.date(), at=at, entered_at=at, source=Source.CAMERA
     )
@@ -450,11 +462,11 @@ class Facts:
         self._taken_back = {fact.event.number for fact in self._by_kind[TakenBack]}
 
     def of(self, kind: type[E]) -> list[Fact[E]]:
-        """Those of this kind that nothing has taken back."""
+        """Return the facts of this kind that nothing has taken back."""
         return [fact for fact in self._by_kind[kind] if self.stands(fact)]
 
     def ever(self, kind: type[E]) -> list[Fact[E]]:
-        """Those of this kind, including any that were taken back."""
+        """Return the facts of this kind, including any that were taken back."""
         return list(self._by_kind[kind])
 
     def stands(self, fact: Fact[Any]) -> bool:

@@ -35,7 +35,7 @@ class OpenOrder:
 
 
 def open_orders(record: Record, unit: str) -> list[OpenOrder]:
-    """The orders among a record's duties, the most pressing first. Only this unit's acknowledgements count."""
+    """Return the orders among a record's duties, the most pressing first. Only this unit can acknowledge them."""
     found: dict[Order, OpenOrder] = {}
     for duty in record.duties:
         if not duty.is_pressing or duty.signed_at is None:
@@ -49,18 +49,20 @@ def open_orders(record: Record, unit: str) -> list[OpenOrder]:
         exam = record.exam(duty.exam_id or "")
         is_in_doubt = exam is not None and bool(exam.doubts)
         acknowledgement = _acknowledgement(record, order, duty.exam_id, unit)
-        stated_name = exam.fact.event.details.name if exam and exam.names_another else None
+        stated_name = None
+        if exam and exam.names_another:
+            stated_name = exam.fact.event.details.name
         found[order] = OpenOrder(order, first, frozenset(signers), is_in_doubt, stated_name, acknowledgement)
     return list(found.values())
 
 
 def unacknowledged(orders: Iterable[OpenOrder]) -> list[OpenOrder]:
-    """Those of which the unit is still to be told."""
+    """Return the orders that nobody in the unit has acknowledged yet."""
     return [each for each in orders if each.acknowledgement is None]
 
 
 def cancelled(earlier: Iterable[OpenOrder], records: Mapping[str, Record]) -> list[OpenOrder]:
-    """Those of the earlier orders that a change has taken away, although they were not carried out.
+    """Return those of the earlier orders that a change has taken away, although they were not carried out.
 
     `records` has each infant's record after the change. A death, a hand-over or a new date cancels nothing.
     """
@@ -92,9 +94,13 @@ def _is_replaced(record: Record, order: Order) -> bool:
 def acknowledgements_of(
     orders: Sequence[OpenOrder], unit: str, *, confirmed_by: str = "", is_carried_over: bool = False
 ) -> list[tuple[str, Acknowledged]]:
-    """An event for each signature, with the infant that it stands under, so that undoing a merge keeps both."""
+    """Return the events that acknowledge these orders, each with the id of the infant to enter it under.
+
+    There is one for each signature, under that signature's infant, so that undoing a merge leaves each with its own.
+    """
     events = []
-    for signature in {each.signature.number: each.signature for each in orders}.values():
+    signatures = {each.signature.number: each.signature for each in orders}
+    for signature in signatures.values():
         given = tuple(each.order for each in orders if each.signature is signature)
         event = Acknowledged(given, unit, signature.event.exam_id, confirmed_by, is_carried_over)
         events.append((signature.infant_id, event))
@@ -102,7 +108,7 @@ def acknowledgements_of(
 
 
 def _signatures_behind(record: Record, duty: Duty) -> list[_Signature]:
-    """The signature that opened a duty, and those just before it that ordered the same, oldest first.
+    """Return the signature that opened a duty, and those just before it that ordered the same, oldest first.
 
     A corrected comment or a colleague's agreement is no new order. One that was taken back and given again is.
     """
@@ -139,7 +145,10 @@ def _names_in(signatures: Iterable[_Signature]) -> set[str]:
 
 
 def _acknowledgement(record: Record, order: Order, exam_id: str | None, unit: str) -> Fact[Acknowledged] | None:
-    """An exam that was withdrawn or moved took its orders away, so they are new when it comes back."""
+    """Return this unit's acknowledgement of an order, if it has given one.
+
+    An exam that was withdrawn or moved took its orders away, so they must be acknowledged anew when it comes back.
+    """
     left_at: datetime | None = None
     for removal in record.facts.of(ExamRemoved):
         if removal.event.exam_id == exam_id and removal.event.how is not Removal.REJECTED:

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
+from rop_clinical.grades import rank
 from rop_clinical.record.facts import (
     Admitted,
     Discharged,
@@ -14,7 +15,7 @@ from rop_clinical.record.facts import (
     Source,
     Transferred,
 )
-from rop_clinical.record.transfers import rows_left_behind, unit_row
+from rop_clinical.record.merges import rows_left_behind, unit_row
 
 _Move = Fact[Admitted | Discharged | Transferred]
 
@@ -35,58 +36,66 @@ class Whereabouts:
 
     @property
     def text(self) -> str:
-        """Such as "At home". It is empty if nothing is known."""
+        """The place in words, such as "At home". It is empty if nothing is known."""
         if self.place is Place.WARD:
             return self.ward or "In hospital"
         if self.place is Place.HOME:
             return "At home"
         if self.place is Place.OTHER_HOSPITAL:
             return f"At {self.hospital or 'another hospital'}"
-        return "Discharged" if self.has_left else ""
+        if self.has_left:
+            return "Discharged"
+        return ""
 
 
 def whereabouts_in(facts: Facts) -> Whereabouts:
-    """The latest move counts. A roster is often out of date, so it cannot undo a discharge that another source gave."""
+    """Return where the infant is after its latest move.
+
+    A roster is often out of date, so it cannot undo a discharge that another source gave.
+    """
     left_behind = rows_left_behind(facts)
     now = Whereabouts()
-    admitted_by = None
-    outranks_roster = False
+    admitting_row = None
+    is_discharged_by_better_source = False
     for move in _moves_that_count(facts, left_behind):
         event = move.event
         is_from_roster = move.source is Source.ROSTER
         if isinstance(event, Transferred):
-            if admitted_by != unit_row(event.to_infant_id, facts):
+            if admitting_row != unit_row(event.to_infant_id, facts):  # The cot is the sending unit's.
                 now = replace(now, ward="")
-            outranks_roster = False
+            is_discharged_by_better_source = False
         elif isinstance(event, Discharged):
             now = _after_discharge(now, event, move.entered_at)
             if not is_from_roster and move.infant_id not in left_behind:
-                outranks_roster = True
-        elif not (is_from_roster and outranks_roster):
-            now = Whereabouts(Place.WARD, now.ward if event.location is None else event.location)
-            admitted_by = unit_row(move.infant_id, facts)
-            outranks_roster = False
+                is_discharged_by_better_source = True
+        elif not (is_from_roster and is_discharged_by_better_source):
+            ward = now.ward if event.location is None else event.location
+            now = Whereabouts(Place.WARD, ward)
+            admitting_row = unit_row(move.infant_id, facts)
+            is_discharged_by_better_source = False
     return now
 
 
 def guardian_in(facts: Facts) -> Guardian:
-    """For each of name, phone and language, the latest value of the most trusted source that gives one.
+    """Return the guardian. Each of name, phone and language is the latest from the most trusted source that gives it.
 
     A feed erases a value by giving it as empty.
     """
-    ranks = list(Source)
     guardian = Guardian()
-    for fact in sorted(facts.of(GuardianGiven), key=lambda fact: (ranks.index(fact.source), fact.at, fact.number)):
-        said = {name: value or None for name, value in asdict(fact.event.guardian).items() if value is not None}
-        guardian = replace(guardian, **said)
+    most_trusted_last = sorted(facts.of(GuardianGiven), key=lambda fact: (rank(fact.source), fact.at, fact.number))
+    for fact in most_trusted_last:
+        for name, value in asdict(fact.event.guardian).items():
+            if value is not None:
+                guardian = replace(guardian, **{name: value or None})
     return guardian
 
 
 def _moves_that_count(facts: Facts, left_behind: set[str]) -> list[_Move]:
-    """Oldest first. A unit that has passed the infant on often reports its last moves late.
+    """Return the admissions, discharges and transfers that say where the infant is, oldest first.
 
-    Its cots then no longer count. Nor does its discharge, unless that is home, if the receiving unit has admitted the
-    infant. Both units may do so before anyone enters the transfer.
+    A unit that has transferred the infant often reports its last moves late. Its cots do not count after the transfer.
+    Once the receiving unit has admitted the infant, nothing from the sending unit counts but a discharge home. Both
+    units may report their moves before anyone enters the transfer.
     """
     transfers = facts.of(Transferred)
     moves: list[_Move] = [*facts.of(Admitted), *facts.of(Discharged), *transfers]
@@ -111,7 +120,7 @@ def _moves_that_count(facts: Facts, left_behind: set[str]) -> list[_Move]:
 
 
 def _after_discharge(before: Whereabouts, event: Discharged, entered_at: datetime) -> Whereabouts:
-    """A discharge that is repeated without its destination keeps the one that is known."""
+    """Return where the infant is after a discharge. One that is repeated without a destination changes nothing."""
     if before.has_left and event.to is None:
         return before
     return Whereabouts(event.to, before.ward, event.hospital, before.discharged_at or entered_at)

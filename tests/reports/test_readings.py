@@ -10,8 +10,8 @@ from reports import EarlierReport, OutputKind, ReportDocument, Status, result_of
 from reports.course import notices
 from reports.dicom import captures
 from rop_clinical import Decision, EyeReading, Plus, Stage, Treatment, TreatmentKind, Zone
-from rop_clinical.follow_up.plans import TreatmentDetails
 from rop_clinical.follow_up.reading import Substage
+from rop_clinical.follow_up.treatments import TreatmentDetails
 from tests.support.views import every_view, pdf_pages, validated
 
 IMAGES = [normal("a", R), normal("b", L)]

@@ -80,7 +80,7 @@ def test_the_summary_has_the_whole_course_and_what_a_hand_over_leaves_owed(pipel
     detached = EyeReading(stage=Stage.FOUR, substage=Substage.B)
     signed(pipeline, visit(pipeline, "A", 5)(), decision=Decision.TREAT, eyes=(TYPE_1, TYPE_1))
     signed(pipeline, visit(pipeline, "A", 4)(), decision=Decision.BEDSIDE, eyes=(TYPE_1, detached), comment="<i>See")
-    visit(pipeline, "A", 2)
+    visit(pipeline, "A", 3)
     rop("infant", "treated", "A", "--kind", "injection", "--eye", "right", "--drug", "ranibizumab", "--on", ago(1))
     rop("infant", "guardian", "A", "--name", "Ana Ejemplo", "--phone", "555 0100")
     rop("infant", "missed", "A", "--on", ago(2))
@@ -91,7 +91,7 @@ def test_the_summary_has_the_whole_course_and_what_a_hand_over_leaves_owed(pipel
     for expected in (
         f"Treatment of the left eye: due {ago(5)}, deadline {ago(2)}. OVERDUE",
         f"Check after treatment of the right eye: due {ago(-2)}",
-        f"Next exam: due {ago(-7)} Deferred from {ago(-5)}",
+        f"Next exam: due {ago(-7)} Deferred from {ago(-4)}",
         "After an injection, follow up until at least",
         "Handed over to Elsewhere",
         f"{ago(1)} 39+6 Injection Right eye ranibizumab",
@@ -105,7 +105,7 @@ def test_the_summary_has_the_whole_course_and_what_a_hand_over_leaves_owed(pipel
         "not a certified medical device",
     ):
         assert expected in page
-    assert page.count("Model:") == 2  # Only the unsigned exam's eyes.
+    assert page.count("Model:") == 4  # Only the eyes of the two unsigned exams.
 
     visit(pipeline, "A", 6, Shows.STAGE_THREE, patient_name="Other^Twin")
     (page,) = paper("summary")

@@ -1,13 +1,14 @@
 """Every duty that a record has had, with when and how it ended."""
 
-from rop_clinical.record.derive import Record, outlasts
+from rop_clinical.record.closures import outlasts_closure
+from rop_clinical.record.derive import Record
 from rop_clinical.record.duties import DutyCourse, Ending
-from rop_clinical.record.exams import has_followed
+from rop_clinical.record.exams import is_after_closure
 from rop_clinical.record.facts import Closed, Closure, Fact
 
 
 def duty_history(record: Record) -> list[DutyCourse]:
-    """Each duty, with the date that it had before any deferral. Those that have not ended are what is owed now.
+    """Return each duty with the date that it had before any deferral. Those that have not ended are owed now.
 
     What was left undone when a migration found that nobody followed the infant is left out.
     """
@@ -24,7 +25,10 @@ def duty_history(record: Record) -> list[DutyCourse]:
 
 
 def _closure_that_ended(course: DutyCourse, record: Record) -> Fact[Closed] | None:
-    """A closure that has since yielded still ended the duty, so an infant who is handed back was not late meanwhile."""
+    """Return the first closure that came while a duty was open, and that the duty did not outlast.
+
+    A closure that has since yielded still ended the duty, so an infant who is handed back was not late meanwhile.
+    """
     duty = course.duty
     if duty.is_pressing and duty.may_be_twins:
         return None
@@ -37,8 +41,8 @@ def _closure_that_ended(course: DutyCourse, record: Record) -> Fact[Closed] | No
         was_open = course.ended_on is None or closure.day < course.ended_on
         if not was_open or closure.event.closure is Closure.DIED:
             continue
-        came_later = has_followed(closure, course.opened_on, course.entered_at)
-        if not came_later and not outlasts(duty, closure, is_reassigned=is_reassigned):
+        came_later = is_after_closure(closure, course.opened_on, course.entered_at)
+        if not came_later and not outlasts_closure(duty, closure, is_reassigned=is_reassigned):
             closures.append(closure)
     if course.ending is None and record.closed_by:
         closures.append(record.closed_by)

@@ -3,14 +3,15 @@
 Nothing here depends on today's date, so a case can be stored. Its dates say when it becomes a failure.
 """
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from enum import StrEnum
 
+from rop_clinical.record.audit.duty_history import duty_history
 from rop_clinical.record.deferrals import after_deferrals, deferrals_of
 from rop_clinical.record.derive import Record
 from rop_clinical.record.duties import Duty, DutyCourse, Ending
-from rop_clinical.record.duty_history import duty_history
 from rop_clinical.record.facts import Transferred, What
 
 LOST_AFTER = timedelta(days=14)  # An infant who is this long overdue is lost to follow-up.
@@ -33,43 +34,66 @@ class Case:
     """One visit or one decision to treat, however many duties it stands for."""
 
     what: What
-    day: date  # On which it counts.
-    unit: str  # In which it counts.
+    day: date  # The day on which the figures count it.
+    unit: str  # The unit whose figures count it.
     outcome: CaseOutcome
     due: date  # Before any deferral. For a treatment, the deadline.
-    last_day: date  # On which it is not yet overdue. Only a deferral that was made in time moves this.
+    last_day: date  # The last on which it is not overdue. Only a deferral that was made in time moves this.
     ended_on: date | None
     lost_on: date | None  # From when the infant counts as lost, unless the case is done or ends before.
 
 
 def cases_of(record: Record, present_unit: str) -> list[Case]:
-    """A record's cases, in the order of their days."""
+    """Return a record's cases, in the order of their days.
+
+    Duties that end together count once, by the one that was due first.
+    """
+    courses = [course for course in duty_history(record) if not _is_same_visit(course)]
+    cases = [_case_of(course, record, present_unit) for course in courses]
+    earliest_first = sorted(zip(courses, cases, strict=True), key=_when_due)
+    doubted_exams = {exam.id for exam in record.entries if exam.doubts}
+
     first_exams = []
     visits: dict[object, Case] = {}
-    eyes: dict[object, Case] = {}
-    in_doubt = {exam.id for exam in record.entries if exam.doubts}
-    timed = [(course, _case_of(course, record, present_unit)) for course in duty_history(record)]
-    for course, case in sorted(timed, key=lambda pair: (pair[1].last_day, pair[1].due)):
-        duty = course.duty
-        if _is_same_visit(course):
-            continue
-        # Duties that end together count once, by the earliest. A later exam does not end these two kinds with the rest.
-        stands_alone = duty.is_unsigned_alarm or duty.exam_id in in_doubt
-        end = course.ending, course.ended_on, course.opened_on if stands_alone else None
-        if duty.what is What.TREATMENT:
-            eyes.setdefault((duty.eye, end), case)
-        elif duty.what is What.FIRST_EXAM:  # It has measures of its own, so no other duty may stand for it.
+    eyes_to_treat: dict[object, Case] = {}
+    for course, case in earliest_first:
+        end = _shared_end(course, doubted_exams)
+        if case.what is What.TREATMENT:
+            eyes_to_treat.setdefault((course.duty.eye, end), case)
+        elif case.what is What.FIRST_EXAM:  # It has measures of its own, so no other duty may stand for it.
             first_exams.append(case)
         else:
             visits.setdefault(end, case)
-    treatments: dict[date, Case] = {}
-    for case in sorted(eyes.values(), key=lambda case: list(CaseOutcome).index(case.outcome)):
-        treatments.setdefault(case.day, case)  # Two eyes of one decision count once, by the worse outcome.
-    return sorted([*first_exams, *visits.values(), *treatments.values()], key=lambda case: case.day)
+    treatments = _one_for_each_decision(eyes_to_treat.values())
+    return sorted([*first_exams, *visits.values(), *treatments], key=lambda case: case.day)
+
+
+def _when_due(timed: tuple[DutyCourse, Case]) -> tuple[date, date]:
+    _, case = timed
+    return case.last_day, case.due
+
+
+def _shared_end(course: DutyCourse, doubted_exams: Collection[str]) -> object:
+    """Return a key that is equal for duties that end together.
+
+    A later exam does not end an unsigned urgent exam's duty, or a doubted exam's, together with the rest.
+    """
+    if course.duty.is_unsigned_alarm or course.duty.exam_id in doubted_exams:
+        return course.ending, course.ended_on, course.opened_on
+    return course.ending, course.ended_on
+
+
+def _one_for_each_decision(eyes_to_treat: Iterable[Case]) -> list[Case]:
+    """Count the two eyes of one decision to treat once, by the worse outcome."""
+    worst_first = sorted(eyes_to_treat, key=lambda case: list(CaseOutcome).index(case.outcome))
+    by_day: dict[date, Case] = {}
+    for case in worst_first:
+        by_day.setdefault(case.day, case)
+    return list(by_day.values())
 
 
 def _is_same_visit(course: DutyCourse) -> bool:
-    """A retake, or an outcome that is entered for an exam's own day, is no visit that was kept."""
+    """Whether a duty was ended on its exam's own day, by a retake or an outcome. That is no further visit."""
     duty = course.duty
     is_from_exam = (duty.what is What.EXAM and (duty.exam_id or duty.signed_at)) or duty.is_unsigned_alarm
     return bool(is_from_exam) and course.ending is not Ending.CLOSED and course.ended_on == course.opened_on
@@ -77,7 +101,7 @@ def _is_same_visit(course: DutyCourse) -> bool:
 
 def _case_of(course: DutyCourse, record: Record, present_unit: str) -> Case:
     duty = course.duty
-    due = duty.deadline or duty.by
+    due = duty.last_day
     last_day = _last_day(duty, record)
     outcome = _outcome(course, due, last_day)
     if _cannot_be_timed(course, outcome, record):
@@ -98,7 +122,7 @@ def _case_of(course: DutyCourse, record: Record, present_unit: str) -> Case:
 
 
 def _day_of(course: DutyCourse) -> date:
-    """A treatment counts on the day of its decision, and a visit on the day that it was due.
+    """Return the day on which a case counts: that of the decision for a treatment, and the due date for a visit.
 
     An infant who is enrolled when it is already overdue counts from then, so that it changes no earlier month.
     """
@@ -109,7 +133,8 @@ def _day_of(course: DutyCourse) -> date:
 
 
 def _last_day(duty: Duty, record: Record) -> date:
-    last_day = duty.deadline or duty.by
+    """Return the last day on which a duty is not overdue. A deferral that was made after that day does not move it."""
+    last_day = duty.last_day
     for deferral in deferrals_of(duty, record.facts):
         if deferral.day > last_day:
             break
@@ -121,10 +146,14 @@ def _outcome(course: DutyCourse, due: date, last_day: date) -> CaseOutcome:
     if course.ended_on is None:
         return CaseOutcome.OPEN
     if course.ending is not Ending.DONE:
-        return CaseOutcome.EXCUSED if course.ended_on <= last_day else CaseOutcome.MISSED
+        if course.ended_on <= last_day:
+            return CaseOutcome.EXCUSED
+        return CaseOutcome.MISSED
     if course.ended_on <= due:
         return CaseOutcome.ON_TIME
-    return CaseOutcome.DEFERRED if course.ended_on <= last_day else CaseOutcome.LATE
+    if course.ended_on <= last_day:
+        return CaseOutcome.DEFERRED
+    return CaseOutcome.LATE
 
 
 def _cannot_be_timed(course: DutyCourse, outcome: CaseOutcome, record: Record) -> bool:
@@ -146,7 +175,7 @@ def _cannot_be_timed(course: DutyCourse, outcome: CaseOutcome, record: Record) -
 
 
 def _unit_on(day: date, record: Record, present_unit: str) -> str:
-    """The day of a transfer still belongs to the unit that the infant leaves."""
+    """Return the unit that followed the infant on this day. The day of a transfer belongs to the sending unit."""
     for transfer in record.facts.of(Transferred):
         if transfer.day >= day:
             return transfer.event.from_unit

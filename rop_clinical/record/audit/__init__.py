@@ -1,0 +1,1 @@
+"""What the programme's audit measures count: every duty that a record has had, and what came of it."""
