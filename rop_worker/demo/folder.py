@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from rop_clinical import Laterality, eye_name
 from rop_worker.config.settings import Settings
 from rop_worker.intake.files import MOST_FILES, FileOutcome, brought_from
-from rop_worker.intake.importing import ImportChannel, Importer
+from rop_worker.intake.importing import ImportChannel, Importer, ImportOptions
 from rop_worker.ledger import RECORDS, Infant, open_ledger
 from rop_worker.ledger.storage.spool import Spool
 from rop_worker.local.exams import LocalExam, find_exams
@@ -45,7 +45,7 @@ def import_exams(folder: Path, exams: Sequence[LocalExam], settings: Settings) -
             files = [brought_from(folder, file.path) for file in exam.files]
             day = None if exam.headers else settings.today()  # Sample photographs may be years old.
             imported = importer.import_files(
-                infant.id, files, ImportChannel.COMMAND, Actor("demo"), on=day, is_complete=True
+                infant.id, files, ImportChannel.COMMAND, Actor("demo"), ImportOptions(on=day, is_complete=True)
             )
             for file, outcome in zip(exam.files, imported.outcomes, strict=True):
                 yield _line(outcome, is_dicom=file.header is not None)

@@ -1,1 +1,1 @@
-"""The one way in: DICOM objects from the network, and files that a person brings for a chosen infant."""
+"""How images come in: as DICOM objects from the network, or as files that a person brings for a chosen infant."""

@@ -94,7 +94,12 @@ def why_impossible(day: date, born: date | None, today: date) -> str | None:
 
 
 def _if_possible(taken: datetime | None, born: date | None, present: datetime) -> datetime | None:
-    """A clock that is a little fast shows tomorrow just before midnight."""
+    """Return the time if the infant can have been photographed then, and otherwise None.
+
+    A clock that is a little fast shows tomorrow just before midnight, so such a time counts as the present.
+    """
     if taken is None or why_impossible(taken.date(), born, present.date()) is None:
         return taken
-    return present if present < taken < present + ONE_SITTING else None
+    if present < taken < present + ONE_SITTING:
+        return present
+    return None

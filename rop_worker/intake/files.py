@@ -28,7 +28,7 @@ class BroughtFile:
     modified: datetime | None = None  # Where the person keeps it. An upload need not say.
 
     def fingerprint(self) -> str:
-        """Return digits that tell it from another file of the same name, or none if nothing does."""
+        """Return digits that tell this file from another of the same name, or an empty string if nothing does."""
         try:
             size = self.path.stat().st_size
             with self.path.open("rb") as file:
@@ -76,10 +76,12 @@ class FileOutcome:
 
     @property
     def verdict(self) -> str:
-        """Such as "Refused, as video is not imported". It is empty for a file that an exam simply has."""
+        """Why the file was left out, as in "Refused, as video is not imported". It is empty if there is no cause."""
         if not self.why:
             return ""
-        return f"{'Refused' if self.is_refused else 'Passed over'}, as {self.why}"
+        if self.is_refused:
+            return f"Refused, as {self.why}"
+        return f"Passed over, as {self.why}"
 
 
 def files_in(folder: Path, passed_over: Callable[[Path], None] = lambda _: None) -> list[BroughtFile]:
@@ -88,7 +90,10 @@ def files_in(folder: Path, passed_over: Callable[[Path], None] = lambda _: None)
 
 
 def brought_from(folder: Path, path: Path) -> BroughtFile:
-    """A file that was found in `folder`, or is it. Its name begins with its folder's, which may give its side."""
+    """Describe a file that was found in `folder`, or that `folder` itself names.
+
+    The file's name begins with its folder's, which may give its side.
+    """
     top = folder if folder.is_dir() else folder.parent
     name = in_full(path).relative_to(in_full(top).parent)
     try:

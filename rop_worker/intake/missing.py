@@ -59,7 +59,7 @@ class MissingFiles:
         return {name for name in names if self._uid(name) in uids}
 
     def expect(self, session: Session, exam_id: str, whys: Mapping[str, str]) -> None:
-        """Count the files of these names as lost until they come."""
+        """Make an exam lack some files until they come. `whys` gives the cause for each file's name."""
         for exam in locked_exams(session, [exam_id]):
             known = {_uid_of_name(loss): loss for loss in exam.losses}  # The page names them all again with each file.
             for name, why in whys.items():
@@ -76,20 +76,25 @@ class MissingFiles:
         return [loss.id for loss in waited if loss.sop_instance_uid not in uids]
 
     def without_earlier_refusals(self, session: Session, outcomes: Sequence[FileOutcome]) -> list[FileOutcome]:
-        """A refused file may stay in a folder that grows. It counts against the exam that it first came with only."""
+        """Return the outcomes, with no refusal for a file that an exam is known to lack already.
+
+        A refused file may stay in a folder that grows. It counts only against the exam that it first came with.
+        """
         if not any(outcome.fingerprint for outcome in outcomes):
             return list(outcomes)
         known = {loss.sop_instance_uid for loss in session.scalars(self._losses().where(Exam.image_count > 0))}
         counted = []
         for outcome in outcomes:
-            is_known = outcome.fingerprint and self._uid_of_refused(outcome) in known
-            counted.append(replace(outcome, refusal=None) if is_known else outcome)
+            if outcome.fingerprint and self._uid_of_refused(outcome) in known:
+                counted.append(replace(outcome, refusal=None))
+            else:
+                counted.append(outcome)
         return counted
 
     def settle(
         self, session: Session, outcomes: Sequence[FileOutcome], exam_ids: Collection[str], of_import: Collection[str]
     ) -> None:
-        """Forget the files that have come, and count those that were refused against `exam_ids`.
+        """Forget the losses of the files that have come, and make the exams in `exam_ids` lack those that were refused.
 
         `of_import` holds every exam that has files of this import. They may be of several days.
         """
@@ -102,13 +107,19 @@ class MissingFiles:
             known = {_uid_of_name(loss): loss for loss in exam.losses}
             for outcome in outcomes:
                 lacked = known.get(self._uid(outcome.file.name))
-                if lacked and lacked.why == NOT_YET and outcome.fate is Fate.UNDATED and exam.id in of_import:
+                if lacked is None:
+                    if exam.id in exam_ids:
+                        self._add_if_lost(exam, outcome)
+                elif lacked.why == NOT_YET and outcome.fate is Fate.UNDATED and exam.id in of_import:
                     lacked.why = _UNDATED
-                if outcome.refusal and exam.id in exam_ids and not lacked:
-                    why = _UNDATED if outcome.fate is Fate.UNDATED else outcome.why
-                    loss = self._loss(outcome.file.name, outcome.refusal, why)
-                    loss.sop_instance_uid = outcome.sop_instance_uid or self._uid_of_refused(outcome)
-                    add_to_exam(self.settings, exam, loss)
+
+    def _add_if_lost(self, exam: Exam, outcome: FileOutcome) -> None:
+        if not outcome.refusal:
+            return
+        why = _UNDATED if outcome.fate is Fate.UNDATED else outcome.why
+        loss = self._loss(outcome.file.name, outcome.refusal, why)
+        loss.sop_instance_uid = outcome.sop_instance_uid or self._uid_of_refused(outcome)
+        add_to_exam(self.settings, exam, loss)
 
     def _forget(
         self, session: Session, exam: Exam, by_uid: Mapping[str, Sequence[FileOutcome]], *, is_of_import: bool
@@ -123,13 +134,18 @@ class MissingFiles:
         session.expire(exam, ["losses"])
 
     def _losses(self) -> Select[Loss]:
-        """An exam that has been reassigned is another infant's, and none of this one's files can complete it."""
+        """Return the query for the losses of this infant's exams.
+
+        An exam that has been reassigned is another infant's, and none of this one's files can complete it.
+        """
         rows = select(Infant.id).where(Infant.record_id == self.infant.record_id)
         return select(Loss).join(Exam).where(Exam.infant_id.in_(rows))
 
     def _uid_of_refused(self, outcome: FileOutcome) -> str:
         uid = self._uid(outcome.file.name)
-        return f"{uid}.{outcome.fingerprint}" if outcome.fingerprint else uid
+        if outcome.fingerprint:
+            return f"{uid}.{outcome.fingerprint}"
+        return uid
 
     def _loss(self, name: str, refusal: Refusal, why: str) -> Loss:
         side = side_from_name(PurePosixPath(name), self.own)
@@ -183,7 +199,10 @@ def _is_of_another_day(session: Session, outcome: FileOutcome, loss: Loss) -> bo
 
 
 def _makes_good(session: Session, outcome: FileOutcome, loss: Loss) -> bool:
-    """A damaged file is made good only by a new picture under its name, and never by one that the exam had."""
+    """Whether an imported file ends the loss of a file of the same name.
+
+    A damaged file is replaced only by a new picture under its name, and never by one that the exam had.
+    """
     if outcome.fate is Fate.UNDATED:
         return False
     is_this_visit = loss.exam_id == outcome.exam_id or loss.at > now() - _AWAITED

@@ -1,6 +1,6 @@
 """The child process that reads a person's files, since a native decoder can abort or hang.
 
-It answers each file with a message for each picture in it, followed by that picture's data, and then an `ReadResult`.
+It answers each file with a message for each picture in it, followed by that picture's data, and then a `ReadResult`.
 """
 
 import json
@@ -84,11 +84,13 @@ class PictureReader:
         if "rows" not in fields:
             return ReadResult(fields["refusal"] and Refusal(fields["refusal"]), fields["why"])
         data = self._child.receive(self._settings.frame_timeout_seconds)
-        return None if data is None else EncodedPicture(data, **fields)
+        if data is None:
+            return None
+        return EncodedPicture(data, **fields)
 
 
 def answer_requests(connection: Connection) -> None:
-    """The child's main function."""
+    """Read each file that the parent names, until none has been named for a while. This runs in the child."""
     while connection.poll(_IDLE_SECONDS):
         path, name = connection.recv()
         try:

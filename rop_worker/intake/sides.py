@@ -33,7 +33,8 @@ def give_sides(importer: Importer, exam_id: str, sides: Mapping[int, Side], acto
         infant = session.get_one(Infant, exam.sent_infant_id)
         wanted = {_counted_copy(exam, image_id): side for image_id, side in sides.items()}
     changing = {image: side for image, side in wanted.items() if set(image.labels["sides"]) != {side}}
-    for image, side in changing.items():  # Each is made twice, so that they need not all be in memory.
+    # Every copy is made once to check that it can be, and again to store it. So they need not all be in memory.
+    for image, side in changing.items():
         _corrected_copy(importer, image, side)
     if not changing:
         return 0
@@ -69,7 +70,8 @@ def _corrected_copy(importer: Importer, image: Image, side: Side) -> bytes:
             copy = rewritten(original, partial(_set_side, side, with_codes=True))
     except (OSError, DicomError):
         raise UserError(f"the file of image {image.id} cannot be read") from None
-    before, after = (parse_received(content)[1] for content in (original, copy))
+    _, before = parse_received(original)
+    _, after = parse_received(copy)
     has_same_pixels = before and after and before.value == after.value and image.coding != "unreadable"
     if not has_same_pixels or set(read_header(copy).lateralities) != {side}:
         raise UserError(f"image {image.id} is of a kind whose side cannot be changed here")

@@ -46,7 +46,7 @@ class SharedHeader:
     numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
 
     def wrap(self, picture: EncodedPicture, side: Side | None, digest: str) -> Dataset:
-        """The picture as an object of this visit."""
+        """Return the picture as an Ophthalmic Photography object of this visit."""
         dataset = ophthalmic_photograph(
             picture,
             laterality=side,
@@ -74,7 +74,7 @@ def study_of_copy(exam: Exam, copy: Image, digest: str) -> str:
 
 
 def digest_of_picture(picture: EncodedPicture) -> str:
-    """The same for a picture whenever it is imported, whatever its file is called."""
+    """Return a digest that is the same for a picture whenever it is imported, whatever its file is called."""
     digest = hashlib.sha256(f"{picture.rows} {picture.columns} {picture.bits}".encode())
     digest.update(picture.data)
     return digest.hexdigest()
@@ -106,7 +106,10 @@ class Visits:
         return self.session.scalars(copies.order_by(Image.id.desc())).all()
 
     def for_new_photographs(self, on: date | None, awaiting: Exam | None) -> SharedHeader:
-        """The visit that they join or begin. `awaiting` is an exam that lacks one of them."""
+        """Return the header of the visit that new photographs join or begin.
+
+        `on` is their day, or None for the present visit. `awaiting` is an exam that lacks one of them.
+        """
         moment = self._local_now()
         day = on or moment.date()
         record = read_record(self.session, self.infant.id)
@@ -126,7 +129,10 @@ class Visits:
         return SharedHeader(self.infant.patient_id, self.infant.issuer, record.details, study_uid, taken, taken)
 
     def of_exam(self, exam: Exam) -> SharedHeader:
-        """The visit that an exam is. It keeps the name that it began with, since two names never share an exam."""
+        """Return the header that puts a photograph in this exam.
+
+        It has the name that the exam began with, since two names never share an exam.
+        """
         moment = self._local_now()
         began = exam.taken_at.replace(tzinfo=None)
         taken = exam.last_taken_at.replace(tzinfo=None)
@@ -144,7 +150,10 @@ class Visits:
         return None
 
     def _takes_more(self, exam: Exam, record: Record) -> bool:
-        """Photographs that follow a treatment or a bedside examination are a new exam, which that did not answer."""
+        """Whether further imported photographs may join an exam.
+
+        Those that follow a treatment or a bedside examination are a new exam, whose findings nobody has yet acted on.
+        """
         entry = record.exam(exam.id)
         is_withdrawn = bool(exam.withdrawal) and not exam.image_count
         if entry is None or is_withdrawn or not exam.study_uid or not self._is_own_import(exam):
@@ -172,7 +181,11 @@ class Visits:
         return entry.fact.event.details if entry else record.details
 
     def _local_now(self) -> datetime:
-        """Rounded up, since a header drops the fraction, and the time must follow all that has been entered."""
+        """Return the unit's time now.
+
+        It is rounded up, since a header drops fractions of a second, and a photograph's time must follow all that has
+        been entered.
+        """
         moment = self.settings.local_time(now(), self.infant.unit).replace(tzinfo=None)
         return min(moment + timedelta(seconds=1), datetime.combine(moment.date(), time.max))
 

@@ -32,7 +32,11 @@ class Whose(Enum):
 
 
 def row_for_import(session: Session, chosen: Infant) -> Infant:
-    """The row that files go under. A retired ID keeps them, as it keeps a camera's, so that a merge can be undone."""
+    """Return the row that an import's files go under.
+
+    Files that are imported for a retired ID stay under that ID, as a camera's images do, so that the merge can be
+    undone.
+    """
     current = current_row(session, chosen)
     return chosen if chosen.unit == current.unit else current
 

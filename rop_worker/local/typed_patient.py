@@ -27,8 +27,11 @@ class TypedPatient:
 
     def check(self, exams: Sequence[Sequence[Header]], today: date) -> None:
         """Raise UserError unless these exams, each given as its DICOM headers, can all be this infant's."""
-        headers = [header for exam in exams for header in exam]
-        patient_ids = {exam[0].patient_id if exam else "" for exam in exams}
+        headers: list[Header] = []
+        patient_ids = set()
+        for exam in exams:
+            headers += exam
+            patient_ids.add(exam[0].patient_id if exam else "")
         is_one_infant = len(patient_ids) == 1 and "" not in patient_ids
         if len(exams) > 1 and (self.on or not is_one_infant):
             raise UserError(f"these files form {len(exams)} exams; to give a patient's details, grade one at a time")
@@ -56,7 +59,7 @@ class TypedPatient:
         return dataset
 
     def as_fact(self, at: datetime) -> Fact[Any]:
-        """The details as a person's, whose birth data outrank a header's and the roster's."""
+        """Return the details as a person's fact, so that their birth data outrank a header's and the roster's."""
         return replace(unstored_fact("", DetailsGiven(self.details), at, number=-1), source=Source.PERSON)
 
     def _check_header(self, header: Header) -> None:

@@ -257,7 +257,7 @@ def graded(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rop_worker.pipeline.grade.pool.model_of", lambda _: RememberingModel())
         # Every infant here has the same healthy photographs, and that doubt alone would rule out routine.
-        patch.setattr("rop_worker.local.exams.matching_exams", lambda *_: [])
+        patch.setattr("rop_worker.local.reports.matching_exams", lambda *_: [])
         output = CliRunner().invoke(app, ["grade", "--json", str(root)], catch_exceptions=False).stdout
     os.umask(umask)
     results = {}

@@ -43,7 +43,7 @@ def import_folder(
     with loading():
         from rop_worker.config.settings import load_settings
         from rop_worker.intake.files import files_in
-        from rop_worker.intake.importing import ImportChannel, Importer
+        from rop_worker.intake.importing import ImportChannel, Importer, ImportOptions
         from rop_worker.intake.whose import check_named_for_no_other
         from rop_worker.ledger import open_ledger
         from rop_worker.ledger.database import explaining
@@ -62,7 +62,8 @@ def import_folder(
         spool = Spool(settings.data_dir)
         spool.prepare()
         with closing(Importer(settings, ledger, spool)) as importer:
-            imported = importer.import_files(infant.id, files, ImportChannel.COMMAND, actor, on=day, is_complete=True)
+            options = ImportOptions(on=day, is_complete=True)
+            imported = importer.import_files(infant.id, files, ImportChannel.COMMAND, actor, options)
         for outcome in imported.outcomes:
             if outcome.verdict:
                 print(printable(f"{outcome.verdict}: {outcome.file.path}"), file=sys.stderr)

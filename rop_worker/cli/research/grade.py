@@ -81,7 +81,8 @@ def _grade(
         from reports.text import as_text
         from rop_worker.config.site import Site
         from rop_worker.files.atomic import replacing
-        from rop_worker.local.exams import LocalReports, find_exams, grade_exams
+        from rop_worker.local.exams import find_exams
+        from rop_worker.local.reports import LocalReports, grade_exams
 
     site = Site.from_settings(settings)
     os.umask(0o077)  # Reports name the patient.

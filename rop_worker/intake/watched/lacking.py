@@ -11,14 +11,13 @@ from rop_worker.intake.visits import Visits
 from rop_worker.intake.watched.placing import UnplacedError, infant_of_subfolder
 from rop_worker.intake.whose import own_names, row_for_import
 from rop_worker.records.patients.folder_names import infants_mentioned_in
-from rop_worker.records.units import IMPORTED
 
 
 @dataclass(frozen=True, repr=False)
 class Waiting:
     """The files that may be one subfolder's infant's, and have not been imported."""
 
-    own: Mapping[str, str]  # Why each of the subfolder's does.
+    own: Mapping[str, str]  # Why each of the subfolder's own files waits.
     loose: Mapping[str, bool]  # For each that is in no subfolder, whether it came with this one's latest files.
 
 
@@ -33,7 +32,7 @@ class Lacking:
     _kept: set[str] | None = None  # The names that were waiting when all else was last forgotten.
 
     def note_import(self) -> None:
-        """An import may have begun an exam, which has yet to be told what waits."""
+        """Note that an import may have begun an exam, which has yet to be told what waits."""
         self._added = None
 
     def add_waiting(self, waiting: Waiting) -> None:
@@ -52,8 +51,7 @@ class Lacking:
         if waiting == self._kept:
             return
         with self.importer.ledger.read() as session:
-            missing = self._missing_files(session) if is_any_waiting(session) else None
-            gone = missing.no_longer_waiting(session, waiting) if missing else []
+            gone = self._losses_no_longer_waiting(session, waiting)
         if gone:
             with self.importer.ledger.write() as session:
                 forget_losses(session, gone)
@@ -72,6 +70,14 @@ class Lacking:
             missing.expect(session, exam.id, whys)
         self._kept = None
         return True
+
+    def _losses_no_longer_waiting(self, session: Session, waiting: set[str]) -> list[int]:
+        if not is_any_waiting(session):
+            return []
+        missing = self._missing_files(session)
+        if missing is None:
+            return []
+        return missing.no_longer_waiting(session, waiting)
 
     def _may_be_ours(self, loose: Mapping[str, bool]) -> Collection[str]:
         """Those that are named for this infant, and those that name nobody and came with this infant's files."""
@@ -92,6 +98,4 @@ class Lacking:
             infant = row_for_import(session, infant_of_subfolder(session, self.unit, self.subfolder))
         except UnplacedError:
             return None
-        return MissingFiles(
-            self.importer.settings, infant, f"{ImportChannel.FOLDER}@{IMPORTED}", own_names(session, infant)
-        )
+        return MissingFiles(self.importer.settings, infant, ImportChannel.FOLDER.sender, own_names(session, infant))

@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from dicom_node.privacy import log_failure
 from rop_clinical import Refusal
 from rop_worker.intake.files import MOST_FILES, Fate, FileOutcome
-from rop_worker.intake.importing import ImportChannel, Importer
+from rop_worker.intake.importing import ImportChannel, Importer, ImportOptions
 from rop_worker.intake.missing import ARRIVING, STILL_COPYING, UNPLACED
 from rop_worker.intake.watched.lacking import Lacking, Waiting
 from rop_worker.intake.watched.listing import FolderListing, list_tree, modified_times
@@ -52,7 +52,7 @@ class Subfolder:
     _busy_until: float = 0
     _looked_at: float = 0
     _lacking: Lacking = field(init=False)
-    unplaced: dict[str, str] = field(default_factory=dict)  # Why each of the files that need a person does.
+    unplaced: dict[str, str] = field(default_factory=dict)  # The files that need a person, each with the cause.
 
     def __post_init__(self) -> None:
         self._lacking = Lacking(self.importer, self.unit, self.name)
@@ -113,6 +113,7 @@ class Subfolder:
         self._files = {name: fresh.get(name) or self._files[name] for name in listing.files}
 
     def _recall(self, by_key: dict[str, WatchedFile]) -> None:
+        """Mark the files that the ledger knows to have been imported or refused, as before a restart."""
         keys = list(by_key)
         with self.importer.ledger.read() as session:
             for start in range(0, len(keys), MOST_FILES):
@@ -121,6 +122,7 @@ class Subfolder:
                     by_key[handled.key].mark_handled(handled)
 
     def _attend_to(self, files: list[WatchedFile]) -> None:
+        """Import those of these files that are ready. After a failure, they wait and are tried again."""
         try:
             for file in files:
                 file.read_if_settled(self.clock())
@@ -137,7 +139,10 @@ class Subfolder:
             self._put_off(files, f"the import failed: {describe(error)}", _RETRY_FAILURE_SECONDS)
 
     def _place(self, ready: list[WatchedFile]) -> None:
-        """DICOM files go first, whatever their day, since one of another infant puts the rest in doubt."""
+        """Import the files day by day.
+
+        DICOM files go first, whatever their day, since one of another infant puts the rest in doubt.
+        """
         if not ready:
             return
         dicom_by_day: dict[date | None, list[WatchedFile]] = {}
@@ -166,7 +171,7 @@ class Subfolder:
         """A DICOM file of another infant goes along for as long as it is there, since it puts the rest in doubt."""
         foreign = [file for file in self._files.values() if file.names_another]
         brought = [file.brought for file in (*files, *foreign[:1])]
-        imported = self.importer.import_files(infant.id, brought, ImportChannel.FOLDER, _ACTOR, on=day)
+        imported = self.importer.import_files(infant.id, brought, ImportChannel.FOLDER, _ACTOR, ImportOptions(on=day))
         self.on_import()
         self._lacking.note_import()
         outcomes = {outcome.file.name: outcome for outcome in imported.outcomes}
@@ -203,6 +208,7 @@ class Subfolder:
                 file.is_counted_missing = True
 
     def _patience(self) -> float:
+        """Return how many seconds a file may take to be copied before it counts as slow."""
         return min(max(self.importer.settings.quiet_seconds / 2, _RETRY_SECONDS), _LONGEST_PATIENCE_SECONDS)
 
     def _count_waiting(self, listing: FolderListing, loose: Sequence[WatchedFile]) -> None:
@@ -224,13 +230,18 @@ class Subfolder:
             self._lacking.forget_all_but({*own, *(file.name for file in loose)})
 
     def _why_lacked(self, file: WatchedFile) -> str | None:
-        """Most files are imported at the look after they appear. A copy that has stopped is left to `_report_slow`."""
+        """Return why an exam is to lack a waiting file, or None if it is not to.
+
+        Most files are imported at the look after they appear. A copy that has stopped is left to `_report_slow`.
+        """
         moment = self.clock()
         if self._has_just_appeared(file) or file.is_counted_missing:
             return None
         if file.is_ready(moment):
             return UNPLACED if file.why else ARRIVING
-        return ARRIVING if moment - file.unchanged_since < self._patience() else None
+        if moment - file.unchanged_since < self._patience():
+            return ARRIVING
+        return None
 
     def _has_just_appeared(self, file: WatchedFile) -> bool:
         return file.wholeness is None and self._looked_at - file.waiting_since < SETTLED_SECONDS
@@ -244,5 +255,7 @@ class Subfolder:
 
 def _handled(key: str, infant: Infant, outcome: FileOutcome) -> HandledFile:
     names_another = outcome.fate is Fate.OTHER_INFANT and bool(outcome.sop_instance_uid)
-    why = f"it was refused, as {outcome.why}; remove it, or copy the right file in" if outcome.is_refused else None
+    why = None
+    if outcome.is_refused:
+        why = f"it was refused, as {outcome.why}; remove it, or copy the right file in"
     return HandledFile(key=key, infant_id=infant.id, why_refused=why, names_another=names_another)

@@ -19,7 +19,10 @@ UNSURE_SECONDS = 15
 
 @dataclass(repr=False)
 class WatchedFile:
-    """A file's name may hold a patient's, so it has no repr. Times are by the monotonic clock."""
+    """What the watcher knows of one version of a file.
+
+    It has no repr, since its name may hold a patient's. Its times are by the monotonic clock.
+    """
 
     name: str
     version: Version

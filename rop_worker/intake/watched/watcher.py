@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 from sqlalchemy import delete, select, true
 from sqlalchemy.exc import SQLAlchemyError
@@ -26,8 +27,20 @@ _HEARTBEAT_SECONDS = 15
 _IDLE_SUBFOLDERS_A_LOOK = 5  # They take turns to be listed, so that years of old files cost little.
 _MOST_NAMED_IN_A_FOLDER = 5  # With one cause. More are shown as their folder.
 
-_Rows = set[tuple[str, int, str]]
-"""The name, the number of files and the cause of each thing that needs a person."""
+
+class _Unplaced(NamedTuple):
+    """A file that needs a person, or a subfolder with many that do for one cause."""
+
+    name: str
+    file_count: int
+    why: str
+
+
+class _Published(NamedTuple):
+    """What the ledger was last told."""
+
+    rows: set[_Unplaced]
+    next_heartbeat: float  # By the watcher's clock.
 
 
 def register_folders(settings: Settings, ledger: Ledger) -> None:
@@ -56,7 +69,7 @@ class FolderWatcher:
         self._loose = Subfolder(importer, unit, self._root, "", on_import, clock)
         self._subfolders: dict[str, Subfolder] = {}
         self._turns: deque[str] = deque()
-        self._published: tuple[_Rows, float] | None = None
+        self._published: _Published | None = None
         self._fault: str | None = None
         self._was_mount_point = False
         self._listed_before: dict[str, datetime] = {}  # Since when each file waited, before this process looked.
@@ -93,7 +106,7 @@ class FolderWatcher:
                 return True
             if name in in_turn or subfolder.may_have_news():
                 subfolder.look(loose=loose)
-                if self._published and self._clock() > self._published[1] + _HEARTBEAT_SECONDS:
+                if self._published and self._clock() > self._published.next_heartbeat:
                     self._publish()  # A long backlog must not look like silence.
         self._publish()
         return True
@@ -115,10 +128,10 @@ class FolderWatcher:
 
     def _publish(self) -> None:
         """Make the ledger's list the same as ours, when ours has changed and at each heartbeat."""
-        rows: _Rows = set()
+        rows: set[_Unplaced] = set()
         for subfolder in (self._loose, *self._subfolders.values()):
             rows |= _rows_of(subfolder.name, subfolder.unplaced)
-        if self._published and self._published[0] == rows and self._clock() < self._published[1] + _HEARTBEAT_SECONDS:
+        if self._published and self._published.rows == rows and self._clock() < self._published.next_heartbeat:
             return
         with self._lease.write() as session:
             folder = session.get_one(WatchedFolder, self._unit)
@@ -135,7 +148,7 @@ class FolderWatcher:
                 added = UnplacedFile(unit=self._unit, name=name, file_count=file_count, why=why)
                 added.since = since.get(name) or self._listed_before.pop(name, now())
                 session.add(added)
-        self._published = rows, self._clock()
+        self._published = _Published(rows, self._clock() + _HEARTBEAT_SECONDS)
         self._fault = None
 
     def _publish_fault(self, fault: str) -> None:
@@ -147,15 +160,15 @@ class FolderWatcher:
             session.get_one(WatchedFolder, self._unit).fault = fault
 
 
-def _rows_of(subfolder: str, unplaced: Mapping[str, str]) -> _Rows:
+def _rows_of(subfolder: str, unplaced: Mapping[str, str]) -> set[_Unplaced]:
     """Many files with one cause are one row, under the name of their subfolder."""
     by_cause: dict[str, list[str]] = {}
     for name, why in unplaced.items():
         by_cause.setdefault(why, []).append(name)
-    rows: _Rows = set()
+    rows: set[_Unplaced] = set()
     for why, names in by_cause.items():
         if len(names) > _MOST_NAMED_IN_A_FOLDER:
-            rows.add((printable(f"{subfolder or '.'}/"), len(names), why))
+            rows.add(_Unplaced(printable(f"{subfolder or '.'}/"), len(names), why))
         else:
-            rows |= {(printable(name), 1, why) for name in names}
+            rows |= {_Unplaced(printable(name), 1, why) for name in names}
     return rows

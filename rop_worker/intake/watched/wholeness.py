@@ -19,7 +19,8 @@ from rop_worker.files.photographs import PICTURE_SUFFIXES, PNG_START, TIFF_START
 
 _TEMPORARY_NAME = re.compile(r"(.*)\.(?i:part|partial|filepart|crdownload|tmp|temp)|\.(.*\.\w+)\.\w{6}")
 _IMAGE_SUFFIXES = {*PICTURE_SUFFIXES, ".dcm"}
-_JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
+_JPEG_SCAN = b"\xff\xda"
+_JPEG_END = b"\xff\xd9"
 _PNG_END = b"IEND\xaeB`\x82"
 _ENOUGH_TO_TELL = 132  # DICOM's preamble may be all zeros, and its prefix follows.
 _DICOM_SEQUENCE_END = b"\xfe\xff\xdd\xe0\0\0\0\0"
@@ -80,7 +81,7 @@ def _by_length(content: bytes, needed: int) -> Wholeness:
 
 def _of_jpeg(content: bytes) -> Wholeness:
     """The thumbnail in its EXIF has a scan and an end of its own, which must not be taken for the picture's."""
-    exif = split_exif(content)[1]
+    _, exif = split_exif(content)
     after_exif = content.find(exif) + len(exif)
     scan = content.find(_JPEG_SCAN, after_exif)
     if scan < 0 or content.find(_JPEG_END, scan) < 0:

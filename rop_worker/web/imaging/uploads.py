@@ -14,7 +14,7 @@ from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
 from dicom_node import Side
 from rop_worker.intake.files import BroughtFile, Fate, FileOutcome, modified_time
-from rop_worker.intake.importing import CannotStoreError, ImportChannel, Imported
+from rop_worker.intake.importing import CannotStoreError, ImportChannel, Imported, ImportOptions
 from rop_worker.intake.sides import give_sides
 from rop_worker.intake.whose import check_named_for_no_other, row_for_import
 from rop_worker.ledger import Exam, Infant
@@ -86,16 +86,14 @@ def _import(caller: Caller, infant: Infant, upload: Upload) -> Imported:
         to_follow = [name_of_upload(name) for name in upload.fields["to_follow"]]
         with caller.room.ledger.read() as session:
             check_named_for_no_other(session, infant, upload.files, to_follow)
-        return caller.room.importer.import_files(
-            infant.id,
-            _with_modified_times(upload),
-            ImportChannel.UPLOAD,
-            caller.actor,
+        options = ImportOptions(
             on=day,
             to_follow=to_follow,
             earlier_exams=upload.fields["earlier_exam"],
             uploader=caller.account.full_name or caller.account.name,
         )
+        files = _with_modified_times(upload)
+        return caller.room.importer.import_files(infant.id, files, ImportChannel.UPLOAD, caller.actor, options)
 
 
 def _with_modified_times(upload: Upload) -> list[BroughtFile]:

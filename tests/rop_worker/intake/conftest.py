@@ -4,7 +4,7 @@ import pytest
 
 from rop_worker.config.settings import Settings
 from rop_worker.intake.files import files_in
-from rop_worker.intake.importing import ImportChannel, Importer
+from rop_worker.intake.importing import ImportChannel, Importer, ImportOptions
 from rop_worker.intake.reader import PictureReader
 from tests.support.folders import NURSE, enrolled
 from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F401
@@ -33,7 +33,9 @@ def bring(pipeline, importer, infant):  # noqa: F811
     """Imports a folder, lets the service catch up, and gives what became of each file."""
 
     def run(folder, infant_id=infant, **options):
-        imported = importer.import_files(infant_id, files_in(folder), ImportChannel.COMMAND, NURSE, **options)
+        imported = importer.import_files(
+            infant_id, files_in(folder), ImportChannel.COMMAND, NURSE, ImportOptions(**options)
+        )
         pipeline.settle()
         return [outcome.fate for outcome in imported.outcomes]
 

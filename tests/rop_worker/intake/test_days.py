@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rop_worker.files.photographs import time_in_exif
 from rop_worker.intake.days import UnknownDayError, day_of_photograph
 from rop_worker.intake.files import files_in
-from rop_worker.intake.importing import ImportChannel
+from rop_worker.intake.importing import ImportChannel, ImportOptions
 from tests.rop_worker.intake.test_importing import saved
 from tests.rop_worker.intake.test_later_imports import bring, exams  # noqa: F401
 from tests.support.folders import NURSE, folder_of
@@ -113,7 +113,7 @@ def test_a_copy_among_old_photographs_does_not_pass_for_todays(pipeline, bring, 
 def test_each_exam_of_an_import_that_is_cut_short_lacks_the_rest(pipeline, importer, infant, bring, tmp_path):  # noqa: F811
     folder = folder_of(folder_of(tmp_path / "in", ["a.jpg"], taken=ago(14)), ["b.jpg", "c.jpg"], taken=ago(7))
     *first, last = files_in(folder)
-    importer.import_files(infant, first, ImportChannel.UPLOAD, NURSE, to_follow=[last.name])
+    importer.import_files(infant, first, ImportChannel.UPLOAD, NURSE, ImportOptions(to_follow=[last.name]))
     assert exams(pipeline) == [("A1", ago(14), 1, 1), ("A1", ago(7), 1, 1)]
     bring(folder)
     assert exams(pipeline) == [("A1", ago(14), 1, 0), ("A1", ago(7), 2, 0)]

@@ -10,9 +10,9 @@ from pydicom import FileMetaDataset
 from dicom_node import OutOfResourcesError, read_header
 from harness.fake_grader import Shows
 from rop_worker.config.settings import Settings, Unit
-from rop_worker.intake import importing, missing, visits
+from rop_worker.intake import missing, visits
 from rop_worker.intake.files import BroughtFile, files_in
-from rop_worker.intake.importing import CannotStoreError, ImportChannel, Importer
+from rop_worker.intake.importing import CannotStoreError, ImportChannel, Importer, ImportOptions
 from rop_worker.ledger import AuditEntry, Exam, Image, Infant, Loss, now
 from rop_worker.records.units import Units
 from rop_worker.text.errors import UserError
@@ -75,7 +75,7 @@ def test_a_mistyped_command_imports_nothing(pipeline, rop, infant, tmp_path, arg
 
 @one_database
 def test_too_many_files_are_refused_at_once(pipeline, bring, tmp_path, monkeypatch):
-    monkeypatch.setattr(importing, "MOST_FILES", 5)
+    monkeypatch.setattr("rop_worker.intake.importing.importer.MOST_FILES", 5)
     with pytest.raises(UserError, match="at most 5 files"):
         bring(folder_of(tmp_path / "in"))
     assert pipeline.rows(Exam) == []
@@ -198,7 +198,7 @@ def test_an_import_that_is_cut_short_is_incomplete_and_resumes_the_next_morning(
 ):
     folder = folder_of(folder_of(tmp_path / "in"), ["OS/4.png"])
     *first, last = files_in(folder)
-    importer.import_files(infant, first, ImportChannel.UPLOAD, NURSE, to_follow=[last.name])
+    importer.import_files(infant, first, ImportChannel.UPLOAD, NURSE, ImportOptions(to_follow=[last.name]))
     pipeline.settle()
     assert (priorities(pipeline), len(pipeline.rows(Loss))) == (["incomplete"], 1)
     days_later(monkeypatch, 0.99)
@@ -282,7 +282,7 @@ def test_names_as_other_systems_write_them_keep_their_sides_and_resume_an_import
     names = ["OD /1.PNG", "OD - Copy/\x1b[1m 2.png", "N\udcfa\udcf1ez_R_3.png", "敝捐 OS.png", "OS/Dae\u0308.png"]
     files = files_in(folder_of(tmp_path / "in", names))
     first = [file for file in files if "Dae" not in file.name]
-    importer.import_files(infant, first, ImportChannel.UPLOAD, NURSE, to_follow=["in/OS/Da\u00eb.png"])
+    importer.import_files(infant, first, ImportChannel.UPLOAD, NURSE, ImportOptions(to_follow=["in/OS/Da\u00eb.png"]))
     assert len(pipeline.rows(Loss)) == 1
     importer.import_files(infant, files, ImportChannel.COMMAND, NURSE)
     assert (sides(pipeline), pipeline.rows(Loss)) == ("LLRRR", [])

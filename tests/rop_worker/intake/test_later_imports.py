@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 
 from rop_worker.intake.files import BroughtFile, files_in
-from rop_worker.intake.importing import ImportChannel
+from rop_worker.intake.importing import ImportChannel, ImportOptions
 from rop_worker.intake.sides import give_sides
 from rop_worker.ledger import Exam, Image, Loss
 from rop_worker.text.errors import UserError
@@ -25,7 +25,9 @@ def bring(importer, infant):
     """Imports a folder. Nothing is graded, since what each exam has and lacks is all that these tests ask."""
 
     def run(folder, infant_id=infant, **options):
-        imported = importer.import_files(infant_id, files_in(folder), ImportChannel.COMMAND, NURSE, **options)
+        imported = importer.import_files(
+            infant_id, files_in(folder), ImportChannel.COMMAND, NURSE, ImportOptions(**options)
+        )
         return [outcome.fate for outcome in imported.outcomes]
 
     return run

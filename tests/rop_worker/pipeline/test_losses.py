@@ -9,7 +9,7 @@ from sqlalchemy.exc import OperationalError
 
 from dicom_node import Arrival, CannotUnderstandError, OutOfResourcesError, UnreadableError
 from harness.fake_grader import Shows
-from rop_worker.intake import objects as intake
+from rop_worker.intake.objects import loss_recorder
 from rop_worker.ledger import AuditEntry
 from rop_worker.records.results import retry
 from tests.support.drawing import not_drawn
@@ -41,7 +41,7 @@ def cut_off_in_its_header(pipeline, image, patch):
 
 def killed(pipeline, image, _patch):
     pipeline.intake.on_begin(arrival(image))
-    pipeline.intake._notes.popitem()[1].abandon()  # As the kernel closes a dead process's files.
+    pipeline.intake._losses._notes.popitem()[1].abandon()  # As the kernel closes a dead process's files.
 
 
 def disk_full(pipeline, image, patch):
@@ -57,7 +57,7 @@ def ledger_away(pipeline, image, patch):
 
 
 def ledger_and_disk_away(pipeline, image, patch):
-    patch.setattr(intake, "ArrivalNote", fail(OSError()))
+    patch.setattr(loss_recorder, "ArrivalNote", fail(OSError()))
     ledger_away(pipeline, image, patch)
     patch.undo()
     pipeline.intake.record_waiting_losses()

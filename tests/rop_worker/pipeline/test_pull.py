@@ -18,6 +18,8 @@ from harness.orthanc import Orthanc, dicomweb
 from harness.tools import free_port, is_listening, require, run, wait_for
 from rop_worker.config.settings import Unit
 from rop_worker.intake.objects import Intake
+from rop_worker.intake.objects.joining import ExamJoiner
+from rop_worker.intake.objects.loss_recorder import LossRecorder
 from rop_worker.ledger import AuditEntry, Exam, Image, Loss, Precedence, Revision, now
 from rop_worker.ledger.hospital import HistoryRequest
 from rop_worker.pipeline.receive.earlier_exams import EarlierExams
@@ -122,7 +124,7 @@ def test_ids_match_exactly_and_dates_leave_out_adults(pipeline, pull, way):
 @WAYS
 def test_a_study_that_comes_in_part_is_not_routine_until_the_pull_is_resumed(pipeline, pull, way, monkeypatch):
     last = STUDIES["a view to spare"][-1]
-    keep = Intake._file_in_exam
+    keep = ExamJoiner.join
 
     def all_but_one(self, arrival, session):
         if arrival.header.sop_instance_uid == last.SOPInstanceUID:
@@ -130,8 +132,8 @@ def test_a_study_that_comes_in_part_is_not_routine_until_the_pull_is_resumed(pip
         return keep(self, arrival, session)
 
     with monkeypatch.context() as failing, pytest.raises(UserError, match="run the same command again"):
-        failing.setattr(Intake, "_file_in_exam", all_but_one)
-        failing.setattr(Intake, "_lose", lambda *_, **__: None)  # As if it had never been sent.
+        failing.setattr(ExamJoiner, "join", all_but_one)
+        failing.setattr(LossRecorder, "record", lambda *_, **__: None)  # As if it had never been sent.
         pull(way, "--patient", "N-2")
     pipeline.settle()
     assert pipeline.exam()["priority"] == "incomplete"

@@ -10,7 +10,7 @@ from dicom_node import Arrival
 from harness.fake_grader import Shows
 from rop_clinical import Decision, EyeReading, Plus, Stage, Zone
 from rop_worker.config.settings import Settings
-from rop_worker.intake import objects as intake
+from rop_worker.intake.objects import holds, joining
 from rop_worker.ledger import now
 from rop_worker.records.reading.readings import ExamChanged
 from rop_worker.text.errors import UserError
@@ -416,7 +416,8 @@ def test_rop_that_was_signed_under_another_id_rules_out_routine(pipeline, rop):
 def test_an_exam_stays_live_when_its_infant_is_over_a_year_old(pipeline, rop, monkeypatch):
     with monkeypatch.context() as then:
         then.setattr(Settings, "today", lambda *_: ago(330))
-        then.setattr(intake, "now", lambda: now() - timedelta(days=330))
+        for module in (joining, holds):
+            then.setattr(module, "now", lambda: now() - timedelta(days=330))
         exam = visit(pipeline, "A", 330, patient_birth_date=ago(400))
         treat(pipeline, exam)
     rop("infant", "edit", "A", "--name", "FamilyA, Ada")
