@@ -21,11 +21,8 @@ def measure(table: Table, folder: Path) -> None:
         for column, checkout in checkouts.items()
     }
     for rop in rops.values():  # Grading once also writes the bytecode.
-        rop("migrate")
         rop("grade", photographs[0])
-    for arguments in ("--help", "migrate", "status", "model fetch"):
-        table.time(f"`rop {arguments}`", lambda rop, words=arguments: rop(*words.split()), rops, runs=5)
-    table.time("`rop grade` (one photograph)", lambda rop: rop("grade", photographs[0]), rops)
+    table.time("`rop grade` (one photograph)", lambda rop: rop("grade", photographs[0]), rops, runs=5)
     table.time("`rop demo`", lambda rop: rop("demo"), rops, runs=1)
 
     rop = rops[SMALL]

@@ -1,34 +1,29 @@
 """The Programme page, its CSV and its lists, with 10,000 and 100,000 exams that all lie within the last year.
 
-The exams are those of the tests' simulated programme, in two units. Nearly all are signed.
+The exams are those of a simulated programme, in two units. Nearly all are signed.
 """
 
 from contextlib import ExitStack
 from datetime import date, timedelta
 from pathlib import Path
 
-from sqlalchemy import select
-
-from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table, seconds
+from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table
 from harness.postgres import Postgres
 from harness.reading_room import Room, User
 from harness.simulation import UNITS, Simulation
 from harness.tools import free_port
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Exam, Ledger, open_ledger
-from rop_worker.ledger.counting import count_every_record, recount
+from rop_worker.ledger import Ledger, open_ledger
+from rop_worker.ledger.counting import count_every_record
 from rop_worker.ledger.storage.spool import Spool
-from rop_worker.records.writer import read_record
 from rop_worker.web.server import serving_pages
 
 _YEAR = f"from={date.today() - timedelta(days=364)}"  # It may be tomorrow in one of the units.
 PAGES = {
     "`GET /programme`, four weeks": "/programme",
-    "`GET /programme.csv`, four weeks": "/programme.csv",
     "`GET /programme`, a year with all the exams": f"/programme?{_YEAR}",
     "`GET /programme.csv`, a year with all the exams": f"/programme.csv?{_YEAR}",
     "`GET /programme`, one of two units for that year": f"/programme?{_YEAR}&unit=east",
-    "The list of those lost to follow-up, four weeks": "/programme/infants?measure=lost",
     "The list of those lost to follow-up, that year": f"/programme/infants?measure=lost&{_YEAR}",
 }
 
@@ -40,7 +35,7 @@ def measure(table: Table, folder: Path) -> None:
         ledgers = {column: room.ledger for column, room in rooms.items()}
         simulate(table.size(10_000, 200), ledgers[SMALL])
         simulate(table.size(100_000, 400), ledgers[LARGE], ledgers[POSTGRESQL])
-        print("| **The programme's figures, with 10,000; 100,000 exams** | | | | | | |", flush=True)
+        table.heading("The programme's figures, with 10,000; 100,000 exams")
         table.time("Counting every record, once at the upgrade", count_all, ledgers, runs=1)
         with ledgers[POSTGRESQL].snapshot() as connection:
             connection.rollback()
@@ -48,7 +43,6 @@ def measure(table: Table, folder: Path) -> None:
         users = {column: room.program("viewer") for column, room in rooms.items()}
         for what, path in PAGES.items():
             table.time(what, lambda user, path=path: _get(user, path), users, "ms", runs=5)
-        table.row("What counting adds to a report or a signature", _count_one, ledgers, "ms", runs=21)
 
 
 def simulate(exams: int, *ledgers: Ledger) -> None:
@@ -76,13 +70,3 @@ def _open_room(stack: ExitStack, folder: Path, url: str | None) -> Room:
 
 def _get(user: User, path: str) -> None:
     user.get(path).raise_for_status()
-
-
-def _count_one(ledger: Ledger) -> float:
-    """The milliseconds that `RecordWriter.save` spends on the figures when one exam has changed."""
-    with ledger.write() as session:
-        exam = session.scalars(select(Exam).order_by(Exam.id).limit(1)).one()
-        records = [read_record(session, exam.infant_id)]
-        return 1000 * seconds(
-            lambda: recount(session.connection(), records, records, {exam.infant_id: exam.unit}, exam.id)
-        )

@@ -13,7 +13,6 @@ from sqlalchemy import func, select
 from benchmarks.installation import Pacs, command, command_on, new_visit, service_in, started
 from benchmarks.table import LARGE, SMALL, Table
 from harness.certificates import Authority
-from harness.contacts import MailServer
 from harness.ehr import MRN, serving_ehr
 from harness.orthanc import dicomweb
 from harness.tools import free_port, run, wait_for
@@ -33,7 +32,6 @@ def measure(table: Table, folder: Path) -> None:
             Pacs(folder, DicomTlsEnabled=True, DicomTlsRemoteCertificateRequired=False, **tls)
         )
         ehr = stack.enter_context(serving_ehr(identity))
-        mail = stack.enter_context(MailServer())
         archives = [pacs.url, f"{pacs.http_url}/dicom-web"]
         others = [secured.url.replace("dicom", "dicom+tls"), Path(mkdtemp(dir=folder)).as_uri()]
         records = [ehr.url("hl7"), ehr.url("hl7+tls"), f"{ehr.url('fhir+https')}?system={MRN}"]
@@ -75,9 +73,7 @@ def measure(table: Table, folder: Path) -> None:
 
         with socket.create_connection(("127.0.0.1", hl7_port), timeout=30) as engine:
             table.time("An HL7 ADT message", admit, {SMALL: engine}, "ms", runs=21)
-        table.time("`echoscu`", lambda port: run("echoscu", "127.0.0.1", port), {SMALL: service.port}, "ms")
         table.time("`rop check` of all seven", lambda each: command_on(each, "check"), {SMALL: service}, runs=1)
-        table.time("`rop notify` by mail", lambda url: command("notify", notify=url), {SMALL: mail.url("a")}, runs=1)
 
         del visits["warm-up"]
         for visit in visits.values():

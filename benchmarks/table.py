@@ -38,6 +38,10 @@ class Table:
         """As `row`, for the time that `work` takes."""
         self.row(what, lambda given: seconds(lambda: work(given)) * {"s": 1, "ms": 1000}[unit], inputs, unit, runs)
 
+    def heading(self, words: str) -> None:
+        """Begin a group of rows."""
+        print(f"| **{words}** | | | | | | |", flush=True)
+
     def show(self, what: str, unit: str, values: Mapping[str, float]) -> None:
         cells = [rounded(values[column]) if column in values else "" for column in COLUMNS]
         ratio = f"{values[SMALL] / values[OTHER]:.2f}" if OTHER in values else ""

@@ -186,19 +186,13 @@ def measure(folder: Path, database_url: str | None, size: int, seconds: float, p
             try:
                 time.sleep(seconds)
                 measured = {name: list(each) for name, each in times.items()}  # Chromium takes these cores too.
-                look(room.url, users[0], exams[:10], seen := defaultdict(list))
+                seen: dict[str, list[float]] = defaultdict(list)
+                look(room.url, users[0], exams[:10], seen)
             finally:
                 stop.set()
             for job in jobs:
                 job.result()
     return Measured(measured | seen, len(sent), max(memory, key=sum))
-
-
-def rows(exams: int) -> Iterator[tuple[str, float]]:
-    """Each page's median seconds in a short run on SQLite."""
-    with tempfile.TemporaryDirectory() as scratch:
-        measured = measure(Path(scratch), None, exams, seconds=15, pause=3)
-    yield from ((name, statistics.median(each) / 1000) for name, each in measured.milliseconds.items())
 
 
 def show(measured: Measured) -> None:

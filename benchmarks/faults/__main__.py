@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.faults import reconcile
 from benchmarks.faults.launcher import SABOTAGES
 from benchmarks.faults.run import FULL, SHORT, Verdict, run, run_undisturbed
 from benchmarks.faults.site import MODES
@@ -37,7 +36,7 @@ def main() -> int:
             verdict = run(mode, plan, options.seed, folder, options.sabotage)
             old = plan.rounds * plan.backlog
             print(f"{mode}, seed {options.seed}: {plan.exams} exams and {old} old studies in {verdict.seconds:.0f} s")
-            if _report(verdict, reconcile.changed(undisturbed.result(), verdict.priorities)):
+            if _report(verdict, verdict.results.differences(undisturbed.result())):
                 shutil.rmtree(folder)
             else:
                 print(f"  FAILED; the logs and data are in {folder}", flush=True)
@@ -50,10 +49,11 @@ def _report(verdict: Verdict, changed: list[str]) -> bool:
     """Print a run's figures, and return whether it kept the promise."""
     print(f"  {verdict.faults.total()} faults: {_counted(verdict.faults)}")
     print(f"  {verdict.images} images acknowledged, {verdict.revisions} revisions, {verdict.repeats} exact repeats")
-    print(f"  final priorities: {_counted(Counter(verdict.priorities.values()))}")
+    print(f"  final priorities: {_counted(Counter(verdict.results.priorities.values()))}")
+    print(f"  final duties: {_counted(Counter(verdict.results.duties.values()))}")
     print(f"  slowest answer to a C-STORE {verdict.slowest_answer:.1f} s, against {_ANSWER_SECONDS} s")
     counts = len(verdict.lost), len(changed), len(verdict.doubled), verdict.stuck
-    print("  lost {}, another priority {}, doubled {}, stuck {}".format(*counts), flush=True)
+    print("  lost {}, another priority or duty {}, doubled {}, stuck {}".format(*counts), flush=True)
     for line in (verdict.lost + changed + verdict.doubled)[:10]:
         print(f"    {line}")
     return not any(counts) and verdict.slowest_answer < _ANSWER_SECONDS

@@ -39,8 +39,9 @@ def lost(exams: Sequence[Exam], held: Sequence[Held]) -> list[str]:
 
 
 def changed(undisturbed: Mapping[str, str], final: Mapping[str, str]) -> list[str]:
-    """The exams whose final priority is not that of the run without faults."""
-    return [f"{study}: {got}, not {undisturbed[study]}" for study, got in final.items() if got != undisturbed[study]]
+    """The studies or patients that end otherwise than in the run without faults, or that only one run has."""
+    differing = [key for key in {**undisturbed, **final} if final.get(key) != undisturbed.get(key)]
+    return [f"{key}: {final.get(key)}, not {undisturbed.get(key)}" for key in differing]
 
 
 def untold(held: Sequence[Held], messages: Sequence[Held]) -> list[str]:

@@ -37,29 +37,46 @@ SHORT = Plan(
 
 
 @dataclass(frozen=True)
+class Results:
+    """What a run ends with, which faults must not change."""
+
+    priorities: dict[str, str]  # Each study's last, as the PACS holds it.
+    duties: dict[str, str]  # Each patient's, as the ledger holds them.
+
+    def differences(self, undisturbed: "Results") -> list[str]:
+        """Describe each priority and each patient's duties that the run without faults did not end with."""
+        priorities = reconcile.changed(undisturbed.priorities, self.priorities)
+        return priorities + reconcile.changed(undisturbed.duties, self.duties)
+
+
+@dataclass(frozen=True)
 class Verdict:
+    """The figures of a run with faults, and whatever broke the promise."""
+
     seconds: float
     images: int
     revisions: int
     repeats: int  # Objects and messages that came again, unchanged.
     slowest_answer: float  # To a C-STORE, in seconds.
     faults: Counter[str]
-    priorities: dict[str, str]  # Each study's last.
+    results: Results
     lost: list[str]
     doubled: list[str]
     stuck: int
 
 
-def run_undisturbed(plan: Plan, seed: int, folder: Path) -> dict[str, str]:
-    """The priority of each study when the same exams are sent whole, in order and with no fault."""
+def run_undisturbed(plan: Plan, seed: int, folder: Path) -> Results:
+    """Send the same exams whole, in order and with no fault."""
     live, old = _exams(plan, seed)
     with _site("single", plan, folder) as (site, pacs, _, camera):
         for exam in live + old:
             camera.send(exam.images)
         stuck = _settle(site, plan.settle_seconds)
-    if faults := reconcile.lost(live + old, pacs.held) or stuck:
+        duties = site.duties()
+    faults = reconcile.lost(live + old, pacs.held) or stuck
+    if faults:
         raise RuntimeError(f"the run without faults left exams unreported ({faults}); its logs are in {folder}")
-    return reconcile.priorities(pacs.held)
+    return Results(reconcile.priorities(pacs.held), duties)
 
 
 def run(mode: str, plan: Plan, seed: int, folder: Path, sabotage: str | None = None) -> Verdict:
@@ -73,6 +90,7 @@ def run(mode: str, plan: Plan, seed: int, folder: Path, sabotage: str | None = N
         names = [name for _ in range(plan.rounds) for name in rng.sample(list(faults.kinds), len(faults.kinds))]
         _send_all(live, camera, faults, names, plan.gap_seconds, rng)
         stuck = _settle(site, plan.settle_seconds)
+        duties = site.duties()
     return Verdict(
         seconds=time.monotonic() - began,
         images=len({image.SOPInstanceUID for _, image in camera.acknowledged}),
@@ -80,7 +98,7 @@ def run(mode: str, plan: Plan, seed: int, folder: Path, sabotage: str | None = N
         repeats=sum(len(peer.held) - len({each.uid for each in peer.held}) for peer in (pacs, ehr)),
         slowest_answer=camera.slowest_answer,
         faults=Counter(names),
-        priorities=reconcile.priorities(pacs.held),
+        results=Results(reconcile.priorities(pacs.held), duties),
         lost=reconcile.lost(live + old, pacs.held) + reconcile.untold(pacs.held, ehr.held),
         doubled=reconcile.doubled(pacs.held + ehr.held),
         stuck=stuck,
@@ -141,7 +159,8 @@ def _settle(site: Site, seconds: float) -> int:
     changed = time.monotonic()
     while left and time.monotonic() - changed < seconds:
         time.sleep(0.25)
-        if (now_left := site.unfinished()) != left:
+        now_left = site.unfinished()
+        if now_left != left:
             left = now_left
             changed = time.monotonic()
     return left

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from harness.redis import Redis
 from harness.service import Service, rop
 from harness.tools import wait_for
 from rop_worker.config.settings import Settings
-from rop_worker.ledger import Delivery, Exam, ExamState, Image, Ledger, now, open_ledger
+from rop_worker.ledger import Delivery, Exam, ExamState, Image, Infant, Ledger, now, open_ledger
+from rop_worker.ledger.facts import owed_in
 from rop_worker.ledger.storage.spool import Spool
 
 MODES = ("single", "scaled")
@@ -82,6 +84,17 @@ class Site:
             exams = select(func.count()).where(Exam.state != ExamState.REPORTED).scalar_subquery()
             objects = select(func.count()).where(Delivery.undelivered()).scalar_subquery()
             return session.scalar(select(exams + objects))
+
+    def duties(self) -> dict[str, str]:
+        """What each patient is owed, in days from its latest exam, so that runs on different days compare."""
+        with self.ledger.read() as session:
+            infants = session.scalars(select(Infant)).all()
+        found = {}
+        for infant in infants:
+            since = infant.last_exam or date.min
+            owed = [f"{duty.text} in {(duty.by - since).days} days" for duty in owed_in(infant.owed)]
+            found[infant.patient_id] = ", ".join(owed) or str(infant.closure)
+        return found
 
     def is_grading(self) -> bool:
         with self.ledger.read() as session:

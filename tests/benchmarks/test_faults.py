@@ -28,10 +28,11 @@ def undisturbed(tmp_path_factory):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_nothing_is_lost_changed_doubled_or_stuck(mode, tmp_path, undisturbed):
-    assert set(undisturbed.values()) == {"urgent", "review", "incomplete", "routine"}
+    assert set(undisturbed.priorities.values()) == {"urgent", "review", "incomplete", "routine"}
+    assert len(set(undisturbed.duties.values())) >= 3
     verdict = run(mode, SHORT, 1, tmp_path)
     assert (verdict.lost, verdict.doubled, verdict.stuck) == ([], [], 0)
-    assert verdict.priorities == undisturbed
+    assert verdict.results == undisturbed
     assert verdict.revisions >= SHORT.exams
 
 
