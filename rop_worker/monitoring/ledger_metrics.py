@@ -189,7 +189,8 @@ def _follow_up(settings: Settings, session: Session) -> Iterator[Metric]:
     yield infants
     overdue = longest.total_seconds()
     yield GaugeMetricFamily("rop_longest_overdue_seconds", "How long the first of them has been overdue", overdue)
-    closed = select(Infant.id).where(Infant.closure.in_((Closure.COMPLETE, Closure.HANDED_OVER, Closure.DIED)))
+    # A death does not count, since the patient feed reports one even where nobody keeps the records.
+    closed = select(Infant.id).where(Infant.closure.in_((Closure.COMPLETE, Closure.HANDED_OVER)))
     in_use = session.scalar(closed.limit(1)) is not None
     yield GaugeMetricFamily("rop_follow_up_in_use", "Whether a person has closed a record here", in_use)
 

@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import date, timedelta
 
 import pytest
 from prometheus_client import generate_latest
@@ -6,12 +6,14 @@ from sqlalchemy import update
 
 from harness.fake_grader import Shows
 from rop_clinical import ImageFindings, Refusal
+from rop_clinical.record import Closure
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Delivery, DeliveryState, Exam, ExamState, Image, Infant, Precedence, now
 from rop_worker.ledger.storage.grades import SavedFrame
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.monitoring.sender_metrics import MAX_SENDERS, tally
-from tests.support.pipeline import photograph
+from tests.support.infants import PRETERM, adt, feed
+from tests.support.pipeline import one_database, photograph
 
 
 def change(pipeline, statement):
@@ -108,3 +110,10 @@ def test_an_infant_is_overdue_by_the_date_in_its_own_unit(pipeline):
             change(pipeline, update(Infant).values(unit=unit, due=due, due_without_readings=due))
             assert registry.get_sample_value("rop_infants", {"follow_up": state}) == 1, (unit, state)
             assert registry.get_sample_value("rop_longest_overdue_seconds") == max(days_late, 0) * 86_400
+
+
+@one_database
+def test_a_death_in_the_feed_does_not_start_the_overdue_alert_where_nobody_closes_records(pipeline):
+    feed(pipeline, adt("A01", "A", *PRETERM), adt("A08", "A", died=f"{date.today():%Y%m%d}"))
+    assert [infant.closure for infant in pipeline.rows(Infant)] == [Closure.DIED]
+    assert pipeline.metric("rop_follow_up_in_use") == 0
