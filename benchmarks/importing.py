@@ -20,7 +20,7 @@ from harness.tools import free_port
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, Infant, open_ledger
-from rop_worker.records.patients.details import enrol
+from rop_worker.records.patients.details import IdInUnit, enrol
 from rop_worker.records.writer import Actor
 from rop_worker.web.server import serving_pages
 
@@ -119,7 +119,7 @@ def _new_folder(site: Site) -> Brought:
         files[name] = jpeg.replace(b"########", b"%08d" % number, 1)
         (folder / name).write_bytes(files[name])
     with site.room.ledger.write(lock=RECORDS) as session:
-        infant = enrol(session, settings, Actor("nurse"), "", f"P{next(_numbers)}", Details(), is_new=True)
+        infant = enrol(session, settings, Actor("nurse"), IdInUnit("", f"P{next(_numbers)}"), Details(), is_new=True)
     return Brought(infant, folder, files)
 
 

@@ -20,7 +20,7 @@ from harness.tools import free_port
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, Exam, Infant, open_ledger
-from rop_worker.records.patients.details import enrol
+from rop_worker.records.patients.details import IdInUnit, enrol
 from rop_worker.records.writer import Actor
 
 _PAGE_PAUSE_SECONDS = 0.3  # As in `cot.js`.
@@ -42,7 +42,9 @@ class _Unit:
         visit = new_visit(folder, images, is_of_today=True)
         with self.room.ledger.write(lock=RECORDS) as session:
             details = Details(born=date.today() - timedelta(weeks=6), gestation_days=190)
-            infant = enrol(session, self.room.settings, Actor("benchmark"), "", visit.patient_id, details, is_new=True)
+            infant = enrol(
+                session, self.room.settings, Actor("benchmark"), IdInUnit("", visit.patient_id), details, is_new=True
+            )
         return infant, visit.files
 
     def wait_for_tiles(self, infant: Infant, images: int) -> None:

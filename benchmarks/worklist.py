@@ -20,7 +20,7 @@ from rop_worker.ledger import RECORDS, open_ledger
 from rop_worker.ledger.storage.spool import Spool
 from rop_worker.monitoring.metrics import Metrics
 from rop_worker.pipeline.receive.worklist import CameraWorklist
-from rop_worker.records.patients.details import enrol
+from rop_worker.records.patients.details import IdInUnit, enrol
 from rop_worker.records.writer import Actor
 
 _OF_PATIENT = ("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyInstanceUID", "AccessionNumber")
@@ -48,7 +48,7 @@ def _enrol_due_infants(data_dir: Path, infants: int) -> list[Dataset]:
         with ledger.write(lock=RECORDS) as session:
             for number in range(infants):
                 details = Details(name=f"Family{number}^Baby", sex="F", born=born, gestation_days=190, weight_grams=900)
-                enrol(session, settings, Actor("benchmark"), "", f"N{number}", details, is_new=True)
+                enrol(session, settings, Actor("benchmark"), IdInUnit("", f"N{number}"), details, is_new=True)
         camera = Association("", "CAMERA", "ROP", "127.0.0.1", 0)
         worklist = CameraWorklist(settings, ledger, Metrics(settings, ledger, spool))
         return [whole_identifier(entry) for entry in worklist.entries(camera, Query(keys()))]

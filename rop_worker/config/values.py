@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import NoDecode
 
+from rop_worker.text.phone_numbers import is_phone_number
+
 
 def _split(value: object) -> object:
     if not isinstance(value, str):
@@ -70,7 +72,7 @@ def _not_boolean(value: object) -> object:
 
 
 def _phone(written: str) -> str:
-    if len(re.findall(r"\d", written)) < 5:
+    if not is_phone_number(written):
         raise ValueError("it must hold a number that a family can dial")
     return written.strip()
 

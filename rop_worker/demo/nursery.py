@@ -24,8 +24,8 @@ from rop_worker.intake.importing import SIDES
 from rop_worker.ledger import Exam, Infant, Ledger, now, open_ledger
 from rop_worker.records.care.guardians import give_guardian
 from rop_worker.records.care.visits import move
-from rop_worker.records.patients.details import enrol
-from rop_worker.records.reading.readings import sign
+from rop_worker.records.patients.details import IdInUnit, enrol
+from rop_worker.records.reading.readings import Signature, sign
 from rop_worker.records.writer import Actor
 from rop_worker.text.errors import UserError
 from rop_worker.web.accounts import save_account
@@ -170,7 +170,7 @@ def _enrol(ledger: Ledger, settings: Settings) -> None:
                 gestation_days=infant.gestation.days,
                 weight_grams=infant.grams,
             )
-            enrolled = enrol(session, settings, Actor("demo"), "", _patient_id(number), details)
+            enrolled = enrol(session, settings, Actor("demo"), IdInUnit("", _patient_id(number)), details)
             row = session.get_one(Infant, enrolled.id)
             if infant.is_at_home:
                 move(session, settings, Actor("demo"), row, Place.HOME)
@@ -195,5 +195,5 @@ def _sign_as_drawn(ledger: Ledger, settings: Settings, days_ago: int) -> None:
         with ledger.write() as session:
             unsigned = select(Exam).where(Exam.patient_id == _patient_id(number), Exam.awaits_reading)
             exam = session.scalars(unsigned).one()
-            sign(session, settings, Role.READER, exam.id, exam.revision, reading)
+            sign(session, settings, exam.id, Signature(account=Role.READER, reading=reading, revision=exam.revision))
             exam.last_received_at = then

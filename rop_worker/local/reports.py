@@ -29,13 +29,11 @@ from rop_worker.records.exams.grouping import (
     is_same_patient,
     precedence_of,
 )
+from rop_worker.records.exams.wrong_patient import MOST_COMPARED_EXAMS, MOST_COMPARED_VIEWS
 from rop_worker.records.patients.identity import Tokens, details_of, differing_details
 from rop_worker.records.results.documents import ExamImages, NewRevision, build_document, identity_flags
 from rop_worker.records.results.header_fields import stated_in
 from rop_worker.records.results.reporting import ExamInRecord
-
-_MOST_COMPARED_EXAMS = 6
-_MOST_COMPARED_VIEWS = 12
 
 
 def grade_exams(
@@ -72,7 +70,7 @@ class LocalReports:
         self._sizes: dict[str, tuple[int, int]] = {}
         self._earlier: dict[str, list[tuple[ExamKey, Fact[Examined]]]] = {}  # By patient ID.
         self._reported: dict[str, OtherExam] = {}  # By exam id.
-        self._recent: deque[tuple[ExamKey, list[bytes]]] = deque(maxlen=_MOST_COMPARED_EXAMS)  # The latest first.
+        self._recent: deque[tuple[ExamKey, list[bytes]]] = deque(maxlen=MOST_COMPARED_EXAMS)  # The latest first.
 
     def document(self, exam: LocalExam, graded: Iterator[Iterator[FrameResult]]) -> ReportDocument:
         """Take this exam's results from `graded`, and build its document."""
@@ -155,7 +153,7 @@ class LocalReports:
         same_day = [
             seen for other, seen in self._recent if other.visit == key.visit and not is_same_patient(key, other)
         ]
-        self._recent.appendleft((key, views[:_MOST_COMPARED_VIEWS]))
+        self._recent.appendleft((key, views[:MOST_COMPARED_VIEWS]))
         return bool(matching_exams(views, dict(enumerate(same_day))))
 
     def picture(self, key: str) -> Picture:

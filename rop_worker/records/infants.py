@@ -1,4 +1,7 @@
-"""Finding an infant, the other IDs of its record, and its exams."""
+"""Finding an infant, the other IDs of its record, and its exams.
+
+A row of `Infant` stands for one patient ID in one unit. A record is one row, or several that are merged.
+"""
 
 import uuid
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ def match_id(patient_id: str) -> str:
 
 
 def add_infant(session: Session, unit: str, patient_id: str, issuer: str) -> Infant:
-    """A new row, with no facts as yet. The caller holds the lock RECORDS."""
+    """Add and return a row that has no facts as yet. The caller holds the lock RECORDS."""
     key = uuid.uuid4().hex
     infant = Infant(id=key, record_id=key, unit=unit, patient_id=patient_id, issuer=issuer)
     infant.match_id = match_id(patient_id)
@@ -51,10 +54,16 @@ def infants_with_id(session: Session, patient_id: str, issuer: str = "", unit: s
 
 def is_same_authority(session: Session, one: str, other: str) -> bool:
     """Whether two issuers differ only in letter case, or are a namespace and the OID that the feed gives with it."""
-    one, other = one.casefold(), other.casefold()
+    one = one.casefold()
+    other = other.casefold()
     if one == other:
         return True
     return any(session.get(AuthorityName, pair) for pair in ((one, other), (other, one)))
+
+
+def may_be_same_authority(session: Session, one: str, other: str) -> bool:
+    """Whether two issuers are one authority, or either is missing."""
+    return not one or not other or is_same_authority(session, one, other)
 
 
 def find_infant(session: Session, typed: str, unit: str | None = None) -> Infant:

@@ -1,5 +1,7 @@
 """Which unit a caller belongs to."""
 
+from typing import NamedTuple
+
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
@@ -19,13 +21,21 @@ def is_imported(sender: str) -> bool:
     return sender.endswith(f"@{IMPORTED}")
 
 
+class _UnitCaller(NamedTuple):
+    caller: AllowedCaller
+    unit: str
+
+
 class Units:
     """The configured units. The empty name is that of every other caller."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._units = settings, settings.units
-        named = [(AllowedCaller.parse(caller), name) for name, unit in self._units.items() for caller in unit.callers]
-        self._callers = sorted(named, key=lambda pair: _breadth(pair[0]))
+        self._settings = settings
+        self._units = settings.units
+        self._callers: list[_UnitCaller] = []  # The narrowest first.
+        for name, unit in self._units.items():
+            self._callers += [_UnitCaller(AllowedCaller.parse(caller), name) for caller in unit.callers]
+        self._callers.sort(key=lambda entry: _breadth(entry.caller))
 
     def of_sender(self, sender: str) -> str:
         """The unit of `AE@ADDRESS`. Where two could claim it, the narrower entry does."""
@@ -40,8 +50,8 @@ class Units:
             return
         unclaimed = select(Exam.sent_infant_id, Exam.id, func.min(Image.sender)).join(Image)
         unclaimed = unclaimed.where(Exam.unit == "", Exam.infant_id == Exam.sent_infant_id).group_by(Exam.id)
-        claims: dict[str, dict[str, list[str]]] = {}
-        imported: dict[str, list[str]] = {}
+        claims: dict[str, dict[str, list[str]]] = {}  # The ids of exams, by infant and then by their sender's unit.
+        imported: dict[str, list[str]] = {}  # The ids of imported exams, by infant.
         with ledger.read() as session:
             for infant_id, exam_id, sender in session.execute(unclaimed):
                 if is_imported(sender):
@@ -49,7 +59,7 @@ class Units:
                 else:
                     claims.setdefault(infant_id, {}).setdefault(self.of_sender(sender), []).append(exam_id)
         for infant_id, by_unit in claims.items():
-            if any(by_unit):
+            if any(unit != "" for unit in by_unit):
                 by_unit[min(by_unit)] += imported.get(infant_id, [])  # They stay with the record that was chosen.
                 with ledger.write(lock=RECORDS) as session:
                     self._claim(session, session.get_one(Infant, infant_id), by_unit)
@@ -79,7 +89,8 @@ class Units:
             writer.enrol(SERVICE, own.id)
         for exam in locked_exams(session, exam_ids):
             exam.unit = own.unit
-            exam.infant_id = exam.sent_infant_id = own.id
+            exam.infant_id = own.id
+            exam.sent_infant_id = own.id
             if before.exam(exam.id):
                 writer.enter(SERVICE, shared.id, ExamRemoved(exam.id, Removal.REASSIGNED))
                 enter_exam(writer, SERVICE, exam, latest_examined(session, exam))
@@ -89,4 +100,6 @@ class Units:
 
 
 def _breadth(caller: AllowedCaller) -> tuple[bool, float]:
-    return caller.ae_title is None, caller.network.num_addresses if caller.network else float("inf")
+    """An entry with an AE title is narrower than one without. After that, one with fewer addresses is."""
+    addresses = caller.network.num_addresses if caller.network else float("inf")
+    return caller.ae_title is None, addresses

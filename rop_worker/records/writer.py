@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from rop_clinical.record import (
     Enrolled,
     Event,
+    ExamEntry,
     ExaminedAtBedside,
     Fact,
     Facts,
@@ -54,13 +55,13 @@ class Actor:
 
 
 def read_record(session: Session, infant_id: str) -> Record:
-    """The record that an infant is part of, derived from its facts."""
+    """Derive the record that an infant is part of from its facts."""
     record_id = session.get_one(Infant, infant_id).record_id
     return derive(record_id, _facts_of(session, [record_id]))
 
 
 def read_records(session: Session, record_ids: Collection[str]) -> dict[str, Record]:
-    """Several records by their own ids, with one query."""
+    """Derive several records, given their own ids, with one query."""
     facts: dict[str, list[Fact[Any]]] = {record_id: [] for record_id in record_ids}
     stored = select(Infant.record_id, StoredFact).join(StoredFact).where(Infant.record_id.in_(record_ids))
     for record_id, row in session.execute(stored):
@@ -161,8 +162,12 @@ class RecordWriter:
         return {infant_id: records[record_id] for infant_id, record_id in survivors.items()}
 
     def _update_exams(self, before: Iterable[Record], after: Iterable[Record], just_reported: str | None) -> None:
-        entries = {entry.id: entry for record in after for entry in record.exams}
-        earlier, later = _what_reports_take(before), _what_reports_take(after)
+        """Cache what the records now say of their exams, and reopen each exam whose report may change."""
+        entries: dict[str, ExamEntry] = {}
+        for record in after:
+            entries.update((entry.id, entry) for entry in record.exams)
+        earlier = _what_reports_take(before)
+        later = _what_reports_take(after)
         changed = {exam_id for exam_id in earlier | later if earlier.get(exam_id) != later.get(exam_id)}
         if not changed:
             return
@@ -174,10 +179,12 @@ class RecordWriter:
         exams = [exam for exam in locked if not exam.at_bedside]
         exams.sort(key=lambda exam: entries[exam.id].when)
         for exam in exams:
-            exam.day = entries[exam.id].day
-            exam.readers_disagree = entries[exam.id].readers_disagree
-            exam.needs_second_look = entries[exam.id].needs_second_look
-            if doubt := doubt_columns(entries[exam.id]):
+            entry = entries[exam.id]
+            exam.day = entry.day
+            exam.readers_disagree = entry.readers_disagree
+            exam.needs_second_look = entry.needs_second_look
+            doubt = doubt_columns(entry)
+            if doubt:
                 self._session.add(DoubtedExam(**doubt))
         for exam in exams[-MOST_EXAMS:]:
             if exam.image_count and exam.id != just_reported:
@@ -192,7 +199,7 @@ def reconsider(session: Session, exam_ids: Collection[str]) -> None:
 
 
 def locked_exams(session: Session, exam_ids: Collection[str]) -> list[Exam]:
-    """These exams as they are now, locked in one order so that no two transactions deadlock."""
+    """Lock these exams and return them as they are now. They are locked in one order, so that nothing deadlocks."""
     if not exam_ids:
         return []
     locking = select(Exam).where(Exam.id.in_(exam_ids)).order_by(Exam.id).with_for_update()
@@ -205,7 +212,10 @@ def _facts_of(session: Session, record_ids: Collection[str]) -> list[Fact[Any]]:
 
 
 def _what_reports_take(records: Iterable[Record]) -> dict[str, tuple[object, ...]]:
-    """For each exam, all that its report takes from its record. A later exam is no reason to revise an earlier one."""
+    """Return, for each exam, a value that changes whenever what its report takes from the record does.
+
+    A later exam is no reason to revise an earlier one, so it is no part of that value.
+    """
     taken: dict[str, tuple[object, ...]] = {}
     for record in {record.id: record for record in records}.values():
         given = {name: getattr(record.details, name) for name, by in record.sources.items() if by is not Source.CAMERA}
@@ -217,14 +227,24 @@ def _what_reports_take(records: Iterable[Record]) -> dict[str, tuple[object, ...
                 taken[fact.event.exam_id] = shared, fact.number, treatments
         earlier_exams = 0  # A hash of them, since a list for each exam would grow with the square of their number.
         for exam in record.exams:
-            readings = tuple(fact.event.reading_id for fact in (*exam.readings, *exam.other_readings))
-            stated_name = exam.fact.event.details.name if exam.doubts else None
-            own: tuple[object, ...]
-            own = exam.day, exam.doubts, stated_name, exam.fact.event.is_historical, readings, exam.reading is None
-            own += (exam.needs_second_look,)
             treatments = [treatment for treatment in record.treatments if treatment.on <= exam.day]
             outcomes = [fact.number for fact in at_bedside if fact.day <= exam.day]
-            taken[exam.id] = shared, own, exam.fact.infant_id, treatments, outcomes, earlier_exams
+            taken[exam.id] = shared, _state_of(exam), exam.fact.infant_id, treatments, outcomes, earlier_exams
             if exam.fact.event.report:
                 earlier_exams = hash((earlier_exams, exam.id, exam.day, exam.doubts))
     return taken
+
+
+def _state_of(exam: ExamEntry) -> tuple[object, ...]:
+    """Return all that a report takes from the record's entry for its own exam."""
+    reading_ids = tuple(fact.event.reading_id for fact in (*exam.readings, *exam.other_readings))
+    stated_name = exam.fact.event.details.name if exam.doubts else None
+    return (
+        exam.day,
+        exam.doubts,
+        stated_name,
+        exam.fact.event.is_historical,
+        reading_ids,
+        exam.reading is None,
+        exam.needs_second_look,
+    )

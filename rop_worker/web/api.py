@@ -17,8 +17,8 @@ from rop_worker.config.values import Number
 from rop_worker.ledger import RECORDS, Exam, locked_exam, now
 from rop_worker.records.reading import opinions
 from rop_worker.records.reading.bedside_exams import new_bedside_exam
-from rop_worker.records.reading.readings import ExamChanged
-from rop_worker.records.reading.signing import Signature, Unconfirmed, sign_once_confirmed
+from rop_worker.records.reading.readings import ExamChanged, Signature
+from rop_worker.records.reading.signing import Unconfirmed, sign_once_confirmed
 from rop_worker.records.writer import read_record
 from rop_worker.text.errors import UserError
 from rop_worker.web.access import Anyone, Caller, Id, Reader

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 from harness.fake_grader import Shows, picture
 from rop_clinical.record import Details
 from rop_worker.ledger import RECORDS
-from rop_worker.records.patients.details import enrol
+from rop_worker.records.patients.details import IdInUnit, enrol
 from rop_worker.records.writer import Actor
 from tests.support.infants import BORN
 
@@ -45,4 +45,4 @@ def enrolled(pipeline, patient_id="A1", unit=""):
     """The id of a new infant, with the name and birth date that `images_of` gives."""
     details = Details(name=f"Family{patient_id}^Baby", born=BORN, gestation_days=185, weight_grams=840)
     with pipeline.ledger.write(lock=RECORDS) as session:
-        return enrol(session, pipeline.settings, NURSE, unit, patient_id, details, is_new=True).id
+        return enrol(session, pipeline.settings, NURSE, IdInUnit(unit, patient_id), details, is_new=True).id

@@ -16,7 +16,7 @@ from rop_worker.ledger.orders import order_columns
 from rop_worker.pipeline.mllp import Block
 from rop_worker.pipeline.receive.adt import Message
 from rop_worker.pipeline.receive.feed import PatientFeed
-from rop_worker.records.reading.readings import sign
+from rop_worker.records.reading.readings import Signature, sign
 from rop_worker.records.writer import read_record
 from tests.support.pipeline import changed, photograph
 
@@ -72,7 +72,12 @@ def signed(pipeline, exam, stage=Stage.NONE, decision=Decision.RE_IMAGE, next_ex
         signed_at=now(),
     )
     with pipeline.ledger.write(lock="records") as session:
-        sign(session, pipeline.settings, "reader", exam["id"], exam["revision"], reading)
+        sign(
+            session,
+            pipeline.settings,
+            exam["id"],
+            Signature(account="reader", reading=reading, revision=exam["revision"]),
+        )
 
 
 def treat(pipeline, exam, eyes=(TYPE_1, TYPE_1), **more):

@@ -125,7 +125,12 @@ def enrol(
             raise UserError(f"say whose infant it is: --unit {' or '.join(settings.units)}, or --unit '' for no unit")
         try:
             infant = details.enrol(
-                session, settings, actor, unit or "", printable(patient), given, issuer=printable(issuer), is_new=new
+                session,
+                settings,
+                actor,
+                details.IdInUnit(unit or "", printable(patient), printable(issuer)),
+                given,
+                is_new=new,
             )
         except details.LikeId as error:
             raise UserError(f"{printable(str(error))}; if this is another infant, add --new") from None
@@ -234,18 +239,18 @@ def treated(
     data_dir: DataDir = None,
 ) -> None:
     """Record a laser treatment, an injection or an operation. Repeat it to add or correct its details."""
-    from rop_worker.records.care.follow_up import record_treatment, undo_treatment
+    from rop_worker.records.care.follow_up import TreatedEyes, record_treatment, undo_treatment
     from rop_worker.records.infants import find_infant
 
     with changing(config, data_dir, by, reason) as (session, settings, actor):
         infant = find_infant(session, patient, unit=unit)
         day = typed_date(on, "--on") or settings.today(infant.unit)
         if undo:
-            record = undo_treatment(session, settings, actor, infant, kind, eye.sides, day)
+            record = undo_treatment(session, settings, actor, infant, TreatedEyes(kind, eye.sides, day))
         else:
             typed = {"drug": drug, "dose": dose, "laser": laser, "operator": operator, "complication": complication}
             details = TreatmentDetails(**{name: printable(words).strip() for name, words in typed.items()})
-            record = record_treatment(session, settings, actor, infant, kind, eye.sides, day, details)
+            record = record_treatment(session, settings, actor, infant, TreatedEyes(kind, eye.sides, day), details)
     print(f"{'Taken back' if undo else 'Recorded'}. {standing_of(record)}")
 
 

@@ -24,7 +24,9 @@ _HINTS = {
     _MONTH_FIRST: r"\b(month|mm?)\W?(day|dd?)\W?(year|y+|a+)\b|\bmonth.first\b",
     _YEAR_FIRST: r"\b(year|y+)\W?(month|mm?)\W?(day|dd?)\b|\byear.first\b",
 }
+# A time of day after the date, as in "T09:30", "at 9h30", "9 pm" or "0930 hrs".
 _TIME = r"(?:T|[ ,@]+(?:at )?)\d{1,2}[:h]\d\d.*|[ ,]+\d{1,2}(?:\.\d\d)? ?[ap]m$|(?<=\d\d) (?:\d\d?\.\d\d|\d{4} ?hr?s?)$"
+# The words of "Monday 5th of January" that say nothing of the date.
 _FILLERS = r"(?<=\d)(st|nd|rd|th)\b|\bof\b|^(mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 _EXCEL_EPOCH = date(1899, 12, 30)
 
@@ -77,7 +79,10 @@ def read_date_column(texts: Collection[str], heading: str, today: date) -> DateC
 
 
 def _may_be_half_converted(cells: Collection[dict[str, date]]) -> bool:
-    """A spreadsheet that expects the other order makes May 11 of 05/11/2026, and leaves 25/11/2026 as text."""
+    """Whether a spreadsheet seems to have read some of a column's dates in the wrong order.
+
+    One that expects the other order makes May 11 of 05/11/2026, and leaves 25/11/2026 as text.
+    """
     converted = [readings[_PLAIN] for readings in cells if _PLAIN in readings]
     left_as_text = [readings for readings in cells if readings and _PLAIN not in readings]
     if not converted or not left_as_text:
@@ -97,17 +102,19 @@ def _may_be_year_first(cells: Collection[dict[str, date]], today: date) -> bool:
 
 
 def _by_order(text: str) -> dict[str, date]:
+    """Return each date that a text may mean, by the order of day, month and year that gives it."""
     text = re.sub(_TIME, "", text.strip(), flags=re.IGNORECASE).casefold()
     serial = re.fullmatch(r"([3-7]\d),?(\d{3})([.,]\d+)?", text)  # A spreadsheet's day number.
     if serial:
         return {_PLAIN: _EXCEL_EPOCH + timedelta(days=int(serial[1] + serial[2]))}
+    # Put spaces into dates without any, such as 20260105 and 05012026.
     text = re.sub(r"^((?:19|20)\d\d)(0\d|1[012])(\d\d)(t?\d{4}|t?\d{6}|\.0)?$", r"\1 \2 \3", text)
     text = re.sub(r"^(\d\d)(\d\d)((?:19|20)\d\d)$", r"\1 \2 \3", text)
     words = re.findall(r"\d+|[^\W\d]+", re.sub(_FILLERS, " ", text))
     if len(words) != 3:
         return {}
     layouts = _OF_NUMBERS if "".join(words).isdigit() else _WITH_MONTH_NAME
-    written = " ".join(word if word.isdigit() else word[:3] for word in words)
+    written = re.sub(r"([^\W\d]{3})[^\W\d]+", r"\1", " ".join(words))  # A month's name is cut to three letters.
     found: dict[str, date] = {}
     for order, its_layouts in layouts.items():
         for layout in its_layouts:

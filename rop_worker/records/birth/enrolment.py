@@ -15,12 +15,13 @@ from rop_clinical.record import Admitted, Details, DetailsGiven, Discharged, Gua
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, CountedCase, Exam, Infant, Ledger, StoredFact
 from rop_worker.records.birth.dates import OLDEST_LISTED
+from rop_worker.records.birth.lookup import birth_in
 from rop_worker.records.birth.roster import Roster, read_roster
 from rop_worker.records.birth.roster_review import Review, review_roster
 from rop_worker.records.birth.roster_rows import RosterRow, as_number, birth_dates, by_infant, disagree
 from rop_worker.records.infants import add_infant, infants_near_id, infants_with_id, match_id
 from rop_worker.records.patients.details import begin_following
-from rop_worker.records.patients.identity import is_same_id
+from rop_worker.records.patients.identity import may_be_same_issuer
 from rop_worker.records.writer import Actor, RecordWriter
 from rop_worker.text.errors import UserError, describe
 
@@ -70,7 +71,8 @@ def enrol_from_rosters(settings: Settings, ledger: Ledger) -> list[RosterResult]
         try:
             results.append(RosterResult(unit, _take_roster(settings, ledger, unit)))
         except UserError as error:
-            results.append(RosterResult(unit, failure=f"unit {unit}: {error}" if unit else str(error)))
+            failure = f"unit {unit}: {error}" if unit else str(error)
+            results.append(RosterResult(unit, failure=failure))
         except SQLAlchemyError:
             raise
         except Exception as error:  # noqa: BLE001 - a damaged workbook can raise nearly anything
@@ -83,15 +85,15 @@ def review_with_records(session: Session, unit: str, roster: Roster, today: date
     """What became of each row, given the infants who have a record."""
     keys = _match_ids(roster)
     keys.update(match_id(row.id) for row in roster.hidden_rows)
-    keys.update(match_id(patient_id) for stray in roster.strays for patient_id in stray.ids)
+    for stray in roster.strays:
+        keys.update(map(match_id, stray.ids))
     known = _known_infants(session, unit, keys)
     unmatched = []
     for rows in by_infant(roster.rows).values():
         near = _near(rows[0], known)
         if near and _listed_infant(rows, near) is None:
             unmatched += rows
-    recorded = {infant.patient_id.casefold() for near in known.values() for infant in near}
-    return review_roster(roster, today, unmatched, recorded)
+    return review_roster(roster, today, unmatched, _patient_ids(known))
 
 
 def _take_roster(settings: Settings, ledger: Ledger, unit: str) -> Review:
@@ -107,7 +109,7 @@ def _take_roster(settings: Settings, ledger: Ledger, unit: str) -> Review:
     with ledger.read() as session:
         known = _known_infants(session, unit, keys)
     updated: set[str] = set()
-    exact_ids = {infant.patient_id.casefold() for near in known.values() for infant in near}
+    exact_ids = _patient_ids(known)
     for rows in sorted(listed.values(), key=lambda rows: rows[0].id not in exact_ids):
         near = _near(rows[0], known)
         infant = _listed_infant(rows, near)
@@ -120,8 +122,20 @@ def _take_roster(settings: Settings, ledger: Ledger, unit: str) -> Review:
         return review_with_records(session, unit, roster, today)
 
 
+def _patient_ids(known: Mapping[str, Sequence[_Known]]) -> set[str]:
+    """Return the known infants' IDs, case-folded."""
+    patient_ids: set[str] = set()
+    for infants in known.values():
+        patient_ids.update(infant.patient_id.casefold() for infant in infants)
+    return patient_ids
+
+
 def _match_ids(roster: Roster) -> set[str]:
-    return {key for row in roster.rows if row.id for key in _keys(row)}
+    keys: set[str] = set()
+    for row in roster.rows:
+        if row.id:
+            keys.update(_keys(row))
+    return keys
 
 
 def _keys(row: RosterRow) -> tuple[str, ...]:
@@ -132,11 +146,11 @@ def _keys(row: RosterRow) -> tuple[str, ...]:
 def _near(row: RosterRow, known: Mapping[str, Sequence[_Known]]) -> list[_Known]:
     """The infants whose IDs are like the row's."""
     alike = next((known[key] for key in _keys(row) if key in known), ())
-    return [infant for infant in alike if _may_be_same_issuer(infant.issuer, row.issuer)]
+    return [infant for infant in alike if may_be_same_issuer(infant.issuer, row.issuer)]
 
 
 def _move_into_unit(ledger: Ledger, unit: str, keys: set[str]) -> None:
-    """The roster has moved from the general settings into a unit, and its infants go with it."""
+    """Give a unit the infants of its roster who were enrolled when that roster was in the general settings."""
     never_imaged = ~exists().where(Exam.infant_id == Infant.id)
     stranded = Infant.match_id.in_(keys) & (Infant.unit == "") & never_imaged
     with ledger.write(lock=RECORDS) as session:
@@ -146,7 +160,7 @@ def _move_into_unit(ledger: Ledger, unit: str, keys: set[str]) -> None:
 
 
 def _known_infants(session: Session, unit: str, keys: set[str]) -> dict[str, list[_Known]]:
-    """By the ID as `match_id` gives it."""
+    """Return a unit's infants who have one of these IDs, by the ID as `match_id` gives it."""
     record = aliased(Infant)
     from_roster = select(StoredFact.origin).where(StoredFact.infant_id == Infant.id, StoredFact.source == Source.ROSTER)
     last_origin = from_roster.order_by(StoredFact.id.desc()).limit(1).scalar_subquery()
@@ -159,7 +173,7 @@ def _known_infants(session: Session, unit: str, keys: set[str]) -> dict[str, lis
 
 
 def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[RosterRow], today: date) -> None:
-    """Lines that disagree still enrol the infant, by their earliest birth date, so that nobody is left out."""
+    """Enrol the infant of these lines. If they disagree, their earliest birth date is used, so nobody is left out."""
     row = next((row for row in rows if row.can_enrol(today)), None)
     if row is None:
         return
@@ -173,7 +187,7 @@ def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[RosterR
         if infants_with_id(session, patient_id, issuer, unit):  # Its issuer may be written as an OID.
             return
         near = infants_near_id(session, patient_id)
-        if not any(each.unit == unit and _may_be_same_issuer(each.issuer, row.issuer) for each in near):
+        if not any(each.unit == unit and may_be_same_issuer(each.issuer, row.issuer) for each in near):
             infant = add_infant(session, unit, patient_id, issuer)
             begin_following(session, settings, _actor(rows), infant, given)
             writer = RecordWriter(session, settings, infant.id)
@@ -182,12 +196,17 @@ def _enrol(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[RosterR
 
 
 def _listed_infant(rows: Sequence[RosterRow], near: Sequence[_Known]) -> _Known | None:
-    """An ID that a spreadsheet has reformatted names an infant only if the birth date confirms it."""
+    """Return the one infant whom these lines are about, or None if that is not certain.
+
+    An ID that a spreadsheet has reformatted names an infant only if the birth date confirms it.
+    """
     exact = [infant for infant in near if infant.patient_id.casefold() in (rows[0].id, rows[0].written_id)]
     if len({infant.record_id for infant in exact or near}) != 1:
         return None
     infant = (exact or near)[0]
-    return infant if exact or infant.born in rows[0].entry.born else None
+    if exact or infant.born in rows[0].entry.born:
+        return infant
+    return None
 
 
 def _update(settings: Settings, ledger: Ledger, unit: str, rows: Sequence[RosterRow], infant: _Known) -> None:
@@ -232,23 +251,20 @@ def _given(rows: Sequence[RosterRow], today: date) -> DetailsGiven | None:
         return None
     named = [row for row in rows if not row.overflows]
     births = _births_in(rows, today)
+    birth = birth_in(entries)
     details = Details(
         name=next((row.name for row in named if row.name), None),
         sex=next((row.sex for row in named if row.sex), None),
         # Of the readings of an ambiguous date, the earliest brings the first examination soonest.
         born=births[0] if births else None,
-        gestation_days=next((entry.gestational_age.days for entry in entries if entry.gestational_age), None),
-        weight_grams=next((entry.weight_grams for entry in entries if entry.weight_grams), None),
+        gestation_days=birth.gestational_age.days if birth.gestational_age else None,
+        weight_grams=birth.weight_grams,
     )
     return DetailsGiven(details, births[1:])
 
 
 def _births_in(rows: Sequence[RosterRow], today: date) -> tuple[date, ...]:
     return tuple(day for day in birth_dates(rows, today) if day >= today - OLDEST_LISTED)
-
-
-def _may_be_same_issuer(one: str, other: str) -> bool:
-    return is_same_id(("", one.casefold()), ("", other.casefold()))
 
 
 def _actor(rows: Sequence[RosterRow]) -> Actor:

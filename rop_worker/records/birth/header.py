@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from pydicom import Dataset
@@ -20,13 +21,15 @@ from rop_worker.records.birth.values import UNITS, gestation_of, read_gestation,
 T = TypeVar("T")
 
 _COMMENTS = ("PatientComments", "AdditionalPatientHistory", "ImageComments", "StudyComments")
+# These words mark a gestational age as today's, when they stand before it.
 _TODAY = ("corrected", "corr", r"corr\.", "current", "adjusted", "postmenstrual", "post-menstrual")
 _TODAYS = "".join(rf"(?<!{word}[ -])" for word in _TODAY) + r"(?<!\bc\.)"
-# Unless the word begins the next statement, as in "GA 26+3 corrected GA 34+1".
+# They also do after it, unless the word begins the next statement, as in "GA 26+3 corrected GA 34+1".
 _TODAYS_AFTER = r"(?! ?\(?(?:corrected|corr|adjusted)\b(?![ .:=-]*(?:\d|ga\b|gest|age\b|to\b)))"
 _IS = r"(?: at birth)?\s*[:=]?\s*"
-# Taken whole or not at all, so that the "26" of "26.5" or of "26+9" is never read as 26+0.
-_WEEKS, _DAYS = r"(?: ?(?:weeks?|wks?|w))?", r"(?: ?(?:days?|d|/7)\b)"
+_WEEKS = r"(?: ?(?:weeks?|wks?|w))?"
+_DAYS = r"(?: ?(?:days?|d|/7)\b)"
+# An age is taken whole or not at all, so that the "26" of "26.5" or of "26+9" is never read as 26+0.
 _AGE = rf"\d\d{_WEEKS}(?: ?\+ ?\d{_DAYS}?|(?:,| and)? ?\d{_DAYS}|(?<=w)\d)?(?: ?(?:weeks|wks))?"
 _GESTATION = re.compile(
     rf"{_TODAYS}\b(?:ga|gestational age|gestation){_IS}((?>{_AGE}))(?!\w|[.,/-]\d| ?\+){_TODAYS_AFTER}"
@@ -39,12 +42,13 @@ def birth_in_header(header: Dataset) -> Birth:
     """The gestational age and birth weight that the header states without contradiction."""
     comments = " ; ".join(text(header, keyword)[:10_240] for keyword in _COMMENTS)
     comments = " ".join(comments.casefold().split())
-    return Birth(
-        _only(_coded_gestation, _items(header, GESTATION_CODES))
-        or _only(read_gestation, (match[1] for match in _GESTATION.finditer(comments))),
-        _only(_coded_weight, _items(header, WEIGHT_CODES))
-        or _only(lambda written: read_weight(written, None), (match[1] for match in _WEIGHT.finditer(comments))),
-    )
+    gestation = _only(_coded_gestation, _items(header, GESTATION_CODES))
+    if gestation is None:
+        gestation = _only(read_gestation, _GESTATION.findall(comments))
+    weight = _only(_coded_weight, _items(header, WEIGHT_CODES))
+    if weight is None:
+        weight = _only(partial(read_weight, unit=None), _WEIGHT.findall(comments))
+    return Birth(gestation, weight)
 
 
 def _only(read: Callable[..., T], written: Iterable[object]) -> T | None:
@@ -53,7 +57,9 @@ def _only(read: Callable[..., T], written: Iterable[object]) -> T | None:
     for one in written:
         with suppress(ValueError):
             values.add(read(one))
-    return values.pop() if len(values) == 1 else None
+    if len(values) != 1:
+        return None
+    return values.pop()
 
 
 def _items(header: Dataset, codes: tuple[str, ...]) -> Iterator[Dataset]:
@@ -68,7 +74,9 @@ def _coded_gestation(item: Dataset) -> Age:
         return read_gestation(written)
     unit = {"d": 1, "wk": 7}.get(_code(item, "MeasurementUnitsCodeSequence"), math.nan)
     days = float(text(item, "NumericValue")) * unit
-    return gestation_of(round(days) if math.isfinite(days) else 0)
+    if not math.isfinite(days):
+        raise ValueError("the gestational age is not a number of days or weeks")
+    return gestation_of(round(days))
 
 
 def _coded_weight(item: Dataset) -> int:

@@ -26,28 +26,38 @@ def find_birth(header: Dataset | None, subject: Subject, roster: Path | None) ->
     try:
         listed, faults = _listed(_entries(read_roster(roster).rows, subject), subject)
     except UserError as error:
-        listed, faults = Birth(), [str(error)]
+        listed = Birth()
+        faults = [str(error)]
     pairs = {
         "gestational age": (birth.gestational_age, listed.gestational_age),
         "birth weight": (birth.weight_grams, listed.weight_grams),
     }
-    faults += [
-        f"the roster and the images differ on the {name}, and that of the images is not used"
-        for name, values in pairs.items()
-        if len(set(values) - {None}) > 1
-    ]
+    for name, values in pairs.items():
+        if len(set(values) - {None}) > 1:
+            faults.append(f"the roster and the images differ on the {name}, and that of the images is not used")
     for fault in faults:
         log.warning("birth data: %s", fault)
-    birth = replace(
-        listed,
-        gestational_age=listed.gestational_age or birth.gestational_age,
-        weight_grams=listed.weight_grams or birth.weight_grams,
+    return first_known(listed, birth), [f"Birth data: {fault}." for fault in faults]
+
+
+def first_known(*births: Birth) -> Birth:
+    """Take each item of birth data from the first of these that has it. Give the most trusted source first."""
+    return Birth(
+        gestational_age=next((birth.gestational_age for birth in births if birth.gestational_age), None),
+        weight_grams=next((birth.weight_grams for birth in births if birth.weight_grams), None),
+        born=next((birth.born for birth in births if birth.born), None),
     )
-    return birth, [f"Birth data: {fault}." for fault in faults]
+
+
+def birth_in(entries: Sequence[Entry]) -> Birth:
+    """Return the gestational age and the birth weight that one infant's lines of a roster give."""
+    return first_known(*(Birth(entry.gestational_age, entry.weight_grams) for entry in entries))
 
 
 def _entries(rows: Sequence[RosterRow], subject: Subject) -> list[Entry]:
-    patient, issuer = subject.id.casefold(), subject.issuer.casefold()
+    """Return the entries of the roster's lines for a patient. Raises UserError."""
+    patient = subject.id.casefold()
+    issuer = subject.issuer.casefold()
     if not patient:
         return []
     of_issuer = [row for row in rows if row.id and row.issuer in ("", issuer)]
@@ -63,7 +73,9 @@ def _entries(rows: Sequence[RosterRow], subject: Subject) -> list[Entry]:
 
 
 def _listed(entries: Sequence[Entry], subject: Subject) -> tuple[Birth, list[str]]:
-    born, exam_date = subject.birth_date, subject.exam_date
+    """Return the birth data that a patient's entries give, and their faults. Raises UserError if they are unusable."""
+    born = subject.birth_date
+    exam_date = subject.exam_date
     lines = ", ".join(entry.place for entry in entries[:5])
     if born:
         fitting = [entry for entry in entries if not entry.born or born in entry.born]
@@ -75,12 +87,12 @@ def _listed(entries: Sequence[Entry], subject: Subject) -> tuple[Birth, list[str
     readings = [entry.born for entry in entries if entry.born]
     dates = frozenset.intersection(*readings) if readings else frozenset()
     possible = [day for day in dates if exam_date is None or day <= exam_date]
-    birth = Birth(
-        next((entry.gestational_age for entry in entries if entry.gestational_age), None),
-        next((entry.weight_grams for entry in entries if entry.weight_grams), None),
-        possible[0] if len(possible) == 1 else None,
-    )
-    faults = [f"roster {entry.place}: {fault}" for entry in entries[:5] for fault in entry.faults]
+    birth = birth_in(entries)
+    if len(possible) == 1:
+        birth = replace(birth, born=possible[0])
+    faults = []
+    for entry in entries[:5]:
+        faults += [f"roster {entry.place}: {fault}" for fault in entry.faults]
     if dates and not born and not birth.born:
         faults.append(f"roster {lines}: the birth date is ambiguous or after the exam; write it as year-month-day")
     return birth, faults

@@ -42,7 +42,7 @@ class Measured:
 
 
 def gestation_measured(measured: Measured, beside: Sequence[Measured] = ()) -> int:
-    """In days. The days beyond whole weeks may be another of the values `beside` it."""
+    """Return a gestational age in days. The days beyond whole weeks may be another of the values `beside` it."""
     unit = _unit_of_gestation(measured)
     text = measured.text.removesuffix("/40")  # As in "27/40", which is 27 weeks.
     in_days = re.fullmatch(r"([0-9]{3})(?:\.0+)? ?(?:d|days)?", text.casefold())
@@ -61,7 +61,10 @@ def gestation_measured(measured: Measured, beside: Sequence[Measured] = ()) -> i
 
 
 def weight_measured(measured: Measured, beside: Sequence[Measured] = ()) -> int:
-    """In grams. Pounds and ounces may be two of the values `beside` it. With no unit, a small number is kilograms."""
+    """Return a birth weight in grams.
+
+    Pounds and ounces may be two of the values `beside` it. With no unit, a small number is taken for kilograms.
+    """
     if is_unit_guessed(measured):
         return read_weight(measured.text, "kg")
     text = _with_unit(measured)
@@ -71,10 +74,13 @@ def weight_measured(measured: Measured, beside: Sequence[Measured] = ()) -> int:
     pounds, ounces = imperial.groups()
     for other in beside:
         part = _POUNDS_AND_OUNCES.fullmatch(_with_unit(other))
-        if part and not ounces and not part[1] and _number(part[2]) < 16:
-            ounces = part[2]
-        elif part and not pounds and not part[2] and _number(ounces) < 16:
-            pounds = part[1]
+        if part is None:
+            continue
+        other_pounds, other_ounces = part.groups()
+        if not ounces and not other_pounds and _number(other_ounces) < 16:
+            ounces = other_ounces
+        elif not pounds and not other_ounces and _number(ounces) < 16:
+            pounds = other_pounds
     return weight_of((_number(pounds) * 16 + _number(ounces)) * _GRAMS_IN_AN_OUNCE)
 
 

@@ -12,8 +12,9 @@ from itertools import islice
 from pathlib import Path
 
 from rop_worker.files.spreadsheets import cell_at, is_workbook, read_sheets, readings
+from rop_worker.records.birth.column_names import OF_BIRTH
 from rop_worker.records.birth.dates import read_date_column
-from rop_worker.records.birth.roster_headings import OF_BIRTH, RosterColumns, find_columns
+from rop_worker.records.birth.roster_headings import RosterColumns, find_columns
 from rop_worker.records.birth.roster_rows import ID_AS_DATE, RosterRow
 from rop_worker.records.birth.roster_unused import Remark, Stray, is_like_infant, strays_among, unused_columns
 from rop_worker.text.errors import UserError
@@ -83,9 +84,11 @@ def _csv_lines(path: Path) -> list[Line]:
 
 
 def _headings_at(lines: Sequence[Line], index: int) -> tuple[RosterColumns, int] | None:
-    cells = lines[index][1]
+    _, cells = lines[index]
     below = lines[index + 1][1] if index + 1 < len(lines) else []
-    return None if is_like_infant(cells) else find_columns(cells, below)
+    if is_like_infant(cells):
+        return None
+    return find_columns(cells, below)
 
 
 def _split(lines: Sequence[Line]) -> tuple[list[Line], list[_Table]]:
@@ -94,18 +97,23 @@ def _split(lines: Sequence[Line]) -> tuple[list[Line], list[_Table]]:
     before: list[Line] = []
     index = 0
     while index < len(lines):
-        cells = lines[index][1]
+        _, cells = lines[index]
         is_near_top = not tables and index < _MAX_TITLE_LINES
         has_numbers = any(re.match(r"[^\s(\[]*\d", cell) for cell in cells)
-        found = _headings_at(lines, index) if is_near_top or not has_numbers else None
+        found = None
+        if is_near_top or not has_numbers:
+            found = _headings_at(lines, index)
         if found:
             columns, height = found
             if not tables or not _is_same_layout(columns, tables[-1].columns):
                 tables.append(_Table(columns))
             index += height
+            continue
+        if tables:
+            tables[-1].lines.append(lines[index])
         else:
-            (tables[-1].lines if tables else before).append(lines[index])
-            index += 1
+            before.append(lines[index])
+        index += 1
     return before, tables
 
 
@@ -137,7 +145,8 @@ class _Reader:
                 self.roster.hidden_rows += hidden.roster.rows
                 self.roster.remarks.append(Remark(number, "it is hidden, and is not used"))
             else:
-                self.read_sheet(number if len(sheets) > 1 else None, sheet.filled_lines())
+                shown_number = number if len(sheets) > 1 else None
+                self.read_sheet(shown_number, sheet.filled_lines())
         if len(sheets) > 1:
             self._keep_titles([sheet.title for sheet in sheets])
 
@@ -253,7 +262,10 @@ def _is_footer(cells: Sequence[str], values: Mapping[str, str]) -> bool:
 
 
 def _may_name_infant(values: Mapping[str, str]) -> bool:
-    """False for an empty cot, and for a date or words such as a month's name that stand alone in the ID column."""
+    """Whether a line may be about an infant.
+
+    An empty cot is not, nor is a date or a word such as a month's name that stands alone in the ID column.
+    """
     if values.keys() <= _OF_PLACE:
         return False
     if values.keys() == {"id"}:

@@ -10,13 +10,13 @@ from enum import StrEnum
 from rop_worker.records.birth.roster import Roster
 from rop_worker.records.birth.roster_rows import RosterRow, birth_dates, by_infant, disagree
 from rop_worker.records.birth.roster_unused import Remark
-from rop_worker.records.care.guardians import has_lost_digits
+from rop_worker.text.phone_numbers import has_lost_digits
 
 _TWO_IDS = r"\d\S*\s*(\n|&|;|, | / | and )\s*\S*\d"
 
 
 class RowOutcome(StrEnum):
-    """Each line of a roster that is not a heading has one."""
+    """What became of a line of a roster that is not a heading."""
 
     USED = "used"
     DOUBTFUL = "doubtful"  # Its infant is enrolled, and a person must look at a cell.
@@ -76,9 +76,17 @@ def review_roster(
             review.rows[RowOutcome.REFUSED] += 1
             faults = [f"not used; {'; '.join(faults)}"]
         else:
-            review.rows[RowOutcome.DOUBTFUL if faults else RowOutcome.USED] += 1
+            outcome = RowOutcome.DOUBTFUL if faults else RowOutcome.USED
+            review.rows[outcome] += 1
         review.remarks += [Remark(row.sheet, f"line {row.line}: {fault}", is_fault=True) for fault in faults]
+    _add_unused_lines(review, roster, today, recorded, too_old)
+    return review
 
+
+def _add_unused_lines(
+    review: Review, roster: Roster, today: date, recorded: Collection[str], too_old: list[tuple[int | None, int]]
+) -> None:
+    """Give an outcome to each line that is on a hidden sheet, in no table, or about no infant under a year old."""
     known = {*recorded, *(row.id for row in roster.rows), *(row.written_id for row in roster.rows)} - {""}
     only_hidden = [(row.sheet, row.line) for row in roster.hidden_rows if row.can_enrol(today) and row.id not in known]
     of_known_infants = list(roster.log_lines)
@@ -95,7 +103,6 @@ def review_roster(
     review.add_lines(of_known_infants, RowOutcome.IGNORED, "the infant is listed elsewhere, or has a record")
     review.add_lines(too_old, RowOutcome.IGNORED, "born over a year ago")
     review.add_lines(roster.other_lines, RowOutcome.IGNORED, "a title, a note, a total or an empty cot")
-    return review
 
 
 @dataclass(frozen=True)
@@ -148,12 +155,16 @@ def _differ(one: str, other: str) -> bool:
 
 
 def _in_ranges(numbers: Sequence[int]) -> str:
-    """Such as "line 4" or "lines 2-9, 14"."""
-    ranges: list[list[int]] = []
+    """Name some lines, as in "line 4" or "lines 2-9, 14"."""
+    if len(numbers) == 1:
+        return f"line {numbers[0]}"
+    runs: list[list[int]] = []
     for number in sorted(numbers):
-        if ranges and ranges[-1][1] == number - 1:
-            ranges[-1][1] = number
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1].append(number)
         else:
-            ranges.append([number, number])
-    spans = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
-    return f"line {spans}" if len(numbers) == 1 else f"lines {spans}"
+            runs.append([number])
+    spans = []
+    for run in runs:
+        spans.append(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}")
+    return f"lines {', '.join(spans)}"

@@ -11,8 +11,9 @@ from rop_clinical.record import Admitted, Discharged, Guardian, Place
 from rop_worker.records.birth.dates import OLDEST_LISTED
 from rop_worker.records.birth.measured import Measured, weight_measured
 from rop_worker.records.birth.values import gestation_of, read_gestation, read_weight
-from rop_worker.records.care.guardians import LONGEST_VALUE, is_phone_number, language_code
+from rop_worker.records.care.guardians import LONGEST_VALUE, language_code
 from rop_worker.records.patients.identity import LONGEST_IDENTIFIER
+from rop_worker.text.phone_numbers import is_phone_number
 
 _OF_GUARDIAN = ("guardian", "phone", "language")
 _SEXES = {"M": ("m", "male", "boy"), "F": ("f", "female", "girl"), "O": ("o", "other")}
@@ -51,8 +52,10 @@ class RosterRow:
 
     @property
     def place(self) -> str:
-        """Such as "line 4" or "line 4 of sheet 2"."""
-        return f"line {self.line} of sheet {self.sheet}" if self.sheet else f"line {self.line}"
+        """Where the row is, as in "line 4" or "line 4 of sheet 2"."""
+        if self.sheet:
+            return f"line {self.line} of sheet {self.sheet}"
+        return f"line {self.line}"
 
     @cached_property
     def patient_id(self) -> str:
@@ -79,14 +82,20 @@ class RosterRow:
 
     @property
     def name(self) -> str:
-        """In DICOM's form, `Family^Given`, if the roster tells the two apart. Empty if its encoding lost letters."""
-        family, given, whole = (self.cells.get(column, "") for column in ("family", "given", "name"))
-        name = f"{family}^{given or whole}".rstrip("^") if family else whole or given
-        return "" if "\N{REPLACEMENT CHARACTER}" in name else " ".join(name.split())
+        """The infant's name, as `Family^Given` if the roster tells the two apart. It is empty if letters were lost."""
+        family = self.cells.get("family", "")
+        given = self.cells.get("given", "")
+        whole = self.cells.get("name", "")
+        name = whole or given
+        if family:
+            name = f"{family}^{given or whole}".rstrip("^")
+        if "\N{REPLACEMENT CHARACTER}" in name:
+            return ""
+        return " ".join(name.split())
 
     @property
     def sex(self) -> str:
-        """M, F, O or empty."""
+        """The infant's sex as M, F or O, or empty if it is not given."""
         return next((sex for sex, words in _SEXES.items() if self.cells.get("sex", "").casefold() in words), "")
 
     @property
@@ -98,7 +107,9 @@ class RosterRow:
         if any(re.search(_HAS_LEFT, cell, re.IGNORECASE) for cell in cells):
             return Discharged()
         location = " ".join(" ".join(cells).split())
-        return Admitted(location[:LONGEST_VALUE]) if location else None
+        if not location:
+            return None
+        return Admitted(location[:LONGEST_VALUE])
 
     @property
     def guardian(self) -> Guardian:
@@ -166,7 +177,9 @@ class RosterRow:
             raise ValueError(f"a spreadsheet has rounded its patient ID; {_RETYPE}")
         # Real IDs have points and spaces between their digits, so those stay.
         number = re.fullmatch(rf"([1-9]\d{{0,2}}(?:[,{_APOSTROPHES}]\d{{3}})+|\d+)(?:[.,]00?)?", written)
-        return re.sub(r"\D", "", number[1]) if number else written
+        if number:
+            return re.sub(r"\D", "", number[1])
+        return written
 
     def _weight(self) -> int | None:
         text = self.cells.get("weight")
@@ -181,22 +194,28 @@ class RosterRow:
         weeks, days = (re.sub(r"[.,]0+$", "", self.cells.get(name, "")) for name in ("gestation", "days"))
         if re.fullmatch(r"\d{3}", days) and not weeks:
             return gestation_of(int(days))
-        return read_gestation(f"{weeks}+{days}" if days else weeks) if weeks or days else None
+        if days:
+            return read_gestation(f"{weeks}+{days}")
+        if weeks:
+            return read_gestation(weeks)
+        return None
 
 
 def as_number(patient_id: str) -> str:
-    """Without what a spreadsheet may change: leading zeros, marks between thousands and a decimal zero."""
+    """Return an ID without what a spreadsheet may change: leading zeros, thousands marks and a decimal zero."""
     match = re.fullmatch(r"(\d{1,3}(?:[., ]\d{3})+|\d+)(?:[.,]00?)?", patient_id)
-    return re.sub(r"\D", "", match[1]).lstrip("0") if match else patient_id
+    if match is None:
+        return patient_id
+    return re.sub(r"\D", "", match[1]).lstrip("0")
 
 
 def disagree(entries: Sequence[Entry]) -> bool:
     """Whether the entries contradict each other on gestation, weight or birth date."""
-    gestations, weights = {entry.gestational_age for entry in entries}, {entry.weight_grams for entry in entries}
+    gestations = {entry.gestational_age for entry in entries} - {None}
+    weights = {entry.weight_grams for entry in entries} - {None}
     dates = [entry.born for entry in entries if entry.born]
-    return (
-        len(gestations - {None}) > 1 or len(weights - {None}) > 1 or bool(dates and not frozenset.intersection(*dates))
-    )
+    have_no_date_in_common = bool(dates) and not frozenset.intersection(*dates)
+    return len(gestations) > 1 or len(weights) > 1 or have_no_date_in_common
 
 
 def by_infant(rows: Sequence[RosterRow]) -> dict[tuple[str, str], list[RosterRow]]:

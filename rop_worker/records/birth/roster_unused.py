@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from datetime import date
 
 from rop_worker.files.spreadsheets import cell_at
+from rop_worker.records.birth.column_names import OF_BIRTH, is_id_heading
 from rop_worker.records.birth.dates import OLDEST_LISTED, read_dates
-from rop_worker.records.birth.roster_headings import OF_BIRTH, RosterColumns, is_id_heading
+from rop_worker.records.birth.roster_headings import RosterColumns
 from rop_worker.records.birth.values import read_gestation, read_weight
 
 _LIKE_ID = r"[a-zA-Z]+[-/]?\d[\w/-]*|.*\d{5}.*"
@@ -41,7 +42,10 @@ class Stray:
 
     def is_too_old(self, today: date) -> bool:
         """Whether it has dates, and all are over a year ago."""
-        days = [day for cell in self.cells if _kind_of(cell) == "date" for day in read_dates(cell) if day <= today]
+        days = []
+        for cell in self.cells:
+            if _kind_of(cell) == "date":
+                days += [day for day in read_dates(cell) if day <= today]
         return bool(days) and max(days) < today - OLDEST_LISTED
 
 
@@ -67,15 +71,15 @@ def unused_columns(sheet: int | None, columns: RosterColumns, rows: Sequence[Seq
     if rows and not places.keys() & {"gestation", "days", "weight"}:
         text = "no column is named as the gestational age or the birth weight; check the columns' names"
         remarks.append(Remark(sheet, text, is_fault=True))
-    filled = {place for cells in rows for place, cell in enumerate(cells) if cell}
+    filled: set[int] = set()
+    for cells in rows:
+        filled.update(place for place, cell in enumerate(cells) if cell)
     headed = {place for place in range(len(columns.headings)) if columns.words(place)}
     for place in sorted((filled | headed) - set(places.values())):
         name = columns.name(place)
         rival = columns.rivals.get(place, "")
         suggests = columns.headings[place].suggests if place < len(columns.headings) else None
-        if rival in {"id", *OF_BIRTH} and any(
-            cell_at(row, place) not in ("", cell_at(row, places[rival])) for row in rows
-        ):
+        if rival in {"id", *OF_BIRTH} and _has_other_values(rows, place, places[rival]):
             text = f"{name} is not used, since {columns.name(places[rival])} means the same; rename one"
             remarks.append(Remark(sheet, text, is_fault=True))
         elif place in filled and suggests and suggests not in places:
@@ -86,6 +90,11 @@ def unused_columns(sheet: int | None, columns: RosterColumns, rows: Sequence[Seq
         else:
             remarks.append(Remark(sheet, f"{name} is not used"))
     return remarks
+
+
+def _has_other_values(rows: Sequence[Sequence[str]], place: int, used_place: int) -> bool:
+    """Whether a column says anything that the column which is used in its place does not."""
+    return any(cell_at(row, place) not in ("", cell_at(row, used_place)) for row in rows)
 
 
 def _may_hold_days(columns: RosterColumns, place: int, rows: Sequence[Sequence[str]]) -> bool:
@@ -103,6 +112,7 @@ def is_like_infant(cells: Sequence[str]) -> bool:
 
 
 def _kind_of(cell: str) -> str | None:
+    """Return what a cell looks like: "id", "date", "gestation", "weeks" for a bare number of them, or "weight"."""
     if len(cell) >= 40 or not re.search(r"\d", cell):
         return None
     with suppress(ValueError):
@@ -115,4 +125,6 @@ def _kind_of(cell: str) -> str | None:
         if not cell.isdigit():
             read_dates(cell)
             return "date"
-    return "id" if re.fullmatch(_LIKE_ID, cell) else None
+    if re.fullmatch(_LIKE_ID, cell):
+        return "id"
+    return None

@@ -6,7 +6,9 @@ from rop_clinical import Age
 
 _WEEKS = range(20, 45)
 _GRAMS = range(200, 7001)
-_WEEK, _DAY = r"(?:weeks?|wks?|w)\b\.?|w(?=\d)", r"(?:days?|d)\b\.?"
+_WEEK = r"(?:weeks?|wks?|w)\b\.?|w(?=\d)"
+_DAY = r"(?:days?|d)\b\.?"
+# Its two groups are the weeks and the days of "26", "26+3", "26w3d", "26 3/7 weeks" or "26 weeks and 3 days".
 _GESTATION = rf"(\d\d)(?:\s*(?:{_WEEK}))?(?:\s*(?:\+|,|and)?\s*(?<!\d)(\d)(?:\s*(?:/\s*7|{_DAY}))?)?(?:\s*(?:{_WEEK}))?"
 UNITS = {
     **dict.fromkeys(("g", "gm", "gms", "gr", "gram", "grams", "gramme", "grammes"), "g"),
@@ -16,7 +18,7 @@ UNITS = {
 
 
 def read_gestation(text: str) -> Age:
-    """A gestational age written as weeks+days. Raises ValueError."""
+    """Read a gestational age that is written as weeks+days. Raises ValueError."""
     text = re.sub(r"[.,]0+$", "", text.strip().casefold())
     if re.fullmatch(r"\d+[.,]\d+", text):
         raise ValueError("the gestational age is a decimal, which may mean days or a fraction; write weeks+days")
@@ -39,19 +41,26 @@ def gestation_of(days: int) -> Age:
 
 
 def read_weight(text: str, unit: str | None) -> int:
-    """In grams. `unit` applies unless the text has its own."""
+    """Read a birth weight, and return it in grams. `unit` applies unless the text has its own. Raises ValueError."""
     match = re.fullmatch(r"([\d.,'’]*\d)([a-z]*)", "".join(text.casefold().split()))  # noqa: RUF001
     if not match or (match[2] and match[2] not in UNITS):
         raise ValueError("the birth weight is not a number of grams or kilograms")
-    number, unit = match[1], UNITS.get(match[2], unit)
+    number, written_unit = match.groups()
+    unit = UNITS.get(written_unit, unit)
     if unit == "lb":
         raise ValueError("the birth weight is not in grams or kilograms")
-    if unit != "kg":  # No infant weighs 1.250 g, so the mark separates thousands.
-        number = re.sub(r"^(\d)\D(?=\d{3}(\D|$))" if unit else r"^(\d),(?=\d{3}\.)", r"\1", number)
+    if not unit:  # Only in a number such as 1,250.5 does the comma surely separate thousands.
+        number = re.sub(r"^(\d),(?=\d{3}\.)", r"\1", number)
+    elif unit != "kg":  # No infant weighs 1.250 g, so any mark there separates thousands.
+        number = re.sub(r"^(\d)\D(?=\d{3}(\D|$))", r"\1", number)
     if not re.fullmatch(r"\d{0,9}([.,]\d+)?", number):
         raise ValueError("the birth weight is not a number of grams or kilograms")
-    grams = float(number.replace(",", ".")) * (1000 if unit == "kg" else 1)
-    return weight_of(grams) if unit else weight_of(grams, "name its unit, g or kg")
+    grams = float(number.replace(",", "."))
+    if unit == "kg":
+        grams *= 1000
+    if not unit:
+        return weight_of(grams, "name its unit, g or kg")
+    return weight_of(grams)
 
 
 def weight_of(grams: float, hint: str = "check its unit") -> int:

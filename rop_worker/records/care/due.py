@@ -16,7 +16,7 @@ def due_by(session: Session, day: date, units: Collection[str] | None = None) ->
 
 
 def visits_to_arrange(session: Session, day: date, units: Collection[str] | None = None) -> list[dict[str, Any]]:
-    """Each open infant whose next visit a coordinator must arrange, however far off it is."""
+    """Return each open infant whose next visit a coordinator must arrange, however far off it is."""
     return _listed(session, Infant.due.is_not(None) & Infant.needs_arranging(day), day, units)
 
 

@@ -5,7 +5,7 @@ returns the record as it then is.
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from datetime import date, timedelta
 from typing import TypeVar
 
@@ -37,54 +37,63 @@ _LONGEST_DETAIL = 200
 E = TypeVar("E", bound=Event)
 
 
+@dataclass(frozen=True)
+class TreatedEyes:
+    """Which eyes were treated, how and on which day."""
+
+    kind: TreatmentKind
+    sides: Collection[Laterality]
+    day: date
+
+    @property
+    def text(self) -> str:
+        """Its words in the audit trail, as in "laser of R and L on 2027-01-04"."""
+        return f"{self.kind} of {' and '.join(self.sides)} on {self.day}"
+
+
 def record_treatment(
     session: Session,
     settings: Settings,
     actor: Actor,
     infant: Infant,
-    kind: TreatmentKind,
-    sides: Collection[Laterality],
-    day: date,
+    treated: TreatedEyes,
     details: TreatmentDetails = _NO_DETAILS,
 ) -> Record:
     """Record a treatment of these eyes. One that is on record already counts once, and takes any new details."""
+    kind = treated.kind
+    day = treated.day
     _check_details(kind, details)
     writer = RecordWriter(session, settings, infant.id)
     check_day(writer.record, day, settings.today(infant.unit))
     repeatable = facts_after_the_photographs(day, writer.record.facts.of(Treated), writer.record)
     recorded = {(fact.event.kind, fact.event.side) for fact in repeatable if not fact.event.is_amendment}
     known = {(given.kind, given.side): given.details for given in writer.record.treatments if given.on == day}
-    for side in sides:
+    for side in treated.sides:
         earlier = known.get((kind, side))
         if earlier is not None and earlier.amended_by(details) != earlier:
             writer.enter(actor, infant.id, Treated(kind, side, details, is_amendment=True), day)
         elif (kind, side) not in recorded:
             writer.enter(actor, infant.id, Treated(kind, side, details), day)
-    actor.audit(session, Action.TREATED, f"{kind} of {' and '.join(sides)} on {day}", infant)
+    actor.audit(session, Action.TREATED, treated.text, infant)
     return writer.save()
 
 
 def undo_treatment(
-    session: Session,
-    settings: Settings,
-    actor: Actor,
-    infant: Infant,
-    kind: TreatmentKind,
-    sides: Collection[Laterality],
-    day: date,
-    number: int | None = None,
+    session: Session, settings: Settings, actor: Actor, infant: Infant, treated: TreatedEyes, number: int | None = None
 ) -> Record:
     """Take back a treatment that was entered by mistake or, with the `number` of an amendment, only that."""
     writer = RecordWriter(session, settings, infant.id)
-    facts = [fact for fact in writer.record.facts.of(Treated) if fact.day == day]
-    facts = [fact for fact in facts if fact.event.kind is kind and fact.event.side in sides]
-    facts = [fact for fact in facts if number is None or (fact.number == number and fact.event.is_amendment)]
+    facts = [fact for fact in writer.record.facts.of(Treated) if fact.day == treated.day]
+    facts = [fact for fact in facts if fact.event.kind is treated.kind and fact.event.side in treated.sides]
+    what = treated.text
+    if number is not None:
+        facts = [fact for fact in facts if fact.number == number and fact.event.is_amendment]
+        what = f"such details of the {what}"
     if not facts:
         raise UserError("no such treatment is recorded")
     for fact in facts:
         writer.take_back(actor, fact)
-    what = kind if number is None else f"such details of the {kind}"
-    actor.audit(session, Action.TREATED, f"no {what} of {' and '.join(sides)} on {day}", infant)
+    actor.audit(session, Action.TREATED, f"no {what}", infant)
     return writer.save()
 
 
@@ -100,11 +109,9 @@ def record_bedside_exam(
         refuse_to_end_after_injection(writer.record, day)
     if plan.next_exam and not day <= plan.next_exam <= day + _YEAR:
         raise UserError(f"the next date must be within a year after the examination of {day}")
-    same_day = [
-        fact.event.plan
-        for fact in facts_after_the_photographs(day, writer.record.facts.of(ExaminedAtBedside), writer.record)
-    ]
-    if same_day[-1:] != [plan]:
+    same_day = facts_after_the_photographs(day, writer.record.facts.of(ExaminedAtBedside), writer.record)
+    is_repeat = bool(same_day) and same_day[-1].event.plan == plan
+    if not is_repeat:
         writer.enter(actor, infant.id, ExaminedAtBedside(plan), day)
     actor.audit(session, Action.EXAMINED, f"{plan.decision}, on {day}", infant)
     return writer.save()
@@ -122,8 +129,10 @@ def undo_bedside_exam(
     facts = [fact for fact in facts if number in (None, fact.number)]
     if not facts:
         raise UserError(f"no examination's outcome is recorded for {day}")
-    writer.take_back(actor, facts[-1])
-    for exam in locked_exams(session, [fact.event.exam_id for fact in facts[-1:] if fact.event.exam_id]):
+    mistake = facts[-1]
+    writer.take_back(actor, mistake)
+    if mistake.event.exam_id:
+        (exam,) = locked_exams(session, [mistake.event.exam_id])
         exam.withdrawal = actor.reason.strip() or "it was entered by mistake"
         exam_states.contents_changed(exam)
         actor.audit(session, Action.WITHDRAWN, "bedside examination", exam)
@@ -142,7 +151,8 @@ def close_record(
 ) -> Record:
     """End an infant's screening here. `to` is whoever takes over the care, and `day` is today unless it is given."""
     writer = RecordWriter(session, settings, infant.id)
-    record, today = writer.record, settings.today(infant.unit)
+    record = writer.record
+    today = settings.today(infant.unit)
     to = to.strip() if closure is Closure.HANDED_OVER else ""
     if closure is Closure.NOT_FOLLOWED or (closure is Closure.HANDED_OVER and not to):
         raise UserError("say why: screening is complete, the infant died, or care is handed over, and to whom")
@@ -158,9 +168,13 @@ def close_record(
     if closure is Closure.COMPLETE:
         _refuse_to_complete_while_owed(record.unmet)
         refuse_to_end_after_injection(record, today)
-    handed_over = earliest_of_each(duty for duty in record.unmet if not duty.may_be_twins) if to else []
+    handed_over = []
+    what = f"record, {closure}"
+    if to:
+        handed_over = earliest_of_each(duty for duty in record.unmet if not duty.may_be_twins)
+        what += f" to {to}"
     writer.enter(actor, infant.id, Closed(closure, to, tuple(handed_over)))
-    actor.audit(session, Action.CLOSED, f"record, {closure} to {to}" if to else f"record, {closure}", infant)
+    actor.audit(session, Action.CLOSED, what, infant)
     return writer.save()
 
 
@@ -189,7 +203,10 @@ def refuse_to_end_after_injection(record: Record, day: date) -> None:
 
 
 def _record_death(session: Session, writer: RecordWriter, actor: Actor, infant: Infant, day: date | None) -> Record:
-    """A person's word is entered beside the feed's, which the feed can take back. Another day corrects their own."""
+    """Enter a death beside any that the feed has reported, since the feed can take its own back.
+
+    Giving another day corrects the death that a person entered before.
+    """
     deaths = [fact for fact in writer.record.facts.of(Closed) if fact.event.closure is Closure.DIED]
     by_people = [fact for fact in deaths if fact.source is not Source.FEED]
     if by_people and (day is None or {fact.day for fact in by_people} == {day}):

@@ -3,7 +3,6 @@
 Each function that takes a session needs one of `Ledger.write` with the lock RECORDS.
 """
 
-import re
 from dataclasses import asdict
 from datetime import date, timedelta
 
@@ -15,10 +14,10 @@ from rop_worker.ledger import Action, Infant, now
 from rop_worker.records.care.follow_up import check_day, check_length
 from rop_worker.records.writer import Actor, RecordWriter
 from rop_worker.text.errors import UserError
+from rop_worker.text.phone_numbers import FEWEST_DIGITS, is_phone_number
 
 LONGEST_VALUE = 100
 _LONGEST_NOTE = 500
-_FEWEST_DIGITS = 5
 _SAME_CALL = timedelta(minutes=1)  # A form that is sent twice.
 # The names and ISO 639 codes of the languages for which letters are shipped.
 _LANGUAGES = {
@@ -39,17 +38,6 @@ def language_code(written: str) -> str:
     return written.strip().lower()
 
 
-def is_phone_number(written: str) -> bool:
-    """Whether someone could dial this."""
-    digits = re.findall(r"\d", written)
-    return len(digits) >= _FEWEST_DIGITS and not has_lost_digits(written)
-
-
-def has_lost_digits(written: str) -> bool:
-    """Whether a spreadsheet has rounded a phone number, as to 9.87654E+09."""
-    return bool(re.search(r"\de\+\d", written, re.IGNORECASE))
-
-
 def typed_guardian(name: str, phone: str, language: str) -> Guardian:
     """The guardian that a person has typed. What is empty is left unsaid. Raises UserError."""
     name = " ".join(name.split())
@@ -57,7 +45,7 @@ def typed_guardian(name: str, phone: str, language: str) -> Guardian:
     for what, value in {"guardian's name": name, "phone number": phone, "language": language}.items():
         check_length(what, value, LONGEST_VALUE)
     if phone and not is_phone_number(phone):
-        raise UserError(f"a phone number has at least {_FEWEST_DIGITS} digits")
+        raise UserError(f"a phone number has at least {FEWEST_DIGITS} digits")
     return Guardian(name or None, phone or None, language_code(language) or None)
 
 

@@ -18,6 +18,8 @@ from rop_worker.text.errors import UserError
 
 @dataclass(frozen=True)
 class WrittenLetter:
+    """A letter for the family, with its PDF."""
+
     letter: Letter
     language: str
     pdf: bytes = field(repr=False)
@@ -85,7 +87,10 @@ def letter_to_family(
 
 
 def _text_for(settings: Settings, record: Record, chosen: str) -> tuple[str, LetterText]:
-    """Only a person's choice gives a family a letter in another language than its own."""
+    """Return the code and the text of the letter's language.
+
+    Only a person's choice gives a family a letter in another language than its own.
+    """
     code = chosen.strip().lower() or record.guardian.language or settings.letter_language
     try:
         return code, printable_text(settings, code)

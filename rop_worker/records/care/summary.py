@@ -5,11 +5,13 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
+from rop_clinical import Treatment
 from rop_clinical.record import (
     Contacted,
     Deferred,
     ExamEntry,
     ExaminedAtBedside,
+    Fact,
     Record,
     Transferred,
     VisitMissed,
@@ -22,10 +24,12 @@ from rop_worker.records.reading.orders import order_as_json
 
 
 def summary_of(session: Session, record: Record) -> dict[str, Any]:
-    """Its identifiers, details, duties, treatments and exams."""
+    """Return a record's identifiers, details, duties, treatments and exams."""
     infants = members(session, record.id)
-    details, closed = record.details, record.closed_by
+    details = record.details
+    closed = record.closed_by
     entries = {entry.id: entry for entry in record.exams}
+    at_bedside = sorted(record.facts.of(ExaminedAtBedside), key=lambda fact: fact.day)
     return {
         "record": record.id,
         "patient_id": infants[0].patient_id,
@@ -45,19 +49,23 @@ def summary_of(session: Session, record: Record) -> dict[str, Any]:
         "closed": record.closure and record.closure.value,
         "handed_over_to": (closed and closed.event.to) or None,
         "handed_over": [to_json(owed) for owed in (closed and closed.event.owed) or ()],
-        "treatments": [
-            {"kind": each.kind.value, "eye": each.side.name.lower(), "on": each.on.isoformat()}
-            | {name: words for name, words in asdict(each.details).items() if words}
-            for each in record.treatments
-        ],
-        "bedside_exams": [
-            {"on": fact.day.isoformat(), "decision": fact.event.plan.decision.value}
-            | ({"id": fact.event.exam_id} if fact.event.exam_id else {})
-            for fact in sorted(record.facts.of(ExaminedAtBedside), key=lambda fact: fact.day)
-        ],
+        "treatments": [_treatment(treatment) for treatment in record.treatments],
+        "bedside_exams": [_bedside_exam(fact) for fact in at_bedside],
         "exams": [_exam(exam, entries.get(exam.id)) for exam in exams_of(session, record.id) if not exam.at_bedside],
         **_visits(record),
     }
+
+
+def _treatment(treatment: Treatment) -> dict[str, Any]:
+    details = {name: words for name, words in asdict(treatment.details).items() if words}
+    return {"kind": treatment.kind.value, "eye": treatment.side.name.lower(), "on": treatment.on.isoformat(), **details}
+
+
+def _bedside_exam(fact: Fact[ExaminedAtBedside]) -> dict[str, Any]:
+    described = {"on": fact.day.isoformat(), "decision": fact.event.plan.decision.value}
+    if fact.event.exam_id:
+        described["id"] = fact.event.exam_id
+    return described
 
 
 def _visits(record: Record) -> dict[str, Any]:

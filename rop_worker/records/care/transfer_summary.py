@@ -19,7 +19,10 @@ AUDITED_AS = "transfer summary"
 
 
 def transfer_summary(session: Session, settings: Settings, record: Record, unit: str) -> TransferSummary:
-    """The summary under the name and patient ID of one of the record's units. Raises UserError for a faulty logo."""
+    """Gather the summary, under the name and patient ID of one of the record's units.
+
+    Raises UserError if the unit's logo is faulty.
+    """
     rows = members(session, record.id)
     infant = current_row(session, next(row for row in rows if row.unit == unit))
     own = settings.of_unit(infant.unit)
@@ -40,7 +43,10 @@ def transfer_summary(session: Session, settings: Settings, record: Record, unit:
 
 
 def graded_exams(session: Session, record: Record) -> Iterator[tuple[str, GradedExam]]:
-    """Every examination that stands, with its id: the photographs first. An outcome without grades has an empty id."""
+    """Yield every examination that stands, with its id.
+
+    Exams by photograph come first. An outcome that was entered without grades has an empty id.
+    """
     for entry in record.exams:
         yield entry.id, _by_photographs(session, entry)
     for fact in record.facts.of(ExaminedAtBedside):

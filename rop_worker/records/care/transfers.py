@@ -91,7 +91,9 @@ def _row_in(session: Session, settings: Settings, old: Infant, unit: str, patien
     known = infants_with_id(session, patient_id, issuer, unit)
     if len(known) > 1:
         raise UserError(f"several infants in {unit} have the ID {patient_id}")
-    return current_row(session, known[0]) if known else add_infant(session, unit, patient_id, issuer)
+    if known:
+        return current_row(session, known[0])
+    return add_infant(session, unit, patient_id, issuer)
 
 
 def _refuse_if_another_infant(ours: Record, theirs: Record, row: Infant) -> None:

@@ -75,7 +75,8 @@ def move(session: Session, settings: Settings, actor: Actor, infant: Infant, pla
     before = writer.record.whereabouts
     known_name = before.ward if before.place is Place.WARD else before.hospital
     if (before.place, known_name) != (place, name):
-        writer.enter(actor, infant.id, Admitted(name) if place is Place.WARD else Discharged(place, name))
+        event = Admitted(name) if place is Place.WARD else Discharged(place, name)
+        writer.enter(actor, infant.id, event)
     actor.audit(session, Action.UPDATED, "record: whereabouts", infant)
     return writer.save()
 
@@ -101,7 +102,10 @@ def book(
     if warning and confirmed not in (True, warning):
         raise LateBooking(warning)
     writer.enter(actor, infant.id, booking)
-    actor.audit(session, Action.BOOKED, f"for {booking.on}, which is late" if warning else f"for {booking.on}", infant)
+    what = f"for {booking.on}"
+    if warning:
+        what += ", which is late"
+    actor.audit(session, Action.BOOKED, what, infant)
     return writer.save()
 
 
@@ -144,7 +148,9 @@ def day_that_may_be_missed(record: Record, today: date) -> date | None:
     """The day of an appointment that has come, or else of the visit that is already recorded as missed."""
     if record.appointment and record.appointment.event.on <= today:
         return record.appointment.event.on
-    return record.missed_visit.day if record.missed_visit else None
+    if record.missed_visit:
+        return record.missed_visit.day
+    return None
 
 
 def defer(session: Session, settings: Settings, actor: Actor, infant: Infant, until: date) -> Record:

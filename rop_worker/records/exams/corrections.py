@@ -31,8 +31,13 @@ _WITHDRAWN_COPIES = select(Image.id, Image.exam_id).where(
 )
 _IN_STUDY = (Exam.study_uid == bindparam("study")) | (Exam.other_study_uid == bindparam("study"))
 _SAME_DAY = (Exam.patient_id == bindparam("patient")) & Exam.taken_at.between(bindparam("after"), bindparam("before"))
-_LOCK_EXAMS = select(Exam).where(_IN_STUDY | _SAME_DAY, ~Exam.at_bedside).order_by(Exam.id).with_for_update()
-_LOCK_EXAMS = _LOCK_EXAMS.execution_options(populate_existing=True)
+_LOCK_EXAMS = (
+    select(Exam)
+    .where(_IN_STUDY | _SAME_DAY, ~Exam.at_bedside)
+    .order_by(Exam.id)
+    .with_for_update()
+    .execution_options(populate_existing=True)
+)
 _DAY = timedelta(days=1)
 
 _SHARED_UID = "Different images were sent under one SOP Instance UID. All were kept; the PACS may hold only one."
@@ -50,7 +55,7 @@ _MOVED_OUT = (
 
 
 def find_copies(session: Session, image: Image, unit: str) -> Sequence[Image]:
-    """The other copies of an image that count. One in another encoding is known only once both are graded."""
+    """Return the other copies of an image that count. One in another encoding is known only once both are graded."""
     if not session.connection().scalar(_OTHER_WITH_UID, {"uid": image.sop_instance_uid, "own": image.id or 0}):
         return []
     known = aliased(Image)
@@ -91,7 +96,10 @@ def first_arrival(session: Session, image: Image, copies: Iterable[Image]) -> da
 
 
 def follow_withdrawn_copies(session: Session, image: Image, exam: Exam) -> None:
-    """A PACS may reject a study and then send its images in another. They are still the photographs that were read."""
+    """Give an exam the readings of an image's withdrawn copies.
+
+    A PACS may reject a study and then send its images in another. They are still the photographs that were read.
+    """
     for row in session.connection().execute(_WITHDRAWN_COPIES, {"uid": image.sop_instance_uid, "pixels": image.pixels}):
         source = session.get_one(Exam, row.exam_id)
         if source is not exam and source.unit == exam.unit:
@@ -101,37 +109,57 @@ def follow_withdrawn_copies(session: Session, image: Image, exam: Exam) -> None:
 
 
 def resolve_copies(session: Session, image: Image, copies: Iterable[Image], exams: Sequence[Exam]) -> set[Exam]:
-    """Leave one copy counting. `exams` are the locked exams of their studies; those that change are reopened."""
+    """Leave one copy of a photograph counting, and reopen and return the exams that this changes.
+
+    `exams` are the locked exams of the copies' studies.
+    """
     changed = set()
     for copy in copies:
         if image.superseded:
             break
         session.flush()  # A new image has no number until then.
-        earlier, later = sorted((copy, image), key=_last_sent)
-        correction = difference(earlier, later)
-        if correction is Correction.NONE:  # The one stored first stays, so that no report changes.
-            kept, replaced = sorted((copy, image), key=lambda each: each.id)
-            kept.resent_at = _last_sent(later)
-        else:
-            kept, replaced = later, earlier
-            kept.correction = correction
-            kept.original_id = min(kept.photograph_number, replaced.photograph_number)
-            log.info("exam %s: an image was corrected (%s) and is in %s", replaced.exam_id, correction, kept.exam_id)
-        replaced.superseded, replaced.due_at, replaced.error = correction, None, None
-        session.get_one(Exam, replaced.exam_id).image_count -= 1
-        changed |= {session.get_one(Exam, each.exam_id) for each in (kept, replaced)}
-        if correction is Correction.IDENTITY:
-            left, joined = session.get_one(Exam, replaced.exam_id), session.get_one(Exam, kept.exam_id)
-            _share_losses(left, joined)
-            carry_readings(left, replaced, joined)
-    with_images = [exam for exam in exams if exam.image_count]
-    sharing = sharing_a_study(with_images)
-    for exam in with_images:
-        if exam.shared_study != (exam in sharing):
-            exam.shared_study = exam in sharing
-            changed.add(exam)
+        changed |= _supersede_one(session, copy, image)
+    changed |= _mark_shared_studies(exams)
     for exam in changed:
         exam_states.contents_changed(exam)
+    return changed
+
+
+def _supersede_one(session: Session, copy: Image, image: Image) -> set[Exam]:
+    """Mark one of two copies as superseded by the other, and return the exams of both."""
+    earlier, later = sorted((copy, image), key=_last_sent)
+    correction = difference(earlier, later)
+    if correction is Correction.NONE:  # The one stored first stays, so that no report changes.
+        kept, replaced = sorted((copy, image), key=lambda each: each.id)
+        kept.resent_at = _last_sent(later)
+    else:
+        kept = later
+        replaced = earlier
+        kept.correction = correction
+        kept.original_id = min(kept.photograph_number, replaced.photograph_number)
+        log.info("exam %s: an image was corrected (%s) and is in %s", replaced.exam_id, correction, kept.exam_id)
+    replaced.superseded = correction
+    replaced.due_at = None
+    replaced.error = None
+    left = session.get_one(Exam, replaced.exam_id)
+    left.image_count -= 1
+    joined = session.get_one(Exam, kept.exam_id)
+    if correction is Correction.IDENTITY:
+        _share_losses(left, joined)
+        carry_readings(left, replaced, joined)
+    return {left, joined}
+
+
+def _mark_shared_studies(exams: Sequence[Exam]) -> set[Exam]:
+    """Note which exams share a study with another patient's, and return those for which that has changed."""
+    with_images = [exam for exam in exams if exam.image_count]
+    sharing = sharing_a_study(with_images)
+    changed = set()
+    for exam in with_images:
+        is_shared = exam in sharing
+        if exam.shared_study != is_shared:
+            exam.shared_study = is_shared
+            changed.add(exam)
     return changed
 
 
@@ -150,6 +178,13 @@ def correction_flags(session: Session, exam: Exam) -> list[Flag]:
         sentences.append(_REASSIGNED)
     if Correction.IDENTITY in corrections:
         sentences.append(_MOVED_IN)
+    if _has_shared_uid(session, exam):
+        sentences.append(_SHARED_UID)
+    return [Flag(FlagKind.CORRECTION, sentence) for sentence in sentences]
+
+
+def _has_shared_uid(session: Session, exam: Exam) -> bool:
+    """Whether one of an exam's images has the SOP Instance UID of a different image."""
     other = aliased(Image)
     shared_uid = exists().where(
         Image.exam_id == exam.id,
@@ -158,16 +193,16 @@ def correction_flags(session: Session, exam: Exam) -> list[Flag]:
         other.superseded.is_(None),
         other.id != Image.id,
     )
-    if session.scalar(select(shared_uid)):
-        sentences.append(_SHARED_UID)
-    return [Flag(FlagKind.CORRECTION, sentence) for sentence in sentences]
+    return bool(session.scalar(select(shared_uid)))
 
 
 def most_credible_first(images: Iterable[Image]) -> list[Image]:
     """Order images by whose header to believe: a correction's, else the fullest, else the latest."""
 
     def credibility(image: Image) -> tuple[bool, int, int]:
-        return image.correction is Correction.DETAILS, sum(bool(image.labels[each]) for each in DETAILS), image.id
+        is_correction = image.correction is Correction.DETAILS
+        given_details = [detail for detail in DETAILS if image.labels[detail]]
+        return is_correction, len(given_details), image.id
 
     return sorted(images, key=credibility, reverse=True)
 
@@ -179,7 +214,8 @@ def _share_losses(left: Exam, joined: Exam) -> None:
         if loss.sop_instance_uid not in known:
             same = ("sop_instance_uid", "sender", "at", "side", "refusal", "why", "given_up")
             joined.losses.append(Loss(**{name: getattr(loss, name) for name in same}))
-        loss.given_up |= not left.image_count
+        if not left.image_count:
+            loss.given_up = True
 
 
 def _last_sent(image: Image) -> datetime:

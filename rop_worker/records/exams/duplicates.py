@@ -20,7 +20,7 @@ _META_END = slice(140, 144)  # Where a file gives the length of its file meta.
 
 
 def without_file_meta(file: bytes) -> memoryview:
-    """An object as it was sent. Its file meta is the receiver's, and changes with the receiver's version."""
+    """Return an object as it was sent. Its file meta is the receiver's, and changes with the receiver's version."""
     return memoryview(file)[_META_END.stop + int.from_bytes(file[_META_END], "little") :]
 
 
@@ -42,13 +42,18 @@ def describe_copy(
 ) -> dict[str, Any]:
     """The columns of an `Image` that the object gives. `digest` is waited for only once the pixels have been hashed."""
     hashed = _pixels(found, dataset, header) if found else None
-    pixels, coding = hashed or (_document_digest(dataset) or digest.result(), "unreadable")
+    if hashed:
+        pixels, coding = hashed
+    else:
+        pixels = _document_digest(dataset) or digest.result()
+        coding = "unreadable"
+    frames = header.frames if header.kind is ObjectKind.STILL_IMAGE else 1
     return {
         "sop_instance_uid": header.sop_instance_uid,
         "digest": digest.result(),
         "checksum": digest.result(),
         "size": len(file),
-        "frames": header.frames if header.kind is ObjectKind.STILL_IMAGE else 1,
+        "frames": frames,
         "pixels": pixels,
         "coding": coding,
         "labels": {"sides": "".join(side or "?" for side in header.lateralities), **details_of(header)},
@@ -61,29 +66,41 @@ def difference(earlier: Image, later: Image) -> Correction:
         return Correction.IDENTITY
     if earlier.labels["sides"] != later.labels["sides"]:
         return Correction.SIDE
-    return Correction.DETAILS if differing_details([earlier.labels, later.labels]) else Correction.NONE
+    if differing_details([earlier.labels, later.labels]):
+        return Correction.DETAILS
+    return Correction.NONE
 
 
 def _document_digest(dataset: Dataset) -> str | None:
     document = attribute(dataset, Tag("EncapsulatedDocument"))
-    return hashlib.sha256(document).hexdigest() if isinstance(document, bytes) else None
+    if not isinstance(document, bytes):
+        return None
+    return hashlib.sha256(document).hexdigest()
 
 
 def _pixels(pixels: PixelData, dataset: Dataset, header: Header) -> tuple[str, str] | None:
     """A digest of the pixel data, and its coding. Neither depends on the VR, deflation or fragmentation."""
     if not pixels.value:
         return None
-    syntax = header.transfer_syntax_uid if pixels.encapsulated or not dataset.original_encoding[1] else "native"
+    _, is_little_endian = dataset.original_encoding
+    syntax = header.transfer_syntax_uid
+    if is_little_endian and not pixels.encapsulated:
+        syntax = "native"
     planes = text(dataset, "PlanarConfiguration") or "0"
     coding = f"{syntax} {text(dataset, 'PhotometricInterpretation')} {planes}"
     digest = hashlib.sha256(f"{coding} {header.rows} {header.columns} {header.frames}".encode())
     try:
-        for fragment in _fragments(bytes(pixels.value)) if pixels.encapsulated else [pixels.value]:
-            digest.update(fragment)
+        if pixels.encapsulated:
+            for fragment in _fragments(bytes(pixels.value)):
+                digest.update(fragment)
+        else:
+            digest.update(pixels.value)
     except (ValueError, struct.error):
         return None
     return digest.hexdigest(), coding
 
 
 def _fragments(data: bytes) -> Iterator[bytes]:
-    return generate_fragments(data[8 + 4 * len(parse_basic_offsets(data)) :])
+    """Skip the Basic Offset Table, which is an item's header of 8 bytes and then 4 bytes for each offset."""
+    table_length = 8 + 4 * len(parse_basic_offsets(data))
+    return generate_fragments(data[table_length:])

@@ -43,7 +43,7 @@ def enter_exam(writer: RecordWriter, actor: Actor, exam: Exam, examined: Examine
 
 
 def read_in(row: SignedReading) -> Read:
-    """The event that a signed reading is."""
+    """Return the event by which a signed reading stands in the record."""
     return Read(
         exam_id=row.exam_id,
         reading_id=row.id,

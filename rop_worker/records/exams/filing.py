@@ -8,9 +8,15 @@ from rop_worker.records.infants import current_row
 
 
 def filed_under(session: Session, entry: ExamEntry) -> Infant:
-    """The ID that the hospital now uses for the infant. An exam that names another keeps the ID that it came with."""
+    """Return the row whose ID an exam's report bears.
+
+    That is the ID that the hospital now uses for the infant. An exam that names another infant keeps the ID that it
+    came with.
+    """
     infant = session.get_one(Infant, entry.fact.infant_id)
-    return infant if entry.names_another else current_row(session, infant)
+    if entry.names_another:
+        return infant
+    return current_row(session, infant)
 
 
 def is_filed_rightly(record: Record, entry: ExamEntry, revision: Revision) -> bool:

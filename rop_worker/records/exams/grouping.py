@@ -11,8 +11,10 @@ from rop_worker.records.patients.identity import LONGEST_IDENTIFIER, details_of,
 
 ONE_SITTING = timedelta(hours=2)  # Images this close together are one visit, whatever their dates.
 _CURRENT = timedelta(days=2)
-_YEAR, _MONTH = timedelta(days=365), timedelta(days=30)
-_YOUNGEST_SCREENED, _OLDEST_SCREENED = timedelta(weeks=2), 2 * _YEAR
+_MONTH = timedelta(days=30)
+_YEAR = timedelta(days=365)
+_YOUNGEST_SCREENED = timedelta(weeks=2)
+_OLDEST_SCREENED = 2 * _YEAR
 
 
 class ExamLike(Protocol):
@@ -42,22 +44,31 @@ class ExamKey:
     study_uid: str
     patient_id: str
     issuer: str
-    names: str
-    sides: str
-    visit: date
+    names: str  # A token for each patient name that its images have given, with spaces between.
+    sides: str  # "R", "L", "RL" or empty.
+    visit: date  # The day of its first image, by the camera's clock.
     taken_at: datetime
     last_taken_at: datetime
-    other_study_uid: str | None = None
+    other_study_uid: str | None = None  # Where a camera makes a study of each eye.
 
     @classmethod
     def of(cls, header: Header, unique: str, unit: str = "", default_issuer: str = "") -> Self:
         """Read an image's key. An undated image counts as taken now, and `unique` names one with no identifier."""
-        # With neither a study nor a patient, nothing but the series says that two images show one infant.
-        study_uid = header.study_uid or ("" if header.patient_id else header.series_uid or unique)
+        study_uid = header.study_uid
+        if not study_uid and not header.patient_id:  # Then only the series says that two images show one infant.
+            study_uid = header.series_uid or unique
         taken = taken_at(header) or datetime.now().replace(tzinfo=UTC)
-        sides = "".join(side for side in "RL" if side in header.lateralities)
-        name, issuer = details_of(header)["name"], header.issuer or default_issuer
-        return cls(unit, study_uid, header.patient_id, issuer, name, sides, taken.date(), taken, taken)
+        return cls(
+            unit=unit,
+            study_uid=study_uid,
+            patient_id=header.patient_id,
+            issuer=header.issuer or default_issuer,
+            names=details_of(header)["name"],
+            sides="".join(side for side in "RL" if side in header.lateralities),
+            visit=taken.date(),
+            taken_at=taken,
+            last_taken_at=taken,
+        )
 
 
 def taken_at(header: Header) -> datetime | None:
@@ -81,13 +92,21 @@ def has_overlong_identifier(header: Header) -> bool:
 
 
 def precedence_of(header: Header, today: date) -> Precedence:
-    """How pressing an image is by its dates. A wrong clock or a mistyped birth date alone never makes it historical."""
+    """Return how soon an image is to be graded, by its dates.
+
+    It is historical only if its dates show an old screening of a child who is now past screening. So a wrong clock or
+    a mistyped birth date alone never makes it historical.
+    """
     taken = taken_at(header)
     if taken is None or today - taken.date() <= _CURRENT:
         return Precedence.CURRENT
     born = header.birth_date
-    is_consistent = born is not None and _YOUNGEST_SCREENED <= taken.date() - born <= _OLDEST_SCREENED
-    if born and is_consistent and today - born > _YEAR and today - taken.date() > _MONTH:
+    if born is None:
+        return Precedence.DATED_EARLIER
+    was_of_screening_age = _YOUNGEST_SCREENED <= taken.date() - born <= _OLDEST_SCREENED
+    is_past_screening = today - born > _YEAR
+    is_old_image = today - taken.date() > _MONTH
+    if was_of_screening_age and is_past_screening and is_old_image:
         return Precedence.HISTORICAL
     return Precedence.DATED_EARLIER
 
@@ -114,7 +133,8 @@ def join_exam(exams: Iterable[E], key: ExamKey) -> E | None:
         exam.other_study_uid = key.study_uid
     exam.taken_at = min(exam.taken_at, key.taken_at)
     exam.last_taken_at = max(exam.last_taken_at, key.taken_at)
-    exam.issuer, exam.names = exam.issuer or key.issuer, exam.names or key.names
+    exam.issuer = exam.issuer or key.issuer
+    exam.names = exam.names or key.names
     exam.sides = "".join(side for side in "RL" if side in exam.sides + key.sides)
     return exam
 
@@ -125,7 +145,8 @@ def group_into_exams(headers: Mapping[Name, Header]) -> dict[Name, ExamKey]:
     known: dict[str, list[ExamKey]] = {}
     for name, key in sorted(keys.items(), key=lambda item: item[1].taken_at):
         exams = known.setdefault(key.patient_id or key.study_uid, [])
-        if exam := join_exam(exams, key):
+        exam = join_exam(exams, key)
+        if exam:
             keys[name] = exam
         else:
             exams.append(key)
@@ -138,11 +159,16 @@ def sharing_a_study(exams: Iterable[E]) -> set[E]:
     for exam in exams:
         for study_uid in filter(None, (exam.study_uid, exam.other_study_uid)):
             studies.setdefault((exam.unit, study_uid), []).append(exam)
-    return {exam for study in studies.values() for exam in study if any(_is_another(exam, other) for other in study)}
+    sharing = set()
+    for study in studies.values():
+        for exam in study:
+            if any(_is_another(exam, other) for other in study):
+                sharing.add(exam)
+    return sharing
 
 
 def _is_another(exam: ExamLike, other: ExamLike) -> bool:
-    """Two exams of one patient ID, study and day differ in their names."""
+    """Whether two exams of a study are of two patients. With one patient ID and day, they differ in their names."""
     return other is not exam and (not is_same_patient(exam, other) or exam.visit == other.visit)
 
 
@@ -151,6 +177,6 @@ def _is_near(exam: ExamLike, key: ExamKey) -> bool:
 
 
 def _is_other_eye(exam: ExamLike, key: ExamKey) -> bool:
-    """Some cameras make a study of each eye."""
+    """Whether an image is of the eye that an exam lacks, from a camera that makes a study of each eye."""
     lacks_it = len(exam.sides) == 1 and exam.sides not in key.sides and exam.other_study_uid is None
     return bool(key.patient_id) and lacks_it and is_same_patient(exam, key) and _is_near(exam, key)

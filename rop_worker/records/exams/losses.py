@@ -74,7 +74,7 @@ class ArrivalNote:
             raise
 
     def remove(self) -> None:
-        """The object is stored, or its loss is recorded."""
+        """Remove the note, once the object is stored or its loss is recorded."""
         with suppress(OSError):
             self._path.unlink()
         self._file.close()
@@ -103,41 +103,56 @@ def record_loss(settings: Settings, ledger: Ledger, spool: Spool, lost: LostObje
 
 
 def _enter_loss(settings: Settings, spool: Spool, lost: LostObject, session: Session) -> str | None:
-    """Returns the id of the exam that lacks it, if that is known."""
+    """Return the id of the exam that lacks the object, if that is known."""
     header = _header(lost.start)
     key = None
+    uid = lost.sop_instance_uid
     if header and header.study_uid:
         key = ExamKey.of(header, lost.sop_instance_uid, lost.unit, settings.issuer_of(lost.unit))
         take_lock(session.connection(), f"study {key.study_uid}")
-    uid = (header and header.study_uid and header.sop_instance_uid) or lost.sop_instance_uid
-    exams: list[Exam | None] = []
-    if _may_show_an_eye(session, lost, header) and not _is_stored(session, spool, uid, lost.start):
+        uid = header.sop_instance_uid or uid
+    is_lost_image = _may_show_an_eye(session, lost, header) and not _is_stored(session, spool, uid, lost.start)
+    exam = None
+    if is_lost_image:
         if header and key:
-            first = FirstImage(header, lost.sender, precedence_of(header, settings.today(lost.unit)), lost.at)
-            opened = open_exam(session, settings, lock_exams(session, key), key, first)
-            if not opened.image_count:
-                raise_precedence(session, settings, opened, first.precedence)
-            exams = [opened]
-        else:  # It is of the exam that its sender has just sent, or of the next.
-            exams = [*_latest_exam(session, lost, settings), None]
-    side = (header.lateralities[0] or "") if header and len(set(header.lateralities)) == 1 else ""
-    for exam in exams:
-        loss = Loss(sop_instance_uid=uid, sender=lost.sender, at=lost.at, side=side, refusal=lost.refusal)
-        loss.why = lost.why
-        if exam is None:
-            session.add(loss)
-        else:
-            add_to_exam(settings, exam, loss)
-    exam_id = next((exam.id for exam in exams if exam), None)
-    entry = AuditEntry(action=lost.action, peer=lost.sender, detail=lost.why, exam_id=exam_id)
-    entry.what = "image" if exams else "object"
-    entry.sop_class_uid, entry.sop_instance_uid = lost.sop_class_uid, uid
+            exam = _exam_named_by(session, settings, lost, header, key)
+        else:  # It is of the exam that its sender has just sent, or of the next, which will adopt it.
+            exam = _latest_exam(session, lost, settings)
+        if exam:
+            add_to_exam(settings, exam, _new_loss(lost, uid, header))
+        if key is None:
+            session.add(_new_loss(lost, uid, header))
+    entry = AuditEntry(
+        action=lost.action,
+        peer=lost.sender,
+        what="image" if is_lost_image else "object",
+        sop_class_uid=lost.sop_class_uid,
+        sop_instance_uid=uid,
+        detail=lost.why,
+        exam_id=exam.id if exam else None,
+    )
     session.add(entry)
-    return exam_id
+    return entry.exam_id
+
+
+def _exam_named_by(session: Session, settings: Settings, lost: LostObject, header: Header, key: ExamKey) -> Exam:
+    """Find or begin the exam that a lost object's header names."""
+    first = FirstImage(header, lost.sender, precedence_of(header, settings.today(lost.unit)), lost.at)
+    exam = open_exam(session, settings, lock_exams(session, key), key, first)
+    if not exam.image_count:
+        raise_precedence(session, settings, exam, first.precedence)
+    return exam
+
+
+def _new_loss(lost: LostObject, uid: str, header: Header | None) -> Loss:
+    side = ""
+    if header and len(set(header.lateralities)) == 1:
+        side = header.lateralities[0] or ""
+    return Loss(sop_instance_uid=uid, sender=lost.sender, at=lost.at, side=side, refusal=lost.refusal, why=lost.why)
 
 
 def settle_losses(session: Session, sop_instance_uid: str, sender: str) -> list[Loss]:
-    """An object has arrived, and is lost no more. Returns its sender's other losses that are of no known exam."""
+    """Delete the losses of an object that has arrived, and return its sender's other losses of no known exam."""
     of_no_exam = []
     for loss in session.scalars(_CONCERNING, {"uid": sop_instance_uid, "sender": sender}).all():
         if sop_instance_uid and loss.sop_instance_uid == sop_instance_uid:
@@ -157,7 +172,7 @@ def adopt_loss(settings: Settings, session: Session, exam: Exam, loss: Loss) -> 
 
 
 def add_to_exam(settings: Settings, exam: Exam, loss: Loss) -> bool:
-    """False if the exam is known to lack that object already, as when its sender keeps trying."""
+    """Make an exam lack an object. Return False if it lacks that one already, as when its sender keeps trying."""
     if any(known.sop_instance_uid == loss.sop_instance_uid for known in exam.losses):
         return False
     exam.losses.append(loss)
@@ -178,11 +193,14 @@ def is_image_of_an_exam(session: Session, header: Header, unit: str) -> bool:
     return session.scalars(exams_of_study(unit, header.patient_id, header.study_uid)).first() is not None
 
 
-def _latest_exam(session: Session, lost: LostObject, settings: Settings) -> list[Exam]:
+def _latest_exam(session: Session, lost: LostObject, settings: Settings) -> Exam | None:
+    """Lock and return the exam that the lost object's sender has just sent an image to, if there is one."""
     recent = select(Exam.id).where(Exam.last_received_at > lost.at - timedelta(seconds=settings.hold_seconds))
     sent = select(Image.exam_id).where(Image.exam_id.in_(recent), Image.sender == lost.sender)
-    latest = session.scalars(sent.order_by(Image.id.desc()).limit(1)).all()
-    return [session.get_one(Exam, exam_id, with_for_update=True) for exam_id in latest]
+    exam_id = session.scalar(sent.order_by(Image.id.desc()).limit(1))
+    if exam_id is None:
+        return None
+    return session.get_one(Exam, exam_id, with_for_update=True)
 
 
 def _header(start: bytes) -> Header | None:
@@ -190,7 +208,9 @@ def _header(start: bytes) -> Header | None:
         header = read_header(start)
     except DicomError:
         return None
-    return None if has_overlong_identifier(header) else header
+    if has_overlong_identifier(header):
+        return None
+    return header
 
 
 def _is_stored(session: Session, spool: Spool, uid: str, start: bytes) -> bool:
@@ -222,5 +242,6 @@ def _unless_held(file: BinaryIO) -> Iterator[bytes]:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         yield b""
-    else:
-        yield file.read() if os.fstat(file.fileno()).st_nlink else b""
+        return
+    is_removed = os.fstat(file.fileno()).st_nlink == 0
+    yield b"" if is_removed else file.read()

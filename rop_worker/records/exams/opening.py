@@ -30,25 +30,30 @@ class FirstImage:
 
 
 def open_exam(session: Session, settings: Settings, exams: list[Exam], key: ExamKey, first: FirstImage) -> Exam:
-    """The exam that a key names, among the locked ones. A new one joins them, and its infant's record."""
+    """Return the exam that a key names, among the locked ones. A new exam joins them, and its infant's record."""
     # What comes under the ID that a reassigned exam was sent with may well be of the infant who has that ID.
     exam = join_exam((each for each in exams if each.infant_id == each.sent_infant_id), key)
     if exam:
         return exam
     infant = infant_of_images(session, key.unit, key.issuer, first.header)
     exam = Exam(id=uuid.uuid4().hex, last_received_at=now(), day=key.visit, precedence=first.precedence, **vars(key))
-    exam.infant_id = exam.sent_infant_id = infant.id
+    exam.infant_id = infant.id
+    exam.sent_infant_id = infant.id
     exam.is_blind = first.precedence != Precedence.HISTORICAL and _is_drawn_for_blind_reading(session, settings, infant)
     session.add(exam)
     session.flush()
     exams.append(exam)
+    _enter_first_facts(session, settings, infant, exam, first)
+    return exam
 
+
+def _enter_first_facts(session: Session, settings: Settings, infant: Infant, exam: Exam, first: FirstImage) -> None:
     taken = taken_at(first.header)
     is_historical = first.precedence == Precedence.HISTORICAL
     examined = Examined(
         exam_id=exam.id,
         taken=taken and taken.replace(tzinfo=None),
-        arrived=settings.local_time(first.arrived_at, key.unit),
+        arrived=settings.local_time(first.arrived_at, exam.unit),
         details=details_in(first.header),
         is_historical=is_historical,
         is_recent=not is_historical and not first.was_asked_for,
@@ -61,11 +66,10 @@ def open_exam(session: Session, settings: Settings, exams: list[Exam], key: Exam
     _enter_and_enrol(writer, camera, exam, examined)
     if is_first_exam:
         link_to_citing(session, settings, infant)
-    return exam
 
 
 def raise_precedence(session: Session, settings: Settings, exam: Exam, precedence: int) -> None:
-    """An exam is as pressing as its most pressing image. One that becomes live opens its infant's record."""
+    """Make an exam as pressing as its most pressing image. One that ceases to be historical enrols its infant."""
     was_historical = exam.precedence == Precedence.HISTORICAL
     exam.precedence = min(exam.precedence, precedence)
     if was_historical and precedence != Precedence.HISTORICAL:

@@ -1,4 +1,4 @@
-"""What has been asked of a PACS, as the listener meets it: a pulled image, and a new infant's earlier exams."""
+"""What has been asked of a PACS, as the listener sees it: images that are pulled, and a new infant's earlier exams."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -17,7 +17,9 @@ FOR_HISTORY = "earlier exams"  # In place of the association that holds an exam 
 _LONGEST_WAIT = timedelta(minutes=10)
 _NOT_FETCHED = "the PACS lists it, and it has not been fetched"
 _REST_NOT_FETCHED = "the PACS may have images that it does not list, and they have not been fetched"
-_REST, _ARRIVED = "rest of ", "arrived "
+# Prefixes for the names that stand in a UID's place, in `rest_of` and `note_arrival`.
+_REST = "rest of "
+_ARRIVED = "arrived "
 
 # What every image needs is built once, since building a statement takes longer than running it.
 _REQUEST = select(RequestedImage.sop_instance_uid).where(
@@ -26,12 +28,15 @@ _REQUEST = select(RequestedImage.sop_instance_uid).where(
 
 
 def rest_of(study_uid: str) -> str:
-    """What stands for the UIDs of a study's unlisted objects, in a request and in a loss."""
+    """Return the name that stands for all of a study's objects that the PACS does not list, in a request or a loss."""
     return _REST + study_uid
 
 
 def take_request(session: Session, sop_instance_uid: str, study_uid: str) -> RequestedImage | None:
-    """The request that an object answers, which is removed if it was for that object alone. None if it came unasked."""
+    """Return the request that an object answers, or None if it came unasked.
+
+    A request for that object alone is removed.
+    """
     asked = set(session.connection().scalars(_REQUEST, {"uid": sop_instance_uid, "rest": rest_of(study_uid)}))
     if sop_instance_uid in asked:
         taken = delete(RequestedImage).where(RequestedImage.sop_instance_uid == sop_instance_uid)
@@ -41,7 +46,9 @@ def take_request(session: Session, sop_instance_uid: str, study_uid: str) -> Req
         note_arrival(session, study_uid, sop_instance_uid)
     else:
         return None
-    return request if request and request.until > now() else None
+    if request and request.until > now():
+        return request
+    return None
 
 
 def note_arrival(session: Session, study_uid: str, sop_instance_uid: str) -> None:
@@ -74,7 +81,10 @@ def miss_the_rest(session: Session, exam: Exam, request: RequestedImage, image: 
 
 
 def record_shortfall(session: Session, exam_ids: Collection[str], study_uid: str, lost: list[str], pacs: str) -> None:
-    """At the end of a pull, make a study's exams lack what did not come, and no longer its rest if that came."""
+    """At the end of a pull, make a study's exams lack the objects in `lost`.
+
+    If the study's unlisted objects are not among those, no exam lacks them any more.
+    """
     rest = rest_of(study_uid)
     lacks_rest = Exam.losses.any(Loss.sop_instance_uid == rest)  # Its files may name another ID than the PACS lists.
     concerned = select(Exam).where(Exam.id.in_(exam_ids) | lacks_rest).order_by(Exam.id)
@@ -88,7 +98,7 @@ def record_shortfall(session: Session, exam_ids: Collection[str], study_uid: str
 
 
 def _add_losses(exam: Exam, uids: Collection[str], sender: str) -> bool:
-    """False if the exam was known to lack them all."""
+    """Make an exam lack these objects. Return False if it was known to lack them all."""
     new = sorted(set(uids) - {loss.sop_instance_uid for loss in exam.losses})
     for uid in new:
         loss = Loss(sop_instance_uid=uid, sender=sender, at=now(), side="", refusal=Refusal.NOT_RECEIVED)

@@ -69,7 +69,10 @@ class ExamViews:
     @property
     def to_take(self) -> list[ViewCheck]:
         """The views that are missing or poor."""
-        return [check for checks in self.checks.values() for check in checks if check.state is not ViewState.GOOD]
+        to_take = []
+        for checks in self.checks.values():
+            to_take += [check for check in checks if check.state is not ViewState.GOOD]
+        return to_take
 
 
 NO_VIEWS = ExamViews({side: check_views(side, []) for side in Laterality}, [], [], {}, [])
@@ -89,21 +92,29 @@ def views_of(session: Session, spool: Spool, exam: Exam, min_views: int) -> Exam
     unsure = [image for image in findings if labels_are_in_doubt or image.laterality is None]
     suggested = _suggested_sides(unsure, {image.source: pattern_of(image.source) for image in unsure})
     placements = {side: _place_unless_of_other_eye(result.eye(side), suggested) for side in Laterality}
-    imported = {image.id for image in exam.counted_images if is_imported(image.sender)}
-    questions = []
-    for image in unsure:
-        question = SideQuestion(frames[image.source], image.laterality, suggested.get(image.source))
-        may_be_relabelled = question.frame.image_id in imported  # A camera's side is corrected on the camera.
-        if question.labelled is None or (may_be_relabelled and question.suggested is not question.labelled):
-            questions.append(question)
+    not_placed = []
+    for side in Laterality:
+        not_placed += [placement for placement in placements[side] if placement.view is None]
+    questions = [SideQuestion(frames[image.source], image.laterality, suggested.get(image.source)) for image in unsure]
     return ExamViews(
         checks={side: check_views(side, placements[side]) for side in Laterality},
-        not_placed=[each for side in Laterality for each in placements[side] if each.view is None],
-        side_questions=questions,
+        not_placed=not_placed,
+        side_questions=_worth_asking(exam, questions),
         frames=frames,
         warnings=[*_on_identity(session, spool, exam), *_on_the_eyes(result), *_on_what_is_lost(exam)],
         checking=sum(image.due_at is not None and image.failures < TRIES for image in exam.counted_images),
     )
+
+
+def _worth_asking(exam: Exam, questions: Sequence[SideQuestion]) -> list[SideQuestion]:
+    """A side that a camera has given is corrected on the camera, so only an imported image's label is questioned."""
+    imported = {image.id for image in exam.counted_images if is_imported(image.sender)}
+    asked = []
+    for question in questions:
+        is_label_in_doubt = question.frame.image_id in imported and question.suggested is not question.labelled
+        if question.labelled is None or is_label_in_doubt:
+            asked.append(question)
+    return asked
 
 
 def _graded_so_far(spool: Spool, exam: Exam) -> tuple[list[ImageFindings], dict[str, Frame]]:
@@ -111,7 +122,9 @@ def _graded_so_far(spool: Spool, exam: Exam) -> tuple[list[ImageFindings], dict[
     frames = {}
     for position, image in enumerate(exam.counted_images, start=1):
         grades = load_grades(spool.grades(exam.id, image.digest))
-        for saved in grades.frames if grades else ():
+        if grades is None:
+            continue
+        for saved in grades.frames:
             source = f"image-{position:04}{saved.findings.source}"
             findings.append(replace(saved.findings, source=source))
             frames[source] = Frame(image.id, saved.number or 1, picture_key(exam.id, image.digest, saved))
@@ -137,8 +150,10 @@ def _place_unless_of_other_eye(eye: EyeResult | None, suggested: Mapping[str, La
     placements = []
     for placement in place_images(eye):
         side = suggested.get(placement.image.source)
-        is_of_other_eye = side is not None and side is not placement.image.laterality
-        placements.append(replace(placement, view=None) if is_of_other_eye else placement)
+        if side is not None and side is not placement.image.laterality:
+            placements.append(replace(placement, view=None))
+        else:
+            placements.append(placement)
     return placements
 
 

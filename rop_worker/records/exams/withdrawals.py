@@ -112,18 +112,18 @@ def honour_rejection_note(session: Session, settings: Settings, note: "Dataset",
 
     titles = [text(code, "CodeValue") for code in items(note, "ConceptNameCodeSequence")]
     why = next((_REJECTIONS[title] for title in titles if title in _REJECTIONS), None)
-    for study in items(note, "CurrentRequestedProcedureEvidenceSequence") if why else ():
-        listed = (
-            each
-            for series in items(study, "ReferencedSeriesSequence")
-            for each in items(series, "ReferencedSOPSequence")
-        )
+    if why is None:
+        return
+    for study in items(note, "CurrentRequestedProcedureEvidenceSequence"):
         hold_records(session.connection())
-        uids = {text(each, "ReferencedSOPInstanceUID") for each in listed}
+        uids: set[str] = set()
+        for series in items(study, "ReferencedSeriesSequence"):
+            uids.update(text(each, "ReferencedSOPInstanceUID") for each in items(series, "ReferencedSOPSequence"))
         study_uid = text(study, "StudyInstanceUID")
         in_study = select(Exam).where((Exam.study_uid == study_uid) | (Exam.other_study_uid == study_uid))
         for exam in session.scalars(in_study.where(Exam.unit == unit).order_by(Exam.id).with_for_update()).all():
-            if images := [image for image in exam.counted_images if image.sop_instance_uid in uids]:
+            images = [image for image in exam.counted_images if image.sop_instance_uid in uids]
+            if images:
                 pacs = Actor(sender, f"rejected in the PACS, for {why}", Source.CAMERA)
                 _withdraw_images(session, settings, pacs, exam, images, Removal.REJECTED)
 
@@ -149,7 +149,7 @@ def mark_disputes(session: Session, exam: Exam) -> None:
 
 
 def _shared_images(session: Session, exam: Exam) -> Select[Any]:
-    """Selects the other exam of each pair of images that show one retina. `Image` is this exam's."""
+    """Return the query for the other exam of each pair of images that show one retina. `Image` is this exam's."""
     theirs = aliased(Image)
     record_id = session.get_one(Infant, exam.infant_id).record_id
     return (
@@ -174,7 +174,9 @@ def _withdraw_images(
     session: Session, settings: Settings, actor: Actor, exam: Exam, images: Collection[Image], how: Removal
 ) -> None:
     for image in images:
-        image.superseded, image.due_at, image.error = Correction.WITHDRAWN, None, None
+        image.superseded = Correction.WITHDRAWN
+        image.due_at = None
+        image.error = None
     exam.image_count -= len(images)
     exam.withdrawal = actor.reason.strip()
     exam_states.contents_changed(exam)
@@ -182,4 +184,5 @@ def _withdraw_images(
         for loss in exam.losses:
             loss.given_up = True
         remove_exam(session, settings, actor, exam, how)
-    actor.audit(session, Action.WITHDRAWN, f"{len(images)} of the exam's images" if exam.image_count else "exam", exam)
+    what = f"{len(images)} of the exam's images" if exam.image_count else "exam"
+    actor.audit(session, Action.WITHDRAWN, what, exam)

@@ -13,7 +13,9 @@ from rop_worker.ledger.work import exam_states
 from rop_worker.mapping import matching_exams
 from rop_worker.records.writer import locked_exams
 
-_MOST_EXAMS, _MOST_VIEWS = 6, 12
+# The most of other infants' exams that one is compared with, before it and again after it, and the most views of each.
+MOST_COMPARED_EXAMS = 6
+MOST_COMPARED_VIEWS = 12
 
 
 def find_matches(session: Session, spool: Spool, exam: Exam) -> list[str]:
@@ -28,11 +30,15 @@ def find_matches(session: Session, spool: Spool, exam: Exam) -> list[str]:
     same_day = of_others.where(Exam.unit == exam.unit, Exam.visit == exam.visit)
     before = same_day.where(Exam.taken_at <= exam.taken_at).order_by(Exam.taken_at.desc())
     after = same_day.where(Exam.taken_at > exam.taken_at).order_by(Exam.taken_at)
-    near = [other for side in (before, after) for other in session.scalars(side.limit(_MOST_EXAMS))]
+    near = [*session.scalars(before.limit(MOST_COMPARED_EXAMS)), *session.scalars(after.limit(MOST_COMPARED_EXAMS))]
     near.sort(key=lambda other: abs(other.taken_at - exam.taken_at))
-    ours = list(islice(_views(spool, exam), 2 * _MOST_VIEWS)) if known or near else []
-    others = {other.id: islice(_views(spool, other), _MOST_VIEWS) for other in (*known, *near)}
-    return matching_exams(ours, others) if ours else []
+    if not known and not near:
+        return []
+    ours = list(islice(_views(spool, exam), 2 * MOST_COMPARED_VIEWS))
+    if not ours:
+        return []
+    others = {other.id: islice(_views(spool, other), MOST_COMPARED_VIEWS) for other in (*known, *near)}
+    return matching_exams(ours, others)
 
 
 def record_matches(session: Session, exam: Exam, matches: list[str]) -> None:
@@ -42,8 +48,10 @@ def record_matches(session: Session, exam: Exam, matches: list[str]) -> None:
     for other in changed:
         if other.image_count:
             exam_states.record_changed(other)
-        without = [each for each in other.vessel_matches if each != exam.id]
-        other.vessel_matches = [*without, exam.id] if other.id in matches else without
+        its_matches = [each for each in other.vessel_matches if each != exam.id]
+        if other.id in matches:
+            its_matches.append(exam.id)
+        other.vessel_matches = its_matches
 
 
 def _views(spool: Spool, exam: Exam) -> Iterator[bytes]:

@@ -28,7 +28,9 @@ from rop_worker.ledger import Action, Infant, ListedNewborn, StoredFact
 from rop_worker.records.feed import newborns
 from rop_worker.records.feed.eligibility import details_at_birth, is_eligible, needs_a_decision
 from rop_worker.records.feed.event import Identifier, PatientEvent
-from rop_worker.records.feed.numbers import RecordNumbers, is_of_the_infant
+from rop_worker.records.feed.numbers import RecordNumbers
+from rop_worker.records.feed.relatives import is_of_the_infant
+from rop_worker.records.feed.second_numbers import SecondNumbers
 from rop_worker.records.infants import add_infant, infants_with_id, is_same_authority, survivor_of
 from rop_worker.records.patients.merges import merge, merge_of
 from rop_worker.records.writer import Actor, RecordWriter
@@ -58,7 +60,9 @@ def apply_event(session: Session, settings: Settings, actor: Actor, unit: str, e
         return FeedResult.APPLIED
     if newborns.note(session, settings, home_unit, event, listed):
         return FeedResult.LISTED
-    return FeedResult.APPLIED if infants else FeedResult.IGNORED
+    if infants:
+        return FeedResult.APPLIED
+    return FeedResult.IGNORED
 
 
 def take_over_listed(session: Session, settings: Settings) -> None:
@@ -66,14 +70,17 @@ def take_over_listed(session: Session, settings: Settings) -> None:
     for newborn in session.scalars(select(ListedNewborn).where(~ListedNewborn.is_settled)).all():
         # An entry does not keep whether its newborn is a twin, so it must not join a record with a rival number.
         event = replace(newborns.event_of(newborn), is_twin=True)
-        rows = [row for by in event.numbers for row in infants_with_id(session, by.patient_id, by.issuer, newborn.unit)]
+        rows = []
+        for number in event.numbers:
+            rows += infants_with_id(session, number.patient_id, number.issuer, newborn.unit)
         if not rows:
             continue
         if event.born_by is None and not any(row.name for row in rows):  # A person has enrolled it by its ID alone.
             event = replace(event, born_by=newborn.since.date())
         actor = Actor("the patient feed", source=Source.FEED, at=event.at, origin=event.digest)
         with suppress(UserError), session.begin_nested():  # Whose record it is stays for a person to say.
-            if _is_any_followed(session, _Feed(session, settings, actor, newborn.unit, event).apply(newborn.unit)):
+            infants = _Feed(session, settings, actor, newborn.unit, event).apply(newborn.unit)
+            if _is_any_followed(session, infants):
                 session.delete(newborn)
 
 
@@ -92,6 +99,8 @@ def _issuing_unit(settings: Settings, identifiers: Iterable[Identifier]) -> str:
 
 @dataclass(frozen=True)
 class _Feed:
+    """Applies one message to the records."""
+
     session: Session
     settings: Settings
     actor: Actor
@@ -113,7 +122,7 @@ class _Feed:
             return [*current, *former]
         if event.former and (current or former):
             current = self._merge(former, current)
-        infants = numbers.join(current)
+        infants = SecondNumbers(self.session, self.settings, self.actor, event).join(current)
         for infant in infants:
             self.update(infant)
         return infants
@@ -173,7 +182,9 @@ class _Feed:
         identifier = min(identifiers, key=lambda each: (not each.is_record_number, not is_of_same_authority(each)))
         issuer = infant.issuer if is_of_same_authority(identifier) else identifier.issuer
         same = infants_with_id(self.session, identifier.patient_id, issuer, infant.unit)
-        return {same[0] if same else add_infant(self.session, infant.unit, identifier.patient_id, issuer): identifier}
+        if same:
+            return {same[0]: identifier}
+        return {add_infant(self.session, infant.unit, identifier.patient_id, issuer): identifier}
 
     def _is_change_back(self, record: Record, old: Infant, new: Infant) -> bool:
         """Whether two IDs that are merged have changed places. That never takes an infant back from another unit."""
@@ -185,7 +196,7 @@ class _Feed:
         return any(fact.source is Source.FEED and fact.at > self.event.at for fact in merges)
 
     def _change_back(self, writer: RecordWriter, old: Infant, new: Infant) -> None:
-        """The hospital has gone back to an ID that it had retired, which then takes the record over again."""
+        """Let a retired ID take the record over again, since the hospital has gone back to it."""
         retirement = merge_of(writer.record, new.id)
         assert retirement is not None
         writer.take_back(self.actor, retirement)
@@ -194,7 +205,8 @@ class _Feed:
 
     def update(self, infant: Infant) -> None:
         """Enter what the message says, and enrol the infant if that is due."""
-        event, actor = self.event, self.actor
+        event = self.event
+        actor = self.actor
         writer = RecordWriter(self.session, self.settings, infant.id)
         before = writer.record
         if not is_of_the_infant(event, before):  # Its change of IDs holds, whether it is the mother's or not.
@@ -214,7 +226,8 @@ class _Feed:
         after = writer.save()
         if after.closure is Closure.DIED and before.closure is not Closure.DIED:
             actor.audit(self.session, Action.CLOSED, f"record, {Closure.DIED}", infant)
-        if changes := _changes(before, after):
+        changes = _changes(before, after)
+        if changes:
             actor.audit(self.session, Action.UPDATED, f"record: {', '.join(changes)}", infant)
 
 

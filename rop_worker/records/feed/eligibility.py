@@ -61,7 +61,9 @@ def usable_gestation(settings: Settings, unit: str, event: PatientEvent) -> int 
         return days
     is_early = is_early_or_small(settings, unit, Details(gestation_days=days))
     may_be_early = is_early_or_small(settings, unit, Details(gestation_days=days - event.age_days))
-    return None if may_be_early and not is_early else days
+    if may_be_early and not is_early:
+        return None
+    return days
 
 
 def details_at_birth(event: PatientEvent, known: Details) -> Details:

@@ -19,7 +19,9 @@ class Identifier:
     @property
     def authority_names(self) -> tuple[str, ...]:
         """The issuer, and its OID if it has one."""
-        return (self.issuer, self.universal_id) if self.universal_id else (self.issuer,)
+        if self.universal_id:
+            return self.issuer, self.universal_id
+        return (self.issuer,)
 
     def is_from(self, issuer: str) -> bool:
         """Whether it names this issuer, in any letter case."""
@@ -28,7 +30,7 @@ class Identifier:
 
 @dataclass(frozen=True, repr=False)
 class PatientEvent:
-    """None is for what the message leaves unsaid."""
+    """What one message says of one patient. A value is None where the message leaves it unsaid."""
 
     digest: str  # The same when the message is repeated.
     at: datetime
@@ -63,6 +65,6 @@ class PatientEvent:
         return max((self.at.date() - self.details.born).days, 0)
 
     def led_by(self, issuer: str) -> Self:
-        """The same, with any record number from this issuer first."""
+        """Return the same event, with any record number from this issuer first."""
         ordered = sorted(self.identifiers, key=lambda each: not (each.is_record_number and each.is_from(issuer)))
         return replace(self, identifiers=tuple(ordered))

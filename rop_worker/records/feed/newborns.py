@@ -1,12 +1,14 @@
 """The list of newborns who may need screening, and whose birth data the feed has not given.
 
 A newborn leaves the list when it gets a record, when a later message rules it out, or when a person dismisses it. In
-the last two cases only digests of its numbers stay, so that the next message about its cot does not list it again.
+the last two cases its entry is settled: only digests of its numbers stay, so that the next message about its cot does
+not list it again.
 """
 
 import uuid
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, replace
+from datetime import date
 from typing import TypeVar
 
 from sqlalchemy import delete, select
@@ -25,7 +27,7 @@ from rop_worker.records.feed.eligibility import (
     usable_gestation,
 )
 from rop_worker.records.feed.event import Identifier, PatientEvent
-from rop_worker.records.infants import infants_with_id, is_same_authority, match_id, members, survivor_of
+from rop_worker.records.infants import infants_with_id, match_id, may_be_same_authority, members, survivor_of
 from rop_worker.records.patients.identity import token
 from rop_worker.records.writer import Actor
 from rop_worker.text.errors import UserError
@@ -60,7 +62,7 @@ def settled_with_id(session: Session, typed: str, unit: str | None = None) -> li
 
 
 def known_of(newborn: ListedNewborn) -> str:
-    """Such as "born 2027-01-02; no gestation; 2150 g; NICU 3 B"."""
+    """Put what is known of a newborn in words, as in "born 2027-01-02; no gestation; 2150 g; NICU 3 B"."""
     parts = (
         f"born {newborn.born}" if newborn.born else "no birth date",
         f"{Age(newborn.gestation_days)} weeks" if newborn.gestation_days else "no gestation",
@@ -106,27 +108,34 @@ def listed_as(session: Session, unit: str, event: PatientEvent) -> list[ListedNe
     former = _keys(event.former)
     found = []
     for entry in session.execute(entries).all():
-        has_birth_date = entry.born is not None and entry.born == event.details.born
-        for keys in filter(None, (current, former)):
-            # Twins may share their mother's number, but each then has one that the other lacks.
-            is_within = set(keys) <= set(entry.digests) or set(entry.digests) <= set(keys)
-            may_have_birth_date = None in (entry.born, event.details.born) or len(keys) > 1 or bool(event.former)
-            if is_within and (has_birth_date or (keys[0] == entry.digests[0] and may_have_birth_date)):
-                found.append(session.get_one(ListedNewborn, entry.id))
-                break
+        if any(_is_entry_of(event, keys, entry.digests, entry.born) for keys in (current, former)):
+            found.append(session.get_one(ListedNewborn, entry.id))
     return [newborn for newborn in found if not _is_from_another_authority(session, newborn, event)]
+
+
+def _is_entry_of(event: PatientEvent, keys: Sequence[str], digests: Sequence[str], born: date | None) -> bool:
+    """Whether an entry with these digests and this birth date is of the patient whose numbers give these keys."""
+    # Twins may share their mother's number, but each then has one that the other lacks.
+    is_within = set(keys) <= set(digests) or set(digests) <= set(keys)
+    if not keys or not is_within:
+        return False
+    if born is not None and born == event.details.born:
+        return True
+    may_have_birth_date = None in (born, event.details.born) or len(keys) > 1 or bool(event.former)
+    return keys[0] == digests[0] and may_have_birth_date
 
 
 def _is_from_another_authority(session: Session, newborn: ListedNewborn, event: PatientEvent) -> bool:
     """Whether the numbers that an entry and a message share are equal by chance, having different issuers."""
-    issuers = [
-        (kept["issuer"], given.issuer)
-        for kept in newborn.numbers
-        for given in (*event.numbers, *event.former)
-        if kept["patient_id"] == given.patient_id
-    ]
-    may_be_one = any(not ours or not theirs or is_same_authority(session, ours, theirs) for ours, theirs in issuers)
-    return bool(issuers) and not may_be_one
+    shares_a_number = False
+    for kept in newborn.numbers:
+        for given in (*event.numbers, *event.former):
+            if kept["patient_id"] != given.patient_id:
+                continue
+            if may_be_same_authority(session, kept["issuer"], given.issuer):
+                return False
+            shares_a_number = True
+    return shares_a_number
 
 
 def with_earlier_news(event: PatientEvent, newborn: ListedNewborn) -> PatientEvent:
@@ -217,11 +226,17 @@ def _settle(newborn: ListedNewborn) -> None:
     newborn.numbers = []
     newborn.guardian = {}
     newborn.location = ""
-    newborn.name = newborn.sex = newborn.gestation_days = newborn.weight_grams = None
+    newborn.name = None
+    newborn.sex = None
+    newborn.gestation_days = None
+    newborn.weight_grams = None
 
 
 def _has_record(session: Session, newborn: ListedNewborn) -> bool:
-    """Only its first number counts here, and not in a record with a number that it lacks, which may be a twin's."""
+    """Whether a listed newborn has a record that is followed.
+
+    Only its first number counts, and not in a record with a number that it lacks, which may be a twin's.
+    """
     number = newborn.numbers[0]
     own = {each["patient_id"] for each in newborn.numbers}
     for infant in infants_with_id(session, number["patient_id"], number["issuer"], newborn.unit):

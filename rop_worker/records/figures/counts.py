@@ -92,10 +92,13 @@ class Figures:
             up_to_high = sum(count for minutes, count in self.waits.items() if minutes <= 60 * high)
             bands[f"{low} to {high} h"] = up_to_high - sum(bands.values())
         read = next(tally for tally in self.tallies if tally.measure is READ)
-        return bands | {line.label: read.of(line) for line in map(READ.line_of, (Standing.LATE, Standing.OVERDUE))}
+        for standing in (Standing.LATE, Standing.OVERDUE):
+            line = READ.line_of(standing)
+            bands[line.label] = read.of(line)
+        return bands
 
     def wait_at(self, share: float) -> timedelta:
-        """The wait that this share of the signed exams did not pass."""
+        """Return a percentile of the signed exams' waits. A `share` of 0.5 gives the median."""
         minutes = sorted(self.waits)
         needed = math.ceil(share * self.waits.total())
         reached = accumulate(self.waits[each] for each in minutes)
@@ -130,7 +133,7 @@ def figures_of(session: Session, scope: Scope) -> Figures:
 
 
 def _standings(session: Session, scope: Scope, exams: Counter[Standing]) -> dict[Measure, Counter[Standing]]:
-    """For each measure, how many there are of each standing. Those of the exams are given."""
+    """Count how many there are of each standing, for each measure. The exams' counts are given."""
     standings = {READ: exams, LOST: count_infants(session, scope)}
     cases = count_cases(session, scope)
     for measure in MEASURES:
@@ -173,17 +176,21 @@ def _grades(session: Session, scope: Scope) -> tuple[Counter[tuple[Any, Any]], C
     groups = CountedExam.stages, CountedExam.pluses, CountedExam.is_accepted
     counts = select(*groups, func.count().label("exams")).where(scope.holds(CountedExam))
     for row in session.execute(counts.group_by(*groups)):
-        for model, reader in (eye.split("/") for eye in row.stages.split()):
-            stages[Stage(int(model)) if model else None, Stage(int(reader))] += row.exams
-        for model, reader in (eye.split("/") for eye in row.pluses.split()):
-            pluses[Plus(model) if model else None, Plus(reader)] += row.exams
+        for eye in row.stages.split():  # Each eye is stored as "model/reader".
+            model, reader = eye.split("/")
+            model_stage = Stage(int(model)) if model else None
+            stages[model_stage, Stage(int(reader))] += row.exams
+        for eye in row.pluses.split():
+            model, reader = eye.split("/")
+            model_plus = Plus(model) if model else None
+            pluses[model_plus, Plus(reader)] += row.exams
         if row.is_accepted:
             accepted += row.exams
     return stages, pluses, accepted
 
 
 def _quality(session: Session, scope: Scope) -> tuple[list[ImageQualityCounts], list[ImageQualityCounts]]:
-    """By camera and by photographer. Names that differ only in letter case or accents are one photographer's."""
+    """Count the images by camera and by photographer. Names that differ only in letter case or accents are one."""
     cameras: dict[str, ImageQualityCounts] = {}
     photographers: dict[str, ImageQualityCounts] = {}
     groups = CountedImages.camera, CountedImages.photographer

@@ -43,7 +43,9 @@ class ListEntry:
     @property
     def what(self) -> str:
         """What was owed, in words."""
-        return Owed(self.case.what, None, self.case.due).text if self.case else "reading"
+        if self.case is None:
+            return "reading"
+        return Owed(self.case.what, None, self.case.due).text
 
 
 def list_behind(session: Session, scope: Scope, measure: Measure, most: int) -> tuple[list[ListEntry], int]:
@@ -67,11 +69,11 @@ def _cases(scope: Scope, measure: Measure) -> Select[Any, str]:
 def _infants(scope: Scope) -> Select[Any, str]:
     """Each infant once, with the earliest of its worst cases."""
     standing = standing_of_infant(scope)
-    order = _turn(LOST, standing), CountedCase.day, CountedCase.record_id
-    place = func.row_number().over(partition_by=CountedCase.record_id, order_by=order[:2])
+    worst_first = _turn(LOST, standing), CountedCase.day
+    place = func.row_number().over(partition_by=CountedCase.record_id, order_by=worst_first)
     ranked = select(CountedCase.id, place.label("place")).where(followed_cases(scope)).subquery()
     worst = select(CountedCase, standing).join(ranked, ranked.c.id == CountedCase.id).where(ranked.c.place == 1)
-    return worst.order_by(*order)
+    return worst.order_by(*worst_first, CountedCase.record_id)
 
 
 def _exams(session: Session, scope: Scope) -> Select[Any, str]:

@@ -1,4 +1,7 @@
-"""The audit measures: which cases each counts, and what it calls a success, a failure or neither."""
+"""The audit measures: which cases each counts, and what it calls a success, a failure or neither.
+
+A case is one visit or treatment that an infant was owed. Its standing is where it stands today, such as "late".
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

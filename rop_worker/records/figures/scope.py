@@ -41,7 +41,9 @@ class Scope:
     def holds(self, table: Counted) -> ColumnElement[bool]:
         """The condition that a row counts in it."""
         in_period = table.day.between(self.first, self.last)
-        return in_period if self.is_whole_site else in_period & table.unit.in_(self.todays)
+        if self.is_whole_site:
+            return in_period
+        return in_period & table.unit.in_(self.todays)
 
     def today(self, table: Counted) -> ColumnElement[date]:
         """Today's date in a row's unit."""
@@ -49,7 +51,9 @@ class Scope:
 
     def hides(self, table: type[CountedExam | CountedImages]) -> ColumnElement[bool]:
         """The condition that a row is of a hidden exam."""
-        return table.exam_id.in_([exam.id for exam in self.hidden]) if self.hidden else false()
+        if not self.hidden:
+            return false()
+        return table.exam_id.in_([exam.id for exam in self.hidden])
 
 
 def units_with_data(session: Session) -> set[str]:

@@ -45,7 +45,7 @@ def exams_in(session: Session, scope: Scope) -> ColumnElement[bool]:
 
 
 def standing_of_case(scope: Scope) -> ColumnElement[str]:
-    """An open case is overdue from the day after its last, in its unit's time zone."""
+    """Return a case's standing. An open case is overdue from the day after its last, in its unit's time zone."""
     today = scope.today(CountedCase)
     return case(
         *((CountedCase.outcome == outcome, standing.value) for outcome, standing in _OF_ENDED.items()),
@@ -100,7 +100,10 @@ def count_infants(session: Session, scope: Scope) -> Counter[Standing]:
 
 
 def standing_of_exam(session: Session, scope: Scope) -> ColumnElement[str]:
-    """An unsigned exam is no failure if it was read elsewhere, or is from before its unit signed any exam here."""
+    """Return an exam's standing, by the time that it waited for a reading.
+
+    An unsigned exam is no failure if it was read elsewhere, or is from before its unit signed any exam here.
+    """
     return case(
         (CountedExam.wait_minutes <= LIMIT_MINUTES, Standing.ON_TIME.value),
         (CountedExam.wait_minutes > LIMIT_MINUTES, Standing.LATE.value),
@@ -131,7 +134,10 @@ def _is_signed_here(session: Session, scope: Scope) -> ColumnElement[bool]:
 
 
 def _may_tell_of_hidden(scope: Scope) -> ColumnElement[bool]:
-    """The model's result sets what is owed from an exam's day on. Only a first exam's date is free of it."""
+    """Return the condition that a case could tell a blind reader the model's result.
+
+    That result sets what is owed from the exam's day on. Only a first exam's date does not depend on it.
+    """
     since = {exam.record_id: exam.day for exam in sorted(scope.hidden, key=lambda exam: exam.day, reverse=True)}
     if not since:
         return false()

@@ -45,6 +45,7 @@ def _of_whole_period(figures: Figures) -> Iterator[tuple[object, ...]]:
             yield measure, quality.name, "not gradable", quality.ungradable
     for scale, pairs in figures.agreement.items():
         for (model, reader), count in pairs.items():
-            yield scale, f"model: {'undecided' if model is None else model}", f"reader: {reader}", count
+            by_model = "undecided" if model is None else model
+            yield scale, f"model: {by_model}", f"reader: {reader}", count
     yield "readings", None, None, figures.waits.total()
     yield "suggestions accepted", None, None, figures.accepted

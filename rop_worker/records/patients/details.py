@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date, timedelta
 
 from sqlalchemy.orm import Session
@@ -26,21 +26,21 @@ class LikeId(UserError):
     def __init__(self, alike: list[Infant], unit: str) -> None:
         self.alike = alike
         other = alike[0]
-        where = "" if other.unit == unit else f" in the unit {other.unit or 'with no name'}"
+        where = ""
+        if other.unit != unit:
+            where = f" in the unit {other.unit or 'with no name'}"
         super().__init__(f"the ID {other.patient_id} has a record{where}, which may be this infant's")
 
 
 def typed_details(family: str, given: str, sex: str, born: date | None, gestation: str, weight: str) -> Details:
     """The details that a person has typed. What is empty is left unsaid. Raises UserError."""
-    parts = [
-        " ".join(re.sub(r"[\^=\\]", " ", part).split()) for part in (family, given)
-    ]  # Each divides a name in DICOM.
+    name = f"{_name_component(family)}^{_name_component(given)}".rstrip("^")
     sex = sex.strip().upper()
     if sex not in ("", "F", "FEMALE", "M", "MALE", "O", "OTHER"):
         raise UserError("the sex is F, M or O")
     try:
         return Details(
-            name="^".join(parts).rstrip("^") or None,
+            name=name or None,
             sex=sex[:1] or None,
             born=born,
             gestation_days=read_gestation(gestation).days if gestation.strip() else None,
@@ -50,15 +50,27 @@ def typed_details(family: str, given: str, sex: str, born: date | None, gestatio
         raise UserError(str(error)) from None
 
 
+def _name_component(typed: str) -> str:
+    """Replace the characters that divide a name in DICOM by spaces."""
+    return " ".join(re.sub(r"[\^=\\]", " ", typed).split())
+
+
+@dataclass(frozen=True, repr=False)
+class IdInUnit:
+    """The patient ID by which a unit knows an infant."""
+
+    unit: str
+    patient_id: str
+    issuer: str = ""  # Without one, it is the unit's.
+
+
 def enrol(
     session: Session,
     settings: Settings,
     actor: Actor,
-    unit: str,
-    patient_id: str,
+    typed_id: IdInUnit,
     details: Details,
     *,
-    issuer: str = "",
     is_new: bool = False,
     sees: Callable[[str], bool] = lambda unit: True,
 ) -> Infant:
@@ -66,16 +78,17 @@ def enrol(
 
     Only the units that the actor `sees` are searched for a like ID.
     """
-    patient_id = patient_id.strip()
+    unit = typed_id.unit
+    patient_id = typed_id.patient_id.strip()
     if not patient_id:
         raise UserError("an infant needs a patient ID")
-    if max(len(patient_id), len(issuer)) > LONGEST_IDENTIFIER:
+    if max(len(patient_id), len(typed_id.issuer)) > LONGEST_IDENTIFIER:
         raise UserError(f"a patient ID or its issuer has at most {LONGEST_IDENTIFIER} characters")
     if unit:
         settings.check_unit(unit)
     today = settings.today(unit)
     check_details(details, today, today)
-    issuer = issuer or settings.issuer_of(unit)
+    issuer = typed_id.issuer or settings.issuer_of(unit)
     known = infants_with_id(session, patient_id, issuer, unit)
     if known and survivor_of(session, known[0].id).closure is not Closure.NOT_FOLLOWED:
         raise UserError("that ID has a record already; edit its details there, or reopen it if it is closed")
@@ -103,7 +116,8 @@ def begin_following(session: Session, settings: Settings, actor: Actor, infant: 
 def edit_details(session: Session, settings: Settings, actor: Actor, infant: Infant, details: Details) -> Record:
     """Correct those details that are given, which then outrank any other source's. It opens and closes nothing."""
     writer = RecordWriter(session, settings, infant.id)
-    record, today = writer.record, settings.today(infant.unit)
+    record = writer.record
+    today = settings.today(infant.unit)
     said = {name: value for name, value in asdict(details).items() if value is not None}
     if not said:
         raise UserError("give at least one detail to change")

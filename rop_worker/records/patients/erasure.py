@@ -60,12 +60,13 @@ def erase(settings: Settings, ledger: Ledger, spool: Spool, actor: Actor, infant
         own = locked_exams(session, [exam.id for exam in exams_of(session, record.id)])
         misfiled = _misfiled_copies(session, own)
         holders = locked_exams(session, {image.exam_id for image in misfiled})
-        _refuse_if_it_would_not_last(session, settings, members(session, record.id), holders)
+        for infant in members(session, record.id):
+            _refuse_if_on_roster(settings, infant)
+        _refuse_if_on_wrong_chart(session, record.infant_ids, holders)
         emptied = [exam for exam in holders if set(exam.images) <= set(misfiled)]
         exam_ids = [exam.id for exam in (*own, *emptied)]
-        flagged = {other for exam in own for other in (*disputing_exams(session, exam), *exam.vessel_matches)}
-        wrong_ids = {key for exam in (*own, *emptied) for key in (exam.infant_id, exam.sent_infant_id)}
-        wrong_ids -= record.infant_ids
+        flagged = _exams_that_match(session, own)
+        wrong_ids = _infants_of([*own, *emptied]) - record.infant_ids
 
         _remove_files(spool, exam_ids)  # First, so that an erasure that is cut short can be run again.
         for exam in holders:
@@ -76,7 +77,11 @@ def erase(settings: Settings, ledger: Ledger, spool: Spool, actor: Actor, infant
         for infant in members(session, record.id):
             newborns.forget(session, infant.unit, infant.patient_id)
         _delete_infants(session, record.infant_ids)
-        other_ids = [patient_id for key in sorted(wrong_ids) if (patient_id := _forget(session, settings, key, record))]
+        other_ids = []
+        for infant_id in sorted(wrong_ids):
+            patient_id = _forget(session, settings, infant_id, record)
+            if patient_id:
+                other_ids.append(patient_id)
         reconsider(session, flagged)
         session.execute(delete(UnplacedFile))  # Any may name the infant. The watcher lists again those that remain.
         what = f"record {record.id[:8]}, with {len(exam_ids)} exams"
@@ -95,9 +100,24 @@ def erase_listed(ledger: Ledger, actor: Actor, newborn: ListedNewborn) -> None:
     ledger.checkpoint()
 
 
+def _exams_that_match(session: Session, exams: Iterable[Exam]) -> set[str]:
+    """Return the ids of other infants' exams whose reports say that they show the same retina as one of these."""
+    matching: set[str] = set()
+    for exam in exams:
+        matching.update(disputing_exams(session, exam), exam.vessel_matches)
+    return matching
+
+
+def _infants_of(exams: Sequence[Exam]) -> set[str]:
+    """Return the ids of the rows that have these exams, and of those that they were sent for."""
+    return {exam.infant_id for exam in exams} | {exam.sent_infant_id for exam in exams}
+
+
 def _misfiled_copies(session: Session, exams: Sequence[Exam]) -> list[Image]:
-    """The copies of these exams' photographs that were first sent under another patient ID, and then corrected."""
-    ours = [image for exam in exams for image in exam.images if image.superseded is not Correction.IDENTITY]
+    """Return the copies of these exams' photographs that were sent under another patient ID, and then corrected."""
+    ours = []
+    for exam in exams:
+        ours += [image for image in exam.images if image.superseded is not Correction.IDENTITY]
     numbers = {image.photograph_number for image in ours}
     same_uid = Image.sop_instance_uid.in_({image.sop_instance_uid for image in ours})
     elsewhere = Image.exam_id.not_in([exam.id for exam in exams])
@@ -105,15 +125,17 @@ def _misfiled_copies(session: Session, exams: Sequence[Exam]) -> list[Image]:
     return [image for image in replaced if image.photograph_number in numbers]
 
 
-def _refuse_if_it_would_not_last(
-    session: Session, settings: Settings, infants: Sequence[Infant], holders: Iterable[Exam]
-) -> None:
-    for infant in infants:
-        roster = settings.of_unit(infant.unit).roster
-        for listed in read_roster(roster).rows if roster and infant.patient_id else ():
-            if listed.id and infant.match_id in (match_id(listed.id), match_id(listed.written_id)):
-                raise UserError(f"remove {listed.place} of the roster first, or the infant is enrolled again")
-    ids = [infant.id for infant in infants]
+def _refuse_if_on_roster(settings: Settings, infant: Infant) -> None:
+    roster = settings.of_unit(infant.unit).roster
+    if not roster or not infant.patient_id:
+        return
+    for listed in read_roster(roster).rows:
+        if listed.id and infant.match_id in (match_id(listed.id), match_id(listed.written_id)):
+            raise UserError(f"remove {listed.place} of the roster first, or the infant is enrolled again")
+
+
+def _refuse_if_on_wrong_chart(session: Session, ids: Collection[str], holders: Iterable[Exam]) -> None:
+    """A report that stands on the wrong chart could no longer be withdrawn once the infant is erased."""
     standing = select(Exam.id).join(Revision).where(Revision.number == Exam.revision, Exam.priority.is_not(None))
     on_this_chart = Revision.infant_id.in_(ids) | Revision.filed_under.in_(ids)
     of_this_infant = Exam.infant_id.in_(ids)
@@ -126,7 +148,7 @@ def _refuse_if_it_would_not_last(
 
 
 def _disown_reassigned(session: Session, record: Record, erased_exams: Collection[str]) -> int:
-    """Exams that were sent under this infant's ID and given to another stay. Returns their number."""
+    """Cut the link to this infant of the exams that were reassigned from it, which stay. Return their number."""
     sent_here = select(Exam).where(Exam.sent_infant_id.in_(record.infant_ids), Exam.id.not_in(erased_exams))
     exams = session.scalars(sent_here).all()
     for exam in exams:
@@ -172,9 +194,8 @@ def _forget(session: Session, settings: Settings, infant_id: str, erased: Record
     has_exams = session.scalar(
         select(exists().where((Exam.infant_id == infant_id) | (Exam.sent_infant_id == infant_id)))
     )
-    is_known_otherwise = record.infant_ids != {infant_id} or any(
-        f.source is not Source.CAMERA for f in record.facts.all
-    )
+    is_merged = record.infant_ids != {infant_id}
+    is_known_otherwise = is_merged or any(fact.source is not Source.CAMERA for fact in record.facts.all)
     if has_exams or has_other_name or is_known_otherwise:
         RecordWriter(session, settings, infant_id).save()
         return None
@@ -184,7 +205,7 @@ def _forget(session: Session, settings: Settings, infant_id: str, erased: Record
 
 
 def _remove_copies(spool: Spool, exam: Exam, images: Sequence[Image]) -> None:
-    """From another infant's exam that stays: the files of these images, and of the earlier reports that show them."""
+    """Delete the files of some images of another infant's exam, and of its earlier reports that show them."""
     counted = {image.digest for image in exam.counted_images}
     for digest in {image.digest for image in images} - counted:
         for path in (spool.image(exam.id, digest), spool.header(exam.id, digest), spool.grades(exam.id, digest)):

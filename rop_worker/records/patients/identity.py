@@ -16,23 +16,38 @@ Tokens = Mapping[str, str]
 
 
 def is_same_id(one: tuple[str, str], other: tuple[str, str]) -> bool:
-    """Whether two pairs of ID and issuer agree. An issuer that only one has is no difference: a PACS may add it."""
-    return one[0] == other[0] and len({one[1].casefold(), other[1].casefold()} - {""}) < 2
+    """Whether two pairs of a patient ID and its issuer name one patient."""
+    one_id, one_issuer = one
+    other_id, other_issuer = other
+    return one_id == other_id and may_be_same_issuer(one_issuer, other_issuer)
+
+
+def may_be_same_issuer(one: str, other: str) -> bool:
+    """Whether two issuers agree, in any letter case. One that is missing is no difference, since a PACS may add it."""
+    return not one or not other or one.casefold() == other.casefold()
 
 
 def details_of(header: "Header") -> dict[str, str]:
-    """Tokens that are equal for spellings that differ in case or punctuation."""
+    """Return a token for the name, birth date and sex. Spellings that differ in case or punctuation have one token."""
+    alphabetic_name, _, _ = header.patient_name.partition("=")
     born = f"{header.birth_date:%Y%m%d}" if header.birth_date else ""
-    return {"name": token(header.patient_name.partition("=")[0]), "born": token(born), "sex": token(header.sex)}
+    return {"name": token(alphabetic_name), "born": token(born), "sex": token(header.sex)}
 
 
 def differing_details(several: Iterable[Tokens]) -> list[str]:
     """The details on which these contradict each other."""
     several = list(several)
-    return [detail for detail in DETAILS if len({each[detail] for each in several} - {""}) > 1]
+    differing = []
+    for detail in DETAILS:
+        given = {each[detail] for each in several} - {""}
+        if len(given) > 1:
+            differing.append(detail)
+    return differing
 
 
 def token(detail: str) -> str:
     """A digest of a detail's letters and digits, or empty if it has none."""
     letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", detail).casefold())
-    return letters and hashlib.sha256(letters.encode()).hexdigest()[:16]
+    if not letters:
+        return ""
+    return hashlib.sha256(letters.encode()).hexdigest()[:16]

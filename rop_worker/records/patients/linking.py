@@ -1,4 +1,4 @@
-"""From an image's header to its infant's record. Only identifiers link; a likeness is left to a person."""
+"""Finding the record that an image's header names. Only identifiers link records; a likeness is left to a person."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -14,7 +14,7 @@ from rop_worker.config.settings import Settings
 from rop_worker.ledger import Action, Exam, Infant, OtherId
 from rop_worker.ledger.database import hold_records
 from rop_worker.records.infants import add_infant, infants_near_id, infants_with_id, members
-from rop_worker.records.patients.identity import LONGEST_IDENTIFIER, is_same_id
+from rop_worker.records.patients.identity import LONGEST_IDENTIFIER, may_be_same_issuer
 from rop_worker.records.writer import Actor, RecordWriter
 
 _MOST_OTHER_IDS = 20
@@ -38,7 +38,8 @@ def infant_of_images(session: Session, unit: str, issuer: str, header: Header) -
         found.sort(key=lambda infant: infant.id != infant.record_id)
     elif found:  # Several issuers have this ID, and the header names none.
         born_then = [infant for infant in found if infant.born and infant.born == header.birth_date]
-        found = born_then if len(born_then) == 1 else [infant for infant in found if not infant.issuer]
+        without_issuer = [infant for infant in found if not infant.issuer]
+        found = born_then if len(born_then) == 1 else without_issuer
     infant = found[0] if found else _enrolled_as(session, unit, issuer, header)
     if infant is None:
         infant = add_infant(session, unit, header.patient_id, issuer)
@@ -52,9 +53,11 @@ def other_ids_of(dataset: Dataset) -> list[tuple[str, str]]:
     issued = [
         (text(item, "PatientID"), text(item, "IssuerOfPatientID")) for item in items(dataset, "OtherPatientIDsSequence")
     ]
-    return [pair for pair in dict.fromkeys([*issued, *plain]) if pair[0] and len("".join(pair)) <= LONGEST_IDENTIFIER][
-        :_MOST_OTHER_IDS
-    ]
+    usable = []
+    for patient_id, issuer in dict.fromkeys([*issued, *plain]):
+        if patient_id and len(patient_id + issuer) <= LONGEST_IDENTIFIER:
+            usable.append((patient_id, issuer))
+    return usable[:_MOST_OTHER_IDS]
 
 
 def link_other_ids(session: Session, settings: Settings, exam: Exam, other_ids: Collection[tuple[str, str]]) -> None:
@@ -74,49 +77,73 @@ def link_to_citing(session: Session, settings: Settings, infant: Infant) -> None
 
 
 def likenesses(session: Session, record: Record) -> list[Infant]:
-    """Other records that may be this infant's: under an ID that it cites, or born the same day with its name or ID.
+    """Return other records that may be this infant's, and that have had an exam.
 
-    A family name alone counts only if the other's exams ended before this one's began, as twins' do not.
+    They are under an ID that its images give as another of its IDs, or were born on the same day with its name or ID.
     """
-    rows = members(session, record.id)
     born = record.details.born
-    first_day = record.exams[0].day if record.exams else None
     cited = session.scalars(select(OtherId).where(OtherId.infant_id.in_(record.infant_ids))).all()
-    alike = [
-        named for other in cited for named in _named_by(session, other) if born is None or named.born in (None, born)
-    ]
-    survivor = aliased(Infant)
-    same_birthday = select(Infant, survivor.last_exam).join(survivor, survivor.id == Infant.record_id)
-    same_birthday = same_birthday.where(Infant.born == born).order_by(survivor.last_exam.desc().nulls_last())
-    ids = {other.patient_id for other in cited} | {row.patient_id for row in rows}
-    for other, last_exam in session.execute(same_birthday.limit(_MOST_BORN_ON_A_DAY)) if born else ():
-        has_ended = bool(first_day and last_exam and last_exam < first_day)
-        has_name = any(is_same_name(row.name, other.name) for row in rows)
-        has_family_name = has_ended and any(_is_same_family(row.name, other.name) for row in rows)
-        if has_name or has_family_name or other.patient_id in ids - {""}:
-            alike.append(other)
+    alike = []
+    for other_id in cited:
+        alike += [named for named in _named_by(session, other_id) if born is None or named.born in (None, born)]
+    if born:
+        alike += _alike_by_birth(session, record, {other_id.patient_id for other_id in cited})
     excluded = record.infant_ids | record.apart
     survivors = [session.get(Infant, other.record_id) for other in alike if other.id not in excluded]
     return [other for other in dict.fromkeys(survivors) if other and other.last_exam][:_MOST_LIKENESSES]
 
 
+def _alike_by_birth(session: Session, record: Record, cited_ids: set[str]) -> list[Infant]:
+    """Return the infants who were born on the same day, and have one of the record's names or IDs.
+
+    A family name alone counts only if the other's exams ended before this one's began, which twins' exams do not.
+    """
+    rows = members(session, record.id)
+    patient_ids = (cited_ids | {row.patient_id for row in rows}) - {""}
+    first_day = record.exams[0].day if record.exams else None
+    survivor = aliased(Infant)
+    same_birthday = (
+        select(Infant, survivor.last_exam)
+        .join(survivor, survivor.id == Infant.record_id)
+        .where(Infant.born == record.details.born)
+        .order_by(survivor.last_exam.desc().nulls_last())
+        .limit(_MOST_BORN_ON_A_DAY)
+    )
+    alike = []
+    for other, last_exam in session.execute(same_birthday):
+        has_ended = bool(first_day and last_exam and last_exam < first_day)
+        has_name = any(is_same_name(row.name, other.name) for row in rows)
+        has_family_name = has_ended and any(_is_same_family(row.name, other.name) for row in rows)
+        if has_name or has_family_name or other.patient_id in patient_ids:
+            alike.append(other)
+    return alike
+
+
 def _is_same_family(one: str | None, other: str | None) -> bool:
-    ours, theirs = (re.split(r"[\s^,=]+", fold(name or "").strip())[0] for name in (one, other))
-    return is_same_name(ours, theirs)
+    return is_same_name(_family_name(one), _family_name(other))
+
+
+def _family_name(name: str | None) -> str:
+    """Return a name's first word, since DICOM puts the family name first."""
+    return re.split(r"[\s^,=]+", fold(name or "").strip())[0]
 
 
 def _awaits_its_name(name: str | None) -> bool:
     """Whether a name is such as "Smith^Baby Girl", which tells no twin from the other, as "Smith^Baby A" does."""
-    given = fold(name or "").partition("=")[0].partition("^")[2]
+    alphabetic_name, _, _ = fold(name or "").partition("=")
+    _, _, given = alphabetic_name.partition("^")
     return set(re.findall(r"\w+", given)) <= _WORDS_FOR_A_NEWBORN
 
 
 def _enrolled_as(session: Session, unit: str, issuer: str, header: Header) -> Infant | None:
-    """A row from the roster, never imaged, whose ID differs only as a typed one may. It takes the camera's."""
+    """Return a row that has never been imaged, and whose ID differs from the header's only as a typed one may.
+
+    The row then takes the ID as the camera writes it.
+    """
     for infant in infants_near_id(session, header.patient_id):
         is_same = infant.patient_id.casefold() == header.patient_id.casefold() or infant.born == header.birth_date
         was_sent = session.scalar(select(Exam.id).where(Exam.infant_id == infant.id, ~Exam.at_bedside).limit(1))
-        has_issuer = is_same_id(("", infant.issuer.casefold()), ("", issuer.casefold()))
+        has_issuer = may_be_same_issuer(infant.issuer, issuer)
         if infant.unit == unit and is_same and has_issuer and not was_sent:
             infant.patient_id = header.patient_id
             infant.issuer = issuer or infant.issuer
@@ -141,7 +168,8 @@ def _link(session: Session, settings: Settings, other: OtherId) -> None:
     (old,) = named
     citing = session.scalars(select(OtherId.infant_id).where(OtherId.patient_id == other.patient_id)).all()
     writer = RecordWriter(session, settings, other.infant_id, old.id)
-    new_record, old_record = writer.record, writer.record_of(old.id)
+    new_record = writer.record
+    old_record = writer.record_of(old.id)
     if old_record is new_record:
         return
     if old.merged_into:
@@ -155,7 +183,7 @@ def _link(session: Session, settings: Settings, other: OtherId) -> None:
 
 
 def _undo_link(session: Session, writer: RecordWriter, old: Infant, citing: Iterable[str]) -> None:
-    """A second infant cites an ID that was linked to the first for citing it, so it may be the mother's after all."""
+    """Part an ID from the infant whose images gave it, now that a second infant's do. It may be their mother's."""
     for fact in writer.record_of(old.id).facts.of(Merged):
         if fact.infant_id == old.id and fact.source is Source.CAMERA and fact.event.into in citing:
             writer.take_back(_PARTING, fact)
@@ -164,7 +192,10 @@ def _undo_link(session: Session, writer: RecordWriter, old: Infant, citing: Iter
 
 
 def may_be_twins(old: Record, new: Record) -> bool:
-    """A transferred infant keeps its birth date and sex, and its exams under the old ID end before the others begin."""
+    """Whether two records may be of twins, and not of one infant under two IDs.
+
+    A transferred infant keeps its birth date and sex, and its exams under the old ID end before the others begin.
+    """
     conflicts = conflicts_between(old.details, new.details)
     if conflicts & {Doubt.BORN, Doubt.SEX}:
         return True

@@ -1,4 +1,4 @@
-"""Reading two infants' facts together, and apart again. Each function takes a session that holds the lock RECORDS."""
+"""Merging two infants' records, and parting them again. Each function takes a session that holds the lock RECORDS."""
 
 from sqlalchemy.orm import Session
 
@@ -43,9 +43,10 @@ def unmerge(session: Session, settings: Settings, actor: Actor, old: Infant, num
     fact = merge_of(writer.record, old.id)
     if number is not None and (fact is None or fact.number != number):
         raise UserError("that merge has been undone already")
+    if fact is None and len(writer.record.infant_ids) > 1:
+        raise UserError("name the ID that was merged into this one")
     if fact is None:
-        has_others = len(writer.record.infant_ids) > 1
-        raise UserError("name the ID that was merged into this one" if has_others else "this ID has not been merged")
+        raise UserError("this ID has not been merged")
     writer.take_back(actor, fact)
     if not fact.event.is_for_transfer:
         _give_back_transfer(writer, actor, old.id, fact.event.into)
@@ -62,7 +63,8 @@ def say_they_are_two(session: Session, settings: Settings, actor: Actor, one: In
         raise UserError("name two different IDs")
     if other.id in writer.record.infant_ids:
         is_other_merged_into_one = one.id in _merged_through(writer.record, other.id)
-        unmerge(session, settings, actor, other if is_other_merged_into_one else one)
+        merged = other if is_other_merged_into_one else one
+        unmerge(session, settings, actor, merged)
         return
     if other.id not in writer.record.apart:
         _enter_apart(writer, actor, one.id, other.id)
@@ -117,7 +119,8 @@ def _take_back_transfers_across(writer: RecordWriter, actor: Actor, *parted_ids:
 
 def _enter_apart(writer: RecordWriter, actor: Actor, one_id: str, other_id: str) -> None:
     """Each gets a fact of its own, so that it holds whichever is merged later."""
-    one, other = writer.record_of(one_id), writer.record_of(other_id)
+    one = writer.record_of(one_id)
+    other = writer.record_of(other_id)
     writer.enter(actor, one_id, KeptApart(frozenset(other.infant_ids)))
     writer.enter(actor, other_id, KeptApart(frozenset(one.infant_ids)))
 
@@ -125,7 +128,8 @@ def _enter_apart(writer: RecordWriter, actor: Actor, one_id: str, other_id: str)
 def _merged_through(record: Record, infant_id: str) -> list[str]:
     """The ID that this one was merged into, the one that that was merged into, and so on."""
     chain = []
-    while fact := merge_of(record, infant_id):
-        infant_id = fact.event.into
-        chain.append(infant_id)
+    fact = merge_of(record, infant_id)
+    while fact:
+        chain.append(fact.event.into)
+        fact = merge_of(record, fact.event.into)
     return chain

@@ -34,7 +34,7 @@ from rop_worker.text.errors import UserError
 
 
 def new_bedside_exam(settings: Settings, infant: Infant, day: date) -> Exam:
-    """The row of an examination on this day. It is stored only when it is signed."""
+    """Return the row for an examination on this day. It is stored only when it is signed."""
     exam_id = uuid.uuid4().hex
     local_now = settings.local_time(now(), infant.unit).replace(tzinfo=None)
     # Its time is not asked for, so it counts as late as it can have been. Cameras' times are labelled UTC too.
@@ -103,7 +103,8 @@ def bedside_event_of(
     owed = {duty.eye for duty in others.unmet if duty.what is What.TREATMENT}
     plan = plan_of(reading, advice)
     plan = replace(plan, not_to_treat=plan.not_to_treat & owed)
-    return ExaminedAtBedside(plan, exam.id, first_entered_at(corrected) if corrected else None)
+    first_entered = first_entered_at(corrected) if corrected else None
+    return ExaminedAtBedside(plan, exam.id, first_entered)
 
 
 def as_if_signed_at_bedside(record: Record, exam: Exam, event: ExaminedAtBedside) -> Record:
@@ -122,7 +123,9 @@ def already_signed(session: Session, record: Record, account: str, day: date, re
     exam = session.get_one(Exam, exam_id)
     signed = reading_of(exam.readings[-1])
     is_same = signed == replace(reading, signed_at=signed.signed_at, accepted_suggestion=False)
-    return exam if is_same and exam.readings[-1].signed_by == account else None
+    if is_same and exam.readings[-1].signed_by == account:
+        return exam
+    return None
 
 
 def bedside_visit(exam: Exam) -> Visit:

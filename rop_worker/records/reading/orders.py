@@ -32,13 +32,15 @@ def orders_of(session: Session, infant_id: str) -> list[OpenOrder]:
 
 
 def order_in_words(order: Order) -> str:
-    """As in "treatment of the right eye, due 2027-01-11, deadline 2027-01-14"."""
+    """Put an order in words, as in "treatment of the right eye, due 2027-01-11, deadline 2027-01-14"."""
     words = f"{order.owed.text}, due {order.owed.by}"
-    return f"{words}, deadline {order.deadline}" if order.deadline else words
+    if order.deadline:
+        words += f", deadline {order.deadline}"
+    return words
 
 
 def order_as_json(each: OpenOrder) -> dict[str, Any]:
-    """As `rop infant show` and the API give it."""
+    """Return an open order as `rop infant show` and the API give it."""
     described = to_json(each.order.owed)
     described["deadline"] = each.order.deadline and each.order.deadline.isoformat()
     described["in_doubt"] = each.is_in_doubt
@@ -52,7 +54,7 @@ def order_as_json(each: OpenOrder) -> dict[str, Any]:
 
 
 def acknowledgement_in_words(event: Acknowledged) -> str:
-    """As the infant's timeline shows it."""
+    """Put an acknowledgement in words, for the infant's timeline."""
     orders = " and ".join(order.owed.text for order in event.orders)
     if event.is_carried_over:
         return f"Past its date at the upgrade, so nobody is paged for it: {orders}"
@@ -67,7 +69,7 @@ def state_of(orders: Iterable[OpenOrder]) -> str:
 
 def has_signed(name: str, orders: Iterable[OpenOrder]) -> bool:
     """Whether a person or an account of this name gave or entered any of these orders."""
-    return any(fold(name) == fold(signer) for each in orders for signer in each.signers)
+    return any(fold(name) in map(fold, each.signers) for each in orders)
 
 
 def acknowledge_orders(
@@ -101,7 +103,9 @@ def acknowledge_orders(
     for infant_id, event in acknowledgements_of(waiting, survivor.unit, confirmed_by=confirmed_by):
         writer.enter(actor, infant_id, event)
     what = "; ".join(order_in_words(each.order) for each in waiting)
-    actor.audit(session, Action.ACKNOWLEDGED, f"{what}; by {confirmed_by}" if confirmed_by else what, survivor)
+    if confirmed_by:
+        what += f"; by {confirmed_by}"
+    actor.audit(session, Action.ACKNOWLEDGED, what, survivor)
     writer.save()
     return waiting
 

@@ -1,7 +1,7 @@
 """Signing the reading of an exam's photographs, and acknowledging an urgent result."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
@@ -36,34 +36,39 @@ class ExamChanged(UserError):
     """What the reader saw is no longer the latest."""
 
 
-def sign(
-    session: Session,
-    settings: Settings,
-    account: str,
-    exam_id: str,
-    revision: int,
-    reading: Reading,
-    advice: AdviceTable = DEFAULT_ADVICE,
-    *,
-    resolves: bool = False,
-    readings_seen: int | None = None,
-) -> Record:
-    """Store a reading of this revision, from which the service issues a final one. Raises ExamChanged or UserError.
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    """A reading that an account is about to sign."""
 
-    It corrects the account's own reading, and stands beside any other reader's unless it `resolves` their opinions.
-    `readings_seen` is as for `refuse_if_overtaken`.
+    account: str
+    reading: Reading
+    advice: AdviceTable = DEFAULT_ADVICE  # The guideline of the exam's unit.
+    resolves: bool = False  # It is to replace every reader's opinion.
+    revision: int = 0  # The one that was read.
+    images_seen: int | None = None  # How many the reader was shown, if that is known.
+    readings_seen: int | None = None  # As for `refuse_if_overtaken`.
+
+
+def sign(session: Session, settings: Settings, exam_id: str, signature: Signature) -> Record:
+    """Store a reading, from which the service issues a final revision. Raises ExamChanged or UserError.
+
+    It corrects the account's own reading, and stands beside any other reader's unless it resolves their opinions.
     """
+    account = signature.account
+    reading = signature.reading
+    revision = signature.revision
     exam = locked_exam(session, exam_id)
     writer = RecordWriter(session, settings, exam.infant_id)
-    refuse_if_overtaken(exam, account, revision, readings_seen)
+    refuse_if_overtaken(exam, account, revision, signature.readings_seen)
     entry = signable_entry(writer.record, exam)
-    read = event_of(writer.record, entry, exam, account, reading, advice, resolves=resolves)
+    read = event_of(writer.record, entry, exam, signature)
     is_accepted = reading.accepted_suggestion and _is_as_suggested(exam, reading)
+    signed_for = exam.revisions[-1].filed_under if exam.revisions else filed_under(session, entry).id
     row = SignedReading(
         revision=revision,
         last_image_id=exam.counted_images[-1].id,
         photographs=sorted(read.photographs),
-        signed_for=exam.revisions[-1].filed_under if exam.revisions else filed_under(session, entry).id,
+        signed_for=signed_for,
         signed_by=account,
         signed_at=now(),
         is_opinion=read.is_opinion,
@@ -132,13 +137,13 @@ def is_reported_whole(exam: Exam) -> bool:
     return bool(exam.revisions) and exam.counted_images[-1].id <= (exam.revisions[-1].last_image_id or 0)
 
 
-def event_of(
-    record: Record, entry: ExamEntry, exam: Exam, account: str, reading: Reading, advice: AdviceTable, *, resolves: bool
-) -> Read:
-    """What signing this reading would enter in the record. Raises UserError if the record does not allow it."""
+def event_of(record: Record, entry: ExamEntry, exam: Exam, signature: Signature) -> Read:
+    """Return what a signature would enter in the record. Raises UserError if the record does not allow it."""
+    account = signature.account
+    reading = signature.reading
     if reading.decision is Decision.STOP and not entry.fact.event.is_historical and not entry.names_another:
         refuse_to_end_after_injection(record, entry.day)
-    if resolves and not entry.opinions:
+    if signature.resolves and not entry.opinions:
         raise UserError("this exam has no second opinion to resolve")
     earlier_ids = [fact.event.reading_id for fact in record.facts.of(Read)]
     has_other_reader = any(fact.event.reader != account for fact in entry.readings)
@@ -147,9 +152,9 @@ def event_of(
         reading_id=max(earlier_ids, default=0) + 1,
         signed_for=record.id,
         photographs=exam.photographs,
-        plan=_plan_in(record, entry, reading, advice),
+        plan=_plan_in(record, entry, reading, signature.advice),
         reader=account,
-        is_opinion=has_other_reader and not resolves,
+        is_opinion=has_other_reader and not signature.resolves,
         saw_model=is_reported_whole(exam) and not exam.is_blind,
     )
 
@@ -186,7 +191,7 @@ def standing_reading(session: Session, entry: ExamEntry | None) -> SignedReading
 
 
 def row_of(session: Session, signature: Fact[Read]) -> SignedReading:
-    """All that was signed, of which the record's fact holds only the plan."""
+    """Return the row with all that was signed. The record's fact holds only the plan."""
     return session.get_one(SignedReading, signature.event.reading_id)
 
 
@@ -198,7 +203,9 @@ def reading_of(row: SignedReading) -> Reading:
 def latest_document(exam: Exam) -> ReportDocument | None:
     """The document of an exam's latest revision, if it has one."""
     stored = exam.revisions[-1].document if exam.revisions else None
-    return ReportDocument.from_json(stored) if stored else None
+    if not stored:
+        return None
+    return ReportDocument.from_json(stored)
 
 
 def suggestion_for(exam: Exam, document: ReportDocument | None) -> Mapping[Laterality, EyeReading]:

@@ -1,12 +1,11 @@
 """What a signature would do, and what its reader must confirm first. The form and the API both sign through this."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
 from rop_clinical import (
-    AdviceTable,
     Decision,
     Etrop,
     Laterality,
@@ -29,6 +28,7 @@ from rop_worker.records.reading.bedside_exams import (
 )
 from rop_worker.records.reading.readings import (
     ExamChanged,
+    Signature,
     as_if_signed,
     event_of,
     is_reported_whole,
@@ -40,19 +40,6 @@ from rop_worker.records.reading.readings import (
 )
 from rop_worker.records.writer import read_record
 from rop_worker.text.errors import UserError
-
-
-@dataclass(frozen=True, kw_only=True)
-class Signature:
-    """A reading that an account is about to sign."""
-
-    account: str
-    reading: Reading
-    advice: AdviceTable  # The guideline of the exam's unit.
-    resolves: bool = False  # It is to replace every reader's opinion.
-    revision: int = 0  # The one that was read.
-    images_seen: int | None = None  # How many the reader was shown, if that is known.
-    readings_seen: int | None = None  # As for `refuse_if_overtaken`.
 
 
 @dataclass(frozen=True)
@@ -80,7 +67,8 @@ def sign_once_confirmed(
 
     Returns the exam that holds the reading. Raises Unconfirmed, ExamChanged or UserError before it changes anything.
     """
-    account, reading, advice = signature.account, signature.reading, signature.advice
+    account = signature.account
+    reading = signature.reading
     refuse_if_overtaken(exam, account, signature.revision, signature.readings_seen)
     if signature.images_seen not in (None, exam.image_count) and exam.is_reportable:
         raise ExamChanged("images have come or gone meanwhile; look at them, and sign again")
@@ -93,10 +81,9 @@ def sign_once_confirmed(
     if not confirms(outlook.warnings):
         raise Unconfirmed(outlook.warnings)
     if exam.at_bedside:
-        sign_at_bedside(session, settings, account, exam, reading, advice)
+        sign_at_bedside(session, settings, account, exam, reading, signature.advice)
     else:
-        resolves, seen = signature.resolves, len(exam.readings)
-        sign(session, settings, account, exam.id, exam.revision, reading, advice, resolves=resolves, readings_seen=seen)
+        sign(session, settings, exam.id, replace(signature, readings_seen=len(exam.readings)))
     return exam, outlook
 
 
@@ -109,9 +96,9 @@ def outlook_of(session: Session, settings: Settings, exam: Exam, signature: Sign
 
 
 def _of_photographs(before: Record, settings: Settings, exam: Exam, signature: Signature) -> Outlook:
-    reading, advice = signature.reading, signature.advice
+    reading = signature.reading
     entry = signable_entry(before, exam)
-    read = event_of(before, entry, exam, signature.account, reading, advice, resolves=signature.resolves)
+    read = event_of(before, entry, exam, signature)
     after = as_if_signed(before, entry, exam, read)
     signed = after.exam(exam.id)
     assert signed is not None
@@ -119,7 +106,7 @@ def _of_photographs(before: Record, settings: Settings, exam: Exam, signature: S
     replaced = [fact for fact in (*entry.readings, *entry.other_readings) if fact not in still_standing]
     from_other_exams = [duty for duty in before.duties if duty.exam_id != exam.id]
     warnings = [
-        *reading_warnings(reading, entry.day, settings.today(exam.unit), advice),
+        *reading_warnings(reading, entry.day, settings.today(exam.unit), signature.advice),
         *_on_eyes_without_photographs(exam, reading),
         *_on_the_models_result(exam, entry, signature),
         *_on_orders_taken_back([fact.event.plan for fact in replaced], read.plan),
@@ -131,7 +118,8 @@ def _of_photographs(before: Record, settings: Settings, exam: Exam, signature: S
 
 
 def _at_bedside(before: Record, settings: Settings, exam: Exam, signature: Signature) -> Outlook:
-    reading, today = signature.reading, settings.today(exam.unit)
+    reading = signature.reading
+    today = settings.today(exam.unit)
     event = bedside_event_of(before, exam, reading, signature.advice, today)
     after = as_if_signed_at_bedside(before, exam, event)
     signed = after.bedside_exam(exam.id)
@@ -160,7 +148,9 @@ def _at_bedside(before: Record, settings: Settings, exam: Exam, signature: Signa
 
 
 def _on_eyes_without_photographs(exam: Exam, reading: Reading) -> Iterator[str]:
-    labelled = {letter for image in exam.counted_images for letter in image.labels["sides"] or "?"}
+    labelled: set[str] = set()
+    for image in exam.counted_images:
+        labelled.update(image.labels["sides"] or "?")
     if not labelled <= set(Laterality):  # An image of no known side may show either eye.
         return
     for side in Laterality:
@@ -192,14 +182,19 @@ def _on_the_models_result(exam: Exam, entry: ExamEntry, signature: Signature) ->
 
 
 def _on_orders_taken_back(replaced: Iterable[Plan], plan: Plan) -> Iterator[str]:
-    ordered = {side for each in replaced for side in each.treat_within}
+    ordered: set[Laterality] = set()
+    for earlier in replaced:
+        ordered.update(earlier.treat_within)
     for side in Laterality:
         if side in ordered and side not in plan.treat_within:
             yield f"This takes back the signed decision to treat the {eye_name(side).lower()}."
 
 
 def _on_colleagues_readings(replaced: Iterable[Fact[Read]], read: Read) -> Iterator[str]:
-    """A resolution is meant to replace them, so it asks only about one that wanted more."""
+    """Warn of each colleague's reading that this one replaces.
+
+    A resolution is meant to replace them, so it warns only of one that asked for more.
+    """
     for fact in replaced:
         if fact.event.reader == read.reader:
             continue
@@ -210,7 +205,7 @@ def _on_colleagues_readings(replaced: Iterable[Fact[Read]], read: Read) -> Itera
 
 
 def _on_earlier_orders(duties: Iterable[Duty], after: Record, reading: Reading) -> Iterator[str]:
-    """What the reading does to the treatments and bedside examinations that were ordered at other examinations."""
+    """Warn of what the reading does to the treatments and bedside examinations that were ordered before."""
     ordered = [duty for duty in duties if duty.is_pressing and duty.signed_at]
     for owed in earliest_of_each(duty for duty in ordered if duty not in after.duties):
         yield f"This ends the {owed.text} that was ordered before, for the reason in your comment."

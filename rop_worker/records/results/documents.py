@@ -36,7 +36,7 @@ from rop_clinical import (
 from rop_worker import __version__
 from rop_worker.config.site import Site
 from rop_worker.mapping import join_views
-from rop_worker.records.birth.lookup import find_birth
+from rop_worker.records.birth.lookup import find_birth, first_known
 from rop_worker.records.patients.identity import Tokens, differing_details
 from rop_worker.records.results.header_fields import exam_time_of, study_in, subject_in
 
@@ -107,7 +107,7 @@ def build_document(
     subject = subject_in(dataset, parsed, site.time_zone)
     roster = None if is_withdrawal or record.is_in_doubt else site.roster
     found, birth_faults = find_birth(header, subject, roster)
-    birth = _first_known(record.corrected_birth, found, record.birth)
+    birth = first_known(record.corrected_birth, found, record.birth)
     created = datetime.now(UTC).astimezone(site.time_zone)
     taken = record.when or exam_time_of(subject)
     history = sorted(record.history, key=lambda other: other.visit.when)
@@ -175,12 +175,3 @@ def identity_flags(patient_id: str, images: Iterable[Tokens], *, shared_study: b
 
 def _in_zone(reading: Reading, zone: ZoneInfo | None) -> Reading:
     return replace(reading, signed_at=reading.signed_at.astimezone(zone))
-
-
-def _first_known(*births: Birth) -> Birth:
-    """Take each item of birth data from the first of these that has it."""
-    return Birth(
-        gestational_age=next((birth.gestational_age for birth in births if birth.gestational_age), None),
-        weight_grams=next((birth.weight_grams for birth in births if birth.weight_grams), None),
-        born=next((birth.born for birth in births if birth.born), None),
-    )

@@ -69,7 +69,8 @@ def is_urgent_and_dropped() -> ColumnElement[bool]:
 
     It matters for as long as the infant is owed a treatment or a bedside examination.
     """
-    revision, delivery = aliased(Revision), aliased(Delivery)
+    revision = aliased(Revision)
+    delivery = aliased(Delivery)
     # An equality would make SQLite look each exam up among all dropped deliveries.
     is_dropped = delivery.state.not_in([state for state in DeliveryState if state is not DeliveryState.MOVED])
     of_exam = exists().where(revision.exam_id == Exam.id, delivery.revision_id == revision.id)

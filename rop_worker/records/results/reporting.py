@@ -1,7 +1,7 @@
 """What a report takes from its infant's record, and what it gives back: for the service and `rop grade` alike."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, Self
 
@@ -63,9 +63,18 @@ _BY_ID_ALONE = "Matched by the patient ID alone: check that it is this infant's.
 _UNCONFIRMED = Reason(None, Cause.UNCONFIRMED_HISTORY, "an earlier exam that may be this infant's had findings")
 
 
+@dataclass
+class _History:
+    """What a report takes from its infant's other exams."""
+
+    compared: list[OtherExam] = field(default_factory=list)
+    flags: list[Flag] = field(default_factory=list)  # Why the rest are not compared.
+    has_unconfirmed_findings: bool = False  # An exam that may be an earlier one of this infant had findings.
+
+
 @dataclass(frozen=True)
 class ExamInRecord:
-    """An exam that is being reported, in the record that it makes."""
+    """An exam that is being reported, with its infant's record as that stands once the exam is in it."""
 
     record: Record
     entry: ExamEntry
@@ -73,7 +82,7 @@ class ExamInRecord:
 
     @classmethod
     def of(cls, record_id: str, facts: Iterable[Fact[Any]], exam: Fact[Examined], advice: AdviceTable) -> Self:
-        """The exam as this fact gives it, whatever the other facts have said of it."""
+        """Derive the record with the exam as this fact gives it, whatever the other facts have said of that exam."""
         facts = list(facts)
         number = max((fact.number for fact in facts), default=0) + 1
         event = replace(exam.event, report=exam.event.report or _BEING_REPORTED)
@@ -91,41 +100,24 @@ class ExamInRecord:
     def for_report(
         self, report_of: Callable[[str], OtherExam | None], *, shares_study: bool, has_unconfirmed: bool = False
     ) -> FromRecord:
-        """All that the report takes from the record, but for a reading.
+        """Return all that the report takes from the record, except for a reading.
 
         `report_of` gives another exam as it is reported, if it is. `shares_study` says that the exam's study also holds
         another patient's images. `has_unconfirmed` says that an earlier exam in another record, which may be this
         infant's, had findings.
         """
         entry = self.entry
-        history = []
-        flags = list(self._flags())
-        earlier_ids = {other.id for other in self.earlier}
-        for other in [other for other in self.record.exams if other is not entry][-MOST_EXAMS:]:
-            reported = report_of(other.id)
-            if reported is None:
-                continue
-            has_unconfirmed |= reported.has_findings and _may_follow(entry, other)
-            if why_not := _why_not_compared(entry, other):
-                flags.append(why_not)
-                has_unconfirmed |= reported.has_findings and other.id in earlier_ids
-            else:
-                visit = replace(reported.visit, when=other.when)
-                history.append(replace(reported, visit=visit, doubt=reported.doubt or _caveat(entry, other)))
-        at_bedside = [report_of(exam_id) for exam_id in signed_bedside_exams(self.record)]
-        for examination in filter(None, at_bedside):
-            if entry.names_another:
-                has_unconfirmed |= examination.has_findings and examination.visit.when <= entry.when
-            else:
-                history.append(_no_later_than(examination, entry))
-        for other in self.earlier:  # A reader saw these under another ID, and nobody has signed them since.
-            has_unconfirmed |= any(fact.event.plan.priority in _WITH_FINDINGS for fact in other.other_readings)
-        reasons = [_UNCONFIRMED] if has_unconfirmed else []
+        history = _History()
+        self._add_photographed_exams(history, report_of)
+        self._add_bedside_exams(history, report_of)
+        reasons = list(self._reasons(shares_study=shares_study))
+        if has_unconfirmed or history.has_unconfirmed_findings or self._had_findings_signed_elsewhere():
+            reasons.insert(0, _UNCONFIRMED)
         taken = FromRecord(
             when=entry.when,
-            history=history,
-            flags=list(dict.fromkeys(flags)),
-            reasons=[*reasons, *self._reasons(shares_study=shares_study)],
+            history=history.compared,
+            flags=list(dict.fromkeys([*self._flags(), *history.flags])),
+            reasons=reasons,
             is_in_doubt=entry.names_another,
         )
         if entry.names_another:  # The record's birth data and treatments may be a twin's.
@@ -133,6 +125,42 @@ class ExamInRecord:
         treatments = [treatment for treatment in self.record.treatments if treatment.on <= entry.day]
         corrected = self._birth_from(Source.PERSON, Source.FEED, Source.ENROLMENT)
         return replace(taken, treatments=treatments, birth=self._birth_from(*Source), corrected_birth=corrected)
+
+    def _add_photographed_exams(self, history: _History, report_of: Callable[[str], OtherExam | None]) -> None:
+        entry = self.entry
+        earlier_ids = {other.id for other in self.earlier}
+        others = [other for other in self.record.exams if other is not entry]
+        for other in others[-MOST_EXAMS:]:
+            reported = report_of(other.id)
+            if reported is None:
+                continue
+            why_not = _why_not_compared(entry, other)
+            if why_not:
+                history.flags.append(why_not)
+            else:
+                visit = replace(reported.visit, when=other.when)
+                history.compared.append(replace(reported, visit=visit, doubt=reported.doubt or _caveat(entry, other)))
+            is_earlier_and_left_out = why_not is not None and other.id in earlier_ids
+            if reported.has_findings and (is_earlier_and_left_out or _may_follow(entry, other)):
+                history.has_unconfirmed_findings = True
+
+    def _add_bedside_exams(self, history: _History, report_of: Callable[[str], OtherExam | None]) -> None:
+        entry = self.entry
+        for exam_id in signed_bedside_exams(self.record):
+            examination = report_of(exam_id)
+            if examination is None:
+                continue
+            if not entry.names_another:
+                history.compared.append(_no_later_than(examination, entry))
+            elif examination.has_findings and examination.visit.when <= entry.when:
+                history.has_unconfirmed_findings = True
+
+    def _had_findings_signed_elsewhere(self) -> bool:
+        """Whether a reader saw findings in an earlier exam under another ID, and nobody has signed it since."""
+        for other in self.earlier:
+            if any(fact.event.plan.priority in _WITH_FINDINGS for fact in other.other_readings):
+                return True
+        return False
 
     def as_reported(self, document: ReportDocument) -> Examined:
         """The exam's event, with what its document says."""
@@ -161,6 +189,7 @@ class ExamInRecord:
         return Interval(days_to_next_exam(document.exam, priority, self.advice), priority is Priority.URGENT)
 
     def _birth_from(self, *sources: Source) -> Birth:
+        """Return those of the record's birth data that came from one of these sources."""
         record = self.record
         given = {detail for detail, source in record.sources.items() if source in sources}
         return Birth(
@@ -186,7 +215,8 @@ class ExamInRecord:
 
     def _came_unnamed_after_its_merge(self) -> bool:
         """A merged ID may be the mother's, under which a twin is still imaged."""
-        exam, name = self.entry.fact, self.record.details.name
+        exam = self.entry.fact
+        name = self.record.details.name
         if exam.event.is_reassigned or not name or is_same_name(name, exam.event.details.name or ""):
             return False
         merges = [fact for fact in self.record.facts.of(Merged) if fact.infant_id == exam.infant_id]
@@ -230,7 +260,10 @@ def _may_follow(exam: ExamEntry, other: ExamEntry) -> bool:
 
 
 def _why_not_compared(exam: ExamEntry, other: ExamEntry) -> Flag | None:
-    """Two exams that both name another infant than the record's are compared if they name the same one."""
+    """Return the flag that says why two exams of a record are not compared, or None if they are.
+
+    Two exams that both name another infant than the record's are compared if they name the same one.
+    """
     if other.doubts & {Doubt.SHARED_PHOTOGRAPHS, Doubt.SAME_VESSELS}:
         return _IN_DOUBT
     if exam.names_another != other.names_another:
@@ -241,10 +274,16 @@ def _why_not_compared(exam: ExamEntry, other: ExamEntry) -> Flag | None:
 
 
 def _caveat(exam: ExamEntry, other: ExamEntry) -> str:
-    """Nothing is said of two exams that a person or another identifier has joined."""
-    ours, theirs = exam.fact.event, other.fact.event
+    """Return a warning if only the patient ID shows two exams to be one infant's, and otherwise an empty string.
+
+    Two exams that a person or another identifier has joined need no warning.
+    """
+    ours = exam.fact.event
+    theirs = other.fact.event
     if exam.fact.infant_id != other.fact.infant_id or ours.is_reassigned or theirs.is_reassigned:
         return ""
     both_named = ours.details.name and theirs.details.name
     both_born = ours.details.born and theirs.details.born
-    return "" if both_named or both_born else _BY_ID_ALONE
+    if both_named or both_born:
+        return ""
+    return _BY_ID_ALONE

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from sqlalchemy import delete, func, select, true, update
+from sqlalchemy.orm import Session
 
 from rop_clinical import Priority
 from rop_clinical.plurals import count
@@ -97,27 +98,10 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
                 f"the report of exam {exam.id[:8]} was removed after the retention period; "
                 "send its images again and use --regrade"
             )
-        outboxes = set(session.scalars(select(Outbox).where(Outbox.destination.in_(destinations))))
-        if unknown := set(destinations) - {outbox.destination for outbox in outboxes}:
-            raise UserError(f"the service has never run with the destination {min(unknown)}; start it so first")
-        if outboxes and not any(exam.unit in outbox.units for outbox in outboxes):
-            raise UserError(f"exam {exam.id[:8]} is of a unit whose reports do not go there")
-        outboxes = {outbox for outbox in outboxes if exam.unit in outbox.units}
-        deliveries = [delivery for of in exam.revisions for delivery in of.deliveries]
-        addressed = [d for d in deliveries if d.state is not DeliveryState.MOVED or d.error == HELD_BACK]
-        outboxes = outboxes or {d.outbox for d in addressed if d.revision is latest_taken(exam, d.outbox)}
-        if not outboxes:
-            raise UserError(f"exam {exam.id[:8]} has no destination; name one with --send-to")
-        removed = {outbox for outbox in outboxes if is_removed(outbox)}
-        if removed and (destinations or removed == outboxes):
-            address = min(outbox.destination for outbox in removed)
-            raise UserError(
-                f"the service no longer runs with the destination {address}; "
-                "start it with that in send_to, or name another with --send-to"
-            )
-        sent_to: dict[int, list[str]] = {}
-        for outbox in sorted(outboxes - removed, key=lambda outbox: outbox.destination):
-            if taken := _send_again(exam, outbox):
+        sent_to: dict[int, list[str]] = {}  # The destinations, by the number of the revision that each is sent.
+        for outbox in _outboxes_to_resend(session, exam, destinations):
+            taken = _send_again(exam, outbox)
+            if taken:
                 sent_to.setdefault(taken.number, []).append(outbox.destination)
         if not sent_to:
             remedy = "use --regrade, or have it signed if only signed reports go there"
@@ -129,19 +113,65 @@ def resend(ledger: Ledger, exam_id: str, destinations: Collection[str]) -> str:
         )
 
 
+def _outboxes_to_resend(session: Session, exam: Exam, destinations: Collection[str]) -> list[Outbox]:
+    """Return the outboxes that the service still has, in order of their addresses. Raises UserError."""
+    outboxes = _named_outboxes(session, exam, destinations) or _addressed_outboxes(exam)
+    if not outboxes:
+        raise UserError(f"exam {exam.id[:8]} has no destination; name one with --send-to")
+    removed = {outbox for outbox in outboxes if is_removed(outbox)}
+    if removed and (destinations or removed == outboxes):
+        address = min(outbox.destination for outbox in removed)
+        raise UserError(
+            f"the service no longer runs with the destination {address}; "
+            "start it with that in send_to, or name another with --send-to"
+        )
+    return sorted(outboxes - removed, key=lambda outbox: outbox.destination)
+
+
+def _named_outboxes(session: Session, exam: Exam, destinations: Collection[str]) -> set[Outbox]:
+    """Return the outboxes of those destinations that take the reports of the exam's unit. Raises UserError."""
+    outboxes = set(session.scalars(select(Outbox).where(Outbox.destination.in_(destinations))))
+    unknown = set(destinations) - {outbox.destination for outbox in outboxes}
+    if unknown:
+        raise UserError(f"the service has never run with the destination {min(unknown)}; start it so first")
+    of_unit = {outbox for outbox in outboxes if exam.unit in outbox.units}
+    if outboxes and not of_unit:
+        raise UserError(f"exam {exam.id[:8]} is of a unit whose reports do not go there")
+    return of_unit
+
+
+def _addressed_outboxes(exam: Exam) -> set[Outbox]:
+    """Return the outboxes that the exam's reports were meant for."""
+    outboxes = set()
+    for revision in exam.revisions:
+        for delivery in revision.deliveries:
+            is_addressed = delivery.state is not DeliveryState.MOVED or delivery.error == HELD_BACK
+            if is_addressed and revision is latest_taken(exam, delivery.outbox):
+                outboxes.add(delivery.outbox)
+    return outboxes
+
+
 def _send_again(exam: Exam, outbox: Outbox) -> Revision | None:
-    """Make due the latest revision that an outbox takes, and any images that it wants. None if there is nothing."""
+    """Make due the latest revision that an outbox takes, and any images that it wants. Return None if there is none."""
     revision = latest_taken(exam, outbox) or exam.revisions[-1]
-    kinds = [] if revision.removed else report_objects(exam, revision, outbox)
-    images = exam.counted_images if ORIGINAL in outbox.objects and not exam.removed_at else []
-    current = (d for of in exam.revisions for d in of.deliveries if d.image_id or of is revision)
-    known = {(d.kind, d.image_id): d for d in current if d.outbox_id == outbox.id}
-    for kind, image_id in [*((kind, None) for kind in kinds), *((ORIGINAL, image.id) for image in images)]:
-        if delivery := known.get((kind, image_id)):
-            delivery.restart()
+    wanted: list[tuple[str, int | None]] = []  # The kind of each object, and its image's id if it is an original.
+    if not revision.removed:
+        wanted += [(kind, None) for kind in report_objects(exam, revision, outbox)]
+    if ORIGINAL in outbox.objects and not exam.removed_at:
+        wanted += [(ORIGINAL, image.id) for image in exam.counted_images]
+    if not wanted:
+        return None
+    known = {}
+    for each in exam.revisions:
+        for delivery in each.deliveries:
+            if delivery.outbox_id == outbox.id and (delivery.image_id or each is revision):
+                known[delivery.kind, delivery.image_id] = delivery
+    for kind, image_id in wanted:
+        if (kind, image_id) in known:
+            known[kind, image_id].restart()
         else:
             revision.deliveries.append(new_delivery(revision, kind, outbox.id, image_id))
-    return revision if kinds or images else None
+    return revision
 
 
 def stop_waiting(ledger: Ledger, exam_id: str) -> str:
@@ -155,7 +185,9 @@ def stop_waiting(ledger: Ledger, exam_id: str) -> str:
         for loss in losses:
             loss.given_up = True
         for image in images:
-            image.due_at, image.error, image.failures = None, None, max(image.failures, 1)
+            image.due_at = None
+            image.error = None
+            image.failures = max(image.failures, 1)
         exam_states.contents_changed(exam)
         return f"Exam {exam.id[:8]} no longer waits for {count(len(losses) + len(images), 'image')}."
 

@@ -72,11 +72,18 @@ def record_treatment(caller: Keeper, infant_id: Id) -> Response:
         settings, kind = caller.room.settings, TreatmentKind(caller.text("kind"))
         if caller.text("undo"):
             follow_up.undo_treatment(
-                session, settings, caller.actor, infant, kind, _sides(caller), day, fact_number(caller)
+                session,
+                settings,
+                caller.actor,
+                infant,
+                follow_up.TreatedEyes(kind, _sides(caller), day),
+                fact_number(caller),
             )
             return
         typed = TreatmentDetails(**{each.name: caller.text(each.name) for each in fields(TreatmentDetails)})
-        follow_up.record_treatment(session, settings, caller.actor, infant, kind, _sides(caller), day, typed)
+        follow_up.record_treatment(
+            session, settings, caller.actor, infant, follow_up.TreatedEyes(kind, _sides(caller), day), typed
+        )
 
     return change_record(caller, infant_id, change)
 

@@ -27,7 +27,7 @@ def enrol(caller: Keeper, newborn_id: Id) -> Response:
             newborn = _find(session, caller, newborn_id)
             unit, patient_id, typed = newborn.unit, newborn.patient_id, details_typed_by(caller)
             infant = details.enrol(
-                session, settings, caller.actor, unit, patient_id, typed, issuer=newborn.issuer, is_new=True
+                session, settings, caller.actor, details.IdInUnit(unit, patient_id, newborn.issuer), typed, is_new=True
             )
             take_over_listed(session, settings)
     except UserError as error:

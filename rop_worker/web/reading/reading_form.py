@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 from reports import ReportDocument, wording
 from rop_clinical import Decision, EyeReading, Laterality, Plus, Priority, Reading, Stage, Substage, Zone, eye_name
 from rop_worker.ledger import Exam, now
-from rop_worker.records.reading.readings import suggestion_for
-from rop_worker.records.reading.signing import Outlook, Signature, outlook_of, sign_once_confirmed
+from rop_worker.records.reading.readings import Signature, suggestion_for
+from rop_worker.records.reading.signing import Outlook, outlook_of, sign_once_confirmed
 from rop_worker.text.errors import UserError
 from rop_worker.web.access import Caller, Typed
 from rop_worker.web.accounts import digest

@@ -14,7 +14,7 @@ from rop_worker.ledger import RECORDS, AuditEntry, Exam, Infant, OrderedInfant, 
 from rop_worker.ledger.database import migrate
 from rop_worker.ledger.orders import order_columns
 from rop_worker.records.reading.orders import orders_of
-from rop_worker.records.reading.readings import sign
+from rop_worker.records.reading.readings import Signature, sign
 from rop_worker.text.errors import UserError
 from tests.support.infants import BORN, CLEAR, TYPE_1, ago, assert_cache_is_true, treat, visit
 from tests.support.notifier import later, names
@@ -88,7 +88,12 @@ def test_only_a_new_or_changed_order_is_told_again(pipeline, told, rop):
         )
         shown = exam()
         with pipeline.ledger.write(lock=RECORDS) as session:
-            sign(session, pipeline.settings, account, shown["id"], shown["revision"], reading)
+            sign(
+                session,
+                pipeline.settings,
+                shown["id"],
+                Signature(account=account, reading=reading, revision=shown["revision"]),
+            )
         pipeline.settle()
         is_told = orders_in(told()) == ["ward"]
         if is_told:

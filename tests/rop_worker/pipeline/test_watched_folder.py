@@ -31,7 +31,7 @@ from rop_worker.intake.watched.wholeness import Wholeness, wholeness_of
 from rop_worker.ledger import RECORDS, Exam, HandledFile, Loss, UnplacedFile, WatchedFolder, leased, now
 from rop_worker.monitoring.unplaced import read_unplaced
 from rop_worker.pipeline.runtime.checks import _watched_folder
-from rop_worker.records.patients.details import enrol
+from rop_worker.records.patients.details import IdInUnit, enrol
 from rop_worker.records.writer import Actor
 from rop_worker.text.errors import UserError
 from tests.support.folders import exif_of, folder_of
@@ -65,7 +65,15 @@ class Share:
     def enrol(self, patient_id, unit="north", **options):
         with self.pipeline.ledger.write(lock=RECORDS) as session:
             details = Details(name="Secret^Ada", born=BORN)
-            enrol(session, self.importer.settings, Actor("nurse"), unit, patient_id, details, is_new=True, **options)
+            enrol(
+                session,
+                self.importer.settings,
+                Actor("nurse"),
+                IdInUnit(unit, patient_id),
+                details,
+                is_new=True,
+                **options,
+            )
 
     def put(self, name, content=None, day=None):
         path = self.root / name

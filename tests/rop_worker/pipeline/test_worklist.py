@@ -19,7 +19,7 @@ from rop_worker.ledger import RECORDS, Action, AuditEntry, DoubtedExam, Exam, In
 from rop_worker.pipeline.receive.access import allowed_callers
 from rop_worker.pipeline.receive.worklist import CameraWorklist
 from rop_worker.records.birth.header import birth_in_header
-from rop_worker.records.patients.details import enrol
+from rop_worker.records.patients.details import IdInUnit, enrol
 from rop_worker.records.writer import Actor
 from tests.support.drawing import not_drawn
 from tests.support.infants import BORN, images_of, visit
@@ -48,7 +48,7 @@ def pipeline(settings, pool):
 def add(pipeline, patient_id, name="Secret^Ada", unit="north", born=BORN):
     details = Details(name=name, sex="F", born=born, gestation_days=26 * 7 + 3, weight_grams=1250)
     with pipeline.ledger.write(lock=RECORDS) as session:
-        enrol(session, pipeline.settings, Actor("nurse"), unit, patient_id, details, is_new=True)
+        enrol(session, pipeline.settings, Actor("nurse"), IdInUnit(unit, patient_id), details, is_new=True)
 
 
 def worklist_of(pipeline, **changes):

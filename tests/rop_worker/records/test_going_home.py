@@ -16,7 +16,7 @@ from rop_worker.records.birth.roster import read_roster
 from rop_worker.records.birth.roster_review import review_roster
 from rop_worker.records.care.round import infants_on_round
 from rop_worker.records.care.transfers import transfer, undo_transfer
-from rop_worker.records.patients.details import enrol
+from rop_worker.records.patients.details import IdInUnit, enrol
 from rop_worker.records.patients.merges import merge, unmerge
 from rop_worker.records.writer import Actor, read_record
 from rop_worker.text.errors import UserError
@@ -324,7 +324,7 @@ def test_no_mix_of_transfers_and_merges_takes_an_infant_off_the_lists(two_units)
     chance = random.Random(15)
     with two_units.ledger.write(lock=RECORDS) as session:
         infant_ids = [
-            enrol(session, two_units.settings, Actor("a coordinator"), unit, patient, Details(born=BORN)).id
+            enrol(session, two_units.settings, Actor("a coordinator"), IdInUnit(unit, patient), Details(born=BORN)).id
             for unit, patient in (("north", "A"), ("north", "B"), ("south", "C"))
         ]
     for _ in range(40):

@@ -34,7 +34,8 @@ from rop_worker.pipeline.receive.adt import Rejected
 from rop_worker.records.care.summary import summary_of
 from rop_worker.records.infants import infants_with_id
 from rop_worker.records.reading.bedside_exams import new_bedside_exam
-from rop_worker.records.reading.signing import Signature, sign_once_confirmed
+from rop_worker.records.reading.readings import Signature
+from rop_worker.records.reading.signing import sign_once_confirmed
 from rop_worker.records.writer import read_record
 from rop_worker.text.errors import UserError
 from tests.support.duty_table import Order, Table, Treatment, Visit

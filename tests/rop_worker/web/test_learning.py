@@ -11,7 +11,7 @@ from harness.reading_room import READING
 from rop_clinical import Decision, EyeReading, Laterality, Plus, Reading, Stage, Zone
 from rop_worker.datasets.manifest import read_manifest
 from rop_worker.ledger import Exam, now
-from rop_worker.records.reading.readings import sign
+from rop_worker.records.reading.readings import Signature, sign
 from rop_worker.text.errors import UserError
 from tests.rop_worker.training.test_whole_path import RECIPE
 from tests.support.drawing import not_drawn
@@ -76,7 +76,12 @@ def sign_as(pipeline, account, exam, stage, *, eyes=None, resolves=False):
     graded = dict(zip(Laterality, eyes or (eye, eye), strict=True))
     reading = Reading(eyes=graded, decision=Decision.RE_IMAGE, reader=f"Dr {account}", signed_at=now())
     with pipeline.ledger.write(lock="records") as session:
-        sign(session, pipeline.settings, account, exam()["id"], exam()["revision"], reading, resolves=resolves)
+        sign(
+            session,
+            pipeline.settings,
+            exam()["id"],
+            Signature(account=account, reading=reading, revision=exam()["revision"], resolves=resolves),
+        )
     pipeline.settle()
 
 

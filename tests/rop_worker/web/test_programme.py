@@ -28,7 +28,7 @@ from rop_worker.ledger import (
 from rop_worker.ledger.counting import count_every_record
 from rop_worker.records.care.transfers import transfer
 from rop_worker.records.figures.measures import MEASURES
-from rop_worker.records.patients.details import enrol
+from rop_worker.records.patients.details import IdInUnit, enrol
 from rop_worker.records.writer import Actor
 from rop_worker.web import programme
 from tests.support.drawing import not_drawn
@@ -153,7 +153,7 @@ def test_a_transfer_leaves_the_past_with_the_unit_that_had_the_infant(pipeline):
     site = with_units(pipeline, units)
     birth = Details(name="FamilyA^Baby", born=ago(48), gestation_days=29 * 7, weight_grams=900)
     with site.ledger.write(lock=RECORDS) as session:
-        infant = enrol(session, site.settings, Actor("nurse"), "north", "A", birth)
+        infant = enrol(session, site.settings, Actor("nurse"), IdInUnit("north", "A"), birth)
     visit(site, "A", 20, caller="NORTH", patient_birth_date=birth.born)
     with open_room(site) as room:
         sender, receiver = (room.program(unit, "viewer", [unit]) for unit in units)

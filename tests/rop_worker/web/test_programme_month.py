@@ -16,7 +16,7 @@ from rop_worker.records.care.transfers import transfer
 from rop_worker.records.figures.measures import MEASURES
 from rop_worker.records.infants import find_infant
 from rop_worker.records.patients import merges
-from rop_worker.records.patients.details import enrol
+from rop_worker.records.patients.details import IdInUnit, enrol
 from rop_worker.records.writer import Actor
 from tests.rop_worker.web.test_programme import counts, listed, with_units
 from tests.support.drawing import not_drawn
@@ -82,7 +82,7 @@ def live_the_month(site, rop, go_to):
     go_to(45)
     with site.ledger.write(lock=RECORDS) as session:
         for infant in FIRST_DUE:
-            enrol(session, site.settings, NURSE, "north", infant, birth(infant))
+            enrol(session, site.settings, NURSE, IdInUnit("north", infant), birth(infant))
     renamed = photograph("RETAKE", 38, Shows.STAGE_THREE)
     sign(renamed, 31)
     sign(photograph("RETAKE", 38, hour=15), 31)
@@ -99,7 +99,7 @@ def live_the_month(site, rop, go_to):
     sign(photograph("RETAKE", 31))
     command(30, "infant", "treated", "TREAT", "--kind", "laser", "--eye", "right")
     with site.ledger.write(lock=RECORDS) as session:  # The receiving unit enrols it, under its own guideline.
-        enrol(session, site.settings, NURSE, "south", "MOVED", birth("MOVED"), is_new=True)
+        enrol(session, site.settings, NURSE, IdInUnit("south", "MOVED"), birth("MOVED"), is_new=True)
     change(30, transfer, "MOVED", "south", "MOVED")
     sign(photograph("TWIN2", 29))
     sign(photograph("MOVED", 28, caller="SOUTH"), 21)

@@ -21,9 +21,10 @@ from rop_worker.pipeline.receive.adt.fields import (
 from rop_worker.pipeline.receive.adt.identifiers import identifiers_in, patients_identifiers
 from rop_worker.pipeline.receive.adt.observations import birth_data_in
 from rop_worker.pipeline.receive.adt.times import birth_date, end_of_birth_year, past_day
-from rop_worker.records.care.guardians import LONGEST_VALUE, is_phone_number, language_code
+from rop_worker.records.care.guardians import LONGEST_VALUE, language_code
 from rop_worker.records.feed.event import PatientEvent
 from rop_worker.records.patients.details import OLDEST_INFANT
+from rop_worker.text.phone_numbers import is_phone_number
 
 _ARRIVALS = ("A01", "A02", "A06", "A12", "A13")  # After each, the patient is in hospital.
 _DEPARTURES = ("A03", "A07")
