@@ -85,7 +85,10 @@ class FileOutcome:
 
 
 def files_in(folder: Path, passed_over: Callable[[Path], None] = lambda _: None) -> list[BroughtFile]:
-    """The files that `rop grade` would take from a folder, or one named file. Raises UserError if there are none."""
+    """Return the files that `rop grade` would take from a folder, or one named file.
+
+    Raises UserError if there are none.
+    """
     return [brought_from(folder, path) for path in find_files([folder.absolute()], passed_over)]
 
 
@@ -104,6 +107,6 @@ def brought_from(folder: Path, path: Path) -> BroughtFile:
 
 
 def modified_time(seconds: float) -> datetime:
-    """A file's modified time. It is kept between the years 1970 and 9000, which every time zone can express."""
+    """Return a file's modified time. It is kept between the years 1970 and 9000, which every time zone can express."""
     latest = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
     return datetime.fromtimestamp(min(max(seconds, 0), latest), UTC)

@@ -46,7 +46,7 @@ class MissingFiles:
     own: OwnNames
 
     def loss_of(self, session: Session, name: str) -> Loss | None:
-        """The latest loss of a file of this name, if an exam has lately been left without one."""
+        """Return the latest loss of a file of this name, if an exam has lately been left without one."""
         uid = self._uid(name)
         for loss in session.scalars(self._losses().where(Loss.at > now() - _AWAITED).order_by(Loss.id.desc())):
             if _uid_of_name(loss) == uid:
@@ -54,7 +54,7 @@ class MissingFiles:
         return None
 
     def awaited_among(self, session: Session, names: Iterable[str]) -> set[str]:
-        """Those of these names that an exam has lately been left without."""
+        """Return those of these names that an exam has lately been left without."""
         uids = {_uid_of_name(loss) for loss in session.scalars(self._losses().where(Loss.at > now() - _AWAITED))}
         return {name for name in names if self._uid(name) in uids}
 
@@ -70,7 +70,7 @@ class MissingFiles:
                     loss.why = why
 
     def no_longer_waiting(self, session: Session, waiting: Iterable[str]) -> list[int]:
-        """The ids of the losses of files that waited in a watched folder, and are not among those that still do."""
+        """Return the ids of the losses of files that waited in a watched folder, and are not among `waiting`."""
         uids = {self._uid(name) for name in waiting}
         waited = session.scalars(self._losses().where(Loss.why.in_(_WHILE_IT_WAITS)))
         return [loss.id for loss in waited if loss.sop_instance_uid not in uids]
@@ -184,7 +184,7 @@ def forget_losses(session: Session, loss_ids: Collection[int]) -> None:
 
 
 def _uid_of_name(loss: Loss) -> str:
-    """A loss's UID without any fingerprint. The UID of a name has three parts."""
+    """Return a loss's UID without any fingerprint. The UID of a name has three parts."""
     return ".".join(loss.sop_instance_uid.split(".")[:3])
 
 

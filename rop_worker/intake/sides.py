@@ -52,7 +52,10 @@ def give_sides(importer: Importer, exam_id: str, sides: Mapping[int, Side], acto
 
 
 def _counted_copy(exam: Exam, image_id: int) -> Image:
-    """A corrected copy has a new id, and a page or a repeated request may still name the old one."""
+    """Return the copy of an image that counts now.
+
+    A corrected copy has a new id, and a page or a repeated request may still name the old one.
+    """
     photographs = {image.photograph_number for image in exam.images if image.id == image_id}
     for image in exam.counted_images:
         if image.photograph_number in photographs:

@@ -67,7 +67,7 @@ class SharedHeader:
 
 
 def study_of_copy(exam: Exam, copy: Image, digest: str) -> str:
-    """The UID of the study that a picture was imported with, which may be the second study of its exam."""
+    """Return the UID of the study that a picture was imported with, which may be the second study of its exam."""
     if exam.other_study_uid and _instance_uid(exam.other_study_uid, digest) == copy.sop_instance_uid:
         return exam.other_study_uid
     return exam.study_uid
@@ -90,7 +90,7 @@ class Visits:
     infant: Infant
 
     def exams(self) -> Sequence[Exam]:
-        """The record's exams, and those that were reassigned away from it, the latest first."""
+        """Return the record's exams, and those that were reassigned away from it, the latest first."""
         rows = select(Infant.id).where(Infant.record_id == self.infant.record_id)
         own = select(Exam).where(Exam.infant_id.in_(rows))
         # Its patient ID has an index, which the infant that an exam was sent for has not.
@@ -100,7 +100,7 @@ class Visits:
         return sorted(exams, key=lambda exam: exam.last_received_at, reverse=True)
 
     def copies_of(self, digest: str) -> Sequence[Image]:
-        """Every copy of a picture that was imported for this infant before, the latest first."""
+        """Return every copy of a picture that was imported for this infant before, the latest first."""
         uids = [_instance_uid(study_uid, digest) for study_uid in _studies_of(self.exams())]
         copies = select(Image).where(Image.sop_instance_uid.in_(uids))
         return self.session.scalars(copies.order_by(Image.id.desc())).all()
@@ -142,7 +142,7 @@ class Visits:
         return replace(visit, numbers=itertools.count(len(exam.images) + 1))
 
     def just_imported(self) -> Exam | None:
-        """The exam that has just had imported files, if any."""
+        """Return the exam that has just had imported files, if any."""
         since = now() - timedelta(seconds=self.settings.hold_seconds)
         for exam in self.exams():
             if exam.last_received_at > since and exam.image_count and self._is_own_import(exam):

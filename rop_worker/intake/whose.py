@@ -42,7 +42,7 @@ def row_for_import(session: Session, chosen: Infant) -> Infant:
 
 
 def own_names(session: Session, infant: Infant) -> OwnNames:
-    """Every ID and name that the infant's record has had."""
+    """Return every ID and name that the infant's record has had."""
     rows = members(session, infant.record_id)
     given = [fact.event.details.name for fact in read_record(session, infant.id).facts.of(DetailsGiven)]
     return OwnNames(tuple(row.patient_id for row in rows), tuple(filter(None, [infant.name, *given])))

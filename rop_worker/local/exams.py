@@ -34,7 +34,7 @@ class LocalFile:
     stem: str  # Unique among the files of one command, so that outputs never overwrite each other.
 
     def side(self, own: OwnNames) -> Laterality | None:
-        """The side that its name or its folder gives, even if that is the current folder."""
+        """Return the side that its name or its folder gives, even if that is the current folder."""
         return side_from_name(in_full(self.path), own)
 
 
@@ -54,7 +54,7 @@ class LocalExam:
         return [file.header for file in self.files if file.header]
 
     def own_names(self, typed: TypedPatient | None) -> OwnNames:
-        """What its DICOM files and the person who typed its details call the infant."""
+        """Return what its DICOM files and the person who typed its details call the infant."""
         patient_ids = {header.patient_id for header in self.headers}
         names = {header.patient_name for header in self.headers}
         if typed:

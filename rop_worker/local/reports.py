@@ -119,7 +119,7 @@ class LocalReports:
         return ExamImages(findings, sources, views.__getitem__)
 
     def _examined(self, exam: LocalExam, header: Dataset | None, views: list[bytes]) -> Fact[Examined]:
-        """The exam as the service would enter it, if it arrived now."""
+        """Return the exam as the service would enter it, if it arrived now."""
         arrived = datetime.now(UTC).astimezone(self._site.time_zone)
         stated = Details()
         taken = None
@@ -144,7 +144,7 @@ class LocalReports:
         return unstored_fact("", examined, arrived, number=len(self._reported))
 
     def _facts_of(self, key: ExamKey | None) -> list[Fact[Examined]]:
-        """The exams of this patient that have been reported so far."""
+        """Return the facts of this patient's exams that have been reported so far."""
         if key is None:
             return []
         return [fact for other, fact in self._earlier.get(key.patient_id, ()) if is_same_patient(key, other)]

@@ -16,7 +16,7 @@ from rop_worker.text.escaping import printable
 
 
 def match_id(patient_id: str) -> str:
-    """An ID without the letter case and leading zeros that typing and spreadsheets change."""
+    """Return an ID without the letter case and leading zeros that typing and spreadsheets change."""
     return patient_id.casefold().lstrip("0")
 
 
@@ -32,14 +32,14 @@ def add_infant(session: Session, unit: str, patient_id: str, issuer: str) -> Inf
 
 
 def infants_near_id(session: Session, patient_id: str) -> Sequence[Infant]:
-    """The rows of any unit whose ID is this one, or differs from it only in letter case or leading zeros."""
+    """Return the rows of any unit whose ID is this one, or differs from it only in letter case or leading zeros."""
     if not patient_id:
         return []
     return session.scalars(select(Infant).where(Infant.match_id == match_id(patient_id)).order_by(Infant.id)).all()
 
 
 def infants_with_id(session: Session, patient_id: str, issuer: str = "", unit: str | None = None) -> list[Infant]:
-    """The rows that an ID may name, in one unit or in any. One with exactly this issuer hides the others."""
+    """Return the rows that an ID may name, in one unit or in any. One with exactly this issuer hides the others."""
     found = [
         infant
         for infant in infants_near_id(session, patient_id)
@@ -67,7 +67,7 @@ def may_be_same_authority(session: Session, one: str, other: str) -> bool:
 
 
 def find_infant(session: Session, typed: str, unit: str | None = None) -> Infant:
-    """The one row that a user means by a patient ID, or by the start of a record's own id."""
+    """Return the one row that a user means by a patient ID, or by the start of a record's own id."""
     typed = printable(typed.strip())
     found = infants_with_id(session, typed, unit=unit)
     if not found and len(typed) >= 8:
@@ -81,24 +81,24 @@ def find_infant(session: Session, typed: str, unit: str | None = None) -> Infant
 
 
 def survivor_of(session: Session, infant_id: str) -> Infant:
-    """The row that names an infant's record: its own, or the one that it is merged into."""
+    """Return the row that names an infant's record: its own, or the one that it is merged into."""
     return session.get_one(Infant, session.get_one(Infant, infant_id).record_id)
 
 
 def current_row(session: Session, infant: Infant) -> Infant:
-    """The row whose ID this row's hospital now uses for the infant."""
+    """Return the row whose ID this row's hospital now uses for the infant."""
     while infant.is_retired:
         infant = session.get_one(Infant, infant.merged_into)
     return infant
 
 
 def members(session: Session, record_id: str) -> list[Infant]:
-    """Every row of a record, the surviving one first."""
+    """Return every row of a record, the surviving one first."""
     rows = select(Infant).where(Infant.record_id == record_id)
     return list(session.scalars(rows.order_by(Infant.id != record_id, Infant.patient_id, Infant.id)))
 
 
 def exams_of(session: Session, record_id: str) -> Sequence[Exam]:
-    """A record's exams, oldest first, the withdrawn ones too."""
+    """Return a record's exams, oldest first, the withdrawn ones too."""
     ids = select(Infant.id).where(Infant.record_id == record_id)
     return session.scalars(select(Exam).where(Exam.infant_id.in_(ids)).order_by(Exam.day, Exam.taken_at, Exam.id)).all()

@@ -38,7 +38,7 @@ class Units:
         self._callers.sort(key=lambda entry: _breadth(entry.caller))
 
     def of_sender(self, sender: str) -> str:
-        """The unit of `AE@ADDRESS`. Where two could claim it, the narrower entry does."""
+        """Return the unit of `AE@ADDRESS`. Where two could claim it, the narrower entry does."""
         if is_imported(sender):
             return ""
         ae_title, _, host = sender.rpartition("@")
@@ -65,7 +65,7 @@ class Units:
                     self._claim(session, session.get_one(Infant, infant_id), by_unit)
 
     def _claim(self, session: Session, infant: Infant, by_unit: dict[str, list[str]]) -> None:
-        """An ID that several units used becomes an infant in each."""
+        """Give an infant and its exams to their unit. An ID that several units used becomes an infant in each."""
         if infant.unit:  # Another process has been quicker.
             return
         first, *others = sorted(by_unit)

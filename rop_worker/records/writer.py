@@ -96,13 +96,13 @@ class RecordWriter:
         return self.record_of(self._first)
 
     def record_of(self, infant_id: str) -> Record:
-        """The record of any of the infants."""
+        """Return the record of any of the infants."""
         if self._current is None:
             self._current = self._derive()
         return self._current[infant_id]
 
     def infant(self, infant_id: str) -> Infant:
-        """The row of any infant in the records."""
+        """Return the row of any infant in the records."""
         return self._infants[infant_id]
 
     def enter(self, actor: Actor, infant_id: str, event: Event, day: date | None = None) -> None:
@@ -153,7 +153,7 @@ class RecordWriter:
         return self.record
 
     def _derive(self) -> dict[str, Record]:
-        """The record of each infant."""
+        """Return the record of each infant."""
         survivors = surviving_ids(self._infants, Facts(self._facts))
         records = {}
         for record_id in set(survivors.values()):

@@ -41,7 +41,7 @@ class DateColumn:
 
 
 def read_dates(text: str) -> frozenset[date]:
-    """Every date that the text may mean: 01/02/2026 has two. Raises ValueError."""
+    """Return every date that the text may mean: 01/02/2026 has two. Raises ValueError."""
     found = _by_order(text)
     if not found:
         raise ValueError("the birth date cannot be read; write it as year-month-day")
@@ -49,7 +49,7 @@ def read_dates(text: str) -> frozenset[date]:
 
 
 def without_order_hint(heading: str) -> str:
-    """A heading without words such as DD/MM/YYYY."""
+    """Return a heading without words such as DD/MM/YYYY."""
     return re.sub("|".join(_HINTS.values()), "", heading, flags=re.IGNORECASE)
 
 

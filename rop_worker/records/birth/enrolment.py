@@ -82,7 +82,7 @@ def enrol_from_rosters(settings: Settings, ledger: Ledger) -> list[RosterResult]
 
 
 def review_with_records(session: Session, unit: str, roster: Roster, today: date) -> Review:
-    """What became of each row, given the infants who have a record."""
+    """Return what became of each row, given the infants who have a record."""
     keys = _match_ids(roster)
     keys.update(match_id(row.id) for row in roster.hidden_rows)
     for stray in roster.strays:
@@ -139,12 +139,12 @@ def _match_ids(roster: Roster) -> set[str]:
 
 
 def _keys(row: RosterRow) -> tuple[str, ...]:
-    """The forms of a row's ID under which it may have a record. The cell's very text comes first."""
+    """Return the forms of a row's ID under which it may have a record. The cell's very text comes first."""
     return match_id(row.written_id), match_id(row.id), as_number(row.id)
 
 
 def _near(row: RosterRow, known: Mapping[str, Sequence[_Known]]) -> list[_Known]:
-    """The infants whose IDs are like the row's."""
+    """Return the infants whose IDs are like the row's."""
     alike = next((known[key] for key in _keys(row) if key in known), ())
     return [infant for infant in alike if may_be_same_issuer(infant.issuer, row.issuer)]
 
@@ -245,7 +245,7 @@ def _enter_cot_and_guardian(writer: RecordWriter, infant_id: str, rows: Sequence
 
 
 def _given(rows: Sequence[RosterRow], today: date) -> DetailsGiven | None:
-    """What an infant's lines say. None if they contradict each other."""
+    """Return what an infant's lines say, or None if they contradict each other."""
     entries = [row.entry for row in rows]
     if disagree(entries):
         return None

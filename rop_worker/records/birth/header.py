@@ -39,7 +39,7 @@ _WEIGHT = re.compile(rf"\b(?:bw|birth ?weight){_IS}((?>{_AMOUNT}))(?!(?<=kg) ?\d
 
 
 def birth_in_header(header: Dataset) -> Birth:
-    """The gestational age and birth weight that the header states without contradiction."""
+    """Return the gestational age and birth weight that the header states without contradiction."""
     comments = " ; ".join(text(header, keyword)[:10_240] for keyword in _COMMENTS)
     comments = " ".join(comments.casefold().split())
     gestation = _only(_coded_gestation, _items(header, GESTATION_CODES))
@@ -52,7 +52,7 @@ def birth_in_header(header: Dataset) -> Birth:
 
 
 def _only(read: Callable[..., T], written: Iterable[object]) -> T | None:
-    """The value, if all that can be read agree."""
+    """Read each text, and return the value if all that can be read agree."""
     values = set()
     for one in written:
         with suppress(ValueError):

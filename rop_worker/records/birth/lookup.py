@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def find_birth(header: Dataset | None, subject: Subject, roster: Path | None) -> tuple[Birth, list[str]]:
-    """The roster's values, with the header's for those that it lacks, and sentences for the report's flags."""
+    """Return the roster's values, with the header's for those that it lacks, and sentences for the report's flags."""
     if header is None:
         return Birth(), []
     birth = birth_in_header(header)

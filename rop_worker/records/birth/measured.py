@@ -94,7 +94,7 @@ def _unit_of_gestation(measured: Measured) -> str:
 
 
 def _with_unit(measured: Measured) -> str:
-    """The text without spaces, and with its unit unless it ends in one."""
+    """Return the text without spaces, and with its unit unless it ends in one."""
     text = measured.text
     if text[-1:].isdecimal():
         text += measured.unit

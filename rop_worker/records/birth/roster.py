@@ -43,7 +43,7 @@ class Roster:
     titles: dict[int, str] = field(default_factory=dict)  # By the sheet's number.
 
     def in_words(self, remark: Remark) -> str:
-        """A remark with its sheet's number and title. Keep it out of logs, since a title is anyone's text."""
+        """Return a remark with its sheet's number and title. Keep it out of logs, since a title is anyone's text."""
         if remark.sheet is None:
             return remark.text
         title = f' "{self.titles[remark.sheet]}"' if remark.sheet in self.titles else ""
@@ -72,7 +72,7 @@ def read_roster(path: Path, today: date | None = None) -> Roster:
 
 
 def _csv_lines(path: Path) -> list[Line]:
-    """The lines, cut at the separator that gives headings."""
+    """Return a CSV file's lines, divided into cells at whichever separator gives headings."""
     # Another code page costs only the names that are not ASCII.
     for lines in readings(path, errors="replace", name="the roster", max_megabytes=_MAX_MEGABYTES):
         first: list[Line] = []
@@ -92,7 +92,7 @@ def _headings_at(lines: Sequence[Line], index: int) -> tuple[RosterColumns, int]
 
 
 def _split(lines: Sequence[Line]) -> tuple[list[Line], list[_Table]]:
-    """The lines above the first headings, and the tables. Headings that differ begin a new table."""
+    """Return the lines above the first headings, and the tables. Headings that differ begin a new table."""
     tables: list[_Table] = []
     before: list[Line] = []
     index = 0
@@ -186,7 +186,7 @@ class _Reader:
         self.roster.strays += [Stray(sheet, number, cells) for number, cells in table.lines]
 
     def _infants_lines(self, sheet: int | None, table: _Table) -> list[Line]:
-        """The lines that may give an infant's birth data. Each of the others is noted."""
+        """Return the lines that may give an infant's birth data. Each of the others is noted."""
         places = table.columns.places
         may_be_log = table.columns.may_be_log
         lines = []

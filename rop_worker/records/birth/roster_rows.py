@@ -219,7 +219,7 @@ def disagree(entries: Sequence[Entry]) -> bool:
 
 
 def by_infant(rows: Sequence[RosterRow]) -> dict[tuple[str, str], list[RosterRow]]:
-    """The rows that have an ID, by that and its issuer."""
+    """Group the rows that have an ID by that ID and its issuer."""
     listed: dict[tuple[str, str], list[RosterRow]] = {}
     for row in rows:
         if row.id:
@@ -228,7 +228,7 @@ def by_infant(rows: Sequence[RosterRow]) -> dict[tuple[str, str], list[RosterRow
 
 
 def birth_dates(rows: Sequence[RosterRow], today: date) -> list[date]:
-    """The past days on which one infant's rows may say that it was born. One row can settle another's date."""
+    """Return the past days on which one infant's rows may say that it was born. One row can settle another's date."""
     readings = [row.entry.born for row in rows if row.entry.born]
     if not readings:
         return []

@@ -50,7 +50,7 @@ class Stray:
 
 
 def strays_among(sheet: int | None, lines: Sequence[tuple[int, list[str]]]) -> list[Stray]:
-    """The lines that look like an infant's, or have a number under a heading for patient IDs."""
+    """Return the lines that look like an infant's, or have a number under a heading for patient IDs."""
     strays = []
     id_place = None
     for number, cells in lines:
@@ -65,7 +65,7 @@ def strays_among(sheet: int | None, lines: Sequence[tuple[int, list[str]]]) -> l
 
 
 def unused_columns(sheet: int | None, columns: RosterColumns, rows: Sequence[Sequence[str]]) -> list[Remark]:
-    """A remark on each column that is not used."""
+    """Return a remark on each column that is not used."""
     remarks = []
     places = columns.places
     if rows and not places.keys() & {"gestation", "days", "weight"}:

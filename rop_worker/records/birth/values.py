@@ -34,7 +34,7 @@ def is_plausible_gestation(days: int) -> bool:
 
 
 def gestation_of(days: int) -> Age:
-    """A gestational age from its days. Raises ValueError if it is implausible."""
+    """Return a gestational age from its days. Raises ValueError if it is implausible."""
     if not is_plausible_gestation(days):
         raise ValueError(f"the gestational age is not between {_WEEKS[0]} and {_WEEKS[-1]} weeks")
     return Age(days)
@@ -64,7 +64,7 @@ def read_weight(text: str, unit: str | None) -> int:
 
 
 def weight_of(grams: float, hint: str = "check its unit") -> int:
-    """A birth weight in whole grams. Raises ValueError, with the hint, if it is implausible."""
+    """Return a birth weight in whole grams. Raises ValueError, with the hint, if it is implausible."""
     if round(grams) not in _GRAMS:
         raise ValueError(f"the birth weight is not between {_GRAMS[0]} and {_GRAMS[-1]} g; {hint}")
     return round(grams)

@@ -11,7 +11,7 @@ from rop_worker.ledger import DoubtedExam, Exam, Infant
 
 
 def due_by(session: Session, day: date, units: Collection[str] | None = None) -> list[dict[str, Any]]:
-    """Each open infant who is due by this day, longest overdue first."""
+    """Return each open infant who is due by this day, longest overdue first."""
     return _listed(session, Infant.due <= day, day, units)
 
 
@@ -48,7 +48,7 @@ def _listed(
 
 
 def exams_in_doubt(session: Session, units: Collection[str] | None = None) -> list[dict[str, Any]]:
-    """Each exam that may be another infant's, oldest first."""
+    """Return each exam that may be another infant's, oldest first."""
     doubted = select(DoubtedExam, Exam.day, Exam.priority, Infant).join(Exam).join(Exam.infant)
     if units is not None:
         doubted = doubted.where(Exam.unit.in_(units))

@@ -39,7 +39,7 @@ def language_code(written: str) -> str:
 
 
 def typed_guardian(name: str, phone: str, language: str) -> Guardian:
-    """The guardian that a person has typed. What is empty is left unsaid. Raises UserError."""
+    """Return the guardian that a person has typed. What is empty is left unsaid. Raises UserError."""
     name = " ".join(name.split())
     phone = " ".join(phone.split())
     for what, value in {"guardian's name": name, "phone number": phone, "language": language}.items():

@@ -50,7 +50,7 @@ class WrittenLetter:
 def letter_to_family(
     session: Session, settings: Settings, record: Record, form: Form | None = None, language: str = ""
 ) -> WrittenLetter:
-    """The letter of the unit that follows the infant. Raises UserError if no true one can be printed."""
+    """Return the letter of the unit that follows the infant. Raises UserError if no true one can be printed."""
     infant = session.get_one(Infant, record.id)
     own = settings.of_unit(infant.unit)
     readings: dict[str, tuple[Reading, ...]] = {}

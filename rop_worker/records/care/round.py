@@ -50,7 +50,7 @@ def most_pressing_first(infants: list[Infant], settings: Settings, hidden_record
 
 
 def spent_studies(session: Session, unit: str) -> set[str]:
-    """The UIDs of a unit's recent studies whose images have all been withdrawn, or given to another infant."""
+    """Return the UIDs of a unit's recent studies whose images have all been withdrawn, or given to another infant."""
     is_own = (Exam.image_count > 0) & (Exam.infant_id == Exam.sent_infant_id)
     recent = select(Exam.study_uid).where(Exam.unit == unit, Exam.last_received_at > now() - timedelta(days=2))
     taken_away = session.scalars(recent.where(~is_own, Exam.images.any()))

@@ -69,7 +69,7 @@ def _bedside_exam(fact: Fact[ExaminedAtBedside]) -> dict[str, Any]:
 
 
 def _visits(record: Record) -> dict[str, Any]:
-    """Where the infant is, its guardian, and all that was done to bring it to its visits."""
+    """Describe where the infant is, its guardian, and all that was done to bring it to its visits."""
     facts = record.facts
     appointment = None
     booked = record.booking

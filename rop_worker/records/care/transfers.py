@@ -78,7 +78,7 @@ def undo_transfer(
 
 
 def _row_in(session: Session, settings: Settings, old: Infant, unit: str, patient_id: str) -> Infant:
-    """The row by which the receiving unit knows the infant, which is added if it has none."""
+    """Return the row by which the receiving unit knows the infant, which is added if it has none."""
     if not patient_id:
         earlier = [row for row in members(session, old.id) if row.unit == unit and not row.is_retired]
         if earlier:

@@ -145,7 +145,7 @@ def record_missed_visit(
 
 
 def day_that_may_be_missed(record: Record, today: date) -> date | None:
-    """The day of an appointment that has come, or else of the visit that is already recorded as missed."""
+    """Return the day of an appointment that has come, or else of the visit that is already recorded as missed."""
     if record.appointment and record.appointment.event.on <= today:
         return record.appointment.event.on
     if record.missed_visit:

@@ -90,7 +90,7 @@ def lock_exams(session: Session, first: ExamLike, copies: Iterable[Image] = ()) 
 
 
 def first_arrival(session: Session, image: Image, copies: Iterable[Image]) -> datetime:
-    """When a photograph first came, under any patient ID or study."""
+    """Return when a photograph first came, under any patient ID or study."""
     originals = [session.get(Image, copy.photograph_number) or copy for copy in copies]
     return min(each.received_at for each in (image, *originals))
 
@@ -164,7 +164,7 @@ def _mark_shared_studies(exams: Sequence[Exam]) -> set[Exam]:
 
 
 def correction_flags(session: Session, exam: Exam) -> list[Flag]:
-    """What the reader must know about images that were sent more than once."""
+    """Return what the reader must know about images that were sent more than once."""
     corrections = {image.correction for image in exam.images}
     sentences = [sentence for kind, sentence in _CORRECTED.items() if kind in corrections]
     uids = {image.sop_instance_uid for image in exam.counted_images}
@@ -208,7 +208,7 @@ def most_credible_first(images: Iterable[Image]) -> list[Image]:
 
 
 def _share_losses(left: Exam, joined: Exam) -> None:
-    """An image that was lost beside those that have moved may belong with them."""
+    """Make the exam that images have moved to lack what their old exam lacks, since that may belong with them."""
     known = {each.sop_instance_uid for each in joined.losses} | {each.sop_instance_uid for each in joined.images}
     for loss in left.losses:
         if loss.sop_instance_uid not in known:

@@ -25,7 +25,7 @@ def without_file_meta(file: bytes) -> memoryview:
 
 
 def digest_of(file: bytes) -> str:
-    """The SHA-256 of an object as it was sent."""
+    """Return the SHA-256 of an object as it was sent."""
     return hashlib.sha256(without_file_meta(file)).hexdigest()
 
 
@@ -40,7 +40,10 @@ def is_intact(path: Path, image: Image) -> bool:
 def describe_copy(
     file: bytes, dataset: Dataset, header: Header, found: PixelData | None, digest: Future[str]
 ) -> dict[str, Any]:
-    """The columns of an `Image` that the object gives. `digest` is waited for only once the pixels have been hashed."""
+    """Return the columns of an `Image` that the object gives.
+
+    `digest` is waited for only once the pixels have been hashed.
+    """
     hashed = _pixels(found, dataset, header) if found else None
     if hashed:
         pixels, coding = hashed
@@ -61,7 +64,7 @@ def describe_copy(
 
 
 def difference(earlier: Image, later: Image) -> Correction:
-    """What the later copy of a photograph corrects. A detail that either copy lacks is no contradiction."""
+    """Return what the later copy of a photograph corrects. A detail that either copy lacks is no contradiction."""
     if earlier.exam_id != later.exam_id:
         return Correction.IDENTITY
     if earlier.labels["sides"] != later.labels["sides"]:
@@ -79,7 +82,7 @@ def _document_digest(dataset: Dataset) -> str | None:
 
 
 def _pixels(pixels: PixelData, dataset: Dataset, header: Header) -> tuple[str, str] | None:
-    """A digest of the pixel data, and its coding. Neither depends on the VR, deflation or fragmentation."""
+    """Return a digest of the pixel data, and its coding. Neither depends on the VR, deflation or fragmentation."""
     if not pixels.value:
         return None
     _, is_little_endian = dataset.original_encoding

@@ -16,7 +16,7 @@ SERVICE = Actor("the service", source=Source.CAMERA)
 
 
 def latest_examined(session: Session, exam: Exam) -> Examined:
-    """What was last entered of an exam, under any infant, as it applies to the infant who has the exam now."""
+    """Return what was last entered of an exam, under any infant, as it applies to the infant who has the exam now."""
     entered = select(StoredFact).where(StoredFact.exam_id == exam.id, StoredFact.kind == Examined.__name__)
     history: list[Examined] = [fact_in(row).event for row in session.scalars(entered.order_by(StoredFact.id.desc()))]
     is_reassigned = exam.infant_id != exam.sent_infant_id

@@ -72,7 +72,10 @@ class ExamKey:
 
 
 def taken_at(header: Header) -> datetime | None:
-    """When an image was taken, by the camera's clock. The zone is a formality: these times are only compared."""
+    """Return when an image was taken, by the camera's clock.
+
+    The time is labelled UTC whatever the camera's zone, since such times are only compared with each other.
+    """
     day = header.acquisition_date or header.study_date
     if day is None:
         return None
@@ -154,7 +157,7 @@ def group_into_exams(headers: Mapping[Name, Header]) -> dict[Name, ExamKey]:
 
 
 def sharing_a_study(exams: Iterable[E]) -> set[E]:
-    """Those exams whose study also holds another patient's images, as happens with twins."""
+    """Return those exams whose study also holds another patient's images, as happens with twins."""
     studies: dict[tuple[str, str], list[E]] = {}
     for exam in exams:
         for study_uid in filter(None, (exam.study_uid, exam.other_study_uid)):

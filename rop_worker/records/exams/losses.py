@@ -181,7 +181,7 @@ def add_to_exam(settings: Settings, exam: Exam, loss: Loss) -> bool:
 
 
 def exams_of_study(unit: str, patient_id: str, study_uid: str) -> Select[Exam]:
-    """The query for the exams that a patient's study has given."""
+    """Return the query for the exams that a patient's study has given."""
     in_study = (Exam.study_uid == study_uid) | (Exam.other_study_uid == study_uid)
     return select(Exam).where(Exam.unit == unit, Exam.patient_id == patient_id, in_study)
 

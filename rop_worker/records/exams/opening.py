@@ -79,7 +79,10 @@ def raise_precedence(session: Session, settings: Settings, exam: Exam, precedenc
 
 
 def _is_drawn_for_blind_reading(session: Session, settings: Settings, infant: Infant) -> bool:
-    """The draw comes before any grading. An exam that follows a blind one is blind too, since it shows that one."""
+    """Whether a new exam is to be read blind.
+
+    The draw comes before any grading. An exam that follows a blind one is blind too, since its report shows that one.
+    """
     if not settings.blind_share:
         return False
     awaited = select(Exam.id).join(Exam.infant).where(Exam.is_blind, Exam.image_count > 0)

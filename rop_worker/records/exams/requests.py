@@ -61,7 +61,7 @@ def note_arrival(session: Session, study_uid: str, sop_instance_uid: str) -> Non
 
 
 def take_arrivals(session: Session, study_uid: str) -> set[str]:
-    """The UIDs that `note_arrival` has been given for a study since this was last called."""
+    """Return the UIDs that `note_arrival` has been given for a study since this was last called."""
     name = RequestedImage.sop_instance_uid
     arrived = delete(RequestedImage).where(RequestedImage.study_uid == study_uid, name.startswith(_ARRIVED))
     return {each.removeprefix(_ARRIVED) for each in session.scalars(arrived.returning(name))}

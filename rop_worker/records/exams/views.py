@@ -132,7 +132,10 @@ def _graded_so_far(spool: Spool, exam: Exam) -> tuple[list[ImageFindings], dict[
 
 
 def _suggested_sides(images: Sequence[ImageFindings], patterns: Mapping[str, bytes]) -> dict[str, Laterality]:
-    """A view that lacks the disc or the fovea takes the side of the views that it joins, if those agree."""
+    """Return the side that each image's anatomy suggests, by its source.
+
+    A view that lacks the disc or the fovea takes the side of the views that it joins, if those agree.
+    """
     suggested = {image.source: image.implied_laterality for image in images if image.implied_laterality}
     left_over = [replace(image, laterality=None) for image in images]
     for _ in Laterality:  # Images without a side get one map at a time.

@@ -80,7 +80,7 @@ def reassign(session: Session, settings: Settings, actor: Actor, exam: Exam, inf
 
 
 def conflicts_of_reassignment(exam: Exam, before: Record, after: Record) -> list[str]:
-    """What a person should know before giving an exam to another infant, in sentences."""
+    """Return what a person should know before giving an exam to another infant, in sentences."""
     entry = before.exam(exam.id)
     conflicts = []
     if entry and before.id != after.id:
@@ -129,7 +129,7 @@ def honour_rejection_note(session: Session, settings: Settings, note: "Dataset",
 
 
 def disputing_exams(session: Session, exam: Exam) -> Sequence[str]:
-    """The ids of other infants' exams that hold some of the same photographs."""
+    """Return the ids of other infants' exams that hold some of the same photographs."""
     return session.scalars(_shared_images(session, exam).distinct().limit(_MOST_DISPUTES)).all()
 
 

@@ -19,7 +19,7 @@ MOST_COMPARED_VIEWS = 12
 
 
 def find_matches(session: Session, spool: Spool, exam: Exam) -> list[str]:
-    """The ids of the exams that match: those known to, and any among the few imaged nearest in time."""
+    """Return the ids of the exams that match: those known to, and any among the few imaged nearest in time."""
     if not exam.patient_id or exam.precedence == Precedence.HISTORICAL:
         return []
     of_others = select(Exam).join(Exam.infant).where(Infant.record_id != exam.infant.record_id)

@@ -89,7 +89,7 @@ def _is_any_followed(session: Session, infants: Iterable[Infant]) -> bool:
 
 
 def _issuing_unit(settings: Settings, identifiers: Iterable[Identifier]) -> str:
-    """The one unit whose issuer gave a record number. The earliest such number counts."""
+    """Return the one unit whose issuer gave a record number. The earliest such number counts."""
     for identifier in identifiers:
         issuing = [name for name, unit in settings.units.items() if identifier.is_from(unit.issuer)]
         if identifier.is_record_number and len(issuing) == 1:
@@ -162,7 +162,7 @@ class _Feed:
     def _successor(
         self, former: Mapping[Infant, Identifier], current: Mapping[Infant, Identifier]
     ) -> dict[Infant, Identifier]:
-        """The row that takes the former IDs over. A second number that stays as it was does not."""
+        """Return the row that takes the former IDs over. A second number that stays as it was is not that row."""
         former_records = {infant.record_id for infant in former}
         for infant, identifier in current.items():
             is_second_number = infant.record_id in former_records and infant.merged_into and not infant.is_retired
@@ -173,7 +173,7 @@ class _Feed:
     def _counterpart(
         self, known: Mapping[Infant, Identifier], identifiers: Iterable[Identifier]
     ) -> dict[Infant, Identifier]:
-        """The row for the other side of a merge: its record number from the same authority, if it has one."""
+        """Return the row for the other side of a merge: its record number from the same authority, if it has one."""
         infant, named_by = next(iter(known.items()))
 
         def is_of_same_authority(each: Identifier) -> bool:
@@ -232,7 +232,7 @@ class _Feed:
 
 
 def _changes(before: Record, after: Record) -> list[str]:
-    """What a message has changed, in the audit trail's words, which hold none of its values."""
+    """Return what a message has changed, in the audit trail's words, which hold none of its values."""
     earlier = asdict(before.details)
     changes = [name.partition("_")[0] for name, value in asdict(after.details).items() if value != earlier[name]]
     if before.whereabouts.has_left != after.whereabouts.has_left:

@@ -55,7 +55,7 @@ def is_ruled_out(settings: Settings, unit: str, event: PatientEvent) -> bool:
 
 
 def usable_gestation(settings: Settings, unit: str, event: PatientEvent) -> int | None:
-    """A message's gestation in days, unless it may be today's and so hide that the infant was born early."""
+    """Return a message's gestation in days, unless it may be today's and so hide that the infant was born early."""
     days = event.details.gestation_days
     if days is None or not event.may_be_todays_gestation:
         return days

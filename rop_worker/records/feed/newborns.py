@@ -36,7 +36,10 @@ _Said = TypeVar("_Said", Details, Guardian)
 
 
 def waiting_newborns(session: Session, units: Collection[str] | None = None) -> list[ListedNewborn]:
-    """Those who wait for a person, in some units or in all. The oldest comes first, since its exam is due soonest."""
+    """Return the newborns who wait for a person, in some units or in all.
+
+    The oldest comes first, since its exam is due soonest.
+    """
     rows = select(ListedNewborn).where(~ListedNewborn.is_settled, ListedNewborn.has_died.is_not(True))
     if units is not None:
         rows = rows.where(ListedNewborn.unit.in_(units))
@@ -45,7 +48,7 @@ def waiting_newborns(session: Session, units: Collection[str] | None = None) -> 
 
 
 def newborns_with_id(session: Session, typed: str, unit: str | None = None) -> list[ListedNewborn]:
-    """The unsettled newborns whom a user may mean by a record number, or by the start of an entry's own id."""
+    """Return the unsettled newborns whom a user may mean by a record number, or by the start of an entry's own id."""
     typed = typed.strip()
     found = []
     for newborn in session.scalars(select(ListedNewborn).where(~ListedNewborn.is_settled)):
@@ -56,7 +59,7 @@ def newborns_with_id(session: Session, typed: str, unit: str | None = None) -> l
 
 
 def settled_with_id(session: Session, typed: str, unit: str | None = None) -> list[ListedNewborn]:
-    """The settled entries that hold a digest of this record number."""
+    """Return the settled entries that hold a digest of this record number."""
     settled = session.scalars(select(ListedNewborn).where(ListedNewborn.is_settled))
     return [newborn for newborn in settled if unit in (None, newborn.unit) and _key(typed.strip()) in newborn.digests]
 
@@ -100,7 +103,7 @@ def forget_expired(session: Session) -> None:
 
 
 def listed_as(session: Session, unit: str, event: PatientEvent) -> list[ListedNewborn]:
-    """The entries that a message is about. There are two if it merges them."""
+    """Return the entries that a message is about. There are two if it merges them."""
     if event.born_by and now().date() - event.born_by > 2 * OLDEST_ENROLLED:
         return []
     entries = select(ListedNewborn.id, ListedNewborn.digests, ListedNewborn.born).where(ListedNewborn.unit == unit)
@@ -139,7 +142,7 @@ def _is_from_another_authority(session: Session, newborn: ListedNewborn, event: 
 
 
 def with_earlier_news(event: PatientEvent, newborn: ListedNewborn) -> PatientEvent:
-    """A message together with what its newborn's entry holds. Where both say something, the later counts."""
+    """Return a message together with what its newborn's entry holds. Where both say something, the later counts."""
     if newborn.is_settled:
         return event
     kept = event_of(newborn)
@@ -165,7 +168,7 @@ def with_earlier_news(event: PatientEvent, newborn: ListedNewborn) -> PatientEve
 
 
 def event_of(newborn: ListedNewborn) -> PatientEvent:
-    """All that an unsettled entry holds, as one message would say it."""
+    """Return all that an unsettled entry holds, as one message would say it."""
     move: Admitted | Discharged | None = None
     if newborn.has_left:
         move = Discharged()

@@ -155,7 +155,7 @@ def _volumes(session: Session, scope: Scope, step: int) -> list[Volume]:
 
 
 def _waits(session: Session, scope: Scope) -> tuple[Counter[int], Counter[Standing]]:
-    """The signed exams by their wait, and all exams by their standing."""
+    """Count the signed exams by their wait, and all exams by their standing."""
     in_scope = select(CountedExam.wait_minutes, func.count()).where(scope.holds(CountedExam))
     rows = session.execute(in_scope.group_by(CountedExam.wait_minutes))
     waits = _summed((minutes, count) for minutes, count in rows if minutes is not None)
@@ -169,7 +169,7 @@ def _waits(session: Session, scope: Scope) -> tuple[Counter[int], Counter[Standi
 
 
 def _grades(session: Session, scope: Scope) -> tuple[Counter[tuple[Any, Any]], Counter[tuple[Any, Any]], int]:
-    """The eyes by the model's stage and the reader's, the same for plus, and the suggestions that were accepted."""
+    """Count the eyes by the model's stage and the reader's, the same for plus, and the accepted suggestions."""
     stages: Counter[tuple[Any, Any]] = Counter()
     pluses: Counter[tuple[Any, Any]] = Counter()
     accepted = 0

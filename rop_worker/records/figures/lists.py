@@ -49,7 +49,7 @@ class ListEntry:
 
 
 def list_behind(session: Session, scope: Scope, measure: Measure, most: int) -> tuple[list[ListEntry], int]:
-    """The first lines of a measure's list, and how many it has in all."""
+    """Return the first lines of a measure's list, and how many it has in all."""
     if measure is READ:
         listed = _listed_exams(session, session.execute(_exams(session, scope).limit(most)).all())
         return listed, count_exams(session, scope)
@@ -67,7 +67,7 @@ def _cases(scope: Scope, measure: Measure) -> Select[Any, str]:
 
 
 def _infants(scope: Scope) -> Select[Any, str]:
-    """Each infant once, with the earliest of its worst cases."""
+    """Return the query that gives each infant once, with the earliest of its worst cases."""
     standing = standing_of_infant(scope)
     worst_first = _turn(LOST, standing), CountedCase.day
     place = func.row_number().over(partition_by=CountedCase.record_id, order_by=worst_first)
@@ -83,7 +83,7 @@ def _exams(session: Session, scope: Scope) -> Select[Any, str]:
 
 
 def _turn(measure: Measure, standing: ColumnElement[str]) -> ColumnElement[int]:
-    """The failures come first, the worst of them leading, then what is shown apart, and then the successes."""
+    """Return a list's sort key: the failures, worst first, then what is shown apart, and then the successes."""
     turns = {}
     for line in measure.lines:
         for each in line.standings:
@@ -120,7 +120,7 @@ def _listed_exams(session: Session, rows: Sequence[Row[Any, str]]) -> list[ListE
 
 
 def _members(session: Session, record_ids: Collection[str]) -> dict[str, list[Infant]]:
-    """The infants of each record, with the surviving one first."""
+    """Return the infants of each record, with the surviving one first."""
     members: defaultdict[str, list[Infant]] = defaultdict(list)
     infants = select(Infant).where(Infant.record_id.in_(record_ids))
     for infant in session.scalars(infants.order_by(Infant.id != Infant.record_id, Infant.is_retired, Infant.id)):

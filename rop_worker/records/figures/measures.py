@@ -59,7 +59,7 @@ class Measure:
         return self.line_of(self.undone).label
 
     def line_of(self, standing: str) -> MeasureLine:
-        """The line that holds a standing."""
+        """Return the line that holds a standing."""
         return next(line for line in self.lines if standing in line.standings)
 
 
@@ -72,7 +72,7 @@ class Tally:
     backlog: int  # How many are still undone from before the period.
 
     def of(self, line: MeasureLine) -> int:
-        """How many are on a line."""
+        """Return how many are on a line."""
         return sum(self.by_standing.get(standing, 0) for standing in line.standings)
 
     @property

@@ -39,7 +39,7 @@ class Scope:
         return replace(self, first=date.min, last=self.first - timedelta(days=1), is_backlog=True)
 
     def holds(self, table: Counted) -> ColumnElement[bool]:
-        """The condition that a row counts in it."""
+        """Return the condition that a row counts in it."""
         in_period = table.day.between(self.first, self.last)
         if self.is_whole_site:
             return in_period
@@ -50,12 +50,12 @@ class Scope:
         return case(dict(self.todays), value=table.unit, else_=literal(min(self.todays.values())))
 
     def hides(self, table: type[CountedExam | CountedImages]) -> ColumnElement[bool]:
-        """The condition that a row is of a hidden exam."""
+        """Return the condition that a row is of a hidden exam."""
         if not self.hidden:
             return false()
         return table.exam_id.in_([exam.id for exam in self.hidden])
 
 
 def units_with_data(session: Session) -> set[str]:
-    """Every unit that has had an infant, whether or not it is still in the settings."""
+    """Return every unit that has had an infant, whether or not it is still in the settings."""
     return set(session.scalars(select(Infant.unit).distinct()))

@@ -28,7 +28,7 @@ _UNDONE = CaseOutcome.OPEN, CaseOutcome.MISSED
 
 
 def cases_in(scope: Scope, kinds: tuple[What, ...], outcomes: tuple[CaseOutcome, ...]) -> ColumnElement[bool]:
-    """The condition that a case counts. Naming its kinds and outcomes lets the index find the period."""
+    """Return the condition that a case counts. Naming its kinds and outcomes lets the index find the period."""
     counts = CountedCase.outcome.in_(outcomes) & CountedCase.what.in_(kinds) & scope.holds(CountedCase)
     if scope.is_backlog:
         counts &= (CountedCase.outcome == CaseOutcome.OPEN) & _is_past_its_date(scope)
@@ -36,7 +36,7 @@ def cases_in(scope: Scope, kinds: tuple[What, ...], outcomes: tuple[CaseOutcome,
 
 
 def exams_in(session: Session, scope: Scope) -> ColumnElement[bool]:
-    """The condition that an exam counts for the time to reading."""
+    """Return the condition that an exam counts for the time to reading."""
     counts = scope.holds(CountedExam)
     if scope.is_backlog:
         counts &= CountedExam.signed_priority.is_(None)  # This lets the index find them.
@@ -56,12 +56,12 @@ def standing_of_case(scope: Scope) -> ColumnElement[str]:
 
 
 def _is_lost(scope: Scope) -> ColumnElement[bool]:
-    """The condition that a case makes its infant lost to follow-up."""
+    """Return the condition that a case makes its infant lost to follow-up."""
     return CountedCase.lost_on <= scope.today(CountedCase)
 
 
 def count_cases(session: Session, scope: Scope) -> dict[What, Counter[Standing]]:
-    """The cases of each kind, by their standing. Those that have ended are counted from the index alone."""
+    """Count the cases of each kind by their standing. Those that have ended are counted from the index alone."""
     counts: defaultdict[What, Counter[Standing]] = defaultdict(Counter)
     ended = select(CountedCase.outcome, CountedCase.what, func.count())
     ended = ended.where(cases_in(scope, tuple(What), tuple(_OF_ENDED))).group_by(CountedCase.outcome, CountedCase.what)
@@ -76,13 +76,13 @@ def count_cases(session: Session, scope: Scope) -> dict[What, Counter[Standing]]
 
 
 def followed_cases(scope: Scope) -> ColumnElement[bool]:
-    """The condition that a case puts its infant in the denominator of those who may be lost."""
+    """Return the condition that a case puts its infant in the denominator of those who may be lost."""
     is_seen = CountedCase.outcome.in_(_SEEN)
     return cases_in(scope, tuple(What), (*_SEEN, *_UNDONE)) & (is_seen | _is_past_its_date(scope))
 
 
 def standing_of_infant(scope: Scope) -> ColumnElement[str]:
-    """What one of `followed_cases` says of its infant. The infant stands by the worst of them."""
+    """Return the standing that one of `followed_cases` gives its infant. The worst of them is the infant's."""
     return case(
         (_is_lost(scope), Standing.LOST.value),
         (CountedCase.outcome.in_(_UNDONE), Standing.OVERDUE.value),
@@ -91,7 +91,7 @@ def standing_of_infant(scope: Scope) -> ColumnElement[str]:
 
 
 def count_infants(session: Session, scope: Scope) -> Counter[Standing]:
-    """The infants who are lost, those who are overdue and not lost, and the others who were seen."""
+    """Count the infants who are lost, those who are overdue and not lost, and the others who were seen."""
     infants = func.count(CountedCase.record_id.distinct())
     followed = session.scalars(select(infants).where(followed_cases(scope))).one()
     undone = select(infants, infants.filter(_is_lost(scope))).where(cases_in(scope, tuple(What), _UNDONE))
@@ -114,7 +114,7 @@ def standing_of_exam(session: Session, scope: Scope) -> ColumnElement[str]:
 
 
 def count_exams(session: Session, scope: Scope) -> int:
-    """How many exams count for the time to reading."""
+    """Return how many exams count for the time to reading."""
     return session.scalars(select(func.count()).select_from(CountedExam).where(exams_in(session, scope))).one()
 
 
@@ -123,7 +123,7 @@ def _is_past_its_date(scope: Scope) -> ColumnElement[bool]:
 
 
 def _is_signed_here(session: Session, scope: Scope) -> ColumnElement[bool]:
-    """The condition that an exam is no older than the first that was signed in its unit."""
+    """Return the condition that an exam is no older than the first that was signed in its unit."""
     conditions = []
     for unit in scope.todays:
         is_signed = CountedExam.signed_priority.in_(Priority)  # Naming them lets the index find the unit.

@@ -11,7 +11,7 @@ _SHARES = {"median": 0.5, "95th percentile": 0.95}
 
 
 def lines_of(figures: Figures, unit: str) -> Iterator[tuple[object, ...]]:
-    """Each figure under `HEADINGS`, with the unit's name as it is given."""
+    """Yield each figure as a line under `HEADINGS`, with the unit's name as it is given."""
     for volume in figures.volumes:
         measures = {"exams": volume.standing, "exams by model": volume.by_model, "exams as signed": volume.as_signed}
         for measure, counts in measures.items():

@@ -33,7 +33,7 @@ class LikeId(UserError):
 
 
 def typed_details(family: str, given: str, sex: str, born: date | None, gestation: str, weight: str) -> Details:
-    """The details that a person has typed. What is empty is left unsaid. Raises UserError."""
+    """Return the details that a person has typed. What is empty is left unsaid. Raises UserError."""
     name = f"{_name_component(family)}^{_name_component(given)}".rstrip("^")
     sex = sex.strip().upper()
     if sex not in ("", "F", "FEMALE", "M", "MALE", "O", "OTHER"):

@@ -35,7 +35,7 @@ def details_of(header: "Header") -> dict[str, str]:
 
 
 def differing_details(several: Iterable[Tokens]) -> list[str]:
-    """The details on which these contradict each other."""
+    """Return the details on which these contradict each other."""
     several = list(several)
     differing = []
     for detail in DETAILS:
@@ -46,7 +46,7 @@ def differing_details(several: Iterable[Tokens]) -> list[str]:
 
 
 def token(detail: str) -> str:
-    """A digest of a detail's letters and digits, or empty if it has none."""
+    """Return a digest of a detail's letters and digits, or empty if it has none."""
     letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", detail).casefold())
     if not letters:
         return ""

@@ -26,12 +26,12 @@ _PARTING = Actor("the listener", "a second infant's images give the same other p
 
 
 def details_in(header: Header) -> Details:
-    """The name, sex and birth date that a header states."""
+    """Return the name, sex and birth date that a header states."""
     return Details(name=header.patient_name or None, sex=header.sex or None, born=header.birth_date)
 
 
 def infant_of_images(session: Session, unit: str, issuer: str, header: Header) -> Infant:
-    """The row that a header names, which is added if it is new."""
+    """Return the row that a header names, which is added if it is new."""
     hold_records(session.connection())
     found = infants_with_id(session, header.patient_id, issuer, unit)
     if len({infant.record_id for infant in found}) == 1:  # One infant may have the same number from two authorities.
@@ -48,7 +48,7 @@ def infant_of_images(session: Session, unit: str, issuer: str, header: Header) -
 
 
 def other_ids_of(dataset: Dataset) -> list[tuple[str, str]]:
-    """A header's Other Patient IDs, each with its issuer if it has one."""
+    """Return a header's Other Patient IDs, each with its issuer if it has one."""
     plain = [(value.strip(), "") for value in text(dataset, "OtherPatientIDs").split("\\")]
     issued = [
         (text(item, "PatientID"), text(item, "IssuerOfPatientID")) for item in items(dataset, "OtherPatientIDsSequence")
@@ -152,7 +152,10 @@ def _enrolled_as(session: Session, unit: str, issuer: str, header: Header) -> In
 
 
 def _named_by(session: Session, other: OtherId) -> list[Infant]:
-    """The infants whom an other ID names. Outside the citing infant's unit, only an issuer on both sides does."""
+    """Return the infants whom an Other Patient ID names.
+
+    Outside the unit of the infant whose images give it, the ID counts only if both sides have its issuer.
+    """
     unit = session.get_one(Infant, other.infant_id).unit
     in_own_unit = infants_with_id(session, other.patient_id, other.issuer, unit)
     if in_own_unit or not other.issuer:

@@ -73,12 +73,12 @@ def say_they_are_two(session: Session, settings: Settings, actor: Actor, one: In
 
 
 def merge_of(record: Record, infant_id: str) -> Fact[Merged] | None:
-    """The fact by which this ID is merged into another, if one stands."""
+    """Return the fact by which this ID is merged into another, if one stands."""
     return next((fact for fact in record.facts.of(Merged) if fact.infant_id == infant_id), None)
 
 
 def conflicts_of_merge(old: Record, new: Record) -> list[str]:
-    """What a person should know before making these two records one, in sentences."""
+    """Return what a person should know before making these two records one, in sentences."""
     conflicts = [f"They differ in {doubt}." for doubt in sorted(conflicts_between(old.details, new.details))]
     for detail, words in {"gestation_days": "gestation", "weight_grams": "birth weight"}.items():
         if len({getattr(old.details, detail), getattr(new.details, detail)} - {None}) > 1:
@@ -110,7 +110,7 @@ def _give_back_transfer(writer: RecordWriter, actor: Actor, old_id: str, new_id:
 
 
 def _take_back_transfers_across(writer: RecordWriter, actor: Actor, *parted_ids: str) -> None:
-    """A transfer to a row that has proved to be another infant's did not take place."""
+    """Take back each transfer to a row that has proved to be another infant's."""
     for record in [writer.record_of(infant_id) for infant_id in parted_ids]:
         for fact in record.facts.of(Transferred):
             if fact.event.to_infant_id not in record.infant_ids:
@@ -118,7 +118,7 @@ def _take_back_transfers_across(writer: RecordWriter, actor: Actor, *parted_ids:
 
 
 def _enter_apart(writer: RecordWriter, actor: Actor, one_id: str, other_id: str) -> None:
-    """Each gets a fact of its own, so that it holds whichever is merged later."""
+    """Enter that two IDs are of two infants. Each gets a fact, so that this holds whichever is merged later."""
     one = writer.record_of(one_id)
     other = writer.record_of(other_id)
     writer.enter(actor, one_id, KeptApart(frozenset(other.infant_ids)))
@@ -126,7 +126,7 @@ def _enter_apart(writer: RecordWriter, actor: Actor, one_id: str, other_id: str)
 
 
 def _merged_through(record: Record, infant_id: str) -> list[str]:
-    """The ID that this one was merged into, the one that that was merged into, and so on."""
+    """Return the chain of IDs that this one is merged into, ending with the one that survives."""
     chain = []
     fact = merge_of(record, infant_id)
     while fact:

@@ -89,7 +89,7 @@ def sign_at_bedside(
 def bedside_event_of(
     record: Record, exam: Exam, reading: Reading, advice: AdviceTable, today: date
 ) -> ExaminedAtBedside:
-    """What signing this reading would enter in the record. Raises UserError if the record does not allow it."""
+    """Return what signing this reading would enter in the record. Raises UserError if the record does not allow it."""
     if not exam.is_reportable:
         raise ExamChanged("this examination has been withdrawn")
     check_day(record, exam.day, today)
@@ -108,14 +108,14 @@ def bedside_event_of(
 
 
 def as_if_signed_at_bedside(record: Record, exam: Exam, event: ExaminedAtBedside) -> Record:
-    """The record as it would be with this examination. Nothing is stored."""
+    """Return the record as it would be with this examination. Nothing is stored."""
     number = max((fact.number for fact in record.facts.all), default=0) + 1
     fact = replace(unstored_fact(exam.infant_id, event, now(), number), day=exam.day)
     return derive(record.id, [*_without(record, record.bedside_exam(exam.id)), fact])
 
 
 def already_signed(session: Session, record: Record, account: str, day: date, reading: Reading) -> Exam | None:
-    """The examination that this would only repeat, as after a double click or an answer that was lost."""
+    """Return the examination that this would only repeat, as after a double click or an answer that was lost."""
     same_day = facts_after_the_photographs(day, record.facts.of(ExaminedAtBedside), record)
     exam_id = same_day[-1].event.exam_id if same_day else None
     if exam_id is None:
@@ -129,7 +129,7 @@ def already_signed(session: Session, record: Record, account: str, day: date, re
 
 
 def bedside_visit(exam: Exam) -> Visit:
-    """An examination as it is compared over time, by its latest reading."""
+    """Return an examination as it is compared over time, by its latest reading."""
     reading = reading_of(exam.readings[-1])
     return Visit(exam.taken_at.replace(tzinfo=None), NO_MODEL, reading.priority, (), at_bedside=True).as_read(reading)
 

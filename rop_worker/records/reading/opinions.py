@@ -12,13 +12,13 @@ MAX_QUESTION = 500
 
 
 def colleagues_of(session: Session, asker: Account, unit: str) -> list[Account]:
-    """The other accounts that may sign in this unit, by name."""
+    """Return the other accounts that may sign in this unit, by name."""
     others = session.scalars(select(Account).where(Account.name != asker.name).order_by(Account.full_name))
     return [account for account in others if account.has(Role.READER, unit=unit)]
 
 
 def requests_on(session: Session, exam_id: str) -> list[OpinionRequest]:
-    """The requests that nobody has answered, oldest first."""
+    """Return the requests that nobody has answered, oldest first."""
     requests = select(OpinionRequest).filter_by(exam_id=exam_id).order_by(OpinionRequest.asked_at)
     return list(session.scalars(requests))
 

@@ -27,7 +27,7 @@ class OrdersChanged(UserError):
 
 
 def orders_of(session: Session, infant_id: str) -> list[OpenOrder]:
-    """The open orders of an infant's record, as the unit that has the infant now sees them."""
+    """Return the open orders of an infant's record, as the unit that has the infant now sees them."""
     return open_orders(read_record(session, infant_id), survivor_of(session, infant_id).unit)
 
 
@@ -62,7 +62,7 @@ def acknowledgement_in_words(event: Acknowledged) -> str:
 
 
 def state_of(orders: Iterable[OpenOrder]) -> str:
-    """A digest of some orders, by which a form or a program says which ones it was shown."""
+    """Return a digest of some orders, by which a form or a program says which ones it was shown."""
     keys = sorted(key_of(each.order) for each in orders)
     return hashlib.sha256(" ".join(keys).encode()).hexdigest()[:16]
 

@@ -110,7 +110,7 @@ def refuse_if_overtaken(exam: Exam, account: str, revision: int, readings_seen: 
 
 
 def signable_entry(record: Record, exam: Exam) -> ExamEntry:
-    """The exam in its record. Raises ExamChanged while it is withdrawn, arriving, or about to be revised.
+    """Return the exam in its record. Raises ExamChanged while it is withdrawn, arriving, or about to be revised.
 
     An exam that the service fails to grade or report can be signed as it is, since a reader can still see its images.
     """
@@ -160,7 +160,7 @@ def event_of(record: Record, entry: ExamEntry, exam: Exam, signature: Signature)
 
 
 def as_if_signed(record: Record, entry: ExamEntry, exam: Exam, read: Read) -> Record:
-    """The record as it would be with this signature. Nothing is stored."""
+    """Return the record as it would be with this signature. Nothing is stored."""
     number = record.facts.all[-1].number
     examined = replace(entry.fact, event=_with_every_photograph(entry, exam), number=number + 1)
     signature = unstored_fact(entry.fact.infant_id, read, now(), number + 2)
@@ -168,7 +168,7 @@ def as_if_signed(record: Record, entry: ExamEntry, exam: Exam, read: Read) -> Re
 
 
 def carry_readings(source: Exam, moved: Image, target: Exam) -> None:
-    """A reading belongs to the photographs that were read, so copy those of one that has moved to another exam."""
+    """Copy the readings of a photograph that has moved to another exam, since they belong to what was read."""
     known = {(row.signed_at, row.signed_by) for row in target.readings}
     for row in source.readings:
         if has_read(row.photographs, moved) and (row.signed_at, row.signed_by) not in known:
@@ -184,7 +184,7 @@ def acknowledge(session: Session, actor: Actor, exam: Exam) -> None:
 
 
 def standing_reading(session: Session, entry: ExamEntry | None) -> SignedReading | None:
-    """The reading that an exam's report leads with, if it has one."""
+    """Return the reading that an exam's report leads with, if it has one."""
     if entry is None or entry.reading is None:
         return None
     return row_of(session, entry.reading)
@@ -196,12 +196,12 @@ def row_of(session: Session, signature: Fact[Read]) -> SignedReading:
 
 
 def reading_of(row: SignedReading) -> Reading:
-    """The reading that a row holds."""
+    """Return the reading that a row holds."""
     return from_json(Reading, row.reading)
 
 
 def latest_document(exam: Exam) -> ReportDocument | None:
-    """The document of an exam's latest revision, if it has one."""
+    """Return the document of an exam's latest revision, if it has one."""
     stored = exam.revisions[-1].document if exam.revisions else None
     if not stored:
         return None
@@ -209,7 +209,10 @@ def latest_document(exam: Exam) -> ReportDocument | None:
 
 
 def suggestion_for(exam: Exam, document: ReportDocument | None) -> Mapping[Laterality, EyeReading]:
-    """The eyes as the model would fill them in, given the exam's latest document. A blind exam has no suggestion."""
+    """Return the eyes as the model would fill them in, given the exam's latest document.
+
+    A blind exam has no suggestion.
+    """
     if document is None or document.withdrawn or exam.is_blind or exam.at_bedside:
         return {}
     return suggested_reading(document.exam)
@@ -233,12 +236,18 @@ def _is_as_suggested(exam: Exam, reading: Reading) -> bool:
 
 
 def _with_every_photograph(entry: ExamEntry, exam: Exam) -> Examined:
-    """A report tells the record of an exam's photographs. Where there is none, the signature does."""
+    """Return the exam's event with all its photographs.
+
+    A report usually enters those in the record. An exam that is signed without one needs the signature to do so.
+    """
     return replace(entry.fact.event, photographs=exam.photographs)
 
 
 def _plan_in(record: Record, entry: ExamEntry, reading: Reading, advice: AdviceTable) -> Plan:
-    """A comment is a reason not to treat only the eyes whose treatment the reader can see to be owed."""
+    """Return the plan that a reading gives.
+
+    Its comment counts as a reason not to treat only for the eyes whose treatment the reader can see to be owed.
+    """
     plan = plan_of(reading, advice)
     owed = {duty.eye for duty in record.still_owed_at(entry)}
     for earlier in entry.readings:  # A reading that this one replaces may have ended them.

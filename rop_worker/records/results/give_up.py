@@ -32,7 +32,7 @@ class GivenUp:
 
 
 def removed_destinations(session: Session, settings: Settings) -> list[str]:
-    """The addresses that something waits for, although they are no longer in the settings.
+    """Return the addresses that something waits for, although they are no longer in the settings.
 
     A command that is given only the data folder knows no destination, so it goes by what the service last found.
     """
@@ -65,7 +65,7 @@ def give_up(ledger: Ledger, actor: Actor, destinations: Collection[str], of_exam
 
 
 def is_urgent_and_dropped() -> ColumnElement[bool]:
-    """The condition that an urgent report was dropped before any destination had it, and that this still matters.
+    """Return the condition that an urgent report was dropped before any destination had it, and still matters.
 
     It matters for as long as the infant is owed a treatment or a bedside examination.
     """

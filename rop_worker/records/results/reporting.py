@@ -163,7 +163,7 @@ class ExamInRecord:
         return False
 
     def as_reported(self, document: ReportDocument) -> Examined:
-        """The exam's event, with what its document says."""
+        """Return the exam's event, with what its document says."""
         exam = document.exam
         by_unread = None
         if document.outranks_reading or document.unread_priority is Priority.URGENT:
@@ -172,7 +172,7 @@ class ExamInRecord:
         return replace(self.entry.fact.event, report=report)
 
     def with_duties(self, document: ReportDocument) -> ReportDocument:
-        """The document, with what the infant is owed once it is issued."""
+        """Return the document, with what the infant is owed once it is issued."""
         if document.historical:
             return document
         fact = replace(self.entry.fact, event=self.as_reported(document))
@@ -214,7 +214,10 @@ class ExamInRecord:
             yield _WRONG_CLOCK
 
     def _came_unnamed_after_its_merge(self) -> bool:
-        """A merged ID may be the mother's, under which a twin is still imaged."""
+        """Whether the exam came under a retired ID without the infant's name.
+
+        A merged ID may be the mother's, under which a twin is still imaged.
+        """
         exam = self.entry.fact
         name = self.record.details.name
         if exam.event.is_reassigned or not name or is_same_name(name, exam.event.details.name or ""):
@@ -241,13 +244,13 @@ class ExamInRecord:
 
 
 def signed_bedside_exams(record: Record) -> list[str]:
-    """The ids of a record's signed bedside examinations that stand."""
+    """Return the ids of a record's signed bedside examinations that stand."""
     exam_ids = [fact.event.exam_id for fact in record.facts.of(ExaminedAtBedside)]
     return [exam_id for exam_id in exam_ids if exam_id][-MOST_EXAMS:]
 
 
 def _no_later_than(bedside: OtherExam, exam: ExamEntry) -> OtherExam:
-    """What was found at the bedside on the day of some photographs counts for them, whichever came first."""
+    """Date a bedside examination no later than the photographs of its day, so that it counts in their report."""
     if bedside.visit.when.date() != exam.day:
         return bedside
     return replace(bedside, visit=replace(bedside.visit, when=min(bedside.visit.when, exam.when)))
