@@ -1,4 +1,4 @@
-from datetime import date, timedelta
+from datetime import timedelta
 
 import pytest
 from prometheus_client import generate_latest
@@ -114,6 +114,6 @@ def test_an_infant_is_overdue_by_the_date_in_its_own_unit(pipeline):
 
 @one_database
 def test_a_death_in_the_feed_does_not_start_the_overdue_alert_where_nobody_closes_records(pipeline):
-    feed(pipeline, adt("A01", "A", *PRETERM), adt("A08", "A", died=f"{date.today():%Y%m%d}"))
+    feed(pipeline, adt("A01", "A", *PRETERM), adt("A08", "A", died="Y"))
     assert [infant.closure for infant in pipeline.rows(Infant)] == [Closure.DIED]
     assert pipeline.metric("rop_follow_up_in_use") == 0
