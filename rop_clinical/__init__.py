@@ -1,4 +1,11 @@
-"""Clinical rules for ROP screening: pure functions on frozen values."""
+"""Clinical rules for ROP screening: pure functions on frozen values.
+
+grades      the scales of the International Classification of ROP
+assessment  from each photograph's findings to each eye's grades and the exam's priority
+follow_up   advice, signed readings, treatments, guidelines, and the comparison with earlier exams
+record      an infant's facts, and what it is owed
+letter      what a letter to the family may say
+"""
 
 from rop_clinical.ages import Age, postmenstrual_age
 from rop_clinical.assessment.etrop import etrop_grade, etrop_type

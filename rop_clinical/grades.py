@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 
 
 class Laterality(StrEnum):
+    """Which eye, by DICOM's codes."""
+
     RIGHT = "R"
     LEFT = "L"
 
@@ -15,6 +17,8 @@ class Laterality(StrEnum):
 
 
 class Stage(IntEnum):
+    """The stage of ROP: none, a line, a ridge, vessels growing out of the retina, partial and total detachment."""
+
     NONE = 0
     ONE = 1
     TWO = 2
@@ -24,17 +28,23 @@ class Stage(IntEnum):
 
 
 class Plus(StrEnum):
+    """How dilated and tortuous the vessels around the optic disc are."""
+
     NORMAL = "normal"
     PRE_PLUS = "pre-plus"
     PLUS = "plus"
 
 
 class Sign(StrEnum):
+    """Whether a sign, such as aggressive ROP or laser scars, is there."""
+
     ABSENT = "absent"
     PRESENT = "present"
 
 
 class Zone(StrEnum):
+    """How near to the optic disc the ROP lies. Zone I is the nearest, and the worst."""
+
     THREE = "III"
     TWO = "II"
     POSTERIOR_TWO = "posterior-II"
@@ -42,6 +52,8 @@ class Zone(StrEnum):
 
 
 class Severity(StrEnum):
+    """The four-level scale that `severity_of` derives from stage and plus."""
+
     NORMAL = "normal"
     MILD = "mild"
     SEMI_URGENT = "semi-urgent"
@@ -49,6 +61,8 @@ class Severity(StrEnum):
 
 
 class Etrop(StrEnum):
+    """The types of the Early Treatment for ROP trial. Type 1 is treated, and type 2 is watched closely."""
+
     NEITHER = "neither"
     TYPE_2 = "type-2"
     REFER = "refer"  # The trial's table has no type for it, yet it needs a bedside examination.
@@ -56,6 +70,8 @@ class Etrop(StrEnum):
 
 
 class Priority(StrEnum):
+    """How soon a person must act on an exam."""
+
     ROUTINE = "routine"
     INCOMPLETE = "incomplete"
     REVIEW = "review"
@@ -76,12 +92,12 @@ T = TypeVar("T", bound=Enum)
 
 
 def rank(value: Enum) -> int:
-    """The position on its scale: higher is worse."""
+    """Return a value's position on its scale. Higher is worse."""
     return list(type(value)).index(value)
 
 
 def at_least(value: T) -> frozenset[T]:
-    """`value` and everything worse."""
+    """Return this value and every worse one on its scale."""
     return frozenset(list(type(value))[rank(value) :])
 
 
@@ -122,53 +138,68 @@ class Grade(Generic[T]):
 
     @property
     def floor(self) -> T:
-        """The least that it claims: the estimate or, without one, the best possible value."""
+        """The mildest value that the grade claims: its estimate or, without one, the best value that is possible."""
         return min(self.candidates, key=rank)
 
     @property
     def candidates(self) -> frozenset[T]:
-        """The estimate alone or, without one, all that is possible."""
-        return self.possible if self.estimate is None else frozenset({self.estimate})
+        """The values to act on: the estimate alone or, without one, all that are possible."""
+        if self.estimate is None:
+            return self.possible
+        return frozenset({self.estimate})
 
 
 def not_assessed(scale: type[T]) -> Grade[T]:
-    """The grade that rules nothing out."""
+    """Return the grade that rules nothing out."""
     return Grade(None, frozenset(scale), Basis.NOT_ASSESSED)
 
 
 def weakest_basis(bases: Iterable[Basis]) -> Basis:
-    """The least firm ground that a derived grade draws on."""
-    return max((basis for basis in bases if basis is not Basis.NOT_ASSESSED), key=rank, default=Basis.NOT_ASSESSED)
+    """Return the least firm basis among the grades that were assessed."""
+    assessed = [basis for basis in bases if basis is not Basis.NOT_ASSESSED]
+    return max(assessed, key=rank, default=Basis.NOT_ASSESSED)
 
 
 def highest(values: Iterable[float | None]) -> float | None:
-    """The highest of the values that are known."""
+    """Return the highest of the values that are known."""
     return max((value for value in values if value is not None), default=None)
 
 
 def worst(scale: type[T], grades: Iterable[Grade[T]]) -> Grade[T]:
-    """The worst of several grades.
-
-    A grade without an estimate cannot hide another's finding, but it does withhold an all-clear,
-    and an estimate that it has ruled out.
-    """
+    """Combine several grades into the worst of them, as an eye does with the grades of its images."""
     grades = list(grades)
     if not grades:
         return not_assessed(scale)
-    floor = max((grade.ordered[0] for grade in grades), key=rank)
-    possible = frozenset(value for grade in grades for value in grade.possible) & at_least(floor)
+    # Whatever one grade has ruled out as too mild is ruled out for all.
+    mildest_possible = max((grade.ordered[0] for grade in grades), key=rank)
+    possible: frozenset[T] = frozenset()
+    unassessed: frozenset[T] = frozenset()
+    for grade in grades:
+        possible |= grade.possible & at_least(mildest_possible)
+        unassessed |= grade.unassessed & at_least(mildest_possible)
+    basis = weakest_basis(grade.basis for grade in grades)
+    return Grade(_worst_estimate(grades, mildest_possible), possible, basis, unassessed - possible)
+
+
+def _worst_estimate(grades: list[Grade[T]], mildest_possible: T) -> T | None:
+    """Return the worst estimate. A grade without one cannot hide another's finding, but it withholds an all-clear."""
     estimates = [grade.estimate for grade in grades if grade.estimate is not None]
-    estimate = max(estimates, key=rank, default=None)
-    if estimate is not None and len(estimates) < len(grades):
-        estimate = None if rank(estimate) == 0 else max(estimate, floor, key=rank)
-    unassessed = frozenset(value for grade in grades for value in grade.unassessed) & at_least(floor)
-    return Grade(estimate, possible, weakest_basis(grade.basis for grade in grades), unassessed - possible)
+    if not estimates:
+        return None
+    estimate = max(estimates, key=rank)
+    is_all_clear = rank(estimate) == 0
+    if is_all_clear and len(estimates) < len(grades):
+        return None
+    return max(estimate, mildest_possible, key=rank)
 
 
 def widened(grade: Grade[T], others: Iterable[T]) -> Grade[T]:
-    """The grade, with any worse values among `others` made possible too. They withhold an all-clear."""
-    worse = frozenset(value for value in others if rank(value) > rank(grade.ordered[0]))
+    """Return the grade with any worse values among `others` made possible too. They withhold an all-clear."""
+    mildest_possible = grade.ordered[0]
+    worse = frozenset(value for value in others if rank(value) > rank(mildest_possible))
     if not worse:
         return grade
-    estimate = None if grade.estimate is None or rank(grade.estimate) == 0 else grade.estimate
+    estimate = grade.estimate
+    if estimate is not None and rank(estimate) == 0:
+        estimate = None
     return Grade(estimate, grade.possible | worse, grade.basis, grade.unassessed - worse)

@@ -1,7 +1,7 @@
 """What a letter to an infant's family can truly say. It rests on what a person has signed, never on the model."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, time
 from enum import StrEnum
 
@@ -11,6 +11,7 @@ from rop_clinical.follow_up.treatments import Treatment
 from rop_clinical.grades import Etrop, Laterality, Plus, Priority
 from rop_clinical.record import (
     Closure,
+    Duty,
     ExamEntry,
     ExaminedAtBedside,
     Fact,
@@ -103,13 +104,14 @@ def letter_for(
     *,
     with_unread_images: Collection[str] = (),
 ) -> Letter:
-    """The letter that the record allows today. Raises NoLetter.
+    """Return the letter that the record allows today. Raises NoLetter.
 
     `readings` are those that stand, by exam. `with_unread_images` are exams with images that the record may not yet
     know of, and that no reader has seen.
 
-    While an exam is not settled, the only letter is one that calls the family back after a missed visit. It gives no
-    finding, and no date but that of a settled order to treat.
+    An exam is settled once it is known to be this infant's, and its readers have seen every image and agree. Until
+    then, the only letter is one that calls the family back after a missed visit. It gives no finding, and no date but
+    that of a settled order to treat.
     """
     _refuse_if_closed(record)
     exams = [entry for entry in record.exams if not entry.fact.event.is_historical]
@@ -119,42 +121,28 @@ def letter_for(
     if unsettled:
         _refuse_unless_called_back(unsettled, form, missed_on)
         form = Form.MISSED_VISIT
-        signed = []
         duties = [duty for duty in record.unmet if duty.what is What.TREATMENT and duty.exam_id not in unsettled]
     else:
         form = form or _usual_form(record, missed_on)
         _refuse_wrong_form(record, form, missed_on)
-        signed = _readings_to_tell(record, exams, last, readings)
         duties = list(record.unmet)
 
-    to_treat = [duty for duty in duties if duty.what is What.TREATMENT]
-    to_examine = [duty for duty in duties if duty.what is not What.TREATMENT]
-    is_still_followed = record.follow_up_until is not None and record.follow_up_until >= today
-    appointment, place = _appointment(record, today)
-    return Letter(
+    letter = Letter(
         form=form,
         written_on=today,
         is_before_first_exam=last is None and not record.exams and not record.treatments,
-        examined_on=last.day if last and signed else None,
-        findings={side: finding_of(_gravest(signed, side)) for side in Laterality} if signed else {},
-        has_other_findings=any(eye.other_findings.strip() for reading in signed for eye in reading.eyes.values()),
-        treatments=tuple({given.side: given for given in record.treatments}.values()),
-        is_just_treated=any(duty.what is What.CHECK for duty in record.unmet),
-        follow_up_until=record.follow_up_until if is_still_followed else None,
-        to_treat=frozenset(duty.eye for duty in to_treat if duty.eye),
-        treat_by=min((duty.deadline or duty.by for duty in to_treat), default=None),
-        examine_by=min((duty.by for duty in to_examine), default=None),
-        needs_bedside=any(duty.what is What.BEDSIDE for duty in duties),
-        appointment=appointment,
-        place=place,
-        handed_over_to=record.closed_by.event.to if record.closed_by and record.unmet else "",
         missed_on=missed_on if form is Form.MISSED_VISIT else None,
         is_call_back=bool(unsettled),
     )
+    if last and not unsettled:
+        letter = _with_findings(letter, last.day, _readings_to_tell(record, exams, last, readings))
+    letter = _with_treatments(letter, record)
+    letter = _with_duties(letter, duties)
+    return _with_next_visit(letter, record)
 
 
 def finding_of(eye: EyeReading) -> Finding:
-    """The gravest thing that the reader saw. An eye that could not be assessed is never called clear."""
+    """Return the gravest thing that the reader saw. An eye that could not be assessed is never called clear."""
     if eye.detached:
         return Finding.DETACHED
     if eye.aggressive or eye.plus is Plus.PLUS or eye.etrop in (Etrop.TYPE_1, Etrop.REFER):
@@ -167,14 +155,69 @@ def finding_of(eye: EyeReading) -> Finding:
         return Finding.NOT_SEEN
     if eye.plus is Plus.PRE_PLUS or eye.persistent_avascular_retina:
         return Finding.VESSEL_CHANGES
-    return Finding.STILL_GROWING if eye.incomplete_vascularisation else Finding.NO_ROP
+    if eye.incomplete_vascularisation:
+        return Finding.STILL_GROWING
+    return Finding.NO_ROP
+
+
+def _with_findings(letter: Letter, examined_on: date, readings: Sequence[Reading]) -> Letter:
+    if not readings:
+        return letter
+    eyes: list[EyeReading] = []
+    for reading in readings:
+        eyes += reading.eyes.values()
+    return replace(
+        letter,
+        examined_on=examined_on,
+        findings={side: finding_of(_gravest(readings, side)) for side in Laterality},
+        has_other_findings=any(eye.other_findings.strip() for eye in eyes),
+    )
+
+
+def _with_treatments(letter: Letter, record: Record) -> Letter:
+    latest_of_each_eye = {given.side: given for given in record.treatments}
+    follow_up_until = record.follow_up_until
+    if follow_up_until and follow_up_until < letter.written_on:
+        follow_up_until = None
+    return replace(
+        letter,
+        treatments=tuple(latest_of_each_eye.values()),
+        is_just_treated=any(duty.what is What.CHECK for duty in record.unmet),
+        follow_up_until=follow_up_until,
+    )
+
+
+def _with_duties(letter: Letter, duties: Sequence[Duty]) -> Letter:
+    to_treat = [duty for duty in duties if duty.what is What.TREATMENT]
+    to_examine = [duty for duty in duties if duty.what is not What.TREATMENT]
+    return replace(
+        letter,
+        to_treat=frozenset(duty.eye for duty in to_treat if duty.eye),
+        treat_by=min((duty.last_day for duty in to_treat), default=None),
+        examine_by=min((duty.by for duty in to_examine), default=None),
+        needs_bedside=any(duty.what is What.BEDSIDE for duty in duties),
+    )
+
+
+def _with_next_visit(letter: Letter, record: Record) -> Letter:
+    """Add who has taken over the care, and the booked visit unless its day has passed."""
+    if not record.unmet:
+        return letter
+    if record.closed_by:
+        letter = replace(letter, handed_over_to=record.closed_by.event.to)
+    if record.appointment is None or record.appointment.event.on < letter.written_on:
+        return letter
+    booked = record.appointment.event
+    if record.closure is Closure.HANDED_OVER and not booked.place:  # It would be taken for a visit to the new team.
+        return letter
+    return replace(letter, appointment=Appointment(booked.on, booked.time), place=booked.place)
 
 
 _Examination = ExamEntry | Fact[ExaminedAtBedside]
 
 
 def _last_examination(exams: Sequence[ExamEntry], at_bedside: Sequence[Fact[ExaminedAtBedside]]) -> _Examination | None:
-    """On one day the bedside has the last word, except over photographs that were taken after it was entered."""
+    """Return the latest examination. On one day that is the bedside, unless photographs were taken after it."""
     bedside = max(at_bedside, key=lambda fact: (fact.day, first_entered_at(fact)), default=None)
     if not exams:
         return bedside
@@ -200,7 +243,7 @@ def _refuse_if_closed(record: Record) -> None:
 def _unsettled(
     record: Record, exams: Sequence[ExamEntry], last: _Examination | None, with_unread_images: Collection[str]
 ) -> dict[str, str]:
-    """What keeps a letter from resting on each exam that it would need, by the exam's id, the latest first.
+    """Return why each exam that the letter needs is not settled, by the exam's id, the latest first.
 
     The last exam must be settled, and so must any earlier one that still sets a date.
     """
@@ -264,46 +307,38 @@ def _refuse_wrong_form(record: Record, form: Form, missed_on: date | None) -> No
 
 
 def _readings_to_tell(
-    record: Record, exams: Sequence[ExamEntry], last: _Examination | None, readings: Mapping[str, Sequence[Reading]]
+    record: Record, exams: Sequence[ExamEntry], last: _Examination, readings: Mapping[str, Sequence[Reading]]
 ) -> list[Reading]:
-    """Those of the last examination's day, which has none if only its outcome was entered.
+    """Return the readings of the last examination's day. There are none if only its outcome was entered.
 
     While another examination's order to treat or to go to the bedside stands, milder findings would reassure falsely.
     So none are told.
     """
-    if last is None:
-        return []
+    exam_ids = []
+    signed_at = set()
     if isinstance(last, ExamEntry):
-        same_day = [exam for exam in exams if exam.day == last.day]
-        exam_ids = [exam.id for exam in same_day]
-        signed_at = {signature.at for exam in same_day for signature in exam.readings}
+        for exam in exams:
+            if exam.day == last.day:
+                exam_ids.append(exam.id)
+                signed_at |= {signature.at for signature in exam.readings}
         # Ophthalmoscopy reaches retina that photographs do not, so clear ones taken after it do not undo it.
         for bedside in record.facts.of(ExaminedAtBedside):
             if bedside.day == last.day and bedside.event.exam_id:
                 exam_ids.append(bedside.event.exam_id)
                 signed_at.add(bedside.at)
     else:
-        exam_ids = [last.event.exam_id] if last.event.exam_id else []
-        signed_at = {last.at}
+        signed_at.add(last.at)
+        if last.event.exam_id:
+            exam_ids.append(last.event.exam_id)
     if any(duty.is_pressing and duty.signed_at not in signed_at for duty in record.unmet):
         return []
-    return [reading for exam_id in exam_ids for reading in readings.get(exam_id, ())]
+    to_tell: list[Reading] = []
+    for exam_id in exam_ids:
+        to_tell += readings.get(exam_id, ())
+    return to_tell
 
 
 def _gravest(readings: Sequence[Reading], side: Laterality) -> EyeReading:
-    """An eye that one exam of the day did not show may have been seen in the retake."""
+    """Return the gravest reading of an eye, leaving out any that could not assess it if a retake could."""
     seen = [reading for reading in readings if reading.eyes[side].priority is not Priority.INCOMPLETE]
     return worst_as_read(seen or readings, side)
-
-
-def _appointment(record: Record, today: date) -> tuple[Appointment | None, str]:
-    """The booked visit and its place, unless its day has passed.
-
-    After a hand-over, a booking that names no place would be taken for one with the new team.
-    """
-    if record.appointment is None or record.appointment.event.on < today or not record.unmet:
-        return None, ""
-    booked = record.appointment.event
-    if record.closure is Closure.HANDED_OVER and not booked.place:
-        return None, ""
-    return Appointment(booked.on, booked.time), booked.place

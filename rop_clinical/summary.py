@@ -26,7 +26,7 @@ from rop_clinical.grades import (
 
 
 def summarise(exam: ExamResult) -> dict[str, Any]:
-    """The result in format 1, to which keys are only ever added."""
+    """Return the result as JSON values. This is format 1, to which keys are only ever added."""
     return {
         "priority": exam.priority.value,
         "advice": exam.advice,
@@ -40,7 +40,7 @@ def summarise(exam: ExamResult) -> dict[str, Any]:
 
 
 def read_visit(summary: dict[str, Any], when: datetime, model_version: str) -> Visit:
-    """An exam from what `summarise` gave. A stored result lacks any key that was added after it."""
+    """Return the visit in what `summarise` gave. A stored result lacks any key that was added after it."""
     eyes = (
         EyeGrades(
             laterality=eye["laterality"] and Laterality(eye["laterality"]),
@@ -60,10 +60,11 @@ def read_visit(summary: dict[str, Any], when: datetime, model_version: str) -> V
 
 
 def read_grade(scale: type[T], grade: dict[str, Any]) -> Grade[T]:
-    """A grade from its JSON."""
+    """Return a grade from its JSON, whose "possible" also lists the values that the model cannot assess."""
     estimate = None if grade["estimate"] is None else scale(grade["estimate"])
     unassessed = frozenset(map(scale, grade.get("unassessed", ())))
-    return Grade(estimate, frozenset(map(scale, grade["possible"])) - unassessed, Basis(grade["basis"]), unassessed)
+    possible = frozenset(map(scale, grade["possible"])) - unassessed
+    return Grade(estimate, possible, Basis(grade["basis"]), unassessed)
 
 
 def _grade(grade: Grade[Any]) -> dict[str, Any]:
@@ -76,7 +77,9 @@ def _grade(grade: Grade[Any]) -> dict[str, Any]:
 
 
 def _vascular(vascular: Vascular | None) -> dict[str, float] | None:
-    return None if vascular is None else {"score": vascular.score, "percentile": vascular.percentile}
+    if vascular is None:
+        return None
+    return {"score": vascular.score, "percentile": vascular.percentile}
 
 
 def _signs(result: EyeResult | ImageFindings) -> dict[str, Any]:
@@ -115,11 +118,14 @@ def _eye(eye: EyeResult) -> dict[str, Any]:
 
 
 def _map(eye: EyeResult) -> dict[str, Any]:
+    left_out = [image.source for image in eye.left_out]
+    if eye.map is None:
+        return {"placed": [], "left_out": left_out, "reach": {}, "vascular": None}
     return {
-        "placed": [view.source for view in eye.map.placed] if eye.map else [],
-        "left_out": [image.source for image in eye.left_out],
-        "reach": {quadrant.value: reach for quadrant, reach in eye.map.reach.items()} if eye.map else {},
-        "vascular": _vascular(eye.map.vascular) if eye.map else None,
+        "placed": [view.source for view in eye.map.placed],
+        "left_out": left_out,
+        "reach": {quadrant.value: reach for quadrant, reach in eye.map.reach.items()},
+        "vascular": _vascular(eye.map.vascular),
     }
 
 

@@ -6,33 +6,45 @@ from rop_clinical.grades import Etrop, Grade, Plus, Sign, Stage, Zone, at_least,
 
 
 def etrop_type(zone: Zone, stage: Stage, plus: Plus) -> Etrop:
-    """One cell of the table. Zone II includes posterior II, and pre-plus counts as no plus."""
+    """Return the type in the trial's table. Zone II includes posterior II, and pre-plus counts as no plus."""
     has_plus = plus is Plus.PLUS
     if stage >= Stage.FOUR:
         return Etrop.REFER
     if zone is Zone.ONE and stage > Stage.NONE:
-        return Etrop.TYPE_1 if has_plus or stage is Stage.THREE else Etrop.TYPE_2
+        if has_plus or stage is Stage.THREE:
+            return Etrop.TYPE_1
+        return Etrop.TYPE_2
     if zone in (Zone.TWO, Zone.POSTERIOR_TWO):
         if has_plus and stage >= Stage.TWO:
             return Etrop.TYPE_1
         if stage is Stage.THREE:
             return Etrop.TYPE_2
-    return Etrop.REFER if has_plus or stage is Stage.THREE else Etrop.NEITHER
+    if has_plus or stage is Stage.THREE:
+        return Etrop.REFER
+    return Etrop.NEITHER
 
 
 def etrop_grade(zone: Grade[Zone], stage: Grade[Stage], plus: Grade[Plus]) -> Grade[Etrop]:
-    """Every type that the ranges allow, with an estimate only where the open questions cannot change it."""
+    """Return every type that the three grades allow. It has an estimate only if their candidates give one type."""
     if not stage.assessed and not plus.assessed:
         return not_assessed(Etrop)
-    possible = frozenset(etrop_type(*cell) for cell in product(zone.possible, stage.possible, plus.possible))
-    likely = {etrop_type(*cell) for cell in product(zone.candidates, stage.candidates, plus.candidates)}
-    estimate = likely.pop() if len(likely) == 1 else None
-    widest = {etrop_type(*cell) for cell in product(zone.not_ruled_out, stage.not_ruled_out, plus.not_ruled_out)}
-    return Grade(estimate, possible, weakest_basis([zone.basis, stage.basis, plus.basis]), frozenset(widest - possible))
+    likely = _types(zone.candidates, stage.candidates, plus.candidates)
+    possible = _types(zone.possible, stage.possible, plus.possible)
+    not_ruled_out = _types(zone.not_ruled_out, stage.not_ruled_out, plus.not_ruled_out)
+    estimate = None
+    if len(likely) == 1:
+        (estimate,) = likely
+    basis = weakest_basis([zone.basis, stage.basis, plus.basis])
+    return Grade(estimate, possible, basis, not_ruled_out - possible)
 
 
 def with_aggressive(etrop: Grade[Etrop], aggressive: Grade[Sign]) -> Grade[Etrop]:
-    """Aggressive ROP lies outside the table, and needs a bedside examination whatever the cell."""
+    """Raise the type to a bedside referral if the eye has aggressive ROP, which lies outside the trial's table."""
     if aggressive.candidates != {Sign.PRESENT} or etrop.estimate is Etrop.TYPE_1:
         return etrop
-    return Grade(Etrop.REFER, etrop.not_ruled_out & at_least(Etrop.REFER) | {Etrop.REFER}, aggressive.basis)
+    still_possible = etrop.not_ruled_out & at_least(Etrop.REFER)
+    return Grade(Etrop.REFER, still_possible | {Etrop.REFER}, aggressive.basis)
+
+
+def _types(zones: frozenset[Zone], stages: frozenset[Stage], vessels: frozenset[Plus]) -> frozenset[Etrop]:
+    return frozenset(etrop_type(zone, stage, plus) for zone, stage, plus in product(zones, stages, vessels))

@@ -1,4 +1,8 @@
-"""From an exam's images to its eyes."""
+"""From an exam's images to its eyes.
+
+A stray is an image that is not labelled as this eye and may still be of it, since its side is unknown or disputed.
+Whatever a stray shows stays possible in this eye.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -48,6 +52,8 @@ class Gap(StrEnum):
 
 @dataclass(frozen=True)
 class EyeResult:
+    """One eye's grades, from all its images together."""
+
     laterality: Laterality | None  # None gathers the images of unknown side.
     images: tuple[ImageFindings, ...]  # Worst first.
     stage: Grade[Stage]
@@ -121,15 +127,17 @@ class EyeResult:
         return bool(self.map and self.map.view(image.source))
 
     def zone_of(self, image: ImageFindings) -> Grade[Zone]:
-        """The zone that one of its images counts with."""
+        """Return the zone that one of its images counts with, which the map may have sharpened."""
         return self.map.zone(image) if self.map else image.zone
 
 
 def eye_name(laterality: Laterality | None, *, disputed: bool = False) -> str:
-    """The eye as a heading."""
+    """Return the eye's name as a heading, such as "Right eye"."""
     if laterality is None:
         return "Side in doubt" if disputed else "Unknown side"
-    return f"Labelled {laterality.name.lower()}, side in doubt" if disputed else f"{laterality.name.capitalize()} eye"
+    if disputed:
+        return f"Labelled {laterality.name.lower()}, side in doubt"
+    return f"{laterality.name.capitalize()} eye"
 
 
 def assess_eye(
@@ -138,38 +146,25 @@ def assess_eye(
     min_views: int = DEFAULT_MIN_VIEWS,
     joined: JoinedViews = NOTHING_JOINED,
 ) -> EyeResult:
-    """The highest stage, most posterior zone and worst plus of the images labelled `side`, and their severity.
-
-    Whatever the exam's other images show stays possible, if they may be of this eye.
-    """
-    images = _with_treatment([_reconciled(image) for image in exam if image.laterality is side])
+    """Grade an eye by the highest stage, most posterior zone and worst plus of the images labelled `side`."""
+    images = _with_laser_scars([_reconciled(image) for image in exam if image.laterality is side])
     gradable = [image for image in images if image.gradable]
     eye_map = next(iter(joined.maps_of(gradable)), None)
     disputed = _disputed_sides(exam, joined)
-    strays = _strays(side, exam, disputed)
+    all_strays = _strays(side, exam, disputed)
+    strays = [image for image in all_strays if image.gradable]
     views = _count_distinct(image for image in gradable if image.source not in joined.repeats)
     gaps = _gaps(side, exam, views, min_views, joined)
-    # Retina that was not seen, or is unlike normal, may hold anything.
-    in_doubt = (
-        any(gap is not Gap.PLUS_NOT_ASSESSED for gap in gaps)
-        or any(map(is_unlike_normal, gradable + strays))
-        or any(image.refusal and image.refusal.blocks_routine for image in strays)
-    )
-    strays = [image for image in strays if image.gradable]
+    may_hide_disease = _may_hide_disease(gaps, gradable, all_strays)
 
-    stage = worst(Stage, (image.stage for image in gradable))
-    stage = _with_strays(stage, (image.stage for image in strays))
-    if in_doubt:
-        stage = widened(stage, set(Stage) - stage.unassessed)
-    plus = _with_strays(_plus(gradable, joined), (part.plus for part in _with_maps(strays, joined)))
-    zone = worst(Zone, (eye_map.zone(image) if eye_map else image.zone for image in gradable if image.shows_rop))
-    zone = widened(zone, (value for image in strays if image.shows_rop for value in image.zone.possible))
-    aggressive = _sign((image.aggressive for image in gradable), in_doubt)
+    stage = _stage(gradable, strays, may_hide_disease=may_hide_disease)
+    plus = _with_strays(_plus(gradable, joined), _plus_grades(strays, joined))
+    zone = _zone(gradable, strays, eye_map)
+    aggressive = _sign((image.aggressive for image in gradable), may_be_hidden=may_hide_disease)
     aggressive = _with_strays(aggressive, (image.aggressive for image in strays))
     predicted = worst(Severity, (image.predicted_severity for image in gradable if image.predicted_severity.assessed))
-    clear = not gaps and not in_doubt and all(map(is_clear, gradable + strays))
-    clear = clear and all(found.plus.floor is Plus.NORMAL for found in joined.maps_of(gradable + strays))
-    severity = derive_severity(stage, plus, predicted, aggressive, looks_normal=clear)
+    looks_normal = not gaps and not may_hide_disease and _all_look_normal(gradable + strays, joined)
+    severity = derive_severity(stage, plus, predicted, aggressive, looks_normal=looks_normal)
     return EyeResult(
         laterality=side,
         images=tuple(sorted(images, key=reading_order)),
@@ -184,7 +179,7 @@ def assess_eye(
         distinct_views=views,
         gaps=gaps,
         aggressive=aggressive,
-        laser=_sign((image.laser for image in gradable), in_doubt),
+        laser=_sign((image.laser for image in gradable), may_be_hidden=may_hide_disease),
         after_laser=max((image.after_laser for image in gradable if image.after_laser), key=rank, default=None),
         aggressive_probability=highest(image.aggressive_probability for image in gradable),
         laser_probability=highest(image.laser_probability for image in gradable),
@@ -196,7 +191,10 @@ def assess_eye(
 
 
 def reading_order(image: ImageFindings) -> tuple[bool | float | str, ...]:
-    """A sort key that puts first the image which best shows why the eye has its grade."""
+    """Return a sort key that puts first the image which best shows why the eye has its grade.
+
+    Graded images come before refused ones. False sorts before True, and ranks are negated so that the worst is first.
+    """
     if image.refusal:
         return True, not image.refusal.blocks_routine, image.source
     zone_one = image.shows_rop and image.zone.candidates == {Zone.ONE}
@@ -214,13 +212,51 @@ def reading_order(image: ImageFindings) -> tuple[bool | float | str, ...]:
     )
 
 
-def _with_maps(images: Sequence[ImageFindings], joined: JoinedViews) -> list[ImageFindings | EyeMap]:
-    return [*images, *joined.maps_of(images)]
+def _may_hide_disease(gaps: Sequence[Gap], gradable: list[ImageFindings], strays: list[ImageFindings]) -> bool:
+    """Whether some of the retina was not seen, or is unlike normal, and so may hold anything."""
+    if any(gap is not Gap.PLUS_NOT_ASSESSED for gap in gaps):
+        return True
+    if any(is_unlike_normal(image) for image in gradable + strays):
+        return True
+    return any(image.blocks_routine for image in strays)
+
+
+def _all_look_normal(images: Sequence[ImageFindings], joined: JoinedViews) -> bool:
+    if not all(is_clear(image) for image in images):
+        return False
+    return all(eye_map.plus.floor is Plus.NORMAL for eye_map in joined.maps_of(images))
+
+
+def _stage(images: Sequence[ImageFindings], strays: Sequence[ImageFindings], *, may_hide_disease: bool) -> Grade[Stage]:
+    stage = worst(Stage, (image.stage for image in images))
+    stage = _with_strays(stage, (image.stage for image in strays))
+    if may_hide_disease:
+        return widened(stage, set(Stage) - stage.unassessed)
+    return stage
+
+
+def _zone(images: Sequence[ImageFindings], strays: Sequence[ImageFindings], eye_map: EyeMap | None) -> Grade[Zone]:
+    """Return the most posterior zone of the images that show ROP."""
+    with_rop = [image for image in images if image.shows_rop]
+    if eye_map:
+        zone = worst(Zone, (eye_map.zone(image) for image in with_rop))
+    else:
+        zone = worst(Zone, (image.zone for image in with_rop))
+    in_strays: set[Zone] = set()
+    for stray in strays:
+        if stray.shows_rop:
+            in_strays |= stray.zone.possible
+    return widened(zone, in_strays)
+
+
+def _plus_grades(images: Sequence[ImageFindings], joined: JoinedViews) -> list[Grade[Plus]]:
+    """Return the plus of each image, and of each map that any of them is on."""
+    return [image.plus for image in images] + [eye_map.plus for eye_map in joined.maps_of(images)]
 
 
 def _plus(images: Sequence[ImageFindings], joined: JoinedViews) -> Grade[Plus]:
     """Take the worst of the map and of each view. Two quadrants suffice for plus, and the map averages all four."""
-    return worst(Plus, (part.plus for part in _with_maps(images, joined) if part.plus.assessed))
+    return worst(Plus, (plus for plus in _plus_grades(images, joined) if plus.assessed))
 
 
 def _vascular(images: Sequence[ImageFindings], eye_map: EyeMap | None) -> Vascular | None:
@@ -235,47 +271,64 @@ def _vascular(images: Sequence[ImageFindings], eye_map: EyeMap | None) -> Vascul
 
 
 def _clock_hours(images: Iterable[ImageFindings], eye_map: EyeMap | None) -> frozenset[int]:
-    return frozenset(
-        hour for image in images for hour in (eye_map.clock_hours(image) if eye_map else image.clock_hours)
-    )
+    hours: frozenset[int] = frozenset()
+    for image in images:
+        if eye_map:
+            hours |= eye_map.clock_hours(image)
+        else:
+            hours |= image.clock_hours
+    return hours
 
 
 def _disputed_sides(exam: Sequence[ImageFindings], joined: JoinedViews) -> list[Laterality]:
-    """Labels go wrong in pairs, so a conflict in one eye casts doubt on the other, unless its anatomy confirms it."""
+    """Return the sides whose label may be wrong.
+
+    Labels go wrong in pairs, so a conflict in one eye disputes the other too, unless its own anatomy confirms it.
+    """
     conflicts = {image.laterality for image in exam if image.side_conflict or image.source in joined.in_both_eyes}
     confirmed = {image.laterality for image in exam if image.implied_laterality is image.laterality}
     return [side for side in Laterality if side in conflicts or (conflicts and side not in confirmed)]
 
 
 def _strays(side: Laterality | None, exam: Sequence[ImageFindings], disputed: list[Laterality]) -> list[ImageFindings]:
-    """The images without this label that may still be of this eye."""
+    """Return the images without this label that may still be of this eye."""
     if side is None:
         return []
-    doubtful = [None, *(other for other in disputed if other is not side)]
-    return [
-        _reconciled(image)
-        for image in exam
-        if image.laterality in doubtful and not (image.laterality and image.implied_laterality is image.laterality)
-    ]
+    strays = []
+    for image in exam:
+        is_disputed = image.laterality in disputed and image.implied_laterality is not image.laterality
+        if image.laterality is None or (image.laterality is not side and is_disputed):
+            strays.append(_reconciled(image))
+    return strays
 
 
 def _with_strays(grade: Grade[T], strays: Iterable[Grade[T]]) -> Grade[T]:
-    found = (stray for stray in strays if stray.assessed and (stray.estimate is None or rank(stray.estimate) > 0))
-    return widened(grade, (value for stray in found for value in stray.possible))
+    """Return the grade with whatever the strays may show made possible too. One that is all clear adds nothing."""
+    in_strays: set[T] = set()
+    for stray in strays:
+        is_all_clear = stray.estimate is not None and rank(stray.estimate) == 0
+        if stray.assessed and not is_all_clear:
+            in_strays |= stray.possible
+    return widened(grade, in_strays)
 
 
 def _reconciled(image: ImageFindings) -> ImageFindings:
-    """A stage of "no ROP" does not stand beside another finding of ROP."""
+    """Return the image with its stage left open, if that says "no ROP" and another finding shows ROP."""
     if image.shows_rop and image.stage.estimate is Stage.NONE:
         return replace(image, stage=Grade(None, frozenset(Stage), image.stage.basis))
     return image
 
 
-def _with_treatment(images: list[ImageFindings]) -> list[ImageFindings]:
-    """Scars in any image stand for all of that eye, since most views miss the periphery."""
+def _with_laser_scars(images: list[ImageFindings]) -> list[ImageFindings]:
+    """Mark all of an eye's graded images as lasered if any shows scars, since most views miss the periphery."""
     if not any(image.shows_laser for image in images):
         return images
-    return [replace(image, after_laser=_after_laser(image)) if image.gradable else image for image in images]
+    marked = []
+    for image in images:
+        if image.gradable:
+            image = replace(image, after_laser=_after_laser(image))
+        marked.append(image)
+    return marked
 
 
 def _after_laser(image: ImageFindings) -> AfterLaser:
@@ -283,15 +336,20 @@ def _after_laser(image: ImageFindings) -> AfterLaser:
         return AfterLaser.DETACHMENT
     if image.stage.floor is Stage.THREE or (image.shows_rop and image.zone.candidates == {Zone.ONE}):
         return AfterLaser.MAYBE_UNTREATED
-    return AfterLaser.RIDGE if image.shows_rop or image.ridge else AfterLaser.NO_RIDGE
+    if image.shows_rop or image.ridge:
+        return AfterLaser.RIDGE
+    return AfterLaser.NO_RIDGE
 
 
-def _sign(grades: Iterable[Grade[Sign]], in_doubt: bool) -> Grade[Sign]:
+def _sign(grades: Iterable[Grade[Sign]], *, may_be_hidden: bool) -> Grade[Sign]:
     sign = worst(Sign, (grade for grade in grades if grade.assessed))
-    return Grade(sign.estimate, sign.possible | {Sign.PRESENT}, sign.basis) if in_doubt else sign
+    if may_be_hidden:
+        return Grade(sign.estimate, sign.possible | {Sign.PRESENT}, sign.basis)
+    return sign
 
 
 def _count_distinct(images: Iterable[ImageFindings]) -> int:
+    """Count the images that are not copies of one another, going by their fingerprints."""
     kept: list[int] = []
     for fingerprint in sorted(image.fingerprint for image in images):
         if all((fingerprint ^ other).bit_count() > SAME_VIEW_BITS for other in kept):
@@ -320,12 +378,12 @@ def _gaps(
             Gap.SIDE_CONFLICT: any(image.side_conflict for image in gradable),
             Gap.MATCHES_OTHER_EYE: any(image.source in joined.in_both_eyes for image in gradable),
         }
-    found[Gap.IMAGE_UNSEEN] = any(image.refusal and image.refusal.blocks_routine for image in images)
+    found[Gap.IMAGE_UNSEEN] = any(image.blocks_routine for image in images)
     return tuple(gap for gap, present in found.items() if present)
 
 
 def _exceeds_iris_views(side: Laterality, exam: Sequence[ImageFindings]) -> bool:
-    """Each eye has one iris view. An image of unknown side may be that of an eye which has none."""
+    """Whether more images lack vessels than the one iris view of each eye can explain."""
     sides = [image.laterality for image in exam if image.refusal is Refusal.NO_VESSELS]
-    spare = sum(eye not in sides for eye in Laterality)
-    return sides.count(side) > 1 or sides.count(None) > spare
+    eyes_without_iris_view = [eye for eye in Laterality if eye not in sides]
+    return sides.count(side) > 1 or sides.count(None) > len(eyes_without_iris_view)

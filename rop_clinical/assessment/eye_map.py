@@ -23,6 +23,8 @@ _NO_PLUS = not_assessed(Plus)
 
 
 class Quadrant(StrEnum):
+    """A quarter of the retina, around the optic disc."""
+
     TEMPORAL = "temporal"
     SUPERIOR = "superior"
     INFERIOR = "inferior"
@@ -41,42 +43,46 @@ class Lens:
     curvature: float = 0.13  # 0 would be a flat retina.
 
     def undistort(self, places: Places) -> Places:
-        """Places in a view, with the lens's radial distortion removed."""
+        """Remove the lens's radial distortion from places in a view."""
         return places / (1 - self.distortion * abs(places) ** 2)
 
     def distort(self, places: Places) -> Places:
-        """The inverse of `undistort`. A place that the lens cannot show stays far outside the field."""
+        """Undo `undistort`. A place that the lens cannot show stays far outside the field."""
         return 2 * places / (1 + abs(1 + 4 * self.distortion * abs(places) ** 2) ** 0.5)
 
     def unroll(self, places: Places) -> Places:
-        """Undistorted places, each moved to its distance from 0 along the retina.
+        """Move each undistorted place to its distance from 0 along the curved retina.
 
         That is an arc tangent. This form is within 1% of it up to the equator, and takes arrays without a library.
         """
         return Lens(self.curvature / 3).distort(places)
 
     def roll(self, places: Places) -> Places:
-        """The inverse of `unroll`."""
+        """Undo `unroll`."""
         return Lens(self.curvature / 3).undistort(places)
 
 
 @dataclass(frozen=True)
 class PlacedView:
+    """One photograph's place on an eye's map, and what the map makes of its ridge."""
+
     source: str
-    centre: Point  # Of the camera's field, in the pixels of the source frame, as are the next two.
+    # The camera's field, in the pixels of the source frame.
+    centre: Point
     radius: float
     outline: tuple[Point, ...]
     # Complex a, b and c, by which (a * w + b) / (c * w + 1) aims an undistorted place w as if at the disc.
     transform: tuple[Point, Point, Point]
     error: float  # How far from its true place on the map a point of this view may lie.
-    ridge_distance: float | None = None  # Of its ridge's most posterior part, on the map, as are the next two.
+    # Its ridge, as measured on the map.
+    ridge_distance: float | None = None  # From the disc to the ridge's most posterior part.
     zone: Grade[Zone] | None = None
     clock_hours: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
 class EyeMap:
-    """Two or more views, joined."""
+    """Two or more views of one eye, joined in a frame that has the optic disc at its middle."""
 
     placed: tuple[PlacedView, ...]  # First the view of the disc, to which the others are joined.
     lens: Lens
@@ -84,27 +90,28 @@ class EyeMap:
     disc_radius: float
     fovea: Point | None
     reach: Mapping[Quadrant, float] = field(default_factory=dict)  # How far out each was seen. Empty without a side.
-    vascular: Vascular | None = None  # Of all its views together, as is the next.
+    # The vessels, as measured in all its views together.
+    vascular: Vascular | None = None
     plus: Grade[Plus] = _NO_PLUS
 
     def view(self, source: str) -> PlacedView | None:
-        """The placed view of this source, if it was placed."""
+        """Return the placed view of this source, if it was placed."""
         return next((view for view in self.placed if view.source == source), None)
 
     def to_map(self, view: PlacedView, pixels: Places) -> Places:
-        """Where pixels of a view's source frame lie on the map."""
+        """Return where pixels of a view's source frame lie on the map."""
         a, b, c = (complex(*factor) for factor in view.transform)
         places = self.lens.undistort((pixels - complex(*view.centre)) / view.radius)
         return self.lens.unroll((a * places + b) / (c * places + 1)) / self.unit
 
     def to_view(self, view: PlacedView, places: Places) -> Places:
-        """The inverse of `to_map`."""
+        """Return where places on the map lie in the pixels of a view's source frame."""
         a, b, c = (complex(*factor) for factor in view.transform)
         places = self.lens.roll(places * self.unit)
         return self.lens.distort((places - b) / (a - c * places)) * view.radius + complex(*view.centre)
 
     def zone(self, image: ImageFindings) -> Grade[Zone]:
-        """An image's zone, sharpened by the map and never further out than the image alone claims."""
+        """Return an image's zone, sharpened by the map and never further out than the image alone claims."""
         view = self.view(image.source)
         if view is None or view.zone is None:
             return image.zone
@@ -113,11 +120,13 @@ class EyeMap:
         return worst(Zone, [image.zone, view.zone])
 
     def clock_hours(self, image: ImageFindings) -> frozenset[int]:
-        """An image's hours on the map, where a turn of the camera cannot make one ridge count twice."""
+        """Return an image's clock hours on the map, where a turn of the camera cannot make one ridge count twice."""
         view = self.view(image.source)
         if view is None or not view.clock_hours:
             return image.clock_hours
-        return view.clock_hours | image.clock_hours if view is self.placed[0] else view.clock_hours
+        if view is self.placed[0]:  # The map is turned as this view is, so the image's own hours hold too.
+            return view.clock_hours | image.clock_hours
+        return view.clock_hours
 
 
 @dataclass(frozen=True)
@@ -125,28 +134,38 @@ class JoinedViews:
     """What comparing the vessels of an exam's images has shown, by `ImageFindings.source`."""
 
     maps: tuple[EyeMap, ...] = ()  # At most one for each side.
-    repeats: frozenset[str] = frozenset()  # Each shows all but the same retina as another that is not listed.
+    repeats: frozenset[str] = frozenset()  # Each shows almost the same retina as another that is not listed.
     in_both_eyes: frozenset[str] = frozenset()  # Each has the vessels of an image labelled as the other eye.
 
     def maps_of(self, images: Sequence[ImageFindings]) -> list[EyeMap]:
         """Return the maps on which any of these images is placed."""
-        return [found for found in self.maps if any(found.view(image.source) for image in images)]
+        maps = []
+        for eye_map in self.maps:
+            if any(eye_map.view(image.source) for image in images):
+                maps.append(eye_map)
+        return maps
 
 
 NOTHING_JOINED = JoinedViews()
 
 
 def zone_at(distance: float) -> Zone:
-    """The zone at so many disc-to-fovea distances from the disc."""
-    return next((zone for zone, edge in ZONE_EDGES.items() if distance < edge), Zone.TWO)
+    """Return the zone at so many disc-to-fovea distances from the disc."""
+    for zone, edge in ZONE_EDGES.items():
+        if distance < edge:
+            return zone
+    return Zone.TWO
 
 
 def measured_zone(distance: float | None, nearest: float, furthest: float, *, fovea_seen: bool) -> Grade[Zone]:
-    """The zone of a ridge at a likeliest distance, if there is one, and between two others."""
-    # For a misplaced fovea, and for wide-angle distortion. Discs vary in size more than eyes do.
+    """Return the zone of a ridge that lies between two distances from the disc, and most likely at `distance`."""
+    # This allows for a misplaced fovea, and for wide-angle distortion. Without the fovea, distances are scaled by the
+    # disc, and discs vary in size more than eyes do.
     tolerance = 0.2 if fovea_seen else 0.4
-    inner, outer = zone_at(nearest * (1 - tolerance)), zone_at(furthest * (1 + tolerance))
-    # Zone III begins where the nasal retina ends, which no photograph here shows.
-    first = 0 if outer is Zone.TWO else rank(outer)
-    possible = frozenset(list(Zone)[first : rank(inner) + 1])
-    return Grade(None if distance is None else zone_at(distance), possible, Basis.MEASURED)
+    innermost = zone_at(nearest * (1 - tolerance))
+    outermost = zone_at(furthest * (1 + tolerance))
+    if outermost is Zone.TWO:  # Zone III begins where the nasal retina ends, which no photograph here shows.
+        outermost = Zone.THREE
+    possible = frozenset(zone for zone in Zone if rank(outermost) <= rank(zone) <= rank(innermost))
+    estimate = None if distance is None else zone_at(distance)
+    return Grade(estimate, possible, Basis.MEASURED)

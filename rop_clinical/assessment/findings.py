@@ -29,13 +29,15 @@ class AfterLaser(StrEnum):
 
 @dataclass(frozen=True)
 class Circle:
+    """A circle in the pixels of the source frame."""
+
     centre: Point
     radius: float
 
 
 @dataclass(frozen=True)
 class Box:
-    """What a detector found."""
+    """A rectangle in which a detector found something."""
 
     label: str
     probability: float
@@ -44,8 +46,9 @@ class Box:
 
     @property
     def corners(self) -> tuple[Point, ...]:
-        """Clockwise from the top left."""
-        (left, top), (right, bottom) = self.top_left, self.bottom_right
+        """The four corners, clockwise from the top left."""
+        left, top = self.top_left
+        right, bottom = self.bottom_right
         return (left, top), (right, top), (right, bottom), (left, bottom)
 
 
@@ -61,7 +64,10 @@ class FieldPart(StrEnum):
 
 @dataclass(frozen=True)
 class Framing:
-    """What tells which view a photograph is, even a poor one. Places are from the middle of its field, in radii."""
+    """Where the landmarks lie in a photograph, even a poor one, which tells which view of the protocol it is.
+
+    Positions are measured from the middle of the camera's field, in radii of that field.
+    """
 
     disc: Point | None
     fovea: Point | None
@@ -70,6 +76,8 @@ class Framing:
 
 @dataclass(frozen=True)
 class ImageFindings:
+    """All that the model says of one photograph, or why it says nothing."""
+
     source: str  # A path or a frame's key; unique within an exam.
     laterality: Laterality | None  # As the header or the file name states it.
     refusal: Refusal | None = None
@@ -104,14 +112,28 @@ class ImageFindings:
     possible_laser: bool = False  # It resembles a lasered retina. Only ever a notice to check the treatment record.
 
     def __post_init__(self) -> None:
-        numbers = [self.rop_probability or 0.0, self.quality or 0.0, *(self.fovea or ())]
-        numbers += [self.aggressive_probability or 0.0, self.laser_probability or 0.0]
-        numbers += [self.plus_probability or 0.0, self.plus_score or 0.0]
-        numbers += [self.vascular.score, self.vascular.percentile] if self.vascular else []
-        numbers += [n for circle in (self.disc, self.zone_one) if circle for n in (*circle.centre, circle.radius)]
-        numbers += [n for box in self.boxes for n in (box.probability, *box.top_left, *box.bottom_right)]
-        if not all(map(isfinite, numbers)):  # NaN passes every threshold unnoticed.
+        if not all(isfinite(number) for number in self._numbers()):  # NaN passes every threshold unnoticed.
             raise ValueError("a finding holds a number that is not finite")
+
+    def _numbers(self) -> list[float]:
+        numbers = [
+            self.rop_probability,
+            self.aggressive_probability,
+            self.laser_probability,
+            self.plus_probability,
+            self.plus_score,
+            self.quality,
+        ]
+        if self.fovea:
+            numbers += self.fovea
+        if self.vascular:
+            numbers += [self.vascular.score, self.vascular.percentile]
+        for circle in (self.disc, self.zone_one):
+            if circle:
+                numbers += [*circle.centre, circle.radius]
+        for box in self.boxes:
+            numbers += [box.probability, *box.top_left, *box.bottom_right]
+        return [number for number in numbers if number is not None]
 
     @property
     def gradable(self) -> bool:
@@ -120,8 +142,13 @@ class ImageFindings:
 
     @property
     def outcome(self) -> Outcome | None:
-        """None for an image that was graded."""
+        """What became of an image that was not graded. It is None for one that was."""
         return self.refusal.outcome if self.refusal else None
+
+    @property
+    def blocks_routine(self) -> bool:
+        """Whether it was refused for a reason that keeps its exam from being `routine`."""
+        return self.refusal is not None and self.refusal.blocks_routine
 
     @property
     def shows_rop(self) -> bool:
@@ -144,7 +171,7 @@ class ImageFindings:
 
     @property
     def clock_hours_approximate(self) -> bool:
-        """Without the disc in view, its place is inferred from the fovea."""
+        """Whether its clock hours rest on a disc that is out of view, whose place is inferred from the fovea."""
         return bool(self.clock_hours) and self.disc is None
 
     @property

@@ -13,7 +13,8 @@ from rop_clinical.assessment.findings import FieldPart, ImageFindings
 from rop_clinical.assessment.refusals import Outcome, Refusal
 from rop_clinical.grades import Laterality
 
-# Distances are in radii of the camera's field. An aim is temporal + superior * 1j, from the disc.
+# An aim is the point of the retina at the middle of a photograph. It is a complex number, temporal + superior * 1j,
+# measured from the disc. Distances are in radii of the camera's field.
 _FOVEA = 0.5
 _POSTERIOR_POLE = 0.2  # A view of the disc is aimed at it, or between it and the fovea.
 _NEAR_THE_POLE = 0.38
@@ -30,7 +31,7 @@ _FAULTS = {
 
 
 class ProtocolView(StrEnum):
-    """In the order in which they are taken."""
+    """The six views of each eye, in the order in which they are taken."""
 
     IRIS = "iris"
     DISC = "disc"
@@ -41,6 +42,8 @@ class ProtocolView(StrEnum):
 
 
 class ViewState(StrEnum):
+    """Whether a view has a good photograph, only poor ones, or none."""
+
     GOOD = "good"
     POOR = "poor"
     MISSING = "missing"
@@ -48,7 +51,7 @@ class ViewState(StrEnum):
 
 @dataclass(frozen=True)
 class Placement:
-    """What one photograph counts as."""
+    """One photograph, with the view of the protocol that it counts as."""
 
     image: ImageFindings
     view: ProtocolView | None  # None if that is not certain.
@@ -68,29 +71,34 @@ class ViewCheck:
         """Whether some photograph of it is good, all are poor, or there is none."""
         if self.best is None:
             return ViewState.MISSING
-        return ViewState.POOR if self.best.fault else ViewState.GOOD
+        if self.best.fault:
+            return ViewState.POOR
+        return ViewState.GOOD
 
     @property
     def name(self) -> str:
-        """Such as "Right temporal"."""
+        """The eye and the view, such as "Right temporal"."""
         return f"{self.side.name.capitalize()} {self.view}"
 
     @property
     def advice(self) -> str:
-        """Such as "blurred, take it again"."""
+        """What to tell the photographer, such as "blurred, take it again"."""
         if self.best is None:
             return "not yet imaged"
-        return f"{self.best.fault}, take it again" if self.best.fault else "good"
+        if self.best.fault:
+            return f"{self.best.fault}, take it again"
+        return "good"
 
 
 def check_views(side: Laterality, placements: Sequence[Placement]) -> list[ViewCheck]:
-    """The six views of an eye, given its photographs in the order in which they came."""
+    """Return the six views of an eye, given its photographs in the order in which they came."""
     checks = []
     for view in ProtocolView:
         of_view = [each for each in placements if each.view is view]
         good = [each for each in of_view if not each.fault]
         candidates = good or of_view
-        checks.append(ViewCheck(side, view, candidates[-1] if candidates else None))
+        best = candidates[-1] if candidates else None
+        checks.append(ViewCheck(side, view, best))
     return checks
 
 
@@ -115,16 +123,19 @@ def _place(eye: EyeResult, image: ImageFindings, *, has_iris: bool) -> Placement
     if image.outcome is Outcome.IRIS_VIEW:
         if has_iris and image.refusal is Refusal.NO_VESSELS:  # It may have been meant for the retina.
             return Placement(image, None, "no retina is in view")
-        return Placement(image, ProtocolView.IRIS if eye.laterality else None)
+        if eye.laterality is None:
+            return Placement(image, None)
+        return Placement(image, ProtocolView.IRIS)
     view = None
     if eye.laterality and not image.side_conflict:
         aim = _aim(image, eye.laterality, eye.map)
-        view = None if aim is None else _view_at(aim, image)
+        if aim is not None:
+            view = _view_at(aim, image)
     return Placement(image, view, _fault(eye, image, view))
 
 
 def _aim(image: ImageFindings, side: Laterality, eye_map: EyeMap | None) -> complex | None:
-    """Where the middle of the field lies: on the eye's map, or else from the disc or the fovea."""
+    """Return where the photograph is aimed, going by the eye's map, or else by the disc or the fovea."""
     placed = eye_map.view(image.source) if eye_map else None
     if eye_map and placed:
         return _in_the_eye(eye_map.to_map(placed, complex(*placed.centre)) * eye_map.unit, side)
@@ -136,7 +147,7 @@ def _aim(image: ImageFindings, side: Laterality, eye_map: EyeMap | None) -> comp
 
 
 def _in_the_eye(step: complex, side: Laterality) -> complex:
-    """From across and down in a photograph. A right eye's temporal retina lies to the left."""
+    """Turn a step across and down a photograph into an aim. A right eye's temporal retina lies to the left."""
     temporal = -step.real if side is Laterality.RIGHT else step.real
     return complex(temporal, -step.imag)
 
@@ -156,7 +167,10 @@ def _view_at(aim: complex, image: ImageFindings) -> ProtocolView | None:
 
 
 def _fault(eye: EyeResult, image: ImageFindings, view: ProtocolView | None) -> str:
-    """A good temporal or disc view is one with which the report will not ask for that view."""
+    """Return why a photograph must be taken again, or "" if it is good.
+
+    A temporal or disc view is good only if the report will not go on to ask for that view.
+    """
     if image.outcome is Outcome.UNREAD:
         return "it cannot be read"
     if image.outcome is Outcome.NEEDS_READER:
@@ -174,14 +188,14 @@ def _fault(eye: EyeResult, image: ImageFindings, view: ProtocolView | None) -> s
 
 
 def _part_that_matters(view: ProtocolView, side: Laterality) -> FieldPart:
-    """The part of the field for whose sake a view is taken."""
-    temporal, nasal = FieldPart.LEFT, FieldPart.RIGHT
-    if side is Laterality.LEFT:
-        temporal, nasal = nasal, temporal
-    return {
+    """Return the part of the field for whose sake a view is taken."""
+    parts = {
         ProtocolView.DISC: FieldPart.MIDDLE,
-        ProtocolView.TEMPORAL: temporal,
-        ProtocolView.NASAL: nasal,
         ProtocolView.SUPERIOR: FieldPart.TOP,
         ProtocolView.INFERIOR: FieldPart.BOTTOM,
-    }[view]
+    }
+    if side is Laterality.RIGHT:
+        parts |= {ProtocolView.TEMPORAL: FieldPart.LEFT, ProtocolView.NASAL: FieldPart.RIGHT}
+    else:
+        parts |= {ProtocolView.TEMPORAL: FieldPart.RIGHT, ProtocolView.NASAL: FieldPart.LEFT}
+    return parts[view]

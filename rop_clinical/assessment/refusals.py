@@ -38,23 +38,28 @@ class Refusal(StrEnum):
 
     @property
     def outcome(self) -> Outcome:
-        """A kind that is not listed in the table blocks `routine`."""
-        return next((outcome for outcome, kinds in _OUTCOMES.items() if self in kinds), Outcome.UNREAD)
+        """What this refusal means for the exam. One that `_OUTCOMES` does not list is unread, and blocks `routine`."""
+        for outcome, refusals in _OUTCOMES.items():
+            if self in refusals:
+                return outcome
+        return Outcome.UNREAD
 
     @property
     def blocks_routine(self) -> bool:
-        """Whether one such image is enough, since it may show anything."""
+        """Whether one such image is enough to keep an exam from being `routine`, since it may show anything."""
         return self.outcome not in (Outcome.POOR_VIEW, Outcome.IRIS_VIEW)
 
     @property
     def label(self) -> str:
         """The reason in a word or two."""
-        return _WORDS[self][0]
+        label, _ = _WORDS[self]
+        return label
 
     @property
     def text(self) -> str:
         """The reason, with what to do about it."""
-        return _WORDS[self][1]
+        _, text = _WORDS[self]
+        return text
 
 
 _OUTCOMES = {
@@ -72,6 +77,7 @@ _OUTCOMES = {
     },
 }
 
+# Each refusal's label and text.
 # Only a poor view calls for another photograph, and only a lost one for the same file again.
 _WORDS = {
     Refusal.BLURRED: ("blurred", "Blurred; refocus, check the coupling gel and retake"),

@@ -24,6 +24,7 @@ from rop_clinical.grades import (
     rank,
     worst,
 )
+from rop_clinical.plurals import count, listed
 
 ADVICE = {
     Priority.URGENT: "Bedside examination now; type 1 is treated within 48-72 hours",
@@ -95,6 +96,8 @@ _GAPS = {
 
 @dataclass(frozen=True)
 class Reason:
+    """One reason why an exam is not routine."""
+
     laterality: Laterality | None
     cause: Cause
     finding: str  # In a clinician's words, without the eye.
@@ -117,6 +120,8 @@ class Reason:
 
 @dataclass(frozen=True)
 class ExamResult:
+    """What the rules make of an exam: its priority, the reasons for that, and each eye's grades."""
+
     priority: Priority
     severity: Grade[Severity]
     eyes: tuple[EyeResult, ...]  # Those with images, in the order right, left, unknown side.
@@ -125,13 +130,16 @@ class ExamResult:
     guideline: str  # What the advice follows.
 
     def eye(self, laterality: Laterality | None) -> EyeResult | None:
-        """The result of this side, if the exam has one."""
+        """Return the result of this side, if the exam has one."""
         return next((eye for eye in self.eyes if eye.laterality is laterality), None)
 
     @property
     def images(self) -> list[ImageFindings]:
         """The images of every eye."""
-        return [image for eye in self.eyes for image in eye.images]
+        images: list[ImageFindings] = []
+        for eye in self.eyes:
+            images += eye.images
+        return images
 
     @property
     def refusals(self) -> Counter[Refusal]:
@@ -141,8 +149,7 @@ class ExamResult:
     @property
     def priority_of_findings(self) -> Priority:
         """The priority without the reasons that say nothing of how soon these eyes must be seen again."""
-        causes = [reason.cause for reason in self.reasons if reason.cause not in _BEYOND_THE_IMAGES]
-        return causes[0].priority if causes else Priority.ROUTINE
+        return _priority_of(reason for reason in self.reasons if reason.cause not in _BEYOND_THE_IMAGES)
 
     @property
     def reasons_beyond_the_images(self) -> list[Reason]:
@@ -150,7 +157,7 @@ class ExamResult:
         return [reason for reason in self.reasons if reason.cause in _BEYOND_THE_IMAGES]
 
     def of_some(self, images: Iterable[ImageFindings]) -> "ExamResult":
-        """The result of these of its images alone, each where the whole exam's maps place it.
+        """Return the result of some of its images alone, each where the whole exam's maps place it.
 
         A map's plus is left out if one of the other images shows as much, since it may come from that image alone.
         """
@@ -175,101 +182,118 @@ def assess_exam(
     images = list(images)
     sides = {image.laterality for image in images}
     eyes = tuple(assess_eye(side, images, min_views, joined) for side in (*Laterality, None) if side in sides)
-    missing = [side for side in Laterality if side not in sides]
-    reasons = [
-        Reason(eye.laterality, cause, finding, eye.side_disputed)
-        for eye in eyes
-        for cause, finding in (*_disease(eye), *_not_graded(eye), *_not_seen(eye, images))
-    ]
-    reasons += [Reason(side, Cause.VIEWS_MISSING, "no images") for side in missing]
+    reasons = []
+    for eye in eyes:
+        for cause, finding in (*_disease(eye), *_not_graded(eye), *_not_seen(eye, images)):
+            reasons.append(Reason(eye.laterality, cause, finding, eye.side_disputed))
     severities = [eye.severity for eye in eyes if eye.counts_for_severity]
-    return triaged(eyes, worst(Severity, severities + [not_assessed(Severity) for _ in missing]), reasons)
+    for side in Laterality:
+        if side not in sides:
+            reasons.append(Reason(side, Cause.VIEWS_MISSING, "no images"))
+            severities.append(not_assessed(Severity))
+    return triaged(eyes, worst(Severity, severities), reasons)
 
 
 def triaged(eyes: tuple[EyeResult, ...], severity: Grade[Severity], reasons: Iterable[Reason]) -> ExamResult:
-    """The result whose priority is that of its most pressing reason."""
+    """Return the result whose priority is that of its most pressing reason."""
     ordered = tuple(sorted(reasons, key=lambda reason: -rank(reason.cause.priority)))
-    priority = ordered[0].cause.priority if ordered else Priority.ROUTINE
+    priority = _priority_of(ordered)
     return ExamResult(priority, severity, eyes, ordered, ADVICE[priority], GUIDELINE)
 
 
 def priority_of_some(exam: ExamResult, images: Iterable[ImageFindings]) -> Priority:
-    """The priority that these images of the exam demand by what they show, whatever views they lack."""
-    lacking = Cause.VIEWS_MISSING, Cause.NO_RETINA_SEEN
-    causes = [reason.cause for reason in exam.of_some(images).reasons if reason.cause not in lacking]
-    return min(causes[0].priority if causes else Priority.ROUTINE, exam.priority, key=rank)
+    """Return the priority that some of an exam's images demand by what they show, whatever views they lack."""
+    about_lacking_views = Cause.VIEWS_MISSING, Cause.NO_RETINA_SEEN
+    reasons = [reason for reason in exam.of_some(images).reasons if reason.cause not in about_lacking_views]
+    return min(_priority_of(reasons), exam.priority, key=rank)
 
 
 def side_flags(exam: ExamResult) -> list[str]:
-    """A warning, if the anatomy contradicts the labels."""
+    """Return a warning if the anatomy contradicts the images' right and left labels."""
     sides = [eye.laterality.name.lower() for eye in exam.eyes if eye.laterality and Gap.SIDE_CONFLICT in eye.gaps]
-    if not sides:
-        if any(Gap.MATCHES_OTHER_EYE in eye.gaps for eye in exam.eyes):
-            return ["Images labelled right and left show the same vessels. Confirm the side before any treatment."]
+    if len(sides) > 1:
+        warning = "The right and left labels may be swapped, going by disc and fovea."
+    elif sides:
+        warning = f"Images labelled {sides[0]} may be of the other eye, going by disc and fovea."
+    elif any(Gap.MATCHES_OTHER_EYE in eye.gaps for eye in exam.eyes):
+        warning = "Images labelled right and left show the same vessels."
+    else:
         return []
-    which = "The right and left labels may be swapped"
-    if len(sides) == 1:
-        which = f"Images labelled {sides[0]} may be of the other eye"
-    return [f"{which}, going by disc and fovea. Confirm the side before any treatment."]
+    return [f"{warning} Confirm the side before any treatment."]
 
 
 def not_assessed_notice(exam: ExamResult) -> str:
-    """What no grade of this exam speaks for, which depends on the model."""
+    """Return the sentences that say what the model did not look for in this exam."""
     graded = [image for image in exam.images if image.gradable]
-    checked = {
-        "retinal detachment (stages 4-5)": graded and not any(Stage.FOUR in i.stage.unassessed for i in graded),
-        "aggressive ROP": any(image.aggressive.assessed for image in graded),
-        "laser scars": any(image.laser.assessed for image in graded),
-    }
-    missing = [name for name, done in checked.items() if not done]
+    unchecked = []
+    if not graded or any(Stage.FOUR in image.stage.unassessed for image in graded):
+        unchecked.append("retinal detachment (stages 4-5)")
+    if not any(image.aggressive.assessed for image in graded):
+        unchecked.append("aggressive ROP")
+    if not any(image.laser.assessed for image in graded):
+        unchecked.append("laser scars")
     notices = [NOT_ASSESSED_NOTICE]
-    if missing:
-        notices.append(f"There was no check for {_one_of(missing)}.")
-    if Basis.MEASURED in [image.plus.basis for image in graded] + [eye.plus.basis for eye in exam.eyes]:
+    if unchecked:
+        notices.append(f"There was no check for {listed(unchecked, 'or')}.")
+    plus_grades = [image.plus for image in graded] + [eye.plus for eye in exam.eyes]
+    if any(plus.basis is Basis.MEASURED for plus in plus_grades):
         notices.append("Plus is judged by measuring the vessels, not from experts' grades, and is never ruled out.")
     return " ".join(notices)
 
 
+def _priority_of(reasons: Iterable[Reason]) -> Priority:
+    return max((reason.cause.priority for reason in reasons), key=rank, default=Priority.ROUTINE)
+
+
 def _disease(eye: EyeResult) -> Iterator[tuple[Cause, str]]:
-    stage, has_plus = eye.stage.floor, eye.plus.floor is Plus.PLUS
+    """Yield the cause and the words of each finding in an eye."""
     if eye.shows_aggressive:
         yield Cause.AGGRESSIVE, "aggressive ROP"
-    if has_plus:
+    if eye.plus.floor is Plus.PLUS:
         yield Cause.PLUS, "plus disease"
-    if stage >= Stage.FOUR:
-        yield Cause.HIGH_STAGE, f"retinal detachment (stage {stage.value})"
-    elif stage is Stage.THREE:
-        yield Cause.HIGH_STAGE, "stage 3 ROP" if eye.stage.estimate else "ROP of stage 3 or worse"
-    elif rank(eye.severity.floor) >= rank(Severity.SEMI_URGENT) and not has_plus and not eye.shows_aggressive:
-        yield Cause.SEVERE, "severe ROP (plus disease, or stage 3 or worse)"  # From a model that predicts severity.
-    elif eye.shows_rop:
-        yield Cause.ROP, f"stage {stage.value} ROP" if eye.stage.estimate else "ROP seen, but not staged"
-        if Stage.THREE in eye.stage.possible:
-            yield Cause.STAGE_3_POSSIBLE, "stage 3 not excluded"
-    elif any(map(is_unlike_normal, eye.images)):
-        yield (
-            Cause.UNLIKE_NORMAL,
-            "retina unlike normal: ROP, detachment, immature retina or earlier treatment not excluded",
-        )
+    yield from _stage_of_disease(eye)
     for fault in sorted({image.retake for image in eye.gradable_images if image.retake}):
         yield Cause.RETAKE, f"a finding lies only in a patch {fault.label}; retake that view"
     if eye.zone.floor is Zone.ONE:
         yield Cause.ZONE_ONE, "ROP in zone I"
     if eye.etrop.estimate is Etrop.TYPE_1:
         yield Cause.TYPE_1, "ETROP type 1"
-    if eye.plus.floor is Plus.PRE_PLUS:
-        yield Cause.PRE_PLUS, "pre-plus" if eye.plus.estimate else "pre-plus or plus"
-    if eye.treated or eye.possible_laser:
-        scars = "laser scars seen" if eye.treated else "possible laser scars"
-        yield Cause.LASER, f"{scars} (check the treatment record)"
+    if eye.plus.estimate is Plus.PRE_PLUS:
+        yield Cause.PRE_PLUS, "pre-plus"
+    elif eye.plus.floor is Plus.PRE_PLUS:
+        yield Cause.PRE_PLUS, "pre-plus or plus"
+    if eye.treated:
+        yield Cause.LASER, "laser scars seen (check the treatment record)"
+    elif eye.possible_laser:
+        yield Cause.LASER, "possible laser scars (check the treatment record)"
+
+
+def _stage_of_disease(eye: EyeResult) -> Iterator[tuple[Cause, str]]:
+    stage = eye.stage.floor
+    is_severe = rank(eye.severity.floor) >= rank(Severity.SEMI_URGENT)
+    if stage >= Stage.FOUR:
+        yield Cause.HIGH_STAGE, f"retinal detachment (stage {stage.value})"
+    elif stage is Stage.THREE:
+        words = "stage 3 ROP" if eye.stage.estimate else "ROP of stage 3 or worse"
+        yield Cause.HIGH_STAGE, words
+    elif is_severe and eye.plus.floor is not Plus.PLUS and not eye.shows_aggressive:
+        yield Cause.SEVERE, "severe ROP (plus disease, or stage 3 or worse)"  # From a model that predicts severity.
+    elif eye.shows_rop:
+        words = f"stage {stage.value} ROP" if eye.stage.estimate else "ROP seen, but not staged"
+        yield Cause.ROP, words
+        if Stage.THREE in eye.stage.possible:
+            yield Cause.STAGE_3_POSSIBLE, "stage 3 not excluded"
+    elif any(is_unlike_normal(image) for image in eye.images):
+        words = "retina unlike normal: ROP, detachment, immature retina or earlier treatment not excluded"
+        yield Cause.UNLIKE_NORMAL, words
 
 
 def _not_graded(eye: EyeResult) -> Iterator[tuple[Cause, str]]:
     blocking = Counter(image.refusal for image in eye.images if image.refusal and image.refusal.blocks_routine)
-    for refusal, count in blocking.items():
+    for refusal, number in blocking.items():
         cause = Cause.NEEDS_READER if refusal.outcome is Outcome.NEEDS_READER else Cause.UNREAD
         why = refusal.text[0].lower() + refusal.text[1:]
-        yield cause, f"{count} {'image' if count == 1 else 'images'} not graded ({why})"
+        yield cause, f"{count(number, 'image')} not graded ({why})"
 
 
 def _not_seen(eye: EyeResult, exam: Sequence[ImageFindings]) -> Iterator[tuple[Cause, str]]:
@@ -286,13 +310,21 @@ def _not_seen(eye: EyeResult, exam: Sequence[ImageFindings]) -> Iterator[tuple[C
 
 
 def _may_be_obscured(eye: EyeResult, exam: Sequence[ImageFindings]) -> bool:
-    """A detached retina photographs as a poor view, or as one without vessels."""
-    unread = {image.laterality for image in exam if image.refusal and image.refusal.blocks_routine}
-    # Beside images that were not read, one without vessels is only the eye's iris view.
-    iris_views = int(bool(unread & {eye.laterality, None})) if eye.laterality else len(Laterality) * bool(unread)
-    without_vessels = sum(image.refusal is Refusal.NO_VESSELS for image in eye.images)
-    return without_vessels > iris_views or any(image.outcome is Outcome.POOR_VIEW for image in eye.images)
+    """Whether any of the eye's images may be of a detached retina, which photographs as poor or without vessels."""
+    if any(image.outcome is Outcome.POOR_VIEW for image in eye.images):
+        return True
+    without_vessels = [image for image in eye.images if image.refusal is Refusal.NO_VESSELS]
+    return len(without_vessels) > _iris_views_allowed(eye.laterality, exam)
 
 
-def _one_of(names: Sequence[str]) -> str:
-    return " or ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+def _iris_views_allowed(side: Laterality | None, exam: Sequence[ImageFindings]) -> int:
+    """Return how many of this side's images without vessels are taken for iris views.
+
+    That is one for each eye, provided that the views of its retina may be among images that were not read.
+    """
+    unread_sides = {image.laterality for image in exam if image.blocks_routine}
+    if side is None and unread_sides:
+        return len(Laterality)
+    if side in unread_sides or None in unread_sides:
+        return 1
+    return 0

@@ -34,8 +34,8 @@ class PlusCutOffs:
 class VesselScale:
     """How one model scores vessels. It is stored with an image's findings, since a map is drawn without the model."""
 
-    per_tortuosity: float  # Standard deviations for each unit of its logarithm, as is the next.
-    per_calibre: float
+    per_tortuosity: float  # Standard deviations for each unit of the logarithm of tortuosity.
+    per_calibre: float  # Standard deviations for each unit of the logarithm of calibre.
     offset: float
     tortuous_from: float  # The logarithm of a tortuosity that few normal infants reach.
     cut_offs: PlusCutOffs | None  # None if the model has learnt plus, which then takes the place of the measure.

@@ -20,8 +20,8 @@ _DISCHARGE = re.compile(
     r"|screening (can |may |is )?(be )?(stop|end|ceas|complete|finish|discontinu|no longer)",
     re.IGNORECASE,
 )
-# Any other cause means that the eyes must be seen now, or seen again.
-_SETTLED = (Cause.ROP, Cause.STAGE_3_POSSIBLE, Cause.PRE_PLUS, Cause.WORSE)
+# The causes for which a table's interval applies. Any other means that the eyes must be seen now, or seen again.
+_CAUSES_WITH_INTERVAL = (Cause.ROP, Cause.STAGE_3_POSSIBLE, Cause.PRE_PLUS, Cause.WORSE)
 
 
 @dataclass(frozen=True)
@@ -36,23 +36,28 @@ class FollowUp:
 
     def may_fit(self, eye: EyeResult) -> bool:
         """Whether some stage, zone and plus that the eye may have are covered here."""
-        return all(
-            (self.stage & eye.stage.candidates, self.zone & eye.zone.candidates, self.plus & eye.plus.candidates)
-        )
+        stages = self.stage & eye.stage.candidates
+        zones = self.zone & eye.zone.candidates
+        vessels = self.plus & eye.plus.candidates
+        return bool(stages and zones and vessels)
 
 
 @dataclass(frozen=True)
 class AdviceTable:
+    """The advice for each priority, and the intervals to the next exam. Raises ValueError for unsafe advice."""
+
     guideline: str
     by_priority: Mapping[Priority, str]
     follow_up: tuple[FollowUp, ...] = ()  # The soonest first.
     preset: Guideline | None = None  # The published schedule that the site chose.
 
     def __post_init__(self) -> None:
-        if missing := [priority.value for priority in Priority if not self.by_priority.get(priority, "").strip()]:
+        missing = [priority.value for priority in Priority if not self.by_priority.get(priority, "").strip()]
+        if missing:
             raise ValueError(f"there is no advice for {', '.join(missing)}")
-        for text in (*self.by_priority.values(), *(row.text for row in self.follow_up)):
-            if found := _DISCHARGE.search(text):
+        for text in [*self.by_priority.values(), *(row.text for row in self.follow_up)]:
+            found = _DISCHARGE.search(text)
+            if found:
                 raise ValueError(
                     f"advice may not speak of ending screening ({found[0]!r}); photographs cannot decide it"
                 )
@@ -62,7 +67,7 @@ DEFAULT_ADVICE = AdviceTable(GUIDELINE, ADVICE)
 
 
 def advise(exam: ExamResult, table: AdviceTable, *, historical: bool = False) -> ExamResult:
-    """The result with the table's advice, unless that would call for an examination which cannot help."""
+    """Return the result with the table's advice, unless that would call for an examination which cannot help."""
     advice = table.by_priority[exam.priority]
     row = _follow_up(exam, table)
     if historical:
@@ -77,9 +82,13 @@ def advise(exam: ExamResult, table: AdviceTable, *, historical: bool = False) ->
 
 def may_have_more_views(exam: ExamResult, side: Laterality | None) -> bool:
     """Whether the views that this eye lacks may be among images that were not read, or have no side."""
-    eye, unknown = exam.eye(side), exam.eye(None)
-    unread = any(other and Gap.IMAGE_UNSEEN in other.gaps for other in (eye, unknown))
-    return unread or bool(unknown and unknown.gradable_images)
+    eye = exam.eye(side)
+    if eye and Gap.IMAGE_UNSEEN in eye.gaps:
+        return True
+    of_unknown_side = exam.eye(None)
+    if of_unknown_side is None:
+        return False
+    return Gap.IMAGE_UNSEEN in of_unknown_side.gaps or bool(of_unknown_side.gradable_images)
 
 
 def _needs_imaging(reason: Reason, exam: ExamResult) -> bool:
@@ -89,8 +98,15 @@ def _needs_imaging(reason: Reason, exam: ExamResult) -> bool:
 
 
 def _follow_up(exam: ExamResult, table: AdviceTable) -> FollowUp | None:
-    """The soonest that either eye may need. None unless both are well seen and each has a row."""
-    if any(reason.cause not in _SETTLED for reason in exam.reasons):
+    """Return the soonest interval that either eye may need. There is none unless both are well seen and have a row."""
+    if any(reason.cause not in _CAUSES_WITH_INTERVAL for reason in exam.reasons):
         return None
-    fits = [[n for n, row in enumerate(table.follow_up) if row.may_fit(eye)] for eye in exam.eyes if eye.laterality]
-    return table.follow_up[min(map(min, fits))] if all(fits) else None
+    fitting = []
+    for eye in exam.eyes:
+        if eye.laterality is None:
+            continue
+        rows = [row for row in table.follow_up if row.may_fit(eye)]
+        if not rows:
+            return None
+        fitting += rows
+    return min(fitting, key=table.follow_up.index)

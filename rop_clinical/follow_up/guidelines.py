@@ -16,6 +16,8 @@ _FOUR_WEEKS = 28
 
 
 class Guideline(StrEnum):
+    """A national screening guideline: those of the United States, the United Kingdom, India and China."""
+
     AAP_2018 = "aap-2018"
     UK_2022 = "uk-2022"
     INDIA_RBSK = "india-rbsk"
@@ -23,7 +25,7 @@ class Guideline(StrEnum):
 
 
 def first_exam_due(guideline: Guideline | None, born: date, gestation: Age | None, weight: int | None) -> date:
-    """The day by which an infant is first examined, for a birth weight in grams.
+    """Return the day by which an infant is first examined, for a birth weight in grams.
 
     Without a guideline, it is the earliest of the American, British and Indian days. That is never after 4 weeks of
     age, which China's guideline allows too.
@@ -40,34 +42,47 @@ def first_exam_due(guideline: Guideline | None, born: date, gestation: Age | Non
 
 
 def longest_interval(guideline: Guideline | None, zone: Zone, stage: Stage, plus: Plus, *, regressing: bool) -> int:
-    """The most days to an untreated eye's next examination. Without a guideline, the fewest that any allows."""
-    # Weeks, in the order of `Guideline`.
+    """Return the most days to an untreated eye's next examination. Without a guideline, the fewest that any allows."""
     if plus is Plus.PLUS or stage >= Stage.THREE:
-        weeks = 1, 1, 1, 1
+        weeks = _by_guideline(aap=1, uk=1, india=1, china=1)
+    elif zone is Zone.ONE and regressing:
+        weeks = _by_guideline(aap=2, uk=1, india=1, china=2)
     elif zone is Zone.ONE:
-        weeks = (2, 1, 1, 2) if regressing else (1, 1, 1, 1)
+        weeks = _by_guideline(aap=1, uk=1, india=1, china=1)
     elif zone is Zone.THREE:
-        weeks = 3, 2, 3, 3
+        weeks = _by_guideline(aap=3, uk=2, india=3, china=3)
+    elif stage is Stage.TWO:
+        weeks = _by_guideline(aap=2, uk=2, india=2, china=1)
+    elif stage is Stage.ONE:
+        weeks = _by_guideline(aap=2, uk=2, india=2, china=2)
     else:
-        weeks = {Stage.NONE: (2, 2, 2, 3), Stage.ONE: (2, 2, 2, 2), Stage.TWO: (2, 2, 2, 1)}[stage]
-    allowed = dict(zip(Guideline, weeks, strict=True))
+        weeks = _by_guideline(aap=2, uk=2, india=2, china=3)
     if zone is Zone.POSTERIOR_TWO:
-        allowed[Guideline.AAP_2018] = 1
+        weeks[Guideline.AAP_2018] = 1
     if zone is Zone.POSTERIOR_TWO or plus is Plus.PRE_PLUS:
-        allowed[Guideline.UK_2022] = 1
-        allowed[Guideline.INDIA_RBSK] = 1
-    return 7 * (allowed[guideline] if guideline else min(allowed.values()))
+        weeks[Guideline.UK_2022] = 1
+        weeks[Guideline.INDIA_RBSK] = 1
+    if guideline is None:
+        return _ONE_WEEK * min(weeks.values())
+    return _ONE_WEEK * weeks[guideline]
+
+
+def _by_guideline(*, aap: int, uk: int, india: int, china: int) -> dict[Guideline, int]:
+    return {Guideline.AAP_2018: aap, Guideline.UK_2022: uk, Guideline.INDIA_RBSK: india, Guideline.CHINA_2014: china}
 
 
 def _first_exam_by_aap(gestation: Age | None) -> int:
-    """The later of 31 weeks' postmenstrual age and 4 weeks old."""
+    """Return the age in days at the later of 31 weeks' postmenstrual age and 4 weeks old."""
     if gestation is None:
         return _FOUR_WEEKS
     return max(_FOUR_WEEKS, Age.of(31).days - gestation.days)
 
 
 def _first_exam_in_uk(gestation: Age | None) -> int:
-    """As the AAP's. For an infant born from 31 weeks, the sooner of 36 weeks' postmenstrual age and 4 weeks old."""
+    """Return the age in days, which is the AAP's for an infant born before 31 weeks.
+
+    For one born later, it is the sooner of 36 weeks' postmenstrual age and 4 weeks old, and at least a week.
+    """
     if gestation is None or gestation < Age.of(31):
         return _first_exam_by_aap(gestation)
     sooner = min(_FOUR_WEEKS, Age.of(36).days - gestation.days)
@@ -75,7 +90,7 @@ def _first_exam_in_uk(gestation: Age | None) -> int:
 
 
 def _first_exam_in_india(gestation: Age | None, weight: int | None) -> int:
-    """At 4 weeks old, or at 3 for the smallest infants and for those who may be."""
+    """Return the age in days: 4 weeks, or 3 for the smallest infants and for those who may be among them."""
     if gestation is None or weight is None or gestation < Age.of(28) or weight < 1200:
         return _THREE_WEEKS
     return _FOUR_WEEKS

@@ -30,6 +30,8 @@ VASCULAR_RISE = 2.0
 
 @dataclass(frozen=True)
 class EyeGrades:
+    """One eye's grades at one visit, without its images."""
+
     laterality: Laterality | None
     stage: Grade[Stage]
     zone: Grade[Zone]
@@ -64,7 +66,7 @@ class EyeGrades:
 
     @property
     def grades(self) -> tuple[Grade[Any], ...]:
-        """Those that are compared over time."""
+        """The grades that are compared over time."""
         return self.stage, self.zone, self.plus, self.aggressive
 
 
@@ -81,7 +83,7 @@ class Visit:
 
     @classmethod
     def of(cls, exam: ExamResult, when: datetime, model_version: str) -> "Visit":
-        """What later exams need of this one's result."""
+        """Return as much of an exam's result as later exams need."""
         eyes = (
             EyeGrades(
                 laterality=eye.laterality,
@@ -100,27 +102,36 @@ class Visit:
         return cls(when, model_version, exam.priority, tuple(eyes))
 
     def as_read(self, *readings: Reading) -> "Visit":
-        """With each eye's worst reading in place of the model's grades. Its scores and what it saw of scars stay."""
+        """Return the visit with each eye's worst reading in place of the model's grades.
+
+        The model's scores, and what it saw of laser scars, are kept.
+        """
         eyes = tuple(_eye_as_read(side, worst_as_read(readings, side), self.eye(side)) for side in Laterality)
         priority = max((reading.priority for reading in readings), key=rank)
         return replace(self, priority=priority, eyes=eyes, signed=True)
 
     def or_worse(self, other: "Visit") -> "Visit":
-        """Each eye as whichever of two accounts of one exam finds more in it."""
-        sides = ([eye for eye in (self.eye(side), other.eye(side)) if eye] for side in (*Laterality, None))
-        return replace(self, eyes=tuple(max(eyes, key=_badness) for eyes in sides if eyes), signed=False)
+        """Combine two accounts of one exam, taking each eye from the account that finds more disease in it."""
+        eyes = []
+        for side in (*Laterality, None):
+            accounts = [eye for eye in (self.eye(side), other.eye(side)) if eye]
+            if accounts:
+                eyes.append(max(accounts, key=_severity_and_stage))
+        return replace(self, eyes=tuple(eyes), signed=False)
 
     def eye(self, laterality: Laterality | None) -> EyeGrades | None:
-        """The grades of this side, if the visit has any."""
+        """Return the grades of this side, if the visit has any."""
         return next((eye for eye in self.eyes if eye.laterality is laterality), None)
 
     def eyes_that_may_be(self, side: Laterality | None) -> list[EyeGrades]:
-        """Where either side is not sure, any eye may be the same one."""
+        """Return the eyes that may be this one. Where either side is not sure, any eye may be."""
         return [eye for eye in self.eyes if side is None or eye.sure_side in (side, None)]
 
 
 @dataclass(frozen=True)
 class Worsening:
+    """One grade or score of one eye that is worse than it was at an earlier visit."""
+
     laterality: Laterality | None  # None if it is not sure which eye is worse.
     since: Visit
     before: Grade[Any] | Vascular
@@ -138,11 +149,13 @@ def treatments_before(day: date, side: Laterality, treatments: Iterable[Treatmen
 
 
 def worsening(others: Sequence[Visit], visit: Visit, treatments: Sequence[Treatment] = ()) -> list[Worsening]:
-    """Each measure of each eye against the last exam that could tell, so that a poor exam between hides nothing.
+    """Return how this visit is worse than those before it.
 
+    Each grade is compared with the last exam that assessed it, so that a poor exam in between hides nothing.
     A treated eye is compared only with the exams since its last treatment.
     """
-    earlier = sorted((other for other in others if other.when < visit.when), key=lambda v: v.when, reverse=True)
+    earlier = [other for other in others if other.when < visit.when]
+    earlier.sort(key=lambda other: other.when, reverse=True)
     of_grades: list[Worsening] = []
     of_vessels: list[Worsening] = []
     for eye in visit.eyes:
@@ -160,31 +173,41 @@ def with_history(
     treatments: Sequence[Treatment] = (),
     from_record: Sequence[Reason] = (),
 ) -> ExamResult:
-    """The result, raised to `review` by worsening, treatment, or earlier ROP that no reader has signed as gone.
+    """Raise the result to `review` for worsening, treatment, or earlier ROP that no reader has signed as gone.
 
     `from_record` are any further reasons that the infant's record gives.
     """
     earlier = [other for other in others if other.when <= visit.when]
-    worse = dict.fromkeys(change.laterality for change in worsening(earlier, visit, treatments))
-    reasons = [Reason(side, Cause.WORSE, "worse than at an earlier exam", side is None) for side in worse]
+    worse_sides = dict.fromkeys(change.laterality for change in worsening(earlier, visit, treatments))
+    reasons = [_reason(side, Cause.WORSE, "worse than at an earlier exam") for side in worse_sides]
     reasons += [Reason(given.side, Cause.TREATED, given.text) for given in treatments]
     reasons += from_record
     for side in (*Laterality, None):
-        past = [(other, eye) for other in earlier for eye in other.eyes if eye.sure_side is side]
-        today = visit.eyes_that_may_be(side)
-        diseased = [(other, eye) for other, eye in past if eye.diseased and not _signed_gone(side, other, earlier)]
-        if diseased and not any(eye.diseased for eye in today):
-            other, eye = max(diseased, key=_worst_then_latest)
-            earlier_rop = f"earlier ROP ({_disease(eye)}, {_ago(other, visit)}) is not seen in these images"
-            reasons.append(Reason(side, Cause.EARLIER_ROP, earlier_rop, side is None))
-        if any(eye.treated for _, eye in past) and not any(eye.treated for eye in today):
-            treatment = "earlier treatment (laser scars at an earlier exam)"
-            reasons.append(Reason(side, Cause.EARLIER_LASER, treatment, side is None))
+        reasons += _no_longer_seen(side, visit, earlier)
     return triaged(exam.eyes, exam.severity, [*exam.reasons, *reasons])
 
 
+def _no_longer_seen(side: Laterality | None, visit: Visit, earlier: Sequence[Visit]) -> Iterator[Reason]:
+    """Yield a reason for any ROP, and any laser scars, that an earlier visit showed and this one does not."""
+    past: list[tuple[Visit, EyeGrades]] = []
+    for other in earlier:
+        past += [(other, eye) for eye in other.eyes if eye.sure_side is side]
+    today = visit.eyes_that_may_be(side)
+    diseased = [(other, eye) for other, eye in past if eye.diseased and not _is_signed_as_gone(side, other, earlier)]
+    if diseased and not any(eye.diseased for eye in today):
+        other, eye = max(diseased, key=_worst_then_latest)
+        words = f"earlier ROP ({_disease(eye)}, {_ago(other, visit)}) is not seen in these images"
+        yield _reason(side, Cause.EARLIER_ROP, words)
+    if any(eye.treated for _, eye in past) and not any(eye.treated for eye in today):
+        yield _reason(side, Cause.EARLIER_LASER, "earlier treatment (laser scars at an earlier exam)")
+
+
+def _reason(sure_side: Laterality | None, cause: Cause, finding: str) -> Reason:
+    return Reason(sure_side, cause, finding, side_disputed=sure_side is None)
+
+
 def _is_treated_between(eye: EyeGrades, earlier: Visit, visit: Visit, treatments: Sequence[Treatment]) -> bool:
-    """An eye whose side is not sure counts as treated only if both eyes were."""
+    """Whether the eye was treated between two visits. If its side is not sure, both eyes must have been."""
     sides = [eye.sure_side] if eye.sure_side else list(Laterality)
     for side in sides:
         by_then = treatments_before(earlier.when.date(), side, treatments)
@@ -194,42 +217,59 @@ def _is_treated_between(eye: EyeGrades, earlier: Visit, visit: Visit, treatments
 
 
 def _gravity(eye: EyeReading) -> tuple[int, ...]:
-    """Detachment and aggressive ROP lie outside the ETROP table, and come before it."""
+    """Return a sort key by which the graver reading of an eye is the greater.
+
+    Detachment and aggressive ROP lie outside the ETROP table, and come before it.
+    """
     zone = eye.zone if eye.shows_rop else None
     grades = eye.etrop, eye.stage, eye.substage, eye.plus, zone
     ranks = [-1 if grade is None else rank(grade) for grade in grades]
     return rank(eye.priority), eye.detached, eye.aggressive, *ranks, eye.reactivation
 
 
-def _signed_gone(side: Laterality | None, seen: Visit, visits: Sequence[Visit]) -> bool:
-    """Disease of unknown side is gone only once both eyes are."""
-    clear = {eye.laterality for later in visits if later.when > seen.when for eye in later.eyes if eye.signed_clear}
-    return side in clear if side else clear >= set(Laterality)
+def _is_signed_as_gone(side: Laterality | None, seen: Visit, visits: Sequence[Visit]) -> bool:
+    """Whether a reader has found the eye clear since disease was seen. For an unknown side, both eyes must be."""
+    clear = set()
+    for later in visits:
+        if later.when > seen.when:
+            clear |= {eye.laterality for eye in later.eyes if eye.signed_clear}
+    if side is None:
+        return clear >= set(Laterality)
+    return side in clear
 
 
 def _eye_as_read(side: Laterality, read: EyeReading, model: EyeGrades | None) -> EyeGrades:
-    aggressive = Sign.PRESENT if read.aggressive else Sign.ABSENT
-    measured = model if model and not model.side_disputed else None
-    return EyeGrades(
+    aggressive = None
+    if read.aggressive:
+        aggressive = Sign.PRESENT
+    elif read.assessable:
+        aggressive = Sign.ABSENT
+    zone_of_rop = read.zone if read.shows_rop else None
+    eye = EyeGrades(
         laterality=side,
         stage=_signed(Stage, read.stage),
-        zone=_signed(Zone, read.zone if read.shows_rop else None),
+        zone=_signed(Zone, zone_of_rop),
         plus=_signed(Plus, read.plus),
-        aggressive=_signed(Sign, aggressive if read.assessable or read.aggressive else None),
+        aggressive=_signed(Sign, aggressive),
         severity=_signed(Severity, read.severity),
-        vascular=measured.vascular if measured else None,
-        plus_score=measured.plus_score if measured else None,
-        treated=bool(model and model.treated),
+        vascular=None,
+        plus_score=None,
+        treated=model is not None and model.treated,
         side_disputed=False,
         substage=read.substage,
     )
+    if model and not model.side_disputed:
+        return replace(eye, vascular=model.vascular, plus_score=model.plus_score)
+    return eye
 
 
 def _signed(scale: type[T], value: T | None) -> Grade[T]:
-    return not_assessed(scale) if value is None else Grade(value, frozenset({value}), Basis.SIGNED)
+    if value is None:
+        return not_assessed(scale)
+    return Grade(value, frozenset({value}), Basis.SIGNED)
 
 
-def _badness(eye: EyeGrades) -> tuple[int, int]:
+def _severity_and_stage(eye: EyeGrades) -> tuple[int, int]:
     return rank(eye.severity.floor), eye.stage.floor
 
 
@@ -238,18 +278,22 @@ def _worse_grades(now: EyeGrades, latest_first: Sequence[Visit]) -> Iterator[Wor
         for other in latest_first:
             before = _upper_bound(other, now.sure_side, measure)
             if before is not None:
-                if rank(after.floor) > _ceiling(before):
+                if rank(after.floor) > _worst_rank(before):
                     yield Worsening(now.sure_side, other, before, after)
                 break
 
 
 def _upper_bound(visit: Visit, side: Laterality | None, measure: int) -> Grade[Any] | None:
-    """The worst that this eye may have been at that visit. None if the visit could not tell."""
-    if any(visit.eye(needed) is None for needed in ([side] if side else Laterality)):
+    """Return the worst that this eye may have been at that visit, or None if the visit could not tell.
+
+    `measure` is a position in `EyeGrades.grades`.
+    """
+    needed_sides = [side] if side else list(Laterality)
+    if any(visit.eye(needed) is None for needed in needed_sides):
         return None
     grades = [eye.grades[measure] for eye in visit.eyes_that_may_be(side) if eye.laterality or eye.diseased]
-    highest = max(grades, key=_ceiling)
-    return highest if _tells(highest) else None
+    highest = max(grades, key=_worst_rank)
+    return highest if _is_informative(highest) else None
 
 
 def _worse_vessels(now: EyeGrades, latest_first: Sequence[Visit], model_version: str) -> Iterator[Worsening]:
@@ -262,26 +306,30 @@ def _worse_vessels(now: EyeGrades, latest_first: Sequence[Visit], model_version:
             return
 
 
-def _ceiling(grade: Grade[Any]) -> int:
+def _worst_rank(grade: Grade[Any]) -> int:
     return max(map(rank, grade.candidates))
 
 
-def _tells(grade: Grade[Any]) -> bool:
-    return grade.estimate is not None or len(grade.not_ruled_out) < len(type(grade.floor).__members__)
+def _is_informative(grade: Grade[Any]) -> bool:
+    """Whether the grade has an estimate, or rules anything out."""
+    scale = type(grade.floor)
+    return grade.estimate is not None or grade.not_ruled_out != set(scale)
 
 
 def _worst_then_latest(seen: tuple[Visit, EyeGrades]) -> tuple[int, int, datetime]:
     visit, eye = seen
-    return *_badness(eye), visit.when
+    return *_severity_and_stage(eye), visit.when
 
 
 def _disease(eye: EyeGrades) -> str:
-    names = {
-        "aggressive ROP": eye.aggressive.floor is Sign.PRESENT,
-        f"stage {eye.stage.floor.value}": bool(eye.stage.estimate),
-        "plus disease": eye.plus.floor is Plus.PLUS,
-    }
-    return ", ".join(name for name, found in names.items() if found) or "not staged"
+    names = []
+    if eye.aggressive.floor is Sign.PRESENT:
+        names.append("aggressive ROP")
+    if eye.stage.estimate:
+        names.append(f"stage {eye.stage.estimate.value}")
+    if eye.plus.floor is Plus.PLUS:
+        names.append("plus disease")
+    return ", ".join(names) or "not staged"
 
 
 def _ago(earlier: Visit, visit: Visit) -> str:

@@ -1,4 +1,4 @@
-"""When an infant is next examined: after an exam, a reading or a treatment."""
+"""What is to happen after an exam or a reading: the days to the next exam, and the eyes to treat."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Plan:
 
     decision: Decision
     priority: Priority
-    next_exam: date | None  # Their own date.
+    next_exam: date | None  # The date that they set, if they set one.
     days: int  # To the next exam by the rules, if they gave no date.
     treat_within: Mapping[Laterality, int]  # The eyes to treat, each with the days to its deadline.
     not_to_treat: frozenset[Laterality]  # The eyes for which they say why an earlier "treat" no longer holds.
@@ -51,63 +51,73 @@ class Plan:
 
 
 def days_to_next_exam(exam: ExamResult, priority: Priority, table: AdviceTable) -> int:
-    """For an unsigned exam: the days that this priority allows, or fewer if the site's table says so."""
+    """Return the days from an unsigned exam to the next: what its priority allows, or the site's table if fewer."""
     days = [DAYS_BY_PRIORITY.get(priority, WEEK)]
     for eye in exam.eyes:
-        for findings in product(eye.zone.candidates, eye.stage.candidates, eye.plus.candidates):
-            days += days_in_table(table, *findings)
+        for zone, stage, plus in product(eye.zone.candidates, eye.stage.candidates, eye.plus.candidates):
+            days += days_in_table(table, zone, stage, plus)
     return min(days)
 
 
 def plan_of(reading: Reading, table: AdviceTable) -> Plan:
-    """What a reading orders.
-
-    It says why an eye is not to be treated after all if it finds that eye short of type 1, has a comment, and decides
-    that screening goes on by photographs or ends.
-    """
+    """Return what a reading orders."""
     days = [DAYS_BY_PRIORITY.get(reading.priority, WEEK)]
     for eye in reading.eyes.values():
         if eye.assessable:
             days += days_in_table(table, *zone_stage_and_plus(eye))
         else:
             days.append(DAYS_BY_PRIORITY[Priority.INCOMPLETE])
-    gives_reason = bool(reading.comment.strip()) and reading.decision in _WITHOUT_TREATMENT
-    milder = [side for side, eye in reading.eyes.items() if eye.assessable and eye.etrop is not Etrop.TYPE_1]
+    next_exam = None if reading.decision is Decision.STOP else reading.next_exam
     return Plan(
         decision=reading.decision,
         priority=reading.priority,
-        next_exam=None if reading.decision is Decision.STOP else reading.next_exam,
+        next_exam=next_exam,
         days=min(days),
         treat_within={side: days_to_treat(reading.eyes[side].aggressive) for side in reading.eyes_to_treat},
-        not_to_treat=frozenset(milder if gives_reason else ()),
+        not_to_treat=_eyes_not_to_treat(reading),
     )
 
 
 def plan_without_grades(
     decision: Decision, next_exam: date | None, eyes: Collection[Laterality], *, aggressive: bool, gives_reason: bool
 ) -> Plan:
-    """What was decided at an examination that was not read here. `eyes` are those to treat, or not to after all."""
+    """Return what was decided at an examination that was not read here.
+
+    `eyes` are those to treat or, with a reason and another decision, those that need no treatment after all.
+    """
     to_treat = eyes if decision is Decision.TREAT else ()
+    not_to_treat = eyes if gives_reason and decision in _WITHOUT_TREATMENT else ()
     return Plan(
         decision=decision,
         priority=decision.least_priority,
         next_exam=next_exam,
         days=WEEK,
         treat_within=dict.fromkeys(to_treat, days_to_treat(aggressive)),
-        not_to_treat=frozenset(eyes if gives_reason and decision in _WITHOUT_TREATMENT else ()),
+        not_to_treat=frozenset(not_to_treat),
     )
 
 
 def days_to_treat(is_aggressive: bool) -> int:
-    """Type 1 ROP is treated within 72 hours, and aggressive ROP within 48."""
+    """Return the days to the deadline. Type 1 ROP is treated within 72 hours, and aggressive ROP within 48."""
     return 2 if is_aggressive else 3
 
 
 def zone_stage_and_plus(eye: EyeReading) -> tuple[Zone, Stage, Plus]:
-    """Vessels whose end was not seen count as ending in zone II."""
+    """Return the findings by which an interval is looked up. Vessels whose end was not seen count as zone II."""
     return eye.zone or Zone.TWO, eye.stage or Stage.NONE, eye.plus or Plus.NORMAL
 
 
 def days_in_table(table: AdviceTable, zone: Zone, stage: Stage, plus: Plus) -> list[int]:
+    """Return the interval of each row of the site's table that covers these findings."""
     rows = (row for row in table.follow_up if zone in row.zone and stage in row.stage and plus in row.plus)
     return [row.days for row in rows if row.days is not None]
+
+
+def _eyes_not_to_treat(reading: Reading) -> frozenset[Laterality]:
+    """Return the eyes for which a reading says why an earlier "treat" no longer holds.
+
+    It must find the eye short of type 1, have a comment, and decide that screening goes on by photographs or ends.
+    """
+    if not reading.comment.strip() or reading.decision not in _WITHOUT_TREATMENT:
+        return frozenset()
+    return frozenset(side for side, eye in reading.eyes.items() if eye.assessable and eye.etrop is not Etrop.TYPE_1)

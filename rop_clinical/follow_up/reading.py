@@ -16,6 +16,8 @@ MAX_OTHER_FINDINGS = 200
 
 
 class Decision(StrEnum):
+    """What the reader decides should happen next."""
+
     RE_IMAGE = "re-image"  # Screening goes on by photographs.
     BEDSIDE = "bedside"
     TREAT = "treat"
@@ -23,8 +25,12 @@ class Decision(StrEnum):
 
     @property
     def least_priority(self) -> Priority:
-        """A decision to treat is urgent, and one for the bedside is never routine."""
-        return {Decision.TREAT: Priority.URGENT, Decision.BEDSIDE: Priority.REVIEW}.get(self, Priority.ROUTINE)
+        """The lowest priority that a reading with this decision can have."""
+        if self is Decision.TREAT:
+            return Priority.URGENT
+        if self is Decision.BEDSIDE:
+            return Priority.REVIEW
+        return Priority.ROUTINE
 
 
 class Substage(StrEnum):
@@ -101,22 +107,27 @@ class EyeReading:
 
     @property
     def etrop(self) -> Etrop | None:
-        """The treatment type. An eye that is not assessable has none, unless what was seen calls for the bedside."""
+        """The ETROP type. An eye that is not assessable has none, unless what was seen calls for the bedside."""
         if not self.assessable:
-            return Etrop.REFER if self.aggressive or self.plus is Plus.PLUS else None
-        cell = etrop_type(self.zone or Zone.TWO, self.stage or Stage.NONE, self.plus or Plus.NORMAL)
-        return max(cell, Etrop.REFER, key=rank) if self.aggressive else cell
+            needs_bedside = self.aggressive or self.plus is Plus.PLUS
+            return Etrop.REFER if needs_bedside else None
+        by_table = etrop_type(self.zone or Zone.TWO, self.stage or Stage.NONE, self.plus or Plus.NORMAL)
+        if self.aggressive:
+            return max(by_table, Etrop.REFER, key=rank)
+        return by_table
 
     @property
     def severity(self) -> Severity | None:
-        """An eye that is not assessable has none, unless plus disease or aggressive ROP was seen."""
+        """The severity. An eye that is not assessable has none, unless plus disease or aggressive ROP was seen."""
         if self.etrop is None:
             return None
-        return Severity.URGENT if self.aggressive else severity_of(self.stage or Stage.NONE, self.plus or Plus.NORMAL)
+        if self.aggressive:
+            return Severity.URGENT
+        return severity_of(self.stage or Stage.NONE, self.plus or Plus.NORMAL)
 
     @property
     def priority(self) -> Priority:
-        """What the same findings would give if the model had made them."""
+        """The priority that the same findings would have if the model had made them."""
         if self.etrop not in (None, Etrop.NEITHER):
             return Priority.URGENT
         if self.shows_rop or self.reactivation or self.plus is Plus.PRE_PLUS:
@@ -130,6 +141,8 @@ class EyeReading:
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
+    """An ophthalmologist's signed grades and decision. Raises ValueError, in a reader's words, if it is unsound."""
+
     eyes: Mapping[Laterality, EyeReading]
     decision: Decision
     treat: frozenset[Laterality] = frozenset()  # The eyes that a decision to treat names, if it names any.
@@ -153,13 +166,17 @@ class Reading:
 
     @property
     def priority(self) -> Priority:
-        """That of the worse eye, or of the decision if that is more pressing."""
+        """The priority of the worse eye, or of the decision if that is more pressing."""
         eyes = [eye.priority for eye in self.eyes.values()]
         return max(self.decision.least_priority, *eyes, key=rank)
 
     @property
     def eyes_to_treat(self) -> list[Laterality]:
-        """Those that the reader names; or else those with type 1, and any with aggressive ROP; or else both."""
+        """The eyes that a decision to treat is for.
+
+        They are those that the reader names. If none are named and some eye has type 1 ROP, they are the eyes with
+        type 1 or aggressive ROP. Otherwise they are both.
+        """
         if self.decision is not Decision.TREAT:
             return []
         if self.treat:
@@ -171,7 +188,7 @@ class Reading:
 
 
 def suggested_reading(exam: ExamResult) -> Mapping[Laterality, EyeReading]:
-    """The model's findings as a reading. An eye that they do not settle is left out, for the reader to grade."""
+    """Return the model's findings as a reading. An eye that they do not settle is left for the reader to grade."""
     suggested = {}
     for side in Laterality:
         eye = exam.eye(side)
@@ -197,8 +214,11 @@ def _is_settled(eye: EyeResult) -> bool:
 
 
 def _suggested_zone(eye: EyeResult) -> Zone | None:
-    """Photographs seldom prove zone III, so ROP outside zone I is suggested as zone II."""
+    """Return the zone to suggest. Photographs seldom prove zone III, so ROP outside zone I is suggested as zone II."""
     if not eye.shows_rop:
         return None
-    outside_zone_one = Zone.ONE not in eye.zone.possible and Zone.TWO in eye.zone.possible
-    return eye.zone.estimate or (Zone.TWO if outside_zone_one else None)
+    if eye.zone.estimate:
+        return eye.zone.estimate
+    if Zone.ONE not in eye.zone.possible and Zone.TWO in eye.zone.possible:
+        return Zone.TWO
+    return None

@@ -12,7 +12,7 @@ from rop_clinical.grades import Etrop, Laterality, Priority, Zone
 
 
 def reading_warnings(reading: Reading, exam_date: date, today: date, table: AdviceTable) -> list[str]:
-    """What the guideline and the calendar have against a reading, for the reader to confirm before signing."""
+    """Return what the guideline and the calendar have against a reading."""
     warnings = []
     for side in Laterality:
         eye = reading.eyes[side]
@@ -56,6 +56,7 @@ def _against_the_date(reading: Reading, day: date, exam_date: date, today: date,
 
 
 def _allowed_days(eye: EyeReading, table: AdviceTable) -> int:
+    """Return the most days that the site's table and its guideline allow before this eye is examined again."""
     if not eye.assessable:
         return DAYS_BY_PRIORITY[Priority.INCOMPLETE]
     days = days_in_table(table, *zone_stage_and_plus(eye))

@@ -14,6 +14,8 @@ _EARLIEST_INJECTION = Age.of(30)
 
 
 class TreatmentKind(StrEnum):
+    """How an eye was treated. An injection is of an anti-VEGF drug."""
+
     LASER = "laser"
     INJECTION = "injection"
     OPERATION = "operation"
@@ -31,7 +33,7 @@ class TreatmentDetails:
 
     @property
     def text(self) -> str:
-        """Such as "ranibizumab 0.2 mg; by Dr Example; complication: vitreous haemorrhage"."""
+        """The details on one line, such as "ranibizumab 0.2 mg; by Dr Example; complication: haemorrhage"."""
         parts = [f"{self.drug} {self.dose}".strip(), self.laser]
         if self.operator:
             parts.append(f"by {self.operator}")
@@ -40,13 +42,15 @@ class TreatmentDetails:
         return "; ".join(part for part in parts if part)
 
     def amended_by(self, later: "TreatmentDetails") -> "TreatmentDetails":
-        """These details, with whatever a later entry of the same treatment adds or corrects."""
+        """Return these details with whatever a later entry of the same treatment adds or corrects."""
         given = {name: words for name, words in asdict(later).items() if words}
         return replace(self, **given)
 
 
 @dataclass(frozen=True)
 class Treatment:
+    """One treatment of one eye."""
+
     kind: TreatmentKind
     side: Laterality
     on: date
@@ -54,22 +58,30 @@ class Treatment:
 
     @property
     def text(self) -> str:
-        """Without the eye."""
+        """The treatment in words, without the eye, such as "treated by laser on 2027-01-12"."""
         return f"treated by {self.kind} on {self.on}"
 
 
 def after_treatment_due(treatment: Treatment) -> date:
-    """The last day for the first check: three days after an injection, otherwise a week."""
-    return treatment.on + timedelta(days=3 if treatment.kind is TreatmentKind.INJECTION else 7)
+    """Return the last day for the first check: three days after an injection, and otherwise a week."""
+    days = 3 if treatment.kind is TreatmentKind.INJECTION else 7
+    return treatment.on + timedelta(days=days)
 
 
 def follow_up_until(treatments: Iterable[Treatment], born: date | None, gestation: Age | None) -> date | None:
-    """After an injection, the day of 65 weeks' postmenstrual age. Unknown birth data give the latest it can be."""
+    """Return the day until which an infant who has had an injection is followed: 65 weeks' postmenstrual age.
+
+    Where birth data are missing, the infant is taken to be as young as it can be, which gives the latest day.
+    """
     injections = [treatment for treatment in treatments if treatment.kind is TreatmentKind.INJECTION]
     if not injections:
         return None
     if born:
-        day, age = born, gestation or _EARLIEST_BIRTH
+        day = born
+        age_on_that_day = gestation or _EARLIEST_BIRTH
     else:
-        day, age = min(injection.on for injection in injections), _EARLIEST_INJECTION
-    return max(day + timedelta(days=_AFTER_INJECTION.days - age.days), *map(after_treatment_due, injections))
+        day = min(injection.on for injection in injections)
+        age_on_that_day = _EARLIEST_INJECTION
+    at_65_weeks = day + timedelta(days=_AFTER_INJECTION.days - age_on_that_day.days)
+    last_check = max(after_treatment_due(injection) for injection in injections)
+    return max(at_65_weeks, last_check)
