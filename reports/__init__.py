@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from pydicom import Dataset
+
 from reports.document import (
     Birth,
     EarlierReport,
@@ -49,6 +51,8 @@ __all__ = [
 
 @dataclass(frozen=True)
 class DicomObject:
+    """One DICOM object of a report, ready to send."""
+
     kind: OutputKind
     sop_class_uid: str
     sop_instance_uid: str
@@ -57,12 +61,14 @@ class DicomObject:
 
 @dataclass(frozen=True)
 class Rendered:
+    """A report as a PDF, and as the DICOM objects that go with it."""
+
     pdf: bytes
-    objects: tuple[DicomObject, ...]  # In the order of `Kind`. Empty when the document has no study.
+    objects: tuple[DicomObject, ...]  # In the order of `OutputKind`. Empty when the document has no study.
 
 
 def render_pdf(document: ReportDocument, pictures: Pictures) -> bytes:
-    """The PDF alone."""
+    """Return the report as a PDF, without any DICOM object."""
     # Imported here, so that a listener can ask `is_own_object` without loading reportlab and highdicom.
     from reports.pdf import write_pdf
 
@@ -70,7 +76,7 @@ def render_pdf(document: ReportDocument, pictures: Pictures) -> bytes:
 
 
 def render(document: ReportDocument, pictures: Pictures, kinds: Collection[OutputKind] = ()) -> Rendered:
-    """The PDF, and the DICOM objects to file in the source study: the PDF, the SR, and any other of `kinds`.
+    """Return the PDF, and the DICOM objects to file in the source study: the PDF, the SR, and any other of `kinds`.
 
     A bedside examination has no pictures, so it has no key image and no montage.
     """
@@ -83,14 +89,16 @@ def render(document: ReportDocument, pictures: Pictures, kinds: Collection[Outpu
     pdf = render_pdf(document, pictures)
     if document.study is None:
         return Rendered(pdf, ())
+    datasets: dict[OutputKind, Dataset | None]
     datasets = {OutputKind.PDF: encapsulate(document, pdf), OutputKind.SR: structured_report(document)}
     if OutputKind.KEY in kinds and not document.at_bedside:
         datasets[OutputKind.KEY] = key_capture(document, pictures)
-    note = rejection_note(document) if OutputKind.REJECTION in kinds else None
-    if note:
-        datasets[OutputKind.REJECTION] = note
-    montage = montage_capture(document, pictures) if OutputKind.MONTAGE in kinds else None
-    if montage:
-        datasets[OutputKind.MONTAGE] = montage
-    objects = (DicomObject(kind, ds.SOPClassUID, ds.SOPInstanceUID, encode(ds)) for kind, ds in datasets.items())
+    if OutputKind.REJECTION in kinds:
+        datasets[OutputKind.REJECTION] = rejection_note(document)
+    if OutputKind.MONTAGE in kinds:
+        datasets[OutputKind.MONTAGE] = montage_capture(document, pictures)
+    objects = []
+    for kind, dataset in datasets.items():
+        if dataset is not None:
+            objects.append(DicomObject(kind, dataset.SOPClassUID, dataset.SOPInstanceUID, encode(dataset)))
     return Rendered(pdf, tuple(objects))

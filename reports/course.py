@@ -11,6 +11,8 @@ from rop_clinical import Grade, Laterality, Sign, Treatment, Vascular, Visit, Wo
 
 @dataclass(frozen=True)
 class Course:
+    """An exam among the infant's other exams and its treatments."""
+
     earlier: tuple[OtherExam, ...]  # Oldest first, as are the later ones.
     today: Visit
     later: tuple[OtherExam, ...]  # Taken after this exam, but reported before it.
@@ -18,7 +20,7 @@ class Course:
 
     @classmethod
     def of(cls, document: ReportDocument) -> Self:
-        """The document's exam among the others in its history."""
+        """Return the course of the document's exam, from the history that the document holds."""
         today = document.visit
         return cls(
             earlier=tuple(exam for exam in document.history if exam.visit.when <= today.when),
@@ -58,27 +60,28 @@ class Course:
         """Sentences for the report of an exam that came late. The next exam's report could not compare with it."""
         if not self.later:
             return []
-        latest, following = self.later[-1].visit, self.later[0].visit
+        latest = self.later[-1].visit
         priority = wording.priority_word(latest.priority, signed=latest.signed)
-        notice = f"This is not the latest exam: that of {latest.when:%Y-%m-%d} is {priority}."
-        return [notice, *(f"Worse on {following.when:%Y-%m-%d}: {line}" for line in self._sentences(following))]
+        sentences = [f"This is not the latest exam: that of {latest.when:%Y-%m-%d} is {priority}."]
+        following = self.later[0].visit
+        sentences += [f"Worse on {following.when:%Y-%m-%d}: {line}" for line in self._sentences(following)]
+        return sentences
 
     @property
     def treated_before(self) -> list[str]:
-        """Sentences on each eye that shows no scars now, though an earlier exam did. They do not fade."""
+        """Sentences on each eye that shows no laser scars now, though an earlier exam did. Scars do not fade."""
         if self.today.at_bedside:
             return []
         sentences = []
         for side in Laterality:
-            treated = [
-                e.visit for e in self.earlier if any(eye.treated and eye.sure_side is side for eye in e.visit.eyes)
-            ]
+            with_scars = [exam.visit for exam in self.earlier if _shows_scars(exam.visit, side)]
             now = self.today.eye(side)
-            if treated and now and not now.treated:
+            if with_scars and now and not now.treated:
+                last_seen = with_scars[-1]
                 sentences.append(
-                    f"{eye_name(side)}: laser scars were seen on {treated[-1].when:%Y-%m-%d}, but not in these images. "
+                    f"{eye_name(side)}: laser scars were seen on {last_seen.when:%Y-%m-%d}, but not in these images. "
                     "If it was treated, its stage, zone and ETROP type do not apply"
-                    + self._caveat(treated[-1], self.today)
+                    + self._caveat(last_seen, self.today)
                 )
         return sentences
 
@@ -90,24 +93,28 @@ class Course:
         groups = groupby(self.changes(visit), lambda change: (change.laterality, change.since))
         sentences = []
         for (side, since), changes in groups:
-            eye, what = eye_name(side, disputed=side is None), "; ".join(map(change_in_words, changes))
+            eye = eye_name(side, disputed=side is None)
+            what = "; ".join(map(change_in_words, changes))
             sentences.append(f"{eye}, since {since.when:%Y-%m-%d}: {what}{self._caveat(since, visit)}")
         return sentences
 
     def _caveat(self, since: Visit, visit: Visit) -> str:
-        both_unsigned = not since.signed and not visit.signed
-        caveats = {
-            "graded by another model version": both_unsigned and since.model_version != visit.model_version,
-            "that exam is unsigned": visit.signed and not since.signed,
-            "check that both exams are of this infant": any(
-                exam.doubt and exam.visit in (since, visit) for exam in (*self.earlier, *self.later)
-            ),
-        }
-        return "".join(f" ({caveat})" for caveat, applies in caveats.items() if applies)
+        """Return whatever weakens a comparison of these two visits, each in brackets."""
+        caveats = []
+        if not since.signed and not visit.signed and since.model_version != visit.model_version:
+            caveats.append("graded by another model version")
+        if visit.signed and not since.signed:
+            caveats.append("that exam is unsigned")
+        if any(exam.doubt and exam.visit in (since, visit) for exam in (*self.earlier, *self.later)):
+            caveats.append("check that both exams are of this infant")
+        return "".join(f" ({caveat})" for caveat in caveats)
 
 
 def notices(document: ReportDocument, *, brief: bool = False) -> list[tuple[str, str]]:
-    """What stands under the banner, each with its label. `brief` is for a page that shows the signed diagnosis."""
+    """Return the notices under the banner, each as a label and a sentence.
+
+    `brief` is for a page that shows the signed diagnosis beside them.
+    """
     if document.withdrawn:
         return [("FLAG", flag) for flag in document.flag_texts]
     course = Course.of(document)
@@ -126,17 +133,27 @@ def notices(document: ReportDocument, *, brief: bool = False) -> list[tuple[str,
     if document.status is not Status.FINAL:  # A first signature is expected, and revises nothing.
         label = "UPDATED" if document.signed and document.opinions else "REVISED"
         lines[label] = [wording.replacement(document)]
-    return [(label, line) for label, sentences in lines.items() for line in sentences if line]
+    labelled = []
+    for label, sentences in lines.items():
+        labelled += [(label, sentence) for sentence in sentences if sentence]
+    return labelled
 
 
 def change_in_words(change: Worsening) -> str:
-    """Such as "from stage 2 to stage 3"."""
+    """Return a change in words, such as "from stage 2 to stage 3"."""
+    words = f"from {_value(change.before)} to {_value(change.after)}"
     if isinstance(change.after, Vascular):
-        measure = "vascular score "
-    else:
-        measure = "aggressive ROP " if isinstance(change.after.floor, Sign) else ""
-    return f"{measure}from {_value(change.before)} to {_value(change.after)}"
+        return f"vascular score {words}"
+    if isinstance(change.after.floor, Sign):
+        return f"aggressive ROP {words}"
+    return words
 
 
 def _value(value: Grade[Any] | Vascular) -> str:
-    return f"{value.score:+.1f} SD" if isinstance(value, Vascular) else wording.in_sentence(wording.verdict(value))
+    if isinstance(value, Vascular):
+        return f"{value.score:+.1f} SD"
+    return wording.in_sentence(wording.verdict(value))
+
+
+def _shows_scars(visit: Visit, side: Laterality) -> bool:
+    return any(eye.treated and eye.sure_side is side for eye in visit.eyes)

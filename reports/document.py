@@ -33,11 +33,15 @@ _SHARED_STUDY = "Its study also holds another patient's images: check that it is
 
 
 class Paper(StrEnum):
+    """The size of paper that a site prints on."""
+
     A4 = "a4"
     LETTER = "letter"
 
 
 class Status(StrEnum):
+    """How far a report has come: not signed, signed, signed again, or taken back."""
+
     PRELIMINARY = "preliminary"
     FINAL = "final"
     CORRECTED = "corrected"
@@ -46,6 +50,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Picture:
+    """A small copy of one photograph, with the model's masks, for drawing in a report."""
+
     size: tuple[int, int]  # Columns and rows of the source frame, in which the findings give their positions.
     preview: bytes  # JPEG of the whole frame, at any size.
     # PNG of the preview's size: ridge in red, vessels in green, disc in blue. A fourth channel, if any, is a heat map.
@@ -58,6 +64,8 @@ Pictures = Callable[[str], Picture | None]
 
 @dataclass(frozen=True)
 class ImageReference:
+    """The UIDs that name a DICOM object, or one frame of it."""
+
     series_uid: str
     sop_class_uid: str
     sop_instance_uid: str
@@ -67,13 +75,17 @@ class ImageReference:
 
 @dataclass(frozen=True)
 class SourceImage:
+    """Where one photograph came from, and where its picture is kept."""
+
     reference: ImageReference | None = None  # None for a file that is not DICOM.
     label: str = ""  # What a reader knows it by: a file name, or "Series 1, image 4".
     picture: str | None = None  # A key for `Pictures`. None for an image that was never decoded.
 
     def load(self, pictures: Pictures) -> Picture | None:
-        """Its picture, if it has one still."""
-        return None if self.picture is None else pictures(self.picture)
+        """Return its picture, or None if it never had one or that is gone."""
+        if self.picture is None:
+            return None
+        return pictures(self.picture)
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,8 @@ class EarlierReport:
 
 @dataclass(frozen=True)
 class Birth:
+    """What the infant's record says of its birth."""
+
     gestational_age: Age | None = None
     weight_grams: int | None = None
     born: date | None = None  # From the roster. Printed if the header has no birth date.
@@ -188,7 +202,9 @@ class ReportDocument:
     @property
     def signed(self) -> Reading | None:
         """The reading, if it covers all the images."""
-        return self.reading if self.reading_is_current and not self.withdrawn else None
+        if self.withdrawn or not self.reading_is_current:
+            return None
+        return self.reading
 
     @property
     def readings(self) -> tuple[Reading, ...]:
@@ -204,11 +220,13 @@ class ReportDocument:
             return Status.WITHDRAWN
         if self.signed is None:
             return Status.PRELIMINARY
-        return Status.CORRECTED if self.corrects_reading else Status.FINAL
+        if self.corrects_reading:
+            return Status.CORRECTED
+        return Status.FINAL
 
     @property
     def priority(self) -> Priority:
-        """The reader's, or else the model's. The infant's record, and images that nobody has read, can raise it."""
+        """The reader's priority, or else the model's. The record, and images that nobody has read, can raise it."""
         if self.reading is None:
             return self.exam.priority
         treated = Priority.REVIEW if self.treatments else Priority.ROUTINE
@@ -293,15 +311,20 @@ class ReportDocument:
         return None
 
     def image(self, findings: ImageFindings) -> SourceImage:
-        """Where these findings came from."""
+        """Return the photograph that these findings came from."""
         return self.images.get(findings.source, SourceImage())
 
     def key_images(self) -> dict[Laterality, tuple[SourceImage, ImageFindings]]:
-        """The image that stands for each eye."""
-        return {eye.laterality: (self.image(eye.images[0]), eye.images[0]) for eye in self.exam.eyes if eye.laterality}
+        """Return the image that stands for each eye, which is its worst."""
+        key_images = {}
+        for eye in self.exam.eyes:
+            if eye.laterality:
+                worst = eye.images[0]
+                key_images[eye.laterality] = self.image(worst), worst
+        return key_images
 
     def as_other_exam(self) -> OtherExam:
-        """This exam, for the history of another."""
+        """Return this exam as it stands in the history of another."""
         found = [self.exam.priority_of_findings]
         if self.reading:
             found = [self.reading.priority, self.unread_priority]
@@ -310,7 +333,7 @@ class ReportDocument:
         return OtherExam(self.visit, self.key_images(), doubt, has_findings)
 
     def to_json(self) -> dict[str, Any]:
-        """As plain JSON values, to store."""
+        """Return the document as plain JSON values, to store."""
         return _adapter().dump_python(self, mode="json")
 
     @staticmethod

@@ -2,7 +2,6 @@
 
 import uuid
 from base64 import b64encode
-from datetime import date
 from typing import Any
 
 from pydicom.sr.coding import Code
@@ -36,7 +35,7 @@ Json = dict[str, Any]
 
 
 def transaction(document: ReportDocument, result_id: str, patient: str, pdf: bytes, study: str | None = None) -> Json:
-    """A DiagnosticReport, an Observation for the infant and for each eye, and an ImagingStudy of any photographs.
+    """Return a Bundle of a DiagnosticReport, an Observation for the infant and for each eye, and any ImagingStudy.
 
     `patient` refers to the server's Patient, and `study` to its ImagingStudy if it has one that is not ours.
     `result_id` is the same for all the revisions that replace one another.
@@ -50,15 +49,20 @@ def transaction(document: ReportDocument, result_id: str, patient: str, pdf: byt
         "issued": document.created.isoformat(timespec="seconds"),
         "performer": _readers(document),
     }
-    findings = {"patient": _observation(document, None)} | {side: _observation(document, side) for side in Laterality}
-    entries = [_entry(f"{result_id}-{name}", common | resource) for name, resource in findings.items()]
-    report = common | _report(document, pdf) | {"result": [{"reference": entry["fullUrl"]} for entry in entries]}
+    entries = [_entry(f"{result_id}-patient", common | _observation(document, None))]
+    for side in Laterality:
+        entries.append(_entry(f"{result_id}-{side}", common | _observation(document, side)))
+    report = common | _report(document, pdf)
+    report["result"] = [{"reference": entry["fullUrl"]} for entry in entries]
+
     if document.at_bedside:
         study = None
     elif study is None and document.study and document.study.uid:
-        entries.append(_entry(f"{result_id}-study", _study(document, document.study) | {"subject": subject}))
-        study = entries[-1]["fullUrl"]
-    entries.append(_entry(result_id, report | {"imagingStudy": [{"reference": study}]}))
+        own_study = _entry(f"{result_id}-study", _study(document, document.study) | {"subject": subject})
+        entries.append(own_study)
+        study = own_study["fullUrl"]
+    report["imagingStudy"] = [{"reference": study}]
+    entries.append(_entry(result_id, report))
     return _without_blanks({"resourceType": "Bundle", "type": "transaction", "entry": entries})
 
 
@@ -74,7 +78,10 @@ def _entry(identifier: str, resource: Json) -> Json:
 def _report(document: ReportDocument, pdf: bytes) -> Json:
     study = document.study or Study()
     numbers = {"PLAC": study.placer_order, "FILL": study.filler_order, "ACSN": study.accession}
-    priority = observations.of_patient(document)[0].value
+    priority, *_ = observations.of_patient(document)
+    conclusion_codes = []
+    if isinstance(priority.value, Code):
+        conclusion_codes.append(_concept(wording.status(document), priority.value))
     return {
         "resourceType": "DiagnosticReport",
         "identifier": [_numbered(kind, number) for kind, number in numbers.items() if wording.one_line(number)],
@@ -82,7 +89,7 @@ def _report(document: ReportDocument, pdf: bytes) -> Json:
         "code": _concept(wording.report_name(document), observations.SCREENING, observations.REPORT),
         "resultsInterpreter": _readers(document),
         "conclusion": "\n".join(observations.narrative(document)),
-        "conclusionCode": [_concept(wording.status(document), priority)] if isinstance(priority, Code) else [],
+        "conclusionCode": conclusion_codes,
         "presentedForm": [
             {"contentType": "application/pdf", "title": wording.title(document), "data": b64encode(pdf).decode()}
         ],
@@ -96,11 +103,15 @@ def _readers(document: ReportDocument) -> list[Json]:
 
 
 def _observation(document: ReportDocument, side: Laterality | None) -> Json:
-    """The first finding is its value, and the others are its components."""
-    first, *others = observations.of_eye(document, side) if side else observations.of_patient(document)
+    """Return the Observation of an eye, or of the infant. The first finding is its value, and the rest components."""
+    if side:
+        first, *others = observations.of_eye(document, side)
+    else:
+        first, *others = observations.of_patient(document)
+    category = "exam" if document.at_bedside else "imaging"
     resource = {
         "resourceType": "Observation",
-        "category": [_term("observation-category", "exam" if document.at_bedside else "imaging")],
+        "category": [_term("observation-category", category)],
         **_finding(first),
         "component": [_finding(each) for each in others if each.value],
     }
@@ -111,22 +122,25 @@ def _observation(document: ReportDocument, side: Laterality | None) -> Json:
 
 
 def _finding(observation: Observation) -> Json:
-    value, flag = observation.value, observation.flag
-    return {
-        "code": _concept(observation.name.meaning, observation.name),
-        "valueCodeableConcept": _concept(observation.words, value) if isinstance(value, Code) else None,
-        "valueDateTime": value.isoformat() if isinstance(value, date) else None,
-        "interpretation": [_term("v3-ObservationInterpretation", flag.value)] if flag else [],
-    }
+    finding: Json = {"code": _concept(observation.name.meaning, observation.name)}
+    if isinstance(observation.value, Code):
+        finding["valueCodeableConcept"] = _concept(observation.words, observation.value)
+    elif observation.value:
+        finding["valueDateTime"] = observation.value.isoformat()
+    if observation.flag:
+        finding["interpretation"] = [_term("v3-ObservationInterpretation", observation.flag.value)]
+    return finding
 
 
 def _study(document: ReportDocument, study: Study) -> Json:
-    """It has no series, since the document knows neither their modalities nor what else the study holds."""
+    """Return an ImagingStudy without series, since the document does not know all that the study holds."""
     identifiers = [{"system": DICOM_UID, "value": f"urn:oid:{wording.one_line(study.uid)}"}]
+    if wording.one_line(study.accession):
+        identifiers.append(_numbered("ACSN", study.accession))
     when = observations.examined(document)
     return {
         "resourceType": "ImagingStudy",
-        "identifier": identifiers + [_numbered("ACSN", study.accession)] * bool(wording.one_line(study.accession)),
+        "identifier": identifiers,
         "status": "entered-in-error" if document.withdrawn else "available",
         "modality": [_coding(_PHOTOGRAPHY)],
         "started": when and when.isoformat(),
@@ -151,7 +165,7 @@ def _term(system: str, code: str) -> Json:
 
 
 def _without_blanks(value: Any) -> Any:
-    """FHIR's JSON allows no null, and no empty string, list or object."""
+    """Remove every null, and every empty string, list and object, which FHIR's JSON does not allow."""
     if isinstance(value, dict):
         kept = {name: _without_blanks(each) for name, each in value.items()}
         return {name: each for name, each in kept.items() if each}

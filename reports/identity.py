@@ -22,17 +22,17 @@ class OutputKind(StrEnum):
 
 
 def derive_uid(*parts: object) -> UID:
-    """The UID that these parts always give."""
+    """Return a UID that is always the same for the same parts."""
     return UID(f"2.25.{uuid.uuid5(_NAMESPACE, repr([str(part) for part in parts])).int}")
 
 
 def series_uid(report_id: str, revision: int, kind: OutputKind) -> UID:
-    """The series of one object of one revision."""
+    """Return the Series Instance UID of one object of one revision."""
     return derive_uid("series", report_id, revision, kind)
 
 
 def instance_uid(report_id: str, revision: int, kind: OutputKind) -> UID:
-    """The SOP Instance UID of one object of one revision."""
+    """Return the SOP Instance UID of one object of one revision."""
     return derive_uid("instance", series_uid(report_id, revision, kind))
 
 

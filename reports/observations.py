@@ -45,7 +45,7 @@ _SCALES = {
 
 
 class Interpretation(StrEnum):
-    """As HL7 table 0078 and FHIR's interpretation codes have them."""
+    """Whether a finding is normal, by the codes that HL7 table 0078 and FHIR share."""
 
     NORMAL = "N"
     ABNORMAL = "A"
@@ -54,6 +54,8 @@ class Interpretation(StrEnum):
 
 @dataclass(frozen=True)
 class Observation:
+    """One coded finding."""
+
     name: Code
     value: Code | date | None = None  # None erases what an earlier revision gave.
     words: str = ""  # What a person should read, which says more than a code where a grade is uncertain.
@@ -61,32 +63,33 @@ class Observation:
 
 
 def overall_flag(document: ReportDocument) -> Interpretation | None:
-    """Only `routine` is normal. An old study is never critical, since that pages someone."""
+    """Return the report's flag. Only `routine` is normal. An old study is never critical, since that pages someone."""
     if document.withdrawn:
         return None
     if document.priority is Priority.ROUTINE:
         return Interpretation.NORMAL
-    return (
-        Interpretation.CRITICAL
-        if document.priority is Priority.URGENT and not document.historical
-        else Interpretation.ABNORMAL
-    )
+    if document.priority is Priority.URGENT and not document.historical:
+        return Interpretation.CRITICAL
+    return Interpretation.ABNORMAL
 
 
 def of_patient(document: ReportDocument) -> list[Observation]:
-    """The priority, the reader's decision and the next date."""
+    """Return the priority, the reader's decision and the next date."""
     if document.withdrawn:
         return [Observation(name) for name in (codes.PRIORITY, codes.DECISION, codes.NEXT_EXAM)]
-    decision = codes.code_of(document.signed.decision) if document.signed else None
+    decision = Observation(codes.DECISION)
+    if document.signed:
+        decided = codes.code_of(document.signed.decision)
+        decision = Observation(codes.DECISION, decided, decided.meaning)
     return [
         Observation(codes.PRIORITY, codes.code_of(document.priority), wording.status(document), overall_flag(document)),
-        Observation(codes.DECISION, decision, decision.meaning if decision else ""),
+        decision,
         Observation(codes.NEXT_EXAM, document.next_exam),
     ]
 
 
 def of_eye(document: ReportDocument, side: Laterality) -> list[Observation]:
-    """The severity and then the other grades: the reader's, once there are any."""
+    """Return an eye's severity and then its other grades. They are the reader's, once there are any."""
     if document.withdrawn:
         return [Observation(name) for name in _SCALES]
     grades = _grades(document, side)
@@ -99,7 +102,7 @@ def of_eye(document: ReportDocument, side: Laterality) -> list[Observation]:
 
 
 def narrative(document: ReportDocument) -> list[str]:
-    """The report in lines, for a system that shows neither the PDF nor the codes."""
+    """Return the report in lines, for a system that shows neither the PDF nor the codes."""
     lines = [wording.title(document)]
     if document.withdrawal is not None:
         lines += [wording.replacement(document), document.withdrawal]
@@ -110,7 +113,8 @@ def narrative(document: ReportDocument) -> list[str]:
             for eye in document.visit.eyes:
                 name = eye_name(eye.laterality, disputed=eye.side_disputed)
                 lines.append(f"{name}, by the model: {wording.in_sentence(wording.grades_in_brief(eye))}")
-        lines += ["" if document.signed else not_assessed_notice(document.exam)]
+        if document.signed is None:
+            lines.append(not_assessed_notice(document.exam))
         lines += wording.dates(document)
         for reading in document.readings:
             lines += [reading.comment, wording.signature(document, reading)]
@@ -119,7 +123,7 @@ def narrative(document: ReportDocument) -> list[str]:
 
 
 def examined(document: ReportDocument) -> datetime | date | None:
-    """When the exam took place. Only the day, unless the time's offset from UTC is known."""
+    """Return when the exam took place. That is only the day, unless the time's offset from UTC is known."""
     subject = document.subject
     if subject.exam_date and subject.exam_time is not None and subject.exam_zone == document.created_zone:
         return datetime.combine(subject.exam_date, subject.exam_time, document.created.tzinfo)
@@ -127,15 +131,17 @@ def examined(document: ReportDocument) -> datetime | date | None:
 
 
 def _action(document: ReportDocument) -> str:
-    """What the PDF's banner asks for, where the decision alone does not say it."""
+    """Return what the PDF's banner asks for, unless the decision alone says it."""
     if document.signed is None or document.historical:
         return ""
     action = wording.in_sentence(wording.action(document, document.signed))
-    return "" if wording.advice(document).endswith(action) else f"Action: {action}"
+    if wording.advice(document).endswith(action):
+        return ""
+    return f"Action: {action}"
 
 
 def _types(document: ReportDocument) -> list[str]:
-    """A line for each signed eye that has a type, or would have but for its treatment."""
+    """Return a line for each signed eye that has an ETROP type, or would have but for its treatment."""
     if document.signed is None:
         return []
     lines = []
@@ -147,7 +153,7 @@ def _types(document: ReportDocument) -> list[str]:
 
 
 def _fuller_words(document: ReportDocument, side: Laterality) -> dict[Code, str]:
-    """What a person must read beside a code that cannot say it."""
+    """Return the words for those grades whose code cannot say all that a person must know."""
     words = {}
     if document.was_treated(side):
         words[codes.ETROP] = wording.NO_TYPE
@@ -155,12 +161,13 @@ def _fuller_words(document: ReportDocument, side: Laterality) -> dict[Code, str]
         eye = worst_as_read(document.readings, side)
         words[codes.STAGE] = wording.stage_as_read(eye)
         words[codes.ZONE] = wording.zone_as_read(eye)
-        words[codes.ETROP] = wording.type_as_read(eye, was_treated=True) if document.was_treated(side) else ""
+        if document.was_treated(side):
+            words[codes.ETROP] = wording.type_as_read(eye, was_treated=True)
     return words
 
 
 def _grades(document: ReportDocument, side: Laterality) -> dict[Code, Grade[Any]]:
-    """Empty for an eye with no images, and for one whose images may be of the other eye."""
+    """Return an eye's grades by their codes. There are none if it has no images, or they may be of the other eye."""
     eye = document.visit.eye(side)
     if eye is None or eye.side_disputed:
         return {}

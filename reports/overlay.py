@@ -18,7 +18,9 @@ LEGEND = (
     "Ridge: yellow outline. Vessels: blue. Optic disc: small circle. Fovea: cross. Zone I, roughly: dashed circle. "
     f"{NOT_SEEN_LEGEND} A ridge could not have been seen there, so “normal” does not speak for that retina."
 )
-_RIDGE, _VESSELS, _MARK = "#FFE14D", "#4DE1FF", "#FFFFFF"
+_RIDGE = "#FFE14D"
+_VESSELS = "#4DE1FF"
+_MARK = "#FFFFFF"
 _HEAT = "#E9FFD6"  # Lighter than any retina, so that it shows without colour.
 _TINT = [round(value * 0.55) for value in range(256)]
 _RING_POINTS = 120
@@ -28,12 +30,14 @@ Outlines = tuple[tuple[Point, ...], ...]
 
 
 def overlay(picture: Picture, findings: ImageFindings, *, layers: bool, enlarge: int = 1) -> Image.Image:
-    """The preview with its outlines and landmarks and, with `layers`, the vessels and any heat map as tints."""
+    """Return the preview with its outlines and landmarks. `layers` adds the vessels and any heat map as tints."""
     photo = Image.open(BytesIO(picture.preview)).convert("RGB")
     if not findings.gradable:
         return photo
     masks = Image.open(BytesIO(picture.masks)) if picture.masks else None
-    heat = masks.getchannel("A") if masks and masks.mode == "RGBA" else None
+    heat = None
+    if masks and masks.mode == "RGBA":
+        heat = masks.getchannel("A")
     note = ""
     if layers and masks:
         if heat:
@@ -55,9 +59,13 @@ def draw_on_map(
     montage: Image.Image, eye_map: EyeMap, disc: complex, scale: float, ridge: Outlines, unseen: Image.Image
 ) -> None:
     """Mark a montage that has its disc at `disc`, and `scale` pixels from there to the fovea. `unseen` is a mask."""
-    pen, centre = _Pen(montage, montage.size), (disc.real, disc.imag)
+    pen = _Pen(montage, montage.size)
     pen.hatch(unseen)
-    fovea = eye_map.fovea and (disc.real + scale * eye_map.fovea[0], disc.imag + scale * eye_map.fovea[1])
+    centre = disc.real, disc.imag
+    fovea = None
+    if eye_map.fovea:
+        across, down = eye_map.fovea
+        fovea = disc.real + scale * across, disc.imag + scale * down
     for edge in ZONE_EDGES.values():
         pen.dashed(Circle(centre, scale * edge))
     pen.mark(ImageFindings("", None, disc=Circle(centre, scale * eye_map.disc_radius), fovea=fovea, ridge=ridge))
@@ -65,7 +73,7 @@ def draw_on_map(
 
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
-    """The font for words in a picture."""
+    """Return the font for words in a picture."""
     return ImageFont.truetype(str(fontpkg.path("Noto Sans")), size, layout_engine=ImageFont.Layout.BASIC)
 
 
@@ -84,7 +92,8 @@ class _Pen:
         if findings.disc:
             self._line(_ring(findings.disc), _MARK)
         if findings.fovea:
-            (x, y), arm = findings.fovea, 5 * self._weight / self._scale
+            x, y = findings.fovea
+            arm = 5 * self._weight / self._scale
             self._line([(x - arm, y), (x + arm, y), (x, y), (x, y - arm), (x, y + arm)], _MARK)
         for outline in filter(None, findings.ridge):
             self._line([*outline, outline[0]], _RIDGE)
@@ -120,8 +129,9 @@ class _Pen:
 
     def label(self, corner: Point, words: str) -> None:
         letters = font(12 * self._weight)
-        left = min(corner[0] * self._scale, self.photo.width - letters.getlength(words))
-        top = min(corner[1] * self._scale, self.photo.height - 1.5 * letters.size)
+        x, y = corner
+        left = min(x * self._scale, self.photo.width - letters.getlength(words))
+        top = min(y * self._scale, self.photo.height - 1.5 * letters.size)
         self._draw.text(
             (max(4, left), max(0, top)), words, _MARK, letters, stroke_width=self._weight, stroke_fill="black"
         )
@@ -133,12 +143,14 @@ class _Pen:
 
 
 def _ring(circle: Circle) -> list[Point]:
-    (x, y), radius = circle.centre, circle.radius
+    x, y = circle.centre
+    radius = circle.radius
     angles = (math.tau * step / _RING_POINTS for step in range(_RING_POINTS + 1))
     return [(x + radius * math.cos(angle), y + radius * math.sin(angle)) for angle in angles]
 
 
 def _half_height_line(heat: Image.Image) -> Image.Image:
-    greatest = cast(int, heat.getextrema()[1])
-    hot = heat.point(lambda value: 255 * (2 * value > greatest))
+    """Return a mask of the line along which a heat map has half its greatest value."""
+    _, greatest = cast(tuple[int, int], heat.getextrema())
+    hot = heat.point(lambda value: 255 if value > greatest / 2 else 0)
     return hot.filter(ImageFilter.FIND_EDGES).filter(ImageFilter.MaxFilter(3))

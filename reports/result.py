@@ -10,16 +10,18 @@ from rop_clinical import EyeReading, Reading, summarise
 
 
 def result_of(document: ReportDocument) -> dict[str, Any]:
-    """The result in format 1, to which keys are only ever added."""
+    """Return the report as JSON values. This is format 1, to which keys are only ever added."""
     if document.withdrawn:
         return {"withdrawn": document.withdrawal, "flags": document.flag_texts, "status": document.status.value}
-    gestation, age, course = document.birth.gestational_age, document.postmenstrual_age, Course.of(document)
+    gestation = document.birth.gestational_age
+    age = document.postmenstrual_age
+    course = Course.of(document)
     model = summarise(document.exam)
     by_model = {key: model[key] for key in ("priority", "advice", "reasons")}
     result = model | {
         "priority": document.priority.value,
         "advice": wording.advice(document),
-        "reasons": wording.grounds(document) if document.reading else model["reasons"],
+        "reasons": wording.each_reason(document),
         "by_model": by_model,
         "at_bedside": document.at_bedside,
         "status": document.status.value,

@@ -9,9 +9,9 @@ from rop_clinical import EyeResult, Grade, ImageFindings, image_severity, not_as
 
 
 def as_text(document: ReportDocument) -> list[str]:
-    """Page one and each image's result. The lines hold other people's text, and are not escaped."""
+    """Return page one and each image's result. The lines hold other people's text, and are not escaped."""
     exam = document.exam
-    notes = wording.grounds(document) if document.reading else [reason.text for reason in exam.reasons]
+    notes = wording.each_reason(document)
     notes += [f"{label.capitalize()}: {notice}" for label, notice in notices(document)]
     notes += [wording.signature(document, reading) for reading in document.readings]
     notes += wording.dates(document)
@@ -42,7 +42,7 @@ def _image(image: ImageFindings) -> str:
         image_severity(image).estimate or "not clear",
         "aggressive ROP" if image.shows_aggressive else "",
         wording.in_sentence(wording.scars(image)),
-        wording.chance("ROP", image.rop_probability),
+        wording.named_probability("ROP", image.rop_probability),
     ]
     return ", ".join(filter(None, words))
 
@@ -50,4 +50,6 @@ def _image(image: ImageFindings) -> str:
 def _value(grade: Grade[Any]) -> str:
     if grade.estimate is not None:
         return str(grade.estimate)
-    return "one of " + "/".join(map(str, grade.ordered)) if grade.assessed else "not assessed"
+    if not grade.assessed:
+        return "not assessed"
+    return "one of " + "/".join(map(str, grade.ordered))

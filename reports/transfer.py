@@ -22,6 +22,8 @@ class GradedExam:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class TransferSummary:
+    """An infant's record and exams, with what identifies the infant and the site on the page."""
+
     record: Record
     exams: tuple[GradedExam, ...]  # Oldest first.
     patient_id: str
@@ -35,7 +37,7 @@ class TransferSummary:
     software_version: str
 
     def age_on(self, day: date) -> Age | None:
-        """The postmenstrual age, if the birth data allow it."""
+        """Return the postmenstrual age on this day, if the birth data allow it."""
         born = self.record.details.born
         if born is None or self.record.gestation is None or day < born:
             return None

@@ -22,11 +22,14 @@ from reports.overlay import font, overlay
 from rop_clinical import EyeResult, Grade, ImageFindings, Laterality, eye_name, not_assessed_notice
 from rop_clinical.follow_up.history import worst_as_read
 
-_PHOTO = (720, 540)
+_PANEL_WIDTH = 720
+_PHOTO = (_PANEL_WIDTH, 540)
 _MONTAGE = 1024
 _JOINED = "Joined and blended from reduced photographs. Judge detail on the originals."
 _MARGIN = 20
-_INK, _MUTED, _WASH = "#FFFFFF", "#B8BEC6", "#1C1F24"
+_INK = "#FFFFFF"
+_MUTED = "#B8BEC6"
+_WASH = "#1C1F24"
 _BANNERS = {"URGENT": "#A8201A", "REVIEW": "#8A5300", "INCOMPLETE": "#2F5486"}
 _PLAIN_BANNER = "#3C424A"
 _LETTER_WIDTH = 0.54  # A generous mean, as a share of the font's size.
@@ -35,14 +38,15 @@ Line = tuple[str, int, str]  # Text, size and colour.
 
 
 def key_capture(document: ReportDocument, pictures: Pictures) -> Dataset:
-    """The priority, and each eye's key image and grades."""
+    """Return a picture of the priority, and of each eye's key image and grades."""
     shown = [] if document.withdrawn else [eye.images[0] for eye in document.exam.eyes]
     return _capture(document, OutputKind.KEY, _picture(document, pictures), shown)
 
 
 def montage_capture(document: ReportDocument, pictures: Pictures) -> Dataset | None:
-    """The montages side by side, the right eye's first. None if no eye has one."""
-    panels, shown = [], []
+    """Return a picture of the montages side by side, the right eye's first, or None if no eye has one."""
+    panels = []
+    shown = []
     for eye in document.exam.eyes:
         photo = montage(document, pictures, eye.laterality, width=_MONTAGE)
         if photo:
@@ -60,7 +64,8 @@ def montage_capture(document: ReportDocument, pictures: Pictures) -> Dataset | N
     dataset = _capture(document, OutputKind.MONTAGE, _stacked([_banner(document, row.width), row, footer]), shown)
     dataset.DerivationDescription = _JOINED
     sides = {image.laterality for image in shown}
-    dataset.ImageLaterality = "B" if len(sides) > 1 else sides.pop() or "U"
+    if len(sides) == 1:  # Otherwise it stays "B", for both.
+        dataset.ImageLaterality = sides.pop() or "U"
     return dataset
 
 
@@ -83,8 +88,10 @@ def _capture(
 
 
 def _picture(document: ReportDocument, pictures: Pictures) -> Image.Image:
-    sides: list[Laterality | None] = [*Laterality, None] if document.exam.eye(None) else [*Laterality]
-    width = _MARGIN + len(sides) * (_PHOTO[0] + _MARGIN)
+    sides: list[Laterality | None] = [*Laterality]
+    if document.exam.eye(None):
+        sides.append(None)
+    width = _MARGIN + len(sides) * (_PANEL_WIDTH + _MARGIN)
     parts = [_banner(document, width)]
     if not document.withdrawn:
         parts.append(_side_by_side([_panel(document, pictures, side) for side in sides]))
@@ -103,14 +110,18 @@ def _banner(document: ReportDocument, width: int) -> Image.Image:
 def _notes(document: ReportDocument) -> list[str]:
     if document.withdrawal is not None:
         return [document.withdrawal]
-    exam = document.exam
+    notes = _of_readers(document) if document.reading else wording.grounds(document)
     # The report's own notices hold dates, which stay out of the pixels.
-    later = "This is not the latest exam: see the report." if Course.of(document).later else ""
-    treated = "This infant has been treated: see the report." if document.treatments else ""
-    owed = "A treatment or bedside examination is still owed: see the report." if document.still_owed else ""
-    grounds = _of_readers(document) if document.reading else wording.grounds(document)
-    notes = [*grounds, owed, treated, later, *document.flag_texts, wording.replacement(document)]
-    return notes if document.signed else [*notes, not_assessed_notice(exam)]
+    if document.still_owed:
+        notes.append("A treatment or bedside examination is still owed: see the report.")
+    if document.treatments:
+        notes.append("This infant has been treated: see the report.")
+    if Course.of(document).later:
+        notes.append("This is not the latest exam: see the report.")
+    notes += [*document.flag_texts, wording.replacement(document)]
+    if document.signed is None:
+        notes.append(not_assessed_notice(document.exam))
+    return notes
 
 
 def _of_readers(document: ReportDocument) -> list[str]:
@@ -124,14 +135,14 @@ def _of_readers(document: ReportDocument) -> list[str]:
 def _panel(document: ReportDocument, pictures: Pictures, side: Laterality | None) -> Image.Image:
     eye = document.exam.eye(side)
     if eye is None:
-        return _text(_PHOTO[0], [(eye_name(side), 28, _INK), ("No images", 22, _INK)])
+        return _text(_PANEL_WIDTH, [(eye_name(side), 28, _INK), ("No images", 22, _INK)])
     picture = document.image(eye.images[0]).load(pictures)
-    photo = _text(_PHOTO[0], [("No picture", 28, _MUTED)], _WASH, _MARGIN)
+    photo = _text(_PANEL_WIDTH, [("No picture", 28, _MUTED)], _WASH, _MARGIN)
     if picture and document.signed:  # The marks are the model's opinion.
         photo = ImageOps.pad(Image.open(BytesIO(picture.preview)).convert("RGB"), _PHOTO)
     elif picture:  # Drawn large and then reduced, which smooths the lines.
         photo = ImageOps.pad(overlay(picture, eye.images[0], layers=False, enlarge=2), _PHOTO)
-    return _stacked([_text(_PHOTO[0], [(eye.name, 28, _INK)]), photo, _text(_PHOTO[0], _caption(document, eye))])
+    return _stacked([_text(_PANEL_WIDTH, [(eye.name, 28, _INK)]), photo, _text(_PANEL_WIDTH, _caption(document, eye))])
 
 
 def _caption(document: ReportDocument, eye: EyeResult) -> list[Line]:
@@ -147,20 +158,22 @@ def _caption(document: ReportDocument, eye: EyeResult) -> list[Line]:
         if document.signed:
             return [*signed, (f"Image {name}. The model's opinion is in the report's appendix.", 18, _MUTED)]
         lines = [*signed, ("The model's findings:", 18, _MUTED), *lines]
+    if not eye.gradable_images:
+        return lines
     grades: dict[str, Grade[Any]] = {"Severity": eye.severity, "Stage": eye.stage, "Zone": eye.zone, "Plus": eye.plus}
-    for label, grade in (grades | wording.signs(eye)).items() if eye.gradable_images else ():
+    for label, grade in (grades | wording.signs(eye)).items():
         score = wording.plus_score(eye.plus_score) if label == "Plus" else ""
-        caveats = ". ".join(filter(None, (score, wording.not_excluded(grade), wording.basis(grade))))
+        caveats = wording.joined(". ", score, wording.not_excluded(grade), wording.basis(grade))
         lines += [(wording.labelled(label, grade), 22, _INK), (caveats, 16, _MUTED)]
     return lines
 
 
 def _text(width: int, texts: Sequence[Line], ground: str = "black", indent: int = 0) -> Image.Image:
-    lines = [
-        (line, size, ink)
-        for text, size, ink in texts
-        for line in textwrap.wrap(wording.one_line(text), int((width - 2 * indent) / (_LETTER_WIDTH * size)))
-    ]
+    """Draw texts one under another, each wrapped to the width."""
+    lines = []
+    for text, size, ink in texts:
+        letters_in_a_line = int((width - 2 * indent) / (_LETTER_WIDTH * size))
+        lines += [(line, size, ink) for line in textwrap.wrap(wording.one_line(text), letters_in_a_line)]
     block = Image.new("RGB", (width, _MARGIN + sum(round(1.4 * size) for _, size, _ in lines)), ground)
     top = _MARGIN // 2
     for line, size, ink in lines:

@@ -158,7 +158,13 @@ NEXT_EXAM = _private("NEXT-EXAM", "Date of the next examination")
 TREATMENT = _private("TREATMENT", "Recorded treatment")
 FOLLOW_UNTIL = _private("FOLLOW-UNTIL", "Follow-up runs at least until")
 
-_STAGES = dict(zip(list(Stage)[1:], ("408847006", "408848001", "408849009", "408850009", "408851008"), strict=True))
+_SNOMED_STAGES = {
+    Stage.ONE: "408847006",
+    Stage.TWO: "408848001",
+    Stage.THREE: "408849009",
+    Stage.FOUR: "408850009",
+    Stage.FIVE: "408851008",
+}
 _PREFIXES = {
     Stage: "STAGE",
     Plus: "PLUS",
@@ -172,14 +178,16 @@ _PREFIXES = {
 
 
 def estimate_code(grade: Grade[Any]) -> Code:
-    """The code for a grade's estimate, or "undetermined" if it has none."""
-    return UNDETERMINED if grade.estimate is None else code_of(grade.estimate)
+    """Return the code for a grade's estimate, or "undetermined" if it has none."""
+    if grade.estimate is None:
+        return UNDETERMINED
+    return code_of(grade.estimate)
 
 
 def code_of(value: Enum) -> Code:
-    """The code for a value on any of the clinical scales."""
-    if isinstance(value, Stage) and value in _STAGES:
-        return Code(_STAGES[value], "SCT", f"Retinopathy of prematurity stage {value.value}")
+    """Return the code for a value on any of the clinical scales."""
+    if isinstance(value, Stage) and value in _SNOMED_STAGES:
+        return Code(_SNOMED_STAGES[value], "SCT", f"Retinopathy of prematurity stage {value.value}")
     if isinstance(value, Substage):
         return _private(f"STAGE-4{value}", f"Stage 4{value}")
     if isinstance(value, Sign):

@@ -12,7 +12,7 @@ from reports.identity import OutputKind
 
 
 def encapsulate(document: ReportDocument, pdf: bytes) -> Dataset:
-    """The object that holds this PDF of the document."""
+    """Return the Encapsulated PDF object that holds this PDF of the document."""
     dataset = filed_object(document, OutputKind.PDF, "DOC")
     dataset.ConversionType = "WSD"
     dataset.BurnedInAnnotation = "YES"
@@ -24,6 +24,7 @@ def encapsulate(document: ReportDocument, pdf: bytes) -> Dataset:
     if references:
         dataset.SourceInstanceSequence = [instance_reference(reference) for reference in references]
     dataset.MIMETypeOfEncapsulatedDocument = "application/pdf"
-    dataset.EncapsulatedDocument = BytesIO(pdf + b"\0" * (len(pdf) % 2))  # A buffer is written without a copy.
+    padding = b"\0" if len(pdf) % 2 else b""  # A DICOM value has an even length.
+    dataset.EncapsulatedDocument = BytesIO(pdf + padding)  # A buffer is written without a copy.
     dataset.EncapsulatedDocumentLength = len(pdf)
     return dataset

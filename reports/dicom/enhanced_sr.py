@@ -12,7 +12,10 @@ from reports.identity import derive_uid
 
 
 def as_enhanced_sr(comprehensive: bytes) -> bytes:
-    """The same content, which uses nothing that Enhanced SR lacks. Another class needs other UIDs; they repeat too."""
+    """Return our Comprehensive SR as an Enhanced SR. Its content uses nothing that Enhanced SR lacks.
+
+    An object of another class needs other UIDs. They derive from the first ones, so a retry repeats them.
+    """
     dataset = dcmread(BytesIO(comprehensive))
     dataset.SOPClassUID = EnhancedSRStorage
     dataset.SeriesInstanceUID, dataset.SOPInstanceUID = _uids(dataset.SeriesInstanceUID)

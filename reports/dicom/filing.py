@@ -29,7 +29,7 @@ _FIRST_SERIES_NUMBER = 9000
 
 
 def filed_object(document: ReportDocument, kind: OutputKind, modality: str) -> Dataset:
-    """An object with patient, study, series, equipment and times, all from the document and none from the clock."""
+    """Begin an object with its patient, study, series, equipment and times. None of them comes from the clock."""
     dataset = Dataset()
     dataset.SpecificCharacterSet = "ISO_IR 192"
     dataset.SOPClassUID = SOP_CLASSES[kind]
@@ -40,8 +40,14 @@ def filed_object(document: ReportDocument, kind: OutputKind, modality: str) -> D
     if document.study and document.study.utc_offset:  # It governs the study's time and ours alike.
         dataset.TimezoneOffsetFromUTC = document.study.utc_offset
         created = created.astimezone(datetime.strptime(document.study.utc_offset, "%z").tzinfo)
-    dataset.InstanceCreationDate = dataset.SeriesDate = dataset.ContentDate = f"{created:%Y%m%d}"
-    dataset.InstanceCreationTime = dataset.SeriesTime = dataset.ContentTime = f"{created:%H%M%S}"
+    day = f"{created:%Y%m%d}"
+    dataset.InstanceCreationDate = day
+    dataset.SeriesDate = day
+    dataset.ContentDate = day
+    time = f"{created:%H%M%S}"
+    dataset.InstanceCreationTime = time
+    dataset.SeriesTime = time
+    dataset.ContentTime = time
 
     dataset.SeriesInstanceUID = series_uid(document.id, document.revision, kind)
     dataset.SeriesNumber = _FIRST_SERIES_NUMBER + 10 * document.revision + list(OutputKind).index(kind)
@@ -62,19 +68,25 @@ def filed_object(document: ReportDocument, kind: OutputKind, modality: str) -> D
 
 
 def earlier_object(report: EarlierReport, kind: OutputKind) -> ImageReference:
-    """One object of an earlier revision."""
+    """Return a reference to one object of an earlier revision."""
     key = report.id, report.revision, kind
     return ImageReference(series_uid(*key), SOP_CLASSES[kind], instance_uid(*key), study_uid=report.study_uid)
 
 
 def sources(document: ReportDocument) -> list[ImageReference]:
-    """The source objects, each once however many frames it has."""
-    found = (document.image(image).reference for image in document.exam.images)
-    return [] if document.withdrawn else list({ref.sop_instance_uid: ref for ref in found if ref}.values())
+    """Return the objects that hold the exam's photographs, each once however many frames it has."""
+    if document.withdrawn:
+        return []
+    by_uid = {}
+    for image in document.exam.images:
+        reference = document.image(image).reference
+        if reference:
+            by_uid[reference.sop_instance_uid] = reference
+    return list(by_uid.values())
 
 
 def instance_reference(reference: ImageReference) -> Dataset:
-    """A sequence item that names one object."""
+    """Return a sequence item that names one object."""
     item = Dataset()
     item.ReferencedSOPClassUID = reference.sop_class_uid
     item.ReferencedSOPInstanceUID = reference.sop_instance_uid
@@ -82,7 +94,7 @@ def instance_reference(reference: ImageReference) -> Dataset:
 
 
 def study_references(own_study: str, objects: Iterable[ImageReference]) -> list[Dataset]:
-    """Sequence items that list objects by study and series. One that names no study is in `own_study`."""
+    """Return sequence items that list objects by study and series. One that names no study is in `own_study`."""
     by_study: dict[str, list[ImageReference]] = {}
     for reference in objects:
         by_study.setdefault(reference.study_uid or own_study, []).append(reference)
@@ -105,7 +117,7 @@ def _study_reference(study_uid: str, objects: Iterable[ImageReference]) -> Datas
 
 
 def encode(dataset: Dataset) -> bytes:
-    """A Part 10 file in explicit VR little endian."""
+    """Return the object as a Part 10 file in explicit VR little endian."""
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     buffer = BytesIO()
@@ -114,8 +126,9 @@ def encode(dataset: Dataset) -> bytes:
 
 
 def _copy_patient_and_study(dataset: Dataset, document: ReportDocument) -> None:
-    """A PACS matches on these, so they are copied as they came, even where they break a rule of the standard."""
-    subject, study = document.subject, document.study or Study()
+    """Copy the attributes that a PACS matches on as they came, even where they break a rule of the standard."""
+    subject = document.subject
+    study = document.study or Study()
     required = {
         "PatientName": subject.name,
         "PatientID": subject.id,

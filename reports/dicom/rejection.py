@@ -14,13 +14,12 @@ from reports.identity import OutputKind, derive_uid
 
 
 def rejection_note(document: ReportDocument) -> Dataset | None:
-    """A Key Object Selection (TID 2010) that lists what the document withdraws. None if that is no DICOM object."""
-    objects = [
-        earlier_object(report, kind)
-        for report, kinds in document.withdraws
-        for kind in kinds
-        if kind in SOP_CLASSES and kind is not OutputKind.REJECTION
-    ]
+    """Return a Key Object Selection (TID 2010) of the DICOM objects that the document withdraws, if there are any."""
+    objects = []
+    for report, kinds in document.withdraws:
+        for kind in kinds:
+            if kind in SOP_CLASSES and kind is not OutputKind.REJECTION:
+                objects.append(earlier_object(report, kind))
     if not objects:
         return None
     dataset = filed_object(document, OutputKind.REJECTION, "KO")
@@ -46,7 +45,7 @@ def _list_objects(note: Dataset, objects: Sequence[ImageReference]) -> None:
 
 
 def _content_item(rejected: ImageReference) -> Dataset:
-    """TID 2010 gives these items no purpose of reference, so they have no concept name."""
+    """Return the item for one rejected object. TID 2010 gives it no purpose of reference, so no concept name."""
     item = Dataset()
     item.RelationshipType = "CONTAINS"
     item.ValueType = "IMAGE" if rejected.sop_class_uid == SecondaryCaptureImageStorage else "COMPOSITE"

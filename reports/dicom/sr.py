@@ -1,8 +1,9 @@
 """The findings as a TID 1500 structured report: a measurement group per patient, eye, image and region."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from highdicom.coding_schemes import CodingSchemeIdentificationItem
@@ -45,7 +46,12 @@ from rop_clinical import (
     worst,
 )
 
-CONTAINS, MODIFIES, CONTEXT = "CONTAINS", "HAS CONCEPT MOD", "HAS OBS CONTEXT"
+# The relationships of a content item to its parent.
+CONTAINS = "CONTAINS"
+MODIFIES = "HAS CONCEPT MOD"
+CONTEXT = "HAS OBS CONTEXT"
+
+_ORDER_OF_VALUE_TYPES = "NUM", "CODE", "TEXT", "DATE"  # Within a measurement group.
 _MAX_OUTLINE_POINTS = 2000  # Graphic Data has a 16-bit length in explicit VR.
 _BY_READERS = codes.READING, codes.EYE_READING, codes.OPINION, codes.EYE_OPINION
 _STATUSES = {
@@ -59,7 +65,7 @@ Items = Iterable[ContentItem]
 
 
 def structured_report(document: ReportDocument) -> Dataset:
-    """A Comprehensive SR.
+    """Return the report as a Comprehensive SR.
 
     The header is the one that all our objects share. highdicom's own needs a source image, which a withdrawal lacks,
     reads the clock, and quotes an irregular patient name in a warning.
@@ -110,7 +116,7 @@ def _verifying_observer(document: ReportDocument, reading: Reading) -> Dataset:
 
 
 def _person_name(full_name: str) -> str:
-    """A full name cannot be split safely, so all of it stands as the family name."""
+    """Return a reader's name in DICOM's form. A full name cannot be split safely, so it is all the family name."""
     return _short_text(full_name.replace("^", " ").replace("=", " "), 63) + "^"
 
 
@@ -123,18 +129,29 @@ def _groups(document: ReportDocument) -> Items:
     if document.withdrawn:
         return
     yield from _signed_groups(document)
-    if document.at_bedside:
-        return
+    if not document.at_bedside:
+        yield from _eye_groups(document)
+        yield from _image_groups(document)
+
+
+def _eye_groups(document: ReportDocument) -> Items:
     names = wording.numbered_images(document.exam)
     for side in (*Laterality, None):
         eye = document.exam.eye(side)
-        if eye or side:
+        if eye:
+            items = [*_eye(document, eye), _text(codes.KEY_IMAGE, f"Image {names[eye.images[0].source]}")]
+        elif side:
             items = [_coded(codes.IMAGE_QUALITY, codes.INADEQUATE), _text(codes.REASON, "No images")]
-            if eye:
-                items = [*_eye(document, eye), _text(codes.KEY_IMAGE, f"Image {names[eye.images[0].source]}")]
-            yield _group(document, eye_name(side), codes.EYE_RESULT, items, _site(side))
+        else:
+            continue
+        yield _group(document, eye_name(side), codes.EYE_RESULT, items, _site(side))
+
+
+def _image_groups(document: ReportDocument) -> Items:
+    names = wording.numbered_images(document.exam)
     for image in document.exam.images:
-        name, reference = f"Image {names[image.source]}", document.image(image).reference
+        name = f"Image {names[image.source]}"
+        reference = document.image(image).reference
         source = _image_item(codes.SOURCE_OF_MEASUREMENT, reference) if reference else None
         yield _group(document, name, codes.IMAGE_RESULT, _image(image), _site(image.laterality), source)
         if reference and image.gradable:
@@ -142,7 +159,7 @@ def _groups(document: ReportDocument) -> Items:
 
 
 def _signed_groups(document: ReportDocument) -> Items:
-    """Opinions have categories of their own, so that a receiver finds only one reading of each eye."""
+    """Yield the groups of each reading. Opinions have other categories, so a receiver finds one reading an eye."""
     if document.reading is None:
         return
     yield _group(document, "Reading", codes.READING, _reading(document, document.reading))
@@ -164,23 +181,22 @@ def _group(
     about: ContentItem | None = None,
     place: ContentItem | None = None,
 ) -> ContentItem:
-    """TID 1410 for a region, and TID 1501 otherwise. `about` is its finding or site, `place` its image or region."""
-    algorithm = [
-        _text(codes.ALGORITHM_NAME, PRODUCT, MODIFIES),
-        _text(codes.ALGORITHM_VERSION, wording.one_line(document.model_version) or "unknown", MODIFIES),
-    ]
+    """Return a measurement group. `about` is its finding or finding site, and `place` its image or image region."""
     rows = [
         _text(codes.TRACKING_ID, name, CONTEXT),
         UIDRefContentItem(codes.TRACKING_UID, derive_uid("group", document.exam_id, document.revision, name), CONTEXT),
         _coded(codes.CATEGORY, category),
-        about,
-        *([] if document.at_bedside or category in _BY_READERS else algorithm),
-        place,
-        *sorted(items, key=lambda item: ("NUM", "CODE", "TEXT", "DATE").index(item.ValueType)),
     ]
-    return _container(
-        codes.GROUP, (row for row in rows if row is not None), "1410" if category is codes.REGION else "1501"
-    )
+    if about is not None:
+        rows.append(about)
+    if not document.at_bedside and category not in _BY_READERS:
+        rows.append(_text(codes.ALGORITHM_NAME, PRODUCT, MODIFIES))
+        rows.append(_text(codes.ALGORITHM_VERSION, wording.one_line(document.model_version) or "unknown", MODIFIES))
+    if place is not None:
+        rows.append(place)
+    rows += sorted(items, key=lambda item: _ORDER_OF_VALUE_TYPES.index(item.ValueType))
+    template = "1410" if category is codes.REGION else "1501"
+    return _container(codes.GROUP, rows, template)
 
 
 def _patient(document: ReportDocument) -> Items:
@@ -194,10 +210,20 @@ def _patient(document: ReportDocument) -> Items:
     if document.withdrawal is not None:
         yield _text(codes.REASON, wording.one_line(document.withdrawal) or "Not given")
         return
-    exam = document.exam
+    yield from _result(document)
+    yield from _standing(document)
+    yield from _changes(document)
+    yield from _remarks(document)
+    yield from _birth_data(document)
+
+
+def _result(document: ReportDocument) -> Items:
+    """Yield the priority and severity, and what is to be done by when."""
     yield _coded(codes.PRIORITY, codes.code_of(document.priority))
-    as_read = worst(Severity, (eye.severity for eye in document.visit.eyes))
-    yield _grade(codes.SEVERITY, as_read if document.reading else exam.severity)
+    severity = document.exam.severity
+    if document.reading:
+        severity = worst(Severity, (eye.severity for eye in document.visit.eyes))
+    yield _grade(codes.SEVERITY, severity)
     yield _text(codes.FOLLOW_UP, wording.advice(document))
     dates = {
         codes.NEXT_EXAM: document.next_exam,
@@ -207,6 +233,11 @@ def _patient(document: ReportDocument) -> Items:
     yield from (DateContentItem(name, day, CONTAINS) for name, day in dates.items() if day)
     for given in document.treatments:
         yield _text(codes.TREATMENT, f"{eye_name(given.side)}: {wording.treatment_in_full(given)}")
+
+
+def _standing(document: ReportDocument) -> Items:
+    """Yield what bears on how far the result can be relied on."""
+    exam = document.exam
     if document.reading and not document.at_bedside:
         yield _coded(codes.MODEL_PRIORITY, codes.code_of(exam.priority))
     if document.readers_disagree:
@@ -220,12 +251,18 @@ def _patient(document: ReportDocument) -> Items:
         yield _text(codes.GUIDELINE, exam.guideline)
     if document.historical:
         yield _coded(codes.HISTORICAL, codes.PRESENT)
+
+
+def _changes(document: ReportDocument) -> Items:
     course = Course.of(document)
     yield from (_text(codes.WORSENING, line) for line in course.worse)
     yield from (_text(codes.LATER_EXAM, line) for line in course.overtaken)
     yield from (_text(codes.EARLIER_LASER, line) for line in course.treated_before)
-    reasons = wording.grounds(document) if document.reading else [reason.text for reason in exam.reasons]
-    yield from (_text(codes.REASON, reason) for reason in reasons)
+
+
+def _remarks(document: ReportDocument) -> Items:
+    exam = document.exam
+    yield from (_text(codes.REASON, reason) for reason in wording.each_reason(document))
     yield from (_text(codes.COMMENT, f"Retake: {line}") for line in wording.retakes(document))
     if document.why_views_missing:
         yield _text(codes.COMMENT, wording.why_views_missing(document))
@@ -234,6 +271,9 @@ def _patient(document: ReportDocument) -> Items:
     yield _text(codes.COMMENT, wording.standing(document))
     if exam.refusals:
         yield _text(codes.COMMENT, wording.not_graded(exam))
+
+
+def _birth_data(document: ReportDocument) -> Items:
     if document.birth.gestational_age:
         yield _number(codes.GESTATION, document.birth.gestational_age.days, codes.DAYS)
     if document.birth.weight_grams:
@@ -301,11 +341,10 @@ def _eye(document: ReportDocument, eye: EyeResult) -> Items:
     if eye.map:
         yield _number(codes.JOINED_VIEWS, len(eye.map.placed))
         yield from (_number(codes.REACH[quadrant], reach) for quadrant, reach in eye.map.reach.items())
-        yield from (
-            _text(codes.COMMENT, line)
-            for line in (wording.montage_caption(document.exam, eye), wording.coverage(eye))
-            if line
-        )
+        yield _text(codes.COMMENT, wording.montage_caption(document.exam, eye))
+        coverage = wording.coverage(eye)
+        if coverage:
+            yield _text(codes.COMMENT, coverage)
     if eye.side_disputed:
         yield _coded(codes.SIDE_DISPUTED, codes.PRESENT)
     remedy = wording.remedy(document, eye)
@@ -354,29 +393,44 @@ def _findings(result: EyeResult | ImageFindings) -> Items:
         yield _coded(codes.ROP, codes.PRESENT)
 
 
+class _Shape(NamedTuple):
+    """Something that is marked on an image."""
+
+    name: str
+    finding: Code
+    graphic_type: str
+    points: Sequence[Point]
+    items: Items = ()
+
+
 def _regions(document: ReportDocument, name: str, image: ImageFindings, reference: ImageReference) -> Items:
     source = _image_item(codes.SOURCE, reference, "SELECTED FROM")
-    for part, finding, shape, points, items in _shapes(image):
-        region = ScoordContentItem(codes.IMAGE_REGION, shape, np.array(points, float), relationship_type=CONTAINS)
+    for shape in _shapes(image):
+        points = np.array(shape.points, float)
+        region = ScoordContentItem(codes.IMAGE_REGION, shape.graphic_type, points, relationship_type=CONTAINS)
         region.ContentSequence = ContentSequence([source])
-        yield _group(document, f"{name} {part}", codes.REGION, items, _coded(codes.FINDING, finding), region)
+        finding = _coded(codes.FINDING, shape.finding)
+        yield _group(document, f"{name} {shape.name}", codes.REGION, shape.items, finding, region)
 
 
-def _shapes(image: ImageFindings) -> Iterator[tuple[str, Code, str, Sequence[Point], Items]]:
-    for number, outline in enumerate((outline for outline in image.ridge if len(outline) > 1), 1):
-        points = outline[:: -(-len(outline) // _MAX_OUTLINE_POINTS)]
-        yield f"ridge {number}", codes.RIDGE, "POLYLINE", (*points, points[0]), ()
+def _shapes(image: ImageFindings) -> Iterator[_Shape]:
+    outlines = [outline for outline in image.ridge if len(outline) > 1]
+    for number, outline in enumerate(outlines, start=1):
+        step = math.ceil(len(outline) / _MAX_OUTLINE_POINTS)
+        points = outline[::step]
+        yield _Shape(f"ridge {number}", codes.RIDGE, "POLYLINE", (*points, points[0]))
     if image.disc:
-        yield "disc", codes.OPTIC_DISC, "CIRCLE", _centre_and_rim(image.disc), ()
+        yield _Shape("disc", codes.OPTIC_DISC, "CIRCLE", _centre_and_rim(image.disc))
     if image.fovea and min(image.fovea) >= 0:
-        yield "fovea", codes.FOVEA, "POINT", [image.fovea], ()
-    for number, box in enumerate(image.boxes, 1):
+        yield _Shape("fovea", codes.FOVEA, "POINT", [image.fovea])
+    for number, box in enumerate(image.boxes, start=1):
         items = _number(codes.PROBABILITY, box.probability), _text(codes.LABEL, box.label)
-        yield f"box {number}", codes.BOX, "POLYLINE", (*box.corners, box.top_left), items
+        yield _Shape(f"box {number}", codes.BOX, "POLYLINE", (*box.corners, box.top_left), items)
 
 
 def _centre_and_rim(circle: Circle) -> list[Point]:
-    return [circle.centre, (circle.centre[0] + circle.radius, circle.centre[1])]
+    x, y = circle.centre
+    return [(x, y), (x + circle.radius, y)]
 
 
 def _site(side: Laterality | None) -> ContentItem:
@@ -385,11 +439,11 @@ def _site(side: Laterality | None) -> ContentItem:
 
 
 def _grade(name: Code, grade: Grade[Any]) -> ContentItem:
-    """The estimate, modified by its basis and by every value that is not ruled out."""
-    value = codes.estimate_code(grade)
-    possible = sorted(grade.not_ruled_out, key=rank) if grade.assessed else []
-    modifiers = (codes.BASIS, codes.code_of(grade.basis)), *((codes.POSSIBLE, codes.code_of(v)) for v in possible)
-    return _coded(name, value, CONTAINS, modifiers)
+    """Return a grade's estimate, modified by its basis and by every value that is not ruled out."""
+    modifiers = [(codes.BASIS, codes.code_of(grade.basis))]
+    if grade.assessed:
+        modifiers += [(codes.POSSIBLE, codes.code_of(value)) for value in sorted(grade.not_ruled_out, key=rank)]
+    return _coded(name, codes.estimate_code(grade), CONTAINS, tuple(modifiers))
 
 
 @lru_cache(maxsize=1024)  # Most items recur in every image's group, and each is slow to make.

@@ -36,13 +36,13 @@ class LetterLine:
 
 
 def title_and_opening(letter: Letter, text: LetterText) -> tuple[str, str]:
-    """These are all that the letter's form decides."""
+    """Return the title and the first paragraph, which are all that the letter's form decides."""
     form = letter.form.name.lower()
     return text.say(f"{form}_title"), text.say(f"{form}_opening", letter.missed_on)
 
 
 def addressing(letter: Letter, head: Letterhead, text: LetterText) -> list[LetterLine]:
-    """Who the letter is about and for, without what is not known."""
+    """Return the lines on who the letter is about and for, without what is not known."""
     values = {
         "baby": " / ".join(person_names(head.name)[:2]),
         "patient_id": head.patient_id,
@@ -54,10 +54,13 @@ def addressing(letter: Letter, head: Letterhead, text: LetterText) -> list[Lette
 
 
 def next_steps(letter: Letter, head: Letterhead, text: LetterText) -> list[LetterLine]:
-    """What is owed by when, the visit, its place and the phone number."""
+    """Return the lines on what is owed by when, the visit, its place and the phone number."""
     lines = []
     if letter.treat_by:
-        eyes = "both" if len(letter.to_treat) > 1 else min(letter.to_treat).name.lower()
+        eyes = "both"
+        if len(letter.to_treat) == 1:
+            (side,) = letter.to_treat
+            eyes = side.name.lower()
         when = "treat_overdue" if letter.treat_by < letter.written_on else "treat_by"
         lines.append(LetterLine(f"{text.say(f'treat_{eyes}')} {text.say(when, letter.treat_by)}", is_stressed=True))
     if letter.needs_bedside:
@@ -75,12 +78,17 @@ def next_steps(letter: Letter, head: Letterhead, text: LetterText) -> list[Lette
 
 
 def what_is_known(letter: Letter, text: LetterText) -> list[LetterLine]:
-    """What was found in each eye, and its latest treatment."""
+    """Return the lines on what was found in each eye, and on its latest treatment."""
     if letter.is_before_first_exam:
         return [LetterLine(text.say("not_examined"))]
-    lines = [LetterLine(text.say("examined", letter.examined_on) if letter.findings else text.say("no_finding"))]
+    if letter.findings:
+        lines = [LetterLine(text.say("examined", letter.examined_on))]
+    else:
+        lines = [LetterLine(text.say("no_finding"))]
     for side in Laterality:
-        sentences = [text.say(letter.findings[side])] if letter.findings else []
+        sentences = []
+        if letter.findings:
+            sentences.append(text.say(letter.findings[side]))
         sentences += [text.say(f"had_{given.kind}", given.on) for given in letter.treatments if given.side is side]
         if sentences:
             lines.append(LetterLine(" ".join(sentences), text.say(f"{side.name.lower()}_eye")))
@@ -90,7 +98,7 @@ def what_is_known(letter: Letter, text: LetterText) -> list[LetterLine]:
 
 
 def why_it_matters(letter: Letter, text: LetterText) -> list[LetterLine]:
-    """Why to come, and what to watch for."""
+    """Return the lines on why to come, and what to watch for."""
     lines = [LetterLine(text.say("why_complete" if letter.ends_screening else "why"))]
     if letter.follow_up_until:
         lines.append(LetterLine(text.say("after_injection", letter.follow_up_until)))
@@ -100,12 +108,12 @@ def why_it_matters(letter: Letter, text: LetterText) -> list[LetterLine]:
 
 
 def _in_dialling_order(phone: str) -> str:
-    """Beside Arabic words, groups of digits would otherwise be printed from the right."""
+    """Mark a phone number as left-to-right. Beside Arabic words, its groups would be printed from the right."""
     return re.sub(r"[+(]?\d[\d ()-]*\d", "\N{LEFT-TO-RIGHT OVERRIDE}\\g<0>\N{POP DIRECTIONAL FORMATTING}", phone)
 
 
 def _visit(letter: Letter, head: Letterhead, text: LetterText) -> list[LetterLine]:
-    """After a hand-over, this site's usual place is not where the family should go."""
+    """Return the lines on the appointment and its place. After a hand-over, that is not this site's usual place."""
     lines = []
     visit = letter.appointment
     if visit and visit.at:

@@ -14,7 +14,7 @@ _LONG_PLACE = "Example place " * 14
 
 
 def fullest_letters(text: LetterText, head: Letterhead) -> Iterator[tuple[Letter, Letterhead]]:
-    """For each form, an infant who is owed everything at once, with long names and the longest of each choice."""
+    """Yield letters for an infant who is owed everything at once, with long names and the longest of each choice."""
     year = [date(2027, 1, 1) + timedelta(days=days) for days in range(365)]
     day = max(year, key=lambda each: len(text.date_in_words(each)))
     finding = max(Finding, key=lambda each: len(text.sentences[each]))
@@ -39,9 +39,9 @@ def fullest_letters(text: LetterText, head: Letterhead) -> Iterator[tuple[Letter
     )
     for form in Form:
         yield replace(fullest, form=form), head
-    yield replace(fullest, written_on=day, appointment=None, place="", handed_over_to=_LONG_PLACE), head
-    yield (
-        replace(fullest, form=Form.MISSED_VISIT, is_call_back=True, examine_by=None, needs_bedside=False, findings={}),
-        head,
-    )
-    yield replace(fullest, treat_by=None, examine_by=None, needs_bedside=False, findings={}), head
+    handed_over = replace(fullest, written_on=day, appointment=None, place="", handed_over_to=_LONG_PLACE)
+    without_exam = replace(fullest, examine_by=None, needs_bedside=False, findings={})
+    called_back = replace(without_exam, form=Form.MISSED_VISIT, is_call_back=True)
+    screening_ended = replace(without_exam, treat_by=None)
+    for letter in (handed_over, called_back, screening_ended):
+        yield letter, head

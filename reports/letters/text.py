@@ -24,6 +24,8 @@ class BadText(ValueError):
 
 @dataclass(frozen=True, kw_only=True)
 class LetterText:
+    """Every word that a letter can print in one language."""
+
     language: str  # Its name, in that language.
     model_translated: bool
     date_format: str
@@ -43,17 +45,17 @@ class LetterText:
         return {**calendar, **self.sentences}
 
     def date_in_words(self, day: date) -> str:
-        """With the weekday and the month by name, so that nobody takes the day for the month."""
+        """Return a date with its weekday and month by name, so that nobody takes the day for the month."""
         names = {"weekday": self.weekdays[day.weekday()], "month": self.months[day.month - 1]}
         return self.date_format.format(day=day.day, year=day.year, **names)
 
     def say(self, key: str, day: date | None = None, time: str = "") -> str:
-        """A sentence with its placeholders filled."""
+        """Return the sentence of this key, with its placeholders filled."""
         return self.sentences[key].format(date=self.date_in_words(day) if day else "", time=time)
 
 
 def parse_text(source: str) -> LetterText:
-    """The text in a file's contents. Raises BadText."""
+    """Read a letter's text from the contents of its TOML file. Raises BadText."""
     try:
         file = tomllib.loads(source)
     except tomllib.TOMLDecodeError as error:
@@ -95,7 +97,10 @@ def _check_keys(table: object, wanted: Collection[str], where: str, optional: Co
 
 
 def _words(key: str, value: object, in_english: str) -> str:
-    """A value on one line. It needs the English one's placeholders, since a sentence without its date would mislead."""
+    """Check one value of the file, and return it on one line.
+
+    It needs the same placeholders as the English, since a sentence without its date would mislead.
+    """
     if not isinstance(value, str) or not value.strip():
         raise BadText(f"{key} must be some words in quotes")
     if len(value) > LONGEST_SENTENCE:

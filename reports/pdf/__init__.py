@@ -11,10 +11,10 @@ from reports.identity import PRODUCT
 from reports.pdf.details import details
 from reports.pdf.evidence import evidence
 from reports.pdf.history import history
+from reports.pdf.preliminary import preliminary_page, withdrawal_page
 from reports.pdf.sheets import body_size, fitted, foot, head, write_sheets
 from reports.pdf.signed import signed_page
-from reports.pdf.styles import fonts
-from reports.pdf.summary import preliminary_page, withdrawal_page
+from reports.pdf.typefaces import fonts
 
 # The room that a section's heading needs to stay with its first pictures.
 _COURSE_START = 400
@@ -22,7 +22,7 @@ _EVIDENCE_START = 230
 
 
 def write_pdf(document: ReportDocument, pictures: Pictures) -> bytes:
-    """The whole report. Each picture is loaded only while it is drawn."""
+    """Return the whole report as a PDF. Each picture is loaded only while it is drawn."""
     width, height = body_size(document.paper)
     with fonts():
         page_one = fitted(partial(_page_one, document, pictures, height), width, height)
@@ -47,7 +47,7 @@ def _page_one(document: ReportDocument, pictures: Pictures, height: float, width
 
 
 def _later_pages(document: ReportDocument, pictures: Pictures, width: float) -> list[Flowable]:
-    """In a signed report, the model's findings come after the infant's course, as an appendix."""
+    """Return what follows page one. In a signed report, the model's findings come last, as an appendix."""
     if document.withdrawn:
         return []
     course = history(document, pictures, width) if document.history else []

@@ -68,23 +68,23 @@ def _eye(document: ReportDocument, side: Laterality | None) -> Cell:
 
 
 def _grades(document: ReportDocument, eye: EyeResult) -> Cell:
-    scores = wording.plus_score(eye.plus_score), wording.chance("plus", eye.plus_probability)
+    scores = wording.plus_score(eye.plus_score), wording.named_probability("plus", eye.plus_probability)
     lines = [
-        _graded("Stage", eye.stage, wording.chance("ROP", eye.rop_probability), wording.basis(eye.stage)),
+        _graded("Stage", eye.stage, wording.named_probability("ROP", eye.rop_probability), wording.basis(eye.stage)),
         _graded("Zone", eye.zone, wording.extent(eye), wording.basis(eye.zone)),
         _graded("Plus", eye.plus, *scores, wording.vascular(eye.vascular), wording.basis(eye.plus)),
     ]
     # The row of a sign stands in both columns or in neither.
     if any(other.aggressive.assessed for other in document.exam.eyes):
-        lines.append(_graded("Aggressive", eye.aggressive, wording.chance("", eye.aggressive_probability)))
+        lines.append(_graded("Aggressive", eye.aggressive, wording.named_probability("", eye.aggressive_probability)))
     if any(other.laser.assessed for other in document.exam.eyes):
-        lines.append(_graded("Laser scars", eye.laser, wording.chance("", eye.laser_probability)))
+        lines.append(_graded("Laser scars", eye.laser, wording.named_probability("", eye.laser_probability)))
     lines.append(_graded("Severity", eye.severity))
-    if document.was_treated(None if eye.side_disputed else eye.laterality):
+    if document.was_treated(eye.sure_side):
         return [*lines, line("ETROP", [text(wording.NO_TYPE)])]
     return [*lines, _graded("ETROP", eye.etrop, wording.IF_TREATED if eye.treated else "")]
 
 
 def _graded(label: str, grade: Grade[Any], *remarks: str) -> Flowable:
-    small_print = ". ".join(remark for remark in (wording.not_excluded(grade), *remarks) if remark)
+    small_print = wording.joined(". ", wording.not_excluded(grade), *remarks)
     return line(label, [text(wording.verdict(grade)), *notes(small_print)])

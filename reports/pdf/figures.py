@@ -14,12 +14,14 @@ from reportlab.platypus import Flowable
 from reports.document import Pictures, ReportDocument, SourceImage
 from reports.montage import montage_jpeg
 from reports.overlay import overlay
-from reports.pdf.styles import FONT, INK, MUTED, NAVY, RULE, WASH
+from reports.pdf.styles import INK, MUTED, NAVY, RULE, WASH
+from reports.pdf.typefaces import FONT
 from rop_clinical import ImageFindings, Laterality, Zone
 
 _DISEASE = HexColor("#A8201A")
-# Schematic radii as shares of the diagram's: inner and outer edge of each zone.
-_BANDS = {Zone.ONE: (0.12, 0.36), Zone.POSTERIOR_TWO: (0.36, 0.47), Zone.TWO: (0.47, 0.8), Zone.THREE: (0.8, 0.88)}
+# The schematic edges of each zone, as shares of the diagram's radius.
+_INNER_EDGES = {Zone.ONE: 0.12, Zone.POSTERIOR_TWO: 0.36, Zone.TWO: 0.47, Zone.THREE: 0.8}
+_OUTER_EDGES = {Zone.ONE: 0.36, Zone.POSTERIOR_TWO: 0.47, Zone.TWO: 0.8, Zone.THREE: 0.88}
 
 
 class PhotographFigure(Flowable):
@@ -35,11 +37,17 @@ class PhotographFigure(Flowable):
         layers: bool = False,
     ) -> None:
         super().__init__()
-        self.pictures, self.source, self.findings, self.layers = pictures, source, findings, layers
-        self.width, self.height = width, width * 0.75
+        self.pictures = pictures
+        self.source = source
+        self.findings = findings
+        self.layers = layers
+        self.width = width
+        self.height = width * 0.75
 
     def draw(self) -> None:
-        canvas, picture = self.canv, self.source.load(self.pictures)
+        """Load the picture only now, so that a report holds one in memory at a time."""
+        canvas = self.canv
+        picture = self.source.load(self.pictures)
         canvas.setFillColor(black if picture else WASH)
         canvas.rect(0, 0, self.width, self.height, stroke=False, fill=True)
         if picture is None:
@@ -61,10 +69,14 @@ class Montage(Flowable):
 
     def __init__(self, document: ReportDocument, pictures: Pictures, side: Laterality | None, width: float) -> None:
         super().__init__()
-        self.document, self.pictures, self.side = document, pictures, side
-        self.width, self.height = width, width * 0.75
+        self.document = document
+        self.pictures = pictures
+        self.side = side
+        self.width = width
+        self.height = width * 0.75
 
     def draw(self) -> None:
+        """Blend the views only now, since a page may be laid out several times before it is drawn."""
         jpeg = montage_jpeg(self.document, self.pictures, self.side, width=640)
         if jpeg:
             self.canv.drawImage(ImageReader(BytesIO(jpeg)), 0, 0, self.width, self.height)
@@ -78,10 +90,13 @@ class ZoneDiagram(Flowable):
         self.side = side
         self.zones = zones
         self.hours = hours
-        self.width = self.height = width
+        self.width = width
+        self.height = width
 
     def draw(self) -> None:
-        canvas, radius = self.canv, self.width / 2 - 7
+        """Draw the ridge, and over it the clock's sectors, the zones, the disc, the fovea and four of the hours."""
+        canvas = self.canv
+        radius = self.width / 2 - 7
         temporal = -1 if self.side is Laterality.RIGHT else 1
         offset = temporal * 0.1 * radius  # From the disc, which is the origin, to the middle of the retina.
         canvas.translate(self.width / 2 - offset, self.height / 2)
@@ -92,33 +107,36 @@ class ZoneDiagram(Flowable):
             canvas.line(0, 0, *_on_clock(hour + 0.5, 0.8 * radius))
         canvas.setStrokeColor(INK)
         canvas.circle(offset, 0, 0.9 * radius)
-        canvas.circle(0, 0, _BANDS[Zone.TWO][1] * radius)
-        canvas.circle(0, 0, _BANDS[Zone.ONE][1] * radius)
+        canvas.circle(0, 0, _OUTER_EDGES[Zone.TWO] * radius)
+        canvas.circle(0, 0, _OUTER_EDGES[Zone.ONE] * radius)
         canvas.setFillColor(white)
         canvas.circle(0, 0, 1.8, fill=True)
         canvas.setFillColor(MUTED)
         canvas.circle(temporal * 0.18 * radius, 0, 0.8, stroke=False, fill=True)
         canvas.setDash(1, 1.5)
-        canvas.circle(0, 0, _BANDS[Zone.POSTERIOR_TWO][1] * radius)
+        canvas.circle(0, 0, _OUTER_EDGES[Zone.POSTERIOR_TWO] * radius)
         canvas.setFont(FONT, 6)
         for hour in (12, 3, 6, 9):
             x, y = _on_clock(hour, radius + 2)
-            canvas.drawCentredString(x + offset * (hour in (3, 9)), y - 2, str(hour))
+            if hour in (3, 9):  # These stand beside the retina's outline, which is not centred on the disc.
+                x += offset
+            canvas.drawCentredString(x, y - 2, str(hour))
 
     def _draw_ridge(self, radius: float) -> None:
         zones = self.zones
         if zones != {Zone.THREE}:  # Zone III is only a crescent, so a range stops short of it.
             zones -= {Zone.THREE}
-        inner, outer = min(_BANDS[zone][0] for zone in zones), max(_BANDS[zone][1] for zone in zones)
+        inner = min(_INNER_EDGES[zone] for zone in zones)
+        outer = max(_OUTER_EDGES[zone] for zone in zones)
         self.canv.setFillColor(_DISEASE, alpha=1 if len(self.zones) == 1 else 0.4)
         for hour in sorted(self.hours):
             arc = [hour - 0.5 + step / 4 for step in range(5)]
             sector = self.canv.beginPath()
             sector.moveTo(*_on_clock(arc[0], inner * radius))
-            for point in [_on_clock(at, outer * radius) for at in arc] + [
-                _on_clock(at, inner * radius) for at in arc[::-1]
-            ]:
-                sector.lineTo(*point)
+            for at in arc:
+                sector.lineTo(*_on_clock(at, outer * radius))
+            for at in reversed(arc):
+                sector.lineTo(*_on_clock(at, inner * radius))
             self.canv.drawPath(sector, stroke=False, fill=True)
         self.canv.setFillAlpha(1)
 
@@ -132,16 +150,36 @@ class Mark:
     model_version: str
     hollow: bool
 
+    @property
+    def exact_value(self) -> float | None:
+        """The value, unless it is a range or unknown."""
+        if self.span is None:
+            return None
+        lowest, highest = self.span
+        return lowest if lowest == highest else None
+
 
 class Plot(Flowable):
     """Values against age in weeks, with a shaded band at `today`."""
 
     def __init__(self, marks: Sequence[Mark], weeks: range, levels: range, today: float, width: float) -> None:
         super().__init__()
-        self.marks, self.weeks, self.levels, self.today = marks, weeks, levels, today
-        self.width, self.height = width, 84
+        self.marks = marks
+        self.weeks = weeks
+        self.levels = levels
+        self.today = today
+        self.width = width
+        self.height = 84
 
     def draw(self) -> None:
+        """Draw the axes, then the lines between the marks, and then the marks."""
+        self._draw_axes()
+        self.canv.setStrokeColor(NAVY)
+        self.canv.setLineWidth(1)
+        self._draw_lines()
+        self._draw_marks()
+
+    def _draw_axes(self) -> None:
         canvas = self.canv
         canvas.setFillColor(WASH)
         canvas.rect(self._x(self.today) - 4, 12, 8, self.height - 14, stroke=False, fill=True)
@@ -154,12 +192,18 @@ class Plot(Flowable):
             canvas.drawRightString(19, self._y(level) - 2.5, str(level))
         for week in self.weeks:
             canvas.drawCentredString(self._x(week), 3, str(week))
-        canvas.setStrokeColor(NAVY)
-        canvas.setLineWidth(1)
-        for one, other in pairwise(self.marks):  # No line passes through an uncertain value, or joins two models.
-            exact = [mark.span[0] for mark in (one, other) if mark.span and mark.span[0] == mark.span[1]]
-            if len(exact) == 2 and one.model_version == other.model_version:
-                canvas.line(self._x(one.weeks), self._y(exact[0]), self._x(other.weeks), self._y(exact[1]))
+
+    def _draw_lines(self) -> None:
+        """Join neighbouring marks. No line passes through an uncertain value, or joins two models."""
+        for one, other in pairwise(self.marks):
+            if one.exact_value is None or other.exact_value is None or one.model_version != other.model_version:
+                continue
+            start = self._x(one.weeks), self._y(one.exact_value)
+            end = self._x(other.weeks), self._y(other.exact_value)
+            self.canv.line(*start, *end)
+
+    def _draw_marks(self) -> None:
+        canvas = self.canv
         for mark in self.marks:
             x = self._x(mark.weeks)
             canvas.setDash([] if mark.span else [1, 2])
@@ -178,7 +222,7 @@ class Plot(Flowable):
 
 
 def ticks(low: float, high: float, most: int) -> range:
-    """Whole numbers for an axis that covers `low` to `high`."""
+    """Return whole numbers for an axis that covers `low` to `high` in about `most` steps."""
     step = max(1, math.ceil((high - low) / most))
     return range(math.floor(low / step) * step, math.ceil(high / step) * step + 1, step)
 

@@ -21,9 +21,11 @@ _SHARES = 1.0, 0.92, 0.84, 0.76, 0.68, 0.6  # Of the column, tried in turn for f
 
 @dataclass(frozen=True)
 class Figure:
-    draw: Callable[[float], Flowable]  # From a width.
+    """A picture with its caption, whose size is yet to be chosen."""
+
+    draw: Callable[[float], Flowable]  # Makes the picture at a given width.
     caption: str
-    span: float = 1  # Its width in a row, beside a photograph's.
+    span: float = 1  # Its width in a row, as a multiple of a photograph's.
 
 
 def figures_of(document: ReportDocument, pictures: Pictures, side: Laterality | None) -> list[Figure]:
@@ -91,7 +93,7 @@ def fitted(eyes: list[list[Figure]], column: float, room: float) -> list[Cell]:
 
 
 def _second_view(eye: EyeResult) -> list[ImageFindings]:
-    """Another graded view, if there is one. That of the disc comes first, since plus is judged there."""
+    """Return another graded view, if there is one. That of the disc comes first, since plus is judged there."""
     others = [image for image in eye.images[1:] if image.gradable]
     with_disc = [image for image in others if image.disc]
     return (with_disc or others)[:1]
@@ -110,7 +112,7 @@ def _spans(figures: list[Figure]) -> float:
 
 
 def _row(figures: list[Figure], width: float, spans: float) -> Cell:
-    """The figures side by side, in a width that has room for so many photographs."""
+    """Return the figures side by side, in a width that has room for `spans` photographs."""
     if not figures:
         return []
     unit = (width - _GAP * (math.ceil(spans) - 1)) / spans

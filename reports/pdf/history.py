@@ -33,85 +33,113 @@ _KEY = (
 
 
 def history(document: ReportDocument, pictures: Pictures, width: float) -> list[Flowable]:
-    """The flowables of the page, for a document with other exams."""
-    course, gestation = Course.of(document), document.birth.gestational_age
+    """Return the flowables of the page, for a document with other exams."""
+    course = Course.of(document)
+    gestation = document.birth.gestational_age
     born = document.born or course.visits[0].when.date()
-    days = [(visit.when.date() - born).days + (gestation.days if gestation else 0) for visit in course.visits]
-    axis = "Postmenstrual age, weeks" if gestation else "Weeks since birth (gestational age not provided)"
+    age_at_birth = gestation.days if gestation else 0
+    ages_in_days = [age_at_birth + (visit.when.date() - born).days for visit in course.visits]
     title = [heading("Over time", "Other exams of this infant"), Spacer(0, 4)]
-    table = _exams(course, days, "PMA" if gestation else "Age")
+    table = _exams(course, ages_in_days, "PMA" if gestation else "Age")
     if document.at_bedside:  # The plots and pictures are of photographs.
         return [*title, table]
+    axis = "Postmenstrual age, weeks" if gestation else "Weeks since birth (gestational age not provided)"
     column = COLUMN * width
-    right, left = (
-        [
-            text(eye_name(side), 10, bold=True),
-            *_plots(course, days, side, column),
-            note(axis, TA_CENTER),
-            Spacer(0, 6),
-            _key_images(document, pictures, course, side, column),
-        ]
-        for side in Laterality
-    )
-    return [*title, columns([right, left], ("BOTTOMPADDING", *ALL, 4)), note(_KEY), Spacer(0, 8), table]
+    eyes = []
+    for side in Laterality:
+        name = text(eye_name(side), 10, bold=True)
+        plots = _plots(course, ages_in_days, side, column)
+        key_images = _key_images(document, pictures, course, side, column)
+        eyes.append([name, *plots, note(axis, TA_CENTER), Spacer(0, 6), key_images])
+    return [*title, columns(eyes, ("BOTTOMPADDING", *ALL, 4)), note(_KEY), Spacer(0, 8), table]
 
 
-def _plots(course: Course, days: list[int], side: Laterality, width: float) -> Cell:
-    """The stage, and below it the plus score if the model gives one, or else any vascular score."""
+def _plots(course: Course, ages_in_days: list[int], side: Laterality, width: float) -> Cell:
+    """Plot the stage, and below it the plus score if the model gives one, or else any vascular score."""
+    ages = [days / 7 for days in ages_in_days]
+    weeks = ticks(ages[0] - 0.2, ages[-1] + 0.2, 8)
+    today = ages[len(course.earlier)]
     has_plus_score = any(eye.plus_score is not None for eye in course.today.eyes)
-    stages, scores = [], []
-    for visit, day in zip(course.visits, days, strict=True):
+    stages = []
+    scores = []
+    for visit, age in zip(course.visits, ages, strict=True):
         eye = visit.eye(side)
         if eye is None:
             continue
-        hollow = visit.model_version != course.today.model_version
+        is_other_model = visit.model_version != course.today.model_version
         if visit.signed:  # A reader's stage is on no model's scale.
-            stages.append(Mark(day / 7, _stage_span(eye), course.today.model_version, hollow=False))
+            stages.append(Mark(age, _stage_span(eye), course.today.model_version, hollow=False))
         else:
-            stages.append(Mark(day / 7, _stage_span(eye), visit.model_version, hollow))
-        score = eye.plus_score if has_plus_score else (eye.vascular.score if eye.vascular else None)
+            stages.append(Mark(age, _stage_span(eye), visit.model_version, hollow=is_other_model))
+        score = eye.plus_score if has_plus_score else _vascular_score(eye)
         if score is not None and not eye.side_disputed:
-            scores.append(Mark(day / 7, (score, score), visit.model_version, hollow))
-    title, levels = "Plus score, 1-9", range(1, 10, 2)
-    if not has_plus_score:  # Both eyes set the scale, so that their plots compare.
-        values = [-1.0, 3.0, *(eye.vascular.score for visit in course.visits for eye in visit.eyes if eye.vascular)]
-        title, levels = "Vascular score, SD above normal", ticks(min(values), max(values), 5)
-    weeks, today = ticks(days[0] / 7 - 0.2, days[-1] / 7 + 0.2, 8), days[len(course.earlier)] / 7
+            scores.append(Mark(age, (score, score), visit.model_version, hollow=is_other_model))
+
     plots = [note("Stage"), Plot(stages, weeks, range(len(Stage)), today, width)]
-    if any(eye.vascular or eye.plus_score is not None for visit in course.visits for eye in visit.eyes):
-        plots += [note(title), Plot(scores, weeks, levels, today, width)]
+    all_eyes: list[EyeGrades] = []
+    for visit in course.visits:
+        all_eyes += visit.eyes
+    if has_plus_score:
+        plots += [note("Plus score, 1-9"), Plot(scores, weeks, range(1, 10, 2), today, width)]
+    elif any(eye.vascular or eye.plus_score is not None for eye in all_eyes):
+        # Both eyes set the scale, so that their plots compare.
+        values = [-1.0, 3.0, *(eye.vascular.score for eye in all_eyes if eye.vascular)]
+        levels = ticks(min(values), max(values), 5)
+        plots += [note("Vascular score, SD above normal"), Plot(scores, weeks, levels, today, width)]
     return plots
 
 
+def _vascular_score(eye: EyeGrades) -> float | None:
+    return eye.vascular.score if eye.vascular else None
+
+
 def _stage_span(eye: EyeGrades) -> tuple[float, float] | None:
+    """Return the lowest and highest stage that the eye may have, or None if the stage or the side is not known."""
     stages = eye.stage.candidates
-    known = (eye.shows_rop or len(stages) == 1) and not eye.side_disputed
-    return (min(stages), max(stages)) if known else None
+    if eye.side_disputed or (len(stages) > 1 and not eye.shows_rop):
+        return None
+    return min(stages), max(stages)
 
 
 def _key_images(document: ReportDocument, pictures: Pictures, course: Course, side: Laterality, width: float) -> Table:
+    """Return the eye's last graded key image beside today's."""
+
     def shown(exam: OtherExam, when: str) -> Cell:
         source, findings = exam.key_images[side]
         eye = exam.visit.eye(side)
-        doubt = ", side in doubt" if eye and eye.side_disputed else ""
-        finding = wording.grades_in_brief(eye) if eye and exam.visit.signed else wording.finding(findings)
-        captions = notes(f"{when}: {exam.visit.when:%Y-%m-%d}{doubt}", finding, wording.not_seen(findings))
+        title = f"{when}: {exam.visit.when:%Y-%m-%d}"
+        if eye and eye.side_disputed:
+            title += ", side in doubt"
+        finding = wording.finding(findings)
+        if eye and exam.visit.signed:
+            finding = wording.grades_in_brief(eye)
+        captions = notes(title, finding, wording.not_seen(findings))
         return [PhotographFigure(pictures, source, findings, width / 2 - 2), *captions]
 
-    graded = [exam for exam in course.earlier if side in exam.key_images and exam.key_images[side][1].gradable]
-    today = OtherExam(course.today, document.key_images())
     before: Cell = [note("No earlier image")]
+    graded = [exam for exam in course.earlier if _has_graded_key_image(exam, side)]
     if graded:
         is_treated_since = _treated_between(course, graded[-1].visit, course.today, side)
         before = shown(graded[-1], "Before treatment" if is_treated_since else "Earlier")
-    now = shown(today, "This exam") if side in today.key_images else [note("No images in this exam")]
+    now: Cell = [note("No images in this exam")]
+    today = OtherExam(course.today, document.key_images())
+    if side in today.key_images:
+        now = shown(today, "This exam")
     return pair([before, now], width)
 
 
-def _exams(course: Course, days: list[int], age_title: str) -> Table:
+def _has_graded_key_image(exam: OtherExam, side: Laterality) -> bool:
+    if side not in exam.key_images:
+        return False
+    _, findings = exam.key_images[side]
+    return findings.gradable
+
+
+def _exams(course: Course, ages_in_days: list[int], age_title: str) -> Table:
+    """Return the table of exams, the latest first, with this exam's row shaded."""
     marks = [""] * len(course.earlier) + ["This exam"] + ["Later exam"] * len(course.later)
     exams = [*course.earlier, OtherExam(course.today), *course.later]
-    rows = [_exam_row(course, *row) for row in zip(exams, marks, days, strict=True)]
+    rows = [_exam_row(course, exam, mark, age) for exam, mark, age in zip(exams, marks, ages_in_days, strict=True)]
     titles = [text(title, 8, MUTED) for title in ("Examined", age_title, "Priority", *map(eye_name, Laterality))]
     today = len(course.later) + 1
     table = grid(
@@ -126,7 +154,8 @@ def _exams(course: Course, days: list[int], age_title: str) -> Table:
 
 
 def _exam_row(course: Course, exam: OtherExam, mark: str, days: int) -> list[Cell]:
-    visit, unknown = exam.visit, exam.visit.eye(None)
+    visit = exam.visit
+    unknown = visit.eye(None)
     remarks = [_graded_by(course, visit), exam.doubt]
     if unknown:
         remarks.append(f"{eye_name(None)}: {wording.in_sentence(wording.grades_in_brief(unknown))}")
@@ -151,11 +180,13 @@ def _graded_by(course: Course, visit: Visit) -> str:
         return "Photographs, not signed"
     if visit.model_version != course.today.model_version:
         return f"Graded by another model version: {visit.model_version[:80]}"
-    return "Not signed" if course.today.signed else ""
+    if course.today.signed:
+        return "Not signed"
+    return ""
 
 
 def _treated_between(course: Course, earlier: Visit | None, visit: Visit, side: Laterality) -> list[Treatment]:
-    """This eye's treatments before a visit, but for those that came before the earlier one too."""
+    """Return this eye's treatments before a visit, without those that came before the earlier visit too."""
     before = treatments_before(visit.when.date(), side, course.treatments)
     return [given for given in before if earlier is None or given.on >= earlier.when.date()]
 

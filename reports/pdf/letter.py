@@ -18,27 +18,14 @@ from reports.letters.fullest import fullest_letters
 from reports.letters.text import BadText, LetterText
 from reports.pdf.prose import TooWide, prose
 from reports.pdf.sheets import SIZES, body_size, head, printed_logo, write_sheets
-from reports.pdf.styles import (
-    ALL,
-    FONT,
-    INK,
-    MUTED,
-    NAVY,
-    RULE,
-    WASH,
-    Cell,
-    first_without_font,
-    fonts,
-    grid,
-    height_of,
-    is_right_to_left,
-    note,
-    padding,
-)
+from reports.pdf.styles import ALL, INK, MUTED, NAVY, RULE, WASH, Cell, grid, height_of, note, padding
+from reports.pdf.typefaces import FONT, first_without_font, fonts, is_right_to_left
 from rop_clinical import DEVICE_NOTICE
 from rop_clinical.letter import Letter
 
-_SIDE_MARGIN, _TOP, _BOTTOM = 48, 36, 44
+_SIDE_MARGIN = 48
+_TOP = 36
+_BOTTOM = 44
 _TYPE_SIZES = (12, 11.5, 11, 10.5, 10, 9.5, 9)  # The largest that fits is used.
 _LABEL_SHARE = 0.24
 _BOX_PADDING = 9
@@ -46,7 +33,7 @@ _LONGEST_NAME = 120
 
 
 def write_letter(letter: Letter, letterhead: Letterhead, text: LetterText) -> bytes:
-    """The PDF. Raises BadText rather than print a letter that is cut off or cannot be read."""
+    """Return the letter as a PDF. Raises BadText rather than print a letter that is cut off or cannot be read."""
     page_width, page_height = SIZES[letterhead.paper]
     width = page_width - 2 * _SIDE_MARGIN
     file = BytesIO()
@@ -76,7 +63,7 @@ def check_text(text: LetterText, letterhead: Letterhead) -> None:
 
 
 def write_proof(text: LetterText, english: LetterText, approval: str, paper: Paper, created: datetime) -> bytes:
-    """Every sentence as it prints, under the English. Raises BadText."""
+    """Return a PDF of every sentence as it prints, under the English. Raises BadText."""
     width, _ = body_size(paper)
     with fonts():
         _require_fonts(text.all_words)
@@ -98,7 +85,7 @@ def write_proof(text: LetterText, english: LetterText, approval: str, paper: Pap
 
 
 def _require_fonts(words: Mapping[str, str]) -> None:
-    """A printer may not have a font that the file lacks, and a parent cannot read code points."""
+    """Raise BadText for a character that no embedded font has, since a parent cannot read code points."""
     for key, content in words.items():
         char = first_without_font(content)
         if char is None:
@@ -142,8 +129,10 @@ class _Page:
         self._right_to_left = is_right_to_left(text.sentences["why"])
 
     def content(self, letter: Letter, letterhead: Letterhead) -> Cell:
-        """What to do comes before what was found, since a parent may read no further."""
-        text, size, width = self._text, self._size, self._width
+        """Return the page's flowables. What to do comes before what was found, since a parent may read no further."""
+        text = self._text
+        size = self._size
+        width = self._width
         title, opening = compose.title_and_opening(letter, text)
         addressing = [_shortened(line) for line in compose.addressing(letter, letterhead, text)]
         inside = width - 2 * _BOX_PADDING
@@ -182,13 +171,15 @@ class _Page:
         return cell
 
     def _labelled(self, line: LetterLine, size: float, width: float) -> Table:
-        """A value is a paragraph of its own, so it can be in another script than the letter."""
+        """Return a value beside its label. It is a paragraph of its own, so it can be in another script."""
         gap = 6
-        widths = [_LABEL_SHARE * width - gap, gap, (1 - _LABEL_SHARE) * width]
+        label_width = _LABEL_SHARE * width - gap
+        value_width = (1 - _LABEL_SHARE) * width
+        widths = [label_width, gap, value_width]
         cells = [
-            self._prose(line.label, size, widths[0], MUTED),
+            self._prose(line.label, size, label_width, MUTED),
             [],
-            self._prose(line.words, size, widths[2], bold=line.is_stressed),
+            self._prose(line.words, size, value_width, bold=line.is_stressed),
         ]
         if self._right_to_left:
             cells.reverse()
@@ -200,7 +191,7 @@ class _Page:
 
 
 def _shortened(line: LetterLine) -> LetterLine:
-    """Only a name is ever cut."""
+    """Cut a very long name. Nothing else in a letter is ever cut."""
     if len(line.words) <= _LONGEST_NAME:
         return line
     return LetterLine(line.words[:_LONGEST_NAME] + "…", line.label, line.is_stressed)

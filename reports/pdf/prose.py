@@ -6,7 +6,8 @@ import unicodedata
 from reportlab.lib.colors import Color
 from reportlab.lib.enums import TA_LEFT, TA_RIGHT
 
-from reports.pdf.styles import INK, Cell, is_right_to_left, needs_shaping, text, whole_line, width_of
+from reports.pdf.styles import INK, Cell, text, whole_line
+from reports.pdf.typefaces import is_right_to_left, needs_shaping, width_of
 from reports.wording import one_line
 
 _WIDE = "\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef"  # Chinese and Japanese, which have no spaces between words.
@@ -23,9 +24,9 @@ class TooWide(ValueError):
 def prose(
     content: str, size: float, width: float, colour: Color = INK, *, bold: bool = False, right_to_left: bool = False
 ) -> Cell:
-    """A whole paragraph. reportlab breaks lines only at spaces and from the left, so the others are broken here.
+    """Return a whole paragraph in any script. Raises TooWide.
 
-    Raises TooWide.
+    reportlab breaks lines only at spaces and from the left, so Chinese, Japanese and Arabic are broken into lines here.
     """
     content = unicodedata.normalize("NFC", one_line(content))
     is_plain = not (is_right_to_left(content) or re.search(f"[{_WIDE}]", content))

@@ -15,20 +15,23 @@ from reportlab.platypus import BaseDocTemplate, Flowable, Frame, Image, KeepInFr
 from reports import wording
 from reports.document import Paper
 from reports.identity import PRODUCT
-from reports.pdf.styles import ALL, FONT, INK, MUTED, NAVY, RULE, grid, note, text
+from reports.pdf.styles import ALL, INK, MUTED, NAVY, RULE, grid, note, text
 from reports.pdf.top import NOT_PROVIDED
+from reports.pdf.typefaces import FONT
 
 rl_config.useA85 = 0  # It would make every picture a quarter larger, slowly.
 
 SIZES = {Paper.A4: A4, Paper.LETTER: LETTER}
-_SIDE_MARGIN, _END_MARGIN = 38, 24
-_HEAD, _FOOT = 36, 36
+_SIDE_MARGIN = 38
+_END_MARGIN = 24
+_HEAD = 36
+_FOOT = 36
 _BOTTOM = _END_MARGIN + _FOOT + 4
 _LOGO = (96, 23)
 
 
 def body_size(paper: Paper) -> tuple[float, float]:
-    """The width and the height between the margins, the head and the foot."""
+    """Return the width and the height between the margins, the head and the foot."""
     page_width, page_height = SIZES[paper]
     return page_width - 2 * _SIDE_MARGIN, page_height - _END_MARGIN - _HEAD - _BOTTOM
 
@@ -42,7 +45,7 @@ def write_sheets(
     make_foot: Callable[[], list[Flowable]],
     **metadata: str,
 ) -> bytes:
-    """The PDF of these flowables. Call it within `fonts`."""
+    """Return the PDF of these flowables. Call it within `fonts`."""
     width, height = body_size(paper)
 
     def frame(y: float, height: float) -> Frame:
@@ -73,16 +76,20 @@ def write_sheets(
 
 
 def fitted(make: Callable[[float], list[Flowable]], width: float, height: float) -> KeepInFrame:
-    """Nothing is left out. What is too tall is laid out wider, so that it fills the width once it is reduced."""
+    """Fit the flowables that `make` gives for a width into one frame, leaving nothing out.
+
+    What is too tall is laid out wider, so that it fills the width once it is reduced.
+    """
     content = grid([[make(width)]], [width])
-    excess = content.wrap(width, math.inf)[1] / height
+    _, needed = content.wrap(width, math.inf)
+    excess = needed / height
     if excess > 1:
         content = grid([[make(width * excess)]], [width * excess])
     return KeepInFrame(width, height, [content], mode="shrink", fakeWidth=False)
 
 
 def head(title: str, site_name: str, state: str, logo: bytes | None) -> Table:
-    """The title at the left, and at the right the site's name over a line on the document's state."""
+    """Return a sheet's head: the title at the left, and at the right the site's name over the document's state."""
     site = text(site_name, 9, align=TA_RIGHT, limit=80)
     cells = [text(title, 16, NAVY, bold=True), [site, text(state, 8, MUTED, align=TA_RIGHT)]]
     widths: list[float | str] = [210, "*"]
@@ -95,12 +102,12 @@ def head(title: str, site_name: str, state: str, logo: bytes | None) -> Table:
 
 
 def printed_logo(logo: bytes) -> Image:
-    """The site's logo at the size that it has on every page."""
+    """Return the site's logo at the size that it has on every page."""
     return Image(BytesIO(logo), *_LOGO, kind="proportional")
 
 
 def foot(name: str, patient_id: str, origin: str, standing: str) -> list[Flowable]:
-    """Enough on every sheet to put a loose one back in the right notes."""
+    """Return a sheet's foot, which says enough to put a loose sheet back in the right notes."""
     names = wording.person_names(name) or [f"Name {NOT_PROVIDED}"]
     patient = [text(names[0], 7.5, limit=48), text(f"ID {patient_id or NOT_PROVIDED}", 7.5, limit=70), ""]
     line = grid([patient], ["40%", "45%", "15%"], ("LINEABOVE", *ALL, 0.5, RULE), ("TOPPADDING", *ALL, 2))

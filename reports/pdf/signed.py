@@ -7,7 +7,21 @@ from reports import wording
 from reports.document import Pictures, ReportDocument, Status
 from reports.pdf.figures import ZoneDiagram
 from reports.pdf.gallery import gallery, photographs_of
-from reports.pdf.styles import ALARM, ALL, INK, WASH, Cell, columns, grid, heading, height_of, note, padding, text
+from reports.pdf.styles import (
+    ALARM,
+    ALL,
+    INK,
+    WASH,
+    Cell,
+    columns,
+    grid,
+    heading,
+    height_of,
+    note,
+    notes,
+    padding,
+    text,
+)
 from reports.pdf.top import colours_of, eye_heading, top
 from rop_clinical import Cause, EyeReading, Laterality, Priority, Reading, eye_name
 from rop_clinical.follow_up.history import worst_as_read
@@ -75,11 +89,12 @@ def _eye(eye: EyeReading, size: float, *, was_treated: bool) -> Cell:
         cell.append(text(etrop, size, ALARM, bold=True))
     elif etrop:
         cell.append(text(etrop, 9.5, INK))
-    return cell + [text(line, 9.5) for line in (wording.extent(eye), wording.other_findings(eye)) if line]
+    remarks = wording.extent(eye), wording.other_findings(eye)
+    return cell + [text(remark, 9.5) for remark in remarks if remark]
 
 
 def _diagrams(document: ReportDocument) -> Cell:
-    """A drawing of each eye in which the examiner has placed ROP."""
+    """Return a drawing of each eye in which the examiner has placed ROP."""
     cells: list[Cell] = []
     for side in Laterality:
         eye = worst_as_read(document.readings, side)
@@ -89,7 +104,9 @@ def _diagrams(document: ReportDocument) -> Cell:
             cells.append([grid([[drawing]], ["100%"], ("ALIGN", *ALL, "CENTER"))])
         else:
             cells.append([])
-    return [columns(cells, *padding(0, 8))] if any(cells) else []
+    if not any(cells):
+        return []
+    return [columns(cells, *padding(0, 8))]
 
 
 def _closing(document: ReportDocument) -> Cell:
@@ -100,4 +117,4 @@ def _closing(document: ReportDocument) -> Cell:
         remarks.append("Other exams: page 2.")
     if not document.at_bedside:
         remarks.append("The model's opinion: appendix.")
-    return [note(" ".join(remarks))] if remarks else []
+    return notes(" ".join(remarks))

@@ -20,6 +20,8 @@ _STRESSED_NOTICES = "DISAGREE", "UNREAD", "OWED"
 
 @dataclass(frozen=True)
 class Colours:
+    """The colours of a banner: its border, its background and its text."""
+
     edge: Color
     fill: Color
     ink: Color
@@ -40,7 +42,9 @@ def colours_of(document: ReportDocument) -> Colours:
     """Return the colours of the document's banner."""
     if document.withdrawn:
         return _WITHDRAWN
-    return _HISTORICAL if document.historical else _BY_PRIORITY[document.priority]
+    if document.historical:
+        return _HISTORICAL
+    return _BY_PRIORITY[document.priority]
 
 
 def top(document: ReportDocument, status: Cell, body: Cell) -> Cell:
@@ -101,7 +105,7 @@ def _examined(document: ReportDocument) -> str:
 
 
 def identifier(label: str, value: str, size: float = 14) -> Cell:
-    """That one of these is missing is worth saying, unlike any other field."""
+    """Return a name, ID or date in large type. Unlike other fields, one that is missing is shown as missing."""
     shown = text(value, size, bold=True, limit=80) if value else text(NOT_PROVIDED, size, MUTED)
     return [note(label, limit=80), Spacer(0, 14 - size), shown]
 
@@ -111,7 +115,8 @@ def fields(values: Mapping[str, object]) -> Cell:
     cells = [[note(label), text(str(value), 9, limit=80)] for label, value in values.items() if value]
     if not cells:
         return []
-    cells += [[]] * (_FIELDS_IN_A_ROW - len(cells))
+    while len(cells) < _FIELDS_IN_A_ROW:
+        cells.append([])
     widths = [f"{1 / _FIELDS_IN_A_ROW:.0%}"] * _FIELDS_IN_A_ROW
     return [grid([cells], widths, ("BOTTOMPADDING", *ALL, 3), ("RIGHTPADDING", *ALL, 4))]
 

@@ -7,8 +7,9 @@ from reportlab.platypus import CondPageBreak, Flowable, Spacer, Table
 from reports import wording
 from reports.identity import PRODUCT
 from reports.pdf.sheets import foot, head, write_sheets
-from reports.pdf.styles import ALARM, ALL, INK, MUTED, RULE, Cell, fonts, grid, heading, note, notes, padding, text
+from reports.pdf.styles import ALARM, ALL, INK, MUTED, RULE, Cell, grid, heading, note, notes, padding, text
 from reports.pdf.top import SEXES, fields, identifier
+from reports.pdf.typefaces import fonts
 from reports.transfer import GradedExam, TransferSummary
 from reports.wording import transfer as words
 from rop_clinical import DEVICE_NOTICE, Laterality, Reading, Visit, eye_name
@@ -22,7 +23,7 @@ _LONGEST_COMMENT = 300
 
 
 def write_summary(summary: TransferSummary) -> bytes:
-    """The PDF. It takes a further page rather than leave anything out."""
+    """Return the summary as a PDF. It takes a further page rather than leave anything out."""
     made = f"As recorded on {summary.created:%Y-%m-%d %H:%M %Z}"
     version = f"{PRODUCT} {summary.software_version}"
     name = summary.record.details.name or ""
@@ -48,7 +49,8 @@ def write_summary(summary: TransferSummary) -> bytes:
 
 def _infant(summary: TransferSummary) -> Cell:
     record = summary.record
-    details, guardian = record.details, record.guardian
+    details = record.details
+    guardian = record.guardian
     names = wording.person_names(details.name or "") or [""]
     other_ids = f"Also known as {', '.join(summary.other_ids)}" if summary.other_ids else ""
     id_label = f"Patient ID ({summary.issuer})" if summary.issuer else "Patient ID"
@@ -116,21 +118,32 @@ def _interruptions(summary: TransferSummary) -> Table:
 
 
 def _examinations(summary: TransferSummary) -> Table:
-    """An exam has a row for each reader, and one for the model's result unless a reading covers every image."""
     rows = []
     for exam in reversed(summary.exams):
-        accounts = [_as_read(summary, exam, reading) for reading in exam.readings]
-        if exam.by_model:
-            accounts.append(_by_model(exam.by_model))
-        if exam.outcome:
-            decided = [text(words.outcome(exam.outcome), 8), note("Signed elsewhere, and entered here")]
-            accounts.append([*([text("Grades not entered", 8, MUTED)] for _ in Laterality), decided])
-        first, *others = accounts or [[[], [], []]]
-        first[-1] = [*(text(caution, 7.5, ALARM, bold=True) for caution in words.cautions(exam)), *first[-1]]
-        rows.append([*_when(summary, exam), *first])
+        first, *others = _accounts(summary, exam)
+        right, left, decision = first
+        cautions = [text(caution, 7.5, ALARM, bold=True) for caution in words.cautions(exam)]
+        rows.append([*_when(summary, exam), right, left, [*cautions, *decision]])
         rows += [[[note("Same exam")], [], *account] for account in others]
     titles = "Examined", "PMA", *map(eye_name, Laterality), "Decision"
     return _table(titles, rows, ("11%", "7%", "25%", "25%", "32%"))
+
+
+def _accounts(summary: TransferSummary, exam: GradedExam) -> list[list[Cell]]:
+    """Return the cells for the right eye, the left eye and the decision, for each row of an exam.
+
+    It has a row for each reader, and one for the model's result unless a reading covers every image.
+    """
+    accounts = [_as_read(summary, exam, reading) for reading in exam.readings]
+    if exam.by_model:
+        accounts.append(_by_model(exam.by_model))
+    if exam.outcome:
+        eyes = [[text("Grades not entered", 8, MUTED)] for _ in Laterality]
+        decided = [text(words.outcome(exam.outcome), 8), note("Signed elsewhere, and entered here")]
+        accounts.append([*eyes, decided])
+    if not accounts:  # It has not been graded yet.
+        accounts.append([[], [], []])
+    return accounts
 
 
 def _when(summary: TransferSummary, exam: GradedExam) -> list[Cell]:
@@ -150,7 +163,7 @@ def _as_read(summary: TransferSummary, exam: GradedExam, reading: Reading) -> li
         eye = reading.eyes[side]
         was_treated = bool(treatments_before(exam.day, side, summary.record.treatments))
         etrop = wording.type_as_read(eye, was_treated=was_treated)
-        remarks = "; ".join(filter(None, (etrop, wording.extent(eye), wording.other_findings(eye))))
+        remarks = wording.joined("; ", etrop, wording.extent(eye), wording.other_findings(eye))
         cells.append([text(wording.diagnosis(eye), 8), *notes(remarks)])
     decision = wording.decision_in_full(reading)
     if reading.next_exam:
@@ -165,8 +178,13 @@ def _by_model(visit: Visit) -> list[Cell]:
     cells: list[Cell] = []
     for side in Laterality:
         eye = visit.eye(side)
-        grades = f"Model: {wording.in_sentence(wording.grades_in_brief(eye))}" if eye else "No images"
-        cells.append([text(grades, 8, MUTED), *notes("Side in doubt" if eye and eye.side_disputed else "")])
+        if eye is None:
+            cells.append([text("No images", 8, MUTED)])
+            continue
+        cell = [text(f"Model: {wording.in_sentence(wording.grades_in_brief(eye))}", 8, MUTED)]
+        if eye.side_disputed:
+            cell.append(note("Side in doubt"))
+        cells.append(cell)
     decided: Cell = [text(f"The model's priority: {visit.priority}", 8, MUTED)]
     unknown = visit.eye(None)
     if unknown:

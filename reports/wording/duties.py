@@ -43,7 +43,7 @@ def deadline(document: ReportDocument) -> str:
 
 
 def next_exam(document: ReportDocument) -> str:
-    """The earliest duty's date, and whether a reader has set it."""
+    """Return the earliest duty's date in a sentence, which says if no reader has set it yet."""
     if document.next_exam is None:
         return ""
     first = next((owed for owed in document.owed if owed.by == document.next_exam), None)
@@ -55,13 +55,15 @@ def next_exam(document: ReportDocument) -> str:
 
 
 def still_owed(document: ReportDocument) -> str:
-    """The treatments and bedside examinations that were ordered or advised before, and are not on record as done."""
+    """Return a sentence on the earlier treatments and bedside examinations that are not on record as done."""
     duties = "; ".join(f"{owed.text}, due {owed.by}" for owed in document.still_owed)
-    return duties and f"Still owed from before this exam: {duties}."
+    if not duties:
+        return ""
+    return f"Still owed from before this exam: {duties}."
 
 
 def treatment(document: ReportDocument) -> str:
-    """The recorded treatments, and how long follow-up must run after an injection."""
+    """Return sentences on the recorded treatments, and on how long follow-up must run after an injection."""
     treated: dict[str, set[Laterality]] = {}
     for given in document.treatments:
         treated.setdefault(treatment_in_full(given), set()).add(given.side)
@@ -77,25 +79,31 @@ def treatment(document: ReportDocument) -> str:
 
 def follow_up_after_injection(until: date, *, has_birth_data: bool) -> str:
     """Return how long an infant who has had an injection must be followed."""
-    age = "65 weeks' postmenstrual age" + ("" if has_birth_data else ", at its latest, since birth data are missing")
+    age = "65 weeks' postmenstrual age"
+    if not has_birth_data:
+        age += ", at its latest, since birth data are missing"
     return f"After an injection, follow up until at least {until} ({age})."
 
 
 def treatment_in_full(given: Treatment) -> str:
     """Return a treatment with its details, and without the eye. The details are a user's text, unescaped."""
     details = one_line(given.details.text)
-    return f"{given.text} ({details})" if details else given.text
+    if details:
+        return f"{given.text} ({details})"
+    return given.text
 
 
 def _own_next_exam(document: ReportDocument) -> str:
-    """A duty from before the exam must not hide the date that this exam sets."""
+    """Return the date that this exam sets, if an earlier duty comes first and would otherwise hide it."""
     if not any(owed.by == document.next_exam for owed in document.still_owed):
         return ""
     own = [owed for owed in document.owed if owed not in document.still_owed and owed.what is not What.TREATMENT]
     if not own:
         return ""
     line = _examination_on(document, min(owed.by for owed in own))
-    return "" if line == next_exam(document) else line
+    if line == next_exam(document):
+        return ""
+    return line
 
 
 def _examination_on(document: ReportDocument, day: date) -> str:
@@ -108,7 +116,7 @@ def _examination_on(document: ReportDocument, day: date) -> str:
 
 
 def _cannot_stop(document: ReportDocument) -> bool:
-    """The record still owes an exam after a "stop" that comes too soon after an injection, or is in doubt."""
+    """Whether an exam is still owed after a "stop", as when that is too soon after an injection or is in doubt."""
     if document.reading is None or document.reading.decision is not Decision.STOP:
         return False
     return any(owed.what is What.EXAM for owed in document.owed)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from enum import Enum
-from itertools import groupby
 from typing import Any
 
 from reports.wording.plain import in_sentence, sentence
@@ -69,12 +68,12 @@ _ZONE_RANGES = {
 
 
 def name_of(value: Enum) -> str:
-    """A value on any of the clinical scales."""
+    """Return the name of a value on any of the clinical scales."""
     return sentence(_NAMES[type(value)][value])
 
 
 def verdict(grade: Grade[Any]) -> str:
-    """The estimate or, without one, the range that is left."""
+    """Return a grade in words: its estimate or, without one, the range that is left."""
     if not grade.assessed:
         return "Not assessed"
     if grade.estimate is not None:
@@ -87,35 +86,44 @@ def verdict(grade: Grade[Any]) -> str:
 
 
 def labelled(name: str, grade: Grade[Any]) -> str:
-    """Such as "Stage: 2" or "Severity: mild"."""
+    """Return a grade after its label, such as "Stage: 2" or "Severity: mild"."""
     return f"{name}: {in_sentence(verdict(grade)).removeprefix(f'{name.lower()} ')}"
 
 
 def not_excluded(grade: Grade[Any]) -> str:
-    """What the evidence leaves open and the verdict does not say. What the model cannot assess is said elsewhere."""
-    if not grade.assessed or (grade.estimate is None and not _undetermined(grade) and not _has_only_a_floor(grade)):
+    """Return the worse or other values that a grade leaves possible and its verdict does not name, if any.
+
+    What the model can never assess is left to `not_assessed_notice`.
+    """
+    verdict_lists_all = grade.estimate is None and not _undetermined(grade) and not _has_only_a_floor(grade)
+    if not grade.assessed or verdict_lists_all:
         return ""
-    if isinstance(grade.ordered[0], Sign):
-        return "Not excluded" if grade.estimate is not Sign.PRESENT and Sign.PRESENT in grade.possible else ""
+    mildest = grade.ordered[0]
+    if isinstance(mildest, Sign):
+        may_be_present = grade.estimate is not Sign.PRESENT and Sign.PRESENT in grade.possible
+        return "Not excluded" if may_be_present else ""
     if grade.candidates == set(Zone):
         return "Not excluded: any zone, including zone I"
-    said = grade.ordered[0] if _has_only_a_floor(grade) else grade.estimate
-    others = [value for value in grade.ordered if value is not said and not _all_clear(value)]
-    return f"Not excluded: {_listing(others, ', ')}" if others else ""
+    in_verdict = mildest if _has_only_a_floor(grade) else grade.estimate
+    others = [value for value in grade.ordered if value is not in_verdict and not _all_clear(value)]
+    if not others:
+        return ""
+    return f"Not excluded: {_listing(others, ', ')}"
 
 
 def basis(grade: Grade[Any]) -> str:
-    """What the grade rests on, if it was assessed."""
+    """Return what the grade rests on, if it was assessed."""
     return name_of(grade.basis) if grade.assessed else ""
 
 
 def extent(result: EyeResult | ImageFindings | EyeReading) -> str:
-    """The clock hours of the ridge, if any."""
+    """Return the clock hours of the ridge, if there are any."""
     if not result.clock_hours:
         return ""
     hours = f"{count(len(result.clock_hours), 'clock hour')} ({_ranges(sorted(result.clock_hours), ', ')})"
-    approximate = not isinstance(result, EyeReading) and result.clock_hours_approximate
-    return f"Extent: about {hours}; disc not in view" if approximate else f"Extent: {hours}"
+    if not isinstance(result, EyeReading) and result.clock_hours_approximate:
+        return f"Extent: about {hours}; disc not in view"
+    return f"Extent: {hours}"
 
 
 def grades_in_brief(eye: EyeGrades) -> str:
@@ -136,27 +144,37 @@ def grades_in_brief(eye: EyeGrades) -> str:
 
 
 def probability(value: float) -> str:
-    """Never 0.00 or 1.00, which would read as certainty."""
-    return "< 0.01" if value < 0.005 else "> 0.99" if value >= 0.995 else f"{value:.2f}"
+    """Return a probability to two places. It is never 0.00 or 1.00, which would read as certainty."""
+    if value < 0.005:
+        return "< 0.01"
+    if value >= 0.995:
+        return "> 0.99"
+    return f"{value:.2f}"
 
 
-def chance(what: str, value: float | None) -> str:
-    """A probability with its name, if it is known."""
-    return "" if value is None else sentence(f"{what} probability {probability(value)}".lstrip())
+def named_probability(what: str, value: float | None) -> str:
+    """Return a probability with its name, such as "ROP probability 0.93", if it is known."""
+    if value is None:
+        return ""
+    return sentence(f"{what} probability {probability(value)}".lstrip())
 
 
 def plus_score(value: float | None) -> str:
-    """The score with its scale, if it is known."""
-    return "" if value is None else f"Plus score {value:.1f} on the 1-9 scale"
+    """Return the plus score with its scale, if it is known."""
+    if value is None:
+        return ""
+    return f"Plus score {value:.1f} on the 1-9 scale"
 
 
 def vascular(value: Vascular | None) -> str:
-    """The score, if it is known."""
-    return f"Vascular score {value.score:+.1f} SD" if value else ""
+    """Return the vascular score with its unit, if it is known."""
+    if value is None:
+        return ""
+    return f"Vascular score {value.score:+.1f} SD"
 
 
 def signs(result: EyeResult | ImageFindings) -> dict[str, Grade[Sign]]:
-    """Those that were assessed, by name."""
+    """Return the grades of aggressive ROP and of laser scars by their names, if they were assessed."""
     named = {"Aggressive ROP": result.aggressive, "Laser scars": result.laser}
     return {name: sign for name, sign in named.items() if sign.assessed}
 
@@ -177,18 +195,33 @@ def _undetermined(grade: Grade[Any]) -> bool:
 
 
 def _has_only_a_floor(grade: Grade[Any]) -> bool:
-    """A range too long to list in a verdict. Stages and zones have short forms of their own."""
+    """Whether the range is too long to list, so that the verdict is its mildest value "or worse".
+
+    Stages and zones have short forms of their own.
+    """
     named = isinstance(grade.ordered[0], Etrop | Severity)
     return named and grade.estimate is None and len(grade.possible) > 2 and not _undetermined(grade)
 
 
 def _listing(values: list[Any], separator: str) -> str:
-    """Stages in their order, and anything else worst first."""
+    """List values of one scale: stages in their order, and anything else worst first."""
     if isinstance(values[0], Stage):
         return f"stage {_ranges(values, separator)}"
     return separator.join(_NAMES[type(value)][value] for value in reversed(values))
 
 
 def _ranges(numbers: Iterable[int], separator: str) -> str:
-    runs = ([int(n) for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return separator.join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    """List rising numbers with each run as a range, as in "1-3, 7"."""
+    runs: list[list[int]] = []
+    for number in map(int, numbers):
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    ranges = []
+    for run in runs:
+        if len(run) == 1:
+            ranges.append(str(run[0]))
+        else:
+            ranges.append(f"{run[0]}-{run[-1]}")
+    return separator.join(ranges)

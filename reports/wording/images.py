@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from reports.document import ReportDocument
 from reports.wording.grades import probability, verdict
-from reports.wording.plain import in_sentence, one_line, sentence
+from reports.wording.plain import in_sentence, joined, one_line, sentence
 from rop_clinical import (
     ZONE_EDGES,
     Box,
@@ -23,7 +23,7 @@ from rop_clinical import (
     may_have_more_views,
 )
 from rop_clinical.assessment.protocol import ProtocolView, check_views, place_images
-from rop_clinical.plurals import count
+from rop_clinical.plurals import count, listed
 
 LANDMARKS = ("disc", "fovea")  # The classes of box that are anatomy, and no finding.
 _BOXES = {
@@ -58,12 +58,12 @@ _SHORT_REACHES = {
 
 
 def box_label(box: Box) -> str:
-    """Its class and its probability."""
+    """Return a box's class and its probability, such as "Ridge (0.93)"."""
     return f"{_BOXES.get(box.label, one_line(box.label))} ({probability(box.probability)})"
 
 
 def named_boxes(image: ImageFindings) -> list[Box]:
-    """The surest box of each class, which stands for the rest: an eye may have dozens of laser scars."""
+    """Return the surest box of each class, which stands for the rest: an eye may have dozens of laser scars."""
     surest: dict[str, Box] = {}
     for box in sorted(image.boxes, key=lambda box: -box.probability):
         surest.setdefault(box.label, box)
@@ -71,34 +71,42 @@ def named_boxes(image: ImageFindings) -> list[Box]:
 
 
 def scars(image: ImageFindings) -> str:
-    """What the model says of laser scars, if it sees or suspects them."""
+    """Return what the model says of laser scars, if it sees or suspects them."""
     if image.shows_laser:
         return "Laser scars"
-    return "Possible laser scars" if image.possible_laser else ""
+    if image.possible_laser:
+        return "Possible laser scars"
+    return ""
 
 
 def finding(image: ImageFindings) -> str:
-    """What an image shows, in a few words."""
+    """Return what an image shows, in a few words."""
     if image.refusal:
         return f"Not graded ({image.refusal.label})"
-    only_aggressive = image.shows_aggressive and not image.stage.estimate
-    found = {
-        "aggressive ROP": image.shows_aggressive,
-        "plus disease": image.plus.floor is Plus.PLUS,
-        f"stage {image.stage.floor.value} ROP" if image.stage.estimate else "ROP": image.shows_rop
-        and not only_aggressive,
-        "pre-plus": image.plus.floor is Plus.PRE_PLUS,
-        "unlike normal": is_unlike_normal(image),
-        in_sentence(scars(image)): bool(scars(image)),
-        "looks normal": is_clear(image),
-    }
-    return sentence(", ".join(name for name, present in found.items() if present))
+    found = []
+    if image.shows_aggressive:
+        found.append("aggressive ROP")
+    if image.plus.floor is Plus.PLUS:
+        found.append("plus disease")
+    if image.stage.estimate:
+        found.append(f"stage {image.stage.estimate.value} ROP")
+    elif image.shows_rop and not image.shows_aggressive:
+        found.append("ROP")
+    if image.plus.floor is Plus.PRE_PLUS:
+        found.append("pre-plus")
+    if is_unlike_normal(image):
+        found.append("unlike normal")
+    if scars(image):
+        found.append(in_sentence(scars(image)))
+    if is_clear(image):
+        found.append("looks normal")
+    return sentence(", ".join(found))
 
 
 def caption(name: str, image: ImageFindings) -> str:
-    """The words under a key image."""
+    """Return the words under a key image."""
     outlined = "ridge outlined" if image.ridge else ""
-    return "; ".join(filter(None, (f"{name}: {in_sentence(finding(image))}", outlined, in_sentence(not_seen(image)))))
+    return joined("; ", f"{name}: {in_sentence(finding(image))}", outlined, in_sentence(not_seen(image)))
 
 
 def not_seen(image: ImageFindings) -> str:
@@ -107,53 +115,68 @@ def not_seen(image: ImageFindings) -> str:
 
 
 def diagram_caption(eye: EyeResult) -> str:
-    """The words under the zone diagram."""
-    hours = "Ridge by approximate clock hour" if eye.clock_hours_approximate else "Ridge by clock hour"
-    return hours if len(eye.zone.candidates) == 1 else f"{hours}; zone uncertain"
+    """Return the words under the zone diagram."""
+    words = "Ridge by approximate clock hour" if eye.clock_hours_approximate else "Ridge by clock hour"
+    if len(eye.zone.candidates) > 1:
+        words += "; zone uncertain"
+    return words
 
 
 def views(eye: EyeResult) -> str:
-    """How many of the eye's images count."""
+    """Return how many of the eye's images were graded, and how many distinct views they give."""
     graded = f"{len(eye.gradable_images)} of {count(len(eye.images), 'image')} graded"
     return f"{graded}, {count(eye.distinct_views, 'distinct view')}"
 
 
 def montage_caption(exam: ExamResult, eye: EyeResult) -> str:
-    """The words under the montage: how many views it joins, and the graded ones that it leaves out."""
+    """Return the words under the montage: how many views it joins, and the graded ones that it leaves out."""
+    words = f"Map of {count(len(eye.images) - len(eye.left_out), 'view')}"
     names = numbered_images(exam)
     left_out = [names[image.source] for image in eye.left_out if image.gradable]
-    listed = ", ".join(left_out) if len(left_out) <= 6 else str(len(left_out))
-    joined = f"Map of {count(len(eye.images) - len(eye.left_out), 'view')}"
-    return f"{joined}; {listed} left out" if left_out else joined
+    if not left_out:
+        return words
+    if len(left_out) > 6:
+        return f"{words}; {len(left_out)} left out"
+    return f"{words}; {', '.join(left_out)} left out"
 
 
 def coverage(eye: EyeResult) -> str:
-    """The quadrants that the eye's map stops short in. A view that is left out may show them."""
-    short: dict[str, list[str]] = {}
-    for quadrant, reach in eye.map.reach.items() if eye.map else ():
-        words = next((words for limit, words in _SHORT_REACHES.items() if reach < limit), None)
-        if words is not None:
-            short.setdefault(words, []).append(quadrant)
+    """Return a sentence on the quadrants that the eye's map stops short in. A view that is left out may show them."""
+    if eye.map is None:
+        return ""
+    quadrants_by_reach: dict[str, list[str]] = {}
+    for quadrant, reach in eye.map.reach.items():
+        for limit, how_far in _SHORT_REACHES.items():
+            if reach < limit:
+                quadrants_by_reach.setdefault(how_far, []).append(quadrant)
+                break
     unplaced = any(image.outcome not in (Outcome.POOR_VIEW, Outcome.IRIS_VIEW) for image in eye.left_out)
     missing = "not on the map" if unplaced else "not imaged"
-    return sentence("; ".join(f"{_all_of(names)} retina {missing}{words}" for words, names in short.items()))
+    parts = [f"{listed(names, 'and')} retina {missing}{how_far}" for how_far, names in quadrants_by_reach.items()]
+    return sentence("; ".join(parts))
 
 
 def on_map(eye: EyeResult, image: ImageFindings) -> str:
-    """What the eye's map makes of a graded image."""
+    """Return whether a graded image is on the eye's map, and the zone of its ridge there."""
+    if eye.map is None:
+        return ""
     if not eye.is_placed(image):
-        return "Left out of the map" if eye.map else ""
-    return f"On the map: {in_sentence(verdict(eye.zone_of(image)))}" if image.ridge else "On the map"
+        return "Left out of the map"
+    if image.ridge:
+        return f"On the map: {in_sentence(verdict(eye.zone_of(image)))}"
+    return "On the map"
 
 
 def remedy(document: ReportDocument, eye: EyeResult) -> str:
-    """What would fill the eye's gaps. More photographs are asked for only where those taken cannot be enough."""
-    retakes = {} if document.historical or may_have_more_views(document.exam, eye.laterality) else _RETAKES
-    return sentence("; ".join(words for gap, words in (retakes | _CHECKS).items() if gap in eye.gaps))
+    """Return what would fill the eye's gaps. It asks for more photographs only where those taken cannot be enough."""
+    remedies = _CHECKS
+    if not document.historical and not may_have_more_views(document.exam, eye.laterality):
+        remedies = _RETAKES | _CHECKS
+    return sentence("; ".join(words for gap, words in remedies.items() if gap in eye.gaps))
 
 
 def retakes(document: ReportDocument) -> list[str]:
-    """For each eye that must be photographed again, the views of its retina that are poor or missing."""
+    """Return a line for each eye that must be photographed again, with the views that are poor or missing."""
     if document.historical or document.at_bedside or document.withdrawn:
         return []
     lines = []
@@ -171,9 +194,11 @@ def retakes(document: ReportDocument) -> list[str]:
 
 
 def why_views_missing(document: ReportDocument) -> str:
-    """What the imager said on finishing an exam with views missing, if anything."""
+    """Return what the imager said on finishing an exam with views missing, if anything."""
     reason = one_line(document.why_views_missing)
-    return f"Not every view was taken well. The imager's reason: {reason}" if reason else ""
+    if not reason:
+        return ""
+    return f"Not every view was taken well. The imager's reason: {reason}"
 
 
 def _views_to_retake(side: Laterality, eye: EyeResult | None) -> str:
@@ -183,28 +208,32 @@ def _views_to_retake(side: Laterality, eye: EyeResult | None) -> str:
     missing = [check.view.value for check in checks if check.best is None]
     if missing:
         may_be_there = any(each.view is None for each in placements)
-        parts.append(f"{', '.join(missing)} ({'not imaged, or not placed' if may_be_there else 'not imaged'})")
+        why = "not imaged, or not placed" if may_be_there else "not imaged"
+        parts.append(f"{', '.join(missing)} ({why})")
     return "; ".join(parts)
 
 
 def not_graded(exam: ExamResult) -> str:
-    """How many images were not graded and why, if any."""
+    """Return how many images were not graded and why, if there are any."""
+    if not exam.refusals:
+        return ""
     kinds = ", ".join(f"{number} {refusal.label}" for refusal, number in exam.refusals.most_common())
-    return kinds and f"Not graded: {exam.refusals.total()} of {count(len(exam.images), 'image')} ({kinds})"
+    return f"Not graded: {exam.refusals.total()} of {count(len(exam.images), 'image')} ({kinds})"
 
 
 def numbered_images(exam: ExamResult) -> dict[str, str]:
-    """The short name of each image, by its source: R1 is the right eye's worst."""
-    return {
-        image.source: f"{eye.laterality or 'U'}{number}"
-        for eye in exam.eyes
-        for number, image in enumerate(eye.images, 1)
-    }
+    """Return the short name of each image, by its source. R1 is the right eye's worst, and U is for an unknown side."""
+    names = {}
+    for eye in exam.eyes:
+        letter = eye.laterality or "U"
+        for number, image in enumerate(eye.images, start=1):
+            names[image.source] = f"{letter}{number}"
+    return names
 
 
 def key_images(eye: EyeResult) -> list[ImageFindings]:
-    """The eye's worst image, and another if a second finding is not in that one."""
-    tests: list[Callable[[ImageFindings], object]] = [
+    """Return the eye's worst image, and another if a second finding is not in that one."""
+    gravest_findings_first: list[Callable[[ImageFindings], object]] = [
         lambda image: image.gradable and image.plus.floor is Plus.PLUS,
         lambda image: image.shows_rop and image.stage.floor is eye.stage.floor,
         lambda image: image.shows_rop and eye.zone_of(image).floor is Zone.ONE,
@@ -213,9 +242,8 @@ def key_images(eye: EyeResult) -> list[ImageFindings]:
         lambda image: image.outcome is Outcome.NEEDS_READER,
     ]
     worst = eye.images[0]
-    others = [image for shows in tests if not shows(worst) for image in eye.images if shows(image)]
-    return [worst, *others[:1]]
-
-
-def _all_of(names: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    for shows in gravest_findings_first:
+        showing = [image for image in eye.images if shows(image)]
+        if showing and not shows(worst):
+            return [worst, showing[0]]
+    return [worst]

@@ -19,9 +19,11 @@ NO_TYPE = "Treated eye: no ETROP type"
 
 
 def decision(reading: Reading) -> str:
-    """Such as "Decision: treat", or "Decision: treat the right eye" if the reader has named one."""
+    """Return the decision with any eyes that the reader has named, as in "Decision: treat the right eye"."""
     words = f"Decision: {in_sentence(name_of(reading.decision))}"
-    return f"{words} {which_eyes(reading.treat)}" if reading.treat else words
+    if reading.treat:
+        words += f" {which_eyes(reading.treat)}"
+    return words
 
 
 def decision_in_full(reading: Reading) -> str:
@@ -49,7 +51,9 @@ def type_as_read(eye: EyeReading, *, was_treated: bool) -> str:
         return f"ETROP {in_sentence(name_of(eye.etrop))}"
     if eye.etrop is Etrop.REFER:
         return "Urgent, outside the ETROP types"
-    return "Neither ETROP type" if eye.shows_rop else ""
+    if eye.shows_rop:
+        return "Neither ETROP type"
+    return ""
 
 
 def is_active_again(eye: EyeReading) -> bool:
@@ -85,7 +89,9 @@ def diagnosis(eye: EyeReading) -> str:
     seen = ", ".join(in_sentence(term) for term in terms if term)
     if eye.assessable:
         return sentence(seen)
-    return f"Not assessable; seen: {seen}" if seen else "Not assessable"
+    if seen:
+        return f"Not assessable; seen: {seen}"
+    return "Not assessable"
 
 
 def stage_as_read(eye: EyeReading) -> str:
@@ -99,7 +105,9 @@ def zone_as_read(eye: EyeReading) -> str:
     """Return the reader's zone, such as "Zone I secondary to notch", if there is one."""
     if eye.zone is None:
         return ""
-    return f"{name_of(eye.zone)} secondary to notch" if eye.notch else name_of(eye.zone)
+    if eye.notch:
+        return f"{name_of(eye.zone)} secondary to notch"
+    return name_of(eye.zone)
 
 
 def other_findings(eye: EyeReading) -> str:
@@ -109,12 +117,14 @@ def other_findings(eye: EyeReading) -> str:
 
 
 def signature(document: ReportDocument, reading: Reading | None = None) -> str:
-    """Who signed and when, if anyone has. Without `reading`, it is the document's most pressing one."""
+    """Return who signed and when, if anyone has. Without `reading`, it is the document's most pressing one."""
     reading = reading or document.reading
     if reading is None:
         return ""
     signed_at = reading.signed_at
-    zone = document.created_zone if signed_at.utcoffset() == document.created.utcoffset() else f"UTC{signed_at:%z}"
+    zone = document.created_zone
+    if signed_at.utcoffset() != document.created.utcoffset():  # As when the clocks have changed since.
+        zone = f"UTC{signed_at:%z}"
     words = f"Signed by {one_line(reading.reader)}, {signed_at:%Y-%m-%d %H:%M} {zone}".rstrip()
     if reading.blind and not document.at_bedside:
         return f"{words}, blind to the model"

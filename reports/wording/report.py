@@ -17,10 +17,12 @@ BEDSIDE_TITLE = "ROP bedside examination"
 
 
 def status(document: ReportDocument) -> str:
-    """The word by which machines sort reports. A person reads `headline`."""
+    """Return the word by which machines sort reports. A person reads `headline`."""
     if document.withdrawn:
         return "WITHDRAWN"
-    return f"HISTORICAL ({document.priority})" if document.historical else document.priority.upper()
+    if document.historical:
+        return f"HISTORICAL ({document.priority})"
+    return document.priority.upper()
 
 
 def headline(document: ReportDocument) -> str:
@@ -28,7 +30,9 @@ def headline(document: ReportDocument) -> str:
     if document.signed is None:
         return status(document)
     word = priority_word(document.priority, signed=True)
-    return f"HISTORICAL ({word.lower()})" if document.historical else word
+    if document.historical:
+        return f"HISTORICAL ({word.lower()})"
+    return word
 
 
 def priority_word(priority: Priority, *, signed: bool) -> str:
@@ -51,19 +55,19 @@ def report_name(document: ReportDocument) -> str:
 
 
 def title(document: ReportDocument) -> str:
-    """With the status and the revision, for a person."""
+    """Return the report's name with its status and revision, for a person to read."""
     signed = f", {finality(document)}" if document.signed else ""
     return f"{report_name(document)}: {headline(document)}{signed}, revision {document.revision}"
 
 
 def revision(document: ReportDocument) -> str:
-    """Such as "URGENT, revision 1" or "REVIEW, final, revision 2". Routing rules match it, so it never changes."""
+    """Return the status and revision, as in "REVIEW, final, revision 2". Sites' routing rules match these words."""
     signed = f", {document.status}" if document.signed else ""
     return f"{status(document)}{signed}, revision {document.revision}"
 
 
 def advice(document: ReportDocument) -> str:
-    """What to do: the reader's decision, unless there is none or later images are more pressing."""
+    """Return what to do: the reader's decision, unless there is none or later images are more pressing."""
     if document.reading and not document.outranks_reading:
         return decision(document.reading)
     if document.historical or document.priority is document.exam.priority:
@@ -72,7 +76,7 @@ def advice(document: ReportDocument) -> str:
 
 
 def reasons(document: ReportDocument) -> list[str]:
-    """One line of the model's for each eye, the most pressing first. A treated eye is given no type."""
+    """Return the model's reasons, one line for each eye, the most pressing first. A treated eye is given no type."""
     by_eye: dict[str, list[str]] = {}
     for reason in document.exam.reasons:
         sure_side = None if reason.side_disputed else reason.laterality
@@ -83,7 +87,7 @@ def reasons(document: ReportDocument) -> list[str]:
 
 
 def grounds(document: ReportDocument) -> list[str]:
-    """The lines that explain the document's priority: the reader's, then the model's unless it is signed."""
+    """Return the lines that explain the document's priority: the reader's, then the model's unless it is signed."""
     model = [line for line in (*reasons(document), not_graded(document.exam)) if line]
     if document.reading is None:
         return model
@@ -91,14 +95,23 @@ def grounds(document: ReportDocument) -> list[str]:
     by_record = [reason.text for reason in document.exam.reasons_beyond_the_images]
     if document.signed:
         return [*read, *by_record]
-    by_reader = read if document.opinions else [f"Reader: {in_sentence(line)}" for line in read]
+    by_reader = read
+    if not document.opinions:  # With several readers, each line names its reader already.
+        by_reader = [f"Reader: {in_sentence(line)}" for line in read]
     if document.outranks_reading:
         return [*by_reader, *(f"Model: {in_sentence(line)}" for line in model)]
     return [*by_reader, *by_record]
 
 
+def each_reason(document: ReportDocument) -> list[str]:
+    """Return the same as `grounds` once there is a reading, and until then each of the model's reasons on its own."""
+    if document.reading:
+        return grounds(document)
+    return [reason.text for reason in document.exam.reasons]
+
+
 def standing(document: ReportDocument) -> str:
-    """How far the report can be relied on. Every view prints it."""
+    """Return the notice on how far the report can be relied on. Every view prints it."""
     if document.signed is None:
         return DEVICE_NOTICE if document.at_bedside else PRELIMINARY_NOTICE
     if document.at_bedside:
@@ -114,7 +127,7 @@ def disagreement(document: ReportDocument) -> str:
 
 
 def unread(document: ReportDocument) -> str:
-    """A warning, if images came after the signing."""
+    """Return a warning, if images came after the signing."""
     if document.reading is None or document.reading_is_current:
         return ""
     warning = "Images came after the signing. The reading does not cover them, and the exam must be read again."
@@ -125,7 +138,7 @@ def unread(document: ReportDocument) -> str:
 
 
 def replacement(document: ReportDocument) -> str:
-    """What this report does to an earlier one, if anything."""
+    """Return a sentence on what this report does to an earlier one, if anything."""
     if document.replaces is None:
         return ""
     name = f"revision {document.replaces.revision}"
@@ -133,4 +146,6 @@ def replacement(document: ReportDocument) -> str:
         return f"This report gives each reader's opinion, and replaces {name}"
     if document.status is Status.CORRECTED:
         return f"This report corrects the signed reading, and replaces {name}"
-    return f"Do not act on {name}: it is withdrawn" if document.withdrawn else f"This report replaces {name}"
+    if document.withdrawn:
+        return f"Do not act on {name}: it is withdrawn"
+    return f"This report replaces {name}"

@@ -12,7 +12,7 @@ from rop_clinical.record import Closure, Deferred, Duty, Record, Transferred, Vi
 
 
 def closure(record: Record) -> str:
-    """How the record was closed, if it was."""
+    """Return how the record was closed, if it was."""
     closed = record.closed_by
     if record.closure is Closure.DIED and closed:
         return f"The infant died on {closed.day}."
@@ -22,13 +22,15 @@ def closure(record: Record) -> str:
         return f"Closed as complete on {closed.day}, with no ophthalmologist's decision to stop on record."
     if record.closure is Closure.COMPLETE:
         return "Screening is complete, by an ophthalmologist's decision."
-    return "This infant is not followed here." if record.closure else ""
+    if record.closure:
+        return "This infant is not followed here."
+    return ""
 
 
 def duties_to_pass_on(record: Record) -> list[Duty]:
-    """The earliest of each kind for each eye. A hand-over ends no duty for the team that takes over.
+    """Return the earliest duty of each kind for each eye. A hand-over ends none for the team that takes over.
 
-    One that may be set aside, as the model's or another infant's, must not hide one that holds.
+    A duty that is only the model's, or may be another infant's, is listed beside one that holds, and never hides it.
     """
     duties = record.unmet if record.closure is Closure.HANDED_OVER else record.duties
     doubted = {exam.id for exam in record.exams if exam.doubts}
@@ -39,17 +41,17 @@ def duties_to_pass_on(record: Record) -> list[Duty]:
 
 
 def duty_in_full(duty: Duty, today: date) -> str:
-    """Such as "Treatment of the left eye: due 2027-01-11, deadline 2027-01-14"."""
+    """Return a duty with its dates, such as "Treatment of the left eye: due 2027-01-11, deadline 2027-01-14"."""
     words = f"{sentence(duty.owed.text)}: due {duty.by}"
     if duty.deadline:
         words += f", deadline {duty.deadline}"
-    if (duty.deadline or duty.by) < today:
+    if duty.last_day < today:
         words += ". OVERDUE"
     return words
 
 
 def remarks_on(duty: Duty, record: Record) -> list[str]:
-    """What makes a duty's date less than an ophthalmologist's order for this infant."""
+    """Return the reasons, if any, why a duty's date is not simply an ophthalmologist's order for this infant."""
     remarks = []
     exam = record.exam(duty.exam_id) if duty.exam_id else None
     if duty.deferred_from:
@@ -62,7 +64,7 @@ def remarks_on(duty: Duty, record: Record) -> list[str]:
 
 
 def after_injection(record: Record) -> str:
-    """How long follow-up must run, if the infant has had an injection."""
+    """Return how long follow-up must run, if the infant has had an injection."""
     if record.follow_up_until is None or record.closure is Closure.DIED:
         return ""
     return follow_up_after_injection(
@@ -71,7 +73,7 @@ def after_injection(record: Record) -> str:
 
 
 def appointment(summary: TransferSummary) -> str:
-    """The booked visit, with anything that is wrong with it. It is empty if nothing is owed."""
+    """Return the booked visit, with anything that is wrong with it. It is empty if nothing is owed."""
     duties = duties_to_pass_on(summary.record)
     if not duties:
         return ""
@@ -81,13 +83,13 @@ def appointment(summary: TransferSummary) -> str:
     words = f"Appointment: {booked.text}."
     if booked.on < summary.created.date():
         return f"{words} That day has passed, and no visit is on record."
-    if booked.on > min(duty.deadline or duty.by for duty in duties):
+    if booked.on > min(duty.last_day for duty in duties):
         return f"{words} That is LATER than the infant is due."
     return words
 
 
 def cautions(exam: GradedExam) -> list[str]:
-    """Why an exam's grades cannot simply be relied on."""
+    """Return the reasons, if any, why an exam's grades cannot simply be relied on."""
     entry = exam.entry
     if entry is None:
         return []
@@ -108,17 +110,19 @@ def cautions(exam: GradedExam) -> list[str]:
 
 
 def outcome(plan: Plan) -> str:
-    """What was decided at an examination that was signed elsewhere."""
+    """Return what was decided at an examination that was signed elsewhere."""
     words = name_of(plan.decision)
     if plan.decision is Decision.TREAT:
         words = f"Treat {which_eyes(plan.treat_within)}"
     if plan.not_to_treat:
         words += f"; no treatment is needed for {which_eyes(plan.not_to_treat)}"
-    return f"{words}, by {plan.next_exam}" if plan.next_exam else words
+    if plan.next_exam:
+        words += f", by {plan.next_exam}"
+    return words
 
 
 def interruptions(record: Record) -> list[tuple[date, str]]:
-    """The missed visits, deferrals and transfers, oldest first."""
+    """Return the missed visits, deferrals and transfers, each with its day, oldest first."""
     found = [(fact.day, _with_reason("Missed a visit", fact.reason)) for fact in record.facts.of(VisitMissed)]
     for deferral in record.facts.of(Deferred):
         words = f"Deferred until {deferral.event.until} by {deferral.author}"

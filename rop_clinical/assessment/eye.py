@@ -82,6 +82,11 @@ class EyeResult:
         return eye_name(self.laterality, disputed=self.side_disputed)
 
     @property
+    def sure_side(self) -> Laterality | None:
+        """The side, unless it is unknown or disputed."""
+        return None if self.side_disputed else self.laterality
+
+    @property
     def possible_laser(self) -> bool:
         """Whether any image may show laser scars."""
         return any(image.possible_laser for image in self.images)

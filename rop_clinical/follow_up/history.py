@@ -313,7 +313,7 @@ def _worst_rank(grade: Grade[Any]) -> int:
 def _is_informative(grade: Grade[Any]) -> bool:
     """Whether the grade has an estimate, or rules anything out."""
     scale = type(grade.floor)
-    return grade.estimate is not None or grade.not_ruled_out != set(scale)
+    return grade.estimate is not None or grade.not_ruled_out != set(scale.__members__.values())
 
 
 def _worst_then_latest(seen: tuple[Visit, EyeGrades]) -> tuple[int, int, datetime]:

@@ -17,8 +17,9 @@ from reports.letters.text import SHIPPED, BadText, parse_text
 from reports.pdf.letter import check_text, write_letter
 from reports.pdf.prose import prose
 from reports.pdf.sheets import write_sheets
-from reports.pdf.styles import fonts, grid, width_of
+from reports.pdf.styles import grid
 from reports.pdf.styles import text as paragraph
+from reports.pdf.typefaces import fonts, width_of
 from reports.wording.transfer import duties_to_pass_on
 from rop_clinical import Decision, Laterality, TreatmentKind
 from rop_clinical.record import Booked, Closed, Closure, Details, Treated, VisitMissed, derive

@@ -225,7 +225,7 @@ def test_any_name_prints(name):
 
 def test_without_a_cjk_font_the_viewers_own_are_used():
     script = (
-        "import sys, reports, reports.pdf.styles as fonts; from harness.findings import *; "
+        "import sys, reports, reports.pdf.typefaces as fonts; from harness.findings import *; "
         "fonts.CJK_FILE = fonts.Path('absent'); "
         "sys.stdout.buffer.write(reports.render_pdf(report_of([], header=header(PatientName='王やま김')), pictures))"
     )

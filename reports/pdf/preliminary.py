@@ -75,17 +75,18 @@ def _both_eyes(document: ReportDocument) -> Cell:
     if document.reading:
         rows += [Spacer(0, 3), text("As signed, before the later images", colour=MUTED), *readings(document, size=11)]
         rows += [Spacer(0, 6), text("The model's findings, in all the images", colour=MUTED), Spacer(0, 2)]
-    if len(grades[0]) == len(grades[1]):
-        return [*rows, *side_by_side(*grades)]
+    right, left = grades
+    if len(right) == len(left):
+        return [*rows, *side_by_side(right, left)]
     return [*rows, columns(grades)]
 
 
 def _grades(document: ReportDocument, eye: EyeResult) -> Cell:
-    """Under a reading, the model's grades are in bold only if they are the more pressing."""
+    """Return an eye's rows. Under a reading, the model's grades are in bold only if they are the more pressing."""
     bold = document.reading is None or document.outranks_reading
     remarks = wording.views(eye), wording.coverage(eye), wording.remedy(document, eye)
     adequacy = text("Not adequate", 10, bold=bold) if eye.gaps else text("Adequate", 10)
-    images = line("Images", [adequacy, *notes(". ".join(remark for remark in remarks if remark))])
+    images = line("Images", [adequacy, *notes(wording.joined(". ", *remarks))])
     if not eye.gradable_images:
         return [line("Grades", [text("Not graded", 10, bold=bold)]), images]
 
@@ -102,8 +103,10 @@ def _grades(document: ReportDocument, eye: EyeResult) -> Cell:
         lines.append(graded("Laser scars", eye.laser, wording.IF_TREATED if eye.treated else ""))
     lines.append(graded("Severity", eye.severity))
     if any(_may_have_a_type(other) for other in eyes):
-        was_treated = document.was_treated(None if eye.side_disputed else eye.laterality)
-        lines.append(line("ETROP", [text(wording.NO_TYPE, 10)]) if was_treated else graded("ETROP", eye.etrop))
+        if document.was_treated(eye.sure_side):
+            lines.append(line("ETROP", [text(wording.NO_TYPE, 10)]))
+        else:
+            lines.append(graded("ETROP", eye.etrop))
     return [*lines, images]
 
 
