@@ -25,7 +25,7 @@ from rop_worker.evaluation.statistics.outlines import box_figures
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.networks.detector import RIDGE_STAGES
 from rop_worker.training.photos import Photo, read_rows
-from rop_worker.training.published.detector import boxes_of
+from rop_worker.training.published.detector_boxes import boxes_of
 from rop_worker.training.run import OUT_OF_FOLD
 
 SHIPPED_PREDICTIONS = REPOSITORY / "docs/figures/out-of-fold.csv"

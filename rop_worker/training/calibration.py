@@ -1,4 +1,8 @@
-"""Calibrating a network's outputs, and choosing how much evidence an image needs to be called normal."""
+"""Calibration: turning a network's logits into probabilities, and choosing the thresholds on those probabilities.
+
+The thresholds for "normal" and for a grade's possible values are conformal: each is a low quantile of the scores of
+held-out cases, so a new case from the same population falls below it no more often than a chosen rate.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -15,18 +19,19 @@ from rop_worker.grading.preprocess.view import Array
 from rop_worker.grading.results import PLUS_SCORE, STAGE_OUTPUTS, OperatingPoint
 from rop_worker.text.errors import UserError
 
-# The share of ROP photographs that each operating point lets pass as normal. An exam is flagged by the worst of a
-# dozen images, so every needless step towards sensitivity costs many healthy exams: take the highest such threshold.
-MISSED = {OperatingPoint.SENSITIVE: 0.0, OperatingPoint.BALANCED: 0.004, OperatingPoint.SPECIFIC: 0.03}
+# The share of ROP photographs that each operating point may call normal. The highest threshold that meets it is taken:
+# an exam is flagged by the worst of a dozen images, so a needlessly low threshold would flag many healthy exams.
+MISS_RATES = {OperatingPoint.SENSITIVE: 0.0, OperatingPoint.BALANCED: 0.004, OperatingPoint.SPECIFIC: 0.03}
 # A few easy cases must not set a threshold under which likely disease passes.
-_HIGHEST = {OperatingPoint.SENSITIVE: 0.2, OperatingPoint.BALANCED: 0.4, OperatingPoint.SPECIFIC: 0.5}
-# The most that a threshold can be with no base model, while there are too few cases to vouch for it.
-_UNPROVEN = {OperatingPoint.SENSITIVE: 0.05, OperatingPoint.BALANCED: 0.2, OperatingPoint.SPECIFIC: 0.3}
-_COVERAGE = 0.95  # How often the possible stages hold the expert's.
-_PRE_PLUS_PERCENTILE, _PLUS_PERCENTILE = 99.9, 99.99
-# Real scars and lesions are unlike the painted ones, and score lower. A refusal needs even odds.
-_GUARD_CUTS = {"scars": 0.1, "lesion": 0.1, "foreign": 0.5, "misread": 0.5}
-_FEWEST = 20  # Unseen examples that an output's calibration or a norm needs, to take the place of the base model's.
+_HIGHEST_THRESHOLDS = {OperatingPoint.SENSITIVE: 0.2, OperatingPoint.BALANCED: 0.4, OperatingPoint.SPECIFIC: 0.5}
+# The highest thresholds that are used when there is no base model, and too few cases for a conformal threshold.
+_FALLBACK_THRESHOLDS = {OperatingPoint.SENSITIVE: 0.05, OperatingPoint.BALANCED: 0.2, OperatingPoint.SPECIFIC: 0.3}
+_COVERAGE = 0.95  # How often the set of possible stages is to include the expert's stage.
+_PRE_PLUS_PERCENTILE = 99.9
+_PLUS_PERCENTILE = 99.99
+# Real scars and lesions are unlike the painted ones, and score lower. Refusing a photograph needs a probability of 0.5.
+_GUARD_THRESHOLDS = {"scars": 0.1, "lesion": 0.1, "foreign": 0.5, "misread": 0.5}
+_FEWEST_CASES = 20  # With fewer held-out cases, the base model's calibration or vascular norms are kept.
 
 Cases = Sequence[tuple[Mapping[str, float], Mapping[str, float]]]  # Each example's logits, and its true answers.
 
@@ -34,101 +39,145 @@ Cases = Sequence[tuple[Mapping[str, float], Mapping[str, float]]]  # Each exampl
 def calibrate(
     learnt: Mapping[str, Basis], cases: Cases, healthy: Sequence[Vessels], base: Calibration | None
 ) -> Calibration:
-    """Thresholds for the outputs that were `learnt`, from cases that no network had seen. The rest are `base`'s."""
-    guards = {name: Output(basis=Basis.MODEL_LABELLED, cut=cut) for name, cut in _GUARD_CUTS.items()}
-    outputs = dict(base.outputs) if base else guards
-    for name, basis in learnt.items():
-        known = np.array([(logits[name], truth[name]) for logits, truth in cases if name in truth]).reshape(-1, 2)
-        if len(known) >= _FEWEST or name not in outputs:
-            outputs[name] = _output(name, basis, known[:, 0], known[:, 1] > 0)
-    staged = [(logits, truth) for logits, truth in cases if "stage-3" in truth]
-    if len(staged) >= _FEWEST:
-        stages = [name for name in STAGE_OUTPUTS if name in outputs]
-        doubt = _doubt({name: outputs[name] for name in stages}, staged)
-        outputs |= {name: outputs[name].model_copy(update={"doubt": doubt}) for name in stages}
-    diseased = [_chance(outputs["rop"], logits["rop"]) for logits, truth in cases if truth.get("rop")]
+    """Calibrate the `learnt` outputs on held-out cases. Every other output keeps the base model's calibration.
+
+    The norms for plus disease are fitted to the vessels of `healthy` photographs.
+    """
+    outputs = _calibrated_outputs(learnt, cases, base)
+
+    diseased = [_probability(outputs["rop"], logits["rop"]) for logits, truth in cases if truth.get("rop")]
+    earlier = _carried_over(base, outputs["rop"]) if base else _FALLBACK_THRESHOLDS
+
     # A site's cut-offs for plus are scores on the base's norms, so those norms must stay.
-    keeps_norms = base is not None and (len(healthy) < _FEWEST or base.vascular.site is not None)
-    return Calibration(
-        outputs=outputs,
-        normal_below=normal_below(diseased, _carried_over(base, outputs["rop"]) if base else _UNPROVEN),
-        vascular=base.vascular if base and keeps_norms else _norms(healthy),
-    )
+    if base and (len(healthy) < _FEWEST_CASES or base.vascular.site is not None):
+        norms = base.vascular
+    else:
+        norms = _vascular_norms(healthy)
+    return Calibration(outputs=outputs, normal_below=normal_below(diseased, earlier), vascular=norms)
 
 
 def normal_below(
-    diseased: Sequence[float], earlier: Mapping[OperatingPoint, float] = _UNPROVEN
+    diseased: Sequence[float], earlier: Mapping[OperatingPoint, float] = _FALLBACK_THRESHOLDS
 ) -> dict[OperatingPoint, float]:
-    """Return each operating point's threshold, from the probabilities of diseased photographs.
+    """Return for each operating point the ROP probability below which a photograph is called normal.
 
-    A sample that is too small to vouch for a point can lower its `earlier` threshold, and can never raise it.
+    `diseased` holds the ROP probabilities of held-out photographs with ROP. Where they are too few for a conformal
+    threshold, they can lower the `earlier` threshold, and can never raise it.
     """
     thresholds = {}
-    for point, share in MISSED.items():
-        threshold = _lower_bound(diseased, share)
+    for point, miss_rate in MISS_RATES.items():
+        threshold = _conformal_threshold(diseased, miss_rate)
         if threshold is None:
             threshold = min([earlier[point], *diseased])
-        thresholds[point] = min(threshold, _HIGHEST[point])
+        thresholds[point] = min(threshold, _HIGHEST_THRESHOLDS[point])
     for stricter, laxer in reversed(list(pairwise(OperatingPoint))):
         thresholds[stricter] = min(thresholds[stricter], thresholds[laxer])
     return thresholds
 
 
+def _calibrated_outputs(learnt: Mapping[str, Basis], cases: Cases, base: Calibration | None) -> dict[str, Output]:
+    if base:
+        outputs = dict(base.outputs)
+    else:
+        outputs = {
+            name: Output(basis=Basis.MODEL_LABELLED, cut=threshold) for name, threshold in _GUARD_THRESHOLDS.items()
+        }
+    for name, basis in learnt.items():
+        own_logits = np.array([logits[name] for logits, truth in cases if name in truth], float)
+        is_positive = np.array([truth[name] > 0 for _, truth in cases if name in truth], bool)
+        if len(own_logits) >= _FEWEST_CASES or name not in outputs:
+            outputs[name] = _fit_output(name, basis, own_logits, is_positive)
+
+    staged = [(logits, truth) for logits, truth in cases if "stage-3" in truth]
+    if len(staged) >= _FEWEST_CASES:
+        stage_outputs = {name: outputs[name] for name in STAGE_OUTPUTS if name in outputs}
+        threshold = _threshold_for_possible_stages(stage_outputs, staged)
+        for name, output in stage_outputs.items():
+            outputs[name] = output.model_copy(update={"doubt": threshold})
+    return outputs
+
+
 def _carried_over(base: Calibration, rop: Output) -> Mapping[OperatingPoint, float]:
-    """Return the base's thresholds at the same logits under a new calibration, which would otherwise move them."""
+    """Convert the base's thresholds for normal to the new calibration `rop`, so that each stays at the same logit."""
     before = base.outputs["rop"]
     if rop == before:
         return base.normal_below
-    logits = {point: (logit(chance) - before.bias) / before.scale for point, chance in base.normal_below.items()}
-    return {point: _chance(rop, value) for point, value in logits.items()}
+    thresholds = {}
+    for point, threshold in base.normal_below.items():
+        raw_logit = (logit(threshold) - before.bias) / before.scale
+        thresholds[point] = _probability(rop, raw_logit)
+    return thresholds
 
 
-def _lower_bound(values: Sequence[float], share: float) -> float | None:
-    """Return the highest of the values under which a new one falls at most this often, or None if they are too few.
+def _conformal_threshold(scores: Sequence[float], miss_rate: float) -> float | None:
+    """Return the highest of the scores that a new score falls below with a probability of at most `miss_rate`.
 
-    A new value is as likely to rank anywhere among n known ones, so it falls below the k-th lowest k times in n + 1.
+    A new score is equally likely to take any rank among n known ones, so it falls below the k-th lowest with
+    probability k / (n + 1). The result is None if the scores are so few that even the lowest would miss too many.
     """
-    place = int((len(values) + 1) * share)
-    return float(sorted(values)[place - 1]) if place else None
+    rank = int((len(scores) + 1) * miss_rate)
+    if rank == 0:
+        return None
+    return float(sorted(scores)[rank - 1])
 
 
-def temperature(logits: Array, allowed: Array) -> tuple[float, Array]:
-    """The scale, and each class's bias, that make the allowed classes likeliest.
+def fit_temperature(logits: Array, allowed: Array) -> tuple[float, Array]:
+    """Fit temperature scaling with a bias for each class, by maximum likelihood. Return the scale and the biases.
 
-    A prior holds them near 1 and 0, since a small validation fold may be separable, or lack a class.
+    Both arrays have a row for each case and a column for each class; `allowed` marks the classes that fit its label.
+    A prior holds the scale near 1 and the biases near 0, since a small fold may be separable, or lack a class.
     """
 
-    def cost(values: Array) -> float:
-        chances = log_softmax(logits * np.exp(values[0]) + values[1:], axis=1)
-        return float(-logsumexp(np.where(allowed, chances, -1e9), axis=1).sum() + 4 * values[0] ** 2 + values @ values)
+    def cost(parameters: Array) -> float:
+        log_scale = parameters[0]
+        biases = parameters[1:]
+        log_probabilities = log_softmax(logits * np.exp(log_scale) + biases, axis=1)
+        log_likelihood = logsumexp(np.where(allowed, log_probabilities, -1e9), axis=1).sum()
+        return float(-log_likelihood + 4 * log_scale**2 + parameters @ parameters)
 
-    values = minimize(cost, np.zeros(1 + logits.shape[1]), method="L-BFGS-B").x
-    return float(np.exp(values[0])), values[1:]
+    classes = logits.shape[1]
+    log_scale, *biases = minimize(cost, np.zeros(1 + classes), method="L-BFGS-B").x
+    return float(np.exp(log_scale)), np.array(biases)
 
 
-def _output(name: str, basis: Basis, logits: Array, yes: Array) -> Output:
-    if name == PLUS_SCORE or yes.all() or not yes.any():  # One answer alone would only push the output towards it.
+def _fit_output(name: str, basis: Basis, logits: Array, is_positive: Array) -> Output:
+    """Calibrate one yes-or-no output, and choose the probability from which its answer is yes."""
+    # Cases that all have the same answer would only push the output towards it.
+    if name == PLUS_SCORE or is_positive.all() or not is_positive.any():
         return Output(basis=basis)
-    scale, (no_bias, yes_bias) = temperature(np.column_stack([0 * logits, logits]), np.column_stack([~yes, yes]))
-    # At even odds a rare grade would seldom be called, so its cut goes halfway to its prevalence, in log odds.
-    cut = 0.5 if name in ("rop", "laser", "poor") else min(0.5, float(expit(logit(yes.mean()) / 2)))
-    return Output(basis=basis, scale=scale, bias=yes_bias - no_bias, cut=cut)
+    no_and_yes = np.column_stack([np.zeros_like(logits), logits])
+    scale, (no_bias, yes_bias) = fit_temperature(no_and_yes, np.column_stack([~is_positive, is_positive]))
+    threshold = 0.5
+    if name not in ("rop", "laser", "poor"):
+        # At 0.5 a rare grade would seldom be called, so its threshold goes halfway to its prevalence, in log odds.
+        prevalence = is_positive.mean()
+        threshold = min(0.5, float(expit(logit(prevalence) / 2)))
+    return Output(basis=basis, scale=scale, bias=yes_bias - no_bias, cut=threshold)
 
 
-def _chance(output: Output, value: float) -> float:
-    return float(expit(value * output.scale + output.bias))
+def _probability(output: Output, raw_logit: float) -> float:
+    return float(expit(raw_logit * output.scale + output.bias))
 
 
-def _doubt(outputs: Mapping[str, Output], staged: Cases) -> float:
-    """Return the probability from which a stage must stay possible, for the expert's to be among them often enough."""
-    needed = []
+def _threshold_for_possible_stages(outputs: Mapping[str, Output], staged: Cases) -> float:
+    """Return the conformal threshold for the set of possible stages.
+
+    Each output answers "is it this stage or worse?", and an answer stays possible while its probability reaches the
+    threshold. A case's score is the lowest probability that any output gave to its true answer. So with this threshold,
+    the set includes the expert's stage in the share `_COVERAGE` of new cases.
+    """
+    scores = []
     for logits, truth in staged:
-        chances = in_order_of_scale([_chance(output, logits[name]) for name, output in outputs.items()])
-        needed.append(np.where([truth[name] for name in outputs], chances, 1 - chances).min())
-    return min(_lower_bound(needed, 1 - _COVERAGE) or 0.0, 0.5)
+        probabilities = in_order_of_scale([_probability(output, logits[name]) for name, output in outputs.items()])
+        is_reached = [truth[name] for name in outputs]
+        of_true_answers = np.where(is_reached, probabilities, 1 - probabilities)
+        scores.append(of_true_answers.min())
+    threshold = _conformal_threshold(scores, 1 - _COVERAGE) or 0.0
+    return min(threshold, 0.5)
 
 
-def _norms(healthy: Sequence[Vessels]) -> VascularNorms:
+def _vascular_norms(healthy: Sequence[Vessels]) -> VascularNorms:
+    """Return the mean and standard deviation of healthy vessels' measures, against which plus is scored."""
     if len(healthy) < 2:
         raise UserError("too few normal photographs show the disc and its vessels, so plus could not be measured")
 

@@ -13,7 +13,7 @@ from torch import nn
 
 from rop_worker.grading.bundle.folder import weights_under
 from rop_worker.grading.networks.loading import own_weights, with_weights
-from rop_worker.training.files import halved, save_tensors
+from rop_worker.training.files import in_half_precision, save_tensors
 
 
 @dataclass
@@ -30,7 +30,7 @@ class History:
 
 
 class Checkpoints:
-    """The files in one network's folder."""
+    """The files in one network's folder: the latest checkpoint, the best weights so far, and the final weights."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -44,14 +44,14 @@ class Checkpoints:
         return self._finished.exists()
 
     def save(self, network: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> None:
-        """Keep all that the next epoch starts from."""
+        """Save the weights, the optimiser's state and the history, which are all that the next epoch starts from."""
         tensors = {f"network.{name}": weight for name, weight in own_weights(network).items()}
         for index, state in optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
         save_tensors(self._latest, tensors, _metadata(history))
 
     def resume(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> History:
-        """Put back what `save` last kept, if it has kept anything."""
+        """Load the latest checkpoint into the network and the optimiser, if there is one. Return its history."""
         if not self._latest.exists():
             return History()
         tensors = load_file(self._latest)
@@ -60,8 +60,11 @@ class Checkpoints:
         state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
         for name, value in weights_under("optimiser", tensors).items():
             index, part = name.split(".")
-            weight = weights[int(index)]  # A fused step pairs a weight with its moments by their order in memory.
-            state[int(index)][part] = torch.empty_like(weight).copy_(value) if value.dim() else value
+            restored = value
+            if value.dim() > 0:
+                # A fused step pairs a weight with its moments by their order in memory, so their layouts must match.
+                restored = torch.empty_like(weights[int(index)]).copy_(value)
+            state[int(index)][part] = restored
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
         return _history(self._latest)
 
@@ -70,8 +73,8 @@ class Checkpoints:
         save_tensors(self._best, own_weights(network))
 
     def finish(self, history: History) -> None:
-        """Keep only the best weights."""
-        save_tensors(self._finished, halved(load_file(self._best)), _metadata(history))
+        """Store the best weights as the final ones, and delete the checkpoints."""
+        save_tensors(self._finished, in_half_precision(load_file(self._best)), _metadata(history))
         self._best.unlink()
         self._latest.unlink()
 

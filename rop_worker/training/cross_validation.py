@@ -13,23 +13,27 @@ from rop_worker.evaluation.predictions import Prediction
 from rop_worker.grading.networks.loading import own_weights
 from rop_worker.text.errors import UserError
 from rop_worker.training.checkpoints import History
-from rop_worker.training.files import key
-from rop_worker.training.learner import Example, Learner
+from rop_worker.training.files import cache_key
+from rop_worker.training.learner import AnyLearner, Example, photos_of
 from rop_worker.training.loop import fit
 from rop_worker.training.photos import Photo
 
 
 @dataclass(frozen=True)
 class Split:
+    """The data of one network: what it trains on, what it is validated on, and the fold that tests it."""
+
     name: str
     folder: Path
     training: list[Example]
-    validation: list[Example]  # To stop and calibrate on. Without any, the other folds' tests calibrate.
+    validation: list[Example]  # For early stopping and calibration. If empty, the other splits' tests calibrate.
     test: list[Photo]
 
 
 @dataclass(frozen=True)
 class Trained:
+    """One split's network after training and calibration."""
+
     split: Split
     weights: dict[str, Tensor]
     calibration: Any
@@ -37,41 +41,57 @@ class Trained:
     predictions: list[Prediction]  # Of the split's test.
 
 
-def plan(learner: Learner[Any, Any, Any], photos: Sequence[Photo], examples: list[Example], work: Path) -> list[Split]:
-    """The last split's network is the bundle's. Raises UserError if any has too few labels.
+@dataclass(frozen=True)
+class _Fitted:
+    """One split's network before calibration."""
+
+    split: Split
+    weights: dict[str, Tensor]
+    history: History
+    observed: dict[Photo, Any]  # Its outputs for the split's test and validation photographs.
+
+
+def plan(learner: AnyLearner, photos: Sequence[Photo], examples: list[Example], work: Path) -> list[Split]:
+    """Return a split for each network to train. The last one's goes into the bundle.
 
     A fold is not tested if the starting weights have learnt from all of it, since it could give no figures.
+    Raises UserError if any split has too few labels.
     """
     schedule = learner.schedule
-    folds = sorted({photo.row.fold or 0 for photo in photos})
-    tested = sorted({photo.row.fold or 0 for photo in learner.testable(photos)})[: schedule.test_folds]
-    validates = schedule.patience is not None or len(tested) == 1
+    folds = _folds_of(photos)
+    tested = _folds_of(learner.testable(photos))[: schedule.test_folds]
+    needs_validation = schedule.patience is not None or len(tested) == 1
 
-    def split(test: int | None, before: int) -> Split:
-        held = before if validates else -1
-        training = [example for example in examples if example.photos[0].row.fold not in (test, held)]
-        validation = [example for example in examples if example.photos[0].row.fold == held]
+    def split(name: str, test_fold: int | None, validation_fold: int) -> Split:
+        training = [example for example in examples if _fold_of(example) != test_fold]
+        validation = []
+        if needs_validation:
+            validation = [example for example in examples if _fold_of(example) == validation_fold]
+            training = [example for example in training if _fold_of(example) != validation_fold]
         learner.check(training)
-        if validates and not validation:
-            raise UserError(f"fold {held} has no labels for this network; `rop data split` spreads them evenly")
-        name = "all-folds" if test is None else f"fold-{test}"
+        if needs_validation and not validation:
+            raise UserError(
+                f"fold {validation_fold} has no labels for this network; `rop data split` spreads them evenly"
+            )
         recipe = schedule.model_dump(exclude={"test_folds", "refit"})
-        mark = key(recipe, learner.start, _facts(training), _facts(validation))[:8]
-        return Split(name, work / f"{name}-{mark}", training, validation, [p for p in photos if p.row.fold == test])
+        key = cache_key(recipe, learner.starting_sha256, _contents(training), _contents(validation))
+        test = [photo for photo in photos if photo.row.fold == test_fold]
+        return Split(name, work / f"{name}-{key[:8]}", training, validation, test)
 
-    splits = [split(fold, folds[folds.index(fold) - 1]) for fold in tested]
+    splits = []
+    for fold in tested:
+        previous_fold = folds[folds.index(fold) - 1]
+        splits.append(split(f"fold-{fold}", fold, previous_fold))
     if schedule.refit or not tested:
-        splits.append(split(None, folds[-1]))
+        splits.append(split("all-folds", None, folds[-1]))
     return splits
 
 
-def cross_validate(
-    learner: Learner[Any, Any, Any], photos: Sequence[Photo], work: Path, progress: Progress
-) -> list[Trained]:
+def cross_validate(learner: AnyLearner, photos: Sequence[Photo], work: Path, progress: Progress) -> list[Trained]:
     """Train, calibrate and test each split of the `plan`."""
     examples = learner.examples([photo for photo in photos if photo.fingerprint is not None])
     splits = plan(learner, photos, examples, work)
-    for photo in progress.track(dict.fromkeys(_photos_of(examples)), description="Preparing photographs"):
+    for photo in progress.track(dict.fromkeys(photos_of(examples)), description="Preparing photographs"):
         learner.prepare(photo)
     testable = set(learner.testable(photos))
 
@@ -81,30 +101,54 @@ def cross_validate(
         learner.finish(network, split.training)
         if split is splits[-1]:
             learner.check_trained(network, split.training)
-        wanted = dict.fromkeys([*split.test, *_photos_of(split.validation)])
-        observed = {p: learner.observe(network, p) for p in wanted if p in testable and p.fingerprint is not None}
-        fitted.append((split, own_weights(network.cpu()), history, observed))
+        observed = {}
+        for photo in dict.fromkeys([*split.test, *photos_of(split.validation)]):
+            if photo in testable and photo.fingerprint is not None:
+                observed[photo] = learner.observe(network, photo)
+        fitted.append(_Fitted(split, own_weights(network.cpu()), history, observed))
 
     trained = []
-    for split, weights, history, observed in fitted:
-        tests = {p: seen for other, *_, of_other in fitted if other is not split for p, seen in of_other.items()}
-        pool = observed if split.validation else tests
-        unseen = [example for example in split.validation or examples if pool.keys() >= set(example.photos)]
-        calibration = learner.calibrate(split.training, unseen, pool)
-        predictions = [
-            learner.predict(calibration, photo, observed[photo])
-            if photo in observed
-            else Prediction.of(photo.row, ImageFindings("", None, Refusal.DARK))
-            for photo in split.test
-            if photo in testable
-        ]
-        trained.append(Trained(split, weights, calibration, history, predictions))
+    for one in fitted:
+        calibration = _calibrate(learner, one, fitted, examples)
+        test = [photo for photo in one.split.test if photo in testable]
+        predictions = [_predict(learner, calibration, photo, one.observed) for photo in test]
+        trained.append(Trained(one.split, one.weights, calibration, one.history, predictions))
     return trained
 
 
-def _photos_of(examples: Iterable[Example]) -> list[Photo]:
-    return [photo for example in examples for photo in example.photos]
+def _calibrate(learner: AnyLearner, fitted: _Fitted, everyone: Sequence[_Fitted], examples: list[Example]) -> Any:
+    """Calibrate a network on its validation fold or, if it has none, on the other networks' out-of-fold outputs."""
+    if fitted.split.validation:
+        candidates = fitted.split.validation
+        observed = fitted.observed
+    else:
+        candidates = examples
+        observed = {}
+        for other in everyone:
+            if other is not fitted:
+                observed |= other.observed
+    unseen = [example for example in candidates if set(example.photos) <= observed.keys()]
+    return learner.calibrate(fitted.split.training, unseen, observed)
 
 
-def _facts(examples: Sequence[Example]) -> list[object]:
-    return [([(p.content, sorted(p.row.boxes.items())) for p in e.photos], e.label, e.targets) for e in examples]
+def _predict(learner: AnyLearner, calibration: Any, photo: Photo, observed: dict[Photo, Any]) -> Prediction:
+    if photo not in observed:  # It shows nothing, so the network was not run on it.
+        return Prediction.of(photo.row, ImageFindings("", None, Refusal.DARK))
+    return learner.predict(calibration, photo, observed[photo])
+
+
+def _folds_of(photos: Iterable[Photo]) -> list[int]:
+    return sorted({photo.row.fold or 0 for photo in photos})
+
+
+def _fold_of(example: Example) -> int | None:
+    return example.photos[0].row.fold
+
+
+def _contents(examples: Sequence[Example]) -> list[object]:
+    """List everything about the examples that affects training, so that a change starts the run afresh."""
+    contents: list[object] = []
+    for example in examples:
+        photos = [(photo.content_key, sorted(photo.row.boxes.items())) for photo in example.photos]
+        contents.append((photos, example.label, example.targets))
+    return contents

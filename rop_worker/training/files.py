@@ -25,8 +25,8 @@ _CODE_BEHIND_THE_WEIGHTS = (
 )
 
 
-def key(*facts: object) -> str:
-    """A file name that changes with these facts, and with the code that prepares and trains."""
+def cache_key(*facts: object) -> str:
+    """Return a file name that changes with these values, and with the code that prepares and trains."""
     return hashlib.sha256(repr((_code_checksum(), facts)).encode()).hexdigest()[:16]
 
 
@@ -40,7 +40,7 @@ def _code_checksum() -> str:
 
 
 def cached(path: Path, make: Callable[[], Arrays]) -> Arrays:
-    """Arrays made once and read from disk afterwards, so that memory does not grow with the data set."""
+    """Return the arrays stored at `path`, calling `make` the first time. So memory does not grow with the data set."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
@@ -50,12 +50,16 @@ def cached(path: Path, make: Callable[[], Arrays]) -> Arrays:
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
-    """As a safetensors file."""
+    """Write the tensors as a safetensors file."""
     with replacing(path) as draft:
         save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, draft, metadata)
         draft.chmod(0o644)
 
 
-def halved(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """In half the space. Biases and the statistics of normalisation are few, and need their range."""
-    return {name: weight.half() if weight.dim() > 1 else weight for name, weight in weights.items()}
+def in_half_precision(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the weights as float16. Biases and normalisation statistics are few and need their range, so they stay."""
+    converted = dict(weights)
+    for name, weight in weights.items():
+        if weight.dim() > 1:
+            converted[name] = weight.half()
+    return converted

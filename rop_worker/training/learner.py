@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -16,99 +15,120 @@ from rop_worker.grading.bundle.card import Card
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import Schedule
 
-N = TypeVar("N", bound=nn.Module)
-S = TypeVar("S")  # What a trained network sees in a photograph, before any threshold.
-C = TypeVar("C")  # Its thresholds.
+NetworkT = TypeVar("NetworkT", bound=nn.Module)
+OutputT = TypeVar("OutputT")  # A trained network's output for one photograph, before any threshold is applied.
+CalibrationT = TypeVar("CalibrationT")  # The thresholds that turn that output into grades.
 
 
 @dataclass(frozen=True)
 class Example:
+    """One label, and the photographs that it describes."""
+
     photos: tuple[Photo, ...]  # Several if the label belongs to an eye or an exam.
-    label: Hashable  # Examples with the same one are a class, for balancing.
+    label: Hashable  # Examples with the same label are one class when the sampler balances the classes.
     targets: Mapping[str, float] = field(default_factory=dict)  # By output, for a network that has several.
 
 
-class Learner(ABC, Generic[N, S, C]):
-    name: str  # Of its network in a bundle.
-    repeatable = False  # Whether it can keep to those of a GPU's algorithms that give the same result in every run.
+class Learner(ABC, Generic[NetworkT, OutputT, CalibrationT]):
+    """One kind of network: how it is built, what it learns from, its loss, and how its outputs become grades.
 
-    def __init__(self, schedule: Schedule, device: torch.device, start: str) -> None:
-        self.schedule, self.device = schedule, device
-        self.start = start  # The checksum of the weights that training builds on.
+    A run calls `examples`, `check` and `prepare` first. The training loop calls `build_network`, `load` and `loss`.
+    The trained network then goes through `finish`, `observe`, `calibrate` and `predict`.
+    """
+
+    name: str  # The prefix of its weights in a bundle.
+    repeatable = False  # Whether every GPU operation that it uses has a deterministic algorithm.
+
+    def __init__(self, schedule: Schedule, device: torch.device, starting_sha256: str) -> None:
+        self.schedule = schedule
+        self.device = device
+        self.starting_sha256 = starting_sha256  # The checksum of the weights that training starts from.
 
     @abstractmethod
     def examples(self, photos: Sequence[Photo]) -> list[Example]:
-        """What it can learn from."""
+        """Return the examples that this network can learn from, given the photographs' labels."""
 
     @abstractmethod
     def check(self, training: Sequence[Example]) -> None:
-        """Raises UserError if there are too few labels to learn anything."""
+        """Raise UserError if there are too few labels to learn anything."""
 
     @abstractmethod
     def prepare(self, photo: Photo) -> object:
-        """Do, and keep on disk, the work on a photograph that every epoch would repeat."""
+        """Preprocess a photograph, and cache the result on disk so that later epochs only read it."""
 
     @abstractmethod
-    def network(self, training: Sequence[Example]) -> N:
-        """With its starting weights."""
+    def build_network(self, training: Sequence[Example]) -> NetworkT:
+        """Return the network, with its starting weights."""
 
     @abstractmethod
     def load(self, example: Example, rng: np.random.Generator | None) -> Any:
-        """One member of a batch; altered at random if there is an `rng`."""
+        """Return an example as one member of a batch. It is augmented at random if `rng` is given."""
 
     @abstractmethod
-    def loss(self, network: N, batch: list[Any]) -> Tensor:
-        """The mean over a batch."""
+    def loss(self, network: NetworkT, batch: list[Any]) -> Tensor:
+        """Return the mean loss over a batch."""
 
     @abstractmethod
-    def observe(self, network: N, photo: Photo) -> S:
-        """What the trained network sees in a photograph."""
+    def observe(self, network: NetworkT, photo: Photo) -> OutputT:
+        """Run the trained network on one photograph, and return its uncalibrated output."""
 
     @abstractmethod
-    def calibrate(self, training: Sequence[Example], unseen: Sequence[Example], observed: Mapping[Photo, S]) -> C:
-        """Thresholds, from examples that were observed by a network that had not trained on them."""
+    def calibrate(
+        self, training: Sequence[Example], unseen: Sequence[Example], observed: Mapping[Photo, OutputT]
+    ) -> CalibrationT:
+        """Fit the thresholds to the `unseen` examples, whose outputs come from networks that did not train on them."""
 
     @abstractmethod
-    def predict(self, calibration: C, photo: Photo, observed: S) -> Prediction:
-        """The answers of this network alone."""
+    def predict(self, calibration: CalibrationT, photo: Photo, observed: OutputT) -> Prediction:
+        """Return the grades that this network gives a photograph, without the bundle's other networks."""
 
     @abstractmethod
-    def card_fields(self, calibration: C, base: Card) -> dict[str, Any]:
-        """Those that the trained network changes in the card of the bundle that it joins."""
+    def card_fields(self, calibration: CalibrationT, base: Card) -> dict[str, Any]:
+        """Return the fields of the base bundle's card that the trained network changes."""
 
-    def finish(self, network: N, training: Sequence[Example]) -> None:
+    def finish(self, network: NetworkT, training: Sequence[Example]) -> None:
         """Make any last change to the trained network, before it is tested."""
 
-    def check_trained(self, network: N, training: Sequence[Example]) -> None:
+    def check_trained(self, network: NetworkT, training: Sequence[Example]) -> None:
         """Raise UserError if the network must not go into a bundle."""
 
-    def rate(self, weight_name: str) -> float:
-        """This weight's share of the learning rate."""
+    def learning_rate_factor(self, weight_name: str) -> float:
+        """Return what the recipe's learning rate is multiplied by for this weight."""
         return 1.0
 
     def testable(self, photos: Sequence[Photo]) -> list[Photo]:
-        """Those that its starting weights have not learnt from."""
+        """Return the photographs that the starting weights were not trained on, since only those give fair figures."""
         return list(photos)
 
-    def error(self, network: N, validation: Sequence[Example]) -> float:
-        """What early stopping watches."""
-        examples, total = iter(validation), 0.0
-        while batch := [self.load(example, None) for example in islice(examples, self.schedule.batch_size)]:
+    def error(self, network: NetworkT, validation: Sequence[Example]) -> float:
+        """Return the validation error that early stopping watches. By default it is the mean loss."""
+        batch_size = self.schedule.batch_size
+        total = 0.0
+        for start in range(0, len(validation), batch_size):
+            batch = [self.load(example, None) for example in validation[start : start + batch_size]]
             total += self.loss(network, batch).item() * len(batch)
         return total / len(validation)
 
-    def enough(self, examples: Iterable[Example]) -> bool:
-        """Whether these are enough labels, from enough patients, to learn one answer from."""
+    def has_enough_labels(self, examples: Iterable[Example]) -> bool:
+        """Whether the examples reach the recipe's `min_labels` and `min_patients`."""
         rows = [example.photos[0].row for example in examples]
         patients = {row.patient for row in rows}
         return len(rows) >= self.schedule.min_labels and len(patients) >= self.schedule.min_patients
 
     @property
-    def quorum(self) -> str:
-        """`enough`, in words."""
+    def label_minimum(self) -> str:
+        """What `has_enough_labels` asks for, in words for a message."""
         return f"at least {self.schedule.min_labels} labels from {self.schedule.min_patients} patients"
 
 
+AnyLearner = Learner[Any, Any, Any]
+
+
+def photos_of(examples: Iterable[Example]) -> list[Photo]:
+    """Return the photographs of all the examples, in order and with any repeats."""
+    return [photo for example in examples for photo in example.photos]
+
+
 def basis_of(examples: Iterable[Example]) -> Basis:
-    """Who made their labels."""
-    return weakest_basis(photo.row.basis for example in examples for photo in example.photos)
+    """Return who made the examples' labels. One label by a model makes the whole set model-labelled."""
+    return weakest_basis(photo.row.basis for photo in photos_of(examples))

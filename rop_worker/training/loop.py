@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from rop_worker.text.errors import UserError
 from rop_worker.training.checkpoints import Checkpoints, History
-from rop_worker.training.learner import Example, Learner, N
+from rop_worker.training.learner import AnyLearner, Example, Learner, NetworkT
 
 _WARM_UP_SHARE = 0.05
 _LARGEST_GRADIENT_NORM = 5.0
@@ -25,15 +25,18 @@ _LOADER_PROCESSES_FOR_CUDA = 4
 
 
 def fit(
-    learner: Learner[N, Any, Any],
+    learner: Learner[NetworkT, Any, Any],
     training: Sequence[Example],
     validation: Sequence[Example],
     folder: Path,
     progress: Progress,
-) -> tuple[N, History]:
-    """Return the network at its best epoch or, without a patience, its last. A finished run is only read back."""
+) -> tuple[NetworkT, History]:
+    """Train a network in `folder`, resuming from its last checkpoint. A finished run is only read back.
+
+    The result has the weights of the best epoch if the recipe sets a patience, and otherwise those of the last.
+    """
     torch.manual_seed(learner.schedule.seed)
-    network = learner.network(training).to(learner.device)
+    network = learner.build_network(training).to(learner.device)
     checkpoints = Checkpoints(folder)
     if not checkpoints.is_finished:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Or cuBLAS cannot repeat itself.
@@ -45,8 +48,8 @@ def fit(
 
 
 def _train(
-    learner: Learner[N, Any, Any],
-    network: N,
+    learner: Learner[NetworkT, Any, Any],
+    network: NetworkT,
     training: Sequence[Example],
     validation: Sequence[Example],
     checkpoints: Checkpoints,
@@ -65,18 +68,19 @@ def _train(
     step = history.epochs * len(loader)
     task = progress.add_task(name, total=steps, completed=step)
 
-    def begin_step() -> None:
-        nonlocal step
-        step += 1
-        scheduler.step_update(step)
-        progress.advance(task)
-
     with SummaryWriter(str(checkpoints.folder), purge_step=history.epochs + 1) as board:
         while history.epochs < schedule.epochs and not history.has_stalled(schedule.patience):
             # Each epoch has its own seed, so a resumed run ends as an unbroken one does.
             torch.manual_seed(schedule.seed + 1 + history.epochs)
-            error = _train_one_epoch(learner, network, loader, optimiser, scaler, begin_step)
+            network.train()
+            losses = []
+            for batch in loader:
+                step += 1
+                scheduler.step_update(step)
+                losses.append(_train_on_batch(learner, network, batch, optimiser, scaler))
+                progress.advance(task)
             history.epochs += 1
+            error = _finite(torch.stack(losses).nanmean().item())
             board.add_scalar("training/loss", error, history.epochs)
             board.add_scalar("training/rate", max(group["lr"] for group in optimiser.param_groups), history.epochs)
 
@@ -96,36 +100,30 @@ def _train(
     return history
 
 
-def _train_one_epoch(
-    learner: Learner[N, Any, Any],
-    network: N,
-    loader: DataLoader[Any],
+def _train_on_batch(
+    learner: Learner[NetworkT, Any, Any],
+    network: NetworkT,
+    batch: list[Any],
     optimiser: torch.optim.Optimizer,
     scaler: torch.GradScaler,
-    begin_step: Callable[[], None],
-) -> float:
-    """Return the mean loss."""
+) -> torch.Tensor:
+    """Take one step of the optimiser, and return the batch's loss."""
     half = _half_precision(learner.device)
-    network.train()
-    losses = []
-    for batch in loader:
-        begin_step()
-        with torch.autocast(learner.device.type, half, enabled=half is not None, cache_enabled=False):
-            loss = learner.loss(network, batch)
-        optimiser.zero_grad()
-        scaler.scale(loss).backward()
-        scaler.unscale_(optimiser)
-        nn.utils.clip_grad_norm_(network.parameters(), _LARGEST_GRADIENT_NORM)
-        scaler.step(optimiser)
-        scaler.update()
-        losses.append(loss.detach().float())
-    return _finite(torch.stack(losses).nanmean().item())
+    with torch.autocast(learner.device.type, half, enabled=half is not None, cache_enabled=False):
+        loss = learner.loss(network, batch)
+    optimiser.zero_grad()
+    scaler.scale(loss).backward()
+    scaler.unscale_(optimiser)
+    nn.utils.clip_grad_norm_(network.parameters(), _LARGEST_GRADIENT_NORM)
+    scaler.step(optimiser)
+    scaler.update()
+    return loss.detach().float()
 
 
-class _AlteredExamples(Dataset[Any]):
-    """The examples as the learner loads them, altered at random each time that they are read."""
+class _AugmentedExamples(Dataset[Any]):
+    """The examples as the learner loads them, augmented at random each time that they are read."""
 
-    def __init__(self, learner: Learner[Any, Any, Any], examples: Sequence[Example]) -> None:
+    def __init__(self, learner: AnyLearner, examples: Sequence[Example]) -> None:
         self._learner = learner
         self._examples = examples
 
@@ -134,28 +132,33 @@ class _AlteredExamples(Dataset[Any]):
         return self._learner.load(self._examples[index], np.random.default_rng(seed))
 
 
-def _loader(learner: Learner[Any, Any, Any], examples: Sequence[Example]) -> DataLoader[Any]:
-    """With a `balance` of 0 each example comes once an epoch. Otherwise each is drawn at random, by its class."""
+def _loader(learner: AnyLearner, examples: Sequence[Example]) -> DataLoader[Any]:
+    """Return a loader that draws rare classes more often, by the recipe's `balance`.
+
+    With a balance of 0, each example comes once an epoch.
+    """
     schedule = learner.schedule
     class_sizes = Counter(example.label for example in examples)
     weights = [class_sizes[example.label] ** -schedule.balance for example in examples]
+    workers = _LOADER_PROCESSES_FOR_CUDA if learner.device.type == "cuda" else 0
     return DataLoader(
-        _AlteredExamples(learner, examples),
+        _AugmentedExamples(learner, examples),
         batch_size=min(schedule.batch_size, len(examples)),
         sampler=WeightedRandomSampler(weights, len(examples), replacement=schedule.balance > 0),
         drop_last=True,
         collate_fn=list,
-        num_workers=_LOADER_PROCESSES_FOR_CUDA if learner.device.type == "cuda" else 0,
+        num_workers=workers,
     )
 
 
-def _optimiser(learner: Learner[Any, Any, Any], network: nn.Module) -> torch.optim.Optimizer:
+def _optimiser(learner: AnyLearner, network: nn.Module) -> torch.optim.Optimizer:
+    """Return the recipe's optimiser, with one group of weights for each learning rate."""
     schedule = learner.schedule
-    by_share = defaultdict(list)
+    by_factor = defaultdict(list)
     for name, weight in network.named_parameters():
         if weight.requires_grad:
-            by_share[learner.rate(name)].append(weight)
-    groups = [{"params": weights, "lr": share * schedule.learning_rate} for share, weights in by_share.items()]
+            by_factor[learner.learning_rate_factor(name)].append(weight)
+    groups = [{"params": weights, "lr": factor * schedule.learning_rate} for factor, weights in by_factor.items()]
     if schedule.optimiser == "sgd":
         return torch.optim.SGD(groups, momentum=0.9, weight_decay=schedule.weight_decay)
     return torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)

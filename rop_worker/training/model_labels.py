@@ -18,7 +18,7 @@ Shapes = tuple[Array, ...]  # Each is the points of an outline, or one point. Em
 
 @dataclass(frozen=True)
 class ModelLabels:
-    """None is not labelled."""
+    """The model-made labels of one photograph. A field is None where nothing was labelled."""
 
     disc: Shapes | None = None
     fovea: Shapes | None = None
@@ -28,25 +28,33 @@ class ModelLabels:
 
 
 def model_labels(fingerprint: int | None) -> ModelLabels:
-    """The labels of the photograph with this fingerprint, if it has any."""
+    """Return the labels of the photograph with this fingerprint. They are empty if it is not a listed one."""
     table = _table()
-    (found,) = match_fingerprints([fingerprint], list(table))
-    return list(table.values())[found[0]] if found else ModelLabels()
+    known = list(table)
+    (matches,) = match_fingerprints([fingerprint], known)
+    if not matches:
+        return ModelLabels()
+    return table[known[matches[0]]]
 
 
 @cache
 def _table() -> dict[int, ModelLabels]:
+    """Read `model_labels.csv`, by fingerprint."""
+    table = {}
     with Path(__file__).with_suffix(".csv").open(encoding="utf-8") as file:
-        return {
-            int(cells["fingerprint"], 16): ModelLabels(
-                **{name: _shapes(cells[name]) for name in ("disc", "fovea", "ridge", "scars")},
+        for cells in csv.DictReader(file):
+            table[int(cells["fingerprint"], 16)] = ModelLabels(
+                disc=_shapes(cells["disc"]),
+                fovea=_shapes(cells["fovea"]),
+                ridge=_shapes(cells["ridge"]),
+                scars=_shapes(cells["scars"]),
                 stage=max(map(int, cells["stages"].split()), default=None),
             )
-            for cells in csv.DictReader(file)
-        }
+    return table
 
 
 def _shapes(cell: str) -> Shapes | None:
+    """Read a cell of the form `x y x y; x y`. An empty cell is not labelled, and `none` has no shape in view."""
     if not cell:
         return None
     return tuple(np.array(shape.split(), np.int32).reshape(-1, 2) for shape in cell.split(";") if shape != "none")

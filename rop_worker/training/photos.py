@@ -17,7 +17,7 @@ from rop_worker.datasets.splits import check_split, mend_split
 from rop_worker.grading.bundle.folder import sha256
 from rop_worker.grading.preprocess.view import View, find_view
 from rop_worker.text.errors import UserError
-from rop_worker.training.files import key
+from rop_worker.training.files import cache_key
 from rop_worker.training.model_labels import ModelLabels, model_labels
 
 _FEWEST_FOLDS = 3  # To learn from, to calibrate on, and to test on.
@@ -25,13 +25,18 @@ _FEWEST_FOLDS = 3  # To learn from, to calibrate on, and to test on.
 
 @dataclass(frozen=True, eq=False)
 class Photo:
+    """A row of a manifest whose file has been opened and identified."""
+
     row: ManifestRow
     sha256: str
     fingerprint: int | None  # None if it shows nothing.
 
     @property
     def labels(self) -> Labels:
-        """Its own. A stage says something else in a treated eye, even in a view without scars."""
+        """The labels to train on.
+
+        A stage under 4 means something else in a lasered eye, even in a view without scars, so it is left out.
+        """
         labels = self.row.labels
         treated = labels.laser or self.row.eye_labels.laser
         if treated and (labels.stage or 0) < Stage.FOUR:
@@ -40,29 +45,33 @@ class Photo:
 
     @cached_property
     def model_labels(self) -> ModelLabels:
-        """The project's own, if it is one of the public photographs."""
+        """The project's model-made labels, which only some public photographs have."""
         return model_labels(self.fingerprint)
 
     @cached_property
-    def content(self) -> str:
-        """A name that changes with its pixels, its masks and the project's labels of it."""
-        return key(self.sha256, {name: sha256(path) for name, path in self.row.masks.items()}, self.model_labels)
+    def content_key(self) -> str:
+        """A file name that changes with the photograph's pixels, its masks and its model-made labels."""
+        return cache_key(self.sha256, {name: sha256(path) for name, path in self.row.masks.items()}, self.model_labels)
 
     def view(self) -> View:
-        """Only for one with a fingerprint."""
+        """Read the camera's circular field. A photograph without a fingerprint has none."""
         view = find_view(read_row(self.row))
         assert view is not None
         return view
 
 
 def read_rows(manifests: Sequence[Path]) -> list[ManifestRow]:
-    """After the checks that need no pixels. Each of several manifests has its own patients, and is a site."""
+    """Read the manifests' rows, and make the checks that need no pixels.
+
+    If there are several manifests, each counts as a site, and has its own patients.
+    """
     joined: list[ManifestRow] = []
     for number, manifest in enumerate(manifests):
         rows = read_manifest(manifest)
         check_split(rows)
-        if unsplit := next((row for row in rows if row.fold is None and not row.held_out), None):
-            raise UserError(f"{manifest} line {unsplit.line}, column fold: empty; `rop data split` fills it")
+        for row in rows:
+            if row.fold is None and not row.held_out:
+                raise UserError(f"{manifest} line {row.line}, column fold: empty; `rop data split` fills it")
         if len(manifests) > 1:
             site = manifest_file(manifest).resolve().parent.name
             rows = [_of_manifest(row, number, site) for row in rows]
@@ -78,16 +87,21 @@ def read_photos(rows: Sequence[ManifestRow], progress: Progress) -> list[Photo]:
     Every file must open, and no copy of a photograph may cross the split.
     """
     photos = [_checked(row) for row in progress.track(rows, description="Checking photographs")]
-    marked = [photo for photo in photos if photo.fingerprint]
-    marks = [photo.fingerprint or 0 for photo in marked]
-    for photo, copies in zip(marked, match_in_any_orientation(marks, marks), strict=True):
-        for copy in (marked[at].row for at in copies):
-            if _part(copy) != _part(photo.row):
+    _refuse_copies_across_the_split(photos)
+    return [photo for photo in _with_eyes_together(photos, progress) if not photo.row.held_out]
+
+
+def _refuse_copies_across_the_split(photos: Sequence[Photo]) -> None:
+    rows = [photo.row for photo in photos if photo.fingerprint]
+    fingerprints = [photo.fingerprint for photo in photos if photo.fingerprint]
+    for row, copies in zip(rows, match_in_any_orientation(fingerprints, fingerprints), strict=True):
+        for index in copies:
+            copy = rows[index]
+            if _part(copy) != _part(row):
                 raise UserError(
-                    f"the split leaks: lines {photo.row.line} and {copy.line} show one photograph in two parts of it; "
+                    f"the split leaks: lines {row.line} and {copy.line} show one photograph in two parts of it; "
                     "`rop data split` keeps copies together"
                 )
-    return [photo for photo in _with_eyes_together(photos, progress) if not photo.row.held_out]
 
 
 def _with_eyes_together(photos: Sequence[Photo], progress: Progress) -> list[Photo]:
@@ -126,10 +140,12 @@ def _has_enough_folds(rows: Sequence[ManifestRow]) -> bool:
 
 
 def _part(row: ManifestRow) -> int | None:
+    """Return the row's fold, or None if it is held out."""
     return None if row.held_out else row.fold
 
 
 def _checked(row: ManifestRow) -> Photo:
+    """Open the row's photograph, check that its masks and boxes fit it, and identify it."""
     rgb = read_row(row)
     rows, columns = rgb.shape[:2]
     for name, path in row.masks.items():

@@ -29,6 +29,8 @@ class _Settings(BaseModel):
 
 
 class Schedule(_Settings):
+    """The settings that every network's recipe has. `docs/train.md` describes each."""
+
     seed: int = Field(0, ge=0, lt=2**32)
     epochs: PositiveInt
     patience: PositiveInt | None = None
@@ -54,7 +56,7 @@ class Shape(_Settings):
 class Augmentation(_Settings):
     """The share of training views that get each change. One view can get several."""
 
-    cut: Share = 0.55
+    cut: Share = 0.55  # Cropped to a smaller field.
     shadow: Share = 0.18
     glare: Share = 0.15
     haze: Share = 0.2
@@ -79,13 +81,15 @@ class Painting(_Settings):
     sham_ridge: Share = 0.04
 
     @model_validator(mode="after")
-    def _leave_room(self) -> Self:
+    def _shares_fit(self) -> Self:
         if round(sum(self.model_dump().values()), 9) > 1:
             raise ValueError("the shares add up to more than 1")
         return self
 
 
 class GraderRecipe(Schedule):
+    """A recipe for the grading network."""
+
     network: Literal["experts", "screen"]  # From the base bundle's network, or from pretrained weights.
     copies: int = Field(ge=0, le=10)
     shape: Shape = Shape()
@@ -106,10 +110,14 @@ class _Pretrained(Schedule):
 
 
 class ClassifierRecipe(_Pretrained):
+    """A recipe for the severity classifier."""
+
     network: Literal["classifier"]
 
 
 class DetectorRecipe(_Pretrained):
+    """A recipe for the detector."""
+
     network: Literal["detector"]
     light: bool = False
 
@@ -119,7 +127,7 @@ _ADAPTER: TypeAdapter[Recipe] = TypeAdapter(Annotated[Recipe, Field(discriminato
 
 
 def read_recipe(name: str) -> Recipe:
-    """A built-in recipe by its name, or a file."""
+    """Read a built-in recipe by its name, or else the TOML file at that path."""
     try:
         return _ADAPTER.validate_python(_settings(BUILT_IN.get(name, Path(name))))
     except ValidationError as error:
@@ -131,6 +139,7 @@ def read_recipe(name: str) -> Recipe:
 
 
 def _settings(path: Path) -> dict[str, Any]:
+    """Read a recipe's file, and add the settings that it inherits."""
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -139,7 +148,8 @@ def _settings(path: Path) -> dict[str, Any]:
         raise UserError(f"recipe {path} is not TOML in UTF-8: {error}") from error
     if str(settings.get("weights")).endswith(".safetensors"):
         settings["weights"] = str(path.parent / Path(settings["weights"]).expanduser())
-    if (parent := settings.pop("extends", None)) is None:
+    parent = settings.pop("extends", None)
+    if parent is None:
         return settings
     if str(parent) not in BUILT_IN:
         raise UserError(f"recipe {path}: extends: {parent!r} is not one of {', '.join(BUILT_IN)}")

@@ -1,4 +1,4 @@
-"""Other views, other light and other cameras, made from a batch of training views on the device that trains."""
+"""Augmentation: random changes of framing, light and camera, made to a batch of views on the device that trains."""
 
 import math
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from rop_worker.grading.preprocess.view import SIZE
 from rop_worker.training.recipe import Augmentation
 
 _TO_YCC = ((0.299, 0.587, 0.114), (-0.169, -0.331, 0.5), (0.5, -0.419, -0.081))
+_OVER_A_PICTURE = (1, 2, 3)  # The channels, rows and columns of a batch of pictures.
 _DCT = torch.from_numpy(dct(torch.eye(8).numpy(), norm="ortho", axis=0))
 
 
@@ -35,8 +36,8 @@ class _Draws:
         self.across = places.view(1, 1, 1, SIZE)
         self.down = places.view(1, 1, SIZE, 1)
 
-    def chance(self, share: float) -> Tensor:
-        """True for about this share of the views."""
+    def for_share(self, share: float) -> Tensor:
+        """Return True for about this share of the views."""
         return self.between(0, 1) < share
 
     def between(self, low: float, high: float) -> Tensor:
@@ -44,30 +45,30 @@ class _Draws:
 
     def sometimes(self, share: float, low: float, high: float) -> Tensor:
         """Between `low` and `high` for about this share of the views, and 0 for the rest."""
-        return torch.where(self.chance(share), self.between(low, high), 0)
+        return torch.where(self.for_share(share), self.between(low, high), 0)
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(self._count, *shape, device=self._device)
 
     def along_any_direction(self) -> Tensor:
-        """Each pixel's distance from the middle of the view in one direction, in radii."""
+        """Return each pixel's signed distance from the middle of the view along a random direction, in radii."""
         angle = self.between(0, 2 * math.pi)
         return self.across * angle.cos() + self.down * angle.sin()
 
 
-def other_view(views: Views, shares: Augmentation) -> tuple[Views, Tensor]:
-    """Mirror, turn and cut the views. Also return how much larger each has become, in area.
+def random_geometry(views: Views, shares: Augmentation) -> tuple[Views, Tensor]:
+    """Mirror, rotate and crop the views. Also return the factor by which each has been enlarged, in area.
 
-    Most normal photographs show the disc and most diseased ones do not: cutting both kinds removes that shortcut.
+    Most normal photographs show the disc and most diseased ones do not: cropping both kinds removes that shortcut.
     """
     draw = _Draws(views.rgb)
-    angle = torch.where(draw.chance(0.5), draw.between(-math.pi, math.pi), draw.between(-0.4, 0.4))
-    is_cut = draw.chance(shares.cut)
-    size = torch.where(is_cut, draw.between(0.66, 0.9), draw.between(0.96, 1.04))
+    angle = torch.where(draw.for_share(0.5), draw.between(-math.pi, math.pi), draw.between(-0.4, 0.4))
+    is_cropped = draw.for_share(shares.cut)
+    size = torch.where(is_cropped, draw.between(0.66, 0.9), draw.between(0.96, 1.04))
     width = size * draw.between(0.96, 1.04) * draw.between(-1, 1).sign()
     height = size * draw.between(0.96, 1.04) * draw.between(-1, 1).sign()
     beyond_the_rim = draw.sometimes(0.25, 0, 0.4)  # As far out as a nasal or a superior view.
-    shift = torch.where(is_cut, 1 - size + beyond_the_rim, 0)
+    shift = torch.where(is_cropped, 1 - size + beyond_the_rim, 0)
     towards = draw.between(0, 2 * math.pi)
     top = [width * angle.cos(), -height * angle.sin(), shift * towards.cos()]
     bottom = [width * angle.sin(), height * angle.cos(), shift * towards.sin()]
@@ -83,33 +84,33 @@ def other_view(views: Views, shares: Augmentation) -> tuple[Views, Tensor]:
     return Views(moved.rgb * field, field, moved.maps * field, moved.painted * field), enlargement
 
 
-def other_camera(views: Views, shares: Augmentation) -> Views:
-    """The views with another focus, white balance, light, noise and compression."""
+def random_appearance(views: Views, shares: Augmentation) -> Views:
+    """Return the views with another focus, white balance, light, noise and compression, as from another camera."""
     draw = _Draws(views.rgb)
-    rgb = _other_focus(views, draw)
-    rgb = _other_colours(rgb, draw)
+    rgb = _random_focus(views, draw)
+    rgb = _random_colours(rgb, draw)
     rgb = _poor_light(rgb, views.field, shares, draw)
 
     noise = draw.sometimes(0.4, 0, 2.5) + draw.sometimes(shares.noise, 2, 8)
     levels = (255 * rgb + noise * draw.normal(3, SIZE, SIZE)).clamp(0, 255)
-    is_coarse = draw.chance(shares.compression)
+    is_coarse = draw.for_share(shares.compression)
     coarseness = torch.where(is_coarse, draw.between(1, 3.5), draw.between(0.1, 1))
-    levels = torch.where(is_coarse | draw.chance(0.6), _compressed(levels, coarseness), levels)
-    for number in draw.chance(shares.small).flatten().nonzero():
+    levels = torch.where(is_coarse | draw.for_share(0.6), _compressed(levels, coarseness), levels)
+    for number in draw.for_share(shares.small).flatten().nonzero():
         levels[number] = _saved_small(levels[number])
     return views._replace(rgb=levels.clamp(0, 255).round() / 255 * views.field)
 
 
-def _other_focus(views: Views, draw: _Draws) -> Tensor:
+def _random_focus(views: Views, draw: _Draws) -> Tensor:
     sigmas = 0.3 + draw.sometimes(0.5, 0, 1.3)
     blurred = blur(torch.cat([views.rgb, views.field], dim=1), sigmas.flatten())
     rgb, field = blurred.split([3, 1], dim=1)
     soft = rgb / (field + 1e-6)
     sharpened = (2 * views.rgb - soft).clamp(min=0)
-    return torch.where(draw.chance(0.15), sharpened, soft)
+    return torch.where(draw.for_share(0.15), sharpened, soft)
 
 
-def _other_colours(rgb: Tensor, draw: _Draws) -> Tensor:
+def _random_colours(rgb: Tensor, draw: _Draws) -> Tensor:
     grey = rgb.mean(1, keepdim=True)
     rgb = torch.lerp(rgb, grey, draw.between(-0.25, 0.35)).clamp(min=0)
     rgb = rgb ** draw.between(-0.25, 0.25).exp()
@@ -121,32 +122,32 @@ def _other_colours(rgb: Tensor, draw: _Draws) -> Tensor:
 
 
 def _poor_light(rgb: Tensor, field: Tensor, shares: Augmentation, draw: _Draws) -> Tensor:
-    """Haze, a shadow or glare over one part, and too little light, as at the cot side."""
-    brightness = (rgb * field).mean((1, 2, 3), keepdim=True) / field.mean((1, 2, 3), keepdim=True)
+    """Add the faults of the cot side: haze, shadow or glare over one part, and too little light."""
+    brightness = (rgb * field).mean(_OVER_A_PICTURE, keepdim=True) / field.mean(_OVER_A_PICTURE, keepdim=True)
     veil = torch.lerp(brightness, draw.between(0.35, 0.75), draw.between(0, 1)) + 0.04 * draw.normal(3, 1, 1)
     haze = torch.maximum(draw.sometimes(0.2, 0, 0.35), draw.sometimes(shares.haze, 0.3, 0.75))
     rgb = torch.lerp(rgb, veil, haze)
 
-    rgb = rgb * (1 - draw.sometimes(shares.shadow, 0.5, 0.93) * _one_part(draw))
+    rgb = rgb * (1 - draw.sometimes(shares.shadow, 0.5, 0.93) * _random_region(draw))
 
     glare = draw.between(0.85, 1.1) + 0.05 * draw.normal(3, 1, 1)
-    strength = draw.sometimes(shares.glare, 0.35, 1) * _one_part(draw)
-    rgb = torch.where(draw.chance(0.6), torch.lerp(rgb, glare, strength), rgb + strength * glare)
+    strength = draw.sometimes(shares.glare, 0.35, 1) * _random_region(draw)
+    rgb = torch.where(draw.for_share(0.6), torch.lerp(rgb, glare, strength), rgb + strength * glare)
     return rgb.clamp(0, 1) * (1 - draw.sometimes(shares.dim, 0.2, 0.7))
 
 
-def _one_part(draw: _Draws) -> Tensor:
-    """Weights of 0-1 that rise, gradually or within a short distance, towards one side or into a round patch."""
+def _random_region(draw: _Draws) -> Tensor:
+    """Return weights of 0-1 that rise, gradually or within a short distance, towards one side or into a round patch."""
     into_the_side = draw.along_any_direction() - draw.between(-0.2, 0.7)
     from_the_middle = torch.hypot(draw.across - draw.between(-0.9, 0.9), draw.down - draw.between(-0.9, 0.9))
     into_the_patch = draw.between(0.2, 0.8) - from_the_middle
-    depth = torch.where(draw.chance(0.7), into_the_side, into_the_patch)
+    depth = torch.where(draw.for_share(0.7), into_the_side, into_the_patch)
     width = draw.between(math.log(0.12), math.log(1.2)).exp()
-    return torch.where(draw.chance(0.5), torch.sigmoid(4 * depth / width), (0.5 + depth / width).clamp(0, 1))
+    return torch.where(draw.for_share(0.5), torch.sigmoid(4 * depth / width), (0.5 + depth / width).clamp(0, 1))
 
 
 def _saved_small(levels: Tensor) -> Tensor:
-    """One view, as if it had been saved as a small JPEG."""
+    """Return one view as if it had been saved as a small JPEG."""
     side = 16 * int(torch.randint(15, 25, ()))
     small = functional.interpolate(levels, side, mode="bilinear", antialias=True)
     small = _compressed(small, _Draws(small).between(0.3, 1.5))
@@ -154,7 +155,7 @@ def _saved_small(levels: Tensor) -> Tensor:
 
 
 def _compressed(levels: Tensor, coarseness: Tensor) -> Tensor:
-    """What JPEG does: halved colour, and rounded frequencies in blocks of 8. A coarseness of 1 is about quality 70."""
+    """Imitate JPEG: halve the chroma, and quantise the DCT of 8 x 8 blocks. A coarseness of 1 is about quality 70."""
     to_ycc = levels.new_tensor(_TO_YCC)
     basis = _DCT.to(levels.device)
     frequency = torch.arange(8, device=levels.device)

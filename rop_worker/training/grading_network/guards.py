@@ -19,9 +19,11 @@ _FEWEST_LOST = 3  # One or two borderline pictures prove nothing.
 
 @dataclass(frozen=True)
 class Guard:
+    """An output that notices something other than ROP, and the way to test it."""
+
     output: str
-    painting: str  # The kind of painting that tries it.
-    against: str
+    painting: str  # The kind of painting that it must notice.
+    against: str  # What it notices, in words for a message.
 
 
 GUARDS = (

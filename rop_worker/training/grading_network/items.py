@@ -25,16 +25,20 @@ class Item:
     map_weights: Mapping[str, float]
     targets: Mapping[str, Target]
     painted: Array | None = None  # SIZE x SIZE bytes: where scars or a lesion were painted.
-    asks_base: bool = False  # Whether the base network gives the targets of the guards.
+    asks_teacher: bool = False  # Whether the teacher, which is the base network, gives the targets of the guards.
 
     def shows(self, output: str) -> bool:
-        """Whether its label of this output is yes."""
+        """Whether this output is labelled yes."""
         return output in self.targets and self.targets[output].answer == 1
 
     @property
     def is_healthy(self) -> bool:
         """Whether it is labelled as free of ROP, and with no other finding."""
         return "rop" in self.targets and not any(target.answer for target in self.targets.values())
+
+    def guard_targets(self) -> dict[str, Target]:
+        """Return its targets for the guards alone."""
+        return {name: target for name, target in self.targets.items() if name in GUARD_OUTPUTS}
 
     def targets_without(self, *outputs: str) -> dict[str, Target]:
         """Return its targets for all other outputs."""
@@ -55,10 +59,12 @@ class Painter:
         """Return the item with at most one kind of painting, chosen by the recipe's shares."""
         kinds = list(self._shares)
         chosen = np.searchsorted(np.cumsum(list(self._shares.values())), rng.random(), side="right")
-        return self.paint(kinds[chosen], item, rng) if chosen < len(kinds) else item
+        if chosen == len(kinds):
+            return item
+        return self.paint(kinds[chosen], item, rng)
 
     def paint(self, kind: str, item: Item, rng: Generator) -> Item:
-        """Return the item with the kind of painting that `Painting` names, or as it is if that does not suit it."""
+        """Return the item with one of the kinds in `Painting`, or unchanged if that kind does not suit it."""
         painters = {
             "scars": self._scars,
             "lesion": _lesion,
@@ -76,7 +82,7 @@ class Painter:
         return painters[kind](item, rng)
 
     def _scars(self, item: Item, rng: Generator) -> Item:
-        """Scars are no ROP, and keep clear of a drawn ridge. Every other label stays, a yes as much as a no."""
+        """Paint laser scars, clear of any drawn ridge. Scars are not ROP, so the other labels all stay."""
         real = None
         if self._lasered and rng.random() < 0.6:
             photo = _one_of(self._lasered, rng)
@@ -88,7 +94,7 @@ class Painter:
         return replace(item, rgb=rgb, painted=where, targets=targets | {"scars": Target(1)}, map_weights=map_weights)
 
     def _moved_ridge(self, item: Item, rng: Generator) -> Item:
-        """A healthy eye with another eye's ridge has ROP, of no stage that could be taught."""
+        """Paint another eye's ridge on a healthy eye. It then counts as ROP, but teaches no stage."""
         if not item.is_healthy or not self._ridged:
             return item
         source = self._load(_one_of(self._ridged, rng))
@@ -100,12 +106,15 @@ class Painter:
         return replace(item, rgb=rgb, maps={**item.maps, "ridge": ridge}, targets=targets)
 
     def _sham_ridge(self, item: Item, rng: Generator) -> Item:
-        """Healthy retina that is moved in the shape of a ridge stays healthy, so that the seam teaches nothing."""
+        """Paint healthy retina in the shape of a ridge. It stays healthy, so that a seam is not learnt as disease."""
         if not item.is_healthy or not self._ridged or not self._healthy:
             return item
         shape = self._load(_one_of(self._ridged, rng)).maps["ridge"]
         transplant = _transplanted(item, self._load(_one_of(self._healthy, rng)), shape, rng)
-        return item if transplant is None else replace(item, rgb=transplant[0])
+        if transplant is None:
+            return item
+        rgb, _ = transplant
+        return replace(item, rgb=rgb)
 
 
 def _one_of(photos: Sequence[Photo], rng: Generator) -> Photo:
@@ -122,7 +131,7 @@ def _transplanted(item: Item, source: Item, mask: Array, rng: Generator) -> tupl
 
 
 def _faded_ridge(item: Item, rng: Generator) -> Item:
-    """A fainter ridge is still ROP, but may look like a lower stage."""
+    """Make the ridge fainter. It is still ROP, but may look like a lower stage, so it teaches none."""
     if not item.maps["ridge"].any():
         return item
     relief = ridges.relief_of(item.rgb, item.field, item.maps["ridge"])
@@ -131,26 +140,27 @@ def _faded_ridge(item: Item, rng: Generator) -> Item:
 
 
 def _red_ridge(item: Item, rng: Generator) -> Item:
-    """A ridge of any stage is painted and keeps its stage, so that the paint itself says nothing."""
+    """Paint the ridge red. Ridges of every stage are painted and keep their stage, so the paint itself says nothing."""
     return replace(item, rgb=synthesis.with_red_ridge(item.rgb, item.maps["ridge"], rng))
 
 
 def _lesion(item: Item, rng: Generator) -> Item:
-    """A lesion may well be taken for ROP, so only the guards are taught."""
+    """Paint a lesion. It may well be taken for ROP, so only the guards are taught."""
     rgb, where = synthesis.with_lesion(item.rgb, rng)
-    guards = {name: target for name, target in item.targets.items() if name in GUARD_OUTPUTS}
+    guards = item.guard_targets()
     return replace(item, rgb=rgb, painted=where, targets=guards | {"lesion": Target(1)}, map_weights={})
 
 
 def _spoiled(item: Item, rng: Generator) -> Item:
-    """Nothing can be told from a spoiled view, whatever the eye had. It is still a retina, with no ridge to draw."""
-    guards = {name: target for name, target in item.targets.items() if name in GUARD_OUTPUTS}
+    """Spoil the view, so that nothing can be told of the eye. It is still a retina, with no ridge to draw."""
+    guards = item.guard_targets()
     map_weights = {"ridge": 1.0} if item.is_healthy else {}
     rgb = synthesis.spoiled(item.rgb, rng)
     return replace(item, rgb=rgb, targets=guards | {"rop": CANNOT_TELL}, map_weights=map_weights)
 
 
 def _misread(item: Item, rng: Generator) -> Item:
+    """Give the view the colours of a wrongly decoded file."""
     red, _, blue = item.rgb.mean(axis=(0, 1))
     if red <= 1.15 * blue:  # A grey retina would look the same.
         return item
@@ -158,10 +168,11 @@ def _misread(item: Item, rng: Generator) -> Item:
 
 
 def _foreign(item: Item, rng: Generator) -> Item:
+    """Replace the view by a picture that is no retina."""
     return replace(item, rgb=synthesis.no_retina(item.rgb, rng), targets={"foreign": Target(1)}, map_weights={})
 
 
 def _magnified(item: Item, rng: Generator) -> Item:
-    """It stands in for adults' photographs, which most sites lack, so that the base's answers to those are kept."""
+    """Magnify the view as a stand-in for adults' photographs, which most sites lack. The teacher gives its targets."""
     blank = dict.fromkeys(MAPS, np.zeros((SIZE, SIZE), np.uint8))
-    return Item(synthesis.magnified(item.rgb, rng), item.field, blank, {}, {}, asks_base=True)
+    return Item(synthesis.magnified(item.rgb, rng), item.field, blank, map_weights={}, targets={}, asks_teacher=True)

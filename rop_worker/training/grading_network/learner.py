@@ -35,16 +35,24 @@ from rop_worker.training.files import Arrays, cached
 from rop_worker.training.grading_network import targets
 from rop_worker.training.grading_network.guards import check_guards
 from rop_worker.training.grading_network.items import Item, Painter
-from rop_worker.training.grading_network.losses import altered, batch_of, grading_loss, logits_of, with_answers_of
+from rop_worker.training.grading_network.losses import (
+    augmented,
+    batch_of,
+    grading_loss,
+    logits_of,
+    with_teacher_targets,
+)
 from rop_worker.training.grading_network.rescaling import rescale_rop
 from rop_worker.training.learner import Example, Learner, basis_of
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import GraderRecipe
 
-_MOBILENET = "timm/mobilenetv3_large_100.ra_in1k", "96f46a1c52932f27492dff66c72378eb99b443a7"
+_MOBILENET_REPOSITORY = "timm/mobilenetv3_large_100.ra_in1k"
+_MOBILENET_REVISION = "96f46a1c52932f27492dff66c72378eb99b443a7"
 _PHOTOGRAPHS_FOR_THE_GUARDS = 40
 _PHOTOGRAPHS_FOR_THE_SCALE = 100  # At most, with ROP and without.
-_RATES = {"transformer.": 0.04, "unet.encoder.": 0.5}  # Pretrained weights learn more slowly.
+_LEARNING_RATE_FACTORS = {"transformer.": 0.04, "unet.encoder.": 0.5}  # Pretrained weights learn more slowly.
+_FINE_TUNING_FACTOR = 0.2  # So does every layer but the last, when training starts from a base bundle.
 # An output is used only with the others of its group: without stage 3, nothing would be urgent.
 _GROUPS: tuple[tuple[str, ...], ...] = (
     ("rop",),
@@ -60,61 +68,86 @@ _GROUPS: tuple[tuple[str, ...], ...] = (
 
 @dataclass(frozen=True)
 class HeldOutResult:
+    """What a trained network measures in a photograph that it did not train on."""
+
     refusal: Refusal | None  # Of the frame, whatever the network says.
     measured: Measurements
     dice: Mapping[str, float]  # For each mask that was drawn, at the photograph's own size.
 
 
 class GraderLearner(Learner[Network, HeldOutResult, Calibration]):
-    """It starts from the network in the bundle `base`, or from pretrained weights. `extra` is not in any manifest."""
+    """Trains the grading network, from the one in the bundle `base` or, without a base, from pretrained weights.
 
-    name, repeatable = "network", True
+    A frozen copy of the base is the teacher: it supplies the targets that the manifest lacks, so that the network does
+    not forget them. The `extra` examples come from `--adults` and `--lasered`, and are in no manifest.
+    """
+
+    name = "network"
+    repeatable = True
 
     def __init__(
         self, recipe: GraderRecipe, work: Path, device: torch.device, base: Path | None, extra: Sequence[Example]
     ) -> None:
-        self._base_folder, self._base = base, base and read_card(base)
-        super().__init__(recipe, device, self._base.weights_sha256 if self._base else BACKBONE.sha256)
+        self._base_folder = base
+        self._base = read_card(base) if base else None
+        starting_sha256 = self._base.weights_sha256 if self._base else BACKBONE.sha256
+        super().__init__(recipe, device, starting_sha256)
         self._recipe = recipe
         self._cache = work / "views"
         self._extra = extra
-        self._teacher = self._start().to(device) if base else None
-        self._kept: set[str] = set()  # What the base knows and the manifest has too few labels for.
+        self._teacher = self._starting_network().to(device) if base else None
+        self._left_to_teacher: set[str] = set()  # Outputs and maps of the base that the manifest has few labels for.
         self._painter = Painter(recipe.painting, [], self.prepare)
 
     def examples(self, photos: Sequence[Photo]) -> list[Example]:
+        """Return an example for each labelled photograph, eye and exam, and the extra ones."""
         return [*targets.examples_of(photos), *self._extra]
 
     def check(self, training: Sequence[Example]) -> None:
-        learnt = [*self._learnt(training), *self._drawn(training)]
+        """Raise UserError if nothing can be learnt. Without a base, ROP, the stages and every map need labels."""
+        learnt = [*self._learnable_outputs(training), *self._learnable_maps(training)]
         if not learnt:
-            raise UserError(f"nothing can be trained: each output needs, with its finding and without, {self.quorum}")
+            raise UserError(
+                f"nothing can be trained: each output needs, with its finding and without, {self.label_minimum}"
+            )
         lacking = [name for name in ("rop", "stage-3", *MAPS) if name not in learnt]
         if lacking and not self._base:
-            raise UserError(f"too few labels of {', '.join(lacking)}: outside any one fold, each needs {self.quorum}")
+            raise UserError(
+                f"too few labels of {', '.join(lacking)}: outside any one fold, each needs {self.label_minimum}"
+            )
 
     def prepare(self, photo: Photo) -> Item:
+        """Return the photograph's view and target maps, without targets for the outputs."""
+
         def make() -> Arrays:
             view = photo.view()
             return {"rgb": view.rgb, "field": view.field, **targets.draw_maps(photo, view)}
 
-        arrays = cached(self._cache / f"{photo.content}.npz", make)
+        arrays = cached(self._cache / f"{photo.content_key}.npz", make)
         maps = {name: arrays[name] for name in MAPS}
         return Item(arrays["rgb"], arrays["field"], maps, targets.map_weights(photo), targets={})
 
-    def network(self, training: Sequence[Example]) -> Network:
+    def build_network(self, training: Sequence[Example]) -> Network:
+        """Return the starting network, and note what the teacher and the painter need of these examples."""
         if self._base:
             known = {*self._base.thresholds.outputs, *MAPS} - set(GUARD_OUTPUTS)
-            self._kept = known - {*self._learnt(training), *self._drawn(training)}
+            self._left_to_teacher = known - {*self._learnable_outputs(training), *self._learnable_maps(training)}
         photos = [example.photos[0] for example in training if len(example.photos) == 1]
         self._painter = Painter(self._recipe.painting, photos, self.prepare)
-        return self._start().to(memory_format=torch.channels_last)
+        return self._starting_network().to(memory_format=torch.channels_last)
 
-    def rate(self, weight_name: str) -> float:
-        share = next((share for start, share in _RATES.items() if weight_name.startswith(start)), 1.0)
-        return 0.2 * share if self._base and not weight_name.startswith("head.") else share
+    def learning_rate_factor(self, weight_name: str) -> float:
+        """Return less than 1 for weights that have been trained before."""
+        factor = 1.0
+        for prefix, of_prefix in _LEARNING_RATE_FACTORS.items():
+            if weight_name.startswith(prefix):
+                factor = of_prefix
+        if self._base and not weight_name.startswith("head."):
+            factor *= _FINE_TUNING_FACTOR
+        return factor
 
     def load(self, example: Example, rng: np.random.Generator | None) -> list[Item]:
+        """Return an item for each of the example's photographs. Only a single photograph is painted or teaches maps."""
         weighted = targets.weighted_targets(example)
         items = [replace(self.prepare(photo), targets=weighted) for photo in example.photos]
         if len(items) > 1:
@@ -122,30 +155,34 @@ class GraderLearner(Learner[Network, HeldOutResult, Calibration]):
         return [self._painter.paint_at_random(items[0], rng)] if rng else items
 
     def loss(self, network: Network, batch: list[list[Item]]) -> Tensor:
+        """Return the loss on augmented copies of each example's deciding photograph."""
         is_learning = network.training
-        items = [self._deciding(network.eval(), group) for group in batch]
+        items = [self._deciding_item(network.eval(), group) for group in batch]
         network.train(is_learning)
         network.unet.train(is_learning and not self._base)  # A site's batches would shift the base's normalisation.
 
         copies = 1 + self._recipe.copies if is_learning else 1
         tensors = batch_of([item for item in items for _ in range(copies)], self.device)
         if is_learning:  # Early stopping must see the same photographs after every epoch.
-            tensors = altered(tensors, self._recipe.augmentation)
+            tensors = augmented(tensors, self._recipe.augmentation)
         if self._teacher:
-            tensors = with_answers_of(self._teacher, tensors, self._kept)
+            tensors = with_teacher_targets(self._teacher, tensors, self._left_to_teacher)
         return grading_loss(network, tensors, copies)
 
     def finish(self, network: Network, training: Sequence[Example]) -> None:
+        """Put the ROP logit on the usual scale, which a sample of the training photographs shows."""
+
         def rop_logits(answer: int) -> list[float]:
             examples = [example for example in training if example.targets.get("rop") == answer]
             step = math.ceil(len(examples) / _PHOTOGRAPHS_FOR_THE_SCALE)
-            items = (self._deciding(network, self.load(example, None)) for example in examples[::step])
+            items = (self._deciding_item(network, self.load(example, None)) for example in examples[::step])
             return [logits_of(network, item)["rop"] for item in items]
 
-        if "rop" in self._learnt(training):
-            rescale_rop(network, rop_logits(0), rop_logits(1))
+        if "rop" in self._learnable_outputs(training):
+            rescale_rop(network, healthy=rop_logits(0), diseased=rop_logits(1))
 
     def check_trained(self, network: Network, training: Sequence[Example]) -> None:
+        """Raise UserError if fine-tuning has weakened a guard of the base."""
         if self._base and self._teacher:
             infants = [example for example in training if not example.targets.keys() & set(GUARD_OUTPUTS)]
             step = max(4, len(infants) // _PHOTOGRAPHS_FOR_THE_GUARDS)
@@ -153,13 +190,19 @@ class GraderLearner(Learner[Network, HeldOutResult, Calibration]):
             check_guards(network, self._teacher, self._base.thresholds.outputs, self._painter, items)
 
     def testable(self, photos: Sequence[Photo]) -> list[Photo]:
-        known = [int(mark, 16) for mark in self._base.data.get("fingerprints", ())] if self._base else []
+        """Return the photographs of patients of whom the base was trained on no photograph."""
+        if self._base is None:
+            return list(photos)
+        known = [int(text, 16) for text in self._base.data.get("fingerprints", ())]
         copies = match_in_any_orientation([photo.fingerprint or 0 for photo in photos], known)
-        groups = patient_groups([photo.row for photo in photos])
-        seen = {at for group in groups if any(copies[at] for at in group) for at in group}
-        return [photo for at, photo in enumerate(photos) if at not in seen]
+        seen = set()
+        for group in patient_groups([photo.row for photo in photos]):
+            if any(copies[index] for index in group):
+                seen.update(group)
+        return [photo for index, photo in enumerate(photos) if index not in seen]
 
     def observe(self, network: Network, photo: Photo) -> HeldOutResult:
+        """Measure a photograph as the service does, and compare the network's maps with its drawn masks."""
         rgb = read_row(photo.row)
         view, refusal = admit(rgb, thumbnail(rgb))
         view = view or photo.view()
@@ -167,78 +210,113 @@ class GraderLearner(Learner[Network, HeldOutResult, Calibration]):
         overlaps = {}
         for name, path in photo.row.masks.items():
             drawn = read_mask(path)
-            found = view.paste(getattr(prediction.structures, name) * np.uint8(255), drawn.shape[::-1]) > 127
+            height, width = drawn.shape
+            in_view = getattr(prediction.structures, name) * np.uint8(255)
+            found = view.paste(in_view, (width, height)) > 127
             overlaps[name] = round(dice(drawn, found) or 0.0, 4)
         return HeldOutResult(refusal, measure(view, prediction), overlaps)
 
     def calibrate(
         self, training: Sequence[Example], unseen: Sequence[Example], observed: Mapping[Photo, HeldOutResult]
     ) -> Calibration:
-        measured = [[observed[photo].measured for photo in example.photos] for example in unseen]
-        logits = [{name: max(one.logits[name] for one in group) for name in OUTPUTS} for group in measured]
-        answers = [self._answers(example, training) for example in unseen]
-        healthy = [group[0] for group, truth in zip(measured, answers, strict=True) if truth.get("rop") == 0]
-        vessels = [one.vessels for one in healthy if one.vessels and not one.vessels.is_faint]
-        cases, base = list(zip(logits, answers, strict=True)), self._base.thresholds if self._base else None
-        return calibrate(self._learnt(training), cases, vessels, base)
+        """Calibrate the outputs and the vascular norms. An eye or exam takes the highest logit of its photographs."""
+        cases = []
+        healthy_vessels = []
+        for example in unseen:
+            measured = [observed[photo].measured for photo in example.photos]
+            answers = self._answers(example, training)
+            cases.append((_highest_logits(measured), answers))
+            vessels = measured[0].vessels
+            if answers.get("rop") == 0 and vessels and not vessels.is_faint:
+                healthy_vessels.append(vessels)
+        base = self._base.thresholds if self._base else None
+        return calibrate(self._learnable_outputs(training), cases, healthy_vessels, base)
 
     def predict(self, calibration: Calibration, photo: Photo, observed: HeldOutResult) -> Prediction:
-        findings = decide(observed.measured, calibration, OperatingPoint.BALANCED)
-        findings = ImageFindings("", None, observed.refusal) if observed.refusal else findings
-        # A ridge that was not reported scores nothing, whatever the network drew.
-        overlaps = {name: value * (name != "ridge" or bool(findings.ridge)) for name, value in observed.dice.items()}
+        """Grade a photograph at the balanced operating point."""
+        if observed.refusal:
+            findings = ImageFindings("", None, observed.refusal)
+        else:
+            findings = decide(observed.measured, calibration, OperatingPoint.BALANCED)
+        overlaps = dict(observed.dice)
+        if "ridge" in overlaps and not findings.ridge:
+            overlaps["ridge"] = 0.0  # A ridge that was not reported scores nothing, whatever the network drew.
         return Prediction.of(photo.row, findings, overlaps)
 
     def card_fields(self, calibration: Calibration, base: Card) -> dict[str, Any]:
-        added = {grade: basis for grade, basis in base.assesses.items() if grade in ("severity", "boxes")}
-        shape = self._recipe.shape
-        pretrained = Preprocessing(view_size=SIZE, illumination_sigma=ILLUMINATION_SIGMA, backbone_grid=shape.grid)
-        return {
-            "backbone": self._base.backbone if self._base else BACKBONE,
-            "preprocessing": self._base.preprocessing if self._base else pretrained,
-            "network": self._base.network if self._base else NetworkCard(depth=shape.depth, frozen=shape.frozen),
+        """Return the network's shape, its thresholds, and the grades that the bundle now assesses."""
+        by_other_networks = {grade: basis for grade, basis in base.assesses.items() if grade in ("severity", "boxes")}
+        fields: dict[str, Any] = {
             "thresholds": calibration,
-            "assesses": assessed_by(calibration.outputs) | added,
+            "assesses": assessed_by(calibration.outputs) | by_other_networks,
         }
+        if self._base:
+            fields["backbone"] = self._base.backbone
+            fields["preprocessing"] = self._base.preprocessing
+            fields["network"] = self._base.network
+        else:
+            shape = self._recipe.shape
+            fields["backbone"] = BACKBONE
+            fields["preprocessing"] = Preprocessing(
+                view_size=SIZE, illumination_sigma=ILLUMINATION_SIGMA, backbone_grid=shape.grid
+            )
+            fields["network"] = NetworkCard(depth=shape.depth, frozen=shape.frozen)
+        return fields
 
-    def _start(self) -> Network:
+    def _starting_network(self) -> Network:
         if self._base and self._base_folder:
             network = load_network(self._base, self._base_folder, load_file(self._base_folder / WEIGHTS))
             assert isinstance(network, Network)
             return network
-        repository, revision = _MOBILENET
-        mobilenet = load_file(download_weights(repository, "put it in the hub's cache", revision))
+        mobilenet = load_file(download_weights(_MOBILENET_REPOSITORY, "put it in the hub's cache", _MOBILENET_REVISION))
         shape = self._recipe.shape
         transformer = Transformer(load_file(fetch_pinned(BACKBONE)), shape.grid, shape.depth)
         return Network(transformer, shape.frozen, mobilenet)
 
-    def _learnt(self, training: Sequence[Example]) -> dict[str, Basis]:
-        """The outputs that have enough labels, and who made those."""
+    def _learnable_outputs(self, training: Sequence[Example]) -> dict[str, Basis]:
+        """Return the outputs that have enough labels, each with who made its labels."""
         labelled = [(example, self._answers(example, training)) for example in training]
 
-        def ready(name: str) -> bool:
-            return all(self.enough(e for e, answers in labelled if answers.get(name) == truth) for truth in (0, 1))
+        def has_both_answers(name: str) -> bool:
+            negatives = [example for example, answers in labelled if answers.get(name) == 0]
+            positives = [example for example, answers in labelled if answers.get(name) == 1]
+            return self.has_enough_labels(negatives) and self.has_enough_labels(positives)
 
-        names = [name for group in _GROUPS if all(map(ready, group)) for name in group]
-        if "plus" in names and self.enough(example for example in training if PLUS_SCORE in example.targets):
+        names: list[str] = []
+        for group in _GROUPS:
+            if all(map(has_both_answers, group)):
+                names += group
+        if "plus" in names and self.has_enough_labels(example for example in training if PLUS_SCORE in example.targets):
             names.append(PLUS_SCORE)
-        own = {name: [example for example in training if name in example.targets] for name in names}
-        return {name: basis_of(examples) if examples else Basis.MODEL_LABELLED for name, examples in own.items()}
 
-    def _drawn(self, training: Sequence[Example]) -> list[str]:
-        """The maps that enough photographs have."""
-        shown = [(example, targets.maps_shown(example.photos[0])) for example in training]
-        return [name for name in MAPS if self.enough(example for example, names in shown if name in names)]
+        bases = {}
+        for name in names:
+            in_manifest = [example for example in training if name in example.targets]
+            bases[name] = basis_of(in_manifest) if in_manifest else Basis.MODEL_LABELLED
+        return bases
+
+    def _learnable_maps(self, training: Sequence[Example]) -> list[str]:
+        """Return the maps that are drawn on enough photographs."""
+        names = []
+        for name in MAPS:
+            drawn = [example for example in training if name in targets.maps_shown(example.photos[0])]
+            if self.has_enough_labels(drawn):
+                names.append(name)
+        return names
 
     def _answers(self, example: Example, training: Sequence[Example]) -> Mapping[str, float]:
-        """Its labels. The project's own stages count only where nobody has staged anything."""
+        """Return an example's targets. Its model-made stage counts only without a base, and if nobody staged any."""
         stage = example.photos[0].model_labels.stage
         if not stage or self._base or any("stage-3" in other.targets for other in training):
             return example.targets
         return {**example.targets, **targets.stage_targets(stage)}
 
-    def _deciding(self, network: Network, group: Sequence[Item]) -> Item:
-        """Of an eye's or an exam's photographs, the one that shows its findings most or, with none, looks worst."""
+    def _deciding_item(self, network: Network, group: Sequence[Item]) -> Item:
+        """Choose the photograph that learns the label of an eye or exam, as in multiple-instance learning.
+
+        It is the one with the highest logits for the labelled findings. If the label has no finding, it is the one that
+        the network suspects most.
+        """
         if len(group) == 1:
             return group[0]
         targets = group[0].targets
@@ -249,3 +327,11 @@ class GraderLearner(Learner[Network, HeldOutResult, Calibration]):
             return sum(targets[name].weight * logits[name] for name in deciding)
 
         return max(group, key=score)
+
+
+def _highest_logits(measured: Sequence[Measurements]) -> dict[str, float]:
+    """Return each output's highest logit over several photographs."""
+    highest = {}
+    for name in OUTPUTS:
+        highest[name] = max(one.logits[name] for one in measured)
+    return highest

@@ -36,7 +36,7 @@ def moved(relief: Array, ridge: Array, field: Array, rng: Generator) -> tuple[Ar
     """Return a relief and its mask turned and shifted, as far in as zone I, or None if too little stays in `field`."""
     scale = rng.uniform(0.7, 1.1)
     transform: Array = cv2.getRotationMatrix2D((SIZE / 2, SIZE / 2), rng.uniform(0, 360), scale)
-    transform[:, 2] += rng.normal(0, 0.06 * SIZE, 2)
+    transform[:, -1] += rng.normal(0, 0.06 * SIZE, 2)  # The last column is the shift.
     mask = cv2.warpAffine(ridge, transform, (SIZE, SIZE))
     mask[~field] = 0
     if mask.sum() < _LEAST_IN_VIEW * scale**2 * ridge.sum():

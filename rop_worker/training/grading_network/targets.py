@@ -34,7 +34,7 @@ _FOVEA_SIGMA = 16.0
 
 
 def targets_of(labels: Labels) -> Targets:
-    """The answers that the labels give. Only ROP has a stage."""
+    """Return the target of each output that the labels say something about. Only ROP has a stage."""
     if labels.gradable is False:
         return {"poor": 1.0}
     answers: dict[str, float | None] = {"rop": labels.rop, "aggressive": labels.aggressive, "laser": labels.laser}
@@ -45,12 +45,19 @@ def targets_of(labels: Labels) -> Targets:
     if labels.plus_score is not None:
         answers[PLUS_SCORE] = (labels.plus_score - 5) / 2
     targets = {name: float(answer) for name, answer in answers.items() if answer is not None}
-    return targets | {"poor": 0.0} if targets or labels.gradable else {}  # Whoever graded it could read it.
+    if targets or labels.gradable:  # Whoever graded it could read it.
+        targets["poor"] = 0.0
+    return targets
 
 
 def weighted_targets(example: Example) -> dict[str, Target]:
-    """Each target and its weight, with those presumed for learning alone. Left free, they would raise false alarms."""
-    targets, photo = example.targets, example.photos[0]
+    """Return an example's targets with their weights, and add the targets that its labels let one presume.
+
+    A healthy eye is presumed to have no stage 3, for example. Presumed targets are used only in the loss: without them,
+    those outputs would be free to raise false alarms.
+    """
+    targets = example.targets
+    photo = example.photos[0]
     presumed: dict[str, Target] = {}
     if targets.get("poor"):
         presumed = {"rop": CANNOT_TELL}
@@ -69,46 +76,64 @@ def weighted_targets(example: Example) -> dict[str, Target]:
 
 
 def examples_of(photos: Sequence[Photo]) -> list[Example]:
-    """One for each photograph, and for each labelled eye and exam. An unlabelled one may be of the iris."""
-    examples = [
-        example([photo], targets) for photo in photos if (targets := targets_of(photo.labels)) or photo.row.masks
-    ]
+    """Return an example for each labelled photograph, eye and exam. An unlabelled photograph may be of the iris."""
+    examples = []
+    for photo in photos:
+        targets = targets_of(photo.labels)
+        if targets or photo.row.masks:
+            examples.append(example([photo], targets))
+
     groups: dict[tuple[Hashable, Labels], list[Photo]] = defaultdict(list)
     for photo in photos:
         row = photo.row
         if row.labels.gradable is not False:
-            groups[(row.patient, row.exam, row.eye), row.eye_labels].append(photo)
-            groups[(row.patient, row.exam), row.exam_labels].append(photo)
+            eye = (row.patient, row.exam, row.eye)
+            exam = (row.patient, row.exam)
+            groups[eye, row.eye_labels].append(photo)
+            groups[exam, row.exam_labels].append(photo)
     for (_, labels), group in groups.items():
-        targets = {name: value for name, value in targets_of(replace(labels, gradable=None)).items() if name != "poor"}
+        targets = targets_of(replace(labels, gradable=None))
+        targets.pop("poor", None)  # Quality belongs to a single photograph.
         if targets:
             examples.append(example(group, targets))
     return examples
 
 
 def example(photos: Sequence[Photo], targets: Mapping[str, float]) -> Example:
-    """Its class, for balancing, is its answers and whether its vessels are drawn."""
+    """Make an example. For balancing, its class is its targets together with whether its vessels are drawn."""
     answers = tuple(targets.get(name) for name in LABELLED_OUTPUTS)
     return Example(tuple(photos), (answers, "vessels" in photos[0].row.masks), targets)
 
 
 def map_weights(photo: Photo) -> dict[str, float]:
-    """How much each map that is known of a photograph counts."""
+    """Return the weight in the loss of each map that is known for a photograph. A map may be known to be empty."""
     labels = photo.model_labels
-    weights = {"ridge": MODEL_LABEL_WEIGHT} if labels.ridge else {}
-    weights |= {"ridge": 1} if photo.labels.rop is False else {}
-    weights |= {"disc": 1} if labels.disc == () else {}
-    weights |= {"fovea": 1} if labels.fovea is not None else {}
-    return weights | dict.fromkeys(photo.row.masks, 1)
+    weights: dict[str, float] = {}
+    if labels.ridge:
+        weights["ridge"] = MODEL_LABEL_WEIGHT
+    if photo.labels.rop is False:
+        weights["ridge"] = 1
+    if labels.disc == ():
+        weights["disc"] = 1
+    if labels.fovea is not None:
+        weights["fovea"] = 1
+    for name in photo.row.masks:
+        weights[name] = 1
+    return weights
 
 
 def maps_shown(photo: Photo) -> set[str]:
-    """The maps that have something drawn in them."""
-    return {*photo.row.masks, *(name for name in ("ridge", "fovea") if getattr(photo.model_labels, name))}
+    """Return the names of the photograph's maps that have something drawn in them."""
+    names = set(photo.row.masks)
+    if photo.model_labels.ridge:
+        names.add("ridge")
+    if photo.model_labels.fovea:
+        names.add("fovea")
+    return names
 
 
 def draw_maps(photo: Photo, view: View) -> dict[str, Array]:
-    """SIZE x SIZE bytes for each of MAPS; blank where `map_weights` has none."""
+    """Return the target for each of MAPS, as SIZE x SIZE bytes. A map that is not known is blank."""
     maps = {name: np.zeros((SIZE, SIZE), np.uint8) for name in MAPS}
     cv2.fillPoly(maps["ridge"], photo.model_labels.ridge or (), 255)
     rows, columns = np.ogrid[:SIZE, :SIZE]
@@ -119,5 +144,5 @@ def draw_maps(photo: Photo, view: View) -> dict[str, Array]:
 
 
 def stage_targets(stage: int) -> Targets:
-    """For each stage's output, whether this stage reaches it."""
+    """Return the targets of the stage outputs, each of which asks "is it this stage or worse?"."""
     return {name: float(stage >= least) for least, name in enumerate(STAGE_OUTPUTS, 2)}

@@ -13,6 +13,7 @@ from rop_worker.grading.networks.detector import FOUND_CLASSES, RIDGE, Detector
 from rop_worker.grading.preprocess.view import Array
 
 UNSTAGED = -1
+_BACKGROUND = 0  # torchvision's class of a region outside every box.
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class BoxedPicture:
 
     picture: Array
     edges: Array  # Of each box, in the picture's pixels.
-    classes: Array  # Each box's place in FOUND_CLASSES, from 1.
-    stages: Array  # Each box's place in RIDGE_STAGES, or UNSTAGED.
+    classes: Array  # Each box's index in FOUND_CLASSES, counted from 1.
+    stages: Array  # Each box's index in RIDGE_STAGES, or UNSTAGED.
     stage_weight: float
     unsought: frozenset[str]  # The classes that may be in the picture without a box.
 
@@ -68,7 +69,7 @@ def _allowed_classes(item: BoxedPicture, classes: Tensor) -> Tensor:
     """Mark the right answers for each region. One outside every box may be of any class that was not looked for."""
     outside = torch.tensor([True, *(name in item.unsought for name in FOUND_CLASSES)], device=classes.device)
     inside = functional.one_hot(classes, len(outside)).bool()
-    return torch.where(classes[:, None] == 0, outside, inside)
+    return torch.where(classes[:, None] == _BACKGROUND, outside, inside)
 
 
 def _stage_loss(item: BoxedPicture, logits: Tensor, classes: Tensor, matches: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ def find_weights(architecture: str, source: str) -> Path:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
+    """Read a safetensors file. Raises UserError if it is not one."""
     try:
         return load_file(path)
     except SafetensorError as error:
@@ -47,7 +48,10 @@ def backbone_weights(weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
 
 
 def start_from(network: nn.Module, weights: Mapping[str, Tensor], *, fresh: Sequence[str] = ()) -> None:
-    """Every weight must be found, except in the layers named in `fresh`: none may stay random unnoticed."""
+    """Load the weights into the network, except into the layers named in `fresh`.
+
+    Raises UserError if any other weight is missing, so that none stays random unnoticed.
+    """
     fresh_prefixes = tuple(f"{layer}." for layer in fresh)
     wanted = {
         name: weight

@@ -8,7 +8,7 @@ from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.decide.grades import CalibratedOutputs
 from rop_worker.grading.measure.vessels import QuadrantVessels, Vessels
 from rop_worker.grading.results import OUTPUTS, STAGE_OUTPUTS
-from rop_worker.training.calibration import MISSED, calibrate, normal_below, temperature
+from rop_worker.training.calibration import MISS_RATES, calibrate, normal_below, fit_temperature
 from rop_worker.training.grading_network.targets import stage_targets
 
 STAGES = dict.fromkeys(STAGE_OUTPUTS[:2], Basis.EXPERT_LABELLED)
@@ -49,7 +49,7 @@ def test_calibration_undoes_overconfidence_and_a_wrong_prevalence():
     rng = np.random.default_rng(0)
     truth = rng.normal(-1, 2, 5000)
     yes = rng.random(5000) < expit(truth)
-    scale, (no_bias, yes_bias) = temperature(
+    scale, (no_bias, yes_bias) = fit_temperature(
         np.column_stack([0 * truth, 3 * (truth + 1)]), np.column_stack([~yes, yes])
     )
     assert (scale, yes_bias - no_bias) == pytest.approx((1 / 3, -1), abs=0.08)
@@ -88,8 +88,8 @@ def test_recalibrating_on_twenty_positives_clears_no_logit_that_the_base_flagged
 def test_a_threshold_misses_no_more_new_cases_than_its_share_at_any_sample_size(count):
     """The probabilities are spread so that the base's thresholds are exactly right."""
     rng = np.random.default_rng(0)
-    base = {point: 10 * share for point, share in MISSED.items()}
+    base = {point: 10 * share for point, share in MISS_RATES.items()}
     chosen = [normal_below((10 * rng.random(count)).tolist(), base) for _ in range(500)]
-    for point, share in MISSED.items():
+    for point, share in MISS_RATES.items():
         assert np.mean([thresholds[point] / 10 for thresholds in chosen]) <= 1.1 * share
     assert all(list(thresholds.values()) == sorted(thresholds.values()) for thresholds in chosen)

@@ -12,12 +12,12 @@ from rop_worker.datasets.rows import Labels, ManifestRow
 from rop_worker.datasets.similarity.identity import identify
 from rop_worker.training.grading_network.targets import examples_of, targets_of
 from rop_worker.training.photos import Photo
-from rop_worker.training.published import detector
+from rop_worker.training.published import detector_boxes
 from rop_worker.training.published.classifier import allowed_severities
 
 
 def boxes_of(row):
-    return detector.boxes_of(Photo(row, "", None))
+    return detector_boxes.boxes_of(Photo(row, "", None))
 
 
 @pytest.mark.parametrize(

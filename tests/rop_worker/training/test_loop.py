@@ -27,7 +27,7 @@ class Line(Learner):
         super().__init__(Schedule(**settings), torch.device("cpu"), "")
         self.dies_at, self.errors, self.drawn = dies_at, errors, []
 
-    def network(self, training):
+    def build_network(self, training):
         layers = torch.nn.Conv2d(2, 8, 2), torch.nn.Flatten(), torch.nn.Dropout(0.1), torch.nn.Linear(8, 1)
         return torch.nn.Sequential(*layers).to(memory_format=torch.channels_last)
 

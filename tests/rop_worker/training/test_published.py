@@ -153,7 +153,7 @@ def boxed(learner, rows, labels):
 def test_a_ridge_keeps_its_whole_score_whatever_its_stage(tmp_path, rows):
     learner = detector_learner(tmp_path)
     training = boxed(learner, rows, ["stage-1", "stage-2", "stage-3", "stage-3", None])
-    network = learner.network(training).eval()
+    network = learner.build_network(training).eval()
     with torch.no_grad():
         network.roi_heads.box_predictor.cls_score.bias[RIDGE] = 20
         network.stage_head[-1].weight.zero_()
@@ -182,7 +182,7 @@ def test_the_stages_share_a_cut_that_may_be_low_and_are_named_only_if_told_apart
 def test_only_a_staged_box_teaches_a_stage_and_the_early_layers_learn_nothing(tmp_path, rows, label, teaches_a_stage):
     learner = detector_learner(tmp_path)
     examples = boxed(learner, rows, [label])
-    network = learner.network(examples).train()
+    network = learner.build_network(examples).train()
     with torch.autocast("cpu", torch.bfloat16):
         loss = learner.loss(network, [learner.load(examples[0], None)])
     loss.backward()
@@ -199,7 +199,7 @@ def test_the_backbone_is_taken_from_a_whole_detector_at_its_revision(tmp_path, m
     save_file({f"{prefix}.{name}": weight for name, weight in theirs.state_dict().items()}, tmp_path / "whole")
     hub = {("some/detector", "1d5f"): tmp_path / "whole"}
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, _, revision: hub[name, revision])
-    ours = detector_learner(tmp_path, weights="some/detector@1d5f").network([])
+    ours = detector_learner(tmp_path, weights="some/detector@1d5f").build_network([])
     assert ours.backbone.body.layer4[0].conv1.weight.equal(theirs.layer4[0].conv1.weight)
 
 

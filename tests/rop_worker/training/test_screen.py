@@ -63,7 +63,7 @@ def test_a_manifest_without_normals_is_refused_before_any_work(job, rows):
 
 def test_the_same_seed_gives_the_same_bundle_and_it_grades(job, rows, monkeypatch, data_dir):
     """The shipped network stands in for the pretrained weights, which need thousands of steps."""
-    monkeypatch.setattr(GraderLearner, "_start", lambda _: shipped())
+    monkeypatch.setattr(GraderLearner, "_starting_network", lambda _: shipped())
     card = train(job, rows, "screen")
     again = train(replace(job, out=job.out / "again", work=job.work / "again"), rows, "screen")
 

@@ -21,14 +21,14 @@ from rop_worker.training.grading_network import targets
 from rop_worker.training.grading_network.guards import check_guards
 from rop_worker.training.grading_network.items import Painter
 from rop_worker.training.grading_network.learner import GraderLearner
-from rop_worker.training.grading_network.losses import altered, batch_of, grading_loss, with_answers_of
+from rop_worker.training.grading_network.losses import augmented, batch_of, grading_loss, with_teacher_targets
 from rop_worker.training.grading_network.targets import Target
 from rop_worker.training.photos import Photo
 from rop_worker.training.recipe import Augmentation, Painting, read_recipe
 
 CPU = torch.device("cpu")
 NAMES = {"healthy": "retcam_003", "ridged": "retcam_025"}
-ALWAYS_CUT = Augmentation(cut=1)
+ALWAYS_CROPPED = Augmentation(cut=1)
 
 
 def shipped():
@@ -67,7 +67,7 @@ def test_cut_views_keep_a_yes_without_an_outline_as_often_as_a_no(item):
     for answer in (0, 1):
         labelled = replace(item("healthy"), targets=dict.fromkeys(outputs, Target(answer)))
         torch.manual_seed(0)
-        weights.append(altered(batch_of([labelled] * 6, CPU), ALWAYS_CUT).weights)
+        weights.append(augmented(batch_of([labelled] * 6, CPU), ALWAYS_CROPPED).weights)
     assert torch.equal(*weights)
     assert weights[1][:, OUTPUTS.index("plus")].sum() >= 4
 
@@ -77,7 +77,7 @@ def test_a_view_whose_ridge_was_cut_away_teaches_neither_rop_nor_any_stage(item)
     ridged = item("ridged", Labels(rop=True, stage=Stage.TWO))
     ridged = replace(ridged, maps={**ridged.maps, "ridge": at_the_rim})
     torch.manual_seed(0)
-    batch = altered(batch_of([ridged] * 6, CPU), ALWAYS_CUT)
+    batch = augmented(batch_of([ridged] * 6, CPU), ALWAYS_CROPPED)
     is_gone = batch.views.maps[:, MAPS.index("ridge")].sum((1, 2)) == 0
     assert is_gone.any()
     assert not batch.weights[is_gone][:, [OUTPUTS.index(name) for name in ("rop", "stage-2", "stage-3")]].any()
@@ -129,19 +129,21 @@ def test_early_stopping_sees_the_same_photographs_every_time(learner, photos):
 
 
 @pytest.mark.parametrize(
-    ("kept", "asks_base", "outputs", "maps"),
+    ("kept", "asks_teacher", "outputs", "maps"),
     [
         (["stage-3", "fovea"], False, {"laser", "stage-3"}, {"disc", "fovea"}),
         ([], True, {"laser", *GUARD_OUTPUTS}, {"disc"}),
     ],
 )
-def test_an_output_or_a_map_without_a_target_learns_only_from_the_base(item, kept, asks_base, outputs, maps):
+def test_an_output_or_a_map_without_a_target_learns_only_from_the_base(item, kept, asks_teacher, outputs, maps):
     network = shipped()
     base = shipped().requires_grad_(False)
     base.head.bias += 5
     base.unet.head.bias += 1
-    labelled = replace(item("healthy"), targets={"laser": Target(0)}, map_weights={"disc": 1}, asks_base=asks_base)
-    grading_loss(network, with_answers_of(base, batch_of([labelled], CPU), kept), 1).backward()
+    labelled = replace(
+        item("healthy"), targets={"laser": Target(0)}, map_weights={"disc": 1}, asks_teacher=asks_teacher
+    )
+    grading_loss(network, with_teacher_targets(base, batch_of([labelled], CPU), kept), 1).backward()
     assert set(np.array(OUTPUTS)[network.head.bias.grad != 0]) == outputs
     assert set(np.array(MAPS)[network.unet.head.bias.grad != 0]) == maps
 
@@ -152,7 +154,7 @@ def test_a_cautious_network_is_put_back_on_the_usual_scale(learner, photos, item
     with torch.no_grad():
         network.head.weight[0] *= factor
         network.head.bias[0] = factor * network.head.bias[0] + shift
-    monkeypatch.setattr(learner, "_learnt", lambda _: {"rop"})
+    monkeypatch.setattr(learner, "_learnable_outputs", lambda _: {"rop"})
     learner.finish(network, targets.examples_of(list(photos.values())))
     _, logits = network(batch_of([item("healthy"), item("ridged")], CPU).pixels)
     assert logits[:, 0].tolist() == pytest.approx([-3.65, 3.65], abs=0.01)
@@ -184,6 +186,6 @@ def test_a_run_starts_afresh_after_the_code_changes(tmp_path, monkeypatch):
     for code in ("rate = 1", "rate = 1", "rate = 2"):
         (tmp_path / "training" / "loop.py").write_text(code)
         files._code_checksum.cache_clear()
-        names.append(files.key("the same recipe"))
+        names.append(files.cache_key("the same recipe"))
     files._code_checksum.cache_clear()
     assert names[0] == names[1] != names[2]
