@@ -21,7 +21,7 @@ _CODE_BEHIND_THE_WEIGHTS = (
     "grading/preprocess/*.py",
     "grading/results.py",
     "datasets/pixels.py",
-    "photographs.py",
+    "files/photographs.py",
 )
 
 

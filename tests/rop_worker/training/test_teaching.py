@@ -189,3 +189,8 @@ def test_a_run_starts_afresh_after_the_code_changes(tmp_path, monkeypatch):
         names.append(files.cache_key("the same recipe"))
     files._code_checksum.cache_clear()
     assert names[0] == names[1] != names[2]
+
+
+@pytest.mark.parametrize("pattern", files._CODE_BEHIND_THE_WEIGHTS)
+def test_the_code_that_a_run_watches_for_changes_has_not_moved(pattern):
+    assert list(files._PACKAGE.glob(pattern))
