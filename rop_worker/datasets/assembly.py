@@ -14,11 +14,13 @@ from rop_worker.text.errors import UserError
 
 
 def distinct_rows(rows: Sequence[ManifestRow], out: Path, notes: Notes, advance: Advance) -> list[ManifestRow]:
-    """One row for each distinct photograph that can be read."""
+    """Return one row for each distinct photograph that can be read."""
     photographs = []
     for row, found in zip(rows, fingerprint_rows(rows, advance), strict=True):
         if isinstance(found, UserError):
-            notes.add("Images left out, because they cannot be read", f"{row.image} ({found})" if row.line else found)
+            # The error names the file already, unless the row came from a manifest.
+            case = f"{row.image} ({found})" if row.line else found
+            notes.add("Images left out, because they cannot be read", case)
         else:
             photographs.append(found)
     merged = merge_copies(find_copies(photographs), notes)
@@ -39,5 +41,5 @@ def save(rows: Sequence[ManifestRow], out: Path, notes: Notes, credits: Sequence
 
 
 def notes_file(manifest: Path) -> Path:
-    """Where a manifest's notes are kept."""
+    """Return the path of the notes that stand beside a manifest."""
     return manifest.with_suffix(".notes.txt")

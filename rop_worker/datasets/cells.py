@@ -16,7 +16,11 @@ _NUMBER = r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?"
 
 
 def _words(meanings: Mapping[T, str]) -> dict[str, T]:
-    return {word: meaning for meaning, words in meanings.items() for word in words.split()}
+    """Turn a table of meanings, each with its spellings, into a table of spellings."""
+    words = {}
+    for meaning, spellings in meanings.items():
+        words |= dict.fromkeys(spellings.split(), meaning)
+    return words
 
 
 _ANSWERS = _words({True: "yes y true t 1 present positive", False: "no n false f 0 absent negative none"})
@@ -96,22 +100,25 @@ def read_basis(text: str) -> Basis | None:
 
 
 def read_number(text: str) -> float | None:
-    """Read a number with a decimal point or comma. None reaches a thousand, so a comma never groups digits."""
+    """Read a number with a decimal point or comma. No such value reaches a thousand, so a comma never groups digits."""
     if is_blank(text):
         return None
     plain = _plain(text)
-    if not re.fullmatch(_NUMBER, plain) or not math.isfinite(number := float(plain.replace(",", "."))):
-        raise ValueError(f"{_quoted(text)} is not a number")
-    return number
+    if re.fullmatch(_NUMBER, plain):
+        number = float(plain.replace(",", "."))
+        if math.isfinite(number):
+            return number
+    raise ValueError(f"{_quoted(text)} is not a number")
 
 
 def read_whole_number(text: str) -> int | None:
     """Read a count, which a spreadsheet may have written as `3.0`."""
     if is_blank(text):
         return None
-    if not (match := re.fullmatch(r"\+?(\d{1,9})([.,]0{1,2})?", _plain(text))):
+    match = re.fullmatch(r"\+?(?P<digits>\d{1,9})([.,]0{1,2})?", _plain(text))
+    if not match:
         raise ValueError(f"{_quoted(text)} is not a whole number")
-    return int(match[1])
+    return int(match["digits"])
 
 
 def read_age_in_days(text: str) -> int | None:
@@ -139,7 +146,7 @@ def read_plus_score(text: str) -> float | None:
 
 
 def read_boxes(text: str) -> tuple[Edges, ...] | None:
-    """Read `left top right bottom; ...`, or `none` for looked for and absent."""
+    """Read `left top right bottom; ...`. The word `none` means that the class was looked for, and is absent."""
     if is_blank(text):
         return None
     if _plain(text) == "none":
@@ -150,7 +157,9 @@ def read_boxes(text: str) -> tuple[Edges, ...] | None:
 def read_box(text: str) -> Edges:
     """Read `left top right bottom`, in pixels."""
     parts = re.split(r",?\s+", text.strip(" ()[]"))
-    numbers = [read_number(part) for part in (parts[0].split(",") if len(parts) == 1 else parts)]
+    if len(parts) == 1:  # Without spaces, commas part the numbers and are no decimal marks.
+        parts = parts[0].split(",")
+    numbers = [read_number(part) for part in parts]
     if len(numbers) == 4 and None not in numbers:
         left, top, right, bottom = (number or 0.0 for number in numbers)
         if 0 <= left < right and 0 <= top < bottom:
@@ -177,14 +186,18 @@ def _plain(text: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    return repr(text if len(text) <= 40 else f"{text[:40]}...")
+    if len(text) > 40:
+        text = f"{text[:40]}..."
+    return repr(text)
 
 
 def _look_up(text: str, meanings: Mapping[str, T], expected: str, ignore: str = "") -> T | None:
+    """Return the meaning of a word, without its case, spaces, dashes, and whatever the pattern `ignore` matches."""
     if is_blank(text):
         return None
-    word = re.sub(r"(?<=\d)[.,]0+$", "", _plain(text))
-    word = re.sub(ignore, "", re.sub(r"[\s_.\u2010-\u2014]|-(?!\d)|(?<=[a-z])-", "", word))
+    word = re.sub(r"(?<=\d)[.,]0+$", "", _plain(text))  # A spreadsheet may write 2 as 2.0.
+    word = re.sub(r"[\s_.\u2010-\u2014]|-(?!\d)|(?<=[a-z])-", "", word)  # A minus sign stays.
+    word = re.sub(ignore, "", word)
     if word not in meanings:
         raise ValueError(f"{_quoted(text)} is not {expected}")
     return meanings[word]

@@ -1,12 +1,13 @@
-"""Several manifests as one: what is wrong with them, and what they hold."""
+"""Merging several manifests, checking them for leaks and duplicates, and counting what they hold."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from rop_worker.datasets.labels import LABELS, given, spell
-from rop_worker.datasets.manifest import manifest_file, read_manifest, reconcile
+from rop_worker.datasets.labels import given, spell
+from rop_worker.datasets.manifest import LABEL_COLUMNS, manifest_file, read_manifest, reconcile
 from rop_worker.datasets.notes import Notes
 from rop_worker.datasets.pixels import read_mask
 from rop_worker.datasets.rows import ManifestRow
@@ -23,6 +24,15 @@ from rop_worker.text.errors import UserError
 
 Manifests = Mapping[Path, Sequence[ManifestRow]]
 
+_COUNTED = ("site", "fold", *LABEL_COLUMNS, "blind", "reader_code", "masks", "boxes", "readers")  # In the order shown.
+
+
+class Remark(NamedTuple):
+    """One line of what `rop data check` reports."""
+
+    text: str
+    is_fault: bool = True  # A plain duplicate is not one.
+
 
 def read_manifests(paths: Sequence[Path]) -> dict[Path, list[ManifestRow]]:
     """Read each manifest once, however often it is named."""
@@ -32,95 +42,135 @@ def read_manifests(paths: Sequence[Path]) -> dict[Path, list[ManifestRow]]:
 
 def merge_manifests(manifests: Manifests, notes: Notes) -> list[ManifestRow]:
     """Join the manifests' rows. A name in two of them is one patient, unless their sites differ."""
-    names: dict[tuple[Path, str], str] = {}
-    for key, firsts in _namesakes(manifests).items():
-        first, apart = next(iter(firsts.values())), _at_two_sites(firsts)
-        if not apart:
-            notes.add("Patients named in more than one manifest, each taken for one infant", first.patient)
-        names |= {(at, key): f"{row.site}:{row.patient}" if apart else first.patient for at, row in firsts.items()}
-    together = []
+    new_names: dict[tuple[Path, str], str] = {}
+    for key, first_rows in _namesakes(manifests).items():
+        if _at_two_sites(first_rows):
+            for path, row in first_rows.items():
+                new_names[path, key] = f"{row.site}:{row.patient}"
+        else:
+            name = next(iter(first_rows.values())).patient
+            notes.add("Patients named in more than one manifest, each taken for one infant", name)
+            for path in first_rows:
+                new_names[path, key] = name
+
+    merged = []
     for path, rows in manifests.items():
         if len({row.patient for row in rows}) == len(rows) > 1:
             notes.add(f"Every image of {path} has a patient of its own; if some show one infant, the split leaks")
         for row in rows:
-            name = names.get((path, patient_key(row.patient)), row.patient)
-            together.append(
-                row if name == row.patient else replace(row, patient=name, joined=row.joined or row.patient)
-            )
-    return reconcile(Path(" + ".join(map(str, manifests))), together)
+            name = new_names.get((path, patient_key(row.patient)), row.patient)
+            if name == row.patient:
+                merged.append(row)
+            else:
+                merged.append(replace(row, patient=name, joined=row.joined or row.patient))
+    return reconcile(Path(" + ".join(map(str, manifests))), merged)
 
 
-def check_manifests(manifests: Manifests, advance: Advance) -> Iterator[tuple[bool, str]]:
-    """Yield each leak, duplicate and unreadable file, and whether it is a fault. Rows are named by line alone."""
-    places = {id(row): f"{path} line {row.line}" for path, rows in manifests.items() for row in rows}
-    homes = {id(row): path for path, rows in manifests.items() for row in rows}
+def check_manifests(manifests: Manifests, advance: Advance) -> Iterator[Remark]:
+    """Report each leak, duplicate and unreadable file. Rows are named by their line alone, never by their patient."""
+    manifest_of: dict[int, Path] = {}  # By the row's `id`, since two manifests may have equal rows.
     photographs = []
     for path, rows in manifests.items():
+        manifest_of |= {id(row): path for row in rows}
         try:
             check_split(rows)
         except UserError as error:
-            yield True, f"{path}: {error}"
+            yield Remark(f"{path}: {error}")
         for found in fingerprint_rows(rows, advance):
             if isinstance(found, UserError):
-                yield True, f"{path}: {found}"
-            else:
-                photographs.append(found)
-                yield from ((True, f"{places[id(found.row)]}, {fault}") for fault in _drawing_faults(found))
-    for firsts in _namesakes(manifests).values():
-        if len({row.held_out for row in firsts.values()}) > 1 and not _at_two_sites(firsts):
-            listed = " and ".join(places[id(row)] for row in firsts.values())
-            yield True, f"Leak: {listed} are of the same patient, who is both held out and not"
+                yield Remark(f"{path}: {found}")
+                continue
+            photographs.append(found)
+            for fault in _drawing_faults(found):
+                yield Remark(f"{path} line {found.row.line}, {fault}")
+
+    for first_rows in _namesakes(manifests).values():
+        if len({row.held_out for row in first_rows.values()}) > 1 and not _at_two_sites(first_rows):
+            listed = " and ".join(f"{path} line {row.line}" for path, row in first_rows.items())
+            yield Remark(f"Leak: {listed} are of the same patient, who is both held out and not")
+
     for copies in find_copies(photographs):
-        if len(copies) == 1:
-            continue
-        same = [copy.row for copy in copies]
-        kind = "the same file" if len({copy.digest for copy in copies}) == 1 else "the same photograph"
-        listed = f"{' and '.join(places[id(row)] for row in same)} are {kind}"
-        folds = {(homes[id(row)], row.fold) for row in same if row.fold is not None}  # Each manifest numbers its own.
-        leaks = len({row.held_out for row in same}) > 1 or len(folds) > len({home for home, _ in folds})
-        if disputed := contradictory(same):
-            yield True, f"Contradiction: {listed}, labelled {' / '.join(describe(row) or 'nothing' for row in same)}"
-        if leaks:
-            yield True, f"Leak: {listed}, on two sides of the split"
-        if not disputed and not leaks:
-            yield False, f"Duplicate: {listed}"
+        if len(copies) > 1:
+            yield from _check_copies(copies, manifest_of)
+
+
+def _check_copies(copies: Sequence[IdentifiedRow], manifest_of: Mapping[int, Path]) -> Iterator[Remark]:
+    """Report the copies of one photograph as a contradiction, a leak, both, or else a plain duplicate."""
+    rows = [copy.row for copy in copies]
+    lines = " and ".join(f"{manifest_of[id(row)]} line {row.line}" for row in rows)
+    kind = "the same file" if len({copy.digest for copy in copies}) == 1 else "the same photograph"
+
+    folds: dict[Path, set[int]] = {}  # Each manifest numbers its own.
+    for row in rows:
+        if row.fold is not None:
+            folds.setdefault(manifest_of[id(row)], set()).add(row.fold)
+    is_in_two_folds = any(len(numbers) > 1 for numbers in folds.values())
+    leaks = is_in_two_folds or len({row.held_out for row in rows}) > 1
+
+    disputed = contradictory(rows)
+    if disputed:
+        labels = " / ".join(describe(row) or "nothing" for row in rows)
+        yield Remark(f"Contradiction: {lines} are {kind}, labelled {labels}")
+    if leaks:
+        yield Remark(f"Leak: {lines} are {kind}, on two sides of the split")
+    if not disputed and not leaks:
+        yield Remark(f"Duplicate: {lines} are {kind}", is_fault=False)
 
 
 def contents(rows: Sequence[ManifestRow]) -> list[str]:
-    """A few lines that count the images, patients and labels."""
+    """Return a few lines that count the images, patients and labels."""
+    tallies: dict[str, Counter[str]] = {name: Counter() for name in _COUNTED}
+    for row in rows:
+        for name, value in _counted_values(row):
+            tallies[name][value] += 1
     lines = [f"{len(rows):,} images of {len({row.patient for row in rows}):,} patients"]
-    tallies = {"site": Counter(row.site for row in rows if row.site)}
-    tallies["fold"] = Counter("held out" if row.held_out else spell(row.fold) or "none" for row in rows)
-    for prefix in ("", "eye_", "exam_"):
-        known = [given(getattr(row, f"{prefix}labels")) for row in rows]
-        for name in LABELS:
-            values = (labels[name] for labels in known if name in labels)
-            tallies[prefix + name] = Counter("given" if name == "plus_score" else spell(value) for value in values)
-    tallies["blind"] = Counter(spell(row.blind) for row in rows if row.blind is not None)
-    tallies["reader_code"] = Counter(row.reader_code for row in rows if row.reader_code)
-    tallies["masks"] = Counter(name for row in rows for name in row.masks)
-    tallies["boxes"] = Counter(name for row in rows for name, boxes in row.boxes.items() if boxes)
-    tallies["readers"] = Counter(name for row in rows for name in row.readers)
     for name, tally in tallies.items():
         if tally:
-            lines.append(f"  {name:<16} " + "  ".join(f"{value}: {count:,}" for value, count in sorted(tally.items())))
+            counts = "  ".join(f"{value}: {count:,}" for value, count in sorted(tally.items()))
+            lines.append(f"  {name:<16} {counts}")
     return lines
 
 
+def _counted_values(row: ManifestRow) -> Iterator[tuple[str, str]]:
+    """Yield each of `_COUNTED` that the row has, with its value."""
+    if row.site:
+        yield "site", row.site
+    if row.held_out:
+        yield "fold", "held out"
+    else:
+        yield "fold", spell(row.fold) or "none"
+    for prefix, labels in row.labels_by_prefix.items():
+        for name, value in given(labels).items():
+            text = "given" if name == "plus_score" else spell(value)
+            yield prefix + name, text
+    if row.blind is not None:
+        yield "blind", spell(row.blind)
+    if row.reader_code:
+        yield "reader_code", row.reader_code
+    for name in row.masks:
+        yield "masks", name
+    for name, boxes in row.boxes.items():
+        if boxes:
+            yield "boxes", name
+    for name in row.readers:
+        yield "readers", name
+
+
 def _namesakes(manifests: Manifests) -> dict[str, dict[Path, ManifestRow]]:
-    """For each patient's name that several manifests have, its first row in each."""
-    homes: dict[str, dict[Path, ManifestRow]] = {}
+    """Find each patient's name that several manifests have, and return its first row in each of them."""
+    by_name: dict[str, dict[Path, ManifestRow]] = {}
     for path, rows in manifests.items():
         for row in rows:
-            homes.setdefault(patient_key(row.patient), {}).setdefault(path, row)
-    return {key: firsts for key, firsts in homes.items() if len(firsts) > 1}
+            by_name.setdefault(patient_key(row.patient), {}).setdefault(path, row)
+    return {key: first_rows for key, first_rows in by_name.items() if len(first_rows) > 1}
 
 
-def _at_two_sites(firsts: Mapping[Path, ManifestRow]) -> bool:
-    return len({row.site.casefold() for row in firsts.values()} - {""}) > 1
+def _at_two_sites(first_rows: Mapping[Path, ManifestRow]) -> bool:
+    return len({row.site.casefold() for row in first_rows.values()} - {""}) > 1
 
 
 def _drawing_faults(photograph: IdentifiedRow) -> Iterator[str]:
+    """Describe each mask or box that does not fit its photograph."""
     columns, rows = photograph.size
     for name, path in photograph.row.masks.items():
         try:

@@ -8,14 +8,19 @@ CREDIT = "CREDIT.txt"
 
 
 def read_credit(folder: Path) -> str:
-    """The folder's credit, or an empty string."""
+    """Return the folder's credit, or an empty string if it has none."""
     file = folder / CREDIT
-    return file.read_text(encoding="utf-8", errors="replace").strip() if file.is_file() else ""
+    if not file.is_file():
+        return ""
+    return file.read_text(encoding="utf-8", errors="replace").strip()
 
 
 def add_credit(folder: Path, *credits: str) -> None:
     """Add paragraphs to the folder's credit. What it says stays, since another manifest may rest on it."""
     known = read_credit(folder)
-    text = "\n\n".join(dict.fromkeys(part for credit in (known, *credits) for part in credit.split("\n\n") if part))
+    paragraphs: list[str] = []
+    for credit in (known, *credits):
+        paragraphs += filter(None, credit.split("\n\n"))
+    text = "\n\n".join(dict.fromkeys(paragraphs))
     if text != known:
         write_whole(folder / CREDIT, f"{text}\n")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Notes:
-    """Topics, which may be printed, and their cases, which may name patients and so go only to a file."""
+    """Notes by topic. A topic may be printed. Its cases may name patients, so they go only to a file."""
 
     cases: dict[str, list[str]] = field(default_factory=dict)
 
@@ -14,9 +14,17 @@ class Notes:
         self.cases.setdefault(topic, []).extend(map(str, cases))
 
     def summary(self) -> list[str]:
-        """A line for each topic, with its count."""
-        return [f"{topic}: {len(cases):,}" if cases else topic for topic, cases in self.cases.items()]
+        """Return a line for each topic, with its number of cases."""
+        lines = []
+        for topic, cases in self.cases.items():
+            line = f"{topic}: {len(cases):,}" if cases else topic
+            lines.append(line)
+        return lines
 
     def text(self) -> str:
-        """Every topic and case, for the file."""
-        return "\n".join(f"{topic}\n" + "".join(f"  {case}\n" for case in cases) for topic, cases in self.cases.items())
+        """Return every topic with its cases, for the file."""
+        paragraphs = []
+        for topic, cases in self.cases.items():
+            listed = "".join(f"  {case}\n" for case in cases)
+            paragraphs.append(f"{topic}\n{listed}")
+        return "\n".join(paragraphs)

@@ -19,21 +19,24 @@ def read_row(row: ManifestRow) -> NDArray[np.uint8]:
 
 
 def by_file(rows: Sequence[ManifestRow]) -> list[list[int]]:
-    """The places in `rows` of each file's frames, in their order."""
+    """Group the rows' indices by file, each group in the order of its frames."""
     files: dict[Path, list[int]] = {}
-    for place in sorted(range(len(rows)), key=lambda place: rows[place].frame):
-        files.setdefault(rows[place].image, []).append(place)
+    for index in sorted(range(len(rows)), key=lambda index: rows[index].frame):
+        files.setdefault(rows[index].image, []).append(index)
     return list(files.values())
 
 
 def read_rows(rows: Sequence[ManifestRow]) -> Iterator[NDArray[np.uint8]]:
     """Read the pictures of one file's rows, in the order of their frames, in one pass over it."""
-    frames, number, frame = _frames(rows[0].image), 0, None
+    frames = _frames(rows[0].image)
+    number = 0
+    frame = None
     for row in rows:
         where = f"manifest line {row.line}, column image" if row.line else str(row.image)
         try:
             while number < row.frame:
-                number, frame = number + 1, next(frames, None)
+                number += 1
+                frame = next(frames, None)
                 if frame is None:
                     break
         except DicomError as error:
@@ -52,9 +55,14 @@ def read_mask(path: Path) -> NDArray[np.bool_]:
             rgba = np.asarray(ImageOps.exif_transpose(mask).convert("RGBA"))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         raise UserError(f"the mask {path} is missing, damaged, or is not JPEG or PNG") from None
-    level = rgba[..., :3].max(axis=2) * (rgba[..., 3] / 255)
+    rgb = rgba[..., :3]
+    opacity = rgba[..., 3] / 255
+    level = rgb.max(axis=2) * opacity
     return level > level.max() / 2
 
 
 def _frames(path: Path) -> Iterator[NDArray[np.uint8]]:
-    yield from read_photographs(path) if is_photograph(path) else read_frames(path)
+    if is_photograph(path):
+        yield from read_photographs(path)
+    else:
+        yield from read_frames(path)

@@ -11,7 +11,10 @@ Edges = tuple[float, float, float, float]  # Left, top, right, bottom, in the pi
 
 @dataclass(frozen=True)
 class Labels:
-    """None is not labelled. A label that the others settle is filled in: stage 2 gives `rop`, for example."""
+    """The grades of a photograph, an eye or an exam. A field is None where nothing was labelled.
+
+    A label that follows from the others is filled in: stage 2 sets `rop`, for example.
+    """
 
     rop: bool | None = None
     stage: Stage | None = None
@@ -52,3 +55,8 @@ class ManifestRow:
     joined: str = ""  # Patients who share a photograph or an eye share this, and a split keeps them together.
     original: str = ""  # Where it came from: its names in a published set, for example.
     line: int = field(default=0, compare=False)  # In the manifest, for messages.
+
+    @property
+    def labels_by_prefix(self) -> dict[str, Labels]:
+        """The labels of the photograph, its eye and its exam, by the prefix of their columns in a manifest."""
+        return {"": self.labels, "eye_": self.eye_labels, "exam_": self.exam_labels}

@@ -7,76 +7,94 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from rop_worker.datasets.groups import connected
+from rop_worker.datasets.groups import connected, pick
 from rop_worker.datasets.labels import given
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.text.errors import UserError
 
-Strata = Counter[Hashable]
+Strata = Counter[Hashable]  # How often each thing that a split balances occurs: a label at a site, for example.
+
+_TRAINING, _HELD_OUT = range(2)
 
 
 def check_split(rows: Iterable[ManifestRow]) -> None:
-    """Raises UserError if a patient or a file is in two folds, or both held out and not."""
-    sides: dict[Hashable, ManifestRow] = {}
-    folds: dict[Hashable, ManifestRow] = {}
+    """Raise UserError if a patient or a file is in two folds, or is both held out and not."""
+    first_rows: dict[Hashable, ManifestRow] = {}
+    first_in_a_fold: dict[Hashable, ManifestRow] = {}
     for row in rows:
-        for key in _ties(row):
-            if (first := sides.setdefault(key, row)).held_out != row.held_out:
-                raise _leak(row, first, "held_out", f"the same {key[0]} is both held out and not")
-            if row.fold is not None and not row.held_out and (first := folds.setdefault(key, row)).fold != row.fold:
-                raise _leak(row, first, "fold", f"the same {key[0]} is in two folds, {first.fold} and {row.fold}")
+        for key in _keys_of(row):
+            kind, _ = key
+            first = first_rows.setdefault(key, row)
+            if first.held_out != row.held_out:
+                raise _leak(row, first, "held_out", f"the same {kind} is both held out and not")
+            if row.fold is None or row.held_out:
+                continue
+            first = first_in_a_fold.setdefault(key, row)
+            if first.fold != row.fold:
+                raise _leak(row, first, "fold", f"the same {kind} is in two folds, {first.fold} and {row.fold}")
 
 
 def split(rows: Sequence[ManifestRow], *, folds: int = 5, hold_out: float = 0.0, seed: int = 0) -> list[ManifestRow]:
-    """Deal whole patients, so that each part has its share of every site, camera and label.
+    """Make a stratified split of whole patients, so that each part has its share of every site, camera and label.
 
     Whoever was held out stays so, and counts towards `hold_out`. With few patients there are fewer folds.
     """
     groups = patient_groups(rows)
-    strata = [_strata(rows[place] for place in group) for group in groups]
-    held = {number for number, group in enumerate(groups) if any(rows[place].held_out for place in group)}
+    strata = []
+    held_out = set()
+    for number, group in enumerate(groups):
+        members = pick(rows, group)
+        strata.append(_strata(members))
+        if any(row.held_out for row in members):
+            held_out.add(number)
+
     generator = random.Random(seed)
     if hold_out:
-        sides = _deal(strata, [1 - hold_out, hold_out], generator, dict.fromkeys(held, 1))
-        held = {number for number, side in enumerate(sides) if side}
-        if not 0 < len(held) < len(groups):
+        parts = _deal(strata, [1 - hold_out, hold_out], generator, fixed=dict.fromkeys(held_out, _HELD_OUT))
+        held_out = {number for number, part in enumerate(parts) if part != _TRAINING}
+        if not 0 < len(held_out) < len(groups):
             raise UserError(f"{len(groups)} patients are too few to hold out a share of {hold_out:g}")
-    rest = [number for number in range(len(groups)) if number not in held]
-    dealt = _deal([strata[number] for number in rest], [1.0] * folds, generator, {})
-    fold_of = dict(zip(rest, dealt, strict=True))
-    group_of = {place: number for number, group in enumerate(groups) for place in group}
-    return [replace(row, fold=fold_of.get(group_of[n]), held_out=group_of[n] in held) for n, row in enumerate(rows)]
+    rest = [number for number in range(len(groups)) if number not in held_out]
+    equal_shares = [1.0 for _ in range(folds)]
+    fold_of = dict(zip(rest, _deal(pick(strata, rest), equal_shares, generator, fixed={}), strict=True))
+
+    dealt = list(rows)
+    for number, group in enumerate(groups):
+        for index in group:
+            dealt[index] = replace(rows[index], fold=fold_of.get(number), held_out=number in held_out)
+    return dealt
 
 
 def mend_split(rows: Sequence[ManifestRow]) -> list[ManifestRow | None]:
     """Move each group of joined patients into the fold that has most of their photographs.
 
-    If some of a group are held out, they stay so, and None stands in place of the others.
+    If some of a group are held out, they stay so, and None stands in index of the others.
     """
     mended: list[ManifestRow | None] = [None] * len(rows)
     for group in patient_groups(rows):
-        held_out = [place for place in group if rows[place].held_out]
+        held_out = [index for index in group if rows[index].held_out]
         if held_out:
-            for place in held_out:
-                mended[place] = rows[place]
+            for index in held_out:
+                mended[index] = rows[index]
         else:
-            ((fold, _),) = Counter(rows[place].fold for place in group).most_common(1)
-            for place in group:
-                mended[place] = replace(rows[place], fold=fold)
+            ((fold, _),) = Counter(rows[index].fold for index in group).most_common(1)
+            for index in group:
+                mended[index] = replace(rows[index], fold=fold)
     return mended
 
 
 def patient_groups(rows: Sequence[ManifestRow]) -> list[list[int]]:
-    """Return the places of the rows that a split keeps together: of one patient, one file or one `joined` name."""
-    return connected([list(_ties(row)) for row in rows])
+    """Return the indices of the rows that a split keeps together: of one patient, one file or one `joined` name."""
+    return connected([list(_keys_of(row)) for row in rows])
 
 
 def patient_key(name: str) -> str:
-    """A name without its letter case, or the leading zeros that a spreadsheet drops."""
+    """Return a name without its letter case, or the leading zeros that a spreadsheet drops."""
     return re.sub(r"^0+(?=\d+$)", "", name.casefold())
 
 
-def _ties(row: ManifestRow) -> Iterator[tuple[str, Hashable]]:
+def _keys_of(row: ManifestRow) -> Iterator[tuple[str, Hashable]]:
+    """Yield the row's patients and its file. Rows that share any of these must stay in one part of a split."""
     yield "patient", patient_key(row.patient)
     yield "file", row.image.resolve()
     if row.joined:
@@ -84,34 +102,49 @@ def _ties(row: ManifestRow) -> Iterator[tuple[str, Hashable]]:
 
 
 def _strata(rows: Iterable[ManifestRow]) -> Strata:
+    """Count one patient's images, and their labels, masks and boxes by site and camera."""
     strata: Strata = Counter({"patients": 1})
     for row in rows:
         labels = given(row.exam_labels) | given(row.eye_labels) | given(row.labels)
         labels.pop("plus_score", None)
-        traits = [*labels.items(), *row.masks, *(name for name, boxes in row.boxes.items() if boxes)]
-        strata.update(["images", (row.site, row.camera, None), *((row.site, row.camera, trait) for trait in traits)])
+        boxed = [name for name, boxes in row.boxes.items() if boxes]
+        strata["images"] += 1
+        strata[row.site, row.camera, None] += 1
+        for trait in [*labels.items(), *row.masks, *boxed]:
+            strata[row.site, row.camera, trait] += 1
     return strata
 
 
 def _deal(strata: list[Strata], shares: list[float], generator: random.Random, fixed: dict[int, int]) -> list[int]:
-    """Each group goes where it least unbalances the parts. Those that hold most of some rare stratum go first."""
+    """Return the part that each group of rows goes to. The parts have these `shares`, and `fixed` groups have theirs.
+
+    The groups are dealt greedily, each to the part that it unbalances least. Fixed groups go first, and then those
+    that hold most of some rare stratum.
+    """
     totals: Strata = Counter()
     for counts in strata:
         totals.update(counts)
-    portions = [{stratum: count / totals[stratum] for stratum, count in counts.items()} for counts in strata]
-    order = generator.sample(range(len(strata)), len(strata))
-    order.sort(key=lambda n: (n not in fixed, -math.floor(math.log2(max(portions[n].values())))))
+    portions = []  # For each group, its share of each stratum.
+    for counts in strata:
+        portions.append({stratum: count / totals[stratum] for stratum, count in counts.items()})
+
+    def turn_of(group: int) -> tuple[bool, int]:
+        largest = max(portions[group].values())
+        return group not in fixed, -math.floor(math.log2(largest))  # Rounded, so that the seed orders similar groups.
+
+    shuffled = generator.sample(range(len(strata)), len(strata))
     filled: list[defaultdict[Hashable, float]] = [defaultdict(float) for _ in shares]
     parts = [0] * len(strata)
-    for number in order:
-        portion = portions[number].items()
-        costs = [
-            sum(size * (2 * part[stratum] + size) for stratum, size in portion) / share
-            for part, share in zip(filled, shares, strict=True)
-        ]
-        parts[number] = fixed.get(number, costs.index(min(costs)))
+    for group in sorted(shuffled, key=turn_of):
+        portion = portions[group].items()
+        costs = []
+        for part, share in zip(filled, shares, strict=True):
+            growth_of_squares = sum(size * (2 * part[stratum] + size) for stratum, size in portion)
+            costs.append(growth_of_squares / share)
+        chosen = fixed.get(group, costs.index(min(costs)))
+        parts[group] = chosen
         for stratum, size in portion:
-            filled[parts[number]][stratum] += size
+            filled[chosen][stratum] += size
     return parts
 
 

@@ -25,9 +25,12 @@ def write_table(
     path: Path, columns: Iterable[str], records: Sequence[Mapping[str, str]], always: Iterable[str] = ()
 ) -> None:
     """Write a CSV file. Columns that no record fills are left out, but for those of `always`."""
-    filled = {column for record in records for column, cell in record.items() if cell}.union(always)
+    filled = set(always)
+    for record in records:
+        filled.update(column for column, cell in record.items() if cell)
     kept = [column for column in dict.fromkeys(columns) if column in filled]
-    writer = csv.DictWriter(text := StringIO(), kept, extrasaction="ignore", lineterminator="\n")
+    text = StringIO()
+    writer = csv.DictWriter(text, kept, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     writer.writerows(records)
     write_whole(path, text.getvalue())

@@ -56,7 +56,9 @@ class Checkpoints:
             return History()
         tensors = load_file(self._latest)
         with_weights(network, weights_under("network", tensors))
-        weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+        weights = []
+        for group in optimiser.param_groups:
+            weights += group["params"]
         state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
         for name, value in weights_under("optimiser", tensors).items():
             index, part = name.split(".")

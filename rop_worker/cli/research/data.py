@@ -26,6 +26,8 @@ app = typer.Typer(no_args_is_help=True, help="Fetch, import, check and split lab
 
 
 class PublicSet(StrEnum):
+    """The sets that `rop data fetch` can download."""
+
     ROP_VL = "rop-vl"
     SHENZHEN = "shenzhen"
     FARFUM = "farfum"
@@ -33,6 +35,8 @@ class PublicSet(StrEnum):
 
 
 class LayoutChoice(StrEnum):
+    """The layouts that `rop data import` can read."""
+
     ROP_VL = "rop-vl"
     SHENZHEN = "shenzhen"
     FARFUM = "farfum"
@@ -45,6 +49,8 @@ class LayoutChoice(StrEnum):
 
 
 class DateOrder(StrEnum):
+    """How a sheet of grades writes a date such as 01/02/2026."""
+
     DAY_FIRST = "day-first"
     MONTH_FIRST = "month-first"
 
@@ -79,7 +85,9 @@ def fetch(
     from rop_worker.datasets.importers.published import PUBLISHED
     from rop_worker.datasets.importers.source import open_source
 
-    wanted, notes, offers = [PUBLISHED[name] for name in dict.fromkeys(sets)], Notes(), []
+    wanted = [PUBLISHED[name] for name in dict.fromkeys(sets)]
+    notes = Notes()
+    offers = []
     with _file_errors(), open_client() as client:
         host = Figshare(client, api)
         for published in wanted:
@@ -87,9 +95,11 @@ def fetch(
                 print(f"{published.title} is already in {out / published.name}\n")
                 continue
             with progress_bar(f"Asking for {published.name}", None):
-                offers.append(offer := fetching.look_up(host, published))
+                offer = fetching.look_up(host, published)
+            offers.append(offer)
             print(f"{offer.credit(most_citations=3)}\nDownload: {offer.size / 10**6:,.1f} MB\n", flush=True)
-            if unchecked := [file.name for _, file in offer.files if not file.md5]:
+            unchecked = [file.name for _, file in offer.files if not file.md5]
+            if unchecked:
                 notes.add("Downloads checked by size alone, because the host gives no checksum", *unchecked)
         if dry_run:
             return
@@ -97,9 +107,11 @@ def fetch(
             for offer in offers:
                 with progress_bar(f"Downloading {offer.published.name}", offer.size, in_bytes=True) as show:
                     fetching.fetch(host, offer, out, show)
-            rows = [row for one in wanted for row in one.read(open_source(out / one.name, out / "unpacked"), notes)]
+            rows = []
+            for published in wanted:
+                rows += published.read(open_source(out / published.name, out / "unpacked"), notes)
             credits = [read_credit(out / published.name) for published in wanted]
-            _write(rows, out / "manifest.csv", notes, credits, folds, hold_out, seed)
+            _split_and_write(rows, out / "manifest.csv", notes, credits, folds, hold_out, seed)
 
 
 @app.command("import")
@@ -129,8 +141,10 @@ def import_(
     require_train_extra()
     from rop_worker.datasets.importers.source import open_source
 
-    if (path is None) != (layout is LayoutChoice.READINGS):
-        raise UserError("readings come from --data-dir, and take no PATH" if path else "name the set's PATH")
+    if path and layout is LayoutChoice.READINGS:
+        raise UserError("readings come from --data-dir, and take no PATH")
+    if path is None and layout is not LayoutChoice.READINGS:
+        raise UserError("name the set's PATH")
     if (grades or dates) and layout is not LayoutChoice.DICOM:
         raise UserError("--grades and --dates are for `rop data import dicom`")
     if patient and layout not in (LayoutChoice.FOLDERS, LayoutChoice.COCO):
@@ -142,13 +156,14 @@ def import_(
     notes = Notes()
     with _file_errors():
         if path is None:
-            rows = _signed(config, data_dir, out.with_suffix(".images"), notes, only_blind=blind)
+            rows = _read_signed_exams(config, data_dir, out.with_suffix(".images"), notes, only_blind=blind)
         elif layout is LayoutChoice.DICOM:
-            rows = _graded(open_source(path, out.parent / "unpacked"), grades, dates, notes)
+            rows = _read_dicom(open_source(path, out.parent / "unpacked"), grades, dates, notes)
         else:
-            rows = _read(layout, open_source(path, out.parent / "unpacked"), patient, notes)
+            rows = _read_photographs(layout, open_source(path, out.parent / "unpacked"), patient, notes)
         rows = [replace(row, site=site or row.site, camera=camera or row.camera) for row in rows]
-        _write(rows, out, notes, [(path and read_credit(path)) or _credit(layout)], folds, hold_out, seed)
+        own_credit = read_credit(path) if path else ""
+        _split_and_write(rows, out, notes, [own_credit or _credit(layout)], folds, hold_out, seed)
 
 
 @app.command()
@@ -163,8 +178,10 @@ def check(manifests: Manifests) -> None:
             print(f"{path}:", "\n".join(contents(rows)), flush=True)
         with counting("Comparing photographs", sum(map(len, sets.values()))) as advance:
             found = list(check_manifests(sets, advance))
-    faults = sum(is_fault for is_fault, _ in found)
-    print(*(text for _, text in found), f"Faults: {faults}. Other duplicates: {len(found) - faults}.", sep="\n")
+    for remark in found:
+        print(remark.text)
+    faults = sum(remark.is_fault for remark in found)
+    print(f"Faults: {faults}. Other duplicates: {len(found) - faults}.")
     if faults:
         raise typer.Exit(1)
 
@@ -180,12 +197,14 @@ def split(manifests: Manifests, out: Out, folds: Folds = 5, hold_out: HoldOut = 
         sets = read_manifests(manifests)
         if out.resolve() in map(Path.resolve, sets):
             raise UserError("--out must be a new file: merged copies and unknown columns would be lost from this one")
-        _write(
-            merge_manifests(sets, notes), out, notes, [read_credit(path.parent) for path in sets], folds, hold_out, seed
-        )
+        rows = merge_manifests(sets, notes)
+        credits = [read_credit(path.parent) for path in sets]
+        _split_and_write(rows, out, notes, credits, folds, hold_out, seed)
 
 
-def _read(layout: LayoutChoice, source: ImportSource, patient: str | None, notes: Notes) -> list[ManifestRow]:
+def _read_photographs(
+    layout: LayoutChoice, source: ImportSource, patient: str | None, notes: Notes
+) -> list[ManifestRow]:
     from rop_worker.datasets.importers import coco, folders, hvdropdb, published
 
     if layout is LayoutChoice.HVDROPDB:
@@ -197,16 +216,19 @@ def _read(layout: LayoutChoice, source: ImportSource, patient: str | None, notes
     return published.PUBLISHED[layout].read(source, notes)
 
 
-def _graded(source: ImportSource, sheet: Path | None, dates: DateOrder | None, notes: Notes) -> list[ManifestRow]:
+def _read_dicom(source: ImportSource, sheet: Path | None, dates: DateOrder | None, notes: Notes) -> list[ManifestRow]:
     from rop_worker.datasets.importers import dicom, grades, join
 
     if sheet is None:
         return [frame.row for frame in dicom.read_export(source, notes)]
-    graded = grades.read_grades(sheet, None if dates is None else dates is DateOrder.DAY_FIRST, notes)
+    day_first = None
+    if dates is not None:
+        day_first = dates is DateOrder.DAY_FIRST
+    graded = grades.read_grades(sheet, day_first, notes)
     return join.join_grades(dicom.read_export(source, notes), graded, sheet, notes)
 
 
-def _signed(
+def _read_signed_exams(
     config: Path | None, data_dir: Path | None, folder: Path, notes: Notes, *, only_blind: bool
 ) -> list[ManifestRow]:
     from rop_worker.config.settings import load_settings
@@ -231,9 +253,10 @@ def _credit(layout: LayoutChoice) -> str:
     return hvdropdb.CREDIT if layout is LayoutChoice.HVDROPDB else ""
 
 
-def _write(
+def _split_and_write(
     rows: Sequence[ManifestRow], out: Path, notes: Notes, credits: Sequence[str], folds: int, hold_out: float, seed: int
 ) -> None:
+    """Merge the rows' copies, deal the patients into folds, write the manifest, and print what it holds."""
     from rop_worker.datasets.assembly import distinct_rows, notes_file, save
     from rop_worker.datasets.collection import contents
     from rop_worker.datasets.similarity.same_eye import STEPS_PER_ROW, find_same_eye, join_same_eye

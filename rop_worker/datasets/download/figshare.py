@@ -37,7 +37,7 @@ class ArticleFile:
 
 @dataclass(frozen=True)
 class Article:
-    """What figshare publishes under one licence and citation."""
+    """A figshare article: files that are published under one licence and citation."""
 
     id: int
     licence: str
@@ -54,7 +54,7 @@ class _TransientError(Exception):
 
 
 def open_client() -> httpx.Client:
-    """An HTTP client that keeps to figshare's rate limit, through redirects too."""
+    """Open an HTTP client that keeps to figshare's rate limit, through redirects too."""
     last = -PAUSE_SECONDS
 
     def pace(_: httpx.Request) -> None:
@@ -70,10 +70,11 @@ class Figshare:
     """A client that retries transient failures."""
 
     def __init__(self, client: httpx.Client, api: str) -> None:
-        self._client, self._api = client, api.rstrip("/")
+        self._client = client
+        self._api = api.rstrip("/")
 
     def articles(self, kind: str, number: int) -> list[Article]:
-        """An article, or those of a collection."""
+        """Return the article with this number or, if `kind` is a collection, all of that collection's articles."""
         try:
             if kind == "article":
                 return [self._article(number)]
@@ -84,7 +85,8 @@ class Figshare:
     def download(self, file: ArticleFile, target: Path, show: Callable[[int], None]) -> None:
         """Download a file. `target` appears only once its checksum is right. `show` is told the bytes so far."""
         if target.is_file() and _is_whole(target, file):
-            return show(file.size)
+            show(file.size)
+            return
         target.parent.mkdir(parents=True, exist_ok=True)
         part = target.with_name(f".{target.name}.part")
         for _ in range(2):  # What an earlier run left may be of an older version.
@@ -93,7 +95,7 @@ class Figshare:
             if _is_whole(part, file):
                 sync(part)
                 put_in_place(part, target)
-                return None
+                return
             part.unlink()
         raise UserError(f"{file.name} came twice with the wrong size or checksum, and was deleted")
 
@@ -111,7 +113,10 @@ class Figshare:
         )
 
     def _pages(self, path: str) -> list[Any]:
-        """No total is given, and a host may serve smaller pages than asked, so go on until a page has nothing new."""
+        """Return the items of every page of a list.
+
+        No total is given, and a host may serve smaller pages than asked, so it goes on until a page has nothing new.
+        """
         items: dict[str, Any] = {}
         for page in count(1):
             before = len(items)
@@ -125,14 +130,17 @@ class Figshare:
         return self._retry(lambda: _checked(self._client.get(url, params=query), url), url, lambda: 0).json()
 
     def _continue(self, file: ArticleFile, part: Path, show: Callable[[int], None]) -> None:
+        """Download the rest of a file, after the bytes that `part` has already."""
         have = part.stat().st_size
         if have >= file.size:
             return
-        with self._client.stream("GET", file.url, headers={"Range": f"bytes={have}-"} if have else {}) as response:
+        headers = {"Range": f"bytes={have}-"} if have else {}
+        with self._client.stream("GET", file.url, headers=headers) as response:
             if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return
             resumed = _checked(response, file.name).status_code == httpx.codes.PARTIAL_CONTENT
-            with part.open("ab" if resumed else "wb") as output:
+            mode = "ab" if resumed else "wb"
+            with part.open(mode) as output:
                 for block in response.iter_bytes():
                     output.write(block)
                     if output.tell() > file.size:
@@ -142,15 +150,19 @@ class Figshare:
                     raise _TransientError("the connection closed early")
 
     def _retry(self, attempt: Callable[[], T], what: str, progress: Callable[[], int]) -> T:
-        failures, furthest = 0, progress()
+        """Call `attempt` until it succeeds, waiting longer each time. A try that makes `progress` is no failure."""
+        failures = 0
+        furthest = progress()
         while True:
             try:
                 return attempt()
             except (httpx.UnsupportedProtocol, httpx.InvalidURL, httpx.TooManyRedirects) as error:
                 raise UserError(f"{what} cannot be fetched: {error}") from None
             except (httpx.RequestError, _TransientError) as error:
-                failures = 0 if progress() > furthest else failures + 1
-                furthest = max(furthest, progress())
+                failures += 1
+                if progress() > furthest:
+                    failures = 0
+                    furthest = progress()
                 if failures == _TRIES:
                     reason = str(error) or "no answer"
                     raise UserError(f"{what} cannot be fetched: {reason}; run the command again to resume") from None
@@ -162,7 +174,8 @@ def _checked(response: httpx.Response, what: str) -> httpx.Response:
     status = f"HTTP {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
     if response.is_server_error or response.status_code in (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.ACCEPTED):
         wait = response.headers.get("Retry-After", "")
-        raise _TransientError(status, int(wait) if wait.isdecimal() else 0)
+        seconds = int(wait) if wait.isdecimal() else 0
+        raise _TransientError(status, seconds)
     if not response.is_success:
         raise UserError(f"{what} cannot be fetched: {status}")
     return response

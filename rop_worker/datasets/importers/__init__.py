@@ -1,1 +1,1 @@
-"""From a set as its makers keep it to rows."""
+"""Importers: each reads a set as its makers laid it out, and gives the rows of a manifest."""

@@ -25,11 +25,13 @@ Member = tuple[str, int | None, Iterable[bytes]]  # Name, declared size and cont
 
 
 class _Refused(Exception):
-    """Says why, without a member's name, which may name a patient."""
+    """An archive that is not unpacked. The message never has a member's name, which may name a patient."""
 
 
 @dataclass
 class _Room:
+    """The bytes and the files that an archive may still unpack to."""
+
     size: int
     files: int
 
@@ -56,7 +58,8 @@ def unpack(archive: Path, folder: Path) -> None:
 def _unpack(archive: Path, folder: Path, room: _Room, depth: int) -> None:
     folder.mkdir()
     inner = []
-    for name, size, blocks in _zip_members(archive) if archive.suffix.lower() == ".zip" else _other_members(archive):
+    members = _zip_members(archive) if archive.suffix.lower() == ".zip" else _other_members(archive)
+    for name, size, blocks in members:
         path = PureWindowsPath(name)  # Takes either slash.
         if path.anchor or ".." in path.parts or not path.parts:
             raise _Refused("it holds a path that leads out of its folder")
@@ -91,7 +94,7 @@ def _write(target: Path, size: int | None, blocks: Iterable[bytes], room: _Room)
 
 
 def _zip_members(archive: Path) -> Iterator[Member]:
-    """Not through libarchive, which only warns of a wrong checksum in a ZIP file."""
+    """Read a ZIP file with the standard library, since libarchive only warns of a wrong checksum in one."""
 
     def blocks(opened: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
         try:

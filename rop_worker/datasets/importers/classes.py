@@ -1,4 +1,4 @@
-"""What the name of a class says."""
+"""The labels that the name of a class implies, such as a folder `Stage 2` or a COCO category `laser scars`."""
 
 import re
 
@@ -28,7 +28,7 @@ _CLASSES = {
 
 
 def class_labels(name: str) -> Labels | None:
-    """The labels that a class's name implies, or None if it names no class."""
+    """Return the labels that a class's name implies, or None if it names no class."""
     word = letters(name)
     try:
         if "stage" in word:
@@ -37,4 +37,7 @@ def class_labels(name: str) -> Labels | None:
             return Labels(zone=read_zone(word))
     except ValueError:
         return None
-    return next((settle(labels) for pattern, labels in _CLASSES.items() if re.fullmatch(pattern, word)), None)
+    for pattern, labels in _CLASSES.items():
+        if re.fullmatch(pattern, word):
+            return settle(labels)
+    return None

@@ -22,7 +22,7 @@ from rop_worker.text.errors import UserError
 
 @dataclass(frozen=True)
 class ExportedImage:
-    """A row, and what a sheet of grades may know it by."""
+    """A frame of the export, with the details by which a sheet of grades may name it."""
 
     row: ManifestRow
     name: PurePosixPath = field(repr=False)
@@ -38,38 +38,54 @@ class _File(NamedTuple):
     accession: str
 
 
+class _Codes(NamedTuple):
+    """The codes that stand for an exam's identifiers in the manifest."""
+
+    patient: str
+    joined: str  # The name that a split keeps the patient with.
+    visit: str
+    exam: str = ""
+
+
 def read_export(source: ImportSource, notes: Notes) -> list[ExportedImage]:
-    """Every frame of every DICOM photograph, in the exam that the service would put it in."""
-    paths = {name: path for name, path in source.files.items() if name.name.upper() != "DICOMDIR"}
-    files = {name: file for name, path in paths.items() if (file := _read(path, notes))}
+    """Return every frame of every DICOM photograph, in the exam that the service would put it in."""
+    files = {}
+    for name, path in source.files.items():
+        if name.name.upper() != "DICOMDIR":
+            file = _read(path, notes)
+            if file:
+                files[name] = file
     if not files:
         raise UserError(f"{source.path} holds no DICOM photograph")
     exams = group_into_exams({name: file.header for name, file in files.items()})
     codes = _codes({exams[name]: file.header for name, file in files.items()})
     # Two cameras may spell one hospital differently, and an exam is at one site.
     sites = {exams[name]: file.site for name, file in reversed(files.items()) if file.site}
+
     images = []
-    for name, (header, _, accession) in files.items():
+    for name, file in files.items():
         exam = exams[name]
-        patient, joined, visit, exam_code = codes[exam]
-        days = frozenset(filter(None, (taken_at(header) and exam.visit, header.acquisition_date)))
+        header = file.header
+        day_of_visit = exam.visit if taken_at(header) else None
+        days = frozenset(filter(None, (day_of_visit, header.acquisition_date)))
         for number, side in enumerate(header.lateralities, 1):
+            eye = Laterality(side) if side else None
             row = ManifestRow(
-                paths[name],
-                patient,
+                source.files[name],
+                codes[exam].patient,
                 frame=number,
-                exam=exam_code,
-                eye=Laterality(side) if side else None,
+                exam=codes[exam].exam,
+                eye=eye,
                 site=sites.get(exam, ""),
                 camera=header.model_name or header.manufacturer,
-                joined=joined,
+                joined=codes[exam].joined,
             )
-            images.append(ExportedImage(row, name, header.patient_id, accession, visit, days))
+            images.append(ExportedImage(row, name, header.patient_id, file.accession, codes[exam].visit, days))
     return images
 
 
 def code(*details: object) -> str:
-    """A hash that is the same in every export, so that an infant stays one patient when manifests are merged."""
+    """Return a hash that is the same in every export, so that an infant stays one patient when manifests are merged."""
     return hashlib.sha256("\0".join(map(str, details)).casefold().encode()).hexdigest()[:12]
 
 
@@ -88,22 +104,30 @@ def _read(path: Path, notes: Notes) -> _File | None:
     return _File(header, text(dataset, "InstitutionName"), text(dataset, "AccessionNumber"))
 
 
-def _codes(exams: Mapping[ExamKey, Header]) -> dict[ExamKey, tuple[str, str, str, str]]:
-    """Each exam's patient, the name that a split keeps that patient with, its visit, and its own code."""
+def _codes(exams: Mapping[ExamKey, Header]) -> dict[ExamKey, _Codes]:
+    """Return each exam's codes. An exam has its visit's code, unless that visit has several exams."""
     issuers: dict[str, set[str]] = defaultdict(set)
     for exam in exams:
-        issuers[exam.patient_id.casefold()].update(filter(None, [exam.issuer.casefold()]))
+        if exam.issuer:
+            issuers[exam.patient_id.casefold()].add(exam.issuer.casefold())
+
     visits = {}
     for exam, header in exams.items():
         infant = code(exam.patient_id or exam.study_uid)
-        visit = code(infant, exam.visit if taken_at(header) else exam.study_uid)
-        visits[exam] = (f"p-{infant}", "", f"e-{visit}")
+        occasion = exam.visit if taken_at(header) else exam.study_uid
+        patient = f"p-{infant}"
+        visit = f"e-{code(infant, occasion)}"
         # One camera writes the issuer and another does not, so it counts only where an ID has two.
         if len(issuers[exam.patient_id.casefold()]) > 1:
-            patient, joined = f"p-{code(f'p-{infant}', exam.issuer)}", f"p-{infant}"
-            visits[exam] = (patient, joined, f"e-{code(f'e-{visit}', exam.issuer)}")
-    count = Counter(visits.values())
-    return {
-        exam: (*visit, visit[-1] if count[visit] == 1 else f"e-{code(visit[-1], exam.study_uid)}")
-        for exam, visit in visits.items()
-    }
+            visits[exam] = _Codes(f"p-{code(patient, exam.issuer)}", patient, f"e-{code(visit, exam.issuer)}")
+        else:
+            visits[exam] = _Codes(patient, "", visit)
+
+    exams_in = Counter(visits.values())
+    codes = {}
+    for exam, of_visit in visits.items():
+        exam_code = of_visit.visit
+        if exams_in[of_visit] > 1:
+            exam_code = f"e-{code(of_visit.visit, exam.study_uid)}"
+        codes[exam] = of_visit._replace(exam=exam_code)
+    return codes

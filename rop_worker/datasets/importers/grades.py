@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from rop_clinical import Basis, Laterality
 from rop_worker.datasets import cells
@@ -55,19 +56,30 @@ class SheetGrade:
     basis: Basis
 
 
+class _SidedColumn(NamedTuple):
+    """A column that grades one eye. `stage_od` is the column `stage` of the side `R`."""
+
+    side: str
+    column: str
+
+
 def read_grades(path: Path, day_first: bool | None, notes: Notes) -> list[SheetGrade]:
     """Read a sheet of grades. Raises UserError."""
     # Names are not used, so any code page does.
     records = read_table(path, (), _ALIASES, errors="replace", one_of=_KEYS)
     columns = records[0].cells if records else {}
-    if not any(_GRADE_COLUMN.fullmatch(column) or _sided(column) for column in columns):
+    if not any(map(_holds_grades, columns)):
         raise UserError(f"{path} has no grades: name a column {', '.join(LABELS[:-1])} or {LABELS[-1]}")
-    unread = [name for name in columns if not (name in (*_ALIASES, "frame") or _GRADE_COLUMN.fullmatch(name))]
-    if unread := [name for name in unread if not _sided(name)]:
+    unread = [name for name in columns if name not in (*_ALIASES, "frame") and not _holds_grades(name)]
+    if unread:
         notes.add(f"Columns of the sheet that were not read: {', '.join(unread)}")
     grades = []
     for record in records:
-        found = [grade for part in _by_eye(path, record) if (grade := _grade(path, part, day_first))]
+        found = []
+        for part in _by_eye(path, record):
+            grade = _grade(path, part, day_first)
+            if grade:
+                found.append(grade)
         if not found:
             notes.add("Lines of the sheet that give no grade", f"line {record.line}")
         grades += found
@@ -78,33 +90,48 @@ def read_grades(path: Path, day_first: bool | None, notes: Notes) -> list[SheetG
     return grades
 
 
+def _holds_grades(column: str) -> bool:
+    return bool(_GRADE_COLUMN.fullmatch(column) or _sided(column))
+
+
 @cache
-def _sided(column: str) -> tuple[str, str] | None:
-    """`stage_od` and `right_eye_stage` are the column `stage` of one eye."""
+def _sided(column: str) -> _SidedColumn | None:
+    """Read a heading such as `stage_od` or `right_eye_stage`. Return None if it names no eye's grade."""
     for label, aliases in LABEL_ALIASES.items():
-        column = re.sub(rf"(?<![^_])({'|'.join(aliases)})(?![^_])", label, column)
-    match = next(filter(None, (pattern.fullmatch(column) for pattern in _SIDED_COLUMNS)), None)
-    return (str(cells.read_side(match["side"])), match["head"] + match["tail"]) if match else None
+        column = re.sub(rf"(?<![^_])({'|'.join(aliases)})(?![^_])", label, column)  # Only whole words.
+    for pattern in _SIDED_COLUMNS:
+        match = pattern.fullmatch(column)
+        if match:
+            return _SidedColumn(str(cells.read_side(match["side"])), match["head"] + match["tail"])
+    return None
 
 
 def _by_eye(path: Path, record: TableRow) -> Iterator[TableRow]:
+    """Split a line that grades both eyes into a line for each. Its columns that name no eye come last."""
     eyes: dict[str, dict[str, str]] = {}
     for column, cell in record.cells.items():
-        if sided := _sided(column):
-            if cell:  # Read here, so that a fault is told under its own heading.
-                label = max((name for name in LABELS if sided[1].endswith(name)), key=len)
-                record.read(path, column, cells.LABEL_READERS[label])
-            eyes.setdefault(sided[0], {})[sided[1]] = cell
+        sided = _sided(column)
+        if sided is None:
+            continue
+        if cell:  # Read here, so that a fault is told under its own heading.
+            label = max((name for name in LABELS if sided.column.endswith(name)), key=len)
+            record.read(path, column, cells.LABEL_READERS[label])
+        eyes.setdefault(sided.side, {})[sided.column] = cell
     keys = {column: cell for column, cell in record.cells.items() if not _GRADE_COLUMN.fullmatch(column)}
-    yield from (TableRow(record.line, keys | grades | {"eye": side}) for side, grades in eyes.items())
+    for side, grades in eyes.items():
+        yield TableRow(record.line, keys | grades | {"eye": side})
     if record.cells.get("eye", "").casefold() in _BOTH:
-        yield from (TableRow(record.line, record.cells | {"eye": side}) for side in Laterality)
+        for side in Laterality:
+            yield TableRow(record.line, record.cells | {"eye": side})
     else:
         yield record
 
 
 def _grade(path: Path, record: TableRow, day_first: bool | None) -> SheetGrade | None:
-    own, of_eye, of_exam = (read_labels(path, record, prefix) for prefix in ("", "eye_", "exam_"))
+    """Read one line, or return None if it gives no grade. A plain column grades the file, eye or exam that it names."""
+    own = read_labels(path, record)
+    of_eye = read_labels(path, record, "eye_")
+    of_exam = read_labels(path, record, "exam_")
     readers = read_readers(path, record)
     if not any(map(given, (own, of_eye, of_exam, *readers.values()))):
         return None
@@ -115,10 +142,14 @@ def _grade(path: Path, record: TableRow, day_first: bool | None) -> SheetGrade |
     eye = record.read(path, "eye", cells.read_side)
     if eye is None and not image and (given(of_eye) or ("eye" in record.cells and given(own))):
         raise UserError(f"{path} line {record.line}, column eye: say which eye has this grade: R, L or both")
-    level = "labels" if image else "eye_labels" if eye else "exam_labels"
     labels = {"eye_labels": of_eye, "exam_labels": of_exam}
-    if given(own) and given(labels.get(level, Labels())):
-        raise UserError(f"{path} line {record.line}: it grades one {level[:-7]} with and without `{level[:-6]}`")
+    if given(own) and image:
+        labels["labels"] = own
+    elif given(own):
+        level = "eye" if eye else "exam"
+        if given(labels[f"{level}_labels"]):
+            raise UserError(f"{path} line {record.line}: it grades one {level} with and without `{level}_`")
+        labels[f"{level}_labels"] = own
     day = None
     if not (image or accession) and "date" in record.cells:
         day = record.read(path, "date", partial(_read_day, day_first=day_first))
@@ -130,7 +161,7 @@ def _grade(path: Path, record: TableRow, day_first: bool | None) -> SheetGrade |
         day=day,
         frame=record.read(path, "frame", cells.read_whole_number),
         eye=eye,
-        labels=labels | ({level: own} if given(own) else {}),
+        labels=labels,
         readers=readers,
         basis=record.read(path, "labelled_by", cells.read_basis) or Basis.EXPERT_LABELLED,
     )
@@ -141,10 +172,11 @@ def _read_day(text: str, day_first: bool | None) -> date:
         days = read_dates(text)
     except ValueError:
         raise ValueError("it is empty or not a date; write it as year-month-day") from None
-    if day_first is not None and (match := re.match(r"(\d\d?)\W+(\d\d?)\W+\d", text)):
-        wanted = (int(match[1]), int(match[2]))[:: 1 if day_first else -1]
-        year = int(re.findall(r"\d+", text)[2]) % 100
-        days = frozenset(day for day in days if (day.day, day.month) == wanted and day.year % 100 == year)
+    match = re.match(r"(\d\d?)\W+(\d\d?)\W+(\d+)", text)
+    if day_first is not None and match:
+        first, second, year = map(int, match.groups())
+        wanted = (first, second) if day_first else (second, first)
+        days = frozenset(day for day in days if (day.day, day.month) == wanted and day.year % 100 == year % 100)
         if not days:
             raise ValueError("the date is not in the order that --dates gives")
     if len(days) > 1:

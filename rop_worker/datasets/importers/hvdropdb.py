@@ -15,37 +15,49 @@ CREDIT = (
     "Licence: CC BY 4.0\n"
     "Cite: Agrawal et al., Data in Brief 52, 109839 (2024)"
 )
-_FOLDER = re.compile(r"(neo|retcam)_(?:(normal|rop)|(ridge|vessels|opticdisc)_(images|masks))")
+_FOLDER = re.compile(
+    r"(?P<camera>neo|retcam)_(?:(?P<label>normal|rop)|(?P<structure>ridge|vessels|opticdisc)_(?P<kind>images|masks))"
+)
 _LABELS = {"normal": NORMAL, "rop": Labels(rop=True), "ridge": Labels(rop=True)}
 
 
 def read_hvdropdb(source: ImportSource, notes: Notes) -> list[ManifestRow]:
-    """One row for each file. The same photograph is in several folders, and is merged like any other copy."""
+    """Return a row for each file. The same photograph is in several folders, and is merged like any other copy."""
     folders = {name: _FOLDER.fullmatch(name.parent.name.lower()) for name in source.pictures}
     notes.add("HVDROPDB names no patients, so an infant may be in two folds and figures may be too good")
     if not any(folders.values()) and (source.path / "manifest.csv").is_file():  # A copy that is already tidied.
         return [replace(row, patient=f"hvdropdb:{row.patient}", site="hvdropdb") for row in read_manifest(source.path)]
-    masks = {(*at.group(1, 3), name.stem): name for name, at in folders.items() if at and at[4] == "masks"}
+
+    mask_files = {}
+    for name, folder in folders.items():
+        if folder and folder["kind"] == "masks":
+            mask_files[folder["camera"], folder["structure"], name.stem] = source.files[name]
+
     rows = []
     for name, folder in folders.items():
         if folder is None:
             notes.add("Images left out, because their folders are not those of the published set", source.files[name])
-        elif folder[4] != "masks":
-            camera, structure, original = folder[1], folder[3], f"{name.parent.name}/{name.name}"
-            mask = masks.get((camera, structure, name.stem))
-            if structure and not mask:
-                notes.add("Images whose mask is missing", source.files[name])
-            rows.append(
-                ManifestRow(
-                    source.files[name],
-                    f"hvdropdb:{name.parent.name}/{name.stem}",
-                    site="hvdropdb",
-                    camera=camera,
-                    labels=_LABELS.get(folder[2] or structure, Labels()),
-                    masks={structure.removeprefix("optic"): source.files[mask]} if mask else {},
-                    original=original,
-                )
+            continue
+        if folder["kind"] == "masks":
+            continue
+        structure = folder["structure"]
+        mask = mask_files.get((folder["camera"], structure, name.stem))
+        masks = {}
+        if mask:
+            masks[structure.removeprefix("optic")] = mask
+        elif structure:
+            notes.add("Images whose mask is missing", source.files[name])
+        rows.append(
+            ManifestRow(
+                source.files[name],
+                f"hvdropdb:{name.parent.name}/{name.stem}",
+                site="hvdropdb",
+                camera=folder["camera"],
+                labels=_LABELS.get(folder["label"] or structure, Labels()),
+                masks=masks,
+                original=f"{name.parent.name}/{name.name}",
             )
+        )
     if not rows:
         raise UserError(f"{source.path} has none of HVDROPDB's folders, such as RetCam_Normal or Neo_Ridge_images")
     return rows

@@ -1,4 +1,4 @@
-"""Whose a photograph is, where only its name can tell."""
+"""Finding a photograph's patient in its file's name, with the pattern of `--patient`."""
 
 import re
 from pathlib import PurePosixPath
@@ -9,11 +9,14 @@ UNNAMED = "Images with no patient, each counted as its own, so an infant may be 
 
 
 def patient_by_pattern(pattern: str, name: PurePosixPath) -> str:
-    """The pattern's first group in the file's name, or all that it matches."""
+    """Return the pattern's first group in the file's name or, if it has no group, all that it matches."""
     try:
         match = re.search(pattern, name.name)
     except re.error as error:
         raise UserError(f"--patient is not a regular expression: {error}") from None
-    if match is None or not (patient := match[1 if match.groups() else 0]):
+    patient = None
+    if match:
+        patient = match[1] if match.groups() else match[0]
+    if not patient:
         raise UserError(f"--patient finds nothing in the name {name.name}")
     return patient.casefold()

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path, PurePosixPath
 from statistics import fmean
 
 from rop_clinical import Laterality, Plus, Stage
-from rop_worker.datasets.cells import is_blank, read_side, read_whole_number
+from rop_worker.datasets.cells import read_side, read_whole_number
 from rop_worker.datasets.importers.classes import class_labels
 from rop_worker.datasets.importers.source import ImportSource
 from rop_worker.datasets.labels import given, settle
@@ -20,7 +21,7 @@ _STRAY = "Images left out, because their names or folders are not those of the p
 _UNLISTED = "Images left out, because the set's table does not list them"
 _MISSING = "Images that the set's table lists and this copy lacks"
 
-_ROP_VL_NAME = re.compile(r"([^_]+)_([\d-]+)_([LR])_.*", re.IGNORECASE)
+_ROP_VL_NAME = re.compile(r"(?P<patient>[^_]+)_(?P<day>[\d-]+)_(?P<side>[LR])_.*", re.IGNORECASE)
 
 _OSTRAVA_ARCHIVE = "images_stack_without_captions.zip"
 _OSTRAVA_NAME = re.compile(r"(?P<patient>\d+)_.*_DG(?P<dg>\d+)_PF(?P<pf>[012])_D(?P<camera>\d+)_S(?P<exam>\d+)_\d+")
@@ -36,7 +37,7 @@ _FARFUM_GRADERS = "abcde"
 _FARFUM_COLUMNS = (
     "patient",
     "image",
-    *(f"{grader}_{part}" for grader in _FARFUM_GRADERS for part in ("grade", "stage", "diagnosis")),
+    *(f"{grader}_{part}" for grader, part in product(_FARFUM_GRADERS, ("grade", "stage", "diagnosis"))),
     "label",
 )
 _PLUS_SCORES = {Plus.NORMAL: 1, Plus.PRE_PLUS: 5, Plus.PLUS: 9}
@@ -68,15 +69,17 @@ class Published:
 
 def _rop_vl(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
     for name, file in source.pictures.items():
-        labels, match = _folder_labels(name), _ROP_VL_NAME.fullmatch(name.stem)
+        labels = _folder_labels(name)
+        match = _ROP_VL_NAME.fullmatch(name.stem)
         if labels is None or match is None:
             notes.add(_STRAY, file)
             continue
         if labels.stage is not None:  # Aggressive ROP has its own folder.
             labels = settle(replace(labels, aggressive=False))
-        side = Laterality(match[3].upper())
-        yield ManifestRow(file, match[1], exam=match[2], eye=side, labels=labels, original=_original(name))
-    if table := source.find("img_info.xlsx"):
+        side = Laterality(match["side"].upper())
+        yield ManifestRow(file, match["patient"], exam=match["day"], eye=side, labels=labels, original=_original(name))
+    table = source.find("img_info.xlsx")
+    if table:
         _note_missing(source, (record.cells["image"] for record in read_table(table, ("image",))), notes)
 
 
@@ -84,9 +87,13 @@ def _shenzhen(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
     table = _table(source, "zip information.xlsx", "the infants")
     records = {_stem(record.cells["img_name"]): record for record in read_table(table, ("img_name", "id", "eye"))}
     for name, file in source.pictures.items():
-        labels, record = _folder_labels(name), records.get(_stem(name.name))
-        if labels is None or record is None or not record.cells["id"]:
-            notes.add(_STRAY if labels is None else _UNLISTED, file)
+        labels = _folder_labels(name)
+        if labels is None:
+            notes.add(_STRAY, file)
+            continue
+        record = records.get(_stem(name.name))
+        if record is None or not record.cells["id"]:
+            notes.add(_UNLISTED, file)
             continue
         side = record.read(table, "eye", read_side)
         yield ManifestRow(file, record.cells["id"], eye=side, labels=labels, original=_original(name))
@@ -98,8 +105,9 @@ def _farfum(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
     files = {_stem(file.name): file for file in source.pictures.values() if file.stat().st_size}
     if {_stem(name.name) for name in source.pictures} - files.keys():
         raise UserError(f"{source.path} holds empty images, as p7zip leaves them; import the RAR files themselves")
+    image_column = _FARFUM_COLUMNS.index("image")
     for sheet in map(list, readings(table)):
-        if not any(_stem(cell) in files for _, cells in sheet for cell in cells[1:2]):
+        if not any(_stem(cells[image_column]) in files for _, cells in sheet if len(cells) > image_column):
             continue
         patient = ""
         for line, cells in sheet:
@@ -109,7 +117,8 @@ def _farfum(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
             patient = record.cells["patient"] or patient
             if not patient or any(cells[len(_FARFUM_COLUMNS) :]) or not record.cells.get("label"):
                 raise UserError(f"{table} line {line}: it is not a patient, an image, five graders and a label")
-            if file := files.pop(_stem(record.cells["image"]), None):
+            file = files.pop(_stem(record.cells["image"]), None)
+            if file:
                 yield _farfum_row(table, record, file, patient)
             else:
                 notes.add(_MISSING, record.cells["image"])
@@ -120,18 +129,23 @@ def _farfum(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
 def _farfum_row(table: Path, record: TableRow, file: Path, patient: str) -> ManifestRow:
     readers = {}
     for grader in _FARFUM_GRADERS:
-        stage = record.cells[f"{grader}_stage"]  # Whether 0 is no ROP or not graded is not documented.
+        cell = record.cells[f"{grader}_stage"]  # Whether 0 is no ROP or not graded is not documented.
+        stage = Stage(int(cell)) if re.fullmatch("[1-5]", cell) else None
         plus = record.read(table, f"{grader}_grade", _farfum_grade)
-        readers[grader] = settle(Labels(plus=plus, stage=Stage(int(stage)) if re.fullmatch("[1-5]", stage) else None))
+        readers[grader] = settle(Labels(plus=plus, stage=stage))
     scores = [_PLUS_SCORES[labels.plus] for labels in readers.values() if labels.plus]
-    score = round(fmean(scores), 2) if len(scores) > len(_FARFUM_GRADERS) / 2 else None
+    score = None
+    if len(scores) > len(_FARFUM_GRADERS) / 2:
+        score = round(fmean(scores), 2)
     labels = Labels(plus=record.read(table, "label", _farfum_grade), plus_score=score)
     readers = {grader: labels for grader, labels in readers.items() if given(labels)}
     return ManifestRow(file, patient, labels=labels, readers=readers, original=f"{patient}/{file.name}")
 
 
 def _farfum_grade(text: str) -> Plus | None:
-    if is_blank(text) or not (grade := read_whole_number(text)):
+    """Read a grade of plus: 1 is normal, 2 pre-plus and 3 plus. 0 is not graded."""
+    grade = read_whole_number(text)
+    if not grade:
         return None
     if grade > len(Plus):
         raise ValueError(f"{grade} is not a grade from 0 to 3")
@@ -150,34 +164,40 @@ def _ostrava(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
         if match is None or int(match["dg"]) not in _OSTRAVA_DIAGNOSES:
             notes.add(_STRAY, source.files[name])
             continue
+        diagnosis = _OSTRAVA_DIAGNOSES[int(match["dg"])]
+        plus = list(Plus)[int(match["pf"])]
         yield ManifestRow(
             source.files[name],
             match["patient"],
             exam=f"S{match['exam']}",
             camera=f"ostrava-d{match['camera']}",
-            exam_labels=settle(replace(_OSTRAVA_DIAGNOSES[int(match["dg"])], plus=list(Plus)[int(match["pf"])])),
+            exam_labels=settle(replace(diagnosis, plus=plus)),
             original=name.name,
         )
 
 
 def _folder_labels(name: PurePosixPath) -> Labels | None:
-    """Treated eyes have their own folder, so every other one says that there are no scars."""
+    """Return the labels of a picture's folder. Treated eyes have their own, so any other says there are no scars."""
     labels = class_labels(name.parent.name)
     return labels and replace(labels, laser=bool(labels.laser))
 
 
 def _table(source: ImportSource, name: str, content: str) -> Path:
-    if table := source.find(name):
+    table = source.find(name)
+    if table:
         return table
     raise UserError(f"'{name}', which names {content}, is neither in {source.path} nor beside it")
 
 
 def _note_missing(source: ImportSource, listed: Iterable[str], notes: Notes) -> None:
-    if missing := set(map(_stem, listed)) - {_stem(name.name) for name in source.pictures} - {""}:
+    present = {_stem(name.name) for name in source.pictures}
+    missing = set(map(_stem, listed)) - present - {""}
+    if missing:
         notes.add(_MISSING, *sorted(missing))
 
 
 def _stem(name: str) -> str:
+    """Return a picture's name without its folders, suffix or letter case."""
     return re.sub(r"^.*[/\\]|\.(jpe?g|png)$", "", name.casefold())
 
 

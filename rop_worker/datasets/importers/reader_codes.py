@@ -31,7 +31,7 @@ def reader_code(key: bytes, account: str) -> str:
 
 
 def _make_key(path: Path) -> None:
-    """A link never replaces a file, so two exports that start together end with one key."""
+    """Write a new key through a hard link, which never replaces a file. Two exports at once then share one key."""
     with NamedTemporaryFile(dir=path.parent, prefix=".partial-") as draft:
         draft.write(secrets.token_bytes(_KEY_BYTES))
         draft.flush()

@@ -31,7 +31,7 @@ from rop_worker.text.errors import UserError
 
 
 def signed_exams(ledger: Ledger, *, only_blind: bool = False) -> list[str]:
-    """The ids of the exams that have a reading and are not withdrawn. Raises UserError if there are none."""
+    """Return the ids of the exams that have a reading and are not withdrawn. Raises UserError if there are none."""
     is_signed = Exam.readings.any()
     if only_blind:
         is_signed = Exam.readings.any(SignedReading.reading["blind"].as_boolean())
@@ -56,7 +56,7 @@ class Export:
 
 
 def read_readings(ledger: Ledger, exam_ids: list[str], export: Export, advance: Advance) -> list[ManifestRow]:
-    """A row for each photograph that a reader graded, with its copy in the folder. Copies of any others are removed."""
+    """Copy each photograph that a reader graded into the folder, and return its row. Any other copy is removed."""
     export.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     rows: list[ManifestRow] = []
     for exam_id in exam_ids:
@@ -111,6 +111,7 @@ def _rows_of(export: Export, exam: Exam, record: Record, signatures: Sequence[Si
     is_suggested = any(reading.accepted_suggestion for reading in readings)
     if is_suggested:
         export.notes.add("Exams signed as the model suggested, on which its figures will be too good", exam.id)
+    original = "accepted suggestion" if is_suggested else ""
     labels = _labels_of_eyes(exam, record, readings, export.notes)
     for image in exam.counted_images:
         if image.photograph not in signatures[0].photographs:
@@ -136,7 +137,7 @@ def _rows_of(export: Export, exam: Exam, record: Record, signatures: Sequence[Si
                 gestation_days=record.details.gestation_days,
                 birth_weight_grams=record.details.weight_grams,
                 postmenstrual_days=_postmenstrual_days(record, exam.day),
-                original="accepted suggestion" if is_suggested else "",
+                original=original,
             )
 
 
@@ -165,16 +166,23 @@ def _postmenstrual_days(record: Record, day: date) -> int | None:
 
 
 def _retinal_frames(spool: Spool, image: Image) -> Iterator[tuple[int, Laterality]]:
+    """Yield the number and side of each of an image's frames that has a side and is no iris view."""
     grades = load_grades(spool.grades(image.exam_id, image.digest))
-    for frame in grades.frames if grades else ():
+    if not grades:
+        return
+    for frame in grades.frames:
         if frame.findings.laterality and frame.findings.outcome is not Outcome.IRIS_VIEW:
             yield frame.number or 1, frame.findings.laterality
 
 
 def _copy(spool: Spool, image: Image, numbers: list[int], folder: Path) -> tuple[str, dict[int, Path]]:
-    """The camera's model, and a PNG of each of these frames. One made earlier outlasts the retention period."""
+    """Copy these frames as PNG files. Return the camera's model, and the path of each frame's copy.
+
+    A copy that an earlier export made is still used after the retention period has removed the image.
+    """
     paths = {number: folder / f"{image.exam_id[:12]}-{image.digest[:12]}-{number}.png" for number in numbers}
-    source, camera = spool.image_or_header(image.exam_id, image.digest), ""
+    source = spool.image_or_header(image.exam_id, image.digest)
+    camera = ""
     with suppress(DicomError, OSError):
         dataset = read_dataset(source)
         header = header_of(dataset)
@@ -182,16 +190,18 @@ def _copy(spool: Spool, image: Image, numbers: list[int], folder: Path) -> tuple
         if text(dataset, "BurnedInAnnotation").upper() == "YES":  # It may name the infant.
             return camera, {}
     missing = {number for number, path in paths.items() if not path.exists()}
-    with suppress(DicomError, FileNotFoundError):
-        for number, rgb in enumerate(read_frames(source) if missing else (), 1):
-            if number in missing:
-                with replacing(paths[number]) as draft:
-                    Picture.fromarray(rgb).save(draft, "PNG", compress_level=1)
+    if missing:
+        with suppress(DicomError, FileNotFoundError):
+            for number, rgb in enumerate(read_frames(source), 1):
+                if number in missing:
+                    with replacing(paths[number]) as draft:
+                        Picture.fromarray(rgb).save(draft, "PNG", compress_level=1)
     return camera, {number: path for number, path in paths.items() if path.exists()}
 
 
 def _labels(eye: EyeReading, *, is_lasered: bool) -> Labels:
-    """The zone of an eye without ROP is where its vessels end, which is not what a manifest means by zone."""
+    """Return the labels that a reading gives an eye."""
+    # The zone of an eye without ROP is where its vessels end, which is not what a manifest means by zone.
     zone = eye.zone if eye.shows_rop else None
     if not eye.assessable:  # Only what was seen in it is known.
         return settle(Labels(plus=eye.plus, zone=zone, aggressive=eye.aggressive or None, laser=is_lasered or None))

@@ -31,7 +31,7 @@ class ImportSource:
         return {name: file for name, file in self.files.items() if name.suffix.lower() in PICTURE_SUFFIXES}
 
     def find(self, name: str) -> Path | None:
-        """A file of this name, in the set or beside it."""
+        """Find a file of this name, in the set or beside it."""
         beside = (self.path.resolve().parent / spelling for spelling in (name, name.replace(" ", "_")))
         inside = (file for file in self.files.values() if letters(file.name) == letters(name))
         return next(inside, None) or next(filter(Path.is_file, beside), None)
@@ -43,12 +43,14 @@ def open_source(path: Path, unpacked: Path) -> ImportSource:
         raise UserError(f"{path} does not exist")
     root = path if path.is_dir() else path.parent
     files: dict[PurePosixPath, Path] = {}
-    for file in list(_walk(path, skip=unpacked)) if path.is_dir() else [path]:
+    found = list(_walk(path, skip=unpacked)) if path.is_dir() else [path]
+    for file in found:
         name = PurePosixPath(file.relative_to(root).as_posix())
         if is_archive(file):
             status = file.stat()
             version = hashlib.sha256(repr((file.resolve(), status.st_size, status.st_mtime_ns)).encode()).hexdigest()
-            if not (folder := unpacked / version[:12]).is_dir():
+            folder = unpacked / version[:12]
+            if not folder.is_dir():
                 unpack(file, folder)
             files |= {name / inner.relative_to(folder).as_posix(): inner for inner in _walk(folder, skip=unpacked)}
         else:
@@ -57,6 +59,8 @@ def open_source(path: Path, unpacked: Path) -> ImportSource:
 
 
 def _walk(root: Path, skip: Path) -> Iterator[Path]:
+    """Yield the files under a folder, but for hidden ones and litter. Links are followed, each target once."""
+
     def refuse(error: OSError) -> None:
         raise UserError(f"a folder under {root} cannot be read: {error.strerror}")
 

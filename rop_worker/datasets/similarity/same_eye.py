@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from rop_clinical import ImageFindings
+from rop_worker.datasets.groups import pick
 from rop_worker.datasets.pixels import by_file, read_rows
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.datasets.similarity.duplicates import Advance, joined_patients
@@ -23,10 +24,10 @@ from rop_worker.grading.results import GradedImage
 from rop_worker.mapping.registration import register
 from rop_worker.mapping.vessel_pattern import VesselPattern, describe_view
 
-Pair = tuple[int, int]  # Two places in a list of rows, the earlier first.
+Pair = tuple[int, int]  # Two indices in a list of rows, the earlier first.
 
 STEPS_PER_ROW = 2  # For a progress bar: each photograph is described, and later compared.
-_LEAST_EVIDENCE = 6.0  # More than a map asks for, since a search has many more chances to be wrong.
+_LEAST_EVIDENCE = 6.0  # More than a map asks for, since a search tries many more pairs that could be wrong.
 _RIM = 0.85  # In radii of the field.
 _PATTERNS_IN_MEMORY = 200
 
@@ -47,13 +48,13 @@ class _StoredPatterns(Sequence[VesselPattern]):
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, place: Any) -> Any:
-        if place >= self._count:
-            raise IndexError(place)
-        return self._read(place)
+    def __getitem__(self, index: Any) -> Any:
+        if index >= self._count:
+            raise IndexError(index)
+        return self._read(index)
 
-    def _read_file(self, place: int) -> VesselPattern:
-        pattern = VesselPattern.read((self._folder / str(place)).read_bytes())
+    def _read_file(self, index: int) -> VesselPattern:
+        pattern = VesselPattern.read((self._folder / str(index)).read_bytes())
         assert pattern is not None
         return pattern
 
@@ -65,20 +66,25 @@ def find_same_eye(rows: Sequence[ManifestRow], advance: Advance = lambda _: None
     """
     with TemporaryDirectory() as folder:
         patterns = _StoredPatterns(Path(folder))
-        described = []
-        for places in by_file(rows):
-            for place, rgb in zip(places, read_rows([rows[place] for place in places]), strict=True):
+        described = []  # The index in `rows` of each pattern.
+        for indices in by_file(rows):
+            for index, rgb in zip(indices, read_rows(pick(rows, indices)), strict=True):
                 stored = _describe(rgb)
                 if stored:
                     patterns.append(stored)
-                    described.append(place)
-            advance(len(places))
+                    described.append(index)
+            advance(len(indices))
         advance(len(rows) - len(described))
 
-        number_of = {place: number for number, place in enumerate(described)}
-        groups = [[number_of[place] for place in group if place in number_of] for group in patient_groups(rows)]
-        matches = [sorted((described[one], described[other])) for one, other in _matches(patterns, groups, advance)]
-    return sorted({(earlier, later) for earlier, later in matches})
+        number_of = {index: number for number, index in enumerate(described)}
+        groups = []
+        for group in patient_groups(rows):
+            groups.append([number_of[index] for index in group if index in number_of])
+        pairs = set()
+        for match in _matches(patterns, groups, advance):
+            earlier, later = sorted(pick(described, match))
+            pairs.add((earlier, later))
+    return sorted(pairs)
 
 
 def join_same_eye(rows: Sequence[ManifestRow], pairs: Sequence[Pair]) -> list[ManifestRow]:
@@ -89,14 +95,14 @@ def join_same_eye(rows: Sequence[ManifestRow], pairs: Sequence[Pair]) -> list[Ma
 
 
 def _matches(patterns: Sequence[VesselPattern], groups: Sequence[list[int]], advance: Advance) -> Iterator[Pair]:
-    """Yield the places of patterns in different groups that overlap. A pair may come once in each order."""
+    """Yield the indices of patterns in different groups that overlap. A pair may come once in each order."""
     if not patterns:
         return
-    index = VesselIndex(patterns)
+    vessel_index = VesselIndex(patterns)
     for group in groups:
         for one in group:
             pattern = patterns[one]
-            for other in index.shortlist(pattern, excluded=group):
+            for other in vessel_index.shortlist(pattern, excluded=group):
                 if _is_same_retina(pattern, patterns[other]):
                     yield one, other
             advance(1)
@@ -117,5 +123,5 @@ def _describe(rgb: Array) -> bytes:
     if min(rows, columns) < SMALLEST_SIDE:
         return b""
     small = thumbnail(rgb)
-    no_masks = cv2.imencode(".png", np.zeros_like(small))[1].tobytes()
-    return describe_view(GradedImage(ImageFindings("", None), (columns, rows), preview_jpeg(small), no_masks))
+    _, no_masks = cv2.imencode(".png", np.zeros_like(small))
+    return describe_view(GradedImage(ImageFindings("", None), (columns, rows), preview_jpeg(small), no_masks.tobytes()))

@@ -125,7 +125,7 @@ class ClassifierLearner(Learner[Classifier, Array, ClassifierCard]):
         scale, bias = fit_temperature(logits, allowed)
         rop_probabilities = 1 - softmax(logits * scale + bias, axis=1)[:, _NORMAL]
         is_diseased = ~allowed[:, _NORMAL]
-        named = []
+        named: list[Severity] = []
         for severity in Severity:
             if severity is not Severity.NORMAL and self.has_enough_labels(_labelled_as(severity, training)):
                 named.append(severity)
