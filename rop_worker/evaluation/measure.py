@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from rop_clinical import Basis
 from rop_worker import __version__
+from rop_worker.datasets.groups import pick
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.columns import ABSENT, BANDS, CLASSES, COLUMNS, NOT_STATED, Columns
 from rop_worker.evaluation.matching import line_list, refuse_repeats
@@ -34,13 +36,17 @@ _ANSWERS = {
     "laser": ("laser", "laser_probability"),
     "priority": ("exam_priority",),
 }
-# Truth: 0 no ROP, 1 and 2 ROP, 3 and 4 in need of a bedside examination. Columns: routine, incomplete, review, urgent.
+_NO_ROP = CLASSES["priority"].index("no ROP")
+_SEMI_URGENT = CLASSES["priority"].index("semi-urgent")  # From here on, the infant needs a bedside examination.
+_ROUTINE = COLUMNS["priority"].index("routine")
+_REVIEW = COLUMNS["priority"].index("review")
+_URGENT = COLUMNS["priority"].index("urgent")
 _PRIORITY: Mapping[str, Rule] = {
-    "rop_given_routine": lambda truth, given: (truth > 0, given == 0),
-    "rop_sent_to_a_reader": lambda truth, given: (truth > 0, given >= 2),
-    "severe_given_urgent": lambda truth, given: (truth >= 3, given == 3),
-    "normal_given_routine": lambda truth, given: (truth == 0, given == 0),
-    "normal_given_urgent": lambda truth, given: (truth == 0, given == 3),
+    "rop_given_routine": lambda truth, given: (truth > _NO_ROP, given == _ROUTINE),
+    "rop_sent_to_a_reader": lambda truth, given: (truth > _NO_ROP, given >= _REVIEW),
+    "severe_given_urgent": lambda truth, given: (truth >= _SEMI_URGENT, given == _URGENT),
+    "normal_given_routine": lambda truth, given: (truth == _NO_ROP, given == _ROUTINE),
+    "normal_given_urgent": lambda truth, given: (truth == _NO_ROP, given == _URGENT),
 }
 
 
@@ -62,10 +68,14 @@ def evaluate(rows: Sequence[ManifestRow], predictions: Sequence[Prediction], opt
     options = options or Options()
     given = in_order(rows, predictions)
     completed = [complete(prediction, options.threshold) for prediction in given]
-    tasks = [task for task, names in _ANSWERS.items() if any(getattr(p, n) is not None for p in given for n in names)]
-    tasks = tasks if any(p.gradable for p in given) else ["rop", *tasks]  # Refusing everything is a result too.
-    levels = {level: units for level in options.levels if len(units := Columns.of(rows, completed, level))}
-    study = _Study(rows, completed, [*tasks, "gradable"], options, any(p.boxes for p in given))
+    tasks = _answered_tasks(given)
+    levels = {}
+    for level in options.levels:
+        units = Columns.of(rows, completed, level)
+        if len(units):
+            levels[level] = units
+    has_boxes = any(prediction.boxes for prediction in given)
+    study = _Study(rows, completed, [*tasks, "gradable"], options, has_boxes)
 
     resampler = Resampler([row.patient for row in rows], options.resamples, options.seed)
     overall = {str(level): study.figures(resampler, units, level, full=True) for level, units in levels.items()}
@@ -86,24 +96,26 @@ def evaluate(rows: Sequence[ManifestRow], predictions: Sequence[Prediction], opt
         "errors": worst_errors(rows, completed, levels, tasks, options.pictures),
     }
     for level in reversed(Level):
-        if len(sites := sites_of(result, level)) > 1:
+        sites = sites_of(result, level)
+        if len(sites) > 1:
             return result | {"pooled": pool(sites, level)}
     return result
 
 
 def compact(result: Json) -> Json:
-    """For a model's card: the figures overall and by camera, with nothing about any one photograph, reader or site."""
+    """Return the figures for a model's card: overall and by camera, and nothing of one photograph, reader or site."""
     kept = {name: result[name] for name in ("photographs", "patients", "resamples", "seed", "levels")}
     return _without(kept | {"by_camera": result["subgroups"].get("camera", {})}, {"curves", "bins", "table"})
 
 
 def in_order(rows: Sequence[ManifestRow], predictions: Sequence[Prediction]) -> list[Prediction]:
-    """Each row's prediction. Raises UserError unless it has exactly one."""
+    """Return each row's prediction. Raises UserError unless every row has exactly one."""
     refuse_repeats(rows)
     by_image = {(prediction.image, prediction.frame): prediction for prediction in predictions}
     if len(by_image) < len(predictions):
         raise UserError("a photograph has two predictions")
-    if missing := [row.line for row in rows if (row.image, row.frame) not in by_image]:
+    missing = [row.line for row in rows if (row.image, row.frame) not in by_image]
+    if missing:
         raise UserError(
             f"there is no prediction for the manifest's {line_list(missing)}; "
             "give each photograph a row, with gradable set to no if the model refused it"
@@ -111,91 +123,147 @@ def in_order(rows: Sequence[ManifestRow], predictions: Sequence[Prediction]) -> 
     return [by_image[row.image, row.frame] for row in rows]
 
 
+def _answered_tasks(predictions: Sequence[Prediction]) -> list[str]:
+    """List the tasks that the model answers for at least one photograph."""
+    tasks = []
+    if not any(prediction.gradable for prediction in predictions):
+        tasks.append("rop")  # Refusing everything is a result too.
+    for task, fields in _ANSWERS.items():
+        if any(getattr(prediction, field) is not None for prediction, field in product(predictions, fields)):
+            tasks.append(task)
+    return tasks
+
+
 @dataclass(frozen=True)
 class _Study:
+    """A test set and its predictions, from which the figures of any level or subgroup are computed."""
+
     rows: Sequence[ManifestRow]
     predictions: Sequence[Prediction]
     tasks: Sequence[str]
     options: Options
-    detects: bool
+    has_boxes: bool
 
     def figures(self, resampler: Resampler, units: Columns, level: Level, *, full: bool) -> Json:
-        who = resampler.index(units.patients.tolist())
+        """Return the figures of these units. Only `full` figures have curves, calibration and single classes."""
+        patient_ids = resampler.index(units.patients.tolist())
         figures: Json = {
             "units": len(units),
             "patients": len(set(units.patients)),
-            "ungradable": resampler.share(who, ~units.gradable),
+            "ungradable": resampler.share(patient_ids, ~units.gradable),
         }
-        for task in units.truth:
-            if found := self._task(resampler, who, units, task, full=full):
-                figures[task] = found
-        truth, score = units.true_plus_score, units.scores["plus_score"]
-        if (both := ~np.isnan(truth + score)).any():
-            figures["plus_score"] = scores.plus_score_figures(resampler, who[both], truth[both], score[both])
-            figures["plus_score"]["unscored"] = int((~np.isnan(truth) & ~both).sum())
+        parts = {task: self._task_figures(resampler, patient_ids, units, task, full=full) for task in units.truth}
+        parts["plus_score"] = _plus_score_figures(resampler, patient_ids, units)
         if level is Level.IMAGE:
-            places = [unit[0] for unit in units.members]
-            rows, predictions = [self.rows[at] for at in places], [self.predictions[at] for at in places]
-            found = {
-                "refusals": dict(Counter(p.refusal or "no reason given" for p in predictions if not p.gradable)),
-                "dice": outlines.dice_figures(resampler, who, rows, predictions),
-                "boxes": self.detects and outlines.box_figures(resampler, who, rows, predictions),
-            }
-            figures |= {name: part for name, part in found.items() if part}
-        return figures
+            parts |= self._image_figures(resampler, patient_ids, units)
+        return figures | {name: part for name, part in parts.items() if part}
 
     def subgroups(self, levels: Mapping[Level, Columns]) -> Json:
-        """Each resamples its own patients."""
+        """Return the figures of each subgroup, for every grouping that tells the units apart."""
         subgroups: Json = {}
         for grouping in next(iter(levels.values())).groups:
-            names = {name for units in levels.values() for name in units.groups[grouping]}
-            if not names - {NOT_STATED} or (grouping not in ("site", "camera") and len(names) == 1):
+            names: set[str] = set()
+            for units in levels.values():
+                names.update(units.groups[grouping])
+            if names == {NOT_STATED} or (len(names) == 1 and grouping not in ("site", "camera")):
                 continue
-            for name in sorted(names, key=lambda n: (n == NOT_STATED, BANDS.index(n) if n in BANDS else 0, n)):
-                parts = {level: units.only(units.groups[grouping] == name) for level, units in levels.items()}
-                patients = [patient for units in parts.values() for patient in units.patients]
-                resampler = Resampler(patients, self.options.resamples, self.options.seed)
-                subgroups.setdefault(grouping, {})[name] = {
-                    str(level): self.figures(resampler, units, level, full=False)
-                    for level, units in parts.items()
-                    if len(units)
-                }
+            subgroups[grouping] = {name: self._subgroup(levels, grouping, name) for name in sorted(names, key=_order)}
         return subgroups
 
-    def _task(self, resampler: Resampler, who: Array, units: Columns, task: str, *, full: bool) -> Json:
+    def _subgroup(self, levels: Mapping[Level, Columns], grouping: str, name: str) -> Json:
+        """Return one subgroup's figures at each level. It resamples its own patients."""
+        parts = {level: units.only(units.groups[grouping] == name) for level, units in levels.items()}
+        patients: list[str] = []
+        for units in parts.values():
+            patients.extend(units.patients)
+        resampler = Resampler(patients, self.options.resamples, self.options.seed)
+        figures = {}
+        for level, units in parts.items():
+            if len(units):
+                figures[str(level)] = self.figures(resampler, units, level, full=False)
+        return figures
+
+    def _image_figures(self, resampler: Resampler, patient_ids: Array, units: Columns) -> Json:
+        """Return the figures that only single photographs have: refusals, masks and boxes."""
+        indices = [index for (index,) in units.members]
+        rows = pick(self.rows, indices)
+        predictions = pick(self.predictions, indices)
+        refusals = Counter(one.refusal or "no reason given" for one in predictions if not one.gradable)
+        figures = {"refusals": dict(refusals), "dice": outlines.dice_figures(resampler, patient_ids, rows, predictions)}
+        if self.has_boxes:
+            figures["boxes"] = outlines.box_figures(resampler, patient_ids, rows, predictions)
+        return figures
+
+    def _task_figures(self, resampler: Resampler, patient_ids: Array, units: Columns, task: str, *, full: bool) -> Json:
         labelled = (units.truth[task] != ABSENT) & (units.answer[task] != ABSENT)
-        who, truth = who[labelled], units.truth[task][labelled]
+        patient_ids = patient_ids[labelled]
+        truth = units.truth[task][labelled]
         # With only healthy eyes labelled, a high accuracy would pass for skill at staging.
         if not len(truth) or (task in ("gradable", "stage", "severity") and not truth.any()):
             return {}
+
         figures: Json = {}
         if task in self.tasks:
-            confusion = Confusion(resampler, CLASSES[task], COLUMNS[task], who, truth, units.answer[task][labelled])
-            if task == "rop":
-                figures = agreement.screening_figures(confusion)
-            elif task == "priority":
-                figures = {name: confusion.share(rule) for name, rule in _PRIORITY.items()}
-                figures["confusion"] = confusion.counts()
-            else:
-                figures = agreement.grading_figures(confusion, per_class=full)
-                figures |= agreement.staging_figures(confusion) if task == "stage" else {}
+            answer = units.answer[task][labelled]
+            confusion = Confusion(resampler, CLASSES[task], COLUMNS[task], patient_ids, truth, answer)
+            figures = _confusion_figures(confusion, task, full=full)
 
-        names = [f"{task}_probability", f"{task}_score"]
-        name = next((n for n in names if n in units.scores and not np.isnan(units.scores[n][labelled]).all()), None)
-        if name:
-            score, worst = units.scores[name][labelled], truth == len(CLASSES[task]) - 1
-            figures |= scores.ranking_figures(resampler, who, worst, score, full=full)
-            if full and name.endswith("probability"):
+        score_name = _score_of(task, units, labelled)
+        if score_name:
+            score = units.scores[score_name][labelled]
+            is_worst = truth == len(CLASSES[task]) - 1
+            figures |= scores.ranking_figures(resampler, patient_ids, is_worst, score, full=full)
+            if full and score_name.endswith("probability"):
                 scored = ~np.isnan(score)
                 figures["calibration"] = scores.calibration_figures(
-                    resampler, who[scored], worst[scored], score[scored]
+                    resampler, patient_ids[scored], is_worst[scored], score[scored]
                 )
-        return figures and {"labelled": len(truth), "unlabelled": len(units) - len(truth)} | figures
+        if not figures:
+            return {}
+        return {"labelled": len(truth), "unlabelled": len(units) - len(truth)} | figures
+
+
+def _confusion_figures(confusion: Confusion, task: str, *, full: bool) -> Json:
+    if task == "rop":
+        return agreement.screening_figures(confusion)
+    if task == "priority":
+        shares = {name: confusion.share(rule) for name, rule in _PRIORITY.items()}
+        return shares | {"confusion": confusion.counts()}
+    figures = agreement.grading_figures(confusion, per_class=full)
+    if task == "stage":
+        figures |= agreement.staging_figures(confusion)
+    return figures
+
+
+def _score_of(task: str, units: Columns, labelled: Array) -> str | None:
+    """Name the continuous score that the model gives for a task, if it gives one for any labelled unit."""
+    for name in (f"{task}_probability", f"{task}_score"):
+        if name in units.scores and not np.isnan(units.scores[name][labelled]).all():
+            return name
+    return None
+
+
+def _plus_score_figures(resampler: Resampler, patient_ids: Array, units: Columns) -> Json:
+    truth = units.true_plus_score
+    score = units.scores["plus_score"]
+    is_labelled = ~np.isnan(truth)
+    has_both = is_labelled & ~np.isnan(score)
+    if not has_both.any():
+        return {}
+    figures = scores.plus_score_figures(resampler, patient_ids[has_both], truth[has_both], score[has_both])
+    return figures | {"unscored": int((is_labelled & ~has_both).sum())}
+
+
+def _order(subgroup: str) -> tuple[bool, int, str]:
+    """Sort bands in their own order and other subgroups by name, with the one that is not stated last."""
+    band = BANDS.index(subgroup) if subgroup in BANDS else 0
+    return subgroup == NOT_STATED, band, subgroup
 
 
 def _notes(rows: Sequence[ManifestRow], predictions: Sequence[Prediction], options: Options) -> list[str]:
     notes = []
-    if by_model := sum(row.basis is Basis.MODEL_LABELLED for row in rows):
+    by_model = sum(row.basis is Basis.MODEL_LABELLED for row in rows)
+    if by_model:
         notes.append(f"{by_model} of the {len(rows)} photographs are model-labelled, not labelled by experts.")
     unblinded = sum(row.blind is False for row in rows)
     if unblinded:
@@ -215,6 +283,7 @@ def _notes(rows: Sequence[ManifestRow], predictions: Sequence[Prediction], optio
 
 
 def _without(value: Any, names: Collection[str]) -> Any:
+    """Remove the keys with these names, at any depth."""
     if not isinstance(value, dict):
         return value
     return {name: _without(part, names) for name, part in value.items() if name not in names}

@@ -24,6 +24,10 @@ PAGE = "evaluation.html"
 def write_evaluation(folder: Path, result: Json, rows: Sequence[ManifestRow] = ()) -> None:
     """Write the JSON and the page, which shows the worst errors' photographs if `rows` leads to them."""
     by_line = {row.line: row for row in rows}
+
+    def picture_at(line: int) -> str | None:
+        return _picture(by_line[line]) if line in by_line else None
+
     environment = Environment(
         loader=PackageLoader("rop_worker.evaluation"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -32,24 +36,27 @@ def write_evaluation(folder: Path, result: Json, rows: Sequence[ManifestRow] = (
         "number": _number,
         "svg": lambda svg: _inline(svg, "svg+xml"),
     }
-    page = environment.get_template(PAGE).render(
-        result, plots=plots, picture=lambda line: line in by_line and _picture(by_line[line])
-    )
+    page = environment.get_template(PAGE).render(result, plots=plots, picture=picture_at)
     write_whole(folder / RESULT, json.dumps(result, indent=1, allow_nan=False) + "\n")
     write_whole(folder / PAGE, page, errors="replace")
 
 
 def figure_text(figure: Json) -> str:
-    """A figure and its interval in words."""
-    return "{} ({} to {})".format(*map(_number, (figure["value"], *figure["interval"])))
+    """Return a figure and its interval as text, such as `0.984 (0.946 to 0.995)`."""
+    low, high = figure["interval"]
+    return f"{_number(figure['value'])} ({_number(low)} to {_number(high)})"
 
 
 def _number(value: float) -> str:
-    return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}" if abs(value) < 1000 else f"{value:.0f}"
+    if abs(value) < 10:
+        return f"{value:.3f}"
+    if abs(value) < 1000:
+        return f"{value:.1f}"
+    return f"{value:.0f}"
 
 
 def _picture(row: ManifestRow) -> str | None:
-    """The camera's field alone: burned-in captions, which may name the infant, are cut away or painted over."""
+    """Return the camera's field as a data URL. Burned-in captions, which may name the infant, are not in it."""
     try:
         view = find_view(read_row(row))
     except UserError:

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -16,7 +17,9 @@ from rop_worker.evaluation.statistics.intervals import Json
 
 Forest = Sequence[tuple[str, Mapping[str, Json | None]]]  # Each line's name, and its figure in each panel.
 
-_BLUE, _ORANGE, _GREY = "#1f5f9e", "#c2570c", "#777777"
+_BLUE = "#1f5f9e"
+_ORANGE = "#c2570c"
+_GREY = "#777777"
 _MARKERS = "s^DvP<>X"
 _STYLE: Any = {
     "font.size": 9,
@@ -35,42 +38,53 @@ _LONGEST_NAME = 30
 
 
 def score_plots(figures: Json, readers: Mapping[str, Json]) -> bytes:
-    """ROC, precision against recall, and calibration."""
-    curves, calibration = figures["curves"], figures.get("calibration")
+    """Draw the ROC curve, precision against recall, and calibration, side by side."""
     with _canvas(10, 3.4) as (canvas, svg):
-        roc, recall, reliability = canvas.subplots(1, 3)
+        roc, precision_recall, calibration = canvas.subplots(1, 3)
         canvas.subplots_adjust(0.06, 0.14, 0.99, 0.92, wspace=0.26)
-        _square(roc, f"ROC, area {figures['auc']['value']:.3f}", "1 - specificity", "Sensitivity")
-        roc.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=0.8)
-        roc.plot(*curves["roc"], color=_BLUE)
-        points = [
-            ("The model's call", figures),
-            *((f"Reader {_short(name)}", found) for name, found in readers.items()),
-        ]
-        for at, (name, found) in enumerate(points):
-            caught, cleared = found.get("sensitivity_if_answered"), found.get("specificity_if_answered")
-            if caught and cleared:
-                marker, colour = (_MARKERS[(at - 1) % len(_MARKERS)], _ORANGE) if at else ("o", "black")
-                roc.plot(1 - cleared["value"], caught["value"], marker, color=colour, markersize=5, label=name)
-        if roc.get_legend_handles_labels()[0]:
-            roc.legend(loc="lower right")
-
-        title = f"Precision and recall, average {figures['average_precision']['value']:.3f}"
-        _square(recall, title, "Recall (sensitivity)", "Precision (positive predictive value)")
-        recall.axhline(curves["prevalence"], linestyle=":", color=_GREY, linewidth=0.8)
-        recall.plot(*curves["precision_recall"], color=_BLUE, drawstyle="steps-post")
-
-        if calibration:
-            _square(reliability, "Calibration", "Predicted probability", "Observed share")
-            reliability.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=0.8)
-            predicted = [part["predicted"] for part in calibration["bins"]]
-            reliability.vlines(
-                predicted, *np.transpose([b["observed"]["interval"] for b in calibration["bins"]]), _BLUE
-            )
-            reliability.plot(predicted, [b["observed"]["value"] for b in calibration["bins"]], "o", color=_BLUE, ms=4)
+        _draw_roc(roc, figures, readers)
+        _draw_precision_recall(precision_recall, figures)
+        if figures.get("calibration"):
+            _draw_calibration(calibration, figures["calibration"]["bins"])
         else:
-            reliability.remove()
+            calibration.remove()
         return svg()
+
+
+def _draw_roc(panel: Axes, figures: Json, readers: Mapping[str, Json]) -> None:
+    _square(panel, f"ROC, area {figures['auc']['value']:.3f}", "1 - specificity", "Sensitivity")
+    panel.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=0.8)
+    panel.plot(*figures["curves"]["roc"], color=_BLUE)
+    _draw_operating_point(panel, figures, "The model's call", "o", "black")
+    for (name, of_reader), marker in zip(readers.items(), cycle(_MARKERS)):
+        _draw_operating_point(panel, of_reader, f"Reader {_short(name)}", marker, _ORANGE)
+    handles, _ = panel.get_legend_handles_labels()
+    if handles:
+        panel.legend(loc="lower right")
+
+
+def _draw_operating_point(panel: Axes, figures: Json, label: str, marker: str, colour: str) -> None:
+    sensitivity = figures.get("sensitivity_if_answered")
+    specificity = figures.get("specificity_if_answered")
+    if sensitivity and specificity:
+        panel.plot(1 - specificity["value"], sensitivity["value"], marker, color=colour, markersize=5, label=label)
+
+
+def _draw_precision_recall(panel: Axes, figures: Json) -> None:
+    title = f"Precision and recall, average {figures['average_precision']['value']:.3f}"
+    _square(panel, title, "Recall (sensitivity)", "Precision (positive predictive value)")
+    panel.axhline(figures["curves"]["prevalence"], linestyle=":", color=_GREY, linewidth=0.8)
+    panel.plot(*figures["curves"]["precision_recall"], color=_BLUE, drawstyle="steps-post")
+
+
+def _draw_calibration(panel: Axes, bins: Sequence[Json]) -> None:
+    _square(panel, "Calibration", "Predicted probability", "Observed share")
+    panel.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=0.8)
+    predicted = [one["predicted"] for one in bins]
+    observed = [one["observed"]["value"] for one in bins]
+    lows, highs = np.transpose([one["observed"]["interval"] for one in bins])
+    panel.vlines(predicted, lows, highs, _BLUE)
+    panel.plot(predicted, observed, "o", color=_BLUE, ms=4)
 
 
 def forest_plots(lines: Forest, titles: Mapping[str, str], *, ratios: bool) -> bytes:
@@ -79,9 +93,11 @@ def forest_plots(lines: Forest, titles: Mapping[str, str], *, ratios: bool) -> b
     with _canvas(10, height) as (canvas, svg):
         panels = canvas.subplots(1, len(titles))
         margin = 0.02 + 0.0078 * max(len(_short(name)) for name, _ in lines)
-        canvas.subplots_adjust(
-            margin, 0.4 / height, 0.98 if ratios else 0.83, 1 - 0.35 / height, 0.14 if ratios else 0.75
-        )
+        canvas.subplots_adjust(left=margin, bottom=0.4 / height, top=1 - 0.35 / height)
+        if ratios:
+            canvas.subplots_adjust(right=0.98, wspace=0.14)
+        else:  # Each panel has its numbers written on its right.
+            canvas.subplots_adjust(right=0.83, wspace=0.75)
         for panel, (measure, title) in zip(panels, titles.items(), strict=True):
             _forest(panel, [figures[measure] or {} for _, figures in lines], ratios=ratios)
             panel.set_title(title)
@@ -91,21 +107,25 @@ def forest_plots(lines: Forest, titles: Mapping[str, str], *, ratios: bool) -> b
 
 def summary_roc_plot(pooled: Json) -> bytes:
     """Draw the sites and their summary ROC curve."""
-    sites, measures, summary = pooled["sites"], pooled["measures"], pooled["summary_roc"]
+    sites = pooled["sites"]
+    summary = pooled["summary_roc"]
     sizes = np.array([site["tp"] + site["fp"] + site["fn"] + site["tn"] for site in sites])
-    alarms = np.array([1 - site["specificity"]["value"] for site in sites])
+    false_rates = np.array([1 - site["specificity"]["value"] for site in sites])
     with _canvas(5, 4.6) as (canvas, svg):
         panel = canvas.subplots()
         canvas.subplots_adjust(0.13, 0.11, 0.97, 0.93)
         _square(panel, f"Summary ROC, area {summary['auc']:.3f}", "1 - specificity", "Sensitivity")
         panel.plot([0, 1], [0, 1], ":", color=_GREY, linewidth=0.8)
         x, y = np.array(summary["curve"])
-        seen = np.linspace(alarms.min(), alarms.max())
+        seen = np.linspace(false_rates.min(), false_rates.max())
         panel.plot(x, y, "--", color=_BLUE, linewidth=0.8, label="Curve, beyond the sites")
         panel.plot(seen, np.interp(seen, x, y), color=_BLUE, label="Curve, between the sites")
-        caught = [site["sensitivity"]["value"] for site in sites]
-        panel.scatter(alarms, caught, 15 + 130 * sizes / sizes.max(), "none", edgecolors="black", label="Site, by size")
-        sensitivity, specificity = measures["sensitivity"], measures["specificity"]
+        true_rates = [site["sensitivity"]["value"] for site in sites]
+        panel.scatter(
+            false_rates, true_rates, 15 + 130 * sizes / sizes.max(), "none", edgecolors="black", label="Site, by size"
+        )
+        sensitivity = pooled["measures"]["sensitivity"]
+        specificity = pooled["measures"]["specificity"]
         panel.vlines(1 - specificity["value"], *sensitivity["interval"], color=_ORANGE)
         panel.hlines(sensitivity["value"], *(1 - end for end in specificity["interval"]), color=_ORANGE)
         panel.plot(
@@ -117,7 +137,8 @@ def summary_roc_plot(pooled: Json) -> bytes:
 
 def _forest(panel: Axes, figures: Sequence[Json], *, ratios: bool) -> None:
     *sites, pooled = figures
-    last, (low, high) = len(sites), pooled["interval"]
+    last = len(sites)
+    low, high = pooled["interval"]
     panel.hlines(range(last), *np.transpose([site["interval"] for site in sites]), color=_BLUE)
     panel.plot([site["value"] for site in sites], range(last), "s", color=_BLUE, markersize=4, clip_on=False)
     panel.fill([low, pooled["value"], high, pooled["value"]], [last, last - 0.3, last, last + 0.3], color=_ORANGE)
@@ -128,14 +149,15 @@ def _forest(panel: Axes, figures: Sequence[Json], *, ratios: bool) -> None:
     if ratios:
         panel.set_xscale("log")
         decades = np.ptp(np.log10(panel.get_xlim()))
-        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2 else (1,), numticks=6))
+        ticks_in_a_decade = (1, 2, 5) if decades < 2 else (1,)
+        panel.xaxis.set_major_locator(LogLocator(subs=ticks_in_a_decade, numticks=6))
         panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         panel.xaxis.set_minor_locator(NullLocator())
         return
     panel.set_xlim(max(0, min(figure["interval"][0] for figure in figures) - 0.03), 1)
-    for at, figure in enumerate(figures):
+    for line, figure in enumerate(figures):
         text = "{:.2f} ({:.2f} to {:.2f})".format(figure["value"], *figure["interval"])
-        panel.text(1.05, at, text, transform=panel.get_yaxis_transform(), va="center")
+        panel.text(1.05, line, text, transform=panel.get_yaxis_transform(), va="center")
 
 
 def _square(panel: Axes, title: str, across: str, up: str) -> None:
@@ -149,6 +171,8 @@ def _short(name: str) -> str:
 
 @contextmanager
 def _canvas(width: float, height: float) -> Iterator[tuple[Figure, Callable[[], bytes]]]:
+    """Yield a figure in the page's style, and a function that renders it as SVG."""
+
     def svg() -> bytes:
         buffer = io.BytesIO()
         canvas.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})

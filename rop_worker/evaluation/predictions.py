@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -24,17 +24,19 @@ from rop_clinical.grades import T
 from rop_worker.datasets import cells
 from rop_worker.datasets.labels import LABELS, spell
 from rop_worker.datasets.manifest import ALIASES, LABEL_ALIASES
-from rop_worker.datasets.rows import ManifestRow
+from rop_worker.datasets.rows import Edges, ManifestRow
 from rop_worker.datasets.writing import write_table
 from rop_worker.evaluation.matching import line_list, match_names
 from rop_worker.files.spreadsheets import TableRow, column_name, read_table
 from rop_worker.grading.results import BOX_CLASSES, MASKS
 from rop_worker.text.errors import UserError
 
+_CALLS = {None: None, False: "normal", True: "flagged"}  # The column `call`, by the value of `flagged`.
+
 
 @dataclass(frozen=True)
 class Prediction:
-    """The answers on one photograph, eye or exam. None is no answer."""
+    """A model's or a reader's answers on one photograph, eye or exam. A field is None where it gave no answer."""
 
     image: Path
     frame: int = 1
@@ -61,7 +63,7 @@ class Prediction:
 
     @classmethod
     def of(cls, row: ManifestRow, findings: ImageFindings, dice: Mapping[str, float] | None = None) -> Self:
-        """The grader's findings on a row."""
+        """Return the grader's findings on a row as a prediction."""
         if findings.refusal:
             refusal = str(findings.refusal)
             return cls(row.image, row.frame, False, refusal, quality=findings.quality, dice=dict(dice or {}))
@@ -100,24 +102,16 @@ def write_predictions(path: Path, predictions: Sequence[Prediction], listed: Seq
 def read_predictions(
     path: Path, rows: Sequence[ManifestRow], *, is_manifest: bool = False
 ) -> tuple[list[Prediction], list[str]]:
-    """The predictions for `rows`, and notes on what was left aside. Raises UserError."""
+    """Read the predictions for `rows`. Also return notes on what was left aside. Raises UserError."""
     records = read_table(path, ("image",), _ALIASES)
     if not records:
         raise UserError(f"{path} lists no images")
-    names = records[0].cells.keys()
-    holds_labels = is_manifest or "rop" in names or any(name.startswith("predicted_") for name in names)
-    columns = {name: f"predicted_{name}" if holds_labels and name in LABELS else name for name in _READERS}
-    columns |= {"call": "predicted_rop"} if "call" not in names else {}
-    columns = {name: column for name, column in columns.items() if column in names}
-    if columns.keys() <= _NO_ANSWERS:
-        wanted = "predicted_rop, predicted_stage" if holds_labels else "call, stage"
-        raise UserError(f"{path} has no column of predictions, such as rop_probability, {wanted}")
-
+    columns = _prediction_columns(path, records[0].cells.keys(), is_manifest=is_manifest)
     matched, unknown = match_names(path, records, rows)
     predictions = [_prediction(path, record, row, columns) for record, row in matched]
-    notes = [f"Left aside, as the manifest does not list them: the predictions on {line_list(unknown)}."] * bool(
-        unknown
-    )
+    notes = []
+    if unknown:
+        notes.append(f"Left aside, as the manifest does not list them: the predictions on {line_list(unknown)}.")
     for name in sorted(set(columns.values()) & {"stage", "plus", "severity"}):
         labels = [getattr(row.labels, name) for _, row in matched]
         if any(labels) and labels == [getattr(prediction, name) for prediction in predictions]:
@@ -125,8 +119,29 @@ def read_predictions(
     return predictions, notes
 
 
+def _prediction_columns(path: Path, headings: Collection[str], *, is_manifest: bool) -> dict[str, str]:
+    """Return the column that holds each answer. In a file that has labels too, it is `predicted_<label>`."""
+    holds_labels = is_manifest or "rop" in headings or any(name.startswith("predicted_") for name in headings)
+    columns = {}
+    for name in _READERS:
+        column = name
+        if holds_labels and name in LABELS:
+            column = f"predicted_{name}"
+        if name == "call" and name not in headings:
+            column = "predicted_rop"
+        if column in headings:
+            columns[name] = column
+    if columns.keys() <= _NO_ANSWERS:
+        wanted = "predicted_rop, predicted_stage" if holds_labels else "call, stage"
+        raise UserError(f"{path} has no column of predictions, such as rop_probability, {wanted}")
+    return columns
+
+
 def _least(grade: Grade[T]) -> T | None:
-    return grade.floor if grade.assessed and grade.estimate is None else None
+    """Return the mildest possible value of a grade that was assessed but has no estimate."""
+    if grade.assessed and grade.estimate is None:
+        return grade.floor
+    return None
 
 
 def _prediction(path: Path, record: TableRow, row: ManifestRow, columns: Mapping[str, str]) -> Prediction:
@@ -140,75 +155,98 @@ def _prediction(path: Path, record: TableRow, row: ManifestRow, columns: Mapping
     dice = {name: given.pop(f"dice_{name}") for name in MASKS if f"dice_{name}" in given}
     if not gradable:
         given = {name: value for name, value in given.items() if name in _NO_ANSWERS}
-    flagged = call == "flagged" if call and gradable else None
+    flagged = None
+    if call and gradable:
+        flagged = call == "flagged"
     return Prediction(row.image, row.frame, gradable, flagged=flagged, dice=dice, **given)
 
 
 def _cells_of(prediction: Prediction, root: str) -> dict[str, str]:
-    name = prediction.image.absolute().relative_to(root).as_posix()
-    special = {
-        "call": {None: None, False: "normal", True: "flagged"}[prediction.flagged],
-        "boxes": "; ".join(
-            " ".join(map(spell, (box.label, box.probability, *box.top_left, *box.bottom_right)))
-            for box in prediction.boxes
-        ),
+    image = prediction.image.absolute().relative_to(root).as_posix()
+    if not image[0].isalnum():  # A spreadsheet would run `=1.jpg`.
+        image = f"./{image}"
+    frame = str(prediction.frame) if prediction.frame > 1 else ""
+    values = vars(prediction) | {
+        "call": _CALLS[prediction.flagged],
+        "boxes": "; ".join(map(_box_text, prediction.boxes)),
         **{f"dice_{mask}": prediction.dice.get(mask) for mask in MASKS},
     }
-    return {
-        "image": name if name[0].isalnum() else f"./{name}",  # A spreadsheet would run `=1.jpg`.
-        "frame": str(prediction.frame) if prediction.frame > 1 else "",
-    } | {name: spell(special[name] if name in special else getattr(prediction, name)) for name in _READERS}
+    return {"image": image, "frame": frame} | {name: spell(values[name]) for name in _READERS}
+
+
+def _box_text(box: Box) -> str:
+    return " ".join(map(spell, (box.label, box.probability, *box.top_left, *box.bottom_right)))
 
 
 def _read_share(text: str) -> float | None:
+    """Read a number from 0 to 1, or a percentage."""
     number = cells.read_number(text.removesuffix("%"))
-    if number is not None and not 0 <= (number := number / 100 if text.endswith("%") else number) <= 1:
+    if number is None:
+        return None
+    if text.endswith("%"):
+        number /= 100
+    if not 0 <= number <= 1:
         raise ValueError(f"{text[:40]!r} is not between 0 and 1")
     return number
 
 
 def _read_call(text: str) -> str | None:
-    if (word := text.casefold()) in ("normal", "flagged", "ungradable"):
+    word = text.casefold()
+    if word in ("normal", "flagged", "ungradable"):
         return word
     try:
-        return {None: None, False: "normal", True: "flagged"}[cells.read_answer(text)]
+        return _CALLS[cells.read_answer(text)]
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not normal, flagged or ungradable") from None
 
 
 def _read_refusal(text: str) -> str | None:
-    """Reasons go into a result that is shared. One that is more than a few plain words may quote a file or an ID."""
+    """Read a reason for a refusal. Results are shared, so only a few plain words are kept: more may quote an ID."""
     if cells.is_blank(text) or text.casefold() in ("no", "none", "false", "0"):
         return None
-    return text.casefold() if re.fullmatch(r"[^\W\d]+([ -][^\W\d]+){0,3}", text) else "for another reason"
+    if re.fullmatch(r"[^\W\d]+([ -][^\W\d]+){0,3}", text):
+        return text.casefold()
+    return "for another reason"
 
 
 def _read_priority(text: str) -> Priority | None:
-    if not cells.is_blank(text) and text.casefold() not in list(Priority):
+    if cells.is_blank(text):
+        return None
+    if text.casefold() not in list(Priority):
         raise ValueError(f"{text[:40]!r} is not one of {', '.join(Priority)}")
-    return None if cells.is_blank(text) else Priority(text.casefold())
+    return Priority(text.casefold())
 
 
 def _read_boxes(text: str) -> tuple[Box, ...] | None:
     if cells.is_blank(text) or text.casefold() == "none":
         return None
-    boxes = []
-    for part in filter(str.strip, text.split(";")):
-        label, share, edges, *_ = *part.split(maxsplit=2), "", ""
-        label = column_name(label).replace("_", "-")
-        if label not in BOX_CLASSES or not edges or (probability := _read_share(share)) is None:
-            raise ValueError(f"a box is: class probability left top right bottom; classes: {', '.join(BOX_CLASSES)}")
-        left, top, right, bottom = _read_edges(edges)
-        boxes.append(Box(label, probability, (left, top), (right, bottom)))
-    return tuple(boxes)
+    return tuple(_read_box(part) for part in text.split(";") if part.strip())
 
 
-def _read_edges(text: str) -> list[float]:
-    """Unlike a drawn box, a predicted one may reach past the frame."""
-    edges = [number for part in text.split() if (number := cells.read_number(part)) is not None]
-    if len(edges) != 4 or edges[0] > edges[2] or edges[1] > edges[3]:
-        raise ValueError(f"{text[:40]!r} is not left top right bottom, in pixels")
-    return edges
+def _read_box(text: str) -> Box:
+    malformed = ValueError(f"a box is: class probability left top right bottom; classes: {', '.join(BOX_CLASSES)}")
+    words = text.split(maxsplit=2)
+    if len(words) < 3:
+        raise malformed
+    name, share, edges = words
+    label = column_name(name).replace("_", "-")
+    if label not in BOX_CLASSES:
+        raise malformed
+    probability = _read_share(share)
+    if probability is None:
+        raise malformed
+    left, top, right, bottom = _read_edges(edges)
+    return Box(label, probability, (left, top), (right, bottom))
+
+
+def _read_edges(text: str) -> Edges:
+    """Read a predicted box's edges. Unlike a drawn box, it may reach past the frame."""
+    numbers = [number for number in map(cells.read_number, text.split()) if number is not None]
+    if len(numbers) == 4:
+        left, top, right, bottom = numbers
+        if left <= right and top <= bottom:
+            return left, top, right, bottom
+    raise ValueError(f"{text[:40]!r} is not left top right bottom, in pixels")
 
 
 _READERS: Mapping[str, Callable[[str], Any]] = {

@@ -7,6 +7,7 @@ import numpy as np
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.columns import ABSENT, CLASSES, COLUMNS, Columns
 from rop_worker.evaluation.predictions import Prediction
+from rop_worker.evaluation.statistics.agreement import NORMAL, ROP
 from rop_worker.evaluation.statistics.intervals import Array, Json
 from rop_worker.evaluation.units import Level
 
@@ -20,37 +21,56 @@ def worst_errors(
     tasks: Collection[str],
     most: int,
 ) -> list[Json]:
-    """The worst errors of each kind, at the lowest level that has labels, each with a photograph to show."""
+    """List at most `most` of the worst errors of each kind, each with a photograph that no other error shows."""
 
-    def suspicion(at: int) -> tuple[bool, bool, float]:
-        return predictions[at].gradable, bool(predictions[at].flagged), predictions[at].rop_probability or 0
+    def suspicion(index: int) -> tuple[bool, bool, float]:
+        prediction = predictions[index]
+        return prediction.gradable, bool(prediction.flagged), prediction.rop_probability or 0
 
     kinds: list[Json] = []
-    for task in (task for task in ("rop", *_GRADES) if task in tasks):
-        level = next((level for level, units in levels.items() if (units.truth[task] > 0).any()), None)
-        if level is None or (task != "rop" and kinds and kinds[-1]["task"] != "rop"):
-            continue
+    shown_lines: set[int] = set()
+    for task, level in _tasks_to_show(levels, tasks):
         units = levels[level]
         for kind, wrong in _errors(units, task):
             cases: list[Json] = []
-            shown = {case["line"] for earlier in kinds for case in earlier["cases"]}
             for unit in wrong:
-                at = max(units.members[unit], key=suspicion)
                 if len(cases) == most:
                     break
-                if rows[at].line in shown:
-                    continue
-                truth = {
-                    name: CLASSES[name][p] for name in (task, *_GRADES) if (p := units.truth[name][unit]) != ABSENT
-                }
-                answer, probability = COLUMNS[task][units.answer[task][unit]], predictions[at].rop_probability
-                cases.append({"line": rows[at].line, "truth": truth, "answer": answer, "rop_probability": probability})
+                index = max(units.members[unit], key=suspicion)
+                line = rows[index].line
+                if line not in shown_lines:
+                    cases.append(_case(units, unit, task, line, predictions[index]))
+            shown_lines.update(case["line"] for case in cases)
             kinds.append({"kind": kind, "task": task, "level": str(level), "count": len(wrong), "cases": cases})
     return kinds
 
 
+def _tasks_to_show(levels: Mapping[Level, Columns], tasks: Collection[str]) -> Iterator[tuple[str, Level]]:
+    """Yield ROP and the first of the grades that is labelled, each with the lowest level that has labelled disease."""
+    for task in ("rop", *_GRADES):
+        if task not in tasks:
+            continue
+        labelled = [level for level, units in levels.items() if (units.truth[task] > 0).any()]
+        if labelled:
+            yield task, labelled[0]
+            if task != "rop":
+                return
+
+
+def _case(units: Columns, unit: int, task: str, line: int, prediction: Prediction) -> Json:
+    truth = {}
+    for name in (task, *_GRADES):
+        label = units.truth[name][unit]
+        if label != ABSENT:
+            truth[name] = CLASSES[name][label]
+    answer = COLUMNS[task][units.answer[task][unit]]
+    return {"line": line, "truth": truth, "answer": answer, "rop_probability": prediction.rop_probability}
+
+
 def _errors(units: Columns, task: str) -> Iterator[tuple[str, Array]]:
-    truth, answer, size = units.truth[task], units.answer[task], len(CLASSES[task])
+    """Yield each kind of error, with the units that have it, worst first."""
+    truth = units.truth[task]
+    answer = units.answer[task]
     probability = np.nan_to_num(units.scores["rop_probability"])
 
     def worst_first(wrong: Array, *keys: Array) -> Array:
@@ -58,12 +78,10 @@ def _errors(units: Columns, task: str) -> Iterator[tuple[str, Array]]:
         return order[wrong[order]]
 
     if task == "rop":
-        gravity = -units.truth["severity"], -units.truth["stage"]
-        yield "missed", worst_first((truth == 1) & (answer == 0), *gravity, probability)
-        yield "false_alarm", worst_first((truth == 0) & (answer == 1), -probability)
+        is_missed = (truth == ROP) & (answer == NORMAL)
+        yield "missed", worst_first(is_missed, -units.truth["severity"], -units.truth["stage"], probability)
+        yield "false_alarm", worst_first((truth == NORMAL) & (answer == ROP), -probability)
     else:
         yield "too_low", worst_first(answer < truth, answer - truth, probability)
-        yield (
-            "too_high",
-            worst_first((truth != ABSENT) & (answer > truth) & (answer < size), truth - answer, -probability),
-        )
+        is_too_high = (truth != ABSENT) & (answer > truth) & (answer < len(CLASSES[task]))
+        yield "too_high", worst_first(is_too_high, truth - answer, -probability)

@@ -1,9 +1,8 @@
 """`rop evaluate`."""
 
-from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -15,6 +14,8 @@ from rop_worker.text.errors import UserError
 
 
 class _Level(StrEnum):
+    """The same values as `evaluation.units.Level`, which is slow to import."""
+
     IMAGE = "image"
     EYE = "eye"
     PATIENT = "patient"
@@ -59,35 +60,37 @@ def evaluate(
 ) -> None:
     """Measure a model on a labelled set, choose an operating point or cut-offs for plus, or pool sites."""
     require_train_extra()
-    faults = {
-        "name one manifest, or pool several results with --pool": not pool
-        and (len(files) > 1 or files[0].suffix == ".json"),
-        "--pool takes finished results, and no model": pool and (model or predictions or sensitivity or save_to),
-        "a CSV of --predictions has no --model, --operating-point or --save-to": predictions
-        and (model or operating_point or save_to),
-        "--threshold is for --predictions; a bundle has --operating-point": threshold is not None and not predictions,
-        "--sensitivity is at least 0.5 and below 1, such as 0.95": sensitivity is not None
-        and not 0.5 <= sensitivity < 1,
-        "--fit-plus measures photographs, so it takes no --predictions or --pool": fit_plus and (predictions or pool),
-        "use --fit-plus and --sensitivity in turn, the second with the first's bundle as --model": fit_plus
-        and sensitivity,
-        "--save-to needs --sensitivity or --fit-plus": save_to and not (sensitivity or fit_plus),
-        "--level is for --sensitivity or --pool; the figures always cover every level": level
-        and not (sensitivity or pool),
-    }
-    if fault := next((message for message, found in faults.items() if found), None):
-        raise UserError(fault)
+    if not pool and (len(files) > 1 or files[0].suffix == ".json"):
+        raise UserError("name one manifest, or pool several results with --pool")
+    if pool and (model or predictions or sensitivity or save_to):
+        raise UserError("--pool takes finished results, and no model")
+    if predictions and (model or operating_point or save_to):
+        raise UserError("a CSV of --predictions has no --model, --operating-point or --save-to")
+    if threshold is not None and not predictions:
+        raise UserError("--threshold is for --predictions; a bundle has --operating-point")
+    if sensitivity is not None and not 0.5 <= sensitivity < 1:
+        raise UserError("--sensitivity is at least 0.5 and below 1, such as 0.95")
+    if fit_plus and (predictions or pool):
+        raise UserError("--fit-plus measures photographs, so it takes no --predictions or --pool")
+    if fit_plus and sensitivity:
+        raise UserError("use --fit-plus and --sensitivity in turn, the second with the first's bundle as --model")
+    if save_to and not (sensitivity or fit_plus):
+        raise UserError("--save-to needs --sensitivity or --fit-plus")
+    if level and not (sensitivity or pool):
+        raise UserError("--level is for --sensitivity or --pool; the figures always cover every level")
 
     from rop_worker.config.settings import load_settings
     from rop_worker.evaluation import page, run
     from rop_worker.evaluation.measure import Options
     from rop_worker.evaluation.sites.site_files import pool_files
+    from rop_worker.evaluation.summary import summary
     from rop_worker.evaluation.units import Level
 
-    options = Options(threshold=0.5 if threshold is None else threshold, seed=seed, pictures=pictures)
-    job = run.EvaluationRequest(
-        files[0], out, options, every_row, sensitivity, Level(level) if level else None, save_to, fit_plus
-    )
+    if threshold is None:
+        threshold = Options.threshold
+    options = Options(threshold=threshold, seed=seed, pictures=pictures)
+    chosen_level = Level(level) if level else None
+    job = run.EvaluationRequest(files[0], out, options, every_row, sensitivity, chosen_level, save_to, fit_plus)
     try:
         if pool:
             if {out.resolve(), out.resolve() / page.RESULT} & {file.resolve() for file in files}:
@@ -101,47 +104,8 @@ def evaluate(
             result = run.evaluate_bundle(job, settings, counting)
     except OSError as error:
         raise UserError(f"{error.filename or out}: {error.strerror}") from error
-    print(*_summary(result), *[f"Saved to {save_to}"] * bool(save_to), f"Wrote {out / page.PAGE}", sep="\n")
-
-
-def _summary(result: dict[str, Any]) -> Iterator[str]:
-    from rop_worker.evaluation.page import figure_text
-
-    def line(title: str, figures: dict[str, Any], *names: str) -> str:
-        found = (
-            f"{name.replace('_', ' ').replace('auc', 'AUC')} {figure_text(figures[name])}"
-            for name in names
-            if figures.get(name)
-        )
-        return f"{title}: {', '.join(found)}"
-
-    yield from result["notes"]
-    for level, figures in result.get("levels", {}).items():
-        yield f"By {level}: {figures['units']}, of which {figures['ungradable']['count']} ungradable"
-        for task in ("rop", "severity", "stage", "plus", "zone", "aggressive", "laser"):
-            if task in figures:
-                names = ("sensitivity", "specificity") if task == "rop" else ("accuracy", "quadratic_kappa")
-                yield line(f"  {task.replace('rop', 'ROP')}", figures[task], *names, "auc")
-                matrix = figures[task].get("confusion")
-                if task == "rop" and matrix and (unanswered := sum(matrix["counts"][1][2:])):
-                    yield f"    Counted as caught, since a reader sees them: {unanswered} unsure or ungradable with ROP"
-    if pooled := result.get("pooled", {}).get("measures"):
-        yield line(f"Pooled over {len(result['pooled']['sites'])} sites", pooled, "sensitivity", "specificity")
-    if point := result.get("operating_point"):
-        title = f"Normal below {point['normal_below']:.5g}, by {point['level']}"
-        yield line(title, point["levels"][point["level"]]["rop"], "sensitivity", "specificity")
-        if before := point.get("raised_from"):
-            yield f"That is above the model's own {before:.3g}: it calls more normal, and may miss more ROP."
-        yield "The point was chosen on these infants, so those figures are optimistic. Confirm it on others."
-    if "plus_cut_offs" in result:
-        yield from _plus_summary(result["plus_cut_offs"])
-
-
-def _plus_summary(fitted: dict[str, Any]) -> Iterator[str]:
-    yield f"Vessels measured in {fitted['measured']} labelled eyes or photographs, and not in {fitted['not_measured']}"
-    for title, found in (("The model's cut-offs", fitted["before"]), ("Fitted", fitted["after"])):
-        yield f"{title}: pre-plus from {found['pre_plus']:+.2f} SD, plus from {found['plus']:+.2f} SD"
-        for label, counts in found["counts"].items():
-            called = ", ".join(f"{count} {grade}" for grade, count in counts.items())
-            yield f"  Labelled {label}, and called: {called}"
-    yield "The cut-offs were fitted to these infants, so those counts are optimistic. Confirm them on others."
+    for line in summary(result):
+        print(line)
+    if save_to:
+        print(f"Saved to {save_to}")
+    print(f"Wrote {out / page.PAGE}")

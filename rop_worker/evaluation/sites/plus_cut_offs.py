@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from rop_clinical import Basis, Plus, PlusCutOffs, rank
 from rop_clinical.grades import highest
+from rop_worker.datasets.groups import pick
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.bundle_run import Graded
 from rop_worker.evaluation.statistics.intervals import Json
@@ -23,7 +24,7 @@ _LEAST_ABOVE_NORMAL = {Plus.PRE_PLUS: 2.0, Plus.PLUS: 3.0}  # In standard deviat
 
 
 @dataclass(frozen=True)
-class Labelled:
+class PlusCase:
     """An eye at one exam, or a single photograph, with an expert's grade of plus."""
 
     rows: Sequence[ManifestRow]
@@ -35,7 +36,7 @@ class Labelled:
         return self.rows[0].patient
 
 
-def labelled_cases(rows: Sequence[ManifestRow], card: Card) -> list[Labelled]:
+def labelled_cases(rows: Sequence[ManifestRow], card: Card) -> list[PlusCase]:
     """List each eye that has a grade of plus, and each other photograph that has one.
 
     Raises UserError if the model does not use cut-offs, or if the grades are too few to fit them to.
@@ -44,18 +45,20 @@ def labelled_cases(rows: Sequence[ManifestRow], card: Card) -> list[Labelled]:
         raise UserError(f"model {card.version} has learnt plus from labels, so it has no cut-offs to fit")
     rows = [row for row in rows if row.basis is Basis.EXPERT_LABELLED]
     cases = []
+    in_eyes: set[int] = set()
     for unit in units_of(rows, Level.EYE):
-        eye = [rows[at] for at in unit]
+        eye = pick(rows, unit)
         plus = truth_of(eye, Level.EYE).plus
         if plus is not None:
-            cases.append(Labelled(eye, plus))
-    in_eyes = {row.line for case in cases for row in case.rows}
-    cases += [Labelled([row], row.labels.plus) for row in rows if row.labels.plus and row.line not in in_eyes]
+            cases.append(PlusCase(eye, plus))
+            in_eyes.update(row.line for row in eye)
+
+    cases += [PlusCase([row], row.labels.plus) for row in rows if row.labels.plus and row.line not in in_eyes]
     _require_enough(cases, "the test set has")
     return cases
 
 
-def fit_cut_offs(cases: Sequence[Labelled], graded: Mapping[int, Graded], card: Card) -> tuple[PlusCutOffs, Json]:
+def fit_cut_offs(cases: Sequence[PlusCase], graded: Mapping[int, Graded], card: Card) -> tuple[PlusCutOffs, Json]:
     """Return the cut-offs, and what they and the model's own make of these cases. Raises UserError."""
     scored = [(case, _score(case, graded)) for case in cases]
     measured = [case for case, score in scored if score is not None]
@@ -73,7 +76,7 @@ def fit_cut_offs(cases: Sequence[Labelled], graded: Mapping[int, Graded], card: 
     return cut_offs, figures
 
 
-def _score(case: Labelled, graded: Mapping[int, Graded]) -> float | None:
+def _score(case: PlusCase, graded: Mapping[int, Graded]) -> float | None:
     """Take the highest score of the views and their map, since an eye takes the worst plus of them all."""
     images = [graded[row.line].findings for row in case.rows]
     found = [image.vascular for image in images if image.gradable]
@@ -82,7 +85,7 @@ def _score(case: Labelled, graded: Mapping[int, Graded]) -> float | None:
     return highest(vascular.score for vascular in found if vascular)
 
 
-def _cut_off(cases: Sequence[Labelled], scores: Sequence[float], grade: Plus) -> float:
+def _cut_off(cases: Sequence[PlusCase], scores: Sequence[float], grade: Plus) -> float:
     """Find where sensitivity and specificity for this grade or worse add up to the most (Youden's index).
 
     Most infants are healthy, so the cut-off also keeps well above the site's normal eyes.
@@ -105,18 +108,24 @@ def _cut_off(cases: Sequence[Labelled], scores: Sequence[float], grade: Plus) ->
     return round(float(max((thresholds[best] + thresholds[best + 1]) / 2, lowest)), 3)
 
 
-def _outcome(cases: Sequence[Labelled], scores: Sequence[float], cut_offs: PlusCutOffs) -> Json:
+def _outcome(cases: Sequence[PlusCase], scores: Sequence[float], cut_offs: PlusCutOffs) -> Json:
     """Count the cases by the expert's grade, and then by the one that these cut-offs give."""
     counts = Counter(zip((case.plus for case in cases), map(cut_offs.estimate, scores), strict=True))
-    table = {truth.value: {said.value: counts[truth, said] for said in Plus} for truth in Plus}
+    table = {}
+    for truth in Plus:
+        table[truth.value] = {estimate.value: counts[truth, estimate] for estimate in Plus}
     return asdict(cut_offs) | {"counts": table}
 
 
-def _infants(cases: Sequence[Labelled]) -> dict[str, int]:
-    return {grade.value: len({case.infant for case in cases if case.plus is grade}) for grade in Plus}
+def _infants(cases: Sequence[PlusCase]) -> dict[str, int]:
+    """Count the infants of each grade."""
+    counts = {}
+    for grade in Plus:
+        counts[grade.value] = len({case.infant for case in cases if case.plus is grade})
+    return counts
 
 
-def _require_enough(cases: Sequence[Labelled], where: str) -> None:
+def _require_enough(cases: Sequence[PlusCase], where: str) -> None:
     infants = _infants(cases)
     if min(infants.values()) < FEWEST_INFANTS:
         found = ", ".join(f"{count} {grade}" for grade, count in infants.items())

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -24,51 +25,78 @@ _ALIASES = {name: (long, f"{long}s") for name, long in _COUNTS.items()} | {"site
 _SITES = TypeAdapter(list[SiteTable])
 
 
+class _Evaluation(NamedTuple):
+    """What pooling needs of one `evaluation.json`."""
+
+    model: str
+    sites: dict[Level, list[SiteTable]]
+    chose_a_point: bool
+
+
 def pool_files(paths: Sequence[Path], level: Level | None) -> Json:
     """Pool the sites in these files, at `level` or else the highest that every evaluation has."""
     paths = [path / RESULT if path.is_dir() else path for path in paths]
     evaluations = {path: _read_evaluation(path) for path in paths if path.suffix.lower() == ".json"}
     if evaluations and not level:
-        shared = (at for at in reversed(Level) if all(sites[at] for _, sites, _ in evaluations.values()))
-        level = next(shared, Level.PATIENT)
+        level = _highest_shared_level(list(evaluations.values()))
+
     sites: list[SiteTable] = []
     for path in paths:
-        found = evaluations[path][1][level] if level and path in evaluations else _read_counts(path)
+        missing = f"{path} has no counts of ROP against normal"
+        if level and path in evaluations:
+            found = evaluations[path].sites[level]
+            missing += f" at {level} level"
+        else:
+            found = _read_counts(path)
         if not found:
-            raise UserError(
-                f"{path} has no counts of ROP against normal" + f" at {level} level" * (path in evaluations)
-            )
-        if repeated := next((site for site in found if site in sites), None):
-            raise UserError(f"{path}: the counts of {repeated.name} are given twice")
+            raise UserError(missing)
+        for site in found:
+            if site in sites:
+                raise UserError(f"{path}: the counts of {site.name} are given twice")
         sites += found
-    pooled = pool(_told_apart(sites), level)
+    pooled = pool(_with_distinct_names(sites), level)
     if "measures" not in pooled:
         raise UserError("pooling needs two or more sites that each have cases with and without ROP")
-    models = sorted({model for model, _, _ in evaluations.values() if model})
-    notes = ["The sites evaluated different models or operating points."] * (len(models) > 1)
-    if any(tuned for _, _, tuned in evaluations.values()):
+
+    models = sorted({evaluation.model for evaluation in evaluations.values() if evaluation.model})
+    notes = []
+    if len(models) > 1:
+        notes.append("The sites evaluated different models or operating points.")
+    if any(evaluation.chose_a_point for evaluation in evaluations.values()):
         notes.append("Some sites also chose an operating point. These counts are from before it, at the model's own.")
     return {"format": FORMAT, "software": __version__, "model": ", ".join(models), "notes": notes, "pooled": pooled}
 
 
-def _read_evaluation(path: Path) -> tuple[str, dict[Level, list[SiteTable]], bool]:
-    """The model, the sites at each level, and whether a point was chosen. An unnamed site is named after the file."""
+def _highest_shared_level(evaluations: Sequence[_Evaluation]) -> Level:
+    for level in reversed(Level):
+        if all(evaluation.sites[level] for evaluation in evaluations):
+            return level
+    return Level.PATIENT
+
+
+def _read_evaluation(path: Path) -> _Evaluation:
+    """Read an `evaluation.json`. A site without a name is named after the file."""
     name = path.absolute().parent.name if path.name == RESULT else path.stem
     try:
         result = json.loads(path.read_bytes())
         if result["format"] > FORMAT:
             raise UserError(f"{path} has format {result['format']}, which needs a newer rop-worker")
         result["subgroups"].setdefault("site", {NOT_STATED: result["levels"]})
-        sites = {
-            level: [replace(site, name=name) if site.name == NOT_STATED else site for site in sites_of(result, level)]
-            for level in Level
-        }
-        checked = {level: _SITES.validate_python(list(map(vars, found))) for level, found in sites.items()}
-        return str(result["model"]), checked, "operating_point" in result
+        sites = {level: _checked_sites(result, level, name) for level in Level}
+        return _Evaluation(str(result["model"]), sites, chose_a_point="operating_point" in result)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{path} is not the evaluation of a test set, as `rop evaluate` writes it") from None
+
+
+def _checked_sites(result: Json, level: Level, default_name: str) -> list[SiteTable]:
+    """Return an evaluation's sites at one level. Raises ValueError unless their counts are numbers in range."""
+    fields = []
+    for site in sites_of(result, level):
+        name = default_name if site.name == NOT_STATED else site.name
+        fields.append(vars(site) | {"name": name})
+    return _SITES.validate_python(fields)
 
 
 def _read_counts(path: Path) -> list[SiteTable]:
@@ -85,15 +113,20 @@ def _read_counts(path: Path) -> list[SiteTable]:
 
 
 def _read_count(text: str) -> int:
-    if (count := read_whole_number(text)) is None:
+    count = read_whole_number(text)
+    if count is None:
         raise ValueError("it is empty")
     return count
 
 
-def _told_apart(sites: Sequence[SiteTable]) -> list[SiteTable]:
+def _with_distinct_names(sites: Sequence[SiteTable]) -> list[SiteTable]:
+    """Number the second and later sites of one name."""
     seen: Counter[str] = Counter()
     named = []
     for site in sites:
         seen[site.name] += 1
-        named.append(replace(site, name=f"{site.name} ({seen[site.name]})") if seen[site.name] > 1 else site)
+        if seen[site.name] > 1:
+            named.append(replace(site, name=f"{site.name} ({seen[site.name]})"))
+        else:
+            named.append(site)
     return named

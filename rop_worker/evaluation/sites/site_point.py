@@ -1,4 +1,4 @@
-"""An operating point chosen on a site's own infants, and a copy of a bundle with that or with a site's plus."""
+"""Choosing an operating point on a site's own infants, and copying a bundle with that point or the site's plus."""
 
 import hashlib
 import math
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rop_clinical import PlusCutOffs
+from rop_worker.datasets.groups import pick
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.units import Level, answers_of, truth_of, units_of
@@ -23,9 +24,15 @@ _SUFFIX = "-site-"
 
 
 def labelled_units(rows: Sequence[ManifestRow], level: Level, wanted: float) -> tuple[list[list[int]], list[list[int]]]:
-    """The units with ROP and those without. Raises UserError if they cannot support the wanted sensitivity."""
-    units = [(unit, truth_of([rows[at] for at in unit], level).rop) for unit in units_of(rows, level)]
-    positives, negatives = ([unit for unit, rop in units if rop is truth] for truth in (True, False))
+    """Return the units with ROP and those without. Raises UserError if they cannot support the `wanted` sensitivity."""
+    positives = []
+    negatives = []
+    for unit in units_of(rows, level):
+        has_rop = truth_of(pick(rows, unit), level).rop
+        if has_rop:
+            positives.append(unit)
+        elif has_rop is False:
+            negatives.append(unit)
     patients = len({rows[unit[0]].patient for unit in positives})
     needed = max(FEWEST_POSITIVES, math.ceil(round(wanted / (1 - wanted), 9)))
     if patients < needed:
@@ -45,9 +52,10 @@ def choose_point(
     wanted: float,
     card: Card | None = None,
 ) -> SitePoint:
-    """The highest threshold that is expected to reach the wanted sensitivity on the next patients, not just on these.
+    """Choose the conformal threshold: the highest ROP probability that gives new patients the `wanted` sensitivity.
 
-    A new case is as likely to rank anywhere among n known ones, so it falls below the k-th lowest k times in n + 1.
+    A new case is equally likely to take any rank among n known ones, so it falls below the k-th lowest with
+    probability k / (n + 1). A threshold that only just sufficed for these patients would often fall short.
     """
     positives, negatives = labelled_units(rows, level, wanted)
     present = min(thresholds_of(card)) if card else 0.0
@@ -55,24 +63,32 @@ def choose_point(
     answers = {unit[0]: answer.rop_probability for unit, answer in units if answer}
 
     def score(unit: list[int]) -> float | None:
-        images = [predictions[at] for at in unit]
-        if any(p.flagged and p.rop_probability is not None and p.rop_probability < present - _ROUNDING for p in images):
-            return math.inf  # Another finding flags it, whatever the threshold.
+        for image in pick(predictions, unit):
+            if image.flagged and image.rop_probability is not None and image.rop_probability < present - _ROUNDING:
+                return math.inf  # Another finding flags it, whatever the threshold.
         return answers[unit[0]]
 
     # What is ungradable reaches a reader anyway, but is no evidence about a threshold.
-    scored = [(unit, found) for unit in positives if (found := score(unit)) is not None]
-    scores = sorted(found for _, found in scored)
-    place = math.floor(round((len(scores) + 1) * (1 - wanted), 9))
-    if place < 1 or len({rows[unit[0]].patient for unit, _ in scored}) < FEWEST_POSITIVES:
+    scores = []
+    patients = set()
+    for unit in positives:
+        found = score(unit)
+        if found is not None:
+            scores.append(found)
+            patients.add(rows[unit[0]].patient)
+    rank = math.floor(round((len(scores) + 1) * (1 - wanted), 9))
+    if rank < 1 or len(patients) < FEWEST_POSITIVES:
         raise UserError(
             f"only {len(scores)} of the {len(positives)} cases of ROP have a rop_probability, "
             f"too few to support a sensitivity of {wanted}"
         )
-    lowest = scores[place - 1]
-    threshold = max(0.0, round(lowest - _ROUNDING, 8)) if card else lowest
+    threshold = sorted(scores)[rank - 1]
+    if math.isinf(threshold):
+        threshold = present
+    elif card:
+        threshold = max(0.0, round(threshold - _ROUNDING, 8))
     return SitePoint(
-        normal_below=present if math.isinf(lowest) else threshold,
+        normal_below=threshold,
         wanted_sensitivity=wanted,
         level=level.value,
         positives=len(positives),
@@ -81,13 +97,18 @@ def choose_point(
 
 
 def thresholds_of(card: Card) -> list[float]:
-    """Those in force that a site's point replaces."""
+    """Return the thresholds for normal that a site's point replaces: the grading network's and any classifier's."""
     card = card.at_site_point()
     return [part.normal_below[OperatingPoint.BALANCED] for part in (card.thresholds, card.classifier) if part]
 
 
 def may_change(prediction: Prediction, card: Card, point: SitePoint) -> bool:
-    """A refusal may, since suspicion earns a poor photograph a grade. So may a second network below the highest."""
+    """Whether a photograph may be graded differently at the new point, and so must be graded again.
+
+    One whose probability lies between the old and new thresholds may. So may a refused one, since a poor photograph is
+    graded if it is suspect. With a classifier, so may any above the lowest threshold: only the higher of the two
+    networks' probabilities is reported.
+    """
     present = thresholds_of(card)
     low = min(*present, point.normal_below)
     high = max(*present, point.normal_below) if len(present) == 1 else 1
@@ -107,7 +128,7 @@ def with_plus_cut_offs(card: Card, cut_offs: PlusCutOffs, digests: Sequence[str]
 
 
 def _as_new_version(card: Card, **changes: Any) -> Card:
-    """The version changes, so that no grade saved under the old thresholds is taken for one of the new."""
+    """Change the card and its version, so that no grade saved under the old thresholds is taken for a new one."""
     changed = card.model_copy(update=changes)
     marked = [changed.weights_sha256]
     if changed.site_point:
@@ -121,6 +142,7 @@ def _as_new_version(card: Card, **changes: Any) -> Card:
 
 
 def copy_bundle(source: Path, card: Card, target: Path) -> None:
+    """Copy a bundle's files into the folder `target`, with this card in place of its own."""
     target.mkdir(exist_ok=True)
     for file in filter(Path.is_file, source.iterdir()):
         shutil.copyfile(file, target / file.name)
@@ -128,4 +150,5 @@ def copy_bundle(source: Path, card: Card, target: Path) -> None:
 
 
 def write_card(folder: Path, card: Card) -> None:
+    """Write the card of the bundle in a folder."""
     (folder / CARD).write_text(card.model_dump_json(indent=1) + "\n", encoding="utf-8")

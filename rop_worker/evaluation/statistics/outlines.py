@@ -1,14 +1,13 @@
 """How well a model finds where things are: Dice for masks, average precision for boxes."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
 from rop_clinical import Box
 from rop_worker.datasets.rows import Edges, ManifestRow
 from rop_worker.evaluation.predictions import Prediction
-from rop_worker.evaluation.statistics.intervals import Array, Json, Resampler, distinct, ratio
+from rop_worker.evaluation.statistics.intervals import Array, Json, Resampler, count_patients, ratio
 from rop_worker.evaluation.statistics.scores import precision, ranked
 from rop_worker.grading.results import BOX_CLASSES, MASKS
 
@@ -17,72 +16,110 @@ _RIDGES = ("ridge", "stage-1", "stage-2", "stage-3")
 
 
 def dice(drawn: Array, predicted: Array) -> float | None:
-    """The overlap of two masks, or None if both are empty."""
+    """Return the Dice coefficient of two masks, or None if both are empty."""
     total = int(drawn.sum() + predicted.sum())
-    return round(2 * int((drawn & predicted).sum()) / total, 4) if total else None
+    if total == 0:
+        return None
+    return round(2 * int((drawn & predicted).sum()) / total, 4)
 
 
 def dice_figures(
-    resampler: Resampler, who: Array, rows: Sequence[ManifestRow], predictions: Sequence[Prediction]
+    resampler: Resampler, patient_ids: Array, rows: Sequence[ManifestRow], predictions: Sequence[Prediction]
 ) -> Json:
-    """The mean Dice of each kind of mask. An ungradable photograph scores nothing."""
+    """Return the mean Dice coefficient of each kind of mask. An ungradable photograph scores 0."""
     figures = {}
     for name in MASKS:
-        if any(name in prediction.dice for prediction in predictions):
-            scores = np.array(
-                [
-                    0 if name in row.masks and not prediction.gradable else prediction.dice.get(name, np.nan)
-                    for row, prediction in zip(rows, predictions, strict=True)
-                ]
-            )
-            drawn = ~np.isnan(scores)
-            mean = ratio(*resampler.sums(who[drawn], scores[drawn], 1))
-            figures[name] = {"of": int(drawn.sum())} | (resampler.figure(mean, distinct(who[drawn])) or {})
+        if not any(name in prediction.dice for prediction in predictions):
+            continue
+        scores = np.array([prediction.dice.get(name, np.nan) for prediction in predictions], float)
+        for index, (row, prediction) in enumerate(zip(rows, predictions, strict=True)):
+            if name in row.masks and not prediction.gradable:
+                scores[index] = 0
+        drawn = ~np.isnan(scores)
+        mean = ratio(*resampler.sums(patient_ids[drawn], scores[drawn], 1))
+        figure = resampler.figure(mean, count_patients(patient_ids[drawn])) or {}
+        figures[name] = {"of": int(drawn.sum())} | figure
     return figures
 
 
 def box_figures(
-    resampler: Resampler, who: Array, rows: Sequence[ManifestRow], predictions: Sequence[Prediction]
+    resampler: Resampler, patient_ids: Array, rows: Sequence[ManifestRow], predictions: Sequence[Prediction]
 ) -> Json:
-    """Average precision as PASCAL VOC has defined it since 2010, over the photographs searched for each class."""
-    classes, replicates, sizes, boxed = {}, [], [], np.zeros(len(rows), bool)
-    said = {box.label for prediction in predictions for box in prediction.boxes}
+    """Return average precision, as PASCAL VOC defines it since 2010, over the photographs searched for each class."""
+    classes = {}
+    replicates = []
+    sizes = []
+    has_any_box = np.zeros(len(rows), bool)
     for name in BOX_CLASSES:
         drawn = np.array([len(row.boxes.get(name, ())) for row in rows])
         if not drawn.any():
             continue
-        labels = _RIDGES if name == "ridge" and name not in said else (name,)
-        found = [
-            (patient, hit, score)
-            for patient, row, prediction in zip(who, rows, predictions, strict=True)
-            if name in row.boxes
-            for hit, score in match_boxes(row.boxes[name], [box for box in prediction.boxes if box.label in labels])
-        ]
-        finder, hit, score = np.array(found).reshape(-1, 3).T
-        area = ranked(resampler, finder.astype(int), hit > 0, score, _interpolated_area)
-        replicates.append(ratio(area, resampler.sums(who, drawn)[0]))
-        sizes.append(distinct(who[drawn > 0]))
-        classes[name] = {"of": int(drawn.sum())} | (resampler.figure(replicates[-1], sizes[-1]) or {})
-        boxed |= drawn > 0
+        box_patients, is_hit, probability = _judged_boxes(name, patient_ids, rows, predictions)
+        area = ranked(resampler, box_patients, is_hit, probability, _interpolated_area)
+        (total_drawn,) = resampler.sums(patient_ids, drawn)
+        average_precision = ratio(area, total_drawn)
+        patients = count_patients(patient_ids[drawn > 0])
+        classes[name] = {"of": int(drawn.sum())} | (resampler.figure(average_precision, patients) or {})
+        replicates.append(average_precision)
+        sizes.append(patients)
+        has_any_box |= drawn > 0
     if not classes:
         return {}
-    return {"classes": classes, "mean": resampler.mean(replicates, sizes, distinct(who[boxed]))}
+    return {"classes": classes, "mean": resampler.mean(replicates, sizes, count_patients(patient_ids[has_any_box]))}
+
+
+def _judged_boxes(
+    name: str, patient_ids: Array, rows: Sequence[ManifestRow], predictions: Sequence[Prediction]
+) -> tuple[Array, Array, Array]:
+    """Return for each predicted box of one class its patient, whether it hits a drawn box, and its probability."""
+    predicted_labels: set[str] = set()
+    for prediction in predictions:
+        predicted_labels.update(box.label for box in prediction.boxes)
+    labels: Sequence[str] = [name]
+    if name == "ridge" and name not in predicted_labels:  # The model gives every ridge a stage.
+        labels = _RIDGES
+
+    patients = []
+    hits = []
+    probabilities = []
+    for patient, row, prediction in zip(patient_ids, rows, predictions, strict=True):
+        if name not in row.boxes:
+            continue
+        boxes = [box for box in prediction.boxes if box.label in labels]
+        for is_hit, probability in match_boxes(row.boxes[name], boxes):
+            patients.append(patient)
+            hits.append(is_hit)
+            probabilities.append(probability)
+    return np.array(patients, int), np.array(hits, bool), np.array(probabilities, float)
 
 
 def _interpolated_area(hits: Array, higher: Array, tied: Array) -> Array:
-    return (hits * np.maximum.accumulate(precision(hits, higher, tied)[::-1])[::-1]).sum(axis=0)
+    """Sum, over the hits, the best precision that is reached at that recall or a higher one."""
+    best_precision = np.maximum.accumulate(precision(hits, higher, tied)[::-1])[::-1]
+    return (hits * best_precision).sum(axis=0)
 
 
 def match_boxes(drawn: Sequence[Edges], boxes: Sequence[Box]) -> Iterator[tuple[bool, float]]:
-    """Match predicted boxes to drawn ones, surest first. A second box on one thing is a false one."""
+    """Yield whether each predicted box hits a drawn one, and its probability, likeliest first.
+
+    A second box on the same drawn one is a false positive.
+    """
     taken = set()
     for box in sorted(boxes, key=lambda box: -box.probability):
-        overlaps = list(map(partial(_overlap, (*box.top_left, *box.bottom_right)), drawn))
-        nearest = overlaps.index(max(overlaps)) if max(overlaps, default=0) >= _LEAST_OVERLAP else None
-        yield nearest is not None and nearest not in taken, box.probability
-        taken.add(nearest)
+        overlaps = [_intersection_over_union((*box.top_left, *box.bottom_right), edges) for edges in drawn]
+        is_hit = False
+        if max(overlaps, default=0) >= _LEAST_OVERLAP:
+            nearest = overlaps.index(max(overlaps))
+            is_hit = nearest not in taken
+            taken.add(nearest)
+        yield is_hit, box.probability
 
 
-def _overlap(a: Edges, b: Edges) -> float:
-    shared = max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
-    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
+def _intersection_over_union(one: Edges, other: Edges) -> float:
+    left, top, right, bottom = one
+    other_left, other_top, other_right, other_bottom = other
+    shared_width = max(0, min(right, other_right) - max(left, other_left))
+    shared_height = max(0, min(bottom, other_bottom) - max(top, other_top))
+    shared = shared_width * shared_height
+    areas = (right - left) * (bottom - top) + (other_right - other_left) * (other_bottom - other_top)
+    return shared / (areas - shared)

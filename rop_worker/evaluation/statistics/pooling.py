@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -13,8 +13,9 @@ from statsmodels.stats.meta_analysis import combine_effects
 
 from rop_worker.evaluation.statistics.intervals import Array, Json, rounded, wilson
 
-_ENDS = ndtri([0.025, 0.975])
+_NORMAL_QUANTILES = ndtri([0.025, 0.975])
 _FEWEST_FOR_A_CURVE = 3
+_MOST_FOR_AN_EXACT_TEST = 7
 _Count = Annotated[int | float, Field(ge=0, le=1e9)]
 
 
@@ -32,17 +33,26 @@ class SiteTable:
 
     @property
     def effective(self) -> Array:
-        """TP, FP, FN and TN, shrunk to the information that they hold."""
-        positives, negatives = self.tp + self.fn, self.fp + self.tn
-        shrink = [
-            (self.effective_positives or positives) / positives,
-            (self.effective_negatives or negatives) / negatives,
-        ]
-        return np.array([self.tp, self.fp, self.fn, self.tn]) * np.tile(shrink, 2)
+        """TP, FP, FN and TN, scaled down to the effective sample sizes."""
+        positives = self.tp + self.fn
+        negatives = self.fp + self.tn
+        of_positives = (self.effective_positives or positives) / positives
+        of_negatives = (self.effective_negatives or negatives) / negatives
+        return np.array(
+            [self.tp * of_positives, self.fp * of_negatives, self.fn * of_positives, self.tn * of_negatives]
+        )
+
+
+class _Effect(NamedTuple):
+    """One measure at every site, as a logit or a logarithm, on which scale it is pooled."""
+
+    values: Array
+    variances: Array
+    inverse: Callable[[Array], Array]  # Back to the measure's own scale.
 
 
 def sites_of(result: Json, level: str) -> list[SiteTable]:
-    """The tables of an evaluation's sites."""
+    """Return the table of each site in an evaluation."""
     sites = result["subgroups"].get("site", {})
     tables = {name: levels.get(level, {}).get("rop", {}).get("table") for name, levels in sites.items()}
     return [SiteTable(name, **table) for name, table in tables.items() if table]
@@ -54,53 +64,80 @@ def pool(sites: Sequence[SiteTable], level: str | None = None) -> Json:
     result: Json = {"level": level and str(level), "left_out": [site.name for site in sites if site not in usable]}
     if len(usable) < 2:
         return result
-    counts = np.array([site.effective for site in usable])
-    tp, fp, fn, tn = (counts + 0.5 * (counts == 0).any(axis=1, keepdims=True)).T
-    ill, well = tp + fn, fp + tn
-    effects: Mapping[str, tuple[Array, Array, Callable[[Array], Array]]] = {
-        "sensitivity": (np.log(tp / fn), 1 / tp + 1 / fn, expit),
-        "specificity": (np.log(tn / fp), 1 / tn + 1 / fp, expit),
-        "positive_likelihood_ratio": (np.log(tp / ill / (fp / well)), 1 / tp - 1 / ill + 1 / fp - 1 / well, np.exp),
-        "negative_likelihood_ratio": (np.log(fn / ill / (tn / well)), 1 / fn - 1 / ill + 1 / tn - 1 / well, np.exp),
-        "diagnostic_odds_ratio": (np.log(tp * tn / (fp * fn)), 1 / tp + 1 / fp + 1 / fn + 1 / tn, np.exp),
-    }
-    result["sites"] = [
-        {"name": site.name, "tp": site.tp, "fp": site.fp, "fn": site.fn, "tn": site.tn}
-        | {name: _figure(effect[at], variance[at], back) for name, (effect, variance, back) in effects.items()}
-        | {"sensitivity": _share(*counts[at, [0, 2]]), "specificity": _share(*counts[at, [3, 1]])}
-        for at, site in enumerate(usable)
-    ]
-    result["measures"] = {name: _combined(*effect) for name, effect in effects.items()}
-    caught, alarmed = effects["sensitivity"][0], -effects["specificity"][0]
-    if len(usable) >= _FEWEST_FOR_A_CURVE and np.ptp(caught) and np.ptp(alarmed):
-        test = spearmanr(caught, alarmed) if len(usable) > 7 else _exact_spearman(caught, alarmed)
-        result["threshold_effect"] = {"spearman": rounded(test[0]), "p": rounded(test[1])}
+    effects = _effects(usable)
+    result["sites"] = [_site_figures(site, index, effects) for index, site in enumerate(usable)]
+    result["measures"] = {name: _combined(effect) for name, effect in effects.items()}
+
+    logit_tpr = effects["sensitivity"].values
+    logit_fpr = -effects["specificity"].values
+    if len(usable) >= _FEWEST_FOR_A_CURVE and np.ptp(logit_tpr) and np.ptp(logit_fpr):
+        correlation, p_value = _spearman(logit_tpr, logit_fpr)
+        result["threshold_effect"] = {"spearman": rounded(correlation), "p": rounded(p_value)}
     pooled_odds = result["measures"]["diagnostic_odds_ratio"]["value"]
-    return result | {"summary_roc": _summary_roc(caught, alarmed, pooled_odds)}
+    return result | {"summary_roc": _summary_roc(logit_tpr, logit_fpr, pooled_odds)}
 
 
-def _combined(effect: Array, variance: Array, back: Callable[[Array], Array]) -> Json:
+def _effects(sites: Sequence[SiteTable]) -> dict[str, _Effect]:
+    counts = np.array([site.effective for site in sites])
+    has_an_empty_cell = (counts == 0).any(axis=1)
+    counts[has_an_empty_cell] += 0.5  # The usual continuity correction.
+    tp, fp, fn, tn = counts.T
+    ill = tp + fn
+    well = fp + tn
+    return {
+        "sensitivity": _Effect(np.log(tp / fn), 1 / tp + 1 / fn, expit),
+        "specificity": _Effect(np.log(tn / fp), 1 / tn + 1 / fp, expit),
+        "positive_likelihood_ratio": _Effect(
+            np.log(tp / ill / (fp / well)), 1 / tp - 1 / ill + 1 / fp - 1 / well, np.exp
+        ),
+        "negative_likelihood_ratio": _Effect(
+            np.log(fn / ill / (tn / well)), 1 / fn - 1 / ill + 1 / tn - 1 / well, np.exp
+        ),
+        "diagnostic_odds_ratio": _Effect(np.log(tp * tn / (fp * fn)), 1 / tp + 1 / fp + 1 / fn + 1 / tn, np.exp),
+    }
+
+
+def _site_figures(site: SiteTable, index: int, effects: Mapping[str, _Effect]) -> Json:
+    """Return one site's figures. Its sensitivity and specificity have no continuity correction."""
+    figures: Json = {"name": site.name, "tp": site.tp, "fp": site.fp, "fn": site.fn, "tn": site.tn}
+    for name, effect in effects.items():
+        figures[name] = _figure(effect.values[index], effect.variances[index], effect.inverse)
+    tp, fp, fn, tn = site.effective
+    return figures | {"sensitivity": _share(tp, fn), "specificity": _share(tn, fp)}
+
+
+def _combined(effect: _Effect) -> Json:
+    """Return a measure's pooled value, and its heterogeneity between the sites."""
     with np.errstate(all="ignore"):  # Sites that agree exactly leave its other statistics nothing to divide by.
-        fit = combine_effects(effect, variance, method_re="dl")
-    q, df = max(0.0, fit.q), len(effect) - 1
+        fit = combine_effects(effect.values, effect.variances, method_re="dl")
+    q = max(0.0, fit.q)
+    df = len(effect.values) - 1
+    i_squared = 1 - df / q if q > df else 0
     # statsmodels lets the variance between sites go negative. At zero, the fixed-effect answer is the right one.
-    mean, spread = (fit.mean_effect_re, fit.var_eff_w_re) if fit.tau2 > 0 else (fit.mean_effect_fe, fit.var_eff_w_fe)
-    return _figure(mean, spread, back) | {
+    if fit.tau2 > 0:
+        pooled = _figure(fit.mean_effect_re, fit.var_eff_w_re, effect.inverse)
+    else:
+        pooled = _figure(fit.mean_effect_fe, fit.var_eff_w_fe, effect.inverse)
+    return pooled | {
         "tau_squared": rounded(max(0.0, fit.tau2)),
         "q": rounded(q),
         "df": df,
         "p": rounded(chi2.sf(q, df)),
-        "i_squared": rounded(1 - df / q if q > df else 0),
+        "i_squared": rounded(i_squared),
     }
 
 
-def _summary_roc(caught: Array, alarmed: Array, pooled_odds: float) -> Json:
-    """Moses and Littenberg's line, unweighted. If it gives no rising curve, the pooled odds ratio is held."""
-    intercept, slope, method = np.log(max(pooled_odds, 1e-4)), 0.0, "constant-odds"
-    if len(caught) >= _FEWEST_FOR_A_CURVE and np.ptp(caught + alarmed) > 1e-9:
-        line = linregress(caught + alarmed, caught - alarmed)
+def _summary_roc(logit_tpr: Array, logit_fpr: Array, pooled_odds: float) -> Json:
+    """Fit Moses and Littenberg's summary ROC curve, unweighted. If it does not rise, use the pooled odds ratio's."""
+    method = "constant-odds"
+    intercept = np.log(max(pooled_odds, 1e-4))
+    slope = 0.0
+    if len(logit_tpr) >= _FEWEST_FOR_A_CURVE and np.ptp(logit_tpr + logit_fpr) > 1e-9:
+        line = linregress(logit_tpr + logit_fpr, logit_tpr - logit_fpr)
         if abs(line.slope) < 1:
-            intercept, slope, method = line.intercept, line.slope, "moses-littenberg"
+            method = "moses-littenberg"
+            intercept = line.intercept
+            slope = line.slope
     x = expit(np.linspace(-12, 12, 481))
     y = expit((intercept + (1 + slope) * logit(x)) / (1 - slope))
     return {
@@ -113,15 +150,21 @@ def _summary_roc(caught: Array, alarmed: Array, pooled_odds: float) -> Json:
     }
 
 
-def _exact_spearman(x: Array, y: Array) -> tuple[float, float]:
-    """The usual approximation gives three sites in a row a p of 0."""
+def _spearman(x: Array, y: Array) -> tuple[float, float]:
+    """Return Spearman's correlation and its p-value.
+
+    For a few sites the test is by every permutation, since the usual approximation gives three in a row a p of 0.
+    """
+    if len(x) > _MOST_FOR_AN_EXACT_TEST:
+        correlation, p_value = spearmanr(x, y)
+        return correlation, p_value
     ours, theirs = (rankdata(values) - (len(x) + 1) / 2 for values in (x, y))
     correlations = np.array(list(permutations(ours))) @ theirs / np.sqrt((ours @ ours) * (theirs @ theirs))
     return correlations[0], np.mean(np.abs(correlations) >= abs(correlations[0]) - 1e-9)
 
 
-def _figure(mean: float, variance: float, back: Callable[[Array], Array]) -> Json:
-    value, *ends = back(mean + np.append(0, _ENDS) * np.sqrt(variance))
+def _figure(mean: float, variance: float, inverse: Callable[[Array], Array]) -> Json:
+    value, *ends = inverse(mean + np.append(0, _NORMAL_QUANTILES) * np.sqrt(variance))
     return {"value": float(f"{value:.5g}"), "interval": [float(f"{end:.5g}") for end in ends]}
 
 
