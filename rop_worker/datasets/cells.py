@@ -17,7 +17,7 @@ _NUMBER = r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?"
 
 def _words(meanings: Mapping[T, str]) -> dict[str, T]:
     """Turn a table of meanings, each with its spellings, into a table of spellings."""
-    words = {}
+    words: dict[str, T] = {}
     for meaning, spellings in meanings.items():
         words |= dict.fromkeys(spellings.split(), meaning)
     return words

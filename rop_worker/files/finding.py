@@ -48,6 +48,7 @@ _VIDEO = re.compile(
 _ENCODED_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{60,76}+\s*+){30}|\\pict\b")  # In mail, HTML, XML or RTF.
 _OFFICE_TEXT = re.compile(r".*(?:\.xml|\.rels|\.rdf|\.vml|/)|mimetype|.*(?:thumbnail\.\w+|printerSettings\d*\.bin)")
 _MASK_NAME = re.compile(r".*\.(?:ridge|vessels|disc)\.png")
+_PNG_COLOUR_TYPE = slice(25, 26)  # Its byte in a PNG's header.
 _OWN_PDF = re.compile(rb"/Creator \(rop(?:-|\\055)worker ")
 
 
@@ -60,9 +61,9 @@ class Content(Enum):
 
 
 def find_files(paths: Iterable[Path], passed_over: Callable[[Path], None] = lambda _: None) -> list[Path]:
-    """Each named file, and all under each named folder that is or may hold an image, once each.
+    """List each named file, and each file under a named folder that may hold an image, once each.
 
-    What cannot be read is among them, even a folder. `passed_over` is called with each file that cannot show an eye,
+    What cannot be read is listed too, even a folder. `passed_over` is called with each file that cannot show an eye,
     such as plain text. Litter, DICOMDIR and our own PDFs and masks are left out without a word.
     """
     files: dict[str, Path] = {}
@@ -78,7 +79,7 @@ def find_files(paths: Iterable[Path], passed_over: Callable[[Path], None] = lamb
 
 
 def content_of(path: Path, name: PurePath) -> Content:
-    """What a file may be. Its `name` is the one that its user knows, which an upload's path is not."""
+    """Judge whether a file may show an eye. `name` is the one that its user knows, which an upload's path is not."""
     try:
         if any(LITTER_FOLDERS.fullmatch(part) for part in name.parts) or _is_litter_or_ours(path, name):
             return Content.LITTER
@@ -88,17 +89,20 @@ def content_of(path: Path, name: PurePath) -> Content:
 
 
 def header_of_file(path: Path) -> Header | None:
-    """The header of a DICOM file. None for any other file, and for one that is cut off before it names its study."""
+    """Read a DICOM file's header. Return None for any other file, and for one cut off before it names its study."""
     try:
-        header = None if is_photograph(path) else read_header(path)
+        if is_photograph(path):
+            return None
+        header = read_header(path)
     except (DicomError, OSError):
         return None
-    is_cut_off = header and not (header.study_uid or header.rows or header.sop_class_uid in NO_IMAGE_CLASSES)
-    return None if is_cut_off else header  # What is left of its header could put it in the wrong exam.
+    if not (header.study_uid or header.rows or header.sop_class_uid in NO_IMAGE_CLASSES):
+        return None  # What is left of its header could put it in the wrong exam.
+    return header
 
 
 def refusal_of_file(path: Path, name: PurePath | None = None) -> Refusal:
-    """Why a file that is neither a photograph nor readable DICOM is not graded."""
+    """Return the reason why a file that is neither a photograph nor readable DICOM is not graded."""
     try:
         start = start_of(path)
     except OSError:
@@ -109,18 +113,22 @@ def refusal_of_file(path: Path, name: PurePath | None = None) -> Refusal:
         return Refusal.VIDEO
     if b"%PDF-" in start or _office_parts(path):
         return Refusal.IN_DOCUMENT
-    return Refusal.UNDECODABLE if _is_named_as_an_image(name or path) else Refusal.UNSUPPORTED
+    if _is_named_as_an_image(name or path):
+        return Refusal.UNDECODABLE
+    return Refusal.UNSUPPORTED
 
 
 def refusal_for(error: DicomError) -> Refusal:
-    """The refusal of a file whose content has raised this error."""
+    """Return the refusal of a file whose content has raised this error."""
     if isinstance(error, OverLimitError):
         return Refusal.OVER_LIMIT
-    return Refusal.DAMAGED if isinstance(error, DamagedError) else Refusal.UNDECODABLE
+    if isinstance(error, DamagedError):
+        return Refusal.DAMAGED
+    return Refusal.UNDECODABLE
 
 
 def in_full(path: Path) -> Path:
-    """The path with the names of the folders that `.` and `..` stand for. A link keeps its own name."""
+    """Return the absolute path, with the folders that `.` and `..` stand for. A link keeps its own name."""
     return Path(os.path.normpath(path.absolute()))
 
 
@@ -156,7 +164,7 @@ def _is_litter_or_ours(path: Path, name: PurePath) -> bool:
     if _LITTER_FILES.fullmatch(name.name):
         return not start.startswith(PICTURE_STARTS)
     if _MASK_NAME.fullmatch(name.name):
-        return start.startswith(PNG_START) and start[25:26] == b"\0"  # Grey, as masks are written.
+        return start.startswith(PNG_START) and start[_PNG_COLOUR_TYPE] == b"\0"  # Grey, as masks are written.
     return start.startswith(b"%PDF-") and _OWN_PDF.search(read_whole(path)) is not None
 
 
@@ -169,7 +177,8 @@ def _may_show_an_eye(path: Path, name: PurePath) -> bool:
     if b"%PDF-" in start:
         pdf = read_whole(path)
         return b"%%EOF" not in pdf[-START_BYTES:] or holds_photographs(pdf)
-    if parts := _office_parts(path):
+    parts = _office_parts(path)
+    if parts:
         return not all(_OFFICE_TEXT.fullmatch(part) for part in parts)
     if _is_named_as_an_image(name) or not _is_text(start):  # A failed download leaves text under the image's name.
         return True
@@ -186,10 +195,12 @@ def _is_named_as_an_image(path: PurePath) -> bool:
 
 
 def _office_parts(path: Path) -> list[str]:
-    """The names inside a Word, Excel or OpenDocument file; none for any other."""
+    """List the names inside a Word, Excel or OpenDocument file. Any other file has none."""
     try:
         with blaming_the_content(), zipfile.ZipFile(path) as archive:
             names = archive.namelist()
     except UndecodableError:
         return []
-    return names if {"[Content_Types].xml", "mimetype"} & set(names) else []
+    if "[Content_Types].xml" in names or "mimetype" in names:
+        return names
+    return []

@@ -40,11 +40,12 @@ TIFF_STARTS = (b"II*\0", b"MM\0*")
 
 START_BYTES = 1024
 _JPEG_HEADER_BYTES = 2**20
-_MP_ENTRIES = 0xB002
-_PNG_DEPTH = 24  # The byte that gives the bits of a sample.
+_MP_ENTRIES = 0xB002  # The tag that lists the pictures in a Multi-Picture file.
+_PNG_DEPTH = 24  # The offset of the byte that gives the bits of a sample.
 _NOT_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}  # Pillow knows these, but cannot decode them itself.
 PICTURE_STARTS = (JPEG_START, PNG_START, b"GIF8", *TIFF_STARTS)
 _DICOM = re.compile(rb".{128}DICM|[\x02\x08]\0[\0-\x20]\0|\0\x08\0[\0-\x20][A-Z]{2}", re.DOTALL)
+# For each EXIF orientation, the transposition that shows the picture upright.
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -80,7 +81,7 @@ def is_photograph(path: Path) -> bool:
 
 
 def time_in_exif(path: Path) -> datetime | None:
-    """When a JPEG, PNG or TIFF was taken by its camera's clock, without a zone, if it says. No pixel is decoded."""
+    """Return when a JPEG, PNG or TIFF was taken by its camera's clock, if its EXIF says. No pixel is decoded."""
     try:
         exif = _exif_of(path)
         details = exif.get_ifd(ExifTags.IFD.Exif)
@@ -95,7 +96,8 @@ def _exif_of(path: Path) -> Image.Exif:
     start = start_of(path)
     if start.startswith(JPEG_START):
         with path.open("rb") as file:
-            exif.load(split_exif(file.read(_JPEG_HEADER_BYTES))[1])
+            _, exif_bytes = split_exif(file.read(_JPEG_HEADER_BYTES))
+        exif.load(exif_bytes)
     elif start.startswith(PNG_START):
         with Image.open(path) as image:
             exif.load(image.info.get("exif", b""))  # Its `getexif` would decode the pixels.
@@ -105,7 +107,7 @@ def _exif_of(path: Path) -> Image.Exif:
 
 
 def count_photographs(path: Path) -> int:
-    """How many pictures `read_photographs` gives, and one more if it ends in damage."""
+    """Count the pictures that `read_photographs` gives. Damage that ends the file counts as one more."""
     count = 0
     try:
         with blaming_the_content(), _open(read_whole(path)) as image:
@@ -117,20 +119,20 @@ def count_photographs(path: Path) -> int:
 
 
 def read_photographs(path: Path) -> Iterator[NDArray[np.uint8]]:
-    """Each page as a viewer shows it, rows x columns x RGB. Raises DamagedError at one that is not whole."""
+    """Yield each page as a viewer shows it, rows x columns x RGB. Raises DamagedError at one that is not whole."""
     for decode in page_decoders(path):
         yield decode()
 
 
 def page_decoders(path: Path) -> Iterator[Callable[[], NDArray[np.uint8]]]:
-    """For each of `read_photographs`, a function that decodes it. Call it before the next is taken, or not at all."""
+    """Yield for each page a function that decodes it. Call it before the next is taken, or not at all."""
     content = read_whole(path)
     for image, page in _pages_within_limits(content):
         yield partial(_decode_page, content, image, page)
 
 
 def encoded_pages(path: Path) -> Iterator[EncodedPicture]:
-    """Each of `read_photographs` as a DICOM object keeps it: a plain JPEG as it is, and any other at its full depth."""
+    """Yield each page as a DICOM object keeps it: a plain JPEG as it is, and any other at its full depth."""
     content = read_whole(path)
     for image, page in _pages_within_limits(content):
         rgb = _decode_page(content, image, page)
@@ -142,7 +144,8 @@ def encoded_pages(path: Path) -> Iterator[EncodedPicture]:
             deep = _deep_samples(content, image, page, rgb)
         was_jpeg = content.startswith(JPEG_START) or "jpeg" in str(image.info.get("compression"))
         ratio = rgb.size / len(content) if was_jpeg else None
-        yield EncodedPicture.of(rgb if deep is None else deep, jpeg_ratio=ratio)
+        samples = rgb if deep is None else deep
+        yield EncodedPicture.of(samples, jpeg_ratio=ratio)
 
 
 def _pages_within_limits(content: bytes) -> Iterator[tuple[Image.Image, int]]:
@@ -155,10 +158,9 @@ def _pages_within_limits(content: bytes) -> Iterator[tuple[Image.Image, int]]:
 
 
 def _deep_samples(content: bytes, image: Image.Image, page: int, rgb: NDArray[np.uint8]) -> NDArray[np.uint16] | None:
-    """A page's 16-bit samples as RGB, if it has them. Pillow keeps only the upper 8 bits of a colour."""
+    """Return a page's 16-bit samples as RGB, if it has them. Pillow keeps only the upper 8 bits of a colour."""
     if image.mode.startswith("I;16"):
-        turn = _UPRIGHT.get(_orientation(image))
-        grey = np.asarray(image if turn is None else image.transpose(turn), np.uint16)
+        grey = np.asarray(_upright(image, _orientation(image)), np.uint16)
         return np.dstack([grey, grey, grey])
     is_deep_png = image.format == "PNG" and content[_PNG_DEPTH] == 16
     is_deep_tiff = isinstance(image, TiffImageFile) and 16 in image.tag_v2.get(ExifTags.Base.BitsPerSample, ())
@@ -171,26 +173,37 @@ def _deep_samples(content: bytes, image: Image.Image, page: int, rgb: NDArray[np
     if not pages:
         return None
     deep = np.asarray(pages[0][..., ::-1], np.uint16)
-    return deep if np.array_equal(deep >> 8, rgb) else None  # What is kept must be what `rop grade` sees.
+    if not np.array_equal(deep >> 8, rgb):  # What is kept must be what `rop grade` sees.
+        return None
+    return deep
 
 
 def _decode_page(content: bytes, image: Image.Image, page: int) -> NDArray[np.uint8]:
     with blaming_the_content():
         if image.format == "JPEG2000":
             check_jpeg_2000_is_whole(content)
-        is_jpeg = page == 0 and content.startswith(JPEG_START)
-        rgb = _to_rgb(Image.fromarray(decode_lossy_jpeg(content)[0]) if is_jpeg else image)
+        decoded = image
+        if page == 0 and content.startswith(JPEG_START):
+            pixels, _ = decode_lossy_jpeg(content)
+            decoded = Image.fromarray(pixels)
+        rgb = _to_rgb(decoded)
         check_not_filled(np.asarray(rgb))
-        turn = _UPRIGHT.get(_orientation(image))
-        return np.asarray(rgb if turn is None else rgb.transpose(turn))
+        return np.asarray(_upright(rgb, _orientation(image)))
+
+
+def _upright(image: Image.Image, orientation: int) -> Image.Image:
+    if orientation not in _UPRIGHT:
+        return image
+    return image.transpose(_UPRIGHT[orientation])
 
 
 def read_photograph(path: Path) -> NDArray[np.uint8]:
-    """The first of `read_photographs`."""
+    """Read a file's first page, as `read_photographs` gives it."""
     return next(read_photographs(path))
 
 
 def start_of(path: Path) -> bytes:
+    """Read the first bytes of a file, which tell its format."""
     if path.is_fifo():  # Opening it would wait for a writer.
         return b""
     with path.open("rb") as file:
@@ -198,13 +211,14 @@ def start_of(path: Path) -> bytes:
 
 
 def read_whole(path: Path) -> bytes:
-    """Decoders work on this and not on the file, since they would report a failed read as damage."""
+    """Read a file within the size limit. Decoders get these bytes, or they would report a failed read as damage."""
     check_object_size(path.stat().st_size)
     return path.read_bytes()
 
 
 @contextmanager
 def blaming_the_content() -> Iterator[None]:
+    """Turn a decoder's own errors into DamagedError or OverLimitError. A failure to read the file stays an OSError."""
     try:
         yield
     except (DicomError, MemoryError):
@@ -235,7 +249,7 @@ def _open(content: bytes) -> Image.Image:
 
 
 def _pages(image: Image.Image) -> Iterator[int]:
-    """Turn to each page that is not the thumbnail of another."""
+    """Move the image to each page that is not the thumbnail of another, and yield that page's number."""
     yield 0
     for page in range(1, MAX_FRAMES + 1):
         try:
@@ -262,7 +276,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _orientation(image: Image.Image) -> int:
-    """Only this field is read, so that no other can spoil the picture."""
+    """Read the EXIF orientation. No other field is read, so that none can spoil the picture."""
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, TypeError, ValueError, struct.error):

@@ -47,9 +47,9 @@ class OwnNames:
 
 
 def side_from_name(path: PurePath, own: OwnNames | None = None) -> Laterality | None:
-    """The side that a whole word of the file's name gives, or its folder's whole name: `OD_1.jpg`, `left/2.png`.
+    """Return the side that a word of the file's name gives, or its folder's whole name: `OD_1.jpg`, `left/2.png`.
 
-    The infant's `own` IDs and names give none.
+    The infant's `own` IDs and names give no side. Neither does a path that names both sides.
     """
     stem = _as_first_typed(path.stem)
     folder = _as_first_typed(path.parent.name)
@@ -57,13 +57,18 @@ def side_from_name(path: PurePath, own: OwnNames | None = None) -> Laterality | 
         stem = own.hidden_in(stem)
         folder = own.hidden_in(folder)
     found = _SIDE_IN_NAME.findall(stem) or _RE_OR_LE.findall(stem)
-    words = {word.lower() for groups in found for word in groups}
-    sides = {side for side, names in _SIDES.items() if words & names or side is side_of_folder(PurePath(folder))}
+    words: set[str] = set()
+    for groups in found:
+        words.update(word.lower() for word in groups)
+    sides = {side for side, names in _SIDES.items() if words & names}
+    folder_side = side_of_folder(PurePath(folder))
+    if folder_side:
+        sides.add(folder_side)
     return sides.pop() if len(sides) == 1 else None
 
 
 def side_of_folder(folder: PurePath) -> Laterality | None:
-    """The side that a folder is named for."""
+    """Return the side that a folder is named for, if any."""
     name = _as_first_typed(folder.name)
     if name == "Le":  # A surname.
         return None
@@ -72,16 +77,22 @@ def side_of_folder(folder: PurePath) -> Laterality | None:
 
 
 def _without_id(patient_id: str, text: str) -> str:
-    """The ID's punctuation may be changed or left out, as in `R17` or `R_17` for `R-17`."""
+    """Replace a patient ID in a text. Its punctuation may be changed or left out, as in `R17` or `R_17` for `R-17`."""
     parts = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", patient_id))
     if not _LETTERS.search(patient_id) or not parts:
         return text
-    before = r"(?<!\d)" if parts[0][0].isdigit() else r"(?<![a-z])"
-    after, neutral = (r"(?!\d)", "0") if parts[-1][-1].isdigit() else (r"(?![a-z])", "x")
+    characters = "".join(parts)
+    before = r"(?<!\d)" if characters[0].isdigit() else r"(?<![a-z])"
+    if characters[-1].isdigit():
+        after = r"(?!\d)"
+        neutral = "0"
+    else:
+        after = r"(?![a-z])"
+        neutral = "x"
     return re.sub(before + r"[\W_]*".join(parts) + after, neutral, text, flags=re.IGNORECASE)
 
 
 def _as_first_typed(name: str) -> str:
-    """A name in ordinary letters, without stray spaces or what a file manager adds to a copy's."""
+    """Return a name in ordinary letters, without stray spaces or what a file manager adds to a copy's name."""
     plain = unicodedata.normalize("NFKC", name).strip()
     return _MARK_OF_COPY.sub("", plain)

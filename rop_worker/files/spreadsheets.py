@@ -38,7 +38,7 @@ class TableRow(NamedTuple):
     cells: dict[str, str]  # By `column_name`. Every column of the table is a key.
 
     def read(self, path: Path, column: str, parse: Callable[[str], T]) -> T:
-        """A cell, or an empty one if there is no such column. A ValueError is told with its line and column."""
+        """Parse a cell, which is empty if there is no such column. A ValueError gets its line and column added."""
         try:
             return parse(self.cells.get(column, ""))
         except ValueError as error:
@@ -54,7 +54,7 @@ class Sheet(NamedTuple):
     merged: list[tuple[int, int, int]]  # The column, from 0, and the first and last line of each merged cell.
 
     def filled_lines(self) -> list[tuple[int, list[str]]]:
-        """The lines, with the value of a cell that is merged downwards repeated in each."""
+        """Return the lines, with the value of a cell that is merged downwards repeated in each."""
         numbers = [number for number, _ in self.lines]
         filled = {number: list(cells) for number, cells in self.lines}
         filled_to: dict[int, int] = {}
@@ -78,7 +78,7 @@ def read_table(
     one_of: Collection[str] = (),
     errors: str = "strict",
 ) -> list[TableRow]:
-    """The rows of a CSV or XLSX file, under the first line that names every `required` column and `one_of`.
+    """Read the rows of a CSV or XLSX file, below the first line that names every `required` column and any `one_of`.
 
     `aliases` gives a column's other names, best first; they count only where it does not go by its own.
     """
@@ -86,7 +86,11 @@ def read_table(
 
     def names_of(titles: Sequence[str]) -> list[str]:
         names = _renamed([column_name(title) for title in titles], spellings)
-        return names if set(required) <= set(names) and (not one_of or set(one_of) & set(names)) else []
+        if not set(required) <= set(names):
+            return []
+        if one_of and not set(one_of) & set(names):
+            return []
+        return names
 
     found = find_header(readings(path, errors=errors), names_of)
     if found is None:
@@ -98,26 +102,29 @@ def read_table(
     return [_record(path, line, names, cells) for line, cells in lines if cells != titles]
 
 
-def cell_at(cells: Sequence[str], place: int) -> str:
-    """A line's cell, which is empty beyond the line's end."""
-    return cells[place] if place < len(cells) else ""
+def cell_at(cells: Sequence[str], index: int) -> str:
+    """Return a line's cell at an index. Beyond the line's end it is empty."""
+    return cells[index] if index < len(cells) else ""
 
 
 def letters(name: str) -> str:
-    """A name without its case, spaces and punctuation."""
+    """Return a name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def column_name(title: str) -> str:
-    """`Plus score (1-9)` is `plus_score`."""
-    return "_".join(re.findall(r"[^\W_]+", _HINT.sub("", unicodedata.normalize("NFKC", title).casefold())))
+    """Return the name that a heading goes by: `Plus score (1-9)` becomes `plus_score`."""
+    plain = unicodedata.normalize("NFKC", title).casefold()
+    words = re.findall(r"[^\W_]+", _HINT.sub("", plain))
+    return "_".join(words)
 
 
 def find_header(candidates: Iterable[Lines], recognise: Callable[[list[str]], T]) -> tuple[list[str], T, Lines] | None:
-    """The first line that `recognise` makes something of, what it made, and the lines below."""
+    """Find the first line for which `recognise` gives a result. Return that line, the result, and the lines below."""
     for lines in candidates:
         for _, titles in islice(lines, _MAX_TITLE_LINES):
-            if columns := recognise(titles):
+            columns = recognise(titles)
+            if columns:
                 return titles, columns, lines
     return None
 
@@ -130,7 +137,7 @@ def is_workbook(path: Path) -> bool:
 def readings(
     path: Path, *, errors: str = "strict", name: str = "", max_megabytes: int = MAX_MEGABYTES
 ) -> Iterator[Lines]:
-    """Each place that a table may be: a workbook's sheets, or a CSV file cut at each separator.
+    """Yield the lines of each table that a file may hold: a workbook's sheets, or a CSV file split at each separator.
 
     Messages call the file `name`, if one is given.
     """
@@ -164,7 +171,8 @@ def _csv_lines(text: str, separator: str, name: str) -> Lines:
                 if written != [_END]:
                     raise UserError(f"{name} has a quotation mark that is never closed, on line {line}")
                 return
-            if any(cells := [cell.strip() for cell in written]):
+            cells = [cell.strip() for cell in written]
+            if any(cells):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error:
@@ -172,7 +180,7 @@ def _csv_lines(text: str, separator: str, name: str) -> Lines:
 
 
 def read_sheets(path: Path, name: str, max_megabytes: int) -> list[Sheet]:
-    """Every sheet of a workbook. Messages call the file `name`."""
+    """Read every sheet of a workbook. Messages call the file `name`."""
     from openpyxl.reader.excel import ExcelReader  # Slow to import, and CSV files do not need it.
 
     try:
@@ -192,7 +200,10 @@ def read_sheets(path: Path, name: str, max_megabytes: int) -> list[Sheet]:
 
 
 def _sheet(sheet: Any, xml: bytes) -> Sheet:
-    """openpyxl gives merged cells only outside its read-only mode, where it makes an object of each cell in them."""
+    """Read one sheet. Its merged cells come from its XML, since openpyxl's read-only mode does not give them.
+
+    The other mode would make an object of every cell in a merged range.
+    """
     from openpyxl.utils import range_boundaries
 
     sheet.reset_dimensions()  # Some writers declare too few rows, or a million.
@@ -206,10 +217,10 @@ def _sheet(sheet: Any, xml: bytes) -> Sheet:
 
 
 def _texts(row: Sequence[Any]) -> list[str]:
-    """A row's cells. A border or a colour alone can stretch a row to 16,384 of them, and those are left off."""
+    """Return a row's cells as text. A border or a colour can stretch a row to 16,384 cells, which are left off."""
     if not row:  # A sheet may have a million of these.
         return []
-    filled_to = max((place + 1 for place, cell in enumerate(row) if cell.value is not None), default=0)
+    filled_to = max((index + 1 for index, cell in enumerate(row) if cell.value is not None), default=0)
     return [_text(cell) for cell in row[: max(filled_to, _USUAL_WIDTH)]]
 
 
@@ -221,21 +232,25 @@ def _text(cell: Any) -> str:
         value = int(value)
     if type(value) is int and value >= 0:
         return _whole_number(value, cell.number_format)
-    return "" if value is None else str(value).strip()
+    if value is None:
+        return ""
+    return str(value).strip()
 
 
 def _whole_number(value: int, number_format: str) -> str:
-    """As the cell shows it, if its format pads it with zeros as for an ID."""
+    """Return a number as the cell shows it, with any zeros that its format pads it with, as for an ID."""
     if value >= _EXACT_BELOW:
         return f"{Decimal(value):.14E}"
-    parts = _FORMAT_PART.findall(number_format) if number_format.count("0") > 2 else []
+    if number_format.count("0") <= 2:
+        return str(value)
+    parts = _FORMAT_PART.findall(number_format)
     if "0" not in parts or "".join(parts) != number_format:
         return str(value)
     digits = str(value).zfill(parts.count("0"))
     remaining = parts.count("0")
     shown = ""
     for part in parts:
-        if part == "0":  # The first zero takes the digits that the format has no place for.
+        if part == "0":  # The first zero takes the digits that the format has no index for.
             remaining -= 1
             taken = len(digits) - remaining
             shown += digits[:taken]
@@ -246,11 +261,16 @@ def _whole_number(value: int, number_format: str) -> str:
 
 
 def _renamed(names: list[str], spellings: Mapping[str, Sequence[str]]) -> list[str]:
-    letters = [name.replace("_", "") for name in names]
+    """Give each known column its own name, in place of the best of its spellings that the table has."""
+    written = [name.replace("_", "") for name in names]
+    renamed = list(names)
     for name, others in spellings.items():
-        best = next((word for other in others if (word := column_name(other).replace("_", "")) in letters), None)
-        names = [name if word == best else old for old, word in zip(names, letters, strict=True)]
-    return names
+        candidates = (column_name(other).replace("_", "") for other in others)
+        best = next((word for word in candidates if word in written), None)
+        for index, word in enumerate(written):
+            if word == best:
+                renamed[index] = name
+    return renamed
 
 
 def _record(path: Path, line: int, names: list[str], written: list[str]) -> TableRow:

@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,6 +29,15 @@ if TYPE_CHECKING:
     from rop_worker.config.settings import Settings
     from rop_worker.local.typed_patient import TypedPatient
     from rop_worker.pipeline.grade.pool import GradingPool
+
+
+@dataclass(frozen=True)
+class _Outputs:
+    """What `rop grade` writes and prints."""
+
+    reports: Path | None
+    masks: Path | None
+    as_json: bool
 
 
 def grade(
@@ -62,7 +72,7 @@ def grade(
 
             details = details_from_options(name, sex, born, gestation, weight)
             typed = TypedPatient(printable(patient.strip()), details, typed_date(on, "--on"))
-        _grade(settings, pool, paths, typed, out, masks, as_json=as_json, each=each)
+        _grade(settings, pool, paths, typed, _Outputs(out, masks, as_json), each=each)
 
 
 def _grade(
@@ -70,10 +80,8 @@ def _grade(
     pool: "GradingPool",
     paths: list[Path],
     typed: "TypedPatient | None",
-    out: Path | None,
-    masks: Path | None,
+    outputs: _Outputs,
     *,
-    as_json: bool,
     each: bool,
 ) -> None:
     with loading():  # While the pool loads the model.
@@ -90,19 +98,22 @@ def _grade(
         exams = find_exams(paths, each=each, passed_over=mention_passed_over)
         if typed:
             typed.check([exam.headers for exam in exams], settings.today())
-        for folder in filter(None, (out, masks)):
+        for folder in filter(None, (outputs.reports, outputs.masks)):
             folder.mkdir(parents=True, exist_ok=True)
-        frames = sum(file.header.frames if file.header else 1 for exam in exams for file in exam.files)
+        frames = 0
+        for exam in exams:
+            for file in exam.files:
+                frames += file.header.frames if file.header else 1
         pool.cores = min(pool.cores, max(1, frames))
         with pool, tempfile.TemporaryDirectory() as scratch:
             graded = grade_exams(exams, pool, typed)
-            reports = LocalReports(site, pool.version, Path(scratch), masks, typed)
+            reports = LocalReports(site, pool.version, Path(scratch), outputs.masks, typed)
             for exam in exams:
                 document = reports.document(exam, graded)
                 result = result_of(document) | {"model": document.model_version}
                 lines = as_text(document)
-                if out:
-                    pdf = out / f"{exam.name}.pdf"
+                if outputs.reports:
+                    pdf = outputs.reports / f"{exam.name}.pdf"
                     result["report"] = str(pdf)
                     lines.append(f"Report: {pdf}")
                     with replacing(pdf) as draft:
@@ -110,10 +121,13 @@ def _grade(
                     with replacing(pdf.with_suffix(".json")) as draft:
                         draft.write_text(json.dumps(result) + "\n")
                 reports.forget_pictures(document)
-                print(json.dumps(result) if as_json else "\n".join(map(printable, [*lines, ""])), flush=True)
+                if outputs.as_json:
+                    print(json.dumps(result), flush=True)
+                else:
+                    print("\n".join(map(printable, lines)), end="\n\n", flush=True)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise UserError(f"{error.filename}: {error.strerror}") from error
-    if not as_json:
+    if not outputs.as_json:
         print(PRELIMINARY_NOTICE)

@@ -58,7 +58,7 @@ def fingerprint_rows(
 
 def find_copies(photographs: Sequence[IdentifiedRow]) -> list[list[IdentifiedRow]]:
     """Group the rows into one list for each distinct photograph. Copies share a digest, or have near fingerprints."""
-    distinct = set()
+    distinct: set[int] = set()
     for photograph in photographs:
         distinct.update(photograph.fingerprints)
     fingerprints = list(distinct)
