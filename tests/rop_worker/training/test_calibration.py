@@ -8,7 +8,7 @@ from rop_worker.grading.bundle.folder import read_card
 from rop_worker.grading.decide.grades import CalibratedOutputs
 from rop_worker.grading.measure.vessels import QuadrantVessels, Vessels
 from rop_worker.grading.results import OUTPUTS, STAGE_OUTPUTS
-from rop_worker.training.calibration import MISS_RATES, calibrate, normal_below, fit_temperature
+from rop_worker.training.calibration import MISS_RATES, calibrate, fit_temperature, normal_below
 from rop_worker.training.grading_network.targets import stage_targets
 
 STAGES = dict.fromkeys(STAGE_OUTPUTS[:2], Basis.EXPERT_LABELLED)
