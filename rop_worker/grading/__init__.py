@@ -1,1 +1,1 @@
-"""From a photograph to its findings. Only `networks` and parts of `inference` import torch."""
+"""From a photograph to its findings. Only `networks`, `format1.network` and parts of `inference` import torch."""

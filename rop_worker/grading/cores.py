@@ -12,40 +12,50 @@ _MOST_CORES = 32  # The one process that receives and keeps the ledger cannot fe
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """Those it may be scheduled on, or fewer under a container's CPU quota or, as with `nproc`, OMP_NUM_THREADS."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of cores that this process may be scheduled on.
+
+    A container's CPU quota lowers it. So does OMP_NUM_THREADS, as it does for `nproc`.
+    """
+    limits = [_schedulable_cores()]
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(
-        [
-            allowed,
-            int(asked) if asked.isdecimal() and int(asked) else allowed,
-            *(math.ceil(quota) for quota in _quotas(root)),
-        ]
-    )
+    if asked.isdecimal() and int(asked) > 0:
+        limits.append(int(asked))
+    for quota, period in _cgroup_limits(root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]):
+        limits.append(math.ceil(int(quota) / int(period)))
+    return min(limits)
 
 
 def cores_to_work_with(root: Path = Path("/")) -> int:
-    """The usable cores, as far as there is memory for their processes. It is the default of the setting `threads`."""
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = [int(limit) for (limit,) in _limits(root, "memory", ["memory.limit_in_bytes"], ["memory.max"])]
-    affordable = max(_FEWEST_CORES, round(min([installed, *limits]) / _BYTES_PER_CORE))
+    """Return the usable cores, as far as there is memory for their processes. The setting `threads` defaults to it."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for (limit,) in _cgroup_limits(root, "memory", ["memory.limit_in_bytes"], ["memory.max"]):
+        memory = min(memory, int(limit))
+    affordable = max(_FEWEST_CORES, round(memory / _BYTES_PER_CORE))
     return min(usable_cores(root), affordable, _MOST_CORES)
 
 
-def _quotas(root: Path) -> Iterator[float]:
-    """In cores."""
-    for quota, period in _limits(root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]):
-        yield int(quota) / int(period)
+def _schedulable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # macOS lacks it.
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
-def _limits(root: Path, controller: str, version_1: list[str], version_2: list[str]) -> Iterator[list[str]]:
-    """The words of these files, for the process's control group and each above it that sets a limit."""
+def _cgroup_limits(root: Path, controller: str, version_1: list[str], version_2: list[str]) -> Iterator[list[str]]:
+    """Yield the words of a limit's files, for the process's control group and each above it that sets the limit.
+
+    The files have different names in versions 1 and 2 of control groups.
+    """
     groups = root / "proc/self/cgroup"
-    for line in groups.read_text().splitlines() if groups.exists() else []:
+    if not groups.exists():
+        return
+    for line in groups.read_text().splitlines():
         _, controllers, name = line.split(":", 2)
-        if controllers and controller not in controllers.split(","):
+        if not controllers:
+            files = version_2
+        elif controller in controllers.split(","):
+            files = version_1
+        else:
             continue
-        files = version_1 if controllers else version_2
         group = Path(name.lstrip("/"))
         for level in (group, *group.parents):  # A container sees its own group at the top, whatever its name.
             folder = root / "sys/fs/cgroup" / controllers / level

@@ -1,4 +1,4 @@
-"""What the grader hands back. Free of torch, so any process can hold these."""
+"""What the grader hands back, and the names of what the networks give. Any process can import this quickly."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -6,15 +6,18 @@ from enum import StrEnum
 from rop_clinical import ImageFindings
 
 MASKS = ("ridge", "vessels", "disc")
-MAPS = (*MASKS, "fovea")  # What the network draws.
-# Its outputs. One for a stage asks "is this ROP that bad, or worse?"
+MAPS = (*MASKS, "fovea")  # What the grading network draws.
+
+# The grading network's outputs, each one logit. That of a stage asks "is this ROP of that stage, or worse?"
 STAGE_OUTPUTS = ("stage-2", "stage-3", "stage-4", "stage-5")
 PLUS_OUTPUTS = ("pre-plus", "plus")
 LABELLED_OUTPUTS = ("rop", *STAGE_OUTPUTS, *PLUS_OUTPUTS, "aggressive", "laser", "poor")
-# These learn from altered photographs, and from those of adults and of lasered eyes that a manifest does not list.
+# The guards say that a picture shows laser scars, shows some other lesion, is no infant's retina, or has misread
+# colours. They learn from altered photographs, and from those of adults and of lasered eyes, with no manifest.
 GUARD_OUTPUTS = ("scars", "lesion", "foreign", "misread")
-PLUS_SCORE = "plus-score"  # The one output that is a number: half the score's distance from 5.
+PLUS_SCORE = "plus-score"  # The one output that is not a logit. It is (score - 5) / 2, for a score of 1-9.
 OUTPUTS = (*LABELLED_OUTPUTS, *GUARD_OUTPUTS, PLUS_SCORE)
+
 # The published detector's nine classes, and `ridge` for stages 1-3 undivided. A trained detector relies on the order.
 BOX_CLASSES = ("stage-1", "stage-2", "stage-3", "stage-4", "stage-5", "plus", "disc", "fovea", "laser", "ridge")
 
@@ -29,6 +32,8 @@ class OperatingPoint(StrEnum):
 
 @dataclass(frozen=True)
 class GradedImage:
+    """The findings of one frame, with the pictures and the vessels' trace that are stored beside them."""
+
     findings: ImageFindings
     size: tuple[int, int]  # Columns and rows of the source frame.
     preview: bytes  # JPEG of the whole frame, at most 640 pixels on its longer side.

@@ -20,8 +20,8 @@ class SecondOpinion:
     operating_point: OperatingPoint
     view: View
     boxes: Sequence[Box]  # The detector's, in the pixels of the view.
-    severity_logits: Array | None  # The classifier's, as is the next.
-    activation_map: Array | None
+    severity_logits: Array | None  # The classifier's.
+    activation_map: Array | None  # Where the classifier sees disease.
 
     def with_landmarks(self, structures: Structures) -> Structures:
         """Add the detector's disc and fovea. Call this before measuring, since zone and plus start from them."""

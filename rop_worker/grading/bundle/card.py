@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from rop_clinical import Basis, PlusCutOffs, Severity
+from rop_worker.grading.networks.shape import BACKBONE_ARCHITECTURE, BACKBONE_BLOCKS, LARGEST_GRID, SMALLEST_GRID
 from rop_worker.grading.results import OperatingPoint
 
 FORMAT_VERSION: Literal[2] = 2
 
 Architecture = Annotated[str, Field(pattern=r"^\w+$")]  # A name in timm.
+# One threshold for each operating point.
 ByPoint = Annotated[dict[OperatingPoint, float], Field(min_length=len(OperatingPoint))]
 
 
@@ -19,6 +21,8 @@ class _Frozen(BaseModel):
 
 
 class BackbonePin(_Frozen):
+    """Which pretrained backbone a bundle needs, and where to fetch it."""
+
     architecture: Literal["vit_small_patch14_dinov2"]
     repository: str  # On the Hugging Face hub.
     revision: str  # Its commit there.
@@ -26,7 +30,7 @@ class BackbonePin(_Frozen):
 
 
 BACKBONE = BackbonePin(
-    architecture="vit_small_patch14_dinov2",
+    architecture=BACKBONE_ARCHITECTURE,
     repository="timm/vit_small_patch14_dinov2.lvd142m",
     revision="4610ca143709d58a633b6397a74412c2c3842454",
     sha256="04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081",
@@ -34,18 +38,35 @@ BACKBONE = BackbonePin(
 
 
 class Preprocessing(_Frozen):
+    """How the views were prepared in training. A card is refused unless `preprocess.view` prepares them alike."""
+
     view_size: int = Field(ge=512, le=512)
     illumination_sigma: float = Field(ge=20, le=20)
-    backbone_grid: int = Field(ge=4, le=37)
+    backbone_grid: int = Field(ge=SMALLEST_GRID, le=LARGEST_GRID)  # The backbone's patches across a view.
 
 
 class NetworkCard(_Frozen):
-    depth: int = Field(ge=1, le=12)  # The backbone's blocks that it uses,
-    frozen: int = Field(ge=0, le=12)  # and those of them that it uses unchanged.
+    """How much of the backbone the grading network uses."""
+
+    depth: int = Field(ge=1, le=BACKBONE_BLOCKS)  # The number of blocks that it uses.
+    frozen: int = Field(ge=0, le=BACKBONE_BLOCKS)  # The number of those that training leaves unchanged.
+
+
+class Output(_Frozen):
+    """The calibration of a yes-or-no output. Its logit, scaled and shifted, gives a probability."""
+
+    basis: Basis
+    scale: float = 1.0
+    bias: float = 0.0
+    cut: float = Field(default=0.5, ge=0, le=1)  # The threshold: the probability from which the answer is yes.
+    doubt: float = Field(default=0.05, ge=0, le=0.5)  # The other answer stays possible while it is this likely.
 
 
 class Format1Card(_Frozen):
-    """What the networks of a format 1 bundle need besides their weights. A linear rule ends with its bias."""
+    """What the networks of a format 1 bundle need besides their weights. Only the package `format1` reads it.
+
+    A linear rule is its weights and then its bias.
+    """
 
     rop_rule: list[float] = Field(min_length=4, max_length=4)
     stage_rule: list[float] = Field(min_length=6, max_length=6)
@@ -54,14 +75,17 @@ class Format1Card(_Frozen):
     clear_ridge_above: float
     unfamiliar_above: float
     foreign_above: float
-    learnt: list[str]  # The outputs that its label heads give.
+    learnt: list[str]  # The outputs that its label heads give in place of the linear rules.
 
 
 class Spread(_Frozen):
+    """The mean and standard deviation of a measure."""
+
     mean: float
     deviation: float = Field(gt=0)
 
     def z(self, value: float) -> float:
+        """Return how many standard deviations a value lies above the mean."""
         return (value - self.mean) / self.deviation
 
 
@@ -79,7 +103,7 @@ class SitePlus(_Frozen):
 
 
 class VascularNorms(_Frozen):
-    """Vessels around the disc in normal infants."""
+    """How the vessels around the disc measure in normal infants, and where pre-plus and plus begin."""
 
     tortuosity: Spread
     calibre: Spread
@@ -97,31 +121,24 @@ class VascularNorms(_Frozen):
         return PlusCutOffs(score_at(self.pre_plus_percentile / 100), score_at(self.plus_percentile / 100))
 
 
-class Output(_Frozen):
-    """A yes-or-no output. Its logit, scaled and shifted, gives a calibrated probability."""
-
-    basis: Basis
-    scale: float = 1.0
-    bias: float = 0.0
-    cut: float = Field(default=0.5, ge=0, le=1)  # The probability from which the answer is yes.
-    doubt: float = Field(default=0.05, ge=0, le=0.5)  # The other answer stays possible while it is this likely.
-
-
 class Calibration(_Frozen):
     """What turns measurements into grades. It is fitted to photographs that the network had not seen."""
 
-    outputs: dict[str, Output]  # Those that had enough labels.
-    normal_below: ByPoint  # ROP probabilities.
+    outputs: dict[str, Output]  # The outputs that had enough labels.
+    normal_below: ByPoint  # The ROP probability below which a view may be called normal.
     vascular: VascularNorms
 
     @model_validator(mode="after")
     def _can_screen(self) -> Self:
-        if missing := {"rop", "stage-2", "stage-3", "foreign"} - self.outputs.keys():
+        missing = {"rop", "stage-2", "stage-3", "foreign"} - self.outputs.keys()
+        if missing:
             raise ValueError(f"there is no output {min(missing)}")
         return self
 
 
 class ClassifierCard(_Frozen):
+    """The shape and calibration of the published severity classifier."""
+
     architecture: Architecture
     size: int
     basis: Basis
@@ -132,6 +149,8 @@ class ClassifierCard(_Frozen):
 
 
 class DetectorCard(_Frozen):
+    """The shape and thresholds of the published detector."""
+
     layout: Literal[1, 2] = 1  # In 1 each stage is a class of box. In 2 a ridge is found first, and then staged.
     architecture: Architecture
     size: int
@@ -149,8 +168,18 @@ class SitePoint(_Frozen):
     positives: int
     negatives: int
 
+    def applied_to(self, normal_below: ByPoint) -> ByPoint:
+        """Return the thresholds with the site's as `balanced`, and the other two still on either side of it."""
+        return {
+            OperatingPoint.SENSITIVE: min(self.normal_below, normal_below[OperatingPoint.SENSITIVE]),
+            OperatingPoint.BALANCED: self.normal_below,
+            OperatingPoint.SPECIFIC: max(self.normal_below, normal_below[OperatingPoint.SPECIFIC]),
+        }
+
 
 class Card(_Frozen):
+    """The contents of a bundle's `card.json`."""
+
     format_version: Literal[2]
     version: str
     weights_sha256: str
@@ -166,23 +195,12 @@ class Card(_Frozen):
     figures: dict[str, Any]
 
     def at_site_point(self) -> "Card":
-        """With the site's threshold, if it has one, as `balanced` for every network."""
+        """Return the card with the site's threshold, if it has one, as `balanced` for every network."""
         if self.site_point is None:
             return self
-        chosen = self.site_point.normal_below
-
-        def around(points: ByPoint) -> ByPoint:
-            return {
-                OperatingPoint.SENSITIVE: min(chosen, points[OperatingPoint.SENSITIVE]),
-                OperatingPoint.BALANCED: chosen,
-                OperatingPoint.SPECIFIC: max(chosen, points[OperatingPoint.SPECIFIC]),
-            }
-
-        parts = {"thresholds": self.thresholds, "classifier": self.classifier}
-        return self.model_copy(
-            update={
-                name: part.model_copy(update={"normal_below": around(part.normal_below)})
-                for name, part in parts.items()
-                if part
-            }
-        )
+        changed = {}
+        for name, part in (("thresholds", self.thresholds), ("classifier", self.classifier)):
+            if part:
+                normal_below = self.site_point.applied_to(part.normal_below)
+                changed[name] = part.model_copy(update={"normal_below": normal_below})
+        return self.model_copy(update=changed)

@@ -11,7 +11,7 @@ from rop_worker.text.errors import UserError
 
 
 def backbone_path(pin: BackbonePin, model_dir: Path | None) -> Path:
-    """The verified file, from the bundle's own folder or the cache. Never touches the network."""
+    """Return the verified backbone file, from the bundle's own folder or the cache. This never downloads it."""
     for folder in (model_dir or SHIPPED, cache_folder()):
         path = folder / _file_name(pin)
         if path.exists():
@@ -27,14 +27,16 @@ def fetch_backbone(model_dir: Path | None = None, source: Path | None = None) ->
 
 
 def fetch_pinned(pin: BackbonePin, source: Path | None = None) -> Path:
-    """The cached file with the pin's checksum, fetched first if need be."""
+    """Return the cached file that has the pin's checksum, and fetch it first if need be."""
     target = cache_folder() / _file_name(pin)
     if target.exists() and sha256(target) == pin.sha256:
         return target
     if source is None:
         candidates = [download_weights(pin.repository, "run `rop model fetch --from FOLDER`", pin.revision)]
+    elif source.is_file():
+        candidates = [source]
     else:
-        candidates = [source] if source.is_file() else sorted(source.rglob("*.safetensors"))
+        candidates = sorted(source.rglob("*.safetensors"))
     found = next((path for path in candidates if sha256(path) == pin.sha256), None)
     if found is None:
         raise UserError(f"no file in {source or pin.repository} has the backbone's checksum {pin.sha256}")
@@ -48,7 +50,7 @@ def fetch_pinned(pin: BackbonePin, source: Path | None = None) -> Path:
 
 
 def download_weights(repository: str, otherwise: str, revision: str | None = None) -> Path:
-    """A repository's weights from the Hugging Face hub. `otherwise` says what to do without the hub."""
+    """Download a repository's weights from the Hugging Face hub. `otherwise` tells the user what to do without it."""
     from huggingface_hub import hf_hub_download
 
     try:
@@ -61,7 +63,7 @@ def download_weights(repository: str, otherwise: str, revision: str | None = Non
 
 
 def cache_folder() -> Path:
-    """Where the backbone and the exported graphs are kept."""
+    """Return the folder in which the backbone and the exported graphs are kept."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rop-worker"
 
 

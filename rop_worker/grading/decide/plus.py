@@ -17,22 +17,33 @@ _NEAR = 1.4  # Heavy haze lowers a score by this much.
 
 
 def with_plus(
-    measured: Measurements, answers: CalibratedOutputs, calibration: Calibration, *, poor: bool
+    measured: Measurements, outputs: CalibratedOutputs, calibration: Calibration, *, is_poor: bool
 ) -> ImageFindings:
-    """Normal vessels need a good view of the disc. Worse ones can blur the disc beyond finding."""
+    """Return the located findings with plus: the network's if the bundle has learnt it, and else the measured one.
+
+    Only a good view of the disc is called normal. Plus is reported without one, since it can blur the disc beyond
+    finding.
+    """
     findings = measured.located
-    learnt = answers.grade(list(Plus), PLUS_OUTPUTS)
-    if not poor:
+    learnt = outputs.grade(list(Plus), PLUS_OUTPUTS)
+    if not is_poor:
         scale = vessel_scale(calibration.vascular, is_learnt=learnt is not None)
         findings = replace(findings, vessel_scale=scale)
         vascular = vascular_score(measured.vessels, scale)
         if vascular:
             findings = replace(findings, vascular=vascular, plus=scale.grade(vascular))
-    if learnt is None or (learnt.estimate is Plus.NORMAL and (poor or not findings.disc)):
+    if learnt is None:
         return findings
-    if PLUS_SCORE in answers.outputs:
-        findings = replace(findings, plus_score=round(float(np.clip(5 + 2 * measured.logits[PLUS_SCORE], 1, 9)), 1))
-    return replace(findings, plus=learnt, plus_probability=answers.probability("plus"))
+    if learnt.estimate is Plus.NORMAL and (is_poor or not findings.disc):
+        return findings
+    if PLUS_SCORE in outputs.outputs:
+        findings = replace(findings, plus_score=plus_score(measured.logits[PLUS_SCORE]))
+    return replace(findings, plus=learnt, plus_probability=outputs.probability("plus"))
+
+
+def plus_score(output: float) -> float:
+    """Return the score of 1-9 that the network's output PLUS_SCORE stands for."""
+    return round(float(np.clip(5 + 2 * output, 1, 9)), 1)
 
 
 def vascular_score(vessels: Vessels | None, scale: VesselScale) -> Vascular | None:
@@ -40,24 +51,30 @@ def vascular_score(vessels: Vessels | None, scale: VesselScale) -> Vascular | No
     if vessels is None:
         return None
     vascular = scale.score(vessels.log_tortuosity, vessels.log_calibre)
+    if scale.cut_offs and scale.grade(vascular).floor is not Plus.NORMAL:
+        return vascular
+    if vessels.is_faint:
+        return None
     if scale.cut_offs is None:
-        return None if vessels.is_faint else vascular
-    if scale.grade(vascular).floor is not Plus.NORMAL:
         return vascular
     is_near_pre_plus = vascular.score >= scale.cut_offs.pre_plus - _NEAR
     # Haze thins even dark vessels, and leaves their course as it is. Quadrants that are out of view may be the worse.
     may_be_too_low = vessels.log_tortuosity >= scale.tortuous_from or len(vessels.quadrants) < 3
-    if vessels.is_faint or (is_near_pre_plus and may_be_too_low):
+    if is_near_pre_plus and may_be_too_low:
         return None
     return vascular
 
 
 def vessel_scale(norms: VascularNorms, *, is_learnt: bool) -> VesselScale:
-    """Plus disease is tortuosity and width together, and a standard deviation of each counts equally."""
+    """Return the scale that scores vessels, on which a standard deviation of tortuosity or of calibre counts equally.
+
+    It has no cut-offs if the network has learnt plus, since the network then gives the grade.
+    """
+    cut_offs = None if is_learnt else norms.cut_offs
     return VesselScale(
         per_tortuosity=1 / (norms.tortuosity.deviation * norms.combined.deviation),
         per_calibre=1 / (norms.calibre.deviation * norms.combined.deviation),
         offset=norms.combined.z(norms.tortuosity.z(0) + norms.calibre.z(0)),
         tortuous_from=norms.tortuosity.mean + _TORTUOUS * norms.tortuosity.deviation,
-        cut_offs=None if is_learnt else norms.cut_offs,
+        cut_offs=cut_offs,
     )

@@ -1,113 +1,135 @@
 """What the published classifier and detector add to an image's findings. They never lower a grade."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
 from scipy.special import softmax
 
-from rop_clinical import Box, Circle, Grade, ImageFindings, Plus, Refusal, Severity, Sign, Stage, at_least, worst
-from rop_clinical.grades import T, highest, widened
+from rop_clinical import Box, Circle, Grade, ImageFindings, Plus, Severity, Sign, Stage, at_least
+from rop_clinical.grades import highest
 from rop_worker.grading.bundle.card import ClassifierCard, DetectorCard
-from rop_worker.grading.measure.quality import LEAST_OF_THE_FIELD
+from rop_worker.grading.decide.raising import not_normal, raised, suspected, with_lesion
 from rop_worker.grading.measure.structures import Structures
 from rop_worker.grading.preprocess.view import Array, View
 from rop_worker.grading.results import BOX_CLASSES
 
 _STAGES = {f"stage-{stage.value}": stage for stage in Stage if stage}
 LESIONS = (*_STAGES, "ridge")
-_LEFT_POSSIBLE = 0.05
+_ONE_IN_A_VIEW = ("plus", "disc", "fovea")
+_POSSIBLE_FROM = 0.05  # A severity stays possible while it is this likely.
 _SAME_LESION = 0.4  # The overlap at which two stages' boxes are rival readings of one lesion.
 
 
 def with_severity(findings: ImageFindings, card: ClassifierCard, logits: Array, normal_below: float) -> ImageFindings:
-    """With the classifier's severity: the worst that is as likely as not, if its labels told that one apart."""
-    chances = dict(zip(Severity, softmax(logits * card.scale + card.bias).tolist(), strict=True))
-    probability = 1 - chances[Severity.NORMAL]
-    findings = replace(findings, rop_probability=highest([findings.rop_probability, round(probability, 4)]))
-    if probability < normal_below:
+    """Return the findings with the classifier's severity."""
+    probabilities = dict(zip(Severity, softmax(logits * card.scale + card.bias).tolist(), strict=True))
+    of_disease = 1 - probabilities[Severity.NORMAL]
+    findings = replace(findings, rop_probability=highest([findings.rop_probability, round(of_disease, 4)]))
+    if of_disease < normal_below:
         return replace(findings, predicted_severity=Grade(Severity.NORMAL, frozenset({Severity.NORMAL}), card.basis))
-    if probability < 0.5:
-        if findings.refusal is not Refusal.POOR and (findings.quality or 0) >= LEAST_OF_THE_FIELD:
-            findings = replace(findings, refusal=None)  # Only a part of it is hidden, so the doubt goes to a reader.
-        return replace(_flagged(findings), predicted_severity=Grade(None, frozenset(Severity), card.basis))
+    if of_disease < 0.5:
+        return replace(suspected(findings), predicted_severity=Grade(None, frozenset(Severity), card.basis))
+    return replace(not_normal(findings), predicted_severity=_severity_of_disease(probabilities, card), refusal=None)
+
+
+def _severity_of_disease(probabilities: Mapping[Severity, float], card: ClassifierCard) -> Grade[Severity]:
+    """Return a grade whose estimate is the median severity, if the classifier's labels told that one apart."""
     unnamed = at_least(Severity.MILD) - set(card.named)
-    possible = unnamed | {severity for severity, chance in chances.items() if chance >= _LEFT_POSSIBLE}
-    median = next(s for s in reversed(Severity) if sum(chances[worse] for worse in at_least(s)) >= 0.5 - 1e-9)
+    possible = unnamed | {severity for severity, probability in probabilities.items() if probability >= _POSSIBLE_FROM}
+    median = _median_severity(probabilities)
     if median in unnamed:
-        severity = Grade(None, possible - {Severity.NORMAL}, card.basis)
-    else:
-        severity = Grade(median, possible | {median}, card.basis)
-    return replace(_flagged(findings), predicted_severity=severity, refusal=None)
+        return Grade(None, possible - {Severity.NORMAL}, card.basis)
+    return Grade(median, possible | {median}, card.basis)
+
+
+def _median_severity(probabilities: Mapping[Severity, float]) -> Severity:
+    """Return the worst severity that is as likely as not to be reached."""
+    reached = 0.0
+    for severity in reversed(Severity):
+        reached += probabilities[severity]
+        if reached >= 0.5 - 1e-9:
+            break
+    return severity
 
 
 def candidate_boxes(classes: Array, scores: Array, edges: Array) -> list[Box]:
-    """The detector's outputs as boxes, likeliest first, in the pixels of the view. Its class 0 is the background."""
+    """Return the detector's outputs as boxes, likeliest first, in the pixels of the view."""
     boxes = []
     for number, score, (left, top, right, bottom) in zip(classes, scores.tolist(), edges.tolist(), strict=True):
-        boxes.append(Box(BOX_CLASSES[int(number) - 1], round(score, 3), (left, top), (right, bottom)))
+        label = BOX_CLASSES[int(number) - 1]  # Class 0 is the background.
+        boxes.append(Box(label, round(score, 3), (left, top), (right, bottom)))
     return boxes
 
 
 def reported_boxes(card: DetectorCard, candidates: Sequence[Box]) -> list[Box]:
-    """Of candidates with the likeliest first: lesions without their rivals, all scars, and the best of the rest."""
+    """Choose the boxes to report from candidates that come likeliest first.
+
+    Of those that reach their threshold, they are one box for each lesion, all laser scars, and the likeliest box of
+    each other class.
+    """
     kept = [box for box in candidates if box.probability >= card.cuts.get(box.label, np.inf)]
-    lesions = [box for box in kept if box.label in LESIONS]
-    rectangles = [(*box.top_left, *np.subtract(box.bottom_right, box.top_left).tolist()) for box in lesions]
-    distinct = cv2.dnn.NMSBoxes(rectangles, [box.probability for box in lesions], 0, _SAME_LESION)
-    best = {box.label: box for box in reversed(kept) if box.label in ("plus", "disc", "fovea")}
-    return [*(lesions[at] for at in distinct), *(box for box in kept if box.label == "laser"), *best.values()]
+    lesions = _without_rivals([box for box in kept if box.label in LESIONS])
+    scars = [box for box in kept if box.label == "laser"]
+    likeliest = {box.label: box for box in reversed(kept) if box.label in _ONE_IN_A_VIEW}
+    return [*lesions, *scars, *likeliest.values()]
+
+
+def _without_rivals(lesions: Sequence[Box]) -> list[Box]:
+    """Keep the likeliest of each set of boxes that overlap, by non-maximum suppression."""
+    rectangles = [(*box.top_left, *_size(box)) for box in lesions]
+    kept = cv2.dnn.NMSBoxes(rectangles, [box.probability for box in lesions], 0, _SAME_LESION)
+    return [lesions[index] for index in kept]
 
 
 def with_landmarks(structures: Structures, boxes: Sequence[Box]) -> Structures:
-    """A drawn disc is more exact than a boxed one. A boxed fovea has experts' labels behind it."""
+    """Return the structures with the detector's fovea, and with its disc if the grading network drew none.
+
+    A boxed fovea has experts' labels behind it. A drawn disc is more exact than a boxed one.
+    """
     circles = {box.label: _circle(box) for box in boxes}
-    fovea = circles["fovea"].centre if "fovea" in circles else structures.fovea
-    return replace(structures, disc_circle=structures.disc_circle or circles.get("disc"), fovea=fovea)
+    if "fovea" in circles:
+        structures = replace(structures, fovea=circles["fovea"].centre)
+    return replace(structures, disc_circle=structures.disc_circle or circles.get("disc"))
 
 
 def with_boxes(findings: ImageFindings, card: DetectorCard, boxes: Sequence[Box]) -> ImageFindings:
-    """With the stage, plus and scars that the detector boxed. No box is no sign of health."""
+    """Return the findings with the stage, plus and scars that the detector boxed.
 
-    def raised(own: Grade[T], estimate: T | None, least: T) -> Grade[T]:
-        boxed = Grade(estimate, at_least(least), card.basis)
-        return worst(type(least), [own, boxed]) if own.assessed else boxed
-
-    labels = {box.label for box in boxes}
+    The lack of a box is no sign of health.
+    """
     findings = replace(findings, boxes=tuple(boxes))
-    if lesions := [box for box in boxes if box.label in LESIONS]:
-        stage = max((_STAGES[label] for label in labels & _STAGES.keys()), default=None)
-        if findings.retake and stage and stage <= Stage.THREE:  # The box may hold the same glare.
-            stage = None
-        findings = replace(
-            findings,
-            refusal=None,
-            looks_normal=False,
-            rop_probability=highest([findings.rop_probability, *(box.probability for box in lesions)]),
-            stage=raised(findings.stage, stage, Stage(max(1, (stage or 0) - 1))),
-        )
+    labels = {box.label for box in boxes}
+    lesions = [box for box in boxes if box.label in LESIONS]
+    if lesions:
+        stage = max((_STAGES[label] for label in labels if label in _STAGES), default=None)
+        probability = highest([findings.rop_probability, *(box.probability for box in lesions)])
+        findings = replace(with_lesion(findings, stage, card.basis), rop_probability=probability)
     if "plus" in labels:
-        findings = replace(findings, refusal=None, plus=raised(findings.plus, Plus.PLUS, Plus.PRE_PLUS))
+        findings = replace(findings, refusal=None, plus=raised(findings.plus, Plus.PLUS, Plus.PRE_PLUS, card.basis))
     if "laser" in labels:
-        laser = raised(findings.laser, Sign.PRESENT, Sign.ABSENT)
-        return replace(_flagged(findings), refusal=None, laser=laser, possible_laser=True)
+        laser = raised(findings.laser, Sign.PRESENT, Sign.ABSENT, card.basis)
+        return replace(not_normal(findings), refusal=None, laser=laser, possible_laser=True)
     if "laser" in card.cuts and not findings.laser.assessed:
         return replace(findings, laser=Grade(Sign.ABSENT, frozenset(Sign), card.basis))
     return findings
 
 
 def in_source(box: Box, view: View) -> Box:
-    """A box of the view, in the source frame."""
+    """Return a box of the view in the pixels of the source frame."""
     return Box(box.label, box.probability, view.to_source(box.top_left), view.to_source(box.bottom_right))
 
 
-def _flagged(findings: ImageFindings) -> ImageFindings:
-    stage = findings.stage
-    doubted = widened(stage, set(Stage) - stage.unassessed) if stage.estimate is Stage.NONE else stage
-    return replace(findings, looks_normal=False, stage=doubted)
+def _size(box: Box) -> tuple[float, float]:
+    left, top = box.top_left
+    right, bottom = box.bottom_right
+    return right - left, bottom - top
 
 
 def _circle(box: Box) -> Circle:
-    (left, top), (right, bottom) = box.top_left, box.bottom_right
-    return Circle(((left + right) / 2, (top + bottom) / 2), float(np.sqrt((right - left) * (bottom - top))) / 2)
+    """Return the circle around a box's middle whose diameter is the geometric mean of the box's sides."""
+    left, top = box.top_left
+    right, bottom = box.bottom_right
+    width, height = _size(box)
+    return Circle(((left + right) / 2, (top + bottom) / 2), float(np.sqrt(width * height)) / 2)

@@ -20,7 +20,7 @@ SIZES = (1, 2, 4, 8, 16)
 
 
 class Batcher(Generic[T, R]):
-    """Nothing waits for a batch to fill: when the GPU comes free, it takes whatever has gathered.
+    """Runs items in batches. It never waits for one to fill: when the GPU comes free, it takes all that are waiting.
 
     CUDA's libraries plan each new shape of input, which takes far longer than computing it, and they keep their plans
     by thread. So one thread runs every batch, and pads it to one of `SIZES`. `on_batch` is given the number of items
@@ -71,7 +71,7 @@ class Batcher(Generic[T, R]):
                 yield from results
 
     def _try_batch(self, items: list[T]) -> Sequence[R] | None:
-        """The items' results. None if the GPU has no memory for a batch of this size, which is then given up."""
+        """Return the items' results, or None if the GPU has no memory for their size of batch, which is given up."""
         size = min(size for size in self.sizes if size >= len(items))
         padding = [items[-1]] * (size - len(items))
         try:

@@ -8,7 +8,7 @@ from rop_worker.text.errors import UserError
 
 
 def choose_device(name: str) -> torch.device:
-    """The default, "auto", is CUDA when present. Asking for CUDA without it is an error."""
+    """Return the named device. "auto" means CUDA if there is one. Raises UserError for a device that is missing."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     named = re.fullmatch(r"cpu|cuda(?::([0-9]+))?", name)

@@ -21,7 +21,7 @@ from rop_worker.grading.inference.with_onnx import OnnxNetworks
 from rop_worker.grading.networks.inputs import pixels_of
 from rop_worker.grading.networks.loading import load_network
 from rop_worker.grading.networks.unet import fold_normalisation
-from rop_worker.grading.preprocess.view import SIZE, View, grey_view
+from rop_worker.grading.preprocess.view import SIZE, View, grey_view, round_field
 
 _TOLERANCE = 0.002  # In any logit. Rounding makes about 0.0001.
 
@@ -46,9 +46,8 @@ def export(folder: Path, origin: str, target: Path) -> None:
 
 
 def _unlike_the_example() -> View:
-    """A view of noise in a round field, which has fewer patches than the example that the graph was traced with."""
-    rows, columns = np.indices((SIZE, SIZE)) - SIZE / 2
-    field = np.hypot(rows, columns) < SIZE / 2
+    """Return a view of noise, whose field has fewer patches than the example that the graph was traced with."""
+    field = round_field(0.4 * SIZE)
     noise = np.random.default_rng(0).integers(64, 192, (SIZE, SIZE, 3), np.uint8)
     return View(noise * field[..., None], field, (0, 0), 1)
 

@@ -22,7 +22,7 @@ EXPORT_SECONDS = 200
 
 
 class NotExported(Exception):
-    """Why there is no graph. Torch can still run the network."""
+    """There is no graph, for the reason in the message. Torch can still run the network."""
 
 
 def can_be_exported(card: Card) -> bool:
@@ -31,19 +31,20 @@ def can_be_exported(card: Card) -> bool:
 
 
 def graph_path(card: Card, folder: Path | None) -> Path:
-    """The verified graph, from the bundle's own folder or the cache. It is exported first if need be.
+    """Return the verified graph, from the bundle's own folder or the cache, and export it first if need be.
 
     Raises NotExported, or UserError if that needs a backbone which has not been fetched.
     """
     folder = folder or SHIPPED
     origin = origin_of(card)
-    if found := _find(origin, folder):
-        return found
-    backbone_path(card.backbone, folder)
-    _export(origin, folder)
-    if found := _find(origin, folder):
-        return found
-    raise NotExported("the export left no graph")
+    graph = _find(origin, folder)
+    if graph is None:
+        backbone_path(card.backbone, folder)  # Without the backbone, this says so before the slow export starts.
+        _export(origin, folder)
+        graph = _find(origin, folder)
+    if graph is None:
+        raise NotExported("the export left no graph")
+    return graph
 
 
 def _find(origin: str, folder: Path) -> Path | None:
@@ -56,7 +57,7 @@ def _find(origin: str, folder: Path) -> Path | None:
 
 
 def _export(origin: str, folder: Path) -> None:
-    """The export runs in a process of its own, since one that has loaded torch never gives that memory back."""
+    """Export the graph in a process of its own, since one that has loaded torch never gives that memory back."""
     command = [sys.executable, "-P", "-m", f"{__package__}.export", str(folder), origin]
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
@@ -72,7 +73,7 @@ def _export(origin: str, folder: Path) -> None:
 
 
 def origin_of(card: Card) -> str:
-    """A digest of the weights, the network's shape, and the code that builds and exports it."""
+    """Return a digest of the weights, the network's shape, and the code that builds and exports it."""
     described = card.model_dump_json(include={"weights_sha256", "backbone", "preprocessing", "network"})
     digest = hashlib.sha256(described.encode())
     for source in _SOURCES:
@@ -81,5 +82,5 @@ def origin_of(card: Card) -> str:
 
 
 def file_name(origin: str, graph: Path) -> str:
-    """The name that a graph with this content must have."""
+    """Return the name that a graph with this content must have."""
     return f"network-{origin}-{sha256(graph)[:16]}.onnx"

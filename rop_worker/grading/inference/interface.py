@@ -36,5 +36,5 @@ class Networks(Protocol):
     is_on_gpu: bool
 
     def run(self, name: NetworkName, pixels: "NDArray[Any]") -> Sequence["NDArray[Any]"]:
-        """One network's outputs for the `View.pixels` of one view."""
+        """Return one network's outputs for the `View.pixels` of one view."""
         ...

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def load_networks(
     folder: Path | None, device: str, *, threads: int = 1, on_batch: Callable[[ComputedBatch], None] = lambda _: None
 ) -> Networks:
-    """The networks of a bundle, or of the shipped one. `threads` is the cores that one view may use.
+    """Load the networks of a bundle, or of the shipped one. `threads` is the number of cores that one view may use.
 
     Raises UserError if the bundle is damaged or the device cannot run it.
     """
@@ -39,6 +39,7 @@ def load_networks(
 
 
 def _means_the_cpu(device: str) -> bool:
+    """Whether the device's name means the CPU on this machine. It avoids importing torch where it can."""
     if device != "auto":
         return device == "cpu"
     try:

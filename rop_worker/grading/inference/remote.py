@@ -6,13 +6,14 @@ Every message is in the safetensors format or JSON, never a pickle: the asking p
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
 from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.inference.interface import NetworkName, Networks
-from rop_worker.grading.preprocess.view import Array
 
 
 class NetworksGone(Exception):
@@ -20,17 +21,20 @@ class NetworksGone(Exception):
 
 
 class RemoteNetworks:
-    """Asks `answer_requests` at the other end of a connection. For one thread at a time. Raises NetworksGone."""
+    """Networks that `answer_requests` runs at the other end of a connection.
+
+    Only one thread may use them at a time. Every call can raise NetworksGone.
+    """
 
     is_on_gpu = False
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.card = Card.model_validate_json(self._receive())
-        self.heads: Mapping[str, Array] = load(self._receive())
+        self.heads: Mapping[str, NDArray[Any]] = load(self._receive())
 
-    def run(self, name: NetworkName, pixels: Array) -> Sequence[Array]:
-        """One network's outputs for the `View.pixels` of one view."""
+    def run(self, name: NetworkName, pixels: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        """Return one network's outputs for the `View.pixels` of one view."""
         with suppress(OSError):  # The wait for the answer shows that it has ended.
             self._connection.send_bytes(_packed({name: pixels}))
         outputs = load(self._receive())
@@ -55,6 +59,6 @@ def answer_requests(connection: Connection, networks: Networks) -> None:
             connection.send_bytes(_packed({str(place): output for place, output in enumerate(outputs)}))
 
 
-def _packed(arrays: Mapping[str, Array]) -> bytes:
-    """Safetensors copies an array's memory as it lies, so the array must lie row by row."""
+def _packed(arrays: Mapping[str, NDArray[Any]]) -> bytes:
+    """Encode arrays as a message. Safetensors copies an array's memory as it lies, so it must lie row by row."""
     return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})

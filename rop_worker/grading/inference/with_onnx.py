@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
+from numpy.typing import NDArray
 
 from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.inference.graphs import NotExported
 from rop_worker.grading.inference.interface import NetworkName
-from rop_worker.grading.preprocess.view import Array
 
 _ONLY_ERRORS = 3
 
 
 class OnnxNetworks:
-    """For a bundle with no network but the grading one. `threads` is the cores that one view may use.
+    """Runs a bundle that has no network but the grading one. `threads` is the number of cores that one view may use.
 
     Raises NotExported if the graph cannot be loaded.
     """
@@ -23,17 +24,19 @@ class OnnxNetworks:
 
     def __init__(self, card: Card, graph: Path, threads: int = 1) -> None:
         self.card = card
-        self.heads: Mapping[str, Array] = {}
+        self.heads: Mapping[str, NDArray[Any]] = {}
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        # A memory pattern reserves a second block for each pass that runs at once, and makes none of them faster.
+        options.enable_mem_pattern = False
         options.log_severity_level = _ONLY_ERRORS
         try:
             self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # Its errors share no other base.
             raise NotExported(f"ONNX Runtime cannot load {graph}; delete it, and run `rop model fetch`") from error
 
-    def run(self, name: NetworkName, pixels: Array) -> Sequence[Array]:
-        """The network's outputs for the `View.pixels` of one view."""
+    def run(self, name: NetworkName, pixels: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        """Return the network's outputs for the `View.pixels` of one view."""
         assert name is NetworkName.GRADING
         outputs = self._session.run(None, {"pixels": pixels[None]})
         return [output[0] for output in outputs]

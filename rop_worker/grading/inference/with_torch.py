@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.bundle.folder import SHIPPED, WEIGHTS, weights_under
+from rop_worker.grading.format1.network import HEAD_PREFIXES
 from rop_worker.grading.inference.batching import Batcher
 from rop_worker.grading.inference.interface import ComputedBatch, NetworkName
 from rop_worker.grading.networks.classifier import Classifier, classifier_picture
@@ -22,8 +23,9 @@ from rop_worker.text.errors import UserError
 
 
 class TorchNetworks:
-    """On a GPU, the grading network takes the views that are waiting as one batch. A CPU is faster without batches.
+    """Runs any bundle's networks.
 
+    On a GPU, the grading network takes the views that are waiting as one batch. A CPU is faster without batches.
     `as_on_gpu` makes a CPU take the GPU's way, so that it can be tested anywhere. Raises UserError.
     """
 
@@ -42,9 +44,13 @@ class TorchNetworks:
         self.is_on_gpu = as_on_gpu or device.type == "cuda"
         self._device = device
         self._on_batch = on_batch
-        self._batcher = Batcher(self.compute, self._report_batch) if self.is_on_gpu else None
-        # A GPU's memory would not hold a pass of the published networks for every thread, nor has each their plans.
-        self._published_runner = ThreadPoolExecutor(1, "published") if self.is_on_gpu else None
+        self._batcher: Batcher[Array, Sequence[Array]] | None = None
+        self._published_runner: ThreadPoolExecutor | None = None
+        if self.is_on_gpu:
+            self._batcher = Batcher(self.compute, self._report_batch)
+            # One thread runs the published networks. A GPU's memory would not hold a pass for every thread, and
+            # each thread would have to plan its own.
+            self._published_runner = ThreadPoolExecutor(1, "published")
         torch.set_num_threads(threads)
         networks = self._load(folder)
         try:
@@ -55,7 +61,7 @@ class TorchNetworks:
             raise UserError(f"the model cannot compute on {device}: {str(error).splitlines()[0]}") from error
 
     def run(self, name: NetworkName, pixels: Array) -> Sequence[Array]:
-        """One network's outputs for the `View.pixels` of one view."""
+        """Return one network's outputs for the `View.pixels` of one view."""
         if name is NetworkName.GRADING and self._batcher:
             return self._batcher.submit(pixels).result()
         if name is NetworkName.GRADING:
@@ -66,7 +72,7 @@ class TorchNetworks:
 
     @torch.inference_mode()
     def compute(self, batch: Sequence[Array]) -> list[Sequence[Array]]:
-        """The grading network's outputs for each view of a batch. A GPU computes in half precision."""
+        """Return the grading network's outputs for each view of a batch. A GPU computes in half precision."""
         pixels = torch.from_numpy(np.stack(batch)).to(self._device)
         with torch.autocast("cuda", enabled=self._device.type == "cuda"):
             outputs = self._network(pixels)
@@ -94,14 +100,18 @@ class TorchNetworks:
                 networks.append(self._detector)
         except (SafetensorError, RuntimeError) as error:
             raise UserError(f"model bundle {folder} is damaged: {WEIGHTS} does not fit the network") from error
-        self.heads = {name: head.numpy() for name, head in weights.items() if name.startswith(("heads.", "experts."))}
+        self.heads = {name: head.numpy() for name, head in weights.items() if name.startswith(HEAD_PREFIXES)}
+        self._optimise()
+        return networks
+
+    def _optimise(self) -> None:
+        """Rearrange the grading network for speed on its device."""
         fold_normalisation(self._network.unet)
         self._network.unet.to(memory_format=torch.channels_last)
         if self.is_on_gpu:
             self._network.transformer.has_fixed_shape = True
         else:
             self._network.transformer.tune_for_cpu()
-        return networks
 
     def _warm_up(self) -> None:
         pixels = grey_view().pixels
@@ -117,5 +127,7 @@ class TorchNetworks:
             self.run(NetworkName.CLASSIFIER, pixels)
 
     def _report_batch(self, views: int, seconds: float) -> None:
-        gpu_bytes = torch.cuda.memory_reserved(self._device) if self._device.type == "cuda" else 0
+        gpu_bytes = 0
+        if self._device.type == "cuda":
+            gpu_bytes = torch.cuda.memory_reserved(self._device)
         self._on_batch(ComputedBatch(views, seconds, gpu_bytes))

@@ -19,6 +19,8 @@ from rop_worker.grading.preprocess.view import Array, View
 
 @dataclass(frozen=True)
 class Measurements:
+    """All that `decide` needs to know of one view."""
+
     logits: Mapping[str, float]
     quality: Quality
     vessels: Vessels | None
@@ -26,10 +28,11 @@ class Measurements:
 
 
 def measure(view: View, prediction: NetworkOutput) -> Measurements:
-    """Positions are in the source frame."""
+    """Measure a view and what the network drew on it. The positions in the result are in the source frame."""
     structures = prediction.structures
     landmarks = Landmarks.checked(view.field, structures.disc_circle, structures.fovea)
-    disc, ridge = landmarks.disc, structures.ridge
+    disc = landmarks.disc
+    ridge = structures.ridge
     visibility = map_visibility(view, structures.disc)
     quality = assess_quality(visibility, landmarks, ridge)
     located = ImageFindings(
@@ -48,15 +51,24 @@ def measure(view: View, prediction: NetworkOutput) -> Measurements:
     if ridge.any():
         hours = landmarks.clock_hours(ridge)
         located = replace(located, ridge=_outlines(view, ridge), zone=landmarks.zone(ridge), clock_hours=hours)
-    vessels = measure_vessels(view, structures.vessels, disc, located.unseen) if disc and landmarks.whole_disc else None
+    vessels = None
+    if disc and landmarks.has_whole_disc:
+        vessels = measure_vessels(view, structures.vessels, disc, located.unseen)
     return Measurements(prediction.logits, quality, vessels, located)
 
 
 def _outlines(view: View, mask: Array, tolerance: float = 1.0) -> tuple[tuple[Point, ...], ...]:
+    """Return a polygon in the source frame around each piece of a mask, true to within `tolerance` pixels."""
     contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    outlines = (cv2.approxPolyDP(contour, tolerance, closed=True)[:, 0] for contour in contours)
-    return tuple(tuple(view.to_source(point) for point in outline) for outline in outlines if len(outline) > 2)
+    outlines = []
+    for contour in contours:
+        corners = cv2.approxPolyDP(contour, tolerance, closed=True)[:, 0]
+        if len(corners) > 2:
+            outlines.append(tuple(view.to_source(corner) for corner in corners))
+    return tuple(outlines)
 
 
 def _in_source(view: View, circle: Circle | None) -> Circle | None:
-    return circle and Circle(view.to_source(circle.centre), round(circle.radius * view.scale, 1))
+    if circle is None:
+        return None
+    return Circle(view.to_source(circle.centre), round(circle.radius * view.scale, 1))

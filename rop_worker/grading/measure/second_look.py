@@ -28,12 +28,14 @@ def predict(view: View, run: RunNetwork) -> NetworkOutput:
     all_logits = [logits]
     for axes in _FLIPS:
         maps, logits = run(np.ascontiguousarray(np.flip(pixels, axes)))
-        all_maps.append(np.flip(maps, tuple(axis + 1 for axis in axes)))
+        axes_of_maps = tuple(axis + 1 for axis in axes)  # The maps have their channels first.
+        all_maps.append(np.flip(maps, axes_of_maps))
         all_logits.append(logits)
     return interpret(view, [np.mean(all_maps, axis=0), np.mean(all_logits, axis=0)])
 
 
 def _is_borderline(logits: Array) -> bool:
+    """Whether the network is unsure that there is ROP, or of the stage of the ROP that it sees."""
     by_name = dict(zip(OUTPUTS, logits.tolist(), strict=True))
     if by_name["foreign"] > 0:  # Its other outputs mean little, and further looks would only find a ridge by chance.
         return False

@@ -34,15 +34,23 @@ def read_trace(stored: bytes) -> Trace:
 
 
 def _in_squares(trace: Trace) -> Trace:
-    rows, columns = trace.places.imag // _SQUARE, trace.places.real // _SQUARE
-    squares, square_of = np.unique(rows * SIZE + columns, return_inverse=True)
+    """Return a shorter trace, with one piece for all those in each square of the view."""
+    rows = trace.places.imag // _SQUARE
+    columns = trace.places.real // _SQUARE
+    squares, square_of_piece = np.unique(rows * SIZE + columns, return_inverse=True)
 
     def added(values: Array) -> Array:
         totals = np.zeros((len(squares), *values.shape[1:]), np.float32)
-        np.add.at(totals, square_of, values)
+        np.add.at(totals, square_of_piece, values)
         return totals
 
     lengths = added(trace.lengths)
-    places = (added(trace.places.real) + 1j * added(trace.places.imag)) / lengths
-    sums = map(added, (trace.weights, trace.turns, trace.noises, trace.profiles))
-    return Trace(trace.diameter, places, lengths, *sums)
+    return Trace(
+        diameter=trace.diameter,
+        places=(added(trace.places.real) + 1j * added(trace.places.imag)) / lengths,
+        lengths=lengths,
+        weights=added(trace.weights),
+        turns=added(trace.turns),
+        noises=added(trace.noises),
+        profiles=added(trace.profiles),
+    )

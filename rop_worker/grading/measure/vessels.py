@@ -12,12 +12,15 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from rop_clinical import Circle, Point
-from rop_worker.grading.preprocess.view import SIZE, Array, View
+from rop_worker.grading.measure.curvature import Curvature
+from rop_worker.grading.networks.shape import GREEN
+from rop_worker.grading.preprocess.view import Array, View, filled
 
 _SMALLEST_DIAMETER = 30.0  # Of an infant's disc, in the pixels of a view.
 
 # In disc diameters.
-_RING = (0.7, 4.0)
+_INNER_RADIUS = 0.7  # Of the ring around the disc in which vessels are measured.
+_OUTER_RADIUS = 4.0
 _REACH = 0.25  # How far a vessel is followed each way from a point.
 _LEAST_PER_QUADRANT = 0.8
 _LEAST_IN_ALL = 5.0
@@ -28,8 +31,8 @@ _MOST_NOISE = 0.15  # Beyond this, the course of a vessel cannot be read.
 _TURN_EXPONENT = 0.32  # In normal infants, a vessel's turn grows as this power of the distance that it is followed.
 _LEAST_DEPTH = 0.04  # Clean photographs reach it in two quadrants.
 
-_STEPS = 4
-_OFFSETS = np.arange(-8, 8.01, 0.5)
+_STEPS = 4  # In which a vessel is followed.
+_OFFSETS = np.arange(-8, 8.01, 0.5)  # The pixels to either side of a vessel at which its profile is sampled.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,15 +50,31 @@ class Trace:
 
 @dataclass(frozen=True)
 class QuadrantVessels:
+    """The measures of the vessels in one quadrant around the disc."""
+
     length: float  # Of the vessels measured, in disc diameters.
     weight: float  # How much clearly seen vessel it holds.
     tortuosity: float  # Radians turned in half a disc diameter.
     calibre: float  # Width at half depth in disc diameters, times the root of the depth, which offsets soft focus.
     depth: float  # How much darker the vessels are than the retina, as a share of its brightness.
 
+    @classmethod
+    def combined(cls, parts: Sequence["QuadrantVessels"]) -> "QuadrantVessels":
+        """Return the weighted mean of what several views show of one quadrant."""
+        weights = [part.weight for part in parts]
+        return cls(
+            length=sum(part.length for part in parts),
+            weight=sum(weights),
+            tortuosity=float(np.average([part.tortuosity for part in parts], weights=weights)),
+            calibre=float(np.average([part.calibre for part in parts], weights=weights)),
+            depth=float(np.average([part.depth for part in parts], weights=weights)),
+        )
+
 
 @dataclass(frozen=True)
 class Vessels:
+    """The measures of the vessels around the disc, in one view or in several."""
+
     quadrants: tuple[QuadrantVessels, ...]  # Those with enough vessel in view.
 
     @classmethod
@@ -64,27 +83,25 @@ class Vessels:
         quadrants = []
         for number in range(4):
             parts = [view[number] for view in views if number in view]
-            length = sum(part.length for part in parts)
-            if length >= _LEAST_PER_QUADRANT:
-                weights = [part.weight for part in parts]
-                tortuosity = float(np.average([part.tortuosity for part in parts], weights=weights))
-                calibre = float(np.average([part.calibre for part in parts], weights=weights))
-                depth = float(np.average([part.depth for part in parts], weights=weights))
-                quadrants.append(QuadrantVessels(length, sum(weights), tortuosity, calibre, depth))
-        enough = len(quadrants) >= 2 and sum(quadrant.length for quadrant in quadrants) >= _LEAST_IN_ALL
-        return cls(tuple(quadrants)) if enough else None
+            if sum(part.length for part in parts) >= _LEAST_PER_QUADRANT:
+                quadrants.append(QuadrantVessels.combined(parts))
+        if len(quadrants) < 2 or sum(quadrant.length for quadrant in quadrants) < _LEAST_IN_ALL:
+            return None
+        return cls(tuple(quadrants))
 
     @property
     def is_faint(self) -> bool:
-        """Say whether glare or haze has left the vessels clear in fewer than two quadrants."""
+        """Whether glare or haze has left the vessels clear in fewer than two quadrants."""
         return sum(quadrant.depth >= _LEAST_DEPTH for quadrant in self.quadrants) < 2
 
     @property
     def log_tortuosity(self) -> float:
+        """The logarithm of the quadrants' weighted mean tortuosity."""
         return self._log_mean([quadrant.tortuosity for quadrant in self.quadrants])
 
     @property
     def log_calibre(self) -> float:
+        """The logarithm of the quadrants' weighted mean calibre."""
         return self._log_mean([quadrant.calibre for quadrant in self.quadrants])
 
     def _log_mean(self, values: list[float]) -> float:
@@ -95,16 +112,19 @@ class _DarkLines:
     """How strongly, and in which direction, a dark line runs through any point."""
 
     def __init__(self, darkness: Array) -> None:
-        blurred = cv2.GaussianBlur(darkness, (0, 0), 1.5)
-        xx, yy, xy = (np.asarray(cv2.Sobel(blurred, -1, *order), np.float32) for order in ((2, 0), (0, 2), (1, 1)))
-        self.strength = np.where(xx + yy < 0, np.hypot(xx - yy, 2 * xy) - (xx + yy), 0)
-        self._doubled_angle = [cv2.GaussianBlur(part, (0, 0), 1) for part in (xx - yy, 2 * xy)]
+        curvature = Curvature.of(darkness, sigma=1.5)
+        is_crest = curvature.total < 0
+        self.strength = np.where(is_crest, np.hypot(curvature.cosine, curvature.sine) - curvature.total, 0)
+        self._cosine = cv2.GaussianBlur(curvature.cosine, (0, 0), 1)
+        self._sine = cv2.GaussianBlur(curvature.sine, (0, 0), 1)
 
     def direction(self, points: Array) -> Array:
-        cosine, sine = (_sample(part, points) for part in self._doubled_angle)
-        return np.exp(0.5j * np.arctan2(sine, cosine))
+        """Return one of the two directions along the line at each point, with a length of 1."""
+        doubled_angle = np.arctan2(_sample(self._sine, points), _sample(self._cosine, points))
+        return np.exp(0.5j * doubled_angle)
 
     def centres(self, mask: Array) -> Array:
+        """Return the points of a mask at which a line is stronger than to either side."""
         rows, columns = np.nonzero(mask & (self.strength > 0))
         points = columns + 1j * rows
         across = 1j * self.direction(points)
@@ -112,12 +132,13 @@ class _DarkLines:
         return points[self.strength[rows, columns] >= beside]
 
     def follow(self, points: Array, heading: Array, distance: float) -> tuple[Array, Array]:
-        """The heading after `distance` along the line, and the line's least strength on the way."""
+        """Return the heading after `distance` along the line, and the line's least strength on the way."""
         weakest = _sample(self.strength, points)
         for _ in range(_STEPS):
             points = points + heading * distance / _STEPS
             direction = self.direction(points)
-            heading = np.where((direction * heading.conj()).real < 0, -direction, direction)
+            points_back = (direction * heading.conj()).real < 0
+            heading = np.where(points_back, -direction, direction)
             weakest = np.minimum(weakest, _sample(self.strength, points))
         return heading, weakest
 
@@ -126,7 +147,8 @@ def measure_vessels(view: View, mask: Array, disc: Circle, unseen: Sequence[Sequ
     """Measure the vessels of one view that holds the whole disc. Return None if too little vessel is in view."""
     diameter = disc_diameter(disc.radius)
     trace = trace_vessels(view, mask, diameter, unseen)
-    return Vessels.of([measure_quadrants(trace, (trace.places - complex(*disc.centre)) / diameter, diameter)])
+    from_the_disc = (trace.places - complex(*disc.centre)) / diameter
+    return Vessels.of([measure_quadrants(trace, from_the_disc, diameter)])
 
 
 def disc_diameter(radius: float) -> float:
@@ -139,9 +161,9 @@ def trace_vessels(view: View, mask: Array, diameter: float, unseen: Sequence[Seq
 
     The mask only says where to look: course and width come from the image.
     """
-    darkness = np.ascontiguousarray(-view.relief[..., 1], np.float32)
+    darkness = np.ascontiguousarray(-view.relief[..., GREEN], np.float32)
     lines = _DarkLines(darkness)
-    points = lines.centres(mask & ~_filled(view, unseen))
+    points = lines.centres(mask & ~_mask_of(view, unseen))
     along = lines.direction(points)
     ahead, strength_ahead = lines.follow(points, along, _REACH * diameter)
     behind, strength_behind = lines.follow(points, -along, _REACH * diameter)
@@ -151,8 +173,15 @@ def trace_vessels(view: View, mask: Array, diameter: float, unseen: Sequence[Seq
     profiles = (sections + sections[:, ::-1])[:, _OFFSETS >= 0] / 2
     noises = _sample(_noise(darkness), points) ** 2
     kept = weights > 0
-    columns = points, np.ones(len(points)), weights, turns * weights, noises, profiles * weights[:, None]
-    return Trace(diameter, *(column[kept] for column in columns))
+    return Trace(
+        diameter=diameter,
+        places=points[kept],
+        lengths=np.ones(len(points))[kept],
+        weights=weights[kept],
+        turns=(turns * weights)[kept],
+        noises=noises[kept],
+        profiles=(profiles * weights[:, None])[kept],
+    )
 
 
 def measure_quadrants(
@@ -163,7 +192,7 @@ def measure_quadrants(
     `places` are those of the trace's pieces from the disc, in disc diameters. `diameter` is in the view's pixels.
     `shares` says how much each piece counts, for retina that other views show too.
     """
-    in_ring = (np.abs(places) > _RING[0]) & (np.abs(places) < _RING[1])
+    in_ring = (np.abs(places) > _INNER_RADIUS) & (np.abs(places) < _OUTER_RADIUS)
     numbers = np.where(places.real > 0, 1, 0) + np.where(places.imag > 0, 2, 0)
     quadrants = {}
     for number in np.unique(numbers[in_ring]).tolist():
@@ -172,9 +201,11 @@ def measure_quadrants(
         noise = float(np.sqrt(counted @ trace.noises / weight))
         if noise > _MOST_NOISE:
             continue
-        turn = max(0.0, float(counted @ trace.turns) / weight - max(0.0, noise - _USUAL_NOISE))
-        profile = counted @ trace.profiles / weight
-        depth, width = peak_shape(np.concatenate([profile[:0:-1], profile]), _OFFSETS)
+        turn_from_noise = max(0.0, noise - _USUAL_NOISE)
+        turn = max(0.0, float(counted @ trace.turns) / weight - turn_from_noise)
+        one_side = counted @ trace.profiles / weight
+        both_sides = np.concatenate([one_side[:0:-1], one_side])
+        depth, width = peak_shape(both_sides, _OFFSETS)
         quadrants[number] = QuadrantVessels(
             length=float(counted @ trace.lengths) / diameter,
             weight=weight,
@@ -186,8 +217,9 @@ def measure_quadrants(
 
 
 def peak_shape(profile: Array, offsets: Array) -> tuple[float, float]:
-    """The height of a profile's central peak above its two flanks, and its width at half that height."""
-    middle, flank = len(profile) // 2, max(1, len(profile) // 6)
+    """Return the height of a profile's central peak above its two flanks, and its width at half that height."""
+    middle = len(profile) // 2
+    flank = max(1, len(profile) // 6)
     peak = profile - np.linspace(profile[:flank].mean(), profile[-flank:].mean(), len(profile))
     top = middle - flank + int(peak[middle - flank : middle + flank + 1].argmax())
     if peak[top] <= 0:
@@ -205,12 +237,14 @@ def _noise(darkness: Array) -> Array:
     return cv2.blur(np.abs(grain), (25, 25))
 
 
-def _filled(view: View, outlines: Sequence[Sequence[Point]]) -> Array:
-    mask = np.zeros((SIZE, SIZE), np.uint8)
-    for outline in filter(None, outlines):
-        cv2.fillPoly(mask, [np.round([view.from_source(point) for point in outline]).astype(np.int32)], 1)
-    return mask > 0
+def _mask_of(view: View, outlines: Sequence[Sequence[Point]]) -> Array:
+    """Return the mask of a view that lies within outlines of its source frame."""
+    polygons = []
+    for outline in outlines:
+        polygons.append(np.round([view.from_source(point) for point in outline]))
+    return filled(polygons)
 
 
 def _sample(layer: Array, points: Array) -> Array:
+    """Return a layer's value at each point, interpolated between its pixels."""
     return map_coordinates(layer, [points.imag, points.real], order=1)

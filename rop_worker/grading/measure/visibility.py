@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from rop_clinical import Refusal
+from rop_worker.grading.networks.shape import GREEN
 from rop_worker.grading.preprocess.view import SIZE, Array, View, brightest_channel, disk, inset, smooth_within
 
 STEP = 4  # The map has one cell for each square of this many pixels of a view.
@@ -49,9 +50,13 @@ class Visibility:
         return max(self.hidden, key=lambda fault: self.hidden[fault].sum())
 
     def share_seen(self, part: Array | None = None) -> float:
-        """Return how much of the field, or of this part of it, was seen. Nothing is missed of a part that it lacks."""
-        part = self.field if part is None else part & self.field
-        return 1 - float(self.unseen[part].mean()) if part.any() else 1.0
+        """Return the share of the field, or of this part of it, that was seen. A part outside the field gives 1."""
+        cells = self.field
+        if part is not None:
+            cells = cells & part
+        if not cells.any():
+            return 1.0
+        return 1 - float(self.unseen[cells].mean())
 
     def near_glare(self, pixels: int) -> Array:
         """Return the cells that are dazzled, or lie within so many pixels of one that is."""
@@ -59,25 +64,38 @@ class Visibility:
 
 
 def map_visibility(view: View, disc: Array) -> Visibility:
-    """`disc` is the mask of the optic disc, which is white and is no glare."""
+    """Map what hides each part of a view. `disc` is the mask of the optic disc, which is white and is no glare."""
     field = to_cells(view.field)
-    inside = cv2.erode(field.astype(np.uint8), disk(1), borderValue=0) > 0
     colours = cv2.resize(view.rgb, None, fx=1 / STEP, fy=1 / STEP, interpolation=cv2.INTER_AREA)
-    red, green, blue = cv2.split(cv2.medianBlur(colours, 3))
-
-    light = brightest_channel(colours)
-    least_light = np.clip(np.percentile(light[field], 90) / 3, _LEAST_LIGHT, _LEAST_LIGHT_IN_SHADOW)
-    dark = _patches(inside & (light < least_light), field)
-    bright = (np.minimum(np.minimum(red, green), blue) > _MOST_WHITE) | (green > _MOST_GREEN)
-    around_disc = cv2.dilate(to_cells(disc).astype(np.uint8), disk(3)) > 0
-    glare = _patches(bright & ~around_disc, field) & ~dark
+    smoothed = cv2.medianBlur(colours, 3)
+    dark = _dark_cells(colours, field)
+    glare = _dazzled_cells(smoothed, field, to_cells(disc)) & ~dark
     lit = field & ~dark & ~glare
     in_full_shadow = _in_full_shadow(field, dark)
     hidden = {Refusal.DARK: dark | in_full_shadow, Refusal.GLARE: glare, **_without_detail(view, lit)}
+    return Visibility(field | in_full_shadow, hidden, _has_retinal_colours(smoothed, field))
 
+
+def _dark_cells(colours: Array, field: Array) -> Array:
+    inside = cv2.erode(field.astype(np.uint8), disk(1), borderValue=0) > 0
+    light = brightest_channel(colours)
+    least_light = np.clip(np.percentile(light[field], 90) / 3, _LEAST_LIGHT, _LEAST_LIGHT_IN_SHADOW)
+    return _patches(inside & (light < least_light), field)
+
+
+def _dazzled_cells(colours: Array, field: Array, disc: Array) -> Array:
+    red, green, blue = cv2.split(colours)
+    white = np.minimum(np.minimum(red, green), blue)
+    is_bright = (white > _MOST_WHITE) | (green > _MOST_GREEN)
+    around_disc = cv2.dilate(disc.astype(np.uint8), disk(3)) > 0
+    return _patches(is_bright & ~around_disc, field)
+
+
+def _has_retinal_colours(colours: Array, field: Array) -> bool:
+    """Whether no more than a quarter of the field is plainly green or blue."""
+    red, green, blue = cv2.split(colours)
     is_green_or_blue = red < 0.75 * np.maximum(green, blue) - 4
-    has_retinal_colours = bool(is_green_or_blue[field].mean() <= 0.25)
-    return Visibility(field | in_full_shadow, hidden, has_retinal_colours)
+    return bool(is_green_or_blue[field].mean() <= 0.25)
 
 
 def without_holes(cells: Array) -> Array:
@@ -93,12 +111,12 @@ def without_holes(cells: Array) -> Array:
 
 
 def to_cells(mask: Array) -> Array:
-    """Return a mask of a view as one of the map."""
+    """Shrink a mask from the pixels of a view to the cells of the map."""
     return mask[STEP // 2 :: STEP, STEP // 2 :: STEP]
 
 
 def to_pixels(cells: Array) -> Array:
-    """Return a mask of the map as one of the view."""
+    """Enlarge a mask from the cells of the map to the pixels of a view."""
     return cv2.resize(cells.astype(np.uint8), (SIZE, SIZE), interpolation=cv2.INTER_NEAREST) > 0
 
 
@@ -134,23 +152,31 @@ def _without_detail(view: View, lit: Array) -> dict[Refusal, Array]:
     measured = (to_pixels(lit) & inset(view.field, _RIM))[::2, ::2]
     if not measured.any():
         return {Refusal.HAZY: lit}
-    relief = np.ascontiguousarray(view.relief[..., 1])
-    one, two, four, eight = (cv2.GaussianBlur(relief, (0, 0), sigma)[::2, ::2] for sigma in (1, 2, 4, 8))
-    fine = np.abs(one - two)
-    coarse = np.abs(four - eight)
+    relief = np.ascontiguousarray(view.relief[..., GREEN])
+    blurred = {sigma: cv2.GaussianBlur(relief, (0, 0), sigma)[::2, ::2] for sigma in (1, 2, 4, 8)}
+    fine = np.abs(blurred[1] - blurred[2])
+    coarse = np.abs(blurred[4] - blurred[8])
+    if _is_out_of_focus(fine, coarse, measured):
+        return {Refusal.BLURRED: lit}
 
+    contrast = np.percentile(np.abs(blurred[1] - blurred[4])[measured], 99)
+    if contrast < _LEAST_CONTRAST:
+        return {Refusal.HAZY: lit}
+
+    least_grain = min(_LEAST_GRAIN, _GRAIN_PER_CONTRAST * contrast)
+    grain = np.sqrt(smooth_within(fine**2, measured, _GRAIN_SIGMA)[::2, ::2])
+    without_grain = measured[::2, ::2] & (grain < least_grain)
+    return {Refusal.HAZY: _patches(without_grain, lit, margin=_RIM // STEP + 1)}
+
+
+def _is_out_of_focus(fine: Array, coarse: Array, measured: Array) -> bool:
+    """Whether most regions of the view have little fine detail beside their coarse detail."""
     is_soft = []
     for top, left in product(range(0, len(measured), _REGION), repeat=2):
         region = np.s_[top : top + _REGION, left : left + _REGION]
         inside = measured[region]
         if inside.mean() > 0.1:
-            sharpest = np.percentile(fine[region][inside], 97)
-            is_soft.append(sharpest < _LEAST_FINE_TO_COARSE * np.percentile(coarse[region][inside], 97))
-    if sum(is_soft) > _MOST_SOFT_REGIONS * len(is_soft):
-        return {Refusal.BLURRED: lit}
-    contrast = np.percentile(np.abs(one - four)[measured], 99)
-    if contrast < _LEAST_CONTRAST:
-        return {Refusal.HAZY: lit}
-    least_grain = min(_LEAST_GRAIN, _GRAIN_PER_CONTRAST * contrast)
-    grain = np.sqrt(smooth_within(fine**2, measured, _GRAIN_SIGMA)[::2, ::2])
-    return {Refusal.HAZY: _patches(measured[::2, ::2] & (grain < least_grain), lit, margin=_RIM // STEP + 1)}
+            fine_detail = np.percentile(fine[region][inside], 97)
+            coarse_detail = np.percentile(coarse[region][inside], 97)
+            is_soft.append(fine_detail < _LEAST_FINE_TO_COARSE * coarse_detail)
+    return bool(sum(is_soft) > _MOST_SOFT_REGIONS * len(is_soft))

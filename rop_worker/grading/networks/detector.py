@@ -35,7 +35,7 @@ _ANCHOR_SHAPES = (0.2, 0.4, 1.0, 2.5, 5.0)  # The box around a ridge is typicall
 
 
 class _Pyramid(nn.Module):
-    """Its layers are named as in torchvision's own Faster R-CNN, so that those COCO weights fit."""
+    """A backbone with a feature pyramid. Its layers are named as in torchvision's, so that COCO weights fit."""
 
     def __init__(self, architecture: str, levels: int, width: int, *, normalised: bool) -> None:
         super().__init__()
@@ -46,11 +46,12 @@ class _Pyramid(nn.Module):
         self.out_channels = width
 
     def forward(self, pictures: Tensor) -> dict[str, Tensor]:
+        """Return the features of each level of the pyramid."""
         return self.fpn(OrderedDict((str(level), layer) for level, layer in enumerate(self.body(pictures))))
 
 
 class _FasterRCNN(FasterRCNN):
-    """What both layouts share. The `settings` are torchvision's."""
+    """What the detectors of both layouts share. The `settings` are passed on to torchvision."""
 
     def __init__(self, pyramid: _Pyramid, size: int, classes: int, *, light: bool, **settings: Any) -> None:
         hidden = 256 if light else 1024
@@ -90,19 +91,24 @@ class Layout1Detector(_FasterRCNN):
 
     def __init__(self, architecture: str, size: int, *, light: bool) -> None:
         levels = 3 if light else 4
-        pyramid = _Pyramid(architecture, levels, 64 if light else 256, normalised=False)
+        width = 64 if light else 256
+        pyramid = _Pyramid(architecture, levels, width, normalised=False)
         sizes = [(32 * 2**level,) for level in range(levels + 1)]
         anchors = AnchorGenerator(sizes, [(0.5, 1.0, 2.0)] * len(sizes))
         super().__init__(pyramid, size, len(BOX_CLASSES), light=light, rpn_anchor_generator=anchors)
 
 
 class Detector(_FasterRCNN):
-    """A `light` one has a narrower pyramid and head, and fewer proposals. Without `stages`, a ridge is just `ridge`."""
+    """The detector of a card with `layout` 2, which finds a ridge and then stages it.
+
+    A `light` one has a narrower pyramid and head, and fewer proposals. Without `stages`, it leaves a ridge unstaged.
+    """
 
     def __init__(self, architecture: str, size: int, *, light: bool, stages: bool) -> None:
         levels = 3 if light else 4
         width = 128 if light else 256
         pyramid = _Pyramid(architecture, levels, width, normalised=light)
+        boxes_per_picture = 64 if light else 128  # A photograph has one or two boxes, and COCO's have seven.
         strides = [2**power for power in range(6 - levels, 7)]
         sizes = [(5.7 * stride * size / SIZE, 8 * stride * size / SIZE) for stride in strides]
         super().__init__(
@@ -112,7 +118,7 @@ class Detector(_FasterRCNN):
             light=light,
             rpn_anchor_generator=AnchorGenerator(sizes, [_ANCHOR_SHAPES] * len(sizes)),
             rpn_fg_iou_thresh=0.5,  # Few anchors overlap a narrow box by the usual 0.7.
-            box_batch_size_per_image=64 if light else 128,  # A photograph has one or two boxes, and COCO's have seven.
+            box_batch_size_per_image=boxes_per_picture,
             box_nms_thresh=0.3,
         )
         self.stage_head = nn.Sequential(
@@ -125,6 +131,7 @@ class Detector(_FasterRCNN):
         self._stages = stages
 
     def train(self, mode: bool = True) -> Self:
+        """Put all but the backbone's body into training mode, or all of it out of that mode."""
         super().train(mode)
         self.backbone.body.eval()  # Batches of a few pictures would spoil its normalisation.
         return self
@@ -153,5 +160,6 @@ def detector_of(card: DetectorCard) -> Detector | Layout1Detector:
 
 def detector_picture(view: View, size: int) -> Array:
     """Return the view with its illumination flattened, as bytes."""
-    enhanced = flatten(pixels_of(view)[None])[1][0].permute(1, 2, 0).numpy()
-    return cv2.resize(np.round(255 * enhanced).astype(np.uint8), (size, size), interpolation=cv2.INTER_AREA)
+    _, enhanced = flatten(pixels_of(view)[None])
+    picture = enhanced[0].permute(1, 2, 0).numpy()
+    return cv2.resize(np.round(255 * picture).astype(np.uint8), (size, size), interpolation=cv2.INTER_AREA)

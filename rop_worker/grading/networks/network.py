@@ -6,13 +6,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rop_worker.grading.networks import unet
-from rop_worker.grading.networks.inputs import flatten, resize, to_array
-from rop_worker.grading.networks.transformer import WIDTH, Transformer
+from rop_worker.grading.networks.inputs import field_of, flatten, resize, to_array
+from rop_worker.grading.networks.shape import (
+    CELL_WIDTH,
+    CELLS_ACROSS,
+    DECODER_WIDTHS,
+    ENCODER_WIDTHS,
+    RIDGE_MAP,
+    TOKEN_WIDTH,
+)
+from rop_worker.grading.networks.transformer import Transformer
+from rop_worker.grading.networks.unet import UNet
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.grading.results import MAPS, OUTPUTS
 
-_CELLS, _FEATURES, _CONTEXT = 32, 192, 112
+_CONTEXT_WIDTH = ENCODER_WIDTHS[-1]  # What the transformer adds to the U-Net's coarsest features.
 
 
 class Network(nn.Module):
@@ -22,34 +30,34 @@ class Network(nn.Module):
         super().__init__()
         self.transformer = transformer.requires_grad_(False)
         transformer.vit.blocks[frozen:].requires_grad_(True)
-        self.unet = unet.UNet(len(MAPS), mobilenet)
-        self.from_tokens = nn.Linear(WIDTH, _CONTEXT + _FEATURES)
-        self.from_unet = nn.Conv2d(sum(unet.WIDTHS[1:]), _FEATURES, 1)
+        self.unet = UNet(len(MAPS), mobilenet)
+        self.from_tokens = nn.Linear(TOKEN_WIDTH, _CONTEXT_WIDTH + CELL_WIDTH)
+        self.from_unet = nn.Conv2d(sum(DECODER_WIDTHS[1:]), CELL_WIDTH, 1)
         self.dropout = nn.Dropout(0.2)
-        self.head = nn.Linear(3 * _FEATURES + 1, len(OUTPUTS))
+        self.head = nn.Linear(3 * CELL_WIDTH + 1, len(OUTPUTS))  # It reads three poolings and the ridge's extent.
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of MAPS, at half the resolution, and of OUTPUTS, for a batch of `pixels_of`."""
+        """Return the logits of MAPS, at half the resolution, and those of OUTPUTS, for a batch of `pixels_of`."""
         with torch.autocast(pixels.device.type, enabled=False):
             flat, enhanced = flatten(pixels)
-        field = pixels[:, None, ..., 3].float()
+        field = field_of(pixels)
         _, tokens, _ = self.transformer(enhanced, field)
         grid = self.from_tokens(tokens).unflatten(1, (self.transformer.grid, -1)).permute(0, 3, 1, 2)
-        context, broad = resize(grid, _CELLS).split([_CONTEXT, _FEATURES], dim=1)
+        context, broad = resize(grid, CELLS_ACROSS).split([_CONTEXT_WIDTH, CELL_WIDTH], dim=1)
         maps, decoded = self.unet(flat.contiguous(memory_format=torch.channels_last), context)
 
-        fine = self.from_unet(torch.cat([_to_cells(features) for features in decoded[:3]], dim=1))
+        all_but_the_finest = decoded[:-1]
+        fine = self.from_unet(torch.cat([_to_cells(features) for features in all_but_the_finest], dim=1))
         inside = _to_cells(field)
         cells = functional.gelu(broad + fine).float() * inside
-        ridge = _to_cells(maps[:, :1].detach().float().sigmoid())
-        extent = ridge.sum((2, 3))
-        pooled = [
-            cells.sum((2, 3)) / inside.sum((2, 3)),
-            cells.amax((2, 3)) / 2,
-            (cells * ridge).sum((2, 3)) / (extent + 0.5),
-        ]
+        ridge = _to_cells(maps[:, RIDGE_MAP : RIDGE_MAP + 1].detach().float().sigmoid())
+        ridge_extent = ridge.sum((2, 3))
+        mean_of_field = cells.sum((2, 3)) / inside.sum((2, 3))
+        highest = cells.amax((2, 3)) / 2
+        mean_of_ridge = (cells * ridge).sum((2, 3)) / (ridge_extent + 0.5)
         with torch.autocast(pixels.device.type, enabled=False):
-            return maps, self.head(torch.cat([self.dropout(torch.cat(pooled, dim=1)), extent.log1p()], dim=1))
+            pooled = self.dropout(torch.cat([mean_of_field, highest, mean_of_ridge], dim=1))
+            return maps, self.head(torch.cat([pooled, ridge_extent.log1p()], dim=1))
 
     @torch.inference_mode()
     def run(self, pixels: Array) -> list[Array]:
@@ -59,4 +67,4 @@ class Network(nn.Module):
 
 
 def _to_cells(maps: Tensor) -> Tensor:
-    return functional.avg_pool2d(maps, maps.shape[-1] // _CELLS)
+    return functional.avg_pool2d(maps, maps.shape[-1] // CELLS_ACROSS)

@@ -10,39 +10,45 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from rop_worker.grading.networks.inputs import resize
+from rop_worker.grading.networks.shape import DECODER_WIDTHS, ENCODER_ARCHITECTURE, ENCODER_WIDTHS
 
-WIDTHS = (16, 32, 48, 96)  # Of the decoder, at strides 2, 4, 8 and 16.
-_ENCODER_WIDTHS = (16, 24, 40, 112)
+_LEVELS = range(len(DECODER_WIDTHS) - 1)  # The decoder's steps, from the finest. Each joins one stage of the encoder.
 
 
 class UNet(nn.Module):
-    """`pretrained` is the weights of timm's MobileNetV3, for a network that is yet to be trained."""
+    """Draws so many `maps`. For a network that is yet to be trained, give the `pretrained` weights of its encoder."""
 
     def __init__(self, maps: int, pretrained: Mapping[str, Tensor] | None = None) -> None:
         super().__init__()
-        source: Any = timm.create_model("mobilenetv3_large_100")
+        source: Any = timm.create_model(ENCODER_ARCHITECTURE)
         if pretrained:
             source.load_state_dict(pretrained)
         stages = source.blocks
-        first, last = nn.Sequential(source.conv_stem, source.bn1, stages[0]), nn.Sequential(stages[3], stages[4])
+        first = nn.Sequential(source.conv_stem, source.bn1, stages[0])
+        last = nn.Sequential(stages[3], stages[4])
         self.encoder = nn.ModuleList([first, stages[1], stages[2], last])
-        self.context = nn.Sequential(_conv(_ENCODER_WIDTHS[3], WIDTHS[3], dilation=2), _conv(WIDTHS[3], WIDTHS[3]))
-        self.narrow = nn.ModuleList(nn.Conv2d(WIDTHS[level + 1], WIDTHS[level], 1) for level in range(3))
-        self.skip = nn.ModuleList(nn.Conv2d(_ENCODER_WIDTHS[level], WIDTHS[level], 1) for level in range(3))
-        self.merge = nn.ModuleList(_conv(width, width) for width in WIDTHS[:3])
-        self.head = nn.Conv2d(WIDTHS[0], maps, 3, padding=1)
+        coarsest = DECODER_WIDTHS[-1]
+        self.context = nn.Sequential(_conv(ENCODER_WIDTHS[-1], coarsest, dilation=2), _conv(coarsest, coarsest))
+        self.narrow = nn.ModuleList(nn.Conv2d(DECODER_WIDTHS[level + 1], DECODER_WIDTHS[level], 1) for level in _LEVELS)
+        self.skip = nn.ModuleList(nn.Conv2d(ENCODER_WIDTHS[level], DECODER_WIDTHS[level], 1) for level in _LEVELS)
+        self.merge = nn.ModuleList(_conv(DECODER_WIDTHS[level], DECODER_WIDTHS[level]) for level in _LEVELS)
+        self.head = nn.Conv2d(DECODER_WIDTHS[0], maps, 3, padding=1)
         nn.init.constant_(self.head.get_parameter("bias"), -4.0)
 
-    def forward(self, x: Tensor, context: Tensor | float = 0.0) -> tuple[Tensor, list[Tensor]]:
-        """The maps' logits, and the decoder's features from coarse to fine. `context` joins the encoder's output."""
+    def forward(self, pictures: Tensor, context: Tensor | float = 0.0) -> tuple[Tensor, list[Tensor]]:
+        """Return the maps' logits, and the decoder's features from coarse to fine.
+
+        `context` is added to the encoder's output.
+        """
+        features = pictures
         encoded = []
         for stage in self.encoder:
-            x = stage(x)
-            encoded.append(x)
-        decoded = [self.context(x + context)]
-        for level in (2, 1, 0):
-            x = resize(self.narrow[level](decoded[-1]), encoded[level].shape[-1])
-            decoded.append(self.merge[level](x + self.skip[level](encoded[level])))
+            features = stage(features)
+            encoded.append(features)
+        decoded = [self.context(features + context)]
+        for level in reversed(_LEVELS):
+            enlarged = resize(self.narrow[level](decoded[-1]), encoded[level].shape[-1])
+            decoded.append(self.merge[level](enlarged + self.skip[level](encoded[level])))
         return self.head(decoded[-1]), decoded
 
 

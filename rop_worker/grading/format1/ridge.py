@@ -6,6 +6,7 @@ from scipy.ndimage import gaussian_filter1d, map_coordinates
 from skimage.morphology import skeletonize
 
 from rop_worker.grading.measure.vessels import peak_shape
+from rop_worker.grading.networks.shape import GREEN, RED
 from rop_worker.grading.preprocess.view import SIZE, Array, View, channel_mean, disk
 
 _AROUND = ((-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1))
@@ -14,13 +15,18 @@ _STRETCH = 24  # Pixels of ridge averaged into one cross-section.
 
 
 def measure_ridge(view: View, mask: Array) -> list[float] | None:
-    """Width, contrast, redness and raggedness of the worst stretches, and extent. None if it has no length."""
+    """Return the logarithms of a ridge's width, contrast, redness, raggedness and extent, or None if it has no length.
+
+    The first four are those of its worst stretches.
+    """
     brightness = channel_mean(view.relief)
-    redness = view.relief[..., 0] - view.relief[..., 1]
+    redness = view.relief[..., RED] - view.relief[..., GREEN]
+    closed = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, disk(3)) > 0
     stretches = []
-    for rough in _centre_lines(cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, disk(3)) > 0, 8):
+    for rough in _centre_lines(closed, shortest=8):
         line = _smooth(rough, 4)
-        light, red = (_cross_sections(layer, line, _OFFSETS) for layer in (brightness, redness))
+        light = _cross_sections(brightness, line, _OFFSETS)
+        red = _cross_sections(redness, line, _OFFSETS)
         uneven = np.abs(gaussian_filter1d(light, 1.5, axis=0) - gaussian_filter1d(light, 8, axis=0))
         for part in np.array_split(np.arange(len(line)), max(1, len(line) // _STRETCH)):
             contrast, width = peak_shape(light[part].mean(axis=0), _OFFSETS)
@@ -33,13 +39,14 @@ def measure_ridge(view: View, mask: Array) -> list[float] | None:
 
 
 def _centre_lines(mask: Array, shortest: int) -> list[Array]:
-    """The unbranched stretches of a mask's skeleton, each as (column, row) points one pixel apart."""
+    """Return the unbranched stretches of a mask's skeleton, each as (column, row) points one pixel apart."""
     skeleton = skeletonize(mask).astype(np.uint8)
     # At a fork, a walk around the pixel meets the skeleton three times or more. A mere corner meets it twice.
     around = [np.roll(skeleton, step, axis=(0, 1)) for step in _AROUND]
     meetings = sum(after > before for before, after in zip(around, around[1:] + around[:1], strict=True))
-    forks = cv2.dilate(skeleton * (meetings >= 3), np.ones((3, 3), np.uint8))
-    contours, _ = cv2.findContours(skeleton * (forks == 0), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+    forks = cv2.dilate(np.where(meetings >= 3, skeleton, 0), np.ones((3, 3), np.uint8))
+    branches = np.where(forks == 0, skeleton, 0)
+    contours, _ = cv2.findContours(branches, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
     lines = []
     for contour in contours:
         # The contour of a thin line runs to one end, to the other and back: keep the part between the ends.
@@ -56,7 +63,7 @@ def _centre_lines(mask: Array, shortest: int) -> list[Array]:
 
 
 def _smooth(line: Array, sigma: float) -> Array:
-    """A Gaussian along the line that leaves its ends, and any straight line, in place."""
+    """Smooth a line with a Gaussian that leaves its ends, and any straight line, in place."""
     pad = int(4 * sigma) + 1
     padded = np.pad(line, ((pad, pad), (0, 0)), mode="reflect", reflect_type="odd")
     return gaussian_filter1d(padded, sigma, axis=0)[pad:-pad]
@@ -68,7 +75,7 @@ def _normals(line: Array) -> Array:
 
 
 def _cross_sections(layer: Array, line: Array, offsets: Array) -> Array:
-    """One row for each point of the line, sampled at `offsets` to either side."""
+    """Sample a layer at `offsets` to either side of a line. The result has one row for each point of the line."""
     points = line[:, None] + _normals(line)[:, None] * offsets[:, None]
     return map_coordinates(layer, [points[..., 1], points[..., 0]], order=1, mode="nearest")
 

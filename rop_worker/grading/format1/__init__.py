@@ -1,0 +1,4 @@
+"""All that is needed to grade with a bundle of format 1, which the first release wrote.
+
+`conversion` reads its card, `network` runs its weights, and `heads` turns the results into findings.
+"""
