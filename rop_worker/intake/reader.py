@@ -18,9 +18,8 @@ from rop_worker.config.settings import Settings
 from rop_worker.files.finding import Content, content_of, refusal_for, refusal_of_file
 from rop_worker.files.photographs import encoded_pages, is_photograph
 from rop_worker.intake.files import BroughtFile
-from rop_worker.processes.child import Child
+from rop_worker.processes.on_demand import OnDemandChild, requests_until_idle
 
-_IDLE_SECONDS = 300
 _WHY_NOT_A_PICTURE = {
     Refusal.VIDEO: "video is not imported",
     Refusal.IN_DOCUMENT: "photographs inside a document are not imported",
@@ -41,19 +40,22 @@ class PictureReader:
     """Reads one file at a time. Its child starts when needed, and ends when it has been idle."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
         self._turn = threading.Lock()
-        self._child: Child | None = None
+        self._child = OnDemandChild(
+            f"{__name__}:answer_requests",
+            timeout_seconds=settings.frame_timeout_seconds,
+            log_format=settings.log_format,
+        )
 
     def read(self, file: BroughtFile) -> Generator[EncodedPicture | ReadResult, None, None]:
         """Yield each picture of a file that is not DICOM, and then a `ReadResult`. Close it if left unfinished."""
         with self._turn:
             is_answered = False
             try:
-                answer = self._ask(file)
+                answer = self._parse(self._child.ask((str(file.path), file.name)))
                 while isinstance(answer, EncodedPicture):
                     yield answer
-                    answer = self._receive()
+                    answer = self._parse(self._child.receive())
                 is_answered = True
             finally:
                 if not is_answered:  # The rest of its answer would be taken for the next file's.
@@ -62,37 +64,25 @@ class PictureReader:
 
     def close(self) -> None:
         """End the child, if there is one."""
-        if self._child:
-            self._child.end()
+        self._child.close()
 
-    def _ask(self, file: BroughtFile) -> EncodedPicture | ReadResult | None:
-        for _ in range(2):  # The first may meet a child that is ending for being idle.
-            if not (self._child and self._child.is_alive()):
-                self._child = Child(f"{__name__}:answer_requests", log_format=self._settings.log_format)
-            self._child.send((str(file.path), file.name))
-            answer = self._receive()
-            if answer or self._child.has_hung:
-                break
-        return answer
-
-    def _receive(self) -> EncodedPicture | ReadResult | None:
-        assert self._child is not None
-        message = self._child.receive(self._settings.frame_timeout_seconds)
+    def _parse(self, message: bytes | None) -> EncodedPicture | ReadResult | None:
+        """Return what a message says, with the data that follows a picture's. Return None if the child has failed."""
         if message is None:
             return None
         fields = json.loads(message)
         if "rows" not in fields:
-            return ReadResult(fields["refusal"] and Refusal(fields["refusal"]), fields["why"])
-        data = self._child.receive(self._settings.frame_timeout_seconds)
+            refusal = Refusal(fields["refusal"]) if fields["refusal"] else None
+            return ReadResult(refusal, fields["why"])
+        data = self._child.receive()
         if data is None:
             return None
         return EncodedPicture(data, **fields)
 
 
 def answer_requests(connection: Connection) -> None:
-    """Read each file that the parent names, until none has been named for a while. This runs in the child."""
-    while connection.poll(_IDLE_SECONDS):
-        path, name = connection.recv()
+    """Answer a `PictureReader`. This is the child's main function."""
+    for path, name in requests_until_idle(connection):
         try:
             ending = _send_pictures(connection, Path(path), PurePosixPath(name))
         except DicomError as error:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from rop_clinical import EyeMap, ImageFindings, Laterality, PlacedView, Point, Quadrant
-from rop_worker.grading.preprocess.view import SIZE, Array
+from rop_worker.grading.preprocess.view import SIZE, Array, filled
 from rop_worker.mapping.vessel_pattern import PIXEL
 
 _MERIDIANS = 72
@@ -45,21 +44,25 @@ class Coverage:
             return {}
         nasal = 1 if side is Laterality.RIGHT else -1
         middles = {Quadrant.TEMPORAL: -nasal, Quadrant.SUPERIOR: -1j, Quadrant.INFERIOR: 1j, Quadrant.NASAL: nasal}
-        lengths = _STEP * np.count_nonzero(self.counts, axis=1)
+        seen_along_meridian = _STEP * np.count_nonzero(self.counts, axis=1)
         fan = np.exp(1j * np.radians(np.arange(-45, 46, 360 / _MERIDIANS)))
-        return {name: round(float(np.median(lengths[_meridian(middle * fan)])), 2) for name, middle in middles.items()}
+        reach = {}
+        for quadrant, middle in middles.items():
+            reach[quadrant] = round(float(np.median(seen_along_meridian[_meridian(middle * fan)])), 2)
+        return reach
 
 
 def outlines_mask(view: PlacedView, outlines: Sequence[Sequence[Point]]) -> Array:
     """Fill outlines of a view's source frame, on the square of `SIZE` pixels that holds its field."""
-    mask = np.zeros((SIZE, SIZE), np.uint8)
-    for outline in filter(None, outlines):
-        corners = _in_mask(view, np.array(outline) @ [1, 1j])
-        cv2.fillPoly(mask, [np.column_stack([corners.real, corners.imag]).astype(np.int32)], 1)
-    return mask > 0
+    polygons = []
+    for outline in outlines:
+        corners = _in_mask(view, np.array([complex(*point) for point in outline]))
+        polygons.append(np.column_stack([corners.real, corners.imag]))
+    return filled(polygons)
 
 
 def _in_mask(view: PlacedView, pixels: Array) -> Array:
+    """Return where pixels of a view's source frame lie on the square that holds its field."""
     return ((pixels - complex(*view.centre)) / view.radius + (1 + 1j)) / PIXEL
 
 
@@ -71,4 +74,5 @@ def _look_up(mask: Array, places: Array) -> Array:
 
 
 def _meridian(places: Array) -> Array:
+    """Return the number of the meridian nearest each place."""
     return np.round(np.angle(places) / (2 * np.pi) * _MERIDIANS).astype(int) % _MERIDIANS

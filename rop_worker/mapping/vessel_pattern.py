@@ -14,12 +14,14 @@ import numpy as np
 from PIL import Image
 
 from rop_clinical import ImageFindings, Point
+from rop_worker.grading.measure.curvature import Curvature
+from rop_worker.grading.networks.shape import GREEN
 from rop_worker.grading.preprocess.view import SIZE, Array, View, find_view, inset, smooth_within
-from rop_worker.grading.results import GradedImage
+from rop_worker.grading.results import MASKS, GradedImage
 
 _FORMAT = 1
 _RADIUS = SIZE / 2
-PIXEL = 1 / _RADIUS
+PIXEL = 1 / _RADIUS  # One pixel of a view, in radii.
 _MOST_POINTS = 1200
 _MOST_LANDMARKS = 400
 _LOOKUP = 256  # Cells across the table of nearest points.
@@ -29,8 +31,10 @@ _FAINTEST = 3.0  # A fainter line, against the mean of its surroundings, is most
 
 @dataclass(frozen=True, eq=False)
 class VesselPattern:
-    centre: complex  # Of the field, in the pixels of the source frame, as is the radius.
-    radius: float
+    """Points along one photograph's vessels, with SIFT descriptors of the surroundings of some of them."""
+
+    centre: complex  # Of the field, in the pixels of the source frame.
+    radius: float  # Of the field, in those pixels.
     outline: Array  # Of the field.
     points: Array  # On the vessels' centre lines.
     normals: Array  # Across the vessel at each point, of length 1.
@@ -40,12 +44,13 @@ class VesselPattern:
 
     @staticmethod
     def read(stored: bytes) -> "VesselPattern | None":
-        """From what `describe_view` gave. None if that is empty, damaged or of another format."""
+        """Read what `describe_view` gave. Return None if that is empty, damaged or of another format."""
         try:
             with np.load(io.BytesIO(stored), allow_pickle=False) as parts:
                 if parts["format"] != _FORMAT:
                     return None
                 across, down, radius = parts["field"].tolist()
+                trace = parts["trace"].tobytes() if "trace" in parts else b""
                 return VesselPattern(
                     centre=complex(across, down),
                     radius=radius,
@@ -54,17 +59,17 @@ class VesselPattern:
                     normals=np.exp(1j * parts["angles"].astype(float)),
                     landmarks=parts["landmarks"],
                     descriptors=parts["descriptors"],
-                    trace=parts["trace"].tobytes() if "trace" in parts else b"",
+                    trace=trace,
                 )
         except (EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
             return None
 
     def place(self, point: Point) -> complex:
-        """Where a point of the source frame lies."""
+        """Return a point of the source frame as a position in the field."""
         return (complex(*point) - self.centre) / self.radius
 
     def nearest(self, places: Array) -> Array:
-        """The index of the point nearest each place, or -1 for a place outside the field."""
+        """Return the index of the point nearest each place, or -1 for a place outside the field."""
         columns, rows = _cells(places)
         return self._nearest[rows, columns]
 
@@ -80,10 +85,12 @@ class VesselPattern:
 
     @cached_property
     def _nearest(self) -> Array:
+        """A table over the field, with the index of the point nearest each cell."""
         columns, rows = _cells(self.points)
         empty = np.ones((_LOOKUP, _LOOKUP), np.uint8)
         empty[rows, columns] = 0
-        labels: Array = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)[1]
+        labels: Array
+        _, labels = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
         indices = np.zeros(labels.max() + 1, np.int16)
         indices[labels[rows, columns]] = np.arange(len(rows))
         field = np.zeros_like(empty)
@@ -100,87 +107,107 @@ class MappedView:
 
 
 def describe_view(graded: GradedImage) -> bytes:
-    """The pattern of a graded image, to store. Empty if it was not gradable, or shows next to no vessel."""
+    """Return a graded image's pattern as bytes to store: none if it was not gradable, or shows next to no vessel."""
     if not graded.findings.gradable or graded.masks is None:
         return b""
-    preview, masks = (
-        np.asarray(Image.open(io.BytesIO(file)).convert("RGB")) for file in (graded.preview, graded.masks)
-    )
+    preview = _decode(graded.preview)
     view = find_view(preview)
     if view is None:
         return b""
     field = inset(view.field, 6)
-    strength, angles = _dark_lines(view, view.crop(masks[..., 1].copy()), field)
+    vessel_mask = _decode(graded.masks)[..., MASKS.index("vessels")].copy()
+    strength, angles = _dark_lines(view, view.crop(vessel_mask), field)
     columns, rows = _centre_lines(strength, angles)
-    kept = _spread(columns, rows, 3)[:_MOST_POINTS]
-    columns, rows = columns[kept], rows[kept]
-    landmarks = _spread(columns, rows, 7)[:_MOST_LANDMARKS]
+    kept = _one_in_each_square(columns, rows, 3)[:_MOST_POINTS]
+    columns = columns[kept]
+    rows = rows[kept]
+    landmarks = _one_in_each_square(columns, rows, 7)[:_MOST_LANDMARKS]
     if len(landmarks) < 20:
         return b""
 
-    zoom = graded.size[0] / preview.shape[1]
+    source_width, _ = graded.size
+    zoom = source_width / preview.shape[1]
     radius = _RADIUS * view.scale * zoom
-    outline = cv2.convexHull(cv2.findContours(field.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0][0])
+    centre = [corner * zoom + radius - 0.5 for corner in view.origin]
     buffer = io.BytesIO()
     np.savez_compressed(
         buffer,
         format=_FORMAT,
-        field=[*(corner * zoom + radius - 0.5 for corner in view.origin), radius],
-        outline=_places(*cv2.approxPolyDP(outline, 1, closed=True)[:, 0].T),
+        field=[*centre, radius],
+        outline=_outline_of(field),
         points=_places(columns, rows),
         angles=angles[rows, columns].astype(np.float16),
         landmarks=landmarks.astype(np.int16),
-        descriptors=_describe(strength, columns[landmarks], rows[landmarks], angles),
+        descriptors=_descriptors(strength, columns[landmarks], rows[landmarks], angles),
         trace=np.frombuffer(graded.trace, np.uint8),
     )
     return buffer.getvalue()
 
 
+def _decode(file: bytes) -> Array:
+    return np.asarray(Image.open(io.BytesIO(file)).convert("RGB"))
+
+
+def _outline_of(field: Array) -> Array:
+    """Return the positions of the corners of a polygon around the field."""
+    contours, _ = cv2.findContours(field.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    columns, rows = cv2.approxPolyDP(cv2.convexHull(contours[0]), 1, closed=True)[:, 0].T
+    return _places(columns, rows)
+
+
 def _dark_lines(view: View, vessel_mask: Array, field: Array) -> tuple[Array, Array]:
-    """How like a vessel each pixel is, and the direction across that vessel."""
-    green = view.rgb[..., 1].astype(np.float32)
+    """Return how like a vessel each pixel is, and the angle of the direction across that vessel."""
+    green = view.rgb[..., GREEN].astype(np.float32)
     light = smooth_within(green, view.field, 8)
-    relief = cv2.GaussianBlur((green - light) / (light + 8) * view.field, (0, 0), 2.2)
-    xx, yy, xy = (cv2.Sobel(relief, cv2.CV_32F, *order) for order in ((2, 0), (0, 2), (1, 1)))
-    difference, twice = xx - yy, 2 * xy
-    # Curvature across less curvature along, so that a dark spot scores nothing.
-    strength = np.clip(np.minimum(cv2.magnitude(difference, twice), xx + yy), 0, None)
+    curvature = Curvature.of((green - light) / (light + 8) * view.field, sigma=2.2)
+    # This is the curvature across less that along, so that a dark spot scores nothing.
+    strength = np.clip(np.minimum(cv2.magnitude(curvature.cosine, curvature.sine), curvature.total), 0, None)
     strength /= smooth_within(strength, field, 30) + 1e-6
     # The choroid and the edges of reflexes make lines too, so those that the model calls vessels count for more.
     vessels = cv2.GaussianBlur(vessel_mask.astype(np.float32) / 255, (0, 0), 2)
     strength *= (0.5 + np.minimum(2 * vessels, 1)) * field
-    smoothed = (cv2.GaussianBlur(part * strength, (0, 0), 2.5) for part in (difference, twice))
-    return strength, cv2.phase(*smoothed) / 2
+    cosine = cv2.GaussianBlur(curvature.cosine * strength, (0, 0), 2.5)
+    sine = cv2.GaussianBlur(curvature.sine * strength, (0, 0), 2.5)
+    return strength, cv2.phase(cosine, sine) / 2
 
 
 def _centre_lines(strength: Array, angles: Array) -> tuple[Array, Array]:
-    """The columns and rows where a line is at its strongest across its width, strongest first."""
+    """Return the columns and rows where a line is at its strongest across its width, strongest first."""
     rows, columns = np.nonzero(strength > _FAINTEST)
-    across, down = (np.round(part(angles[rows, columns])).astype(int) for part in (np.cos, np.sin))
+    across = np.round(np.cos(angles[rows, columns])).astype(int)
+    down = np.round(np.sin(angles[rows, columns])).astype(int)
     here = strength[rows, columns]
-    peaks = (here >= strength[rows + down, columns + across]) & (here > strength[rows - down, columns - across])
-    order = np.argsort(-here[peaks], kind="stable")
-    return columns[peaks][order], rows[peaks][order]
+    is_peak = (here >= strength[rows + down, columns + across]) & (here > strength[rows - down, columns - across])
+    order = np.argsort(-here[is_peak], kind="stable")
+    return columns[is_peak][order], rows[is_peak][order]
 
 
-def _spread(columns: Array, rows: Array, step: int) -> Array:
-    """The index of the first point in each square of `step` pixels."""
-    return np.sort(np.unique(rows // step * SIZE + columns // step, return_index=True)[1])
+def _one_in_each_square(columns: Array, rows: Array, side: int) -> Array:
+    """Return the index of the first point in each square of so many pixels, in the points' order."""
+    squares = rows // side * SIZE + columns // side
+    _, firsts = np.unique(squares, return_index=True)
+    return np.sort(firsts)
 
 
-def _describe(strength: Array, columns: Array, rows: Array, angles: Array) -> Array:
-    picture = cv2.resize(
-        cv2.convertScaleAbs(cv2.sqrt(strength), alpha=60), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA
-    )
-    places = zip((columns / 2).tolist(), (rows / 2).tolist(), np.degrees(angles[rows, columns]).tolist(), strict=True)
-    keypoints = [cv2.KeyPoint(x, y, _PATCH, angle) for x, y, angle in places]
-    return cv2.SIFT.create().compute(picture, keypoints)[1].astype(np.uint8)
+def _descriptors(strength: Array, columns: Array, rows: Array, angles: Array) -> Array:
+    """Return a SIFT descriptor of the lines around each point, turned with the vessel there."""
+    picture = cv2.convertScaleAbs(cv2.sqrt(strength), alpha=60)
+    half_size = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    degrees = np.degrees(angles[rows, columns])
+    keypoints = []
+    for column, row, angle in zip(columns.tolist(), rows.tolist(), degrees.tolist(), strict=True):
+        keypoints.append(cv2.KeyPoint(column / 2, row / 2, _PATCH, angle))
+    _, descriptors = cv2.SIFT.create().compute(half_size, keypoints)
+    return descriptors.astype(np.uint8)
 
 
 def _places(columns: Array, rows: Array) -> Array:
+    """Return pixels of a view as positions in the field."""
     return ((columns + 0.5 + 1j * (rows + 0.5)) / _RADIUS - (1 + 1j)).astype(np.complex64)
 
 
 def _cells(places: Array) -> tuple[Array, Array]:
-    columns, rows = ((_LOOKUP / 2 * (part + 1)).clip(0, _LOOKUP - 1).astype(int) for part in (places.real, places.imag))
+    """Return the column and row of each position in the table of nearest points."""
+    columns = (_LOOKUP / 2 * (places.real + 1)).clip(0, _LOOKUP - 1).astype(int)
+    rows = (_LOOKUP / 2 * (places.imag + 1)).clip(0, _LOOKUP - 1).astype(int)
     return columns, rows

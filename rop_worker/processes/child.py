@@ -37,7 +37,7 @@ class Child:
         self._is_ended = False
         context = multiprocessing.get_context("spawn")  # CUDA cannot start after a fork, nor is one safe in threads.
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_run, args=(main, theirs, arguments, log_level, log_format))
+        self._process = context.Process(target=_run, name=main, args=(main, theirs, arguments, log_level, log_format))
         with theirs:
             self._process.start()
 
@@ -51,7 +51,7 @@ class Child:
             self._connection.send(request)
 
     def receive(self, seconds: float | None) -> bytes | None:
-        """The child's next message. If none comes in time, for whatever reason, the child is ended."""
+        """Return the child's next message. If none comes in time, whatever the cause, end it and return None."""
         with suppress(EOFError, OSError):
             if self._connection.poll(seconds):
                 return self._connection.recv_bytes()
@@ -67,6 +67,7 @@ class Child:
 
 
 def _run(main: str, connection: Connection, arguments: tuple[object, ...], log_level: str, log_format: str) -> None:
+    """Set up a new child process, and run its main function."""
     for number in (signal.SIGINT, signal.SIGTERM):  # Both reach the whole process group, and the parent must drain.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """For a block that loads what the process keeps to its end. The garbage collector never searches that."""
+    """Pause the garbage collector for a block that loads what the process keeps, and exempt all that for good."""
     gc.disable()
     try:
         yield

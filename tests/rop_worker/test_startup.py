@@ -24,9 +24,18 @@ EXTRAS = {"libarchive", "matplotlib", "sklearn", "statsmodels", "tensorboard", "
         (STATUS, {"numpy", "pydicom", "rop_worker.cli.research.data"}),
         ("import rop_worker.cli.research.grade, rop_worker.pipeline.grade.pool", {"numpy", "pydicom", "sqlalchemy"}),
         ("import rop_worker.cli.service.running, rop_worker.pipeline.runtime.service", {"cv2", "scipy", "torch"}),
+        ("import rop_worker.pipeline.grade.frame_process", {"skimage", "torch", "sqlalchemy"}),
+        ("import rop_worker.grading.inference.with_onnx, rop_worker.grading.inference.remote", {"cv2", "scipy"}),
         ("import rop_worker.demo.run, rop_worker.web.server, rop_worker.pipeline.issue.task", EXTRAS),
     ],
-    ids=["status", "grade, before its child starts", "listener", "demo and web pages"],
+    ids=[
+        "status",
+        "grade, before its child starts",
+        "listener",
+        "frame process",
+        "network process",
+        "demo and web pages",
+    ],
 )
 def test_a_process_does_not_load_what_it_does_not_use(code, unwanted):
     command = [sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"]

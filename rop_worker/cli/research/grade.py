@@ -65,7 +65,8 @@ def grade(
 
     settings = load_settings(config, model=model)
     with closing(GradingPool.from_settings(settings)) as pool:
-        pool.launch()
+        is_one_file = len(paths) == 1 and paths[0].is_file()
+        pool.launch(frame_processes=1 if is_one_file else 2)
         typed = None
         if any((patient, name, sex, born, gestation, weight, on)):
             from rop_worker.local.typed_patient import TypedPatient

@@ -35,7 +35,7 @@ _IDLE_SECONDS = 5
 
 
 def run(parent: Connection, networks: Connection, model: Model) -> None:
-    """The process's main function: try the networks, then answer requests."""
+    """Try the networks, and then answer requests. This is the process's main function."""
     os.nice(NICENESS)
     cv2.setNumThreads(1)  # The other cores have processes of their own.
     try:
@@ -71,18 +71,14 @@ class _OpenFile:
 
 
 class FrameDecoder:
-    """Keeps its place in a file of several frames between requests. Other processes decode the frames that it skips."""
+    """Decodes frames, and keeps its place in a file of several. Other processes decode the frames that it skips."""
 
     def __init__(self) -> None:
         self._open: dict[Path, _OpenFile] = {}  # The most recently used comes last.
 
     def frame(self, request: Request) -> NDArray[np.uint8]:
-        """Raises DicomError, or OSError if the file cannot be read."""
-        status = request.path.stat()
-        file = self._open.pop(request.path, None)
-        if file is None or file.next_index > request.index or file.modified != status.st_mtime_ns:
-            decoders = frame_decoders(request.path) if request.is_dicom else page_decoders(request.path)
-            file = _OpenFile(decoders, 0, status.st_mtime_ns, status.st_size)
+        """Decode the frame that a request names. Raises DicomError, or OSError if the file cannot be read."""
+        file = self._take_open_file(request)
         decode = next(islice(file.decoders, request.index - file.next_index, None), None)
         if decode is None:
             raise DamagedError("the file ends before this frame")
@@ -93,13 +89,22 @@ class FrameDecoder:
             del self._open[next(iter(self._open))]
         return rgb
 
+    def _take_open_file(self, request: Request) -> _OpenFile:
+        """Return the request's file, opened anew unless it is unchanged and has not been read past that frame."""
+        status = request.path.stat()
+        file = self._open.pop(request.path, None)
+        if file and file.next_index <= request.index and file.modified == status.st_mtime_ns:
+            return file
+        open_decoders = frame_decoders if request.is_dicom else page_decoders
+        return _OpenFile(open_decoders(request.path), 0, status.st_mtime_ns, status.st_size)
+
     def close_files(self) -> None:
         """Free the memory of the files whose last frames went to other processes."""
         self._open.clear()
 
 
 def answer(request: Request, decoder: FrameDecoder, grader: Grader) -> Reply:
-    """The frame's result, or why it cannot be decoded."""
+    """Return the frame's result, or why it cannot be decoded."""
     try:
         rgb = decoder.frame(request)
     except DicomError as error:

@@ -1,4 +1,4 @@
-"""From files to a result for each of their frames, whatever is wrong with them: the service's way and `rop grade`'s."""
+"""From files to a result for each of their frames, whatever is wrong with them. The service and `rop grade` use it."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -10,6 +10,7 @@ from dicom_node import MAX_FRAMES, DicomError, ObjectKind, UnreadableError, read
 from rop_clinical import ImageFindings, Laterality, Refusal
 from rop_worker.files.finding import refusal_for, refusal_of_file
 from rop_worker.files.photographs import count_photographs, is_photograph
+from rop_worker.grading.results import GradedImage
 from rop_worker.ledger.storage.grades import FrameResult, refused_object
 from rop_worker.pipeline.grade.lookahead import Lookahead
 from rop_worker.pipeline.grade.messages import Reply, Request
@@ -32,25 +33,26 @@ class ImageFile:
 
 
 @dataclass(frozen=True)
-class _Wanted:
-    number: int | None
+class _FrameToGrade:
+    number: int | None  # Counted from 1. None in a file of one frame.
     source: str
     request: Request
-    is_external: bool = False
+    is_external: bool = False  # Its header calls it a view of the outside of the eye.
 
 
-_Plan = list[FrameResult | _Wanted]
+# What to do for one file. A result stands in it where no pixels are needed to settle it.
+_Plan = list[FrameResult | _FrameToGrade]
 
 
 def grade_files(pool: GradingPool, files: Iterable[ImageFile]) -> Iterator[Iterator[FrameResult]]:
-    """Each file's results, at least one, to be read in order. The pool works ahead, across the files."""
+    """Yield each file's results, of which there is at least one. Read them in order, as the pool works ahead."""
     plans, plans_ahead = tee(enumerate(map(_plan, files)))
     in_hand = 0  # The place of the file whose results are being read.
 
     def requests() -> Iterator[Request]:
         for place, plan in plans_ahead:
             for step in plan:
-                if isinstance(step, _Wanted) and place >= in_hand:  # The rest of an earlier file is not wanted.
+                if isinstance(step, _FrameToGrade) and place >= in_hand:  # The rest of an earlier file is not wanted.
                     yield step.request
 
     with closing(Lookahead(pool, requests())) as lookahead:
@@ -60,18 +62,21 @@ def grade_files(pool: GradingPool, files: Iterable[ImageFile]) -> Iterator[Itera
 
 
 def _plan(file: ImageFile) -> _Plan:
-    """What to ask the pool for, or the result if it is settled without pixels."""
     try:
-        return _plan_photographs(file) if is_photograph(file.path) else _plan_object(file)
+        if is_photograph(file.path):
+            return _plan_photographs(file)
+        return _plan_object(file)
     except OSError as error:
         return [FrameResult(None, ImageFindings(file.source, file.laterality, Refusal.FAILED), fault=describe(error))]
+    except UnreadableError:
+        return _refused(file, [file.laterality], refusal_of_file(file.path))
     except DicomError as error:
-        refusal = refusal_of_file(file.path) if isinstance(error, UnreadableError) else refusal_for(error)
-        return _refused(file, [file.laterality], refusal)
+        return _refused(file, [file.laterality], refusal_for(error))
 
 
 def _plan_photographs(file: ImageFile) -> _Plan:
-    return _frames_of(file, [file.laterality] * max(count_photographs(file.path), 1), is_dicom=False)
+    pages = max(count_photographs(file.path), 1)
+    return _plan_frames(file, [file.laterality] * pages, is_dicom=False)
 
 
 def _plan_object(file: ImageFile) -> _Plan:
@@ -81,22 +86,27 @@ def _plan_object(file: ImageFile) -> _Plan:
         return _refused(file, sides, _REFUSED_KINDS.get(header.kind, Refusal.UNSUPPORTED))
     if header.frames > len(sides):
         return _refused(file, sides, Refusal.OVER_LIMIT)
-    return _frames_of(file, sides, is_dicom=True, is_external=header.external_view, pixels=header.rows * header.columns)
+    pixels = header.rows * header.columns
+    return _plan_frames(file, sides, is_dicom=True, is_external=header.external_view, pixels=pixels)
 
 
-def _frames_of(
+def _plan_frames(
     file: ImageFile, sides: list[Laterality | None], *, is_dicom: bool, is_external: bool = False, pixels: int = 0
 ) -> _Plan:
+    """Plan to grade one frame for each of `sides`."""
     if len(sides) > file.most_frames:
         return _refused(file, sides, Refusal.OVER_LIMIT)
     plan: _Plan = []
     for index, side in enumerate(sides):
-        number = index + 1 if len(sides) > 1 else None
-        source = file.source if number is None else f"{file.source}#{number}"
+        number = None
+        source = file.source
+        if len(sides) > 1:
+            number = index + 1
+            source = f"{file.source}#{number}"
         request = Request(
             file.path, is_dicom, index, side, has_more=index + 1 < len(sides), pixels=pixels, precedence=file.precedence
         )
-        plan.append(_Wanted(number, source, request, is_external))
+        plan.append(_FrameToGrade(number, source, request, is_external))
     return plan
 
 
@@ -105,23 +115,29 @@ def _refused(file: ImageFile, sides: Iterable[Laterality | None], refusal: Refus
 
 
 def _results(plan: _Plan, lookahead: Lookahead) -> Iterator[FrameResult]:
-    failures = 0
-    the_rest: Reply | None = None
+    """Yield the results of one file. Once it cannot be decoded, its further frames are refused without a try."""
+    crashes = 0
+    reply_for_the_rest: Reply | None = None
     for step in plan:
         if isinstance(step, FrameResult):
             yield step
             continue
-        reply = the_rest or lookahead.reply_to(step.request)
+        reply = reply_for_the_rest or lookahead.reply_to(step.request)
         if reply.graded:
-            findings = replace(reply.graded.findings, source=step.source)
-            # A camera may leave the label on while it photographs the retina, so what can be graded is.
-            if step.is_external and not findings.gradable:
-                findings = ImageFindings(step.source, findings.laterality, Refusal.EXTERNAL_VIEW)
-            yield FrameResult(step.number, findings, replace(reply.graded, findings=findings), view=reply.view)
+            yield _graded_result(step, reply.graded, reply.view)
             continue
         has_crashed = reply.refusal is Refusal.FAILED and not reply.fault
-        failures += has_crashed
-        if not has_crashed or failures == _FAILED_FRAMES_PER_FILE:
-            the_rest = reply
+        if has_crashed:
+            crashes += 1
+        if not has_crashed or crashes == _FAILED_FRAMES_PER_FILE:
+            reply_for_the_rest = reply
         findings = ImageFindings(step.source, step.request.laterality, reply.refusal)
         yield FrameResult(step.number, findings, fault=reply.fault)
+
+
+def _graded_result(frame: _FrameToGrade, graded: GradedImage, view: bytes) -> FrameResult:
+    findings = replace(graded.findings, source=frame.source)
+    # A camera may leave the label on while it photographs the retina, so a frame that can be graded is.
+    if frame.is_external and not findings.gradable:
+        findings = ImageFindings(frame.source, findings.laterality, Refusal.EXTERNAL_VIEW)
+    return FrameResult(frame.number, findings, replace(graded, findings=findings), view=view)

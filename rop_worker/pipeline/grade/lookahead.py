@@ -9,7 +9,7 @@ from rop_worker.pipeline.grade.pool import FrameJob, GradingPool
 
 
 class Lookahead:
-    """Ask for the replies in the order of `requests`, which is read only a little ahead. Any may be left out."""
+    """Submits `requests` a little before they are needed. Ask for their replies in order; any may be left out."""
 
     def __init__(self, pool: GradingPool, requests: Iterable[Request]) -> None:
         self._pool = pool
@@ -17,7 +17,7 @@ class Lookahead:
         self._submitted: deque[FrameJob] = deque()
 
     def reply_to(self, wanted: Request) -> Reply:
-        """Raises GraderUnavailable."""
+        """Return the reply to a request, and cancel those that were left out before it. Raises GraderUnavailable."""
         while True:
             for request in islice(self._requests, self._pool.lookahead - len(self._submitted)):
                 self._submitted.append(self._pool.submit(request))

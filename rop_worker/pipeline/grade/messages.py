@@ -27,13 +27,13 @@ class Model:
     device: str = "auto"
 
     def load_networks(self, on_batch: Callable[[ComputedBatch], None]) -> Networks:
-        """The network process's part. Raises UserError."""
+        """Load the networks, in the network process. Raises UserError."""
         from rop_worker.grading.inference.loading import load_networks
 
         return load_networks(self.folder, self.device, on_batch=on_batch)
 
     def load_grader(self, networks: Networks) -> "Grader":
-        """A frame process's part. Raises UserError."""
+        """Make the grader that uses those networks, in a frame process. Raises UserError."""
         from rop_worker.grading.grader import Grader
 
         return Grader(networks, self.operating_point)
@@ -54,14 +54,17 @@ class Request:
 
 
 class Reply(BaseModel):
-    """From a frame process. It is sent as JSON, never as a pickle: that process handles whatever a sender made."""
+    """A frame process's message, once it has started and after each request.
+
+    It is sent as JSON, never as a pickle: that process handles whatever a sender made.
+    """
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     fault: str | None = None  # At start: why it cannot grade. To a request: why its file cannot be read.
-    graded: GradedImage | None = None  # To a request: the result,
-    view: bytes = b""  # what joins it to the eye's other views,
-    refusal: Refusal | None = None  # or why there is none.
+    graded: GradedImage | None = None
+    view: bytes = b""  # The graded frame's pattern of vessels, which joins it to the eye's other views.
+    refusal: Refusal | None = None  # Why the frame could not be decoded.
 
 
 class Loaded(BaseModel):

@@ -24,7 +24,10 @@ _BATCH = TypeAdapter(ComputedBatch)
 
 
 class NetworkProcess:
-    """Starts the process without waiting for it. `on_batch` is told of each batch that a GPU computes."""
+    """The parent's side of the process, which it starts without waiting.
+
+    `on_batch` is told of each batch that a GPU computes.
+    """
 
     def __init__(self, model: Model, log_format: str, on_batch: Callable[[ComputedBatch], None]) -> None:
         self.gpu_bytes = 0  # Held by the process, as of its latest batch.
@@ -36,7 +39,7 @@ class NetworkProcess:
         threading.Thread(target=self._listen, name="network process", daemon=True).start()
 
     def connect(self) -> Connection:
-        """A connection for a new frame process. If this process has ended, so has the connection."""
+        """Return a connection for a new frame process. If this process has ended, so has the connection."""
         for_frames, for_networks = Pipe()
         with for_networks:
             try:
@@ -54,13 +57,17 @@ class NetworkProcess:
         self._child.end()
 
     def _listen(self) -> None:
+        """Take the process's messages until it ends: that it has loaded the model, and then each batch."""
         with self._connections:
             first = self._child.receive(LOAD_SECONDS)
             if first is None:
                 self.loaded.set_result(Loaded(fault="the grading process died or hung while it loaded the model"))
                 return
             self.loaded.set_result(Loaded.model_validate_json(first))
-            while message := self._child.receive(None):
+            while True:
+                message = self._child.receive(None)
+                if not message:
+                    break
                 batch = _BATCH.validate_json(message)
                 self.gpu_bytes = batch.gpu_bytes
                 self._on_batch(batch)
@@ -68,7 +75,7 @@ class NetworkProcess:
 
 
 def run(parent: Connection, connections: socket.socket, model: Model) -> None:
-    """The process's main function: load the networks, then give each frame process a thread."""
+    """Load the networks, and then give each frame process a thread. This is the process's main function."""
     try:
         with loading():
             networks = model.load_networks(lambda batch: parent.send_bytes(_BATCH.dump_json(batch)))
@@ -78,7 +85,10 @@ def run(parent: Connection, connections: socket.socket, model: Model) -> None:
     if not networks.is_on_gpu:  # A GPU must not stand idle while the frame processes have the cores.
         os.nice(NICENESS)
     parent.send_bytes(Loaded(version=networks.card.version, is_on_gpu=networks.is_on_gpu).model_dump_json().encode())
-    while descriptors := socket.recv_fds(connections, 1, 1)[1]:
+    while True:
+        _, descriptors, _, _ = socket.recv_fds(connections, bufsize=1, maxfds=1)
+        if not descriptors:  # The parent has gone.
+            return
         threading.Thread(target=_serve, args=(Connection(descriptors[0]), networks), daemon=True).start()
 
 

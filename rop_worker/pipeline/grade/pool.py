@@ -17,7 +17,6 @@ from rop_clinical import Refusal
 from rop_worker.config.settings import Settings
 from rop_worker.grading.cores import cores_to_work_with
 from rop_worker.grading.inference.interface import ComputedBatch
-from rop_worker.ledger.work.watchdog import progressed
 from rop_worker.monitoring.logs import about_exam
 from rop_worker.pipeline.grade.messages import Model, Reply, Request
 from rop_worker.pipeline.grade.network_process import LOAD_SECONDS, NetworkProcess
@@ -45,7 +44,7 @@ class GraderUnavailable(UserError):
 
 @dataclass(eq=False)
 class FrameJob:
-    """A submitted frame."""
+    """A frame that has been submitted to the pool, and its reply to come."""
 
     request: Request | None  # None asks only that the process be ready.
     places: range  # The places in the pool whose processes may take it.
@@ -54,7 +53,7 @@ class FrameJob:
     is_wanted: bool = True
 
     def cancel(self) -> None:
-        """It will not be begun. If it has been, it will not be tried again."""
+        """Keep the frame from being begun or, if it has been, from being tried again."""
         self.is_wanted = False
         self.reply.cancel()
 
@@ -68,13 +67,24 @@ class _Place:
     network: NetworkProcess | None = None  # The one that the process has been seen to work with.
 
 
+@dataclass(frozen=True)
+class _Attempt:
+    """How one try at a frame ended."""
+
+    reply: Reply | None  # None if a process crashed or hung.
+    has_network_failed: bool = False
+
+
 def model_of(settings: Settings) -> Model:
-    """The model that the settings describe."""
+    """Return the model that the settings describe."""
     return Model(settings.model, settings.operating_point, settings.device)
 
 
 class GradingPool:
-    """Any number of threads may use it at once. `on_batch` is told of each batch that a GPU computes."""
+    """Grades frames in child processes. Any number of threads may use it at once.
+
+    `on_batch` is told of each batch that a GPU computes.
+    """
 
     def __init__(
         self,
@@ -104,7 +114,7 @@ class GradingPool:
 
     @classmethod
     def from_settings(cls, settings: Settings, on_batch: Callable[[ComputedBatch], None] = lambda _: None) -> Self:
-        """With the model, cores, time limit and log format of the settings."""
+        """Return a pool with the model, cores, time limit and log format of the settings."""
         return cls(
             model_of(settings),
             settings.threads or cores_to_work_with(),
@@ -121,17 +131,19 @@ class GradingPool:
     @property
     def gpu_bytes(self) -> int:
         """The GPU memory that the network process holds."""
-        return self._network.gpu_bytes if self._network else 0
+        if self._network is None:
+            return 0
+        return self._network.gpu_bytes
 
-    def launch(self) -> None:
-        """Start processes without waiting, so that the caller can work while the model loads. Call `close`.
+    def launch(self, frame_processes: int = 2) -> None:
+        """Start the first processes without waiting, so that the caller can work while the model loads. Call `close`.
 
         Until the pool is entered, `cores` may still be lowered, for a job of only a few frames.
         """
-        self._start_processes(min(self.cores, 2))
+        self._start_processes(min(self.cores, frame_processes))
 
     def __enter__(self) -> Self:
-        """Waits for the model to load. Raises GraderUnavailable if it does not."""
+        """Wait for the model to load. Raises GraderUnavailable if it does not."""
         try:
             self._wait_until_ready()
         except BaseException:
@@ -172,11 +184,14 @@ class GradingPool:
         is_large = request.pixels > _LARGE_FRAME_PIXELS
         with suppress(OSError):  # The frame process says why.
             is_large = is_large or request.path.stat().st_size > _LARGE_FILE_BYTES
-        places = range(_PROCESSES_FOR_LARGE_FILES if is_large else len(self._places))
-        return self._queue(FrameJob(request, places, request.precedence))
+        places = _PROCESSES_FOR_LARGE_FILES if is_large else len(self._places)
+        return self._queue(FrameJob(request, range(places), request.precedence))
 
     def wait_for(self, job: FrameJob) -> Reply:
-        """The reply to a submitted frame. Raises GraderUnavailable."""
+        """Wait for the reply to a submitted frame, and return it. Raises GraderUnavailable."""
+        # The ledger's package brings SQLAlchemy, which `rop grade` loads only once it has launched the pool.
+        from rop_worker.ledger.work.watchdog import progressed
+
         answered = None
         while not job.reply.done():
             if answered != self._answered:
@@ -215,23 +230,29 @@ class GradingPool:
         return job
 
     def _keep(self, place: _Place) -> None:
-        """A place's thread. Once the pool is closed, it fails the jobs that are left."""
-        while job := self._next_job(place):
-            if job.reply.set_running_or_notify_cancel():
-                try:
-                    job.reply.set_result(self._answer(place, job))
-                except OSError as error:
-                    job.reply.set_exception(GraderUnavailable(f"no grading process can start: {describe(error)}"))
-                except Exception as error:  # noqa: BLE001 - raised in the thread that waits for the reply
-                    job.reply.set_exception(error)
-                self._answered += 1
+        """Answer one job after another, in a place's thread. Once the pool is closed, those that are left fail."""
+        while True:
+            job = self._next_job(place)
+            if job is None:
+                break
+            if not job.reply.set_running_or_notify_cancel():
+                continue
+            try:
+                job.reply.set_result(self._answer(place, job))
+            except OSError as error:
+                job.reply.set_exception(GraderUnavailable(f"no grading process can start: {describe(error)}"))
+            except Exception as error:  # noqa: BLE001 - raised in the thread that waits for the reply
+                job.reply.set_exception(error)
+            self._answered += 1
         if place.process:
             place.process.end()
 
     def _next_job(self, place: _Place) -> FrameJob | None:
+        """Wait for the most pressing job that this place may take. Return None if the pool is closed and has none."""
         with self._changed:
             while True:
-                if allowed := [job for job in self._jobs if place.number in job.places]:
+                allowed = [job for job in self._jobs if place.number in job.places]
+                if allowed:
                     first = min(allowed, key=lambda job: job.precedence)
                     self._jobs.remove(first)
                     return first
@@ -240,63 +261,76 @@ class GradingPool:
                 self._changed.wait()
 
     def _answer(self, place: _Place, job: FrameJob) -> Reply:
-        """A frame is blamed if its own process fails twice, or if the network process fails while it has no other.
+        """Have a frame graded, and refuse it as failed if it is to blame for a crash.
 
+        It is to blame if its own process fails twice, or if the network process fails while it has no other frame.
         A failure of the network process takes every frame in hand with it, so each of those is then tried alone.
         """
         if job.request is None:
             self._ready_process(place)
             return Reply()
-        for _try in range(_TRIES):
+        for _ in range(_TRIES):
             with self._turns.together():
-                reply, has_network_failed = self._try(place, job.request)
-            if has_network_failed and job.is_wanted:
+                attempt = self._try(place, job.request)
+            if attempt.has_network_failed and job.is_wanted:
                 with self._turns.alone():
-                    reply, _ = self._try(place, job.request)
-            if reply or has_network_failed or not job.is_wanted:
+                    attempt = self._try(place, job.request)
                 break
-        return reply or Reply(refusal=Refusal.FAILED)
+            if attempt.reply or not job.is_wanted:
+                break
+        return attempt.reply or Reply(refusal=Refusal.FAILED)
 
-    def _try(self, place: _Place, request: Request) -> tuple[Reply | None, bool]:
-        """The reply, if one comes, and whether the network process has failed."""
+    def _try(self, place: _Place, request: Request) -> _Attempt:
         process = self._ready_process(place)
         network = place.network
         process.send(request)
-        if message := process.receive(self._timeout):
-            return Reply.model_validate_json(message), False
+        message = process.receive(self._timeout)
+        if message:
+            return _Attempt(Reply.model_validate_json(message))
         self._require_open()
         with about_exam(request.exam):
             log.warning("the grading process crashed, or took over %g s on one frame", self._timeout)
         self._ready_process(place)
-        return None, place.network is not network
+        return _Attempt(None, has_network_failed=place.network is not network)
 
     def _ready_process(self, place: _Place) -> Child:
-        """The place's process, started anew if it or the network process has ended. Raises GraderUnavailable.
-
-        A new one tries the networks before it says that it is ready, so this also finds a network process that hangs.
-        """
+        """Return the place's process, started anew if it or the network process has ended. Raises GraderUnavailable."""
         for _ in range(_START_TRIES):
             network = self._running_network()
             if place.process and place.network is network and place.process.is_alive():
                 return place.process
-            if place.process:
-                place.process.end()
-            place.network = None
-            with network.connect() as connection:
-                place.process = Child(_FRAME_PROCESS, connection, self._model, log_format=self._log_format)
-            self._require_open()
-            loaded = network.loaded.result()
-            if loaded.fault:
-                raise self._unavailable(loaded.fault)
-            if message := place.process.receive(_START_SECONDS):
-                if fault := Reply.model_validate_json(message).fault:
-                    raise self._unavailable(fault)
-                place.network = network
-                self.version, self.fault = loaded.version, None
-                return place.process
+            started = self._replace_process(place, network)
+            if started:
+                return started
+        raise self._unavailable("the grading processes die or hang as they start")
+
+    def _replace_process(self, place: _Place, network: NetworkProcess) -> Child | None:
+        """Start a new process in a place, and return it once it is ready. Return None if it dies or hangs first.
+
+        It tries the networks before it says that it is ready, so this also finds a network process that hangs.
+        """
+        if place.process:
+            place.process.end()
+        place.network = None
+        with network.connect() as connection:
+            place.process = Child(_FRAME_PROCESS, connection, self._model, log_format=self._log_format)
+        self._require_open()
+        loaded = network.loaded.result()
+        if loaded.fault:
+            raise self._unavailable(loaded.fault)
+
+        message = place.process.receive(_START_SECONDS)
+        if not message:
             if place.process.has_hung:
                 network.end()
-        raise self._unavailable("the grading processes die or hang as they start")
+            return None
+        fault = Reply.model_validate_json(message).fault
+        if fault:
+            raise self._unavailable(fault)
+        place.network = network
+        self.version = loaded.version
+        self.fault = None
+        return place.process
 
     def _running_network(self) -> NetworkProcess:
         with self._changed:
@@ -309,7 +343,7 @@ class GradingPool:
             return self._network
 
     def _unavailable(self, fault: str) -> GraderUnavailable:
-        """Give the model up for a while."""
+        """Give the model up for a while, and return the error to raise."""
         with self._changed:
             self.fault = fault
             self._next_load = time.monotonic() + _RELOAD_SECONDS

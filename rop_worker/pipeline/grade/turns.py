@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Turns:
-    """A frame that is to go alone waits for those in hand, and no further one begins meanwhile."""
+    """A readers-writer lock. A frame that is to go alone waits for those in hand, and no other begins meanwhile."""
 
     def __init__(self) -> None:
         self._entrance = threading.Lock()
@@ -15,7 +15,7 @@ class Turns:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """A turn beside any number of others."""
+        """Take a turn beside any number of others."""
         with self._entrance, self._changed:
             self._in_hand += 1
         try:
@@ -27,7 +27,7 @@ class Turns:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """A turn beside no other."""
+        """Take a turn beside no other."""
         with self._entrance:
             with self._changed:
                 self._changed.wait_for(lambda: self._in_hand == 0)

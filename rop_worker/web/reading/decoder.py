@@ -1,106 +1,93 @@
 """The child process that decodes originals and draws montages, since a native decoder can abort.
 
-It starts at the first request and ends when it has been idle. It answers with a JPEG file, or with nothing.
+It answers each request with a JPEG file, or with an empty message.
 """
 
-import json
 import os
-import subprocess
 import sys
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from io import BytesIO
 from itertools import islice
-from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rop_worker.processes.on_demand import OnDemandChild, requests_until_idle
+
 if TYPE_CHECKING:
     from reports import Picture
 
-_IDLE_SECONDS = 300
-# Without the first, glibc keeps the memory of the largest picture so far.
-_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "1048576", "OPENBLAS_NUM_THREADS": "1"}
+
+@dataclass(frozen=True)
+class _Original:
+    """A request for one frame of a DICOM file."""
+
+    path: Path
+    frame: int
+
+    def as_jpeg(self) -> bytes:
+        """Decode the frame. Only the child calls this."""
+        from PIL import Image
+
+        from dicom_node import DicomError, read_frames
+
+        file = BytesIO()
+        with suppress(DicomError, OSError):
+            for rgb in islice(read_frames(self.path), self.frame - 1, self.frame):
+                Image.fromarray(rgb).save(file, "JPEG", quality=96, subsampling="4:4:4")
+        return file.getvalue()
+
+
+@dataclass(frozen=True)
+class _Montage:
+    """A request for the montage of one eye."""
+
+    document: dict[str, Any]
+    pictures: "dict[str, Picture]"
+    side: str
+    overlays: bool
+
+    def as_jpeg(self) -> bytes:
+        """Draw the montage. Only the child calls this."""
+        from reports import ReportDocument
+        from reports.montage import montage_jpeg
+        from rop_clinical import Laterality
+
+        document = ReportDocument.from_json(self.document)
+        return montage_jpeg(document, self.pictures.get, Laterality(self.side), overlays=self.overlays) or b""
 
 
 class PictureDecoder:
-    """Asks the child for one picture at a time, and replaces a child that has ended or hangs."""
+    """Asks the child for one picture at a time. Any number of threads may use it."""
 
     def __init__(self, timeout_seconds: float) -> None:
-        self._timeout_seconds = timeout_seconds
         self._turn = threading.Lock()
-        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._child = OnDemandChild(f"{__name__}:answer_requests", timeout_seconds=timeout_seconds, log_format="text")
 
     def original(self, path: Path, frame: int) -> bytes:
-        """A frame of a DICOM file, counted from 1, at its full size. Empty if it cannot be decoded."""
-        return self._ask({"path": str(path), "frame": frame})
+        """Return a frame of a DICOM file, counted from 1, at its full size. It is empty if it cannot be decoded."""
+        return self._ask(_Original(path, frame))
 
     def montage(self, document: dict[str, Any], pictures: "Mapping[str, Picture]", side: str, overlays: bool) -> bytes:
-        """An eye's montage, from a stored document and its pictures by key. Empty if there is none."""
-        previews = {key: (each.size, each.preview.hex()) for key, each in pictures.items()}
-        return self._ask({"document": document, "previews": previews, "side": side, "overlays": overlays})
+        """Return an eye's montage, from a stored document and its pictures by key. It is empty if there is none."""
+        return self._ask(_Montage(document, dict(pictures), side, overlays))
 
     def close(self) -> None:
         """End the child, if there is one."""
-        child, self._child = self._child, None
-        if child:
-            process, connection = child
-            process.kill()
-            process.wait()
-            connection.close()
+        self._child.close()
 
-    def _ask(self, request: dict[str, Any]) -> bytes:
+    def _ask(self, request: _Original | _Montage) -> bytes:
         with self._turn:
-            for _ in range(2):  # The first may meet a child that has ended for being idle.
-                _, connection = self._child = self._child or _start()
-                with suppress(EOFError, OSError):
-                    connection.send_bytes(json.dumps(request).encode())
-                    if connection.poll(self._timeout_seconds):
-                        return connection.recv_bytes()
-                    self.close()
-                    break
-                self.close()
-        return b""
+            return self._child.ask(request) or b""
 
 
-def _start() -> tuple[subprocess.Popen[bytes], Connection]:
-    ours, theirs = Pipe()
-    with theirs:
-        quiet = subprocess.DEVNULL  # A decoder's messages may quote the file.
-        command = [sys.executable, "-P", "-m", __name__]
-        environment = os.environ | _ENVIRONMENT
-        return subprocess.Popen(command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, env=environment), ours
-
-
-def _original(path: str, frame: int) -> bytes:
-    from PIL import Image
-
-    from dicom_node import DicomError, read_frames
-
-    file = BytesIO()
-    with suppress(DicomError, OSError):
-        for rgb in islice(read_frames(Path(path)), frame - 1, frame):
-            Image.fromarray(rgb).save(file, "JPEG", quality=96, subsampling="4:4:4")
-    return file.getvalue()
-
-
-def _montage(document: dict[str, Any], previews: dict[str, Any], side: str, overlays: bool) -> bytes:
-    from reports import Picture, ReportDocument
-    from reports.montage import montage_jpeg
-    from rop_clinical import Laterality
-
-    pictures = {key: Picture(tuple(size), bytes.fromhex(preview)) for key, (size, preview) in previews.items()}
-    return montage_jpeg(ReportDocument.from_json(document), pictures.get, Laterality(side), overlays=overlays) or b""
-
-
-def _answer(connection: Connection) -> None:
-    with suppress(EOFError):
-        while connection.poll(_IDLE_SECONDS):
-            request = json.loads(connection.recv_bytes())
-            connection.send_bytes(_montage(**request) if "document" in request else _original(**request))
-
-
-if __name__ == "__main__":
-    _answer(Connection(sys.stdin.fileno()))
+def answer_requests(parent: Connection) -> None:
+    """Answer a `PictureDecoder`. This is the child's main function."""
+    with Path(os.devnull).open("wb") as nowhere:  # A decoder's messages may quote the file.
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        os.dup2(nowhere.fileno(), sys.stderr.fileno())
+    for request in requests_until_idle(parent):
+        parent.send_bytes(request.as_jpeg())

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -238,16 +239,15 @@ def test_every_original_is_offered_at_full_size_graded_or_not(pipeline, room):
     file = reader.get(f"/exams/{exam_id}/files/{pipeline.rows(Image)[1].id}").content
     assert dcmread(BytesIO(file)).SOPInstanceUID == spoilt.SOPInstanceUID
 
-    (child,) = running_decoders()
+    (child,) = (psutil.Process(each.pid) for each in running_decoders())
     assert not any("torch" in each.path for each in child.memory_maps())
     child.kill()
     assert reader.get(first).status_code == 200
 
 
 def running_decoders():
-    """Another test's child may have ended by itself, and has no command line then."""
-    commands = {each: each.as_dict(["cmdline"], ad_value=[])["cmdline"] for each in psutil.Process().children()}
-    return [each for each, command in commands.items() if "rop_worker.web.reading.decoder" in command]
+    children = multiprocessing.active_children()
+    return [child for child in children if child.name.startswith("rop_worker.web.reading.decoder")]
 
 
 def test_a_decoder_that_hangs_is_given_up(tmp_path):
