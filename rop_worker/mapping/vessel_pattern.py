@@ -89,8 +89,8 @@ class VesselPattern:
         columns, rows = _cells(self.points)
         empty = np.ones((_LOOKUP, _LOOKUP), np.uint8)
         empty[rows, columns] = 0
-        labels: Array
-        _, labels = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
+        _, found = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
+        labels = found.astype(int)
         indices = np.zeros(labels.max() + 1, np.int16)
         indices[labels[rows, columns]] = np.arange(len(rows))
         field = np.zeros_like(empty)
