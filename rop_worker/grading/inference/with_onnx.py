@@ -27,8 +27,10 @@ class OnnxNetworks:
         self.heads: Mapping[str, NDArray[Any]] = {}
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        # A memory pattern reserves a second block for each pass that runs at once, and makes none of them faster.
+        # Both of these plan a pass's buffers ahead, and so hold each for longer than it is needed. Without them, a
+        # pass takes far less memory and no more time.
         options.enable_mem_pattern = False
+        options.enable_mem_reuse = False
         options.log_severity_level = _ONLY_ERRORS
         try:
             self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
