@@ -11,9 +11,9 @@ from rop_worker.config.site import Site
 from rop_worker.ledger import Exam, Infant
 from rop_worker.ledger.storage.spool import Spool
 from rop_worker.ledger.work.outboxes import is_signed
-from rop_worker.pipeline.issue.compose import standing_revisions, withdrawal_notice
 from rop_worker.pipeline.issue.headers import name_patient
 from rop_worker.pipeline.issue.history import as_reported
+from rop_worker.pipeline.issue.withdrawal import standing_revisions, withdrawal_notice
 from rop_worker.records.infants import current_row
 from rop_worker.records.reading.readings import reading_of
 from rop_worker.records.results.documents import NO_MODEL, ExamImages, FromRecord, NewRevision, build_document
@@ -29,22 +29,22 @@ def compose_bedside(
     own = {duty.owed for duty in duties if duty.signed_at == fact.at}
     still_owed = [duty for duty in duties if duty.is_pressing and duty.owed not in own]
     birth = Birth(record.gestation, record.details.weight_grams, record.details.born)
+    is_order_still_owed = any(duty.signed_at for duty in still_owed)
+    reasons = [STILL_OWED] if is_order_still_owed else []
     from_record = FromRecord(
         when=exam.taken_at.replace(tzinfo=None),
         history=_history(session, spool, exam, record),
-        reasons=[STILL_OWED] if any(duty.signed_at for duty in still_owed) else [],
+        reasons=reasons,
         treatments=[treatment for treatment in record.treatments if treatment.on <= exam.day],
         corrected_birth=birth,
         reading=reading_of(exam.readings[-1]),
         corrects_reading=any(map(is_signed, standing_revisions(exam))),
     )
-    latest = exam.revisions[-1] if exam.priority else None
-    revision = NewRevision(
-        exam_id=exam.id,
-        number=exam.revision + 1,
-        model_version=NO_MODEL,
-        replaces=EarlierReport(latest.document_id, latest.number) if latest else None,
-    )
+    replaces = None
+    if exam.priority:  # A report of it stands.
+        latest = exam.revisions[-1]
+        replaces = EarlierReport(latest.document_id, latest.number)
+    revision = NewRevision(exam_id=exam.id, number=exam.revision + 1, model_version=NO_MODEL, replaces=replaces)
     header = _header(exam, current_row(session, exam.infant))
     document = build_document(site, revision, ExamImages(), header=header, record=from_record)
     owed = earliest_of_each(duties)
@@ -67,7 +67,7 @@ def compose_bedside_withdrawal(session: Session, site: Site, exam: Exam) -> Repo
 
 
 def _header(exam: Exam, chart: Infant) -> Dataset:
-    """The examination is a study of its own."""
+    """Return a header that names the infant, and makes the examination a study of its own."""
     header = Dataset()
     header.SpecificCharacterSet = "ISO_IR 192"
     name_patient(header, chart)
@@ -78,7 +78,7 @@ def _header(exam: Exam, chart: Infant) -> Dataset:
 
 
 def _history(session: Session, spool: Spool, exam: Exam, record: Record) -> list[OtherExam]:
-    """The infant's other examinations, without those that may be another infant's or await a blind reading."""
+    """Return the infant's other examinations, without those that may be another infant's or await a blind reading."""
     exam_ids = [entry.id for entry in record.exams if not entry.doubts][-MOST_EXAMS:]
     exam_ids += [exam_id for exam_id in signed_bedside_exams(record) if exam_id != exam.id]
     reported = [as_reported(session, spool, exam_id, hides_blind=True) for exam_id in exam_ids]

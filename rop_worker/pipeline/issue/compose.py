@@ -1,31 +1,29 @@
 """An exam's next report document, from its stored findings, its record and its infant's other exams."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import takewhile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from pydicom import Dataset
 from sqlalchemy.orm import Session
 
-from dicom_node import DicomError, Header, read_header
-from reports import EarlierReport, Flag, FlagKind, ImageReference, OutputKind, ReportDocument, SourceImage
-from rop_clinical import ImageFindings, Laterality, Priority, Refusal
+from reports import EarlierReport, Flag, FlagKind, ReportDocument
+from rop_clinical import Laterality, Priority
 from rop_clinical.assessment.protocol import lacks_retinal_view
 from rop_clinical.record import Doubt, unstored_fact
 from rop_worker.config.site import Site
-from rop_worker.ledger import Correction, Exam, Image, Infant, Precedence, Revision
-from rop_worker.ledger.storage.grades import Grades, SavedFrame, load_view, picture_key, refused_object
+from rop_worker.ledger import Exam, Infant, Precedence, Revision
+from rop_worker.ledger.storage.grades import load_view
 from rop_worker.ledger.storage.spool import Spool
 from rop_worker.ledger.work.outboxes import is_signed
-from rop_worker.pipeline.issue.headers import apply_corrections, believed_header, file_for, moved_with_its_study
+from rop_worker.pipeline.issue.entries import Entry, StoredImage, entries_of
+from rop_worker.pipeline.issue.headers import apply_corrections, believed_header, file_for
 from rop_worker.pipeline.issue.history import as_reported
+from rop_worker.pipeline.issue.withdrawal import standing_revisions
 from rop_worker.records.exams.corrections import correction_flags
 from rop_worker.records.exams.exam_facts import latest_examined, read_in
 from rop_worker.records.exams.filing import filed_under, is_filed_rightly
 from rop_worker.records.exams.grouping import precedence_of
 from rop_worker.records.exams.withdrawals import disputing_exams
-from rop_worker.records.infants import current_row
 from rop_worker.records.patients.identity import differing_details
 from rop_worker.records.patients.linking import likenesses
 from rop_worker.records.reading.readings import reading_of, row_of
@@ -42,33 +40,6 @@ from rop_worker.records.results.reporting import ExamInRecord
 from rop_worker.records.writer import read_record
 
 _REMOVED = "Some images are past the retention period. Their earlier findings count here; see them in the PACS."
-_MOVED = "Its images were all sent again under another patient ID, study or date, and are reported there."
-
-
-@dataclass(frozen=True)
-class StoredImage:
-    """An image that counts, with whatever the data folder has of it."""
-
-    row: Image
-    header: Header | None
-    grades: Grades | None
-    is_removed: bool  # By retention.
-
-
-@dataclass(frozen=True)
-class _Entry:
-    """One frame of an image, or an image that was lost."""
-
-    findings: ImageFindings
-    source: SourceImage
-    photograph: str  # As a reading names it.
-
-
-def read_stored_header(spool: Spool, image: Image) -> Header | None:
-    """An image's header. None if its file is lost or damaged."""
-    with suppress(OSError, DicomError):
-        return read_header(spool.image_or_header(image.exam_id, image.digest))
-    return None
 
 
 def place_in_record(
@@ -80,7 +51,7 @@ def place_in_record(
     *,
     has_vessel_match: bool,
 ) -> ExamInRecord:
-    """The exam as its images and readings now are, in its infant's record. Nothing is stored."""
+    """Return the exam, as its images and readings now are, in its infant's record. Nothing is stored."""
     details, taken = stated_in(believed_header(spool, exam.counted_images), site.time_zone)
     examined = latest_examined(session, exam)
     # An exam that was live when it came stays so, however old the infant has since become.
@@ -90,11 +61,13 @@ def place_in_record(
         Doubt.SAME_VESSELS: has_vessel_match and not exam.disputed,
         Doubt.MIXED_DETAILS: bool(differing_details(image.row.labels for image in images)),
     }
+    if examined.is_reassigned:  # Its images state the details of the wrong infant.
+        details = examined.details
     is_historical = examined.is_historical or precedences == {Precedence.HISTORICAL}
     examined = replace(
         examined,
         taken=taken,
-        details=examined.details if examined.is_reassigned else details,
+        details=details,
         photographs=exam.photographs,
         is_historical=is_historical,
         is_recent=examined.is_recent and not is_historical,
@@ -117,13 +90,9 @@ def compose(
     flags: Iterable[Flag] = (),
 ) -> ReportDocument:
     """Build the document of an exam's next revision."""
-    entries = [entry for position, image in enumerate(images, start=1) for entry in _entries(image, position)]
-    entries += _lost(exam)
+    entries = entries_of(exam, images)
     sources = {entry.findings.source: entry.source for entry in entries}
-    header = believed_header(spool, exam.counted_images)
-    file_for(header, exam, exam.infant_id, filed_under(session, placed.entry))
-    if not placed.entry.names_another:
-        apply_corrections(header, placed.record)
+    header = _header(session, spool, exam, placed)
     alike = likenesses(session, placed.record)
     earlier_ids = {entry.id for entry in placed.earlier}
     from_record = placed.for_report(
@@ -132,15 +101,7 @@ def compose(
         shares_study=exam.shared_study,
         has_unconfirmed=_had_findings_before(placed, alike),
     )
-    latest = _latest_on_this_chart(exam, placed)
-    models = dict.fromkeys(image.grades.model_version for image in images if image.grades)
-    revision = NewRevision(
-        exam_id=exam.id,
-        number=exam.revision + 1,
-        model_version=", ".join(models) or NO_MODEL,
-        replaces=EarlierReport(latest.document_id, latest.number) if latest else None,
-        historical=placed.entry.fact.event.is_historical,
-    )
+    revision = _next_revision(exam, placed, images)
     exam_images = ExamImages(
         findings=[entry.findings for entry in entries],
         sources=sources,
@@ -159,72 +120,47 @@ def compose(
     return placed.with_duties(document)
 
 
+def _header(session: Session, spool: Spool, exam: Exam, placed: ExamInRecord) -> Dataset:
+    """Return the header that names the report's patient and study."""
+    header = believed_header(spool, exam.counted_images)
+    file_for(header, exam, exam.infant_id, filed_under(session, placed.entry))
+    if not placed.entry.names_another:
+        apply_corrections(header, placed.record)
+    return header
+
+
+def _next_revision(exam: Exam, placed: ExamInRecord, images: Sequence[StoredImage]) -> NewRevision:
+    latest = latest_on_this_chart(exam, placed)
+    replaces = EarlierReport(latest.document_id, latest.number) if latest else None
+    models = dict.fromkeys(image.grades.model_version for image in images if image.grades)
+    return NewRevision(
+        exam_id=exam.id,
+        number=exam.revision + 1,
+        model_version=", ".join(models) or NO_MODEL,
+        replaces=replaces,
+        historical=placed.entry.fact.event.is_historical,
+    )
+
+
 def _still_lacks_views(document: ReportDocument) -> bool:
-    """An image that was still on its way when the imager finished does not take back the imager's reason."""
+    """Whether an eye lacks a view of the protocol.
+
+    While one does, an image that was still on its way when the imager finished does not take back the imager's reason.
+    """
     return any(lacks_retinal_view(side, document.exam.eye(side)) for side in Laterality)
 
 
-def compose_withdrawal(
-    session: Session, spool: Spool, site: Site, pacs_titles: Collection[str], exam: Exam
-) -> ReportDocument:
-    """Build the notice that withdraws an exam's reports. It is filed like the latest of them."""
-    latest = exam.revisions[-1]
-    why = _MOVED
-    if exam.image_count and latest.infant_id != exam.infant_id:
-        why = "Its images are of another infant, and are reported there."
-    elif exam.image_count:
-        why = "Its images were sent under another patient ID, which may not be this infant's, and are reported there."
-    elif exam.withdrawal and any(image.superseded is Correction.WITHDRAWN for image in exam.images):
-        why = f"It was withdrawn: {exam.withdrawal.rstrip('.')}."
-    assert latest.last_image_id is not None
-    header = believed_header(spool, [image for image in exam.images if image.id <= latest.last_image_id])
-    file_for(header, exam, latest.infant_id, _chart_of(session, exam, latest, pacs_titles))
-    return withdrawal_notice(site, exam, header, why)
-
-
-def withdrawal_notice(site: Site, exam: Exam, header: Dataset, why: str) -> ReportDocument:
-    """Build the document that withdraws every standing revision of an exam."""
-    latest = exam.revisions[-1]
-    revision = NewRevision(
-        exam_id=exam.id,
-        number=exam.revision + 1,
-        model_version=latest.model_version,
-        replaces=EarlierReport(latest.document_id, latest.number),
-        withdrawal=f"{why} No revision of this report stands.",
-        withdraws=[
-            (EarlierReport(each.document_id, each.number), [*map(OutputKind, each.objects)])
-            for each in standing_revisions(exam)
-        ],
-        historical=latest.historical,
-    )
-    return build_document(site, revision, ExamImages(), header=header)
-
-
-def _chart_of(session: Session, exam: Exam, revision: Revision, pacs_titles: Collection[str]) -> Infant:
-    """The patient who has a revision now, since IDs may have been merged after it went out."""
-    successor = moved_with_its_study(session, exam, pacs_titles)
-    if successor and revision.infant_id == exam.sent_infant_id:
-        return successor
-    chart = session.get_one(Infant, revision.filed_under)
-    if revision.document and ReportDocument.from_json(revision.document).is_flagged(FlagKind.CONFLICT):
-        return chart
-    return current_row(session, chart)
-
-
-def standing_revisions(exam: Exam) -> list[Revision]:
-    """The revisions since the last withdrawal, the latest first."""
-    return list(takewhile(lambda revision: not revision.withdrawn, reversed(exam.revisions)))
-
-
-def _latest_on_this_chart(exam: Exam, placed: ExamInRecord) -> Revision | None:
-    if exam.revisions and is_filed_rightly(placed.record, placed.entry, exam.revisions[-1]):
+def latest_on_this_chart(exam: Exam, placed: ExamInRecord | None) -> Revision | None:
+    """Return the exam's latest revision, if the exam still has images and they still belong on that one's chart."""
+    if placed and exam.revisions and is_filed_rightly(placed.record, placed.entry, exam.revisions[-1]):
         return exam.revisions[-1]
     return None
 
 
 def _with_reading(
-    session: Session, exam: Exam, placed: ExamInRecord, entries: Sequence[_Entry], from_record: FromRecord
+    session: Session, exam: Exam, placed: ExamInRecord, entries: Sequence[Entry], from_record: FromRecord
 ) -> FromRecord:
+    """Add the signed reading, any other readers' opinions, and which images came too late to be read."""
     if placed.entry.reading is None:
         return from_record
     signed, *opinions = [row_of(session, fact) for fact in placed.entry.readings]
@@ -242,48 +178,14 @@ def _with_reading(
 
 
 def _had_findings_before(placed: ExamInRecord, alike: Iterable[Infant]) -> bool:
-    """Whether a like infant, last seen before this one's first exam, had findings then."""
+    """Whether an infant who may be this one under another ID had findings, before this one's first exam."""
     first_day = placed.record.exams[0].day
     seen_before = [other for other in alike if other.last_exam and other.last_exam < first_day]
     return any(other.last_priority in (Priority.REVIEW, Priority.URGENT) for other in seen_before)
 
 
-def _entries(image: StoredImage, position: int) -> Iterator[_Entry]:
-    """At least one for each image, so that none can drop out of the report."""
-    row, header = image.row, image.header
-    failed = refused_object("", map(_side, row.labels["sides"]), Refusal.FAILED)
-    for frame in (image.grades and image.grades.frames) or [SavedFrame(None, each) for each in failed]:
-        findings = replace(frame.findings, source=f"image-{position:04}{frame.findings.source}")
-        reference = None
-        if header:
-            reference = ImageReference(
-                header.series_uid, header.sop_class_uid, header.sop_instance_uid, frame.number, header.study_uid
-            )
-        label = _label(header, position) + (f", frame {frame.number}" if frame.number else "")
-        yield _Entry(
-            findings, SourceImage(reference, label, picture_key(row.exam_id, row.digest, frame)), row.photograph
-        )
-
-
-def _lost(exam: Exam) -> Iterator[_Entry]:
-    for position, loss in enumerate(exam.losses, start=1):
-        findings = ImageFindings(f"missing-{position:04}", _side(loss.side), loss.refusal)
-        yield _Entry(findings, SourceImage(label=f"Missing image {position}"), loss.photograph)
-
-
-def _side(letter: str) -> Laterality | None:
-    return Laterality(letter) if letter in ("R", "L") else None
-
-
-def _label(header: Header | None, position: int) -> str:
-    if header is None or header.instance_number is None:
-        return f"Image {position} as received"
-    if header.series_number is None:
-        return f"Image {header.instance_number}"
-    return f"Series {header.series_number}, image {header.instance_number}"
-
-
 def _flags(session: Session, exam: Exam, images: Sequence[StoredImage]) -> Iterator[Flag]:
+    """Yield the flags about the exam's own images: corrections, conflicting details, and what is missing."""
     yield from correction_flags(session, exam)
     yield from identity_flags(exam.patient_id, (image.row.labels for image in images), shared_study=exam.shared_study)
     for fault in dict.fromkeys(image.row.error for image in images if image.row.error and not image.grades):
@@ -294,6 +196,7 @@ def _flags(session: Session, exam: Exam, images: Sequence[StoredImage]) -> Itera
 
 
 def _flags_of_other_infants(session: Session, exam: Exam, alike: Iterable[Infant]) -> Iterator[Flag]:
+    """Yield the flags that name another infant: one with the same photographs, or one who may be this infant."""
     if exam.disputed:
         others = ", ".join(exam_id[:8] for exam_id in disputing_exams(session, exam))
         yield Flag(
@@ -302,7 +205,9 @@ def _flags_of_other_infants(session: Session, exam: Exam, alike: Iterable[Infant
             "Neither exam counts in its infant's history until someone decides whose they are.",
         )
     for other in alike:
-        who = f"ID {other.patient_id}" if other.unit == exam.unit else f"Record {other.id[:8]} of another unit"
+        who = f"ID {other.patient_id}"
+        if other.unit != exam.unit:
+            who = f"Record {other.id[:8]} of another unit"
         yield Flag(
             FlagKind.LIKENESS,
             f"{who} (last examined on {other.last_exam}, {other.last_priority}) is named by these images, "

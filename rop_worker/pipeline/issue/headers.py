@@ -30,7 +30,7 @@ _OF_THE_WRONG_INFANT = (
 
 
 def believed_header(spool: Spool, images: Iterable[Image]) -> Dataset:
-    """The most credible of these images' headers. Raises FileNotFoundError if none can be read."""
+    """Return the most credible of these images' headers. Raises FileNotFoundError if none can be read."""
     for image in most_credible_first(images):
         with suppress(OSError, DicomError):
             return read_dataset(spool.image_or_header(image.exam_id, image.digest))
@@ -69,13 +69,23 @@ def apply_corrections(header: Dataset, record: Record) -> None:
 
 
 def moved_with_its_study(session: Session, exam: Exam, pacs_titles: Collection[str]) -> Infant | None:
-    """The patient to whom a PACS has given the whole study, our reports in it too. The old ID may be gone there."""
+    """Return the patient to whom a PACS has moved the exam's whole study, if it has.
+
+    Our reports moved with the study, and the old ID may no longer exist there.
+    """
     if exam.image_count:
         return None
     uids = [image.sop_instance_uid for image in exam.images]
-    copies = select(Image.sender, Infant).select_from(Image).join(Exam).join(Exam.infant)
-    moved = copies.where(Image.sop_instance_uid.in_(uids), Image.superseded.is_(None))
-    for sender, infant in session.execute(moved.where(Exam.study_uid == exam.study_uid, Exam.unit == exam.unit)):
-        if sender.rpartition("@")[0] in pacs_titles or infant.record_id == exam.infant.record_id:
+    copies = (
+        select(Image.sender, Infant)
+        .select_from(Image)
+        .join(Exam)
+        .join(Exam.infant)
+        .where(Image.sop_instance_uid.in_(uids), Image.superseded.is_(None))
+        .where(Exam.study_uid == exam.study_uid, Exam.unit == exam.unit)
+    )
+    for sender, infant in session.execute(copies):
+        ae_title, _, _ = sender.rpartition("@")
+        if ae_title in pacs_titles or infant.record_id == exam.infant.record_id:
             return infant
     return None

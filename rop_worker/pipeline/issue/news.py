@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from reports import FlagKind, ReportDocument
-from rop_worker.ledger import Exam
+from rop_worker.ledger import Exam, Revision
 
 
 def is_news(exam: Exam, document: ReportDocument) -> bool:
@@ -12,10 +12,10 @@ def is_news(exam: Exam, document: ReportDocument) -> bool:
     if not exam.revisions or document.withdrawn:
         return True
     latest = exam.revisions[-1]
-    if latest.withdrawn or latest.basis != exam.basis or latest.historical > document.historical:
+    has_become_live = latest.historical and not document.historical
+    if latest.withdrawn or latest.basis != exam.basis or has_become_live:
         return True
-    before = Counter(image["refusal"] for eye in latest.result["eyes"] for image in eye["images"])
-    if before != Counter(image.refusal for image in document.exam.images):
+    if _refusals_in(latest) != Counter(image.refusal for image in document.exam.images):
         return True
     if latest.document is None:  # Release 0.1.0 wrote it, which took nothing from a record.
         takes_from_record = bool(_earlier_visits(document) or document.treatments)
@@ -24,10 +24,18 @@ def is_news(exam: Exam, document: ReportDocument) -> bool:
     # A likeness arises when another infant is examined, which is no reason to revise this report. Its end is.
     if earlier.is_flagged(FlagKind.LIKENESS) and not document.is_flagged(FlagKind.LIKENESS):
         return True
-    return _names_anew(earlier, document) or _from_the_record(earlier) != _from_the_record(document)
+    return _is_patient_corrected(earlier, document) or _from_the_record(earlier) != _from_the_record(document)
 
 
-def _names_anew(earlier: ReportDocument, later: ReportDocument) -> bool:
+def _refusals_in(revision: Revision) -> Counter[str | None]:
+    """Count a revision's images by their refusal, which is None for those that were graded."""
+    refusals: Counter[str | None] = Counter()
+    for eye in revision.result["eyes"]:
+        refusals.update(image["refusal"] for image in eye["images"])
+    return refusals
+
+
+def _is_patient_corrected(earlier: ReportDocument, later: ReportDocument) -> bool:
     """Whether the name or sex has been corrected. A merge alone sends no report to the new ID."""
     if earlier.subject.id != later.subject.id:
         return False
@@ -35,7 +43,7 @@ def _names_anew(earlier: ReportDocument, later: ReportDocument) -> bool:
 
 
 def _from_the_record(document: ReportDocument) -> tuple[object, ...]:
-    """What a document takes from beyond its images."""
+    """Return what a document takes from beyond its images."""
     return (
         _earlier_visits(document),
         document.treatments,
@@ -53,6 +61,6 @@ def _from_the_record(document: ReportDocument) -> tuple[object, ...]:
 
 
 def _earlier_visits(document: ReportDocument) -> list[object]:
-    """Each with its day alone. A later exam is no reason to revise an earlier one."""
+    """Return the visits before this one, without their times of day. A later exam is no reason to revise a report."""
     visits = [other.visit for other in document.history if other.visit.when < document.visit.when]
     return [replace(visit, when=visit.when.replace(hour=0, minute=0, second=0, microsecond=0)) for visit in visits]

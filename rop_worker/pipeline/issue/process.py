@@ -29,7 +29,7 @@ _PULSE_SECONDS = 1
 
 
 class _Message(BaseModel):
-    """From a report process. It sends one when it is ready, one a second while a task gets on, and one at its end."""
+    """What a report process sends when it is ready, once a second while a task gets on, and at the task's end."""
 
     is_working: bool = False
     has_worked: bool = False  # The task found something to do.
@@ -53,14 +53,20 @@ class ReportProcess:
         self._launch()
 
     def __call__(self, exam_id: str) -> bool:
-        """False if there was nothing to do. The exam of a process that dies is taken up again when its lease ends."""
+        """Run the task for an exam, and return whether there was anything to do.
+
+        If the process dies, the exam is taken up again when its lease ends.
+        """
         self.wait_until_ready()
         self._child.send((exam_id, list(self.outbox_ids)))
-        while message := self._receive(self._settings.task_timeout_seconds + _PULSE_SECONDS):
-            if not message.is_working:
-                for issued in message.issued:
-                    self._on_issued(issued)
-                return message.has_worked
+        seconds = self._settings.task_timeout_seconds + _PULSE_SECONDS
+        message = self._receive(seconds)
+        while message and message.is_working:
+            message = self._receive(seconds)
+        if message:
+            for issued in message.issued:
+                self._on_issued(issued)
+            return message.has_worked
         if not self._is_closed:
             log.error("a report process crashed, or made no progress for %g s", self._settings.task_timeout_seconds)
         return False
@@ -79,7 +85,7 @@ class ReportProcess:
         raise UserError(self._fault)
 
     def fault(self) -> str | None:
-        """What only a restart can put right."""
+        """Return the fault that only a restart can put right, if there is one."""
         return self._fault
 
     def close(self) -> None:
@@ -100,11 +106,13 @@ class ReportProcess:
         progressed(seconds)
         message = self._child.receive(seconds)
         progressed()
-        return None if message is None else _Message.model_validate_json(message)
+        if message is None:
+            return None
+        return _Message.model_validate_json(message)
 
 
 def run(parent: Connection) -> None:
-    """The process's main function: load the libraries, then run a task for each exam that is named."""
+    """Load the libraries, and then run a task for each exam that is named. This is the process's main function."""
     with loading():  # These bring OpenCV and SciPy, which the parent does without.
         import cv2
 
@@ -135,7 +143,8 @@ def run(parent: Connection) -> None:
     with connect_ledger(settings, create=False) as ledger:
         _send(parent, _Message())
         while True:
-            running = runner.submit(issue, *parent.recv())
+            exam_id, outbox_ids = parent.recv()
+            running = runner.submit(issue, exam_id, outbox_ids)
             while not wait([running], _PULSE_SECONDS).done:
                 if watchdog.is_hung:
                     os._exit(1)
