@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 
 def checked_ae_title(text: str) -> str:
-    """The title without its padding. Raises ValueError if DICOM does not allow it."""
+    """Return the AE title without its padding. Raises ValueError if DICOM does not allow it."""
     title = text.strip()
     if not (0 < len(title) <= 16 and title.isascii() and title.isprintable() and "\\" not in title):
         raise ValueError(f"{text!r} is not an AE title: use 1 to 16 ASCII characters, without a backslash")
@@ -72,7 +72,9 @@ class AllowedCaller:
                     f"{text!r} is not an allowed caller: write AE, AE@192.0.2.7 or *@192.0.2.0/24"
                 ) from None
             return cls(checked_ae_title(where), None)
-        return cls(None if title.strip() in ("", "*") else checked_ae_title(title), network)
+        if title.strip() in ("", "*"):
+            return cls(None, network)
+        return cls(checked_ae_title(title), network)
 
     def admits(self, ae_title: str, host: str) -> bool:
         """Whether a caller with this title and address is the one allowed."""

@@ -10,8 +10,12 @@ VERIFICATION = UID("1.2.840.10008.1.1")
 STORAGE_SERVICE = UID("1.2.840.10008.4.2")
 STORAGE_COMMITMENT = UID("1.2.840.10008.1.20.1")
 MODALITY_WORKLIST = UID("1.2.840.10008.5.1.4.31")
-FIND, MOVE, GET = (UID(f"1.2.840.10008.5.1.4.1.2.2.{number}") for number in (1, 2, 3))  # Study Root.
 ENCAPSULATED_UNCOMPRESSED = UID("1.2.840.10008.1.2.1.98")
+
+# The Study Root Query/Retrieve Information Model.
+FIND = UID("1.2.840.10008.5.1.4.1.2.2.1")
+MOVE = UID("1.2.840.10008.5.1.4.1.2.2.2")
+GET = UID("1.2.840.10008.5.1.4.1.2.2.3")
 
 STILL_CLASSES = (
     uid.OphthalmicPhotography8BitImageStorage,
@@ -63,7 +67,7 @@ VIDEO_SYNTAXES = tuple(uid.MPEGTransferSyntaxes)
 
 
 def is_storage_class(sop_class: str | None) -> bool:
-    """False for what the standard gives to another service. A private or unknown class is taken to be for storage."""
+    """Whether a SOP class is for storage. A private or unknown class is taken to be."""
     if not sop_class:
         return False
     known = UID(sop_class)

@@ -16,5 +16,6 @@ def silence_libraries() -> None:
 
 def log_failure(log: logging.Logger, error: BaseException | None) -> None:
     """Log where it happened but not the message, which may quote the patient's details."""
-    trace = "".join(traceback.format_tb(error.__traceback__ if error else None))
+    frames = error.__traceback__ if error else None
+    trace = "".join(traceback.format_tb(frames))
     log.error("A handler raised %s\n%s", type(error).__name__, trace)

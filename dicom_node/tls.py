@@ -14,7 +14,7 @@ class TlsError(ValueError):
 def server_context(
     certificate: Path, key: Path | None = None, ca: Path | None = None, *, require_client_certificate: bool = False
 ) -> ssl.SSLContext:
-    """For a listener. `key` may be left out when `certificate` holds it too.
+    """Return the context for a listener. `key` may be left out when `certificate` holds it too.
 
     Callers' certificates are checked against `ca` alone. It may hold no public root, which would vouch for anyone.
     """
@@ -33,9 +33,10 @@ def server_context(
 def client_context(
     certificate: Path | None = None, key: Path | None = None, ca: Path | None = None, *, trust_system: bool = False
 ) -> ssl.SSLContext:
-    """For a sender. It checks the peer's name, and its certificate against `ca`, or else the system's authorities.
+    """Return the context for a sender, which checks the peer's name and certificate.
 
-    With `trust_system` it takes both. `certificate` is shown to a peer that asks for one.
+    It trusts `ca`, or else the system's authorities. With `trust_system` it trusts both. `certificate` is shown to a
+    peer that asks for one.
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
@@ -49,7 +50,7 @@ def client_context(
 
 
 def describe_failure(error: ssl.SSLError) -> str:
-    """OpenSSL's reason for a failed handshake or read, in plain words."""
+    """Return OpenSSL's reason for a failed handshake or read, in plain words."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return error.verify_message
     return (error.reason or "no reason given").replace("_", " ").lower()
@@ -79,7 +80,10 @@ def _load_authority(context: ssl.SSLContext, ca: Path) -> None:
 
 
 def _refuse_public_roots(ca: Path) -> None:
-    """Leaving them out would not do: a copy of a system's bundle also holds roots that Mozilla no longer lists."""
+    """Raise TlsError if a CA file holds a public root.
+
+    Leaving those out would not do: a copy of a system's bundle also holds roots that Mozilla no longer lists.
+    """
     if _authorities_in(ca) & _authorities_in(Path(certifi.where())):
         raise TlsError(
             f"the CA file {ca} holds public authorities, which would vouch for any caller: "
@@ -94,7 +98,7 @@ def _authorities_in(ca: Path) -> set[bytes]:
 
 
 def _check_readable(path: Path) -> None:
-    """The ssl module's own error does not say which file it missed."""
+    """Raise TlsError if a file cannot be read. The ssl module's own error does not say which file it missed."""
     try:
         path.open("rb").close()
     except OSError as error:

@@ -6,7 +6,7 @@ from pydicom import charset
 
 
 def add_missing_character_sets() -> None:
-    """pydicom lacks Latin-9, and leaves the escape sequence of GB 2312 in the text."""
+    """Teach pydicom Latin-9, and the escape sequence of GB 2312, which it would leave in the text."""
     for term, codec, escape in (("IR 203", "iso8859_15", b"\x1b-b"), ("IR 58", "gb2312", b"\x1b$)A")):
         charset.python_encoding[f"ISO 2022 {term}"] = codec
         charset.CODES_TO_ENCODINGS[escape] = codec
@@ -15,15 +15,22 @@ def add_missing_character_sets() -> None:
 
 
 def codecs_for(label: str) -> list[str] | None:
-    """Python's codecs for a label, whatever its case, spaces and punctuation. None if it names no defined term."""
-    codecs = [_codec(re.sub(r"[\W_]", "", term.upper())) for term in label.split("\\")]
-    known = [codec for codec in codecs if codec]
-    return charset.convert_encodings(known) if label and known == codecs else None
+    """Return Python's codecs for a label, whatever its case and punctuation, or None if a term of it is unknown."""
+    if not label:
+        return None
+    codecs = []
+    for term in label.split("\\"):
+        codec = _codec(re.sub(r"[\W_]", "", term.upper()))
+        if not codec:
+            return None
+        codecs.append(codec)
+    return charset.convert_encodings(codecs)
 
 
 def _codec(term: str) -> str | None:
-    """A set has one codec, whether or not its term says ISO 2022."""
-    if number := re.fullmatch(r"(?:ISO)?(?:2022)?IR(\d+)", term):
-        extended = f"ISO 2022 IR {number[1]}"
-        term = extended if extended in charset.python_encoding else f"ISO_IR {number[1]}"
-    return charset.python_encoding.get(term)
+    """Return the codec of a term without punctuation. It is the same whether or not the term says ISO 2022."""
+    registration = re.fullmatch(r"(?:ISO)?(?:2022)?IR(\d+)", term)
+    if registration is None:
+        return charset.python_encoding.get(term)
+    number = registration[1]
+    return charset.python_encoding.get(f"ISO 2022 IR {number}") or charset.python_encoding.get(f"ISO_IR {number}")

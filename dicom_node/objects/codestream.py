@@ -14,11 +14,15 @@ from pydicom import uid
 from dicom_node.errors import DamagedError, OverLimitError
 from dicom_node.limits import MAX_FRAME_PIXELS
 
-JPEG_START, _JPEG_2000_START, _JP2_START = b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  "
+JPEG_START = b"\xff\xd8\xff"
+_JPEG_2000_START = b"\xff\x4f\xff\x51"
+_JP2_START = b"\0\0\0\x0cjP  "
 FRAME_STARTS = (JPEG_START, _JPEG_2000_START, _JP2_START)
 
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # Restart markers are part of a scan.
-_PROGRESSIVE, _END_OF_IMAGE, _START_OF_SCAN = 0xC2, 0xD9, 0xDA
+_PROGRESSIVE = 0xC2
+_END_OF_IMAGE = 0xD9
+_START_OF_SCAN = 0xDA
 _APPLICATION_1 = 0xE1
 _EXIF = b"Exif\0\0"
 _SYNTAX_OF_PROCESS = {
@@ -28,7 +32,9 @@ _SYNTAX_OF_PROCESS = {
     0xC3: uid.JPEGLossless,
     0xF7: uid.JPEGLSNearLossless,
 }
-_CODING_STYLE, _START_OF_TILE_PART, _END_OF_CODESTREAM = b"\xff\x52", b"\xff\x90", b"\xff\xd9"
+_CODING_STYLE = b"\xff\x52"
+_START_OF_TILE_PART = b"\xff\x90"
+_END_OF_CODESTREAM = b"\xff\xd9"
 _CUT_SHORT = "the picture is damaged: it is cut short"
 
 
@@ -46,15 +52,22 @@ class Coding(NamedTuple):
 def coding_of(stream: bytes) -> Coding:
     """Read the header of a JPEG, JPEG-LS or JPEG 2000 frame."""
     if not stream.startswith(JPEG_START):
-        size = stream.index(_JPEG_2000_START) + 8
-        right, bottom, left, top, samples, depth = struct.unpack_from(">4L16xHB", stream, size)
-        transform = stream[stream.index(_CODING_STYLE, size + 34) + 8]
-        return Coding(uid.JPEG2000, bottom - top, right - left, samples, (depth & 0x7F) + 1, bool(transform))
+        return _jpeg_2000_coding(stream)
     for marker, position in _segments(stream):
         if marker in _SYNTAX_OF_PROCESS:
             bits, rows, columns, samples = struct.unpack_from(">BHHB", stream, position + 4)
             return Coding(_SYNTAX_OF_PROCESS[marker], rows, columns, samples, bits)
     raise ValueError("the JPEG has no frame header of a known process")
+
+
+def _jpeg_2000_coding(stream: bytes) -> Coding:
+    """Read the SIZ marker segment, and whether the COD segment asks for a multiple component transform."""
+    sizes_at = stream.index(_JPEG_2000_START) + 8
+    right, bottom, left, top, samples, depth = struct.unpack_from(">4L16xHB", stream, sizes_at)
+    bits = (depth & 0x7F) + 1
+    coding_style_at = stream.index(_CODING_STYLE, sizes_at + 34)
+    transforms_colour = bool(stream[coding_style_at + 8])
+    return Coding(uid.JPEG2000, bottom - top, right - left, samples, bits, transforms_colour)
 
 
 def check_frame_size(rows: int, columns: int) -> None:
@@ -72,13 +85,16 @@ def check_jpeg_2000_is_whole(stream: bytes) -> None:
         position += 2 + int.from_bytes(stream[position + 2 : position + 4])
     while stream.startswith(_START_OF_TILE_PART, position):
         length = int.from_bytes(stream[position + 6 : position + 10])
-        position = position + length if length else max(stream.rfind(_END_OF_CODESTREAM), position + 1)
+        if length:
+            position += length
+        else:  # The last tile-part may run to the end of the codestream.
+            position = max(stream.rfind(_END_OF_CODESTREAM), position + 1)
     if position != len(stream) and not stream.startswith(_END_OF_CODESTREAM, position):
         raise DamagedError(_CUT_SHORT)
 
 
 def decode_lossy_jpeg(stream: bytes, *, convert_unmarked: bool = True) -> tuple[NDArray[np.uint8], bool]:
-    """Grey or three samples, and whether those are known to be RGB. Raises DamagedError if it is cut short.
+    """Return the picture, and whether its samples are known to be RGB. Raises DamagedError if it is cut short.
 
     The stream's markers give its colour space. One that has none is taken for YCbCr, or else left as stored.
     pydicom's Pillow plug-in converts the colours twice when a YCbCr stream carries an Adobe marker.
@@ -94,10 +110,11 @@ def decode_lossy_jpeg(stream: bytes, *, convert_unmarked: bool = True) -> tuple[
     if len(scans) == 1:
         return _decode_jpeg(data + bytes(16), convert_unmarked)
     # Several scans need their end marker. If they are whole, it makes no difference what else comes before it.
-    decoded = _decode_jpeg(stream, convert_unmarked)
-    if not np.array_equal(decoded[0], _decode_jpeg(data + b"\x35" * 1024 + _END_OF_CODESTREAM, convert_unmarked)[0]):
+    picture, is_rgb = _decode_jpeg(stream, convert_unmarked)
+    with_filler, _ = _decode_jpeg(data + b"\x35" * 1024 + _END_OF_CODESTREAM, convert_unmarked)
+    if not np.array_equal(picture, with_filler):
         raise DamagedError(_CUT_SHORT)
-    return decoded
+    return picture, is_rgb
 
 
 def is_plain_colour_jpeg(stream: bytes) -> bool:
@@ -134,21 +151,23 @@ def _decode_jpeg(stream: bytes, convert_unmarked: bool) -> tuple[NDArray[np.uint
         if not is_rgb:
             image.draft("YCbCr", image.size)  # libjpeg assumes YCbCr, so asking for that converts nothing.
         try:
-            return np.asarray(image.convert("RGB") if image.mode == "CMYK" else image), is_rgb
+            if image.mode == "CMYK":
+                return np.asarray(image.convert("RGB")), is_rgb
+            return np.asarray(image), is_rgb
         except OSError:
             raise DamagedError(_CUT_SHORT) from None
 
 
 def _names_rgb(image: JpegImageFile) -> bool:
-    return bytes(component[0] for component in image.layer) == b"RGB"
+    return bytes(component_id for component_id, *_ in image.layer) == b"RGB"
 
 
 def _is_subsampled(image: JpegImageFile) -> bool:
-    return len({component[1:3] for component in image.layer}) > 1
+    return len({(across, down) for _, across, down, _ in image.layer}) > 1
 
 
 def _finished_components(stream: bytes, scans: list[int], is_progressive: bool) -> int:
-    """How many components have their last scan. A progressive JPEG that lacks some would only look blurred."""
+    """Count the components that have their last scan. A progressive JPEG without it would only look blurred."""
     finished: set[int] = set()
     for position in scans:
         count = stream[position + 4]
@@ -159,10 +178,12 @@ def _finished_components(stream: bytes, scans: list[int], is_progressive: bool) 
 
 
 def _segments(stream: bytes) -> Iterator[tuple[int, int]]:
-    """Each marker of a JPEG and its position, up to the end of the image."""
-    position = 2
-    while found := _MARKER.search(stream, position):
-        yield found[0][1], found.start()
-        if found[0][1] == _END_OF_IMAGE:
+    """Yield each marker of a JPEG and its position, up to the end of the image."""
+    found = _MARKER.search(stream, 2)
+    while found:
+        marker = stream[found.start() + 1]
+        yield marker, found.start()
+        if marker == _END_OF_IMAGE:
             return
-        position = found.end() + int.from_bytes(stream[found.end() : found.end() + 2])
+        length = int.from_bytes(stream[found.end() : found.end() + 2])
+        found = _MARKER.search(stream, found.end() + length)

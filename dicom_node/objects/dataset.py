@@ -6,7 +6,7 @@ A fault of the content raises UnreadableError or OverLimitError. OSError always 
 import re
 import zlib
 from functools import cache
-from io import BytesIO
+from io import SEEK_END, BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -25,7 +25,9 @@ from dicom_node.objects.frames import ITEM, SampleLayout, fragments_by_frame
 Source = Path | str | bytes
 """A DICOM file, by its path or its content."""
 
-_CHARACTER_SET, _DOCUMENT, _PIXEL_DATA = 0x00080005, 0x00420011, 0x7FE00010
+_CHARACTER_SET = 0x00080005
+_DOCUMENT = 0x00420011
+_PIXEL_DATA = 0x7FE00010
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _SEQUENCE_END = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _NOT_DICOM = "not a DICOM file, or its header is damaged"
@@ -54,7 +56,7 @@ class _Element(NamedTuple):
 
 
 def read_dataset(source: Source) -> Dataset:
-    """The object without its pixels, with all text decoded and its character set relabelled as UTF-8.
+    """Read an object without its pixels, with all text decoded and its character set relabelled as UTF-8.
 
     Every attribute left in it can be read without an error.
     """
@@ -62,27 +64,44 @@ def read_dataset(source: Source) -> Dataset:
 
 
 def parse(source: Source) -> Dataset:
-    """The object without its pixels. Number of Frames is raised to the number of frames that are present.
+    """Read an object without its pixels. Number of Frames is raised to the number of frames that are present.
 
     Several times quicker than `read_dataset`, as attributes stay raw until they are asked for. Ask with `attribute`,
     `text`, `number` or `items`. Any other way may raise on a malformed one that these have not yet met.
     """
-    with BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-        return _parse(file)[0]
+    with open_source(source) as file:
+        dataset, _, _ = _parse(file)
+        return dataset
 
 
 def parse_received(content: bytes) -> tuple[Dataset, PixelData | None]:
-    """As `parse`, with the Pixel Data if there is any."""
+    """Read an object as `parse` does, and return its Pixel Data too, if it has any."""
     dataset, body, pixels = _parse(BytesIO(content))
     if pixels is None:
         return dataset, None
     assert isinstance(body, BytesIO)
     content = body.getvalue()
     end = pixels.start + pixels.length
-    if pixels.length == _UNDEFINED_LENGTH and (last := content.rfind(_SEQUENCE_END, pixels.start)) >= 0:
-        end = last
+    if pixels.length == _UNDEFINED_LENGTH:
+        delimiter_at = content.rfind(_SEQUENCE_END, pixels.start)
+        if delimiter_at >= 0:
+            end = delimiter_at
     value = memoryview(content)[pixels.start : end]
     return dataset, PixelData(value, value[:4] == ITEM, pixels.vr or "OW", pixels.length)
+
+
+def size_of(source: Source) -> int:
+    """Return the size of a DICOM file in bytes."""
+    if isinstance(source, bytes):
+        return len(source)
+    return Path(source).stat().st_size
+
+
+def open_source(source: Source) -> BinaryIO:
+    """Open a DICOM file for reading."""
+    if isinstance(source, bytes):
+        return BytesIO(source)
+    return Path(source).open("rb")
 
 
 def check_object_size(size: int) -> None:
@@ -92,20 +111,28 @@ def check_object_size(size: int) -> None:
 
 
 def layout_of(dataset: Dataset, length: int) -> SampleLayout:
-    """How `length` bytes of uncompressed Pixel Data are stored."""
+    """Return how `length` bytes of uncompressed Pixel Data are stored."""
     colour = text(dataset, "PhotometricInterpretation").upper()
     is_colour = colour.startswith(("RGB", "YBR"))
+    rows = number(dataset, "Rows") or 0
+    columns = number(dataset, "Columns") or 0
+    usual_samples = 3 if is_colour else 1
     declared = SampleLayout(
-        pixels=(number(dataset, "Rows") or 0) * (number(dataset, "Columns") or 0),
-        samples=number(dataset, "SamplesPerPixel") or (3 if is_colour else 1),
+        pixels=rows * columns,
+        samples=number(dataset, "SamplesPerPixel") or usual_samples,
         bits=number(dataset, "BitsAllocated") or 8,
         is_subsampled=colour == "YBR_FULL_422",
     )
-    return declared.fitted(length, max(number(dataset, "NumberOfFrames") or 1, 1), is_colour=is_colour)
+    return declared.fitted(length, declared_frames(dataset), is_colour=is_colour)
+
+
+def declared_frames(dataset: Dataset) -> int:
+    """Return Number of Frames, or 1 if it is absent or less."""
+    return max(number(dataset, "NumberOfFrames") or 1, 1)
 
 
 def decoded(dataset: Dataset) -> Dataset:
-    """A parsed object, changed in place to be as `read_dataset` describes."""
+    """Decode a parsed object in place, as `read_dataset` describes, and return it."""
     _decode(dataset)
     _decode(dataset.file_meta)
     dataset.SpecificCharacterSet = "ISO_IR 192"
@@ -113,39 +140,46 @@ def decoded(dataset: Dataset) -> Dataset:
 
 
 def attribute(dataset: Dataset, tag: BaseTag | str) -> DataElement | None:
-    """None if it is absent or cannot be read, and it is then dropped."""
+    """Return an attribute, or None if it is absent. One that cannot be read is dropped from the data set."""
     if tag not in dataset:
         return None
     try:
         return dataset[tag]
-    except Exception:  # noqa: BLE001 - as above; one bad attribute must not lose the object
+    except Exception:  # noqa: BLE001 - pydicom raises a dozen types, and one bad attribute must not lose the object
         del dataset[tag]
         return None
 
 
 def text(dataset: Dataset, keyword: str) -> str:
-    """An attribute as it was typed, without padding; empty if it is absent or not text."""
+    """Return an attribute as it was typed, without padding. It is empty if the attribute is absent or is not text."""
     element = attribute(dataset, _tag_of(keyword))
-    if element is None or element.VR == "SQ" or not (count := element.VM):
+    if element is None or element.VR == "SQ":
+        return ""
+    count = element.VM
+    if not count:
         return ""
     values = element.value if count > 1 else [element.value]
     return "\\".join(str(value) for value in values if not isinstance(value, bytes)).replace("\0", "").strip()
 
 
 def number(dataset: Dataset, keyword: str) -> int | None:
-    """A whole number; None if the attribute is absent or is not one."""
+    """Return a whole number, or None if the attribute is absent or is not one."""
     match = re.fullmatch(r"([+-]?\d{1,12})(\.0*)?", text(dataset, keyword))
-    return int(match[1]) if match else None
+    if match is None:
+        return None
+    return int(match[1])
 
 
 def items(dataset: Dataset, keyword: str) -> list[Dataset]:
-    """The items of a sequence; none if it is absent or not a sequence."""
+    """Return the items of a sequence. There are none if the attribute is absent or is not a sequence."""
     element = attribute(dataset, _tag_of(keyword))
-    return list(element.value) if element is not None and element.VR == "SQ" else []
+    if element is None or element.VR != "SQ":
+        return []
+    return list(element.value)
 
 
 def _parse(file: BinaryIO) -> tuple[Dataset, BinaryIO, _Element | None]:
-    """The attributes, the file or its inflated body, and the place of Pixel Data in that."""
+    """Return the attributes, the file or its inflated body, and the place of Pixel Data in that."""
     try:
         read_preamble(file, force=True)
         meta = FileMetaDataset(read_elements(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2))
@@ -162,17 +196,27 @@ def _parse(file: BinaryIO) -> tuple[Dataset, BinaryIO, _Element | None]:
     implicit, little_endian = dataset.original_encoding
     dataset.set_original_encoding(implicit, little_endian, codecs_for(text(dataset, "SpecificCharacterSet")))
     if not text(meta, "TransferSyntaxUID"):
-        explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
-        meta.add_new("TransferSyntaxUID", "UI", uid.ImplicitVRLittleEndian if implicit else explicit)
-    present = _frames_present(dataset, file, pixels) if pixels else 0
-    if present > max(number(dataset, "NumberOfFrames") or 1, 1):
-        dataset.add_new("NumberOfFrames", "IS", min(present, 2**31 - 1))
+        meta.add_new("TransferSyntaxUID", "UI", _syntax_as_encoded(dataset))
+    if pixels:
+        present = _frames_present(dataset, file, pixels)
+        if present > declared_frames(dataset):
+            dataset.add_new("NumberOfFrames", "IS", min(present, 2**31 - 1))
     return dataset, file, pixels
 
 
+def _syntax_as_encoded(dataset: Dataset) -> uid.UID:
+    implicit, little_endian = dataset.original_encoding
+    if implicit:
+        return uid.ImplicitVRLittleEndian
+    if little_endian:
+        return uid.ExplicitVRLittleEndian
+    return uid.ExplicitVRBigEndian
+
+
 def _read_body(file: BinaryIO) -> tuple[Dataset, _Element | None]:
-    """The attributes before Pixel Data, or before the place where the object is cut off."""
-    start, size = file.tell(), file.seek(0, 2)
+    """Read the attributes up to Pixel Data, or up to the place where the object is cut off."""
+    start = file.tell()
+    size = file.seek(0, SEEK_END)
     file.seek(start)
     first = file.read(6)
     file.seek(start)
@@ -207,7 +251,9 @@ def _read_body(file: BinaryIO) -> tuple[Dataset, _Element | None]:
     if last.tag == _DOCUMENT and _DOCUMENT not in dataset:  # Its first part may show that it holds photographs.
         file.seek(last.start)
         dataset.add_new(_DOCUMENT, "OB", file.read())
-    return dataset, last if last.tag == _PIXEL_DATA else None
+    if last.tag == _PIXEL_DATA:
+        return dataset, last
+    return dataset, None
 
 
 def _frames_present(dataset: Dataset, file: BinaryIO, pixels: _Element) -> int:
@@ -218,20 +264,28 @@ def _frames_present(dataset: Dataset, file: BinaryIO, pixels: _Element) -> int:
     if file.read(4) == ITEM:
         file.seek(pixels.start)
         return len(fragments_by_frame(file, one_each=syntax == ENCAPSULATED_UNCOMPRESSED))
-    return 0 if pixels.length == _UNDEFINED_LENGTH else layout_of(dataset, pixels.length).count(pixels.length)
+    if pixels.length == _UNDEFINED_LENGTH:
+        return 0
+    return layout_of(dataset, pixels.length).count(pixels.length)
 
 
 def _io_fault(error: BaseException | None) -> OSError | None:
-    """The failed read behind an error, if there is one. pydicom raises its own OSError, without a number."""
-    while error and not (isinstance(error, OSError) and error.errno):
-        error = error.__context__ if isinstance(error, OSError) else None
-    return error if isinstance(error, OSError) else None
+    """Return the failed read behind an error, if any. pydicom also raises its own OSError, without a number."""
+    while isinstance(error, OSError):
+        if error.errno:
+            return error
+        error = error.__context__
+    return None
 
 
 def _inflated(file: BinaryIO) -> BytesIO:
-    """In steps, since deflate can shrink an object a thousandfold."""
-    inflater, body = zlib.decompressobj(-zlib.MAX_WBITS), BytesIO()
-    while not inflater.eof and (chunk := file.read(_CHUNK)):
+    """Inflate a deflated data set in steps, since deflate can shrink an object a thousandfold."""
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    body = BytesIO()
+    while not inflater.eof:
+        chunk = file.read(_CHUNK)
+        if not chunk:
+            break
         body.write(inflater.decompress(chunk))
         check_object_size(body.tell())
     body.seek(0)
@@ -244,7 +298,8 @@ def _decode(dataset: Dataset, codecs: list[str] | None = None) -> None:
     for tag in sorted(dataset.keys()):
         if codecs:
             dataset.set_original_encoding(implicit, little_endian, codecs)
-        if (element := attribute(dataset, tag)) is None:
+        element = attribute(dataset, tag)
+        if element is None:
             continue
         if tag == _CHARACTER_SET:
             codecs = codecs_for(text(dataset, "SpecificCharacterSet"))
@@ -254,4 +309,7 @@ def _decode(dataset: Dataset, codecs: list[str] | None = None) -> None:
                 item.pop(_CHARACTER_SET, None)
         elif element.VR == "PN" and not element.is_empty:
             # A name remembers its original bytes, and would be written with them under another character set.
-            element.value = [str(name) for name in element.value] if element.VM > 1 else str(element.value)
+            if element.VM > 1:
+                element.value = [str(name) for name in element.value]
+            else:
+                element.value = str(element.value)

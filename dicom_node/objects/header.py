@@ -9,7 +9,7 @@ from pydicom import Dataset
 
 from dicom_node.conformance import STILL_CLASSES, VIDEO_CLASSES, VIDEO_SYNTAXES
 from dicom_node.limits import MAX_FRAMES
-from dicom_node.objects.dataset import Source, attribute, number, parse, text
+from dicom_node.objects.dataset import Source, attribute, declared_frames, number, parse, text
 from dicom_node.objects.laterality import Side, frame_lateralities, is_external_view
 from dicom_node.objects.pdf import holds_photographs
 
@@ -28,7 +28,7 @@ class ObjectKind(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
-    """Text is empty, and a date, time or number None, where the attribute is absent or malformed.
+    """What an object's header says. Text is empty, and any other value None, if it is absent or malformed.
 
     UIDs are as the sender wrote them: never build a path from one. Patient details stay out of the repr.
     """
@@ -67,7 +67,7 @@ class Header:
 
 
 def read_header(source: Source) -> Header:
-    """The header, or what is whole of it if the object is cut off.
+    """Read the header, or as much of it as is whole if the object is cut off.
 
     Raises UnreadableError if the source is not DICOM, and OverLimitError if it inflates past the size limit.
     """
@@ -75,21 +75,24 @@ def read_header(source: Source) -> Header:
 
 
 def header_of(dataset: Dataset) -> Header:
-    """The header of an object that is already parsed."""
+    """Return the header of an object that is already parsed."""
     meta = dataset.file_meta
     sop_class = text(dataset, "SOPClassUID") or text(meta, "MediaStorageSOPClassUID")
     syntax = text(meta, "TransferSyntaxUID")
-    rows, columns = (max(number(dataset, keyword) or 0, 0) for keyword in ("Rows", "Columns"))
+    rows = max(number(dataset, "Rows") or 0, 0)
+    columns = max(number(dataset, "Columns") or 0, 0)
     if syntax in VIDEO_SYNTAXES or sop_class in VIDEO_CLASSES:
         kind = ObjectKind.VIDEO
+        frames = declared_frames(dataset)
     elif sop_class in STILL_CLASSES or (rows and columns):
         kind = ObjectKind.STILL_IMAGE
+        frames = declared_frames(dataset)
     elif _is_pdf_of_photographs(dataset):
         kind = ObjectKind.PHOTOGRAPHS_IN_DOCUMENT
+        frames = 1
     else:
         kind = ObjectKind.NOT_AN_IMAGE
-    frames = max(number(dataset, "NumberOfFrames") or 1, 1)
-    frames = {ObjectKind.NOT_AN_IMAGE: 0, ObjectKind.PHOTOGRAPHS_IN_DOCUMENT: 1}.get(kind, frames)
+        frames = 0
     acquisition_date, acquisition_time = _acquired(dataset)
     return Header(
         sop_class_uid=sop_class,
@@ -127,22 +130,34 @@ def _is_pdf_of_photographs(dataset: Dataset) -> bool:
 
 
 def _acquired(dataset: Dataset) -> tuple[date | None, time | None]:
+    """Return the best attested date on which the picture was taken, and the time that goes with it."""
     moment = text(dataset, "AcquisitionDateTime")
-    pairs = [(moment[:8], moment[8:])]
-    pairs += [(text(dataset, f"{x}Date"), text(dataset, f"{x}Time")) for x in ("Acquisition", "Content", "Series")]
-    return next(((day, parse_time(clock)) for written, clock in pairs if (day := parse_date(written))), (None, None))
+    candidates = [(moment[:8], moment[8:])]
+    for prefix in ("Acquisition", "Content", "Series"):
+        candidates.append((text(dataset, f"{prefix}Date"), text(dataset, f"{prefix}Time")))
+    for written_date, written_time in candidates:
+        day = parse_date(written_date)
+        if day:
+            return day, parse_time(written_time)
+    return None, None
 
 
 def parse_date(written: str) -> date | None:
-    """Year first, with or without the separators that older devices write. Day-first spellings are ambiguous."""
+    """Read a date with its year first, and any separators that older devices write. Day-first is ambiguous."""
     match = re.fullmatch(r"(19\d\d|2\d{3})[-./]?(\d\d)[-./]?(\d\d)", written)
+    if match is None:
+        return None
+    year, month, day = map(int, match.groups())
     try:
-        return date(int(match[1]), int(match[2]), int(match[3])) if match else None
+        return date(year, month, day)
     except ValueError:
         return None
 
 
 def parse_time(written: str) -> time | None:
-    """To the second, with or without colons. A fraction or a UTC offset is left out."""
+    """Read a time to the second, with or without colons. A fraction or a UTC offset is left out."""
     match = re.fullmatch(r"([01]\d|2[0-3])(?::?([0-5]\d))?(?::?([0-5]\d|60)(?:\.\d*)?)?(?:[+-]\d{4})?", written)
-    return time(int(match[1]), int(match[2] or 0), min(int(match[3] or 0), 59)) if match else None
+    if match is None:
+        return None
+    hour, minute, second = map(int, match.groups(default="0"))
+    return time(hour, minute, min(second, 59))  # Python has no leap second.

@@ -4,7 +4,7 @@ Coded attributes decide. Without them, text counts if it is plainly a label. Any
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
 from pydicom import Dataset
@@ -13,7 +13,10 @@ from dicom_node.objects.dataset import attribute, items, text
 
 Side = Literal["R", "L"]
 
-_RIGHT, _LEFT, _BOTH = frozenset("R"), frozenset("L"), frozenset("RL")
+_RIGHT = frozenset("R")
+_LEFT = frozenset("L")
+_BOTH = frozenset("RL")
+_SINGLE_SIDES: dict[frozenset[str], Side] = {_RIGHT: "R", _LEFT: "L"}
 _NAMES = {
     **dict.fromkeys(("R", "RIGHT", "OD", "RE"), _RIGHT),
     **dict.fromkeys(("L", "LEFT", "OS", "LE"), _LEFT),
@@ -53,20 +56,22 @@ _KEYED = re.compile(r"\s*(?:eye|side|laterality|view)\s*[:=]", re.IGNORECASE)
 
 
 def frame_lateralities(dataset: Dataset, frames: int) -> tuple[Side | None, ...]:
-    """The side of each frame: None if nothing names one, the places disagree, or the frame shows both eyes."""
-    coded = _coded(dataset)
+    """Return each frame's side. It is None if nothing names one, the attributes disagree, or both eyes are shown."""
+    of_image = _coded(dataset)
     for group in items(dataset, "SharedFunctionalGroupsSequence"):
-        coded |= _of_group(group)
+        of_image |= _of_group(group)
     groups = items(dataset, "PerFrameFunctionalGroupsSequence")
-    series = _named(dataset, "Laterality")
+    of_series = _named(dataset, "Laterality")
     written = _written(dataset)
 
     def side(frame: int) -> Side | None:
-        of_frame = _of_group(groups[frame]) if frame < len(groups) else frozenset()
-        own = of_frame if of_frame and coded == _BOTH and frames > 1 else of_frame | coded
-        # A series that holds both eyes says nothing against one image's side.
-        sides = (own if series == _BOTH else own | series) or written
-        return "R" if sides == _RIGHT else "L" if sides == _LEFT else None
+        sides = _of_group(groups[frame]) if frame < len(groups) else frozenset()
+        is_one_of_both_eyes = sides and of_image == _BOTH and frames > 1
+        if not is_one_of_both_eyes:
+            sides |= of_image
+        if of_series != _BOTH:  # A series that holds both eyes says nothing against one image's side.
+            sides |= of_series
+        return _SINGLE_SIDES.get(sides or written)
 
     return tuple(side(frame) for frame in range(frames))
 
@@ -81,13 +86,21 @@ def is_external_view(dataset: Dataset) -> bool:
     return bool(is_coded or words & _EXTERNAL_WORDS) and not words & _RETINAL_WORDS
 
 
+def _sides_for(names: Iterable[str], meanings: Mapping[str, frozenset[str]]) -> frozenset[str]:
+    """Return every side that these words or codes stand for."""
+    sides: frozenset[str] = frozenset()
+    for name in names:
+        sides |= meanings.get(name, frozenset())
+    return sides
+
+
 def _named(dataset: Dataset, keyword: str) -> frozenset[str]:
     values = text(dataset, keyword).upper().split("\\")
-    return frozenset(side for value in values for side in _NAMES.get(value.strip(), ()))
+    return _sides_for(map(str.strip, values), _NAMES)
 
 
 def _coded(dataset: Dataset) -> frozenset[str]:
-    codes = frozenset(side for code in _anatomy_codes(dataset) for side in _CODES.get(code, ()))
+    codes = _sides_for(_anatomy_codes(dataset), _CODES)
     return codes | _named(dataset, "ImageLaterality") | _named(dataset, "FrameLaterality")
 
 
@@ -99,11 +112,14 @@ def _anatomy_codes(dataset: Dataset) -> Iterator[str]:
 
 
 def _of_group(group: Dataset) -> frozenset[str]:
-    return frozenset(side for anatomy in items(group, "FrameAnatomySequence") for side in _coded(anatomy))
+    sides: frozenset[str] = frozenset()
+    for anatomy in items(group, "FrameAnatomySequence"):
+        sides |= _coded(anatomy)
+    return sides
 
 
 def _written(dataset: Dataset) -> frozenset[str]:
-    """The sides that the image's and the series' labels give."""
+    """Return the sides that the image's and the series' labels give."""
     own = _sides(_label(dataset, "ImageComments")) | _private(dataset)
     series = [_sides(_label(dataset, keyword)) for keyword in ("SeriesDescription", "ProtocolName")]
     if not own and _named(dataset, "Laterality") == _BOTH:
@@ -112,13 +128,18 @@ def _written(dataset: Dataset) -> frozenset[str]:
 
 
 def _sides(words: set[str]) -> frozenset[str]:
-    """A lone letter may be an initial, so it needs the word "eye" or the name of a view."""
+    """Return the sides in a label. A lone letter may be an initial, so it needs "eye" or the name of a view."""
     has_context = bool(words & {"EYE", "SIDE", "LATERALITY", *_RETINAL_WORDS, *_EXTERNAL_WORDS})
-    return frozenset(side for word in words if len(word) > 1 or has_context for side in _NAMES.get(word, ()))
+    if not has_context:
+        words = {word for word in words if len(word) > 1}
+    return _sides_for(words, _NAMES)
 
 
 def _label(dataset: Dataset, keyword: str) -> set[str]:
-    """The words of the clauses that are labels, and no remarks. After a remark, only `Eye: ...` and the like count."""
+    """Return the words of those clauses of a free text that are labels, and not remarks.
+
+    After a remark, only a clause such as `Eye: ...` counts.
+    """
     phrase = re.sub(r"\bO\.([DSU])\b", r"O\1", text(dataset, keyword), flags=re.IGNORECASE)
     phrase = re.sub(r"(?<=photo) of(?: the)?|(?<=image) of(?: the)?|(?<=[a-z])(?=eye)", " ", phrase, flags=re.I)
     label: set[str] = set()
@@ -133,9 +154,17 @@ def _label(dataset: Dataset, keyword: str) -> set[str]:
 
 
 def _private(dataset: Dataset) -> frozenset[str]:
-    """A private attribute's meaning is unknown, so it counts only if its whole value can mean nothing but an eye."""
-    elements = [attribute(dataset, tag) for tag in sorted(tag for tag in dataset.keys() if tag.is_private)]  # noqa: SIM118
-    values = (element.value for element in elements if element is not None and not element.tag.is_private_creator)
-    texts = (value[:32].decode("latin-1") if isinstance(value, bytes) else value for value in values)
-    names = (value.strip(" \0").upper() for value in texts if isinstance(value, str))
-    return frozenset(side for name in names for side in _PRIVATE_VALUES.get(name, ()))
+    """Return the sides in private attributes. One counts only if its whole value can mean nothing but an eye."""
+    names = []
+    for tag in sorted(dataset.keys()):
+        if not tag.is_private:
+            continue
+        element = attribute(dataset, tag)
+        if element is None or tag.is_private_creator:
+            continue
+        value = element.value
+        if isinstance(value, bytes):
+            value = value[:32].decode("latin-1")
+        if isinstance(value, str):
+            names.append(value.strip(" \0").upper())
+    return _sides_for(names, _PRIVATE_VALUES)

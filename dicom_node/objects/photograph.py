@@ -54,7 +54,7 @@ class EncodedPicture:
 
     @classmethod
     def of(cls, rgb: NDArray[Any], jpeg_ratio: float | None = None) -> Self:
-        """The picture that an array of 8-bit or 16-bit values holds."""
+        """Return the picture that an array of 8-bit or 16-bit values holds."""
         rows, columns, _ = rgb.shape
         data = rgb.astype(rgb.dtype.newbyteorder("<"), copy=False).tobytes()
         return cls(data, rows, columns, bits=8 * rgb.itemsize, jpeg_ratio=jpeg_ratio)
@@ -79,7 +79,7 @@ def ophthalmic_photograph(
     acquired_at: datetime | None = None,
     image_comments: str = "",
 ) -> Dataset:
-    """An object that is ready for `save_as(path)`. An array is stored uncompressed.
+    """Return an object that is ready for `save_as(path)`. An array is stored uncompressed.
 
     The study and instance UIDs default to new ones, the series UID to one derived from the study and the series
     number, and `acquired_at`, which also dates the study, to now. The class requires a laterality and has no value
@@ -114,12 +114,7 @@ def ophthalmic_photograph(
     series = uuid5(NAMESPACE_OID, f"{ds.StudyInstanceUID}.{series_number}")
     ds.SeriesInstanceUID = series_uid or f"2.25.{series.int}"
     ds.SeriesNumber = series_number
-    ds.Modality = "OP"
-    ds.Manufacturer = ""
-    ds.AcquisitionDeviceTypeCodeSequence = [_snomed("409898007", "Fundus Camera")]
-    ds.SynchronizationFrameOfReferenceUID = _UNIVERSAL_TIME
-    ds.SynchronizationTrigger = "NO TRIGGER"
-    ds.AcquisitionTimeSynchronized = "N"
+    _describe_camera(ds)
 
     ds.InstanceNumber = instance_number
     ds.ImageType = ["ORIGINAL", "PRIMARY"]
@@ -130,13 +125,27 @@ def ophthalmic_photograph(
     # The class requires a nominal spacing of a fundus camera. This one spreads 25 mm of retina over the width.
     ds.PixelSpacing = [f"{25 / picture.columns:.4g}"] * 2
 
-    ds.file_meta = FileMetaDataset()
     _set_pixels(ds, picture)
     ds.NumberOfFrames = 1
     ds.FrameIncrementPointer = Tag("FrameTime")
     ds.FrameTime = 0
 
     ds.SOPInstanceUID = sop_instance_uid or generate_uid(None)
+    _set_file_meta(ds, picture)
+    return ds
+
+
+def _describe_camera(ds: Dataset) -> None:
+    ds.Modality = "OP"
+    ds.Manufacturer = ""
+    ds.AcquisitionDeviceTypeCodeSequence = [_snomed("409898007", "Fundus Camera")]
+    ds.SynchronizationFrameOfReferenceUID = _UNIVERSAL_TIME
+    ds.SynchronizationTrigger = "NO TRIGGER"
+    ds.AcquisitionTimeSynchronized = "N"
+
+
+def _set_file_meta(ds: Dataset, picture: EncodedPicture) -> None:
+    ds.file_meta = FileMetaDataset()
     ds.file_meta.FileMetaInformationGroupLength = 0  # pydicom fills it in on writing
     ds.file_meta.FileMetaInformationVersion = b"\0\1"
     ds.file_meta.MediaStorageSOPClassUID = ds.SOPClassUID
@@ -144,7 +153,6 @@ def ophthalmic_photograph(
     ds.file_meta.TransferSyntaxUID = JPEGBaseline8Bit if picture.is_jpeg else ExplicitVRLittleEndian
     ds.file_meta.ImplementationClassUID = IMPLEMENTATION_CLASS_UID
     ds.file_meta.ImplementationVersionName = IMPLEMENTATION_VERSION_NAME
-    return ds
 
 
 def _set_pixels(ds: Dataset, picture: EncodedPicture) -> None:
@@ -162,7 +170,8 @@ def _set_pixels(ds: Dataset, picture: EncodedPicture) -> None:
         ds["PixelData"].is_undefined_length = True
     else:
         padding = bytes(len(picture.data) % 2)
-        ds.add_new("PixelData", "OW" if picture.bits > 8 else "OB", picture.data + padding)
+        vr = "OW" if picture.bits > 8 else "OB"
+        ds.add_new("PixelData", vr, picture.data + padding)
     ds.LossyImageCompression = "00"
     if picture.jpeg_ratio:
         ds.LossyImageCompression = "01"
@@ -172,5 +181,7 @@ def _set_pixels(ds: Dataset, picture: EncodedPicture) -> None:
 
 def _snomed(value: str, meaning: str) -> Dataset:
     code = Dataset()
-    code.CodeValue, code.CodingSchemeDesignator, code.CodeMeaning = value, "SCT", meaning
+    code.CodeValue = value
+    code.CodingSchemeDesignator = "SCT"
+    code.CodeMeaning = meaning
     return code

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BytesIO
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ from dicom_node.objects.dataset import (
     layout_of,
     number,
     parse_received,
+    size_of,
     text,
 )
 from dicom_node.objects.frames import RLE_START, SampleLayout, fragments_by_frame
@@ -59,16 +61,20 @@ def read_frames(source: Source) -> Iterator[NDArray[np.uint8]]:
 
 
 def frame_decoders(source: Source) -> Iterator[Callable[[], NDArray[np.uint8]]]:
-    """For each of `read_frames`, a function that decodes it, so that a frame can be passed over. Both may raise."""
-    check_object_size(len(source) if isinstance(source, bytes) else Path(source).stat().st_size)
-    dataset, pixels = parse_received(source if isinstance(source, bytes) else Path(source).read_bytes())
+    """Yield a function that decodes each frame, so that a frame can be passed over.
+
+    Iterating, and each function, may raise as `read_frames` does.
+    """
+    check_object_size(size_of(source))
+    content = source if isinstance(source, bytes) else Path(source).read_bytes()
+    dataset, pixels = parse_received(content)
     header = header_of(decoded(dataset))
-    _check(header)
+    _check_decodable(header)
     if pixels is None or not pixels.value:
         raise DamagedError("the pixel data is missing or cut short")
     count = 0
-    with _blaming_the_data():
-        if not dataset.original_encoding[1]:
+    with _errors_as_damage():
+        if not _is_little_endian(dataset):
             _swap_palette(dataset)
         for samples in _frames(pixels, dataset, header):
             yield partial(_checked_rgb, samples, dataset)
@@ -78,7 +84,7 @@ def frame_decoders(source: Source) -> Iterator[Callable[[], NDArray[np.uint8]]]:
 
 
 def _checked_rgb(samples: Callable[[], Samples], dataset: Dataset) -> NDArray[np.uint8]:
-    with _blaming_the_data():
+    with _errors_as_damage():
         array, attributes = samples()
         rgb = _to_rgb(array, attributes, dataset)
         check_not_filled(rgb)
@@ -86,7 +92,8 @@ def _checked_rgb(samples: Callable[[], Samples], dataset: Dataset) -> NDArray[np
 
 
 @contextmanager
-def _blaming_the_data() -> Iterator[None]:
+def _errors_as_damage() -> Iterator[None]:
+    """Turn a decoder's own errors into DamagedError."""
     try:
         yield
     except (DicomError, MemoryError):
@@ -95,7 +102,7 @@ def _blaming_the_data() -> Iterator[None]:
         raise DamagedError("the pixel data is damaged or does not match its header") from None
 
 
-def _check(header: Header) -> None:
+def _check_decodable(header: Header) -> None:
     if header.kind is ObjectKind.VIDEO:
         raise UndecodableError("video is not decoded")
     if header.kind is not ObjectKind.STILL_IMAGE:
@@ -107,17 +114,24 @@ def _check(header: Header) -> None:
         raise UndecodableError("the transfer syntax is not supported")
 
 
+def _is_little_endian(dataset: Dataset) -> bool:
+    _, little_endian = dataset.original_encoding
+    return bool(little_endian)
+
+
 def _swap_palette(dataset: Dataset) -> None:
-    """pydicom reads a palette's words as little endian, whatever the transfer syntax."""
+    """Swap a big-endian palette's bytes, since pydicom reads it as little endian in any transfer syntax."""
     for colour in ("Red", "Green", "Blue"):
         keyword = f"{colour}PaletteColorLookupTableData"
-        if table := dataset.get(keyword):
+        table = dataset.get(keyword)
+        if table:
             dataset[keyword].value = np.frombuffer(table, np.uint16).byteswap().tobytes()
 
 
 def _frames(pixels: PixelData, dataset: Dataset, header: Header) -> Iterator[Callable[[], Samples]]:
-    """The data shows how it is coded. A transcoder may have left the transfer syntax as it was."""
-    data, is_raw = bytes(pixels.value), header.transfer_syntax_uid == ENCAPSULATED_UNCOMPRESSED
+    """Yield a decoder for each frame, going by the data. A transcoder may have left the transfer syntax as it was."""
+    data = bytes(pixels.value)
+    is_raw = header.transfer_syntax_uid == ENCAPSULATED_UNCOMPRESSED
     if pixels.encapsulated:
         for fragments in fragments_by_frame(BytesIO(data), one_each=is_raw):
             stream = b"".join(data[fragment] for fragment in fragments)
@@ -134,12 +148,7 @@ def _frames(pixels: PixelData, dataset: Dataset, header: Header) -> Iterator[Cal
 
 
 def _attributes(dataset: Dataset, samples: int, bits: int) -> dict[str, Any]:
-    """The Image Pixel module of one frame, with the usual value where one is left out or cannot be right."""
-    colour = text(dataset, "PhotometricInterpretation").upper()
-    if samples == 1:
-        colour = colour if colour in ("MONOCHROME1", "PALETTE COLOR") else "MONOCHROME2"
-    elif colour not in (*_YCBCR, *_UNSUPPORTED_COLOURS):  # YBR_RCT and YBR_ICT are undone by decompression.
-        colour = "RGB"
+    """Return one frame's Image Pixel module, with the usual value where one is left out or cannot be right."""
     return {
         "raw": True,  # pydicom would convert YBR itself, but only at 8 bits.
         "pixel_keyword": "PixelData",
@@ -147,12 +156,25 @@ def _attributes(dataset: Dataset, samples: int, bits: int) -> dict[str, Any]:
         "columns": number(dataset, "Columns"),
         "number_of_frames": 1,
         "samples_per_pixel": samples,
-        "photometric_interpretation": "YBR_FULL" if colour in _YCBCR else colour,
+        "photometric_interpretation": _photometric_interpretation(dataset, samples),
         "planar_configuration": 0,
         "bits_allocated": bits,
         "bits_stored": min(number(dataset, "BitsStored") or bits, bits),
         "pixel_representation": int(samples == 1 and number(dataset, "PixelRepresentation") == 1),
     }
+
+
+def _photometric_interpretation(dataset: Dataset, samples: int) -> str:
+    declared = text(dataset, "PhotometricInterpretation").upper()
+    if samples == 1 and declared in ("MONOCHROME1", "PALETTE COLOR"):
+        return declared
+    if samples == 1:
+        return "MONOCHROME2"
+    if declared in _YCBCR:
+        return "YBR_FULL"
+    if declared in _UNSUPPORTED_COLOURS:
+        return declared
+    return "RGB"  # This includes YBR_RCT and YBR_ICT, which decompression undoes.
 
 
 def _native_frames(
@@ -163,7 +185,8 @@ def _native_frames(
         return
     attributes = _attributes(dataset, layout.samples, layout.bits)
     attributes.update(number_of_frames=count, pixel_vr=vr)
-    rows, columns = attributes["rows"], attributes["columns"]
+    rows = attributes["rows"]
+    columns = attributes["columns"]
     is_planar = number(dataset, "PlanarConfiguration") == 1 and layout.samples > 1 and not layout.is_subsampled
     if layout.is_subsampled:
         attributes["photometric_interpretation"] = "YBR_FULL_422"
@@ -173,7 +196,8 @@ def _native_frames(
     def samples_of(array: NDArray[Any], described: dict[str, Any]) -> Samples:
         return _arranged(array, (rows, columns, layout.samples), is_planar), described
 
-    decoder = get_decoder(uid.ExplicitVRLittleEndian if dataset.original_encoding[1] else uid.ExplicitVRBigEndian)
+    syntax = uid.ExplicitVRLittleEndian if _is_little_endian(dataset) else uid.ExplicitVRBigEndian
+    decoder = get_decoder(syntax)
     for array, described in decoder.iter_array(data, allow_excess_frames=False, **attributes):
         yield partial(samples_of, array, described)
 
@@ -186,20 +210,23 @@ def _compressed_frame(stream: bytes, dataset: Dataset) -> Samples:
         return _arranged(array, np.atleast_3d(array).shape, is_planar=False), described
     coding = coding_of(stream)
     check_frame_size(coding.rows, coding.columns)
-    attributes = _attributes(dataset, coding.samples, 8 if coding.bits <= 8 else 16)
+    bits_allocated = 8 if coding.bits <= 8 else 16
+    attributes = _attributes(dataset, coding.samples, bits_allocated)
     attributes |= {"rows": coding.rows, "columns": coding.columns}
     if DECODERS[coding.syntax] == "pillow" and coding.bits == 8:
-        is_unlabelled = text(dataset, "PhotometricInterpretation").upper() != "RGB"
+        is_labelled_rgb = text(dataset, "PhotometricInterpretation").upper() == "RGB"
         array, is_rgb = decode_lossy_jpeg(stream, convert_unmarked=False)
         if coding.samples > 1:
-            attributes["photometric_interpretation"] = "YBR_FULL" if is_unlabelled and not is_rgb else "RGB"
+            attributes["photometric_interpretation"] = "RGB" if is_rgb or is_labelled_rgb else "YBR_FULL"
         return array, attributes | {"bits_stored": 8}
     if coding.syntax == uid.JPEG2000:
         check_jpeg_2000_is_whole(stream)
         if coding.transforms_colour:
             attributes["photometric_interpretation"] = "RGB"
-    # pydicom withholds 12-bit JPEG from GDCM, which goes by the codestream whatever the syntax is called.
-    return _decode(stream, uid.JPEGLossless if DECODERS[coding.syntax] == "pillow" else coding.syntax, attributes)
+    if DECODERS[coding.syntax] == "pillow":
+        # pydicom withholds 12-bit JPEG from GDCM, which goes by the codestream whatever the syntax is called.
+        return _decode(stream, uid.JPEGLossless, attributes)
+    return _decode(stream, coding.syntax, attributes)
 
 
 def _decode(stream: bytes, syntax: uid.UID, attributes: dict[str, Any]) -> Samples:
@@ -207,7 +234,7 @@ def _decode(stream: bytes, syntax: uid.UID, attributes: dict[str, Any]) -> Sampl
 
 
 def _arranged(array: NDArray[Any], shape: tuple[int, ...], is_planar: bool) -> NDArray[Any]:
-    """The stored samples as a picture, even if Rows and Columns are exchanged or Planar Configuration is wrong.
+    """Arrange the samples as a picture, even if Rows and Columns are exchanged or Planar Configuration is wrong.
 
     Only in the right arrangement does each row resemble the next.
     """
@@ -215,12 +242,13 @@ def _arranged(array: NDArray[Any], shape: tuple[int, ...], is_planar: bool) -> N
     rows, columns, samples = shape
 
     def roughness(arrangement: tuple[int, bool]) -> float:
-        row_length = arrangement[0] * (1 if arrangement[1] else samples)
+        width, planar = arrangement
+        row_length = width if planar else width * samples
         places = np.linspace(0, len(stored) - row_length - 1, _SAMPLED, dtype=int)
         return float(np.abs(stored[places + row_length].astype(float) - stored[places]).mean())
 
     if min(rows, columns) >= _MIN_SIDE:
-        best = min(((width, planar) for width in (columns, rows) for planar in (False, True)), key=roughness)
+        best = min(product((columns, rows), (False, True)), key=roughness)
         if roughness((columns, is_planar)) > 1.1 * roughness(best) + 0.1:
             columns, is_planar = best
     if is_planar:
@@ -229,7 +257,8 @@ def _arranged(array: NDArray[Any], shape: tuple[int, ...], is_planar: bool) -> N
 
 
 def _to_rgb(array: NDArray[Any], attributes: dict[str, Any], dataset: Dataset) -> NDArray[np.uint8]:
-    array, colour = np.atleast_3d(array)[..., :3], attributes["photometric_interpretation"]
+    array = np.atleast_3d(array)[..., :3]
+    colour = attributes["photometric_interpretation"]
     if colour in _UNSUPPORTED_COLOURS or array.shape[2] == 2:
         raise UndecodableError("the colour space is not supported")
     if colour == "PALETTE COLOR":
@@ -238,12 +267,18 @@ def _to_rgb(array: NDArray[Any], attributes: dict[str, Any], dataset: Dataset) -
         array = array.astype(np.int64) + 2 ** (attributes["bits_stored"] - 1)
     frame = _to_8_bits(array, attributes["bits_stored"])
     if frame.shape[2] == 1:
-        return np.repeat(255 - frame if colour == "MONOCHROME1" else frame, 3, axis=2)
-    return convert_color_space(frame, "YBR_FULL", "RGB") if _is_ycbcr(frame, colour in _YCBCR) else frame
+        grey = 255 - frame if colour == "MONOCHROME1" else frame
+        return np.repeat(grey, 3, axis=2)
+    if _is_ycbcr(frame, labelled_so=colour in _YCBCR):
+        return convert_color_space(frame, "YBR_FULL", "RGB")
+    return frame
 
 
 def _is_ycbcr(frame: NDArray[np.uint8], labelled_so: bool) -> bool:
-    """The label stands unless the samples disprove it: as YCbCr, RGB gives impossible colours, and black is teal."""
+    """Whether a frame's samples are YCbCr. The label stands unless they disprove it.
+
+    RGB that is read as YCbCr gives impossible colours, and YCbCr's black that is read as RGB is teal.
+    """
     if min(frame.shape[:2]) < _MIN_SIDE:
         return labelled_so
     places = np.linspace(0, frame.shape[0] * frame.shape[1] - 1, _SAMPLED, dtype=int)
@@ -257,9 +292,12 @@ def _is_ycbcr(frame: NDArray[np.uint8], labelled_so: bool) -> bool:
 
 
 def _to_8_bits(array: NDArray[Any], bits: int) -> NDArray[np.uint8]:
-    """Some writers declare 16 bits and store 8 or 12, which would read as a dark picture."""
+    """Scale samples to 8 bits. Some writers declare 16 and store 8 or 12, which would read as a dark picture."""
     if bits >= 12:
         brightest = int(array.max())
         bits = next((fewer for fewer in (8, 10, 12) if fewer <= bits - 4 and brightest < 2**fewer), bits)
-    scaled = array >> (bits - 8) if bits > 8 else array if bits == 8 else array * (255 / (2**bits - 1))
-    return np.require(scaled, np.uint8, ["C_CONTIGUOUS", "WRITEABLE"])
+    if bits > 8:
+        array = array >> (bits - 8)
+    elif bits < 8:
+        array = array * (255 / (2**bits - 1))
+    return np.require(array, np.uint8, ["C_CONTIGUOUS", "WRITEABLE"])

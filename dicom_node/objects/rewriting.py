@@ -18,7 +18,7 @@ def has_file_meta(content: bytes) -> bool:
 
 
 def rewritten(content: bytes, change: Callable[[Dataset], None]) -> bytes:
-    """The object as a DICOM file, after `change` has altered its header. Raises DicomError."""
+    """Return the object as a DICOM file, after `change` has altered its header. Raises DicomError."""
     dataset, pixels = parse_received(content)
     decoded(dataset)
     change(dataset)
@@ -27,7 +27,7 @@ def rewritten(content: bytes, change: Callable[[Dataset], None]) -> bytes:
         dataset.add_new("PixelData", pixels.vr, bytes(pixels.value))
         dataset["PixelData"].is_undefined_length = pixels.encapsulated
     if not (pixels and pixels.encapsulated):
-        is_little_endian = dataset.original_encoding[1]
+        _, is_little_endian = dataset.original_encoding
         syntax = uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = syntax
@@ -40,7 +40,7 @@ def rewritten(content: bytes, change: Callable[[Dataset], None]) -> bytes:
 
 
 def as_file(dataset: Dataset) -> bytes:
-    """The content of the DICOM file that holds an object."""
+    """Return the content of the DICOM file that holds an object."""
     file = BytesIO()
     dcmwrite(file, dataset, enforce_file_format=True)
     return file.getvalue()

@@ -35,7 +35,10 @@ _VISIBLE_LIGHT_CLASSES = {
 
 
 def may_hold_a_photograph(sop_class: str, modality: str, *, is_colour: bool) -> bool:
-    """The class or modality may be empty. Where the two disagree, whichever names a camera is believed."""
+    """Whether an object of this SOP class and modality may hold a photograph.
+
+    Either may be empty. Where the two disagree, whichever names a camera is believed.
+    """
     known = UID(sop_class)
     is_private = not known.keyword
     if is_private or known in _ANY_CONTENT_CLASSES:

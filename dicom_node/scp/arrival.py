@@ -19,11 +19,12 @@ from dicom_node.errors import CannotUnderstandError, OutOfResourcesError
 
 _START_BYTES = 2**18
 _PIXEL_DATA_TAG = b"\xe0\x7f\x10\0"
-_IN_MEMORY_BYTES = 2**20
+_IN_MEMORY_BYTES = 2**20  # Any object may take this much memory while it arrives.
 # So many objects at a time may take more, which spares the usual photograph a trip to the disk and back.
-_LARGE_BUFFERS, _LARGE_BUFFER_BYTES = 2, 16 * 2**20
+_LARGE_BUFFERS = 2
+_LARGE_BUFFER_BYTES = 16 * 2**20
 _STORING_BYTES = 16 * 2**20  # Of objects that are being stored at one moment. A larger one has its turn alone.
-_MOST_INFLATION = 1032  # Of deflate.
+_MOST_INFLATION = 1032  # Deflate cannot shrink data by a larger factor.
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,12 @@ class Received:
     """A complete DICOM file: preamble and file meta, then the data set exactly as it arrived."""
 
 
-class Space:
+class SharedSpace:
     """The memory and the scratch folder that a listener's associations share."""
 
     def __init__(self, scratch_folder: Path | None, max_object_bytes: int) -> None:
-        self.scratch_folder, self.max_object_bytes = scratch_folder, max_object_bytes
+        self.scratch_folder = scratch_folder
+        self.max_object_bytes = max_object_bytes
         self.large_buffers = threading.Semaphore(_LARGE_BUFFERS)
         self._free = _STORING_BYTES
         self._turn = threading.Lock()
@@ -93,9 +95,12 @@ class Incoming:
     Writing never fails. An object that cannot be kept runs to its end, so that it can be refused by status.
     """
 
-    def __init__(self, space: Space, association: Association, sop_class: str, sop_instance: str, syntax: str) -> None:
+    def __init__(
+        self, space: SharedSpace, association: Association, sop_class: str, sop_instance: str, syntax: str
+    ) -> None:
         self.size = 0
-        self._space, self._syntax = space, syntax
+        self._space = space
+        self._syntax = syntax
         self._names = association, sop_class, sop_instance
         self._start = bytearray(_file_start(sop_class, sop_instance, syntax))
         self._has_large_buffer = False
@@ -104,7 +109,7 @@ class Incoming:
         self._file.write(self._start)
 
     def arrival(self) -> Arrival:
-        """What is known of the object so far."""
+        """Return what is known of the object so far."""
         return Arrival(*self._names, bytes(self._start), self.size > self._space.max_object_bytes)
 
     def has_header(self) -> bool:
@@ -131,11 +136,13 @@ class Incoming:
             self.close()
 
     def memory_to_store(self) -> int:
-        """The most bytes that the whole object can come to when it is read."""
-        return self.size * (_MOST_INFLATION if self._syntax == uid.DeflatedExplicitVRLittleEndian else 1)
+        """Return the most bytes that the whole object can come to when it is read."""
+        if self._syntax == uid.DeflatedExplicitVRLittleEndian:
+            return self.size * _MOST_INFLATION
+        return self.size
 
     def finish(self) -> Received:
-        """The whole object. Raises CannotUnderstandError or OutOfResourcesError if it could not be kept."""
+        """Return the whole object. Raises CannotUnderstandError or OutOfResourcesError if it was not kept."""
         limit = self._space.max_object_bytes
         try:
             if self.size > limit:
@@ -143,8 +150,10 @@ class Incoming:
             if self._error:
                 raise self._error
             self._file.seek(0)
-            # Unlike reading, `getvalue` copies nothing.
-            data = self._file.getvalue() if isinstance(self._file, BytesIO) else self._file.read()
+            if isinstance(self._file, BytesIO):  # noqa: SIM108
+                data = self._file.getvalue()  # Unlike reading, this copies nothing.
+            else:
+                data = self._file.read()
         except OSError as error:
             raise OutOfResourcesError(f"cannot write a temporary file: {error.strerror}") from None
         finally:
@@ -160,7 +169,8 @@ class Incoming:
     def _fits_in_memory(self) -> bool:
         if self.size > _IN_MEMORY_BYTES and not self._has_large_buffer:
             self._has_large_buffer = self._space.large_buffers.acquire(blocking=False)
-        return self.size <= (_LARGE_BUFFER_BYTES if self._has_large_buffer else _IN_MEMORY_BYTES)
+        room = _LARGE_BUFFER_BYTES if self._has_large_buffer else _IN_MEMORY_BYTES
+        return self.size <= room
 
     def _return_large_buffer(self) -> None:
         if self._has_large_buffer:
@@ -169,7 +179,7 @@ class Incoming:
 
 
 def _file_start(sop_class: str, sop_instance: str, syntax: str) -> bytes:
-    """The preamble and file meta. The sender's UIDs stand as they are, even if empty or too long."""
+    """Return the preamble and file meta. The sender's UIDs stand as they are, even if empty or too long."""
     meta = FileMetaDataset()
     meta.FileMetaInformationGroupLength = 0
     meta.FileMetaInformationVersion = b"\0\1"

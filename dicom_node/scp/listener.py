@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Self
 
+import pynetdicom.association
 from pydicom import Dataset, uid
-from pynetdicom import build_context, evt
+from pynetdicom import AE, build_context, evt
 from pynetdicom.association import ServiceUser
 from pynetdicom.events import Event
 from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
@@ -20,6 +21,8 @@ from pynetdicom.transport import AddressInformation
 from dicom_node.addresses import AllowedCaller, checked_ae_title
 from dicom_node.conformance import (
     DECODERS,
+    IMPLEMENTATION_CLASS_UID,
+    IMPLEMENTATION_VERSION_NAME,
     MODALITY_WORKLIST,
     STORAGE_COMMITMENT,
     STORAGE_SERVICE,
@@ -28,11 +31,13 @@ from dicom_node.conformance import (
 )
 from dicom_node.errors import ProtocolError
 from dicom_node.limits import IDLE_SECONDS, MAX_ASSOCIATIONS, MAX_OBJECT_BYTES
+from dicom_node.pdus import UNNAMED
 from dicom_node.scp.admission import Admission, Server, binding
-from dicom_node.scp.arrival import Arrival, Association, Received, Space
-from dicom_node.scp.services import Connection, Services, notify
+from dicom_node.scp.arrival import Arrival, Association, Received, SharedSpace
+from dicom_node.scp.callbacks import Callbacks, notify
+from dicom_node.scp.connection import Connection
+from dicom_node.scp.services import bind_services
 from dicom_node.scp.worklist import Worklist
-from dicom_node.transport import UNNAMED, new_association
 
 _CLOSING_SECONDS = 10  # For the handlers that are running when their callers are hung up on.
 _PLAIN_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
@@ -87,30 +92,37 @@ class Listener:
         idle_seconds: float = IDLE_SECONDS,
         max_object_bytes: int = MAX_OBJECT_BYTES,
     ) -> None:
-        self.ae_title, self.host, self.port = checked_ae_title(ae_title), host, port
-        self._on_open, self._on_close, self._on_reject = on_open, on_close, on_reject
+        self.ae_title = checked_ae_title(ae_title)
+        self.host = host
+        self.port = port
+        self._on_open = on_open
+        self._on_close = on_close
+        self._on_reject = on_reject
         self._awaits_commitment = awaits_commitment
-        self._ssl_context, self._idle_seconds = ssl_context, idle_seconds
+        self._ssl_context = ssl_context
+        self._idle_seconds = idle_seconds
         self._admission = Admission(self.ae_title, allowed, max_associations)
-        space = Space(scratch_folder, max_object_bytes)
-        self._services = Services(space, on_store, on_begin, on_loss, on_commitment, worklist)
+        self._space = SharedSpace(scratch_folder, max_object_bytes)
+        self._callbacks = Callbacks(on_store, on_begin, on_loss, on_commitment, worklist)
         self._server: Server | None = None
 
     @property
     def associations(self) -> tuple[Association, ...]:
-        """Those open now."""
+        """The associations that are open now."""
         return tuple(caller.association for caller in self._admission.callers)
 
     def start(self) -> None:
         """Bind and begin serving. Raises ListenError with one line that names the cause."""
         with binding("DICOM", self.host, self.port, self._admission.allowed) as address:
-            server = Server(address, self.port, self._ssl_context, self._converse)
-        self._server, self.port = server, server.server_address[1]
+            server = Server(address, self.port, self._ssl_context, self._serve_connection)
+        self._server = server
+        self.port = server.server_address[1]
         threading.Thread(target=server.serve_forever, args=(0.1,), name="dicom-listener", daemon=True).start()
 
     def stop(self, drain_seconds: float = 5) -> None:
         """Stop accepting, give open associations `drain_seconds` to finish, then hang up on them."""
-        server, self._server = self._server, None
+        server = self._server
+        self._server = None
         if server is None:
             return
         server.shutdown()
@@ -133,17 +145,17 @@ class Listener:
         while self._admission.callers and time.monotonic() < deadline:
             time.sleep(0.01)
 
-    def _converse(self, server: Server, connection: socket.socket, host: str, port: int, deadline: float) -> None:
-        acceptor = new_association(self.ae_title, "acceptor")
-        acceptor.acceptor.maximum_length = 0  # No limit, since no PDU is held whole.
-        acceptor.acceptor.address_info = AddressInformation(*connection.getsockname()[:2])
-        acceptor.requestor.address_info = AddressInformation(host, port)
-        acceptor.network_timeout = None  # It would count the time that an object takes. The socket has its own.
-        caller = Connection(acceptor, connection, self._services)
+    def _serve_connection(
+        self, server: Server, connection: socket.socket, host: str, port: int, deadline: float
+    ) -> None:
+        """Run one association to its end, and report any object that it leaves unfinished."""
+        acceptor = _new_acceptor(self.ae_title, connection, host, port)
+        caller = Connection(acceptor, connection, self._callbacks, self._space)
+        bind_services(acceptor, caller)
         acceptor.bind(evt.EVT_REQUESTED, self._on_request, [server, caller, host, port])
-        acceptor.bind(evt.EVT_SOP_COMMON, _name_storage_service)
+        acceptor.bind(evt.EVT_SOP_COMMON, _declare_storage_classes)
         try:
-            caller.read_greeting(deadline, self._idle_seconds)
+            caller.read_associate_request(deadline, self._idle_seconds)
             if not caller.fault:
                 acceptor.run()
                 acceptor.dul.join()
@@ -156,39 +168,55 @@ class Listener:
                 self._admission.leave(caller)
 
     def _on_request(self, event: Event, server: Server, caller: Connection, host: str, port: int) -> None:
-        """No context is supported until the caller is admitted, since pynetdicom goes on after an error here."""
+        """Admit or reject the caller, and choose the presentation contexts to accept.
+
+        No context is supported until the caller is admitted, since pynetdicom goes on after an error here.
+        """
         requestor = event.assoc.requestor
-        assert requestor.primitive
-        title, called = requestor.primitive.calling_ae_title, requestor.primitive.called_ae_title
-        association = caller.association = Association(uuid.uuid4().hex, title, called, host, port)
-        refusal = self._admission.enter(caller)
-        if refusal:
-            server.warn(f"Rejected {title!r} at {host}: {refusal[1]}")
+        request = requestor.primitive
+        assert request
+        title = request.calling_ae_title
+        association = Association(uuid.uuid4().hex, title, request.called_ae_title, host, port)
+        caller.association = association
+        rejection = self._admission.enter(caller)
+        if rejection:
+            server.warn(f"Rejected {title!r} at {host}: {rejection.cause}")
             notify(self._on_reject, association)
-            event.assoc.acse.send_reject(*refusal[0])
+            event.assoc.acse.send_reject(*rejection.code)
             return
         server.stop_waiting(caller.connection)
         notify(self._on_open, association)
+        proposed = request.presentation_context_definition_list
+        services = self._services_for(association, requestor, server)
+        supported, accepted = _negotiate(proposed, services)
+        event.assoc.acceptor.supported_contexts = supported
+        declined = {context.abstract_syntax for context in proposed} - accepted
+        if declined - {MODALITY_WORKLIST} and accepted <= {VERIFICATION}:
+            server.warn(f"{title!r} at {host} offered no SOP class and syntax that this node takes")
+
+    def _services_for(self, association: Association, requestor: ServiceUser, server: Server) -> set[uid.UID]:
+        """Return the SOP classes, other than those for storage, that this caller may use."""
         services = {VERIFICATION}
         if self._may_bring_commitment(association, requestor):
             services.add(STORAGE_COMMITMENT)
-        proposed = requestor.primitive.presentation_context_definition_list
-        worklist = self._services.worklist
-        if worklist and any(context.abstract_syntax == MODALITY_WORKLIST for context in proposed):
+        worklist = self._callbacks.worklist
+        if worklist and any(context.abstract_syntax == MODALITY_WORKLIST for context in requestor.requested_contexts):
             why_not = worklist.why_declined(association)
             if why_not:
-                server.warn(f"Declined the worklist to {title!r} at {host}: {why_not}")
+                server.warn(
+                    f"Declined the worklist to {association.calling_ae_title!r} at {association.host}: {why_not}"
+                )
             else:
                 services.add(MODALITY_WORKLIST)
-        event.assoc.acceptor.supported_contexts, taken = _negotiate(proposed, services)
-        declined = {context.abstract_syntax for context in proposed} - taken
-        if declined - {MODALITY_WORKLIST} and taken <= {VERIFICATION}:
-            server.warn(f"{title!r} at {host} offered no SOP class and syntax that this node takes")
+        return services
 
     def _may_bring_commitment(self, association: Association, requestor: ServiceUser) -> bool:
-        """A caller that wants to ask for commitment is declined: a camera may delete what has been committed."""
+        """Whether the caller is a PACS that brings the result of a Storage Commitment request.
+
+        A caller that wants to ask for commitment is declined: a camera may delete what has been committed.
+        """
         proposed = {context.abstract_syntax for context in requestor.requested_contexts}
-        if not self._services.on_commitment or STORAGE_COMMITMENT not in proposed:
+        if not self._callbacks.on_commitment or STORAGE_COMMITMENT not in proposed:
             return False
         role = requestor.role_selection.get(STORAGE_COMMITMENT)
         if role:
@@ -196,12 +224,26 @@ class Listener:
         return not any(map(is_storage_class, proposed)) and self._awaits_commitment(association)
 
 
+def _new_acceptor(ae_title: str, connection: socket.socket, host: str, port: int) -> pynetdicom.association.Association:
+    """Return an association for a caller that has connected. `AE.start_server` would give it pynetdicom's socket."""
+    association = pynetdicom.association.Association(AE(ae_title), "acceptor")
+    association.acceptor.ae_title = ae_title
+    association.acceptor.implementation_class_uid = IMPLEMENTATION_CLASS_UID
+    association.acceptor.implementation_version_name = IMPLEMENTATION_VERSION_NAME
+    association.acceptor.maximum_length = 0  # No limit, since no PDU is held whole.
+    association.acceptor.address_info = AddressInformation(*connection.getsockname()[:2])
+    association.requestor.address_info = AddressInformation(host, port)
+    association.network_timeout = None  # It would count the time that an object takes. The socket has its own.
+    association.dul.daemon = True  # A peer that has stalled must not keep the process from ending.
+    return association
+
+
 def _negotiate(
     proposed: list[PresentationContext], services: Collection[uid.UID]
 ) -> tuple[list[PresentationContext], set[uid.UID]]:
-    """The contexts for pynetdicom to support, for storage and these services, and the classes that it will accept.
+    """Return the presentation contexts to support, for storage and these services, and the classes accepted.
 
-    It would choose a syntax by our order. Each proposal is narrowed to one, in the caller's order.
+    pynetdicom would choose a transfer syntax by our order. So each proposal is narrowed to one, in the caller's order.
     """
     chosen: dict[uid.UID, list[uid.UID]] = {}
     for context in proposed:
@@ -216,19 +258,23 @@ def _negotiate(
     contexts = [build_context(sop_class, [*syntaxes, *_PLAIN_SYNTAXES]) for sop_class, syntaxes in chosen.items()]
     for context in contexts:
         if context.abstract_syntax == STORAGE_COMMITMENT:
-            context.scu_role, context.scp_role = False, True  # The caller's roles.
+            context.scu_role = False  # These are the caller's roles.
+            context.scp_role = True
     return contexts, {sop_class for sop_class, syntaxes in chosen.items() if syntaxes}
 
 
 def _usable_syntaxes(sop_class: uid.UID, offered: list[uid.UID]) -> list[uid.UID]:
-    """Those that we can read. Failing those, an object may come in any, since its exam would not know of a refusal."""
+    """Return the offered transfer syntaxes that we can read.
+
+    If there is none, an object may come in any syntax, since its exam would not know of a refusal.
+    """
     if sop_class in (STORAGE_COMMITMENT, MODALITY_WORKLIST):
         return [syntax for syntax in offered if syntax in _PLAIN_SYNTAXES]
     readable = [syntax for syntax in offered if syntax in DECODERS]
     return readable or [syntax for syntax in offered if syntax != UNNAMED]
 
 
-def _name_storage_service(event: Event) -> dict[uid.UID, SOPClassCommonExtendedNegotiation]:
+def _declare_storage_classes(event: Event) -> dict[uid.UID, SOPClassCommonExtendedNegotiation]:
     """Tell pynetdicom, for this association alone, that even the classes that it does not know are for storage."""
     items = {}
     for context in event.assoc.acceptor.supported_contexts:

@@ -26,7 +26,8 @@ START_TIME = "ScheduledProcedureStepStartTime"
 _LONGEST_KEY = 1_024
 _NOT_KEYS = ("SpecificCharacterSet", "QueryRetrieveLevel", "TimezoneOffsetFromUTC")
 _TIME = re.compile(r"([01]\d|2[0-3])([0-5]\d(([0-5]\d|60)(\.\d{1,6})?)?)?", re.ASCII)
-_FIRST_MOMENT, _LAST_MOMENT = "000000.000000", "235959.999999"
+_FIRST_MOMENT = "000000.000000"
+_LAST_MOMENT = "235959.999999"
 _NAME_COMPONENTS = 5
 
 
@@ -75,12 +76,14 @@ class Query:
         key = self.keys.get(START_TIME)
         if key is None or key.vr != "TM" or key.is_universal:
             return "000000"
-        return _time_range(key.value)[0].removesuffix(".000000")
+        first, _ = _time_range(key.value)
+        return first.removesuffix(".000000")
 
     def matches(self, entry: Entry) -> bool:
         """Say whether an entry satisfies every key that it is matched on."""
         keys = self._matching_keys
-        day, time = entry.get(START_DATE), entry.get(START_TIME)
+        day = entry.get(START_DATE)
+        time = entry.get(START_TIME)
         if self._period and day and time:
             first, last = self._period
             if not first <= f"{day}{_time(str(time), _FIRST_MOMENT)}" <= last:
@@ -99,8 +102,12 @@ class Query:
         return False
 
     def _read_period(self) -> tuple[str, str] | None:
-        """A range of start dates with a range of start times is one period, and not the same hours of each day."""
-        days, times = self.keys.get(START_DATE), self.keys.get(START_TIME)
+        """Return the first and last moment, if the query has a range of start dates and one of start times.
+
+        The two make one period, and not the same hours of each day.
+        """
+        days = self.keys.get(START_DATE)
+        times = self.keys.get(START_TIME)
         if days is None or times is None or (days.vr, times.vr) != ("DA", "TM"):
             return None
         if "-" not in days.value or "-" not in times.value:
@@ -111,7 +118,7 @@ class Query:
 
 
 def _is_key(element: DataElement) -> bool:
-    """Private attributes and group lengths have no keyword."""
+    """Whether an attribute is a key. Private attributes and group lengths have no keyword, and are none."""
     return bool(element.keyword) and element.keyword not in _NOT_KEYS and element.tag.group > 2
 
 
@@ -120,12 +127,15 @@ def _read_key(identifier: Dataset, element: DataElement) -> Key:
     if element.VR == "SQ":
         if len(element.value) > 1:
             raise CannotUnderstandError(f"{element.keyword} has several items")
-        item = Query(element.value[0]) if element.value else None
-        return key(item=item if item and item.keys else None)
+        item = Query(next(iter(element.value), Dataset()))
+        if not item.keys:
+            return key()
+        return key(item=item)
     value = unicodedata.normalize("NFC", text(identifier, element.keyword))
     if len(value) > _LONGEST_KEY:
         raise CannotUnderstandError(f"{element.keyword} is too long")
-    if not value.strip("*^= " if element.VR == "PN" else "*"):
+    matching_anything = "*^= " if element.VR == "PN" else "*"
+    if not value.strip(matching_anything):
         return key()
     try:
         return key(value, _test_for(element.VR, value))
@@ -161,12 +171,15 @@ def _test_for(vr: str, value: str) -> Callable[[str], bool]:
 
 
 def _wild_card(value: str) -> re.Pattern[str]:
-    """Only * and ? are special. fnmatch's patterns stay quick however many stars there are."""
+    """Compile a key in which only * and ? are special. fnmatch's patterns stay quick with any number of stars."""
     return re.compile(fnmatch.translate(value.replace("[", "[[]")))
 
 
 def _name_matches(patterns: Sequence[re.Pattern[str]], name: str) -> bool:
-    """A key in one script may match any of a name's scripts. A key in several must match each in its place."""
+    """Whether a person's name matches a key.
+
+    A key in one script may match any of a name's scripts. A key in several must match each in its place.
+    """
     groups = name.lower().split("=")
     if len(patterns) == 1:
         return any(_group_matches(patterns[0], group) for group in groups)
@@ -175,7 +188,10 @@ def _name_matches(patterns: Sequence[re.Pattern[str]], name: str) -> bool:
 
 
 def _group_matches(pattern: re.Pattern[str], group: str) -> bool:
-    """Empty components at the end of a name may be written or left out, so "Smith^*" finds "Smith"."""
+    """Whether one script of a name matches.
+
+    Empty components at its end may be written or left out, so "Smith^*" finds "Smith".
+    """
     bare = group.rstrip("^ ")
     if pattern.match(bare):
         return True
@@ -184,9 +200,11 @@ def _group_matches(pattern: re.Pattern[str], group: str) -> bool:
 
 
 def _ends(value: str) -> tuple[str, str]:
-    """A single value is both ends of its range."""
+    """Return the two ends of a range. A single value is both."""
     first, dash, last = value.partition("-")
-    return first.strip(), (last if dash else first).strip()
+    if not dash:
+        last = first
+    return first.strip(), last.strip()
 
 
 def _date_range(value: str) -> tuple[str, str]:

@@ -9,7 +9,8 @@ from pydicom.tag import BaseTag, Tag
 
 from dicom_node.scp.matching import Entry, Query
 
-_LATIN_1, _UTF_8 = "ISO_IR 100", "ISO_IR 192"
+_LATIN_1 = "ISO_IR 100"
+_UTF_8 = "ISO_IR 192"
 
 
 def response_to(query: Query, entry: Entry, asked_in: str) -> Dataset:
@@ -51,7 +52,7 @@ def _with_name_in(label: str, entry: Entry) -> Entry:
 
 
 def _identifier(query: Query | None, entry: Entry) -> Dataset:
-    """A key that the entry lacks is returned empty."""
+    """Return an entry's values for the query's keys. A key that the entry lacks is returned empty."""
     if query is None:
         return whole_identifier(entry)
     identifier = Dataset()

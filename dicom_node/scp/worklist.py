@@ -17,9 +17,13 @@ from dicom_node.scp.responses import response_to
 
 log = logging.getLogger(__name__)
 
-MATCH, MATCH_WITH_KEYS_IGNORED = 0xFF00, 0xFF01
+MATCH = 0xFF00
+MATCH_WITH_KEYS_IGNORED = 0xFF01
 PENDING = (MATCH, MATCH_WITH_KEYS_IGNORED)
-CANCELLED, OUT_OF_RESOURCES, ILLEGAL_QUERY, UNABLE_TO_PROCESS = 0xFE00, 0xA700, 0xA900, 0xC000
+CANCELLED = 0xFE00
+OUT_OF_RESOURCES = 0xA700
+ILLEGAL_QUERY = 0xA900
+UNABLE_TO_PROCESS = 0xC000
 
 Response = tuple[int | Dataset, Dataset | None]
 """A status, and the identifier of a match."""

@@ -16,9 +16,10 @@ from dicom_node.addresses import DicomNode
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.objects.dataset import items, text
 from dicom_node.scu.calling import LOST, NoAssociationError, answered, associate
-from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS, PROCESSING_FAILURE, Disposition, SendResult, Timeouts
+from dicom_node.scu.outcomes import DEFAULT_TIMEOUTS, PROCESSING_FAILURE, SUCCESS, Disposition, SendResult, Timeouts
 
-_INSTANCE = "1.2.840.10008.1.20.1.1"
+_WELL_KNOWN_INSTANCE = "1.2.840.10008.1.20.1.1"
+_REQUEST_COMMITMENT = 1  # The Action Type ID.
 _REASONS = {
     0x0110: "processing failure",
     0x0112: "no such object",
@@ -36,14 +37,36 @@ class Commitment:
     transaction_uid: str
     committed: frozenset[str]
     failed: Mapping[str, str]
-    """With the reason."""
+    """The reason for each object that was not committed."""
 
     @classmethod
     def read(cls, information: Dataset) -> Self:
-        """From the Event Information of an N-EVENT-REPORT."""
+        """Read the Event Information of an N-EVENT-REPORT."""
         failed = {_instance(item): _reason(item) for item in items(information, "FailedSOPSequence")}
         listed = frozenset(map(_instance, items(information, "ReferencedSOPSequence")))
         return cls(text(information, "TransactionUID"), listed - failed.keys(), failed)
+
+
+class _ReportHandler:
+    """Takes an N-EVENT-REPORT that comes on the request's own association, and knows whether its reply has left."""
+
+    def __init__(self, on_answer: Callable[[Commitment], None], reply_seconds: float) -> None:
+        self._on_answer = on_answer
+        self._reply_seconds = reply_seconds
+        self._reply_deadline = 0.0
+
+    def on_report(self, event: Event) -> tuple[int, None]:
+        self._reply_deadline = time.monotonic() + self._reply_seconds
+        self._on_answer(Commitment.read(event.event_information))
+        return SUCCESS, None
+
+    def on_pdu_sent(self, event: Event) -> None:
+        if isinstance(event.pdu, P_DATA_TF):
+            self._reply_deadline = 0
+
+    def owes_reply(self) -> bool:
+        """Whether a report awaits its reply. If we released before that, the destination would count it as lost."""
+        return time.monotonic() < self._reply_deadline
 
 
 def request_commitment(
@@ -65,31 +88,21 @@ def request_commitment(
     request = Dataset()
     request.TransactionUID = transaction_uid
     request.ReferencedSOPSequence = [_reference(*pair) for pair in objects]
-    reply_deadline = 0.0
-
-    def on_report(event: Event) -> tuple[int, None]:
-        nonlocal reply_deadline
-        reply_deadline = time.monotonic() + timeouts.association
-        on_answer(Commitment.read(event.event_information))
-        return 0x0000, None
-
-    def on_sent(event: Event) -> None:
-        nonlocal reply_deadline
-        if isinstance(event.pdu, P_DATA_TF):
-            reply_deadline = 0
-
+    reports = _ReportHandler(on_answer, timeouts.association)
     context = build_context(STORAGE_COMMITMENT, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
-    handlers = [(evt.EVT_N_EVENT_REPORT, on_report), (evt.EVT_PDU_SENT, on_sent)]
+    handlers = [(evt.EVT_N_EVENT_REPORT, reports.on_report), (evt.EVT_PDU_SENT, reports.on_pdu_sent)]
     try:
         with associate(destination, [context], ae_title, timeouts, tls, handlers) as association:
             if not association.accepted_contexts:
                 return SendResult(Disposition.REFUSED, "the destination does not accept Storage Commitment")
-            outcome = answered(association.send_n_action(request, 1, STORAGE_COMMITMENT, _INSTANCE)[0])
+            response, _ = association.send_n_action(
+                request, _REQUEST_COMMITMENT, STORAGE_COMMITMENT, _WELL_KNOWN_INSTANCE
+            )
+            outcome = answered(response)
             if outcome is LOST:
                 raise NoAssociationError(LOST.detail)
             waiting = outcome.disposition is Disposition.DELIVERED
-            # A report must have its reply before the release, or the destination counts it as lost.
-            while association.is_established and ((waiting and wait_while()) or time.monotonic() < reply_deadline):
+            while association.is_established and ((waiting and wait_while()) or reports.owes_reply()):
                 time.sleep(0.05)
             return outcome
     except NoAssociationError as error:
@@ -102,7 +115,8 @@ def request_commitment(
 
 def _reference(sop_class_uid: str, sop_instance_uid: str) -> Dataset:
     item = Dataset()
-    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class_uid, sop_instance_uid
+    item.ReferencedSOPClassUID = sop_class_uid
+    item.ReferencedSOPInstanceUID = sop_instance_uid
     return item
 
 
@@ -112,5 +126,6 @@ def _instance(item: Dataset) -> str:
 
 def _reason(item: Dataset) -> str:
     code = item.get("FailureReason")
-    code = code if isinstance(code, int) else PROCESSING_FAILURE
+    if not isinstance(code, int):
+        code = PROCESSING_FAILURE
     return f"0x{code:04X} {_REASONS.get(code, 'unknown reason')}"

@@ -8,7 +8,7 @@ from dicom_node.limits import MAX_OBJECT_BYTES
 
 
 def whole_body(chunks: Iterable[bytes]) -> bytes:
-    """Raises ArchiveError past the size limit."""
+    """Return a response's body. Raises ArchiveError past the size limit."""
     body = bytearray()
     for chunk in chunks:
         body += chunk
@@ -17,7 +17,7 @@ def whole_body(chunks: Iterable[bytes]) -> bytes:
 
 
 def objects_in(content_type: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Each whole object. Raises ArchiveError after the last of them if the answer is cut short."""
+    """Yield each whole object. Raises ArchiveError after the last of them if the answer is cut short."""
     described = Message()
     described["Content-Type"] = content_type
     if described.get_content_type() == "application/dicom":

@@ -1,16 +1,24 @@
 """What became of an object that was sent, whichever way it went."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
 
+SUCCESS = 0x0000
 PROCESSING_FAILURE = 0x0110
 DUPLICATE = 0x0111
 CLASS_NOT_SUPPORTED = 0x0122
 DUPLICATE_NOTE = 0xA770
 NO_SUCH_INSTANCE = 0xA772
 ALREADY_REJECTED = 0xA774
+_GENERAL_WARNINGS = (0x0001, 0x0107, 0x0116)
+_STORAGE_WARNINGS = range(0xB000, 0xC000)
+_UNEXPLAINED_FAILURES = (PROCESSING_FAILURE, 0xC211)  # pynetdicom answers the second when its handler raises.
+_RESOURCE_LIMITATION = 0x0213
+_OUT_OF_RESOURCES = range(0xA700, 0xA800)
+_DOES_NOT_MATCH_SOP_CLASS = range(0xA900, 0xAA00)
 # The standard gives A7xx to a lack of resources, but dcm4chee uses these for refusals that waiting cannot end.
 _DCM4CHEE_REFUSALS = dict.fromkeys(range(0xA770, 0xA77A), "Refused by the archive's rules for rejection notes") | {
     DUPLICATE_NOTE: "The archive has this rejection note already",
@@ -32,7 +40,7 @@ class Disposition(StrEnum):
 
 @dataclass(frozen=True)
 class SendResult:
-    """`detail` is short, and holds neither patient data nor a secret."""
+    """The outcome of one try. `detail` is short, and holds neither patient data nor a secret."""
 
     disposition: Disposition
     detail: str
@@ -50,8 +58,8 @@ class SendResult:
 
     @property
     def may_be_permanent(self) -> bool:
-        """The destination failed on this very object without saying why, so retries should be bounded."""
-        return self.disposition is Disposition.RETRY and self.status in (PROCESSING_FAILURE, 0xC211)
+        """Whether the destination failed on this very object without saying why, so retries should end."""
+        return self.disposition is Disposition.RETRY and self.status in _UNEXPLAINED_FAILURES
 
     @property
     def is_unanswered(self) -> bool:
@@ -60,18 +68,18 @@ class SendResult:
 
     @property
     def class_refused(self) -> bool:
-        """The destination may yet take the same content in another SOP class."""
-        return self.status == CLASS_NOT_SUPPORTED or (self.status or 0) >> 8 == 0xA9
+        """Whether the SOP class was refused. The destination may yet take the same content in another."""
+        return self.status == CLASS_NOT_SUPPORTED or (self.status or 0) in _DOES_NOT_MATCH_SOP_CLASS
 
     @property
     def is_duplicate(self) -> bool:
-        """The destination says that it has an object with this UID already."""
+        """Whether the destination says that it has an object with this UID already."""
         return self.status == DUPLICATE
 
 
 @dataclass(frozen=True)
 class Timeouts:
-    """In seconds."""
+    """How long to wait for a destination, in seconds."""
 
     connect: float = 10
     association: float = 30
@@ -87,19 +95,25 @@ UNSENDABLE = SendResult(Disposition.REFUSED, "the file is not a valid DICOM obje
 
 
 def outcome_of(status: int) -> SendResult:
-    """What a DIMSE status, or a STOW-RS failure reason, means for the object."""
+    """Return what a DIMSE status, or a STOW-RS failure reason, means for the object."""
     if status in _DCM4CHEE_REFUSALS:
         return SendResult(Disposition.REFUSED, f"0x{status:04X} {_DCM4CHEE_REFUSALS[status]}", status)
-    if status in (0x0000, 0x0001, 0x0107, 0x0116) or status >> 12 == 0xB:
-        result = Disposition.DELIVERED
-    elif status in (PROCESSING_FAILURE, 0x0213, 0xC211) or status >> 8 == 0xA7:
-        result = Disposition.RETRY
+    if status == SUCCESS or status in _GENERAL_WARNINGS or status in _STORAGE_WARNINGS:
+        disposition = Disposition.DELIVERED
+    elif status in _UNEXPLAINED_FAILURES or status == _RESOURCE_LIMITATION or status in _OUT_OF_RESOURCES:
+        disposition = Disposition.RETRY
     else:
-        result = Disposition.REFUSED
-    category, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("Unknown status", ""))
-    return SendResult(result, f"0x{status:04X} {meaning or category}", status, not_taken=status >> 8 == 0xA7)
+        disposition = Disposition.REFUSED
+    detail = describe_dimse_status(status, STORAGE_SERVICE_CLASS_STATUS)
+    return SendResult(disposition, detail, status, not_taken=status in _OUT_OF_RESOURCES)
+
+
+def describe_dimse_status(status: int, meanings: Mapping[int, tuple[str, str]]) -> str:
+    """Return a status with its meaning, from pynetdicom's table for the service class."""
+    category, meaning = meanings.get(status, ("Unknown status", ""))
+    return f"0x{status:04X} {meaning or category}"
 
 
 def unopened(error: OSError) -> SendResult:
-    """The outcome for a file of ours that cannot be read now."""
+    """Return the outcome for a file of ours that cannot be read now."""
     return SendResult(Disposition.RETRY, f"the file cannot be opened: {error.strerror}", not_taken=True)

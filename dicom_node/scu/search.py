@@ -1,19 +1,22 @@
 """Find every study that matches, though an archive may stop listing at a limit and still answer Success.
 
-A list that may have been cut is asked for again in parts: by dates, within a day by times, and lastly by modality.
+A list that may have been truncated is asked for again in parts: by dates, within a day by times, and then by modality.
 Each part is split where its own studies lie, so the number of queries follows the number of studies, and not of days.
 """
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from itertools import product
 
 from dicom_node.errors import ArchiveError
 from dicom_node.scu.query import LAST_SECOND, Archive, ListedStudy, QueryAnswer, StudyQuery
 
 MOST_QUERIES = 2_000
-LEAST_USUAL_LIMIT = 50  # A shorter list that cannot be split counts as cut only if the archive has shown that limit.
-_DAY, _NEARBY = timedelta(days=1), timedelta(days=30)
+# A shorter list that cannot be split counts as truncated only if the archive has shown that limit.
+LEAST_USUAL_LIMIT = 50
+_DAY = timedelta(days=1)
+_NEARBY = timedelta(days=30)
 
 
 @dataclass(frozen=True)
@@ -21,43 +24,50 @@ class FoundStudies:
     """The studies, oldest first, and the days of which the archive may have more."""
 
     studies: list[ListedStudy]
-    cut_days: list[str]
+    truncated_days: list[str]
 
     @property
     def fault(self) -> str | None:
         """Why the list is not known to be whole."""
-        if not self.cut_days:
+        if not self.truncated_days:
             return None
-        return f"its list of studies may be cut short for {', '.join(self.cut_days)}: have its limit on matches raised"
+        return f"its list of studies may be cut short for {', '.join(self.truncated_days)}: have its limit on matches raised"
 
 
 def find_studies(archive: Archive, query: StudyQuery, modalities: Collection[str]) -> FoundStudies:
-    """Studies that have none of these modalities may be left out. Raises ArchiveError."""
+    """Find the studies that match. Those with none of these modalities may be left out. Raises ArchiveError."""
     search = _Search(archive)
-    cut = search.cut_parts(query)
+    truncated = search.truncated_parts(query)
     if "" not in modalities:  # No query matches only the studies without a modality.
-        narrower = [replace(part, modality=modality) for part in cut for modality in modalities]
-        cut = [part for each in narrower for part in search.cut_parts(each)]
-    return FoundStudies(query.matching(search.found.values()), sorted({_days(part) for part in cut}))
+        still_truncated = []
+        for part, modality in product(truncated, modalities):
+            still_truncated += search.truncated_parts(replace(part, modality=modality))
+        truncated = still_truncated
+    return FoundStudies(query.matching(search.found.values()), sorted({_days(part) for part in truncated}))
 
 
 @dataclass
 class _Search:
+    """One search's state: the studies found so far, and what the archive has shown of its limit."""
+
     archive: Archive
     found: dict[str, ListedStudy] = field(default_factory=dict)
     samples: dict[tuple[date | None, date | None, int], set[str]] = field(default_factory=dict)
     queries: int = 0
     has_shown_limit: bool = False
 
-    def cut_parts(self, query: StudyQuery) -> list[StudyQuery]:
-        """Gather a query's studies. Returns the days whose lists are still cut."""
+    def truncated_parts(self, query: StudyQuery) -> list[StudyQuery]:
+        """Gather a query's studies, and return a query for each span of days whose list is still truncated."""
         unsplit: dict[StudyQuery, QueryAnswer[ListedStudy]] = {}
         self._gather(query, unsplit)
-        cut = [part for part, listing in unsplit.items() if self._is_cut(listing)]
-        return list(dict.fromkeys(replace(part, first_second=0, last_second=LAST_SECOND) for part in cut))
+        truncated = [part for part, listing in unsplit.items() if self._is_truncated(listing)]
+        return list(dict.fromkeys(replace(part, first_second=0, last_second=LAST_SECOND) for part in truncated))
 
     def _gather(self, query: StudyQuery, unsplit: dict[StudyQuery, QueryAnswer[ListedStudy]]) -> set[str]:
-        """Returns the UIDs that were listed for a query and its parts."""
+        """List a query's studies, in parts if need be, and return their UIDs.
+
+        A list that may be truncated, and that its parts do not account for, is added to `unsplit`.
+        """
         listing = self._list(query)
         self.found.update((study.uid, study) for study in listing.matches)
         listed = _uids(listing)
@@ -65,7 +75,7 @@ class _Search:
         if query.patient_id and len(days) == 1 and not (self.has_shown_limit or self.archive.is_whole(listing)):
             day = days.pop()
             if day:
-                self._sample(listing, day, day)  # The other patients of that day usually make a longer list.
+                self._sample_uids(listing, day, day)  # The other patients of that day usually make a longer list.
         if self.archive.is_whole(listing):
             return listed
         in_parts: set[str] = set()
@@ -77,11 +87,11 @@ class _Search:
             unsplit[query] = listing
         return listed | in_parts
 
-    def _is_cut(self, listing: QueryAnswer[ListedStudy]) -> bool:
-        """Judge a list that cannot be split by how many studies the archive lists for other days."""
+    def _is_truncated(self, listing: QueryAnswer[ListedStudy]) -> bool:
+        """Whether a list that cannot be split is truncated, judged by the lists of other days."""
         if self.archive.is_whole(listing):
             return False
-        if listing.is_cut:
+        if listing.is_truncated:
             return True
         day = listing.matches[0].day
         if day:
@@ -94,14 +104,14 @@ class _Search:
     def _look_for_limit(
         self, listing: QueryAnswer[ListedStudy], since: date | None, day: date, until: date | None
     ) -> None:
-        """A limit shows if a range's list is as long as this one, and leaves out studies that the range has."""
+        """Set `has_shown_limit` if a wider range's list is as long as this one, and omits some of its studies."""
         if self.has_shown_limit or self.archive.is_whole(listing):
             return
-        in_range = self._sample(listing, since, until)
+        in_range = self._sample_uids(listing, since, until)
         if len(in_range) != len(listing.matches):
             return
-        before = self._sample(listing, since, day - _DAY)
-        after = self._sample(listing, day + _DAY, until)
+        before = self._sample_uids(listing, since, day - _DAY)
+        after = self._sample_uids(listing, day + _DAY, until)
         listed = {study.uid for study in listing.matches if since is None or study.day == day}
         if not (listed | before | after) <= in_range:
             self.has_shown_limit = True
@@ -112,8 +122,8 @@ class _Search:
             raise ArchiveError("it lists too few studies at once for so many days: ask for fewer days at a time")
         return self.archive.list_studies(query)
 
-    def _sample(self, listing: QueryAnswer[ListedStudy], since: date | None, until: date | None) -> set[str]:
-        """The UIDs of anybody's studies, up to one more than this list has, to learn whether a list can be longer."""
+    def _sample_uids(self, listing: QueryAnswer[ListedStudy], since: date | None, until: date | None) -> set[str]:
+        """Return the UIDs of any patients' studies, up to one more than this list has, to learn if it can be longer."""
         asked = (since, until, len(listing.matches) + 1)
         if asked not in self.samples:
             try:
@@ -128,14 +138,14 @@ def _uids(listing: QueryAnswer[ListedStudy]) -> set[str]:
 
 
 def _parts(query: StudyQuery, studies: list[ListedStudy]) -> list[StudyQuery]:
-    """Narrower queries that together ask for the same."""
+    """Return narrower queries that together ask for the same."""
     if query.since and query.since == query.until:
         seconds = {study.second for study in studies if study.second is not None}
         ranges = _split(query.first_second, query.last_second, seconds)
         return [replace(query, first_second=first, last_second=last) for first, last in ranges]
     days = {study.day.toordinal() for study in studies if study.day}
     ranges = _split((query.since or date.min).toordinal(), (query.until or date.max).toordinal(), days)
-    return [replace(query, since=_bound(first), until=_bound(last)) for first, last in ranges]
+    return [replace(query, since=_range_end(first), until=_range_end(last)) for first, last in ranges]
 
 
 def _split(first: int, last: int, listed: set[int]) -> list[tuple[int, int]]:
@@ -151,9 +161,12 @@ def _split(first: int, last: int, listed: set[int]) -> list[tuple[int, int]]:
     return [(start, end) for start, end in ranges if start <= end]
 
 
-def _bound(ordinal: int) -> date | None:
+def _range_end(ordinal: int) -> date | None:
+    """Return the day of an ordinal, or None for the open end of a range."""
     day = date.fromordinal(ordinal)
-    return None if day in (date.min, date.max) else day
+    if day in (date.min, date.max):
+        return None
+    return day
 
 
 def _days(query: StudyQuery) -> str:

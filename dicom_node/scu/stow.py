@@ -6,13 +6,11 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from io import BytesIO
-from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import httpx
 
-from dicom_node.objects.dataset import Source
+from dicom_node.objects.dataset import Source, open_source
 from dicom_node.scu.calling import tls_fault
 from dicom_node.scu.outcomes import (
     DEFAULT_TIMEOUTS,
@@ -26,7 +24,10 @@ from dicom_node.scu.outcomes import (
 )
 
 _JSON = "application/dicom+json"
-_FAILED, _STORED, _OTHER_FAILURES, _REASON = "00081198", "00081199", "0008119A", "00081197"
+_FAILED_SOP_SEQUENCE = "00081198"
+_REFERENCED_SOP_SEQUENCE = "00081199"
+_OTHER_FAILURES_SEQUENCE = "0008119A"
+_FAILURE_REASON = "00081197"
 _ALREADY_STORED = (DUPLICATE, 45070)  # The second is Azure's.
 _ABOUT_THE_OBJECT = (400, 409, 413, 415, 422)
 _CHUNK = 2**20
@@ -34,7 +35,10 @@ _CHUNK = 2**20
 
 @dataclass(frozen=True)
 class WebService:
-    """Neither proxies from the environment nor redirects are followed: objects and secrets go to `url` alone."""
+    """A DICOMweb service.
+
+    Neither proxies from the environment nor redirects are followed: objects and secrets go to `url` alone.
+    """
 
     url: str
     """The DICOMweb root, without `/studies`."""
@@ -43,19 +47,20 @@ class WebService:
     timeouts: Timeouts = DEFAULT_TIMEOUTS
 
     def store(self, sources: Sequence[Source]) -> list[SendResult]:
-        """As `dicom_node.store`. Each file goes byte for byte."""
+        """Send each file byte for byte, and return an outcome for each, as `dicom_node.store` does."""
         outcomes: list[SendResult] = []
         with self.client() as client:
             for source in sources:
                 try:
-                    with BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+                    with open_source(source) as file:
                         outcome = self._post(client, file)
                 except OSError as error:
                     outcomes.append(unopened(error))
                     continue
                 outcomes.append(outcome)
                 if outcome.is_unanswered:
-                    return outcomes + [replace(outcome, not_taken=True)] * (len(sources) - len(outcomes))
+                    untried = len(sources) - len(outcomes)
+                    return outcomes + [replace(outcome, not_taken=True)] * untried
         return outcomes
 
     def probe(self) -> SendResult:
@@ -66,18 +71,22 @@ class WebService:
                 status, _ = self._exchange(client, boundary, f"--{boundary}--\r\n".encode(), {})
         except httpx.HTTPError as error:
             return unreached(error)
-        reached = status in (200, 202, 204, *_ABOUT_THE_OBJECT)
-        return SendResult(Disposition.DELIVERED if reached else Disposition.RETRY, describe_status(status))
+        if status in (200, 202, 204, *_ABOUT_THE_OBJECT):
+            return SendResult(Disposition.DELIVERED, describe_status(status))
+        return SendResult(Disposition.RETRY, describe_status(status))
 
     def client(self) -> httpx.Client:
-        """With the service's time limits, certificates and credentials."""
+        """Return an HTTP client with the service's time limits, certificates and credentials."""
         timeout = httpx.Timeout(self.timeouts.network, connect=self.timeouts.connect, read=self.timeouts.response)
-        headers = {"Accept": _JSON} | ({"Authorization": self.authorization} if self.authorization else {})
+        headers = {"Accept": _JSON}
+        if self.authorization:
+            headers["Authorization"] = self.authorization
         return httpx.Client(verify=self.tls, timeout=timeout, headers=headers, trust_env=False)
 
     def _post(self, client: httpx.Client, file: BinaryIO) -> SendResult:
         boundary = uuid.uuid4().hex
-        head, tail = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n", f"\r\n--{boundary}--\r\n"
+        head = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n"
+        tail = f"\r\n--{boundary}--\r\n"
         length = len(head) + file.seek(0, 2) + len(tail)  # Some servers refuse a chunked request.
 
         def body() -> Iterator[bytes]:
@@ -100,7 +109,7 @@ class WebService:
 
 
 def unreached(error: httpx.HTTPError) -> SendResult:
-    """Why an HTTP request got no answer. The error's own message is left out, since it may quote a header."""
+    """Say why an HTTP request got no answer. The error's own message is left out, since it may quote a header."""
     cause: BaseException | None = error
     while cause and not isinstance(cause, ssl.SSLError):
         cause = cause.__cause__ or cause.__context__
@@ -113,7 +122,7 @@ def unreached(error: httpx.HTTPError) -> SendResult:
 
 
 def describe_status(status: int) -> str:
-    """Such as "HTTP 404 Not Found"."""
+    """Return an HTTP status with its phrase, such as "HTTP 404 Not Found"."""
     return f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
 
 
@@ -122,22 +131,40 @@ def turned_away(status: int) -> bool:
     return 400 <= status < 500 or status == 503
 
 
+def _listed_outcome(status: int, body: bytes) -> SendResult | None:
+    """Return the outcome that a STOW-RS response lists, if any. A body that is not DICOM JSON raises."""
+    answer = json.loads(body)
+    if isinstance(answer, list):
+        answer = answer[0]
+
+    def sequence(tag: str) -> list[Any]:
+        return answer.get(tag, {}).get("Value") or []
+
+    stored = sequence(_REFERENCED_SOP_SEQUENCE)
+    failures = sequence(_FAILED_SOP_SEQUENCE) + sequence(_OTHER_FAILURES_SEQUENCE)
+    reasons = [int(failure.get(_FAILURE_REASON, {}).get("Value", [PROCESSING_FAILURE])[0]) for failure in failures]
+    for reason in reasons:
+        if reason not in _ALREADY_STORED:
+            outcome = outcome_of(reason)
+            if outcome.disposition is Disposition.DELIVERED:  # It is listed as failed, whatever the reason says.
+                return outcome_of(PROCESSING_FAILURE)
+            return outcome
+    if reasons:  # The answer to an earlier try was lost.
+        return SendResult(Disposition.DELIVERED, "already stored")
+    if status in (200, 202) and stored:
+        return SendResult(Disposition.DELIVERED, describe_status(status))
+    return None
+
+
 def _outcome(status: int, body: bytes) -> SendResult:
-    """Only the body shows success: 202 may hide a failure, and a login page answers 200."""
+    """Return what a response means.
+
+    Only its body shows success: 202 may hide a failure, and a login page answers 200.
+    """
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        answer = json.loads(body)
-        answer = answer[0] if isinstance(answer, list) else answer
-        listed = {tag: answer.get(tag, {}).get("Value") or [] for tag in (_FAILED, _OTHER_FAILURES, _STORED)}
-        failures = listed[_FAILED] + listed[_OTHER_FAILURES]
-        reasons = [int(failure.get(_REASON, {}).get("Value", [PROCESSING_FAILURE])[0]) for failure in failures]
-        for reason in reasons:
-            if reason not in _ALREADY_STORED:
-                outcome = outcome_of(reason)
-                return outcome_of(PROCESSING_FAILURE) if outcome.disposition is Disposition.DELIVERED else outcome
-        if reasons:  # The answer to an earlier try was lost.
-            return SendResult(Disposition.DELIVERED, "already stored")
-        if status in (200, 202) and listed[_STORED]:
-            return SendResult(Disposition.DELIVERED, describe_status(status))
+        listed = _listed_outcome(status, body)
+        if listed:
+            return listed
     if status in _ABOUT_THE_OBJECT:
         return SendResult(Disposition.REFUSED, describe_status(status))
     if status == 500:

@@ -16,7 +16,7 @@ from dicom_node import (
     limits,
     read_header,
 )
-from dicom_node.scp import admission, services, worklist
+from dicom_node.scp import admission, connection, services, worklist
 from dicom_node.scu.outcomes import Disposition, outcome_of
 from harness.data import REPOSITORY
 from harness.orthanc import Orthanc
@@ -67,11 +67,11 @@ def test_parameters():
         *(str(Settings.model_fields[name].default) for name in ("ae_title", "host", "port")),
         conformance.IMPLEMENTATION_CLASS_UID,
         conformance.IMPLEMENTATION_VERSION_NAME,
-        f"{services.LARGEST_MESSAGE // 2**20} MiB",
+        f"{connection.LARGEST_MESSAGE // 2**20} MiB",
         f"{limits.MAX_QUERY_KEYS:,}",
         f"{limits.MAX_MATCHES:,}",
         *map(str, (limits.MAX_ASSOCIATIONS, admission.MAX_WAITING)),
-        *(f"{seconds} s" for seconds in (admission.GREETING_SECONDS, limits.IDLE_SECONDS, connect, association)),
+        *(f"{seconds} s" for seconds in (admission.ARTIM_SECONDS, limits.IDLE_SECONDS, connect, association)),
         f"{response} s, and 1 s for each MB",
         f"{network} s",
     ]

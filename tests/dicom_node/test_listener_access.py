@@ -241,7 +241,7 @@ def test_an_object_that_cannot_be_buffered_is_out_of_resources(encode, photograp
     ]
 
 
-def test_a_huge_greeting_is_not_read():
+def test_a_huge_associate_request_is_not_read():
     with Listener(print, port=0) as listener, socket.create_connection(("127.0.0.1", listener.port), 5) as connection:
         connection.sendall(b"\1\0" + (2 * 2**20).to_bytes(4))
         with suppress(ConnectionResetError):

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:::pydicom", "error::pytest.Pytes
 PHOTOGRAPH = uid.OphthalmicPhotography8BitImageStorage
 
 
-def greeting(max_pdu=16_384):
+def associate_request(max_pdu=16_384):
     request, context = A_ASSOCIATE(), build_context(PHOTOGRAPH, uid.ExplicitVRLittleEndian)
     context.context_id = 1
     request.application_context_name = "1.2.840.10008.3.1.1.1"
@@ -72,7 +72,7 @@ def connected(listener, first):
 
 @contextmanager
 def associated(listener, **options):
-    with connected(listener, greeting(**options)) as (connection, file):
+    with connected(listener, associate_request(**options)) as (connection, file):
         assert read_pdu(file)[0] == ACCEPT
         yield connection, file
 
@@ -119,7 +119,7 @@ def test_a_pdu_longer_than_was_agreed_is_taken(node, size):
 BEGUN = pdu(DATA, fragment(3, command()) + fragment(0, b"half"))
 FAULTS = {
     "unknown PDU": pdu(9, b""),
-    "second greeting": greeting(),
+    "second A-ASSOCIATE-RQ": associate_request(),
     "data before its command": pdu(DATA, fragment(2, b"data")),
     "command inside an object": BEGUN + pdu(DATA, fragment(3, command())),
     "fragment past its PDU": pdu(DATA, fragment(3, command())[:-2]),
@@ -160,16 +160,16 @@ def test_half_an_object_is_not_stored_and_keeps_no_memory(tmp_path, caplog):
 
 
 @settings(max_examples=40, deadline=None)
-@given(st.dictionaries(st.integers(6, len(greeting()) - 1), st.integers(0, 255), min_size=1, max_size=3))
-def test_a_damaged_greeting_gets_an_answer(node, damage):
-    damaged = bytearray(greeting())
+@given(st.dictionaries(st.integers(6, len(associate_request()) - 1), st.integers(0, 255), min_size=1, max_size=3))
+def test_a_damaged_associate_request_gets_an_answer(node, damage):
+    damaged = bytearray(associate_request())
     for position, value in damage.items():
         damaged[position] = value
     with connected(node[0], damaged) as (_, file):
         assert read_pdu(file)[0] in (ACCEPT, REJECT, ABORT)
 
 
-def test_a_greeting_with_a_devices_quirks_is_accepted(node):
+def test_an_associate_request_with_a_devices_quirks_is_accepted(node):
     listener, received = node
     photograph, syntax = item(0x30, PHOTOGRAPH.encode(), b"\0"), item(0x40, b"1.2.840.10008.1.2.1\0")
     user = [
@@ -193,7 +193,7 @@ def test_a_greeting_with_a_devices_quirks_is_accepted(node):
         connection.sendall(pdu(DATA, fragment(3, command()) + fragment(2, b"data")))
         assert read_answer(file).Status == 0
     assert accepted[6:74] == start
-    answer.decode(accepted[:6] + greeting()[6:74] + accepted[74:])
+    answer.decode(accepted[:6] + associate_request()[6:74] + accepted[74:])
     assert [(one.context_id, one.result) for one in answer.presentation_context] == [(1, 0), (5, 0), (3, 4)]
     assert [one.item_type for one in answer.user_information.user_data] == [0x51, 0x52, 0x55]
     caller = received.pop().association
@@ -207,17 +207,17 @@ def test_a_slow_sender_is_not_taken_for_a_silent_one(monkeypatch):
         for part in (message[:-11], *[b"\0"] * 10):
             time.sleep(0.05)
             connection.sendall(part)
-        with connected(listener, greeting()) as (_, other):
+        with connected(listener, associate_request()) as (_, other):
             assert read_pdu(other)[0] == REJECT
         connection.sendall(b"\0")
         assert read_answer(file).Status == 0
 
 
-def test_a_greeting_that_trickles_is_cut_short(node, monkeypatch):
-    monkeypatch.setattr("dicom_node.scp.admission.GREETING_SECONDS", 0.1)
-    with connected(node[0], greeting()[:6]) as (connection, file):
+def test_an_associate_request_that_trickles_is_cut_short(node, monkeypatch):
+    monkeypatch.setattr("dicom_node.scp.admission.ARTIM_SECONDS", 0.1)
+    with connected(node[0], associate_request()[:6]) as (connection, file):
         with suppress(ConnectionError):
-            for byte in greeting()[6:]:
+            for byte in associate_request()[6:]:
                 connection.sendall(bytes([byte]))
                 time.sleep(0.02)
         assert read_pdu(file)[0] == ABORT
@@ -236,9 +236,9 @@ def test_an_idle_association_does_not_poll(node):
 
 
 def test_another_protocol_version_is_rejected(node):
-    with connected(node[0], greeting()[:6] + b"\0\2" + greeting()[8:]) as (_, file):
+    with connected(node[0], associate_request()[:6] + b"\0\2" + associate_request()[8:]) as (_, file):
         assert read_pdu(file) == pdu(REJECT, bytes([0, 1, 2, 2]))
-    with connected(node[0], greeting()[:6] + b"\0\3" + greeting()[8:]) as (_, file):
+    with connected(node[0], associate_request()[:6] + b"\0\3" + associate_request()[8:]) as (_, file):
         assert read_pdu(file)[0] == ACCEPT
 
 

@@ -114,7 +114,7 @@ def test_a_response_is_not_taken_by_pynetdicoms_thread_when_that_is_late_to_paus
     assert results(outcomes) == [Disposition.DELIVERED] * 2
 
 
-def test_a_destination_that_never_greets_times_out(photograph):
+def test_a_destination_that_never_answers_the_associate_request_times_out(photograph):
     with socket.create_server(("127.0.0.1", free_port())) as silent:
         (outcome,) = store(DicomNode("PACS", *silent.getsockname()), [photograph], timeouts=QUICK)
     assert (outcome.disposition, outcome.detail) == (

@@ -88,7 +88,7 @@ class EarlierExams:
             if pull is None:
                 return None
             found = find_studies(pull.archive, StudyQuery(exam.patient_id, until=exam.day - _DAY), OF_ONE_INFANT)
-            if found.cut_days:  # They are days of this infant's care, so they stay out of the log.
+            if found.truncated_days:  # They are days of this infant's care, so they stay out of the log.
                 faults.append("its list of studies may be cut short: have its limit on matches raised")
             earlier = [study for study in found.studies if _is_earlier(study, exam, born)]
             faults += _fetch_latest(pull, earlier)

@@ -31,7 +31,7 @@ LARGEST_MESSAGE = 2**20
 
 
 class _Server(Server):
-    def greets(self, connection: socket.socket, host: str, deadline: float) -> bool:
+    def begins_properly(self, connection: socket.socket, host: str, deadline: float) -> bool:
         """An interface engine connects long before it has a message, and stays connected."""
         try:
             if isinstance(connection, ssl.SSLSocket):
@@ -59,7 +59,7 @@ class PatientFeed:
         """Take messages for the length of the block. Raises UserError."""
         try:
             with binding("HL7", self._settings.host, port, self._allowed) as address:
-                server = _Server(address, port, listener_tls(self._settings), self._converse)
+                server = _Server(address, port, listener_tls(self._settings), self._serve_connection)
         except ListenError as error:
             raise UserError(f"{error}; see host, hl7_port and allowed_callers") from None
         threading.Thread(target=server.serve_forever, args=(0.1,), name="hl7-listener", daemon=True).start()
@@ -70,7 +70,9 @@ class PatientFeed:
             server.server_close()
             server.drop_waiting()  # A message that is left unanswered is sent again.
 
-    def _converse(self, server: Server, connection: socket.socket, host: str, _port: int, _deadline: float) -> None:
+    def _serve_connection(
+        self, server: Server, connection: socket.socket, host: str, _port: int, _deadline: float
+    ) -> None:
         if self._allowed and not any(replace(rule, ae_title=None).admits("", host) for rule in self._allowed):
             self._metrics.adt_messages.labels("rejected").inc()
             server.warn(f"Dropped an HL7 connection from {host}: not an allowed caller")

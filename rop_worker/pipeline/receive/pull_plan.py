@@ -110,7 +110,7 @@ def _plan_series(
         plan.lacking[series] = lacking
 
     count = max(series.count or 0, len(classes))
-    is_cut = listing.is_cut or count > len(classes)
+    is_cut = listing.is_truncated or count > len(classes)
     is_empty = not classes and series.count == 0
     if not is_cut and (is_empty or (classes and not photographs)):
         return
@@ -139,7 +139,7 @@ def _plan_whole_study(plan: PullPlan, archive: Archive, all_series: list[Series]
 def _lacks_series(study: ListedStudy, listing: QueryAnswer[Series]) -> bool:
     """Whether the PACS says, or its description of a study shows, that there are more than the listed series."""
     all_series = listing.matches
-    if listing.is_cut or (study.series_count or 0) > len(all_series):
+    if listing.is_truncated or (study.series_count or 0) > len(all_series):
         return True
     if not all_series:
         return study.count != 0

@@ -6,7 +6,9 @@ from urllib.parse import urlsplit
 
 from dicom_node import Association, Timeouts
 from dicom_node.errors import ArchiveError
-from dicom_node.scu.query import Archive, DimseArchive, WebArchive
+from dicom_node.scu.dimse_archive import DimseArchive
+from dicom_node.scu.query import Archive
+from dicom_node.scu.web_archive import WebArchive
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.intake.objects import Intake
