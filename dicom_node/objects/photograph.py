@@ -93,8 +93,10 @@ def ophthalmic_photograph(
     ds = Dataset()
     ds.preamble = bytes(128)
     ds.SpecificCharacterSet = "ISO_IR 192"
-    is_deep = picture.bits > 8
-    ds.SOPClassUID = OphthalmicPhotography16BitImageStorage if is_deep else OphthalmicPhotography8BitImageStorage
+    if picture.bits > 8:
+        ds.SOPClassUID = OphthalmicPhotography16BitImageStorage
+    else:
+        ds.SOPClassUID = OphthalmicPhotography8BitImageStorage
     for keyword in _PRESENT_BUT_EMPTY:
         setattr(ds, keyword, None)
 
@@ -107,8 +109,10 @@ def ophthalmic_photograph(
     ds.StudyInstanceUID = study_uid or generate_uid(None)
     ds.StudyDescription = study_description
     ds.AccessionNumber = accession_number
-    ds.StudyDate = ds.ContentDate = f"{moment:%Y%m%d}"
-    ds.StudyTime = ds.ContentTime = f"{moment:%H%M%S}"
+    ds.StudyDate = f"{moment:%Y%m%d}"
+    ds.StudyTime = f"{moment:%H%M%S}"
+    ds.ContentDate = ds.StudyDate
+    ds.ContentTime = ds.StudyTime
     ds.AcquisitionDateTime = f"{moment:%Y%m%d%H%M%S}"
 
     series = uuid5(NAMESPACE_OID, f"{ds.StudyInstanceUID}.{series_number}")

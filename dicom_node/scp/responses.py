@@ -45,7 +45,10 @@ def _with_name_in(label: str, entry: Entry) -> Entry:
     name = entry.get("PatientName")
     if not isinstance(name, str) or "=" not in name:
         return entry
-    groups = [group if _holds(label, group) else "" for group in name.split("=")]
+    groups = name.split("=")
+    for index, group in enumerate(groups):
+        if not _holds(label, group):
+            groups[index] = ""
     if not any(group.strip("^ ") for group in groups):
         return entry
     return {**entry, "PatientName": "=".join(groups).rstrip("=")}

@@ -31,7 +31,8 @@ class FoundStudies:
         """Why the list is not known to be whole."""
         if not self.truncated_days:
             return None
-        return f"its list of studies may be cut short for {', '.join(self.truncated_days)}: have its limit on matches raised"
+        days = ", ".join(self.truncated_days)
+        return f"its list of studies may be cut short for {days}: have its limit on matches raised"
 
 
 def find_studies(archive: Archive, query: StudyQuery, modalities: Collection[str]) -> FoundStudies:

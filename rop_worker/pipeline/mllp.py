@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-_START, _END = b"\x0b", b"\x1c"
+_START = b"\x0b"
+_END = b"\x1c"
 _CHUNK = 2**16
 
 
@@ -16,17 +17,17 @@ class Block:
 
 
 def framed(message: bytes) -> bytes:
-    """A message as it goes on the wire."""
+    """Return a message as it goes on the wire."""
     return _START + message + _END + b"\r"
 
 
 def read_blocks(receive: Callable[[int], bytes], limit: int) -> Iterator[Block]:
-    """Each message from a socket's `recv`, however it was split or joined, until the peer hangs up.
+    """Yield each message from a socket's `recv`, however it was split or joined, until the peer hangs up.
 
     Bytes between blocks are skipped. So is a block that another start byte or the end of the connection cuts off.
     """
     content: bytearray | None = None
-    while chunk := receive(_CHUNK):
+    for chunk in iter(lambda: receive(_CHUNK), b""):
         pieces = chunk.split(_END)
         for number, piece in enumerate(pieces, start=1):
             _, start, rest = piece.rpartition(_START)
@@ -35,6 +36,6 @@ def read_blocks(receive: Callable[[int], bytes], limit: int) -> Iterator[Block]:
             if content is None:
                 continue
             content += rest[: limit + 1 - len(content)]
-            if number < len(pieces):
+            if number < len(pieces):  # An end byte follows this piece.
                 yield Block(bytes(content[:limit]), is_whole=len(content) <= limit)
                 content = None

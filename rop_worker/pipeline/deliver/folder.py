@@ -4,18 +4,21 @@ import os
 import shutil
 import uuid
 from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
 
 from dicom_node import Disposition, SendResult
+from dicom_node.objects.dataset import open_source
 from dicom_node.scu.outcomes import unopened
 from rop_worker.files.atomic import sync
 
 
 def store_in_folder(folder: Path, name: str, source: Path | bytes) -> SendResult:
-    """The file appears whole or not at all. The folder is never made: it may be a share that is not mounted."""
+    """Write a file, which appears whole or not at all.
+
+    The folder is never made, since it may be a share that is not mounted.
+    """
     try:
-        file = BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+        file = open_source(source)
     except OSError as error:
         return unopened(error)
     # Not `replacing`: its draft has the final name, in a subfolder that a watcher may search or a share may forbid.
@@ -36,7 +39,7 @@ def store_in_folder(folder: Path, name: str, source: Path | bytes) -> SendResult
 
 
 def probe_folder(folder: Path) -> SendResult:
-    """DELIVERED if files can be put in the folder now. Nothing is written."""
+    """Return DELIVERED if files can be put in the folder now. Nothing is written."""
     if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):  # noqa: PTH112 - never raises
         return SendResult(Disposition.DELIVERED, "writable")
     return SendResult(Disposition.RETRY, "it is not a folder that this user can write to")

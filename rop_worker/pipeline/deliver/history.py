@@ -44,7 +44,7 @@ def has_earlier_report(delivery: Delivery) -> bool:
 
 
 def objects_to_reject(session: Session, delivery_id: int) -> list[SentObject]:
-    """The objects that a rejection note withdraws and that its destination was sent, under the UIDs that it got."""
+    """Return the objects that a rejection note withdraws and its destination was sent, under the UIDs it got."""
     note = session.get_one(Delivery, delivery_id)
     entries = session.scalars(select(AuditEntry).filter_by(exam_id=note.revision.exam_id)).all()
     stored = [entry for entry in entries if entry.action in _STORED and entry.peer == note.outbox.destination]
@@ -58,12 +58,16 @@ def objects_to_reject(session: Session, delivery_id: int) -> list[SentObject]:
 
 
 def _earlier_revisions(revision: Revision) -> list[Revision]:
-    """The latest comes first."""
+    """Return an exam's revisions before this one, the latest first."""
     return list(reversed(revision.exam.revisions[: revision.number - 1]))
 
 
 def _revisions_to_reject(note: Delivery) -> list[Revision]:
-    """Those since the last withdrawal, and those of an earlier one on this chart whose note was overtaken."""
+    """Return the revisions that a rejection note must cover.
+
+    They are those since the last withdrawal, and those of an earlier withdrawal from the same chart whose own note was
+    never delivered.
+    """
     chart = note.revision.infant_id, note.revision.filed_under
     revisions = []
     is_left_to_reject = True
@@ -77,7 +81,7 @@ def _revisions_to_reject(note: Delivery) -> list[Revision]:
 
 
 def _sent_before(delivery: Delivery, earlier: Revision, kind: str) -> list[Delivery]:
-    """The deliveries of an earlier revision, of one kind, that this delivery's destination has or may have.
+    """Return an earlier revision's deliveries of one kind that this delivery's destination has, or may have.
 
     An address that the unit no longer uses counts too, since it may have been the same destination's.
     """
@@ -91,9 +95,10 @@ def _sent_before(delivery: Delivery, earlier: Revision, kind: str) -> list[Deliv
 
 
 def _forms_sent(delivery: Delivery, entries: Sequence[AuditEntry]) -> list[ImageReference]:
-    """The forms that its audit entries name, or all of them if a try in doubt may have left no entry."""
+    """Return the forms of an object that its audit entries name, or all if an unanswered try may have left no entry."""
     forms = _forms(delivery.revision, OutputKind(delivery.kind))
-    named = [form for form in forms if any(entry.sop_instance_uid == form.sop_instance_uid for entry in entries)]
+    audited_uids = {entry.sop_instance_uid for entry in entries}
+    named = [form for form in forms if form.sop_instance_uid in audited_uids]
     is_settled = delivery.attempts == 1 or any(entry.action in _STORED for entry in entries)
     if named and is_settled:
         return named
@@ -101,7 +106,7 @@ def _forms_sent(delivery: Delivery, entries: Sequence[AuditEntry]) -> list[Image
 
 
 def _forms(revision: Revision, kind: OutputKind) -> list[ImageReference]:
-    """An SR goes out as Comprehensive or as Enhanced SR, each with UIDs of its own."""
+    """Return each form in which an object may go out. An SR is Comprehensive or Enhanced, with UIDs of its own."""
     original = earlier_object(EarlierReport(revision.document_id, revision.number), kind)
     if kind is OutputKind.SR:
         return [original, enhanced_reference(original)]

@@ -21,17 +21,20 @@ _PDF_TYPES = {"yes": "AP^PDF", "mime": "application^pdf"}
 
 @dataclass(frozen=True)
 class Hl7Receiver:
+    """An interface engine or health record that takes ORU^R01 messages."""
+
     destination: Destination
     tls: ssl.SSLContext | None
     timeouts: Timeouts
 
     def send(self, document: ReportDocument, result_id: str, pdf: bytes, *, follows_final: bool = False) -> SendResult:
-        """Each message has a connection to itself, so no answer can be taken for another's."""
+        """Send one report. It has a connection to itself, so no answer can be taken for another's."""
         options = self.destination.options
         pdf_type = _PDF_TYPES.get(options.get("pdf", "no"), "")
         names = {name: options.get(name, "") for name in ("application", "facility", "sending_facility", "issuer")}
         receiver = Receiver(**names, unsigned=options.get("unsigned", "p").upper(), pdf_type=pdf_type)
-        message = oru(document, result_id, receiver, pdf if pdf_type else None, follows_final=follows_final)
+        attachment = pdf if pdf_type else None
+        message = oru(document, result_id, receiver, attachment, follows_final=follows_final)
         try:
             connection = self._connect()
         except OSError as error:
@@ -47,7 +50,7 @@ class Hl7Receiver:
             return SendResult(Disposition.RETRY, "no acknowledgement came")
 
     def probe(self) -> SendResult:
-        """HL7 has no message that asks for nothing, so this only connects."""
+        """Connect, and send nothing, since HL7 has no message that asks for nothing."""
         try:
             self._connect().close()
         except OSError as error:
@@ -55,14 +58,16 @@ class Hl7Receiver:
         return SendResult(Disposition.DELIVERED, "connected")
 
     def check(self) -> str:
-        """What a probe shows."""
+        """Say what a successful probe has shown."""
         return "accepts a connection; only a report will show whether it acknowledges"
 
     def _connect(self) -> socket.socket:
         address = urlsplit(self.destination.address)
         connection = socket.create_connection((address.hostname, address.port or 0), self.timeouts.connect)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return self.tls.wrap_socket(connection, server_hostname=address.hostname) if self.tls else connection
+        if self.tls:
+            return self.tls.wrap_socket(connection, server_hostname=address.hostname)
+        return connection
 
     def _await_answer(self, connection: socket.socket, sent: str) -> SendResult:
         deadline = time.monotonic() + self.timeouts.response

@@ -1,11 +1,13 @@
 """What an HL7 acknowledgement means for the result that was sent."""
 
 import re
+from typing import NamedTuple
 
 import hl7
 
 from dicom_node import Disposition, SendResult
 from dicom_node.scu.outcomes import PROCESSING_FAILURE
+from rop_worker.pipeline.hl7_fields import first, named, parse, repeats, value
 
 _MEANINGS = {  # Table 0008.
     "AA": "accepted",
@@ -22,26 +24,39 @@ _FAULTS_OF_THE_MESSAGE = ("100", "101", "102", "103", "104", "200", "201", "202"
 _MILD = ("W", "I")  # ERR-4 of a warning or a remark.
 
 
+class _Error(NamedTuple):
+    """An error that an acknowledgement reports."""
+
+    number: str  # Of table 0357.
+    place: str  # A segment and a field, such as PID-3.
+
+
 def outcome_of_answer(answer: bytes, sent: str) -> SendResult | None:
-    """None unless it is about the message that was sent. A receiver that cannot read one rejects it with no ID."""
+    """Return what an answer means for the message with the control ID `sent`, or None if it is not about that one.
+
+    A receiver that cannot read a message rejects it with no control ID, so that counts too.
+    """
+    lines = [line.decode("latin-1") for line in answer.strip().splitlines() if line]
     try:
-        message = hl7.parse("\r".join(line.decode("latin-1") for line in answer.splitlines() if line))
-        header = message.segment("MSA")
-        code, acknowledged = _part(header, 1).upper(), _part(header, 2)
-        detail = f"{code} ({_MEANINGS[code]}) for message {sent}"
+        message = parse("\r".join(lines))
     except (hl7.ParseException, LookupError, ValueError, AssertionError):  # The library asserts a header's form.
         return None
-    if acknowledged != sent and (acknowledged or code in _ACCEPTED):
+    acknowledgement = first(message, "MSA")
+    code = value(acknowledgement, 1).upper()
+    acknowledged = value(acknowledgement, 2)
+    is_unread_rejection = not acknowledged and code not in _ACCEPTED
+    if code not in _MEANINGS or not (acknowledged == sent or is_unread_rejection):
         return None
+    detail = f"{code} ({_MEANINGS[code]}) for message {sent}"
     if code in _ACCEPTED:
         return SendResult(Disposition.DELIVERED, detail)
     # The receiver's own words may name the patient, so only its code and the place are kept.
-    number, place = _gravest_error(message)
-    if number:
-        detail += f", error {number}"
-    if re.fullmatch(r"[A-Z][A-Z0-9]{2}-\d{1,2}", place):
-        detail += f" at {place}"
-    if _is_refusal(code, number):
+    error = _gravest_error(message)
+    if error.number:
+        detail += f", error {error.number}"
+    if re.fullmatch(r"[A-Z][A-Z0-9]{2}-\d{1,2}", error.place):
+        detail += f" at {error.place}"
+    if _is_refusal(code, error.number):
         return SendResult(Disposition.REFUSED, detail)
     # An error may have come after the receiver filed the result. A rejection comes before.
     return SendResult(Disposition.RETRY, detail, PROCESSING_FAILURE, not_taken=code in ("AR", "CR"))
@@ -54,30 +69,32 @@ def _is_refusal(code: str, number: str) -> bool:
     return code == "CR" or number in _FAULTS_OF_THE_MESSAGE
 
 
-def _gravest_error(message: hl7.Message) -> tuple[str, str]:
-    """The code and place of a fault of the message, or else of the first error that has a code."""
+def _gravest_error(message: hl7.Message) -> _Error:
+    """Return a fault of the message, or else the first error that has a number, or else the first error's place."""
     errors = []
-    for segment in message:
-        if str(segment[0]) == "ERR" and _part(segment, 4).upper() not in _MILD:
+    for segment in named(message, "ERR"):
+        if value(segment, 4).upper() not in _MILD:
             errors += _errors_in(segment)
-    errors.append((_part(message.segment("MSA"), 6), ""))
-    coded = [error for error in errors if re.fullmatch(r"\d{1,3}", error[0])]
-    faults = [error for error in coded if error[0] in _FAULTS_OF_THE_MESSAGE]
-    return [*faults, *coded, ("", errors[0][1])][0]
+    errors.append(_Error(value(first(message, "MSA"), 6), place=""))
+    for error in errors:
+        if error.number in _FAULTS_OF_THE_MESSAGE:
+            return error
+    for error in errors:
+        if re.fullmatch(r"\d{1,3}", error.number):
+            return error
+    return _Error("", errors[0].place)
 
 
-def _errors_in(segment: hl7.Segment) -> list[tuple[str, str]]:
-    """From version 2.5 the code is ERR-3 and the place ERR-2. Before it, each repeat of ERR-1 held both."""
-    errors = [(_part(segment, 3), f"{_part(segment, 2)}-{_part(segment, 2, component=3)}")]
-    repeats = len(segment[1]) if len(segment) > 1 else 0
-    for repeat in range(1, repeats + 1):
-        place = f"{_part(segment, 1, repeat)}-{_part(segment, 1, repeat, component=3)}"
-        errors.append((_part(segment, 1, repeat, component=4), place))
+def _errors_in(segment: hl7.Segment) -> list[_Error]:
+    """Read an ERR segment. From version 2.5 the number is ERR-3 and the place ERR-2; before, ERR-1 held both."""
+    errors = [_Error(value(segment, 3), _place(segment, field=2, repeat=1))]
+    for repeat in repeats(segment, 1):
+        number = value(segment, 1, component=4, repeat=repeat)
+        errors.append(_Error(number, _place(segment, field=1, repeat=repeat)))
     return errors
 
 
-def _part(segment: hl7.Segment, field: int, repeat: int = 1, component: int = 1) -> str:
-    try:
-        return str(segment.extract_field(field_num=field, repeat_num=repeat, component_num=component)).strip()
-    except LookupError:
-        return ""
+def _place(segment: hl7.Segment, field: int, repeat: int) -> str:
+    segment_name = value(segment, field, component=1, repeat=repeat)
+    field_number = value(segment, field, component=3, repeat=repeat)
+    return f"{segment_name}-{field_number}"

@@ -35,20 +35,22 @@ class Contact:
 
     @property
     def name(self) -> str:
-        """As in "notify 1", or "notify 1, address 2"."""
+        """The name by which users know it, such as "notify 1" or "notify 1, address 2"."""
         if self.address:
             return f"{self.setting} {self.number}, address {self.address_number}"
         return f"{self.setting} {self.number}"
 
     def __str__(self) -> str:
-        return f"{self.name} of {self.unit}" if self.unit else self.name
+        if self.unit:
+            return f"{self.name} of {self.unit}"
+        return self.name
 
     def service(self) -> str:
-        """The kind of service, such as E-Mail. Nothing is sent. Raises UserError."""
+        """Return the kind of service, such as E-Mail. Nothing is sent. Raises UserError."""
         return str(self._open()[0].service_name)
 
     def send(self, title: str, body: str, *, is_urgent: bool = False) -> bool:
-        """Whether the service took the message. Apprise's reasons are dropped, since they may quote the URL."""
+        """Return whether the service took the message. Apprise's reasons are dropped, as they may quote the URL."""
         notify_type = "failure" if is_urgent else "info"
         return bool(self._open().notify(body, title, notify_type=notify_type, body_format="text"))
 
@@ -65,7 +67,7 @@ class Contact:
 
 
 def contacts_of(settings: Settings, unit: str) -> list[Contact]:
-    """A unit's contacts. Where it names none in a setting, it has the general ones."""
+    """Return a unit's contacts. Where it names none in a setting, it has the general ones."""
     own = settings.of_unit(unit)
     contacts = []
     for setting in (NOTIFY, WARD, COORDINATOR, ESCALATE_TO):
@@ -75,7 +77,10 @@ def contacts_of(settings: Settings, unit: str) -> list[Contact]:
 
 
 def _by_address(contact: Contact) -> list[Contact]:
-    """A malformed address is a contact too, which always fails. Apprise would leave it out in silence."""
+    """Return a contact for each address of a mail URL.
+
+    A malformed address is a contact too, which always fails. Apprise would leave it out in silence.
+    """
     options = _mail_options(contact.url)
     if not options:
         return [contact]
@@ -90,7 +95,7 @@ def _by_address(contact: Contact) -> list[Contact]:
 
 
 def _mail_options(url: str) -> dict[str, Any]:
-    """A mail URL as Apprise reads it. Empty for any other URL."""
+    """Return a mail URL as Apprise reads it, or nothing for any other URL."""
     if not url.lower().startswith(_MAIL_SCHEMES):
         return {}
     from apprise.plugins.email import NotifyEmail  # Slow to load.
@@ -99,7 +104,7 @@ def _mail_options(url: str) -> dict[str, Any]:
 
 
 def recipients(contacts: Sequence[Contact], topic: Topic, *, is_kept_from_readers: bool = False) -> list[Contact]:
-    """Those of a unit's contacts who hear of a topic. Readers are taken to be in `notify` and `escalate_to`."""
+    """Return the contacts who hear of a topic. Readers are taken to be in `notify` and `escalate_to`."""
     on_call = [contact for contact in contacts if contact.setting == NOTIFY]
     ward = [contact for contact in contacts if contact.setting == WARD]
     coordinators = [contact for contact in contacts if contact.setting == COORDINATOR]
@@ -131,12 +136,15 @@ def _each_url_once(contacts: Sequence[Contact]) -> list[Contact]:
 
 
 def distinct_contacts(settings: Settings) -> list[Contact]:
-    """Every unit's contacts, each URL once."""
-    return _each_url_once([contact for unit in settings.unit_names for contact in contacts_of(settings, unit)])
+    """Return every unit's contacts, each URL once."""
+    contacts = []
+    for unit in settings.unit_names:
+        contacts += contacts_of(settings, unit)
+    return _each_url_once(contacts)
 
 
 def check_contacts(settings: Settings) -> None:
-    """Raise UserError if a URL cannot be used, or a second contact has no first."""
+    """Raise UserError if a URL cannot be used, or if there is a contact to escalate to and none to tell first."""
     for contact in distinct_contacts(settings):
         contact.service()
     for unit in settings.unit_names:

@@ -22,13 +22,13 @@ _MOST_LISTED = 20
 @dataclass(frozen=True)
 class _Message:
     title: str
-    page: str  # Where to go in the reading room,
-    command: str  # and what to run at a site that has none.
+    page: str  # Where to go in the reading room.
+    command: str  # What to run at a site that has no reading room.
     lines: list[str]
 
 
 def message_of(session: Session, settings: Settings, row: Notification) -> tuple[str, str] | None:
-    """A notification's title and body, or None if its occasion has just ended."""
+    """Return a notification's title and body, or None if its occasion has just ended."""
     message = _WRITERS[row.topic](session, settings, row)
     if not message.lines:
         return None
@@ -43,7 +43,9 @@ def message_of(session: Session, settings: Settings, row: Notification) -> tuple
 
 
 def _link(settings: Settings, page: str) -> str:
-    return f"{settings.web_url.rstrip('/')}/{page}" if settings.web_url else ""
+    if not settings.web_url:
+        return ""
+    return f"{settings.web_url.rstrip('/')}/{page}"
 
 
 def _order(session: Session, _: Settings, row: Notification) -> _Message:
@@ -59,7 +61,7 @@ def _order(session: Session, _: Settings, row: Notification) -> _Message:
 
 
 def _cancelled(session: Session, _: Settings, row: Notification) -> _Message:
-    """It also says what is still ordered, so that nobody takes one eye's cancellation for both."""
+    """Say which orders are cancelled and which stand, so that nobody takes one eye's cancellation for both."""
     record = session.get_one(Infant, row.infant_id).record_id
     gone = select(CancelledOrder.what).filter_by(infant_id=row.infant_id, at=row.since).order_by(CancelledOrder.what)
     lines = [f"Record {record[:8]}: {what} is no longer ordered." for what in session.scalars(gone)]
@@ -82,12 +84,16 @@ def _deadline(session: Session, settings: Settings, row: Notification) -> _Messa
 
 def _order_line(record: str, each: OpenOrder) -> str:
     line = f"Record {record[:8]}: {order_in_words(each.order)}."
-    return f"{line} Its exam may be another infant's, so check whose it is." if each.is_in_doubt else line
+    if each.is_in_doubt:
+        line += " Its exam may be another infant's, so check whose it is."
+    return line
 
 
 def _unanswered_for(row: Notification) -> str:
     minutes = (now() - row.since) // timedelta(minutes=1)
-    return f" Nobody has acknowledged it for {minutes} min." if minutes > 0 else ""
+    if minutes <= 0:
+        return ""
+    return f" Nobody has acknowledged it for {minutes} min."
 
 
 def _urgent(session: Session, _: Settings, row: Notification) -> _Message:
@@ -135,9 +141,10 @@ def _discharged(session: Session, _: Settings, row: Notification) -> _Message:
 
 
 def _overdue(session: Session, settings: Settings, row: Notification) -> _Message:
-    """A long list is cut, but never before an infant who is owed a treatment."""
+    """Write the daily list. A long one is cut, but never before an infant who is owed a treatment."""
     listed = daily_list(session, settings, row.unit)
-    shown = listed[: max(_MOST_LISTED, sum(each.is_owed_treatment for each in listed))]
+    treatments = [each for each in listed if each.is_owed_treatment]
+    shown = listed[: max(_MOST_LISTED, len(treatments))]
     lines = []
     for each in shown:
         link = _link(settings, f"infants/{each.record_id}")

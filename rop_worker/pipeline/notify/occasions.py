@@ -31,7 +31,6 @@ _STALE = timedelta(days=3)  # What nobody began to tell for this long, as when t
 _TIME_TO_RETAKE = timedelta(days=1)
 _LONGEST_PAUSE = timedelta(minutes=10)  # Of an imager who has yet to press Finished.
 _LONGEST_EXAM = timedelta(hours=1)
-_DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -47,18 +46,18 @@ class Occasion:
 
     @property
     def key(self) -> str:
-        """The same in every process, for as long as the occasion lasts."""
+        """A name for the occasion, which is the same in every process for as long as the occasion lasts."""
         return f"{self.topic}/{self.unit}/{self.exam_id or self.infant_id or ''}/{self.since.timestamp():.6f}"
 
 
 def find_occasions(session: Session, settings: Settings, began: Mapping[str, datetime]) -> list[Occasion]:
-    """Those of the units in `began`, which says since when each has had contacts."""
+    """Return what the units in `began` are to hear of now. It says since when each has had contacts."""
     pending = select(Notification.topic, Notification.exam_id, Notification.infant_id)
-    in_hand = {tuple(row) for row in session.execute(pending.where(Notification.due_at.is_not(None)))}
+    being_told = {tuple(row) for row in session.execute(pending.where(Notification.due_at.is_not(None)))}
 
     def is_news(occasion: Occasion) -> bool:
         is_recent = occasion.since >= max(began[occasion.unit], now() - _STALE)
-        return is_recent or (occasion.topic, occasion.exam_id, occasion.infant_id) in in_hand
+        return is_recent or (occasion.topic, occasion.exam_id, occasion.infant_id) in being_told
 
     found = [*_urgent(session), *_lost(session), *_incomplete(session), *_unread(session, settings)]
     found += [*_cancelled(session), *_transferred(session), *_discharged(session)]
@@ -70,7 +69,10 @@ def find_occasions(session: Session, settings: Settings, began: Mapping[str, dat
 
 
 def _of_orders(session: Session, settings: Settings, began: Mapping[str, datetime]) -> Iterator[Occasion]:
-    """An order never grows too old to tell, unless its last day was over before the unit had contacts."""
+    """Yield the orders that await acknowledgement, and the treatments near their deadline.
+
+    An order never grows too old to tell, unless its last day was over before the unit had contacts.
+    """
     is_open = OrderedInfant.is_waiting | (OrderedInfant.near_at <= now())
     rows = select(OrderedInfant, Infant.unit).join(Infant).where(is_open, Infant.unit.in_(began))
     for row, unit in session.execute(rows):
@@ -80,7 +82,7 @@ def _of_orders(session: Session, settings: Settings, began: Mapping[str, datetim
         if row.is_waiting:
             yield Occasion(Topic.ORDER, unit, row.entered_at, infant_id=row.infant_id)
         if row.near_at and row.near_at <= now():
-            this_morning = row.near_at + (now() - row.near_at) // _DAY * _DAY
+            this_morning = row.near_at + timedelta(days=(now() - row.near_at).days)
             yield Occasion(Topic.DEADLINE, unit, this_morning, infant_id=row.infant_id)
 
 
@@ -92,16 +94,16 @@ def _cancelled(session: Session) -> Iterator[Occasion]:
 
 def _urgent(session: Session) -> Iterator[Occasion]:
     recent = select(Revision.exam_id).where(Revision.is_alarm, Revision.created_at > now() - _STALE)
-    in_hand = select(Notification.exam_id).where(Notification.due_at.is_not(None))
+    being_told = select(Notification.exam_id).where(Notification.due_at.is_not(None))
     alarms = select(Exam.id, Exam.unit, func.max(Revision.created_at)).join(Revision).group_by(Exam.id, Exam.unit)
-    alarms = alarms.where(Exam.id.in_(union(recent, in_hand)), Revision.is_alarm)
+    alarms = alarms.where(Exam.id.in_(union(recent, being_told)), Revision.is_alarm)
     unanswered = alarms.where(Exam.priority == Priority.URGENT, Exam.acknowledged_at.is_(None))
     for exam_id, unit, issued_at in session.execute(unanswered):
         yield Occasion(Topic.URGENT, unit, issued_at, exam_id=exam_id)
 
 
 def _incomplete(session: Session) -> Iterator[Occasion]:
-    """Each set of images is told of once for each infant, however often its report is revised."""
+    """Yield the incomplete exams. A set of images is told of once for each infant, however often it is reported."""
     latest = aliased(Revision)
     exams = select(Exam.id, latest.basis, func.min(Revision.created_at)).select_from(Exam).join(Revision)
     exams = exams.join(latest, (latest.exam_id == Exam.id) & (latest.number == Exam.revision))
@@ -119,7 +121,7 @@ def _incomplete(session: Session) -> Iterator[Occasion]:
 
 
 def _lost(session: Session) -> Iterator[Occasion]:
-    """An exam of which no image arrived whole has no report to call it incomplete. It fails after its quiet period."""
+    """Yield the exams of which no image arrived whole. These fail after their quiet period, and have no report."""
     exams = select(Exam.id, Exam.unit, func.min(Loss.at)).join(Loss).group_by(Exam.id, Exam.unit)
     exams = exams.where(Exam.state == ExamState.FAILED, Exam.precedence != Precedence.HISTORICAL)
     for exam_id, unit, lost_at in session.execute(exams.where(~Exam.images.any(), ~Loss.given_up)):

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import select, update
@@ -24,20 +25,38 @@ log = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 1
 _FIRST_RETRY = timedelta(seconds=5)
-_LEFT_TO_OTHERS = timedelta(hours=1)
+_LEFT_TO_OTHERS = timedelta(hours=1)  # How long a due row may wait for a process that has its contact.
 _LOCK = "notifications"
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 _REPEATED = (Topic.URGENT, Topic.ORDER)  # Until someone acknowledges them.
 _PRESSING = (*_REPEATED, Topic.CANCELLED, Topic.DEADLINE)
 
 
+@dataclass(frozen=True)
+class _Changes:
+    """What must be done to the notifications' rows, so that they match the present occasions."""
+
+    added: list[Notification]
+    ended: list[Notification]
+    resumed: list[Notification]  # Unanswered alarms and orders, whose contact was out of the settings for a while.
+
+
 class Notifier:
-    """Make it before any report is issued: a unit hears only of what happens once it has had contacts."""
+    """Tells each unit's contacts of its occasions.
+
+    Make it before any report is issued: a unit hears only of what happens once it has had contacts.
+    """
 
     def __init__(self, settings: Settings, ledger: Ledger, metrics: Metrics) -> None:
         check_contacts(settings)
-        self._settings, self._ledger, self._metrics = settings, ledger, metrics
-        self._contacts = {unit: found for unit in settings.unit_names if (found := contacts_of(settings, unit))}
+        self._settings = settings
+        self._ledger = ledger
+        self._metrics = metrics
+        self._contacts: dict[str, list[Contact]] = {}
+        for unit in settings.unit_names:
+            contacts = contacts_of(settings, unit)
+            if contacts:
+                self._contacts[unit] = contacts
         with ledger.write(lock=_LOCK) as session:
             known = {row.unit: row.since for row in session.scalars(select(NotifiedUnit))}
             self._began = {unit: known.get(unit) or now() for unit in self._contacts}
@@ -55,7 +74,7 @@ class Notifier:
                 log.exception("a notification failed")
 
     def send_next(self) -> bool:
-        """Try the most pressing notification that is due. False if there is none."""
+        """Try the most pressing notification that is due. Return False if there is none."""
         self._plan()
         is_due = Notification.due_at <= now()
         with self._ledger.read() as session:
@@ -72,40 +91,56 @@ class Notifier:
 
     def _plan(self) -> None:
         """Add the rows of new occasions, end those of occasions that are over, and resume those ended too soon."""
-        self._forget_wrong_beginnings()
+        self._correct_future_beginnings()
         with self._ledger.read() as session:
-            if not any(self._changes(session)):
-                return
+            changes = self._changes(session)
+        if not (changes.added or changes.ended or changes.resumed):
+            return
         with self._ledger.write(lock=_LOCK) as session:
-            added, ended, resumed = self._changes(session)
-            for row in ended:
+            changes = self._changes(session)  # Another process may have made them meanwhile.
+            for row in changes.ended:
                 row.due_at = None
-            for row in resumed:
+            for row in changes.resumed:
                 row.due_at = now()
-            session.add_all(sorted(added, key=lambda row: row.exam_id or ""))  # The order in which exams are locked.
+            in_locking_order = sorted(changes.added, key=lambda row: row.exam_id or "")
+            session.add_all(in_locking_order)
 
-    def _forget_wrong_beginnings(self) -> None:
-        """A beginning in the future was noted by a fast clock. The true one is not known, so all is told."""
+    def _correct_future_beginnings(self) -> None:
+        """Correct any unit that is noted as having had contacts only from some time in the future.
+
+        A fast clock noted that time. The true one is not known, so the unit hears of everything recent.
+        """
         wrong = [unit for unit, since in self._began.items() if since > now() + SKEW]
         if wrong:
             with self._ledger.write(lock=_LOCK) as session:
                 session.execute(update(NotifiedUnit).where(NotifiedUnit.unit.in_(wrong)).values(since=_LONG_AGO))
             self._began |= dict.fromkeys(wrong, _LONG_AGO)
 
-    def _changes(self, session: Session) -> tuple[list[Notification], list[Notification], list[Notification]]:
+    def _changes(self, session: Session) -> _Changes:
         occasions = find_occasions(session, self._settings, self._began)
-        wanted = {(each.key, contact.name): (each, contact) for each in occasions for contact in self._to_tell(each)}
-        relevant = Notification.occasion.in_([each.key for each in occasions]) | Notification.due_at.is_not(None)
-        rows = {(row.occasion, row.contact): row for row in session.scalars(select(Notification).where(relevant))}
-        lasting = {each.key for each in occasions}
-        ended = [row for key, row in rows.items() if key not in wanted and self._has_ended(row, lasting)]
-        added = [self._new_row(each, contact, ended) for key, (each, contact) in wanted.items() if key not in rows]
-        # An alarm or an order that is still unanswered, for a contact that was out of the settings for a while.
-        resumed = [row for key, row in rows.items() if key in wanted and row.topic in _REPEATED and row.due_at is None]
-        return added, ended, resumed
+        wanted = {}
+        for occasion in occasions:
+            for contact in self._to_tell(occasion):
+                wanted[occasion.key, contact.name] = (occasion, contact)
+        lasting = {occasion.key for occasion in occasions}
+        is_relevant = Notification.occasion.in_(lasting) | Notification.due_at.is_not(None)
+        rows = {(row.occasion, row.contact): row for row in session.scalars(select(Notification).where(is_relevant))}
+        changes = _Changes(added=[], ended=[], resumed=[])
+        for key, row in rows.items():
+            if key not in wanted and self._has_ended(row, lasting):
+                changes.ended.append(row)
+            elif key in wanted and row.topic in _REPEATED and row.due_at is None:
+                changes.resumed.append(row)
+        for key, (occasion, contact) in wanted.items():
+            if key not in rows:
+                changes.added.append(self._new_row(occasion, contact, changes.ended))
+        return changes
 
     def _has_ended(self, row: Notification, lasting: Collection[str]) -> bool:
-        """A row for a contact that this process lacks is left to the others for a while, as during a rolling change."""
+        """Whether a row that this process does not want is to be ended.
+
+        One for a contact that this process lacks is left to the others for a while, as during a rolling change.
+        """
         is_over = row.unit in self._contacts and row.occasion not in lasting
         return row.due_at is not None and (is_over or row.due_at < now() - _LEFT_TO_OTHERS)
 
@@ -126,7 +161,10 @@ class Notifier:
         )
 
     def _first_due(self, occasion: Occasion, contact: Contact, ended: Sequence[Notification]) -> datetime:
-        """A new alarm or order that follows an unanswered one does not put off the second contact."""
+        """Return when a contact is first to be told. Only a contact to escalate to has to wait.
+
+        A new alarm or order that follows an unanswered one does not start that wait afresh.
+        """
         if contact.setting != ESCALATE_TO or occasion.topic not in _REPEATED:
             return now()
         same = occasion.topic, occasion.exam_id, occasion.infant_id, contact.name
@@ -147,22 +185,32 @@ class Notifier:
         except Exception:  # It counts as a failure, so that the other notifications have their turn.
             log.exception("a notification could not be written")
             is_sent = False
-        self._metrics.notifications.labels(due.topic, "sent" if is_sent else "failed").inc()
+        self._record(lease, due, contact, is_sent)
+
+    def _record(self, lease: Lease, due: Notification, contact: Contact, is_sent: bool) -> None:
+        """Count and audit a try, and say when the notification is next due, if ever."""
+        outcome = "sent" if is_sent else "failed"
+        self._metrics.notifications.labels(due.topic, outcome).inc()
         repeat = timedelta(minutes=self._settings.repeat_minutes)
         with lease.write() as session:
             row = session.get_one(Notification, due.id)
             entry = AuditEntry(peer=str(contact), what=f"{row.topic} notification")
-            entry.exam_id, entry.infant_id = row.exam_id, row.infant_id
+            entry.exam_id = row.exam_id
+            entry.infant_id = row.infant_id
             if is_sent:
-                entry.action, row.sent, row.failures = Action.DELIVERED, row.sent + 1, 0
+                entry.action = Action.DELIVERED
+                row.sent += 1
+                row.failures = 0
                 next_at = now() + repeat if row.topic in _REPEATED else None
             else:
-                entry.action, entry.detail = Action.POSTPONED, f"{contact.service()} did not take it"
+                entry.action = Action.POSTPONED
+                entry.detail = f"{contact.service()} did not take it"
                 row.failures += 1
                 next_at = now() + back_off(row.failures, first=_FIRST_RETRY, longest=repeat)
                 log.warning("the %s for %s waits: %s", entry.what, contact, entry.detail)
-            row.due_at = row.due_at and next_at  # Another process may have ended it meanwhile.
-            if row.failures <= 1:  # One entry for a run of failures.
+            if row.due_at is not None:  # Another process may have ended it meanwhile.
+                row.due_at = next_at
+            if row.failures <= 1:  # A run of failures has one entry.
                 session.add(entry)
 
 

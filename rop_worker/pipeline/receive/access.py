@@ -10,20 +10,25 @@ from rop_worker.text.errors import UserError
 
 
 def allowed_callers(settings: Settings) -> list[AllowedCaller]:
-    """The general ones, and every unit's."""
-    callers = [*settings.allowed_callers, *(caller for unit in settings.units.values() for caller in unit.callers)]
+    """Return the general allowed callers, and every unit's."""
+    callers = list(settings.allowed_callers)
+    for unit in settings.units.values():
+        callers += unit.callers
     return [AllowedCaller.parse(caller) for caller in callers]
 
 
 def archive_titles(settings: Settings) -> set[str]:
-    """The AE titles of the nodes that reports go to, or that earlier exams come from."""
-    units = [settings.of_unit(name) for name in settings.unit_names]
-    destinations = [Destination.parse(url) for unit in units for url in (*unit.send_to, unit.earlier_exams_from) if url]
+    """Return the AE titles of the nodes that reports go to, or that earlier exams come from."""
+    urls: list[str | None] = []
+    for name in settings.unit_names:
+        unit = settings.of_unit(name)
+        urls += [*unit.send_to, unit.earlier_exams_from]
+    destinations = [Destination.parse(url) for url in urls if url]
     return {destination.node.ae_title for destination in destinations if destination.way is Way.DIMSE}
 
 
 def listener_tls(settings: Settings) -> ssl.SSLContext | None:
-    """None if the ports are plain. Raises UserError."""
+    """Return the ports' TLS context, or None if they are plain. Raises UserError."""
     if not settings.listen_tls:
         if settings.require_client_certificate:  # Carrying on would admit those whom it is meant to keep out.
             raise UserError("require_client_certificate needs listen_tls")

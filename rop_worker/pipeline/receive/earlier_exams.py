@@ -25,17 +25,19 @@ from rop_worker.text.errors import UserError, describe
 log = logging.getLogger(__name__)
 
 _INTERVAL = timedelta(seconds=1)
-_FIRST_RETRY, _LONGEST_RETRY = timedelta(seconds=15), timedelta(hours=1)
+_FIRST_RETRY = timedelta(seconds=15)
+_LONGEST_RETRY = timedelta(hours=1)
 _DAY = timedelta(days=1)
-_TRIES = 32  # About a day.
+_MOST_TRIES = 32  # About a day.
 _MOST_STUDIES = 40  # A camera that sends one ID for everyone would otherwise bring in the whole archive.
 
 
 class EarlierExams:
-    """`open_pull` gives a unit's PACS, or None if it has none."""
+    """Works through the requests for earlier exams. `open_pull` gives a unit's PACS, or None if it has none."""
 
     def __init__(self, ledger: Ledger, open_pull: Callable[[str], Pull | None]) -> None:
-        self._ledger, self._open_pull = ledger, open_pull
+        self._ledger = ledger
+        self._open_pull = open_pull
 
     def run_until(self, stop: threading.Event) -> None:
         """Look for requests every second."""
@@ -60,14 +62,19 @@ class EarlierExams:
                     self._step(lease, exam_id)
 
     def _step(self, lease: Lease, exam_id: str) -> None:
+        """Fetch an exam's earlier studies or, once they have come, wait for their reports."""
         with lease.write() as session:
-            request, exam = session.get_one(HistoryRequest, exam_id), session.get_one(Exam, exam_id)
+            request = session.get_one(HistoryRequest, exam_id)
+            exam = session.get_one(Exam, exam_id)
             if request.is_fetched:
                 _end_once_reported(session, request, exam)
                 return
             request.attempts += 1  # Before the work, so that a study that kills the process is not tried for ever.
             wait = back_off(request.attempts, first=_FIRST_RETRY, longest=_LONGEST_RETRY)
-            request.due_at = now() + wait if request.attempts < _TRIES else None
+            if request.attempts < _MOST_TRIES:
+                request.due_at = now() + wait
+            else:
+                request.due_at = None
             born = exam.infant.born
         fault = self._fetch(exam, born)
         with lease.write() as session:
@@ -75,13 +82,13 @@ class EarlierExams:
             request.error = fault
             if fault:  # The report does not wait for a PACS that is away, and is revised when they come.
                 log.warning("exam %s: the earlier exams have not been fetched: %s", exam_id, fault)
-                _let_go(session, exam)
+                _release_hold(session, exam)
             else:
                 request.is_fetched = True
                 _end_once_reported(session, request, exam)
 
     def _fetch(self, exam: Exam, born: date | None) -> str | None:
-        """The first fault, if there is one. One study that fails does not keep the others out."""
+        """Fetch the earlier studies, and return the first fault, if any. One that fails keeps no other out."""
         faults = []
         try:
             pull = self._open_pull(exam.unit)
@@ -94,7 +101,7 @@ class EarlierExams:
             faults += _fetch_latest(pull, earlier)
         except (ArchiveError, UserError) as error:
             faults.append(str(error))
-        return faults[0] if faults else None
+        return next(iter(faults), None)
 
 
 def _fetch_latest(pull: Pull, studies: list[ListedStudy]) -> list[str]:
@@ -121,20 +128,24 @@ def _fetch_latest(pull: Pull, studies: list[ListedStudy]) -> list[str]:
 
 def _is_earlier(study: ListedStudy, exam: Exam, born: date | None) -> bool:
     """Whether a study is of an earlier day, and nothing shows that its ID is another patient's."""
-    is_same_infant = is_same_id((study.patient_id, study.issuer), (exam.patient_id, exam.issuer))
-    is_same_infant &= len({study.born, born} - {None}) < 2 and is_of_an_infant(study)
-    return is_same_infant and study.uid != exam.study_uid and study.day is not None and study.day < exam.day
+    if not is_same_id((study.patient_id, study.issuer), (exam.patient_id, exam.issuer)):
+        return False
+    has_other_birth_date = study.born and born and study.born != born
+    if has_other_birth_date or not is_of_an_infant(study):
+        return False
+    return study.uid != exam.study_uid and study.day is not None and study.day < exam.day
 
 
 def _end_once_reported(session: Session, request: HistoryRequest, exam: Exam) -> None:
+    """End a request, unless the exam's report is still being held for those of earlier exams."""
     others = [other for other in exams_of(session, exam.infant.record_id) if other.id != exam.id]
     hold = session.get(Hold, (exam.id, FOR_HISTORY))
     if hold and hold.until > now() and any(other.due_at and other.day < exam.day for other in others):
         request.due_at = now()
     else:
         request.due_at = None
-        _let_go(session, exam)
+        _release_hold(session, exam)
 
 
-def _let_go(session: Session, exam: Exam) -> None:
+def _release_hold(session: Session, exam: Exam) -> None:
     session.execute(delete(Hold).where(Hold.exam_id == exam.id, Hold.association == FOR_HISTORY))

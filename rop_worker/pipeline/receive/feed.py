@@ -32,7 +32,7 @@ LARGEST_MESSAGE = 2**20
 
 class _Server(Server):
     def begins_properly(self, connection: socket.socket, host: str, deadline: float) -> bool:
-        """An interface engine connects long before it has a message, and stays connected."""
+        """Whether any TLS handshake succeeds. An interface engine connects long before it has a message."""
         try:
             if isinstance(connection, ssl.SSLSocket):
                 connection.settimeout(deadline - time.monotonic())
@@ -48,11 +48,17 @@ class _Server(Server):
 
 
 class PatientFeed:
-    """The DICOM listener's rules say who may call, with the sending application (MSH-3) as the AE title."""
+    """The port for ADT messages.
+
+    The DICOM listener's rules say who may call, with the sending application (MSH-3) as the AE title.
+    """
 
     def __init__(self, settings: Settings, ledger: Ledger, metrics: Metrics) -> None:
-        self._settings, self._ledger, self._metrics = settings, ledger, metrics
-        self._allowed, self._units = allowed_callers(settings), Units(settings)
+        self._settings = settings
+        self._ledger = ledger
+        self._metrics = metrics
+        self._allowed = allowed_callers(settings)
+        self._units = Units(settings)
 
     @contextmanager
     def listening(self, port: int) -> Iterator[None]:
@@ -84,7 +90,8 @@ class PatientFeed:
                     outcome = self._take(message, block, host).value
                     answer = message.acknowledgement()
                 except Rejected as rejected:
-                    outcome, answer = "rejected", message.acknowledgement(rejected)
+                    outcome = "rejected"
+                    answer = message.acknowledgement(rejected)
                     server.warn(f"Rejected an HL7 message from {message.application[:20]!r} at {host}: {rejected}")
                 self._metrics.adt_messages.labels(outcome).inc()
                 connection.sendall(framed(answer))
@@ -99,9 +106,8 @@ class PatientFeed:
                 return self._apply(message, block, sender)
             except Rejected as rejected:
                 with self._ledger.write() as session:
-                    session.add(
-                        AuditEntry(action=Action.DECLINED, peer=sender, what="HL7 message", detail=str(rejected))
-                    )
+                    why = str(rejected)
+                    session.add(AuditEntry(action=Action.DECLINED, peer=sender, what="HL7 message", detail=why))
                 raise
         except SQLAlchemyError as error:
             raise Rejected(Fault.NOT_TAKEN, f"cannot write to the ledger ({describe(error)}); send it again") from None

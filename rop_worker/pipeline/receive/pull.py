@@ -28,17 +28,18 @@ from rop_worker.records.exams.losses import exams_of_study
 from rop_worker.records.exams.requests import note_arrival, record_shortfall, rest_of, take_arrivals
 from rop_worker.records.patients.identity import LONGEST_IDENTIFIER
 
+# The modalities to look for.
 OF_ANY_PATIENT = CAMERA_MODALITIES
 OF_ONE_INFANT = (*OF_ANY_PATIENT, "OT", "")  # Across a hospital, these two are mostly scanned forms.
-MOST_UNANSWERED = 5  # Studies that cannot be listed. Then it is the PACS, and not the studies.
+MOST_UNANSWERED = 5  # When so many studies cannot be listed, the fault is the PACS's, and the pull stops.
 _OLDEST = timedelta(days=2 * 365)
 _AWAITED = timedelta(hours=1)  # A PACS may go on moving images after the command that asked has been killed.
-_AT_A_TIME = 200  # So that their UIDs fit one attribute.
+_AT_A_TIME = 200  # Images to ask for by UID. No more fit into one attribute.
 _LOCK = "requested images"
 
 
 def is_of_an_infant(study: ListedStudy) -> bool:
-    """False only if its dates show a patient who was over two years old."""
+    """Whether a study may be an infant's: its dates do not show a patient who was over two years old."""
     return not _is_too_old(study.born, study.day)
 
 
@@ -48,11 +49,26 @@ def _is_too_old(born: date | None, day: date | None) -> bool:
 
 @dataclass
 class _Shortfall:
-    """What a study may lack besides the listed images that are still awaited."""
+    """What a pull has failed to bring."""
 
+    missing: list[str] = field(default_factory=list)  # The UIDs of listed images that never came.
     unlisted: int = 0  # Objects that the PACS counted, and neither listed nor sent.
     is_unknown: bool = False  # There may be more, and nothing says how many.
     faults: list[str] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        """How many objects are known not to have come."""
+        return len(self.missing) + self.unlisted
+
+    def describe(self, fetched: int) -> str | None:
+        """Say what went wrong, or return None if all has come: a later request may have made a failed one good."""
+        if not self.count and not self.is_unknown:
+            return None
+        faults = list(dict.fromkeys(self.faults))
+        if self.count:
+            faults.insert(0, f"{self.count} of {fetched + self.count} images were not sent, or could not be kept")
+        return ": ".join(faults)
 
 
 @dataclass(frozen=True)
@@ -72,34 +88,27 @@ class Pull:
         return plan_study(self.archive, study, modalities, stored, fell_short=rest_of(study.uid) in lost)
 
     def fetch(self, plan: PullPlan) -> int:
-        """Bring in what a study lacks, and say how many images are new. Until all has come, it cannot be routine."""
+        """Bring in what a study lacks, and return how many images are new. Until all has come, it cannot be routine."""
         study = plan.study
-        before, _ = self._stored_and_lost(study)
+        stored_before, _ = self._stored_and_lost(study)
         shortfall = _Shortfall()
         if plan.hides_series:
             shortfall.is_unknown = True
             shortfall.faults.append("its list of series is cut short: have its limit on matches raised")
-        self._await(plan)
+        self._start_awaiting(plan)
         try:
             for batch in plan.whole:
                 self._fetch_whole(plan, batch, shortfall)
             self._fetch_by_uid(plan, shortfall)
-            missing = self._stop_awaiting(study)
-            lacks_unlisted = bool(shortfall.unlisted or shortfall.is_unknown)
-            lost = [*missing, rest_of(study.uid)] if lacks_unlisted else missing
-            with self.ledger.write() as session:
-                exams = session.scalars(exams_of_study(self.unit, study.patient_id, study.uid))
-                record_shortfall(session, [exam.id for exam in exams], study.uid, lost, self._peer)
+            shortfall.missing = self._stop_awaiting(study)
+            self._record_losses(study, shortfall)
         finally:
             self.intake.on_close(self.association)
 
-        fetched = len(self._stored_and_lost(study)[0] - before)
-        absent = len(missing) + shortfall.unlisted
-        faults = list(dict.fromkeys(shortfall.faults))
-        if absent:
-            faults.insert(0, f"{absent} of {fetched + absent} images were not sent, or could not be kept")
-        fault = ": ".join(faults) if lost else None  # A failed request may have been made good by a later one.
-        self._audit(f"study, {fetched} of {fetched + absent} images", fault)
+        stored_after, _ = self._stored_and_lost(study)
+        fetched = len(stored_after - stored_before)
+        fault = shortfall.describe(fetched)
+        self._audit(f"study, {fetched} of {fetched + shortfall.count} images", fault)
         if fault is not None:
             raise ArchiveError(fault)
         return fetched
@@ -109,10 +118,23 @@ class Pull:
         return f"{self.association.calling_ae_title}@{self.association.host}"
 
     def _stored_and_lost(self, study: ListedStudy) -> tuple[set[str], set[str]]:
+        """Return the UIDs of a study's images that the ledger has, and of those that it counts as lost."""
+        stored: set[str] = set()
+        lost: set[str] = set()
         with self.ledger.read() as session:
-            exams = session.scalars(exams_of_study(self.unit, study.patient_id, study.uid)).all()
-            stored = {image.sop_instance_uid for exam in exams for image in exam.images}
-            return stored, {loss.sop_instance_uid for exam in exams for loss in exam.losses}
+            for exam in session.scalars(exams_of_study(self.unit, study.patient_id, study.uid)).all():
+                stored.update(image.sop_instance_uid for image in exam.images)
+                lost.update(loss.sop_instance_uid for loss in exam.losses)
+        return stored, lost
+
+    def _record_losses(self, study: ListedStudy, shortfall: _Shortfall) -> None:
+        """Enter what has not come as lost images of the study's exams. One stands for all that have no known UID."""
+        lost = list(shortfall.missing)
+        if shortfall.unlisted or shortfall.is_unknown:
+            lost.append(rest_of(study.uid))
+        with self.ledger.write() as session:
+            exams = session.scalars(exams_of_study(self.unit, study.patient_id, study.uid))
+            record_shortfall(session, [exam.id for exam in exams], study.uid, lost, self._peer)
 
     def _fetch_whole(self, plan: PullPlan, batch: WholeRetrieval, shortfall: _Shortfall) -> None:
         """Ask for a series or a study, and compare what comes with the largest number that the PACS has given."""
@@ -122,9 +144,9 @@ class Pull:
             count = max(count, self.archive.retrieve(batch.retrieval, partial(self._take, plan, refused)))
         except ArchiveError as error:
             shortfall.faults.append(str(error))
-            shortfall.is_unknown |= not batch.is_sure
+            shortfall.is_unknown |= not batch.is_listed_whole
         with self.ledger.write(lock=_LOCK) as session:
-            accounted_for = batch.listed | take_arrivals(session, plan.study.uid)
+            accounted_for = batch.listed_uids | take_arrivals(session, plan.study.uid)
         shortfall.unlisted += max(count - len(accounted_for), len(refused - accounted_for))
 
     def _fetch_by_uid(self, plan: PullPlan, shortfall: _Shortfall) -> None:
@@ -142,8 +164,11 @@ class Pull:
         except ArchiveError as error:
             shortfall.faults.append(str(error))
 
-    def _await(self, plan: PullPlan) -> None:
-        """The rows tell the listener, to which a C-MOVE sends, whose images these are and how pressing."""
+    def _start_awaiting(self, plan: PullPlan) -> None:
+        """Enter the images that are asked for.
+
+        The rows tell the listener, to which a C-MOVE sends, whose images these are and how pressing.
+        """
         shared = {"study_uid": plan.study.uid, "unit": self.unit, "precedence": self.precedence}
         with self.ledger.write(lock=_LOCK) as session:
             earlier = (RequestedImage.study_uid == plan.study.uid) | (RequestedImage.until < now())
@@ -152,7 +177,10 @@ class Pull:
                 session.merge(RequestedImage(sop_instance_uid=instance, until=now() + _AWAITED, **shared))
 
     def _stop_awaiting(self, study: ListedStudy) -> list[str]:
-        """The listed images that never came. If a camera sends one later, it is as pressing as any other."""
+        """Remove those rows, and return the UIDs of the listed images that never came.
+
+        If a camera sends one later, it is as pressing as any other.
+        """
         with self.ledger.write(lock=_LOCK) as session:
             take_arrivals(session, study.uid)
             unanswered = delete(RequestedImage).where(RequestedImage.study_uid == study.uid)
@@ -160,7 +188,7 @@ class Pull:
             return sorted(set(uids) - {rest_of(study.uid)})
 
     def _take(self, plan: PullPlan, refused: set[str], content: bytes) -> bool:
-        """Keep an object, unless it only came along with its study. False if it is refused."""
+        """Keep an object, unless it only came along with its study. Return False if it is refused."""
         instance = f"unreadable {len(refused)}"
         with suppress(DicomError):  # The intake will refuse it, and record why.
             header = read_header(content)

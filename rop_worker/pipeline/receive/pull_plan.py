@@ -1,7 +1,18 @@
-"""What to ask a PACS for, so that a study comes whole even if its lists are cut short or its counts are wrong."""
+"""What to ask a PACS for, so that a study comes whole even if its lists are truncated or its counts are wrong.
+
+Many a PACS stops a list at some limit and still answers Success. So a list is believed only if a count agrees with
+it, or if the PACS has given a longer one. Otherwise the plan asks for the whole of what the list describes:
+
+| The doubtful list is of | The plan |
+|---|---|
+| A series' objects | Retrieves the whole series. |
+| The series of a study of photographs and documents | Retrieves the whole study. |
+| The series of a study that has other images too | Lists them again by modality, and notes if some are still hidden. |
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import chain
 
 from pydicom import Dataset
 
@@ -18,9 +29,9 @@ class WholeRetrieval:
     """A series, or a whole study, and what the PACS says that it holds."""
 
     retrieval: Retrieval
-    listed: set[str]
+    listed_uids: set[str]
     count: int  # The larger of the PACS's count and the length of its list.
-    is_sure: bool  # Its list is known to name every object.
+    is_listed_whole: bool  # Its list is known to name every object.
 
 
 @dataclass
@@ -31,164 +42,190 @@ class PullPlan:
     modalities: Collection[str]
     lacking: dict[Series, dict[str, str]] = field(default_factory=dict)  # Each object's UID and SOP class.
     whole: list[WholeRetrieval] = field(default_factory=list)  # To be asked for without naming their objects.
-    stored: int = 0
+    stored: int = 0  # How many of the listed photographs the ledger has.
     other_modalities: set[str] = field(default_factory=set)
     hides_series: bool = False  # Some series are not listed, and cannot be fetched without other modalities' data.
 
     @property
     def uids(self) -> list[str]:
-        """Those of the listed objects that the ledger lacks."""
-        return [each for instances in self.lacking.values() for each in instances]
+        """The UIDs of the listed objects that the ledger lacks."""
+        return list(chain.from_iterable(self.lacking.values()))
 
     @property
     def unlisted(self) -> int:
         """How many objects the PACS counts and does not list."""
-        return sum(batch.count - len(batch.listed) for batch in self.whole)
+        return sum(batch.count - len(batch.listed_uids) for batch in self.whole)
 
     @property
     def has_work(self) -> bool:
-        """False if the ledger is known to have every photograph."""
+        """Whether the ledger lacks any photograph, or may."""
         return bool(self.lacking or self.whole or self.hides_series)
 
 
 def plan_study(
     archive: Archive, study: ListedStudy, modalities: Collection[str], stored: Collection[str], *, fell_short: bool
 ) -> PullPlan:
-    """Compare a study's photographs with those stored. After a pull that `fell_short`, no list is believed."""
-    listing = archive.series(study)
-    all_series = listing.matches
-    is_cut = _lacks_series(study, listing)
-    has_photographs = not _modalities_in(study, all_series).isdisjoint(modalities)
-    is_new = has_photographs and not stored  # Asking for all of it then costs little, and shows a wrong count.
-    believes_count = _is_counted(study, all_series) and not (is_new or fell_short)
-    is_sure = not is_cut and (believes_count or archive.is_whole(listing))
-    if study.modalities and not has_photographs:
-        is_sure = True  # Whatever is not listed is not wanted.
+    """Compare a study's photographs with those stored. After a pull that `fell_short`, no count is believed."""
+    return _Planner(archive, study, modalities, stored, fell_short).plan()
 
-    if not (is_sure or _holds_only_photographs(study, all_series, modalities)):
-        by_modality = _list_by_modality(archive, study, all_series, modalities)
-        found = [series for each in by_modality for series in each.matches if series not in listing.matches]
-        all_series = list(dict.fromkeys([*all_series, *found]))
-        is_cut = (is_cut or bool(found)) and not all(map(archive.is_whole, by_modality))
 
-    plan = PullPlan(study, _wanted(study, all_series, modalities))
-    for series in all_series:
-        if series.modality in plan.modalities:
-            _plan_series(plan, archive, series, stored, fell_short=fell_short)
+class _Planner:
+    """Makes one study's plan. It lists the study's series when it is made, and may find more later."""
+
+    def __init__(
+        self,
+        archive: Archive,
+        study: ListedStudy,
+        modalities: Collection[str],
+        stored: Collection[str],
+        fell_short: bool,
+    ) -> None:
+        self._archive = archive
+        self._study = study
+        self._modalities = modalities
+        self._stored = stored
+        self._fell_short = fell_short
+        self._first_list = archive.series(study)
+        self._series = self._first_list.matches
+
+    def plan(self) -> PullPlan:
+        """Return the plan, after any further queries that it needs."""
+        lacks_series = self._first_list_lacks_series()
+        knows_all_series = self._has_nothing_wanted() or (not lacks_series and self._is_first_list_believed())
+        if not knows_all_series and not self._may_be_fetched_whole():
+            lacks_series = self._list_by_modality(lacks_series)
+
+        plan = PullPlan(self._study, self._wanted_modalities())
+        for series in self._series:
+            if series.modality in plan.modalities:
+                self._plan_series(plan, series)
+            else:
+                plan.other_modalities.add(series.modality)
+
+        if knows_all_series:
+            return plan
+        if self._may_be_fetched_whole():
+            plan.whole = [self._whole_study()]  # One request for the study replaces those for its series.
         else:
-            plan.other_modalities.add(series.modality)
-    if is_sure:
+            plan.hides_series = lacks_series
         return plan
-    if _holds_only_photographs(study, all_series, modalities):
-        _plan_whole_study(plan, archive, all_series)
-    else:
-        plan.hides_series = is_cut
-    return plan
+
+    def _first_list_lacks_series(self) -> bool:
+        """Whether the PACS says, or its description of the study shows, that it has more than the listed series."""
+        study = self._study
+        if self._first_list.is_truncated or (study.series_count or 0) > len(self._series):
+            return True
+        if not self._series:
+            return study.count != 0
+        objects_in_series = self._sum_of_series_counts()
+        if objects_in_series is not None and (study.count or 0) > objects_in_series:
+            return True
+        unlisted_modalities = study.modalities - {series.modality for series in self._series}
+        return bool(unlisted_modalities) and not self._does_a_count_agree()
+
+    def _is_first_list_believed(self) -> bool:
+        """Whether a count, or a longer list from the same PACS, vouches for the list of series."""
+        # Asking for all of a study that is new to us costs little, and shows a wrong count.
+        is_new = self._has_wanted_modality() and not self._stored
+        believes_count = self._does_a_count_agree() and not is_new and not self._fell_short
+        return believes_count or self._archive.is_whole(self._first_list)
+
+    def _list_by_modality(self, lacks_series: bool) -> bool:
+        """List the series of each wanted modality, and return whether some may still be hidden."""
+        lists = [self._list_series(modality) for modality in self._modalities if modality]
+        # More modalities are wanted if those lists have shown a camera's.
+        for modality in self._wanted_modalities():
+            if modality and modality not in self._modalities:
+                lists.append(self._list_series(modality))
+        has_found_more = not set(self._series) <= set(self._first_list.matches)
+        if not lacks_series and not has_found_more:
+            return False
+        return not all(self._archive.is_whole(each) for each in lists)
+
+    def _list_series(self, modality: str) -> QueryAnswer[Series]:
+        """List one modality's series, and add them to those that are known."""
+        answer = self._archive.series(self._study, modality)
+        self._series = list(dict.fromkeys([*self._series, *answer.matches]))
+        return answer
+
+    def _plan_series(self, plan: PullPlan, series: Series) -> None:
+        """Add a series' missing photographs to the plan, and the whole series if its list is in doubt."""
+        answer = self._archive.instances(series)
+        classes = dict(answer.matches)  # The SOP class of each listed object, by its UID.
+        photographs = [uid for uid, sop_class in classes.items() if _may_show_an_eye(series, uid, sop_class)]
+        lacking = {uid: classes[uid] for uid in photographs if uid not in self._stored}
+        plan.stored += len(photographs) - len(lacking)
+        if lacking:
+            plan.lacking[series] = lacking
+
+        count = max(series.count or 0, len(classes))
+        is_truncated = answer.is_truncated or count > len(classes)
+        is_empty = not classes and series.count == 0
+        has_only_other_objects = bool(classes) and not photographs
+        if not is_truncated and (is_empty or has_only_other_objects):
+            return
+        is_vouched_for = series.count == count or self._archive.is_whole(answer)
+        is_listed_whole = bool(classes) and not is_truncated and is_vouched_for
+        is_new = len(lacking) == len(photographs)  # Asking for all of it then costs nothing, and shows a wrong count.
+        if is_new or self._fell_short or not is_listed_whole:
+            retrieval = Retrieval(series.study_uid, series.uid, sop_classes=frozenset(classes.values()))
+            plan.whole.append(WholeRetrieval(retrieval, set(classes), count, is_listed_whole))
+
+    def _whole_study(self) -> WholeRetrieval:
+        classes: dict[str, str] = {}
+        count = 0
+        for series in self._series:
+            in_series = dict(self._archive.instances(series).matches)
+            classes |= in_series
+            count += max(series.count or 0, len(in_series))
+        # The study's own count may still include a deleted report, so complete counts of all its series outrank it.
+        if self._study.series_count != len(self._series) or self._sum_of_series_counts() is None:
+            count = max(count, self._study.count or 0)
+        retrieval = Retrieval(self._study.uid, sop_classes=frozenset(classes.values()))
+        return WholeRetrieval(retrieval, set(classes), count, is_listed_whole=False)
+
+    def _does_a_count_agree(self) -> bool:
+        """Whether the study's count of series, or of objects, agrees with the known series."""
+        if self._study.series_count == len(self._series):
+            return True
+        return self._study.count is not None and self._study.count == self._sum_of_series_counts()
+
+    def _sum_of_series_counts(self) -> int | None:
+        """Return how many objects the known series have, or None if the PACS does not count them all."""
+        if any(series.count is None for series in self._series):
+            return None
+        return sum(series.count or 0 for series in self._series)
+
+    def _held_modalities(self) -> frozenset[str]:
+        return self._study.modalities | {series.modality for series in self._series}
+
+    def _has_wanted_modality(self) -> bool:
+        return not self._held_modalities().isdisjoint(self._modalities)
+
+    def _has_nothing_wanted(self) -> bool:
+        """Whether the PACS names the study's modalities, and none is wanted. Unlisted series then do not matter."""
+        return bool(self._study.modalities) and not self._has_wanted_modality()
+
+    def _wanted_modalities(self) -> list[str]:
+        """Return the modalities to fetch of this study."""
+        if self._held_modalities().isdisjoint(CAMERA_MODALITIES):
+            return list(self._modalities)
+        return list(dict.fromkeys([*self._modalities, *_BESIDE_A_CAMERA]))
+
+    def _may_be_fetched_whole(self) -> bool:
+        """Whether the study holds only what is wanted and documents, or the PACS tells nothing of it."""
+        held = self._held_modalities()
+        if not held:
+            return True
+        wanted = self._wanted_modalities()
+        return not held.isdisjoint(wanted) and held <= {*wanted, *_DOCUMENTS}
 
 
-def _list_by_modality(
-    archive: Archive, study: ListedStudy, all_series: list[Series], modalities: Collection[str]
-) -> list[QueryAnswer[Series]]:
-    """A list of series for each wanted modality. More are wanted if the first lists show a camera's."""
-    listings = [archive.series(study, each) for each in modalities if each]
-    known = [*all_series, *(series for listing in listings for series in listing.matches)]
-    for modality in _wanted(study, known, modalities):
-        if modality and modality not in modalities:
-            listings.append(archive.series(study, modality))
-    return listings
-
-
-def _plan_series(
-    plan: PullPlan, archive: Archive, series: Series, stored: Collection[str], *, fell_short: bool
-) -> None:
-    listing = archive.instances(series)
-    classes = dict(listing.matches)
-    photographs = {key: sop_class for key, sop_class in classes.items() if _may_show_an_eye(series, key, sop_class)}
-    lacking = {key: sop_class for key, sop_class in photographs.items() if key not in stored}
-    plan.stored += len(photographs) - len(lacking)
-    if lacking:
-        plan.lacking[series] = lacking
-
-    count = max(series.count or 0, len(classes))
-    is_cut = listing.is_truncated or count > len(classes)
-    is_empty = not classes and series.count == 0
-    if not is_cut and (is_empty or (classes and not photographs)):
-        return
-    is_sure = bool(classes) and not is_cut and (series.count == count or archive.is_whole(listing))
-    is_new = len(lacking) == len(photographs)  # Asking for all of it then costs nothing, and shows a wrong count.
-    if is_new or fell_short or not is_sure:
-        retrieval = Retrieval(series.study_uid, series.uid, sop_classes=frozenset(classes.values()))
-        plan.whole.append(WholeRetrieval(retrieval, set(classes), count, is_sure))
-
-
-def _plan_whole_study(plan: PullPlan, archive: Archive, all_series: list[Series]) -> None:
-    """One request for the study replaces those for its series."""
-    classes: dict[str, str] = {}
-    counted = 0
-    for series in all_series:
-        instances = dict(archive.instances(series).matches)
-        classes |= instances
-        counted += max(series.count or 0, len(instances))
-    # The study's own count may still include a deleted report, so complete counts of all its series outrank it.
-    if plan.study.series_count != len(all_series) or _sum_of_counts(all_series) is None:
-        counted = max(counted, plan.study.count or 0)
-    retrieval = Retrieval(plan.study.uid, sop_classes=frozenset(classes.values()))
-    plan.whole = [WholeRetrieval(retrieval, set(classes), counted, is_sure=False)]
-
-
-def _lacks_series(study: ListedStudy, listing: QueryAnswer[Series]) -> bool:
-    """Whether the PACS says, or its description of a study shows, that there are more than the listed series."""
-    all_series = listing.matches
-    if listing.is_truncated or (study.series_count or 0) > len(all_series):
-        return True
-    if not all_series:
-        return study.count != 0
-    in_series = _sum_of_counts(all_series)
-    if in_series is not None and (study.count or 0) > in_series:
-        return True
-    unlisted_modalities = study.modalities - {series.modality for series in all_series}
-    return bool(unlisted_modalities) and not _is_counted(study, all_series)
-
-
-def _is_counted(study: ListedStudy, all_series: list[Series]) -> bool:
-    """Whether one of the study's counts agrees with these series."""
-    if study.series_count == len(all_series):
-        return True
-    return study.count is not None and study.count == _sum_of_counts(all_series)
-
-
-def _sum_of_counts(all_series: list[Series]) -> int | None:
-    if any(series.count is None for series in all_series):
-        return None
-    return sum(series.count or 0 for series in all_series)
-
-
-def _modalities_in(study: ListedStudy, all_series: list[Series]) -> frozenset[str]:
-    return study.modalities | {series.modality for series in all_series}
-
-
-def _wanted(study: ListedStudy, all_series: list[Series], modalities: Collection[str]) -> list[str]:
-    """The modalities to fetch of this study."""
-    if _modalities_in(study, all_series).isdisjoint(CAMERA_MODALITIES):
-        return list(modalities)
-    return list(dict.fromkeys([*modalities, *_BESIDE_A_CAMERA]))
-
-
-def _holds_only_photographs(study: ListedStudy, all_series: list[Series], modalities: Collection[str]) -> bool:
-    """Whether a study may be fetched whole: it has what is wanted and documents, or the PACS tells nothing of it."""
-    held = _modalities_in(study, all_series)
-    if not held:
-        return True
-    wanted = _wanted(study, all_series, modalities)
-    return not held.isdisjoint(wanted) and held <= {*wanted, *_DOCUMENTS}
-
-
-def _may_show_an_eye(series: Series, instance: str, sop_class: str) -> bool:
-    """A list does not say whether an image is in colour."""
-    return may_hold_a_photograph(sop_class, series.modality, is_colour=True) and not _is_own(series, instance)
-
-
-def _is_own(series: Series, instance: str) -> bool:
+def _may_show_an_eye(series: Series, instance_uid: str, sop_class: str) -> bool:
+    """Whether a listed object may be a photograph. A list does not say if it is in colour, so it is taken to be."""
+    if not may_hold_a_photograph(sop_class, series.modality, is_colour=True):
+        return False
     listed = Dataset()
-    listed.SeriesInstanceUID, listed.SOPInstanceUID = series.uid, instance
-    return is_own_object(listed)
+    listed.SeriesInstanceUID = series.uid
+    listed.SOPInstanceUID = instance_uid
+    return not is_own_object(listed)

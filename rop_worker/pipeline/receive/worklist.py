@@ -41,7 +41,7 @@ _UNKNOWN: Entry = {
 
 
 class CameraWorklist:
-    """The listener's `Worklist`."""
+    """The entries and the rules that the listener's Modality Worklist service uses."""
 
     def __init__(self, settings: Settings, ledger: Ledger, metrics: Metrics) -> None:
         self._settings = settings
@@ -93,7 +93,9 @@ class CameraWorklist:
 
     def _objection(self, association: Association) -> str | None:
         if self._named:
-            return None if _is_among(self._named, association) else "it is not in worklist_callers"
+            if _is_among(self._named, association):
+                return None
+            return "it is not in worklist_callers"
         if not self._allowed:
             return "the list names patients, so the caller must be in allowed_callers"
         if _is_among(self._backfill, association):
@@ -103,7 +105,10 @@ class CameraWorklist:
         return None
 
     def _titles_in(self, unit: str) -> list[str]:
-        """A camera may ask under one title for the steps of another, which it stores with."""
+        """Return a unit's AE titles.
+
+        A camera may ask under one title for the steps of another, which it stores with.
+        """
         callers = self._settings.units[unit].callers if unit else self._settings.allowed_callers
         titles = [AllowedCaller.parse(caller).ae_title for caller in callers]
         return [title for title in titles if title]
@@ -135,7 +140,7 @@ def _step_asked_for(asked: Query, today: date, stations: list[str]) -> Entry | N
 
 
 def _study_uid(infant: Infant, today: date, spent: Collection[str]) -> str:
-    """It follows from the infant and the day, so every process gives the same one, and none is stored.
+    """Return a study UID that follows from the infant and the day, so that none needs to be stored.
 
     A study that has proved to hold a twin's photographs is not offered again, or a PACS would mix the two infants'.
     """
@@ -146,8 +151,11 @@ def _study_uid(infant: Infant, today: date, spent: Collection[str]) -> str:
 
 
 def _entry(infant: Infant, default_issuer: str, study_uid: str, step: Entry) -> Entry:
-    number = f"R{int(study_uid.rpartition('.')[2]) % 10**15:015d}"
+    last_component = int(study_uid.split(".")[-1])
+    number = f"R{last_component % 10**15:015d}"  # An accession number has at most 16 characters.
     birth_data = _birth_data(infant)
+    birth_date = f"{infant.born:%Y%m%d}" if infant.born else ""
+    sex = infant.sex if infant.sex in ("M", "F", "O") else ""
     scheduled: Entry = {
         **step,
         "ScheduledProcedureStepID": number,
@@ -162,8 +170,8 @@ def _entry(infant: Infant, default_issuer: str, study_uid: str, step: Entry) -> 
         "PatientName": re.sub(r"[\\\x00-\x1f]", " ", infant.name) or _NO_NAME,
         "PatientID": infant.patient_id,
         "IssuerOfPatientID": infant.issuer or default_issuer,
-        "PatientBirthDate": f"{infant.born:%Y%m%d}" if infant.born else "",
-        "PatientSex": infant.sex if infant.sex in ("M", "F", "O") else "",
+        "PatientBirthDate": birth_date,
+        "PatientSex": sex,
         "PatientComments": birth_data,
         "AdditionalPatientHistory": birth_data,
         "StudyInstanceUID": study_uid,

@@ -20,18 +20,21 @@ _NOT_CHARACTER_SETS = ("unicode-escape", "raw-unicode-escape", "idna", "punycode
 
 
 def decoded(content: bytes, declared: str) -> str:
-    """Raises Rejected. Senders that declare nothing or ASCII often send UTF-8 or Windows-1252."""
+    """Decode a message. Senders that declare nothing or ASCII often send UTF-8 or Windows-1252. Raises Rejected."""
     codec = _codec(declared.upper())
-    try:
-        return content.decode("utf-8" if codec == "ascii" else codec)
-    except UnicodeError:
-        if codec == "ascii":
+    if codec == "ascii":
+        try:
+            return content.decode("utf-8")
+        except UnicodeError:
             return content.decode("cp1252", "replace")
+    try:
+        return content.decode(codec)
+    except UnicodeError:
         raise Rejected(Fault.DATA, "the text is not in the character set that MSH-18 names") from None
 
 
 def _codec(declared: str) -> str:
-    """The header has been read as ASCII, so only a character set that extends ASCII can be the message's."""
+    """Return Python's codec for MSH-18. The header has been read as ASCII, so the set must extend ASCII."""
     name = _CODECS.get(declared, declared.removeprefix("UNICODE "))
     name = re.sub(r"^(ISO.?)?8859.?(?=\d)", "iso8859-", name)
     name = re.sub(r"^(WINDOWS|WIN|CP).?(?=\d)", "cp", name)

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import hl7
 
-from rop_worker.pipeline.receive.adt.fields import MOST_REPEATS, Fault, Rejected, named, repeats, said, value
+from rop_worker.pipeline.hl7_fields import named, repeats, value
+from rop_worker.pipeline.receive.adt.fields import MOST_REPEATS, Fault, Rejected, said
 from rop_worker.records.feed.event import Identifier
 from rop_worker.records.patients.identity import LONGEST_IDENTIFIER, is_same_id
 
@@ -25,19 +27,19 @@ _PLACEHOLDER = re.compile(r"[0 -]+|9[9 -]{8,}|UNK|UNKNOWN|NONE|NULL|N/A|PENDING"
 _OTHERS_FIELDS = (("PID", 21), ("NK1", 33), ("IN1", 36), ("IN1", 49))
 
 
+class _TypedIdentifier(NamedTuple):
+    identifier: Identifier
+    type_code: str  # Of table 0203.
+
+
 def patients_identifiers(segments: Sequence[hl7.Segment], is_twin: bool) -> tuple[Identifier, ...]:
-    """Those in PID-3 and PID-2, with the hospital's own record number first.
+    """Return the identifiers in PID-3 and PID-2, with the hospital's own record number first.
 
     One that the message also gives as the mother's or an insurer's is left out, unless the patient has no other. Even
     then a twin cannot go by it, and nobody can go by a placeholder.
     """
     given = identifiers_in(segments[0], 3, 2)
-    others = {
-        identifier.patient_id: identifier.issuer
-        for name, field in _OTHERS_FIELDS
-        for segment in named(segments, name)[:MOST_REPEATS]
-        for identifier, _ in _read(segment, field)
-    }
+    others = _others_numbers(segments)
     own = [each for each in given if not _PLACEHOLDER.fullmatch(each.patient_id) and not _is_among(each, others)]
     if any(each.is_record_number for each in own):
         return tuple(own)
@@ -47,10 +49,33 @@ def patients_identifiers(segments: Sequence[hl7.Segment], is_twin: bool) -> tupl
 
 
 def identifiers_in(segment: hl7.Segment | None, *fields: int) -> tuple[Identifier, ...]:
-    """Those in some fields: medical record numbers, then other record numbers, then the rest."""
-    typed = [pair for field in fields for pair in _read(segment, field)]
-    typed.sort(key=lambda pair: (not pair[0].is_record_number, pair[1] not in _MEDICAL_RECORD, pair[1] not in _PATIENT))
-    return tuple(dict.fromkeys(identifier for identifier, kind in typed if not _OF_THE_MOTHER.match(kind)))
+    """Return the identifiers in some fields: medical record numbers, then other record numbers, then the rest."""
+    typed: list[_TypedIdentifier] = []
+    for field in fields:
+        typed += _typed_identifiers(segment, field)
+    typed.sort(key=_preference)
+    return tuple(dict.fromkeys(each.identifier for each in typed if not _OF_THE_MOTHER.match(each.type_code)))
+
+
+def _preference(typed: _TypedIdentifier) -> int:
+    """Return an identifier's place among a patient's, from 0 for the one to go by."""
+    if typed.type_code in _MEDICAL_RECORD:
+        return 0
+    if typed.type_code in _PATIENT:
+        return 1
+    if typed.identifier.is_record_number:
+        return 2
+    return 3
+
+
+def _others_numbers(segments: Sequence[hl7.Segment]) -> dict[str, str]:
+    """Return the numbers that the message gives as another person's or an insurer's, each with its issuer."""
+    issuers_by_id = {}
+    for name, field in _OTHERS_FIELDS:
+        for segment in named(segments, name)[:MOST_REPEATS]:
+            for identifier, _ in _typed_identifiers(segment, field):
+                issuers_by_id[identifier.patient_id] = identifier.issuer
+    return issuers_by_id
 
 
 def _is_among(identifier: Identifier, issuers_by_id: dict[str, str]) -> bool:
@@ -58,8 +83,8 @@ def _is_among(identifier: Identifier, issuers_by_id: dict[str, str]) -> bool:
     return issuer is not None and any(is_same_id(("", issuer), ("", ours)) for ours in identifier.authority_names)
 
 
-def _read(segment: hl7.Segment | None, field: int) -> Iterator[tuple[Identifier, str]]:
-    """Each identifier of a field, with its type."""
+def _typed_identifiers(segment: hl7.Segment | None, field: int) -> Iterator[_TypedIdentifier]:
+    """Yield each identifier of a field, with its type. Raises Rejected."""
     if len(repeats(segment, field)) > MOST_REPEATS:
         raise Rejected(Fault.DATA, f"a patient has over {MOST_REPEATS} identifiers")
     for repeat in repeats(segment, field):
@@ -73,4 +98,6 @@ def _read(segment: hl7.Segment | None, field: int) -> Iterator[tuple[Identifier,
         if not kind and len(namespace) > 2 and namespace.upper() in (*_MEDICAL_RECORD, *_NO_RECORD_NUMBERS):
             kind = namespace.upper()
         if patient_id:
-            yield Identifier(patient_id, namespace or universal_id, kind not in _NO_RECORD_NUMBERS, universal_id), kind
+            is_record_number = kind not in _NO_RECORD_NUMBERS
+            identifier = Identifier(patient_id, namespace or universal_id, is_record_number, universal_id)
+            yield _TypedIdentifier(identifier, kind)

@@ -8,7 +8,8 @@ from datetime import date
 
 import hl7
 
-from rop_worker.pipeline.receive.adt.fields import said, value
+from rop_worker.pipeline.hl7_fields import value
+from rop_worker.pipeline.receive.adt.fields import said
 from rop_worker.pipeline.receive.adt.times import past_day
 from rop_worker.records.birth.measured import (
     AT_BIRTH_CODES,

@@ -6,23 +6,13 @@ from datetime import date, datetime
 import hl7
 
 from rop_clinical.record import Admitted, Details, Discharged, Guardian, Place
-from rop_worker.pipeline.receive.adt.fields import (
-    MOST_REPEATS,
-    NULL,
-    Fault,
-    Rejected,
-    first,
-    joined,
-    named,
-    repeats,
-    said,
-    value,
-)
+from rop_worker.pipeline.hl7_fields import first, named, repeats, value
+from rop_worker.pipeline.receive.adt.fields import MOST_REPEATS, NULL, Fault, Rejected, joined, said
 from rop_worker.pipeline.receive.adt.identifiers import identifiers_in, patients_identifiers
 from rop_worker.pipeline.receive.adt.observations import birth_data_in
 from rop_worker.pipeline.receive.adt.times import birth_date, end_of_birth_year, past_day
 from rop_worker.records.care.guardians import LONGEST_VALUE, language_code
-from rop_worker.records.feed.event import PatientEvent
+from rop_worker.records.feed.event import Identifier, PatientEvent
 from rop_worker.records.patients.details import OLDEST_INFANT
 from rop_worker.text.phone_numbers import is_phone_number
 
@@ -67,9 +57,7 @@ def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest
     identifiers = patients_identifiers(segments, is_twin)
     if not identifiers:
         raise Rejected(Fault.MISSING, "PID-3 holds no patient ID")
-    former = identifiers_in(first(segments, "MRG"), 1, 4) if trigger in _MERGES else ()
-    if trigger in _MERGES and not former:
-        raise Rejected(Fault.MISSING, "neither MRG-1 nor MRG-4 holds a patient ID")
+    former = _former_identifiers(segments, trigger)
     born = birth_date(value(patient, 7))
     birth = birth_data_in(named(segments, "OBX"), born)
     has_died = _has_died(trigger, patient, visit, born)
@@ -91,7 +79,7 @@ def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest
         has_died=has_died,
         died_on=_died_on(patient, born),
         is_twin=is_twin,
-        location="" if _is_outpatient(visit) else _location(visit) or "",
+        location=_ward(visit),
         ward_names=(value(visit, 3), value(visit, 3, 2), value(visit, 3, 9)),
         service=value(visit, 10),
         may_be_todays_gestation=birth.may_be_todays_gestation,
@@ -102,8 +90,18 @@ def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest
     )
 
 
+def _former_identifiers(segments: Sequence[hl7.Segment], trigger: str) -> tuple[Identifier, ...]:
+    """Return the identifiers that a merge or a change of ID retires. Raises Rejected."""
+    if trigger not in _MERGES:
+        return ()
+    former = identifiers_in(first(segments, "MRG"), 1, 4)
+    if not former:
+        raise Rejected(Fault.MISSING, "neither MRG-1 nor MRG-4 holds a patient ID")
+    return former
+
+
 def _legal_name(patient: hl7.Segment) -> str | None:
-    """The name whose type is L, or else the first."""
+    """Return the name whose type is L, or else the first."""
     numbers = repeats(patient, 5)[:MOST_REPEATS]
     legal = [repeat for repeat in numbers if value(patient, 5, 7, repeat).upper() in ("L", "LEGAL", "CURRENT")]
     names = (joined(patient, 5, (1, 2, 3), "^", repeat) for repeat in (*legal, *numbers))
@@ -118,8 +116,18 @@ def _location(visit: hl7.Segment | None) -> str | None:
     return joined(visit, 3, (1, 2, 3), " ")
 
 
+def _ward(visit: hl7.Segment | None) -> str:
+    """Return where the patient stays. It is empty for an outpatient."""
+    if _is_outpatient(visit):
+        return ""
+    return _location(visit) or ""
+
+
 def _move(trigger: str, visit: hl7.Segment | None) -> Admitted | Discharged | None:
-    """An outpatient's visit neither begins nor ends a stay. An inpatient may have one, in the eye clinic."""
+    """Return the admission or discharge that a message tells of, if any.
+
+    An outpatient's visit neither begins nor ends a stay. An inpatient may have one, in the eye clinic.
+    """
     if _is_outpatient(visit) and trigger not in _CHANGES_OF_CLASS:
         return None
     if trigger in _ARRIVALS:
@@ -129,11 +137,16 @@ def _move(trigger: str, visit: hl7.Segment | None) -> Admitted | Discharged | No
     disposition = value(visit, 36).upper().zfill(2)
     if disposition in _SENT_TO_A_HOSPITAL:
         return Discharged(Place.OTHER_HOSPITAL, joined(visit, 37, (1,), " ") or "")
-    return Discharged(Place.HOME if disposition in _SENT_HOME else None)
+    if disposition in _SENT_HOME:
+        return Discharged(Place.HOME)
+    return Discharged(None)
 
 
 def _has_died(trigger: str, patient: hl7.Segment, visit: hl7.Segment | None, born: date | None) -> bool | None:
-    """Any sign that the patient lives outweighs the others, since a death ends screening."""
+    """Whether the patient has died, or None if the message does not say.
+
+    A death ends screening, so a sign that the patient lives outweighs a discharge code or a date of death.
+    """
     indicator = value(patient, 30).upper()
     if indicator in _DEAD:
         return True
@@ -145,17 +158,21 @@ def _has_died(trigger: str, patient: hl7.Segment, visit: hl7.Segment | None, bor
     earliest = born or date.today() - OLDEST_INFANT  # An earlier day is a placeholder.
     if not indicator and day and day >= earliest:
         return True
-    return False if trigger == "A13" else None
+    if trigger == "A13":  # It cancels a discharge.
+        return False
+    return None
 
 
 def _died_on(patient: hl7.Segment, born: date | None) -> date | None:
-    """PID-29, if it is a day on which the patient can have died."""
+    """Return PID-29, if it is a day on which the patient can have died."""
     day = past_day(value(patient, 29))
-    return day if born and day and born <= day else None
+    if born and day and born <= day:
+        return day
+    return None
 
 
 def _guardian(patient: hl7.Segment, next_of_kin: Sequence[hl7.Segment]) -> Guardian:
-    """A guardian or a parent from NK1. The patient's own phone and language stand in for any that it lacks."""
+    """Return a guardian or a parent from NK1. The patient's own phone and language stand in for any that it lacks."""
     carers = [segment for segment in next_of_kin if value(segment, 3).upper() in _GUARDIANS]
     carer = min(carers, key=lambda segment: _GUARDIANS.index(value(segment, 3).upper()), default=None)
     name = joined(carer, 2, (2, 1), " ")
@@ -168,11 +185,15 @@ def _guardian(patient: hl7.Segment, next_of_kin: Sequence[hl7.Segment]) -> Guard
 
 
 def _phone(segment: hl7.Segment | None, field: int) -> str | None:
-    """The first phone number among a field's repeats, whether it is sent whole or as country, area and number."""
+    """Return the first phone number among a field's repeats, be it sent whole or as country, area and number."""
     for repeat in repeats(segment, field)[:MOST_REPEATS]:
         country, area, local = (value(segment, field, component, repeat) for component in (5, 6, 7))
-        in_parts = " ".join(filter(None, (country and f"+{country.lstrip('+')}", area, local)))
+        if country:
+            country = "+" + country.lstrip("+")
+        in_parts = " ".join(filter(None, (country, area, local)))
         for number in (value(segment, field, 1, repeat), value(segment, field, 12, repeat), in_parts):
             if is_phone_number(number) and "@" not in number:
                 return number[:LONGEST_VALUE]
-    return "" if value(segment, field) == NULL else None
+    if value(segment, field) == NULL:
+        return ""
+    return None

@@ -15,10 +15,12 @@ _UNKNOWN = ("U", "UNK", "UNKNOWN", "NULL")
 
 
 def time_of_event(recorded: str, sent: str, zone: tzinfo | None) -> datetime:
-    """EVN-2 if it is a usable time, and otherwise MSH-7. An offset in MSH-7 is the default for the whole message."""
+    """Return EVN-2 if it is a usable time, and otherwise MSH-7. An offset in MSH-7 is the default for both."""
     sent_at = _instant(sent, zone)
     has_offset = re.search(r"[+\-Z]", sent) is not None
-    recorded_at = _instant(recorded, sent_at.tzinfo if sent_at and has_offset else zone)
+    if sent_at and has_offset:
+        zone = sent_at.tzinfo
+    recorded_at = _instant(recorded, zone)
     # Midnight would put the event before all others of its day.
     is_only_the_day = re.fullmatch(rf"{re.escape(sent[:8])}([+-].*)?", recorded) is not None
     if recorded_at and not (sent_at and is_only_the_day) and recorded_at <= now() + _CLOCK_ERROR:
@@ -31,7 +33,7 @@ def time_of_event(recorded: str, sent: str, zone: tzinfo | None) -> datetime:
 
 
 def birth_date(written: str) -> date | None:
-    """PID-7. None for a placeholder, and for a year alone, which is all that some adults have."""
+    """Return PID-7's date. It is None for a placeholder, and for a year alone, which is all that some adults have."""
     if _is_placeholder(written) or re.fullmatch(r"\d{4}(\d\d(00)?)?", written):
         return None
     born = past_day(written)
@@ -41,14 +43,14 @@ def birth_date(written: str) -> date | None:
 
 
 def end_of_birth_year(written: str) -> date | None:
-    """The last day of the year in PID-7."""
+    """Return the last day of the year in PID-7."""
     if _is_placeholder(written) or not re.match(r"[0-9]{4}", written):
         return None
     return date(int(written[:4]), 12, 31)
 
 
 def past_day(written: str) -> date | None:
-    """The day that a field gives, unless it is faulty, a placeholder or still to come."""
+    """Return the day that a field gives, unless it is faulty, a placeholder or still to come."""
     with suppress(ValueError):
         day = date.fromisoformat(written[:8])
         if day <= date.today() + _CLOCK_ERROR and not _is_placeholder(written):
@@ -69,6 +71,9 @@ def _instant(written: str, zone: tzinfo | None) -> datetime | None:
     parts = _TIME.fullmatch(written)
     if parts and not _is_placeholder(written):
         with suppress(ValueError, OverflowError):
-            at = datetime.fromisoformat(f"{parts[1]}T{parts[2] or '00'}{parts[3] or ''}")
-            return at if at.tzinfo else at.replace(tzinfo=zone).astimezone()
+            day, time, offset = parts.groups(default="")
+            at = datetime.fromisoformat(f"{day}T{time or '00'}{offset}")
+            if at.tzinfo:
+                return at
+            return at.replace(tzinfo=zone).astimezone()
     return None

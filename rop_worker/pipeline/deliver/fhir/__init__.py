@@ -1,0 +1,1 @@
+"""Delivery to a FHIR R4 server."""
