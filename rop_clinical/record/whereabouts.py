@@ -1,9 +1,11 @@
 """Where an infant is, and whom to call about it."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
 from rop_clinical.grades import rank
+from rop_clinical.record.details import is_same_name
 from rop_clinical.record.facts import (
     Admitted,
     Discharged,
@@ -79,15 +81,38 @@ def whereabouts_in(facts: Facts) -> Whereabouts:
 def guardian_in(facts: Facts) -> Guardian:
     """Return the guardian. Each of name, phone and language is the latest from the most trusted source that gives it.
 
-    A feed erases a value by giving it as empty.
+    A feed erases a value by giving it as empty. A phone number counts only for the guardian that it was given for, so
+    that an earlier guardian is not called about the infant.
     """
+    given = facts.of(GuardianGiven)
+    guardian = _most_trusted(given)
+    if guardian.name is None:
+        return guardian
+    of_this_guardian = []
+    for fact in given:
+        if not fact.event.guardian.phone or is_same_name(_name_meant_by(fact, given), guardian.name):
+            of_this_guardian.append(fact)
+    return replace(guardian, phone=_most_trusted(of_this_guardian).phone)
+
+
+def _most_trusted(given: Iterable[Fact[GuardianGiven]]) -> Guardian:
     guardian = Guardian()
-    most_trusted_last = sorted(facts.of(GuardianGiven), key=lambda fact: (rank(fact.source), fact.at, fact.number))
+    most_trusted_last = sorted(given, key=lambda fact: (rank(fact.source), fact.at, fact.number))
     for fact in most_trusted_last:
         for name, value in asdict(fact.event.guardian).items():
             if value is not None:
                 guardian = replace(guardian, **{name: value or None})
     return guardian
+
+
+def _name_meant_by(fact: Fact[GuardianGiven], given: Iterable[Fact[GuardianGiven]]) -> str:
+    """Return the guardian whom a fact names, or else the one who stood at its time, or else the next to be named."""
+    if fact.event.guardian.name:
+        return fact.event.guardian.name
+    oldest_first = sorted(given, key=lambda each: (each.at, each.number))
+    place = oldest_first.index(fact)
+    later_names = (each.event.guardian.name for each in oldest_first[place:])
+    return _most_trusted(oldest_first[:place]).name or next(filter(None, later_names), "")
 
 
 def _moves_that_count(facts: Facts, left_behind: set[str]) -> list[_Move]:

@@ -242,6 +242,39 @@ def test_each_of_the_guardians_details_comes_from_the_most_trusted_source(histor
     assert history.record.guardian == Guardian("Maya Rao", "555 0100", "hi")
 
 
+MOTHER = Guardian("Maya Rao", "555 0100")
+FOSTER_CARER = Guardian("Ann Lee")
+
+
+@pytest.mark.parametrize(
+    ("entries", "expected"),
+    [
+        ([(Source.PERSON, MOTHER), (Source.PERSON, FOSTER_CARER)], FOSTER_CARER),
+        ([(Source.FEED, MOTHER), (Source.FEED, FOSTER_CARER)], FOSTER_CARER),
+        ([(Source.ROSTER, MOTHER), (Source.PERSON, FOSTER_CARER), (Source.FEED, MOTHER)], FOSTER_CARER),
+        (
+            [(Source.FEED, MOTHER), (Source.PERSON, Guardian(phone="555 0101")), (Source.FEED, FOSTER_CARER)],
+            FOSTER_CARER,
+        ),
+        (
+            [(Source.PERSON, Guardian(phone="555 0101")), (Source.FEED, MOTHER), (Source.FEED, FOSTER_CARER)],
+            FOSTER_CARER,
+        ),
+        ([(Source.FEED, MOTHER), (Source.PERSON, Guardian("RAO, MAYA"))], Guardian("RAO, MAYA", "555 0100")),
+        ([(Source.FEED, MOTHER), (Source.PERSON, FOSTER_CARER), (Source.PERSON, Guardian("Maya Rao"))], MOTHER),
+        (
+            [(Source.FEED, MOTHER), (Source.PERSON, FOSTER_CARER), (Source.PERSON, Guardian(phone="555 0102"))],
+            Guardian("Ann Lee", "555 0102"),
+        ),
+        ([(Source.FEED, MOTHER), (Source.FEED, Guardian(phone=""))], Guardian("Maya Rao")),
+    ],
+)
+def test_a_phone_number_stays_with_the_guardian_that_it_was_given_for(history, entries, expected):
+    for source, guardian in entries:
+        history.add(1, GuardianGiven(guardian), source)
+    assert history.record.guardian == expected
+
+
 ARRANGING = st.one_of(
     st.builds(Booked, st.integers(0, 30).map(day)),
     st.sampled_from([BookingCancelled(), VisitMissed(), Contacted(was_reached=True), HOME, Admitted("NICU")]),
