@@ -24,6 +24,7 @@ from rop_worker.records.exams.corrections import (
     follow_withdrawn_copies,
     lock_exams,
     resolve_copies,
+    unit_with_copy,
 )
 from rop_worker.records.exams.duplicates import difference, is_intact
 from rop_worker.records.exams.grouping import ExamKey, is_in_study, precedence_of, taken_at
@@ -87,7 +88,10 @@ class ExamJoiner:
         key = ExamKey.of(header, image.pixels)
         take_lock(session.connection(), f"study {key.study_uid}")
         request = take_request(session, image.sop_instance_uid, header.study_uid)
-        self._set_unit_and_issuer(key, arrival, request)
+        key.unit = self._unit_of(session, arrival, image, request)
+        if arrival.chosen:
+            key.issuer = key.issuer or arrival.chosen.issuer
+        key.issuer = key.issuer or self._settings.issuer_of(key.unit)
         image.precedence = self._precedence(arrival, key.unit, request)
         image.received_at = now()
         image.due_at = image.received_at
@@ -111,16 +115,19 @@ class ExamJoiner:
         self._take_new(session, arrival, place, image)
         return Filed("stored", exam.id)
 
-    def _set_unit_and_issuer(self, key: ExamKey, arrival: ArrivedImage, request: RequestedImage | None) -> None:
-        """The unit is the chosen infant's, or else that of the pull that asked for the image, or else the sender's."""
+    def _unit_of(self, session: Session, arrival: ArrivedImage, image: Image, request: RequestedImage | None) -> str:
+        """Return the unit of the chosen infant, or else of the pull that asked for the image, or else of its sender.
+
+        A PACS that serves several units is in none of them, so what it sends back goes to the unit that has it already.
+        """
         if arrival.chosen:
-            key.unit = arrival.chosen.unit
-            key.issuer = key.issuer or arrival.chosen.issuer
-        elif request:
-            key.unit = request.unit
-        else:
-            key.unit = self._units.of_sender(sender_of(arrival.association))
-        key.issuer = key.issuer or self._settings.issuer_of(key.unit)
+            return arrival.chosen.unit
+        if request:
+            return request.unit
+        unit = self._units.of_sender(image.sender)
+        if unit or not self._settings.units:
+            return unit
+        return unit_with_copy(session, image, arrival.header.study_uid) or ""
 
     def _precedence(self, arrival: ArrivedImage, unit: str, request: RequestedImage | None) -> int:
         """Return how soon an image is to be graded. One that was pulled is no more pressing than its request."""

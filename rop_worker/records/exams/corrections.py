@@ -76,6 +76,20 @@ def find_copies(session: Session, image: Image, unit: str) -> Sequence[Image]:
     return session.scalars(copies.order_by(Image.id).execution_options(populate_existing=True)).all()
 
 
+def unit_with_copy(session: Session, image: Image, study_uid: str) -> str | None:
+    """Return the one unit that has held a copy of an image, or None if none has or several have.
+
+    A copy in another encoding has other pixel data, so it is taken for one only if it is of the same study.
+    """
+    in_study = (Exam.study_uid == study_uid) | (Exam.other_study_uid == study_uid)
+    is_copy = (Image.pixels == image.pixels) | (in_study & (Image.coding != image.coding))
+    holders = select(Exam.unit).join(Image).where(Image.sop_instance_uid == image.sop_instance_uid, is_copy)
+    units = session.scalars(holders.distinct()).all()
+    if len(units) != 1:
+        return None
+    return units[0]
+
+
 def lock_exams(session: Session, first: ExamLike, copies: Iterable[Image] = ()) -> list[Exam]:
     """Lock and return the exams that an image or its copies may change, in one order so that none deadlock."""
     holders = [session.get_one(Exam, copy.exam_id) for copy in copies]

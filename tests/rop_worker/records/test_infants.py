@@ -13,7 +13,7 @@ from rop_worker.records.units import Units
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
 from tests.support.infants import BORN, ago, images_of, visit
-from tests.support.pipeline import changed, one_database, open_pipeline, pdf_text
+from tests.support.pipeline import changed, one_database, open_pipeline, pdf_text, transcoded
 
 pytestmark = not_drawn
 
@@ -291,6 +291,21 @@ def two_units(tmp_path):
         (tmp_path / name).mkdir()
         unit["send_to"] = [(tmp_path / name).as_uri()]
     return Settings(units=units).units
+
+
+def test_a_copy_from_a_pacs_that_is_in_no_unit_belongs_to_the_unit_that_has_its_photograph(settings, pool, tmp_path):
+    with open_pipeline(settings.model_copy(update={"units": two_units(tmp_path)}), pool) as pipeline:
+        right, left = visit(pipeline, "7", 0, sides="RL", caller="NORTH").images
+        pipeline.receive(changed(right, PatientName="Corrected^Ada"), transcoded(left), caller="PACS")
+        pipeline.settle()
+        assert [infant.unit for infant in pipeline.rows(Infant)] == ["north"]
+        assert [(exam.unit, exam.image_count) for exam in pipeline.rows(Exam)] == [("north", 2)]
+
+        # Another photograph under the same UID is no copy, and nor is another unit's camera taken for a PACS.
+        (other,) = images_of("8", 0, sides="R", attributes={"SOPInstanceUID": right.SOPInstanceUID})
+        pipeline.receive(other, caller="PACS")
+        pipeline.receive(left, caller="SOUTH")
+        assert sorted(exam.unit for exam in pipeline.rows(Exam)) == ["", "north", "south"]
 
 
 @drawn
