@@ -1,7 +1,7 @@
 """The ledger: the one record of what arrived, what is due and what was delivered."""
 
 from rop_worker.ledger.accounts import Account, Draft, OpinionRequest, SignInTries, Token
-from rop_worker.ledger.counted import CountedCase, CountedExam, CountedImages
+from rop_worker.ledger.counted import CountedCase, CountedExam, CountedImages, DamagedRecord
 from rop_worker.ledger.database import RECORDS, Ledger, LedgerNotSetUp, open_ledger
 from rop_worker.ledger.facts import StoredFact
 from rop_worker.ledger.feed import AuthorityName, ListedNewborn
@@ -42,6 +42,7 @@ __all__ = [
     "CountedCase",
     "CountedExam",
     "CountedImages",
+    "DamagedRecord",
     "Delivery",
     "DeliveryState",
     "DoubtedExam",

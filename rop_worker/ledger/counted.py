@@ -59,8 +59,16 @@ class CountedExam(Table):
     pluses: Mapped[str]  # The same, as in "normal/normal /plus".
 
 
+class DamagedRecord(Table):
+    """A record whose visits, or one of whose exams, could not be counted, since what is stored of them is damaged."""
+
+    __tablename__ = "damaged_records"
+
+    record_id: Mapped[str] = mapped_column(ForeignKey("infants.id", ondelete="CASCADE"), primary_key=True)
+
+
 class CountedImages(Table):
-    """The graded images of one such exam that came from one camera and one photographer."""
+    """The graded images of one counted exam that came from one camera and one photographer."""
 
     __tablename__ = "counted_images"
     __table_args__ = (

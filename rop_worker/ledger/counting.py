@@ -17,7 +17,7 @@ from sqlalchemy.orm import aliased
 
 from rop_clinical import Laterality, Plus, Priority, Reading, Stage
 from rop_clinical.record import ExamEntry, ExaminedAtBedside, Fact, Read, Record, cases_of, derive
-from rop_worker.ledger.counted import CountedCase, CountedExam, CountedImages
+from rop_worker.ledger.counted import CountedCase, CountedExam, CountedImages, DamagedRecord
 from rop_worker.ledger.facts import StoredFact, fact_in, from_json
 from rop_worker.ledger.tables import Correction, Exam, Image, Infant, Revision, SignedReading, Table
 from rop_worker.text.errors import describe
@@ -60,17 +60,30 @@ def recount(
     """Bring the rows of some records up to date. `units` has the unit of each of their infants."""
     records_before = {record.id: record for record in before}.values()
     records_after = {record.id: record for record in after}.values()
-    _recount_cases(connection, records_after, units)
-    _recount_exams(connection, _countable_exams(records_before), _countable_exams(records_after), just_reported)
+    damaged = _recount_cases(connection, records_after, units)
+    exams_before = _countable_exams(records_before)
+    damaged_exams = _recount_exams(connection, exams_before, _countable_exams(records_after), just_reported)
+    for record in records_after:
+        if any(exam.id in damaged_exams for exam in record.exams):
+            damaged.add(record.id)
+    connection.execute(delete(DamagedRecord).where(DamagedRecord.record_id.in_(units)))
+    _note_damaged(connection, damaged)
 
 
-def _recount_cases(connection: Connection, records: Iterable[Record], units: Mapping[str, str]) -> None:
+def _note_damaged(connection: Connection, record_ids: Iterable[str]) -> None:
+    _insert(connection, DamagedRecord, [{"record_id": record_id} for record_id in record_ids])
+
+
+def _recount_cases(connection: Connection, records: Iterable[Record], units: Mapping[str, str]) -> set[str]:
+    """Write the records' cases afresh, and return the ids of the records that are left out."""
     connection.execute(delete(CountedCase).where(CountedCase.record_id.in_(units)))
     cases = []
+    damaged: set[str] = set()
     for record in records:
-        with _left_out_if_damaged(f"record {record.id}"):
+        with _left_out_if_damaged("record", record.id, damaged):
             cases += [vars(each) | {"record_id": record.id} for each in cases_of(record, units[record.id])]
     _insert(connection, CountedCase, cases)
+    return damaged
 
 
 def _recount_exams(
@@ -78,8 +91,8 @@ def _recount_exams(
     earlier: Mapping[str, _Countable],
     later: Mapping[str, _Countable],
     just_reported: str | None,
-) -> None:
-    """Write the rows of only those exams that have changed."""
+) -> set[str]:
+    """Write the rows of the exams that have changed or have none, and return the ids of those that are left out."""
     stale = set(earlier) - set(later)
     exam_units = {}
     stored = select(Exam.id, Exam.unit, CountedExam.unit.label("counted_in")).outerjoin(CountedExam)
@@ -90,13 +103,14 @@ def _recount_exams(
     if stale:
         connection.execute(delete(CountedExam).where(CountedExam.exam_id.in_(stale)))
         connection.execute(delete(CountedImages).where(CountedImages.exam_id.in_(stale)))
-    if exam_units:
-        _count_exams(connection, {exam_id: later[exam_id] for exam_id in exam_units}, exam_units)
+    if not exam_units:
+        return set()
+    return _count_exams(connection, {exam_id: later[exam_id] for exam_id in exam_units}, exam_units)
 
 
 def count_every_record(connection: Connection) -> None:
     """Write a whole ledger's rows afresh from its facts."""
-    for table in (CountedCase, CountedExam, CountedImages):
+    for table in (CountedCase, CountedExam, CountedImages, DamagedRecord):
         connection.execute(delete(table))
     record_ids = connection.scalars(select(Infant.id).where(Infant.id == Infant.record_id)).all()
     stored = select(StoredFact, Infant.record_id).join(Infant, Infant.id == StoredFact.infant_id)
@@ -106,21 +120,27 @@ def count_every_record(connection: Connection) -> None:
         for row in connection.execute(stored.where(Infant.record_id.in_(some))):
             rows[row.record_id].append(row)
         records = []
+        damaged: set[str] = set()
         for record_id, facts in rows.items():
-            with _left_out_if_damaged(f"record {record_id}"):
+            with _left_out_if_damaged("record", record_id, damaged):
                 records.append(derive(record_id, map(fact_in, facts)))
         infants = connection.execute(select(Infant.id, Infant.unit).where(Infant.id.in_(some)))
         units = {infant.id: infant.unit for infant in infants}
         recount(connection, [], records, units)
+        _note_damaged(connection, damaged)
 
 
 @contextmanager
-def _left_out_if_damaged(what: str) -> Iterator[None]:
-    """A figure must never stop an upgrade or a report. The block runs no SQL, so no fault of the ledger is hidden."""
+def _left_out_if_damaged(what: str, key: str, damaged: set[str]) -> Iterator[None]:
+    """Log an error in the block, and add the id of its record or exam to `damaged`.
+
+    A figure must never stop an upgrade or a report. The block runs no SQL, so no fault of the ledger is hidden.
+    """
     try:
         yield
     except Exception as error:  # noqa: BLE001
-        log.error("%s is left out of the figures (%s)", what, describe(error))
+        log.error("%s %s is left out of the figures (%s)", what, key, describe(error))
+        damaged.add(key)
 
 
 def _countable_exams(records: Iterable[Record]) -> dict[str, _Countable]:
@@ -136,17 +156,20 @@ def _countable_exams(records: Iterable[Record]) -> dict[str, _Countable]:
     return countable
 
 
-def _count_exams(connection: Connection, exams: Mapping[str, _Countable], units: Mapping[str, str]) -> None:
+def _count_exams(connection: Connection, exams: Mapping[str, _Countable], units: Mapping[str, str]) -> set[str]:
+    """Write these exams' rows, and return the ids of those that are left out."""
     results = _model_results(connection, exams)
     readings = _readings(connection, exams)
     places = {key: {"exam_id": key, "day": exam.entry.day, "unit": units[key]} for key, exam in exams.items()}
     rows = {}
+    damaged: set[str] = set()
     for key, exam in exams.items():
-        with _left_out_if_damaged(f"exam {key}"):
+        with _left_out_if_damaged("exam", key, damaged):
             reading = from_json(Reading, readings[key]) if key in readings else None
             rows[key] = places[key] | _exam_columns(exam, results.get(key), reading)
     _insert(connection, CountedExam, list(rows.values()))
     _insert(connection, CountedImages, [places[row.exam_id] | row._asdict() for row in _images(connection, rows)])
+    return damaged
 
 
 def _exam_columns(exam: _Countable, model: _ModelResult | None, reading: Reading | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from rop_clinical import Plus, Priority, Stage
 from rop_clinical.record import fold
-from rop_worker.ledger import CountedExam, CountedImages
+from rop_worker.ledger import CountedExam, CountedImages, DamagedRecord, Infant
 from rop_worker.records.figures.measures import LOST, MEASURES, READ, Measure, Standing, Tally
 from rop_worker.records.figures.scope import Scope
 from rop_worker.records.figures.standings import (
@@ -77,6 +77,7 @@ class Figures:
     volumes: list[Volume]
     whole: Volume
     hidden: int  # Exams up to its last day that await a blind reading, and so are left out.
+    damaged: int  # Records of its units that could not be counted in full, on whatever day.
     tallies: list[Tally]
     waits: Counter[int]  # The signed exams, by the minutes to their first signing.
     cameras: list[ImageQualityCounts]
@@ -123,6 +124,7 @@ def figures_of(session: Session, scope: Scope) -> Figures:
         volumes=volumes,
         whole=whole,
         hidden=sum(1 for exam in scope.hidden if exam.day <= scope.last and exam.unit in scope.todays),
+        damaged=_count_damaged(session, scope),
         tallies=tallies,
         waits=waits,
         cameras=cameras,
@@ -130,6 +132,13 @@ def figures_of(session: Session, scope: Scope) -> Figures:
         agreement={"priority": priorities, "stage": stages, "plus": pluses},
         accepted=accepted,
     )
+
+
+def _count_damaged(session: Session, scope: Scope) -> int:
+    damaged = select(func.count()).select_from(DamagedRecord).join(Infant)
+    if not scope.is_whole_site:
+        damaged = damaged.where(Infant.unit.in_(scope.todays))
+    return session.scalars(damaged).one()
 
 
 def _standings(session: Session, scope: Scope, exams: Counter[Standing]) -> dict[Measure, Counter[Standing]]:

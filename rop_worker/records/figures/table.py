@@ -28,6 +28,7 @@ def lines_of(figures: Figures, unit: str) -> Iterator[tuple[object, ...]]:
 
 def _of_whole_period(figures: Figures) -> Iterator[tuple[object, ...]]:
     yield "exams awaiting a blind reading", None, None, figures.hidden
+    yield "damaged records", None, None, figures.damaged
     for tally in figures.tallies:
         title = tally.measure.title.lower()
         for line in tally.measure.lines:

@@ -21,9 +21,11 @@ from rop_worker.ledger import (
     CountedCase,
     CountedExam,
     CountedImages,
+    DamagedRecord,
     Infant,
     Revision,
     SignedReading,
+    StoredFact,
 )
 from rop_worker.ledger.counting import count_every_record
 from rop_worker.records.care.transfers import transfer
@@ -217,6 +219,18 @@ def test_a_damaged_exam_is_left_out_and_stops_neither_an_upgrade_nor_a_report(pi
     viewer = room.program("viewer")
     assert counts(viewer, "exams").total() == 1
     assert ("Kept", "A") in listed(viewer, "follow-up", to=ago(-14))
+    assert counts(viewer, "damaged records").total() == 1
+
+
+def test_the_page_says_how_many_records_are_left_out_until_they_are_mended(pipeline, room):
+    visit(pipeline, "A", 1, sides="R")
+    (fact, *_) = pipeline.rows(StoredFact)
+    viewer = room.user("viewer")
+    for kind, is_told in (("NoSuchFact", True), (fact.kind, False)):
+        with pipeline.ledger.alter() as connection:
+            connection.execute(update(StoredFact).where(StoredFact.id == fact.id).values(kind=kind))
+            count_every_record(connection)
+        assert ("left out of these figures for 1 infant" in viewer.get("/programme").text) is is_told
 
 
 @one_database
@@ -228,6 +242,7 @@ def test_a_record_whose_visits_cannot_be_counted_still_has_its_report(pipeline, 
     assert visit(pipeline, "A", 1, sides="R")()["revision"] == 1
     assert "is left out of the figures (OverflowError)" in caplog.text
     assert (len(pipeline.rows(CountedExam)), pipeline.rows(CountedCase)) == (1, [])
+    assert len(pipeline.rows(DamagedRecord)) == 1
 
 
 @one_database

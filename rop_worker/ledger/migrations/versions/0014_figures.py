@@ -5,8 +5,6 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from rop_worker.ledger.counting import count_every_record
-
 revision = "0014"
 down_revision = "0013"
 
@@ -59,7 +57,6 @@ def upgrade() -> None:
     for name, columns in _INDEXES.items():
         table, *indexed = columns.split()
         op.create_index(name, table, indexed)
-    count_every_record(op.get_bind())
 
 
 def _required(kind: sa.types.TypeEngine[Any], *names: str) -> list[sa.Column[Any]]:
