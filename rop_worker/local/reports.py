@@ -51,7 +51,6 @@ def grade_exams(
                 if file.header and file.header.kind is ObjectKind.STILL_IMAGE and file.header.frames <= room:
                     frames = file.header.frames
                 room -= frames
-                room -= frames if frames <= room else 1
 
     return grade_files(pool, files())
 

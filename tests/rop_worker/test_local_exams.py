@@ -8,8 +8,10 @@ from pydicom import uid
 from pypdf import PdfReader
 from typer.testing import CliRunner
 
+from dicom_node import MAX_FRAMES
 from harness.fake_grader import Shows, model_of, picture
 from rop_worker.cli import app
+from rop_worker.local import reports
 from rop_worker.local.exams import find_exams
 from rop_worker.pipeline.grade import pool
 from rop_worker.text.errors import UserError
@@ -164,3 +166,13 @@ def test_a_typed_id_in_a_files_name_gives_no_side(grade, tmp_path):
     save(tmp_path, {"L1042_OD.png": None})
     (result,) = grade(tmp_path, "--patient", "L1042")
     assert [eye["laterality"] for eye in result["eyes"] if eye["images"]] == ["R"]
+
+
+def test_each_file_may_have_the_frames_that_its_exam_has_room_for(tmp_path, monkeypatch):
+    frame_counts = [3, MAX_FRAMES, 2, 1]  # The second is refused, and counts as one.
+    images = images_of("A", 1, sides="RRLL")
+    for number, image in enumerate(images):
+        changed(image, NumberOfFrames=frame_counts[number]).save_as(tmp_path / f"{number}.dcm")
+    monkeypatch.setattr(reports, "grade_files", lambda _, files: files)
+    files = reports.grade_exams(find_exams([tmp_path], each=False, passed_over=print), None, None)
+    assert [MAX_FRAMES - file.most_frames for file in files] == [0, 3, 4, 6]
