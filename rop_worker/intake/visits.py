@@ -178,7 +178,9 @@ class Visits:
                 return details_in(read_header(self.spool.image_or_header(exam.id, image.digest)))
         record = read_record(self.session, exam.sent_infant_id)
         entry = record.exam(exam.id)
-        return entry.fact.event.details if entry else record.details
+        if entry:
+            return entry.fact.event.details
+        return record.details
 
     def _local_now(self) -> datetime:
         """Return the unit's time now.

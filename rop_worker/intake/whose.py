@@ -38,7 +38,9 @@ def row_for_import(session: Session, chosen: Infant) -> Infant:
     undone.
     """
     current = current_row(session, chosen)
-    return chosen if chosen.unit == current.unit else current
+    if chosen.unit == current.unit:
+        return chosen
+    return current
 
 
 def own_names(session: Session, infant: Infant) -> OwnNames:

@@ -51,7 +51,9 @@ def name_when_whole(name: str) -> str | None:
     if temporary is None:
         return name
     final = path.parent / (temporary[1] or temporary[2] or "")
-    return str(final) if final.suffix.lower() in _IMAGE_SUFFIXES else None
+    if final.suffix.lower() not in _IMAGE_SUFFIXES:
+        return None
+    return str(final)
 
 
 def wholeness_of(content: bytes) -> Wholeness:
@@ -59,16 +61,22 @@ def wholeness_of(content: bytes) -> Wholeness:
     if is_dicom(content):  # First, since its preamble may be a TIFF header.
         return _of_dicom(content)
     if len(content) < _ENOUGH_TO_TELL or not any(content[:_ENOUGH_TO_TELL]):
-        return Wholeness.WHOLE if content.endswith(_PNG_END) else Wholeness.PARTIAL
+        return _whole_if(content.endswith(_PNG_END))
     if content.startswith(JPEG_START):
         return _of_jpeg(content)
     if content.startswith(PNG_START):
-        return Wholeness.WHOLE if _PNG_END in content else Wholeness.PARTIAL
+        return _whole_if(_PNG_END in content)
     if content.startswith(b"BM"):
         return _by_length(content, int.from_bytes(content[2:6], "little"))
     if content.startswith(TIFF_STARTS):
         return _of_tiff(content)
     return Wholeness.UNSURE
+
+
+def _whole_if(has_its_end: bool) -> Wholeness:
+    if has_its_end:
+        return Wholeness.WHOLE
+    return Wholeness.PARTIAL
 
 
 def _by_length(content: bytes, needed: int) -> Wholeness:
@@ -113,11 +121,13 @@ def _of_dicom(content: bytes) -> Wholeness:
     except DicomError:
         return Wholeness.PARTIAL
     if pixels is None:
-        return Wholeness.UNSURE if text(dataset, "SOPClassUID") in NO_IMAGE_CLASSES else Wholeness.PARTIAL
+        if text(dataset, "SOPClassUID") in NO_IMAGE_CLASSES:
+            return Wholeness.UNSURE
+        return Wholeness.PARTIAL
     if pixels.encapsulated:
         # The value stops before its end marker, and so is the end of the content only if that marker is missing.
         has_end = bytes(pixels.value[-64:]) + _DICOM_SEQUENCE_END in content
-        return Wholeness.WHOLE if has_end else Wholeness.PARTIAL
+        return _whole_if(has_end)
     if len(pixels.value) < pixels.length:
         return Wholeness.PARTIAL
     return _by_length(content, pixels.length)

@@ -166,5 +166,8 @@ def _in_ranges(numbers: Sequence[int]) -> str:
             runs.append([number])
     spans = []
     for run in runs:
-        spans.append(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}")
+        if len(run) == 1:
+            spans.append(str(run[0]))
+        else:
+            spans.append(f"{run[0]}-{run[-1]}")
     return f"lines {', '.join(spans)}"

@@ -223,7 +223,8 @@ def _record_death(session: Session, writer: RecordWriter, actor: Actor, infant: 
 def facts_after_the_photographs(day: date, facts: Iterable[Fact[E]], record: Record) -> list[Fact[E]]:
     """Return the facts of a day that were entered after its photographs were taken. Only these can be repeated."""
     taken = [exam.taken_by for exam in record.exams if exam.day == day]
-    return [fact for fact in facts if fact.day == day and all(fact.entered_at >= moment for moment in taken)]
+    last_taken = max(taken, default=None)
+    return [fact for fact in facts if fact.day == day and (last_taken is None or fact.entered_at >= last_taken)]
 
 
 def _check_details(kind: TreatmentKind, details: TreatmentDetails) -> None:

@@ -36,7 +36,8 @@ def most_pressing_first(infants: list[Infant], settings: Settings, hidden_record
 
     Those who are not due come last. So do the hidden records, whose duties may rest on the model's opinion.
     """
-    today = {unit: settings.today(unit) for unit in {infant.unit for infant in infants}}
+    units = {infant.unit for infant in infants}
+    today = {unit: settings.today(unit) for unit in units}
     due: list[Infant] = []
     others: list[Infant] = []
     for infant in infants:

@@ -236,7 +236,8 @@ def _changes(before: Record, after: Record) -> list[str]:
     earlier = asdict(before.details)
     changes = [name.partition("_")[0] for name, value in asdict(after.details).items() if value != earlier[name]]
     if before.whereabouts.has_left != after.whereabouts.has_left:
-        changes.append("discharged" if after.whereabouts.has_left else "in hospital again")
+        move = "discharged" if after.whereabouts.has_left else "in hospital again"
+        changes.append(move)
     if before.whereabouts.ward != after.whereabouts.ward:
         changes.append("location")
     if before.guardian != after.guardian:

@@ -153,16 +153,19 @@ def with_earlier_news(event: PatientEvent, newborn: ListedNewborn) -> PatientEve
     identifiers = (*event.identifiers, *others)
     if kept.identifiers[0] in others and not event.former:  # The record is to go by the number that was listed.
         identifiers = (*others, *event.identifiers)
-    is_death_untouched = kept.has_died and event.has_died is None  # It keeps its time, for a retraction to follow.
+    at = later.at
+    if kept.has_died and event.has_died is None:  # A death keeps its own time, so that a retraction comes after it.
+        at = kept.at
+    has_died = earlier.has_died if later.has_died is None else later.has_died
     return replace(
         event,
-        at=kept.at if is_death_untouched else later.at,
+        at=at,
         identifiers=identifiers,
         details=details,
         born_by=details.born or event.born_by,
         move=later.move or earlier.move,
         guardian=_filled(later.guardian, earlier.guardian),
-        has_died=earlier.has_died if later.has_died is None else later.has_died,
+        has_died=has_died,
         location=later.location or earlier.location,
     )
 

@@ -22,6 +22,7 @@ from reports import (
     SourceImage,
 )
 from rop_clinical import (
+    ExamResult,
     ImageFindings,
     Reading,
     Reason,
@@ -114,9 +115,7 @@ def build_document(
 
     findings = list(images.findings)
     exam = assess_exam(findings, site.min_views, join_views(findings, images.view_of))
-    flags = [*flags, *record.flags]
-    flags += [Flag(FlagKind.SIDE, sentence) for sentence in side_flags(exam)]
-    flags += [Flag(FlagKind.BIRTH_DATA, sentence) for sentence in birth_faults]
+    flags = [*flags, *record.flags, *_flags_on_sides_and_birth(exam, birth_faults)]
     visit = Visit.of(exam, taken or created.replace(tzinfo=None), revision.model_version)
     exam = with_history(exam, visit, [other.visit for other in history], record.treatments, record.reasons)
 
@@ -147,6 +146,13 @@ def build_document(
         paper=site.paper,
     )
     return _with_readings(document, record, site.time_zone)
+
+
+def _flags_on_sides_and_birth(exam: ExamResult, birth_faults: Iterable[str]) -> Iterator[Flag]:
+    for sentence in side_flags(exam):
+        yield Flag(FlagKind.SIDE, sentence)
+    for sentence in birth_faults:
+        yield Flag(FlagKind.BIRTH_DATA, sentence)
 
 
 def _with_readings(document: ReportDocument, record: FromRecord, zone: ZoneInfo | None) -> ReportDocument:
