@@ -88,6 +88,8 @@ class Grader:
         findings = decide(measure(view, prediction), self.card.thresholds, self._point)
         if findings.refusal in _NO_RETINA:
             return _ExaminedView(findings, prediction.structures)
+        if self._format1_heads:
+            findings = self._format1_heads.with_added_grades(findings, prediction)
         findings = opinion.with_grades(findings)
         return _ExaminedView(findings, prediction.structures, opinion.heat_map(findings))
 

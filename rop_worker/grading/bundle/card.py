@@ -76,6 +76,8 @@ class Format1Card(_Frozen):
     unfamiliar_above: float
     foreign_above: float
     learnt: list[str]  # The outputs that its label heads give in place of the linear rules.
+    added: dict[str, Output] = {}  # The outputs of its label heads that can only raise a grade.
+    added_normal_below: ByPoint | None = None  # The thresholds of the output `rop`, if it is one of those.
 
 
 class Spread(_Frozen):

@@ -4,15 +4,17 @@ The numbers here are those that the first release had in its code. The bundle's 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from math import isqrt
 
 import cv2
 import numpy as np
 from scipy.special import expit, logit, ndtr
 
+from rop_clinical import ImageFindings
 from rop_worker.grading.bundle.card import Card, Format1Card
 from rop_worker.grading.bundle.folder import weights_under
+from rop_worker.grading.format1.added_grades import with_added_grades
 from rop_worker.grading.format1.ridge import measure_ridge
 from rop_worker.grading.measure.measurements import Measurements, measure
 from rop_worker.grading.measure.structures import NetworkOutput, find_structures
@@ -25,12 +27,20 @@ _NORM_EPSILON = 1e-5
 _STRONG_ROP = 0.85  # From this probability of the screen's, no label head can call a view normal.
 
 
+@dataclass(frozen=True)
+class _WithLabelHeads(NetworkOutput):
+    """What the networks say of one view, in a bundle that has label heads."""
+
+    label_logits: Mapping[str, float]
+
+
 class Format1Heads:
     """The linear heads that every format 1 bundle has, and those that some learnt from a site's labels."""
 
     def __init__(self, card: Card, weights: Mapping[str, Array], point: OperatingPoint) -> None:
         assert isinstance(card.network, Format1Card)
         self._card = card.network
+        self._site_point = card.site_point
         self._point = point
         self._linear = weights_under("heads", weights)
         self._label_heads = weights_under("experts", weights)
@@ -49,7 +59,21 @@ class Format1Heads:
 
         label_logits = self._label_logits(measure(view, prediction), class_token, patches)
         learnt = {name: label_logits[name] for name in self._card.learnt}
-        return replace(prediction, logits=logits | learnt)
+        return _WithLabelHeads(logits | learnt, structures, label_logits)
+
+    def with_added_grades(self, findings: ImageFindings, prediction: NetworkOutput) -> ImageFindings:
+        """Return the findings that were decided from `interpret`'s prediction, raised by any label heads."""
+        if not isinstance(prediction, _WithLabelHeads):
+            return findings
+        return with_added_grades(findings, prediction.label_logits, self._card.added, self._added_normal_below())
+
+    def _added_normal_below(self) -> float | None:
+        thresholds = self._card.added_normal_below
+        if thresholds is None:
+            return None
+        if self._site_point:
+            thresholds = self._site_point.applied_to(thresholds)
+        return thresholds[self._point]
 
     def _fovea_map(self, tokens: Array, is_inside: Array, size: tuple[int, ...]) -> Array:
         """Return the logits of the fovea, which this U-Net does not draw, from the backbone's patches."""

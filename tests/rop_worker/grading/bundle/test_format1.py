@@ -2,15 +2,19 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from rop_clinical import Basis, Sign, Stage
+from rop_clinical import Basis, Plus, Sign, Stage
+from rop_worker.grading.bundle.card import Card
 from rop_worker.grading.bundle.folder import CARD, WEIGHTS, read_card, sha256
+from rop_worker.grading.format1.conversion import convert
 from rop_worker.grading.grader import Grader
+from rop_worker.grading.inference.loading import load_networks
 
 RELEASED = Path(__file__).parent / "format1"
 POINTS = {"sensitive": 0.1, "balanced": 0.3, "specific": 0.5}
@@ -41,8 +45,83 @@ def with_heads(folder):
     return folder
 
 
-def test_the_released_bundle_keeps_its_version_and_its_grades(infant):
-    grader = Grader.load(RELEASED, device="cpu")
+HEAD_OUTPUTS = ("rop", *(f"stage-{stage}" for stage in range(1, 6)), "pre-plus", "plus")
+
+
+class WithCertainHeads:
+    """The released bundle's networks, with label heads that answer yes to the `positive` outputs and no to the rest."""
+
+    def __init__(self, networks, basis, positive):
+        heads = {
+            "heads": dict.fromkeys(("stage", "plus", "plus-score"), basis) | {"rop": "model-labelled"},
+            "outputs": {name: {"scale": 1, "bias": 6 if name in positive else -6, "cut": 0.5} for name in HEAD_OUTPUTS},
+            "normal_below": POINTS,
+        }
+        self.card = Card.model_validate(convert(json.loads((RELEASED / CARD).read_text()) | {"experts": heads}))
+        self.heads = dict(networks.heads)
+        for name, shape in LAYERS.items():
+            self.heads[f"experts.{name}.weight"] = np.zeros(shape, np.float32)
+            self.heads[f"experts.{name}.bias"] = np.zeros(shape[0], np.float32)
+        self.run = networks.run
+
+
+class Remembering:
+    """The released bundle's networks, which compute each view once."""
+
+    def __init__(self):
+        self._networks = load_networks(RELEASED, "cpu")
+        self._known = {}
+        self.card = self._networks.card
+        self.heads = self._networks.heads
+
+    def run(self, name, pixels):
+        key = pixels.tobytes()
+        if key not in self._known:
+            self._known[key] = self._networks.run(name, pixels)
+        return self._known[key]
+
+
+@pytest.fixture(scope="module")
+def released():
+    return Remembering()
+
+
+@pytest.fixture
+def graded_with(released, infant):
+    def grade(photograph, *positive, basis="model-labelled"):
+        return Grader(WithCertainHeads(released, basis, positive)).grade(infant(photograph), "", None).findings
+
+    return grade
+
+
+def test_a_head_for_rop_that_learnt_from_model_labels_flags_a_view(graded_with):
+    found = graded_with("retcam_003", "rop")
+    assert (found.looks_normal, found.stage.estimate) == (False, None)
+    assert found.rop_probability > 0.99
+
+
+@pytest.mark.parametrize(
+    ("basis", "stage"),
+    [("model-labelled", Stage.FOUR), ("expert-labelled", Stage.ONE), ("expert-labelled", Stage.THREE)],
+)
+def test_a_head_for_stage_names_one_where_the_screen_sees_none(graded_with, basis, stage):
+    found = graded_with("retcam_003", *HEAD_OUTPUTS[1 : stage + 1], basis=basis)
+    assert (found.looks_normal, found.stage.estimate) == (False, stage)
+
+
+def test_a_head_for_plus_that_learnt_from_model_labels_raises_plus(graded_with):
+    found = graded_with("retcam_003", "pre-plus", "plus")
+    assert (found.plus.estimate, found.plus.basis, found.plus_score) == (Plus.PLUS, Basis.MODEL_LABELLED, 5)
+
+
+def test_heads_that_learnt_from_model_labels_lower_nothing(graded_with, released, infant):
+    for photograph in ("retcam_003", "retcam_025"):
+        alone = Grader(released).grade(infant(photograph), "", None).findings
+        assert replace(graded_with(photograph), plus_probability=None, plus_score=None) == alone
+
+
+def test_the_released_bundle_keeps_its_version_and_its_grades(released, infant):
+    grader = Grader(released)
     normal, ridge = (grader.grade(infant(name), "", None).findings for name in ("retcam_003", "retcam_025"))
     assert grader.version == "hvdropdb-9184a184"
     assert (normal.looks_normal, normal.implied_laterality) == (True, "L")
