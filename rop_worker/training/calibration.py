@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, logsumexp
 
 from rop_clinical import Basis
+from rop_worker.evaluation.statistics.conformal import conformal_threshold
 from rop_worker.grading.bundle.card import Calibration, Output, Spread, VascularNorms
 from rop_worker.grading.decide.grades import in_order_of_scale
 from rop_worker.grading.measure.vessels import Vessels
@@ -66,7 +67,7 @@ def normal_below(
     """
     thresholds = {}
     for point, miss_rate in MISS_RATES.items():
-        threshold = _conformal_threshold(diseased, miss_rate)
+        threshold = conformal_threshold(diseased, miss_rate)
         if threshold is None:
             threshold = min([earlier[point], *diseased])
         thresholds[point] = min(threshold, _HIGHEST_THRESHOLDS[point])
@@ -93,7 +94,7 @@ def _calibrated_outputs(learnt: Mapping[str, Basis], cases: Cases, base: Calibra
         stage_outputs = {name: outputs[name] for name in STAGE_OUTPUTS if name in outputs}
         threshold = _threshold_for_possible_stages(stage_outputs, staged)
         for name, output in stage_outputs.items():
-            outputs[name] = output.model_copy(update={"doubt": threshold})
+            outputs[name] = output.model_copy(update={"doubt": threshold})  # The card's name for this threshold.
     return outputs
 
 
@@ -107,18 +108,6 @@ def _carried_over(base: Calibration, rop: Output) -> Mapping[OperatingPoint, flo
         raw_logit = (logit(threshold) - before.bias) / before.scale
         thresholds[point] = _probability(rop, raw_logit)
     return thresholds
-
-
-def _conformal_threshold(scores: Sequence[float], miss_rate: float) -> float | None:
-    """Return the highest of the scores that a new score falls below with a probability of at most `miss_rate`.
-
-    A new score is equally likely to take any rank among n known ones, so it falls below the k-th lowest with
-    probability k / (n + 1). The result is None if the scores are so few that even the lowest would miss too many.
-    """
-    rank = int((len(scores) + 1) * miss_rate)
-    if rank == 0:
-        return None
-    return float(sorted(scores)[rank - 1])
 
 
 def fit_temperature(logits: Array, allowed: Array) -> tuple[float, Array]:
@@ -172,7 +161,7 @@ def _threshold_for_possible_stages(outputs: Mapping[str, Output], staged: Cases)
         is_reached = [truth[name] for name in outputs]
         of_true_answers = np.where(is_reached, probabilities, 1 - probabilities)
         scores.append(of_true_answers.min())
-    threshold = _conformal_threshold(scores, 1 - _COVERAGE) or 0.0
+    threshold = conformal_threshold(scores, 1 - _COVERAGE) or 0.0
     return min(threshold, 0.5)
 
 

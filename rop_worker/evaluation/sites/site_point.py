@@ -12,6 +12,7 @@ from rop_clinical import PlusCutOffs
 from rop_worker.datasets.groups import pick
 from rop_worker.datasets.rows import ManifestRow
 from rop_worker.evaluation.predictions import Prediction
+from rop_worker.evaluation.statistics.conformal import conformal_threshold
 from rop_worker.evaluation.units import Level, answers_of, truth_of, units_of
 from rop_worker.grading.bundle.card import Card, SitePlus, SitePoint
 from rop_worker.grading.bundle.folder import CARD
@@ -54,8 +55,7 @@ def choose_point(
 ) -> SitePoint:
     """Choose the conformal threshold: the highest ROP probability that gives new patients the `wanted` sensitivity.
 
-    A new case is equally likely to take any rank among n known ones, so it falls below the k-th lowest with
-    probability k / (n + 1). A threshold that only just sufficed for these patients would often fall short.
+    A threshold that only just sufficed for these patients would often fall short on the next ones.
     """
     positives, negatives = labelled_units(rows, level, wanted)
     present = min(thresholds_of(card)) if card else 0.0
@@ -76,13 +76,12 @@ def choose_point(
         if found is not None:
             scores.append(found)
             patients.add(rows[unit[0]].patient)
-    rank = math.floor(round((len(scores) + 1) * (1 - wanted), 9))
-    if rank < 1 or len(patients) < FEWEST_POSITIVES:
+    threshold = conformal_threshold(scores, miss_rate=1 - wanted)
+    if threshold is None or len(patients) < FEWEST_POSITIVES:
         raise UserError(
             f"only {len(scores)} of the {len(positives)} cases of ROP have a rop_probability, "
             f"too few to support a sensitivity of {wanted}"
         )
-    threshold = sorted(scores)[rank - 1]
     if math.isinf(threshold):
         threshold = present
     elif card:

@@ -114,8 +114,10 @@ def test_two_fetches_do_not_share_a_folder(fetch, tmp_path):
 
 
 def tar_with_link(kind):
-    content, link = io.BytesIO(), tarfile.TarInfo("link")
-    link.type, link.linkname = kind, "../beside"
+    content = io.BytesIO()
+    link = tarfile.TarInfo("link")
+    link.type = kind
+    link.linkname = "../beside"
     with tarfile.open(fileobj=content, mode="w") as archive:
         archive.addfile(link)
     return content.getvalue()

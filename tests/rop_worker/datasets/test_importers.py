@@ -35,7 +35,8 @@ def imported(data, tmp_path):
 
 
 def test_shenzhen_with_its_real_names_and_duplicates(imported, lay_out, tiny):
-    listed, sums = listing("shenzhen.csv"), {row["file"]: row["sha256"] for row in listing("shenzhen_checksums.csv")}
+    listed = listing("shenzhen.csv")
+    sums = {row["file"]: row["sha256"] for row in listing("shenzhen_checksums.csv")}
     table = [("img_name", "ID", "eye"), *((Path(row["path"]).name, int(row["ID"]), row["eye"]) for row in listed)]
     archive = zip_of({row["path"]: tiny(sums[Path(row["path"]).name]) for row in listed})
     folder = lay_out({"ROP dataset.zip": archive, "zip information.xlsx": workbook_of(table)})
@@ -119,7 +120,8 @@ def test_a_tidied_hvdropdb_keeps_its_groups_and_masks(tmp_path):
 
 
 def test_hvdropdb_as_published(imported, lay_out, tiny, tmp_path):
-    known, files = read_manifest(data_path("hvdropdb")), {}
+    known = read_manifest(data_path("hvdropdb"))
+    files = {}
     for row in known:
         for name in row.original.split(";"):
             files[f"HVDROPDB/{name}"] = tiny(row.image.name)
@@ -129,7 +131,8 @@ def test_hvdropdb_as_published(imported, lay_out, tiny, tmp_path):
     rows = {frozenset(row.original.split(";")): row for row in imported("hvdropdb", lay_out(files))}
     assert rows.pop(frozenset({"RetCam_Normal/14.png", "RetCam_ROP/19.png"})).labels == Labels()
     for expected in known:
-        if not {"RetCam_Normal/14.png", "RetCam_ROP/19.png"} & (names := frozenset(expected.original.split(";"))):
+        names = frozenset(expected.original.split(";"))
+        if not {"RetCam_Normal/14.png", "RetCam_ROP/19.png"} & names:
             row = rows[names]
             assert (row.labels.rop, row.camera) == (expected.labels.rop, expected.camera)
             assert row.masks.keys() == expected.masks.keys()

@@ -120,7 +120,8 @@ def test_only_certain_labels_are_filled_in(typed, implied):
 
 
 def test_settling_any_labels_keeps_what_was_typed_and_is_final():
-    answers, settled = (None, False, True), 0
+    answers = (None, False, True)
+    settled = 0
     for rop, stage, plus, severity, aggressive, laser in product(
         answers, (None, *list(Stage)[:4]), (None, Plus.NORMAL, Plus.PLUS), (None, *Severity), answers, (None, True)
     ):

@@ -57,7 +57,8 @@ class InProcess(AbstractContextManager):
     lookahead = 4
 
     def __init__(self, grader):
-        self._grader, self._decoder = grader, FrameDecoder()
+        self._grader = grader
+        self._decoder = FrameDecoder()
 
     def __exit__(self, *_):
         pass
@@ -154,7 +155,8 @@ def test_an_operating_point_is_saved_with_what_the_new_bundle_does(run, tmp_path
 
     result = run("m.csv --model source --sensitivity 0.9 --save-to new --pictures 0")
 
-    point, card = result["operating_point"], read_card(tmp_path / "new")
+    point = result["operating_point"]
+    card = read_card(tmp_path / "new")
     # Of 19 cases, the second lowest. The one at 0.02 is not among them, as another witness flags it.
     assert card.site_point.normal_below == point["normal_below"] == pytest.approx(0.2, abs=1e-4)
     assert card.version == point["saved_as"] != read_card(None).version

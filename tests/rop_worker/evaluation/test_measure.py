@@ -49,7 +49,8 @@ def test_every_photograph_is_counted_once_at_each_level_and_in_each_grouping(stu
 def test_the_page_stands_alone_and_names_no_patient(study, tmp_path):
     rows, _, result = study
     write_evaluation(tmp_path, result, rows)
-    page, text = (tmp_path / "evaluation.html").read_text(), (tmp_path / "evaluation.json").read_text()
+    page = (tmp_path / "evaluation.html").read_text()
+    text = (tmp_path / "evaluation.json").read_text()
     assert json.loads(text) == result
     assert "&lt;script&gt;$x^$ 北京" in page
     assert page.count("<img") == page.count('src="data:image/svg+xml') > 6
@@ -76,7 +77,8 @@ def test_a_model_that_refuses_everything_clears_nobody(tmp_path):
 
 
 def test_a_reader_is_compared_on_what_the_reader_read():
-    ill, well = settle(Labels(rop=True)), settle(Labels(rop=False))
+    ill = settle(Labels(rop=True))
+    well = settle(Labels(rop=False))
     result = measured(
         ({"labels": ill, "readers": {"a": well}}, {"flagged": True}),
         ({"labels": ill, "readers": {"a": ill}}, {"flagged": True}),

@@ -25,7 +25,8 @@ def ends(figure):
 
 def test_the_worked_example():
     pooled = pool(sites(AUDIT_C, added=0.5))  # mada corrects every study when one has an empty cell.
-    odds, first = pooled["measures"]["diagnostic_odds_ratio"], pooled["sites"][0]
+    odds = pooled["measures"]["diagnostic_odds_ratio"]
+    first = pooled["sites"][0]
     assert [*ends(odds), odds["tau_squared"]] == pytest.approx([26.337, 17.971, 38.596, 0.311], abs=1e-3)
     assert ends(first["sensitivity"]) == pytest.approx([0.833, 0.716, 0.908], abs=1e-3)
     assert ends(first["specificity"]) == pytest.approx([0.879, 0.855, 0.899], abs=1e-3)

@@ -43,7 +43,8 @@ def test_bca_is_scipys_with_patients_as_the_observations(patients):
 
 
 def test_repeating_a_patients_photographs_does_not_narrow_the_interval():
-    who, hit = np.arange(60), np.arange(60) % 3 > 0
+    who = np.arange(60)
+    hit = np.arange(60) % 3 > 0
     once = resampler(who).share(who, hit)
     tenfold = resampler(who).share(who.repeat(10), hit.repeat(10))
     assert tenfold["interval"] == once["interval"]
@@ -65,7 +66,8 @@ def test_no_misses_give_wilsons_bound_over_patients():
 
 @pytest.mark.parametrize("patients", [2, 6, 60])
 def test_a_perfect_model_is_never_certain(patients):
-    who, truth = np.arange(patients), np.arange(patients) % 2
+    who = np.arange(patients)
+    truth = np.arange(patients) % 2
     figures = screening_figures(confusion("rop", truth, truth))
     figures |= ranking_figures(resampler(who), who, truth > 0, truth * 1.0, full=False)
     for name in ("sensitivity", "specificity", "f1", "kappa", "auc", "average_precision"):
@@ -87,7 +89,9 @@ def test_scores_with_ties_are_scikit_learns():
     score = (1 / (1 + np.exp(-study.score))).round(1)
     score[::9] = np.nan
     scored = ~np.isnan(score)
-    who, truth, known = study.who[scored], study.truth[scored], score[scored]
+    who = study.who[scored]
+    truth = study.truth[scored]
+    known = score[scored]
 
     figures = ranking_figures(resampler(study.who), study.who, study.truth, score, full=True)
     calibration = calibration_figures(resampler(study.who), who, truth, known)
@@ -102,7 +106,8 @@ def test_scores_with_ties_are_scikit_learns():
 
 
 def test_the_plus_score_has_its_error_and_correlation():
-    random, who = np.random.default_rng(3), np.arange(40)
+    random = np.random.default_rng(3)
+    who = np.arange(40)
     truth = random.uniform(1, 9, 40)
     score = (truth + random.normal(0, 1, 40)).clip(1, 9)
     figures = plus_score_figures(resampler(who), who, truth, score)

@@ -47,12 +47,14 @@ def test_eyes_and_exams_add_up_as_the_report_does(right_kinds, left_kinds, unkno
     right = healthy_eye(R) + [kind(f"r{at}", R) for at, kind in enumerate(right_kinds)]
     left = healthy_eye(L) + [kind(f"l{at}", L) for at, kind in enumerate(left_kinds)]
     images = right + left + [kind("u", None) for kind in unknown_kinds]
-    ours, theirs = answer(images, Level.EYE), assess_eye(R, images)
+    ours = answer(images, Level.EYE)
+    theirs = assess_eye(R, images)
     assert (ours.stage, ours.plus, ours.severity) == tuple(
         g.estimate for g in (theirs.stage, theirs.plus, theirs.severity)
     )
     assert ours.rop_probability == theirs.rop_probability
-    exam, report = answer(images), assess_exam(images)
+    exam = answer(images)
+    report = assess_exam(images)
     assert exam.severity == report.severity.estimate
     assert (exam.flagged is False) == ({reason.cause for reason in report.reasons} <= {Cause.SIDE_UNKNOWN})
 

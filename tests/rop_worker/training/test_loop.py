@@ -25,7 +25,9 @@ class Line(Learner):
     def __init__(self, dies_at=None, errors=None, **settings):
         settings = {"epochs": 6, "patience": 6, "batch_size": 8, "learning_rate": 0.05} | settings
         super().__init__(Schedule(**settings), torch.device("cpu"), "")
-        self.dies_at, self.errors, self.drawn = dies_at, errors, []
+        self.dies_at = dies_at
+        self.errors = errors
+        self.drawn = []
 
     def build_network(self, training):
         layers = torch.nn.Conv2d(2, 8, 2), torch.nn.Flatten(), torch.nn.Dropout(0.1), torch.nn.Linear(8, 1)
@@ -73,7 +75,8 @@ def test_it_stops_early_and_keeps_the_best_epoch(tmp_path):
 
 
 def test_without_a_patience_it_needs_no_validation_and_a_finished_run_is_only_read_back(tmp_path):
-    first, again = Line(patience=None, errors=[float("nan")]), Line(patience=None)
+    first = Line(patience=None, errors=[float("nan")])
+    again = Line(patience=None)
     weights, history = run(first, tmp_path)
     assert (history.epochs, history.best_epoch) == (6, 6)
     assert run(again, tmp_path) == (weights, history)

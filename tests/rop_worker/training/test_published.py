@@ -34,16 +34,19 @@ SPOT = (30, 50, 70, 80)
 @pytest.fixture(scope="module")
 def rows(tmp_path_factory):
     """Mottled red circles. Every other one has a white patch, which is its disease."""
-    folder, made = tmp_path_factory.mktemp("circles"), []
+    folder = tmp_path_factory.mktemp("circles")
+    made = []
     for at in range(18):
         mottle = cv2.resize(np.random.default_rng(at).integers(0, 40, (24, 24, 3), np.uint8), (128, 128))
         rgb = cv2.circle(np.zeros((128, 128, 3), np.uint8), (64, 64), 62, (1, 1, 1), -1) * (
             mottle + np.uint8([150, 70, 30])
         )
-        if ill := at % 2 == 1:
-            rgb[SPOT[1] : SPOT[3], SPOT[0] : SPOT[2]] = 235
+        ill = at % 2 == 1
+        if ill:
+            left, top, right, bottom = SPOT
+            rgb[top:bottom, left:right] = 235
         Image.fromarray(rgb).save(folder / f"{at}.png")
-        boxes = {"ridge": (SPOT,) * ill}
+        boxes = {"ridge": (SPOT,)} if ill else {"ridge": ()}
         made.append(ManifestRow(folder / f"{at}.png", str(at), fold=at % 3, labels=Labels(rop=ill), boxes=boxes))
     return made
 
@@ -99,7 +102,8 @@ def test_a_bad_manifest_is_refused_before_training(tmp_path, rows, spoil, messag
 
 @pytest.mark.parametrize("turn", [lambda picture: picture, ImageOps.mirror, lambda picture: picture.rotate(90)])
 def test_a_damaged_file_or_a_copy_in_another_fold_is_refused(tmp_path, rows, turn):
-    chosen, extra = recipe("classifier-short", tmp_path), ManifestRow(tmp_path / "extra.jpg", "extra", fold=1)
+    chosen = recipe("classifier-short", tmp_path)
+    extra = ManifestRow(tmp_path / "extra.jpg", "extra", fold=1)
     extra.image.write_bytes(b"not a picture")
     with pytest.raises(UserError, match="line 20, column image"):
         train(tmp_path, [*rows, extra], chosen)
@@ -170,7 +174,7 @@ def test_a_ridge_keeps_its_whole_score_whatever_its_stage(tmp_path, rows):
         (["stage-3", "stage-3", "ridge", "ridge"], ["ridge"]),
     ],
 )
-def test_the_stages_share_a_cut_that_may_be_low_and_are_named_only_if_told_apart(tmp_path, rows, labels, named):
+def test_the_stages_share_a_threshold_that_may_be_low_and_are_named_only_if_told_apart(tmp_path, rows, labels, named):
     learner = detector_learner(tmp_path)
     examples = boxed(learner, rows, [*labels, None])
     observed = {example.photos[0]: [Box(named[-1], 0.22, (0, 0), (9, 9))] for example in examples}

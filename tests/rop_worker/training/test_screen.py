@@ -30,14 +30,27 @@ def shipped():
 @pytest.fixture(scope="module")
 def rows(data_dir):
     """From each of three folds: two normal views of the disc, one with its vessels drawn, and a ridge of each stage."""
-    taken, rows = Counter(), []
+    taken = Counter()
+    rows = []
     for row in read_manifest(data_dir / "hvdropdb"):
-        if row.camera == "retcam" and row.fold >= 2:
-            stage = "ridge" in row.masks and Photo(row, *identify(row)).model_labels.stage
-            kind = stage or (row.labels.rop is False and "disc" in row.masks and "normal") or "vessels" in row.masks
-            taken[row.fold, str(kind)] += 1
-            rows += [row] * (bool(kind) and taken[row.fold, str(kind)] <= 1 + (kind == "normal"))
+        if row.camera != "retcam" or row.fold < 2:
+            continue
+        kind = kind_of(row)
+        wanted = 2 if kind == "normal" else 1
+        if kind and taken[row.fold, kind] < wanted:
+            taken[row.fold, kind] += 1
+            rows.append(row)
     return rows
+
+
+def kind_of(row):
+    if "ridge" in row.masks:
+        stage = Photo(row, *identify(row)).model_labels.stage
+        if stage:
+            return f"stage {stage}"
+    if row.labels.rop is False and "disc" in row.masks:
+        return "normal"
+    return "vessels" if "vessels" in row.masks else None
 
 
 @pytest.fixture

@@ -36,9 +36,12 @@ def test_from_a_public_set_to_a_report(tmp_path):
     images = {}
     for seed in range(24):
         folder, kind = list(KINDS.items())[seed % 3]
-        Image.fromarray(labelled_phantom(seed, **kind)[0]).save(jpeg := io.BytesIO(), "JPEG", quality=92)
+        jpeg = io.BytesIO()
+        Image.fromarray(labelled_phantom(seed, **kind)[0]).save(jpeg, "JPEG", quality=92)
         images[f"{folder}/{seed}_2024-01-31_L_1.jpg"] = jpeg.getvalue()
-    sets, bundle, recipe = tmp_path / "sets", tmp_path / "bundle", tmp_path / "recipe.toml"
+    sets = tmp_path / "sets"
+    bundle = tmp_path / "bundle"
+    recipe = tmp_path / "recipe.toml"
     recipe.write_text(RECIPE)
 
     with Figshare() as host:
