@@ -13,6 +13,7 @@ from rop_worker import __version__
 from rop_worker.processes.startup import loading
 from rop_worker.text.errors import UserError
 
+# Each command's module, under this package, and its function or Typer app. The help lists them in this order.
 _COMMANDS = {
     "demo": "demo:demo",
     "serve": "service.serve:serve",
@@ -35,8 +36,8 @@ _COMMANDS = {
     "reassign": "care.exams:reassign",
     "confirm": "care.exams:confirm",
     "acknowledge": "care.acknowledge:acknowledge",
-    "notify": "service.hospital:notify",
-    "pull": "service.hospital:pull",
+    "notify": "service.notify:notify",
+    "pull": "service.pull:pull",
     "infant": "care.infant:app",
     "user": "service.user:app",
     "data": "research.data:app",
@@ -49,10 +50,11 @@ class _Commands(TyperGroup):
         return list(_COMMANDS)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        """A mistyped name loads them all, so that the nearest can be suggested."""
+        """Load the command of this name. A mistyped name loads them all, so that the nearest can be suggested."""
+        names = [cmd_name] if cmd_name in _COMMANDS else list(_COMMANDS)
         wanted = typer.Typer()
         with loading():
-            for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            for name in names:
                 command = resolve_name(f"{__name__}.{_COMMANDS[name]}")
                 if isinstance(command, typer.Typer):
                     wanted.add_typer(command, name=name)

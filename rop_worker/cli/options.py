@@ -16,7 +16,9 @@ DataDir = Annotated[
     ),
 ]
 Port = Annotated[int | None, typer.Option("--port", metavar="N", help="The DICOM port.", show_default="11112")]
-AeTitle = Annotated[str | None, typer.Option("--ae-title", metavar="AE", help="Our AE title.", show_default="ROP")]
+AeTitle = Annotated[
+    str | None, typer.Option("--ae-title", metavar="AE", help="This service's DICOM AE title.", show_default="ROP")
+]
 HttpPort = Annotated[
     int | None,
     typer.Option("--http-port", metavar="N", help="The port for /metrics, /healthz and /readyz.", show_default="9112"),
@@ -38,5 +40,6 @@ QuietSeconds = Annotated[
     ),
 ]
 Model = Annotated[
-    Path | None, typer.Option("--model", metavar="DIR", help="A model bundle.", show_default="the shipped model")
+    Path | None,
+    typer.Option("--model", metavar="DIR", help="The folder of a model bundle.", show_default="the shipped model"),
 ]

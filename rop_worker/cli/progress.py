@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress_bar(title: str, total: int | None, *, in_bytes: bool = False) -> Iterator[Callable[[int], None]]:
-    """A bar, and the function that says how much is done."""
+    """Show a bar for the length of the block. Yields a function that takes how much is done in all."""
     from rich import progress
     from rich.console import Console
 
-    count = progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn()
-    columns = (title, progress.BarColumn(), *([count, progress.TimeRemainingColumn()] if total else []))
+    columns: list[str | progress.ProgressColumn] = [title, progress.BarColumn()]
+    if total:
+        count = progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn()
+        columns += [count, progress.TimeRemainingColumn()]
     console = Console(stderr=True)
     with progress.Progress(*columns, console=console, disable=not (console.is_terminal or in_bytes)) as bar:
         task = bar.add_task(title, total=total)
@@ -20,12 +22,13 @@ def progress_bar(title: str, total: int | None, *, in_bytes: bool = False) -> It
 
 @contextmanager
 def counting(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar, and the function that says how much more is done."""
+    """Show a bar for the length of the block. Yields a function that takes how much more is done."""
     done = 0
 
     def advance(more: int) -> None:
         nonlocal done
-        show(done := done + more)
+        done += more
+        show(done)
 
     with progress_bar(title, total) as show:
         yield advance

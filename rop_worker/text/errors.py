@@ -6,7 +6,7 @@ class UserError(Exception):
 
 
 def describe(error: BaseException) -> str:
-    """The kind of an error without its message, which may quote a header or a row."""
+    """Name the kind of an error, for a log. Its message is left out, since that may quote a patient's details."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     return type(error).__name__

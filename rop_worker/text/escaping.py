@@ -12,9 +12,13 @@ def printable(text: str) -> str:
 
 
 def as_text_cell(value: object) -> str:
-    """A value for a CSV file, which no spreadsheet takes for a formula."""
-    text = "" if value is None else printable(str(value))
-    return f"'{text}" if isinstance(value, str) and text.lstrip().startswith(("=", "+", "-", "@")) else text
+    """Return a value as the text of a CSV cell, in such a way that no spreadsheet takes it for a formula."""
+    if value is None:
+        return ""
+    text = printable(str(value))
+    if isinstance(value, str) and text.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{text}"
+    return text
 
 
 def mention_passed_over(path: Path) -> None:

@@ -21,10 +21,11 @@ _NEEDS_A_NAME = "only the unit can acknowledge an order; name the person there w
 
 def acknowledge(
     exam: Annotated[
-        str | None, typer.Argument(metavar="[EXAM]", help="An exam's id, or its start, from rop status.")
+        str | None,
+        typer.Argument(metavar="[EXAM]", help="An exam's id, or its first characters, as rop status shows it."),
     ] = None,
     infant: Annotated[
-        str | None, typer.Option(metavar="ID", help="A patient ID or a record, in place of an exam: its orders.")
+        str | None, typer.Option(metavar="ID", help="Acknowledge the orders for this patient ID, in place of an exam.")
     ] = None,
     unit: UnitOption = None,
     undo: UndoOption = False,
@@ -57,7 +58,7 @@ def acknowledge(
 def _acknowledge_exam(
     session: "Session", settings: "Settings", actor: "Actor", start: str, *, is_named: bool
 ) -> list[str]:
-    """Its urgent result and, if it has been signed with an order, its infant's orders.
+    """Acknowledge an exam's urgent result and, if it has been signed with an order, its infant's orders.
 
     Without a name it only answers the alarm, since the doctor on call may not know that an order has followed it.
     """

@@ -9,22 +9,35 @@ from typing import Annotated, Any
 import typer
 
 from rop_clinical.plurals import count
-from rop_worker.cli.care.records import UnitOption, cached_in_words, known_unit, spoken, typed_date
+from rop_worker.cli.care.records import UnitOption, cached_in_words, chosen_units, joined, spoken, typed_date
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.processes.startup import loading
 from rop_worker.text.errors import UserError
 from rop_worker.text.escaping import as_text_cell, printable
 
-_COLUMNS = ("patient_id", "due", "overdue", "days_overdue", "name", "issuer", "unit", "last_exam", "last_priority")
-_OF_VISIT = ("appointment", "to_arrange")
+_COLUMNS = (
+    "patient_id",
+    "due",
+    "overdue",
+    "days_overdue",
+    "name",
+    "issuer",
+    "unit",
+    "last_exam",
+    "last_priority",
+    "appointment",
+    "to_arrange",
+)
 
 
 def due(
-    on: Annotated[str | None, typer.Option(metavar="DATE", help="Due by this day.", show_default="today")] = None,
+    on: Annotated[
+        str | None, typer.Option(metavar="DATE", help="List those who are due by this day.", show_default="today")
+    ] = None,
     unit: UnitOption = None,
     to_arrange: Annotated[bool, typer.Option("--to-arrange", help="List the visits to arrange instead.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each infant.")] = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print a spreadsheet.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -37,7 +50,7 @@ def due(
         from rop_worker.records.feed.newborns import waiting_newborns
 
     settings = load_settings(config, data_dir=data_dir)
-    units = None if known_unit(settings, unit) is None else [unit or ""]
+    units = chosen_units(settings, unit)
     if on and to_arrange:
         raise UserError("--to-arrange lists infants whatever their date, so leave out --on")
     today = settings.today(unit or "")
@@ -52,15 +65,16 @@ def due(
             doubted = exams_in_doubt(session, units)
             listed = waiting_newborns(session, units)
     if as_json:
-        sys.stdout.write("".join(json.dumps(row) + "\n" for row in rows))
+        for row in rows:
+            print(json.dumps(row))
     elif as_csv:
-        csv.writer(sys.stdout).writerows([(*_COLUMNS, *_OF_VISIT, "owed"), *map(_cells, rows)])
+        _print_csv(rows)
+    elif rows:
+        _print_lines(rows, today, records_in_doubt={exam["record"] for exam in doubted})
+    elif to_arrange:
+        print("No visit needs arranging.")
     else:
-        width = max((len(row["patient_id"]) for row in rows), default=0)
-        in_doubt = {exam["record"] for exam in doubted}
-        lines = [_line(row, width, today, is_in_doubt=row["record"] in in_doubt) for row in rows]
-        nobody = "No visit needs arranging." if to_arrange else f"Nobody is due by {day}."
-        print("\n".join(lines) or nobody)
+        print(f"Nobody is due by {day}.")
     if unarranged and not to_arrange:
         print(f"{count(len(unarranged), 'visit')} to arrange: see rop due --to-arrange.", file=sys.stderr)
     if listed:
@@ -69,13 +83,27 @@ def due(
         print(f"{count(len(doubted), 'exam')} may be another infant's: see rop infant doubts.", file=sys.stderr)
 
 
-def _cells(row: dict[str, Any]) -> list[object]:
-    return [*(as_text_cell(row[column]) for column in (*_COLUMNS, *_OF_VISIT)), cached_in_words(row["owed"])]
+def _print_csv(rows: list[dict[str, Any]]) -> None:
+    writer = csv.writer(sys.stdout)
+    writer.writerow([*_COLUMNS, "owed"])
+    for row in rows:
+        cells = [as_text_cell(row[column]) for column in _COLUMNS]
+        writer.writerow([*cells, cached_in_words(row["owed"])])
+
+
+def _print_lines(rows: list[dict[str, Any]], today: date, records_in_doubt: set[str]) -> None:
+    width = max(len(row["patient_id"]) for row in rows)
+    for row in rows:
+        print(_line(row, width, today, is_in_doubt=row["record"] in records_in_doubt))
 
 
 def _line(row: dict[str, Any], width: int, today: date, *, is_in_doubt: bool) -> str:
     late = f"{count(row['days_overdue'], 'day')} overdue" if row["overdue"] else "due"
-    last = f"last {row['last_priority']} on {row['last_exam']}" if row["last_priority"] else "never reported"
+    last = "never reported"
+    if row["last_priority"]:
+        last = f"last {row['last_priority']} on {row['last_exam']}"
+    if is_in_doubt:
+        last += "; an exam is in doubt"
     parts = (
         row["due"],
         f"{late:16}",
@@ -83,14 +111,15 @@ def _line(row: dict[str, Any], width: int, today: date, *, is_in_doubt: bool) ->
         row["unit"],
         spoken(row["name"]),
         cached_in_words(row["owed"]),
-        f"({last}; an exam is in doubt)" if is_in_doubt else f"({last})",
+        f"({last})",
         _visit_in_words(row, today),
     )
-    return printable("  ".join(filter(None, parts)))
+    return printable(joined("  ", *parts))
 
 
 def _visit_in_words(row: dict[str, Any], today: date) -> str:
     appointment = row["appointment"]
     if appointment and date.fromisoformat(appointment) < today:
         return f"nothing is recorded of the appointment on {appointment}"
-    return ", ".join(filter(None, (appointment and f"booked for {appointment}", row["to_arrange"])))
+    booked = f"booked for {appointment}" if appointment else ""
+    return joined(", ", booked, row["to_arrange"])

@@ -5,14 +5,27 @@ from typing import Annotated
 import typer
 
 from rop_clinical.plurals import count
-from rop_worker.cli.care.records import REVISED, ByOption, ExamArgument, ReasonOption, UndoOption, changing, standing_of
+from rop_worker.cli.care.records import (
+    REVISED,
+    ByOption,
+    ExamArgument,
+    ReasonOption,
+    UndoOption,
+    changing,
+    say_done,
+    standing_of,
+)
 from rop_worker.cli.options import Config, DataDir
 
 
 def withdraw(
     exam: ExamArgument,
-    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. It is printed on the notice.")],
-    shared: Annotated[bool, typer.Option("--shared", help="Only the images that another infant's exam has.")] = False,
+    reason: Annotated[
+        str, typer.Option("--reason", metavar="TEXT", help="Your reason, which is printed on the withdrawal notice.")
+    ],
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Withdraw only the images that another infant's exam also has.")
+    ] = False,
     by: ByOption = None,
     config: Config = None,
     data_dir: DataDir = None,
@@ -32,8 +45,8 @@ def withdraw(
 
 def reassign(
     exam: ExamArgument,
-    patient: Annotated[str, typer.Option(metavar="ID", help="The infant whose exam it is.")],
-    new: Annotated[bool, typer.Option("--new", help="That ID has no record yet.")] = False,
+    patient: Annotated[str, typer.Option(metavar="ID", help="The patient ID of the infant whose exam it is.")],
+    new: Annotated[bool, typer.Option("--new", help="Begin a record for that ID, if it has none.")] = False,
     reason: ReasonOption = "",
     by: ByOption = None,
     config: Config = None,
@@ -50,7 +63,8 @@ def reassign(
         if new and patient.strip() and not infants_with_id(session, patient.strip(), unit=row.unit):
             add_infant(session, row.unit, patient.strip(), row.issuer)
         infant = find_infant(session, patient, unit=row.unit)
-        before, after = (read_record(session, key) for key in (row.infant_id, infant.id))
+        before = read_record(session, row.infant_id)
+        after = read_record(session, infant.id)
         conflicts = withdrawals.conflicts_of_reassignment(row, before, after)
         record = withdrawals.reassign(session, settings, actor, row, infant)
     print(f"Reassigned. {REVISED}", *conflicts, standing_of(record), sep="\n")
@@ -64,11 +78,15 @@ def confirm(
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Say that an exam which is in doubt is of the infant whose patient ID it has."""
+    """Confirm that an exam which may be another infant's is filed under the right one."""
     from rop_worker.ledger import locked_exam
     from rop_worker.records.patients.details import confirm_exam, undo_confirmation
 
     with changing(config, data_dir, by, reason) as (session, settings, actor):
-        change = undo_confirmation if undo else confirm_exam
-        record = change(session, settings, actor, locked_exam(session, exam))
-    print(f"{'Taken back' if undo else 'Confirmed'}. {REVISED}", standing_of(record), sep="\n")
+        row = locked_exam(session, exam)
+        if undo:
+            record = undo_confirmation(session, settings, actor, row)
+        else:
+            record = confirm_exam(session, settings, actor, row)
+    print(say_done("Confirmed.", undo=undo), REVISED)
+    print(standing_of(record))

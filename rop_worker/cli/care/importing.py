@@ -1,6 +1,5 @@
 """`rop import`."""
 
-import getpass
 import os
 import sys
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rop_clinical.plurals import count
-from rop_worker.cli.care.records import ByOption, known_unit, spoken, typed_date
+from rop_worker.cli.care.records import ByOption, actor_named, known_unit, spoken, typed_date
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.processes.startup import loading
 from rop_worker.text.errors import UserError
@@ -29,11 +28,11 @@ if TYPE_CHECKING:
 
 def import_folder(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="JPEG, PNG, BMP, TIFF or DICOM files.")],
-    patient: Annotated[str, typer.Option("--patient", metavar="ID", help="The infant whom they show.")],
+    patient: Annotated[str, typer.Option("--patient", metavar="ID", help="The infant's patient ID.")],
     unit: Annotated[str | None, typer.Option("--unit", metavar="NAME", help="The infant's unit.")] = None,
     on: Annotated[
         str | None,
-        typer.Option("--on", metavar="DATE", help="The day they were taken.", show_default="as dated"),
+        typer.Option("--on", metavar="DATE", help="The day they were taken.", show_default="each file's own date"),
     ] = None,
     by: ByOption = None,
     config: Config = None,
@@ -48,11 +47,10 @@ def import_folder(
         from rop_worker.ledger import open_ledger
         from rop_worker.ledger.database import explaining
         from rop_worker.ledger.storage.spool import Spool
-        from rop_worker.records.writer import Actor
 
     day = typed_date(on, "--on")
     settings = load_settings(config, data_dir=data_dir)
-    actor = Actor(printable(by or getpass.getuser()))
+    actor = actor_named(by)
     os.umask(0o077)
     with open_ledger(settings, upgrade=False) as ledger, explaining("the import has stopped, and can be repeated"):
         infant = _chosen_infant(settings, ledger, patient, known_unit(settings, unit))
@@ -75,7 +73,10 @@ def import_folder(
 
 
 def _chosen_infant(settings: "Settings", ledger: "Ledger", patient: str, unit: str | None) -> "Infant":
-    """An unknown ID begins no record, since it may be mistyped. The service may not have read the roster yet."""
+    """Find the infant. An unknown ID begins no record, since it may be mistyped.
+
+    The rosters are read first if the ID is unknown, since the service may not have read them yet.
+    """
     from rop_worker.records.birth.enrolment import enrol_from_rosters
     from rop_worker.records.infants import find_infant, infants_with_id
 
@@ -89,8 +90,9 @@ def _chosen_infant(settings: "Settings", ledger: "Ledger", patient: str, unit: s
         try:
             return find_infant(session, patient, unit)
         except UserError as error:
-            hint = "" if is_known else "; check it, or first enrol the infant with rop infant enrol"
-            raise UserError(f"{error}{hint}") from None
+            if is_known:
+                raise
+            raise UserError(f"{error}; check it, or first enrol the infant with rop infant enrol") from None
 
 
 def _summary(session: "Session", infant: "Infant", imported: "Imported", day: date | None) -> Iterator[str]:
@@ -99,7 +101,9 @@ def _summary(session: "Session", infant: "Infant", imported: "Imported", day: da
     from rop_worker.records.infants import survivor_of
 
     record = survivor_of(session, infant.id)
-    whose = f"{spoken(record.name)} ({infant.patient_id})" if record.name else infant.patient_id
+    whose = infant.patient_id
+    if record.name:
+        whose = f"{spoken(record.name)} ({infant.patient_id})"
     fates = [outcome.fate for outcome in imported.outcomes]
     refused = [outcome for outcome in imported.outcomes if outcome.is_refused]
     parts = [f"{count(fates.count(Fate.STORED), 'file')} imported"]
@@ -127,7 +131,7 @@ def _summary(session: "Session", infant: "Infant", imported: "Imported", day: da
 
 
 def _about_exam(session: "Session", exam: "Exam", day: date | None, outcomes: "list[FileOutcome]") -> Iterator[str]:
-    """What the exam now holds, and what may be a slip of the person who imported it."""
+    """Say what an exam now holds, and what may be a slip of the person who imported it."""
     from rop_worker.intake.days import DatedBy
     from rop_worker.intake.whose import shares_pixels
 

@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rop_worker.cli.care.records import ByOption, JsonOption, ReasonOption, UnitOption, changing, known_unit, spoken
+from rop_worker.cli.care.records import (
+    ByOption,
+    JsonOption,
+    ReasonOption,
+    UnitOption,
+    changing,
+    chosen_units,
+    joined,
+    reading,
+    spoken,
+)
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.text.errors import UserError
 from rop_worker.text.escaping import printable
@@ -20,14 +30,14 @@ app = typer.Typer()
 def newborns(
     unit: UnitOption = None, as_json: JsonOption = False, config: Config = None, data_dir: DataDir = None
 ) -> None:
-    """List the newborns without usable birth data. Settle each with rop infant enrol or rop infant dismiss."""
-    from rop_worker.config.settings import load_settings
-    from rop_worker.ledger import open_ledger
+    """List the newborns who may need screening. Settle each with rop infant enrol or rop infant dismiss.
+
+    The patient feed has not given enough birth data to enrol them or to rule them out.
+    """
     from rop_worker.records.feed.newborns import waiting_newborns
 
-    settings = load_settings(config, data_dir=data_dir)
-    with open_ledger(settings, upgrade=False) as ledger, ledger.read() as session:
-        waiting = waiting_newborns(session, None if known_unit(settings, unit) is None else [unit or ""])
+    with reading(config, data_dir) as (session, settings):
+        waiting = waiting_newborns(session, chosen_units(settings, unit))
         if as_json:
             print(json.dumps([_as_json(newborn) for newborn in waiting]))
         else:
@@ -36,7 +46,9 @@ def newborns(
 
 @app.command()
 def dismiss(
-    patient: Annotated[str, typer.Argument(metavar="ID", help="A patient ID, or the start of the entry's own id.")],
+    patient: Annotated[
+        str, typer.Argument(metavar="ID", help="A patient ID, or the entry's id as rop infant newborns shows it.")
+    ],
     unit: UnitOption = None,
     reason: ReasonOption = "",
     by: ByOption = None,
@@ -58,13 +70,13 @@ def dismiss(
 
 
 def line_of(newborn: "ListedNewborn") -> str:
-    """An entry's id, whose it is, and what is known."""
+    """Put a listed newborn into one line: the entry's id, whose it is, and what is known."""
     from rop_worker.records.feed.newborns import known_of
 
     if newborn.is_settled:
         return f"{newborn.id[:8]}  dismissed or ruled out"
     parts = newborn.id[:8], newborn.patient_id, newborn.unit, spoken(newborn.name or ""), known_of(newborn)
-    return printable("  ".join(filter(None, parts)))
+    return printable(joined("  ", *parts))
 
 
 def _as_json(newborn: "ListedNewborn") -> dict[str, Any]:

@@ -19,21 +19,30 @@ if TYPE_CHECKING:
     from rop_worker.config.settings import Settings
     from rop_worker.records.writer import Actor
 
-ExamArgument = Annotated[str, typer.Argument(metavar="EXAM", help="An exam's id, or its start, from rop status.")]
-PatientArgument = Annotated[str, typer.Argument(metavar="ID", help="A patient ID, or the start of a record's own id.")]
-DayOption = Annotated[str | None, typer.Option("--on", metavar="DATE", help="Its day.", show_default="today")]
+ExamArgument = Annotated[
+    str, typer.Argument(metavar="EXAM", help="An exam's id, or its first characters, as rop status shows it.")
+]
+PatientArgument = Annotated[
+    str, typer.Argument(metavar="ID", help="The infant's patient ID, or the first characters of its record's id.")
+]
+DayOption = Annotated[
+    str | None, typer.Option("--on", metavar="DATE", help="The day it happened, as 2027-01-12.", show_default="today")
+]
 UnitOption = Annotated[str | None, typer.Option("--unit", metavar="NAME", help="Only this unit's infants.")]
-ReasonOption = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the audit trail.")]
+ReasonOption = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Your reason, for the audit trail.")]
 ByOption = Annotated[
-    str | None, typer.Option("--by", metavar="NAME", help="Who, for the audit trail.", show_default="you")
+    str | None,
+    typer.Option("--by", metavar="NAME", help="Who is doing this, for the audit trail.", show_default="your login"),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-UndoOption = Annotated[bool, typer.Option("--undo", help="Take back one that was entered by mistake.")]
-NameOption = Annotated[str, typer.Option("--name", metavar="NAME", help='As "Family, Given".')]
+UndoOption = Annotated[bool, typer.Option("--undo", help="Take back such an entry that was made by mistake.")]
+NameOption = Annotated[str, typer.Option("--name", metavar="NAME", help='The infant\'s name, as "Family, Given".')]
 SexOption = Annotated[str, typer.Option("--sex", metavar="SEX", help="F, M or O.")]
-BornOption = Annotated[str | None, typer.Option("--born", metavar="DATE", help="The birth date.")]
-GestationOption = Annotated[str, typer.Option("--gestation", metavar="AGE", help="At birth, as weeks+days.")]
-WeightOption = Annotated[str, typer.Option("--weight", metavar="GRAMS", help="At birth.")]
+BornOption = Annotated[str | None, typer.Option("--born", metavar="DATE", help="The birth date, as 2027-01-12.")]
+GestationOption = Annotated[
+    str, typer.Option("--gestation", metavar="AGE", help="The gestational age at birth, as weeks+days: 27+3.")
+]
+WeightOption = Annotated[str, typer.Option("--weight", metavar="GRAMS", help="The birth weight.")]
 REVISED = "Each report that this changes will be revised."
 
 
@@ -45,7 +54,6 @@ def changing(
     from rop_worker.config.settings import load_settings
     from rop_worker.ledger import RECORDS, open_ledger
     from rop_worker.ledger.database import explaining
-    from rop_worker.records.writer import Actor
 
     settings = load_settings(config, data_dir=data_dir)
     with (
@@ -53,26 +61,54 @@ def changing(
         explaining("nothing was changed"),
         ledger.write(lock=RECORDS) as session,
     ):
-        yield session, settings, Actor(printable(by or getpass.getuser()), printable(reason))
+        yield session, settings, actor_named(by, reason)
+
+
+@contextmanager
+def reading(config: Path | None, data_dir: Path | None) -> Iterator[tuple["Session", "Settings"]]:
+    """Yield a transaction that only reads, and the settings."""
+    from rop_worker.config.settings import load_settings
+    from rop_worker.ledger import open_ledger
+
+    settings = load_settings(config, data_dir=data_dir)
+    with open_ledger(settings, upgrade=False) as ledger, ledger.read() as session:
+        yield session, settings
+
+
+def actor_named(by: str | None, reason: str = "") -> "Actor":
+    """Return whom the audit trail names: the person given with --by, or else the login that runs the command."""
+    from rop_worker.records.writer import Actor
+
+    return Actor(printable(by or getpass.getuser()), printable(reason))
 
 
 def known_unit(settings: "Settings", unit: str | None) -> str | None:
-    """The unit as given. Raises UserError if the settings lack it."""
+    """Check the value of --unit, and return it. Raises UserError if the settings have no such unit."""
     if unit:
         settings.check_unit(unit)
     return unit
 
 
+def chosen_units(settings: "Settings", unit: str | None) -> list[str] | None:
+    """Return the units that --unit limits a list to, or None for all of them. Raises UserError."""
+    if unit is None:
+        return None
+    known_unit(settings, unit)
+    return [unit]
+
+
 def typed_date(typed: str | None, option: str) -> date | None:
-    """The ISO date given to an option, if any. Raises UserError."""
+    """Read the ISO date that was given to an option, if one was. Raises UserError."""
+    if typed is None:
+        return None
     try:
-        return None if typed is None else date.fromisoformat(typed.strip())
+        return date.fromisoformat(typed.strip())
     except ValueError:
         raise UserError(f"{option} needs a date with the year first, as in 2027-01-12") from None
 
 
 def details_from_options(name: str, sex: str, born: str | None, gestation: str, weight: str) -> "Details":
-    """The details that these options give. Raises UserError."""
+    """Read an infant's details from these options. Raises UserError."""
     from rop_worker.records.patients.details import typed_details
 
     family, _, given = printable(name).replace("^", ",", 1).partition(",")
@@ -80,7 +116,7 @@ def details_from_options(name: str, sex: str, born: str | None, gestation: str, 
 
 
 def standing_of(record: "Record") -> str:
-    """What the infant is now owed, or why nothing is, in a sentence."""
+    """Say what the infant is now owed, or why nothing is."""
     if record.closure and record.owed:
         return f"The record is closed: {record.closure}. {_for_a_twin(record)}"
     if record.closure:
@@ -97,18 +133,29 @@ def _for_a_twin(record: "Record") -> str:
     return f"An exam that may be a twin's calls for {in_words(owed)}. Settle whose it is: see rop infant doubts."
 
 
+def say_done(done: str, *, undo: bool) -> str:
+    """Return the words that confirm a command, or that confirm its --undo."""
+    return "Taken back." if undo else done
+
+
+def joined(separator: str, *parts: str | None) -> str:
+    """Join the parts that are not empty."""
+    return separator.join(part for part in parts if part)
+
+
 def in_words(duties: Iterable["Owed"]) -> str:
-    """Such as "treatment of the right eye by 2027-01-12; next exam by 2027-01-14"."""
+    """Put duties into words, such as "treatment of the right eye by 2027-01-12; next exam by 2027-01-14"."""
     return "; ".join(f"{owed.text} by {owed.by}" for owed in duties)
 
 
 def cached_in_words(duties: Iterable[Mapping[str, Any]]) -> str:
-    """The same, for duties as JSON gives them."""
+    """Do as `in_words` does, for duties in their JSON form."""
     from rop_worker.ledger.facts import owed_in
 
     return in_words(owed_in(duties))
 
 
 def spoken(name: str) -> str:
-    """`Family^Given` as "Family, Given"."""
-    return ", ".join(filter(None, name.partition("=")[0].split("^")))
+    """Turn a DICOM name, such as `Family^Given`, into "Family, Given". Only its first script is used."""
+    first_script, _, _ = name.partition("=")
+    return joined(", ", *first_script.split("^"))

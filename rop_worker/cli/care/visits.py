@@ -12,6 +12,7 @@ from rop_worker.cli.care.records import (
     UndoOption,
     UnitOption,
     changing,
+    say_done,
     standing_of,
     typed_date,
 )
@@ -28,9 +29,9 @@ app = typer.Typer()
 @app.command()
 def move(
     patient: PatientArgument,
-    ward: Annotated[str | None, typer.Option(metavar="TEXT", help="The ward and cot.")] = None,
+    ward: Annotated[str | None, typer.Option(metavar="TEXT", help="The infant is on this ward, in this cot.")] = None,
     home: Annotated[bool, typer.Option("--home", help="The infant has gone home.")] = False,
-    hospital: Annotated[str | None, typer.Option(metavar="NAME", help="Another hospital.")] = None,
+    hospital: Annotated[str | None, typer.Option(metavar="NAME", help="The infant is in this other hospital.")] = None,
     undo: UndoOption = False,
     unit: UnitOption = None,
     reason: ReasonOption = "",
@@ -38,13 +39,18 @@ def move(
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Say where an infant is now. Leaving the hospital ends no duty."""
+    """Say where an infant is now. It is still owed its exams and treatments after it leaves the hospital."""
     from rop_clinical.record import Admitted, Discharged, Place
     from rop_worker.records.care import visits
     from rop_worker.records.infants import find_infant
 
-    names = {Place.WARD: ward, Place.HOME: "" if home else None, Place.OTHER_HOSPITAL: hospital}
-    given = [(place, name) for place, name in names.items() if name is not None]
+    given = []
+    if ward is not None:
+        given.append((Place.WARD, ward))
+    if home:
+        given.append((Place.HOME, ""))
+    if hospital is not None:
+        given.append((Place.OTHER_HOSPITAL, hospital))
     with changing(config, data_dir, by, reason) as (session, settings, actor):
         infant = find_infant(session, patient, unit=unit)
         if undo:
@@ -60,9 +66,9 @@ def move(
 @app.command()
 def guardian(
     patient: PatientArgument,
-    name: Annotated[str, typer.Option("--name", metavar="NAME", help="As a letter should give it.")] = "",
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="The name, as a letter should give it.")] = "",
     phone: Annotated[str, typer.Option(metavar="NUMBER", help="The number to call.")] = "",
-    language: Annotated[str, typer.Option(metavar="CODE", help="For letters, such as en or hi.")] = "",
+    language: Annotated[str, typer.Option(metavar="CODE", help="The language for letters, such as en or hi.")] = "",
     undo: UndoOption = False,
     unit: UnitOption = None,
     reason: ReasonOption = "",
@@ -82,7 +88,7 @@ def guardian(
             record = visits.take_back(session, settings, actor, infant, [GuardianGiven])
         else:
             record = guardians.give_guardian(session, settings, actor, infant, given)
-    print(printable(f"{'Taken back' if undo else 'Saved'}. Guardian: {record.guardian.text or 'not known'}."))
+    print(say_done("Saved.", undo=undo), printable(f"Guardian: {record.guardian.text or 'not known'}."))
 
 
 @app.command()
@@ -91,8 +97,8 @@ def book(
     on: Annotated[str | None, typer.Option(metavar="DATE", help="The appointment's day.")] = None,
     at: Annotated[str | None, typer.Option(metavar="TIME", help="Its time, as in 09:30.")] = None,
     place: Annotated[str, typer.Option(metavar="TEXT", help="Where the family is to come.")] = "",
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even if it is later than a duty.")] = False,
-    cancel: Annotated[bool, typer.Option("--cancel", help="Leave the infant with no appointment.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even if the infant is due before that day.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Cancel the appointment.")] = False,
     undo: UndoOption = False,
     unit: UnitOption = None,
     reason: ReasonOption = "",
@@ -126,7 +132,8 @@ def book(
     except visits.LateBooking as warning:  # The records' lock is not held while a person thinks.
         typer.confirm(f"{warning}. Book it all the same?", abort=True)
         record = change(confirmed=str(warning))
-    _say("Cancelled." if cancel else "Booked.", record, undo=undo)
+    done = "Cancelled." if cancel else "Booked."
+    _say(done, record, undo=undo)
 
 
 @app.command()
@@ -159,7 +166,9 @@ def called(
 @app.command()
 def missed(
     patient: PatientArgument,
-    on: Annotated[str | None, typer.Option(metavar="DATE", help="Its day.", show_default="the appointment's")] = None,
+    on: Annotated[
+        str | None, typer.Option(metavar="DATE", help="The day of the visit.", show_default="the appointment's")
+    ] = None,
     undo: UndoOption = False,
     unit: UnitOption = None,
     reason: ReasonOption = "",
@@ -238,7 +247,7 @@ def transfer(
 
 def _say(done: str, record: "Record", *, undo: bool) -> None:
     """Print what was done, what the infant is owed, and how the next visit stands."""
-    print("Taken back." if undo else done, standing_of(record))
+    print(say_done(done, undo=undo), standing_of(record))
     if record.booking:
         print(printable(f"Appointment: {record.booking.text}."))
     if record.to_arrange:

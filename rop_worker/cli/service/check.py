@@ -2,24 +2,21 @@
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rop_worker.cli.options import Config, DataDir
+from rop_worker.cli.options import AeTitle, Config, DataDir, Model
 
 
 def check(
     config: Config = None,
     data_dir: DataDir = None,
-    ae_title: Annotated[str | None, typer.Option(metavar="AE", help="Our AE title.", show_default="ROP")] = None,
+    ae_title: AeTitle = None,
     send_to: Annotated[
         list[str] | None, typer.Option(metavar="URL", help="A destination, as for rop serve. May be repeated.")
     ] = None,
-    model: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A model bundle.", show_default="the shipped model")
-    ] = None,
+    model: Model = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Test the settings, data folder, database, broker, destinations, site files and model. Exits 1 if one fails."""
@@ -31,7 +28,8 @@ def check(
     for done in run_checks(settings):
         checks.append(done)
         if not as_json:
-            print(f"{'ok' if done.ok else 'FAILED':6}  {done.name:11}  {done.detail}", flush=True)
+            verdict = "ok" if done.ok else "FAILED"
+            print(f"{verdict:6}  {done.name:11}  {done.detail}", flush=True)
     passed = all(done.ok for done in checks)
     if as_json:
         print(json.dumps({"ok": passed, "checks": [asdict(done) for done in checks]}))

@@ -24,7 +24,8 @@ def migrate(
 
     settings = load_settings(config, data_dir=data_dir)
     Spool(settings.data_dir).prepare()
-    deadline, said = time.monotonic() + wait, None
+    deadline = time.monotonic() + wait
+    said = None
     while True:
         try:
             with open_ledger(settings, upgrade=True) as ledger:

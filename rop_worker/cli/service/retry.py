@@ -1,23 +1,24 @@
 """`rop retry`."""
 
-import getpass
 import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rop_worker.cli.care.records import ByOption, ReasonOption
+from rop_worker.cli.care.records import ByOption, ReasonOption, actor_named
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.text.errors import UserError
-from rop_worker.text.escaping import printable
 
 if TYPE_CHECKING:
+    from rop_worker.config.settings import Settings
     from rop_worker.ledger import Ledger
+    from rop_worker.records.writer import Actor
 
 
 def retry(
     exam: Annotated[
-        str | None, typer.Argument(metavar="[EXAM]", help="An exam's id, or its start, from rop status.")
+        str | None,
+        typer.Argument(metavar="[EXAM]", help="An exam's id, or its first characters, as rop status shows it."),
     ] = None,
     resend: Annotated[bool, typer.Option("--resend", help="Send its latest report again.")] = False,
     regrade: Annotated[bool, typer.Option("--regrade", help="Grade its images again, for a new revision.")] = False,
@@ -38,7 +39,7 @@ def retry(
     from rop_worker.ledger import open_ledger
     from rop_worker.records.results import retry as requests
 
-    if resend + regrade + complete + give_up > 1:
+    if [resend, regrade, complete, give_up].count(True) > 1:
         raise UserError("give only one of --resend, --regrade, --complete and --give-up")
     if exam is None and (resend or regrade or complete):
         raise UserError("name the exam by its id, as rop status shows it")
@@ -49,12 +50,13 @@ def retry(
     if (by or reason) and not (give_up and send_to):
         raise UserError("--by and --reason need --give-up and --send-to")
     settings = load_settings(config, data_dir=data_dir, send_to=send_to or None)
-    addresses = [url.partition("?")[0] for url in (settings.send_to if send_to else settings.all_send_to)]
+    urls = settings.send_to if send_to else settings.all_send_to
+    addresses = [url.partition("?")[0] for url in urls]
     with open_ledger(settings, upgrade=False) as ledger:
         if give_up and exam is not None and not send_to:
             print(requests.stop_waiting(ledger, exam))
         elif give_up:
-            _give_up(ledger, exam, addresses, by or getpass.getuser(), reason)
+            _give_up(ledger, exam, addresses, actor_named(by, reason))
         elif exam is not None and resend:
             print(requests.resend(ledger, exam, addresses))
         elif exam is not None and regrade:
@@ -62,23 +64,30 @@ def retry(
         elif exam is not None and complete:
             print(requests.complete(ledger, exam))
         else:
-            retried = requests.try_now(ledger, settings, exam)
-            print(retried.summary)
-            for address in retried.removed:
-                command = ["rop", "retry", *([exam] if exam else []), "--give-up", "--send-to", address]
-                print(f"To give up on it: {shlex.join(command)}")
+            _try_now(ledger, settings, exam)
 
 
-def _give_up(ledger: "Ledger", exam: str | None, addresses: list[str], by: str, reason: str) -> None:
+def _try_now(ledger: "Ledger", settings: "Settings", exam: str | None) -> None:
+    from rop_worker.records.results.retry import try_now
+
+    retried = try_now(ledger, settings, exam)
+    print(retried.summary)
+    command = ["rop", "retry"]
+    if exam:
+        command.append(exam)
+    for address in retried.removed:
+        print(f"To give up on it: {shlex.join([*command, '--give-up', '--send-to', address])}")
+
+
+def _give_up(ledger: "Ledger", exam: str | None, addresses: list[str], actor: "Actor") -> None:
     from sqlalchemy import true
 
     from rop_worker.ledger import Exam, find_exam
     from rop_worker.records.results.give_up import give_up
-    from rop_worker.records.writer import Actor
 
     with ledger.read() as session:
         of_exams = true() if exam is None else Exam.id == find_exam(session, exam)
-    given_up = give_up(ledger, Actor(printable(by), printable(reason)), addresses, of_exams)
+    given_up = give_up(ledger, actor, addresses, of_exams)
     print(given_up.summary)
     for exam_id in given_up.urgent_ids:
         print(f"Exam {exam_id[:8]} is URGENT, and no destination has its report. Phone the unit.")

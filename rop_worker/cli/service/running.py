@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_M_ARENA_MAX = -8
+_M_ARENA_MAX = -8  # This is glibc's number for the mallopt setting.
 
 
 def run_until_stopped(settings: Settings, parts: "Part | None") -> None:
-    """Serve until a signal comes, or a fault that only a restart can mend. No `parts` is the reading room alone."""
+    """Serve until a signal comes, or a fault that only a restart can mend. Without `parts`, serve only the pages."""
     configure_logging(settings.log_level, settings.log_format)
     os.umask(0o077)
     if platform.libc_ver()[0] == "glibc":
@@ -45,13 +45,17 @@ def _run(settings: Settings, parts: "Part | None") -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         checks = _start(stack, settings, parts)
         gc.freeze()  # Else each full collection stops every thread to walk all the libraries.
-        while not (faults := [fault for check in checks if (fault := check())]):
+        while True:
+            for check in checks:
+                fault = check()
+                if fault:
+                    # It is better to exit, and be restarted, than to accept images that nothing will grade.
+                    raise UserError(fault)
             time.sleep(1)
-        raise UserError(faults[0])  # Better to exit, and be restarted, than to accept images that nothing will grade.
 
 
 def _start(stack: ExitStack, settings: Settings, parts: "Part | None") -> list[Check]:
-    """A process imports only what it runs."""
+    """Start what this process runs, and return the health check of each. It imports nothing else, to save memory."""
     checks = []
     if parts is None or (parts is parts.ALL and settings.web_port):
         from rop_worker.web.server import serving_pages

@@ -30,12 +30,16 @@ def add(
         list[str],
         typer.Option("--role", metavar="ROLE", help="reader, coordinator, imager, viewer or admin; repeat for more."),
     ],
-    full_name: Annotated[str, typer.Option(metavar="TEXT", help="As it is printed on the reports that they sign.")],
+    full_name: Annotated[str, typer.Option(metavar="TEXT", help="The name that is printed on reports they sign.")],
     unit: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this unit. May be repeated.", show_default="all")
     ] = None,
-    password_stdin: Annotated[bool, typer.Option("--password-stdin", help="Read the password; do not ask.")] = False,
-    replace: Annotated[bool, typer.Option("--replace", help="Change an account, and sign it out.")] = False,
+    password_stdin: Annotated[
+        bool, typer.Option("--password-stdin", help="Read the password from standard input, and do not ask for it.")
+    ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace the account of this name, and end its sessions and tokens.")
+    ] = False,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -68,7 +72,7 @@ def add(
 
 @app.command()
 def token(name: _Name, config: Config = None, data_dir: DataDir = None) -> None:
-    """Print a new bearer token, which lasts until it is revoked."""
+    """Print a new bearer token for the JSON interface. It lasts until it is revoked."""
     from rop_worker.web.accounts import issue_token
 
     with _changing(config, data_dir, name, "given a token") as (session, account):
@@ -90,7 +94,7 @@ def revoke(name: _Name, config: Config = None, data_dir: DataDir = None) -> None
 
 @app.command()
 def remove(name: _Name, config: Config = None, data_dir: DataDir = None) -> None:
-    """Remove an account. What it signed stands."""
+    """Remove an account. The readings that it signed stay valid."""
     with _changing(config, data_dir, name, "removed") as (session, account):
         session.delete(account)
     print("Removed.")
@@ -133,8 +137,10 @@ def _audit(session: "Session", account: "Account", what: str) -> None:
 def _line(account: "Account") -> str:
     roles = []
     for role, units in account.roles.items():
-        is_narrower = units != account.units  # A provider's groups can give each role its own units.
-        roles.append(f"{role} ({_units_in_words(units)})" if is_narrower else role)
+        if units == account.units:
+            roles.append(role)
+        else:  # A provider's groups can give each role its own units.
+            roles.append(f"{role} ({_units_in_words(units)})")
     return printable(f"{account.name}  {', '.join(roles)}  {_units_in_words(account.units)}  {account.full_name}")
 
 
