@@ -1,4 +1,7 @@
-"""Who is asking, and what they may see and do. Every route but the sign-in takes one of the callers at the end."""
+"""Decides who is asking, and what they may see and do.
+
+Every route but the sign-in has a parameter of one of the types at the end of this file, such as `Reader`.
+"""
 
 import hmac
 import time
@@ -31,14 +34,14 @@ ON_ROUND = (Role.IMAGER, *KEEPERS)  # Those who may take and bring in photograph
 _MAX_BODY_BYTES = 64_000
 _SAME_VIEW_SECONDS = 300
 
-Typed = ImmutableMultiDict[str, str]
+Typed = ImmutableMultiDict[str, str]  # What was typed into a form, by the names of its fields.
 Id = Annotated[str, Path(pattern=r"^[0-9a-f]{32}$")]
 _Row = TypeVar("_Row", Exam, Infant)
 
 
 @dataclass(frozen=True)
 class Room:
-    """What all requests share."""
+    """The settings and services that all requests share."""
 
     settings: Settings
     ledger: Ledger
@@ -49,7 +52,7 @@ class Room:
     audited: dict[tuple[str, ...], float] = field(default_factory=dict)  # When each recent view was entered.
 
     def advice_for(self, unit: str) -> AdviceTable:
-        """A unit's guideline. One that is no longer in the settings has the site's."""
+        """Return a unit's guideline. A unit that is no longer in the settings has the site's."""
         return self.advice.get(unit, self.advice[""])
 
 
@@ -72,16 +75,18 @@ class Caller:
 
     @property
     def units(self) -> list[str]:
-        """The named units that it may see."""
+        """The named units that the caller may see."""
         return self.account.units_as(*self._seeing_roles) or list(self.room.settings.units)
 
     @property
     def _seeing_roles(self) -> tuple[Role, ...]:
-        """Being a unit's imager shows nothing of it but its round, and other roles do not show the round."""
-        return self.allowed_roles if Role.IMAGER in self.allowed_roles else STAFF
+        """The roles that let the caller see a unit on this route. An imager sees only the routes of the round."""
+        if Role.IMAGER in self.allowed_roles:
+            return self.allowed_roles
+        return STAFF
 
     def sees(self, unit: str) -> bool:
-        """Whether this route may show it a unit's infants."""
+        """Whether this route may show the caller a unit's infants."""
         return self.account.has(*self._seeing_roles, unit=unit)
 
     @property
@@ -91,32 +96,34 @@ class Caller:
         return Typed([*in_address, *self.form.multi_items()])
 
     def may_act_in(self, unit: str) -> bool:
-        """Whether it has a role that this route is for in this unit. Seeing a unit is not enough to change it."""
+        """Whether the caller has one of this route's roles in a unit. Seeing a unit is not enough to change it."""
         return self.account.has(*self.allowed_roles, unit=unit)
 
     def chosen_unit(self, filters: Typed) -> str:
-        """The unit that a list is filtered by, or empty for all. A mistyped one must not look like an empty list."""
+        """Return the unit that a list is filtered by, or "" for all. A mistyped one must not give an empty list."""
         unit = filters.get("unit", "")
         if unit and unit not in self.units:
             raise HTTPException(HTTPStatus.NOT_FOUND, "There is no such unit among yours.")
         return unit
 
     def text(self, name: str) -> str:
-        """What was typed in a field."""
+        """Return what was typed in a field."""
         return self.form.get(name, "").strip()
 
     def within(self, table: type[Exam | Infant], unit: str = "") -> ColumnElement[bool]:
-        """The condition for rows that it may see, of one unit or of all."""
+        """Return the SQL condition for the rows that the caller may see, of one unit or of all."""
         units = self.account.units_as(*self._seeing_roles)
         allowed = table.unit.in_(units) if units else true()
-        return allowed & (table.unit == unit) if unit else allowed
+        if unit:
+            return allowed & (table.unit == unit)
+        return allowed
 
     def has_received(self, survivor: Infant) -> bool:
-        """Whether this record was transferred to one of its units. It may then see the whole history."""
+        """Whether this record was transferred to one of the caller's units, which may then see its whole history."""
         return survivor.transferred_at is not None and self.sees(survivor.unit)
 
     def find_followed(self, session: Session, infant_id: str) -> Infant:
-        """An infant whose record it may change. After a transfer, that is for the receiving unit alone."""
+        """Find an infant whose record the caller may change. After a transfer, only the receiving unit may."""
         infant = self.find(session, Infant, infant_id)
         survivor = session.get_one(Infant, infant.record_id)
         if survivor.transferred_at and not self.may_act_in(survivor.unit):
@@ -124,7 +131,7 @@ class Caller:
         return infant
 
     def find(self, session: Session, table: type[_Row], key: str) -> _Row:
-        """An exam or an infant. One of another unit is answered as one that does not exist.
+        """Find an exam or an infant. One of another unit is answered as one that does not exist.
 
         The history of an infant who was transferred here can be seen, and only the unit that made it can change it.
         """
@@ -143,16 +150,19 @@ class Caller:
 
     def audit_view(self, what: str, exam_id: str = "", infant_id: str = "") -> None:
         """Enter a view in the audit trail, unless this account had the same one in the last few minutes."""
-        audited, key = self.room.audited, (self.account.name, what, exam_id, infant_id)
+        audited = self.room.audited
         for earlier, at in list(audited.items()):
             if time.monotonic() - at > _SAME_VIEW_SECONDS:
                 audited.pop(earlier, None)
-        if key not in audited:
-            entry = AuditEntry(action=Action.VIEWED, peer=self.account.name, what=what)
-            entry.exam_id, entry.infant_id = exam_id or None, infant_id or None
-            with self.room.ledger.write() as session:
-                session.add(entry)
-            audited[key] = time.monotonic()
+        view = (self.account.name, what, exam_id, infant_id)
+        if view in audited:
+            return
+        entry = AuditEntry(action=Action.VIEWED, peer=self.account.name, what=what)
+        entry.exam_id = exam_id or None
+        entry.infant_id = infant_id or None
+        with self.room.ledger.write() as session:
+            session.add(entry)
+        audited[view] = time.monotonic()
 
 
 async def _leave_body(request: Request) -> bytes:
@@ -163,7 +173,7 @@ async def _leave_body(request: Request) -> bytes:
 
 
 async def read_body(request: Request) -> bytes:
-    """What was sent, if it is small and another site did not make the browser send it."""
+    """Read a small body. A large one is refused, and so is a request that another site made the browser send."""
     body = await _leave_body(request)
     async for chunk in request.stream():
         body += chunk
@@ -176,13 +186,13 @@ Body = Annotated[bytes, Depends(read_body)]
 
 
 def read_form(body: bytes) -> Typed:
-    """A form's fields, without the NUL characters that PostgreSQL cannot store."""
+    """Parse a form's fields, without the NUL characters that PostgreSQL cannot store."""
     pairs = parse_qsl(body.decode(errors="replace"))
     return Typed([(name.replace("\0", ""), value.replace("\0", "").replace("\r\n", "\n")) for name, value in pairs])
 
 
 def signed_in_caller(request: Request) -> Caller | None:
-    """Whoever this browser is signed in as, only so that an error page can show their navigation."""
+    """Find whoever this browser is signed in as, only so that an error page can show their navigation."""
     room: Room = request.app.state.room
     secret = request.cookies.get(COOKIE, "")
     token = _live_token(room, secret, is_session=True)
@@ -192,6 +202,8 @@ def signed_in_caller(request: Request) -> Caller | None:
 
 
 def _allow(*roles: Role, body_from: Callable[[Request], Awaitable[bytes]] = read_body) -> Any:
+    """Return the dependency that gives a route its Caller, and refuses anyone who has none of these roles."""
+
     def admit(request: Request, body: Annotated[bytes, Depends(body_from)]) -> Caller:
         room: Room = request.app.state.room
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
@@ -229,15 +241,18 @@ def _require_page_of_this_session(caller: Caller) -> None:
 def _live_token(room: Room, secret: str, *, is_session: bool) -> Token | None:
     with room.ledger.read() as session:
         token = session.get(Token, digest(secret))
-    if token and token.is_session == is_session:
-        idle = timedelta(minutes=room.settings.web_idle_minutes)
-        if not is_session or now() < min(token.used_at + idle, token.created_at + LONGEST_SESSION):
-            return token
-    return None
+    if token is None or token.is_session != is_session:
+        return None
+    if not is_session:
+        return token  # A program's token lasts until it is revoked.
+    idle = timedelta(minutes=room.settings.web_idle_minutes)
+    ends_at = min(token.used_at + idle, token.created_at + LONGEST_SESSION)
+    return token if now() < ends_at else None
 
 
 def _mark_used(room: Room, token: Token) -> None:
-    if now() - token.used_at > timedelta(minutes=room.settings.web_idle_minutes) / 20:  # Each write waits for the disk.
+    """Keep a session alive. Each write waits for the disk, so it is done once in a twentieth of the idle time."""
+    if now() - token.used_at > timedelta(minutes=room.settings.web_idle_minutes) / 20:
         with room.ledger.write() as session:
             session.execute(update(Token).where(Token.digest == token.digest).values(used_at=now()))
 

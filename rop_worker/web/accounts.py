@@ -30,8 +30,13 @@ _HASHING = threading.Lock()  # Each hash takes 19 MB.
 
 
 def digest(secret: str) -> str:
-    """What the ledger knows a secret by."""
+    """Return the hash that the ledger stores in place of a secret."""
     return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def short_digest(text: str) -> str:
+    """Return a short hash that a form can carry, to say exactly what its page showed."""
+    return digest(text)[:16]
 
 
 def save_account(
@@ -53,7 +58,7 @@ def save_account(
 
 
 def issue_token(session: Session, account: Account, *, is_session: bool) -> str:
-    """A new secret that stands for this account."""
+    """Store and return a new secret that stands for this account. Sessions that have expired are removed too."""
     secret = secrets.token_hex(32)
     session.execute(delete(Token).where(Token.is_session, Token.created_at < now() - LONGEST_SESSION))
     session.add(Token(digest=digest(secret), account_name=account.name, is_session=is_session))
@@ -66,32 +71,35 @@ def revoke_tokens(session: Session, name: str) -> None:
 
 
 def author_in_words(session: Session, author: str) -> str:
-    """Who made an entry, as a page shows it. The provider's id for a person means nothing to anyone."""
+    """Name who made an entry. The provider's id for a person means nothing to anyone, so their name is used."""
     if not author.startswith(PROVIDER_PREFIX):
         return author
     account = session.get(Account, author)
-    return account.full_name if account and account.full_name else "A hospital account"
+    if account and account.full_name:
+        return account.full_name
+    return "A hospital account"
 
 
 def check_password(ledger: Ledger, name: str, password: str) -> Account:
-    """The account whose password this is. Raises SignInRefused, which takes as long for an unknown name."""
+    """Return the account whose password this is. Raises SignInRefused, which takes as long for an unknown name."""
     name = name.strip().casefold()
     with ledger.write(lock="sign-in") as session:
         _count_try(session, name)
         account = session.get(Account, name)
-    is_right = _verify(account.password_hash if account else None, password)
+    is_right = _verify(account, password)
     with ledger.write(lock="sign-in") as session:
         if is_right:
             session.execute(delete(SignInTries).where(SignInTries.digest == digest(name)))
         else:
-            session.add(AuditEntry(action=Action.DECLINED, peer=name if account else "unknown", what="sign-in"))
+            peer = name if account else "unknown"  # An unknown name may be a password that was typed in its place.
+            session.add(AuditEntry(action=Action.DECLINED, peer=peer, what="sign-in"))
     if account is None or not is_right:
         raise SignInRefused(SignInRefusal.WRONG_PASSWORD)
     return account
 
 
 def _count_try(session: Session, name: str) -> None:
-    """Before the password is checked, so that tries made at the same moment all count."""
+    """Count a try, or raise SignInRefused if it is too soon. This comes first, so that simultaneous tries all count."""
     session.execute(delete(SignInTries).where(SignInTries.next_at < now() - timedelta(days=1)))
     tries = session.get(SignInTries, digest(name)) or SignInTries(digest=digest(name), count=0, next_at=now())
     wait = math.ceil((tries.next_at - now()).total_seconds())
@@ -104,12 +112,12 @@ def _count_try(session: Session, name: str) -> None:
     session.add(tries)
 
 
-def _verify(stored: str | None, password: str) -> bool:
+def _verify(account: Account | None, password: str) -> bool:
     with _HASHING:
-        if stored is None:
-            _HASHER.hash(password)
+        if account is None or account.password_hash is None:
+            _HASHER.hash(password)  # The time that the answer takes must not tell whether the name is known.
             return False
         try:
-            return _HASHER.verify(stored, password)
+            return _HASHER.verify(account.password_hash, password)
         except VerifyMismatchError:
             return False

@@ -31,12 +31,14 @@ router = APIRouter(prefix="/api")
 
 
 def _without_nul(text: object) -> object:
-    """PostgreSQL cannot store that character."""
-    return text.replace("\0", "").strip() if isinstance(text, str) else text
+    """Remove the NUL character, which PostgreSQL cannot store."""
+    if not isinstance(text, str):
+        return text
+    return text.replace("\0", "").strip()
 
 
 def _with_substage(eye: object) -> object:
-    """A stage may be given as "4A" or "4B"."""
+    """Split a stage that is given as "4A" or "4B" into the stage and its substage."""
     if isinstance(eye, dict) and eye.get("stage") in ("4A", "4B"):
         return eye | {"stage": 4, "substage": eye["stage"][1]}
     return eye
@@ -88,7 +90,7 @@ def list_exams(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     offset: Annotated[int, Query(ge=0, le=10**6)] = 0,
 ) -> list[dict[str, Any]]:
-    """The worklist or, with `all`, every exam, latest first. A list that is cut links to its next page."""
+    """List the worklist or, with `all`, every exam, latest first. A list that goes on links to its next page."""
     unit = caller.chosen_unit(caller.filters)
     caller.audit_view("worklist")
     end = offset + limit
@@ -102,23 +104,36 @@ def list_exams(
 
 @router.get("/exams/{exam_id}")
 def show_exam(caller: Anyone, exam_id: Id) -> dict[str, Any]:
-    """An exam with its latest result, its readings, and the addresses of its images and reports."""
+    """Describe an exam, with its latest result, its readings, and the addresses of its images and reports."""
     with caller.room.ledger.read() as session:
         exam = caller.find(session, Exam, exam_id)
-        strips = strips_of(caller.room.spool, exam)
-        revisions = [] if is_hidden(caller, exam) else exam.revisions
-        reports = [{"revision": each.number, "url": f"/exams/{exam_id}/reports/{each.number}"} for each in revisions]
-        signatures = sorted(signatures_of(exam, read_record(session, exam.infant_id)), key=lambda each: each.row.id)
-        described = _described(summaries(session, caller, [exam_id])[0]) | {
-            "result": revisions[-1].result if revisions else None,
-            "report": reports[-1]["url"] if reports else None,
-            "reports": reports,
-            "images": [{"side": side, "url": each.url} for side, strip in strips.items() for each in strip],
-            "readings": [{"revision": s.row.revision, "stands": s.stands, **s.row.reading} for s in signatures],
-            "opinions_asked_of": [request.account_name for request in opinions.requests_on(session, exam_id)],
-        }
+        described = _described(summaries(session, caller, [exam_id])[0])
+        described |= _result_and_reports(caller, exam)
+        described["images"] = _images(caller, exam)
+        described["readings"] = _readings(session, exam)
+        described["opinions_asked_of"] = [request.account_name for request in opinions.requests_on(session, exam_id)]
     caller.audit_view("exam", exam_id)
     return described
+
+
+def _result_and_reports(caller: Caller, exam: Exam) -> dict[str, Any]:
+    if is_hidden(caller, exam) or not exam.revisions:
+        return {"result": None, "report": None, "reports": []}
+    reports = [{"revision": each.number, "url": f"/exams/{exam.id}/reports/{each.number}"} for each in exam.revisions]
+    return {"result": exam.revisions[-1].result, "report": reports[-1]["url"], "reports": reports}
+
+
+def _images(caller: Caller, exam: Exam) -> list[dict[str, Any]]:
+    images = []
+    for side, strip in strips_of(caller.room.spool, exam).items():
+        images += [{"side": side, "url": photograph.url} for photograph in strip]
+    return images
+
+
+def _readings(session: Session, exam: Exam) -> list[dict[str, Any]]:
+    signatures = signatures_of(exam, read_record(session, exam.infant_id))
+    signatures.sort(key=lambda signed: signed.row.id)
+    return [{"revision": signed.row.revision, "stands": signed.stands, **signed.row.reading} for signed in signatures]
 
 
 @router.post("/exams/{exam_id}/readings")
@@ -159,7 +174,7 @@ def post_opinion_request(caller: Reader, exam_id: Id) -> Response:
 
 
 def first_fault(faults: Any) -> str:
-    """One line from pydantic's list of errors."""
+    """Put the first of pydantic's errors into one line."""
     where = ".".join(map(str, faults[0]["loc"])) or "body"
     return f"{where}: {faults[0]['msg'].removeprefix('Value error, ')}"
 
@@ -184,11 +199,12 @@ def _created(caller: Caller, change: Callable[[Session], dict[str, Any]]) -> Res
 def _sign(
     session: Session, caller: Caller, exam: Exam, posted: _PostedReading, revision: int = 0, *, resolves: bool = False
 ) -> dict[str, Any]:
+    next_exam = None if posted.decision is Decision.STOP else posted.next_exam
     reading = Reading(
         eyes={side: EyeReading(**asdict(eye)) for side, eye in posted.eyes.items()},
         decision=posted.decision,
         treat=posted.treat,
-        next_exam=None if posted.decision is Decision.STOP else posted.next_exam,
+        next_exam=next_exam,
         comment=posted.comment,
         reader=caller.account.full_name,
         signed_at=now(),
@@ -210,11 +226,13 @@ def _sign(
 
 
 def _described(row: Row[Any]) -> dict[str, Any]:
+    stated_name = row.DoubtedExam.stated_name if row.DoubtedExam else None
+    unsigned_status = "preliminary" if row.priority else None
     return {
         "id": row.id,
         "record": row.Infant.id,
         "patient_id": row.Infant.patient_id,
-        "name": (row.DoubtedExam and row.DoubtedExam.stated_name) or row.Infant.name,
+        "name": stated_name or row.Infant.name,
         "unit": row.unit,
         "visit": row.day,
         "at_bedside": row.at_bedside,
@@ -222,7 +240,7 @@ def _described(row: Row[Any]) -> dict[str, Any]:
         "unread_since": row.unread_since,
         "revision": row.revision,
         "priority": row.priority,
-        "status": row.status or ("preliminary" if row.priority else None),
+        "status": row.status or unsigned_status,
         "awaits_reading": row.awaits_reading,
         "blind": row.is_blind,
         "readers_disagree": row.readers_disagree,

@@ -27,7 +27,7 @@ HEADERS = {
 
 
 def create_app(room: Room) -> FastAPI:
-    """The reading room. Its server adds `HEADERS` to every answer."""
+    """Build the reading room's application. Its server adds `HEADERS` to every answer."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.room = room
     pages = (worklist, exams, images, board, infants, visits, bedside, rounds, uploads, orders, programme, operations)

@@ -1,8 +1,9 @@
-"""What a failure looks like: one line for a program, and for a person a page that says what did not happen."""
+"""Answers a failed request: with one line for a program, and for a person with a page that says what did not happen."""
 
 import logging
 from contextlib import suppress
 from http import HTTPStatus
+from typing import NamedTuple
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -18,15 +19,23 @@ from rop_worker.web.sign_in.refusals import SignInRefusal
 
 log = logging.getLogger(__name__)
 
-# By the last part of a form's address: what did not happen, and what may not have. A fault can come after the commit.
-_NOT_SIGNED = ("Nothing was signed", "Your reading may not have been signed")
-_NOT_SHOWN = ("This page was not opened", "This page could not be shown")
-_NOT_SAVED = ("Nothing was changed", "Your change may not have been saved")
+
+class _Headings(NamedTuple):
+    """An error page's heading. A fault of our own can come after the commit, so its heading is less sure."""
+
+    after_refusal: str
+    after_fault: str
+
+
+_NOT_SIGNED = _Headings("Nothing was signed", "Your reading may not have been signed")
+_NOT_SHOWN = _Headings("This page was not opened", "This page could not be shown")
+_NOT_SAVED = _Headings("Nothing was changed", "Your change may not have been saved")
+# The key is the last part of a form's address.
 _HEADINGS = {
     "readings": _NOT_SIGNED,
     "bedside-exams": _NOT_SIGNED,
-    "sign-in": ("You were not signed in", "You were not signed in"),
-    "sign-out": ("You were not signed out", "You may still be signed in"),
+    "sign-in": _Headings("You were not signed in", "You were not signed in"),
+    "sign-out": _Headings("You were not signed out", "You may still be signed in"),
     "infants": _NOT_SHOWN,  # A search.
     "": _NOT_SHOWN,
 }
@@ -40,7 +49,8 @@ def answer_failure(request: Request, error: Exception) -> Response:
         return JSONResponse({"detail": message}, status, headers)
     if status == HTTPStatus.UNAUTHORIZED:
         was_change = _headings(request) in (_NOT_SIGNED, _NOT_SAVED)
-        return go_to(sign_in_address(page_behind(request), SignInRefusal.SESSION_ENDED if was_change else ""))
+        refusal = SignInRefusal.SESSION_ENDED if was_change else ""
+        return go_to(sign_in_address(page_behind(request), refusal))
     if status == HTTPStatus.FORBIDDEN and request.method == "GET" and request.url.path == "/":
         return go_to("/round")  # Only an imager may not see the worklist.
     if status >= 500 and request.method == "POST" and request.url.path == "/sign-in":
@@ -51,7 +61,7 @@ def answer_failure(request: Request, error: Exception) -> Response:
 
 
 def _explain(error: Exception) -> tuple[int, str]:
-    """The status and the message. A fault of our own is also logged."""
+    """Return the status and the message for an error. A fault of our own is also logged."""
     if isinstance(error, HTTPException):
         if error.detail in (HTTPStatus.NOT_FOUND.phrase, HTTPStatus.METHOD_NOT_ALLOWED.phrase):  # From the router.
             return error.status_code, "There is no such page."
@@ -67,7 +77,7 @@ def _explain(error: Exception) -> tuple[int, str]:
     return HTTPStatus.INTERNAL_SERVER_ERROR, "Something went wrong here. The log has the details."
 
 
-def _headings(request: Request) -> tuple[str, str]:
+def _headings(request: Request) -> _Headings:
     if request.method != "POST":
         return _NOT_SHOWN
     return _HEADINGS.get(request.url.path.rpartition("/")[2], _NOT_SAVED)
@@ -79,15 +89,17 @@ def _error_page(request: Request, error: Exception, status: int, message: str) -
         with suppress(SQLAlchemyError):
             caller = signed_in_caller(request)
     is_fault = status >= 500
-    certain, possible = _headings(request)
+    headings = _headings(request)
+    title = headings.after_fault if is_fault else headings.after_refusal
     can_go_back = is_fault or (request.method == "POST" and status != HTTPStatus.NOT_FOUND)
+    back = page_behind(request) if can_go_back else "/"
     return page(
         caller,
         "error",
         status,
-        title=possible if is_fault else certain,
+        title=title,
         message=message,
-        back=page_behind(request) if can_go_back else "/",
+        back=back,
         is_retry=is_fault and request.method == "GET",
         may_be_signed_in=is_fault and COOKIE in request.cookies,
         done=None,

@@ -39,7 +39,7 @@ class Removed:
 
 @router.get("/operations")
 def operations(caller: Admin) -> Response:
-    """The exams that have failed, and those whose reports have not been delivered."""
+    """Show the exams that have failed, and those whose reports have not been delivered."""
     return _show(caller)
 
 
@@ -95,7 +95,8 @@ def _stuck(session: Session, caller: Caller, is_stuck: ColumnElement[bool]) -> S
     in_order = exams.order_by(urgency(hidden_from(caller)), Exam.last_received_at, Exam.id)
     rows = session.execute(in_order.limit(_MOST_LISTED)).all()
     described = describe_exams(session, caller.room.spool, [row.id for row in rows])
-    return Stuck(described, rows[0].total if rows else 0)
+    total = rows[0].total if rows else 0
+    return Stuck(described, total)
 
 
 def _removed(session: Session, caller: Caller) -> list[Removed]:
@@ -103,9 +104,8 @@ def _removed(session: Session, caller: Caller) -> list[Removed]:
     for address in removed_destinations(session, caller.room.settings):
         waiting = select(Revision.exam_id).join(Delivery).join(Outbox)
         waiting = waiting.where(Delivery.undelivered(), Outbox.destination == address)
-        counts = select(func.count(), func.count().filter(urgency(hidden_from(caller)) == Urgency.URGENT)).select_from(
-            Exam
-        )
+        is_urgent = urgency(hidden_from(caller)) == Urgency.URGENT
+        counts = select(func.count(), func.count().filter(is_urgent)).select_from(Exam)
         exam_count, urgent_count = session.execute(counts.where(_is_ours(caller), Exam.id.in_(waiting))).one()
         if exam_count:
             found.append(Removed(address, exam_count, urgent_count))

@@ -1,7 +1,7 @@
-"""From a template to a page, and the values that several forms share."""
+"""Renders a template as a page, and sends the browser on after a form."""
 
-from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from http import HTTPStatus
 from typing import Any
@@ -12,19 +12,20 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 import rop_clinical
 from dicom_node import MAX_OBJECT_BYTES
 from reports import wording
-from rop_clinical import Age, Point
-from rop_clinical.record import Doubt
+from rop_clinical.follow_up.reading import MAX_COMMENT, MAX_OTHER_FINDINGS
 from rop_worker.config.web import Role
 from rop_worker.intake.files import MOST_FILES
-from rop_worker.ledger import DoubtedExam, Infant, now
+from rop_worker.ledger import now
 from rop_worker.ledger.facts import owed_in
 from rop_worker.records.figures.standings import READING_LIMIT
-from rop_worker.text.errors import UserError
+from rop_worker.web import choices, filters
 from rop_worker.web.access import KEEPERS, ON_ROUND, STAFF, Caller, Typed
 from rop_worker.web.accounts import author_in_words
+from rop_worker.web.reading import keys
 from rop_worker.web.sign_in.addresses import page_behind
 
-NO_UNIT = "(none)"  # Stands for the unit that has no name. No unit can be called this.
+NO_UNIT = "(none)"  # In a form, this stands for the unit that has no name. No unit can be called this.
+# A page shows one of these messages if its address has the key as `done`.
 _DONE = {
     "signed": "Your last exam is signed, and its final report is on its way.",
     "signed-here": "Signed. The report is on its way.",
@@ -42,76 +43,29 @@ _DONE = {
     "gave-up": "Given up. What your units had waiting for that destination will not be delivered to it.",
     "acknowledged": "Acknowledged.",
 }
-_DOUBTS = {
-    Doubt.NAME: "The images name {name}.",
-    Doubt.SEX: "The images give another sex.",
-    Doubt.BORN: "The images give another birth date.",
-    Doubt.MIXED_DETAILS: "Its images differ in name, sex or birth date.",
-    Doubt.AFTER_DEATH: "It is dated after the recorded death.",
-    Doubt.SHARED_PHOTOGRAPHS: "Another infant's exam holds some of the same photographs.",
-    Doubt.SAME_VESSELS: "Its vessels match those in another infant's exam of that day.",
-}
 
 
-def duration(span: timedelta) -> str:
-    """Such as "40 min", "5 h 10 min" or "3 days"."""
-    hours, minutes = divmod(max(int(span.total_seconds()), 0) // 60, 60)
-    if hours >= 48:
-        return f"{hours // 24} days"
-    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min"
+@dataclass(frozen=True)
+class _Link:
+    path: str
+    label: str
+    roles: tuple[Role, ...]
 
 
-def name_of(infant: Infant, doubt: DoubtedExam | None = None) -> str:
-    """The name in its first script. An exam that names another infant than its record goes by its own."""
-    stated = doubt.stated_name if doubt else None
-    return wording.people(stated or infant.name) or "No name"
+_NAVIGATION = [
+    _Link("/", "Worklist", STAFF),
+    _Link("/infants", "Infants", STAFF),
+    _Link("/round", "Round", ON_ROUND),
+    _Link("/programme", "Programme", STAFF),
+    _Link("/operations", "Operations", (Role.ADMIN,)),
+]
 
 
-def doubts_in_words(doubt: DoubtedExam) -> str:
-    """Why an exam may be another infant's."""
-    sentences = [_DOUBTS[Doubt(each)] for each in doubt.doubts]
-    return " ".join(sentences).format(name=wording.people(doubt.stated_name or ""))
-
-
-def age_on(infant: Infant, day: date) -> Age | None:
-    """The postmenstrual age, if the record allows it."""
-    if infant.gestation_days and infant.born and infant.born <= day:
-        return rop_clinical.postmenstrual_age(Age(infant.gestation_days), infant.born, day)
-    return None
-
-
-def read_date(text: str, what: str) -> date | None:
-    """A date field's value, or None if it is empty. Raises UserError."""
-    try:
-        return date.fromisoformat(text.strip()) if text.strip() else None
-    except ValueError:
-        raise UserError(f"Give {what} with the year first, as in 2027-01-12.") from None
-
-
-def required_date(text: str, what: str) -> date:
-    """A date field's value. Raises UserError, also if it is empty."""
-    day = read_date(text, what)
-    if day is None:
-        raise UserError(f"give {what}")
-    return day
-
-
-def by_eye(reasons: Iterable[str]) -> list[str]:
-    """A result's reasons, with each eye's on one line."""
-    findings: dict[str, list[str]] = {}
-    for eye, _, finding in (reason.partition(": ") for reason in reasons):
-        findings.setdefault(eye, []).append(finding)
-    return [f"{eye}: {'; '.join(each)}".removesuffix(": ") for eye, each in findings.items()]
-
-
-def as_points(corners: Iterable[Point]) -> str:
-    """An outline, as SVG writes it."""
-    return " ".join(f"{x:.0f},{y:.0f}" for x, y in corners)
-
-
-def as_sentence(message: object) -> str:
-    """An error's line, as a page shows it."""
-    return wording.sentence(str(message)).removesuffix(".") + "."
+def _navigation(caller: Caller | None) -> list[_Link]:
+    """Return the links that a caller may follow. An error page that cannot tell who is asking omits the admin's."""
+    if caller is None:
+        return [link for link in _NAVIGATION if link.roles != (Role.ADMIN,)]
+    return [link for link in _NAVIGATION if caller.account.has(*link.roles)]
 
 
 _templates = Environment(
@@ -122,38 +76,69 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(wording=wording, clinical=rop_clinical, now=now, age_on=age_on, zip=zip)
-_templates.globals.update(Typed=Typed, READING_LIMIT=READING_LIMIT, KEEPERS=KEEPERS, Role=Role, owed_in=owed_in)
-_templates.globals.update(MOST_FILES=MOST_FILES, MAX_OBJECT_BYTES=MAX_OBJECT_BYTES)
-_templates.globals.update(ON_ROUND=ON_ROUND, STAFF=STAFF)
-_templates.filters.update(duration=duration, name=name_of, sentence=as_sentence, by_eye=by_eye, points=as_points)
-_templates.filters.update(doubts=doubts_in_words)
+_templates.globals.update(
+    choices=choices,
+    clinical=rop_clinical,
+    keys=keys,
+    wording=wording,
+    age_on=filters.age_on,
+    how_read=filters.how_read,
+    navigation=_navigation,
+    now=now,
+    owed_in=owed_in,
+    why_to_arrange=filters.why_to_arrange,
+    Role=Role,
+    Typed=Typed,
+    KEEPERS=KEEPERS,
+    MAX_COMMENT=MAX_COMMENT,
+    MAX_OBJECT_BYTES=MAX_OBJECT_BYTES,
+    MAX_OTHER_FINDINGS=MAX_OTHER_FINDINGS,
+    MOST_FILES=MOST_FILES,
+    NO_UNIT=NO_UNIT,
+    READING_LIMIT=READING_LIMIT,
+    STAFF=STAFF,
+)
+_templates.filters.update(
+    by_eye=filters.by_eye,
+    dotted=filters.dotted,
+    doubts=filters.doubts_in_words,
+    duration=filters.duration,
+    name=filters.name_of,
+    points=filters.as_points,
+    sentence=filters.as_sentence,
+)
 
 
 def page(caller: Caller | None, template: str, status: int = HTTPStatus.OK, **values: Any) -> HTMLResponse:
-    """A template with these values. Its forms show what the caller typed, unless `typed` is given."""
-    shared: dict[str, Any] = {
-        "caller": caller,
-        "typed": Typed(),
-        "error": None,
-        "done": None,
-        "may_be_signed_in": False,
+    """Render a template with these values. Its forms show what the caller typed, unless `typed` is given."""
+    defaults = {"caller": caller, "typed": Typed(), "error": None, "done": None, "may_be_signed_in": False}
+    of_caller = _values_of(caller) if caller else {}
+    html = _templates.get_template(f"{template}.html").render(defaults | of_caller | values)
+    return HTMLResponse(html, status)
+
+
+def _values_of(caller: Caller) -> dict[str, Any]:
+    """Return what every page of a signed-in person may use."""
+
+    def clock(moment: datetime, unit: str) -> str:
+        time_zone = caller.room.settings.of_unit(unit).time_zone
+        return f"{moment.astimezone(time_zone):%Y-%m-%d %H:%M}"
+
+    @cache
+    def author_name(name: str) -> str:
+        with caller.room.ledger.read() as session:
+            return author_in_words(session, name)
+
+    return {
+        "author_name": author_name,
+        "clock": clock,
+        "done": _DONE.get(caller.request.query_params.get("done", "")),
+        "page_behind": page_behind(caller.request),
+        "typed": caller.form,
     }
-    if caller:
-
-        def clock(moment: datetime, unit: str) -> str:
-            return f"{moment.astimezone(caller.room.settings.of_unit(unit).time_zone):%Y-%m-%d %H:%M}"
-
-        @cache
-        def author_name(name: str) -> str:
-            with caller.room.ledger.read() as session:
-                return author_in_words(session, name)
-
-        shared |= {"author_name": author_name, "page_behind": page_behind(caller.request)}
-        shared |= {"typed": caller.form, "done": _DONE.get(caller.request.query_params.get("done", "")), "clock": clock}
-    return HTMLResponse(_templates.get_template(f"{template}.html").render(shared | values), status)
 
 
 def go_to(path: str, done: str = "") -> RedirectResponse:
     """Send the browser on after a form, to a page that says what was `done`."""
-    return RedirectResponse(f"{path}?done={done}" if done else path, HTTPStatus.SEE_OTHER)
+    address = f"{path}?done={done}" if done else path
+    return RedirectResponse(address, HTTPStatus.SEE_OTHER)

@@ -21,8 +21,10 @@ from rop_worker.records.figures.scope import HiddenExam, Scope, units_with_data
 from rop_worker.records.figures.table import HEADINGS, lines_of
 from rop_worker.text.errors import UserError
 from rop_worker.text.escaping import as_text_cell
+from rop_worker.web import programme_words
 from rop_worker.web.access import STAFF, Anyone, Caller, Typed
-from rop_worker.web.pages import NO_UNIT, page, read_date
+from rop_worker.web.dates import read_date
+from rop_worker.web.pages import NO_UNIT, page
 from rop_worker.web.reading.blind import hidden_from
 
 router = APIRouter()
@@ -35,10 +37,10 @@ _SCALES: dict[str, list[Any]] = {"priority": list(Priority), "stage": list(Stage
 
 @dataclass(frozen=True)
 class _Asked:
-    """What a request asks for."""
+    """The period and the units whose figures a request asks for."""
 
     scope: Scope
-    choices: list[str]  # The units that the caller can choose from, by the names in the address.
+    unit_names: list[str]  # The units that the caller can choose from, by the names in the address.
     typed: Typed  # The form's fields, with the defaults filled in.
 
     @property
@@ -50,30 +52,31 @@ class _Asked:
 
     @property
     def for_page(self) -> dict[str, Any]:
-        """What both pages show of it."""
+        """The values that both templates use."""
         return {
             "typed": self.typed,
-            "choices": self.choices,
+            "unit_names": self.unit_names,
             "unit_name": self.unit_name,
             "query": urlencode(self.typed),
+            "words": programme_words,
         }
 
 
 @router.get("/programme")
 def programme(caller: Anyone) -> Response:
-    """The figures, with plots."""
+    """Show the figures, with plots."""
     try:
         with caller.room.ledger.read() as session:
             asked = _asked(caller, session)
             figures = figures_of(session, asked.scope)
     except UserError as error:
         return _refusal(caller, error)
-    return page(caller, "programme", figures=figures, scales=_SCALES, NO_UNIT=NO_UNIT, **asked.for_page)
+    return page(caller, "programme", figures=figures, scales=_SCALES, **asked.for_page)
 
 
 @router.get("/programme.csv")
 def programme_csv(caller: Anyone) -> Response:
-    """The same figures, one a line."""
+    """Answer with the figures as a CSV file, one a line."""
     try:
         with caller.room.ledger.read() as session:
             asked = _asked(caller, session)
@@ -81,15 +84,17 @@ def programme_csv(caller: Anyone) -> Response:
     except UserError as error:
         return _refusal(caller, error)
     text = StringIO()
-    rows = ([as_text_cell(cell) for cell in row] for row in lines_of(figures, asked.unit_name))
-    csv.writer(text).writerows([HEADINGS, *rows])
-    name = f'attachment; filename="programme-{asked.scope.first}-{asked.scope.last}.csv"'
-    return Response(text.getvalue(), media_type="text/csv", headers={"Content-Disposition": name})
+    writer = csv.writer(text)
+    writer.writerow(HEADINGS)
+    for row in lines_of(figures, asked.unit_name):
+        writer.writerow(map(as_text_cell, row))
+    disposition = f'attachment; filename="programme-{asked.scope.first}-{asked.scope.last}.csv"'
+    return Response(text.getvalue(), media_type="text/csv", headers={"Content-Disposition": disposition})
 
 
 @router.get("/programme/infants")
 def infants_behind(caller: Anyone) -> Response:
-    """The list behind one audit measure, or behind its backlog."""
+    """List the infants behind one audit measure, or behind its backlog."""
     measures = {measure.key: measure for measure in MEASURES}
     measure = measures.get(caller.request.query_params.get("measure", ""))
     is_backlog = "backlog" in caller.request.query_params
@@ -102,21 +107,23 @@ def infants_behind(caller: Anyone) -> Response:
             listed, total = list_behind(session, scope, measure, _LISTED)
     except UserError as error:
         return _refusal(caller, error)
-    period = f"before {asked.scope.first}" if is_backlog else f"{scope.first} to {scope.last}"
+    period = f"{scope.first} to {scope.last}"
+    if is_backlog:
+        period = f"before {asked.scope.first}"
     caller.audit_view(f"list for “{measure.title}”, {asked.unit_name}, {period}")
     return page(caller, "programme_list", measure=measure, scope=scope, listed=listed, total=total, **asked.for_page)
 
 
 def _refusal(caller: Caller, error: UserError) -> Response:
     with caller.room.ledger.read() as session:
-        choices = list(_units_of(caller, session))
+        unit_names = list(_units_of(caller, session))
     typed = Typed(caller.request.query_params.multi_items())
     status = HTTPStatus.UNPROCESSABLE_ENTITY
-    return page(caller, "programme", status, typed=typed, choices=choices, error=error, figures=None)
+    return page(caller, "programme", status, typed=typed, unit_names=unit_names, error=error, figures=None)
 
 
 def _units_of(caller: Caller, session: Session) -> dict[str, str]:
-    """The units that the caller may see, by the names in the address."""
+    """Return the units that the caller may see, by the names in the address."""
     units = caller.account.units_as(*STAFF)
     if not units:
         units = sorted({*caller.room.settings.units, *units_with_data(session)} or {""})
@@ -124,7 +131,7 @@ def _units_of(caller: Caller, session: Session) -> dict[str, str]:
 
 
 def _asked(caller: Caller, session: Session) -> _Asked:
-    """Raises UserError."""
+    """Read the period and the unit from the address. Raises UserError."""
     query = caller.request.query_params
     units = _units_of(caller, session)
     chosen = query.get("unit", "")

@@ -50,14 +50,16 @@ def serving_pages(settings: Settings, *, with_probes: bool = False) -> Iterator[
             checks = {"health": health.health, "readiness": health.readiness}
             registry = Metrics(settings, ledger, spool).registry
             stack.enter_context(serve_probes(settings.http_host, settings.http_port, registry, **checks))
-        scheme, port = "https" if settings.web_tls else "http", listening.getsockname()[1]
+        scheme = "https" if settings.web_tls else "http"
+        port = listening.getsockname()[1]
         thread.start()
         health.watch(thread)
         log.info("the reading room is at %s", settings.web_url or f"{scheme}://{settings.web_host}:{port}")
         try:
             yield health.health
         finally:
-            health.phase, server.should_exit = "stopping", True
+            health.phase = "stopping"
+            server.should_exit = True
             thread.join(2 * _DRAIN_SECONDS)
 
 
@@ -84,9 +86,10 @@ def _server(room: Room) -> uvicorn.Server:
 
 
 def _listen(settings: Settings) -> socket.socket:
-    host, port = settings.web_host, settings.web_port or _DEFAULT_PORT
+    address = (settings.web_host, settings.web_port or _DEFAULT_PORT)
+    family = socket.AF_INET6 if ":" in settings.web_host else socket.AF_INET
     try:
-        listening = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listening = socket.create_server(address, family=family)
     except OSError as error:
         raise UserError(f"cannot serve the reading room: {error.strerror}; see web_host and web_port") from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Else each answer's body waits 40 ms.
@@ -106,7 +109,8 @@ def _check_provider(settings: Settings) -> None:
     needed = ("oidc_issuer", "oidc_client_id", "oidc_client_secret", "oidc_groups")
     if not any(getattr(settings, name) for name in needed):
         return
-    if missing := [name for name in (*needed, "web_url") if not getattr(settings, name)]:
+    missing = [name for name in (*needed, "web_url") if not getattr(settings, name)]
+    if missing:
         raise UserError(f"sign-in through OIDC needs {', '.join(missing)}")
     if not _is_private_way(settings.oidc_issuer):
         raise UserError("oidc_issuer must begin with https://")

@@ -21,8 +21,9 @@ from rop_worker.records.writer import read_record, read_records
 from rop_worker.text.errors import UserError
 from rop_worker.web.access import Anyone, Caller, Keeper, Typed
 from rop_worker.web.care.orders import awaiting_the_unit
+from rop_worker.web.dates import read_date
 from rop_worker.web.imaging.unplaced import unplaced_for
-from rop_worker.web.pages import NO_UNIT, go_to, page, read_date
+from rop_worker.web.pages import NO_UNIT, go_to, page
 from rop_worker.web.reading.blind import hidden_from, is_hidden
 from rop_worker.web.reading.worklist import is_named
 
@@ -37,19 +38,20 @@ class _List:
     """The rows of one of the board's lists, and whether there were too many to show."""
 
     rows: Sequence[Any]
-    is_cut: bool
+    has_more: bool
 
 
 @router.api_route("/infants", methods=["GET", "POST"])
 def board(caller: Anyone) -> Response:
-    """The unit is in the address. A search is posted, so that no name gets into one."""
+    """Show the board. The unit is in the address, and a search is posted, so that no name gets into one."""
     return show_board(caller, caller.filters)
 
 
 @router.post("/infants/enrol")
 def enrol(caller: Keeper) -> Response:
     """Follow an infant who has not been imaged."""
-    unit, patient_id = caller.text("unit").removeprefix(NO_UNIT), caller.text("patient_id")
+    unit = caller.text("unit").removeprefix(NO_UNIT)
+    patient_id = caller.text("patient_id")
     try:
         if not caller.may_act_in(unit) or (caller.units and not caller.text("unit")):
             raise UserError("choose one of your units")
@@ -74,15 +76,23 @@ def enrol(caller: Keeper) -> Response:
 
 
 def details_typed_by(caller: Caller) -> Details:
-    """The details in a form. Raises UserError."""
+    """Read an infant's details from the caller's form. Raises UserError."""
     born = read_date(caller.text("born"), "the birth date")
-    family, given, sex = caller.text("family"), caller.text("given"), caller.text("sex")
-    return details.typed_details(family, given, sex, born, caller.text("gestation"), caller.text("weight"))
+    return details.typed_details(
+        caller.text("family"),
+        caller.text("given"),
+        caller.text("sex"),
+        born,
+        caller.text("gestation"),
+        caller.text("weight"),
+    )
 
 
 def show_board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **values: Any) -> Response:
-    """The Infants page."""
-    unit, words = caller.chosen_unit(filters), filters.get("words", "").strip()
+    """Render the Infants page. `values` tell it why a form was refused."""
+    unit = caller.chosen_unit(filters)
+    words = filters.get("words", "").strip()
+    values = {"alike": [], "is_about_newborn": False} | values
     caller.audit_view("list of infants")
     with caller.room.ledger.read() as session:
         hidden = _first_of(session, _hidden(caller, unit))
@@ -95,7 +105,6 @@ def show_board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **va
             caller,
             "board",
             status,
-            NO_UNIT=NO_UNIT,
             filters=filters,
             infants=infants,
             to_arrange=to_arrange,
@@ -111,17 +120,17 @@ def show_board(caller: Caller, filters: Typed, status: int = HTTPStatus.OK, **va
             newborns=[each for each in waiting_newborns(session) if caller.sees(each.unit) and unit in ("", each.unit)],
             known_of=known_of,
             is_hidden=is_hidden,
-            **{"alike": [], "is_about_newborn": False} | values,
+            **values,
         )
 
 
 def _first_of(session: Session, rows: Select[Any]) -> _List:
     found = session.scalars(rows.limit(_LISTED + 1)).all()
-    return _List(found[:_LISTED], is_cut=len(found) > _LISTED)
+    return _List(found[:_LISTED], has_more=len(found) > _LISTED)
 
 
 def _infants(caller: Caller, unit: str, words: str) -> Select[Infant]:
-    """Those who match a search, or else those who are due soon."""
+    """Select the infants who match a search, or else those who are due soon."""
     infants = _most_pressing_first(caller, unit, words)
     if words:
         return infants
@@ -130,15 +139,17 @@ def _infants(caller: Caller, unit: str, words: str) -> Select[Infant]:
 
 
 def _to_arrange(caller: Caller, unit: str, words: str) -> Select[Infant]:
-    """Those whose next visit a coordinator must arrange, however far off it is. Each unit goes by its own day."""
+    """Select the infants whose next visit must be arranged, however far off it is. Each unit goes by its own day."""
     settings = caller.room.settings
     todays = [(Infant.unit == name, settings.today(name)) for name in settings.units]
-    today = case(*todays, else_=settings.today("")) if todays else settings.today("")
-    return _most_pressing_first(caller, unit, words).where(Infant.due.is_not(None), Infant.needs_arranging(today))
+    today = settings.today("")
+    units_today = case(*todays, else_=today) if todays else today
+    infants = _most_pressing_first(caller, unit, words)
+    return infants.where(Infant.due.is_not(None), Infant.needs_arranging(units_today))
 
 
 def _most_pressing_first(caller: Caller, unit: str, words: str) -> Select[Infant]:
-    """Those who are owed a treatment come first, then those owed a bedside examination, and the rest by date."""
+    """Select infants: first those owed a treatment, then those owed a bedside examination, and the rest by date."""
     # The model's opinion of a hidden exam would show in its infant's date and place.
     of_exam = aliased(Infant)
     awaited = select(of_exam.record_id).join(Exam, Exam.infant_id == of_exam.id).where(_is_awaited(caller))
@@ -150,7 +161,10 @@ def _most_pressing_first(caller: Caller, unit: str, words: str) -> Select[Infant
 
 
 def _alarms(caller: Caller, unit: str) -> Select[Exam]:
-    """Closing a record takes up no alarm. A death does, unless the exam may be another infant's."""
+    """Select the urgent exams that nobody has acknowledged.
+
+    They stay listed when the record is closed. A death takes them off, unless the exam may be another infant's.
+    """
     record = aliased(Infant)
     is_followed = record.closure.is_(None) | record.closure.in_((Closure.COMPLETE, Closure.HANDED_OVER))
     return (
@@ -180,13 +194,13 @@ def _hidden(caller: Caller, unit: str) -> Select[Exam]:
 
 
 def _owed_besides(session: Session, exam: Exam, hidden: Sequence[Exam]) -> list[Owed]:
-    """What a hidden exam's infant is owed, whatever the model has made of it."""
+    """List what a hidden exam's infant is owed, whatever the model has made of that exam."""
     record = read_record(session, exam.infant_id)
     return earliest_of_each(visible_duties(record, {each.id for each in hidden}))
 
 
 def _last_results(session: Session, caller: Caller, exam_ids: list[str | None]) -> dict[str, Row[Any]]:
-    """By exam, its findings and whether they are signed. A whole result would take far longer to load."""
+    """Read each exam's reasons and whether it is signed. A whole result would take far longer to load."""
     lines = select(Exam.id, Exam.at_bedside, *(Revision.result[key].label(key) for key in ("reasons", "status")))
     latest = lines.join(Revision, (Revision.exam_id == Exam.id) & (Revision.number == Exam.revision))
     return {row.id: row for row in session.execute(latest.where(Exam.id.in_(exam_ids), caller.within(Exam)))}

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import fields
 from http import HTTPStatus
-from typing import Any
 
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
@@ -20,11 +19,14 @@ from rop_worker.records.reading.readings import acknowledge
 from rop_worker.records.writer import read_record
 from rop_worker.text.errors import UserError
 from rop_worker.web.access import Anyone, Caller, Id, Keeper
-from rop_worker.web.accounts import digest
+from rop_worker.web.accounts import short_digest
 from rop_worker.web.care.board import details_typed_by
 from rop_worker.web.care.orders import ordered_for
-from rop_worker.web.care.timeline import lines_of, timeline_of
-from rop_worker.web.pages import go_to, page, read_date, required_date
+from rop_worker.web.care.timeline import timeline_of
+from rop_worker.web.care.timeline_lines import lines_of
+from rop_worker.web.care.undo import undo_button
+from rop_worker.web.dates import read_date, required_date
+from rop_worker.web.pages import go_to, page
 from rop_worker.web.reading.blind import awaits_blind_reading
 
 router = APIRouter()
@@ -41,7 +43,7 @@ class _Unconfirmed(Exception):
 
 @router.get("/infants/{infant_id}")
 def infant_page(caller: Anyone, infant_id: Id) -> Response:
-    """An infant's record and timeline."""
+    """Show an infant's record and timeline."""
     return _show(caller, infant_id)
 
 
@@ -69,21 +71,13 @@ def record_treatment(caller: Keeper, infant_id: Id) -> Response:
         day = read_date(caller.text("on"), "the treatment's date")
         if not (_sides(caller) and day and caller.text("kind") in list(TreatmentKind)):
             raise UserError("give the treatment, the eye and the date")
-        settings, kind = caller.room.settings, TreatmentKind(caller.text("kind"))
+        settings = caller.room.settings
+        treatment = follow_up.TreatedEyes(TreatmentKind(caller.text("kind")), _sides(caller), day)
         if caller.text("undo"):
-            follow_up.undo_treatment(
-                session,
-                settings,
-                caller.actor,
-                infant,
-                follow_up.TreatedEyes(kind, _sides(caller), day),
-                fact_number(caller),
-            )
+            follow_up.undo_treatment(session, settings, caller.actor, infant, treatment, fact_number(caller))
             return
         typed = TreatmentDetails(**{each.name: caller.text(each.name) for each in fields(TreatmentDetails)})
-        follow_up.record_treatment(
-            session, settings, caller.actor, infant, follow_up.TreatedEyes(kind, _sides(caller), day), typed
-        )
+        follow_up.record_treatment(session, settings, caller.actor, infant, treatment, typed)
 
     return change_record(caller, infant_id, change)
 
@@ -143,11 +137,12 @@ def merge(caller: Keeper, infant_id: Id) -> Response:
     """Put this record under another ID, once the person has seen whose that is."""
 
     def change(session: Session, infant: Infant) -> None:
-        settings, other = caller.room.settings, _other(session, caller, infant.unit)
-        old, new = read_record(session, infant.id), read_record(session, other.id)
+        other = _other(session, caller, infant.unit)
+        old = read_record(session, infant.id)
+        new = read_record(session, other.id)
         if old.id != new.id:
             _ask_first(session, caller, "merge", old, new, merges.conflicts_of_merge(old, new))
-        merges.merge(session, settings, caller.actor, infant, other)
+        merges.merge(session, caller.room.settings, caller.actor, infant, other)
 
     return change_record(caller, infant_id, change)
 
@@ -170,13 +165,14 @@ def reassign(caller: Keeper, exam_id: Id) -> Response:
     """Give an exam to another infant of its unit, or a withdrawn one back to its own."""
 
     def change(session: Session, _: Infant) -> None:
-        settings, exam = caller.room.settings, locked_exam(session, exam_id)
+        exam = locked_exam(session, exam_id)
         other = _other(session, caller, exam.unit)
-        before, after = read_record(session, exam.infant_id), read_record(session, other.id)
+        before = read_record(session, exam.infant_id)
+        after = read_record(session, other.id)
         if before.id != after.id and other.unit == exam.unit:
             conflicts = withdrawals.conflicts_of_reassignment(exam, before, after)
             _ask_first(session, caller, "reassign", before, after, conflicts, exam)
-        withdrawals.reassign(session, settings, caller.actor, exam, other)
+        withdrawals.reassign(session, caller.room.settings, caller.actor, exam, other)
 
     return _change_exam(caller, exam_id, change)
 
@@ -186,7 +182,8 @@ def withdraw(caller: Keeper, exam_id: Id) -> Response:
     """Withdraw an exam, or only the images that another infant's also holds."""
 
     def change(session: Session, _: Infant) -> None:
-        exam, only_shared = locked_exam(session, exam_id), bool(caller.text("shared"))
+        exam = locked_exam(session, exam_id)
+        only_shared = bool(caller.text("shared"))
         withdrawals.withdraw(session, caller.room.settings, caller.actor, exam, only_shared=only_shared)
 
     return _change_exam(caller, exam_id, change)
@@ -197,8 +194,11 @@ def confirm(caller: Keeper, exam_id: Id) -> Response:
     """Say that a doubted exam is this infant's, or take that back."""
 
     def change(session: Session, _: Infant) -> None:
-        enter = details.undo_confirmation if caller.text("undo") else details.confirm_exam
-        enter(session, caller.room.settings, caller.actor, locked_exam(session, exam_id))
+        exam = locked_exam(session, exam_id)
+        if caller.text("undo"):
+            details.undo_confirmation(session, caller.room.settings, caller.actor, exam)
+        else:
+            details.confirm_exam(session, caller.room.settings, caller.actor, exam)
 
     return _change_exam(caller, exam_id, change)
 
@@ -216,7 +216,9 @@ def acknowledge_result(caller: Keeper, exam_id: Id) -> Response:
     return _change_exam(caller, exam_id, change, "acknowledged")
 
 
-def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, **values: Any) -> Response:
+def _show(
+    caller: Caller, infant_id: str, status: int = HTTPStatus.OK, error: object = None, late: LateBooking | None = None
+) -> Response:
     with caller.room.ledger.read() as session:
         record = read_record(session, caller.find(session, Infant, infant_id).id)
         timeline = timeline_of(session, caller, record)
@@ -229,7 +231,9 @@ def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, **values:
             ordered=ordered_for(session, caller, session.get_one(Infant, record.id)),
             lines=lines_of(session, caller, timeline),
             today=caller.room.settings.today(timeline.infants[0].unit),
-            **{"late": None} | values,
+            undo_button=undo_button,
+            error=error,
+            late=late,
         )
     caller.audit_view("record", infant_id=infant_id)
     return response
@@ -276,7 +280,7 @@ def _ask_first(
     exam: Exam | None = None,
 ) -> None:
     """Raise _Unconfirmed, with a page that shows both infants, unless the form confirms exactly what it would show."""
-    confirmation = digest("\n".join([old.id, new.id, *conflicts]))[:16]
+    confirmation = short_digest("\n".join([old.id, new.id, *conflicts]))
     if caller.text("confirmed") == confirmation:
         return
     both = [timeline_of(session, caller, record) for record in (old, new)]
@@ -293,7 +297,7 @@ def _change_exam(caller: Caller, exam_id: str, change: _Change, done: str = "sav
 
 
 def _other(session: Session, caller: Caller, unit: str) -> Infant:
-    """The infant whose ID was typed: the one in this unit, or else in another of the caller's."""
+    """Find the infant whose ID was typed: the one in this unit, or else one in another of the caller's."""
     found = [each for each in infants_with_id(session, caller.text("other")) if caller.may_act_in(each.unit)]
     found = [each for each in found if each.unit == unit] or found
     if not found:
@@ -308,6 +312,8 @@ def _sides(caller: Caller) -> list[Laterality]:
 
 
 def fact_number(caller: Caller) -> int | None:
-    """The fact that a form names, if it names one."""
+    """Return the number of the fact that a form names, if it names one."""
     number = caller.text("fact")
-    return int(number) if number.isdecimal() and len(number) < 19 else None
+    if number.isdecimal() and len(number) < 19:  # A longer one may not fit the ledger's column.
+        return int(number)
+    return None

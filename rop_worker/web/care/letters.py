@@ -16,7 +16,8 @@ from rop_worker.records.infants import exams_of, survivor_of
 from rop_worker.records.writer import read_record
 from rop_worker.text.errors import UserError
 from rop_worker.web.access import Caller, Id, Keeper
-from rop_worker.web.pages import as_sentence, page
+from rop_worker.web.filters import as_sentence
+from rop_worker.web.pages import page
 from rop_worker.web.reading.blind import awaits_blind_reading
 
 router = APIRouter(prefix="/infants/{infant_id}")
@@ -24,7 +25,7 @@ router = APIRouter(prefix="/infants/{infant_id}")
 
 @router.get("/letter")
 def letter_page(caller: Keeper, infant_id: Id) -> Response:
-    """The choice of form and language, with what the usual letter would ask of the family, or why there is none."""
+    """Offer the letter's forms and languages, with any caution about the usual letter, or say why there is none."""
     try:
         written = _write_letter(caller, infant_id, "", "")
     except UserError as error:
@@ -34,7 +35,7 @@ def letter_page(caller: Keeper, infant_id: Id) -> Response:
 
 @router.get("/letter.pdf")
 def letter_pdf(caller: Keeper, infant_id: Id, form: str = "", language: str = "") -> Response:
-    """The letter. What the record decides is left out of the address."""
+    """Answer with the letter. The record decides the form and the language where the address gives none."""
     try:
         written = _write_letter(caller, infant_id, form, language)
     except UserError as error:
@@ -45,7 +46,7 @@ def letter_pdf(caller: Keeper, infant_id: Id, form: str = "", language: str = ""
 
 @router.get("/summary.pdf")
 def summary_pdf(caller: Keeper, infant_id: Id) -> Response:
-    """The transfer summary. It must be whole, so a reader gets none while an exam is hidden from them."""
+    """Answer with the transfer summary. It must be whole, so a reader gets none while an exam is hidden from them."""
     with caller.room.ledger.read() as session:
         infant = caller.find(session, Infant, infant_id)
         record = read_record(session, infant.id)
@@ -74,7 +75,8 @@ def _write_letter(caller: Caller, infant_id: str, form: str, language: str) -> W
             raise UserError("another unit follows this infant now, and writes to the family")
         if form and form not in list(Form):
             raise UserError(f"choose the form {' or '.join(Form)}")
-        return letter_to_family(session, caller.room.settings, record, Form(form) if form else None, language)
+        chosen_form = Form(form) if form else None
+        return letter_to_family(session, caller.room.settings, record, chosen_form, language)
 
 
 def _show(
@@ -91,7 +93,7 @@ def _show(
 
 
 def _languages(settings: Settings) -> dict[str, str]:
-    """What to call each language in the list. Choosing one whose file is faulty shows the fault."""
+    """Label each language for the list. Choosing one whose file is faulty shows the fault."""
     try:
         files = text_files(settings)
     except UserError:

@@ -25,10 +25,9 @@ def enrol(caller: Keeper, newborn_id: Id) -> Response:
     try:
         with caller.room.ledger.write(lock=RECORDS) as session:
             newborn = _find(session, caller, newborn_id)
-            unit, patient_id, typed = newborn.unit, newborn.patient_id, details_typed_by(caller)
-            infant = details.enrol(
-                session, settings, caller.actor, details.IdInUnit(unit, patient_id, newborn.issuer), typed, is_new=True
-            )
+            typed = details_typed_by(caller)
+            id_in_unit = details.IdInUnit(newborn.unit, newborn.patient_id, newborn.issuer)
+            infant = details.enrol(session, settings, caller.actor, id_in_unit, typed, is_new=True)
             take_over_listed(session, settings)
     except UserError as error:
         return _refused(caller, error)
@@ -47,7 +46,7 @@ def dismiss(caller: Keeper, newborn_id: Id) -> Response:
 
 
 def _find(session: Session, caller: Caller, newborn_id: str) -> ListedNewborn:
-    """One of another unit is answered as one that does not exist."""
+    """Find a listed newborn. One of another unit is answered as one that does not exist."""
     newborn = session.get(ListedNewborn, newborn_id)
     if newborn is None or not caller.may_act_in(newborn.unit):
         raise HTTPException(HTTPStatus.NOT_FOUND, "That newborn is not on your units' list. It may have a record now.")

@@ -43,14 +43,16 @@ class Ordered:
 
     @property
     def waiting(self) -> list[OpenOrder]:
-        """Those that the unit has not acknowledged."""
+        """The orders that the unit has not acknowledged."""
         return unacknowledged(self.orders)
 
     @property
     def doubt_of_all(self) -> DoubtedExam | None:
         """The doubted exam that every order comes from, if there is one. The page then goes by that exam's name."""
         exam_ids = {each.exam_id for each in self.orders}
-        return self.doubts.get(exam_ids.pop()) if len(exam_ids) == 1 else None
+        if len(exam_ids) != 1:
+            return None
+        return self.doubts.get(exam_ids.pop())
 
     @property
     def state(self) -> str:
@@ -74,7 +76,7 @@ class _Posted(BaseModel):
 
 
 def ordered_for(session: Session, caller: Caller, infant: Infant) -> Ordered:
-    """The orders of a record's surviving infant. Give them to `templates/order.html` as `ordered`."""
+    """Read the orders of a record's surviving infant, which `templates/order.html` takes as `ordered`."""
     orders = orders_of(session, infant.id)
     waiting = unacknowledged(orders)
     account = caller.account
@@ -91,7 +93,7 @@ def ordered_for(session: Session, caller: Caller, infant: Infant) -> Ordered:
 
 
 def awaiting_the_unit(session: Session, caller: Caller, unit: str) -> Awaiting:
-    """Give the result to `templates/awaiting_the_unit.html` as `awaiting`."""
+    """List the infants whose orders wait, which `templates/awaiting_the_unit.html` takes as `awaiting`."""
     waiting = _waiting(caller, unit)
     infants = session.scalars(waiting.limit(_MOST_LISTED)).all()
     total = session.execute(select(func.count()).select_from(waiting.subquery())).scalar_one()
@@ -99,14 +101,14 @@ def awaiting_the_unit(session: Session, caller: Caller, unit: str) -> Awaiting:
 
 
 def _waiting(caller: Caller, unit: str = "") -> Select[Infant]:
-    """Treatments come first. Of each kind the latest comes first, so that a backlog never hides a new order."""
+    """Select the infants whose orders wait, treatments first. The latest lead, so that no backlog hides a new one."""
     waiting = select(Infant).join(OrderedInfant).where(OrderedInfant.is_waiting, caller.within(Infant, unit))
     return waiting.order_by(Infant.turn, OrderedInfant.entered_at.desc(), Infant.id)
 
 
 @router.get("/orders/{infant_id}")
 def orders_page(caller: SignedIn, infant_id: Id) -> Response:
-    """The page that a notification links to."""
+    """Show an infant's orders. A notification links to this page."""
     return _show(caller, infant_id)
 
 
@@ -127,7 +129,7 @@ def acknowledge(caller: OnRound, infant_id: Id) -> Response:
 
 @router.get("/api/orders")
 def list_orders(caller: SignedIn) -> list[dict[str, Any]]:
-    """The infants with orders that nobody has acknowledged."""
+    """List the infants with orders that nobody has acknowledged."""
     caller.audit_view("list of orders")
     with caller.room.ledger.read() as session:
         infants = session.scalars(_waiting(caller)).all()
@@ -152,7 +154,7 @@ def post_acknowledgement(caller: OnRound, infant_id: Id) -> Response:
 
 
 def _survivor(session: Session, caller: Caller, infant_id: str) -> Infant:
-    """The orders are for the unit that has the infant now, so the caller must be of that unit."""
+    """Find the infant as it is now known. The orders are for its present unit, so the caller must be of that unit."""
     record_id = session.scalar(select(Infant.record_id).where(Infant.id == infant_id))
     return caller.find(session, Infant, record_id or infant_id)
 

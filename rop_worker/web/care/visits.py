@@ -9,7 +9,7 @@ from rop_worker.records.care import guardians, transfers, visits
 from rop_worker.text.errors import UserError
 from rop_worker.web.access import Caller, Id, Keeper, Reader
 from rop_worker.web.care.infants import change_record, fact_number, refuse_while_blind
-from rop_worker.web.pages import read_date, required_date
+from rop_worker.web.dates import read_date, required_date
 
 router = APIRouter()
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import dataclass
 from http import HTTPStatus
 from io import BytesIO
 from typing import BinaryIO
@@ -22,6 +23,14 @@ _MAX_TEXT_BYTES = 2**20  # Of all the fields and headers together.
 _NOT_MULTIPART = "Send the files as multipart/form-data."
 
 
+@dataclass
+class _Header:
+    """A header of one part of the body. Its name and its value may each arrive in pieces."""
+
+    name: bytes = b""
+    value: bytes = b""
+
+
 class Upload(ExitStack):
     """A request's files and fields. The files are removed when its block ends."""
 
@@ -30,7 +39,7 @@ class Upload(ExitStack):
         self.files: list[BroughtFile] = []
         self.fields: defaultdict[str, list[str]] = defaultdict(list)
         self._spool = spool
-        self._headers: list[list[bytes]] = []  # The name and the value of each header of the part that is arriving.
+        self._headers: list[_Header] = []  # Those of the part that is arriving.
         self._field_name = ""
         self._part: BinaryIO = BytesIO()
         self._text_bytes = 0
@@ -64,9 +73,9 @@ class Upload(ExitStack):
             boundary,
             {
                 "on_part_begin": self._headers.clear,
-                "on_header_begin": lambda: self._headers.append([b"", b""]),
-                "on_header_field": lambda data, start, end: self._add_to_header(0, data[start:end]),
-                "on_header_value": lambda data, start, end: self._add_to_header(1, data[start:end]),
+                "on_header_begin": lambda: self._headers.append(_Header()),
+                "on_header_field": lambda data, start, end: self._add_to_header_name(data[start:end]),
+                "on_header_value": lambda data, start, end: self._add_to_header_value(data[start:end]),
                 "on_headers_finished": self._begin_content,
                 "on_part_data": lambda data, start, end: self._add_content(data[start:end]),
                 "on_part_end": self._end_content,
@@ -74,12 +83,16 @@ class Upload(ExitStack):
             },
         )
 
-    def _add_to_header(self, place: int, data: bytes) -> None:
+    def _add_to_header_name(self, data: bytes) -> None:
         self._count_text(data)
-        self._headers[-1][place] += data
+        self._headers[-1].name += data
+
+    def _add_to_header_value(self, data: bytes) -> None:
+        self._count_text(data)
+        self._headers[-1].value += data
 
     def _begin_content(self) -> None:
-        headers = {name.lower(): value for name, value in self._headers}
+        headers = {header.name.lower(): header.value for header in self._headers}
         _, options = parse_options_header(headers.get(b"content-disposition"))
         self._field_name = options.get(b"name", b"").decode(errors="replace")
         if b"filename" not in options:
@@ -113,7 +126,7 @@ class Upload(ExitStack):
 
 
 def name_of_upload(sent: str) -> str:
-    """A file's name with its folders, however its sender separates them. A browser writes a quotation mark as %22."""
+    """Return a file's name with "/" between its folders. A browser writes a quotation mark in it as %22."""
     return sent.replace("\\", "/").replace("%22", '"')
 
 

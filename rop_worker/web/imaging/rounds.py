@@ -56,22 +56,26 @@ class Cot:
 
 @router.api_route("/round", methods=["GET", "POST"])
 def round_page(caller: OnRound) -> Response:
-    """Today's infants by cot. A search, which is posted, finds one who is not due."""
-    unit, words = caller.chosen_unit(caller.filters), caller.text("words")
+    """List today's infants by cot. A search, which is posted, finds one who is not due."""
+    unit = caller.chosen_unit(caller.filters)
+    words = caller.text("words")
     caller.audit_view("round")
     with caller.room.ledger.read() as session:
-        infants = _found(session, caller, unit, words) if words else _due(session, caller, unit)
-        most = _MOST_FOUND if words else _MOST_LISTED
+        if words:
+            infants = _found(session, caller, unit, words)
+            most = _MOST_FOUND
+            awaiting = None
+        else:
+            infants = _due(session, caller, unit)
+            most = _MOST_LISTED
+            awaiting = awaiting_the_unit(session, caller, unit)
         has_more = len(infants) > most
         if has_more and not words:
             hidden_records = session.scalars(_hidden_records(caller))
             infants = most_pressing_first(infants, caller.room.settings, set(hidden_records))
         cots = [_cot(session, caller, infant) for infant in infants[:most]]
-        cots.sort(
-            key=lambda cot: (cot.infant.unit, not cot.location, _in_natural_order(cot.location), cot.infant.patient_id)
-        )
+        cots.sort(key=_place_on_round)
         unplaced = unplaced_for(session, caller, unit)
-        awaiting = None if words else awaiting_the_unit(session, caller, unit)
         return page(
             caller, "round", cots=cots, unit=unit, words=words, has_more=has_more, unplaced=unplaced, awaiting=awaiting
         )
@@ -79,14 +83,14 @@ def round_page(caller: OnRound) -> Response:
 
 @router.get("/round/{infant_id}")
 def cot_page(caller: OnRound, infant_id: Id) -> Response:
-    """An infant's twelve tiles, the upload, and the button that finishes the exam."""
+    """Show an infant's twelve tiles, the upload, and the button that finishes the exam."""
     caller.audit_view(AUDITED_VIEWS, infant_id=infant_id)
     return _show(caller, infant_id, "cot")
 
 
 @router.get("/round/{infant_id}/tiles")
 def tiles(caller: OnRound, infant_id: Id) -> Response:
-    """The part of that page which keeps itself current."""
+    """Answer with the tiles alone, which the cot's page asks for to keep itself current."""
     return _show(caller, infant_id, "tiles")
 
 
@@ -116,7 +120,7 @@ def finish(caller: OnRound, infant_id: Id) -> Response:
 
 @router.get("/round/{infant_id}/images/{image_id}/{frame}")
 def picture(caller: OnRound, infant_id: Id, image_id: _Number, frame: _Number) -> Response:
-    """The unmarked preview of one of today's photographs."""
+    """Answer with the unmarked preview of one of today's photographs."""
     with caller.room.ledger.read() as session:
         exam = _cot(session, caller, caller.find(session, Infant, infant_id)).exam
         image = session.get(Image, image_id)
@@ -127,12 +131,15 @@ def picture(caller: OnRound, infant_id: Id, image_id: _Number, frame: _Number) -
 
 @router.get("/api/exams/{exam_id}/views")
 def api_views(caller: SignedIn, exam_id: Id) -> dict[str, Any]:
-    """For each eye, whether each of the protocol's views is good, poor or missing."""
+    """Say for each eye whether each of the protocol's views is good, poor or missing."""
     with caller.room.ledger.read() as session:
         views = _views(session, caller, caller.find(session, Exam, exam_id))
     caller.audit_view(AUDITED_VIEWS, exam_id)
+    states = {}
+    for side, checks in views.checks.items():
+        states[side.value] = {check.view: check.state for check in checks}
     return {
-        **{side: {check.view: check.state for check in checks} for side, checks in views.checks.items()},
+        **states,
         "advice": [f"{check.name}: {check.advice}" for check in views.to_take],
         "warnings": views.warnings,
         "not_placed": len(views.not_placed),
@@ -149,9 +156,14 @@ def _show(caller: Caller, infant_id: str, template: str, status: int = HTTPStatu
 
 
 def _due(session: Session, caller: Caller, unit: str) -> list[Infant]:
-    """An infant may be due only through the model's opinion of an earlier exam, which a blind reader must not learn."""
+    """List the infants on today's round.
+
+    One with an earlier exam that is hidden from the caller is left out, since being due could show the model's opinion.
+    """
     settings = caller.room.settings
-    units = [unit] if unit else [name for name in settings.unit_names if caller.sees(name)]
+    units = [name for name in settings.unit_names if caller.sees(name)]
+    if unit:
+        units = [unit]
     awaited = _hidden_records(caller)
     infants = []
     for name in units:
@@ -169,9 +181,8 @@ def _found(session: Session, caller: Caller, unit: str, words: str) -> list[Infa
     found = select(Infant).where(caller.within(Infant, unit), is_named(words), is_living, ~Infant.is_retired)
     open_first = found.order_by(Infant.due.is_(None), Infant.name)  # The dates would tell which infant is the sicker.
     infants: dict[tuple[str, str], Infant] = {}
-    for infant in session.scalars(
-        open_first.limit(10 * _MOST_FOUND)
-    ).all():  # An infant has a row for each of its record numbers.
+    rows = open_first.limit(10 * _MOST_FOUND)  # An infant has a row for each of its record numbers.
+    for infant in session.scalars(rows).all():
         infants.setdefault((infant.record_id, infant.unit), infant)
         if len(infants) > _MOST_FOUND:
             break
@@ -179,7 +190,7 @@ def _found(session: Session, caller: Caller, unit: str, words: str) -> list[Infa
 
 
 def _cot(session: Session, caller: Caller, infant: Infant) -> Cot:
-    """Today's exam has arrived today, whatever date the camera has given it.
+    """Describe an infant's cot. Today's exam is one that has arrived today, whatever date the camera has given it.
 
     An earlier visit may arrive after it, as one that is fetched from a PACS does, so the latest day comes first.
     """
@@ -194,9 +205,10 @@ def _cot(session: Session, caller: Caller, infant: Infant) -> Cot:
     exam = next(iter(exams), None)
     record = read_record(session, infant.id)
     is_discharged = record.whereabouts.has_left
+    location = "" if is_discharged else record.whereabouts.ward
     return Cot(
         infant=infant,
-        location="" if is_discharged else record.whereabouts.ward,
+        location=location,
         is_discharged=is_discharged,
         appointment=record.booking,
         exam=exam,
@@ -205,13 +217,22 @@ def _cot(session: Session, caller: Caller, infant: Infant) -> Cot:
     )
 
 
+def _place_on_round(cot: Cot) -> tuple[str, bool, list[str], str]:
+    """Return the key that sorts cots by unit and then by location. Those without a location come last."""
+    return cot.infant.unit, not cot.location, _in_natural_order(cot.location), cot.infant.patient_id
+
+
 def _in_natural_order(location: str) -> list[str]:
-    """Cot 2 comes before cot 10."""
-    return [part.zfill(8) if part.isdecimal() else part.casefold() for part in re.split(r"(\d+)", location)]
+    """Return a key that sorts cot 2 before cot 10."""
+    return [_sortable(part) for part in re.split(r"(\d+)", location)]
+
+
+def _sortable(part: str) -> str:
+    return part.zfill(8) if part.isdecimal() else part.casefold()
 
 
 def _views(session: Session, caller: Caller, exam: Exam) -> ExamViews:
-    """Work them out again only once this exam, or another of its day that it is compared with, has changed."""
+    """Return an exam's views. They are remembered until it, or another exam of its day, has changed."""
     same_day = select(func.sum(Exam.changes)).where(Exam.visit == exam.visit, Exam.unit == exam.unit)
     key = exam.id, exam.changes, session.scalar(same_day)
     with _working_out:

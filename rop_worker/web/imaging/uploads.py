@@ -21,8 +21,10 @@ from rop_worker.ledger import Exam, Infant
 from rop_worker.text.errors import UserError
 from rop_worker.web.access import Caller, Id, OnRound, Uploader
 from rop_worker.web.api import first_fault
+from rop_worker.web.dates import read_date
+from rop_worker.web.filters import as_sentence
 from rop_worker.web.imaging.multipart import Upload, name_of_upload
-from rop_worker.web.pages import as_sentence, page, read_date
+from rop_worker.web.pages import page
 
 router = APIRouter()
 
@@ -32,7 +34,7 @@ _MOMENTS = TypeAdapter(list[AwareDatetime])
 
 @router.get("/infants/{infant_id}/upload")
 def upload_page(caller: OnRound, infant_id: Id) -> Response:
-    """The page on which a folder or files are chosen."""
+    """Show the page on which a folder or files are chosen."""
     infant = _chosen_infant(caller, infant_id)
     caller.audit_view("upload page", infant_id=infant.id)
     return page(caller, "upload_page", infant=infant)
@@ -72,7 +74,7 @@ def post_sides(caller: OnRound, exam_id: Id) -> dict[str, Any]:
 
 
 def _chosen_infant(caller: Caller, infant_id: str) -> Infant:
-    """The ID that has replaced a retired one may be another unit's, so the caller must be allowed both."""
+    """Find the infant to import under. A retired ID's successor may be another unit's, so both must be allowed."""
     with caller.room.ledger.read() as session:
         infant = row_for_import(session, caller.find(session, Infant, infant_id))
         return caller.find(session, Infant, infant.id)
@@ -97,7 +99,7 @@ def _import(caller: Caller, infant: Infant, upload: Upload) -> Imported:
 
 
 def _with_modified_times(upload: Upload) -> list[BroughtFile]:
-    """A multipart body has no file dates, so the sender gives them in a field."""
+    """Give the files their dates. A multipart body has none, so the sender gives them in a field."""
     if not upload.fields["modified"]:
         return upload.files
     try:
@@ -114,12 +116,13 @@ def _days_of_exams(caller: Caller, imported: Imported) -> dict[str | None, date]
 
 
 def _described(outcome: FileOutcome, days: dict[str | None, date]) -> dict[str, Any]:
+    day = str(days[outcome.exam_id]) if outcome.exam_id else None
     return {
         "name": outcome.file.name,
         "outcome": outcome.fate,
         "why": outcome.why,
         "exam": outcome.exam_id,
-        "day": str(days[outcome.exam_id]) if outcome.exam_id else None,
+        "day": day,
         "dated_by": outcome.dated_by,
         "lacks_side": outcome.lacks_side,
     }

@@ -1,7 +1,6 @@
 """The page on which a reader signs a new bedside examination. Once signed, it has an exam's page."""
 
 from http import HTTPStatus
-from typing import Any
 
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
@@ -12,7 +11,8 @@ from rop_worker.records.writer import read_record
 from rop_worker.text.errors import UserError
 from rop_worker.web.access import Caller, Id, Reader
 from rop_worker.web.care.timeline import timeline_of
-from rop_worker.web.pages import go_to, page, read_date
+from rop_worker.web.dates import required_date
+from rop_worker.web.pages import go_to, page
 from rop_worker.web.reading.reading_form import Checked, check, sign_form
 
 router = APIRouter(prefix="/infants/{infant_id}/bedside-exams")
@@ -20,7 +20,7 @@ router = APIRouter(prefix="/infants/{infant_id}/bedside-exams")
 
 @router.get("")
 def form_page(caller: Reader, infant_id: Id) -> Response:
-    """The reading form, beside the infant's record."""
+    """Show the reading form beside the infant's record."""
     return _show(caller, infant_id)
 
 
@@ -44,9 +44,7 @@ def sign_examination(caller: Reader, infant_id: Id) -> Response:
 
 
 def _typed_exam(caller: Caller, infant: Infant) -> Exam:
-    day = read_date(caller.text("on"), "the examination's date")
-    if day is None:
-        raise UserError("give the examination's date")
+    day = required_date(caller.text("on"), "the examination's date")
     return new_bedside_exam(caller.room.settings, infant, day)
 
 
@@ -59,7 +57,7 @@ def _check(session: Session, caller: Caller, infant: Infant) -> Checked:
         return checked
 
 
-def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, refusal: Any = None) -> Response:
+def _show(caller: Caller, infant_id: str, status: int = HTTPStatus.OK, refusal: UserError | None = None) -> Response:
     caller.audit_view("record", infant_id=infant_id)
     with caller.room.ledger.read() as session:
         infant = caller.find_followed(session, infant_id)

@@ -23,9 +23,11 @@ def awaits_blind_reading(caller: Caller, exams: Iterable[Exam]) -> bool:
 
 
 def hidden_from(caller: Caller) -> ColumnElement[bool]:
-    """The same, as a condition on exams."""
+    """Return the SQL condition that an exam is hidden from the caller, as `is_hidden` decides it."""
     if not caller.account.has(Role.READER):
         return false()
     units = caller.account.units_as(Role.READER)
     is_blind = Exam.is_blind == true()  # Only a comparison makes SQLite use the index.
-    return is_blind & Exam.unit.in_(units) if units else is_blind
+    if units:
+        return is_blind & Exam.unit.in_(units)
+    return is_blind

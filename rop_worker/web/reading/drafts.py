@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from rop_worker.ledger import Draft, now
 from rop_worker.ledger.database import take_lock
 from rop_worker.web.access import Caller, Typed
-from rop_worker.web.accounts import digest
+from rop_worker.web.accounts import short_digest
 
 _NEVER_KEPT = ("csrf", "confirmed", "began_with", "takes_over")
 _NOT_TYPED = (*_NEVER_KEPT, "tab", "state", "seen", "unseen", "accepted")  # The page fills these in.
@@ -21,7 +21,7 @@ def lock_drafts(session: Session, caller: Caller) -> None:
 
 
 def open_draft(session: Session, caller: Caller, exam_id: str) -> Draft:
-    """The caller's draft, which may be empty. Other readers then see that the caller has the exam open."""
+    """Return the caller's draft, which may be empty. Other readers then see that the caller has the exam open."""
     lock_drafts(session, caller)
     draft = session.merge(Draft(exam_id=exam_id, account_name=caller.account.name, open_at=now()))
     session.flush()
@@ -32,10 +32,12 @@ def keep_typed(session: Session, caller: Caller, exam_id: str) -> bool:
     """Save the caller's form. Returns False, and saves nothing, if another tab has changed the draft meanwhile."""
     draft = open_draft(session, caller, exam_id)
     kept = Typed(draft.typed)
-    typed = [pair for pair in caller.form.multi_items() if pair[0] not in _NEVER_KEPT]
+    typed = [(name, value) for name, value in caller.form.multi_items() if name not in _NEVER_KEPT]
     if fingerprint(kept.multi_items()) == fingerprint(typed):
         # Looking at the images in a second tab changes nothing, so the draft stays the first tab's.
-        draft.typed = [*(pair for pair in typed if pair[0] != "tab"), ("tab", kept.get("tab", caller.text("tab")))]
+        first_tab = kept.get("tab", caller.text("tab"))
+        without_tab = [(name, value) for name, value in typed if name != "tab"]
+        draft.typed = [*without_tab, ("tab", first_tab)]
         return True
     is_own = kept.get("tab", "") == caller.text("tab")
     has_seen_it = fingerprint(kept.multi_items()) in ("", caller.text("began_with"))
@@ -52,11 +54,11 @@ def discard_draft(session: Session, caller: Caller, exam_id: str) -> None:
 
 
 def fingerprint(pairs: Iterable[tuple[str, str]]) -> str:
-    """The same for two forms in which a reader has entered the same. It is empty if they have entered nothing."""
+    """Return a hash of what a reader has entered in a form. It is empty if they have entered nothing."""
     entered = sorted((name, value.strip()) for name, value in pairs if name not in _NOT_TYPED and value.strip())
-    return digest(repr(entered))[:16] if entered else ""
+    return short_digest(repr(entered)) if entered else ""
 
 
 def of_new_tab(draft: Typed) -> dict[str, str]:
-    """The hidden fields by which a page that has just been opened on this draft is told from any other."""
+    """Return the hidden fields that identify a page which has just been opened on this draft."""
     return {"tab": secrets.token_hex(8), "began_with": fingerprint(draft.multi_items())}

@@ -29,7 +29,7 @@ router = APIRouter(prefix="/exams/{exam_id}")
 
 @router.get("")
 def exam_page(caller: Anyone, exam_id: Id) -> Response:
-    """The images, the findings, the infant's record, every reading and, for a reader, the form."""
+    """Show the images, the findings, the infant's record, every reading and, for a reader, the form."""
     draft = Typed()
     with caller.room.ledger.write() as session:
         exam = caller.find(session, Exam, exam_id)
@@ -82,7 +82,9 @@ def sign_reading(caller: Reader, exam_id: Id) -> Response:
     except UserError as error:
         with ledger.write() as session:
             is_kept = _keep_unless_signed(session, caller, exam_id)
-        status = HTTPStatus.CONFLICT if isinstance(error, ExamChanged) else HTTPStatus.UNPROCESSABLE_ENTITY
+        status = HTTPStatus.UNPROCESSABLE_ENTITY
+        if isinstance(error, ExamChanged):
+            status = HTTPStatus.CONFLICT
         same_tab = {name: caller.text(name) for name in ("tab", "began_with")}
         return _show(caller, exam_id, caller.form, same_tab, status, refusal=error, is_kept=is_kept)
     with ledger.read() as session:
@@ -90,7 +92,9 @@ def sign_reading(caller: Reader, exam_id: Id) -> Response:
         if was_blind or exam.at_bedside or exam.readers_disagree:  # There is something here to see first.
             return go_to(f"/exams/{exam_id}", "signed-here")
         following = most_pressing_exam(session, caller, exam_id)
-    return go_to(f"/exams/{following}" if following else "/", "signed")
+    if following is None:
+        return go_to("/", "signed")
+    return go_to(f"/exams/{following}", "signed")
 
 
 @router.post("/opinions")
@@ -102,21 +106,27 @@ def ask_for_opinion(caller: Reader, exam_id: Id) -> Response:
             exam = locked_exam(session, caller.find(session, Exam, exam_id).id)
             if caller.text("undo"):
                 opinions.cancel_request(session, caller.actor, exam, colleague)
+                done = "not-asked"
             else:
                 opinions.ask_for_opinion(session, caller.account, exam, colleague, caller.text("question"))
+                done = "asked"
     except UserError as error:
         with caller.room.ledger.write() as session:
             draft = Typed(drafts.open_draft(session, caller, exam_id).typed)
         return _show(caller, exam_id, draft, drafts.of_new_tab(draft), HTTPStatus.UNPROCESSABLE_ENTITY, error=error)
-    return go_to(f"/exams/{exam_id}", "not-asked" if caller.text("undo") else "asked")
+    return go_to(f"/exams/{exam_id}", done)
 
 
 def _keep_unless_signed(session: Session, caller: Caller, exam_id: str) -> bool:
-    """A request that its own signing has overtaken must not bring the draft back. Answers as `keep_typed` does."""
+    """Keep the form as a draft, unless the caller has just signed it. Returns False if another tab holds the draft.
+
+    A request to save can arrive after its own signing, and must not bring the draft back.
+    """
     drafts.lock_drafts(session, caller)
     exam = caller.find(session, Exam, exam_id)
     typed = reading_typed_by(caller)
-    for row in exam.readings[Seen.in_form(caller.form, exam).readings :]:
+    readings_seen = Seen.in_form(caller.form, exam).readings
+    for row in exam.readings[readings_seen:]:
         if typed and row.signed_by == caller.account.name and as_typed(reading_of(row)) == as_typed(typed):
             return True
     return drafts.keep_typed(session, caller, exam.id)
@@ -131,11 +141,13 @@ def _show(
         entry = record.exam(exam_id)
         timeline = timeline_of(session, caller, record)
         signatures = signatures_of(exam, record)
-        is_signed = entry.is_signed if entry else exam.at_bedside
+        is_signed = entry.is_signed if entry else exam.at_bedside  # A bedside examination has no entry, and is signed.
         begun_from = _reading_to_begin_from(caller, exam, signatures, is_signed=is_signed)
         signed_form = as_typed(begun_from.reading) if begun_from else []
         has_draft = drafts.fingerprint(draft.multi_items()) not in ("", drafts.fingerprint(signed_form))
-        typed = draft if has_draft or "refusal" in values else Typed([*signed_form, ("seen", draft.get("seen", ""))])
+        typed = draft
+        if not has_draft and "refusal" not in values:
+            typed = Typed([*signed_form, ("seen", draft.get("seen", ""))])
         shown = {
             "exam": exam,
             "state": Seen.of(exam),
@@ -154,13 +166,20 @@ def _show(
             "refusal": None,
         }
         if exam.at_bedside:
-            return page(caller, "bedside", status, **shown | {"infant": exam.infant} | values)
-        shown |= _of_the_photographs(session, caller, exam, timeline, signatures)
-        return page(caller, "exam", status, **shown | values)
+            template = "bedside"
+            shown["infant"] = exam.infant
+        else:
+            template = "exam"
+            shown |= _values_of_photographs(session, caller, exam, timeline, signatures)
+        return page(caller, template, status, **(shown | values))
 
 
 def _reading_to_begin_from(caller: Caller, exam: Exam, signatures: list[Signed], *, is_signed: bool) -> Signed | None:
-    """A correction begins from one's own reading, and late images from the last. An opinion begins from nothing."""
+    """Choose the reading that fills the form at first.
+
+    A correction begins from the reader's own reading. After late images the form begins from the standing reading.
+    An opinion begins from an empty form.
+    """
     standing = [each for each in signatures if each.stands]
     own = [each for each in standing if each.row.signed_by == caller.account.name]
     if own:
@@ -170,30 +189,32 @@ def _reading_to_begin_from(caller: Caller, exam: Exam, signatures: list[Signed],
     return None
 
 
-def _of_the_photographs(
+def _values_of_photographs(
     session: Session, caller: Caller, exam: Exam, timeline: Timeline, signatures: list[Signed]
 ) -> dict[str, Any]:
-    """What the page shows of the images, and of the model's opinion unless that is hidden."""
+    """Return what the page shows of the images, and of the model's opinion unless that is hidden."""
     document = latest_document(exam)
     result = exam.revisions[-1].result if exam.revisions else {}
-    found = notices(document) if document else _notices_in(result, "worsening", "flags")
     if is_hidden(caller, exam):
-        found = _notices_in(result, "flags")
+        shown_notices = _flags_in(result)
         result = {key: value for key, value in result.items() if key == "withdrawn"}
+    elif document:
+        shown_notices = notices(document)
+    else:
+        shown_notices = [("WORSE", line) for line in result.get("worsening", ())] + _flags_in(result)
     visits = takewhile(lambda visit: visit.exam is not exam, timeline.visits)
     earlier = [visit.exam for visit in visits if visit.exam.image_count]
-    comparable = [other for other in earlier if other.day < exam.day] or earlier  # A retake must not hide last week.
     standing = [each for each in signatures if each.stands]
     own = [each for each in standing if each.row.signed_by == caller.account.name]
     return {
         "result": result,
-        "notices": found,
+        "notices": shown_notices,
         "strips": strips_of(caller.room.spool, exam),
         "joined": sides_with_montage(exam),
-        "read_before": {photograph for each in standing for photograph in each.row.photographs},
-        "read_by_caller": {photograph for each in own for photograph in each.row.photographs},
+        "read_before": _photographs_read_in(standing),
+        "read_by_caller": _photographs_read_in(own),
         "earlier": earlier,
-        "previous": comparable[-1] if comparable else None,
+        "previous": _exam_to_compare(exam, earlier),
         "following": exam_below(session, caller, exam.id),
         "suggestion": suggestion(exam, document),
         "requests": opinions.requests_on(session, exam.id),
@@ -201,6 +222,18 @@ def _of_the_photographs(
     }
 
 
-def _notices_in(result: dict[str, Any], *keys: str) -> list[tuple[str, str]]:
-    labels = {"worsening": "WORSE", "flags": "FLAG"}
-    return [(labels[key], line) for key in keys for line in result.get(key, ())]
+def _exam_to_compare(exam: Exam, earlier: list[Exam]) -> Exam | None:
+    """Choose the latest exam of an earlier day if there is one, since a retake must not hide last week's exam."""
+    candidates = [other for other in earlier if other.day < exam.day] or earlier
+    return candidates[-1] if candidates else None
+
+
+def _photographs_read_in(signatures: list[Signed]) -> set[str]:
+    photographs: set[str] = set()
+    for signed in signatures:
+        photographs.update(signed.row.photographs)
+    return photographs
+
+
+def _flags_in(result: dict[str, Any]) -> list[tuple[str, str]]:
+    return [("FLAG", line) for line in result.get("flags", ())]

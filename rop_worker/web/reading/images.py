@@ -9,7 +9,8 @@ import fastapi
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import FileResponse
 
-from rop_clinical import ImageFindings, Laterality
+from reports import wording
+from rop_clinical import ImageFindings, Laterality, is_clear
 from rop_worker.ledger import Exam, Image
 from rop_worker.ledger.storage.grades import load_grades, load_picture, picture_key
 from rop_worker.ledger.storage.spool import Spool
@@ -37,28 +38,47 @@ class ListedImage:
         """The path under which this frame is served."""
         return f"/exams/{self.image.exam_id}/images/{self.image.id}/{self.frame}"
 
+    @property
+    def is_graded(self) -> bool:
+        """Whether the model has looked at it and could grade it."""
+        return self.findings is not None and self.findings.gradable
+
+    @property
+    def style(self) -> str:
+        """The CSS class of its thumbnail, which shows what the model made of it."""
+        if self.findings is None or not self.findings.gradable:
+            return "ungraded"
+        return "" if is_clear(self.findings) else "abnormal"
+
+    @property
+    def finding_in_words(self) -> str:
+        """What its caption says of the model's findings."""
+        if self.findings is None:
+            return "Not yet graded"
+        words = wording.finding(self.findings)
+        if self.findings.gradable and self.findings.unseen:
+            words += " · Part was not seen, and is hatched in the overlay"
+        return words
+
 
 def photographs_of(spool: Spool, image: Image) -> list[ListedImage]:
-    """At least one for each received object."""
+    """List the frames of a received object. One that has not been graded is listed by its labels."""
     grades = load_grades(spool.grades(image.exam_id, image.digest))
+    listed = []
     if grades and grades.frames:
-        return [
-            ListedImage(
-                image,
-                frame.number or 1,
-                frame.findings.laterality,
-                frame.findings,
-                frame.size,
-                picture_key(image.exam_id, image.digest, frame),
-            )
-            for frame in grades.frames
-        ]
-    sides = [Laterality(letter) if letter in "RL" else None for letter in image.labels["sides"] or "?"]
-    return [ListedImage(image, number, side) for number, side in enumerate(sides, 1)]
+        for frame in grades.frames:
+            picture = picture_key(image.exam_id, image.digest, frame)
+            side = frame.findings.laterality
+            listed.append(ListedImage(image, frame.number or 1, side, frame.findings, frame.size, picture))
+        return listed
+    for number, letter in enumerate(image.labels["sides"] or "?", 1):
+        side = Laterality(letter) if letter in "RL" else None
+        listed.append(ListedImage(image, number, side))
+    return listed
 
 
 def strips_of(spool: Spool, exam: Exam) -> dict[Laterality | None, list[ListedImage]]:
-    """An exam's photographs by eye, in the order in which they came."""
+    """Group an exam's photographs by eye, in the order in which they came."""
     strips: dict[Laterality | None, list[ListedImage]] = {side: [] for side in (*Laterality, None)}
     for image in exam.counted_images:
         for photograph in photographs_of(spool, image):
@@ -67,14 +87,16 @@ def strips_of(spool: Spool, exam: Exam) -> dict[Laterality | None, list[ListedIm
 
 
 def sides_with_montage(exam: Exam) -> dict[str, Any]:
-    """The eyes whose views the latest revision has joined, each with the views placed and left out."""
-    eyes = exam.revisions[-1].result.get("eyes", []) if exam.revisions else []
+    """Return the eyes whose views the latest revision has joined, each with the views placed and left out."""
+    if not exam.revisions:
+        return {}
+    eyes = exam.revisions[-1].result.get("eyes", [])
     return {eye["laterality"]: eye["map"] for eye in eyes if eye["laterality"] and eye.get("map", {}).get("placed")}
 
 
 @router.get("/images")
 def strips(caller: Anyone, exam_id: Id) -> Response:
-    """The thumbnails, for a page that shows this exam beside a later one."""
+    """Answer with the thumbnails, for a page that shows this exam beside a later one."""
     with caller.room.ledger.read() as session:
         exam = caller.find(session, Exam, exam_id)
         return page(
@@ -91,14 +113,14 @@ def strips(caller: Anyone, exam_id: Id) -> Response:
 
 @router.get("/images/{image_id}/{frame}")
 def original(caller: Anyone, exam_id: Id, image_id: _Number, frame: _Number) -> Response:
-    """A frame at its full size."""
+    """Answer with a frame at its full size."""
     image = _image(caller, exam_id, image_id)
     return _jpeg(caller.room.decoder.original(caller.room.spool.image(exam_id, image.digest), frame))
 
 
 @router.get("/images/{image_id}/{frame}/preview")
 def preview(caller: Anyone, exam_id: Id, image_id: _Number, frame: _Number) -> Response:
-    """The small copy that grading stored, which needs no decoding."""
+    """Answer with the small copy that grading stored, which needs no decoding."""
     return preview_of(caller.room.spool, _image(caller, exam_id, image_id), frame)
 
 
@@ -107,19 +129,20 @@ def preview_of(spool: Spool, image: Image, frame: int) -> Response:
     keys = (each.picture for each in photographs_of(spool, image) if each.frame == frame)
     key = next(keys, None)
     picture = load_picture(spool, key) if key else None
-    return _jpeg(picture.preview if picture else b"")
+    content = picture.preview if picture else b""
+    return _jpeg(content)
 
 
 @router.get("/files/{image_id}")
 def dicom_file(caller: Anyone, exam_id: Id, image_id: _Number) -> Response:
-    """An object as it was received, such as a video, for another viewer."""
+    """Answer with an object as it was received, such as a video, for another viewer."""
     image = _image(caller, exam_id, image_id, f"DICOM file {image_id}")
     return _file(caller.room.spool.image(exam_id, image.digest), "application/dicom", f"{exam_id[:8]}-{image_id}.dcm")
 
 
 @router.get("/montages/{side}")
 def montage(caller: Anyone, exam_id: Id, side: Laterality, overlays: bool = False) -> Response:
-    """An eye's views, joined."""
+    """Answer with one picture in which an eye's views are joined."""
     with caller.room.ledger.read() as session:
         exam = caller.find(session, Exam, exam_id)
         overlays = overlays and not is_hidden(caller, exam)
@@ -128,14 +151,18 @@ def montage(caller: Anyone, exam_id: Id, side: Laterality, overlays: bool = Fals
     if not (joined and document):
         raise HTTPException(HTTPStatus.NOT_FOUND, "This eye's views could not be joined.")
     caller.audit_view("images", exam_id)
-    keys = filter(None, (document["images"][source]["picture"] for source in joined["placed"]))
-    pictures = {key: picture for key in keys if (picture := load_picture(caller.room.spool, key))}
+    pictures = {}
+    for source in joined["placed"]:
+        key = document["images"][source]["picture"]
+        picture = load_picture(caller.room.spool, key) if key else None
+        if picture:
+            pictures[key] = picture
     return _jpeg(caller.room.decoder.montage(document, pictures, side, overlays))
 
 
 @router.get("/reports/{revision}")
 def report(caller: Anyone, exam_id: Id, revision: _Number) -> Response:
-    """A revision's PDF."""
+    """Answer with a revision's PDF."""
     with caller.room.ledger.read() as session:
         if is_hidden(caller, caller.find(session, Exam, exam_id)):
             raise HTTPException(HTTPStatus.FORBIDDEN, "This exam is read blind, so its report opens once it is signed.")

@@ -1,4 +1,4 @@
-"""The reading form: from what a reader typed to a reading, with what follows from it and what is wrong with it."""
+"""Turns what a reader typed into a reading, and works out what is wrong with it and what would follow from it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,14 +12,12 @@ from rop_worker.ledger import Exam, now
 from rop_worker.records.reading.readings import Signature, suggestion_for
 from rop_worker.records.reading.signing import Outlook, outlook_of, sign_once_confirmed
 from rop_worker.text.errors import UserError
+from rop_worker.web import choices
 from rop_worker.web.access import Caller, Typed
-from rop_worker.web.accounts import digest
-from rop_worker.web.pages import read_date
+from rop_worker.web.accounts import short_digest
+from rop_worker.web.dates import read_date
 
-Pairs = list[tuple[str, str]]
-_SIGNS = ("aggressive", "notch", "regression", "reactivation", "persistent_avascular_retina")
-_IMMATURE, _NOT_ASSESSABLE = "immature", "not-assessable"  # These stand in the row of stages.
-_NO_ZONE = "none"
+Pairs = list[tuple[str, str]]  # A form's names and values. A name may come several times.
 _NOT_OPENED = "Some images have not been opened."
 
 
@@ -33,12 +31,12 @@ class Seen:
 
     @classmethod
     def of(cls, exam: Exam) -> "Seen":
-        """The exam as it is now."""
+        """Return how far the exam has come by now."""
         return cls(exam.revision, exam.image_count, len(exam.readings))
 
     @classmethod
     def in_form(cls, typed: Typed, exam: Exam) -> "Seen":
-        """What a form carries. A later revision that only puts the readings seen in a report is no news."""
+        """Read the state that a form carries. A later revision that only reports the readings seen is no change."""
         numbers = typed.get("state", "").split(".")
         if len(numbers) != 3 or not all(number.isdecimal() and len(number) < 10 for number in numbers):
             return cls()
@@ -53,18 +51,20 @@ class Seen:
 
 @dataclass
 class Checked:
-    """A form as far as it goes."""
+    """The result of checking a form, which may be only partly filled in."""
 
     eyes: dict[Laterality, EyeReading] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)  # What is missing, or would make the signing fail.
-    reading: Reading | None = None  # Once the form itself has no faults.
-    outlook: Outlook | None = None  # Once the record has none with it either.
+    reading: Reading | None = None  # It is set once the form itself has no faults.
+    outlook: Outlook | None = None  # It is set once the infant's record allows the reading too.
     warnings: list[str] = field(default_factory=list)
 
     @property
     def next_exam(self) -> date | None:
         """The date that the report would give."""
-        return min((owed.by for owed in self.outlook.owed), default=None) if self.outlook else None
+        if self.outlook is None:
+            return None
+        return min((owed.by for owed in self.outlook.owed), default=None)
 
     @property
     def confirmation(self) -> str:
@@ -103,12 +103,12 @@ def sign_form(session: Session, caller: Caller, exam: Exam) -> Exam:
 
 
 def reading_typed_by(caller: Caller) -> Reading | None:
-    """The reading in the caller's form, if that is whole."""
+    """Return the reading in the caller's form, or None if the form has faults."""
     return _read(caller, caller.form).reading
 
 
 def suggestion(exam: Exam, document: ReportDocument | None) -> Pairs:
-    """The form as the model would fill it. What to do about an urgent or unsettled exam is left to the reader."""
+    """Fill in the form as the model would. What to do about an urgent or unsettled exam is left to the reader."""
     eyes = suggestion_for(exam, document)
     if not (document and eyes):
         return []
@@ -119,10 +119,13 @@ def suggestion(exam: Exam, document: ReportDocument | None) -> Pairs:
 
 
 def as_typed(reading: Reading) -> Pairs:
-    """The form of a signed reading, to be corrected."""
-    rest = {"decision": reading.decision, "next_exam": reading.next_exam or "", "comment": reading.comment}
-    named = [("treat", side.value) for side in sorted(reading.treat)]
-    return [*_eye_fields(reading.eyes), *named, *((name, str(value)) for name, value in rest.items())]
+    """Fill in the form from a signed reading, so that it can be corrected."""
+    pairs = _eye_fields(reading.eyes)
+    pairs += [("treat", side.value) for side in sorted(reading.treat)]
+    pairs.append(("decision", reading.decision.value))
+    pairs.append(("next_exam", str(reading.next_exam or "")))
+    pairs.append(("comment", reading.comment))
+    return pairs
 
 
 def _read(caller: Caller, typed: Typed) -> Checked:
@@ -136,45 +139,62 @@ def _read(caller: Caller, typed: Typed) -> Checked:
         checked.faults.append("Choose a decision.")
     try:
         day = read_date(typed.get("next_exam", ""), "the next date")
-        if checked.faults:
-            return checked
-        decision = Decision(typed["decision"])
-        checked.reading = Reading(
-            eyes=checked.eyes,
-            decision=decision,
-            treat=frozenset(map(Laterality, typed.getlist("treat") if decision is Decision.TREAT else ())),
-            next_exam=None if decision is Decision.STOP else day,
-            comment=typed.get("comment", "").strip(),
-            reader=caller.account.full_name,
-            signed_at=now(),
-            accepted_suggestion=bool(typed.get("accepted")),
-        )
+        if not checked.faults:
+            checked.reading = _reading_from(caller, typed, checked.eyes, day)
     except (UserError, ValueError) as error:
         checked.faults.append(str(error))
     return checked
 
 
-def _read_eye(typed: Typed, side: Laterality) -> EyeReading:
-    choice = typed.get(f"{side}.stage", "")  # Such as "2" or "4A".
-    zone = typed.get(f"{side}.zone", _NO_ZONE)
-    plus = typed.get(f"{side}.plus")
-    signs = typed.getlist(f"{side}.signs")
-    is_staged = choice[:1].isdecimal()
-    return EyeReading(
-        assessable=choice != _NOT_ASSESSABLE,
-        stage=Stage(int(choice[0])) if is_staged else None,
-        substage=Substage(choice[1:]) if is_staged and choice[1:] else None,
-        incomplete_vascularisation=choice == _IMMATURE,
-        zone=None if zone == _NO_ZONE else Zone(zone),
-        plus=Plus(plus) if plus else None,
-        clock_hours=frozenset(map(int, typed.getlist(f"{side}.hours"))),
-        aggressive="aggressive" in signs,
-        notch="notch" in signs,
-        regression="regression" in signs,
-        reactivation="reactivation" in signs,
-        persistent_avascular_retina="persistent_avascular_retina" in signs,
-        other_findings=typed.get(f"{side}.other", "").strip(),
+def _reading_from(caller: Caller, typed: Typed, eyes: dict[Laterality, EyeReading], next_exam: date | None) -> Reading:
+    """Build the reading, leaving out the fields that do not go with its decision. Raises ValueError."""
+    decision = Decision(typed["decision"])
+    to_treat = typed.getlist("treat") if decision is Decision.TREAT else []
+    if decision is Decision.STOP:
+        next_exam = None
+    return Reading(
+        eyes=eyes,
+        decision=decision,
+        treat=frozenset(map(Laterality, to_treat)),
+        next_exam=next_exam,
+        comment=typed.get("comment", "").strip(),
+        reader=caller.account.full_name,
+        signed_at=now(),
+        accepted_suggestion=bool(typed.get("accepted")),
     )
+
+
+def _read_eye(typed: Typed, side: Laterality) -> EyeReading:
+    stage_choice = typed.get(f"{side}.stage", "")
+    stage, substage = _read_stage(stage_choice)
+    zone_choice = typed.get(f"{side}.zone", choices.NO_ZONE)
+    zone = None if zone_choice == choices.NO_ZONE else Zone(zone_choice)
+    plus_choice = typed.get(f"{side}.plus")
+    plus = Plus(plus_choice) if plus_choice else None
+    ticked = typed.getlist(f"{side}.signs")
+    signs = {sign: sign in ticked for sign in choices.SIGNS}
+    return EyeReading(
+        assessable=stage_choice != choices.NOT_ASSESSABLE,
+        stage=stage,
+        substage=substage,
+        incomplete_vascularisation=stage_choice == choices.IMMATURE,
+        zone=zone,
+        plus=plus,
+        clock_hours=frozenset(map(int, typed.getlist(f"{side}.hours"))),
+        other_findings=typed.get(f"{side}.other", "").strip(),
+        **signs,
+    )
+
+
+def _read_stage(choice: str) -> tuple[Stage | None, Substage | None]:
+    """Read a choice such as "2" or "4A". The choices that do not begin with a digit give no stage."""
+    digit = choice[:1]
+    letter = choice[1:]
+    if not digit.isdecimal():
+        return None, None
+    stage = Stage(int(digit))
+    substage = Substage(letter) if letter else None
+    return stage, substage
 
 
 def _eye_fields(eyes: Mapping[Laterality, EyeReading]) -> Pairs:
@@ -182,17 +202,19 @@ def _eye_fields(eyes: Mapping[Laterality, EyeReading]) -> Pairs:
     for side, eye in eyes.items():
         pairs += [(f"{side}.stage", _stage_choice(eye)), (f"{side}.zone", eye.zone), (f"{side}.plus", eye.plus)]
         pairs += [(f"{side}.hours", hour) for hour in sorted(eye.clock_hours)]
-        pairs += [(f"{side}.signs", sign) for sign in _SIGNS if getattr(eye, sign)]
+        pairs += [(f"{side}.signs", sign) for sign in choices.SIGNS if getattr(eye, sign)]
         pairs += [(f"{side}.other", eye.other_findings or None)]
     return [(name, str(value)) for name, value in pairs if value is not None]
 
 
 def _stage_choice(eye: EyeReading) -> str | None:
     if not eye.assessable:
-        return _NOT_ASSESSABLE
+        return choices.NOT_ASSESSABLE
     if eye.incomplete_vascularisation:
-        return _IMMATURE
-    return None if eye.stage is None else f"{eye.stage.value}{eye.substage or ''}"
+        return choices.IMMATURE
+    if eye.stage is None:
+        return None
+    return choices.stage_value(eye.stage, eye.substage)
 
 
 def _signature(caller: Caller, exam: Exam, reading: Reading, typed: Typed) -> Signature:
@@ -209,12 +231,12 @@ def _signature(caller: Caller, exam: Exam, reading: Reading, typed: Typed) -> Si
 
 
 def _own_warnings(typed: Typed) -> list[str]:
-    """Only the page knows which images it has shown."""
+    """Return the warning that only the page can give, since only it knows which images it has shown."""
     return [_NOT_OPENED] if typed.get("unseen") else []
 
 
 def _confirmation_of(warnings: list[str]) -> str:
-    return digest("\n".join(warnings))[:16]
+    return short_digest("\n".join(warnings))
 
 
 def _are_only_signed_versions(exam: Exam, revision: int) -> bool:

@@ -40,7 +40,7 @@ _WORST_FIRST = list(reversed(Priority))
 
 @dataclass(frozen=True)
 class Search:
-    """An exam must match all that are given."""
+    """The worklist's filters. An exam must match all that are given."""
 
     words: str = ""
     unit: str = ""
@@ -50,14 +50,14 @@ class Search:
 
 @router.api_route("/", methods=["GET", "POST"])
 def worklist(caller: Anyone) -> Response:
-    """The filters are in the address. A search is posted, so that no name gets into one."""
+    """Show the worklist. Its filters are in the address, and a search is posted, so that no name gets into one."""
     filters = caller.filters
     priority = next((each for each in Priority if each == filters.get("priority")), None)
     search = Search(caller.text("words"), caller.chosen_unit(filters), priority, bool(filters.get("signed_too")))
     caller.audit_view("worklist")
     with caller.room.ledger.read() as session:
         ids = _first_of(session, _on_page(caller, search), PAGE + 1)
-        unreported = select(Exam.id).where(caller.within(Exam, search.unit))
+        of_unit = select(Exam.id).where(caller.within(Exam, search.unit))
         return page(
             caller,
             "worklist",
@@ -68,26 +68,26 @@ def worklist(caller: Anyone) -> Response:
             opened_by=opened_by(session, caller, ids),
             counts={each: _count(session, _waiting(caller, Search(unit=search.unit), each)) for each in _WORST_FIRST},
             hidden=_count(session, _hidden(caller, Search(unit=search.unit))),
-            arriving=_count(session, unreported.where(Exam.state.in_(_IN_HAND), Exam.revision == 0, ~Exam.at_bedside)),
-            failed=_count(session, unreported.where(Exam.state == ExamState.FAILED)),
+            arriving=_count(session, of_unit.where(Exam.state.in_(_IN_HAND), Exam.revision == 0, ~Exam.at_bedside)),
+            failed=_count(session, of_unit.where(Exam.state == ExamState.FAILED)),
         )
 
 
 def find_exams(session: Session, caller: Caller, search: Search, limit: int) -> list[str]:
-    """The ids of the exams that await a reader, the most pressing first. With the signed ones too, latest first."""
+    """List the ids of the exams that await a reader, the most pressing first, or of all exams, the latest first."""
     if search.signed_too:
         return _first_of(session, [_latest(caller, search)], limit)
     return _first_of(session, _groups(caller, search), limit)
 
 
 def most_pressing_exam(session: Session, caller: Caller, after: str) -> str | None:
-    """The first exam other than this one that the caller may sign, and no other reader has open."""
+    """Find the first exam other than this one that the caller may sign, and that no other reader has open."""
     found = _first_of(session, [group.where(Exam.id != after, *_is_free(caller)) for group in _to_read(caller)], 1)
     return found[0] if found else None
 
 
 def exam_below(session: Session, caller: Caller, current: str) -> str | None:
-    """The same, but counted down the worklist from this exam, so that skipping leads through them all."""
+    """Find the next such exam down the worklist from this one, so that skipping leads through them all."""
     is_free = and_(*_is_free(caller))
     ids = _first_of(session, [group.where((Exam.id == current) | is_free) for group in _to_read(caller)], _MOST_SKIPPED)
     place = ids.index(current) if current in ids else -1
@@ -96,7 +96,7 @@ def exam_below(session: Session, caller: Caller, current: str) -> str | None:
 
 
 def opened_by(session: Session, caller: Caller, exam_ids: Sequence[str]) -> dict[str, list[str]]:
-    """The other readers who have each of these exams open."""
+    """Name the other readers who have each of these exams open."""
     names: dict[str, list[str]] = {}
     drafts = select(Draft.exam_id, Account.full_name).join(Account).where(Draft.exam_id.in_(exam_ids))
     for exam_id, name in session.execute(drafts.where(*_by_others(caller))):
@@ -105,16 +105,14 @@ def opened_by(session: Session, caller: Caller, exam_ids: Sequence[str]) -> dict
 
 
 def summaries(session: Session, caller: Caller, exam_ids: Sequence[str]) -> list[Row[Any]]:
-    """A line's worth of each exam, in this order. A whole result would take far longer to load."""
-    exam = (Exam.id, Exam.unit, Exam.day, Exam.revision, Exam.at_bedside, Exam.last_received_at, Exam.unread_since)
-    reading = (Exam.awaits_reading, Exam.is_blind, Exam.readers_disagree, Exam.needs_second_look)
-    from_result = [Revision.result[key].label(key) for key in ("flags", "status", "reading")]
-    of_model = [Exam.priority, *(Revision.result[key].label(key) for key in ("reasons", "worsening"))]
+    """Read the columns that a list shows of each exam, in this order. A whole result would take far longer to load."""
+    of_exam = (Exam.id, Exam.unit, Exam.day, Exam.revision, Exam.at_bedside, Exam.last_received_at, Exam.unread_since)
+    of_reading = (Exam.awaits_reading, Exam.is_blind, Exam.readers_disagree, Exam.needs_second_look)
+    of_result = [Revision.result[key].label(key) for key in ("flags", "status", "reading")]
+    is_hidden = hidden_from(caller)
     asked = (OpinionRequest.exam_id == Exam.id) & (OpinionRequest.account_name == caller.account.name)
     lines = (
-        select(
-            *exam, *reading, hidden_from(caller).label("is_hidden"), *from_result, Infant, DoubtedExam, OpinionRequest
-        )
+        select(*of_exam, *of_reading, *of_result, is_hidden.label("is_hidden"), Infant, DoubtedExam, OpinionRequest)
         .select_from(Exam)
         .join(Infant, Infant.id == Exam.infant_id)
         .outerjoin(DoubtedExam, DoubtedExam.exam_id == Exam.id)
@@ -122,10 +120,12 @@ def summaries(session: Session, caller: Caller, exam_ids: Sequence[str]) -> list
         .outerjoin(Revision, (Revision.exam_id == Exam.id) & (Revision.number == Exam.revision))
         .where(Exam.id.in_(exam_ids))
     )
-    rows = list(session.execute(lines.add_columns(*of_model).where(~hidden_from(caller))))
+    # The model's opinion of a hidden exam is never read, so that no page or answer can show it.
+    of_model = [Exam.priority, *(Revision.result[key].label(key) for key in ("reasons", "worsening"))]
+    rows = list(session.execute(lines.add_columns(*of_model).where(~is_hidden)))
     if len(rows) < len(exam_ids):
         nothing = [null().label(name) for name in ("priority", "reasons", "worsening")]
-        rows += session.execute(lines.add_columns(*nothing).where(hidden_from(caller)))
+        rows += session.execute(lines.add_columns(*nothing).where(is_hidden))
     return sorted(rows, key=lambda row: exam_ids.index(row.id))
 
 
@@ -144,9 +144,11 @@ def _matching(caller: Caller, search: Search) -> Select[Any]:
 
 
 def _of_priority(caller: Caller, search: Search) -> Select[Any]:
-    """A hidden exam has no priority to be found by."""
+    """Select the exams that match the search. A search by priority must not find a hidden exam."""
     exams = _matching(caller, search)
-    return exams.where(Exam.priority == search.priority, ~hidden_from(caller)) if search.priority else exams
+    if search.priority is None:
+        return exams
+    return exams.where(Exam.priority == search.priority, ~hidden_from(caller))
 
 
 def _latest(caller: Caller, search: Search) -> Select[Any]:
@@ -154,22 +156,22 @@ def _latest(caller: Caller, search: Search) -> Select[Any]:
 
 
 def _on_page(caller: Caller, search: Search) -> list[Select[Any]]:
-    """Among the signed exams too, an unsigned one that is urgent, or hidden and so may be, comes before the latest."""
+    """Return the page's groups. Even with the signed exams shown, an unsigned one that may be urgent comes first."""
     if not search.signed_too:
         return _groups(caller, search)
     return [_waiting(caller, search, Priority.URGENT), _hidden(caller, search), _latest(caller, search)]
 
 
 def _groups(caller: Caller, search: Search, *, with_disagreements: bool = True) -> list[Select[Any]]:
-    """The worklist's groups in their order, each with the longest wait first. Each is one range of an index.
+    """Return the worklist's groups in their order, each with the longest wait first. Each is one range of an index.
 
     Any hidden or ungraded exam may be urgent, so those come next after the ones that are known to be.
     """
     exams = _of_priority(caller, search).where(Exam.image_count > 0)
     asked = select(OpinionRequest.exam_id).where(OpinionRequest.account_name == caller.account.name)
     urgent, *less_pressing = [_waiting(caller, search, priority) for priority in _WORST_FIRST]
-    unconfirmed = select(Exam.id).where(Exam.needs_second_look == true()).correlate(None)
-    groups = [urgent, exams.where(Exam.id.in_(unconfirmed)).order_by(Exam.last_received_at)]
+    second_look = select(Exam.id).where(Exam.needs_second_look == true()).correlate(None)
+    groups = [urgent, exams.where(Exam.id.in_(second_look)).order_by(Exam.last_received_at)]
     if with_disagreements:
         disagreed = select(Exam.id).where(Exam.readers_disagree == true()).correlate(None)
         groups.append(exams.where(Exam.id.in_(disagreed)).order_by(Exam.last_received_at))
@@ -185,7 +187,10 @@ def _to_read(caller: Caller) -> list[Select[Any]]:
 
 
 def _first_of(session: Session, groups: Sequence[Select[Any]], limit: int) -> list[str]:
-    """An exam that is in two groups stands in the first. Its id settles a tie, so that pages of a list fit together."""
+    """List up to `limit` exams, group by group. An exam that is in two groups stands in the first.
+
+    Its id settles a tie, so that the pages of a list fit together.
+    """
     ids: dict[str, None] = {}
     for group in groups:
         if len(ids) < limit:
@@ -211,9 +216,11 @@ def _has_no_report() -> ColumnElement[bool]:
 
 def _is_free(caller: Caller) -> list[ColumnElement[bool]]:
     """The conditions that no other reader has an exam open and that the caller, if a reader, may sign it."""
-    conditions = [~exists().where(Draft.exam_id == Exam.id, *_by_others(caller))]
+    conditions: list[ColumnElement[bool]] = [~exists().where(Draft.exam_id == Exam.id, *_by_others(caller))]
     signs_for = caller.account.units_as(Role.READER)
-    return [*conditions, Exam.unit.in_(signs_for)] if signs_for else list(conditions)
+    if signs_for:
+        conditions.append(Exam.unit.in_(signs_for))
+    return conditions
 
 
 def _by_others(caller: Caller) -> tuple[ColumnElement[bool], ...]:

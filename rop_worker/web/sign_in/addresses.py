@@ -11,7 +11,7 @@ _NOT_KEPT = ("words", "done")
 
 
 def own_page(address: str) -> str:
-    """This path with its filters if it can only be one of our own, and otherwise the worklist."""
+    """Return this address if it can only be one of our own pages, and otherwise the worklist's."""
     path, _, query = address.partition("?")
     if not re.fullmatch(r"/|(/[a-z0-9.-]+)+", path) or path.startswith("/sign-"):
         return "/"
@@ -22,7 +22,7 @@ def own_page(address: str) -> str:
 
 
 def page_behind(request: Request) -> str:
-    """The page that was asked for or, for a form, the page that the form is on."""
+    """Return the address of the page that was asked for or, for a form, of the page that the form is on."""
     if request.method == "GET":
         return own_page(f"{request.url.path}?{request.url.query}")
     holder = re.match(r"/(exams|infants|orders)/[0-9a-f]{32}|/infants", request.url.path)
@@ -30,7 +30,7 @@ def page_behind(request: Request) -> str:
 
 
 def sign_in_address(wanted: str, refusal: str = "", wait_seconds: int = 0) -> str:
-    """The sign-in form that leads on to the wanted page, and says why it is shown."""
+    """Return the address of the sign-in form, which leads on to the wanted page and says why it is shown."""
     query = {"next": wanted}
     if refusal:
         query["refused"] = refusal

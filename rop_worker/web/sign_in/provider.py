@@ -87,7 +87,7 @@ class Provider:
         )
 
     async def sign_out_address(self, id_token: str | None) -> str | None:
-        """Where a browser ends its session with the provider, or None if the provider offers no such page."""
+        """Return the address at which a browser ends its session with the provider, if the provider has one."""
         try:
             if not (await self._client.load_server_metadata()).get("end_session_endpoint"):
                 return None
@@ -116,7 +116,7 @@ def _require_fresh(claims: Mapping[str, Any], seconds_away: float) -> None:
 
 
 def _full_name(claims: Mapping[str, Any]) -> str:
-    """The name to print on a report, or nothing. Some providers fill `name` with an id when they know no better."""
+    """Return the name to print on a report, or "". Some providers fill `name` with an id when they know no better."""
     name = _text(claims, "name")
     if not _is_name(name, claims["sub"]) and _text(claims, "family_name"):
         name = f"{_text(claims, 'given_name')} {_text(claims, 'family_name')}".strip()
@@ -134,7 +134,7 @@ def _text(claims: Mapping[str, Any], claim: str) -> str:
 
 
 def _roles(claims: Mapping[str, Any], settings: Settings) -> dict[str, list[str]]:
-    """Every role that any of the groups gives, each with its units."""
+    """Return every role that any of the person's groups gives, each with its units. No units means all of them."""
     groups = claims.get(settings.oidc_groups_claim) or []
     if not isinstance(groups, list):
         groups = [groups]

@@ -49,8 +49,9 @@ _MESSAGES: dict[str, str] = {
 
 
 def refusal_in_words(refusal: str, wait_seconds: str) -> str | None:
-    """The message for these values from an address, or None if they name no refusal."""
+    """Return the message for these values from an address, or None if they name no refusal."""
     if refusal not in _MESSAGES:
         return None
     is_number = wait_seconds.isdecimal() and len(wait_seconds) <= 3
-    return _MESSAGES[refusal].format(wait=f"{wait_seconds} seconds" if is_number else "a few minutes")
+    wait = f"{wait_seconds} seconds" if is_number else "a few minutes"
+    return _MESSAGES[refusal].format(wait=wait)

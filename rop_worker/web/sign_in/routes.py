@@ -52,7 +52,7 @@ def sign_in(request: Request, body: Body) -> Response:
 
 @router.get("/session")
 def is_signed_in(caller: SignedIn) -> Response:
-    """An open page asks this, so as to leave the screen once its session has ended."""
+    """Tell an open page that its session goes on. Once it has ended, the refusal makes the page leave the screen."""
     return Response(status_code=HTTPStatus.NO_CONTENT)
 
 
@@ -64,8 +64,11 @@ async def sign_out(caller: SignedIn) -> Response:
     address = None
     if caller.account.name.startswith(PROVIDER_PREFIX) and caller.room.settings.oidc_issuer:
         address = await _provider(request).sign_out_address(request.cookies.get(_ID_TOKEN_COOKIE))
-    # A page sends the browser on. Under our content policy, Chromium follows no form's redirect to another site.
-    response = page(None, "signed_out", address=address) if address else go_to("/sign-in")
+    if address:
+        # A page sends the browser on. Under our content policy, Chromium follows no form's redirect to another site.
+        response: Response = page(None, "signed_out", address=address)
+    else:
+        response = go_to("/sign-in")
     response.delete_cookie(COOKIE)
     response.delete_cookie(_ID_TOKEN_COOKIE, path="/sign-out")
     return response
@@ -119,7 +122,7 @@ def _provider(request: Request) -> Provider:
 
 
 def _account_of(request: Request, identity: Identity) -> Account:
-    """The account as the provider describes it now. Raises SignInRefused, once its sessions have been ended."""
+    """Store the account as the provider describes it now. Without a role, end its sessions and raise SignInRefused."""
     name = PROVIDER_PREFIX + identity.subject
     with request.app.state.room.ledger.write(lock="sign-in") as session:
         if identity.roles:
@@ -136,7 +139,7 @@ def _account_of(request: Request, identity: Identity) -> Account:
 
 
 def _new_account(name: str, identity: Identity) -> Account:
-    """A reader without a name becomes a coordinator, who can do all that a reader can but sign."""
+    """Build the account. A reader without a name becomes a coordinator, who can do all that a reader can but sign."""
     account = Account(name=name, full_name=identity.full_name, roles=dict(identity.roles))
     if account.has(Role.READER) and not account.full_name:
         log.warning("a reader cannot sign: have the OIDC provider put the person's name in its ID token")

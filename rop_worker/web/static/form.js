@@ -1,13 +1,15 @@
-// The reading form. The server derives everything clinical, and keeps the draft.
+// Runs the reading form. The server derives everything clinical, and keeps the draft.
 
+import { actionOf, buttonFor } from "./keys.js";
 import { $, $$, ask, fieldsOf, PULSE_MS, replaceContent } from "./room.js";
 
-export const form = $("#reading");
+export const form = $("#reading"); // It is null for a person who may not sign.
 const home = form?.dataset.home;
-const BOTH_NORMAL = [["R.stage", "0"], ["R.plus", "normal"], ["L.stage", "0"], ["L.plus", "normal"], ["decision", "re-image"]];
+const staysInTab = form?.hasAttribute("data-stays-in-tab"); // The server keeps no draft of a new bedside examination.
 const unsavedKey = `unsaved ${document.body.dataset.account} ${home}`;
-let saving = Promise.resolve();
-let waiting;
+const SAVE_DELAY_MS = 150;
+let sending = Promise.resolve();
+let saveTimer;
 let lastSent;
 let isByHand = Boolean(form && $(":checked", form));
 
@@ -19,23 +21,28 @@ export function save() {
   const fields = fieldsOf(form);
   fields.delete("csrf");
   sessionStorage.setItem(unsavedKey, fields);
-  clearTimeout(waiting);
-  waiting = setTimeout(() => (saving = saving.then(send)), 150);
+  clearTimeout(saveTimer);
+  saveTimer = setTimeout(sendInTurn, SAVE_DELAY_MS);
 }
 
-async function send() {
+// Drafts go one at a time, so that an older one cannot overtake a newer.
+function sendInTurn() {
+  sending = sending.then(sendDraft);
+}
+
+async function sendDraft() {
   const fields = sessionStorage.getItem(unsavedKey);
-  const staysInTab = "staysInTab" in form.dataset;
   if (!fields || (staysInTab && fields === lastSent)) return;
   const html = await ask(`${home}/draft`, new URLSearchParams(fields));
   if (!html || fields !== sessionStorage.getItem(unsavedKey)) return;
   lastSent = fields;
   if (!staysInTab) sessionStorage.removeItem(unsavedKey);
-  $("#derived").style.minHeight = `${$("#derived").offsetHeight}px`; // Shrinking would move the form under the pointer.
-  replaceContent($("#derived"), html);
+  const derived = $("#derived");
+  derived.style.minHeight = `${derived.offsetHeight}px`; // Shrinking would move the form under the pointer.
+  replaceContent(derived, html);
 }
 
-// Sets every choice, and any other field that is named.
+// Sets every radio button and checkbox from these names and values, and any other field that they name.
 export function fill(pairs) {
   const values = new URLSearchParams(pairs);
   values.delete("state");
@@ -49,55 +56,74 @@ export function fill(pairs) {
 }
 
 // The zone and the extent of ROP mean something else, or nothing, once the eye has none.
-function clearWhatRopLeaves(stage) {
-  const side = stage.name.split(".")[0];
-  const leftOver = `[name="${side}.zone"], [name="${side}.hours"], [name="${side}.signs"][value=notch]`;
-  for (const input of $$(leftOver, form)) input.checked = false;
+function clearZoneAndExtent(stageInput) {
+  const [side] = stageInput.name.split(".");
+  const selector = `[name="${side}.zone"], [name="${side}.hours"], [name="${side}.signs"][value=notch]`;
+  for (const input of $$(selector, form)) input.checked = false;
+}
+
+function onInput({ target }) {
+  if (target.matches(".choices div input")) isByHand = true;
+  if (target.matches('[name$=".stage"][value="0"]')) clearZoneAndExtent(target);
+  save();
+}
+
+function onSubmit() {
+  clearTimeout(saveTimer);
+  $("button.primary", form).disabled = true;
+  sessionStorage.setItem("signing", unsavedKey); // room.js removes the unsaved form once the next page shows an answer.
 }
 
 function onKey(event) {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+  const action = actionOf(event);
+  if (action === "sign") {
     if (isGrading() && !event.repeat) $("button.primary", form).click();
   } else if (event.key === "Enter" && event.target.matches("#reading input")) {
-    event.preventDefault(); // It would sign.
-  } else if (["Delete", "Backspace"].includes(event.key) && event.target.matches("#reading [type=radio]")) {
+    event.preventDefault(); // The browser would submit the form, and no plain key may sign.
+  } else if (action === "clear-choice" && event.target.matches("#reading [type=radio]")) {
     event.target.checked = false;
     save();
   }
 }
 
-if (form) {
-  if ($("#refusal") && !("staysInTab" in form.dataset)) sessionStorage.removeItem(unsavedKey);
-  if (sessionStorage.getItem(unsavedKey) && !$("#refusal")) {
-    $("#correction").open = isByHand = true;
-    fill(sessionStorage.getItem(unsavedKey));
-  }
-  form.addEventListener("input", ({ target }) => {
-    isByHand ||= target.matches(".choices div input");
-    if (target.matches('[name$=".stage"][value="0"]')) clearWhatRopLeaves(target);
+// A second click clears a choice. The pointer leaves no focus behind, or the next arrow would change the grade.
+function clearOnSecondClick(input) {
+  let wasChecked; // It stays undefined for a click that the keyboard made.
+  input.addEventListener("pointerdown", () => {
+    wasChecked = input.checked;
+  });
+  input.addEventListener("click", () => {
+    if (wasChecked === undefined) return;
+    if (wasChecked && input.type === "radio") input.checked = false;
+    wasChecked = undefined;
+    input.blur();
     save();
   });
-  form.addEventListener("submit", () => {
-    clearTimeout(waiting);
-    $("button.primary", form).disabled = true;
-    sessionStorage.setItem("signing", unsavedKey);
-  });
-  $("#leave")?.addEventListener("click", () => sessionStorage.removeItem(unsavedKey));
-  $('[data-press="a"]')?.addEventListener("click", () => fill(JSON.parse(form.dataset.suggestion)));
-  $('[data-press="n"]').addEventListener("click", () => fill(BOTH_NORMAL));
-  addEventListener("keydown", onKey);
-  setInterval(() => (saving = saving.then(send)), PULSE_MS);
-  if ($("#refusal")) history.replaceState(null, "", home); // A reload must not send the form again.
+}
 
-  // A second click clears a choice. The pointer leaves no focus behind, or the next arrow would change the grade.
-  for (const label of $$(".choices div label", form)) {
-    label.firstChild.addEventListener("pointerdown", ({ target }) => (target.wasChecked = target.checked));
-    label.firstChild.addEventListener("click", ({ target }) => {
-      if (target.wasChecked === undefined) return;
-      if (target.wasChecked && target.type === "radio") target.checked = false;
-      delete target.wasChecked;
-      target.blur();
-      save();
-    });
+// Brings back what the tab holds. After a refusal the server has already filled the form in.
+function restoreUnsaved() {
+  if ($("#refusal")) {
+    if (!staysInTab) sessionStorage.removeItem(unsavedKey);
+    history.replaceState(null, "", home); // A reload must not send the form again.
+    return;
   }
+  const unsaved = sessionStorage.getItem(unsavedKey);
+  if (unsaved) {
+    $("#correction").open = true;
+    isByHand = true;
+    fill(unsaved);
+  }
+}
+
+if (form) {
+  restoreUnsaved();
+  form.addEventListener("input", onInput);
+  form.addEventListener("submit", onSubmit);
+  $("#leave")?.addEventListener("click", () => sessionStorage.removeItem(unsavedKey));
+  buttonFor("accept-suggestion")?.addEventListener("click", () => fill(JSON.parse(form.dataset.suggestion)));
+  buttonFor("both-normal").addEventListener("click", () => fill(JSON.parse(form.dataset.bothNormal)));
+  addEventListener("keydown", onKey);
+  setInterval(sendInTurn, PULSE_MS);
+  for (const input of $$(".choices div input", form)) clearOnSecondClick(input);
 }

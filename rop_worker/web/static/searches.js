@@ -1,4 +1,4 @@
-// A list's search, kept for Back. It may hold a name, so it is in no address and does not outlast its session.
+// Keeps a list's search for Back. It may hold a name, so it is in no address and does not outlast its session.
 // The browser's history, which cannot be emptied, holds only a key. The words are in the tab's storage.
 
 const session = document.body.dataset.csrf; // The sign-in page has none.

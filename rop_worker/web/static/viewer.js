@@ -1,208 +1,205 @@
-// The images: one pane for this exam and one for the previous visit, under the same zoom and filters.
+// Runs the viewer: one pane for this exam and one for an earlier exam, under the same zoom and filters.
 
+import { buttonFor } from "./keys.js";
+import { isOn, Pane } from "./pane.js";
 import { $, $$, ask } from "./room.js";
 
+const MOST_ZOOM = 12;
+const ZOOM_STEP = 1.5;
+const DOUBLE_CLICK_ZOOM = 3;
+const PAN_STEP = 0.15;
+const LEAST_SWIPE_PIXELS = 50;
+
+// Every place and distance here is in widths and heights of a pane, measured from its middle.
+const MIDDLE = { x: 0, y: 0 };
 const view = { zoom: 1, x: 0, y: 0 };
-const loaded = new Map(); // Nothing is cached by the browser, so the page holds its own pictures.
-const MOST_LOADED = 40;
-const isOn = (key) => $(`[data-press="${key}"]`)?.ariaPressed === "true";
 
-function load(url) {
-  if (!loaded.has(url)) {
-    const image = Object.assign(new Image(), { src: url });
-    loaded.set(url, image.decode().then(() => image, () => void loaded.delete(url)));
-    if (loaded.size > MOST_LOADED) loaded.delete(loaded.keys().next().value);
-  }
-  return loaded.get(url);
-}
+export const currentPane = new Pane("now");
+const earlierPane = new Pane("before");
+let earlierExamUrl;
 
-class Pane {
-  constructor(name) {
-    this.figure = $(`#${name}`);
-    this.strips = $(`#${name}-strips`);
-    this.strips?.addEventListener("click", (event) => this.show(event.target.closest("button")));
-  }
+const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
 
-  get thumbnails() {
-    return $$("button", this.strips);
-  }
-
-  step(by) {
-    const all = this.thumbnails;
-    this.show(all.at((all.indexOf(this.chosen) + by) % all.length));
-  }
-
-  // The preview shows at once, and the original takes its place when it has come.
-  async show(thumbnail) {
-    if (!thumbnail) return;
-    const isAnother = thumbnail !== this.chosen;
-    const turn = (this.turn = Symbol());
-    this.chosen?.removeAttribute("aria-current");
-    this.chosen = thumbnail;
-    thumbnail.ariaCurrent = "true";
-    thumbnail.parentNode.scrollLeft = thumbnail.offsetLeft - thumbnail.parentNode.clientWidth / 2;
-    if (isAnother) this.onChoose?.(thumbnail);
-    this.draw(null, "loading");
-
-    const { full, marked } = thumbnail.dataset;
-    const original = load((isOn("o") && marked) || full);
-    const preview = $("img", thumbnail);
-    if (preview) preview.loading = "eager";
-    const hasPreview = await preview?.decode().then(() => true, () => false);
-    if (turn !== this.turn) return;
-    if (hasPreview) this.draw(preview, "preview");
-    const image = await original;
-    if (turn !== this.turn) return;
-    if (image) this.draw(image, `${image.naturalWidth} × ${image.naturalHeight}`);
-    else this.draw(hasPreview && preview, hasPreview ? "preview only: the original cannot be shown" : "it cannot be shown here", true);
-    const following = this.thumbnails[this.thumbnails.indexOf(thumbnail) + 1];
-    if (following) load(following.dataset.full);
-    // Only now, since the server draws one picture at a time.
-    for (const montage of $$("[data-src]:not([src])", this.strips)) montage.src = montage.dataset.src;
-  }
-
-  draw(image, state, hasFailed = false) {
-    const canvas = $("canvas", this.figure);
-    const { finding, file } = this.chosen.dataset;
-    Object.assign(canvas, { width: image?.naturalWidth || 1, height: image?.naturalHeight || 1 });
-    if (image) canvas.getContext("2d").drawImage(image, 0, 0);
-    const marks = image && isOn("o") && $("template", this.chosen);
-    $(".marks", this.figure).replaceChildren(marks ? marks.content.cloneNode(true) : "");
-    $("figcaption span", this.figure).textContent = [this.chosen.ariaLabel, finding, state].filter(Boolean).join(" · ");
-    Object.assign($("figcaption a", this.figure), { hidden: !(hasFailed && file), href: file ?? "" });
-    if (image || hasFailed) this.onSeen?.(this.chosen);
-  }
-}
-
-export const now = new Pane("now");
-const before = new Pane("before");
-
-// The previous visit shows the same eye, at the same place in its series.
-now.onChoose = (thumbnail) => {
-  if (!isOn("c")) return;
-  const kind = thumbnail.matches(".montage") ? ".montage" : "[data-key]";
-  const place = $$(kind, thumbnail.parentNode).indexOf(thumbnail);
-  const sameEye = `[data-side="${thumbnail.parentNode.dataset.side}"]`;
-  const others = $$(`${sameEye} ${kind}`, before.strips);
-  before.show(others[place] ?? others.at(-1) ?? $(`${sameEye} button`, before.strips) ?? before.thumbnails[0]);
-};
-
-function apply() {
-  const reach = (view.zoom - 1) / 2;
-  view.x = Math.max(-reach, Math.min(reach, view.x));
-  view.y = Math.max(-reach, Math.min(reach, view.y));
-  const light = `brightness(${$("#brightness").value}) contrast(${$("#contrast").value})`;
+// Applies the zoom, the panning and the filters to both panes.
+function applyView() {
+  const furthest = (view.zoom - 1) / 2;
+  view.x = clamp(view.x, -furthest, furthest);
+  view.y = clamp(view.y, -furthest, furthest);
+  const filters = [`brightness(${$("#brightness").value})`, `contrast(${$("#contrast").value})`];
+  if (isOn("red-free")) filters.unshift("url(#red-free)");
   for (const plate of $$(".plate")) {
     plate.style.transform = `translate(${100 * view.x}%, ${100 * view.y}%) scale(${view.zoom})`;
     plate.parentNode.classList.toggle("zoomed", view.zoom > 1);
-    $("canvas", plate).style.filter = `${isOn("r") ? "url(#red-free) " : ""}${light}`;
+    $("canvas", plate).style.filter = filters.join(" ");
   }
 }
 
-// Places are in widths and heights of a pane, from its middle.
-function zoom(factor, x = 0, y = 0) {
-  const by = Math.max(1, Math.min(12, view.zoom * factor)) / view.zoom;
-  Object.assign(view, { zoom: view.zoom * by, x: x + (view.x - x) * by, y: y + (view.y - y) * by });
-  apply();
+// Zooms so that the part of the image at `fixed` stays where it is.
+function zoomBy(factor, fixed = MIDDLE) {
+  const zoom = clamp(view.zoom * factor, 1, MOST_ZOOM);
+  const change = zoom / view.zoom;
+  view.zoom = zoom;
+  view.x = fixed.x + (view.x - fixed.x) * change;
+  view.y = fixed.y + (view.y - fixed.y) * change;
+  applyView();
+}
+
+function zoomToFit() {
+  view.zoom = 1;
+  applyView();
 }
 
 function pan(x, y) {
   view.x += x;
   view.y += y;
-  apply();
-}
-
-function follow(figure) {
-  const pointers = new Map();
-  const placeOf = ({ clientX, clientY }) => {
-    const box = figure.getBoundingClientRect();
-    return [(clientX - box.x) / box.width - 0.5, (clientY - box.y) / box.height - 0.5];
-  };
-  const apart = (a, b) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
-  let start;
-  figure.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    zoom(Math.exp(-event.deltaY / 400), ...placeOf(event));
-  });
-  figure.ondblclick = (event) => zoom(view.zoom > 1 ? 0 : 3, ...placeOf(event));
-  figure.onpointerdown = (event) => {
-    if (event.target.matches("a")) return;
-    figure.setPointerCapture(event.pointerId);
-    pointers.set(event.pointerId, event);
-    start = pointers.size === 1 && event;
-  };
-  figure.onpointermove = (event) => {
-    const last = pointers.get(event.pointerId);
-    if (!last) return;
-    pointers.set(event.pointerId, event);
-    const other = [...pointers.values()].find((each) => each !== event);
-    const [[x, y], [lastX, lastY]] = [placeOf(event), placeOf(last)];
-    if (other) zoom(apart(event, other) / apart(last, other) || 1, ...placeOf(other));
-    else pan(x - lastX, y - lastY);
-  };
-  figure.onpointercancel = (event) => pointers.delete(event.pointerId);
-  figure.onpointerup = (event) => {
-    const swipe = pointers.delete(event.pointerId) && start && view.zoom === 1 ? start.clientX - event.clientX : 0;
-    if (Math.abs(swipe) > 50) now.step(Math.sign(swipe));
-  };
-}
-
-function toggle(key, then) {
-  $(`[data-press="${key}"]`)?.addEventListener("click", (event) => {
-    event.currentTarget.ariaPressed = !isOn(key);
-    then();
-  });
-}
-
-async function compare() {
-  before.figure.hidden = before.strips.hidden = !isOn("c");
-  const url = $("#compared").value;
-  if (before.url !== url) {
-    const html = await ask(url);
-    if (html === null || url !== $("#compared").value) return;
-    before.url = url;
-    before.strips.innerHTML = html;
-  }
-  if (now.chosen) now.onChoose(now.chosen);
-}
-
-function otherEye(by) {
-  const strips = $$(".strip:has(button)", now.strips);
-  const strip = strips.at((strips.indexOf(now.chosen?.parentNode) + by) % strips.length);
-  now.show(strip && $("button", strip));
+  applyView();
 }
 
 function brighten(steps) {
   $("#brightness").stepUp(steps);
-  apply();
+  applyView();
 }
 
-$$(".panes figure").forEach(follow);
-$(".viewer .tools").addEventListener("input", apply);
-toggle("r", apply);
-toggle("o", () => [now, before].forEach((pane) => pane.show(pane.chosen)));
-toggle("c", compare);
+function resetView() {
+  $("#brightness").value = 1;
+  $("#contrast").value = 1;
+  zoomToFit();
+}
+
+function placeIn(figure, { clientX, clientY }) {
+  const box = figure.getBoundingClientRect();
+  return { x: (clientX - box.x) / box.width - 0.5, y: (clientY - box.y) / box.height - 0.5 };
+}
+
+function pixelsBetween(one, other) {
+  return Math.hypot(one.clientX - other.clientX, one.clientY - other.clientY);
+}
+
+// Makes a pane answer the wheel, a double click, dragging, pinching and swiping.
+function listenToPointers(figure) {
+  const pointers = new Map(); // It holds the latest event of each pointer that is down.
+  let swipeStart = null;
+
+  figure.addEventListener("wheel", (event) => {
+    event.preventDefault();
+    zoomBy(Math.exp(-event.deltaY / 400), placeIn(figure, event));
+  });
+  figure.addEventListener("dblclick", (event) => {
+    if (view.zoom > 1) zoomToFit();
+    else zoomBy(DOUBLE_CLICK_ZOOM, placeIn(figure, event));
+  });
+  figure.addEventListener("pointerdown", (event) => {
+    if (event.target.matches("a")) return;
+    figure.setPointerCapture(event.pointerId);
+    pointers.set(event.pointerId, event);
+    swipeStart = pointers.size === 1 ? event : null;
+  });
+  figure.addEventListener("pointermove", (event) => {
+    const last = pointers.get(event.pointerId);
+    if (!last) return;
+    pointers.set(event.pointerId, event);
+    const otherFinger = [...pointers.values()].find((each) => each !== event);
+    if (otherFinger) {
+      const spread = pixelsBetween(event, otherFinger) / pixelsBetween(last, otherFinger);
+      zoomBy(spread || 1, placeIn(figure, otherFinger));
+    } else {
+      const from = placeIn(figure, last);
+      const to = placeIn(figure, event);
+      pan(to.x - from.x, to.y - from.y);
+    }
+  });
+  figure.addEventListener("pointercancel", (event) => pointers.delete(event.pointerId));
+  figure.addEventListener("pointerup", (event) => {
+    const wasDown = pointers.delete(event.pointerId);
+    if (!wasDown || !swipeStart || view.zoom > 1) return;
+    const leftwards = swipeStart.clientX - event.clientX;
+    if (Math.abs(leftwards) > LEAST_SWIPE_PIXELS) currentPane.step(Math.sign(leftwards));
+  });
+}
+
+// The earlier exam shows the same eye, at the same place in its series, or else the nearest that it has.
+function showCounterpart(thumbnail) {
+  if (!isOn("compare")) return;
+  const strip = thumbnail.parentNode;
+  const kind = thumbnail.matches(".montage") ? ".montage" : "[data-key]";
+  const place = $$(kind, strip).indexOf(thumbnail);
+  const sameEye = `[data-side="${strip.dataset.side}"]`;
+  const ofSameKind = $$(`${sameEye} ${kind}`, earlierPane.strips);
+  const ofSameEye = $$(`${sameEye} button`, earlierPane.strips);
+  const candidates = [ofSameKind[place], ofSameKind.at(-1), ofSameEye[0], earlierPane.thumbnails[0]];
+  earlierPane.show(candidates.find(Boolean));
+}
+
+// Shows or hides the earlier exam, and fetches its thumbnails if it is newly chosen.
+async function updateComparison() {
+  earlierPane.figure.hidden = !isOn("compare");
+  earlierPane.strips.hidden = !isOn("compare");
+  const url = $("#compared").value;
+  if (earlierExamUrl !== url) {
+    const html = await ask(url);
+    if (html === null || url !== $("#compared").value) return;
+    earlierExamUrl = url;
+    earlierPane.strips.innerHTML = html;
+  }
+  if (currentPane.chosen) showCounterpart(currentPane.chosen);
+}
+
+function stepEarlierExam(by) {
+  if (isOn("compare")) earlierPane.step(by);
+}
+
+function stepEye(by) {
+  const strips = $$(".strip:has(button)", currentPane.strips);
+  const place = (strips.indexOf(currentPane.chosen?.parentNode) + by) % strips.length;
+  const strip = strips.at(place);
+  if (strip) currentPane.show($("button", strip));
+}
+
+function showMontage() {
+  if (currentPane.chosen) currentPane.show($(".montage", currentPane.chosen.parentNode));
+}
+
+function redrawPanes() {
+  currentPane.show(currentPane.chosen);
+  earlierPane.show(earlierPane.chosen);
+}
+
+// Makes a button of the toolbar a switch, which calls `onChange` whenever it is pressed or released.
+function makeSwitch(action, onChange) {
+  buttonFor(action)?.addEventListener("click", (event) => {
+    event.currentTarget.ariaPressed = !isOn(action);
+    onChange();
+  });
+}
+
+currentPane.onChoose = showCounterpart;
+for (const figure of $$(".panes figure")) listenToPointers(figure);
+$(".viewer .tools").addEventListener("input", applyView);
+makeSwitch("red-free", applyView);
+makeSwitch("overlay", redrawPanes);
+makeSwitch("compare", updateComparison);
 $("#compared")?.addEventListener("change", ({ target }) => {
   target.blur();
-  $('[data-press="c"]').ariaPressed = true;
-  compare();
+  buttonFor("compare").ariaPressed = true;
+  updateComparison();
 });
-$('[data-press="0"]').onclick = () => {
-  $("#brightness").value = $("#contrast").value = 1;
-  zoom(0);
-};
+buttonFor("reset-view").addEventListener("click", resetView);
 
-export const viewerKeys = {
-  arrowright: (event) => (event.shiftKey ? pan(-0.15, 0) : now.step(1)),
-  arrowleft: (event) => (event.shiftKey ? pan(0.15, 0) : now.step(-1)),
-  arrowdown: (event) => (event.shiftKey ? pan(0, -0.15) : otherEye(1)),
-  arrowup: (event) => (event.shiftKey ? pan(0, 0.15) : otherEye(-1)),
-  ".": () => isOn("c") && before.step(1),
-  ",": () => isOn("c") && before.step(-1),
-  "+": () => zoom(1.5),
-  "=": () => zoom(1.5),
-  "-": () => zoom(1 / 1.5),
-  "]": () => brighten(1),
-  "[": () => brighten(-1),
-  m: () => now.chosen && now.show($(".montage", now.chosen.parentNode)),
+// These are the viewer's actions that have a key and no button.
+export const viewerActions = {
+  "next-image": () => currentPane.step(1),
+  "previous-image": () => currentPane.step(-1),
+  "next-eye": () => stepEye(1),
+  "previous-eye": () => stepEye(-1),
+  "next-earlier-image": () => stepEarlierExam(1),
+  "previous-earlier-image": () => stepEarlierExam(-1),
+  "pan-right": () => pan(-PAN_STEP, 0),
+  "pan-left": () => pan(PAN_STEP, 0),
+  "pan-down": () => pan(0, -PAN_STEP),
+  "pan-up": () => pan(0, PAN_STEP),
+  "zoom-in": () => zoomBy(ZOOM_STEP),
+  "zoom-out": () => zoomBy(1 / ZOOM_STEP),
+  brighter: () => brighten(1),
+  darker: () => brighten(-1),
+  montage: showMontage,
 };

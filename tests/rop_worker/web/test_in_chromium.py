@@ -13,6 +13,7 @@ from harness.fake_grader import Shows
 from harness.reading_room import NORMAL, open_room
 from rop_worker.config.settings import Unit
 from rop_worker.ledger import Draft, SignedReading, Token
+from rop_worker.web.reading import keys
 from rop_worker.web.reading.images import photographs_of
 from tests.support.chromium import DESKTOP, PHONE, check_usable, follow, sign_in, watched_page
 from tests.support.drawing import not_drawn
@@ -349,3 +350,24 @@ def test_a_refusal_its_confirmation_an_opinion_a_resolution_and_a_bedside_exam(p
     press_sign(page)
     expect(page.locator(".signature")).to_contain_text("Stage 4A")
     assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_one_table_gives_the_keys_that_act_and_the_keys_that_are_listed(page, room, pipeline, monkeypatch):
+    others = [shortcut for shortcut in keys.SHORTCUTS if "n" not in shortcut.actions]
+    monkeypatch.setattr(keys, "SHORTCUTS", [*others, keys.Shortcut("Q", "Nothing wrong", {"q": "both-normal"})])
+    enter(page, room, f"/exams/{visit(pipeline, 'A', 1)()['id']}")
+    page.keyboard.press("?")
+    expect(page.locator("#keys")).to_be_visible()
+    expect(page.locator("#keys dt:text-is('Q') + dd")).to_have_text("Nothing wrong")
+    expect(page.get_by_role("button", name="Both normal")).to_have_text("Both normal Q")
+    page.keyboard.press("n")
+    expect(page.locator("#reading :checked")).to_have_count(0)
+    page.keyboard.press("ArrowRight")  # A letter that is no shortcut begins a sentence, and an arrow ends it.
+    page.keyboard.press("q")
+    expect(page.locator("#reading :checked")).to_have_count(5)
+
+    in_viewer = page.evaluate("import('/static/viewer.js').then((viewer) => Object.keys(viewer.viewerActions))")
+    on_buttons = page.locator("[data-action]").evaluate_all("(all) => all.map((each) => each.dataset.action)")
+    in_form = ["go-to-grades", "clear-choice", "leave-grades", "sign"]
+    needing_another_exam = ["compare", "next-exam"]
+    assert {*in_viewer, *on_buttons, *in_form, *needing_another_exam} == set(keys.actions_by_key().values())
