@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup demo demo-web test test-quick lint model benchmark
+.PHONY: help setup demo demo-web test test-quick lint lint-python lint-other model benchmark
 
 help:
 	@echo 'make setup               build .venv with the development tools, and fetch the model'
@@ -9,7 +9,7 @@ help:
 	@echo 'make demo-web            open the reading room on a synthetic nursery'
 	@echo 'make test                run the tests; as root, first install the programs they need'
 	@echo 'make test-quick          test the rules, reports and records, with no other programs and no model'
-	@echo 'make lint                check style, types and import directions'
+	@echo 'make lint                check style, types and import directions, and the templates, styles and scripts'
 	@echo 'make benchmark           time everything that users call (about 12 minutes)'
 	@echo 'make model               train the shipped model again (minutes on a GPU, days without)'
 
@@ -60,11 +60,27 @@ test-quick: .venv/installed
 	@$(COMPILE)
 	CI= ROP_TEST_QUICK=1 $(PYTEST) -m 'not slow' -rfE $(QUICK_TESTS)
 
-lint: .venv/installed
+lint: lint-python lint-other
+
+lint-python: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Biome formats and lints JavaScript and CSS. It comes from npm, which scripts/test-tools installs on a bare machine.
+BIOME_VERSION := 2.6.12
+BIOME_PREFIX := .venv/biome-$(BIOME_VERSION)
+BIOME := $(BIOME_PREFIX)/node_modules/.bin/biome
+$(BIOME): | .venv/installed
+	@command -v npm >/dev/null || scripts/test-tools
+	npm install --prefix $(BIOME_PREFIX) --ignore-scripts --no-audit --no-fund @biomejs/biome@$(BIOME_VERSION)
+
+# To put the format right, run djlint with --reformat, and `biome check` with --write.
+lint-other: .venv/installed $(BIOME)
+	$(BIN)/djlint --check --lint rop_worker/web/templates rop_worker/evaluation/templates
+	$(BIOME) ci --error-on-warnings
+	grep --recursive --files-with-matches '^#!.*sh$$' .ci scripts | xargs $(BIN)/shellcheck
 
 benchmark: setup
 	@scripts/test-tools

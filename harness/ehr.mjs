@@ -44,7 +44,9 @@ function receiveHl7(socket) {
 
 function faultsOf(resource) {
   const second = secondValidator.validate(resource, { errorOnUnexpected: true }).messages;
-  const faults = second.filter((each) => ["error", "fatal"].includes(each.severity)).map((each) => `fhir: ${each.message}`);
+  const faults = second
+    .filter((each) => ["error", "fatal"].includes(each.severity))
+    .map((each) => `fhir: ${each.message}`);
   try {
     core.validateResource(resource);
   } catch (error) {
@@ -63,7 +65,10 @@ function grantToken(form, endpoint) {
     header.alg === { rsa: "RS384", ec: "ES384" }[signer.key.asymmetricKeyType] &&
     form.grant_type === "client_credentials" &&
     form.client_assertion_type === "urn:ietf:params:oauth:client-assertion-type:jwt-bearer" &&
-    claims.aud === endpoint && claims.iss === claims.sub && life > 0 && life <= 300 &&
+    claims.aud === endpoint &&
+    claims.iss === claims.sub &&
+    life > 0 &&
+    life <= 300 &&
     !state.assertions.some((earlier) => earlier.jti === claims.jti);
   if (!isGood) return [400, { error: "invalid_client" }];
   state.assertions.push({ ...header, ...claims, scope: form.scope });
