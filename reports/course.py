@@ -118,13 +118,14 @@ def notices(document: ReportDocument, *, brief: bool = False) -> list[tuple[str,
     if document.withdrawn:
         return [("FLAG", flag) for flag in document.flag_texts]
     course = Course.of(document)
+    worse = course.worse_in_brief if brief else course.worse
     lines = {
         "DISAGREE": [wording.disagreement(document)],
         "UNREAD": [wording.unread(document)],
         "OWED": [wording.still_owed(document)],
         "RETAKE": wording.retakes(document),
         "VIEWS": [wording.why_views_missing(document)],
-        "WORSE": course.worse_in_brief if brief else course.worse,
+        "WORSE": worse,
         "TREATED": [wording.treatment(document)],
         "LATER": course.overtaken,
         "LASER": course.treated_before,

@@ -138,10 +138,11 @@ def _study(document: ReportDocument, study: Study) -> Json:
     if wording.one_line(study.accession):
         identifiers.append(_numbered("ACSN", study.accession))
     when = observations.examined(document)
+    status = "entered-in-error" if document.withdrawn else "available"
     return {
         "resourceType": "ImagingStudy",
         "identifier": identifiers,
-        "status": "entered-in-error" if document.withdrawn else "available",
+        "status": status,
         "modality": [_coding(_PHOTOGRAPHY)],
         "started": when and when.isoformat(),
         "description": wording.one_line(study.description),

@@ -98,7 +98,8 @@ class _Pen:
         for outline in filter(None, findings.ridge):
             self._line([*outline, outline[0]], _RIDGE)
         for box in findings.boxes:
-            self._line([*box.corners, box.top_left], _MARK if box.label in wording.LANDMARKS else _RIDGE)
+            colour = _MARK if box.label in wording.LANDMARKS else _RIDGE
+            self._line([*box.corners, box.top_left], colour)
         for box in wording.named_boxes(findings):
             if box.label not in wording.LANDMARKS:
                 self.label(box.top_left, wording.box_label(box))

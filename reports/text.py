@@ -38,13 +38,12 @@ def _eye(eye: EyeResult) -> str:
 def _image(image: ImageFindings) -> str:
     if image.refusal:
         return f"not graded. {image.refusal.text}"
-    words = [
-        image_severity(image).estimate or "not clear",
-        "aggressive ROP" if image.shows_aggressive else "",
-        wording.in_sentence(wording.scars(image)),
-        wording.named_probability("ROP", image.rop_probability),
-    ]
-    return ", ".join(filter(None, words))
+    words: list[str] = [image_severity(image).estimate or "not clear"]
+    if image.shows_aggressive:
+        words.append("aggressive ROP")
+    words.append(wording.in_sentence(wording.scars(image)))
+    words.append(wording.named_probability("ROP", image.rop_probability))
+    return wording.joined(", ", *words)
 
 
 def _value(grade: Grade[Any]) -> str:

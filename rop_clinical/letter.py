@@ -126,12 +126,14 @@ def letter_for(
         form = form or _usual_form(record, missed_on)
         _refuse_wrong_form(record, form, missed_on)
         duties = list(record.unmet)
+    if form is not Form.MISSED_VISIT:
+        missed_on = None
 
     letter = Letter(
         form=form,
         written_on=today,
         is_before_first_exam=last is None and not record.exams and not record.treatments,
-        missed_on=missed_on if form is Form.MISSED_VISIT else None,
+        missed_on=missed_on,
         is_call_back=bool(unsettled),
     )
     if last and not unsettled:

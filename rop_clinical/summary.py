@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from rop_clinical.assessment.eye import EyeResult, Gap
-from rop_clinical.assessment.findings import ImageFindings
+from rop_clinical.assessment.findings import ImageFindings, Point
 from rop_clinical.assessment.severity import image_severity
 from rop_clinical.assessment.triage import ExamResult, not_assessed_notice
 from rop_clinical.assessment.vessel_scale import Vascular
@@ -68,8 +68,9 @@ def read_grade(scale: type[T], grade: dict[str, Any]) -> Grade[T]:
 
 
 def _grade(grade: Grade[Any]) -> dict[str, Any]:
+    estimate = None if grade.estimate is None else grade.estimate.value
     return {
-        "estimate": None if grade.estimate is None else grade.estimate.value,
+        "estimate": estimate,
         "possible": [value.value for value in sorted(grade.not_ruled_out, key=rank)],
         "unassessed": [value.value for value in sorted(grade.unassessed, key=rank)],
         "basis": grade.basis.value,
@@ -130,14 +131,15 @@ def _map(eye: EyeResult) -> dict[str, Any]:
 
 
 def _image(image: ImageFindings) -> dict[str, Any]:
+    outcome = image.outcome.value if image.outcome else "graded"
     return {
         "source": image.source,
         "gradable": image.gradable,
         "refusal": image.refusal and image.refusal.value,
-        "outcome": image.outcome.value if image.outcome else "graded",
+        "outcome": outcome,
         "reason": image.refusal and image.refusal.text,
         "quality": image.quality,
-        "unseen": [[list(point) for point in outline] for outline in image.unseen],
+        "unseen": [_outline(outline) for outline in image.unseen],
         "retake": image.retake and image.retake.value,
         "rop_probability": image.rop_probability,
         "stage": _grade(image.stage),
@@ -156,3 +158,7 @@ def _image(image: ImageFindings) -> dict[str, Any]:
         "fovea": image.fovea and list(image.fovea),
         "implied_laterality": image.implied_laterality and image.implied_laterality.value,
     }
+
+
+def _outline(points: tuple[Point, ...]) -> list[list[float]]:
+    return [list(point) for point in points]

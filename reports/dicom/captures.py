@@ -100,9 +100,12 @@ def _picture(document: ReportDocument, pictures: Pictures) -> Image.Image:
 
 
 def _banner(document: ReportDocument, width: int) -> Image.Image:
-    advice = wording.replacement(document) if document.withdrawn else wording.advice(document)
-    if document.signed:
+    if document.withdrawn:
+        advice = wording.replacement(document)
+    elif document.signed:
         advice = wording.action(document, document.signed)
+    else:
+        advice = wording.advice(document)
     colour = _BANNERS.get(wording.status(document), _PLAIN_BANNER)
     return _text(width, [(wording.title(document), 36, _INK), (advice, 24, _INK)], colour, _MARGIN)
 

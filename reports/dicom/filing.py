@@ -129,10 +129,11 @@ def _copy_patient_and_study(dataset: Dataset, document: ReportDocument) -> None:
     """Copy the attributes that a PACS matches on as they came, even where they break a rule of the standard."""
     subject = document.subject
     study = document.study or Study()
+    born = f"{subject.birth_date:%Y%m%d}" if subject.birth_date else ""
     required = {
         "PatientName": subject.name,
         "PatientID": subject.id,
-        "PatientBirthDate": f"{subject.birth_date:%Y%m%d}" if subject.birth_date else "",
+        "PatientBirthDate": born,
         "PatientSex": subject.sex,
         "ReferringPhysicianName": subject.referrer,
         "StudyInstanceUID": study.uid or derive_uid("study", document.exam_id),

@@ -286,7 +286,8 @@ def _reading(document: ReportDocument, reading: Reading) -> Items:
     yield _coded(codes.PRIORITY, codes.code_of(reading.priority))
     yield _coded(codes.DECISION, codes.code_of(reading.decision))
     if not document.at_bedside:
-        yield _coded(codes.ACCEPTED, codes.PRESENT if reading.accepted_suggestion else codes.ABSENT)
+        accepted = codes.PRESENT if reading.accepted_suggestion else codes.ABSENT
+        yield _coded(codes.ACCEPTED, accepted)
         if reading.blind:
             yield _coded(codes.BLIND, codes.PRESENT)
     yield _text(codes.SIGNATURE, wording.signature(document, reading))
@@ -297,7 +298,8 @@ def _reading(document: ReportDocument, reading: Reading) -> Items:
 def _eye_as_read(document: ReportDocument, reading: Reading, side: Laterality) -> Items:
     eye = reading.eyes[side]
     if not document.at_bedside:
-        yield _coded(codes.IMAGE_QUALITY, codes.GRADED if eye.assessable else codes.NOT_GRADED)
+        quality = codes.GRADED if eye.assessable else codes.NOT_GRADED
+        yield _coded(codes.IMAGE_QUALITY, quality)
     elif not eye.assessable:
         yield _coded(codes.STAGE, codes.UNDETERMINED)
     grades = {
@@ -337,7 +339,8 @@ def _eye(document: ReportDocument, eye: EyeResult) -> Items:
     yield _grade(codes.SEVERITY, eye.severity)
     yield _grade(codes.ETROP, eye.etrop)
     yield _number(codes.VIEWS, eye.distinct_views)
-    yield _coded(codes.IMAGE_QUALITY, codes.INADEQUATE if eye.gaps else codes.ADEQUATE)
+    adequacy = codes.INADEQUATE if eye.gaps else codes.ADEQUATE
+    yield _coded(codes.IMAGE_QUALITY, adequacy)
     if eye.map:
         yield _number(codes.JOINED_VIEWS, len(eye.map.placed))
         yield from (_number(codes.REACH[quadrant], reach) for quadrant, reach in eye.map.reach.items())
@@ -353,7 +356,8 @@ def _eye(document: ReportDocument, eye: EyeResult) -> Items:
 
 
 def _image(image: ImageFindings) -> Items:
-    yield _coded(codes.IMAGE_QUALITY, codes.GRADED if image.gradable else codes.NOT_GRADED)
+    quality = codes.GRADED if image.gradable else codes.NOT_GRADED
+    yield _coded(codes.IMAGE_QUALITY, quality)
     if image.quality is not None:
         yield _number(codes.USABLE, 100 * image.quality, codes.PERCENT)
     if image.refusal:

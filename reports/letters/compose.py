@@ -43,10 +43,11 @@ def title_and_opening(letter: Letter, text: LetterText) -> tuple[str, str]:
 
 def addressing(letter: Letter, head: Letterhead, text: LetterText) -> list[LetterLine]:
     """Return the lines on who the letter is about and for, without what is not known."""
+    born = text.date_in_words(head.born) if head.born else ""
     values = {
         "baby": " / ".join(person_names(head.name)[:2]),
         "patient_id": head.patient_id,
-        "born": text.date_in_words(head.born) if head.born else "",
+        "born": born,
         "guardian": head.guardian,
         "written": text.date_in_words(letter.written_on),
     }
@@ -99,7 +100,8 @@ def what_is_known(letter: Letter, text: LetterText) -> list[LetterLine]:
 
 def why_it_matters(letter: Letter, text: LetterText) -> list[LetterLine]:
     """Return the lines on why to come, and what to watch for."""
-    lines = [LetterLine(text.say("why_complete" if letter.ends_screening else "why"))]
+    why = "why_complete" if letter.ends_screening else "why"
+    lines = [LetterLine(text.say(why))]
     if letter.follow_up_until:
         lines.append(LetterLine(text.say("after_injection", letter.follow_up_until)))
     if letter.is_just_treated:

@@ -51,7 +51,8 @@ class LetterText:
 
     def say(self, key: str, day: date | None = None, time: str = "") -> str:
         """Return the sentence of this key, with its placeholders filled."""
-        return self.sentences[key].format(date=self.date_in_words(day) if day else "", time=time)
+        in_words = self.date_in_words(day) if day else ""
+        return self.sentences[key].format(date=in_words, time=time)
 
 
 def parse_text(source: str) -> LetterText:

@@ -82,7 +82,8 @@ def _grades(document: ReportDocument, eye: EyeResult) -> Cell:
     lines.append(_graded("Severity", eye.severity))
     if document.was_treated(eye.sure_side):
         return [*lines, line("ETROP", [text(wording.NO_TYPE)])]
-    return [*lines, _graded("ETROP", eye.etrop, wording.IF_TREATED if eye.treated else "")]
+    caveat = wording.IF_TREATED if eye.treated else ""
+    return [*lines, _graded("ETROP", eye.etrop, caveat)]
 
 
 def _graded(label: str, grade: Grade[Any], *remarks: str) -> Flowable:

@@ -48,7 +48,8 @@ class PhotographFigure(Flowable):
         """Load the picture only now, so that a report holds one in memory at a time."""
         canvas = self.canv
         picture = self.source.load(self.pictures)
-        canvas.setFillColor(black if picture else WASH)
+        background = black if picture else WASH
+        canvas.setFillColor(background)
         canvas.rect(0, 0, self.width, self.height, stroke=False, fill=True)
         if picture is None:
             canvas.setFillColor(MUTED)
@@ -128,7 +129,8 @@ class ZoneDiagram(Flowable):
             zones -= {Zone.THREE}
         inner = min(_INNER_EDGES[zone] for zone in zones)
         outer = max(_OUTER_EDGES[zone] for zone in zones)
-        self.canv.setFillColor(_DISEASE, alpha=1 if len(self.zones) == 1 else 0.4)
+        opacity = 1 if len(self.zones) == 1 else 0.4
+        self.canv.setFillColor(_DISEASE, alpha=opacity)
         for hour in sorted(self.hours):
             arc = [hour - 0.5 + step / 4 for step in range(5)]
             sector = self.canv.beginPath()
@@ -206,8 +208,10 @@ class Plot(Flowable):
         canvas = self.canv
         for mark in self.marks:
             x = self._x(mark.weeks)
-            canvas.setDash([] if mark.span else [1, 2])
-            canvas.setFillColor(white if mark.hollow else NAVY)
+            dashes = [] if mark.span else [1, 2]
+            fill = white if mark.hollow else NAVY
+            canvas.setDash(dashes)
+            canvas.setFillColor(fill)
             if mark.span:
                 low, high = map(self._y, mark.span)
                 canvas.roundRect(x - 2.5, low - 2.5, 5, high - low + 5, 2.5, fill=True)

@@ -37,13 +37,19 @@ def history(document: ReportDocument, pictures: Pictures, width: float) -> list[
     course = Course.of(document)
     gestation = document.birth.gestational_age
     born = document.born or course.visits[0].when.date()
-    age_at_birth = gestation.days if gestation else 0
+    if gestation:
+        age_at_birth = gestation.days
+        age_title = "PMA"
+        axis = "Postmenstrual age, weeks"
+    else:
+        age_at_birth = 0
+        age_title = "Age"
+        axis = "Weeks since birth (gestational age not provided)"
     ages_in_days = [age_at_birth + (visit.when.date() - born).days for visit in course.visits]
     title = [heading("Over time", "Other exams of this infant"), Spacer(0, 4)]
-    table = _exams(course, ages_in_days, "PMA" if gestation else "Age")
+    table = _exams(course, ages_in_days, age_title)
     if document.at_bedside:  # The plots and pictures are of photographs.
         return [*title, table]
-    axis = "Postmenstrual age, weeks" if gestation else "Weeks since birth (gestational age not provided)"
     column = COLUMN * width
     eyes = []
     for side in Laterality:
@@ -120,7 +126,8 @@ def _key_images(document: ReportDocument, pictures: Pictures, course: Course, si
     graded = [exam for exam in course.earlier if _has_graded_key_image(exam, side)]
     if graded:
         is_treated_since = _treated_between(course, graded[-1].visit, course.today, side)
-        before = shown(graded[-1], "Before treatment" if is_treated_since else "Earlier")
+        label = "Before treatment" if is_treated_since else "Earlier"
+        before = shown(graded[-1], label)
     now: Cell = [note("No images in this exam")]
     today = OtherExam(course.today, document.key_images())
     if side in today.key_images:
@@ -155,13 +162,14 @@ def _exams(course: Course, ages_in_days: list[int], age_title: str) -> Table:
 
 def _exam_row(course: Course, exam: OtherExam, mark: str, days: int) -> list[Cell]:
     visit = exam.visit
+    age = str(Age(days)) if days >= 0 else "-"
     unknown = visit.eye(None)
     remarks = [_graded_by(course, visit), exam.doubt]
     if unknown:
         remarks.append(f"{eye_name(None)}: {wording.in_sentence(wording.grades_in_brief(unknown))}")
     return [
         [text(f"{visit.when:%Y-%m-%d}", 8), text(mark, 7, bold=True)],
-        [text(str(Age(days)) if days >= 0 else "-", 8)],
+        [text(age, 8)],
         [
             text(wording.priority_word(visit.priority, signed=visit.signed), 8),
             *notes(*remarks),
@@ -198,8 +206,11 @@ def _eye_cell(course: Course, visit: Visit, side: Laterality) -> Cell:
     treated = [text(f"After {given.kind} on {given.on}", 7.5, bold=True) for given in treatments]
     eye = visit.eye(side)
     if eye is None:
-        return [text("Not graded" if course.today.at_bedside else "No images", 8, MUTED), *treated]
-    remarks = ["Side in doubt" if eye.side_disputed else ""]
+        missing = "Not graded" if course.today.at_bedside else "No images"
+        return [text(missing, 8, MUTED), *treated]
+    remarks = []
+    if eye.side_disputed:
+        remarks.append("Side in doubt")
     if not course.today.at_bedside:
         remarks += [wording.vascular(eye.vascular), wording.plus_score(eye.plus_score)]
     return [text(wording.grades_in_brief(eye), 8), *notes(*remarks), *treated, *_worse(course, visit, side)]

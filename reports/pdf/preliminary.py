@@ -65,11 +65,14 @@ def _both_eyes(document: ReportDocument) -> Cell:
     grades: list[Cell] = []
     for side in Laterality:
         eye = document.exam.eye(side)
-        headings.append([eye_heading(eye.name if eye else eye_name(side), side)])
+        name = eye.name if eye else eye_name(side)
+        headings.append([eye_heading(name, side)])
         if eye:
             grades.append(_grades(document, eye))
         else:
-            remark = "No image is labelled as this eye." if document.exam.eye(None) else "Nothing is known of this eye."
+            remark = "Nothing is known of this eye."
+            if document.exam.eye(None):
+                remark = "No image is labelled as this eye."
             grades.append([line("Images", [text("No images", 10, bold=True), text(remark)])])
     rows: Cell = [columns(headings)]
     if document.reading:
@@ -91,7 +94,8 @@ def _grades(document: ReportDocument, eye: EyeResult) -> Cell:
         return [line("Grades", [text("Not graded", 10, bold=bold)]), images]
 
     def graded(label: str, grade: Grade[Any], remark: str = "") -> Flowable:
-        verdict = text(wording.verdict(grade), 10, INK if grade.assessed else MUTED, bold=bold and grade.assessed)
+        colour = INK if grade.assessed else MUTED
+        verdict = text(wording.verdict(grade), 10, colour, bold=bold and grade.assessed)
         return line(label, [verdict, *notes(wording.not_excluded(grade), remark)])
 
     lines = [graded("Stage", eye.stage), graded("Zone", eye.zone, wording.extent(eye)), graded("Plus", eye.plus)]
@@ -100,7 +104,8 @@ def _grades(document: ReportDocument, eye: EyeResult) -> Cell:
     if any(_may_be_present(other.aggressive) for other in eyes):
         lines.append(graded("Aggressive", eye.aggressive))
     if any(_may_be_present(other.laser) for other in eyes):
-        lines.append(graded("Laser scars", eye.laser, wording.IF_TREATED if eye.treated else ""))
+        caveat = wording.IF_TREATED if eye.treated else ""
+        lines.append(graded("Laser scars", eye.laser, caveat))
     lines.append(graded("Severity", eye.severity))
     if any(_may_have_a_type(other) for other in eyes):
         if document.was_treated(eye.sure_side):

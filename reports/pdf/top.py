@@ -57,7 +57,8 @@ def top(document: ReportDocument, status: Cell, body: Cell) -> Cell:
 
 def eye_heading(name: str, side: Laterality) -> Table:
     """Return the bar over an eye's column."""
-    return heading(name, "OD" if side is Laterality.RIGHT else "OS")
+    abbreviation = "OD" if side is Laterality.RIGHT else "OS"
+    return heading(name, abbreviation)
 
 
 def provenance(document: ReportDocument) -> Cell:
@@ -74,12 +75,10 @@ def provenance(document: ReportDocument) -> Cell:
 
 def _patient(document: ReportDocument) -> Cell:
     subject = document.subject
-    names = wording.person_names(subject.name) or [""]
-    other_scripts = [text(name, 9, limit=80) for name in names[1:3]]
     identity = [
-        [*identifier("Patient", names[0]), *other_scripts],
-        identifier(f"Patient ID ({subject.issuer})" if subject.issuer else "Patient ID", subject.id),
-        identifier("Examined", _examined(document), size=11),
+        patient_name(subject.name),
+        patient_id(subject.id, subject.issuer),
+        _identifier("Examined", _examined(document), size=11),
     ]
     gestation = document.birth.gestational_age
     weight = document.birth.weight_grams
@@ -104,9 +103,23 @@ def _examined(document: ReportDocument) -> str:
     return f"{subject.exam_date} {subject.exam_time:%H:%M} {subject.exam_zone}"
 
 
-def identifier(label: str, value: str, size: float = 14) -> Cell:
+def patient_name(name: str) -> Cell:
+    """Return the infant's name in large type, and under it the same name in up to two other scripts."""
+    first, *other_scripts = wording.person_names(name) or [""]
+    return [*_identifier("Patient", first), *(text(other, 9, limit=80) for other in other_scripts[:2])]
+
+
+def patient_id(number: str, issuer: str) -> Cell:
+    """Return the patient ID in large type, with its issuer in the label."""
+    label = f"Patient ID ({issuer})" if issuer else "Patient ID"
+    return _identifier(label, number)
+
+
+def _identifier(label: str, value: str, size: float = 14) -> Cell:
     """Return a name, ID or date in large type. Unlike other fields, one that is missing is shown as missing."""
-    shown = text(value, size, bold=True, limit=80) if value else text(NOT_PROVIDED, size, MUTED)
+    shown = text(NOT_PROVIDED, size, MUTED)
+    if value:
+        shown = text(value, size, bold=True, limit=80)
     return [note(label, limit=80), Spacer(0, 14 - size), shown]
 
 
@@ -128,5 +141,6 @@ def _notices(document: ReportDocument) -> list[Flowable]:
     rows = []
     for label, notice in found:
         is_stressed = label in _STRESSED_NOTICES
-        rows.append([text(label, 9, ALARM if is_stressed else INK, bold=True), text(notice, 9, bold=is_stressed)])
+        colour = ALARM if is_stressed else INK
+        rows.append([text(label, 9, colour, bold=True), text(notice, 9, bold=is_stressed)])
     return [grid(rows, [68, "*"], ("BOX", *ALL, 1, INK), *padding(8, 2)), Spacer(0, 6)]

@@ -8,7 +8,7 @@ from reports import wording
 from reports.identity import PRODUCT
 from reports.pdf.sheets import foot, head, write_sheets
 from reports.pdf.styles import ALARM, ALL, INK, MUTED, RULE, Cell, grid, heading, note, notes, padding, text
-from reports.pdf.top import SEXES, fields, identifier
+from reports.pdf.top import SEXES, fields, patient_id, patient_name
 from reports.pdf.typefaces import fonts
 from reports.transfer import GradedExam, TransferSummary
 from reports.wording import transfer as words
@@ -51,14 +51,13 @@ def _infant(summary: TransferSummary) -> Cell:
     record = summary.record
     details = record.details
     guardian = record.guardian
-    names = wording.person_names(details.name or "") or [""]
-    other_ids = f"Also known as {', '.join(summary.other_ids)}" if summary.other_ids else ""
-    id_label = f"Patient ID ({summary.issuer})" if summary.issuer else "Patient ID"
-    identity = [
-        [*identifier("Patient", names[0]), *(text(name, 9, limit=80) for name in names[1:3])],
-        [*identifier(id_label, summary.patient_id), *notes(other_ids)],
-    ]
-    age = summary.age_on(summary.created.date()) if record.closure is not Closure.DIED else None
+    ids = patient_id(summary.patient_id, summary.issuer)
+    if summary.other_ids:
+        ids.append(note(f"Also known as {', '.join(summary.other_ids)}"))
+    identity = [patient_name(details.name or ""), ids]
+    age = None
+    if record.closure is not Closure.DIED:
+        age = summary.age_on(summary.created.date())
     birth = {
         "Birth date": details.born,
         "Gestational age": record.gestation and f"{record.gestation} weeks",
@@ -81,7 +80,8 @@ def _infant(summary: TransferSummary) -> Cell:
 def _still_owed(summary: TransferSummary) -> Table:
     record = summary.record
     duties = words.duties_to_pass_on(record)
-    lines: Cell = [text("Still owed" if duties else "Nothing is owed here", 9, MUTED, bold=True)]
+    title = "Still owed" if duties else "Nothing is owed here"
+    lines: Cell = [text(title, 9, MUTED, bold=True)]
     for duty in duties:
         colour = ALARM if duty.is_pressing else INK
         lines.append(text(words.duty_in_full(duty, summary.created.date()), 12, colour, bold=True))

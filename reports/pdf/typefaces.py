@@ -196,7 +196,8 @@ def _repertoire(name: str) -> frozenset[int]:
     """Return the code points that an embedded font has, and register the font on first need."""
     if name == _CJK and not CJK_FILE.exists():
         return frozenset()
-    font = TTFont(name, str(CJK_FILE if name == _CJK else fontpkg.path(name)), shapable=False)
+    file = CJK_FILE if name == _CJK else fontpkg.path(name)
+    font = TTFont(name, str(file), shapable=False)
     pdfmetrics.registerFont(font)
     return frozenset(code for code, glyph in font.face.charToGlyph.items() if glyph and code <= 0xFFFF)
 

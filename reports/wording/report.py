@@ -133,7 +133,9 @@ def unread(document: ReportDocument) -> str:
     warning = "Images came after the signing. The reading does not cover them, and the exam must be read again."
     if not document.outranks_reading:
         return warning
-    source = "those images" if document.unread is not None else "all the images, even those that the reader saw"
+    source = "those images"
+    if document.unread is None:
+        source = "all the images, even those that the reader saw"
     return f"{warning} The reader's priority was {document.reading.priority}; this one is the model's, from {source}."
 
 

@@ -96,8 +96,10 @@ def cautions(exam: GradedExam) -> list[str]:
     found = []
     if entry.doubts:
         found.append(f"IN DOUBT ({', '.join(sorted(entry.doubts))}): it may be another infant's.")
-    if not exam.readings:
-        found.append("NOT SIGNED: the model's result." if exam.by_model else "NOT SIGNED, and not yet graded.")
+    if not exam.readings and exam.by_model:
+        found.append("NOT SIGNED: the model's result.")
+    elif not exam.readings:
+        found.append("NOT SIGNED, and not yet graded.")
     elif exam.has_unread_images:
         found.append("UNREAD: images came after the signing.")
     if entry.readers_disagree:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
+from enum import Enum
 from typing import Any
 
 from rop_clinical.assessment.triage import Cause, ExamResult, Reason, triaged
@@ -223,8 +224,13 @@ def _gravity(eye: EyeReading) -> tuple[int, ...]:
     """
     zone = eye.zone if eye.shows_rop else None
     grades = eye.etrop, eye.stage, eye.substage, eye.plus, zone
-    ranks = [-1 if grade is None else rank(grade) for grade in grades]
+    ranks = [_rank_if_given(grade) for grade in grades]
     return rank(eye.priority), eye.detached, eye.aggressive, *ranks, eye.reactivation
+
+
+def _rank_if_given(value: Enum | None) -> int:
+    """Return a value's rank. One that the reader left out ranks below every other."""
+    return -1 if value is None else rank(value)
 
 
 def _is_signed_as_gone(side: Laterality | None, seen: Visit, visits: Sequence[Visit]) -> bool:

@@ -195,11 +195,12 @@ def suggested_reading(exam: ExamResult) -> Mapping[Laterality, EyeReading]:
         if eye is None and exam.eye(None) is None:
             suggested[side] = EyeReading(assessable=False)
         elif eye and _is_settled(eye):
+            clock_hours = eye.clock_hours if eye.shows_rop else frozenset()
             suggested[side] = EyeReading(
                 zone=_suggested_zone(eye),
                 stage=eye.stage.estimate,
                 plus=eye.plus.estimate,
-                clock_hours=eye.clock_hours if eye.shows_rop else frozenset(),
+                clock_hours=clock_hours,
                 aggressive=eye.shows_aggressive,
             )
     return suggested

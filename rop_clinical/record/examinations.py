@@ -72,7 +72,11 @@ def _at_bedside(fact: Fact[ExaminedAtBedside], follow_up_until: date | None) -> 
 
 def _by_photographs(exam: ExamEntry, follow_up_until: date | None) -> Examination:
     report = exam.fact.event.report
-    plan = exam.reading.event.plan if exam.reading else None
+    plan = None
+    signed_at = None
+    if exam.reading:
+        plan = exam.reading.event.plan
+        signed_at = exam.reading.at
     is_settled = exam.is_signed and not (exam.doubts or exam.readers_disagree or exam.needs_second_look)
     stops_screening = plan is not None and is_settled and _stops_screening(plan, exam.day, follow_up_until)
 
@@ -88,7 +92,7 @@ def _by_photographs(exam: ExamEntry, follow_up_until: date | None) -> Examinatio
         done_by=exam.taken_by,
         opens=tuple(replace(duty, exam_id=exam.id, may_be_twins=exam.may_be_twins) for duty in opens),
         plan=plan,
-        signed_at=exam.reading.at if exam.reading else None,
+        signed_at=signed_at,
         ends_duties=report is not None and not exam.doubts and not exam.is_rejected,
         stops_screening=stops_screening and not exam.is_rejected,
         not_to_treat_since=_not_to_treat_since(exam),

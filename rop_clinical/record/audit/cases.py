@@ -106,8 +106,6 @@ def _case_of(course: DutyCourse, record: Record, present_unit: str) -> Case:
     outcome = _outcome(course, due, last_day)
     if _cannot_be_timed(course, outcome, record):
         outcome = CaseOutcome.UNKNOWN
-    lost_on = max(due, after_deferrals(duty, record.facts).by) + LOST_AFTER
-    is_lost_for_good = outcome is CaseOutcome.MISSED and (course.ended_on or date.min) >= lost_on
     day = _day_of(course)
     return Case(
         what=duty.what,
@@ -117,8 +115,19 @@ def _case_of(course: DutyCourse, record: Record, present_unit: str) -> Case:
         due=due,
         last_day=last_day,
         ended_on=course.ended_on,
-        lost_on=lost_on if outcome is CaseOutcome.OPEN or is_lost_for_good else None,
+        lost_on=_lost_on(course, outcome, record),
     )
+
+
+def _lost_on(course: DutyCourse, outcome: CaseOutcome, record: Record) -> date | None:
+    """Return the day from which the infant is lost to follow-up, if the duty is still open or ended undone after it."""
+    latest_date = max(course.duty.last_day, after_deferrals(course.duty, record.facts).by)
+    lost_on = latest_date + LOST_AFTER
+    if course.ended_on is None:
+        return lost_on if outcome is CaseOutcome.OPEN else None
+    if outcome is CaseOutcome.MISSED and course.ended_on >= lost_on:
+        return lost_on
+    return None
 
 
 def _day_of(course: DutyCourse) -> date:
