@@ -78,10 +78,12 @@ def test_pdf_sr_and_json_agree(name, tmp_path):
         options = ("-layout", "-f", number, "-l", number, "-x", left, "-W", width, "-H", 850)
         return " ".join(run("pdftotext", *options, tmp_path / "report.pdf", "-").stdout.split())
 
-    page, patient, priority = text_of(1), groups["Patient"], line["priority"].upper()
+    page = text_of(1)
+    patient = groups["Patient"]
+    priority = line["priority"].upper()
     assert values(patient, "PRIORITY") == [f"PRI-{priority}"]
     assert all(priority in text for text in (page, pdf.SeriesDescription, sr.SeriesDescription))
-    assert len(line["worsening"]) == 2 * (name == "urgent")
+    assert len(line["worsening"]) == (2 if name == "urgent" else 0)
     sentences = {"111053": [line["advice"]]}
     assert (values(patient, "GUIDELINE"), line["guideline"] in text_of(2)) == ([line["guideline"]], True)
     for concept, expected in (sentences | {"FLAG": line["flags"], "WORSENING": line["worsening"]}).items():
@@ -95,7 +97,9 @@ def test_pdf_sr_and_json_agree(name, tmp_path):
         assert (line[key], values(patient, concept), printed in page) == (number, [number], True)
 
     for eye, title, left in zip(line["eyes"], ("Right eye", "Left eye"), (0, 298), strict=True):
-        brief, column, group = text_of(1, left, 297), text_of(2, left, 297), groups[title]
+        brief = text_of(1, left, 297)
+        column = text_of(2, left, 297)
+        group = groups[title]
         for key, (concept, label, said) in SAID.items():
             code, words = (said | {None: "373068000 Not assessed"})[eye[key]["estimate"]].split(" ", 1)
             assert values(group, concept) == [code], (title, key)
@@ -104,7 +108,8 @@ def test_pdf_sr_and_json_agree(name, tmp_path):
             else:
                 assert f"{label} {words} " in column, (title, key)
                 assert f"{label} {words} " in brief or (key == "etrop" and name != "urgent"), (title, key)
-        if (probability := eye["rop_probability"]) is not None:
+        probability = eye["rop_probability"]
+        if probability is not None:
             assert (values(group, "122157"), f"ROP probability {probability:.2f}" in column) == ([probability], True)
             score = eye["vascular"]["score"]
             assert (values(group, "VASC-SCORE"), f"score {score:+.1f} SD" in column) == ([score], True)
@@ -117,7 +122,8 @@ def test_laser_scars_hide_no_stage_and_the_signs_are_told_everywhere(tmp_path):
     box = Box("stage-3", 0.9, (200, 200), (500, 900))
     aggressive = normal("c", L, aggressive=exactly(Sign.PRESENT), laser=exactly(Sign.ABSENT), plus_score=8.4)
     report = report_of([lasered("a", R), ridge("b", R, Stage.THREE, Zone.ONE, boxes=(box,)), aggressive])
-    rendered, (right, left) = render(report, pictures), result_of(report)["eyes"]
+    rendered = render(report, pictures)
+    right, left = result_of(report)["eyes"]
     (tmp_path / "sr.dcm").write_bytes(rendered.objects[1].content)
     assert dciodvfy_errors(tmp_path / "sr.dcm") == []
     sr = dcmread(tmp_path / "sr.dcm")
@@ -143,7 +149,8 @@ def test_laser_scars_hide_no_stage_and_the_signs_are_told_everywhere(tmp_path):
 def test_an_eye_staged_after_an_exam_with_scars_says_so():
     earlier = OtherExam(Visit.of(assess_exam([lasered("a", R)]), datetime(2026, 2, 12), "test-1"))
     report = report_of([ridge("a", R)], history=(earlier,))
-    rendered, line = render(report, pictures), result_of(report)
+    rendered = render(report, pictures)
+    line = result_of(report)
     first, history, _ = (" ".join(page.extract_text().split()) for page in PdfReader(BytesIO(rendered.pdf)).pages)
     (notice,) = line["earlier_laser"]
     assert (line["worsening"], notice in first, notice.encode() in rendered.objects[1].content) == ([], True, True)
@@ -153,7 +160,8 @@ def test_an_eye_staged_after_an_exam_with_scars_says_so():
 
 def test_an_old_study_and_possible_scars_are_marked_in_the_sr_the_json_and_the_text():
     report = report_of([*HEALTHY, normal("a", R, possible_laser=True)], historical=True)
-    line, sr = result_of(report), dcmread(BytesIO(render(report, pictures).objects[1].content))
+    line = result_of(report)
+    sr = dcmread(BytesIO(render(report, pictures).objects[1].content))
     patient, right = sr.ContentSequence[-1].ContentSequence[:2]
     assert (line["priority"], line["historical"], line["eyes"][0]["images"][0]["possible_laser"]) == (
         "review",

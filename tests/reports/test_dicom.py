@@ -162,7 +162,8 @@ def test_our_times_follow_the_studys_time_zone():
 
 
 def test_the_sr_agrees_with_the_json():
-    found, line = groups(objects(MILD)[1]), summarise(MILD.exam)
+    found = groups(objects(MILD)[1])
+    line = summarise(MILD.exam)
     assert coded(item(found["Patient"], codes.PRIORITY)) == f"PRI-{line['priority'].upper()}"
     assert item(found["Patient"], codes.POSTMENSTRUAL_AGE).MeasuredValueSequence[0].NumericValue == 32 * 7 + 6
     for name, said in {"Left eye": line["eyes"][1], "Image L1": line["eyes"][1]["images"][0]}.items():

@@ -35,7 +35,8 @@ def outlined(report):
 
 @pytest.mark.parametrize("description", REPORTS)
 def test_the_key_image_is_valid_filed_in_the_study_and_known_as_ours(description, tmp_path):
-    (path := tmp_path / "key.dcm").write_bytes(render_key_image(REPORTS[description]).content)
+    path = tmp_path / "key.dcm"
+    path.write_bytes(render_key_image(REPORTS[description]).content)
     assert dciodvfy_errors(path) == []
     dataset = dcmread(path)
     assert (dataset.SeriesDescription, dataset.StudyInstanceUID, dataset.PatientID) == (
@@ -61,7 +62,8 @@ def test_the_ridge_is_outlined_on_its_own_eye_and_a_withdrawal_shows_none():
 def test_the_enhanced_sr_is_valid_says_the_same_and_names_its_own_predecessor(tmp_path):
     newer = [render(report, pictures).objects[1].content for report in (MILD, REVISED)]
     first, second = (dcmread(BytesIO(as_enhanced_sr(content))) for content in newer)
-    second.save_as(path := tmp_path / "sr.dcm")
+    path = tmp_path / "sr.dcm"
+    second.save_as(path)
     assert dciodvfy_errors(path) == []
     lines = run("dsrdump", path).stdout.splitlines()
     assert [line for line in lines if line[:2] in ("W:", "E:") and "VR checker does not support" not in line] == []

@@ -43,7 +43,8 @@ def test_the_ridge_is_outlined_where_the_blended_picture_shows_it(report):
     rows, columns = yellow(marked)
     assert len(rows) > 500 and not len(yellow(plain)[0]) and not len(yellow(montage(report, pictures, L))[0])
     row = int(np.median(rows))
-    left, right = columns[rows == row].min(), columns[rows == row].max()
+    left = columns[rows == row].min()
+    right = columns[rows == row].max()
     green = np.asarray(plain)[row, :, 1].astype(float)
     assert green[left:right].max() > 10 + max(green[left - 15], green[right + 15])
 

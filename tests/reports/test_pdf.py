@@ -157,7 +157,8 @@ def test_clock_hours_are_approximate_unless_a_view_with_the_disc_shows_them():
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L"])
 def test_a_logo_is_on_every_page(mode):
-    Image.new(mode, (40, 20)).save(file := BytesIO(), "PNG")
+    file = BytesIO()
+    Image.new(mode, (40, 20)).save(file, "PNG")
     pages = PdfReader(
         BytesIO(render_pdf(report_of([ridge("a", R)], logo=b64encode(file.getvalue()).decode()), pictures))
     ).pages
@@ -170,8 +171,10 @@ def test_a_box_is_named_and_a_heat_map_is_tinted_or_outlined():
     assert "laser scar (0.60)" in pages(report_of([boxed]))[1]
     masks = Image.new("RGBA", (640, 480))
     masks.paste((0, 0, 0, 255), (100, 200, 160, 280))
-    masks.save(file := BytesIO(), "PNG")
-    warm, unmarked = replace(picture(), masks=file.getvalue()), ridge("a", R, ridge=(), zone_one=None)
+    file = BytesIO()
+    masks.save(file, "PNG")
+    warm = replace(picture(), masks=file.getvalue())
+    unmarked = ridge("a", R, ridge=(), zone_one=None)
 
     def changed(findings, layers):
         drawn = [overlay(source, findings, layers=layers) for source in (picture(), warm)]
@@ -187,11 +190,12 @@ def test_the_ridge_is_outlined_where_it_lies(tmp_path):
     (tmp_path / "report.pdf").write_bytes(render_pdf(report_of([image]), pictures))
     run("pdftoppm", "-f", 2, "-r", 200, "-singlefile", tmp_path / "report.pdf", tmp_path / "page")
     with Image.open(tmp_path / "page.ppm") as page:
-        red, green, blue = (band.point(lambda v: 255 * (v > 200)) for band in page.split())
+        red, green, blue = (band.point(lambda v: 255 if v > 200 else 0) for band in page.split())
         yellow = Image.composite(Image.new("L", page.size), Image.composite(red, green, green), blue).getbbox()
-        dark = page.convert("L").point(lambda v: 255 * (v < 5)).getbbox()
+        dark = page.convert("L").point(lambda v: 255 if v < 5 else 0).getbbox()
     frame = (dark[2] - dark[0] - 11) / 2  # Two frames, and the gap between them.
-    left, bottom = dark[2] - frame, dark[3]
+    left = dark[2] - frame
+    bottom = dark[3]
     assert (yellow[0] - left) / frame * 1600 == pytest.approx(100, abs=12)
     assert 1200 - (bottom - yellow[3]) / frame * 1600 == pytest.approx(300, abs=12)
 
@@ -275,7 +279,8 @@ def test_decoded_pixels_do_not_pile_up():
 
 
 def test_pictures_are_held_one_at_a_time():
-    loaded, held = [], []
+    loaded = []
+    held = []
 
     def load(key):
         held.append(sum(reference() is not None for reference in loaded))

@@ -33,7 +33,8 @@ def page_one(document):
 
 
 def test_a_reading_outranks_the_model_which_stands_beside_it_unchanged():
-    result, unsigned = result_of(SIGNED), result_of(report_of(SEVERE))
+    result = result_of(SIGNED)
+    unsigned = result_of(report_of(SEVERE))
     assert (result["priority"], result["status"], result["next_exam"]) == ("review", "final", "2026-02-24")
     assert (result["eyes"], result["by_model"]["priority"]) == (unsigned["eyes"], "urgent")
     assert result["reading"]["eyes"]["R"]["stage"] == 2

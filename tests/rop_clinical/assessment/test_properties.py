@@ -94,7 +94,8 @@ def test_the_same_findings_again_are_never_worse_whatever_came_before(first, fou
 
 @given(exams(), images())
 def test_adding_an_image_never_removes_a_finding(found, extra):
-    before, after = assess_exam(found), assess_exam([*found, extra])
+    before = assess_exam(found)
+    after = assess_exam([*found, extra])
     assert level(after.severity) >= level(before.severity)
     if before.priority is Priority.URGENT:
         assert after.priority is Priority.URGENT
@@ -110,7 +111,8 @@ def test_adding_an_image_never_removes_a_finding(found, extra):
 
 @given(exams(), SIDES, st.sampled_from(Refusal))
 def test_a_bad_image_hides_no_finding_and_lowers_no_priority(found, side, refusal):
-    before, after = assess_exam(found), assess_exam([*found, refused("extra", side, refusal)])
+    before = assess_exam(found)
+    after = assess_exam([*found, refused("extra", side, refusal)])
     # Beside an image that was not read, an eye's only other one, without vessels, is taken for its iris view.
     if not any(image.refusal is Refusal.NO_VESSELS for image in found):
         assert rank(after.priority) >= rank(before.priority)
@@ -135,7 +137,8 @@ def test_disease_of_unknown_or_disputed_side_stays_possible_in_both_eyes(found, 
     image = normal("x", label, implied_laterality=implied, stage=stage, plus=plus)
     for eye in assess_exam([*found, image]).eyes:
         for name in ("stage", "plus"):
-            seen, ours = getattr(image, name), getattr(eye, name)
+            seen = getattr(image, name)
+            ours = getattr(eye, name)
             if level(seen) > 0 and eye.laterality:
                 assert max(map(rank, ours.possible)) >= level(seen)
                 assert ours.estimate is None or rank(ours.estimate) > 0
@@ -179,7 +182,8 @@ def test_unknown_never_yields_routine(unknown, found, side):
 @given(exams(), images(), st.booleans())
 def test_aggressive_rop_is_urgent_whatever_else_is_seen(found, image, treated):
     image = replace(image, refusal=None, aggressive=exactly(Sign.PRESENT))
-    exam = assess_exam([*found, image, *[lasered("scars", image.laterality)] * treated])
+    scars = [lasered("scars", image.laterality)] if treated else []
+    exam = assess_exam([*found, image, *scars])
     eye = exam.eye(image.laterality)
     assert not is_clear(image)
     assert {exam.severity.estimate, eye.severity.estimate, image_severity(image).estimate} == {Severity.URGENT}
@@ -189,7 +193,8 @@ def test_aggressive_rop_is_urgent_whatever_else_is_seen(found, image, treated):
 
 @given(exams(), images(), st.sampled_from([{"laser": exactly(Sign.PRESENT)}, {"possible_laser": True}]))
 def test_a_laser_call_never_lowers_a_priority_or_hides_a_grade(found, image, call):
-    before, after = assess_exam([*found, image]), assess_exam([*found, replace(image, **call)])
+    before = assess_exam([*found, image])
+    after = assess_exam([*found, replace(image, **call)])
     assert rank(after.priority) >= rank(before.priority)
     assert rank(after.priority) >= rank(Priority.REVIEW) or not image.gradable
     for eye in before.eyes:
@@ -203,7 +208,9 @@ def visit_of(found, day):
 
 @given(exams(), exams(), exams())
 def test_history_only_raises_and_earlier_disease_or_worsening_is_never_routine(first, second, found):
-    earlier, today, alone = [visit_of(first, 1), visit_of(second, 8)], visit_of(found, 15), assess_exam(found)
+    earlier = [visit_of(first, 1), visit_of(second, 8)]
+    today = visit_of(found, 15)
+    alone = assess_exam(found)
     exam = with_history(alone, today, earlier)
     assert rank(exam.priority) >= rank(alone.priority)
     if any(image.shows_rop or image.shows_laser for image in first + second) or worsening(earlier, today):

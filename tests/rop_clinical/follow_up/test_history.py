@@ -98,14 +98,16 @@ def test_with_swapped_labels_only_the_infant_can_be_worse(stage, expected):
 
 
 def test_a_result_stored_without_the_keys_for_treatment_still_reads():
-    exam, when = assess_exam([ridge("a", R)]), datetime(2026, 2, 1)
+    exam = assess_exam([ridge("a", R)])
+    when = datetime(2026, 2, 1)
     kept = ("laterality", "stage", "zone", "plus", "severity", "vascular", "gaps")
     stored = {"priority": "review", "eyes": [{key: eye[key] for key in kept} for eye in summarise(exam)["eyes"]]}
     assert read_visit(stored, when, "1") == Visit.of(exam, when, "1")
 
 
 def test_a_visit_comes_back_from_its_json():
-    exam, when = assess_exam([ridge("a", R), refused("b", L), normal("c", None)]), datetime(2026, 2, 1)
+    exam = assess_exam([ridge("a", R), refused("b", L), normal("c", None)])
+    when = datetime(2026, 2, 1)
     assert read_visit(summarise(exam), when, "1") == Visit.of(exam, when, "1")
 
 

@@ -10,7 +10,8 @@ from harness.findings import framed, normal, ridge
 from rop_clinical import FieldPart, Framing, Gap, ImageFindings, Laterality, Refusal, assess_exam
 from rop_clinical.assessment.protocol import ProtocolView, ViewState, check_views, place_images
 
-R, L = Laterality.RIGHT, Laterality.LEFT
+R = Laterality.RIGHT
+L = Laterality.LEFT
 
 
 def advice(side, *images):
@@ -38,7 +39,8 @@ def test_the_landmarks_place_a_view_and_an_unsure_one_is_not_placed(disc, fovea,
 
 
 def test_a_poor_view_says_what_to_do_until_a_good_one_comes_in_either_order():
-    blurred, good = framed(normal("a", R), "temporal", Refusal.BLURRED), framed(normal("b", R), "temporal")
+    blurred = framed(normal("a", R), "temporal", Refusal.BLURRED)
+    good = framed(normal("b", R), "temporal")
     assert advice(R, blurred)["temporal"] == "blurred, take it again"
     assert advice(R, blurred)["nasal"] == "not yet imaged"
     assert advice(R, blurred, good)["temporal"] == advice(R, good, replace(blurred, source="c"))["temporal"] == "good"

@@ -27,9 +27,11 @@ from rop_clinical import (
     summarise,
 )
 
-RIGHT, LEFT = healthy_eye(R), healthy_eye(L)
+RIGHT = healthy_eye(R)
+LEFT = healthy_eye(L)
 BOTH = RIGHT + LEFT
-PLUS, PRE_PLUS = exactly(Plus.PLUS), exactly(Plus.PRE_PLUS)
+PLUS = exactly(Plus.PLUS)
+PRE_PLUS = exactly(Plus.PRE_PLUS)
 TREATED = [*BOTH, lasered("scars", R)]
 AGGRESSIVE = normal("x", R, aggressive=exactly(Sign.PRESENT))
 NOT_NORMAL = one_of(*list(Severity)[1:])

@@ -31,7 +31,7 @@ from rop_clinical.record import (
     duty_history,
     unstored_fact,
 )
-from tests.rop_clinical.test_record import days, entered, histories
+from tests.rop_clinical.record.test_record import days, entered, histories
 
 DUE = date(2026, 11, 1)
 BIRTH = Details(born=DUE - timedelta(28), gestation_days=29 * 7)

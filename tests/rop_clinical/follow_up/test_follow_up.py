@@ -32,7 +32,8 @@ from rop_clinical import (
     suggested_reading,
 )
 
-DAY, BORN = date(2026, 2, 19), date(2026, 1, 5)
+DAY = date(2026, 2, 19)
+BORN = date(2026, 1, 5)
 HEALTHY = healthy_eye(R) + healthy_eye(L)
 MILD = EyeReading(stage=Stage.TWO, zone=Zone.TWO, plus=Plus.NORMAL)
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -103,14 +103,18 @@ def test_the_same_vessels_in_both_eyes_put_the_sides_in_doubt():
 def test_a_map_never_lowers_a_priority_nor_moves_a_zone_outwards():
     chance = random.Random(0)
     for _ in range(300):
-        images, views = list(HEALTHY), []
+        images = list(HEALTHY)
+        views = []
         for source in "abc"[: chance.randint(1, 3)]:
             first = chance.randrange(4)
             zones = list(Zone)[first : chance.randint(first + 1, 4)]
             zone = one_of(*zones, estimate=chance.choice([None, *zones]))
             images.append(peripheral(source, Stage(chance.randint(1, 3)), zone=zone))
-            views += [placed(source, chance.choice([None, chance.uniform(1, 4)]))] * (chance.random() < 0.8)
-        alone, mapped = assess_exam(images), assess_exam(images, joined=joined(*views))
+            view = placed(source, chance.choice([None, chance.uniform(1, 4)]))
+            if chance.random() < 0.8:
+                views.append(view)
+        alone = assess_exam(images)
+        mapped = assess_exam(images, joined=joined(*views))
         assert rank(mapped.priority) >= rank(alone.priority)
         assert rank(mapped.eye(R).zone.floor) >= rank(alone.eye(R).zone.floor)
         assert mapped.eye(R).stage == alone.eye(R).stage
@@ -175,7 +179,8 @@ def test_a_late_view_brings_a_maps_plus_to_a_reader_only_if_no_read_view_showed_
 def test_tortuous_vessels_in_any_view_or_on_the_map_are_never_routine():
     chance = random.Random(0)
     for _ in range(300):
-        on_map, *in_views = scores = [chance.choice([None, chance.uniform(-2, 5)]) for _ in range(4)]
+        scores = [chance.choice([None, chance.uniform(-2, 5)]) for _ in range(4)]
+        on_map, *in_views = scores
         exam = exam_with_scores(on_map, in_views)
         highest = max((score for score in scores if score is not None), default=None)
         assert exam.eye(R).plus.estimate is measured(highest)["plus"].estimate
