@@ -13,7 +13,7 @@ from rop_worker.grading.inference.loading import load_networks
 from rop_worker.grading.measure.measurements import measure
 from rop_worker.grading.measure.second_look import predict
 from rop_worker.grading.measure.stored_trace import store_trace
-from rop_worker.grading.measure.structures import NetworkOutput, Structures, finite
+from rop_worker.grading.measure.structures import NetworkOutput, Structures, finite, interpret
 from rop_worker.grading.pictures import masks_png, preview_jpeg
 from rop_worker.grading.preprocess.admission import admit, is_external
 from rop_worker.grading.preprocess.view import Array, View, grey_view, size_of, thumbnail
@@ -48,7 +48,7 @@ class Grader:
 
             self._format1_heads = Format1Heads(self.card, networks.heads, operating_point)
         try:
-            self._examine(grey_view())
+            self._examine(grey_view(), may_look_again=False)
         except FloatingPointError as error:
             raise UserError(f"the model cannot compute: {error}") from error
 
@@ -80,9 +80,9 @@ class Grader:
             refused = replace(refused, refusal=Refusal.NO_VESSELS)
         return GradedImage(refused, size_of(rgb), preview_jpeg(small), None)
 
-    def _examine(self, view: View) -> _ExaminedView:
+    def _examine(self, view: View, *, may_look_again: bool = True) -> _ExaminedView:
         """Run every network of the bundle on a view, measure what they draw, and decide the findings."""
-        prediction = self._predict(view)
+        prediction = self._predict(view, may_look_again=may_look_again)
         opinion = second_opinion(self._networks, view, self._point)
         prediction = replace(prediction, structures=opinion.with_landmarks(prediction.structures))
         findings = decide(measure(view, prediction), self.card.thresholds, self._point)
@@ -93,10 +93,12 @@ class Grader:
         findings = opinion.with_grades(findings)
         return _ExaminedView(findings, prediction.structures, opinion.heat_map(findings))
 
-    def _predict(self, view: View) -> NetworkOutput:
+    def _predict(self, view: View, *, may_look_again: bool) -> NetworkOutput:
         if self._format1_heads:
             return self._format1_heads.interpret(view, self._run(view.pixels))
-        return predict(view, self._run)
+        if may_look_again:
+            return predict(view, self._run)
+        return interpret(view, self._run(view.pixels))
 
     def _run(self, pixels: Array) -> list[Array]:
         return [finite(output) for output in self._networks.run(NetworkName.GRADING, pixels)]

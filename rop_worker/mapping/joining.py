@@ -7,8 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from rop_clinical import ImageFindings, JoinedViews, Laterality
-from rop_worker.mapping.placing import draw_map
+from rop_clinical import EyeMap, ImageFindings, JoinedViews, Laterality
 from rop_worker.mapping.registration import Overlap, may_overlap, register
 from rop_worker.mapping.vessel_pattern import MappedView, VesselPattern
 
@@ -46,6 +45,14 @@ class _Eye:
         if len(self.key_views) < _MOST_KEY_VIEWS:
             self.key_views.append(view)
 
+    def draw_map(self) -> EyeMap | None:
+        """Return the eye's map, or None if no two of its views join."""
+        if not self.overlaps:
+            return None
+        from rop_worker.mapping.placing import draw_map  # It brings SciPy, which many processes never need.
+
+        return draw_map(self.views, self.overlaps)
+
     @property
     def other_views(self) -> list[MappedView]:
         """The views that are not key views."""
@@ -62,7 +69,7 @@ def join_views(images: Iterable[ImageFindings], views: Callable[[str], bytes]) -
     repeats: set[str] = set()
     for eye in eyes.values():
         repeats |= eye.repeats
-        eye_map = draw_map(eye.views, eye.overlaps)
+        eye_map = eye.draw_map()
         if eye_map:
             maps.append(eye_map)
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 from rop_clinical import (
     FOVEA_IN_DIAMETERS,
@@ -52,14 +54,8 @@ class _Transform:
 def draw_map(views: Sequence[MappedView], overlaps: Mapping[tuple[int, int], Overlap]) -> EyeMap | None:
     """Map the largest set of views that join a view of the disc. Return None if no two views do.
 
-    The keys of `overlaps` are positions in `views`.
+    There must be at least one overlap. Its key is two positions in `views`.
     """
-    if not overlaps:
-        return None
-    # Slow to load, and a frame process only describes views.
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components, dijkstra
-
     lens = _fit_lens(list(overlaps.values()))
     steps = {pair: _fit_step(overlap, lens) for pair, overlap in overlaps.items()}
     steps |= {(there, here): _fit_step(overlap.reversed(), lens) for (here, there), overlap in overlaps.items()}

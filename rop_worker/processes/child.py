@@ -15,14 +15,6 @@ from rop_worker.processes.startup import loading
 
 log = logging.getLogger(__name__)
 
-_ENVIRONMENT = {
-    # glibc would hand each frame's buffers back to the kernel and fault them in again: 7% of grading's time.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-    # The children share the cores between them, so NumPy must not start a thread for every core in each.
-    "OPENBLAS_NUM_THREADS": "1",
-}
-
 
 class Child:
     """Runs `main`, given as "module:function", with the child's end of the connection and then `arguments`.
@@ -31,8 +23,8 @@ class Child:
     """
 
     def __init__(self, main: str, *arguments: object, log_format: str, log_level: str = "warning") -> None:
-        for name, value in _ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
+        # The children share the cores between them, so NumPy must not start a thread for every core in each.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         self.has_hung = False  # It was ended because it did not answer in time.
         self._is_ended = False
         context = multiprocessing.get_context("spawn")  # CUDA cannot start after a fork, nor is one safe in threads.

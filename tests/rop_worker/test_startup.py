@@ -26,6 +26,7 @@ EXTRAS = {"libarchive", "matplotlib", "sklearn", "statsmodels", "tensorboard", "
         ("import rop_worker.cli.service.running, rop_worker.pipeline.runtime.service", {"cv2", "scipy", "torch"}),
         ("import rop_worker.pipeline.grade.frame_process", {"skimage", "torch", "sqlalchemy"}),
         ("import rop_worker.grading.inference.with_onnx, rop_worker.grading.inference.remote", {"cv2", "scipy"}),
+        ("import rop_worker.web.server, rop_worker.local.exams", {"scipy"}),
         ("import rop_worker.demo.run, rop_worker.web.server, rop_worker.pipeline.issue.task", EXTRAS),
     ],
     ids=[
@@ -34,6 +35,7 @@ EXTRAS = {"libarchive", "matplotlib", "sklearn", "statsmodels", "tensorboard", "
         "listener",
         "frame process",
         "network process",
+        "before the first map",
         "demo and web pages",
     ],
 )

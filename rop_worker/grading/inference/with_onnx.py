@@ -31,6 +31,8 @@ class OnnxNetworks:
         # pass takes far less memory and no more time.
         options.enable_mem_pattern = False
         options.enable_mem_reuse = False
+        # The weights then stay out of the passes' pool of memory, which would keep the copies made while loading.
+        options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
         options.log_severity_level = _ONLY_ERRORS
         try:
             self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -3,8 +3,10 @@
 So a decoder that crashes takes only its own frame with it.
 """
 
+import ctypes
 import logging
 import os
+import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -33,10 +35,15 @@ _FILES_KEPT = 2
 _BYTES_KEPT = 128 << 20
 _IDLE_SECONDS = 5
 
+# The numbers of two parameters of glibc's `mallopt`.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
 
 def run(parent: Connection, networks: Connection, model: Model) -> None:
     """Try the networks, and then answer requests. This is the process's main function."""
     os.nice(NICENESS)
+    _keep_freed_memory()
     cv2.setNumThreads(1)  # The other cores have processes of their own.
     try:
         grader = model.load_grader(RemoteNetworks(networks))
@@ -60,6 +67,15 @@ def run(parent: Connection, networks: Connection, model: Model) -> None:
             log.exception("grading a frame failed")
             return
         _send(parent, reply)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each frame's buffers back to the kernel. Faulting them in again is 7% of grading."""
+    library, _ = platform.libc_ver()
+    if library == "glibc":
+        glibc = ctypes.CDLL(None)
+        glibc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        glibc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from rop_worker.records.results.documents import NO_MODEL, ExamImages, NewRevisi
 
 def warm_up(site: Site) -> Rendered:
     """Render a report of one dark image."""
-    import_module("scipy.sparse.csgraph")  # For the first montage.
+    import_module("rop_worker.mapping.placing")  # For the first map.
     preview = BytesIO()
     Image.new("RGB", (8, 8)).save(preview, "JPEG")
     reference = ImageReference("2.25.2", OphthalmicPhotography8BitImageStorage, "2.25.3")
