@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from rop_worker.grading.bundle.card import Architecture
+from rop_worker.grading.networks.shape import BACKBONE_BLOCKS, LARGEST_GRID, SMALLEST_GRID
 from rop_worker.text.errors import UserError
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.toml"))}
@@ -48,9 +49,9 @@ class Schedule(_Settings):
 class Shape(_Settings):
     """The grading network that `screen` builds. A run from a base bundle keeps that bundle's shape."""
 
-    depth: int = Field(default=6, ge=1, le=12)  # The backbone's blocks that it uses.
-    frozen: int = Field(default=3, ge=0, le=12)  # Those of them that it uses unchanged.
-    grid: int = Field(default=28, ge=4, le=37)  # The backbone's patches across a view.
+    depth: int = Field(default=6, ge=1, le=BACKBONE_BLOCKS)  # The backbone's blocks that it uses.
+    frozen: int = Field(default=3, ge=0, le=BACKBONE_BLOCKS)  # Those of them that it uses unchanged.
+    grid: int = Field(default=28, ge=SMALLEST_GRID, le=LARGEST_GRID)  # The backbone's patches across a view.
 
 
 class Augmentation(_Settings):
