@@ -1,6 +1,6 @@
 """Where an infant is, and whom to call about it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
@@ -88,9 +88,9 @@ def guardian_in(facts: Facts) -> Guardian:
     guardian = _most_trusted(given)
     if guardian.name is None:
         return guardian
-    of_this_guardian = []
-    for fact in given:
-        if not fact.event.guardian.phone or is_same_name(_name_meant_by(fact, given), guardian.name):
+    of_this_guardian = [fact for fact in given if not fact.event.guardian.phone]
+    for fact, owner in _owners_of_numbers(given):
+        if is_same_name(owner, guardian.name):
             of_this_guardian.append(fact)
     return replace(guardian, phone=_most_trusted(of_this_guardian).phone)
 
@@ -105,14 +105,31 @@ def _most_trusted(given: Iterable[Fact[GuardianGiven]]) -> Guardian:
     return guardian
 
 
-def _name_meant_by(fact: Fact[GuardianGiven], given: Iterable[Fact[GuardianGiven]]) -> str:
-    """Return the guardian whom a fact names, or else the one who stood at its time, or else the next to be named."""
-    if fact.event.guardian.name:
-        return fact.event.guardian.name
-    oldest_first = sorted(given, key=lambda each: (each.at, each.number))
-    place = oldest_first.index(fact)
-    later_names = (each.event.guardian.name for each in oldest_first[place:])
-    return _most_trusted(oldest_first[:place]).name or next(filter(None, later_names), "")
+def _owners_of_numbers(given: Iterable[Fact[GuardianGiven]]) -> Iterator[tuple[Fact[GuardianGiven], str]]:
+    """Yield each fact that gives a phone number, with the name of the guardian whose number that is.
+
+    A person who gives only a number means the guardian whom the record showed then, even if an older message comes
+    later. A feed or a roster cannot see the record, so it means whoever had that number before, or else whom it last
+    named itself. A number that comes before any name is the first guardian's.
+    """
+    as_entered = sorted(given, key=lambda fact: fact.number)
+    first_name = next((fact.event.guardian.name for fact in as_entered if fact.event.guardian.name), "")
+    names: dict[Source, str] = {}  # The latest that each source has given so far.
+    named_at: dict[Source, datetime] = {}
+    owners: dict[str, str] = {}  # By phone number.
+    for fact in as_entered:
+        said = fact.event.guardian
+        if said.name and fact.at >= named_at.get(fact.source, fact.at):
+            names[fact.source] = said.name
+            named_at[fact.source] = fact.at
+        if not said.phone:
+            continue
+        shown = names[max(names, key=rank)] if names else first_name
+        owner = said.name
+        if not owner and fact.source is not Source.PERSON:
+            owner = owners.get(said.phone) or names.get(fact.source)
+        owners[said.phone] = owner or shown
+        yield fact, owners[said.phone]
 
 
 def _moves_that_count(facts: Facts, left_behind: set[str]) -> list[_Move]:

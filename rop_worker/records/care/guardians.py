@@ -56,7 +56,8 @@ def give_guardian(session: Session, settings: Settings, actor: Actor, infant: In
         raise UserError("give the guardian's name, phone number or language")
     writer = RecordWriter(session, settings, infant.id)
     earlier = [fact.event.guardian for fact in writer.record.facts.of(GuardianGiven) if fact.source is Source.PERSON]
-    if earlier[-1:] != [guardian]:
+    has_lost_number = guardian.phone not in (None, writer.record.guardian.phone)  # The guardian's name has changed.
+    if earlier[-1:] != [guardian] or has_lost_number:
         writer.enter(actor, infant.id, GuardianGiven(guardian))
     actor.audit(session, Action.UPDATED, f"record: guardian's {', '.join(said)}", infant)
     return writer.save()

@@ -244,6 +244,7 @@ def test_each_of_the_guardians_details_comes_from_the_most_trusted_source(histor
 
 MOTHER = Guardian("Maya Rao", "555 0100")
 FOSTER_CARER = Guardian("Ann Lee")
+HOME_NUMBER = Guardian(phone=MOTHER.phone)
 
 
 @pytest.mark.parametrize(
@@ -267,6 +268,18 @@ FOSTER_CARER = Guardian("Ann Lee")
             Guardian("Ann Lee", "555 0102"),
         ),
         ([(Source.FEED, MOTHER), (Source.FEED, Guardian(phone=""))], Guardian("Maya Rao")),
+        # A message without NK1 gives the home's number, and no name.
+        ([(Source.FEED, MOTHER), (Source.PERSON, FOSTER_CARER), (Source.FEED, HOME_NUMBER)], FOSTER_CARER),
+        (
+            [(Source.FEED, MOTHER), (Source.PERSON, FOSTER_CARER), (Source.FEED, Guardian(phone="555 0103"))],
+            FOSTER_CARER,
+        ),
+        ([(Source.FEED, MOTHER), (Source.FEED, FOSTER_CARER), (Source.FEED, HOME_NUMBER)], FOSTER_CARER),
+        ([(Source.PERSON, Guardian("Maya Rao")), (Source.FEED, HOME_NUMBER), (Source.FEED, HOME_NUMBER)], MOTHER),
+        (
+            [(Source.FEED, MOTHER), (Source.PERSON, FOSTER_CARER), (Source.PERSON, HOME_NUMBER)],
+            Guardian("Ann Lee", "555 0100"),
+        ),
     ],
 )
 def test_a_phone_number_stays_with_the_guardian_that_it_was_given_for(history, entries, expected):

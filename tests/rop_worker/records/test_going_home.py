@@ -129,6 +129,19 @@ def test_the_feed_gives_the_guardian_and_where_the_infant_went(pipeline, rop, se
 
 
 @one_database
+def test_a_phone_number_can_be_typed_again_after_the_feed_has_renamed_the_guardian(pipeline, rop):
+    feed(pipeline, adt("A01", "A", "NK1|1|Rao^Maya|MTH", "PV1|1|I|NICU^3^B", *PRETERM))
+    rop("infant", "guardian", "A", "--phone", "555 0100")
+    feed(pipeline, adt("A08", "A", "NK1|1|Rao^Maia|MTH"))
+    assert shown(rop)["guardian"] == {"name": "Maia Rao", "phone": None, "language": None}
+    rop("infant", "guardian", "A", "--phone", "555 0100")
+    assert shown(rop)["guardian"]["phone"] == "555 0100"
+    facts = len(pipeline.rows(StoredFact))
+    rop("infant", "guardian", "A", "--phone", "555 0100")
+    assert len(pipeline.rows(StoredFact)) == facts
+
+
+@one_database
 def test_the_roster_gives_the_cot_and_guardian_and_undoes_no_persons_entry(pipeline, rop, tmp_path):
     roster = tmp_path / "roster.csv"
     settings = pipeline.settings.model_copy(update={"roster": roster})
