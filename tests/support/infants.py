@@ -4,6 +4,8 @@ import itertools
 from collections import Counter
 from datetime import date, datetime, time, timedelta
 
+from pydicom import Dataset
+from pydicom.uid import KeyObjectSelectionDocumentStorage, generate_uid
 from sqlalchemy import select
 
 from harness.fake_grader import Shows
@@ -152,3 +154,16 @@ def late_image(exam):
     first = exam.images[0]
     another = photograph("R")
     return changed(first, SOPInstanceUID=another.SOPInstanceUID, PixelData=another.PixelData)
+
+
+def rejection_of(images):
+    """An IOCM rejection note that lists these images of one study."""
+    note = changed(images[0], SOPClassUID=KeyObjectSelectionDocumentStorage, SOPInstanceUID=generate_uid())
+    del note.Rows, note.Columns, note.PixelData
+    code, study, series = Dataset(), Dataset(), Dataset()
+    code.CodeValue, series.ReferencedSOPSequence = "113001", [Dataset() for _ in images]
+    for listed, image in zip(series.ReferencedSOPSequence, images, strict=True):
+        listed.ReferencedSOPInstanceUID = image.SOPInstanceUID
+    study.ReferencedSeriesSequence, study.StudyInstanceUID = [series], note.StudyInstanceUID
+    note.ConceptNameCodeSequence, note.CurrentRequestedProcedureEvidenceSequence = [code], [study]
+    return note

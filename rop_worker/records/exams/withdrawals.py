@@ -13,6 +13,7 @@ from rop_worker.ledger.database import hold_records
 from rop_worker.ledger.work import exam_states
 from rop_worker.records.care.follow_up import undo_bedside_exam
 from rop_worker.records.exams.exam_facts import enter_exam, latest_examined, remove_exam
+from rop_worker.records.units import is_imported
 from rop_worker.records.writer import Actor, RecordWriter, locked_exams
 from rop_worker.text.errors import UserError
 
@@ -107,7 +108,10 @@ def was_withdrawn(session: Session, exam: Exam, image: Image) -> bool:
 
 
 def honour_rejection_note(session: Session, settings: Settings, note: "Dataset", unit: str, sender: str) -> None:
-    """If a document is an IOCM rejection note, withdraw the images of its sender's unit that it lists."""
+    """If a document is an IOCM rejection note, withdraw the images of its sender's unit that it lists.
+
+    A PACS that serves several units is in none of them, so its note counts in the one unit that has the study.
+    """
     from dicom_node.objects.dataset import items, text  # Slow to load, and the commands need none of it.
 
     titles = [text(code, "CodeValue") for code in items(note, "ConceptNameCodeSequence")]
@@ -121,7 +125,13 @@ def honour_rejection_note(session: Session, settings: Settings, note: "Dataset",
             uids.update(text(each, "ReferencedSOPInstanceUID") for each in items(series, "ReferencedSOPSequence"))
         study_uid = text(study, "StudyInstanceUID")
         in_study = select(Exam).where((Exam.study_uid == study_uid) | (Exam.other_study_uid == study_uid))
-        for exam in session.scalars(in_study.where(Exam.unit == unit).order_by(Exam.id).with_for_update()).all():
+        holding_unit = unit
+        if not unit and not is_imported(sender):
+            holders = session.scalars(in_study.with_only_columns(Exam.unit).distinct()).all()
+            if len(holders) == 1:
+                holding_unit = holders[0]
+        in_unit = in_study.where(Exam.unit == holding_unit)
+        for exam in session.scalars(in_unit.order_by(Exam.id).with_for_update()).all():
             images = [image for image in exam.counted_images if image.sop_instance_uid in uids]
             if images:
                 pacs = Actor(sender, f"rejected in the PACS, for {why}", Source.CAMERA)

@@ -3,8 +3,7 @@
 from datetime import datetime, time, timedelta
 
 import pytest
-from pydicom import Dataset, dcmread
-from pydicom.uid import KeyObjectSelectionDocumentStorage, generate_uid
+from pydicom import dcmread
 
 from dicom_node import Arrival
 from harness.fake_grader import Shows
@@ -15,7 +14,7 @@ from rop_worker.ledger import now
 from rop_worker.records.reading.readings import ExamChanged
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
-from tests.support.infants import CLEAR, TYPE_1, ago, images_of, owed, signed, treat, visit
+from tests.support.infants import CLEAR, TYPE_1, ago, images_of, owed, rejection_of, signed, treat, visit
 from tests.support.pipeline import association, changed, encoded, one_database, pdf_text, transcoded
 
 pytestmark = not_drawn
@@ -34,18 +33,6 @@ def outline(exam):
 def standing(pipeline):
     (only,) = (exam for exam in pipeline.exams() if exam["images"])
     return only
-
-
-def rejection_of(images):
-    note = changed(images[0], SOPClassUID=KeyObjectSelectionDocumentStorage, SOPInstanceUID=generate_uid())
-    del note.Rows, note.Columns, note.PixelData
-    code, study, series = Dataset(), Dataset(), Dataset()
-    code.CodeValue, series.ReferencedSOPSequence = "113001", [Dataset() for _ in images]
-    for listed, image in zip(series.ReferencedSOPSequence, images, strict=True):
-        listed.ReferencedSOPInstanceUID = image.SOPInstanceUID
-    study.ReferencedSeriesSequence, study.StudyInstanceUID = [series], note.StudyInstanceUID
-    note.ConceptNameCodeSequence, note.CurrentRequestedProcedureEvidenceSequence = [code], [study]
-    return note
 
 
 @drawn

@@ -12,7 +12,7 @@ from rop_worker.ledger import AuditEntry, Exam, Image, Infant
 from rop_worker.records.units import Units
 from rop_worker.text.errors import UserError
 from tests.support.drawing import drawn, not_drawn
-from tests.support.infants import BORN, ago, images_of, visit
+from tests.support.infants import BORN, ago, images_of, rejection_of, visit
 from tests.support.pipeline import changed, one_database, open_pipeline, pdf_text, transcoded
 
 pytestmark = not_drawn
@@ -306,6 +306,19 @@ def test_a_copy_from_a_pacs_that_is_in_no_unit_belongs_to_the_unit_that_has_its_
         pipeline.receive(other, caller="PACS")
         pipeline.receive(left, caller="SOUTH")
         assert sorted(exam.unit for exam in pipeline.rows(Exam)) == ["", "north", "south"]
+
+
+def test_a_pacs_that_is_in_no_unit_can_reject_a_study_that_only_one_unit_has(settings, pool, tmp_path):
+    with open_pipeline(settings.model_copy(update={"units": two_units(tmp_path)}), pool) as pipeline:
+        first, second, third = visit(pipeline, "7", 0, sides="RRL", caller="NORTH").images
+        pipeline.receive(rejection_of([first]), rejection_of([first]), caller="PACS")
+        pipeline.receive(rejection_of([second]), caller="SOUTH")
+        pipeline.receive(first, caller="PACS")
+        assert [(exam.unit, exam.image_count) for exam in pipeline.rows(Exam)] == [("north", 2)]
+
+        pipeline.receive(third, caller="SOUTH")
+        pipeline.receive(rejection_of([third]), caller="PACS")
+        assert {exam.unit: exam.image_count for exam in pipeline.rows(Exam)} == {"north": 2, "south": 1}
 
 
 @drawn
