@@ -160,3 +160,16 @@ def test_each_document_of_format_1_opens_whole_with_a_kind_for_each_flag(setting
         assert ReportDocument.from_json(upgraded[key]).flag_texts == before["flags"]
         assert upgraded[key] | {"format": 1, "flags": before["flags"]} == before
     assert {flag.text: flag.kind for flag in ReportDocument.from_json(upgraded[flagged]).flags} == kinds
+
+
+@one_database
+def test_a_damaged_document_is_left_as_it_is_and_does_not_stop_the_upgrade(settings):
+    with connect_ledger(settings, create=False) as ledger, ledger.write() as session:
+        damaged, document = session.execute(select(Revision.id, Revision.document).order_by(Revision.id)).first()
+        del document["flags"]
+        session.execute(update(Revision).where(Revision.id == damaged).values(document=document))
+
+    with open_ledger(settings, upgrade=True) as ledger, ledger.read() as session:
+        upgraded = dict(session.execute(select(Revision.id, Revision.document)).all())
+    assert upgraded.pop(damaged) == document
+    assert {each["format"] for each in upgraded.values()} == {2}

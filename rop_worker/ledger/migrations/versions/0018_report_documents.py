@@ -30,10 +30,18 @@ def upgrade() -> None:
         some = revision_ids[start : start + _DOCUMENTS_AT_ONCE]
         changes = []
         for row in connection.execute(_revisions.select().where(_revisions.c.id.in_(some))):
-            if row.document and row.document.get("format") == 1:
+            if _can_be_converted(row.document):
                 changes.append({"revision_id": row.id, "document": _as_format_2(row.document)})
         if changes:
             connection.execute(rewrite, changes)
+
+
+def _can_be_converted(document: object) -> bool:
+    """Whether a document is of format 1 and has its flags. A damaged one stays as it is, and stops no upgrade."""
+    if not isinstance(document, dict) or document.get("format") != 1:
+        return False
+    flags = document.get("flags")
+    return isinstance(flags, list) and all(isinstance(text, str) for text in flags)
 
 
 def _as_format_2(document: dict[str, Any]) -> dict[str, Any]:
