@@ -180,7 +180,7 @@ class LocalReports:
 
 
 def _fullest_header(details: Mapping[Path, Tokens]) -> Dataset | None:
-    """Read the header that gives the most of the name, birth date and sex."""
+    """Read the header that is most complete in its name, birth date and sex."""
     if not details:
         return None
     fullest = max(details, key=lambda path: sum(map(bool, details[path].values())))

@@ -45,7 +45,7 @@ _BASELINE = timedelta(weeks=8)
 
 
 class LedgerMetrics(Collector):
-    """Reads them all in one session, whenever Prometheus asks."""
+    """Reads all the ledger's metrics in one session, whenever Prometheus asks."""
 
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self._settings = settings
@@ -169,7 +169,7 @@ def _results(session: Session) -> Iterator[Metric]:
 
 
 def _follow_up(settings: Settings, session: Session) -> Iterator[Metric]:
-    """Count the infants by how their dates stand to today's, which is that of each one's unit."""
+    """Count the infants who are overdue, due today and due later, by the date in each one's own unit."""
     owed = select(Infant.unit, chased_date(session).label("due")).where(Infant.due.is_not(None)).subquery()
     by_date = select(owed.c.unit, owed.c.due, func.count()).where(owed.c.due.is_not(None))
     counts = {"overdue": 0, "due": 0, "later": 0}

@@ -80,7 +80,7 @@ class Lacking:
         return missing.no_longer_waiting(session, waiting)
 
     def _may_be_ours(self, loose: Mapping[str, bool]) -> Collection[str]:
-        """Return those that are named for this infant, and those that name nobody and came with this infant's files."""
+        """Return the loose files that are named for this infant, or name nobody and came with its files."""
         names = []
         with self.importer.ledger.read() as session:
             missing = self._missing_files(session)

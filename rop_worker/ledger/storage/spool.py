@@ -128,6 +128,5 @@ class Spool:
 
 
 def _is_ours(path: Path) -> bool:
-    return path.name in ("reports", "exams", "drafts", "arrivals", "lost+found", READER_KEY) or path.name.startswith(
-        "ledger."
-    )
+    own_names = ("reports", "exams", "drafts", "arrivals", "lost+found", READER_KEY)
+    return path.name in own_names or path.name.startswith("ledger.")

@@ -21,8 +21,7 @@ class Worker:
     """Runs `task` on each id that `due` gives, until it gives none.
 
     A message only wakes it, and it asks `due` again before each task. So an old message never goes before a new exam.
-    `on_done` runs after each task, and `upkeep` before each and
-    every few seconds.
+    `on_done` runs after each task, and `upkeep` before each and every few seconds.
     """
 
     def __init__(

@@ -222,7 +222,7 @@ def most_credible_first(images: Iterable[Image]) -> list[Image]:
 
 
 def _share_losses(left: Exam, joined: Exam) -> None:
-    """Make the exam that images have moved to lack what their old exam lacks, since that may belong with them."""
+    """Copy an exam's losses to the exam that its images have moved to, since what was lost may belong there."""
     known = {each.sop_instance_uid for each in joined.losses} | {each.sop_instance_uid for each in joined.images}
     for loss in left.losses:
         if loss.sop_instance_uid not in known:

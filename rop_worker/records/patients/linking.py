@@ -186,7 +186,7 @@ def _link(session: Session, settings: Settings, other: OtherId) -> None:
 
 
 def _undo_link(session: Session, writer: RecordWriter, old: Infant, citing: Iterable[str]) -> None:
-    """Part an ID from the infant whose images gave it, now that a second infant's do. It may be their mother's."""
+    """Undo the link to an Other Patient ID that a second infant's images also give. It may be their mother's."""
     for fact in writer.record_of(old.id).facts.of(Merged):
         if fact.infant_id == old.id and fact.source is Source.CAMERA and fact.event.into in citing:
             writer.take_back(_PARTING, fact)
