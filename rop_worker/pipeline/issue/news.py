@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from reports import FlagKind, ReportDocument
+from rop_clinical import Visit
 from rop_worker.ledger import Exam, Revision
 
 
@@ -24,6 +25,8 @@ def is_news(exam: Exam, document: ReportDocument) -> bool:
     # A likeness arises when another infant is examined, which is no reason to revise this report. Its end is.
     if earlier.is_flagged(FlagKind.LIKENESS) and not document.is_flagged(FlagKind.LIKENESS):
         return True
+    if _is_history_changed(earlier, document):
+        return True
     return _is_patient_corrected(earlier, document) or _from_the_record(earlier) != _from_the_record(document)
 
 
@@ -42,10 +45,20 @@ def _is_patient_corrected(earlier: ReportDocument, later: ReportDocument) -> boo
     return (earlier.subject.name, earlier.subject.sex) != (later.subject.name, later.subject.sex)
 
 
+def _is_history_changed(earlier: ReportDocument, later: ReportDocument) -> bool:
+    """Whether the visits before the exam differ. A stored history may lack 4A and 4B, and gaining them is no news."""
+    then = _earlier_visits(earlier)
+    now = _earlier_visits(later)
+    return then != now and then != [_without_substages(visit) for visit in now]
+
+
+def _without_substages(visit: Visit) -> Visit:
+    return replace(visit, eyes=tuple(replace(eye, substage=None) for eye in visit.eyes))
+
+
 def _from_the_record(document: ReportDocument) -> tuple[object, ...]:
-    """Return what a document takes from beyond its images."""
+    """Return what a document takes from beyond its images, apart from the earlier visits."""
     return (
-        _earlier_visits(document),
         document.treatments,
         document.reading,
         document.opinions,
@@ -60,7 +73,7 @@ def _from_the_record(document: ReportDocument) -> tuple[object, ...]:
     )
 
 
-def _earlier_visits(document: ReportDocument) -> list[object]:
+def _earlier_visits(document: ReportDocument) -> list[Visit]:
     """Return the visits before this one, without their times of day. A later exam is no reason to revise a report."""
     visits = [other.visit for other in document.history if other.visit.when < document.visit.when]
     return [replace(visit, when=visit.when.replace(hour=0, minute=0, second=0, microsecond=0)) for visit in visits]
