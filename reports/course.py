@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from reports import wording
 from reports.document import OtherExam, ReportDocument, Status
-from rop_clinical import Grade, Laterality, Sign, Treatment, Vascular, Visit, Worsening, eye_name, worsening
+from rop_clinical import Grade, Laterality, Sign, Substage, Treatment, Vascular, Visit, Worsening, eye_name, worsening
 
 
 @dataclass(frozen=True)
@@ -153,6 +153,8 @@ def change_in_words(change: Worsening) -> str:
 def _value(value: Grade[Any] | Vascular) -> str:
     if isinstance(value, Vascular):
         return f"{value.score:+.1f} SD"
+    if isinstance(value.floor, Substage):
+        return f"stage 4{value.floor}"
     return wording.in_sentence(wording.verdict(value))
 
 

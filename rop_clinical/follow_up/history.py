@@ -161,6 +161,7 @@ def worsening(others: Sequence[Visit], visit: Visit, treatments: Sequence[Treatm
     of_vessels: list[Worsening] = []
     for eye in visit.eyes:
         comparable = [other for other in earlier if not _is_treated_between(eye, other, visit, treatments)]
+        of_grades += _worse_substage(eye, comparable)
         of_grades += _worse_grades(eye, comparable)
         of_vessels += _worse_vessels(eye, comparable, visit.model_version)
     changes = dict.fromkeys([*of_grades, *of_vessels])
@@ -287,6 +288,21 @@ def _worse_grades(now: EyeGrades, latest_first: Sequence[Visit]) -> Iterator[Wor
                 if rank(after.floor) > _worst_rank(before):
                     yield Worsening(now.sure_side, other, before, after)
                 break
+
+
+def _worse_substage(now: EyeGrades, latest_first: Sequence[Visit]) -> Iterator[Worsening]:
+    """Yield a change from stage 4A to 4B, in which the detachment has reached the fovea."""
+    if now.substage is not Substage.B:
+        return
+    for other in latest_first:
+        before = other.eye(now.sure_side)
+        if before is None or before.side_disputed:
+            continue
+        if before.substage is Substage.A:
+            yield Worsening(now.sure_side, other, _signed(Substage, Substage.A), _signed(Substage, Substage.B))
+        # An exam that leaves stage 4 possible, and does not say A or B, hides nothing.
+        if before.substage or Stage.FOUR not in before.stage.candidates:
+            return
 
 
 def _upper_bound(visit: Visit, side: Laterality | None, measure: int) -> Grade[Any] | None:

@@ -137,3 +137,36 @@ def test_the_table_of_exams_says_whether_stage_4_is_4a_or_4b(substage):
     stored = report_of(IMAGES, history=[earlier]).to_json()
     course = " ".join(pdf_pages(ReportDocument.from_json(stored))).partition("Other exams of this infant")[2]
     assert f"Stage 4{substage}, zone I" in course.partition("Priority")[2]
+
+
+def detached(substage, *, history=()):
+    eye = replace(DETACHED, substage=substage)
+    return report_of(IMAGES, history=history, given={"reading": reading_of(eye, CLEAR)})
+
+
+@pytest.mark.parametrize(
+    ("oldest_first", "today", "is_worse"),
+    [
+        ([Substage.A], Substage.B, True),
+        ([Substage.A, None], Substage.B, True),
+        ([Substage.A, Substage.B], Substage.B, False),
+        ([Substage.A], Substage.A, False),
+        ([Substage.B], Substage.A, False),
+        ([None], Substage.B, False),
+        ([Substage.A], None, False),
+    ],
+)
+def test_stage_4b_is_worse_than_4a(oldest_first, today, is_worse):
+    history = []
+    for weeks, substage in enumerate(reversed(oldest_first), start=1):
+        other = detached(substage).as_other_exam()
+        history.insert(0, replace(other, visit=replace(other.visit, when=other.visit.when - timedelta(weeks=weeks))))
+    document = detached(today, history=history)
+    worse = [line for label, line in notices(document) if label == "WORSE"]
+    brief = [line for label, line in notices(document, brief=True) if label == "WORSE"]
+    if is_worse:
+        since = f"Right eye, since {history[0].visit.when:%Y-%m-%d}"
+        assert worse == [f"{since}: from stage 4A to stage 4B"]
+        assert brief[0].startswith(f"{since} (then stage 4A")
+    else:
+        assert worse == brief == []
