@@ -5,6 +5,7 @@ from datetime import date, datetime
 from enum import StrEnum
 from typing import NamedTuple
 
+from rop_clinical.record.duties import Duty
 from rop_clinical.record.examinations import first_entered_at
 from rop_clinical.record.exams import ExamEntry
 from rop_clinical.record.facts import (
@@ -16,6 +17,7 @@ from rop_clinical.record.facts import (
     Facts,
     Treated,
     VisitMissed,
+    What,
 )
 
 
@@ -61,12 +63,17 @@ def miss_since_last_seen(facts: Facts, exams: Sequence[ExamEntry]) -> Fact[Visit
 
 
 def unanswered_miss(
-    facts: Facts, exams: Sequence[ExamEntry], appointment: Fact[Booked] | None
+    facts: Facts, exams: Sequence[ExamEntry], appointment: Fact[Booked] | None, duties: Sequence[Duty]
 ) -> Fact[VisitMissed] | None:
-    """Return the missed visit on which a coordinator must still act. A new appointment or a deferral answers it."""
+    """Return the missed visit on which a coordinator must still act.
+
+    A new appointment answers it. So does a later deferral, unless something is owed that no deferral can move.
+    """
     missed = miss_since_last_seen(facts, exams)
     if missed is None or appointment is not None:
         return None
+    if any(duty.is_pressing or duty.what is What.CHECK for duty in duties):
+        return missed
     if any(deferral.number > missed.number for deferral in facts.of(Deferred)):
         return None
     return missed
@@ -93,7 +100,9 @@ def is_booked_too_late(appointment: Fact[Booked], due: date, facts: Facts, exams
 def _attendances(facts: Facts, exams: Sequence[ExamEntry]) -> Iterator[_Moment]:
     """Yield each time that the infant is known to have been photographed, examined or treated."""
     for exam in exams:
-        if not (exam.doubts or exam.is_rejected):
+        # An old study's day of arrival stands in for a date that is missing or impossible. Nobody was seen that day.
+        is_undated_old_study = exam.fact.event.is_historical and not exam.is_clock_believed
+        if not (exam.doubts or exam.is_rejected or is_undated_old_study):
             yield _Moment(exam.day, exam.fact.event.arrived)
     for bedside in facts.of(ExaminedAtBedside):
         yield _Moment(bedside.day, first_entered_at(bedside))

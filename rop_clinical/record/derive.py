@@ -54,7 +54,7 @@ class Record:
     whereabouts: Whereabouts
     guardian: Guardian
     appointment: Fact[Booked] | None  # Its day may have passed, if nothing has been recorded of it.
-    missed_visit: Fact[VisitMissed] | None  # The latest, until the infant is seen, booked again or deferred.
+    missed_visit: Fact[VisitMissed] | None  # The latest, while a coordinator must still act on it.
 
     @property
     def exams(self) -> list[ExamEntry]:
@@ -222,5 +222,5 @@ def derive(record_id: str, facts: Iterable[Fact[Any]]) -> Record:
         whereabouts=whereabouts_in(known),
         guardian=guardian_in(known),
         appointment=appointment,
-        missed_visit=unanswered_miss(known, entries, appointment),
+        missed_visit=unanswered_miss(known, entries, appointment, duties),
     )

@@ -173,6 +173,39 @@ def test_a_deferral_moves_the_next_exam_and_leaves_the_check_after_a_treatment(h
     assert [(duty.what, duty.by) for duty in history.record.duties] == [(What.CHECK, day(3)), (What.EXAM, day(20))]
 
 
+@pytest.mark.parametrize("decision", [Decision.TREAT, Decision.BEDSIDE])
+def test_a_deferral_answers_a_missed_visit_only_while_no_order_stands(history, decision):
+    history.add(7, VisitMissed())
+    history.defer(8, 20)
+    assert history.record.to_arrange is None
+    history.sign(8, decision)
+    history.defer(9, 21)
+    assert history.record.to_arrange is Arrangement.MISSED_VISIT
+    history.book(9, 9)
+    assert history.record.missed_visit is None
+
+
+def test_a_missed_check_after_a_treatment_is_still_to_arrange_when_the_exam_is_deferred(history):
+    treatment = history.add(0, Treated(TreatmentKind.INJECTION, Laterality.RIGHT))
+    history.add(3, VisitMissed())
+    for until in (20, 21):
+        deferral = history.defer(4, until)
+        assert history.record.to_arrange is Arrangement.MISSED_VISIT
+    history.add(4, TakenBack(deferral))
+    assert history.record.to_arrange is Arrangement.MISSED_VISIT
+    history.add(4, TakenBack(treatment))
+    assert history.record.to_arrange is None
+
+
+def test_an_old_study_without_a_date_does_not_show_that_the_infant_came(history):
+    history.add(7, VisitMissed())
+    old_study = Examined(exam_id="old", taken=None, arrived=history.moment(8), is_historical=True)
+    history.add(8, old_study, Source.CAMERA)
+    assert history.record.to_arrange is Arrangement.MISSED_VISIT
+    history.add(8, replace(old_study, taken=datetime.combine(day(8), time(8))), Source.CAMERA)
+    assert history.record.to_arrange is None
+
+
 def test_deferrals_follow_one_another_and_each_can_be_taken_back(history):
     history.defer(6, 10)
     second = history.defer(9, 14)
