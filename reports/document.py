@@ -338,7 +338,7 @@ class ReportDocument:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "ReportDocument":
-        """From what `to_json` gave. Raises ValueError for anything else."""
+        """Return the document that `to_json` stored. Raises ValueError for anything else."""
         return _adapter().validate_python(stored)
 
 

@@ -1,7 +1,7 @@
 """Whether a record is closed.
 
 A death ends every duty, and only a fact that takes it back reopens the record. Any other closure yields to what happens
-after it, and to a pressing duty that its author cannot have known of.
+after it, and to a treatment or a bedside examination that is owed and that its author cannot have known of.
 """
 
 from collections.abc import Sequence
@@ -87,7 +87,7 @@ def outlasts_closure(duty: Duty, closure: Fact[Closed], *, is_reassigned: bool) 
     if not duty.is_pressing:
         return False
     handed_over = closure.event.owed
-    if handed_over is None:  # The closure dates from when treatments could be recorded, and bedside exams could not.
+    if handed_over is None:  # An old closure, from when a treatment could be recorded and a bedside exam could not.
         return is_complete and duty.what is What.TREATMENT
     if any(owed.what is duty.what and owed.eye is duty.eye for owed in handed_over):
         return False

@@ -2,7 +2,8 @@
 
     Duty        Opened by                             Ended by
     first-exam  enrolment                             any examination
-    exam        an examination, or a reopening        an examination that is not a repeat of the same visit
+    exam        an examination, or a reopening        an examination that is not a repeat of the same visit, or a
+                                                      reading that ends screening
     bedside     an unsigned urgent exam, or a reader  a bedside examination or a treatment; for an unsigned exam, also
                                                       a signed reading of it or of a later one
     treatment   a signed "treat", for each eye        that eye's treatment, or a signed reading that says why not
@@ -31,7 +32,7 @@ class Duty:
     deadline: date | None = None  # The last day for a treatment.
     exam_id: str | None = None  # The exam that opened it, if one did.
     signed_at: datetime | None = None  # When a reader ordered it, if one did.
-    awaits_reader: bool = False  # It is an unsigned urgent exam's, and the infant has been photographed since.
+    awaits_reader: bool = False  # It is an unsigned urgent exam's, and the infant was examined on a later day.
     may_be_twins: bool = False  # Its exam may be a twin's, so this infant's treatment or closure does not end it.
     is_from_correction: bool = False  # The corrected reading of a bedside examination opened it.
     deferred_from: date | None = None  # Its first date, if a clinician has put it off.

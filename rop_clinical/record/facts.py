@@ -34,7 +34,7 @@ class Closure(StrEnum):
     COMPLETE = "complete"
     HANDED_OVER = "handed-over"
     DIED = "died"
-    NOT_FOLLOWED = "not-followed"  # The infant is known only from old studies.
+    NOT_FOLLOWED = "not-followed"  # Nothing has opened a duty, as when the infant is known only from old studies.
 
 
 class Doubt(StrEnum):
@@ -181,7 +181,7 @@ class Examined:
     is_historical: bool = False  # An old study, which calls for no action now.
     is_reassigned: bool = False  # A person gave it to this infant, so its images name another.
     is_recent: bool = False  # It was sent as live work, so it cannot be years old.
-    doubts: frozenset[Doubt] = frozenset()  # Those that the record's own facts cannot show.
+    doubts: frozenset[Doubt] = frozenset()  # Those that were found from its images or another infant's exams.
     report: Reported | None = None
 
 
@@ -241,13 +241,13 @@ class Order:
 
 @dataclass(frozen=True)
 class Acknowledged:
-    """Someone in a unit knows of the orders of one signature."""
+    """Someone in a unit has confirmed that they know of the orders that a reader gave in one signed reading."""
 
     orders: tuple[Order, ...]
     unit: str
     exam_id: str | None = None  # The exam that they were signed on.
     confirmed_by: str = ""  # The person in the unit, if the author only spoke to them.
-    is_carried_over: bool = False  # Nobody said so: they were past their last day before units were told of orders.
+    is_carried_over: bool = False  # Set by an upgrade, for orders that were already past their last day.
 
 
 @dataclass(frozen=True)
@@ -331,7 +331,7 @@ class VisitMissed:
 
 @dataclass(frozen=True)
 class DeferredDuty:
-    """Names a duty that was deferred, by its first date and by the exam that opened it, if one did."""
+    """A duty that was deferred, known by its date before any deferral and by the exam that opened it, if one did."""
 
     owed: Owed
     exam_id: str | None
@@ -339,7 +339,7 @@ class DeferredDuty:
 
 @dataclass(frozen=True)
 class Deferred:
-    """A clinician has put off the next exam, for the reason that the fact gives."""
+    """A clinician has put off the first or the next exam, for the reason that the fact gives."""
 
     until: date
     duties: tuple[DeferredDuty, ...]  # Those that the clinician knew of. No other is moved.

@@ -84,7 +84,7 @@ def _is_done(record: Record, order: Order) -> bool:
 
 
 def _is_replaced(record: Record, order: Order) -> bool:
-    """Whether the same is still ordered. Any order takes the place of a bedside examination, since it needs a visit."""
+    """Whether another order stands in for this one: one to treat the same eye, or any at all for a bedside exam."""
     ordered = [duty for duty in record.unmet if duty.is_pressing and duty.signed_at is not None]
     if order.owed.what is What.BEDSIDE:
         return bool(ordered)
