@@ -65,7 +65,8 @@ def grade(
 
     settings = load_settings(config, model=model)
     with closing(GradingPool.from_settings(settings)) as pool:
-        is_one_file = len(paths) == 1 and paths[0].is_file()
+        # Path.is_file would raise for a name that is too long, or in a folder that may not be entered.
+        is_one_file = len(paths) == 1 and os.path.isfile(paths[0])  # noqa: PTH113
         pool.launch(frame_processes=1 if is_one_file else 2)
         typed = None
         if any((patient, name, sex, born, gestation, weight, on)):

@@ -29,3 +29,11 @@ def test_a_folder_is_graded_as_one_exam_whatever_else_is_in_it(tmp_path, data_di
     mask, no_ridge = (np.asarray(Image.open(tmp_path / "masks" / f"{stem}.ridge.png")) for stem in ("1", "1-2"))
     assert (mask.shape, mask.any(), no_ridge.shape, no_ridge.any()) == ((1020, 1020), True, (480, 640), False)
     assert "not graded" in " ".join(page.extract_text() for page in PdfReader(result["report"]).pages)
+
+
+def test_a_path_that_cannot_be_looked_at_gets_a_message_and_no_traceback(tmp_path):
+    done = rop("grade", tmp_path / ("too-long" * 40))
+
+    assert done.returncode == 1
+    assert "does not exist" in done.stderr
+    assert "Traceback" not in done.stderr
