@@ -68,7 +68,7 @@ def split(rows: Sequence[ManifestRow], *, folds: int = 5, hold_out: float = 0.0,
 def mend_split(rows: Sequence[ManifestRow]) -> list[ManifestRow | None]:
     """Move each group of joined patients into the fold that has most of their photographs.
 
-    If some of a group are held out, they stay so, and None stands in index of the others.
+    If some of a group are held out, they stay so, and None stands in place of the others.
     """
     mended: list[ManifestRow | None] = [None] * len(rows)
     for group in patient_groups(rows):
@@ -116,7 +116,7 @@ def _strata(rows: Iterable[ManifestRow]) -> Strata:
 
 
 def _deal(strata: list[Strata], shares: list[float], generator: random.Random, fixed: dict[int, int]) -> list[int]:
-    """Return the part that each group of rows goes to. The parts have these `shares`, and `fixed` groups have theirs.
+    """Return the part that each group of rows goes to. `shares` are the parts' sizes; `fixed` maps groups to parts.
 
     The groups are dealt greedily, each to the part that it unbalances least. Fixed groups go first, and then those
     that hold most of some rare stratum.

@@ -30,7 +30,7 @@ COLUMNS: Mapping[str, Sequence[str]] = {name: [*classes, *NO_ANSWER] for name, c
     "priority": [str(priority) for priority in Priority],
 }
 QUALITY_BANDS = {"under 0.7": 0.7, "0.7 to 0.9": 0.9, "0.9 or more": np.inf}
-# Each band has the value index which the next begins. Ages are in days.
+# Each band has the value at which the next begins. Ages are in days.
 _GESTATION_BANDS = {"under 28 weeks": 28 * 7, "28 to 31 weeks": 32 * 7, "32 weeks or more": np.inf}
 _WEIGHT_BANDS = {"under 1,000 g": 1000, "1,000 to 1,499 g": 1500, "1,500 g or more": np.inf}
 _POSTMENSTRUAL_BANDS = {"under 34 weeks": 34 * 7, "34 to 37 weeks": 38 * 7, "38 weeks or more": np.inf}

@@ -1,1 +1,1 @@
-"""Reading and writing the files that people bring: photographs and spreadsheets."""
+"""Finding and reading the photographs and spreadsheets that people bring, and writing files whole."""

@@ -250,7 +250,7 @@ def _whole_number(value: int, number_format: str) -> str:
     remaining = parts.count("0")
     shown = ""
     for part in parts:
-        if part == "0":  # The first zero takes the digits that the format has no index for.
+        if part == "0":  # The first zero takes the digits that the format has no place for.
             remaining -= 1
             taken = len(digits) - remaining
             shown += digits[:taken]

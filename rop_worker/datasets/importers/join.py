@@ -50,7 +50,7 @@ def join_grades(
 def _apply_grades(
     rows: list[ManifestRow], frames: Sequence[ExportedImage], grades: Sequence[SheetGrade], sheet: Path, notes: Notes
 ) -> dict[str, list[int]]:
-    """Put each grade and its line's number in the rows that it fits. Return the unused lines, by reason."""
+    """Update `rows` in place with each grade that fits and its line number. Return the unused lines, by reason."""
     finder = _FrameFinder(frames)
     unmatched: dict[str, list[int]] = {}
     eye_grades: dict[str, list[SheetGrade]] = {}  # By exam.

@@ -177,7 +177,7 @@ def _ostrava(source: ImportSource, notes: Notes) -> Iterator[ManifestRow]:
 
 
 def _folder_labels(name: PurePosixPath) -> Labels | None:
-    """Return the labels of a picture's folder. Treated eyes have their own, so any other says there are no scars."""
+    """Return the labels that a picture's folder gives. Lasered eyes have their own folder, so others have no scars."""
     labels = class_labels(name.parent.name)
     return labels and replace(labels, laser=bool(labels.laser))
 

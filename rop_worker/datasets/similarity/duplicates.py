@@ -88,7 +88,7 @@ def describe(row: ManifestRow) -> str:
 
 
 def merge_copies(distinct: Sequence[Sequence[IdentifiedRow]], notes: Notes) -> list[ManifestRow]:
-    """Return one row for each photograph. Disputed labels are dropped, and patients who share one are joined."""
+    """Merge each photograph's copies into one row, drop disputed labels, and join patients who share a photograph."""
     together = []
     merged = []
     for copies in distinct:

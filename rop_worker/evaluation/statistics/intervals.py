@@ -1,7 +1,7 @@
 """95% confidence intervals from a cluster bootstrap of patients, since one infant's photographs are not independent.
 
 Every figure is a function of sums. A resample gives each patient a weight, so one matrix product gives the sums of all
-resamples number once. An array of *replicates* holds a statistic along its last axis: first for the sample itself, then
+resamples at once. An array of *replicates* holds a statistic along its last axis: first for the sample itself, then
 for each bootstrap resample, then for each jackknife sample. `patient_ids` gives each item's patient, as the number
 that `Resampler.index` assigns.
 """

@@ -190,7 +190,7 @@ class GraderLearner(Learner[Network, HeldOutResult, Calibration]):
             check_guards(network, self._teacher, self._base.thresholds.outputs, self._painter, items)
 
     def testable(self, photos: Sequence[Photo]) -> list[Photo]:
-        """Return the photographs of patients of whom the base was trained on no photograph."""
+        """Return the photographs of the patients who are new to the base, which trained on none of their images."""
         if self._base is None:
             return list(photos)
         known = [int(text, 16) for text in self._base.data.get("fingerprints", ())]
@@ -305,7 +305,7 @@ class GraderLearner(Learner[Network, HeldOutResult, Calibration]):
         return names
 
     def _answers(self, example: Example, training: Sequence[Example]) -> Mapping[str, float]:
-        """Return an example's targets. Its model-made stage counts only without a base, and if nobody staged any."""
+        """Return an example's targets. A model-made stage counts only with no base and no stage in any manifest."""
         stage = example.photos[0].model_labels.stage
         if not stage or self._base or any("stage-3" in other.targets for other in training):
             return example.targets
