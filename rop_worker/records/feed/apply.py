@@ -211,7 +211,8 @@ class _Feed:
         before = writer.record
         if not is_of_the_infant(event, before):  # Its change of IDs holds, whether it is the mother's or not.
             return
-        writer.enter(actor, infant.id, DetailsGiven(details_at_birth(event, before.details)))
+        details = details_at_birth(self.settings, infant.unit, event, before.details)
+        writer.enter(actor, infant.id, DetailsGiven(details))
         if event.move:
             writer.enter(actor, infant.id, event.move)
         if event.guardian != Guardian():

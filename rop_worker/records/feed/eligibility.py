@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import replace
-from datetime import timedelta
+from datetime import date, timedelta
 
 from rop_clinical import Age, Guideline
+from rop_clinical.follow_up.guidelines import first_exam_due
 from rop_clinical.record import Details, fold
 from rop_worker.config.settings import Settings
-from rop_worker.records.birth.values import is_plausible_gestation
 from rop_worker.records.feed.event import PatientEvent
 
 OLDEST_ENROLLED = timedelta(weeks=26)  # Not a child who is readmitted long after screening would have ended.
@@ -31,64 +31,58 @@ def is_eligible(settings: Settings, unit: str, event: PatientEvent) -> bool:
     """Whether the message shows a living infant whom the unit's guideline screens."""
     if event.has_died or event.details.born is None or not may_be_newborn(settings, unit, event):
         return False
-    return is_early_or_small(settings, unit, event.details)
+    return is_early_or_small(settings, unit, event)
 
 
 def needs_a_decision(settings: Settings, unit: str, event: PatientEvent) -> bool:
     """Whether something suggests that a patient who is not enrolled may need screening."""
     if not may_be_newborn(settings, unit, event):
         return False
-    if is_early_or_small(settings, unit, event.details):  # It lacks a birth date, or its death may be taken back.
+    if is_early_or_small(settings, unit, event):  # It lacks a birth date, or its death may be taken back.
         return True
     return (_is_in_neonatal_care(settings, event) or event.has_unread_birth_data) and not event.has_died
 
 
 def is_ruled_out(settings: Settings, unit: str, event: PatientEvent) -> bool:
     """Whether the birth data show that the guideline does not screen this infant."""
-    days = usable_gestation(settings, unit, event)
+    days = min(event.gestation_readings, default=None)
+    if event.gestation_day and event.details.born is None:  # It may be the age that the infant has reached by now.
+        days = None
     grams = event.details.weight_grams
-    if is_early_or_small(settings, unit, event.details):
+    if is_early_or_small(settings, unit, event):
         return False
     if days is not None:
         return grams is not None or days >= _TERM.days
     return grams is not None and grams >= _TERM_GRAMS and not event.is_weight_unit_guessed
 
 
-def usable_gestation(settings: Settings, unit: str, event: PatientEvent) -> int | None:
-    """Return a message's gestation in days, unless it may be today's and so hide that the infant was born early."""
-    days = event.details.gestation_days
-    if days is None or not event.may_be_todays_gestation:
-        return days
-    is_early = is_early_or_small(settings, unit, Details(gestation_days=days))
-    may_be_early = is_early_or_small(settings, unit, Details(gestation_days=days - event.age_days))
-    if may_be_early and not is_early:
-        return None
-    return days
+def details_at_birth(settings: Settings, unit: str, event: PatientEvent, known: Details) -> Details:
+    """Return a message's details, as they are to be recorded for an infant of whom `known` is known already.
 
+    A gestation that has two readings is left out, unless one of them brings the first exam forward. So the infant is
+    never due later than under either reading.
+    """
+    details = event.details
+    born = details.born or known.born
+    with_birth_date = replace(event, details=replace(details, born=born))
+    readings = with_birth_date.gestation_readings
+    if len(readings) < 2:
+        return details
+    if with_birth_date.only_repeats(known.gestation_days):
+        return replace(details, gestation_days=None)
+    guideline = settings.guideline_of(unit)
 
-def details_at_birth(event: PatientEvent, known: Details) -> Details:
-    """Return a message's details, without a gestation that cannot be trusted to be the one at birth."""
-    if _gives_gestation_at_birth(event, known.gestation_days):
-        return event.details
-    return replace(event.details, gestation_days=None)
+    def first_exam(days: int | None) -> date:
+        assert born is not None
+        gestation = None if days is None else Age(days)
+        due = first_exam_due(guideline, born, gestation, details.weight_grams)
+        return max(due, event.at.date())  # An exam that is due already cannot be brought forward.
 
-
-def _gives_gestation_at_birth(event: PatientEvent, known_days: int | None) -> bool:
-    days = event.details.gestation_days
-    if days is None:
-        return False
-    if event.is_gestation_worked_out:
-        # It only fills a gap. Some systems repeat the gestation at birth in each message, under that message's time.
-        return known_days is None
-    if not event.may_be_todays_gestation:
-        return True
-    if known_days is None:
-        is_just_born = event.age_days <= 1
-        can_be_todays = is_plausible_gestation(days - event.age_days)
-        return is_just_born or not can_be_todays
-    expected_today = known_days + event.age_days
-    is_todays = days > known_days and expected_today - 7 <= days <= expected_today + 1  # Weeks may be rounded down.
-    return not is_todays
+    soonest = min(readings, key=first_exam)
+    are_a_day_apart = max(readings) - min(readings) == 1  # Either is then as good as the true value.
+    if are_a_day_apart or first_exam(soonest) < first_exam(known.gestation_days):
+        return replace(details, gestation_days=soonest)
+    return replace(details, gestation_days=None)
 
 
 def may_be_newborn(settings: Settings, unit: str, event: PatientEvent) -> bool:
@@ -111,10 +105,10 @@ def is_neonatal_ward(settings: Settings, name: str) -> bool:
     return bool(_NEONATAL_WARD.search(words)) and not _WELL_BABY_WARD.search(words)
 
 
-def is_early_or_small(settings: Settings, unit: str, details: Details) -> bool:
-    """Whether the gestation or the birth weight is one that the unit's guideline screens."""
+def is_early_or_small(settings: Settings, unit: str, event: PatientEvent) -> bool:
+    """Whether the birth weight, or either reading of the gestation, is one that the unit's guideline screens."""
     guideline = settings.guideline_of(unit)
     weeks, grams = _SCREENED_UNDER.get(guideline, _WIDEST) if guideline else _WIDEST
-    is_early = details.gestation_days is not None and details.gestation_days < Age.of(weeks).days
-    is_small = details.weight_grams is not None and details.weight_grams < grams
+    is_early = any(days < Age.of(weeks).days for days in event.gestation_readings)
+    is_small = event.details.weight_grams is not None and event.details.weight_grams < grams
     return is_early or is_small

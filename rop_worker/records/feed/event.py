@@ -5,6 +5,7 @@ from datetime import date, datetime
 from typing import Self
 
 from rop_clinical.record import Admitted, Details, Discharged, Guardian
+from rop_worker.records.birth.values import is_plausible_gestation
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,7 @@ class PatientEvent:
     location: str = ""  # An inpatient's ward and cot, whatever the kind of message.
     ward_names: tuple[str, ...] = ()  # The ward, the room and their description.
     service: str = ""  # The hospital service, such as neonatology.
-    may_be_todays_gestation: bool = False  # Neither its code nor its time says that it is the one at birth.
-    is_gestation_worked_out: bool = False  # It is another day's gestational age, less the infant's age on that day.
+    gestation_day: date | None = None  # If set, the gestation may be the age reached on this day, and not at birth.
     has_unread_birth_data: bool = False  # A gestation or a birth weight was sent, and cannot be used.
     is_weight_unit_guessed: bool = False
     has_unread_death: bool = False  # The death indicator is a word that means neither yes nor no to us.
@@ -58,11 +58,31 @@ class PatientEvent:
         return [each for each in self.identifiers if each.is_record_number]
 
     @property
-    def age_days(self) -> int:
-        """The patient's age at the event, or 0 without a birth date."""
-        if self.details.born is None:
-            return 0
-        return max((self.at.date() - self.details.born).days, 0)
+    def gestation_readings(self) -> list[int]:
+        """Each gestation at birth, in days, that the message may mean.
+
+        The first is the value as it was sent. The second, if there is one, is that less the age on `gestation_day`.
+        """
+        sent = self.details.gestation_days
+        if sent is None:
+            return []
+        if self.gestation_day is None or self.details.born is None:
+            return [sent]
+        worked_back = sent - (self.gestation_day - self.details.born).days
+        if worked_back == sent or not is_plausible_gestation(worked_back):
+            return [sent]
+        return [sent, worked_back]
+
+    def only_repeats(self, known_days: int | None) -> bool:
+        """Whether the gestation has two readings, of which one is the gestation at birth that is known already."""
+        readings = self.gestation_readings
+        if known_days is None or len(readings) < 2:
+            return False
+        sent, worked_back = readings
+        is_age_reached = (
+            known_days < sent and known_days - 7 <= worked_back <= known_days + 1
+        )  # Weeks are rounded down.
+        return sent == known_days or is_age_reached
 
     def led_by(self, issuer: str) -> Self:
         """Return the same event, with any record number from this issuer first."""

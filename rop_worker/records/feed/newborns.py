@@ -20,11 +20,11 @@ from rop_worker.config.settings import Settings
 from rop_worker.ledger import Action, AuditEntry, ListedNewborn, now
 from rop_worker.records.feed.eligibility import (
     OLDEST_ENROLLED,
+    details_at_birth,
     is_early_or_small,
     is_ruled_out,
     may_be_newborn,
     needs_a_decision,
-    usable_gestation,
 )
 from rop_worker.records.feed.event import Identifier, PatientEvent
 from rop_worker.records.infants import infants_with_id, match_id, may_be_same_authority, members, survivor_of
@@ -146,8 +146,11 @@ def with_earlier_news(event: PatientEvent, newborn: ListedNewborn) -> PatientEve
     if newborn.is_settled:
         return event
     kept = event_of(newborn)
+    if kept.gestation_day is None and event.only_repeats(newborn.gestation_days):
+        event = replace(event, details=replace(event.details, gestation_days=None))
     earlier, later = sorted((kept, event), key=lambda each: each.at)
     details = _filled(later.details, earlier.details)
+    gives_gestation = earlier if later.details.gestation_days is None else later
     given = {each.patient_id for each in (*event.identifiers, *event.former)}
     others = [number for number in kept.identifiers if number.patient_id not in given]
     identifiers = (*event.identifiers, *others)
@@ -162,6 +165,7 @@ def with_earlier_news(event: PatientEvent, newborn: ListedNewborn) -> PatientEve
         at=at,
         identifiers=identifiers,
         details=details,
+        gestation_day=gives_gestation.gestation_day,
         born_by=details.born or event.born_by,
         move=later.move or earlier.move,
         guardian=_filled(later.guardian, earlier.guardian),
@@ -177,6 +181,8 @@ def event_of(newborn: ListedNewborn) -> PatientEvent:
         move = Discharged()
     elif newborn.location:
         move = Admitted(newborn.location)
+    # Without a birth date the gestation was kept as it was sent, so it may be the age that had been reached by then.
+    gestation_day = None if newborn.born else newborn.said_at.date()
     return PatientEvent(
         digest=newborn.id[:16],
         at=newborn.said_at,
@@ -188,6 +194,7 @@ def event_of(newborn: ListedNewborn) -> PatientEvent:
         guardian=Guardian(**newborn.guardian),
         has_died=newborn.has_died,
         location=newborn.location,
+        gestation_day=gestation_day,
     )
 
 
@@ -206,12 +213,12 @@ def note(session: Session, settings: Settings, unit: str, event: PatientEvent, l
     newborn.digests = list(dict.fromkeys([*_keys(event.numbers), *newborn.digests]))
     newborn.born = event.details.born or newborn.born
     newborn.said_at = event.at
-    stays_settled = newborn.is_settled and not is_early_or_small(settings, unit, event.details)
+    stays_settled = newborn.is_settled and not is_early_or_small(settings, unit, event)
     if stays_settled or is_ruled_out(settings, unit, event) or not may_be_newborn(settings, unit, event):
         _settle(newborn)
         return False
     _keep(newborn, event)
-    newborn.gestation_days = usable_gestation(settings, unit, event)
+    newborn.gestation_days = details_at_birth(settings, unit, event, known=Details()).gestation_days
     return not event.has_died
 
 

@@ -1,11 +1,16 @@
 """Sequences of messages in which an infant could be lost, closed, or taken for its twin or its mother."""
 
 from contextlib import suppress
+from itertools import product
 
 import pytest
 
+from rop_clinical import Age, Guideline
+from rop_clinical.follow_up.guidelines import first_exam_due
+from rop_clinical.record import Details
 from rop_worker.ledger import AuditEntry, Infant, ListedNewborn
 from rop_worker.pipeline.receive.adt import Message, Rejected
+from rop_worker.records.feed.eligibility import details_at_birth
 from rop_worker.records.feed.newborns import waiting_newborns
 from rop_worker.records.upkeep import tidy_listed_newborns
 from tests.rop_worker.records.test_feed import NICU, photograph, records
@@ -95,7 +100,15 @@ SEQUENCES = {
         [adt("A01", "7^^^W^MR", NICU), adt("A01", "7^^^X^MR", "OBX|1|NM|76516-4||40|wk")],
         ([], ["7"], 0),
     ),
-    "a gestation that may be today's": ([adt("A01", "A", NICU, "OBX|1|NM|11884-4||39|wk")], ([], ["A"], 0)),
+    "a gestation that may be today's": ([adt("A01", "A", NICU, "OBX|1|NM|11884-4||39|wk")], (["A"], [], 0)),
+    "a gestation that may be today's, before the birth date": (
+        [adt("A01", "A", NICU, "OBX|1|NM|11884-4||39|wk", born=""), adt("A08", "A")],
+        (["A"], [], 0),
+    ),
+    "a listed newborn's gestation, repeated under another code": (
+        [adt("A01", "A", NICU, "OBX|1|NM|76516-4||36|wk"), adt("A08", "A", "OBX|1|NM|11884-4||36|wk")],
+        ([], ["A"], 0),
+    ),
     "a ward that is named as the room": ([adt("A01", "A", "PV1|1|I|W4^NICU^3")], ([], ["A"], 0)),
     "healthy newborns": (
         [
@@ -128,25 +141,48 @@ def current_gestation(weeks, observed_on=None):
     return f"OBX|1|NM|11884-4||{weeks}|wk|||||F|||{time}"
 
 
-def test_a_first_message_gives_the_gestation_at_birth_only_if_its_time_shows_it(pipeline):
+def test_a_gestation_with_two_readings_enrols_and_stays_unknown(pipeline):
     born = ago(17)  # Each message is sent when the infant is two weeks old.
     feed(
         pipeline,
         adt("A01", "AT-BIRTH", current_gestation(28, born), born=born),
         adt("A01", "LATER", current_gestation(28, ago(3)), born=born),
-        adt("A01", "BEFORE", current_gestation(28, ago(19)), born=born),
+        adt("A08", "LATER", current_gestation(28, ago(3)), born=born),
         adt("A01", "HIDDEN", current_gestation(36, ago(3)), born=ago(45)),
         adt("A01", "UNTIMED", current_gestation(28), born=born),
-        adt("A01", "NEWBORN", current_gestation(28), born=ago(3)),
+        adt("A01", "NEWBORN", current_gestation(28), born=ago(4)),
     )
     days = {infant.patient_id: infant.gestation_days for infant in pipeline.rows(Infant)}
-    assert days == {"AT-BIRTH": 196, "LATER": 182, "BEFORE": 198, "HIDDEN": 210, "UNTIMED": None, "NEWBORN": 196}
+    assert days == {"AT-BIRTH": 196, "LATER": None, "HIDDEN": None, "UNTIMED": None, "NEWBORN": 196}
 
 
-def test_a_gestation_that_is_worked_out_does_not_replace_a_known_one(pipeline):
+@pytest.mark.parametrize("weeks", [27, 29])
+def test_a_gestation_with_two_readings_does_not_replace_one_that_it_agrees_with(pipeline, weeks):
     born = ago(17)
-    feed(pipeline, adt("A01", "A", EARLY, born=born), adt("A08", "A", current_gestation(27, ago(3)), born=born))
+    feed(pipeline, adt("A01", "A", EARLY, born=born), adt("A08", "A", current_gestation(weeks, ago(3)), born=born))
     assert pipeline.rows(Infant)[0].gestation_days == 27 * 7
+
+
+def test_the_records_birth_date_gives_two_readings_to_a_message_that_has_none(pipeline):
+    feed(pipeline, adt("A01", "A", EARLY, born=ago(17)), adt("A08", "A", current_gestation(29), born=""))
+    assert pipeline.rows(Infant)[0].gestation_days == 27 * 7
+
+
+@pytest.mark.parametrize("guideline", [None, *Guideline])
+def test_neither_reading_of_a_gestation_would_give_a_sooner_first_exam(pipeline, guideline):
+    settings = pipeline.settings.model_copy(update={"guideline": guideline})
+    for weeks, age_days, known in product(range(23, 41), (1, 2, 7, 14, 30), (None, 23 * 7, 30 * 7)):
+        born = ago(3 + age_days)
+        message = adt("A08", "A", current_gestation(weeks, ago(3)), born=born)
+        (event,) = Message(message.encode()).events(None)
+        if event.only_repeats(known):
+            continue
+        recorded = details_at_birth(settings, "", event, Details(gestation_days=known)).gestation_days or known
+        due = first_exam_due(guideline, born, recorded and Age(recorded), None)
+        for days in (7 * weeks, 7 * weeks - age_days):
+            if days >= 20 * 7:
+                latest = max(first_exam_due(guideline, born, Age(days), None), ago(3))
+                assert due <= latest, (weeks, age_days, known)
 
 
 def test_a_listed_newborns_clinic_visit_is_no_move(pipeline, rop):

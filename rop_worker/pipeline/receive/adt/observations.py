@@ -20,7 +20,6 @@ from rop_worker.records.birth.measured import (
     is_unit_guessed,
     weight_measured,
 )
-from rop_worker.records.birth.values import is_plausible_gestation
 
 _COMPARATORS = ("", "=", "<", ">", "<=", ">=", "<>")
 _WITHDRAWN = ("D", "W", "X")  # Result statuses, of table 0085.
@@ -37,8 +36,7 @@ class BirthData:
 
     gestation_days: int | None
     weight_grams: int | None
-    may_be_todays_gestation: bool  # Neither its code nor its time says which day's gestational age it is.
-    is_gestation_worked_out: bool  # It was observed on another day than that of the birth.
+    gestation_day: date | None  # The day whose gestational age it may be. None if its code says that it is at birth.
     is_weight_unit_guessed: bool
     has_unread_value: bool
 
@@ -51,52 +49,33 @@ class _Observation:
     day: date | None  # From OBX-14, the time of the observation.
 
 
-@dataclass(frozen=True, repr=False)
-class _Gestation:
-    """A gestational age, and how well it is known to be the one at birth."""
-
-    days: int | None = None
-    may_be_todays: bool = False
-    is_worked_out: bool = False
-
-
-def birth_data_in(segments: Sequence[hl7.Segment], born: date | None) -> BirthData:
-    """Read the gestation and the birth weight from a patient's OBX segments."""
+def birth_data_in(segments: Sequence[hl7.Segment], event_day: date) -> BirthData:
+    """Read the gestation and the birth weight from a patient's OBX segments. One with no time is of `event_day`."""
     gestations = _observations(segments, GESTATION_CODES)
     weights = _observations(segments, WEIGHT_CODES)
-    gestation = _gestation_at_birth(gestations, born)
+    days = None
+    gestation_day = None
+    best_gestation = _best(gestation_measured, gestations, GESTATION_CODES)
+    if best_gestation:
+        observation, days = best_gestation
+        if observation.measured.code not in AT_BIRTH_CODES:
+            gestation_day = observation.day or event_day
     grams = None
     best_weight = _best(weight_measured, weights, WEIGHT_CODES)
     if best_weight:
         _, grams = best_weight
     unread = []
-    if gestation.days is None:
+    if days is None:
         unread += [each for each in gestations if not _TERM_WEEKS.match(each.measured.text)]
     if grams is None:
         unread += weights
     return BirthData(
-        gestation_days=gestation.days,
+        gestation_days=days,
         weight_grams=grams,
-        may_be_todays_gestation=gestation.may_be_todays,
-        is_gestation_worked_out=gestation.is_worked_out,
+        gestation_day=gestation_day,
         is_weight_unit_guessed=any(is_unit_guessed(each.measured) for each in weights),
         has_unread_value=any(_NUMBER_OR_UPPER_LIMIT.match(each.measured.text) for each in unread),
     )
-
-
-def _gestation_at_birth(observations: Sequence[_Observation], born: date | None) -> _Gestation:
-    """Return the gestation at birth. Most codes give the gestational age on the day of the observation instead."""
-    best = _best(gestation_measured, observations, GESTATION_CODES)
-    if best is None:
-        return _Gestation()
-    observation, days = best
-    if observation.measured.code in AT_BIRTH_CODES:
-        return _Gestation(days)
-    if observation.day and born:
-        age_days = (observation.day - born).days
-        if is_plausible_gestation(days - age_days):
-            return _Gestation(days - age_days, is_worked_out=age_days != 0)
-    return _Gestation(days, may_be_todays=True)
 
 
 def _best(

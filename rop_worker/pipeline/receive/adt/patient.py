@@ -59,7 +59,7 @@ def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest
         raise Rejected(Fault.MISSING, "PID-3 holds no patient ID")
     former = _former_identifiers(segments, trigger)
     born = birth_date(value(patient, 7))
-    birth = birth_data_in(named(segments, "OBX"), born)
+    birth = birth_data_in(named(segments, "OBX"), at.date())
     has_died = _has_died(trigger, patient, visit, born)
     return PatientEvent(
         digest=digest,
@@ -82,8 +82,7 @@ def event_in(segments: Sequence[hl7.Segment], trigger: str, at: datetime, digest
         location=_ward(visit),
         ward_names=(value(visit, 3), value(visit, 3, 2), value(visit, 3, 9)),
         service=value(visit, 10),
-        may_be_todays_gestation=birth.may_be_todays_gestation,
-        is_gestation_worked_out=birth.is_gestation_worked_out,
+        gestation_day=birth.gestation_day,
         has_unread_birth_data=birth.has_unread_value,
         is_weight_unit_guessed=birth.is_weight_unit_guessed,
         has_unread_death=has_died is None and value(patient, 30).upper() not in _UNSAID,
