@@ -31,21 +31,24 @@ def is_eligible(settings: Settings, unit: str, event: PatientEvent) -> bool:
     """Whether the message shows a living infant whom the unit's guideline screens."""
     if event.has_died or event.details.born is None or not may_be_newborn(settings, unit, event):
         return False
-    return is_early_or_small(settings, unit, event)
+    if _is_in_neonatal_care(settings, event):
+        return is_early_or_small(settings, unit, event)
+    # Elsewhere, most infants whom only the second reading of a gestation would enrol were born at term.
+    return is_early_or_small(settings, unit, replace(event, gestation_day=None))
 
 
 def needs_a_decision(settings: Settings, unit: str, event: PatientEvent) -> bool:
     """Whether something suggests that a patient who is not enrolled may need screening."""
     if not may_be_newborn(settings, unit, event):
         return False
-    if is_early_or_small(settings, unit, event):  # It lacks a birth date, or its death may be taken back.
+    if is_early_or_small(settings, unit, event):  # Its birth date, its gestation or its death is not sure.
         return True
     return (_is_in_neonatal_care(settings, event) or event.has_unread_birth_data) and not event.has_died
 
 
 def is_ruled_out(settings: Settings, unit: str, event: PatientEvent) -> bool:
     """Whether the birth data show that the guideline does not screen this infant."""
-    days = min(event.gestation_readings, default=None)
+    days = min(_likely_gestations(event), default=None)
     if event.gestation_day and event.details.born is None:  # It may be the age that the infant has reached by now.
         days = None
     grams = event.details.weight_grams
@@ -53,7 +56,19 @@ def is_ruled_out(settings: Settings, unit: str, event: PatientEvent) -> bool:
         return False
     if days is not None:
         return grams is not None or days >= _TERM.days
+    return _has_term_weight(event)
+
+
+def _has_term_weight(event: PatientEvent) -> bool:
+    grams = event.details.weight_grams
     return grams is not None and grams >= _TERM_GRAMS and not event.is_weight_unit_guessed
+
+
+def _likely_gestations(event: PatientEvent) -> list[int]:
+    """Return the readings of the gestation. A term birth weight shows that the value was sent as the one at birth."""
+    if _has_term_weight(event):
+        return event.gestation_readings[:1]
+    return event.gestation_readings
 
 
 def details_at_birth(settings: Settings, unit: str, event: PatientEvent, known: Details) -> Details:
@@ -109,6 +124,6 @@ def is_early_or_small(settings: Settings, unit: str, event: PatientEvent) -> boo
     """Whether the birth weight, or either reading of the gestation, is one that the unit's guideline screens."""
     guideline = settings.guideline_of(unit)
     weeks, grams = _SCREENED_UNDER.get(guideline, _WIDEST) if guideline else _WIDEST
-    is_early = any(days < Age.of(weeks).days for days in event.gestation_readings)
+    is_early = any(days < Age.of(weeks).days for days in _likely_gestations(event))
     is_small = event.details.weight_grams is not None and event.details.weight_grams < grams
     return is_early or is_small

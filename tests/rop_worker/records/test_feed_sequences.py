@@ -101,8 +101,16 @@ SEQUENCES = {
         ([], ["7"], 0),
     ),
     "a gestation that may be today's": ([adt("A01", "A", NICU, "OBX|1|NM|11884-4||39|wk")], (["A"], [], 0)),
+    "a term gestation that may be today's, outside neonatal care": (
+        [adt("A04", "A", "OBX|1|NM|11884-4||39|wk")],
+        ([], ["A"], 0),
+    ),
+    "a term gestation that may be today's, with a term birth weight": (
+        [adt("A01", "A", NICU, "OBX|1|NM|11884-4||39|wk", "OBX|2|NM|8339-4||3400|g")],
+        ([], [], 0),
+    ),
     "a gestation that may be today's, before the birth date": (
-        [adt("A01", "A", NICU, "OBX|1|NM|11884-4||39|wk", born=""), adt("A08", "A")],
+        [adt("A01", "A", NICU, "OBX|1|NM|11884-4||39|wk", born=""), adt("A08", "A", NICU)],
         (["A"], [], 0),
     ),
     "a listed newborn's gestation, repeated under another code": (
@@ -148,7 +156,7 @@ def test_a_gestation_with_two_readings_enrols_and_stays_unknown(pipeline):
         adt("A01", "AT-BIRTH", current_gestation(28, born), born=born),
         adt("A01", "LATER", current_gestation(28, ago(3)), born=born),
         adt("A08", "LATER", current_gestation(28, ago(3)), born=born),
-        adt("A01", "HIDDEN", current_gestation(36, ago(3)), born=ago(45)),
+        adt("A01", "HIDDEN", NICU, current_gestation(36, ago(3)), born=ago(45)),
         adt("A01", "UNTIMED", current_gestation(28), born=born),
         adt("A01", "NEWBORN", current_gestation(28), born=ago(4)),
     )
