@@ -52,7 +52,7 @@ test: setup
 QUICK_TESTS := tests/rop_clinical tests/reports tests/test_manual.py \
     $(addprefix tests/dicom_node/test_,charset.py header.py laterality.py) \
     $(addprefix tests/rop_worker/,config grading/decide records) \
-    $(addprefix tests/rop_worker/pipeline/test_,history.py intake.py issue.py losses.py notify.py) \
+    $(addprefix tests/rop_worker/pipeline/test_,history.py issue.py notify.py) tests/rop_worker/intake/test_intake.py \
     $(addprefix tests/rop_worker/web/test_,access.py confirmations.py reading.py)
 
 # It skips the tests that need another program, PostgreSQL included. With CI set, a skip would be a failure.

@@ -7,7 +7,6 @@ from rop_worker.intake.files import files_in
 from rop_worker.intake.importing import ImportChannel, Importer, ImportOptions
 from rop_worker.intake.reader import PictureReader
 from tests.support.folders import NURSE, enrolled
-from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F401
 
 
 @pytest.fixture(scope="session")
@@ -17,19 +16,19 @@ def reader():
 
 
 @pytest.fixture
-def importer(pipeline, reader):  # noqa: F811
+def importer(pipeline, reader):
     importer = Importer(pipeline.settings, pipeline.ledger, pipeline.spool)
     importer.reader = reader  # A child for each test would take longer than the test.
     return importer
 
 
 @pytest.fixture
-def infant(pipeline):  # noqa: F811
+def infant(pipeline):
     return enrolled(pipeline)
 
 
 @pytest.fixture
-def bring(pipeline, importer, infant):  # noqa: F811
+def bring(pipeline, importer, infant):
     """Imports a folder, lets the service catch up, and gives what became of each file."""
 
     def run(folder, infant_id=infant, **options):

@@ -1,1 +1,0 @@
-from tests.support.pipeline_fixtures import pipeline, rop, settings  # noqa: F401
