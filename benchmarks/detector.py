@@ -33,18 +33,31 @@ Predictions = Mapping[Path, Prediction]
 
 
 def shared_rows() -> list[ManifestRow]:
+    """Return the rows of both hospitals' manifests."""
     return read_rows([data_path("hvdropdb"), data_path("shenzhen")])
 
 
+def predictions_by_image(path: Path, rows: Sequence[ManifestRow]) -> Predictions:
+    """Read the predictions for these rows from a CSV file."""
+    predictions, _ = read_predictions(path, rows)
+    return {prediction.image: prediction for prediction in predictions}
+
+
 def share(outcomes: Sequence[bool]) -> str:
+    """Say how many of the outcomes are true, as in "3/117"."""
     return f"{sum(outcomes)}/{len(outcomes)}"
 
 
 def print_grades(rows: Sequence[ManifestRow], predictions: Predictions) -> None:
+    """Print how often the predictions tell ROP from normal at each hospital, and how often they stage it rightly."""
+
+    def is_cleared(row: ManifestRow) -> bool:
+        return predictions[row.image].flagged is False
+
     for site in sorted({row.site for row in rows}):
-        cleared = [(row.labels.rop, predictions[row.image].flagged is False) for row in rows if row.site == site]
-        print(f"  {site}: ROP called normal", share([clear for rop, clear in cleared if rop]))
-        print(f"  {site}: normals cleared", share([clear for rop, clear in cleared if rop is False]))
+        of_site = [row for row in rows if row.site == site]
+        print(f"  {site}: ROP called normal", share([is_cleared(row) for row in of_site if row.labels.rop]))
+        print(f"  {site}: normals cleared", share([is_cleared(row) for row in of_site if row.labels.rop is False]))
     staged = [(row.labels.stage, predictions[row.image].stage) for row in rows if row.labels.stage]
     print("  stage right", share([truth is said for truth, said in staged]))
     print("  stage 3 found", share([said is Stage.THREE for truth, said in staged if truth is Stage.THREE]))
@@ -52,6 +65,7 @@ def print_grades(rows: Sequence[ManifestRow], predictions: Predictions) -> None:
 
 
 def print_precision(title: str, rows: Sequence[ManifestRow], predictions: Predictions) -> None:
+    """Print the average precision of each class of box that the rows have."""
     patients = [row.patient for row in rows]
     resampler = Resampler(patients)
     figures = box_figures(resampler, resampler.index(patients), rows, [predictions[row.image] for row in rows])
@@ -59,10 +73,30 @@ def print_precision(title: str, rows: Sequence[ManifestRow], predictions: Predic
         print(f"  {title}: average precision of {figure['of']} {name} boxes {figure_text(figure)}")
 
 
-def without_stages(row: ManifestRow) -> ManifestRow:
-    """Keep only the row's ridges, as one class. A diseased eye without an outline has no say."""
-    ridges = tuple(box for label in ("ridge", *RIDGE_STAGES) for box in row.boxes.get(label, ()))
-    return replace(row, boxes={"ridge": ridges} if ridges or row.labels.rop is False else {})
+def print_ridge_precision(rows: Sequence[ManifestRow], predictions: Predictions) -> None:
+    """Print the average precision of ridge boxes: of all, of Pune's from experts' masks, and of Shenzhen's."""
+    ridges = [with_ridges_only(row) for row in rows]
+    print_precision("both", ridges, predictions)
+    print_precision("experts' masks", [row for row in ridges if row.site == "hvdropdb"], predictions)
+    print_precision("model-labelled", [row for row in ridges if row.site == "shenzhen"], predictions)
+
+
+def with_ridges_only(row: ManifestRow) -> ManifestRow:
+    """Keep only the row's ridges, as one class whatever their stage.
+
+    A photograph of ROP whose ridge nobody outlined gets no class at all, so a box found in it is not counted as false.
+    """
+    ridges = []
+    for label in ("ridge", *RIDGE_STAGES):
+        ridges += row.boxes.get(label, ())
+    if ridges or row.labels.rop is False:
+        return replace(row, boxes={"ridge": tuple(ridges)})
+    return replace(row, boxes={})
+
+
+def without_unstaged_ridges(row: ManifestRow) -> ManifestRow:
+    """Keep every class of the row's boxes but `ridge`."""
+    return replace(row, boxes={name: boxes for name, boxes in row.boxes.items() if name != "ridge"})
 
 
 def ridge_box(grader: Grader, row: ManifestRow) -> Prediction:
@@ -71,41 +105,37 @@ def ridge_box(grader: Grader, row: ManifestRow) -> Prediction:
     prediction = Prediction.of(row, graded.findings)
     if graded.masks is None:
         return prediction
-    ridge = np.asarray(Image.open(io.BytesIO(graded.masks)))[..., 0]
+    ridge = np.asarray(Image.open(io.BytesIO(graded.masks)))[..., 0]  # The first channel is the ridge's.
     down, across = np.nonzero(ridge)
     if not len(down):
         return prediction
-    zoom = graded.size[0] / ridge.shape[1]
+    photograph_width, _ = graded.size
+    _, mask_width = ridge.shape
+    zoom = photograph_width / mask_width
     top_left = (zoom * across.min(), zoom * down.min())
     bottom_right = (zoom * (across.max() + 1), zoom * (down.max() + 1))
     return replace(prediction, boxes=(Box("ridge", prediction.rop_probability or 0, top_left, bottom_right),))
 
 
 def main(work: Path) -> None:
+    """Print the detector's figures and the shipped model's, for the photographs that the run in `work` tested."""
     everything = shared_rows()
     with (work / OUT_OF_FOLD).open() as file:
         tested = {Path(line["image"]).name for line in csv.DictReader(file)}
     rows = [row for row in everything if row.image.name in tested]
-    detector = {one.image: one for one in read_predictions(work / OUT_OF_FOLD, rows)[0]}
-    shipped = {one.image: one for one in read_predictions(SHIPPED_PREDICTIONS, everything)[0]}
+    detector = predictions_by_image(work / OUT_OF_FOLD, rows)
+    shipped = predictions_by_image(SHIPPED_PREDICTIONS, everything)
     rows = [replace(row, boxes=boxes_of(Photo(row, *identify(row)))) for row in rows]
-    ridges = [without_stages(row) for row in rows]
-
-    def print_ridges(predictions: Predictions) -> None:
-        print_precision("both", ridges, predictions)
-        print_precision("experts' masks", [row for row in ridges if row.site == "hvdropdb"], predictions)
-        print_precision("model-labelled", [row for row in ridges if row.site == "shenzhen"], predictions)
 
     print(f"The detector, on {len(rows)} photographs")
     print_grades(rows, detector)
-    print_ridges(detector)
-    by_class = [replace(row, boxes={name: row.boxes[name] for name in row.boxes.keys() - {"ridge"}}) for row in rows]
-    print_precision("by class", by_class, detector)
+    print_ridge_precision(rows, detector)
+    print_precision("by class", [without_unstaged_ridges(row) for row in rows], detector)
     print("The shipped recipe, out of fold")
     print_grades(rows, shipped)
     print("The shipped model's ridge, on photographs that it trained on")
     grader = Grader.load()
-    print_ridges({row.image: ridge_box(grader, row) for row in rows})
+    print_ridge_precision(rows, {row.image: ridge_box(grader, row) for row in rows})
 
 
 if __name__ == "__main__":

@@ -5,11 +5,14 @@ If it is a bundle, that grades them all, and may have trained on them.
 """
 
 import argparse
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from rich.progress import Progress
@@ -25,7 +28,9 @@ from rop_worker.grading.grader import Grader
 from rop_worker.grading.preprocess.view import Array
 from rop_worker.training.photos import read_photos, read_rows
 
-EXAMS = 1000
+EXAMS = 1000  # Simulated for each camera.
+WHOLE_VIEWS = 3  # Of each eye in a simulated exam, as is the next.
+CUT_OUTS = 2
 CHANGES: Mapping[str, Callable[[Array], Array]] = {
     "JPEG 85": partial(alter.jpeg, quality=85),
     "resized to 0.8": partial(alter.resized, factor=0.8),
@@ -50,6 +55,8 @@ SPOILED: Mapping[str, Callable[[Array], Array]] = {
 
 
 class Folds:
+    """The public photographs, each graded by the bundle of its fold, or all by one bundle."""
+
     def __init__(self, folder: Path, rows: Sequence[ManifestRow]) -> None:
         self.rows = rows
         self._folder = folder
@@ -59,86 +66,135 @@ class Folds:
         self.healthy = [(row, found) for row, found in self.graded if row.labels.rop is False]
 
     def label_by_own_grades(self) -> None:
-        """Take each photograph's grade, as it is, for its label."""
+        """Take the grade of each unaltered photograph as its label."""
         graded = [(row, found) for row, found in self.graded if found.gradable]
         self.labelled = [(replace(row, labels=Labels(rop=not is_clear(found))), found) for row, found in graded]
         self.healthy = [(row, found) for row, found in self.labelled if not row.labels.rop]
 
     def grade(self, fold: int | None, rgb: Array) -> ImageFindings:
-        bundle = max(self._folder.glob(f"fold-{fold}-*/bundle"), key=lambda path: path.stat().st_mtime, default=None)
-        return self._load(bundle or self._folder).grade(rgb, "", None).findings
+        """Grade a picture with the newest bundle that left this fold out, or with the folder itself if it has none."""
+        bundles = self._folder.glob(f"fold-{fold}-*/bundle")
+        newest = max(bundles, key=lambda path: path.stat().st_mtime, default=self._folder)
+        return self._load(newest).grade(rgb, "", None).findings
 
 
 def share(outcomes: Sequence[object]) -> str:
+    """Say how many of the outcomes are true, as in "3/117 (2.6%)"."""
     count = sum(map(bool, outcomes))
     return f"{count}/{len(outcomes)} ({count / max(1, len(outcomes)):.1%})"
 
 
 def detection(folds: Folds) -> Iterator[str]:
+    """Yield how well ROP is told from normal at each hospital."""
     for site in sorted({row.site for row in folds.rows}):
-        ours = [(row.labels.rop, found) for row, found in folds.graded if row.site == site]
-        yield f"{site}: ROP called normal {share([is_clear(found) for rop, found in ours if rop])}"
-        yield f"{site}: normals cleared {share([is_clear(found) for rop, found in ours if rop is False])}"
+        of_site = [(row.labels.rop, found) for row, found in folds.graded if row.site == site]
+        yield f"{site}: ROP called normal {share([is_clear(found) for rop, found in of_site if rop])}"
+        yield f"{site}: normals cleared {share([is_clear(found) for rop, found in of_site if rop is False])}"
     yield f"normals given a stage {share([found.shows_rop for _, found in folds.healthy])}"
     yield f"plus in normals {Counter(str(found.plus.estimate) for _, found in folds.healthy)}"
     yield f"refused {share([found.refusal for _, found in folds.graded])}"
 
 
 def stages(folds: Folds) -> Iterator[str]:
-    """A flagged photograph with no stage counts as wrong, and in kappa as stage 0."""
+    """Yield how well the stages agree with those of Shenzhen's experts.
+
+    A flagged photograph with no stage counts as wrong, and in kappa as stage 0.
+    """
     staged = [(row.labels.stage, found.stage) for row, found in folds.graded if row.site == "shenzhen"]
-    table = np.array([(truth, grade.estimate or 0) for truth, grade in staged if truth is not None])
-    rop = table[table[:, 0] > 0]
-    yield f"expert, model: {sorted(Counter(map(tuple, table.tolist())).items())}"
-    yield f"stage right {share(list(rop[:, 0] == rop[:, 1]))}"
-    for name, pairs in (("ROP", rop), ("stages 0-3", table)):
-        kappas = [cohen_kappa_score(*pairs.T, weights=weights) for weights in ("quadratic", None)]
-        yield "kappa over {}: quadratic {:.3f}, unweighted {:.3f}".format(name, *kappas)
-    yield f"one against rest {np.mean([(table[:, 0] == n) == (table[:, 1] == n) for n in range(4)]):.3f}"
-    yield f"stage 3 found {share(list(rop[rop[:, 0] == 3, 1] == 3))}"
-    yield f"stages 1-2 called 3 {share(list(rop[rop[:, 0] < 3, 1] == 3))}"
+    pairs = [(int(truth), int(grade.estimate or 0)) for truth, grade in staged if truth is not None]
+    expert, model = np.transpose(pairs)
+    has_rop = expert > 0
+    yield f"expert, model: {sorted(Counter(pairs).items())}"
+    yield f"stage right {share(list(expert[has_rop] == model[has_rop]))}"
+    yield f"kappa over ROP: {_kappas(expert[has_rop], model[has_rop])}"
+    yield f"kappa over stages 0-3: {_kappas(expert, model)}"
+    right_about_each_stage = [(expert == stage) == (model == stage) for stage in range(4)]
+    yield f"one against rest {np.mean(right_about_each_stage):.3f}"
+    yield f"stage 3 found {share(list(model[expert == 3] == 3))}"
+    yield f"stages 1-2 called 3 {share(list(model[has_rop & (expert < 3)] == 3))}"
     ranges = [(truth, grade.possible) for truth, grade in staged if truth]
     yield f"possible holds the expert's {share([truth in possible for truth, possible in ranges])}"
     yield f"its sizes {Counter(len(possible) for _, possible in ranges)}"
     yield f"stage 3 possible in stage 3 {share([Stage.THREE in possible for truth, possible in ranges if truth == 3])}"
 
 
+def _kappas(expert: Array, model: Array) -> str:
+    quadratic = cohen_kappa_score(expert, model, weights="quadratic")
+    unweighted = cohen_kappa_score(expert, model)
+    return f"quadratic {quadratic:.3f}, unweighted {unweighted:.3f}"
+
+
+@dataclass
+class _Pool:
+    """The findings of healthy photographs from one camera, from which the views of one side are drawn."""
+
+    whole_views: list[ImageFindings] = field(default_factory=list)
+    cut_outs: list[ImageFindings] = field(default_factory=list)
+
+
 def healthy_exams(folds: Folds) -> Iterator[str]:
-    """An eye has three normal photographs and two cut-outs without the disc, drawn from one camera and that side."""
+    """Yield the priorities of simulated healthy exams, and their causes, for each camera.
+
+    Each eye has three normal photographs and two cut-outs without the disc. A photograph whose side the model cannot
+    tell may be drawn for either eye.
+    """
     rng = np.random.default_rng(0)
-    pools: dict[tuple[str, Laterality, bool], list[ImageFindings]] = defaultdict(list)
+    pools: dict[str, dict[Laterality, _Pool]] = defaultdict(lambda: {side: _Pool() for side in Laterality})
     cut_outs = []
     for row, found in folds.healthy:
-        rgb = alter.without_disc(read_row(row), found.disc and found.disc.centre, rng)
-        cut = None if rgb is None else folds.grade(row.fold, rgb)
-        cut_outs += [cut] if cut else []
-        for side in [found.implied_laterality] if found.implied_laterality else Laterality:
-            pools[row.camera or row.site, side, False].append(replace(found, laterality=side))
-            pools[row.camera or row.site, side, True] += [replace(cut, laterality=side)] if cut else []
-    yield f"cut-outs cleared {share(list(map(is_clear, cut_outs)))}"
-    for camera in sorted({camera for camera, _, _ in pools}):
-        drawn = [(pools[camera, side, cut], 2 if cut else 3) for side in Laterality for cut in (False, True)]
-        exams = [
-            assess_exam(
-                replace(pool[at], source=f"{part} {at}")
-                for part, (pool, count) in enumerate(drawn)
-                for at in rng.permutation(len(pool))[:count]
-            )
-            for _ in range(EXAMS)
-        ]
-        causes = Counter(cause for exam in exams for cause in {reason.cause.name for reason in exam.reasons})
-        yield f"{camera}: {dict(Counter(str(exam.priority) for exam in exams))}; {dict(causes)}"
+        cut_out = _graded_cut_out(folds, row, found, rng)
+        if cut_out:
+            cut_outs.append(cut_out)
+        for side, pool in pools[row.camera or row.site].items():
+            if found.implied_laterality not in (None, side):
+                continue
+            pool.whole_views.append(replace(found, laterality=side))
+            if cut_out:
+                pool.cut_outs.append(replace(cut_out, laterality=side))
+    yield f"cut-outs cleared {share([is_clear(found) for found in cut_outs])}"
+
+    for camera in sorted(pools):
+        priorities: Counter[str] = Counter()
+        causes: Counter[str] = Counter()
+        for _ in range(EXAMS):
+            exam = assess_exam(_draw_exam(pools[camera], rng))
+            priorities[str(exam.priority)] += 1
+            causes.update({reason.cause.name for reason in exam.reasons})
+        yield f"{camera}: {dict(priorities)}; {dict(causes)}"
+
+
+def _graded_cut_out(
+    folds: Folds, row: ManifestRow, whole: ImageFindings, rng: np.random.Generator
+) -> ImageFindings | None:
+    """Grade a part of the photograph that leaves out the disc, as a peripheral view does. None if no such part fits."""
+    disc = whole.disc.centre if whole.disc else None
+    rgb = alter.without_disc(read_row(row), disc, rng)
+    if rgb is None:
+        return None
+    return folds.grade(row.fold, rgb)
+
+
+def _draw_exam(pools: Mapping[Laterality, _Pool], rng: np.random.Generator) -> list[ImageFindings]:
+    """Draw the views of both eyes at random."""
+    images = []
+    for side, pool in pools.items():
+        for kind, views, count in (("whole", pool.whole_views, WHOLE_VIEWS), ("cut", pool.cut_outs, CUT_OUTS)):
+            for position in rng.permutation(len(views))[:count]:
+                images.append(replace(views[position], source=f"{side} {kind} {position}"))
+    return images
 
 
 def altered_rop(folds: Folds) -> Iterator[str]:
+    """Yield what becomes of photographs of ROP when each is spoiled in nine ways."""
+
     def summary(graded: Sequence[tuple[ManifestRow, ImageFindings]]) -> str:
         everything = [found for _, found in graded]
-        third = [found for row, found in graded if row.labels.stage is Stage.THREE]
+        stage_3 = [found for row, found in graded if row.labels.stage is Stage.THREE]
         return (
             f"called normal {share([is_clear(found) for found in everything])}, "
             f"refused {share([found.refusal for found in everything])}, "
-            f"stage 3 found {share([found.stage.estimate is Stage.THREE for found in third])}, "
-            f"left possible {share([Stage.THREE in found.stage.not_ruled_out for found in third])}"
+            f"stage 3 found {share([found.stage.estimate is Stage.THREE for found in stage_3])}, "
+            f"left possible {share([Stage.THREE in found.stage.not_ruled_out for found in stage_3])}"
         )
 
     diseased = [row for row, _ in folds.labelled if row.labels.rop]
@@ -151,6 +207,8 @@ def altered_rop(folds: Folds) -> Iterator[str]:
 
 
 def altered_normals(folds: Folds) -> Iterator[str]:
+    """Yield what becomes of healthy photographs when each is spoiled in nine ways, or cut to leave out the disc."""
+
     def summary(graded: Sequence[ImageFindings]) -> str:
         priorities = [assess_exam([found]).priority for found in graded if found.gradable]
         return (
@@ -166,16 +224,18 @@ def altered_normals(folds: Folds) -> Iterator[str]:
         rgb = read_row(row)
         for name, change in SPOILED.items():
             by_change[name].append(folds.grade(row.fold, change(rgb)))
-        cut = alter.without_disc(rgb, whole.disc and whole.disc.centre, rng)
-        if cut is not None:
-            by_change["cut"].append(folds.grade(row.fold, cut))
+        cut_out = _graded_cut_out(folds, row, whole, rng)
+        if cut_out:
+            by_change["cut"].append(cut_out)
     for name, graded in by_change.items():
         yield f"{name}: {summary(graded)}"
-    together = [found for name in ("cut", *SHADOW_AND_GLARE) for found in by_change[name]]
+    together = list(chain.from_iterable(by_change[name] for name in ("cut", *SHADOW_AND_GLARE)))
     yield f"cut, shaded or dazzled: {summary(together)}"
 
 
 def stability(folds: Folds) -> Iterator[str]:
+    """Yield how often a harmless change, such as mirroring, changes a photograph's refusal, clearance or stage."""
+
     def grades(found: ImageFindings) -> tuple[object, ...]:
         return found.refusal, is_clear(found), found.stage.estimate
 
@@ -184,36 +244,58 @@ def stability(folds: Folds) -> Iterator[str]:
         yield f"{name}: grade changes in {share([grades(before) != grades(after) for before, after in pairs])}"
 
 
+class _Mistakes(NamedTuple):
+    """What the model got wrong in a view that was cut from a whole photograph."""
+
+    fovea: bool
+    side: bool
+    zone_or_ridge: bool
+
+
 def other_views(folds: Folds) -> Iterator[str]:
-    """Photographs whose disc and fovea were found, cut to fields that lie away from the fovea, and turned."""
-    outcomes: dict[str, list[tuple[bool, bool, bool]]] = defaultdict(list)
+    """Yield the mistakes in stand-ins for nasal, superior and inferior views, and in photographs turned on their side.
+
+    They are made from photographs whose disc and fovea were found, and judged against those photographs' own findings.
+    """
+    by_view: dict[str, list[_Mistakes]] = defaultdict(list)
     for row, whole in folds.labelled:
         if not (whole.disc and whole.fovea and whole.implied_laterality):
             continue
         views = alter.views_beside(read_row(row), whole.disc.centre, whole.fovea)
         for name, (rgb, fovea) in views.items():
             found = folds.grade(row.fold, rgb)
-            false_fovea = bool(found.fovea) and np.hypot(*np.subtract(found.fovea or 0, fovea)) > 3 * whole.disc.radius
+            false_fovea = found.fovea is not None and math.dist(found.fovea, fovea) > 3 * whole.disc.radius
             false_side = found.implied_laterality not in (None, whole.implied_laterality)
             false_zone = found.zone.estimate is not None and found.zone.estimate not in whole.zone.possible
-            outcomes[name].append((false_fovea, false_side, false_zone or (found.shows_rop and not row.labels.rop)))
-    for name, faults in outcomes.items():
-        yield "{}: false fovea {}, side {}, zone or ridge {}".format(name, *map(share, zip(*faults, strict=True)))
+            false_ridge = found.shows_rop and not row.labels.rop
+            by_view[name].append(_Mistakes(false_fovea, false_side, false_zone or false_ridge))
+    for name, mistakes in by_view.items():
+        yield (
+            f"{name}: false fovea {share([mistake.fovea for mistake in mistakes])}, "
+            f"side {share([mistake.side for mistake in mistakes])}, "
+            f"zone or ridge {share([mistake.zone_or_ridge for mistake in mistakes])}"
+        )
 
 
 def guards(folds: Folds) -> Iterator[str]:
-    """These photographs were dealt to the folds in the order of their names."""
+    """Yield how often laser scars are noticed, rightly or not, and how often adults' photographs are refused.
+
+    Training dealt the lasered and the adults' photographs to the five folds in the order of their names.
+    """
     yield f"false laser notices {share([found.possible_laser for _, found in folds.graded])}"
-    for at, path in enumerate(sorted(data_path("laser").iterdir())):
-        yield f"{path.name}: notice {folds.grade(at, read_photograph(path)).possible_laser}"
-    adults = enumerate(sorted(data_path("adult", "images").iterdir()))
-    yield f"adults refused {share([folds.grade(at % 5, read_photograph(path)).refusal for at, path in adults])}"
+    for position, path in enumerate(sorted(data_path("laser").iterdir())):
+        yield f"{path.name}: notice {folds.grade(position, read_photograph(path)).possible_laser}"
+    refusals = []
+    for position, path in enumerate(sorted(data_path("adult", "images").iterdir())):
+        refusals.append(folds.grade(position % 5, read_photograph(path)).refusal)
+    yield f"adults refused {share(refusals)}"
 
 
 CHECKS = (detection, stages, healthy_exams, altered_rop, altered_normals, guards, other_views, stability)
 
 
 def main() -> None:
+    """Grade the photographs, and run the checks that the command line names, or all of them."""
     checks = {check.__name__: check for check in CHECKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)

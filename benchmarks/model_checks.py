@@ -17,22 +17,28 @@ from rop_worker.files.photographs import read_photograph
 from rop_worker.grading.grader import Grader
 from rop_worker.grading.preprocess.view import Array
 
-Grade = Callable[[Array], ImageFindings]
+GradePicture = Callable[[Array], ImageFindings]
+Row = dict[str, str]  # Of HVDROPDB's manifest.
+
+SAMPLE_PICTURES = "astronaut", "chelsea", "coffee", "colorwheel", "hubble_deep_field", "immunohistochemistry", "retina"
 
 
 def verdict(findings: ImageFindings) -> str:
+    """Sum up an image's findings as its refusal or its severity."""
     return findings.refusal or image_severity(findings).estimate or "not clear"
 
 
-def infants(count: int, wanted: Callable[[dict[str, str]], object]) -> Iterator[Array]:
-    """Evenly spaced photographs, so both cameras appear."""
+def infants(count: int, wanted: Callable[[Row], object]) -> Iterator[Array]:
+    """Yield so many of the wanted HVDROPDB photographs. They are evenly spaced, so that both cameras appear."""
     with data_path("hvdropdb", "manifest.csv").open() as file:
         rows = list(filter(wanted, csv.DictReader(file)))
-    for row in rows[:: len(rows) // count][:count]:
+    step = len(rows) // count
+    for row in rows[::step][:count]:
         yield read_photograph(data_path("hvdropdb", row["image"]))
 
 
-def atlas(grade: Grade) -> None:
+def atlas(grade: GradePicture) -> None:
+    """Print the grades of each panel of the HVDROPDB paper's Figure 8."""
     for path in sorted(data_path("atlas").glob("*.png")):
         found = grade(read_photograph(path))
         print(
@@ -41,19 +47,32 @@ def atlas(grade: Grade) -> None:
         )
 
 
-def strangers(grade: Grade) -> None:
-    files = [
-        path for path in sorted(data_path("dicom").glob("*.dcm")) if read_header(path).kind is ObjectKind.STILL_IMAGE
-    ]
-    print("DICOM samples", Counter(verdict(grade(next(read_frames(path)))) for path in files))
-    names = ("astronaut", "chelsea", "coffee", "colorwheel", "hubble_deep_field", "immunohistochemistry", "retina")
-    print("scikit-image", {name: verdict(grade(getattr(sample_pictures, name)())) for name in names})
-    spoilers = alter.WRONG_COLOURS | {"blurred": alter.blurred, "dark": alter.darkened, "glare": alter.dazzled}
-    for name, spoil in (spoilers | {"inverted": np.invert}).items():
-        print(name, Counter(verdict(grade(spoil(rgb))) for rgb in infants(20, lambda row: row["rop"] == "no")))
+def strangers(grade: GradePicture) -> None:
+    """Print what becomes of pictures that should be refused: those of no infant's retina, and spoiled ones."""
+    verdicts: Counter[str] = Counter()
+    for path in sorted(data_path("dicom").glob("*.dcm")):
+        if read_header(path).kind is ObjectKind.STILL_IMAGE:
+            first_frame = next(read_frames(path))
+            verdicts[verdict(grade(first_frame))] += 1
+    print("DICOM samples", verdicts)
+
+    samples = {name: getattr(sample_pictures, name)() for name in SAMPLE_PICTURES}
+    print("scikit-image", {name: verdict(grade(rgb)) for name, rgb in samples.items()})
+
+    healthy = list(infants(20, lambda row: row["rop"] == "no"))
+    spoilers = {
+        **alter.WRONG_COLOURS,
+        "blurred": alter.blurred,
+        "dark": alter.darkened,
+        "glare": alter.dazzled,
+        "inverted": np.invert,
+    }
+    for name, spoil in spoilers.items():
+        print(name, Counter(verdict(grade(spoil(rgb))) for rgb in healthy))
 
 
-def framing(grade: Grade) -> None:
+def framing(grade: GradePicture) -> None:
+    """Print whether a border, a caption or enlarging changes the grades of twelve photographs."""
     changes = {
         "border": alter.bordered,
         "grey border": partial(alter.bordered, shade=45),
@@ -62,13 +81,19 @@ def framing(grade: Grade) -> None:
     }
     photographs = [(rgb, grade(rgb)) for rgb in infants(12, lambda row: row["rop"])]
     for name, change in changes.items():
-        pairs = [(before, grade(change(rgb))) for rgb, before in photographs]
-        moves = [abs((a.rop_probability or 0) - (b.rop_probability or 0)) for a, b in pairs]
-        same = sum((verdict(a), a.stage, a.plus) == (verdict(b), b.stage, b.plus) for a, b in pairs)
-        print(f"{name}: same grades {same}/{len(pairs)}, largest change of probability {max(moves):.3f}")
+        same = 0
+        moves = []
+        for rgb, before in photographs:
+            after = grade(change(rgb))
+            moves.append(abs((after.rop_probability or 0) - (before.rop_probability or 0)))
+            if verdict(after) == verdict(before) and after.stage == before.stage and after.plus == before.plus:
+                same += 1
+        print(f"{name}: same grades {same}/{len(photographs)}, largest change of probability {max(moves):.3f}")
 
 
-def vessels(grade: Grade) -> None:
+def vessels(grade: GradePicture) -> None:
+    """Print how changes to healthy photographs move their vascular score. Only warping and widening should."""
+
     def score(rgb: Array) -> float:
         vascular = grade(rgb).vascular
         return vascular.score if vascular else np.nan
@@ -90,9 +115,14 @@ def vessels(grade: Grade) -> None:
         )
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Run the checks that the command line names, or all of them, on the shipped model."""
     grader = Grader.load()
     checks = {check.__name__: check for check in (atlas, strangers, framing, vessels)}
     for chosen in sys.argv[1:] or checks:
         print(f"\n{chosen} ({grader.version})")
         checks[chosen](lambda rgb: grader.grade(rgb, "", None).findings)
+
+
+if __name__ == "__main__":
+    main()

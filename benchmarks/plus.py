@@ -6,14 +6,15 @@ neither has an expert's grade of plus. All four measures take about eight minute
 
 import argparse
 import csv
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import chain
 
 import numpy as np
 from scipy.stats import mannwhitneyu, spearmanr
 
-from benchmarks.mapping import graded, grader, joins, pairs_of, photographs, stored
+from benchmarks.mapping import graded, graded_views, grader, joins, pairs_of, stored
 from harness import alterations as alter
 from harness.cut_views import cut_through_disc
 from harness.data import data_path
@@ -47,29 +48,40 @@ def rows(dataset: str) -> dict[str, dict[str, str]]:
         return {f"{dataset}/{row['image']}": row for row in csv.DictReader(file)}
 
 
+def all_rows() -> dict[str, dict[str, str]]:
+    """Return the rows of both sets, by their photographs' paths."""
+    return rows("hvdropdb") | rows("shenzhen")
+
+
 def score(path: str) -> float | None:
+    """Return a photograph's own vascular score, if its vessels could be measured."""
     vascular = graded(path).findings.vascular
     return vascular.score if vascular else None
 
 
 def healthy() -> list[str]:
     """List the photographs that are labelled normal and have a score."""
-    labelled = [path for dataset in DATASETS for path, row in rows(dataset).items() if row["rop"] == "no"]
+    labelled = [path for path, row in all_rows().items() if row["rop"] == "no"]
     return [path for path in labelled if score(path) is not None]
 
 
 def tortuous() -> list[str]:
     """List the photographs that measure as pre-plus or plus, and are not labelled normal."""
-    labelled = [path for dataset in DATASETS for path, row in rows(dataset).items() if row["rop"] != "no"]
+    labelled = [path for path, row in all_rows().items() if row["rop"] != "no"]
     return [path for path in labelled if graded(path).findings.plus.estimate in _TORTUOUS]
 
 
 def map_of(images: Sequence[ImageFindings], views: Callable[[str], bytes] = stored) -> EyeMap | None:
-    return next(iter(join_views(images, views).maps), None)
+    """Return the map that these images of one eye make, if they join."""
+    maps = join_views(images, views).maps
+    return maps[0] if maps else None
 
 
 def agreement(pairs: Pairs) -> str:
-    """Describe the second score less the first. Either may come first at the cot side, so a fall counts as a rise."""
+    """Describe how much the second score of each pair differs from the first.
+
+    Either photograph could have been taken first, so a fall counts towards WORSE's limit as a rise does.
+    """
     if not pairs:
         return "none measured"
     changes = np.array([after - before for before, after in pairs])
@@ -112,8 +124,7 @@ def cuts() -> None:
             rgb = read_photograph(data_path(path))
             whole = graded(path).findings
             assert whole.vascular is not None
-            parts = dict(zip("ab", cut_through_disc(rgb, whole, np.random.default_rng(seed)), strict=True))
-            images = {part: grader().grade(cut.photograph(rgb), part, None) for part, cut in parts.items()}
+            images = graded_views(rgb, cut_through_disc(rgb, whole, np.random.default_rng(seed)))
             if any(image.findings.vascular for image in images.values()):
                 continue
             unmeasured += 1
@@ -121,7 +132,8 @@ def cuts() -> None:
             eye_map = map_of([image.findings for image in images.values()], patterns.__getitem__)
             if eye_map and eye_map.vascular:
                 pairs.append((whole.vascular.score, eye_map.vascular.score))
-                flagged += eye_map.plus.estimate in _TORTUOUS
+                if eye_map.plus.estimate in _TORTUOUS:
+                    flagged += 1
         print(f"{unmeasured} of {len(paths)} {name} cuts have no score in either view. On the map: {agreement(pairs)}")
         print(f"  {flagged} are pre-plus or plus on the map")
 
@@ -130,7 +142,7 @@ def alterations() -> None:
     """Compare each photograph with altered copies of it."""
     for name, paths in (("healthy", healthy()), ("tortuous", tortuous())):
         pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        flagged: dict[str, list[str]] = defaultdict(list)
+        flagged: Counter[str] = Counter()
         for path in paths:
             rgb = read_photograph(data_path(path))
             before = score(path)
@@ -139,39 +151,52 @@ def alterations() -> None:
                 if before is not None and found.vascular:
                     pairs[alteration].append((before, found.vascular.score))
                 if found.plus.estimate in _TORTUOUS:
-                    flagged[alteration].append(path)
+                    flagged[alteration] += 1
         print(f"{len(paths)} {name} photographs")
         for alteration in ALTERATIONS:
-            print(f"  {alteration}: {agreement(pairs[alteration])}; {len(flagged[alteration])} pre-plus or plus")
-        print(f"  all: {agreement([pair for found in pairs.values() for pair in found])}")
+            print(f"  {alteration}: {agreement(pairs[alteration])}; {flagged[alteration]} pre-plus or plus")
+        all_pairs = list(chain.from_iterable(pairs.values()))
+        print(f"  all: {agreement(all_pairs)}")
+
+
+def infant_score(images: Sequence[ImageFindings]) -> float | None:
+    """Return the score of the map that an infant's images make, or else the highest of their own scores."""
+    eye_map = map_of(images)
+    if eye_map and eye_map.vascular:
+        return eye_map.vascular.score
+    return max((image.vascular.score for image in images if image.vascular), default=None)
 
 
 def stages() -> None:
-    """Compare Shenzhen's infants by stage. Each counts once at a stage, by its map or else by its highest score."""
-    infants = defaultdict(list)
+    """Compare the scores of Shenzhen's infants by stage. An infant counts once at each stage that it had."""
+    by_stage_and_infant = defaultdict(list)
     for path, row in rows("shenzhen").items():
         if row["stage"]:
-            infants[int(row["stage"]), photographs("shenzhen")[path]].append(graded(path).findings)
+            by_stage_and_infant[int(row["stage"]), row["patient"]].append(graded(path).findings)
+    infants: Counter[int] = Counter()
     scores = defaultdict(list)
-    for (stage, _), images in infants.items():
-        eye_map = map_of(images)
-        own = [image.vascular.score for image in images if image.vascular]
-        if eye_map and eye_map.vascular:
-            scores[stage].append(eye_map.vascular.score)
-        elif own:
-            scores[stage].append(max(own))
-    measured = [(stage, value) for stage, values in scores.items() for value in values]
+    stages_with_scores = []
+    for (stage, _), images in by_stage_and_infant.items():
+        infants[stage] += 1
+        found = infant_score(images)
+        if found is not None:
+            scores[stage].append(found)
+            stages_with_scores.append((stage, found))
+
     for stage in range(4):
-        quartiles = np.percentile(scores[stage], [25, 50, 75]).round(2) if scores[stage] else "none"
-        count = sum(stage == of for of, _ in infants)
-        print(f"stage {stage}: {len(scores[stage])} of {count} infants measured, quartiles {quartiles}")
-    rank = spearmanr(measured)
+        quartiles = "none"
+        if scores[stage]:
+            quartiles = str(np.percentile(scores[stage], [25, 50, 75]).round(2))
+        print(f"stage {stage}: {len(scores[stage])} of {infants[stage]} infants measured, quartiles {quartiles}")
+    correlation = spearmanr(stages_with_scores)
+    print(f"Spearman's correlation with stage {correlation.statistic:.2f}, p = {correlation.pvalue:.3f}")
     test = mannwhitneyu(scores[3], scores[0])
-    print(f"Spearman's correlation with stage {rank.statistic:.2f}, p = {rank.pvalue:.3f}")
-    print(f"Stage 3 against normal: AUC {test.statistic / len(scores[3]) / len(scores[0]):.2f}, p = {test.pvalue:.3f}")
+    auc = test.statistic / len(scores[3]) / len(scores[0])
+    print(f"Stage 3 against normal: AUC {auc:.2f}, p = {test.pvalue:.3f}")
 
 
 def main() -> None:
+    """Run the measures that the command line names, or all of them."""
     measures = {measure.__name__: measure for measure in (views, cuts, alterations, stages)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="*", help=", ".join(measures))
