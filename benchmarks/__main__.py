@@ -32,7 +32,8 @@ def main() -> None:
     parser.add_argument("--release", type=Path, metavar="DIR", help="a checkout of another release, to compare with")
     parser.add_argument("--smallest", action="store_true", help="one run on small inputs, to check the benchmark")
     asked = parser.parse_args()
-    if unknown := set(asked.parts) - set(PARTS):
+    unknown = set(asked.parts) - set(PARTS)
+    if unknown:
         parser.error(f"there is no part {', '.join(unknown)}")
     for variable in ("OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE", "TCP_NODELAY"):  # As on an installed site.
         os.environ.pop(variable, None)
@@ -44,7 +45,7 @@ def main() -> None:
         table = Table(release, asked.smallest)
         for part in asked.parts or PARTS:
             with table.going_on(f"The rest of `{part}`"), tempfile.TemporaryDirectory() as folder:
-                import_module(f"benchmarks.{part}").measure(table, Path(folder))
+                import_module(f"benchmarks.parts.{part}").measure(table, Path(folder))
     sys.exit(table.has_failed)
 
 

@@ -101,15 +101,22 @@ class Benchmark:
 
             self._row("Whole grader, images a second", images_a_second, self._columns)
         used = {column: each for column, each in batches.items() if each}
-        self._show("Frames in a batch, mean", {c: statistics.mean(b.views for b in each) for c, each in used.items()})
+        mean_sizes = {}
+        for column, each in used.items():
+            mean_sizes[column] = statistics.mean(batch.views for batch in each)
+        self._show("Frames in a batch, mean", mean_sizes)
         self._show("GPU memory, MB", {c: each[-1].gpu_bytes / 1e6 for c, each in used.items() if c.is_on_cuda})
         expected = found[self._columns[0]]
-        faults = {
-            column: [line for pair in zip(expected, findings, strict=True) for line in differences(*pair)]
-            for column, findings in found.items()
-        }
-        self._show(f"Grades that differ, in {len(mixed)} photographs", {c: str(len(f)) for c, f in faults.items()})
-        return [f"{column.name}: {line}" for column, lines in faults.items() for line in lines]
+        faults = []
+        counts = {}
+        for column, findings in found.items():
+            lines = []
+            for pair in zip(expected, findings, strict=True):
+                lines += differences(*pair)
+            counts[column] = str(len(lines))
+            faults += [f"{column.name}: {line}" for line in lines]
+        self._show(f"Grades that differ, in {len(mixed)} photographs", counts)
+        return faults
 
     def networks(self) -> None:
         """Rows for the forward passes alone, ours and the published pair's."""

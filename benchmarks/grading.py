@@ -9,6 +9,7 @@ import csv
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from benchmarks.peers import PublishedNetworks
@@ -41,7 +42,8 @@ class Row:
         return [peer / ours for ours, peer in zip(self.ours, self.peer, strict=True)]
 
     def __str__(self) -> str:
-        ours, peer = (spread([1000 * value for value in values]) for values in (self.ours, self.peer))
+        ours = spread([1000 * value for value in self.ours])
+        peer = spread([1000 * value for value in self.peer])
         return f"| {self.work} | {ours} | {peer} | {spread(self.ratios, 2)} |"
 
 
@@ -50,7 +52,7 @@ def photographs(camera: str) -> list[Path]:
     with data_path("hvdropdb", "manifest.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["camera"] == camera]
     pairs = zip((row for row in rows if row["rop"] == "no"), (row for row in rows if row["ridge"]), strict=False)
-    return [data_path("hvdropdb", row["image"]) for pair in pairs for row in pair]
+    return [data_path("hvdropdb", row["image"]) for row in chain.from_iterable(pairs)]
 
 
 def measure(rounds: int, threads: int | None = None) -> list[Row]:
@@ -86,7 +88,7 @@ def as_dicom(path: Path, folder: Path) -> Path:
 
 def findings_of(pool: GradingPool, files: Sequence[Path]) -> list[ImageFindings]:
     graded = grade_files(pool, (ImageFile(file, file.stem) for file in files))
-    return [frame.findings for frames in graded for frame in frames]
+    return [frame.findings for frame in chain.from_iterable(graded)]
 
 
 def main() -> None:

@@ -55,7 +55,9 @@ def measure(table: Table, folder: Path) -> None:
 def _images_a_second(folder: Path, exam: list, receiver: tuple[int, int]) -> float:
     (port, exams) = receiver
     scratch = tempfile.mkdtemp(dir=folder)
-    files = [file for _ in range(exams) for file in write_exam(exam, Path(tempfile.mkdtemp(dir=scratch))).values()]
+    files = []
+    for _ in range(exams):
+        files += write_exam(exam, Path(tempfile.mkdtemp(dir=scratch))).values()
     os.sync()  # Nobody pays for what another left unwritten.
     taken = seconds(lambda: run("storescu", "-R", "127.0.0.1", port, *files))
     shutil.rmtree(scratch)

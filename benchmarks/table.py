@@ -69,4 +69,9 @@ def spread(values: list[float], digits: int = 0) -> str:
 
 
 def rounded(value: float) -> str:
-    return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
+    """Write a figure with about three digits."""
+    if value < 10:
+        return f"{value:.2f}"
+    if value < 100:
+        return f"{value:.1f}"
+    return f"{value:,.0f}"

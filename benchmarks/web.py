@@ -56,10 +56,9 @@ def count(ledger: Ledger, table: Any, *wanted: Any) -> int:
 def fill(ledger: Ledger, data_dir: Path, exams: int) -> list[str]:
     """Copy the one exam that is there, with its facts. Returns the ids of the unsigned copies."""
     with ledger.read() as session:
-        one = {
-            table: [dict(row) for row in session.execute(select(table.__table__)).mappings()]
-            for table in (Infant, Exam, Image, Revision, StoredFact)
-        }
+        one = {}
+        for table in (Infant, Exam, Image, Revision, StoredFact):
+            one[table] = [dict(row) for row in session.execute(select(table.__table__)).mappings()]
     for fact in one[StoredFact]:
         del fact["id"]
     rng = random.Random(1)

@@ -36,8 +36,9 @@ def measure(table: Table, folder: Path) -> None:
         with started(listener, *workers):
             parents = [processes(worker)[0] for worker in workers]
             for worker, core in zip(workers, sorted(os.sched_getaffinity(0)), strict=False):
-                for thread in (thread for process in processes(worker) for thread in process.threads()):
-                    os.sched_setaffinity(thread.id, {core})
+                for process in processes(worker):
+                    for thread in process.threads():
+                        os.sched_setaffinity(thread.id, {core})
             table.row("Twelve-image exams (one worker; two)", exams_an_hour, {SMALL: 1, LARGE: 2}, "an hour", runs=1)
             for each in (listener, workers[0]):
                 table.row(f"Peak memory of `rop {each.command}`", peak_mb, {SMALL: each}, "MB", runs=1)

@@ -19,7 +19,8 @@ def bordered(rgb, shade=0):
 
 def captioned(rgb):
     image = Image.fromarray(rgb)
-    draw, size = ImageDraw.Draw(image), rgb.shape[1] // 40
+    draw = ImageDraw.Draw(image)
+    size = rgb.shape[1] // 40
     draw.text((8, 6), "DOE, BABY  ID 0012345\n2024-03-01 10:42  OD", fill="white", font_size=size)
     draw.text(
         (8, rgb.shape[0] - 2 * size), "Lens 130  Intensity 42  Gain 12  Frame 3/12", fill="yellow", font_size=size
@@ -52,7 +53,8 @@ def within(rgb, centre, radius):
 
 def without_disc(rgb, disc, rng):
     """A field of 0.72 times the diameter that leaves out the disc, as a peripheral view does, or None if none fits."""
-    view, radius = find_view(rgb), 0.72 * SIZE / 2
+    view = find_view(rgb)
+    radius = 0.72 * SIZE / 2
     for angle in rng.permutation(24) * np.pi / 12:
         centre = SIZE / 2 + (SIZE / 2 - radius) * np.array([np.cos(angle), np.sin(angle)])
         clear = disc is None or np.hypot(*(view.from_source(disc) - centre)) > radius + 20
@@ -63,7 +65,8 @@ def without_disc(rgb, disc, rng):
 
 def views_beside(rgb, disc, fovea):
     """Stand-ins for the protocol's other views, each with where its fovea lies, in view or not."""
-    disc, fovea = np.array(disc), np.array(fovea)
+    disc = np.array(disc)
+    fovea = np.array(fovea)
     nasal = disc - fovea
     up = np.array([0, -np.hypot(*nasal)])
     centres = {"nasal": disc + 0.55 * nasal, "superior": disc + 1.1 * up, "inferior": disc - 1.1 * up}
@@ -77,7 +80,8 @@ def warped(rgb, amount):
     """Waves of `amount` thousandths of the frame's width, which make every vessel more tortuous."""
     width = rgb.shape[1]
     rows, columns = np.mgrid[: rgb.shape[0], :width].astype(np.float32)
-    height, turn = amount * width / 1000, 2 * np.pi / (0.07 * width)
+    height = amount * width / 1000
+    turn = 2 * np.pi / (0.07 * width)
     return cv2.remap(
         rgb, columns + height * np.sin(turn * rows), rows + height * np.sin(turn * columns), cv2.INTER_CUBIC
     )

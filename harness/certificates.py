@@ -32,9 +32,12 @@ class Authority:
         return Identity(*files, self.certificate)
 
     def _request(self, name, *extensions, signer=()):
-        certificate, key = self.folder / f"{name}.crt", self.folder / f"{name}.key"
+        certificate = self.folder / f"{name}.crt"
+        key = self.folder / f"{name}.key"
         command = [require("openssl"), "req", "-x509", *NEW_KEY, "-subj", f"/CN={name}"]
         command += ["-out", certificate, "-keyout", key]
-        command += [*signer, *(word for extension in extensions for word in ("-addext", extension))]
+        command += signer
+        for extension in extensions:
+            command += ["-addext", extension]
         subprocess.run(command, check=True, capture_output=True)
         return certificate, key

@@ -48,5 +48,6 @@ class MailServer:
 
     def take(self):
         """The recipient and text of each message since the last call."""
-        messages, self._messages = self._messages, []
+        messages = self._messages
+        self._messages = []
         return messages

@@ -26,7 +26,7 @@ class Cut:
         places = (columns + 1j * rows - SIDE / 2 * (1 + 1j)) / _RADIUS
         source = self.centre + self.turn * places * self._stretch(np.abs(places))
         view = cv2.remap(rgb, source.real.astype(np.float32), source.imag.astype(np.float32), cv2.INTER_CUBIC)
-        light = self.gain * (1 - 0.25 * np.abs(places) ** 2) * (np.abs(places) < 1)
+        light = np.where(np.abs(places) < 1, self.gain * (1 - 0.25 * np.abs(places) ** 2), 0)
         return (255 * (view / 255) ** self.gamma * light[..., None]).clip(0, 255).astype(np.uint8)
 
     def locate(self, point):

@@ -16,7 +16,8 @@ MRN = "urn:oid:2.25.7"
 
 class Ehr:
     def __init__(self, ports, ca):
-        self._ports, self.ca = ports, ca
+        self._ports = ports
+        self.ca = ca
         self._client = httpx.Client(base_url=f"http://127.0.0.1:{ports['fhir+http']}/test", trust_env=False, timeout=60)
 
     def url(self, scheme):

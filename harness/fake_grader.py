@@ -34,7 +34,8 @@ _AIMED = (1, 2, 3)
 
 def aimed(rgb, view, *, is_blurred=False):
     """Mark a picture as one of the protocol's views."""
-    rgb[0, 1], rgb[0, 2] = _AIMED, (AIMS.index(view), is_blurred, 0)
+    rgb[0, 1] = _AIMED
+    rgb[0, 2] = (AIMS.index(view), is_blurred, 0)
     return rgb
 
 

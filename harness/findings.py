@@ -34,7 +34,8 @@ from rop_worker.config.site import Site
 from rop_worker.records.results.documents import ExamImages, FromRecord, NewRevision, build_document
 
 SITE = Site("", Paper.A4, None, DEFAULT_ADVICE, None, time_zone=ZoneInfo("UTC"))
-R, L = Laterality.RIGHT, Laterality.LEFT
+R = Laterality.RIGHT
+L = Laterality.LEFT
 DETACHMENT = frozenset({Stage.FOUR, Stage.FIVE})
 CLEAR = EyeReading(stage=Stage.NONE, plus=Plus.NORMAL)
 SIZE = (1600, 1200)
@@ -143,11 +144,13 @@ def header(**changes):
 
 @cache
 def picture():
-    preview, masks = Image.new("RGB", (640, 480)), Image.new("RGB", (640, 480))
+    preview = Image.new("RGB", (640, 480))
+    masks = Image.new("RGB", (640, 480))
     ImageDraw.Draw(preview).ellipse((40, -40, 600, 520), (190, 90, 50))
     for image, colour in ((preview, (120, 30, 20)), (masks, (0, 255, 0))):
         ImageDraw.Draw(image).line([(180, 130), (300, 140), (360, 240), (300, 340), (180, 350)], colour, 3)
-    jpeg, png = BytesIO(), BytesIO()
+    jpeg = BytesIO()
+    png = BytesIO()
     preview.save(jpeg, "JPEG")
     masks.save(png, "PNG")
     return Picture(SIZE, jpeg.getvalue(), png.getvalue())

@@ -52,7 +52,8 @@ class Orthanc:
 
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
-        configuration, log = self.folder / "orthanc.json", self.folder / "orthanc.log"
+        configuration = self.folder / "orthanc.json"
+        log = self.folder / "orthanc.log"
         configuration.write_text(json.dumps(self.settings))
         with log.open("ab") as output:
             self._process = subprocess.Popen([self._program, configuration], stdout=output, stderr=output)

@@ -20,7 +20,9 @@ SPOILERS = (blurred, darkened, dazzled)
 _SCORES = (1, 3, 4, 6, 7, 9)
 _TORTUOSITIES = (0.6, 1.4, 2.7, 3.5, 5.0, 6.2)
 _CALIBRES = (0.88, 1.08, 1.35, 1.5, 1.8, 2.05)
-_POSTERIOR_POLE, _FOVEA_RADIUS = 4.5, 0.75  # Millimetres.
+# Millimetres.
+_POSTERIOR_POLE = 4.5
+_FOVEA_RADIUS = 0.75
 _TRUTH = TypeAdapter(tuple[Labels, dict[str, tuple[Edges, ...]]])
 
 
@@ -50,7 +52,14 @@ def labelled_phantom(seed, *, stage=None, plus=None, laser=False, aggressive=Fal
     random = np.random.default_rng([seed, *b"phantom set"])
     score = round(random.uniform(8, 9) if kind.aggressive else 3 * rank(plus) + random.uniform(1, 3), 1)
     peripheral = random.random() < 0.15 and not (asked or kind.aggressive or kind.stage is Stage.FIVE)
-    nearest, furthest = (10, 13.5) if peripheral else (6.2, 9) if kind.aggressive else (7.5, 10.5)
+    nearest = 7.5
+    furthest = 10.5
+    if peripheral:
+        nearest = 10
+        furthest = 13.5
+    elif kind.aggressive:
+        nearest = 6.2
+        furthest = 9
     # A burn lies beyond the vessels' end, and takes more room than a line.
     distance = random.uniform(nearest, furthest) - (1 if kind.laser else 0)
     eye = Eye(
@@ -63,7 +72,8 @@ def labelled_phantom(seed, *, stage=None, plus=None, laser=False, aggressive=Fal
         laser_scars=kind.laser,
         aggressive=kind.aggressive,
     )
-    take, upwards = int(random.integers(1000)), 1j * random.uniform(-1, 1)
+    take = int(random.integers(1000))
+    upwards = 1j * random.uniform(-1, 1)
     if peripheral:
         phantom = photograph(eye, Aim.TEMPORAL, take, random.uniform(0.7, 1.7) + upwards)
     else:  # Turned temporally until both the disc and the vessels' end are well inside the field.
@@ -82,7 +92,8 @@ def phantom_rows(folder, seeds):
     folder.mkdir(parents=True, exist_ok=True)
     rows = []
     for seed in seeds:
-        image, truth = folder / f"phantom-{seed}.jpg", folder / f"phantom-{seed}.json"
+        image = folder / f"phantom-{seed}.jpg"
+        truth = folder / f"phantom-{seed}.json"
         if not (image.exists() and truth.exists()):
             rgb, labels, boxes = labelled_phantom(seed)
             Image.fromarray(rgb).save(image, quality=92)

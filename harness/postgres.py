@@ -19,7 +19,8 @@ class Postgres:
     """Keeps its port and data across `stop` and `start`."""
 
     def __init__(self):
-        self._initdb, self._postgres = require("initdb"), require("postgres")
+        self._initdb = require("initdb")
+        self._postgres = require("postgres")
         self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
         self._process = None
         self.port = free_port()
@@ -66,7 +67,8 @@ class Postgres:
     @contextmanager
     def behind_pgbouncer(self, url):
         """The URL of the same database through PgBouncer, which shares two server connections by transaction."""
-        port, folder = free_port(), self._folder
+        port = free_port()
+        folder = self._folder
         (folder / "users.txt").write_text('"rop" ""\n')
         (folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
@@ -91,7 +93,8 @@ class Postgres:
     @contextmanager
     def copy_of(self, url):
         """The URL of a copy of a database from `create_database`, to which nobody may be connected."""
-        original, name = url.rpartition("/")[2], f"test_{uuid.uuid4().hex}"
+        original = url.rpartition("/")[2]
+        name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self.url, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name} TEMPLATE {original}")
         yield self.url.removesuffix("postgres") + name

@@ -49,7 +49,9 @@ class User(httpx.Client):
 
 class Room:
     def __init__(self, settings, ledger):
-        self.settings, self.ledger, self.url = settings, ledger, f"http://127.0.0.1:{settings.web_port}"
+        self.settings = settings
+        self.ledger = ledger
+        self.url = f"http://127.0.0.1:{settings.web_port}"
 
     def add(self, name, role=None, units=()):
         with self.ledger.write() as session:

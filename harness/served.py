@@ -14,7 +14,9 @@ from harness.tools import wait_for
 def served_report(folder, bundle, eyes):
     """The result and the PDF. `eyes` gives each side's photographs."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        home, study, files = Path(scratch), generate_uid(), []
+        home = Path(scratch)
+        study = generate_uid()
+        files = []
         for side, photographs in eyes.items():
             for rgb in photographs:
                 files.append(home / f"{len(files)}.dcm")

@@ -121,7 +121,10 @@ class _Infant:
         self.enter(DetailsGiven(Details(name, "F", born, 29 * 7, 1100)), self.at(born))
         self.enter(Enrolled(Guideline.AAP_2018), self.at(born))
         owed = Owed(What.FIRST_EXAM, None, due)
-        while owed and (day := self.attend(owed)):
+        while owed:
+            day = self.attend(owed)
+            if not day:
+                break
             owed = self.examine(day)
 
     def attend(self, owed):
@@ -212,7 +215,8 @@ class _Infant:
 
     def photograph(self, taken, priority):
         """Two images and their report. Returns the event, and the stage that the model gives."""
-        rows, day = self.simulation.rows, taken.date()
+        rows = self.simulation.rows
+        day = taken.date()
         arrived = taken + timedelta(minutes=5)
         self.simulation.exams += 1
         self.exam_id = f"{self.random.getrandbits(128):032x}"
@@ -220,10 +224,12 @@ class _Infant:
         exam |= {"patient_id": self.patient_id, "issuer": "", "study_uid": self.exam_id, "visit": day, "day": day}
         exam |= {"taken_at": taken, "last_received_at": arrived, "state": ExamState.REPORTED, "priority": priority}
         rows[Exam].append(exam | {"image_count": 2})
-        camera, photographer = f"{self.unit.upper()}@127.0.0.1", self.random.choice(_PHOTOGRAPHERS)
+        camera = f"{self.unit.upper()}@127.0.0.1"
+        photographer = self.random.choice(_PHOTOGRAPHERS)
         photographs = set()
         for side in "RL":
-            number, is_gradable = next(self.simulation.numbers), self.random.random() < 0.9
+            number = next(self.simulation.numbers)
+            is_gradable = self.random.random() < 0.9
             photographs.add(f"{number}:{side}")
             image = {"id": number, "exam_id": self.exam_id, "sop_instance_uid": f"2.25.{number}", "digest": str(number)}
             image |= {"size": 1, "sender": camera, "photographer": photographer, "received_at": arrived}
@@ -255,9 +261,15 @@ class _Infant:
         least, most = _BANDS[band]
         minutes = self.random.choice((least, most, self.random.randint(least, most)))
         signed_at = examined.arrived.astimezone(UTC) + timedelta(minutes=minutes)
-        eye, signed, stage, plus = CLEAR, "routine", 0, "normal"
+        eye = CLEAR
+        signed = "routine"
+        stage = 0
+        plus = "normal"
         if decision is Decision.TREAT:
-            eye, signed, stage, plus = TYPE_1, "urgent", 3, "plus"
+            eye = TYPE_1
+            signed = "urgent"
+            stage = 3
+            plus = "plus"
         is_accepted = stage == model_stage == 0
         reading = Reading(
             eyes=dict.fromkeys(Laterality, eye),
@@ -267,7 +279,8 @@ class _Infant:
             signed_at=signed_at,
             accepted_suggestion=is_accepted,
         )
-        plan, number = plan_of(reading, DEFAULT_ADVICE), next(self.simulation.numbers)
+        plan = plan_of(reading, DEFAULT_ADVICE)
+        number = next(self.simulation.numbers)
         row = {"id": number, "exam_id": self.exam_id, "revision": 1, "signed_for": self.id, "signed_by": "reader"}
         row |= {"photographs": sorted(examined.photographs), "signed_at": signed_at}
         self.simulation.rows[SignedReading].append(row | {"reading": to_json(reading), "plan": to_json(plan)})

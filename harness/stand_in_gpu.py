@@ -26,8 +26,11 @@ class _StandInNetworks:
     def __init__(self, on_cpu, seconds, on_batch):
         from rop_worker.grading.inference.batching import Batcher
 
-        self.card, self.heads = on_cpu.card, on_cpu.heads
-        self._on_cpu, self._seconds, self._known = on_cpu, seconds, {}
+        self.card = on_cpu.card
+        self.heads = on_cpu.heads
+        self._on_cpu = on_cpu
+        self._seconds = seconds
+        self._known = {}
         self._batcher = Batcher(self._compute, lambda views, seconds: on_batch(ComputedBatch(views, seconds, 2**20)))
 
     def run(self, _name, pixels):

@@ -31,7 +31,8 @@ def require(name):
     folders = [_FROM_CONDA_FORGE, *os.get_exec_path(), "/usr/sbin", *postgresql]
     for folder in map(Path, folders):
         is_python = folder == Path(sysconfig.get_path("scripts")) or (folder.parent / "pyvenv.cfg").exists()
-        if not is_python and folder.name != "shims" and (found := shutil.which(name, path=folder)):
+        found = shutil.which(name, path=folder)
+        if found and not is_python and folder.name != "shims":
             return found
     raise SkipTest(f"{name} is not installed: scripts/test-tools installs it")
 
@@ -75,7 +76,9 @@ def is_listening(port):
 def wait_for(condition, timeout=30, what="the condition"):
     """Poll until `condition()` is true, and return its value."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
+    while True:
+        value = condition()
+        if value:
+            return value
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
         time.sleep(0.02)
-    return value

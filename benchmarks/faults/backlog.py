@@ -66,8 +66,10 @@ def measure(mode: str, folder: Path, drawn: Sequence[Dataset], queued: int) -> t
 
         def seconds_to_report(backlog: int) -> float:
             images = next(live)
-            while (lacking := backlog - site.unreported()) > 0:
-                camera.send([image for study in itertools.islice(old, min(lacking + 3, 50)) for image in study])
+            while site.unreported() < backlog:
+                lacking = max(backlog - site.unreported(), 0)
+                more = itertools.islice(old, min(lacking + 3, 50))
+                camera.send(list(itertools.chain.from_iterable(more)))
             began = time.monotonic()
             study = images[0].StudyInstanceUID
             camera.send(images)

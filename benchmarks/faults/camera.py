@@ -67,10 +67,12 @@ class Camera:
     def send(self, images: Sequence[Dataset]) -> None:
         """Send in one association, and in further ones whatever was not acknowledged."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while images := self._try(images):
+        unacknowledged = self._try(images)
+        while unacknowledged:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"no listener has taken an image for {_PATIENCE_SECONDS} s")
             time.sleep(0.5)
+            unacknowledged = self._try(unacknowledged)
 
     def cut_off(self, image: Dataset) -> None:
         """Send all but the end of an image, and abort."""
@@ -82,8 +84,10 @@ class Camera:
         request.AffectedSOPInstanceUID = image.SOPInstanceUID
         request.DataSet = BytesIO(encode(image, is_implicit_vr=False, is_little_endian=True))
         message.primitive_to_message(request)
-        while not (association := self._associate(image)).is_established:
+        association = self._associate(image)
+        while not association.is_established:
             time.sleep(0.5)
+            association = self._associate(image)
         *fragments, _last = message.encode_msg(association.accepted_contexts[0].context_id, 4096)
         for fragment in fragments:
             association.dul.send_pdu(fragment)

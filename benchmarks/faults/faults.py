@@ -137,7 +137,10 @@ class Faults:
         self._camera.send(exam.images[-1:])
 
     def _backlog(self, exam: Exam) -> None:
-        self._camera.send([image for old in self._backlogs.pop() for image in old.images])
+        old_images = []
+        for old in self._backlogs.pop():
+            old_images += old.images
+        self._camera.send(old_images)
         self._camera.send(exam.images)
 
     def _restored(self, exam: Exam) -> None:

@@ -105,10 +105,10 @@ SABOTAGES: dict[str, Callable[[], None]] = {
 }
 
 if __name__ in ("__main__", "__mp_main__"):  # The second is a child, such as a report process, which takes leases too.
-    if seconds := os.environ.get(LEASE_SECONDS):
-        _set_lease(float(seconds))
-    if sabotage := os.environ.get(SABOTAGE):
-        SABOTAGES[sabotage]()
+    if os.environ.get(LEASE_SECONDS):
+        _set_lease(float(os.environ[LEASE_SECONDS]))
+    if os.environ.get(SABOTAGE):
+        SABOTAGES[os.environ[SABOTAGE]]()
 
 if __name__ == "__main__":
     from rop_worker.cli import main

@@ -95,12 +95,10 @@ class Pacs(Peer):
             return 0xA700
         self._awake.wait()
         dataset = event.dataset
-        images = frozenset(
-            image.ReferencedSOPInstanceUID
-            for study in dataset.get("CurrentRequestedProcedureEvidenceSequence", ())
-            for series in study.ReferencedSeriesSequence
-            for image in series.ReferencedSOPSequence
-        )
+        images: frozenset[str] = frozenset()
+        for study in dataset.get("CurrentRequestedProcedureEvidenceSequence", ()):
+            for series in study.ReferencedSeriesSequence:
+                images |= {image.ReferencedSOPInstanceUID for image in series.ReferencedSOPSequence}
         held = Held(
             study=dataset.StudyInstanceUID,
             restores=restores,

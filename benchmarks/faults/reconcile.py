@@ -22,7 +22,10 @@ def latest(held: Sequence[Held]) -> dict[str, dict[str, Held]]:
 
 def priorities(held: Sequence[Held]) -> dict[str, str]:
     """Each study's final priority."""
-    return {study: "/".join({each.priority for each in last.values()}) for study, last in latest(held).items()}
+    found = {}
+    for study, last in latest(held).items():
+        found[study] = "/".join({each.priority for each in last.values()})  # The PDF's and the SR's should be one.
+    return found
 
 
 def lost(exams: Sequence[Exam], held: Sequence[Held]) -> list[str]:
@@ -33,7 +36,9 @@ def lost(exams: Sequence[Exam], held: Sequence[Held]) -> list[str]:
         last = reports.get(exam.study, {})
         if len(last) != 2:
             faults.append(f"{exam.study}: the PACS lacks a PDF or an SR")
-        elif missing := {image.SOPInstanceUID for image in exam.images} - last["SR"].images:
+            continue
+        missing = {image.SOPInstanceUID for image in exam.images} - last["SR"].images
+        if missing:
             faults.append(f"{exam.study}: revision {last['SR'].revision} lacks {len(missing)} acknowledged images")
     return faults
 
@@ -47,7 +52,9 @@ def changed(undisturbed: Mapping[str, str], final: Mapping[str, str]) -> list[st
 def untold(held: Sequence[Held], messages: Sequence[Held]) -> list[str]:
     """An EHR shows the message that came last, so that must be of the revision that is the latest in the PACS."""
     shown = {each.study: (each.revision, each.priority) for each in messages}
-    expected = {(each.study, each.revision, each.priority) for last in latest(held).values() for each in last.values()}
+    expected = set()
+    for last in latest(held).values():
+        expected |= {(each.study, each.revision, each.priority) for each in last.values()}
     return [
         f"{study}: the EHR shows {shown.get(study)}, not revision {revision}, {priority}"
         for study, revision, priority in sorted(expected)

@@ -13,7 +13,7 @@ from benchmarks.faults import launcher, reconcile
 from benchmarks.faults.camera import Camera, Exam, make_exams
 from benchmarks.faults.ehr import Ehr
 from benchmarks.faults.faults import Faults
-from benchmarks.faults.pacs import Pacs
+from benchmarks.faults.pacs import Held, Pacs
 from benchmarks.faults.site import Site, running
 
 
@@ -87,7 +87,9 @@ def run(mode: str, plan: Plan, seed: int, folder: Path, sabotage: str | None = N
     backlogs = [old[start : start + plan.backlog] for start in range(0, len(old), plan.backlog)]
     with _site(mode, plan, folder, sabotage) as (site, pacs, ehr, camera):
         faults = Faults(site, pacs, ehr, camera, backlogs, plan.outage_seconds, random.Random(rng.random()))
-        names = [name for _ in range(plan.rounds) for name in rng.sample(list(faults.kinds), len(faults.kinds))]
+        names = []
+        for _ in range(plan.rounds):
+            names += rng.sample(list(faults.kinds), len(faults.kinds))
         _send_all(live, camera, faults, names, plan.gap_seconds, rng)
         stuck = _settle(site, plan.settle_seconds)
         duties = site.duties()
@@ -95,7 +97,7 @@ def run(mode: str, plan: Plan, seed: int, folder: Path, sabotage: str | None = N
         seconds=time.monotonic() - began,
         images=len({image.SOPInstanceUID for _, image in camera.acknowledged}),
         revisions=len({each.uid for each in pacs.held if each.modality == "SR"}),
-        repeats=sum(len(peer.held) - len({each.uid for each in peer.held}) for peer in (pacs, ehr)),
+        repeats=_repeats(pacs.held) + _repeats(ehr.held),
         slowest_answer=camera.slowest_answer,
         faults=Counter(names),
         results=Results(reconcile.priorities(pacs.held), duties),
@@ -103,6 +105,10 @@ def run(mode: str, plan: Plan, seed: int, folder: Path, sabotage: str | None = N
         doubled=reconcile.doubled(pacs.held + ehr.held),
         stuck=stuck,
     )
+
+
+def _repeats(held: Sequence[Held]) -> int:
+    return len(held) - len({each.uid for each in held})
 
 
 def _exams(plan: Plan, seed: int) -> tuple[list[Exam], list[Exam]]:
