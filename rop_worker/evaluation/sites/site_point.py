@@ -21,6 +21,8 @@ from rop_worker.text.errors import UserError
 
 FEWEST_POSITIVES = 10
 _ROUNDING = 0.00005  # A bundle reports four decimals, but compares the whole number.
+# A set whose cases are all plain says nothing of faint ones. Whatever it shows, ROP that is likely is never normal.
+_HIGHEST_THRESHOLD = 0.5
 _SUFFIX = "-site-"
 
 
@@ -86,6 +88,7 @@ def choose_point(
         threshold = present
     elif card:
         threshold = max(0.0, round(threshold - _ROUNDING, 8))
+        threshold = min(threshold, _HIGHEST_THRESHOLD)
     return SitePoint(
         normal_below=threshold,
         wanted_sensitivity=wanted,

@@ -14,6 +14,7 @@ from rop_worker.evaluation.page import write_evaluation
 from rop_worker.evaluation.predictions import Prediction
 from rop_worker.evaluation.sites.site_point import choose_point
 from rop_worker.evaluation.units import Level
+from rop_worker.grading.bundle.folder import read_card
 from rop_worker.text.errors import UserError
 
 QUICK = Options(resamples=100)
@@ -121,6 +122,12 @@ def test_a_chosen_point_reaches_its_sensitivity_on_new_patients():
     assert np.mean([threshold() for _ in range(200)]) == pytest.approx(0.1, abs=0.01)
     with pytest.raises(UserError, match=r"needs at least 99 patients .* has 39"):
         choose_point(rows, [], Level.IMAGE, 0.99)
+
+
+def test_a_set_of_plain_cases_cannot_make_a_bundle_call_likely_rop_normal():
+    rows = [ManifestRow(Path(str(at)), str(at), labels=Labels(rop=at > 0)) for at in range(40)]
+    predictions = [Prediction(row.image, rop_probability=0.996) for row in rows]
+    assert choose_point(rows, predictions, Level.IMAGE, 0.9, read_card(None)).normal_below == 0.5
 
 
 def test_ages_weight_blinding_and_reader_are_subgroups_and_a_reading_with_the_model_shown_is_noted(tmp_path):
