@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from rop_clinical import ImageFindings, Plus, Stage
+from rop_clinical import Basis, Grade, ImageFindings, Plus, PlusCutOffs, Stage
 from rop_clinical.grades import highest
 from rop_worker.grading.bundle.card import Output
 from rop_worker.grading.decide.grades import CalibratedOutputs
@@ -28,6 +28,18 @@ def with_added_grades(
     if PLUS_SCORE in added and findings.plus_probability is not None:
         findings = replace(findings, plus_score=plus_score(logits[PLUS_SCORE]))
     return findings
+
+
+def with_disputed_plus(findings: ImageFindings, cut_offs: PlusCutOffs) -> ImageFindings:
+    """Return the findings with pre-plus if a head calls the vessels normal and they measure as plus.
+
+    A head may have learnt only which hospital had the plus disease.
+    """
+    if findings.plus.estimate is not Plus.NORMAL or findings.vascular is None:
+        return findings
+    if cut_offs.estimate(findings.vascular.score) is not Plus.PLUS:
+        return findings
+    return replace(findings, refusal=None, plus=Grade(Plus.PRE_PLUS, frozenset(Plus), Basis.MEASURED))
 
 
 def _with_rop(findings: ImageFindings, outputs: CalibratedOutputs, normal_below: float) -> ImageFindings:

@@ -14,7 +14,7 @@ from scipy.special import expit, logit, ndtr
 from rop_clinical import ImageFindings
 from rop_worker.grading.bundle.card import Card, Format1Card
 from rop_worker.grading.bundle.folder import weights_under
-from rop_worker.grading.format1.added_grades import with_added_grades
+from rop_worker.grading.format1.added_grades import with_added_grades, with_disputed_plus
 from rop_worker.grading.format1.ridge import measure_ridge
 from rop_worker.grading.measure.measurements import Measurements, measure
 from rop_worker.grading.measure.structures import NetworkOutput, find_structures
@@ -41,6 +41,7 @@ class Format1Heads:
         assert isinstance(card.network, Format1Card)
         self._card = card.network
         self._site_point = card.site_point
+        self._plus_cut_offs = card.thresholds.vascular.cut_offs
         self._point = point
         self._linear = weights_under("heads", weights)
         self._label_heads = weights_under("experts", weights)
@@ -65,6 +66,7 @@ class Format1Heads:
         """Return the findings that were decided from `interpret`'s prediction, raised by any label heads."""
         if not isinstance(prediction, _WithLabelHeads):
             return findings
+        findings = with_disputed_plus(findings, self._plus_cut_offs)
         return with_added_grades(findings, prediction.label_logits, self._card.added, self._added_normal_below())
 
     def _added_normal_below(self) -> float | None:

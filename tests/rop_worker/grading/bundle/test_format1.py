@@ -51,13 +51,15 @@ HEAD_OUTPUTS = ("rop", *(f"stage-{stage}" for stage in range(1, 6)), "pre-plus",
 class WithCertainHeads:
     """The released bundle's networks, with label heads that answer yes to the `positive` outputs and no to the rest."""
 
-    def __init__(self, networks, basis, positive):
+    def __init__(self, networks, basis, positive, **vascular):
         heads = {
             "heads": dict.fromkeys(("stage", "plus", "plus-score"), basis) | {"rop": "model-labelled"},
             "outputs": {name: {"scale": 1, "bias": 6 if name in positive else -6, "cut": 0.5} for name in HEAD_OUTPUTS},
             "normal_below": POINTS,
         }
-        self.card = Card.model_validate(convert(json.loads((RELEASED / CARD).read_text()) | {"experts": heads}))
+        card = json.loads((RELEASED / CARD).read_text()) | {"experts": heads}
+        card["thresholds"]["vascular"] |= vascular
+        self.card = Card.model_validate(convert(card))
         self.heads = dict(networks.heads)
         for name, shape in LAYERS.items():
             self.heads[f"experts.{name}.weight"] = np.zeros(shape, np.float32)
@@ -88,8 +90,9 @@ def released():
 
 @pytest.fixture
 def graded_with(released, infant):
-    def grade(photograph, *positive, basis="model-labelled"):
-        return Grader(WithCertainHeads(released, basis, positive)).grade(infant(photograph), "", None).findings
+    def grade(photograph, *positive, basis="model-labelled", **vascular):
+        networks = WithCertainHeads(released, basis, positive, **vascular)
+        return Grader(networks).grade(infant(photograph), "", None).findings
 
     return grade
 
@@ -112,6 +115,12 @@ def test_a_head_for_stage_names_one_where_the_screen_sees_none(graded_with, basi
 def test_a_head_for_plus_that_learnt_from_model_labels_raises_plus(graded_with):
     found = graded_with("retcam_003", "pre-plus", "plus")
     assert (found.plus.estimate, found.plus.basis, found.plus_score) == (Plus.PLUS, Basis.MODEL_LABELLED, 5)
+
+
+@pytest.mark.parametrize(("plus_percentile", "plus"), [(0.002, Plus.PRE_PLUS), (99.99, Plus.NORMAL)])
+def test_an_experts_head_for_plus_overrules_the_measure_unless_that_is_plus(graded_with, plus_percentile, plus):
+    cut_offs = {"pre_plus_percentile": 0.001, "plus_percentile": plus_percentile}
+    assert graded_with("retcam_003", basis="expert-labelled", **cut_offs).plus.estimate is plus
 
 
 def test_heads_that_learnt_from_model_labels_lower_nothing(graded_with, released, infant):
