@@ -84,12 +84,12 @@ def answer_requests(connection: Connection) -> None:
     """Answer a `PictureReader`. This is the child's main function."""
     for path, name in requests_until_idle(connection):
         try:
-            ending = _send_pictures(connection, Path(path), PurePosixPath(name))
+            result = _send_pictures(connection, Path(path), PurePosixPath(name))
         except DicomError as error:
-            ending = ReadResult(refusal_for(error), str(error))
+            result = ReadResult(refusal_for(error), str(error))
         except OSError as error:
-            ending = ReadResult(Refusal.NOT_RECEIVED, f"it cannot be read: {error.strerror}")
-        connection.send_bytes(json.dumps(asdict(ending)).encode())
+            result = ReadResult(Refusal.NOT_RECEIVED, f"it cannot be read: {error.strerror}")
+        connection.send_bytes(json.dumps(asdict(result)).encode())
 
 
 def _send_pictures(connection: Connection, path: Path, name: PurePosixPath) -> ReadResult:

@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """Pause the garbage collector for a block that loads what the process keeps, and exempt all that for good."""
+    """Pause the garbage collector while a block loads what the process keeps until it ends.
+
+    The collector never searches those objects afterwards.
+    """
     gc.disable()
     try:
         yield

@@ -84,7 +84,8 @@ def decide(measured: Measurements, calibration: Calibration, point: OperatingPoi
 def _is_foreign(outputs: CalibratedOutputs, measured: Measurements) -> bool:
     """Whether the picture is no infant's retina.
 
-    A detached retina is unlike any that the network knows, so one with a ridge is kept while ROP is the likelier.
+    A detached retina is unlike any that the network knows, so a view with a ridge counts as a retina if its
+    output for ROP is higher than its output for a foreign picture.
     """
     if not outputs.is_positive("foreign"):
         return False

@@ -16,7 +16,7 @@ def not_normal(findings: ImageFindings) -> ImageFindings:
 
 
 def suspected(findings: ImageFindings) -> ImageFindings:
-    """Return the findings of a view in which a network suspects disease, without finding it the likelier.
+    """Return the findings of a view in which a network suspects disease, but finds it less likely than not.
 
     If the view was refused although most of it was seen, it now goes to a reader.
     """
@@ -27,7 +27,10 @@ def suspected(findings: ImageFindings) -> ImageFindings:
 
 
 def raised(own: Grade[T], estimate: T | None, least: T, basis: Basis) -> Grade[T]:
-    """Return the worse of a grade and another network's estimate, for which all from `least` upwards is possible."""
+    """Return the worse of a view's own grade and another network's.
+
+    The other network's has this `estimate`, and leaves `least` and every worse value possible.
+    """
     other = Grade(estimate, at_least(least), basis)
     if not own.assessed:
         return other

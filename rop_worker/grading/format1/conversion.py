@@ -37,7 +37,7 @@ def convert(fields: Fields) -> Fields:
     added = _added_outputs(label_heads)
     normal_below = screen["normal_below"]
     whole_above = screen["whole_above"]
-    if "rop" in learnt:  # Only strong evidence from the screen can then keep a view from looking normal.
+    if "rop" in learnt:  # Only strong evidence from the screen can then overrule the head's "normal".
         normal_below = label_heads["normal_below"]
         whole_above = dict.fromkeys(normal_below, screen["alarming_above"])
 

@@ -33,7 +33,7 @@ def admit(rgb: Array, small: Array) -> tuple[View | None, Refusal | None]:
 
 
 def _is_underexposed(small: Array) -> bool:
-    """Whether a frame is very dark, but has some detail and colour, as a blank one has not."""
+    """Whether a frame is very dark but not blank: it still has some detail and some colour."""
     has_colour = np.ptp(small.mean(axis=(0, 1))) > 0.2
     return bool(small.min() < small.max() < _DARKEST and has_colour)
 

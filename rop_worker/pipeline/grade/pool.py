@@ -214,7 +214,7 @@ class GradingPool:
         with self._changed:
             while len(self._places) < count and not self._is_closed:
                 place = _Place(len(self._places))
-                thread = threading.Thread(target=self._keep, args=(place,), name="frame process", daemon=True)
+                thread = threading.Thread(target=self._answer_jobs, args=(place,), name="frame process", daemon=True)
                 self._places.append(place)
                 self._threads.append(thread)
                 thread.start()
@@ -229,7 +229,7 @@ class GradingPool:
                 self._changed.notify_all()
         return job
 
-    def _keep(self, place: _Place) -> None:
+    def _answer_jobs(self, place: _Place) -> None:
         """Answer one job after another, in a place's thread. Once the pool is closed, those that are left fail."""
         while True:
             job = self._next_job(place)

@@ -42,7 +42,10 @@ def _awaits_correction(exam: Exam) -> bool:
 
 
 def _key_images(spool: Spool, revision: Revision) -> Iterator[tuple[Laterality, tuple[SourceImage, ImageFindings]]]:
-    """Yield each eye's key image of a revision that has no document. A lost one must not cost another its report."""
+    """Yield each eye's key image of a revision that has no document.
+
+    A lost image is left out, so that it cannot hold up the report of another exam.
+    """
     for side in Laterality:
         keys = revision.key_images.get(side)
         if not keys:

@@ -45,7 +45,7 @@ class _Attempt:
 
     lease: Lease
     exam: Exam  # As it was when the attempt began.
-    has_killed_a_worker: bool  # The attempt before this one ended so, probably while it drew the pictures.
+    has_killed_a_worker: bool  # A worker died in the attempt before this one, probably as it drew the pictures.
 
 
 @dataclass(frozen=True)
