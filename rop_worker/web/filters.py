@@ -1,5 +1,6 @@
 """The functions that the templates use to put a value into words."""
 
+import re
 from collections.abc import Iterable
 from datetime import date, timedelta
 
@@ -22,6 +23,11 @@ _DOUBTS = {
 def dotted(parts: Iterable[object]) -> str:
     """Join the parts that are not empty, with a raised dot between them."""
     return " · ".join(str(part) for part in parts if part)
+
+
+def split_at_dates(text: str) -> list[str]:
+    """Split a text so that every second piece is a date, with any punctuation that follows it."""
+    return re.split(r"(\d{4}-\d\d-\d\d[.,:;]?)", text)
 
 
 def duration(span: timedelta) -> str:

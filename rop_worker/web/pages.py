@@ -106,6 +106,7 @@ _templates.filters.update(
     name=filters.name_of,
     points=filters.as_points,
     sentence=filters.as_sentence,
+    split_at_dates=filters.split_at_dates,
 )
 
 

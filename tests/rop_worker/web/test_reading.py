@@ -35,6 +35,20 @@ def one_more_image(exam, patient):
     return images_of(patient, 1, Shows.RIDGE, sides="L", study_uid=exam.images[0].StudyInstanceUID)
 
 
+@one_database
+def test_a_date_in_a_notice_is_kept_on_one_line_and_the_rest_stays_text(pipeline, room):
+    visit(pipeline, "A", 8)
+    exam_id = visit(pipeline, "A", 1, Shows.STAGE_THREE)()["id"]
+    reader = room.user()
+    for path in ("/", f"/exams/{exam_id}"):
+        assert f'Right eye, since <span class="short">{ago(8)}:</span> from' in reader.get(path).text
+
+    with pipeline.ledger.write() as session:
+        revision = session.get(Exam, exam_id).revisions[-1]
+        revision.result = revision.result | {"flags": ["<i>2027-01-12</i>"]}
+    assert '&lt;i&gt;<span class="short">2027-01-12</span>&lt;/i&gt;' in reader.get("/").text
+
+
 def test_the_worklist_is_by_priority_then_wait_and_can_be_searched(pipeline, room):
     shown = {"A": Shows.NORMAL, "B": Shows.RIDGE, "Ñ": Shows.RIDGE, "D": Shows.STAGE_THREE}
     visit(pipeline, "D", 8)
