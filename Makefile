@@ -68,12 +68,13 @@ lint-python: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Biome formats and lints JavaScript and CSS. It comes from npm, which scripts/test-tools installs on a bare machine.
+# Biome formats and lints JavaScript and CSS. It comes from npm, which scripts/test-tools installs if it is run as root.
 BIOME_VERSION := 2.6.12
 BIOME_PREFIX := .venv/biome-$(BIOME_VERSION)
 BIOME := $(BIOME_PREFIX)/node_modules/.bin/biome
 $(BIOME): | .venv/installed
 	@command -v npm >/dev/null || scripts/test-tools
+	@command -v npm >/dev/null || { echo 'Linting the scripts needs npm. Install it, or run make lint-python alone.' >&2; exit 1; }
 	npm install --prefix $(BIOME_PREFIX) --ignore-scripts --no-audit --no-fund @biomejs/biome@$(BIOME_VERSION)
 
 # To put the format right, run djlint with --reformat, and `biome check` with --write.
