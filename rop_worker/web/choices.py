@@ -1,6 +1,7 @@
 """The choices that the forms offer, each as a dictionary of labels by the value that the form sends.
 
-The values come from the clinical types. A new member of one of them fails here, at import, until it has a label.
+The values come from the clinical types, so a new member of one of them is offered too. Where the labels are written
+out here, as the zones' are, a member without a label fails at import.
 """
 
 from collections.abc import Iterable, Mapping

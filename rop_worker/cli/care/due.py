@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from rop_clinical.plurals import count
-from rop_worker.cli.care.records import UnitOption, cached_in_words, chosen_units, joined, spoken, typed_date
+from rop_worker.cli.care.records import UnitOption, chosen_units, joined, json_duties_in_words, spoken, typed_date
 from rop_worker.cli.options import Config, DataDir
 from rop_worker.processes.startup import loading
 from rop_worker.text.errors import UserError
@@ -88,7 +88,7 @@ def _print_csv(rows: list[dict[str, Any]]) -> None:
     writer.writerow([*_COLUMNS, "owed"])
     for row in rows:
         cells = [as_text_cell(row[column]) for column in _COLUMNS]
-        writer.writerow([*cells, cached_in_words(row["owed"])])
+        writer.writerow([*cells, json_duties_in_words(row["owed"])])
 
 
 def _print_lines(rows: list[dict[str, Any]], today: date, records_in_doubt: set[str]) -> None:
@@ -110,7 +110,7 @@ def _line(row: dict[str, Any], width: int, today: date, *, is_in_doubt: bool) ->
         f"{row['patient_id'] or row['record'][:8]:{width}}",
         row["unit"],
         spoken(row["name"]),
-        cached_in_words(row["owed"]),
+        json_duties_in_words(row["owed"]),
         f"({last})",
         _visit_in_words(row, today),
     )

@@ -12,7 +12,7 @@ from rop_worker.cli.care.records import (
     ReasonOption,
     UndoOption,
     changing,
-    say_done,
+    done_in_words,
     standing_of,
 )
 from rop_worker.cli.options import Config, DataDir
@@ -88,5 +88,5 @@ def confirm(
             record = undo_confirmation(session, settings, actor, row)
         else:
             record = confirm_exam(session, settings, actor, row)
-    print(say_done("Confirmed.", undo=undo), REVISED)
+    print(done_in_words("Confirmed.", undo=undo), REVISED)
     print(standing_of(record))

@@ -17,7 +17,7 @@ from rop_worker.cli.care.records import (
     WeightOption,
     changing,
     details_from_options,
-    say_done,
+    done_in_words,
     standing_of,
 )
 from rop_worker.cli.options import Config, DataDir
@@ -88,7 +88,7 @@ def edit(
             record = undo_edit(session, settings, actor, infant)
         else:
             record = edit_details(session, settings, actor, infant, given)
-    print(say_done("Saved.", undo=undo), REVISED)
+    print(done_in_words("Saved.", undo=undo), REVISED)
     print(standing_of(record))
 
 

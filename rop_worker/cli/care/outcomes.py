@@ -14,9 +14,9 @@ from rop_worker.cli.care.records import (
     UndoOption,
     UnitOption,
     changing,
+    done_in_words,
     in_words,
     joined,
-    say_done,
     standing_of,
     typed_date,
 )
@@ -82,7 +82,7 @@ def treated(
             typed = {"drug": drug, "dose": dose, "laser": laser, "operator": operator, "complication": complication}
             details = TreatmentDetails(**{name: printable(words).strip() for name, words in typed.items()})
             record = record_treatment(session, settings, actor, infant, treatment, details)
-    print(say_done("Recorded.", undo=undo), standing_of(record))
+    print(done_in_words("Recorded.", undo=undo), standing_of(record))
 
 
 @app.command()
@@ -129,7 +129,7 @@ def examined(
             gives_reason = bool(why_not_treat.strip())
             plan = plan_without_grades(decision, next_day, eye.sides, aggressive=aggressive, gives_reason=gives_reason)
             record = record_bedside_exam(session, settings, actor, infant, plan, day)
-    print(say_done("Recorded.", undo=undo), standing_of(record))
+    print(done_in_words("Recorded.", undo=undo), standing_of(record))
 
 
 @app.command()

@@ -133,8 +133,8 @@ def _for_a_twin(record: "Record") -> str:
     return f"An exam that may be a twin's calls for {in_words(owed)}. Settle whose it is: see rop infant doubts."
 
 
-def say_done(done: str, *, undo: bool) -> str:
-    """Return the words that confirm a command, or that confirm its --undo."""
+def done_in_words(done: str, *, undo: bool) -> str:
+    """Return what a command prints when it has finished: `done`, or "Taken back." after --undo."""
     return "Taken back." if undo else done
 
 
@@ -148,8 +148,8 @@ def in_words(duties: Iterable["Owed"]) -> str:
     return "; ".join(f"{owed.text} by {owed.by}" for owed in duties)
 
 
-def cached_in_words(duties: Iterable[Mapping[str, Any]]) -> str:
-    """Do as `in_words` does, for duties in their JSON form."""
+def json_duties_in_words(duties: Iterable[Mapping[str, Any]]) -> str:
+    """Put duties that are in their JSON form into words."""
     from rop_worker.ledger.facts import owed_in
 
     return in_words(owed_in(duties))

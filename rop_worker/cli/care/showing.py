@@ -12,9 +12,9 @@ from rop_worker.cli.care.records import (
     JsonOption,
     PatientArgument,
     UnitOption,
-    cached_in_words,
     chosen_units,
     joined,
+    json_duties_in_words,
     reading,
     spoken,
 )
@@ -101,7 +101,7 @@ def _follow_up_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield "Guardian " + joined(", ", *summary["guardian"].values())
     if summary["due"]:
         yield f"Due      {summary['due']}"
-        yield f"Owed     {cached_in_words(summary['owed'])}"
+        yield f"Owed     {json_duties_in_words(summary['owed'])}"
     if summary["appointment"]:
         yield "Booked   " + joined(", ", *summary["appointment"].values())
     if summary["to_arrange"]:
@@ -110,7 +110,7 @@ def _follow_up_lines(summary: dict[str, Any]) -> Iterator[str]:
     if summary["closed"]:
         yield "Closed   " + joined(" to ", summary["closed"], summary["handed_over_to"])
     if summary["handed_over"]:
-        yield f"         Still owed then: {cached_in_words(summary['handed_over'])}"
+        yield f"         Still owed then: {json_duties_in_words(summary['handed_over'])}"
 
 
 def _course_lines(summary: dict[str, Any]) -> Iterator[str]:
@@ -132,7 +132,7 @@ def _call_line(call: dict[str, Any]) -> str:
 
 
 def _order_line(order: dict[str, Any]) -> str:
-    words = [cached_in_words([order])]
+    words = [json_duties_in_words([order])]
     if order["stated_name"]:
         words.append(f"its images name {spoken(order['stated_name'])}")
     if order["acknowledged_by"]:

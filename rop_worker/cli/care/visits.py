@@ -12,7 +12,7 @@ from rop_worker.cli.care.records import (
     UndoOption,
     UnitOption,
     changing,
-    say_done,
+    done_in_words,
     standing_of,
     typed_date,
 )
@@ -88,7 +88,7 @@ def guardian(
             record = visits.take_back(session, settings, actor, infant, [GuardianGiven])
         else:
             record = guardians.give_guardian(session, settings, actor, infant, given)
-    print(say_done("Saved.", undo=undo), printable(f"Guardian: {record.guardian.text or 'not known'}."))
+    print(done_in_words("Saved.", undo=undo), printable(f"Guardian: {record.guardian.text or 'not known'}."))
 
 
 @app.command()
@@ -247,7 +247,7 @@ def transfer(
 
 def _say(done: str, record: "Record", *, undo: bool) -> None:
     """Print what was done, what the infant is owed, and how the next visit stands."""
-    print(say_done(done, undo=undo), standing_of(record))
+    print(done_in_words(done, undo=undo), standing_of(record))
     if record.booking:
         print(printable(f"Appointment: {record.booking.text}."))
     if record.to_arrange:

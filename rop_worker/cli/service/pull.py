@@ -111,7 +111,7 @@ def _check_query(patient: str, first: date | None, last: date | None) -> None:
 
 @contextmanager
 def _running_intake(settings: "Settings", ledger: "Ledger", *, dry_run: bool) -> Iterator["Intake"]:
-    """Yield an intake of this command's own. Raises UserError if it could not store an image."""
+    """Yield an intake of this command's own. Raises UserError if the disk is nearly full, unless in a dry run."""
     from rop_worker.intake.objects import Intake
     from rop_worker.ledger.storage.spool import Spool
     from rop_worker.monitoring.metrics import Metrics

@@ -74,7 +74,7 @@ def _without_merges_of_transfers(facts: Sequence[Fact[Any]]) -> Iterator[Fact[An
 
 
 def _without_repeats(facts: Iterator[Fact[Any]]) -> Iterator[Fact[Any]]:
-    """Leave out a feed's or a roster's unchanged statement, and what the service notes as it reports an exam."""
+    """Leave out a feed's or a roster's unchanged statement, and the service's later facts on an exam or a reading."""
     last_said: dict[tuple[object, ...], object] = {}
     exams = set()
     readings = set()

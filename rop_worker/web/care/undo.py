@@ -22,7 +22,7 @@ def undo_button(caller: Caller, timeline: Timeline, fact: Fact[Any]) -> UndoButt
     """Return the button for a fact that stands, or None if it cannot be taken back here or by this caller."""
     undo_fields = {"fact": fact.number, "undo": "yes"}
 
-    # A transfer or a merge is undone by the unit that entered it, even after the infant has moved on.
+    # The unit that entered a transfer or a merge may undo it, even if another unit now follows the infant.
     match fact.event:
         case Transferred(from_unit=unit, to_infant_id=to_infant_id):
             if to_infant_id == timeline.record.id and caller.account.has(*KEEPERS, unit=unit):

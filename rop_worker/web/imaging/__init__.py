@@ -1,1 +1,1 @@
-"""The pages for whoever takes the photographs. They show no diagnosis."""
+"""The pages for whoever takes the photographs. They show the infants' open orders, but no grades."""

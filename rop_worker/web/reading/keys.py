@@ -1,7 +1,8 @@
 """The keyboard shortcuts of an exam's page. Its list of keys, its buttons and its scripts all use this one table.
 
 A key is named as the browser's `KeyboardEvent.key` names it, after "Control+" or "Shift+" if it needs one of those.
-An action is carried out by the button that has it as `data-action`, or else by the script that has its name.
+A key presses the button whose `data-action` is its action. The actions that have no such button are handled by name
+in static/viewer.js, exam.js and form.js.
 """
 
 from dataclasses import dataclass

@@ -87,7 +87,7 @@ def most_pressing_exam(session: Session, caller: Caller, after: str) -> str | No
 
 
 def exam_below(session: Session, caller: Caller, current: str) -> str | None:
-    """Find the next such exam down the worklist from this one, so that skipping leads through them all."""
+    """Find the next exam down the worklist that is free for the caller, so that skipping leads through them all."""
     is_free = and_(*_is_free(caller))
     ids = _first_of(session, [group.where((Exam.id == current) | is_free) for group in _to_read(caller)], _MOST_SKIPPED)
     place = ids.index(current) if current in ids else -1
@@ -215,7 +215,7 @@ def _has_no_report() -> ColumnElement[bool]:
 
 
 def _is_free(caller: Caller) -> list[ColumnElement[bool]]:
-    """The conditions that no other reader has an exam open and that the caller, if a reader, may sign it."""
+    """Return the conditions that no other reader has an exam open and that the caller, if a reader, may sign it."""
     conditions: list[ColumnElement[bool]] = [~exists().where(Draft.exam_id == Exam.id, *_by_others(caller))]
     signs_for = caller.account.units_as(Role.READER)
     if signs_for:
