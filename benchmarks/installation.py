@@ -19,8 +19,8 @@ import psutil
 
 from harness.cut_views import cut_all_round
 from harness.data import REPOSITORY
-from harness.orthanc import Orthanc
 from harness.real_exam import twelve_photographs, write_exam
+from harness.servers.orthanc import Orthanc
 from harness.service import Service
 
 _numbers = itertools.count()

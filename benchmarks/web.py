@@ -27,9 +27,9 @@ from playwright.sync_api import sync_playwright
 from sqlalchemy import func, insert, select
 
 from benchmarks.installation import processes, resident_mb
-from harness.postgres import Postgres
 from harness.reading_room import Room, User
 from harness.real_exam import twelve_photographs, write_exam
+from harness.servers.postgres import Postgres
 from harness.service import Service
 from harness.tools import free_port, wait_for
 from rop_clinical import Priority

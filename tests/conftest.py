@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from harness.data import data_path
-from harness.orthanc import Orthanc
+from harness.servers.orthanc import Orthanc
 from tests.support.drawing import render_placeholders
 
 # Imported once, here, because each conftest.py that imported these would start a pool and a server of its own.

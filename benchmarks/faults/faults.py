@@ -18,8 +18,8 @@ from benchmarks.faults.ehr import Ehr
 from benchmarks.faults.pacs import Mood, Pacs
 from benchmarks.faults.site import Site
 from harness.fake_grader import Shows
-from harness.postgres import Postgres
-from harness.redis import Redis
+from harness.servers.postgres import Postgres
+from harness.servers.redis import Redis
 
 
 class Faults:

@@ -13,8 +13,8 @@ from pathlib import Path
 import psycopg
 from sqlalchemy import func, select
 
-from harness.postgres import Postgres
-from harness.redis import Redis
+from harness.servers.postgres import Postgres
+from harness.servers.redis import Redis
 from harness.service import Service, rop
 from harness.tools import wait_for
 from rop_worker.config.settings import Settings

@@ -27,7 +27,7 @@ Manifests = Mapping[Path, Sequence[ManifestRow]]
 _COUNTED = ("site", "fold", *LABEL_COLUMNS, "blind", "reader_code", "masks", "boxes", "readers")  # In the order shown.
 
 
-class Remark(NamedTuple):
+class ImportRemark(NamedTuple):
     """One line of what `rop data check` reports."""
 
     text: str
@@ -66,7 +66,7 @@ def merge_manifests(manifests: Manifests, notes: Notes) -> list[ManifestRow]:
     return reconcile(Path(" + ".join(map(str, manifests))), merged)
 
 
-def check_manifests(manifests: Manifests, advance: Advance) -> Iterator[Remark]:
+def check_manifests(manifests: Manifests, advance: Advance) -> Iterator[ImportRemark]:
     """Report each leak, duplicate and unreadable file. Rows are named by their line alone, never by their patient."""
     manifest_of: dict[int, Path] = {}  # By the row's `id`, since two manifests may have equal rows.
     photographs = []
@@ -75,26 +75,26 @@ def check_manifests(manifests: Manifests, advance: Advance) -> Iterator[Remark]:
         try:
             check_split(rows)
         except UserError as error:
-            yield Remark(f"{path}: {error}")
+            yield ImportRemark(f"{path}: {error}")
         for found in fingerprint_rows(rows, advance):
             if isinstance(found, UserError):
-                yield Remark(f"{path}: {found}")
+                yield ImportRemark(f"{path}: {found}")
                 continue
             photographs.append(found)
             for fault in _drawing_faults(found):
-                yield Remark(f"{path} line {found.row.line}, {fault}")
+                yield ImportRemark(f"{path} line {found.row.line}, {fault}")
 
     for first_rows in _namesakes(manifests).values():
         if len({row.held_out for row in first_rows.values()}) > 1 and not _at_two_sites(first_rows):
             listed = " and ".join(f"{path} line {row.line}" for path, row in first_rows.items())
-            yield Remark(f"Leak: {listed} are of the same patient, who is both held out and not")
+            yield ImportRemark(f"Leak: {listed} are of the same patient, who is both held out and not")
 
     for copies in find_copies(photographs):
         if len(copies) > 1:
             yield from _check_copies(copies, manifest_of)
 
 
-def _check_copies(copies: Sequence[IdentifiedRow], manifest_of: Mapping[int, Path]) -> Iterator[Remark]:
+def _check_copies(copies: Sequence[IdentifiedRow], manifest_of: Mapping[int, Path]) -> Iterator[ImportRemark]:
     """Report the copies of one photograph as a contradiction, a leak, both, or else a plain duplicate."""
     rows = [copy.row for copy in copies]
     lines = " and ".join(f"{manifest_of[id(row)]} line {row.line}" for row in rows)
@@ -110,11 +110,11 @@ def _check_copies(copies: Sequence[IdentifiedRow], manifest_of: Mapping[int, Pat
     disputed = contradictory(rows)
     if disputed:
         labels = " / ".join(describe(row) or "nothing" for row in rows)
-        yield Remark(f"Contradiction: {lines} are {kind}, labelled {labels}")
+        yield ImportRemark(f"Contradiction: {lines} are {kind}, labelled {labels}")
     if leaks:
-        yield Remark(f"Leak: {lines} are {kind}, on two sides of the split")
+        yield ImportRemark(f"Leak: {lines} are {kind}, on two sides of the split")
     if not disputed and not leaks:
-        yield Remark(f"Duplicate: {lines} are {kind}", is_fault=False)
+        yield ImportRemark(f"Duplicate: {lines} are {kind}", is_fault=False)
 
 
 def contents(rows: Sequence[ManifestRow]) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 
 from harness.data import REPOSITORY
-from harness.orthanc import Orthanc
+from harness.servers.orthanc import Orthanc
 from harness.service import Service
 from harness.tools import free_port, run
 from rop_worker.config.settings import Settings

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 from pypdf import PdfReader
 
-from harness.certificates import Authority
 from harness.fake_grader import Shows
-from harness.postgres import Postgres
-from harness.redis import Redis
+from harness.servers.certificates import Authority
+from harness.servers.postgres import Postgres
+from harness.servers.redis import Redis
 from harness.tools import run
 from rop_worker.grading.bundle.folder import SHIPPED
 from tests.support.chart import render

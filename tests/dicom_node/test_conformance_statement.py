@@ -19,7 +19,7 @@ from dicom_node import (
 from dicom_node.scp import admission, connection, services, worklist
 from dicom_node.scu.outcomes import Disposition, outcome_of
 from harness.data import REPOSITORY
-from harness.orthanc import Orthanc
+from harness.servers.orthanc import Orthanc
 from harness.tools import run, wait_for
 from rop_worker.config.settings import Settings
 

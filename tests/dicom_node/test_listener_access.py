@@ -16,8 +16,8 @@ from pynetdicom import AE, build_role
 from dicom_node import CannotUnderstandError, Listener
 from dicom_node.conformance import STORAGE_COMMITMENT
 from dicom_node.tls import TlsError, client_context, server_context
-from harness.certificates import Authority
-from harness.orthanc import Orthanc
+from harness.servers.certificates import Authority
+from harness.servers.orthanc import Orthanc
 from harness.tools import run, wait_for
 from tests.dicom_node.wire import ABORT
 

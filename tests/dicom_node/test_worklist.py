@@ -14,8 +14,8 @@ from dicom_node.conformance import MODALITY_WORKLIST
 from dicom_node.scp import worklist
 from dicom_node.scp.matching import START_DATE, START_TIME, Query
 from dicom_node.scp.responses import response_to
+from harness.servers.worklist import STEPS, ask, calling, keys
 from harness.tools import run, wait_for
-from harness.worklist import STEPS, ask, calling, keys
 
 STEP = {"Modality": "OP", START_DATE: "20260706", START_TIME: "080000", "ScheduledStationName": None}
 ENTRY = {

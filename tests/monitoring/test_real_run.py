@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 from harness.data import REPOSITORY
 from harness.fake_grader import Shows
-from harness.postgres import Postgres
-from harness.redis import Redis
+from harness.servers.postgres import Postgres
+from harness.servers.redis import Redis
 from harness.service import Service, rop
 from harness.tools import free_port, is_listening, require, run, wait_for
 from monitoring import dashboard

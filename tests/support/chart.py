@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 import httpx
 import yaml
 
-from harness.certificates import Authority
 from harness.data import REPOSITORY
+from harness.servers.certificates import Authority
 from harness.tools import free_port, require, run, wait_for
 
 CHART = REPOSITORY / "helm" / "rop-worker"

@@ -6,7 +6,7 @@ import pytest
 from pydantic import SecretStr
 from sqlalchemy import select
 
-from harness.contacts import MailServer
+from harness.servers.contacts import MailServer
 from rop_worker.ledger.hospital import Notification
 from rop_worker.pipeline.notify.task import Notifier
 

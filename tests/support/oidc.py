@@ -17,7 +17,7 @@ from joserfc import jwt
 from joserfc.jwk import RSAKey
 from pydantic import SecretStr
 
-from harness.ehr import MODULES
+from harness.servers.ehr import MODULES
 from harness.tools import free_port, require
 
 

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from harness.fake_grader import FakeModel
-from harness.postgres import Postgres
+from harness.servers.postgres import Postgres
 from rop_worker.cli import app
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import open_ledger

@@ -30,14 +30,14 @@ _LOW_BITS = 2**32 - 1
 SMALLEST_SIDE = 96  # A thumbnail has too little detail to tell two photographs apart.
 
 
-class Identity(NamedTuple):
+class PictureIdentity(NamedTuple):
     """What a photograph is recognised by."""
 
     sha256: str  # Of its file. That of a later frame also covers the frame's number.
     fingerprint: int | None  # Of its view. None if it shows nothing.
 
 
-def identify(row: ManifestRow, rgb: NDArray[np.uint8] | None = None) -> Identity:
+def identify(row: ManifestRow, rgb: NDArray[np.uint8] | None = None) -> PictureIdentity:
     """Return the checksum and fingerprint of a row's photograph. Pass `rgb` if its pixels are already read."""
     if rgb is None:
         rgb = read_row(row)
@@ -45,7 +45,7 @@ def identify(row: ManifestRow, rgb: NDArray[np.uint8] | None = None) -> Identity
     digest = _file_digest(row.image, status.st_mtime_ns, status.st_size).copy()
     if row.frame > 1:
         digest.update(f"frame {row.frame}".encode())
-    return Identity(digest.hexdigest(), _fingerprint(rgb))
+    return PictureIdentity(digest.hexdigest(), _fingerprint(rgb))
 
 
 def unsquashed_fingerprint(rgb: NDArray[np.uint8]) -> int | None:

@@ -32,7 +32,7 @@ _NO_PICTURES = Flag(FlagKind.MISSING, "The pictures could not be put in this rep
 
 
 @dataclass(frozen=True)
-class Draft:
+class PendingRevision:
     """What an attempt has worked out, to be stored unless the exam has changed meanwhile."""
 
     document: ReportDocument | None = None  # None if there is nothing new to say.
@@ -59,7 +59,7 @@ class Drafter:
     spool: Spool
     sites: Mapping[str, Site]  # By unit.
 
-    def draft(self, session: Session, lease: Lease, exam: Exam, attempts: int) -> Draft:
+    def draft(self, session: Session, lease: Lease, exam: Exam, attempts: int) -> PendingRevision:
         """Work out what to issue for an exam. Raises EarlierExamPending, or OSError if its files cannot be read."""
         site = self.sites.get(exam.unit, self.sites[""])
         if exam.at_bedside:
@@ -73,33 +73,35 @@ class Drafter:
         has_standing_report = bool(exam.priority)
         if has_standing_report and latest_on_this_chart(exam, placed) is None:
             notice = compose_withdrawal(session, self.spool, site, self._pacs_titles(exam.unit), exam)
-            return Draft(notice, filed_under=exam.revisions[-1].filed_under, matches=matches)
+            return PendingRevision(notice, filed_under=exam.revisions[-1].filed_under, matches=matches)
         if placed is None:
-            return Draft()
+            return PendingRevision()
 
         document = compose(session, self.spool, site, exam, placed, images)
         examined = placed.as_reported(document)
         if not is_news(exam, document):
-            return Draft(examined=examined)
+            return PendingRevision(examined=examined)
         self._wait_for_earlier_exams(session, placed, document)
         without_pictures = None
         if attempts > TRIES:
             without_pictures = compose(session, self.spool, site, exam, placed, images, [_NO_PICTURES])
-        return Draft(document, without_pictures, examined, filed_under(session, placed.entry).id, images, matches)
+        return PendingRevision(
+            document, without_pictures, examined, filed_under(session, placed.entry).id, images, matches
+        )
 
-    def _draft_of_bedside_exam(self, session: Session, site: Site, exam: Exam) -> Draft:
+    def _draft_of_bedside_exam(self, session: Session, site: Site, exam: Exam) -> PendingRevision:
         record = read_record(session, exam.infant_id)
         fact = record.bedside_exam(exam.id)
         if exam.priority:
             chart_id = exam.revisions[-1].filed_under
             if fact is None or chart_id not in record.infant_ids:
-                return Draft(compose_bedside_withdrawal(session, site, exam), filed_under=chart_id)
+                return PendingRevision(compose_bedside_withdrawal(session, site, exam), filed_under=chart_id)
         if fact is None:
-            return Draft()
+            return PendingRevision()
         document = compose_bedside(session, self.spool, site, exam, record, fact)
         if not is_news(exam, document):
-            return Draft()
-        return Draft(document, filed_under=current_row(session, exam.infant).id)
+            return PendingRevision()
+        return PendingRevision(document, filed_under=current_row(session, exam.infant).id)
 
     def _pacs_titles(self, unit: str) -> set[str]:
         destinations = map(Destination.parse, self.settings.of_unit(unit).send_to)

@@ -24,7 +24,7 @@ from rop_worker.ledger.work import exam_states
 from rop_worker.ledger.work.outboxes import address, wanted_objects
 from rop_worker.ledger.work.queries import exam_is_due
 from rop_worker.monitoring.metrics import Issued
-from rop_worker.pipeline.issue.draft import Draft, Drafter, EarlierExamPending
+from rop_worker.pipeline.issue.draft import Drafter, EarlierExamPending, PendingRevision
 from rop_worker.pipeline.issue.revision import add_revision, revision_of
 from rop_worker.records.exams import wrong_patient
 from rop_worker.records.exams.exam_facts import SERVICE, enter_exam, remove_exam
@@ -153,7 +153,7 @@ class IssueTask:
     def _store(
         self,
         attempt: _Attempt,
-        draft: Draft,
+        draft: PendingRevision,
         document: ReportDocument,
         rendered: Rendered,
         wanted: Mapping[str, list[str]],
@@ -193,7 +193,7 @@ class IssueTask:
         self.on_issued(Issued(outcome, render_seconds, exam_seconds))
         log.info("exam %s: revision %d issued, %d images, %s", exam.id, exam.revision, images, outcome)
 
-    def _finish(self, session: Session, exam: Exam, changes_seen: int, draft: Draft) -> None:
+    def _finish(self, session: Session, exam: Exam, changes_seen: int, draft: PendingRevision) -> None:
         """End the attempt and, unless the exam has changed since it began, tell the infant's record what it found."""
         is_current = exam.changes == changes_seen
         exam_states.report_ended(exam, changes_seen)
@@ -227,7 +227,7 @@ def _kinds_to_render(wanted: Mapping[str, list[str]]) -> list[OutputKind]:
     return [kind for kind in OutputKind if kind in by_any]
 
 
-def _originals_to_forward(exam: Exam, draft: Draft) -> list[Image]:
+def _originals_to_forward(exam: Exam, draft: PendingRevision) -> list[Image]:
     """Return the images that may be sent on with the report. A reassigned exam's still name the wrong infant."""
     if exam.infant_id != exam.sent_infant_id:
         return []

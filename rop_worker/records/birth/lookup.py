@@ -10,7 +10,7 @@ from pydicom import Dataset
 from reports import Birth, Subject
 from rop_worker.records.birth.header import birth_in_header
 from rop_worker.records.birth.roster import read_roster
-from rop_worker.records.birth.roster_rows import Entry, RosterRow, as_number, disagree
+from rop_worker.records.birth.roster_rows import RosterEntry, RosterRow, as_number, disagree
 from rop_worker.text.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -49,12 +49,12 @@ def first_known(*births: Birth) -> Birth:
     )
 
 
-def birth_in(entries: Sequence[Entry]) -> Birth:
+def birth_in(entries: Sequence[RosterEntry]) -> Birth:
     """Return the gestational age and the birth weight that one infant's lines of a roster give."""
     return first_known(*(Birth(entry.gestational_age, entry.weight_grams) for entry in entries))
 
 
-def _entries(rows: Sequence[RosterRow], subject: Subject) -> list[Entry]:
+def _entries(rows: Sequence[RosterRow], subject: Subject) -> list[RosterEntry]:
     """Return the entries of the roster's lines for a patient. Raises UserError."""
     patient = subject.id.casefold()
     issuer = subject.issuer.casefold()
@@ -72,7 +72,7 @@ def _entries(rows: Sequence[RosterRow], subject: Subject) -> list[Entry]:
     return confirmed
 
 
-def _listed(entries: Sequence[Entry], subject: Subject) -> tuple[Birth, list[str]]:
+def _listed(entries: Sequence[RosterEntry], subject: Subject) -> tuple[Birth, list[str]]:
     """Return the birth data that a patient's entries give, and their faults. Raises UserError if they are unusable."""
     born = subject.birth_date
     exam_date = subject.exam_date

@@ -29,7 +29,7 @@ _RETYPE = "format that column as text, and type it again"
 
 
 @dataclass(frozen=True)
-class Entry:
+class RosterEntry:
     """What can be read of one row."""
 
     place: str
@@ -124,10 +124,10 @@ class RosterRow:
         )
 
     @cached_property
-    def entry(self) -> Entry:
+    def entry(self) -> RosterEntry:
         """The row's birth data, with a fault for each cell that cannot be read."""
         if self.overflows:
-            return Entry(self.place, None, None, frozenset(), ("it has more cells than there are columns",))
+            return RosterEntry(self.place, None, None, frozenset(), ("it has more cells than there are columns",))
         faults = []
         gestation = None
         weight = None
@@ -145,7 +145,7 @@ class RosterRow:
             faults.append(str(error))
         if "born" in self.cells and not self.born:
             faults.append("the birth date cannot be read; write it as year-month-day")
-        return Entry(self.place, gestation, weight, self.born, tuple(faults))
+        return RosterEntry(self.place, gestation, weight, self.born, tuple(faults))
 
     def is_too_old(self, today: date) -> bool:
         """Whether it was born over a year ago, however the date is read."""
@@ -209,7 +209,7 @@ def as_number(patient_id: str) -> str:
     return re.sub(r"\D", "", match[1]).lstrip("0")
 
 
-def disagree(entries: Sequence[Entry]) -> bool:
+def disagree(entries: Sequence[RosterEntry]) -> bool:
     """Whether the entries contradict each other on gestation, weight or birth date."""
     gestations = {entry.gestational_age for entry in entries} - {None}
     weights = {entry.weight_grams for entry in entries} - {None}

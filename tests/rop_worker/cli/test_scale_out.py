@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from harness.fake_grader import Shows
-from harness.postgres import Postgres
-from harness.redis import Redis
+from harness.servers.postgres import Postgres
+from harness.servers.redis import Redis
 from harness.service import Service, rop
 from harness.tools import free_port, wait_for
 from rop_worker.config.settings import Settings

@@ -1,7 +1,7 @@
 import pytest
 
-from harness.certificates import Authority
-from harness.ehr import serving_ehr
+from harness.servers.certificates import Authority
+from harness.servers.ehr import serving_ehr
 
 
 @pytest.fixture(scope="session")

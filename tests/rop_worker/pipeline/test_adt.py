@@ -15,11 +15,11 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from dicom_node.tls import client_context
-from harness.certificates import Authority
-from harness.contacts import MailServer
 from harness.data import REPOSITORY
-from harness.ehr import MODULES
 from harness.fake_grader import Shows
+from harness.servers.certificates import Authority
+from harness.servers.contacts import MailServer
+from harness.servers.ehr import MODULES
 from harness.service import Service
 from harness.tools import free_port, require, wait_for
 from rop_clinical import Guideline

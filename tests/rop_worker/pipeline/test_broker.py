@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from harness.certificates import Authority
-from harness.redis import Redis
+from harness.servers.certificates import Authority
+from harness.servers.redis import Redis
 from rop_worker.config.settings import Settings
 from rop_worker.pipeline.runtime.broker import EMBEDDED, BrokerAway, Publisher, Queue, broker_fault, redis_url
 from rop_worker.text.errors import UserError

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 import pytest
 from pydantic import SecretStr
 
-from harness.contacts import MailServer
 from harness.fake_grader import Shows
+from harness.servers.contacts import MailServer
 from rop_worker.ledger import Delivery, Exam, tables
 from rop_worker.ledger.work.clock import bring_deadlines_in
 from rop_worker.pipeline.notify.task import Notifier

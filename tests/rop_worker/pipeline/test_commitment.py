@@ -8,8 +8,8 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
 
 from dicom_node import CannotUnderstandError
-from harness.certificates import Authority
-from harness.orthanc import Orthanc
+from harness.servers.certificates import Authority
+from harness.servers.orthanc import Orthanc
 from harness.service import Service, rop
 from harness.tools import run, wait_for
 from rop_worker.monitoring.audit import read_audit

@@ -13,9 +13,9 @@ from pydicom import dcmread, uid
 from dicom_node import DicomNode as Node
 from dicom_node import Timeouts, store
 from dicom_node.tls import server_context
-from harness.certificates import Authority
 from harness.fake_grader import Shows
-from harness.orthanc import Orthanc, dicomweb
+from harness.servers.certificates import Authority
+from harness.servers.orthanc import Orthanc, dicomweb
 from harness.tools import free_port, is_listening, require, wait_for
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from dicom_node import Disposition
-from harness.ehr import MRN
 from harness.fake_grader import Shows
 from harness.findings import L, R, healthy_eye, reading_of, report_of, ridge
+from harness.servers.ehr import MRN
 from harness.tools import free_port
 from reports import Birth, EarlierReport, Subject
 from reports.fhir import transaction

@@ -14,7 +14,7 @@ from dicom_node import Listener
 from dicom_node.errors import ArchiveError
 from dicom_node.scu.query import Archive
 from harness.fake_grader import Shows
-from harness.orthanc import Orthanc, dicomweb
+from harness.servers.orthanc import Orthanc, dicomweb
 from harness.tools import free_port, is_listening, require, run, wait_for
 from rop_worker.config.settings import Unit
 from rop_worker.intake.objects import Intake

@@ -13,7 +13,7 @@ from pynetdicom.association import Association
 
 from dicom_node import Listener
 from dicom_node.conformance import FIND, GET
-from harness.orthanc import Orthanc, dicomweb
+from harness.servers.orthanc import Orthanc, dicomweb
 from harness.tools import free_port, wait_for
 from reports.identity import MODEL_NAME
 from rop_worker.ledger import Action, AuditEntry, Exam, Image, Loss, Precedence

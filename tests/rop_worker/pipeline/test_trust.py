@@ -15,8 +15,8 @@ from starlette.requests import Request
 
 from dicom_node import Disposition
 from dicom_node.tls import client_context, server_context
-from harness.certificates import Authority
-from harness.contacts import MailServer
+from harness.servers.certificates import Authority
+from harness.servers.contacts import MailServer
 from rop_worker.config.destinations import Destination
 from rop_worker.config.settings import Settings
 from rop_worker.pipeline.deliver.channels import open_channel

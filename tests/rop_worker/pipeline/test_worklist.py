@@ -10,8 +10,8 @@ from sqlalchemy.exc import OperationalError
 from dicom_node import Listener
 from dicom_node.scp.matching import START_DATE, START_TIME, Query
 from dicom_node.scp.responses import whole_identifier
+from harness.servers.worklist import STEPS, ask, calling, keys, wlmscpfs
 from harness.tools import run
-from harness.worklist import STEPS, ask, calling, keys, wlmscpfs
 from rop_clinical import Age
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings

@@ -6,7 +6,7 @@ import pytest
 from pydantic import SecretStr
 from sqlalchemy import update
 
-from harness.contacts import MailServer
+from harness.servers.contacts import MailServer
 from rop_worker.ledger import Infant, ListedNewborn, now
 from rop_worker.pipeline.notify.task import Notifier
 from rop_worker.pipeline.receive.adt import Rejected

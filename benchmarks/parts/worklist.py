@@ -12,8 +12,8 @@ from benchmarks.table import OTHER, SMALL, Table
 from dicom_node import Association
 from dicom_node.scp.matching import Query
 from dicom_node.scp.responses import whole_identifier
+from harness.servers.worklist import STEPS, keys, wlmscpfs
 from harness.tools import run
-from harness.worklist import STEPS, keys, wlmscpfs
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import RECORDS, open_ledger

@@ -13,9 +13,9 @@ from PIL import Image
 
 from benchmarks.installation import command
 from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table, seconds
-from harness.postgres import Postgres
 from harness.reading_room import Room, User
 from harness.real_exam import twelve_photographs
+from harness.servers.postgres import Postgres
 from harness.tools import free_port
 from rop_clinical.record import Details
 from rop_worker.config.settings import Settings

@@ -12,9 +12,9 @@ from sqlalchemy import func, select
 
 from benchmarks.installation import Pacs, command, command_on, new_visit, service_in, started
 from benchmarks.table import LARGE, SMALL, Table
-from harness.certificates import Authority
-from harness.ehr import MRN, serving_ehr
-from harness.orthanc import dicomweb
+from harness.servers.certificates import Authority
+from harness.servers.ehr import MRN, serving_ehr
+from harness.servers.orthanc import dicomweb
 from harness.tools import free_port, run, wait_for
 from rop_worker.config.settings import Settings
 from rop_worker.ledger import Delivery, Exam, Outbox, Revision, open_ledger

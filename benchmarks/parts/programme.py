@@ -8,8 +8,8 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table
-from harness.postgres import Postgres
 from harness.reading_room import Room, User
+from harness.servers.postgres import Postgres
 from harness.simulation import UNITS, Simulation
 from harness.tools import free_port
 from rop_worker.config.settings import Settings

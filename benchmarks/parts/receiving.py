@@ -20,8 +20,8 @@ from PIL import Image
 from benchmarks.installation import Pacs
 from benchmarks.table import LARGE, OTHER, POSTGRESQL, SMALL, Table, seconds
 from dicom_node import Listener
-from harness.postgres import Postgres
 from harness.real_exam import twelve_photographs, write_exam
+from harness.servers.postgres import Postgres
 from harness.tools import free_port, is_listening, run, wait_for
 from rop_worker.config.settings import Settings
 from rop_worker.intake.objects import Intake

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.installation import Pacs, command, command_on, new_visit, peak_mb, service_in, started
 from benchmarks.table import LARGE, OTHER, POSTGRESQL, SMALL, Table, seconds
-from harness.postgres import Postgres
+from harness.servers.postgres import Postgres
 from harness.service import Service
 from harness.tools import free_port
 

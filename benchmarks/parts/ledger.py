@@ -18,8 +18,8 @@ from sqlalchemy import delete, insert, literal, select, text, update
 from benchmarks.installation import command_on, new_visit, service_in, started
 from benchmarks.table import LARGE, POSTGRESQL, SMALL, Table, seconds
 from benchmarks.web import count, fill
-from harness.postgres import Postgres
 from harness.reading_room import READING, Room, User
+from harness.servers.postgres import Postgres
 from harness.service import Service
 from harness.tools import free_port, wait_for
 from rop_clinical import Priority

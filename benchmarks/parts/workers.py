@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.installation import Pacs, new_visit, peak_mb, processes, started
 from benchmarks.table import LARGE, SMALL, Table, seconds
-from harness.postgres import Postgres
-from harness.redis import Redis
+from harness.servers.postgres import Postgres
+from harness.servers.redis import Redis
 from harness.service import Service
 
 _SETTLE_SECONDS = 1.5  # For a worker to finish its bookkeeping, or for Redis to stop waiting on a paused one's behalf.

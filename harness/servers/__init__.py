@@ -1,0 +1,1 @@
+"""Other people's servers, run on loopback, and the certificates for them."""
