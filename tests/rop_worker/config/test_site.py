@@ -11,7 +11,8 @@ from rop_worker.config.settings import load_settings
 from rop_worker.config.site import Site, read_advice, read_logo
 from rop_worker.text.errors import UserError
 
-GUIDE = (Path(__file__).parents[3] / "docs" / "site.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+GUIDE = (DOCS / "site.md").read_text()
 SETTINGS, TABLE = re.findall(r"```toml\n(.*?)```", GUIDE, re.DOTALL)
 HEALTHY = [*healthy_eye(R), *healthy_eye(L)]
 
@@ -28,7 +29,8 @@ def table(tmp_path):
 def test_the_guides_files_reach_the_report(tmp_path, table):
     table()
     Image.new("CMYK", (3000, 500)).save(tmp_path / "logo.png", "JPEG")
-    (tmp_path / "roster.csv").write_text(re.search(r"```csv\n(.*?)```", GUIDE, re.DOTALL)[1])
+    headings = re.search(r"```csv\s+(.*)", (DOCS / "roster.md").read_text())[1]
+    (tmp_path / "roster.csv").write_text(f"{headings}\nTEST-0042,2026-01-05,26+3,840\n")
     (tmp_path / "rop.toml").write_text(SETTINGS)
     report = report_of(HEALTHY, site=Site.from_settings(load_settings(tmp_path / "rop.toml")))
     assert (report.exam.guideline, report.birth.weight_grams, report.flags) == ("Unit protocol 4.2", 840, ())
