@@ -167,7 +167,7 @@ def _fill(stack: ExitStack, service: Service, exams: int) -> _Site:
         if url:
             connection.execute(text("ANALYZE"))  # As autovacuum would have.
         infants = [connection.scalar(select(Exam.infant_id).where(Exam.id == each)) for each in (exam, other)]
-        signed_infant = connection.scalar(select(Infant.id).where(Infant.patient_id == "P1996"))
+        signed_infant = connection.scalar(select(Infant.id).where(Infant.patient_id == "P400"))
     room = Room(settings, ledger)
     admin = room.user("admin")
     user = room.user("ophthalmologist", "reader")
