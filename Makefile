@@ -40,7 +40,7 @@ demo-web: .venv/service
 
 # The tests start hundreds of processes, and where Python may not keep its bytecode each would compile the source.
 COMPILE := $(BIN)/python -m compileall -q rop_clinical dicom_node reports rop_worker harness tests/support
-# pytest's own processes get the allocator's settings that rop_worker/pipeline/grade/frame_process.py uses.
+# pytest's own processes get the allocator's settings of rop_worker/processes/startup.py.
 PYTEST := OMP_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
     $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 

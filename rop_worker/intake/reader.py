@@ -19,6 +19,7 @@ from rop_worker.files.finding import Content, content_of, refusal_for, refusal_o
 from rop_worker.files.photographs import encoded_pages, is_photograph
 from rop_worker.intake.files import BroughtFile
 from rop_worker.processes.on_demand import OnDemandChild, requests_until_idle
+from rop_worker.processes.startup import keep_freed_memory
 
 _WHY_NOT_A_PICTURE = {
     Refusal.VIDEO: "video is not imported",
@@ -82,6 +83,7 @@ class PictureReader:
 
 def answer_requests(connection: Connection) -> None:
     """Answer a `PictureReader`. This is the child's main function."""
+    keep_freed_memory()
     for path, name in requests_until_idle(connection):
         try:
             result = _send_pictures(connection, Path(path), PurePosixPath(name))

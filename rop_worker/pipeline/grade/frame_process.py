@@ -3,10 +3,8 @@
 So a decoder that crashes takes only its own frame with it.
 """
 
-import ctypes
 import logging
 import os
-import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -26,6 +24,7 @@ from rop_worker.grading.inference.remote import NetworksGone, RemoteNetworks
 from rop_worker.mapping import describe_view
 from rop_worker.monitoring.logs import current_exam
 from rop_worker.pipeline.grade.messages import NICENESS, Model, Reply, Request
+from rop_worker.processes.startup import keep_freed_memory
 from rop_worker.text.errors import UserError, describe
 
 log = logging.getLogger(__name__)
@@ -35,15 +34,11 @@ _FILES_KEPT = 2
 _BYTES_KEPT = 128 << 20
 _IDLE_SECONDS = 5
 
-# The numbers of two parameters of glibc's `mallopt`.
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
-
 
 def run(parent: Connection, networks: Connection, model: Model) -> None:
     """Try the networks, and then answer requests. This is the process's main function."""
     os.nice(NICENESS)
-    _keep_freed_memory()
+    keep_freed_memory()
     cv2.setNumThreads(1)  # The other cores have processes of their own.
     try:
         grader = model.load_grader(RemoteNetworks(networks))
@@ -67,15 +62,6 @@ def run(parent: Connection, networks: Connection, model: Model) -> None:
             log.exception("grading a frame failed")
             return
         _send(parent, reply)
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from handing each frame's buffers back to the kernel. Faulting them in again is 7% of grading."""
-    library, _ = platform.libc_ver()
-    if library == "glibc":
-        glibc = ctypes.CDLL(None)
-        glibc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        glibc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 @dataclass(frozen=True)
