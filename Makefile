@@ -10,7 +10,7 @@ help:
 	@echo 'make test                run the tests; as root, first install the programs they need'
 	@echo 'make test-quick          test the rules, reports and records, with no other programs and no model'
 	@echo 'make lint                check style, types and import directions, and the templates, styles and scripts'
-	@echo 'make benchmark           time everything that users call (about 12 minutes)'
+	@echo 'make benchmark           time everything that users call (about 20 minutes)'
 	@echo 'make model               train the shipped model again (minutes on a GPU, days without)'
 
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint scripts/constraints.txt --editable
