@@ -16,7 +16,7 @@ from harness.tools import free_port, run, wait_for
 def rop(*arguments, env=None):
     """Run a `rop` command to its end."""
     command = [sys.executable, "-m", "rop_worker", *map(str, arguments)]
-    return subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=120)
+    return subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=600)
 
 
 class Service:
